@@ -1,0 +1,29 @@
+// Package limit holds the bounds that the config reader and the L4 tier both
+// enforce. A test in pkg/maps holds them to the sizes of the BPF maps.
+package limit
+
+import "time"
+
+const (
+	// Frontends bounds the listen addresses of all services together.
+	Frontends = 1024
+	// Targets bounds the pairs of a listen address and a backend.
+	Targets = 16383
+	// Backends bounds the backends of one service.
+	Backends = 1024
+	// Sources bounds one service's NAT source addresses of each family.
+	Sources = 8
+	// Interfaces bounds the interfaces that lbd attaches to.
+	Interfaces = 32
+	// NoteBytes bounds the note that is pinned with a backend.
+	NoteBytes = 510
+
+	// MinFlows and MaxFlows bound the size of the flow table.
+	MinFlows = 64
+	MaxFlows = 1 << 24
+
+	// MinIdleTimeout and MaxIdleTimeout bound how long a silent flow is kept.
+	// The data path's clock counts 10 ms ticks in 32 bits.
+	MinIdleTimeout = time.Second
+	MaxIdleTimeout = 90 * 24 * time.Hour
+)

@@ -1,0 +1,44 @@
+package l4
+
+import "log/slog"
+
+// Hook says where packets are forwarded.
+type Hook string
+
+// The hooks. The empty value means HookAuto.
+const (
+	// HookAuto takes XDP where the driver has it, and tc elsewhere. It also
+	// takes tc on veth, whose peers hand over unfinished checksums.
+	HookAuto Hook = "auto"
+	// HookXDP forwards in the network driver.
+	HookXDP Hook = "xdp"
+	// HookTC forwards at the ingress of traffic control.
+	HookTC Hook = "tc"
+	// HookUserspace proxies in this process. It needs no privileges, and its
+	// connections end with the process.
+	HookUserspace Hook = "userspace"
+)
+
+// PortRange is the ports from First to Last, both included.
+type PortRange struct {
+	First, Last uint16
+}
+
+// Options holds the settings that are fixed for the life of a [Balancer].
+type Options struct {
+	Hook Hook
+	// Interfaces names the interfaces to attach to. Empty means those that
+	// lead to the listen addresses' networks and to the backends.
+	Interfaces []string
+	// PinDir holds the state that outlives the process. A bpffs is mounted
+	// there unless it is on one. Only HookUserspace can do without it.
+	PinDir string
+	// MaxFlows bounds the connections forwarded in the kernel. Zero means
+	// 1,048,576.
+	MaxFlows int
+	// NATPorts holds the source ports for NAT. Empty means 1024 and up, less
+	// the host's ephemeral range.
+	NATPorts []PortRange
+	// Logger receives what happens in the background. Nil means [slog.Default].
+	Logger *slog.Logger
+}

@@ -1,0 +1,93 @@
+package l4
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Protocol is the transport that a service balances.
+type Protocol string
+
+// The protocols. The empty value means TCP.
+const (
+	TCP Protocol = "tcp"
+	UDP Protocol = "udp"
+)
+
+// Forward says how packets reach a backend.
+type Forward string
+
+// The forwarding modes. The empty value means NAT.
+const (
+	// NAT rewrites both addresses, and replies return through this node.
+	NAT Forward = "nat"
+	// DSR rewrites only the MAC addresses, and replies go straight to the
+	// client. Backends must be on this node's segment, hold the listen
+	// address on a loopback device, and serve its port.
+	DSR Forward = "dsr"
+)
+
+// Balance says how a new connection gets its backend.
+type Balance string
+
+// The balancing methods. The empty value means Maglev.
+const (
+	// Maglev hashes the client's address and port. The result depends only on
+	// the backends' addresses and weights, so every node picks alike.
+	Maglev Balance = "maglev"
+	// LeastConn picks a backend with the fewest connections for its weight.
+	LeastConn Balance = "least-conn"
+)
+
+// ResetReason says why connections were reset. It is a key of [Stats.Resets].
+type ResetReason string
+
+// The reasons that a caller gives in [Backend.Reset].
+const (
+	ResetDown         ResetReason = "down"
+	ResetDrainTimeout ResetReason = "drain_timeout"
+)
+
+// The reasons that the balancer finds by itself.
+const (
+	resetRemoved   ResetReason = "removed"
+	resetNoBackend ResetReason = "no_backend"
+)
+
+// Service is a set of addresses whose connections go to a set of backends.
+//
+// Connections belong to a listen address and a backend address, so every
+// other field, Name too, can change without disturbing them.
+type Service struct {
+	// Name labels statistics and errors. It must be unique.
+	Name string
+	// Listen holds the virtual addresses. Those that the node lacks are added
+	// to it and announced.
+	Listen   []netip.AddrPort
+	Protocol Protocol
+	Forward  Forward
+	Balance  Balance
+	// Sources holds the addresses that backends see under NAT, and is added to
+	// the node as Listen is. A family with none uses the node's own address.
+	Sources []netip.Addr
+	// IdleTimeout is how long a silent connection is remembered. Zero means 24
+	// hours for TCP and one minute for UDP.
+	IdleTimeout time.Duration
+	// Backends holds all that may carry connections, draining ones too. Those
+	// of a backend that is left out are reset.
+	Backends []Backend
+}
+
+// Backend is one server of a [Service].
+type Backend struct {
+	Address netip.AddrPort
+	// Weight is the backend's share of new connections, relative to the
+	// others. With zero it gets none, and keeps those that it has.
+	Weight uint32
+	// Reset, unless empty, resets the backend's connections, idle ones too,
+	// and gives it no new ones.
+	Reset ResetReason
+	// Note is the caller's own record of the backend, of at most 510 bytes. It
+	// is pinned, and [Balancer.Backends] returns it after a restart.
+	Note string
+}
