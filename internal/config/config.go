@@ -1,0 +1,125 @@
+// Package config reads lbd.yaml.
+//
+// A [Config] is complete and consistent: defaults are filled in, paths are
+// absolute, references are resolved, and the files that it names have been
+// read. Checks that need privileges or the host's state are left to pkg/l4.
+package config
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// DefaultPath is where lbd looks for its file unless told otherwise.
+const DefaultPath = "/etc/lbd/lbd.yaml"
+
+// Config is a valid file. Its lists keep the file's order.
+type Config struct {
+	Node     Node
+	Services []Service
+	Pools    []Pool
+}
+
+// Pool returns the pool of that name, or nil. Every [Service.Pool] has one.
+func (c *Config) Pool(name string) *Pool {
+	for i := range c.Pools {
+		if c.Pools[i].Name == name {
+			return &c.Pools[i]
+		}
+	}
+	return nil
+}
+
+// Dirs says where a running lbd keeps its state.
+type Dirs struct {
+	// StateDir holds the admin socket and what must outlive a reboot.
+	StateDir string
+	// PinDir holds the pinned links and maps.
+	PinDir string
+}
+
+// Node holds the settings of the lbd process.
+type Node struct {
+	Dirs
+	// Interfaces is empty when the L4 tier is to choose them.
+	Interfaces []string
+	Hook       l4.Hook
+	// Metrics is where /metrics, /readyz and /livez are served. Its address
+	// may be a wildcard.
+	Metrics  netip.AddrPort
+	MaxFlows int
+	// NATPorts is empty when the L4 tier is to choose them. No two overlap.
+	NATPorts []l4.PortRange
+	// ShutdownTimeout is how long SIGTERM waits for proxied connections.
+	ShutdownTimeout time.Duration
+}
+
+// Service is a set of listen addresses in front of a pool.
+type Service struct {
+	Name     string
+	Listen   []netip.AddrPort
+	Protocol l4.Protocol
+	// Pool is the name of one of [Config.Pools].
+	Pool        string
+	Forward     l4.Forward
+	Balance     l4.Balance
+	Sources     []netip.Addr
+	IdleTimeout time.Duration
+}
+
+// Pool is a set of backends and the way that their health is judged.
+type Pool struct {
+	Name string
+	// Backends has at least one entry. Names and addresses are unique in it.
+	Backends     []Backend
+	Health       Health
+	DrainTimeout time.Duration
+	// SlowStart is zero when a returning backend gets its full weight at once.
+	SlowStart time.Duration
+}
+
+// Backend is one server of a [Pool].
+type Backend struct {
+	// Name is the address as text, unless the file gives another.
+	Name    string
+	Address netip.AddrPort
+	// Weight is from 0, which drains the backend, to 1000.
+	Weight uint32
+}
+
+// ProbeType says how backends are probed.
+type ProbeType string
+
+// The probe types.
+const (
+	// ProbeNone means that no probes are sent. A pool gets it when it has no
+	// health key and only UDP services use it; a file cannot ask for it.
+	ProbeNone ProbeType = "none"
+	ProbeTCP  ProbeType = "tcp"
+	ProbeHTTP ProbeType = "http"
+	ProbeGRPC ProbeType = "grpc"
+)
+
+// Health describes a pool's probes. The timings are filled in for every type.
+type Health struct {
+	Type ProbeType
+	// Path is the request target for ProbeHTTP, which starts with a slash and
+	// may have a query, and the service name for ProbeGRPC.
+	Path string
+	// Port is zero when each backend is probed on its own port.
+	Port     uint16
+	Interval time.Duration
+	Timeout  time.Duration
+	// Rise is how many passes in a row make a backend ready again.
+	Rise      int
+	DownAfter time.Duration
+	// TLS is nil for cleartext probes. Otherwise it holds the pool's roots and
+	// server name, and the probes' client certificate. It has no NextProtos,
+	// and ServerName is empty unless the file gives one. Clone it to change it.
+	TLS *tls.Config
+	// TokenFile is empty when probes carry no bearer token. See [ReadToken].
+	TokenFile string
+}
