@@ -1,0 +1,123 @@
+// Package admin is the socket through which commands talk to a running lbd:
+// its server, its client, and the status report that passes between them.
+package admin
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Status is one reading of a running lbd. `lbd status --json` prints it, so
+// its JSON names are a contract: add to them, and rename none.
+type Status struct {
+	// Ready is what /readyz answers.
+	Ready bool `json:"ready"`
+	// Error says why the data path lags behind the states reported here. It
+	// is empty while all is well.
+	Error string `json:"error,omitempty"`
+	// Hook is "xdp", "tc" or "userspace"; "mixed" when the interfaces differ,
+	// and "none" when there is nothing to attach to.
+	Hook       string      `json:"hook"`
+	Interfaces []Interface `json:"interfaces"`
+	// Flows is how many of the flow table's MaxFlows entries are in use.
+	Flows    int       `json:"flows"`
+	MaxFlows int       `json:"maxFlows"`
+	Services []Service `json:"services"`
+	Pools    []Pool    `json:"pools"`
+	// Drops counts packets and Resets connections, both by reason.
+	Drops  map[string]uint64 `json:"drops"`
+	Resets map[string]uint64 `json:"resets"`
+}
+
+// Interface is an interface that the data path is attached to.
+type Interface struct {
+	Name string `json:"name"`
+	Hook string `json:"hook"`
+}
+
+// Service is a configured service and its traffic.
+type Service struct {
+	Name     string           `json:"name"`
+	Listen   []netip.AddrPort `json:"listen"`
+	Protocol string           `json:"protocol"`
+	Forward  string           `json:"forward"`
+	Balance  string           `json:"balance"`
+	Pool     string           `json:"pool"`
+	Backends []Target         `json:"backends"`
+}
+
+// Target is the traffic between one service and one backend of its pool.
+type Target struct {
+	Name    string         `json:"name"`
+	Address netip.AddrPort `json:"address"`
+	Traffic
+}
+
+// Traffic is what a backend carries.
+type Traffic struct {
+	// Connections is how many are open. Proxied of them pass through the lbd
+	// process and end with it; the kernel forwards the rest.
+	Connections int `json:"connections"`
+	Proxied     int `json:"proxied"`
+	// Share is Connections as a fraction of the service's or the pool's.
+	Share float64 `json:"share"`
+	// Opened counts every connection given to the backend.
+	Opened  uint64 `json:"opened"`
+	Packets uint64 `json:"packets"`
+	Bytes   uint64 `json:"bytes"`
+}
+
+// Pool is a set of backends and their states.
+type Pool struct {
+	Name string `json:"name"`
+	// Skew is the most connections per unit of weight among the ready
+	// backends, over their mean. An even or idle pool has 1.
+	Skew float64 `json:"skew"`
+	// FailOpen is true while no backend is ready and some serve regardless.
+	FailOpen bool      `json:"failOpen"`
+	Backends []Backend `json:"backends"`
+}
+
+// Backend is a member of a pool, with its traffic summed over the services.
+type Backend struct {
+	// Name is unique within the pool.
+	Name    string         `json:"name"`
+	Address netip.AddrPort `json:"address"`
+	// State is "ready", "draining" or "down". Reason says why, in words.
+	State  string    `json:"state"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+	// ResetAt is when drainTimeout resets its connections. It is zero unless
+	// the drain clock runs.
+	ResetAt time.Time `json:"resetAt,omitzero"`
+	// Weight is as configured. EffectiveWeight is what new connections follow
+	// now: less during slowStart, and 0 when it takes none.
+	Weight          uint32  `json:"weight"`
+	EffectiveWeight float64 `json:"effectiveWeight"`
+	// FailOpen is true while it takes new connections without being ready.
+	FailOpen bool `json:"failOpen"`
+	// Removed is true when it has left the config and is finishing its
+	// connections.
+	Removed bool `json:"removed"`
+	Traffic
+}
+
+// Pool returns the pool with the given name, and whether there is one.
+func (s Status) Pool(name string) (Pool, bool) {
+	for _, p := range s.Pools {
+		if p.Name == name {
+			return p, true
+		}
+	}
+	return Pool{}, false
+}
+
+// Backend returns the backend with the given name, and whether there is one.
+func (p Pool) Backend(name string) (Backend, bool) {
+	for _, b := range p.Backends {
+		if b.Name == name {
+			return b, true
+		}
+	}
+	return Backend{}, false
+}
