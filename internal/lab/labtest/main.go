@@ -1,0 +1,53 @@
+package labtest
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/lab"
+)
+
+// isolatedVariable is set for a test binary that Main has moved, and so for its
+// children, which stay wherever they are started.
+const isolatedVariable = "LBD_TEST_ISOLATED"
+
+// Main runs a package's tests in fresh network and mount namespaces, with only
+// loopback up, and exits. Every goroutine then lives in a host that
+// [lab.Lab.Current] can wire up. Without root it runs them where they are.
+//
+//	func TestMain(m *testing.M) { labtest.Main(m) }
+func Main(m *testing.M) {
+	if !isolated() && lab.Probe() == nil {
+		fmt.Fprintln(os.Stderr, "labtest:", restartIsolated())
+		os.Exit(1)
+	}
+	os.Exit(m.Run())
+}
+
+func isolated() bool { return os.Getenv(isolatedVariable) != "" }
+
+// restartIsolated returns only on failure. Namespaces belong to a thread, and
+// exec is the one way to make a thread's namespaces those of a whole process.
+func restartIsolated() error {
+	self, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("find the test binary: %w", err)
+	}
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNET | unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("make namespaces: %w", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make mounts private: %w", err)
+	}
+	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err != nil {
+		return fmt.Errorf("bring up lo: %w", err)
+	}
+	err = unix.Exec(self, os.Args, append(os.Environ(), isolatedVariable+"=1"))
+	return fmt.Errorf("run %s again: %w", self, err)
+}

@@ -1,0 +1,133 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Segment is an Ethernet switch: a bridge in a namespace of its own.
+type Segment struct {
+	host   *Host
+	bridge *netlink.Bridge
+	ports  atomic.Int32
+}
+
+// Segment adds a switch with nothing plugged in. The name appears only in errors.
+func (l *Lab) Segment(name string) *Segment {
+	s := &Segment{host: l.Host(name), bridge: &netlink.Bridge{
+		LinkAttrs: netlink.LinkAttrs{Name: "bridge", Flags: net.FlagUp, TxQLen: -1},
+		// With snooping, neighbour discovery would wait for membership reports.
+		MulticastSnooping: new(false),
+	}}
+	s.host.Sysctl("net/ipv6/conf/default/disable_ipv6", "1")
+	l.build("add segment "+name, func() error {
+		return s.host.enter(func() error { return netlink.LinkAdd(s.bridge) })
+	})
+	return s
+}
+
+// Join plugs a host into the segment, through a new interface with the given
+// name and addresses, such as "10.0.0.1/24" and "fd00::1/64".
+func (s *Segment) Join(h *Host, name string, prefixes ...string) *Link {
+	nic, port := end{h, name}, end{s.host, fmt.Sprintf("port%d", s.ports.Add(1))}
+	h.lab.build(fmt.Sprintf("add %s to %s", name, h), func() error { return addVeth(nic, port) })
+	if !h.lab.offloads {
+		nic.configure("set the offloads of", actAsNIC)
+		port.configure("set the offloads of", actAsPort)
+	}
+	port.configure("bridge", func(link netlink.Link) error { return netlink.LinkSetMaster(link, s.bridge) })
+
+	link := &Link{ends: []end{nic, port}}
+	link.configure("bring up", netlink.LinkSetUp)
+	link.configure("wait for", awaitCarrier)
+	for _, prefix := range prefixes {
+		h.AddAddress(name, prefix)
+	}
+	return link
+}
+
+// Connect links two hosts and no others, through new interfaces of the given
+// names. A switch still sits between them, to play the wire.
+func (l *Lab) Connect(a *Host, aName string, b *Host, bName string) *Link {
+	wire := l.Segment(fmt.Sprintf("the link from %s to %s", a, b))
+	return &Link{ends: slices.Concat(wire.Join(a, aName).ends, wire.Join(b, bName).ends)}
+}
+
+// Link is a cable.
+type Link struct {
+	ends []end
+}
+
+// SetMTU sets the MTU of the link, from end to end.
+func (k *Link) SetMTU(mtu int) {
+	k.configure("set the MTU of", func(link netlink.Link) error { return netlink.LinkSetMTU(link, mtu) })
+}
+
+func (k *Link) configure(verb string, f func(netlink.Link) error) {
+	for _, e := range k.ends {
+		e.configure(verb, f)
+	}
+}
+
+// end is one side of a veth pair.
+type end struct {
+	host *Host
+	name string
+}
+
+func (e end) configure(verb string, f func(netlink.Link) error) {
+	e.host.lab.build(fmt.Sprintf("%s %s of %s", verb, e.name, e.host), func() error {
+		return e.host.withLink(e.name, f)
+	})
+}
+
+func addVeth(a, b end) error {
+	veth := netlink.NewVeth(netlink.NewLinkAttrs())
+	veth.Name, veth.PeerName, veth.PeerNamespace = a.name, b.name, netlink.NsFd(b.host.ns)
+	// Fixed counts keep a lab the same whatever the number of processors.
+	veth.NumTxQueues, veth.NumRxQueues = 1, 1
+	if err := a.host.enter(func() error { return netlink.LinkAdd(veth) }); err != nil {
+		return err
+	}
+	a.host.onClose(func() error { return netlink.LinkDel(veth) })
+	return nil
+}
+
+// awaitCarrier waits until the kernel has noticed the carrier, which it does in
+// the background. Packets sent before then are lost.
+func awaitCarrier(link netlink.Link) error {
+	return await("no carrier", func() (bool, error) {
+		now, err := netlink.LinkByIndex(link.Attrs().Index)
+		return err == nil && now.Attrs().OperState == netlink.OperUp, err
+	})
+}
+
+// awaitAddresses waits until no IPv6 address is tentative, as each briefly is
+// even without duplicate address detection.
+func awaitAddresses(link netlink.Link) error {
+	return await("an address is still tentative", func() (bool, error) {
+		addresses, err := netlink.AddrList(link, netlink.FAMILY_V6)
+		if errors.Is(err, netlink.ErrDumpInterrupted) {
+			return false, nil
+		}
+		tentative := func(a netlink.Addr) bool { return a.Flags&unix.IFA_F_TENTATIVE != 0 }
+		return !slices.ContainsFunc(addresses, tentative), err
+	})
+}
+
+func await(problem string, done func() (bool, error)) error {
+	const patience = 10 * time.Second
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%s after %v", problem, patience)
+}

@@ -1,0 +1,44 @@
+package lab
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+// newNamespace returns the only reference to a new network namespace.
+func newNamespace() (netns.NsHandle, error) {
+	ns := netns.None()
+	err := visit(
+		func() error { return unix.Unshare(unix.CLONE_NEWNET) },
+		func() (err error) {
+			ns, err = netns.Get()
+			return err
+		})
+	return ns, err
+}
+
+// visit calls enter to move this thread to another network namespace, runs f
+// there, and moves back.
+func visit(enter, f func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	home, err := netns.Get()
+	if err != nil {
+		return fmt.Errorf("open this network namespace: %w", err)
+	}
+	defer home.Close()
+	if err := enter(); err != nil {
+		return fmt.Errorf("enter a network namespace: %w", err)
+	}
+	defer func() {
+		if err := netns.Set(home); err != nil {
+			// Any goroutine could land on this thread, and so in the wrong network.
+			panic(fmt.Sprintf("lab: leave a network namespace: %v", err))
+		}
+	}()
+	return f()
+}

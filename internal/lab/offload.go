@@ -1,0 +1,98 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// actAsNIC makes a veth compute the checksums that it sends. Otherwise none is
+// ever computed or verified, and so none can be wrong.
+func actAsNIC(link netlink.Link) error {
+	return errors.Join(
+		ethtool(link, unix.ETHTOOL_STXCSUM, off),
+		ethtool(link, unix.ETHTOOL_SRXCSUM, off))
+}
+
+// actAsPort prepares a switch's end of a veth pair. GRO gives it the queue on
+// which its peer's XDP program transmits.
+func actAsPort(link netlink.Link) error {
+	return errors.Join(actAsNIC(link), ethtool(link, unix.ETHTOOL_SGRO, on), forgetVerification(link))
+}
+
+// forgetVerification clears the mark that GRO puts on a packet with a good
+// checksum. Over veth the mark would travel on, and vouch for the packet even
+// after a tc program further along had spoilt it.
+func forgetVerification(link netlink.Link) error {
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: "lab_wire",
+		Type: ebpf.SchedCLS,
+		Instructions: asm.Instructions{
+			asm.Mov.Imm(asm.R2, unix.BPF_CSUM_LEVEL_RESET),
+			asm.FnCsumLevel.Call(),
+			asm.Mov.Imm(asm.R0, int32(netlink.TC_ACT_OK)),
+			asm.Return(),
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	return attachIngress(link, program)
+}
+
+func attachIngress(link netlink.Link, program *ebpf.Program) error {
+	index := link.Attrs().Index
+	err := netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
+	}})
+	if err != nil {
+		return fmt.Errorf("add a clsact qdisc: %w", err)
+	}
+	return netlink.FilterAdd(&netlink.BpfFilter{
+		FilterAttrs:  netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL},
+		Fd:           program.FD(),
+		DirectAction: true,
+	})
+}
+
+type offload uint32
+
+const (
+	off offload = iota
+	on
+)
+
+// ethtoolValue is struct ethtool_value.
+type ethtoolValue struct {
+	command uint32
+	data    offload
+}
+
+// ethtoolRequest is struct ifreq, with its union holding a pointer.
+type ethtoolRequest struct {
+	name  [unix.IFNAMSIZ]byte
+	value *ethtoolValue
+	_     [16]byte
+}
+
+func ethtool(link netlink.Link, command uint32, state offload) error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+
+	request := ethtoolRequest{value: &ethtoolValue{command, state}}
+	copy(request.name[:], link.Attrs().Name)
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+	if errno != 0 {
+		return fmt.Errorf("ethtool command %#x: %w", command, errno)
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+)
+
+// Process is a program that runs in a [Host].
+type Process struct {
+	*os.Process
+	done chan struct{}
+	err  error
+}
+
+// Start starts cmd in the host. It is killed when the lab closes or this
+// process dies. Use the result to wait for it, not cmd.Wait.
+func (h *Host) Start(cmd *exec.Cmd) (*Process, error) {
+	p, err := start(cmd, h.Do)
+	if err != nil {
+		return nil, fmt.Errorf("start %s on %s: %w", cmd.Path, h, err)
+	}
+	h.lab.onClose(p.end)
+	return p, nil
+}
+
+// Start is [Host.Start] for this process's own network. It needs no privileges.
+func (l *Lab) Start(cmd *exec.Cmd) (*Process, error) {
+	p, err := start(cmd, func(f func() error) error { return f() })
+	if err != nil {
+		return nil, fmt.Errorf("start %s: %w", cmd.Path, err)
+	}
+	l.onClose(p.end)
+	return p, nil
+}
+
+func start(cmd *exec.Cmd, in func(func() error) error) (*Process, error) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+
+	p := &Process{done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// Pdeathsig follows the thread that forked, so that must outlive the child.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := in(cmd.Start)
+		p.Process = cmd.Process
+		started <- err
+		if err == nil {
+			p.err = cmd.Wait()
+			close(p.done)
+		}
+	}()
+	return p, <-started
+}
+
+// Done is closed once the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Wait waits for the process to end, and returns what [exec.Cmd.Wait] did. It
+// may be called more than once.
+func (p *Process) Wait() error {
+	<-p.done
+	return p.err
+}
+
+// Stop sends a signal, unless the process has ended, and then waits.
+func (p *Process) Stop(signal os.Signal) error {
+	_ = p.Signal(signal) // It fails only for a process that has ended.
+	return p.Wait()
+}
+
+func (p *Process) end() error {
+	_ = p.Stop(os.Kill) // "signal: killed" is the aim.
+	return nil
+}
