@@ -1,16 +1,106 @@
 package config
 
-import "errors"
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxFileBytes bounds the config file and each file that it names.
+const maxFileBytes = 16 << 20
 
 // Load reads and checks the file at path. If the file can be read but is
 // invalid, the error lists every problem, one a line.
-func Load(path string) (*Config, error) { return nil, errors.ErrUnsupported }
+func Load(path string) (*Config, error) {
+	r, text, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	return r.load(text)
+}
 
-// LoadDirs reads node.stateDir and node.pinDir alone, and overlooks mistakes
-// elsewhere in the file, so that commands still find a running lbd after a bad
-// edit. It fails, rather than guess, if those two cannot be told.
-func LoadDirs(path string) (Dirs, error) { return Dirs{}, errors.ErrUnsupported }
+// reader holds what all values of one file share.
+type reader struct {
+	// file is the path as the user gave it, for messages.
+	file string
+	// dir is the absolute folder that relative paths start at.
+	dir      string
+	problems []problem
+	// omitted counts the problems beyond maxProblems.
+	omitted int
+}
 
-// ReadToken returns the bearer token in a [Health.TokenFile]. Tokens are
-// rotated in place, so call it for each probe.
-func ReadToken(path string) (string, error) { return "", errors.ErrUnsupported }
+// open returns a reader for the file at path, and the file's text in UTF-8.
+func open(path string) (*reader, []byte, error) {
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, nil, fmt.Errorf("find the folder of %s: %w", path, err)
+	}
+	data, err := readFile(path)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the config: %w; name the right file with -c", err)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, nil, fmt.Errorf("decode %s: %w; save it as UTF-8", path, err)
+	}
+	return &reader{file: path, dir: dir}, text, nil
+}
+
+// readFile is [os.ReadFile] for at most maxFileBytes.
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileBytes>>20)
+	}
+	return data, nil
+}
+
+func (r *reader) load(text []byte) (*Config, error) {
+	root, ok := r.document(text)
+	if !ok {
+		return nil, r.err()
+	}
+	cfg := readConfig(root)
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
+
+// readConfig reads the sections in the order that they refer to each other.
+func readConfig(root value) *Config {
+	m := root.mapping()
+	defer m.close()
+
+	readVersion(m.require("version", "1"))
+	m.refuse("kubernetes")
+	node := readNode(m.get("node"))
+	pools := readPools(m.require("pools", "[{name: web, backends: [{address: 10.0.0.11:80}]}]"))
+	services := readServices(m.require("services", "[{name: web, listen: 10.0.0.100:80, pool: web}]"), node, pools)
+
+	cfg := &Config{Node: node, Services: services}
+	for _, pool := range pools.list {
+		cfg.Pools = append(cfg.Pools, pool.finish())
+	}
+	return cfg
+}
+
+func readVersion(v value) {
+	if s, ok := v.scalar(); ok && s != "1" {
+		v.errorf(`%s is not a version that this lbd reads; write "version: 1"`, quote(s))
+	}
+}

@@ -1,0 +1,112 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// parsed reads v with parse, whose errors continue a sentence that starts with
+// the text. It is not ok if v is absent or has been reported.
+func parsed[T any](v value, parse func(string) (T, error)) (result T, ok bool) {
+	s, ok := v.scalar()
+	if !ok {
+		return result, false
+	}
+	result, err := parse(s)
+	if err != nil {
+		v.errorf("%s %v", quote(s), err)
+	}
+	return result, err == nil
+}
+
+var (
+	hostName  = regexp.MustCompile(`^([[:alnum:]_-]+\.)*[[:alpha:]][[:alnum:]_-]*\.?$`)
+	broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
+)
+
+// parseAddr parses a unicast or wildcard address. One that is IPv4 in IPv6
+// form comes back as IPv4, so that equal addresses compare equal.
+func parseAddr(s string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(s)
+	zone := addr.Zone()
+	addr = addr.Unmap()
+	switch {
+	case err != nil && hostName.MatchString(s):
+		err = errors.New("names a host; lbd takes only IP addresses, so write the host's address")
+	case err != nil:
+		err = errors.New("is not a valid IP address; write it as in 10.0.0.1 or fd00::1")
+	case zone != "":
+		err = errors.New("has a zone; use an address that needs none")
+	case addr.Is6() && addr.IsLinkLocalUnicast():
+		err = errors.New("is link-local; use a global or unique local address")
+	case addr.IsMulticast(), addr == broadcast:
+		err = errors.New("is a multicast or broadcast address; use a unicast one")
+	default:
+		return addr, nil
+	}
+	return netip.Addr{}, err
+}
+
+// parseAddrPort parses what parseAddr does, with a port.
+func parseAddrPort(s string) (netip.AddrPort, error) {
+	host, portText, err := net.SplitHostPort(s)
+	switch {
+	case strings.Contains(s, "/"):
+		return netip.AddrPort{}, errors.New("is a URL or a network; write only an address and a port, as in 10.0.0.1:6443")
+	case strings.ContainsAny(s, ", "):
+		return netip.AddrPort{}, errors.New("has a comma or a space; write one address and port, as in 10.0.0.1:6443")
+	case err != nil:
+		return netip.AddrPort{}, errors.New(`is not an IP address and a port; write it as in 10.0.0.1:6443 or "[fd00::1]:6443"`)
+	case host == "":
+		return netip.AddrPort{}, errors.New("has no address; put one before the colon (0.0.0.0 is the wildcard)")
+	}
+	addr, err := parseAddr(host)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	port, err := parsePort(portText)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	return netip.AddrPortFrom(addr, port), nil
+}
+
+func parsePort(s string) (uint16, error) {
+	port, err := strconv.ParseUint(strings.TrimSpace(s), 10, 16)
+	if err != nil || port == 0 {
+		return 0, errors.New("has a bad port; use a number from 1 to 65535")
+	}
+	return uint16(port), nil
+}
+
+// parsePortRange parses "1024-32767", or a single port.
+func parsePortRange(s string) (l4.PortRange, error) {
+	firstText, lastText, isRange := strings.Cut(s, "-")
+	if !isRange {
+		lastText = firstText
+	}
+	first, firstErr := parsePort(firstText)
+	last, lastErr := parsePort(lastText)
+	switch {
+	case firstErr != nil, lastErr != nil:
+		return l4.PortRange{}, errors.New("is not a range of ports from 1 to 65535; write it as in 1024-32767")
+	case first > last:
+		return l4.PortRange{}, fmt.Errorf("runs backwards; write %d-%d", last, first)
+	}
+	return l4.PortRange{First: first, Last: last}, nil
+}
+
+// wildcardOf returns the wildcard address of a's family, with a's port.
+func wildcardOf(a netip.AddrPort) netip.AddrPort {
+	if a.Addr().Is4() {
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), a.Port())
+	}
+	return netip.AddrPortFrom(netip.IPv6Unspecified(), a.Port())
+}

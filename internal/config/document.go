@@ -1,0 +1,120 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+	"sort"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// document parses text, and returns its root if that is safe to walk.
+func (r *reader) document(text []byte) (root value, ok bool) {
+	docs, err := parseYAML(text)
+	if err != nil {
+		r.reportSyntax(text, err)
+		return value{}, false
+	}
+	if len(docs) == 0 {
+		r.report(position{1, 1}, `the file is empty; it needs "version: 1", services and pools`)
+		return value{}, false
+	}
+	if len(docs) > 1 {
+		r.report(positionOf(docs[1]), `a second YAML document starts here; join the two, and remove the "---"`)
+	}
+	node := docs[0].Content[0]
+	if _, ok := (expansion{}).measure(r, node); !ok {
+		return value{}, false
+	}
+	return r.value(node, ""), true
+}
+
+// parseYAML returns the documents in text that are not empty.
+func parseYAML(text []byte) ([]*yaml.Node, error) {
+	var docs []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		doc := new(yaml.Node)
+		switch err := decoder.Decode(doc); {
+		case errors.Is(err, io.EOF):
+			return docs, nil
+		case err != nil:
+			return nil, err
+		case !isNull(doc.Content[0]):
+			docs = append(docs, doc)
+		}
+	}
+}
+
+func isNull(n *yaml.Node) bool {
+	return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
+}
+
+func positionOf(n *yaml.Node) position {
+	return position{n.Line, n.Column}
+}
+
+var (
+	yamlPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	unquotedIPv6 = regexp.MustCompile(`(^|[^"'])\[[[:xdigit:]:.]+\]:\d`)
+)
+
+// reportSyntax reports the parser's error at the line that causes it. The
+// parser names the start of the enclosing block, or no line at all, so this
+// looks for the shortest run of lines that fails in the same way.
+func (r *reader) reportSyntax(text []byte, cause error) {
+	lines := bytes.SplitAfter(text, []byte("\n"))
+	i := sort.Search(len(lines)-1, func(i int) bool {
+		_, err := parseYAML(bytes.Join(lines[:i+1], nil))
+		return err != nil && err.Error() == cause.Error()
+	})
+	line := string(lines[i])
+	indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+	message := yamlPrefix.ReplaceAllString(cause.Error(), "")
+
+	advice := "check the indentation, quotes and brackets here and just above"
+	switch {
+	case strings.Contains(message, "UTF-8"), strings.Contains(message, "control characters"):
+		advice = "save the file as plain text in UTF-8"
+	case strings.Contains(message, "unknown anchor"):
+		advice = "define it further up with &"
+	case strings.Contains(indent, "\t"):
+		advice = "indent with spaces, not tabs"
+	case unquotedIPv6.MatchString(line):
+		advice = `put an IPv6 address in quotes, as in "[fd00::100]:6443"`
+	}
+	r.report(position{i + 1, len(indent) + 1}, "not valid YAML: "+message+"; "+advice)
+}
+
+// expansion holds the size, with aliases written out, of each anchored node
+// that has been measured to its end.
+type expansion map[*yaml.Node]int
+
+// measure returns about how many bytes n takes with its aliases written out.
+// It refuses cycles, and files that would be too large without aliases, so
+// that the rest of the reader can follow aliases freely.
+func (e expansion) measure(r *reader, n *yaml.Node) (size int, ok bool) {
+	if n.Kind == yaml.AliasNode {
+		if size, ok = e[n.Alias]; !ok {
+			r.report(positionOf(n), "alias *"+n.Value+" is inside its own anchor, or outside this document; write the value out")
+		}
+		return size, ok
+	}
+	size = 1 + len(n.Value)
+	for _, child := range n.Content {
+		childSize, ok := e.measure(r, child)
+		if !ok {
+			return 0, false
+		}
+		if size += childSize; size > maxFileBytes {
+			r.report(positionOf(child), "aliases expand the file beyond 16 MiB; nest fewer of them")
+			return 0, false
+		}
+	}
+	if n.Anchor != "" {
+		e[n] = size
+	}
+	return size, true
+}

@@ -1,0 +1,67 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// frontend is what a connection is matched to its service by.
+type frontend struct {
+	protocol l4.Protocol
+	address  netip.AddrPort
+}
+
+// frontendSet holds the listen addresses of all services, and where each is
+// written.
+type frontendSet map[frontend]value
+
+// add tells whether f is new, and reports it if not.
+func (s frontendSet) add(f frontend, v value) bool {
+	return unique[frontend](s).add(f, v, fmt.Sprintf("%s address %v", f.protocol, f.address))
+}
+
+// checkWildcards reports addresses that a wildcard has bound already.
+func (s frontendSet) checkWildcards() {
+	for f, v := range s {
+		wildcard := frontend{f.protocol, wildcardOf(f.address)}
+		if other, ok := s[wildcard]; ok && f != wildcard {
+			v.errorf("%v is covered by the wildcard of %s; remove one, or use another port", f.address, other.where())
+		}
+	}
+}
+
+// checkMetrics reports a service that would take the metrics server's place.
+func (s frontendSet) checkMetrics(metrics netip.AddrPort) {
+	for f, v := range s {
+		clash := f.address == metrics || f.address == wildcardOf(metrics) || wildcardOf(f.address) == metrics
+		if clash && f.protocol == l4.TCP {
+			v.errorf("%v clashes with node.metrics, which is %v; use another port for one of them", f.address, metrics)
+		}
+	}
+}
+
+// checkBackends reports listen addresses that are backends too.
+func (s frontendSet) checkBackends(pools poolSet) {
+	for _, pool := range pools.list {
+		for _, backend := range pool.Backends {
+			for protocol := range pool.protocols {
+				if v, ok := s.receiver(frontend{protocol, backend.Address}); ok {
+					v.errorf("takes in what is sent to the backend %v of %s, so lbd would forward to itself; change one of them",
+						backend.Address, pool.addresses[backend.Address].where())
+				}
+			}
+		}
+	}
+}
+
+// receiver returns the listen address that is sure to get connections made to
+// dst. A wildcard gets those to any address of the node, but only loopback
+// addresses are known to be the node's without asking it.
+func (s frontendSet) receiver(dst frontend) (v value, ok bool) {
+	if v, ok = s[dst]; !ok && dst.address.Addr().IsLoopback() {
+		v, ok = s[frontend{dst.protocol, wildcardOf(dst.address)}]
+	}
+	return v, ok
+}

@@ -1,0 +1,102 @@
+package config
+
+import (
+	"crypto/tls"
+	"errors"
+	"math"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	defaultProbePath = "/readyz"
+	defaultInterval  = time.Second
+	defaultTimeout   = 5 * time.Second
+	defaultRise      = 2
+	defaultDownAfter = 6 * time.Second
+
+	minProbeTime = 10 * time.Millisecond
+	maxProbeTime = 24 * time.Hour
+	maxRise      = 1000
+	// maxOverlap bounds the probes that wait on one silent backend, since each
+	// holds a socket.
+	maxOverlap = 1000
+)
+
+// readHealth reads a pool's probes. poolTLS is nil if the pool has no tls key.
+func readHealth(v value, poolTLS *tls.Config) Health {
+	m := v.section()
+	defer m.close()
+
+	h := Health{Type: enum(m.get("type"), []ProbeType{ProbeHTTP, ProbeGRPC, ProbeTCP})}
+	if !v.present() {
+		h.Type = ProbeTCP
+	}
+	path := m.get("path")
+	h.Port = uint16(m.get("port").integer(0, 0, math.MaxUint16))
+	h.readTimings(m)
+	token, cert, key := m.get("tokenFile"), m.get("certFile"), m.get("keyFile")
+
+	switch h.Type {
+	case ProbeHTTP:
+		h.Path = defaultProbePath
+		if target, ok := parsed(path, parseTarget); ok {
+			h.Path = target
+		}
+	case ProbeGRPC:
+		h.Path = readGRPCService(path)
+	case ProbeTCP:
+		for _, unused := range []value{path, token, cert, key} {
+			if unused.present() {
+				unused.errorf("a tcp probe only connects; remove this key, or set type to http or grpc")
+			}
+		}
+		return h
+	}
+	h.TLS = poolTLS
+	h.TokenFile = readTokenFile(token)
+	addClientCertificate(h.TLS, cert, key)
+	return h
+}
+
+func (h *Health) readTimings(m *mapping) {
+	interval, timeout, downAfter := m.get("interval"), m.get("timeout"), m.get("downAfter")
+	h.Interval = interval.duration(defaultInterval, minProbeTime, maxProbeTime)
+	h.Timeout = timeout.duration(defaultTimeout, minProbeTime, maxProbeTime)
+	h.DownAfter = downAfter.duration(defaultDownAfter, minProbeTime, maxProbeTime)
+	h.Rise = m.get("rise").integer(defaultRise, 1, maxRise)
+
+	if h.DownAfter != 0 && h.DownAfter <= h.Interval {
+		downAfter.or(interval).errorf("downAfter (%v) is not above interval (%v), so a healthy backend would be down between probes; raise downAfter",
+			h.DownAfter, h.Interval)
+	}
+	if h.Interval != 0 && h.Timeout > maxOverlap*h.Interval {
+		timeout.or(interval).errorf("timeout (%v) is over %d times interval (%v), so probes would pile up on a silent backend; lower timeout",
+			h.Timeout, maxOverlap, h.Interval)
+	}
+}
+
+// parseTarget checks the target of an HTTP request.
+func parseTarget(s string) (string, error) {
+	if !strings.HasPrefix(s, "/") {
+		return "", errors.New("does not start with a slash; write only the path, as in /readyz")
+	}
+	if _, err := url.ParseRequestURI(s); err != nil || strings.ContainsAny(s, " #") {
+		return "", errors.New(`is not a valid path; percent-encode spaces, "#" and "%"`)
+	}
+	return s, nil
+}
+
+// readGRPCService reads the name to ask the health service about. The empty
+// name, which may be spelled out, stands for the whole server.
+func readGRPCService(v value) string {
+	if v.single() && v.node.Value == "" {
+		return ""
+	}
+	name, _ := v.scalar()
+	if strings.HasPrefix(name, "/") {
+		v.errorf("for a grpc probe this is a service's name, not a URL path; write it as in etcdserverpb.KV, or remove it to ask about the whole server")
+	}
+	return name
+}

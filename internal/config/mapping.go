@@ -1,0 +1,140 @@
+package config
+
+import (
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// mapping is a set of keys being read. The keys that its user asks for are the
+// known ones, and close reports the rest, so no key can be silently ignored.
+type mapping struct {
+	value
+	entries map[string]entry
+	known   []string
+	refused []string
+	missing []requirement
+	// malformed is set if the value is no mapping, which has been reported.
+	malformed bool
+}
+
+type entry struct {
+	key, value *yaml.Node
+}
+
+type requirement struct {
+	key, example string
+}
+
+// mapping starts to read v's keys. A blank value has none.
+func (v value) mapping() *mapping {
+	m := &mapping{value: v, entries: map[string]entry{}}
+	if !v.blank() {
+		m.collect(v)
+	}
+	return m
+}
+
+// section is like mapping, for a key whose mere presence changes something.
+// Left blank, it could mean either on or off.
+func (v value) section() *mapping {
+	if v.present() && v.blank() {
+		v.errorf("has no value; write {} for the defaults, or remove it")
+	}
+	return v.mapping()
+}
+
+// collect adds the keys of from that m lacks: first its own, then those that
+// it merges with "<<", in order.
+func (m *mapping) collect(from value) {
+	if !from.expect(yaml.MappingNode, `write "key: value", with a space after the colon`) {
+		m.malformed = true
+		return
+	}
+	var merged []value
+	lines := map[string]int{}
+	for pair := range slices.Chunk(from.node.Content, 2) {
+		key := m.r.value(pair[0], m.path)
+		if !key.expect(yaml.ScalarNode, "a key is a plain word") {
+			continue
+		}
+		name := key.node.Value
+		if line, seen := lines[name]; seen {
+			key.errorf("key %s is already set on line %d; remove one of them", quote(name), line)
+			continue
+		}
+		lines[name] = key.at.line
+
+		if key.node.ShortTag() == "!!merge" {
+			merged = mergeSources(m.r.value(pair[1], m.path))
+		} else if _, overridden := m.entries[name]; !overridden {
+			m.entries[name] = entry{pair[0], pair[1]}
+		}
+	}
+	for _, source := range merged {
+		m.collect(source)
+	}
+}
+
+// mergeSources returns the mappings that follow a "<<".
+func mergeSources(v value) []value {
+	if v.node.Kind != yaml.SequenceNode {
+		return []value{v}
+	}
+	var sources []value
+	for _, n := range v.node.Content {
+		sources = append(sources, v.r.value(n, v.path))
+	}
+	return sources
+}
+
+// get returns the value of an optional key.
+func (m *mapping) get(key string) value {
+	m.known = append(m.known, key)
+	path := key
+	if m.path != "" {
+		path = m.path + "." + key
+	}
+	if e, ok := m.entries[key]; ok {
+		return m.r.value(e.value, path)
+	}
+	return value{r: m.r, path: path, at: m.at}
+}
+
+// require is like get, but close reports the key's absence with the example.
+func (m *mapping) require(key, example string) value {
+	v := m.get(key)
+	if !v.present() {
+		m.missing = append(m.missing, requirement{key, example})
+	}
+	return v
+}
+
+// refuse names keys of features that this version lacks.
+func (m *mapping) refuse(keys ...string) {
+	m.refused = append(m.refused, keys...)
+}
+
+// close reports unknown, refused and missing keys. A misspelt key is one
+// mistake, so it is not reported as missing too.
+func (m *mapping) close() {
+	meant := map[string]bool{}
+	for name, e := range m.entries {
+		key := m.r.value(e.key, m.path)
+		switch {
+		case slices.Contains(m.known, name):
+		case slices.Contains(m.refused, name):
+			key.errorf("%q is not supported by this version; remove it", name)
+		default:
+			key.errorf("unknown key %s%s", quote(name), hint(name, m.known))
+			if best, ok := closest(name, m.known); ok {
+				meant[best] = true
+			}
+		}
+	}
+	for _, need := range m.missing {
+		if !meant[need.key] && !m.malformed {
+			m.errorf(`missing key %q; add it, as in "%s: %s"`, need.key, need.key, need.example)
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// maxProblems keeps the report small when the file is no config at all.
+const maxProblems = 1000
+
+// position is a place in the file. Lines and columns count from 1.
+type position struct {
+	line, column int
+}
+
+// problem is one mistake in the file.
+type problem struct {
+	position
+	message string
+}
+
+func (r *reader) report(at position, message string) {
+	if len(r.problems) == maxProblems {
+		r.omitted++
+		return
+	}
+	r.problems = append(r.problems, problem{at, message})
+}
+
+// err returns the problems in the order of the file, or nil.
+func (r *reader) err() error {
+	slices.SortStableFunc(r.problems, func(a, b problem) int {
+		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.column, b.column))
+	})
+	var errs []error
+	for _, p := range r.problems {
+		errs = append(errs, fmt.Errorf("%s:%d:%d: %s", r.file, p.line, p.column, p.message))
+	}
+	if r.omitted > 0 {
+		errs = append(errs, fmt.Errorf("%s: %d more problems are not shown", r.file, r.omitted))
+	}
+	return errors.Join(errs...)
+}
+
+// quote makes text from the file fit for a one-line message.
+func quote(s string) string {
+	const longest = 80
+	if len(s) > longest {
+		return fmt.Sprintf("%q...", strings.ToValidUTF8(s[:longest], ""))
+	}
+	return fmt.Sprintf("%q", s)
+}
+
+// closest returns the choice that word is most likely a slip for, if any is.
+func closest(word string, choices []string) (best string, ok bool) {
+	word = strings.ToLower(word)
+	within := min(len(word)/3+1, 3)
+	for _, choice := range choices {
+		if len(word) > len(choice)+within {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(word, strings.ToLower(choice)); d <= within && d < len(choice) {
+			best, ok, within = choice, true, d-1
+		}
+	}
+	return best, ok
+}
+
+// hint ends a message about an unknown word: with the likely choice, or else
+// with the choices.
+func hint(word string, choices []string) string {
+	if best, ok := closest(word, choices); ok {
+		return fmt.Sprintf(" (did you mean %q?)", best)
+	}
+	const most = 12
+	if len(choices) > most {
+		choices = append(choices[:most:most], "...")
+	}
+	return "; use one of: " + strings.Join(choices, ", ")
+}

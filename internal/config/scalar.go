@@ -1,0 +1,143 @@
+package config
+
+import (
+	"errors"
+	"math"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// forever is the upper bound of a duration that has none.
+const forever = time.Duration(math.MaxInt64)
+
+// maxNameBytes is the length of a host name, which backends are often named by.
+const maxNameBytes = 253
+
+// integer reads a decimal number from least to most.
+func (v value) integer(fallback, least, most int) int {
+	s, ok := v.scalar()
+	if !ok {
+		return fallback
+	}
+	n, err := strconv.Atoi(s)
+	switch {
+	case errors.Is(err, strconv.ErrSyntax):
+		v.errorf("%s is not a whole number; write %d to %d in digits alone", quote(s), least, most)
+	case err != nil, n < least, n > most:
+		v.errorf("%s is out of range; use %d to %d", quote(s), least, most)
+	default:
+		return n
+	}
+	return fallback
+}
+
+// duration reads a duration from least to most. It returns zero for a bad one,
+// so that checks against other durations can leave it out.
+func (v value) duration(fallback, least, most time.Duration) time.Duration {
+	if !v.present() {
+		return fallback
+	}
+	s, ok := v.scalar()
+	if !ok {
+		return 0
+	}
+	d, err := time.ParseDuration(s)
+	switch {
+	case err != nil:
+		v.errorf("%s is not a duration; write a number and a unit (ms, s, m or h), as in 30s or 1h30m", quote(s))
+	case d < least:
+		v.errorf("%s is too short; use at least %v", quote(s), least)
+	case d > most:
+		v.errorf("%s is too long; use at most %v", quote(s), most)
+	default:
+		return d
+	}
+	return 0
+}
+
+// boolean reads a switch that is off by default.
+func (v value) boolean() bool {
+	s, ok := v.scalar()
+	if !ok {
+		return false
+	}
+	switch strings.ToLower(s) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+	default:
+		v.errorf("%s is not a switch; write true or false", quote(s))
+	}
+	return false
+}
+
+// enum reads one of the choices in any letter case; the first is the default.
+// The words in refused belong to features that this version lacks. It returns
+// "" for a bad value, so that checks which depend on it can be left out.
+func enum[T ~string](v value, choices []T, refused ...string) T {
+	if !v.present() {
+		return choices[0]
+	}
+	s, ok := v.scalar()
+	if !ok {
+		return ""
+	}
+	word := strings.ToLower(s)
+	if slices.Contains(choices, T(word)) {
+		return T(word)
+	}
+	var names []string
+	for _, choice := range choices {
+		names = append(names, string(choice))
+	}
+	if slices.Contains(refused, word) {
+		v.errorf("%q is not supported by this version; use %s", word, strings.Join(names, " or "))
+	} else {
+		v.errorf("unknown value %s%s", quote(s), hint(s, names))
+	}
+	return ""
+}
+
+// filePath reads a path and makes it absolute.
+func (v value) filePath(fallback string) string {
+	s, ok := v.scalar()
+	switch {
+	case !ok:
+		return fallback
+	case strings.HasPrefix(s, "~"), strings.HasPrefix(s, "$"):
+		v.errorf("lbd does not expand %q in %s; write the path out", s[:1], quote(s))
+		return fallback
+	case strings.ContainsAny(s, "\x00\r\n"):
+		v.errorf("%s holds a line break or a NUL; write the path of a file", quote(s))
+		return fallback
+	case filepath.IsAbs(s):
+		return filepath.Clean(s)
+	}
+	return filepath.Join(v.r.dir, s)
+}
+
+// nameSyntax suits POOL/BACKEND on a command line: there is no slash, no space
+// and no leading dash. Colons and brackets let an address serve as a name.
+var nameSyntax = regexp.MustCompile(`^[\pL\pN_\[][\pL\pM\pN_.:@\[\]-]*$`)
+
+// name reads the name of a service, pool or backend, and records it in taken.
+// It returns a name that is merely ill-formed, so that references still match.
+func (v value) name(taken unique[string]) string {
+	s, ok := v.scalar()
+	switch {
+	case !ok:
+		return ""
+	case len(s) > maxNameBytes:
+		v.errorf("the name has %d bytes; use at most %d", len(s), maxNameBytes)
+		return ""
+	case !nameSyntax.MatchString(s):
+		v.errorf(`%s cannot be a name; use letters, digits, ".", "_" and "-", and start with a letter or digit`, quote(s))
+	default:
+		taken.add(s, v, "the name "+quote(s))
+	}
+	return s
+}

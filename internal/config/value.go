@@ -1,0 +1,136 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// value is a place in the file, and what is written there, if anything.
+//
+// Its readers never fail. They report what is wrong and return a stand-in, so
+// that one pass finds every problem.
+type value struct {
+	r *reader
+	// node is nil for an absent key, and never an alias.
+	node *yaml.Node
+	// path reads like "pools[0].health".
+	path string
+	// at is that of the enclosing mapping for an absent key.
+	at position
+}
+
+// value wraps n. An alias keeps its own position, since a value that is right
+// at its anchor may be wrong where it is used again.
+func (r *reader) value(n *yaml.Node, path string) value {
+	v := value{r: r, node: n, path: path, at: positionOf(n)}
+	if n.Kind == yaml.AliasNode {
+		v.node = n.Alias
+	}
+	return v
+}
+
+func (v value) present() bool { return v.node != nil }
+
+// blank tells whether the key is absent or has nothing after it.
+func (v value) blank() bool { return v.node == nil || isNull(v.node) }
+
+// single tells whether v is one value, and not blank, a list or a mapping.
+func (v value) single() bool { return !v.blank() && v.node.Kind == yaml.ScalarNode }
+
+// or returns v if it is in the file, and otherwise other.
+func (v value) or(other value) value {
+	if v.present() {
+		return v
+	}
+	return other
+}
+
+func (v value) errorf(format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	if v.path != "" {
+		message = v.path + ": " + message
+	}
+	v.r.report(v.at, message)
+}
+
+// where names v in a message about another value.
+func (v value) where() string {
+	return fmt.Sprintf("%s (line %d)", v.path, v.at.line)
+}
+
+var kindNames = map[yaml.Kind]string{
+	yaml.ScalarNode:   "a single value",
+	yaml.SequenceNode: "a list",
+	yaml.MappingNode:  "keys and values",
+}
+
+// expect tells whether v, which must be present, is of the kind. If not it
+// reports so, with the advice.
+func (v value) expect(kind yaml.Kind, advice string) bool {
+	switch tag := v.node.ShortTag(); {
+	case !strings.HasPrefix(tag, "!!"), tag == "!!binary":
+		v.errorf("the YAML tag %s means nothing to lbd; write the value itself", quote(tag))
+	case v.node.Kind != kind:
+		v.errorf("expected %s, found %s; %s", kindNames[kind], kindNames[v.node.Kind], advice)
+	default:
+		return true
+	}
+	return false
+}
+
+// scalar returns v's text, whether quoted or not. It is not ok if v is absent
+// or has been reported. An empty value is an error and not the default, since
+// it is what a template leaves for an unset variable.
+func (v value) scalar() (text string, ok bool) {
+	if !v.present() || !v.expect(yaml.ScalarNode, "write one value, in quotes if it has brackets or braces") {
+		return "", false
+	}
+	text = strings.TrimSpace(v.node.Value)
+	if text == "" || isNull(v.node) {
+		v.errorf("has no value; give one, or remove it")
+		return "", false
+	}
+	return text, true
+}
+
+// list returns the items of a list. A blank value has none.
+func (v value) list() []value {
+	if v.blank() || !v.expect(yaml.SequenceNode, `start each item with "- "`) {
+		return nil
+	}
+	items := make([]value, len(v.node.Content))
+	for i, n := range v.node.Content {
+		items[i] = v.r.value(n, fmt.Sprintf("%s[%d]", v.path, i))
+	}
+	return items
+}
+
+// oneOrMore is like list, but takes a single value for a list of one.
+func (v value) oneOrMore() []value {
+	if v.single() {
+		return []value{v}
+	}
+	return v.list()
+}
+
+// needItems reports a list that is present but empty.
+func (v value) needItems(what string) {
+	if v.present() && (v.blank() || v.node.Kind == yaml.SequenceNode && len(v.node.Content) == 0) {
+		v.errorf("is empty; add at least one %s", what)
+	}
+}
+
+// unique remembers where each key was first seen.
+type unique[K comparable] map[K]value
+
+// add tells whether key is new. If not, it reports v as a repeat of what.
+func (u unique[K]) add(key K, v value, what string) bool {
+	if first, seen := u[key]; seen {
+		v.errorf("%s is already used by %s; change or remove one of them", what, first.where())
+		return false
+	}
+	u[key] = v
+	return true
+}
