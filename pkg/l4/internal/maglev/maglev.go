@@ -1,0 +1,123 @@
+// Package maglev builds the lookup table of weighted Maglev hashing (Eisenbud
+// and others, NSDI 2016, section 3.4).
+//
+// Nodes that share a virtual address must pick alike even in the middle of an
+// upgrade, so the table for a given set of members may never change.
+package maglev
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+	"net/netip"
+	"slices"
+)
+
+// Size is the number of entries in a table. It is prime, so that any stride
+// visits every entry.
+const Size = 65537
+
+const (
+	// rounds is how many turns each member gets to claim its entries in.
+	rounds = 1024
+	// unclaimed marks an entry that has no member yet.
+	unclaimed = math.MaxUint16
+)
+
+// Member is a backend that takes new connections.
+type Member struct {
+	Address netip.AddrPort
+	// Weight must be above zero.
+	Weight uint32
+}
+
+// Table returns Size indexes into members, or nil if there are none. Members
+// must have distinct addresses, and number at most 1024.
+//
+// Each member's share is its exact one, rounded up or down to a whole entry.
+// Which address an entry leads to depends neither on the order of members nor
+// on the scale of their weights.
+func Table(members []Member) []uint16 {
+	if len(members) == 0 {
+		return nil
+	}
+	walkers := newWalkers(members)
+	table := slices.Repeat([]uint16{unclaimed}, Size)
+	// All advance towards their quotas at the same pace, so that a light member
+	// gets its first choices as often as a heavy one.
+	for round := uint32(1); round <= rounds; round++ {
+		for _, w := range walkers {
+			for w.claimed*rounds < w.quota*round {
+				w.claim(table)
+			}
+		}
+	}
+	return table
+}
+
+// walker goes through the table in one member's order of preference.
+type walker struct {
+	member         uint16
+	next, stride   uint32
+	claimed, quota uint32
+	// remainder is the fraction of an entry lost in rounding quota down, times
+	// the total weight.
+	remainder uint64
+}
+
+// newWalkers returns walkers in address order, with quotas that add up to Size.
+func newWalkers(members []Member) []*walker {
+	var total uint64
+	for _, m := range members {
+		total += uint64(m.Weight)
+	}
+	walkers := make([]*walker, len(members))
+	for i, m := range members {
+		share := Size * uint64(m.Weight)
+		w := &walker{member: uint16(i), quota: uint32(share / total), remainder: share % total}
+		w.next, w.stride = preference(m.Address)
+		walkers[i] = w
+	}
+	slices.SortFunc(walkers, func(a, b *walker) int {
+		return members[a.member].Address.Compare(members[b.member].Address)
+	})
+	roundUp(walkers)
+	return walkers
+}
+
+// roundUp gives the entries that no quota covers to those who lost most in
+// rounding down, and among equals to the earliest.
+func roundUp(walkers []*walker) {
+	spare := uint32(Size)
+	for _, w := range walkers {
+		spare -= w.quota
+	}
+	byLoss := slices.Clone(walkers)
+	slices.SortStableFunc(byLoss, func(a, b *walker) int { return cmp.Compare(b.remainder, a.remainder) })
+	for _, w := range byLoss[:spare] {
+		w.quota++
+	}
+}
+
+// preference returns an address's favourite entry, and the step to each next.
+func preference(address netip.AddrPort) (first, stride uint32) {
+	ip := address.Addr().As16()
+	sum := sha256.Sum256(binary.BigEndian.AppendUint16(ip[:], address.Port()))
+	first = uint32(binary.BigEndian.Uint64(sum[:]) % Size)
+	stride = uint32(binary.BigEndian.Uint64(sum[8:])%(Size-1)) + 1
+	return first, stride
+}
+
+// claim takes the entry that w likes best of those still unclaimed.
+func (w *walker) claim(table []uint16) {
+	at := w.next
+	for table[at] != unclaimed {
+		if at += w.stride; at >= Size {
+			at -= Size
+		}
+	}
+	table[at] = w.member
+	w.next = at
+	w.claimed++
+}

@@ -1,0 +1,70 @@
+// Package netview reads what the kernel knows of the network: links, routes
+// and neighbours. Each call works in the calling thread's network namespace,
+// and links are named by their index.
+package netview
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/lbd/lbd/pkg/l4/internal/dump"
+)
+
+// MAC is an Ethernet address.
+type MAC [6]byte
+
+func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
+
+// Link is a network interface.
+type Link struct {
+	Index int
+	Name  string
+	// MAC is zero unless Ethernet is set.
+	MAC MAC
+	MTU int
+	// Kind is the type that "ip link add" takes, such as "veth" or "bond", or
+	// "device" for hardware and loopback.
+	Kind string
+	// Ethernet is false for loopback and for layer 3 tunnels.
+	Ethernet bool
+	// Up says that the link is enabled. It may still lack a carrier.
+	Up bool
+	// Parent and VLAN are the underlying link and the tag of an 802.1Q device.
+	// Both are zero for any other, and where the parent is in another namespace.
+	Parent int
+	VLAN   uint16
+}
+
+// Links returns all interfaces.
+func Links() ([]Link, error) {
+	found, err := dump.Whole(netlink.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list interfaces: %w", err)
+	}
+	links := make([]Link, len(found))
+	for i, l := range found {
+		links[i] = newLink(l)
+	}
+	return links, nil
+}
+
+func newLink(l netlink.Link) Link {
+	attrs := l.Attrs()
+	link := Link{
+		Index: attrs.Index,
+		Name:  attrs.Name,
+		MTU:   attrs.MTU,
+		Kind:  l.Type(),
+		Up:    attrs.Flags&net.FlagUp != 0,
+	}
+	if attrs.EncapType == "ether" && len(attrs.HardwareAddr) == len(MAC{}) {
+		link.Ethernet, link.MAC = true, MAC(attrs.HardwareAddr)
+	}
+	parentIsHere := attrs.NetNsID < 0
+	if v, ok := l.(*netlink.Vlan); ok && v.VlanProtocol == netlink.VLAN_PROTOCOL_8021Q && parentIsHere {
+		link.Parent, link.VLAN = attrs.ParentIndex, uint16(v.VlanId)
+	}
+	return link
+}

@@ -1,0 +1,96 @@
+package netview
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4/internal/dump"
+)
+
+const (
+	// fixedStates are those of entries that the kernel never revalidates.
+	fixedStates = netlink.NUD_PERMANENT | netlink.NUD_NOARP
+	// usableStates are those in which the kernel itself would use the MAC.
+	usableStates = fixedStates | netlink.NUD_REACHABLE | netlink.NUD_STALE | netlink.NUD_DELAY | netlink.NUD_PROBE
+)
+
+// Hop is an address on a link.
+type Hop struct {
+	Link    int
+	Address netip.Addr
+}
+
+// Neighbour is what the kernel knows of a [Hop].
+type Neighbour struct {
+	MAC MAC
+	// Stale says that MAC has not been confirmed lately, and that the kernel
+	// will not check it until it sends there itself or [Resolve] is called.
+	Stale bool
+}
+
+// Neighbours returns the unicast neighbours that have a usable MAC.
+func Neighbours() (map[Hop]Neighbour, error) {
+	entries, err := dump.Whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list neighbours: %w", err)
+	}
+	neighbours := make(map[Hop]Neighbour, len(entries))
+	for _, e := range entries {
+		if e.State&usableStates == 0 || e.Type != unix.RTN_UNICAST || len(e.HardwareAddr) != len(MAC{}) {
+			continue
+		}
+		if mac := MAC(e.HardwareAddr); mac != (MAC{}) {
+			neighbours[Hop{e.LinkIndex, toAddr(e.IP)}] = Neighbour{MAC: mac, Stale: e.State == netlink.NUD_STALE}
+		}
+	}
+	return neighbours, nil
+}
+
+// Resolve makes the kernel resolve or revalidate a neighbour, as if it had a
+// packet for it. It does not wait: a [Watcher] tells of the result. The entry
+// ages like any other, and one that someone else maintains is left alone.
+func Resolve(link int, addr netip.Addr) error {
+	if err := use(Hop{link, addr}); err != nil {
+		return fmt.Errorf("resolve neighbour %s on interface %d: %w", addr, link, err)
+	}
+	return nil
+}
+
+func use(hop Hop) error {
+	request := &netlink.Neigh{LinkIndex: hop.Link, IP: hop.Address.AsSlice(), Flags: netlink.NTF_USE}
+	current, err := getNeighbour(hop)
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		if err := netlink.NeighAdd(request); !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+		return nil // Someone else got there first.
+	case err != nil:
+		return err
+	case current.State&fixedStates != 0, current.Flags&netlink.NTF_EXT_LEARNED != 0, current.FlagsExt != 0:
+		// NTF_USE would strip the entry of being permanent, external or managed.
+		return nil
+	}
+	return netlink.NeighSet(request)
+}
+
+// getNeighbour fetches one entry, where the library can only dump them all.
+func getNeighbour(hop Hop) (*netlink.Neigh, error) {
+	ip := hop.Address.AsSlice()
+	request := nl.NewNetlinkRequest(unix.RTM_GETNEIGH, 0)
+	request.AddData(&netlink.Ndmsg{Family: uint8(nl.GetIPFamily(ip)), Index: uint32(hop.Link)})
+	request.AddData(nl.NewRtAttr(netlink.NDA_DST, ip))
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH)
+	if err != nil {
+		return nil, err
+	}
+	if len(messages) == 0 {
+		return nil, unix.ENOENT
+	}
+	return netlink.NeighDeserialize(messages[0])
+}

@@ -1,0 +1,171 @@
+package netview
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4/internal/dump"
+)
+
+// Table is the main routing table, in a form that can be mirrored.
+type Table struct {
+	// Routes holds the best live route of each prefix, of both families.
+	Routes []Route
+	// Policy4 and Policy6 say that the family has rules, other than the default
+	// ones, which could steer an unmarked packet away from the main table.
+	Policy4, Policy6 bool
+}
+
+// Route is the way to a prefix.
+type Route struct {
+	Prefix netip.Prefix
+	// Simple says that the fields below tell the whole story. It is false, and
+	// they are zero, where only the kernel can choose: several next hops,
+	// encapsulation, a refusal, or a dependence on the packet's source or TOS.
+	Simple bool
+	Link   int
+	// Gateway is zero if the prefix is on the link. That of an IPv4 prefix may be
+	// an IPv6 address.
+	Gateway netip.Addr
+	// MTU is zero if the link's applies.
+	MTU int
+}
+
+// Routes reads the main table. It leaves out routes whose next hop is dead or
+// whose link has no carrier.
+func Routes() (Table, error) {
+	entries, err := dump.Whole(listRoutes)
+	if err != nil {
+		return Table{}, fmt.Errorf("list routes: %w", err)
+	}
+	table := Table{Routes: bestRoutes(entries)}
+	if table.Policy4, err = hasPolicy(netlink.FAMILY_V4); err != nil {
+		return Table{}, err
+	}
+	if table.Policy6, err = hasPolicy(netlink.FAMILY_V6); err != nil {
+		return Table{}, err
+	}
+	return table, nil
+}
+
+// entry is one of the routes that compete for a prefix.
+type entry struct {
+	Route
+	metric uint32
+	// selective routes match only some packets, and for those beat any metric.
+	selective bool
+}
+
+// bestRoutes keeps a route for each prefix, in the order first seen.
+func bestRoutes(entries []entry) []Route {
+	var prefixes []netip.Prefix
+	best := make(map[netip.Prefix]entry)
+	for _, e := range entries {
+		held, seen := best[e.Prefix]
+		if !seen {
+			prefixes = append(prefixes, e.Prefix)
+		}
+		switch {
+		case held.selective:
+		case !seen, e.selective, e.metric < held.metric:
+			best[e.Prefix] = e
+		case e.metric == held.metric && e.Prefix.Addr().Is6():
+			// IPv4 takes the first of equals, but IPv6 goes by the routers'
+			// preference and reachability.
+			held.Route = Route{Prefix: e.Prefix}
+			best[e.Prefix] = held
+		}
+	}
+	routes := make([]Route, len(prefixes))
+	for i, prefix := range prefixes {
+		routes[i] = best[prefix].Route
+	}
+	return routes
+}
+
+// listRoutes decodes the dump itself, because netlink.Route hides a source
+// prefix and most kinds of encapsulation.
+func listRoutes() ([]entry, error) {
+	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
+	request.AddData(&nl.RtMsg{})
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE)
+	if err != nil {
+		return nil, err
+	}
+	var entries []entry
+	for _, message := range messages {
+		header := nl.DeserializeRtMsg(message)
+		if !isLiveMainRoute(header) {
+			continue
+		}
+		attrs, err := parseAttributes(message[header.Len():])
+		if err != nil {
+			return nil, err
+		}
+		e, err := newEntry(header, attrs)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+func isLiveMainRoute(header *nl.RtMsg) bool {
+	return (header.Family == unix.AF_INET || header.Family == unix.AF_INET6) &&
+		header.Table == unix.RT_TABLE_MAIN &&
+		header.Flags&(unix.RTM_F_CLONED|unix.RTNH_F_DEAD|unix.RTNH_F_LINKDOWN) == 0
+}
+
+func newEntry(header *nl.RtMsg, attrs attributes) (entry, error) {
+	dst := toAddr(attrs[unix.RTA_DST])
+	if !dst.IsValid() {
+		dst = netip.IPv6Unspecified()
+		if header.Family == unix.AF_INET {
+			dst = netip.IPv4Unspecified()
+		}
+	}
+	e := entry{
+		Route:     Route{Prefix: netip.PrefixFrom(dst, int(header.Dst_len))},
+		metric:    attrs.number(unix.RTA_PRIORITY),
+		selective: header.Src_len != 0 || header.Tos != 0,
+	}
+	// A route with several next hops names no link of its own.
+	link := int(attrs.number(unix.RTA_OIF))
+	if e.selective || header.Type != unix.RTN_UNICAST || link == 0 || attrs[unix.RTA_ENCAP_TYPE] != nil {
+		return e, nil
+	}
+	e.Simple, e.Link, e.Gateway = true, link, toAddr(attrs[unix.RTA_GATEWAY])
+	const familyBytes = 2
+	if via := attrs[unix.RTA_VIA]; len(via) > familyBytes {
+		e.Gateway = toAddr(via[familyBytes:])
+	}
+	metrics, err := parseAttributes(attrs[unix.RTA_METRICS])
+	e.MTU = int(metrics.number(unix.RTAX_MTU))
+	return e, err
+}
+
+// attributes holds the values of netlink attributes by type.
+type attributes map[uint16][]byte
+
+func parseAttributes(b []byte) (attributes, error) {
+	list, err := nl.ParseRouteAttr(b)
+	attrs := make(attributes, len(list))
+	for _, a := range list {
+		attrs[a.Attr.Type&nl.NLA_TYPE_MASK] = a.Value
+	}
+	return attrs, err
+}
+
+// number returns a 32-bit attribute, or zero if it is absent.
+func (a attributes) number(kind uint16) uint32 {
+	if len(a[kind]) != 4 {
+		return 0
+	}
+	return binary.NativeEndian.Uint32(a[kind])
+}

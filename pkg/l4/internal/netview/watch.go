@@ -1,0 +1,84 @@
+package netview
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// The multicast groups behind each channel of a Watcher. Group n is bit n-1.
+const (
+	topologyGroups = unix.RTMGRP_LINK |
+		unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV4_RULE |
+		unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV6_ROUTE | 1<<(unix.RTNLGRP_IPV6_RULE-1) |
+		1<<(unix.RTNLGRP_NEXTHOP-1)
+	neighbourGroups = unix.RTMGRP_NEIGH
+)
+
+// Watcher tells when it is worth reading the kernel's state again. Any number
+// of changes make one signal, and a change after a signal was received always
+// makes another. The channels are never closed.
+type Watcher struct {
+	// Topology signals a change of links, addresses, routes or rules.
+	Topology <-chan struct{}
+	// Neighbours signals a change of neighbours, which is far more frequent.
+	Neighbours <-chan struct{}
+
+	sockets []*os.File
+	readers sync.WaitGroup
+}
+
+// Watch starts a Watcher. Call it before the first reading, to miss nothing.
+func Watch() (*Watcher, error) {
+	w := &Watcher{}
+	var err error
+	if w.Topology, err = w.subscribe(topologyGroups); err == nil {
+		w.Neighbours, err = w.subscribe(neighbourGroups)
+	}
+	if err != nil {
+		w.Close()
+		return nil, fmt.Errorf("watch the network for changes: %w", err)
+	}
+	return w, nil
+}
+
+// Close stops the watcher. A signal from before may still be waiting.
+func (w *Watcher) Close() {
+	for _, socket := range w.sockets {
+		_ = socket.Close() // It fails only if closed already.
+	}
+	w.readers.Wait()
+}
+
+func (w *Watcher) subscribe(groups uint32) (<-chan struct{}, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	socket := os.NewFile(uintptr(fd), "netlink")
+	w.sockets = append(w.sockets, socket)
+	changed := make(chan struct{}, 1)
+	w.readers.Go(func() { signalMessages(socket, changed) })
+	return changed, nil
+}
+
+// signalMessages signals each message until socket is closed. What a message
+// says does not matter, so ENOBUFS, which stands for lost ones, is as good.
+func signalMessages(socket *os.File, changed chan<- struct{}) {
+	var truncated [1]byte
+	for {
+		if _, err := socket.Read(truncated[:]); errors.Is(err, os.ErrClosed) {
+			return
+		}
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,164 @@
+// Package relay is the L4 tier's userspace proxy. It is the whole tier under the
+// userspace hook; under the kernel hooks it serves the clients and backends
+// that are on the node itself.
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// errorPause is the rest after a failed accept or receive. The usual cause is a
+// lack of descriptors, which passes as connections end.
+const errorPause = 20 * time.Millisecond
+
+// Picker chooses backends. It is called from many goroutines.
+type Picker interface {
+	// Pick returns a claim on an upstream that is not in tried, which holds
+	// those that this client has failed to reach. With nil, a TCP client gets a
+	// reset and a datagram is dropped.
+	Pick(client netip.AddrPort, tried []*Upstream) *Claim
+}
+
+// Config describes a [Listener].
+type Config struct {
+	// Address need not be on the node yet. Port 0 takes any free one, and a
+	// wildcard covers its own family alone.
+	Address netip.AddrPort
+	Picker  Picker
+	// IdleTimeout ends a connection on which neither side has sent payload for so
+	// long. Zero means never.
+	IdleTimeout time.Duration
+
+	// MaxSessions bounds the UDP sessions. None is evicted: datagrams from
+	// further clients are dropped. Zero means 16,384.
+	MaxSessions int
+	// Reply, unless nil, sends UDP replies in place of the listening socket, which
+	// has the wrong address when it is reached by sk_lookup. It is called from
+	// many goroutines, and must not keep payload.
+	Reply func(client netip.AddrPort, payload []byte)
+}
+
+// Listener relays what arrives at one TCP or UDP socket. Its methods are safe
+// for concurrent use. Close and Shutdown wait for calls to the Picker, so do not
+// hold a lock around them that Pick takes.
+type Listener struct {
+	socket  listeningSocket
+	address netip.AddrPort
+	picker  Picker
+	// overflows counts the datagrams dropped for want of room for a session.
+	overflows atomic.Uint64
+	sessions  *sessions
+	// work is the loop that serves socket, and each connection.
+	work sync.WaitGroup
+	// graceful says that connections can outlive socket.
+	graceful bool
+}
+
+type listeningSocket interface {
+	io.Closer
+	syscall.Conn
+}
+
+// Addr returns the address that the socket is bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.address }
+
+// SyscallConn exposes the listening socket, to put it in a sockmap.
+func (l *Listener) SyscallConn() (syscall.RawConn, error) { return l.socket.SyscallConn() }
+
+// SetIdleTimeout changes [Config.IdleTimeout], for open connections too. It takes
+// effect within a second.
+func (l *Listener) SetIdleTimeout(d time.Duration) { l.sessions.idleTimeout.Store(int64(d)) }
+
+// Overflows counts the datagrams dropped because of [Config.MaxSessions].
+func (l *Listener) Overflows() uint64 { return l.overflows.Load() }
+
+// Shutdown closes the socket, waits for TCP connections to end, and resets those
+// that are left when ctx is done. UDP sessions end at once. Nothing of the
+// listener runs any more when it returns.
+func (l *Listener) Shutdown(ctx context.Context) {
+	_ = l.socket.Close() // It fails only if closed already.
+	if l.graceful {
+		defer context.AfterFunc(ctx, l.sessions.close)()
+		l.work.Wait()
+	}
+	l.Close()
+}
+
+// Close is Shutdown without the wait. It also cuts a Shutdown short.
+func (l *Listener) Close() {
+	_ = l.socket.Close() // It fails only if closed already.
+	l.sessions.close()
+	l.work.Wait()
+}
+
+// connect tries upstreams until one answers, and ties its claim to s. It returns
+// nil if none is left, or s has ended.
+func (l *Listener) connect(s *session, network string, client netip.AddrPort) socket {
+	var tried []*Upstream
+	for s.ctx.Err() == nil {
+		claim := l.picker.Pick(client, tried)
+		if claim == nil {
+			break
+		}
+		untie := context.AfterFunc(s.ctx, claim.cancel)
+		if backend, err := claim.dial(network); err == nil {
+			s.claim = claim
+			s.touch()
+			return backend
+		}
+		untie()
+		claim.release()
+		tried = append(tried, claim.upstream)
+	}
+	return nil
+}
+
+// option is a socket option that is turned on before binding.
+type option struct{ level, name int }
+
+// freebind applies to IPv6 sockets too.
+var freebind = option{unix.SOL_IP, unix.IP_FREEBIND}
+
+func listenConfig(options ...option) *net.ListenConfig {
+	config := &net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		var errs []error
+		err := raw.Control(func(fd uintptr) {
+			for _, o := range options {
+				errs = append(errs, unix.SetsockoptInt(int(fd), o.level, o.name, 1))
+			}
+		})
+		return errors.Join(append(errs, err)...)
+	}}
+	config.SetMultipathTCP(false) // A sockmap refuses MPTCP sockets.
+	return config
+}
+
+// inFamily narrows "tcp" or "udp" to the family of address.
+func inFamily(network string, address netip.AddrPort) string {
+	if address.Addr().Is4() {
+		return network + "4"
+	}
+	return network + "6"
+}
+
+// explain adds the next step to an error from binding a socket.
+func explain(err error) error {
+	switch {
+	case errors.Is(err, unix.EADDRINUSE):
+		return fmt.Errorf("%w; stop what holds the port (ss -tulpn shows it) or choose another", err)
+	case errors.Is(err, unix.EACCES):
+		return fmt.Errorf("%w; grant CAP_NET_BIND_SERVICE or choose a port from 1024 up", err)
+	}
+	return err
+}

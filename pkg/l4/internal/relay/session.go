@@ -1,0 +1,122 @@
+package relay
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// maxSweepPeriod bounds how late an idle session ends.
+const maxSweepPeriod = time.Second
+
+// direction is the way that payload travels.
+type direction bool
+
+const (
+	toBackend direction = false
+	toClient  direction = true
+)
+
+// session is one client's TCP connection or run of datagrams.
+type session struct {
+	// ctx ends when the session is idle or its listener closes.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// claim is nil until a backend has been reached. Its context ends with ctx,
+	// and when the upstream is reset.
+	claim *Claim
+
+	started time.Time
+	// lastActive is the time from started to the latest payload.
+	lastActive atomic.Int64
+}
+
+func (s *session) touch() { s.lastActive.Store(int64(time.Since(s.started))) }
+
+func (s *session) idleFor() time.Duration {
+	return time.Since(s.started) - time.Duration(s.lastActive.Load())
+}
+
+// record notes that n bytes have arrived.
+func (s *session) record(way direction, n int) {
+	s.touch()
+	u := s.claim.upstream
+	u.packets.Add(1)
+	u.bytes.Add(uint64(n))
+	if way == toClient {
+		u.replies.Add(1)
+	}
+}
+
+// sessions holds those of one listener, and ends the idle ones. One sweep serves
+// all, so that relaying touches no timer and a new timeout reaches everyone.
+type sessions struct {
+	idleTimeout atomic.Int64
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	sweeper sync.WaitGroup
+
+	mu   sync.Mutex
+	live map[*session]struct{}
+}
+
+func newSessions(idleTimeout time.Duration) *sessions {
+	ctx, cancel := context.WithCancel(context.Background())
+	all := &sessions{ctx: ctx, cancel: cancel, live: make(map[*session]struct{})}
+	all.idleTimeout.Store(int64(idleTimeout))
+	all.sweeper.Go(all.sweepUntilClosed)
+	return all
+}
+
+// begin returns a new session, which the caller must end.
+func (all *sessions) begin() *session {
+	ctx, cancel := context.WithCancel(all.ctx)
+	s := &session{ctx: ctx, cancel: cancel, started: time.Now()}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.live[s] = struct{}{}
+	return s
+}
+
+func (all *sessions) end(s *session) {
+	s.cancel()
+	if s.claim != nil {
+		s.claim.release()
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	delete(all.live, s)
+}
+
+// close tells every session, present or future, to end.
+func (all *sessions) close() {
+	all.cancel()
+	all.sweeper.Wait()
+}
+
+func (all *sessions) sweepUntilClosed() {
+	for {
+		period := maxSweepPeriod
+		if timeout := time.Duration(all.idleTimeout.Load()); timeout > 0 {
+			all.sweep(timeout)
+			period = min(period, timeout/4)
+		}
+		select {
+		case <-all.ctx.Done():
+			return
+		case <-time.After(period):
+		}
+	}
+}
+
+func (all *sessions) sweep(timeout time.Duration) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for s := range all.live {
+		if s.idleFor() >= timeout {
+			s.cancel()
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// lastWords is how long a peer gets to take what the other sent before it broke.
+const lastWords = time.Second
+
+// Listen starts to relay TCP connections. Each side sees the other's half-close
+// as a half-close, and its reset as a reset.
+func Listen(config Config) (*Listener, error) {
+	ln, err := listenConfig(freebind).Listen(context.Background(), inFamily("tcp", config.Address), config.Address.String())
+	if err != nil {
+		return nil, explain(err)
+	}
+	tcp := ln.(*net.TCPListener)
+	l := &Listener{
+		socket:   tcp,
+		address:  tcp.Addr().(*net.TCPAddr).AddrPort(),
+		picker:   config.Picker,
+		sessions: newSessions(config.IdleTimeout),
+		graceful: true,
+	}
+	l.work.Go(func() { l.accept(tcp) })
+	return l, nil
+}
+
+func (l *Listener) accept(ln *net.TCPListener) {
+	for {
+		client, err := ln.AcceptTCP()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(errorPause)
+		default:
+			l.work.Go(func() { l.serve(client) })
+		}
+	}
+}
+
+func (l *Listener) serve(client *net.TCPConn) {
+	s := l.sessions.begin()
+	defer l.sessions.end(s)
+	backend := l.connect(s, "tcp", client.RemoteAddr().(*net.TCPAddr).AddrPort())
+	if backend == nil {
+		abort(client)
+		return
+	}
+	p := &pair{session: s, client: peer{TCPConn: client}, backend: peer{TCPConn: backend.(*net.TCPConn)}}
+	p.run()
+}
+
+// pair is the two connections of a TCP session.
+type pair struct {
+	*session
+	client, backend peer
+	// broken says that a write failed, so the session must end with a reset.
+	broken atomic.Bool
+}
+
+type peer struct {
+	*net.TCPConn
+	// finished says that it has been sent a FIN.
+	finished atomic.Bool
+}
+
+// run relays until both directions have ended, and closes both connections.
+func (p *pair) run() {
+	stop := context.AfterFunc(p.claim.ctx, p.abort)
+	var upload sync.WaitGroup
+	upload.Go(func() { p.relay(&p.backend, &p.client, toBackend) })
+	p.relay(&p.client, &p.backend, toClient)
+	upload.Wait()
+	if !stop() || p.broken.Load() {
+		p.abort()
+		return
+	}
+	_ = p.client.Close()
+	_ = p.backend.Close()
+}
+
+func (p *pair) abort() {
+	abort(p.client.TCPConn)
+	abort(p.backend.TCPConn)
+}
+
+// relay copies one direction until it ends, and passes on how it ended.
+func (p *pair) relay(dst, src *peer, way direction) {
+	raw, err := src.SyscallConn()
+	if err != nil {
+		p.abort()
+		return
+	}
+	for {
+		buf, n, err := receive(raw)
+		if err != nil {
+			p.abort()
+			return
+		}
+		if n == 0 {
+			buffers.Put(buf)
+			p.finish(dst, src, raw)
+			return
+		}
+		p.record(way, n)
+		_, err = dst.Write(buf[:n])
+		buffers.Put(buf)
+		if err != nil {
+			p.fail(src)
+			return
+		}
+	}
+}
+
+// finish passes on the end of src's payload. The kernel reports a reset only
+// once, so if a write to src got the error, this read saw what looks like a FIN.
+// Passing that on would make a truncated stream seem whole.
+func (p *pair) finish(dst, src *peer, raw syscall.RawConn) {
+	if !isConnected(raw) && !src.finished.Load() {
+		p.abort()
+		return
+	}
+	dst.finished.Store(true)
+	if err := dst.CloseWrite(); err != nil {
+		p.fail(src)
+	}
+}
+
+// fail notes that survivor's payload can no longer be delivered. The reset waits
+// for the other direction, which may yet hold an answer that says why.
+func (p *pair) fail(survivor *peer) {
+	p.broken.Store(true)
+	_ = survivor.SetWriteDeadline(time.Now().Add(lastWords))
+}
+
+// isConnected is false after a reset, and once both sides have finished.
+func isConnected(raw syscall.RawConn) bool {
+	var err error
+	return raw.Control(func(fd uintptr) { _, err = unix.Getpeername(int(fd)) }) == nil && err == nil
+}

@@ -1,0 +1,157 @@
+package relay
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const dialTimeout = 2 * time.Second
+
+// Upstream is one backend, with the connections relayed to it. A UDP session
+// counts as a connection. Several listeners may share an Upstream.
+type Upstream struct {
+	// Address and OnChange must not change once the Upstream is in use.
+	Address netip.AddrPort
+	// OnChange, unless nil, receives each new value of [Upstream.Open], in order.
+	// It runs inside Acquire and Reset, and when a connection ends, so it must
+	// call neither of those and take no lock that is held around them.
+	OnChange func(open int)
+
+	mu     sync.Mutex
+	claims map[*Claim]struct{}
+
+	open, adopted                   atomic.Int64
+	opened, packets, bytes, replies atomic.Uint64
+}
+
+// Stats is a reading of an [Upstream].
+type Stats struct {
+	// Open and Adopted are the connections held now, dials included, that came
+	// from [Upstream.Acquire] and from [Upstream.Adopt].
+	Open, Adopted int
+	// Opened counts the acquired connections that reached the backend.
+	Opened uint64
+	// Packets and Bytes count payload in both directions. For TCP, a packet is
+	// whatever one read returned.
+	Packets, Bytes uint64
+	// Replies counts the Packets that came from the backend, as they arrive.
+	Replies uint64
+}
+
+// Claim is one connection's hold on an [Upstream]. A [Picker] makes it, and the
+// listener releases it.
+type Claim struct {
+	upstream *Upstream
+	adopted  bool
+	// ctx ends when the connection must.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// connected is guarded by upstream.mu.
+	connected bool
+}
+
+// Acquire counts a new connection as open at once, so that a picker which calls
+// it under a lock sees every earlier pick of a burst.
+func (u *Upstream) Acquire() *Claim { return u.claim(false) }
+
+// Adopt is Acquire for a connection that the data path already counts. That
+// stays out of Open, Opened and OnChange, but Reset still ends it.
+func (u *Upstream) Adopt() *Claim { return u.claim(true) }
+
+// Open returns how many acquired connections are open.
+func (u *Upstream) Open() int { return int(u.open.Load()) }
+
+// Stats reads the counters.
+func (u *Upstream) Stats() Stats {
+	return Stats{
+		Open:    u.Open(),
+		Adopted: int(u.adopted.Load()),
+		Opened:  u.opened.Load(),
+		Packets: u.packets.Load(),
+		Bytes:   u.bytes.Load(),
+		Replies: u.replies.Load(),
+	}
+}
+
+// Reset ends all connections, TCP ones with a reset to both sides, and returns
+// their number without waiting. A client whose dial is still under way is not
+// among them: it goes on to another upstream. The Upstream remains usable.
+func (u *Upstream) Reset() int {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	connected := 0
+	for c := range u.claims {
+		if c.connected {
+			connected++
+		}
+		u.drop(c)
+	}
+	return connected
+}
+
+func (u *Upstream) claim(adopted bool) *Claim {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &Claim{upstream: u, adopted: adopted, ctx: ctx, cancel: cancel}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.claims == nil {
+		u.claims = make(map[*Claim]struct{})
+	}
+	u.claims[c] = struct{}{}
+	u.count(c, +1)
+	return c
+}
+
+// drop ends c, unless it has ended. The caller holds mu.
+func (u *Upstream) drop(c *Claim) {
+	if _, held := u.claims[c]; held {
+		delete(u.claims, c)
+		c.cancel()
+		u.count(c, -1)
+	}
+}
+
+// count adds c to its gauge, or takes it off. The caller holds mu.
+func (u *Upstream) count(c *Claim, delta int64) {
+	if c.adopted {
+		u.adopted.Add(delta)
+		return
+	}
+	open := u.open.Add(delta)
+	if u.OnChange != nil {
+		u.OnChange(int(open))
+	}
+}
+
+// release ends the claim. It may be called more than once.
+func (c *Claim) release() {
+	c.upstream.mu.Lock()
+	defer c.upstream.mu.Unlock()
+	c.upstream.drop(c)
+}
+
+// dial connects to the upstream, unless the claim ends first.
+func (c *Claim) dial(network string) (socket, error) {
+	u := c.upstream
+	dialer := net.Dialer{Timeout: dialTimeout}
+	conn, err := dialer.DialContext(c.ctx, network, u.Address.String())
+	if err != nil {
+		return nil, err
+	}
+	backend := conn.(socket)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if err := c.ctx.Err(); err != nil {
+		abort(backend)
+		return nil, err
+	}
+	c.connected = true
+	if !c.adopted {
+		u.opened.Add(1)
+	}
+	return backend, nil
+}

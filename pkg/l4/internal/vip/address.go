@@ -1,0 +1,100 @@
+// Package vip puts virtual addresses on the node and tells its neighbours. It
+// keeps no record of which addresses it added. Each call works in the calling
+// thread's network namespace, and links are named by their index.
+package vip
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4/internal/dump"
+)
+
+// Address is one of the node's addresses.
+type Address struct {
+	Addr netip.Addr
+	Link int
+	// Finite says that the kernel will remove the address unless it is renewed.
+	Finite bool
+}
+
+// List returns all of the node's addresses, whoever added them.
+func List() ([]Address, error) {
+	found, err := dump.Whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list addresses: %w", err)
+	}
+	var addresses []Address
+	for _, a := range found {
+		if addr, ok := netip.AddrFromSlice(a.IP); ok {
+			addresses = append(addresses, Address{Addr: addr, Link: a.LinkIndex, Finite: a.Flags&unix.IFA_F_PERMANENT == 0})
+		}
+	}
+	return addresses, nil
+}
+
+// Add puts addr on a link as a /32 or /128, or renews it. The kernel removes it
+// after lifetime, rounded up to a second; zero means never.
+//
+// An IPv6 address is added as deprecated, so that the host does not send from
+// it, and without duplicate detection, which is the job of [Probe].
+func Add(link int, addr netip.Addr, lifetime time.Duration) error {
+	seconds := uint32(math.MaxUint32) // The kernel's "for ever".
+	if lifetime > 0 {
+		seconds = uint32(min(math.Ceil(lifetime.Seconds()), math.MaxInt32))
+	}
+	a := hostAddress(link, addr)
+	a.ValidLft = int(seconds)
+	if addr.Is4() {
+		a.PreferedLft = a.ValidLft
+	} else {
+		a.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
+	}
+	if err := netlink.AddrReplace(nil, a); err != nil {
+		return fmt.Errorf("add address %s to %s: %w%s", addr, linkName(link), err, hint(err))
+	}
+	return nil
+}
+
+// Remove undoes [Add]. It is no error if the address or the link is gone.
+func Remove(link int, addr netip.Addr) error {
+	err := netlink.AddrDel(nil, hostAddress(link, addr))
+	// ENXIO says that the link has no IPv6 at all.
+	if err == nil || errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO) {
+		return nil
+	}
+	return fmt.Errorf("remove address %s from %s: %w%s", addr, linkName(link), err, hint(err))
+}
+
+func hostAddress(link int, addr netip.Addr) *netlink.Addr {
+	bits := addr.BitLen()
+	return &netlink.Addr{LinkIndex: link, IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, bits)}}
+}
+
+// linkName names a link in an error.
+func linkName(link int) string {
+	if l, err := netlink.LinkByIndex(link); err == nil {
+		return l.Attrs().Name
+	}
+	return fmt.Sprintf("interface %d", link)
+}
+
+// hint returns the next step after err, ready to append, if one is known.
+func hint(err error) string {
+	switch {
+	case errors.Is(err, unix.EPERM):
+		return "; run as root or grant CAP_NET_ADMIN and CAP_NET_RAW"
+	case errors.Is(err, unix.EACCES):
+		return "; IPv6 may be off there, see the disable_ipv6 sysctl"
+	case errors.Is(err, unix.ENETDOWN):
+		return "; bring the interface up"
+	}
+	return ""
+}

@@ -1,0 +1,92 @@
+package vip
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
+)
+
+// RFC 5227 would wait for seconds, but on a switched network a host that is
+// there answers within milliseconds.
+const (
+	probeRounds = 3
+	probeWait   = 100 * time.Millisecond
+)
+
+// Probe asks the link's neighbours about all of addrs at once, and returns an
+// error that names each one for which another host answers. It takes about 0.3
+// s, or no time if there are none or the link is not Ethernet.
+func Probe(link int, addrs []netip.Addr) error {
+	if len(addrs) == 0 {
+		return nil
+	}
+	holders := make(map[netip.Addr]netview.MAC, len(addrs))
+	for _, addr := range addrs {
+		holders[addr] = netview.MAC{}
+	}
+	if err := onSegment(link, func(s *segment) error { return s.probe(holders) }); err != nil {
+		return fmt.Errorf("check that %s is free on %s: %w%s", addrs[0], linkName(link), err, hint(err))
+	}
+	var conflicts []error
+	for _, addr := range addrs {
+		if mac := holders[addr]; mac != (netview.MAC{}) {
+			conflicts = append(conflicts, conflict(link, addr, mac))
+		}
+	}
+	return errors.Join(conflicts...)
+}
+
+func (s *segment) probe(holders map[netip.Addr]netview.MAC) error {
+	if err := s.listen(); err != nil {
+		return err
+	}
+	for range probeRounds {
+		for addr, mac := range holders {
+			// Asking only about the unanswered lets through, next time, answers
+			// that overflowed the socket.
+			if mac != (netview.MAC{}) {
+				continue
+			}
+			if err := s.send(question(s.link.MAC, addr)); err != nil {
+				return err
+			}
+		}
+		if err := s.collect(holders, time.Now().Add(probeWait)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func conflict(link int, addr netip.Addr, mac netview.MAC) error {
+	backendFix := "keep the address on its lo alone"
+	if addr.Is4() {
+		backendFix = "set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2 there"
+	}
+	return fmt.Errorf("address %s is in use on %s: the host at %s answers for it; choose another or, if that is a dsr backend, %s",
+		addr, linkName(link), mac, backendFix)
+}
+
+// Announce tells the link's neighbours, once, that addrs are now at this node,
+// by gratuitous ARP or an overriding neighbour advertisement. A call takes some
+// milliseconds however many it announces. Only Ethernet links need it.
+func Announce(link int, addrs ...netip.Addr) error {
+	if len(addrs) == 0 {
+		return nil
+	}
+	err := onSegment(link, func(s *segment) error {
+		for _, addr := range addrs {
+			if err := s.send(announcement(s.link.MAC, addr)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("announce %s on %s: %w%s", addrs[0], linkName(link), err, hint(err))
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+// Package wire builds and sends the few packets that lbd makes up itself.
+package wire
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	ipv4HeaderLen = 20
+	udpHeaderLen  = 8
+	// fragmentLen is a multiple of 8 that fits IPv6's least MTU, 1280, behind
+	// the IPv6 and fragment headers.
+	fragmentLen = 1232
+
+	defaultHops = 64
+	// onLinkHops proves to the receiver that no router was crossed.
+	onLinkHops = 255
+)
+
+var be = binary.BigEndian
+
+// datagram is an IP packet before it has a header.
+type datagram struct {
+	src, dst netip.Addr
+	protocol uint8
+	hops     uint8
+	payload  []byte
+}
+
+// NeighbourDiscovery returns the IPv6 packet that carries an ICMPv6 message of
+// RFC 4861. The message's checksum must be zero, and is filled in.
+func NeighbourDiscovery(src, dst netip.Addr, message []byte) []byte {
+	d := datagram{src, dst, unix.IPPROTO_ICMPV6, onLinkHops, slices.Clone(message)}
+	be.PutUint16(d.payload[2:], d.checksum())
+	return d.packet()
+}
+
+func tcpReset(src, dst netip.AddrPort, seq, ack uint32) datagram {
+	const headerWords, flagRST, flagACK = 5, 0x04, 0x10
+	tcp := make([]byte, headerWords*4)
+	be.PutUint16(tcp[0:], src.Port())
+	be.PutUint16(tcp[2:], dst.Port())
+	be.PutUint32(tcp[4:], seq)
+	be.PutUint32(tcp[8:], ack)
+	tcp[12], tcp[13] = headerWords<<4, flagRST|flagACK
+	d := datagram{src.Addr(), dst.Addr(), unix.IPPROTO_TCP, defaultHops, tcp}
+	be.PutUint16(tcp[16:], d.checksum())
+	return d
+}
+
+func udpDatagram(src, dst netip.AddrPort, payload []byte) datagram {
+	udp := make([]byte, udpHeaderLen+len(payload))
+	be.PutUint16(udp[0:], src.Port())
+	be.PutUint16(udp[2:], dst.Port())
+	be.PutUint16(udp[4:], uint16(len(udp)))
+	copy(udp[udpHeaderLen:], payload)
+	d := datagram{src.Addr(), dst.Addr(), unix.IPPROTO_UDP, defaultHops, udp}
+	sum := d.checksum()
+	if sum == 0 {
+		sum = 0xffff // Zero would mean that there is none.
+	}
+	be.PutUint16(udp[6:], sum)
+	return d
+}
+
+// fits reports whether the IP header can express d's length.
+func (d datagram) fits() bool {
+	if d.dst.Is4() {
+		return ipv4HeaderLen+len(d.payload) <= math.MaxUint16
+	}
+	return len(d.payload) <= math.MaxUint16
+}
+
+// packet returns d in one piece. The kernel fills in an IPv4 identification.
+func (d datagram) packet() []byte {
+	if d.dst.Is4() {
+		return d.ipv4(0, 0, d.payload)
+	}
+	return d.ipv6(d.protocol, d.payload)
+}
+
+// fragments returns d in pieces that fit any usual link.
+func (d datagram) fragments() [][]byte {
+	id := rand.Uint32() | 1 // The kernel would replace a zero, in each piece anew.
+	var packets [][]byte
+	for offset := 0; offset < len(d.payload); offset += fragmentLen {
+		end := min(offset+fragmentLen, len(d.payload))
+		var more uint16
+		if end < len(d.payload) {
+			more = 1
+		}
+		if d.dst.Is4() {
+			packets = append(packets, d.ipv4(uint16(id), more<<13|uint16(offset/8), d.payload[offset:end]))
+			continue
+		}
+		header := be.AppendUint32(be.AppendUint16([]byte{d.protocol, 0}, uint16(offset)|more), id)
+		packets = append(packets, d.ipv6(unix.IPPROTO_FRAGMENT, append(header, d.payload[offset:end]...)))
+	}
+	return packets
+}
+
+func (d datagram) ipv4(id, fragment uint16, body []byte) []byte {
+	header := make([]byte, ipv4HeaderLen, ipv4HeaderLen+len(body))
+	header[0] = 4<<4 | ipv4HeaderLen/4
+	be.PutUint16(header[2:], uint16(ipv4HeaderLen+len(body)))
+	be.PutUint16(header[4:], id)
+	be.PutUint16(header[6:], fragment)
+	header[8], header[9] = d.hops, d.protocol
+	copy(header[12:], d.src.AsSlice())
+	copy(header[16:], d.dst.AsSlice())
+	be.PutUint16(header[10:], checksum(header))
+	return append(header, body...)
+}
+
+func (d datagram) ipv6(nextHeader uint8, body []byte) []byte {
+	start := []byte{0: 6 << 4, 6: nextHeader, 7: d.hops}
+	be.PutUint16(start[4:], uint16(len(body)))
+	return slices.Concat(start, d.src.AsSlice(), d.dst.AsSlice(), body)
+}
+
+// checksum covers the payload and the pseudo-header, whose fields add up alike
+// in both families.
+func (d datagram) checksum() uint16 {
+	rest := be.AppendUint16([]byte{0, d.protocol}, uint16(len(d.payload)))
+	return checksum(d.src.AsSlice(), d.dst.AsSlice(), rest, d.payload)
+}
+
+// checksum is that of RFC 1071. Only the last part may have an odd length.
+func checksum(parts ...[]byte) uint16 {
+	var sum uint64
+	for _, b := range parts {
+		for ; len(b) >= 2; b = b[2:] {
+			sum += uint64(be.Uint16(b))
+		}
+		if len(b) == 1 {
+			sum += uint64(b[0]) << 8
+		}
+	}
+	for sum > 0xffff {
+		sum = sum&0xffff + sum>>16
+	}
+	return ^uint16(sum)
+}

@@ -1,0 +1,143 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// sendBuffer is far more than a burst needs, because packets that wait for
+	// a dead neighbour are charged to it for seconds, about 200 KiB for each
+	// neighbour, and must not hold up those for the living.
+	sendBuffer = 32 << 20
+	// A packet that meets a full queue is offered again after retryPause, for up
+	// to retryLimit.
+	retryPause = time.Millisecond
+	retryLimit = 100 * time.Millisecond
+
+	noSocket = -1
+)
+
+// Sender sends packets with any source address. It is safe for concurrent use,
+// and never waits for a neighbour to be resolved.
+type Sender struct {
+	mu     sync.RWMutex // Keeps Close from freeing a descriptor that is in use.
+	v4, v6 int
+}
+
+// NewSender opens raw sockets in the calling thread's network namespace, which
+// takes CAP_NET_RAW. On a host without IPv6, only sending IPv6 fails.
+func NewSender() (*Sender, error) {
+	v4, err := openRaw(unix.AF_INET, unix.SOL_IP, unix.IP_RECVERR)
+	if err != nil {
+		return nil, err
+	}
+	v6, err := openRaw(unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_RECVERR)
+	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
+		return nil, errors.Join(err, unix.Close(v4))
+	}
+	return &Sender{v4: v4, v6: v6}, nil
+}
+
+// openRaw sets the family's RECVERR option, without which the kernel reports
+// success for a packet that a full queue dropped.
+func openRaw(family, level, recvErr int) (int, error) {
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW)
+	if errors.Is(err, unix.EPERM) {
+		return noSocket, fmt.Errorf("open a raw socket: %w; run as root or grant CAP_NET_RAW", err)
+	}
+	if err != nil {
+		return noSocket, fmt.Errorf("open a raw socket: %w", err)
+	}
+	if err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBuffer); err != nil {
+		// Without CAP_NET_ADMIN, settle for net.core.wmem_max.
+		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer)
+	}
+	if err = errors.Join(err, unix.SetsockoptInt(fd, level, recvErr, 1)); err != nil {
+		return noSocket, fmt.Errorf("set up a raw socket: %w", errors.Join(err, unix.Close(fd)))
+	}
+	return fd, nil
+}
+
+// Reset sends a TCP segment with RST and ACK set.
+//
+// If via is valid, the packet is handed to that on-link neighbour whatever the
+// routes say of dst. That reaches a DSR backend, whose dst this host holds too.
+func (s *Sender) Reset(src, dst netip.AddrPort, seq, ack uint32, via netip.Addr) error {
+	if !via.IsValid() {
+		via = dst.Addr()
+	}
+	if err := s.send(tcpReset(src, dst, seq, ack), via); err != nil {
+		return fmt.Errorf("send a reset from %s to %s: %w", src, dst, err)
+	}
+	return nil
+}
+
+// UDP sends a datagram, in fragments if the link is too narrow for it.
+func (s *Sender) UDP(src, dst netip.AddrPort, payload []byte) error {
+	if err := s.send(udpDatagram(src, dst, payload), dst.Addr()); err != nil {
+		return fmt.Errorf("send %d bytes of UDP from %s to %s: %w", len(payload), src, dst, err)
+	}
+	return nil
+}
+
+// Close closes the sockets, after which sending fails.
+func (s *Sender) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	for _, fd := range []int{s.v4, s.v6} {
+		if fd != noSocket {
+			err = errors.Join(err, unix.Close(fd))
+		}
+	}
+	s.v4, s.v6 = noSocket, noSocket
+	return err
+}
+
+func (s *Sender) send(d datagram, via netip.Addr) error {
+	switch {
+	case !d.dst.IsValid() || d.src.BitLen() != d.dst.BitLen():
+		return errors.New("the addresses must be both IPv4 or both IPv6")
+	case via.BitLen() != d.dst.BitLen():
+		return fmt.Errorf("neighbour %s is of the other IP family; give its address in the packet's", via)
+	case !d.fits():
+		return unix.EMSGSIZE
+	}
+	if err := s.write(d.packet(), via); !errors.Is(err, unix.EMSGSIZE) {
+		return err
+	}
+	// The kernel does not fragment a packet that comes with its own header.
+	for _, fragment := range d.fragments() {
+		if err := s.write(fragment, via); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write routes packet towards via, which the kernel then takes for the next hop
+// if it is on a link.
+func (s *Sender) write(packet []byte, via netip.Addr) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	fd, to := s.v6, unix.Sockaddr(&unix.SockaddrInet6{Addr: via.As16()})
+	if via.Is4() {
+		fd, to = s.v4, &unix.SockaddrInet4{Addr: via.As4()}
+	}
+	if fd == noSocket {
+		return errors.New("the sender is closed, or the host lacks this IP family")
+	}
+	for deadline := time.Now().Add(retryLimit); ; time.Sleep(retryPause) {
+		err := unix.Sendto(fd, packet, 0, to)
+		full := errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS)
+		if !full || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
