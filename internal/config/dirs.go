@@ -48,7 +48,11 @@ func (r *reader) dirs(text []byte) (dirs Dirs, ok bool) {
 	root, ok := quiet.document(text)
 	if !ok {
 		// The fault may lie outside the node block.
-		if root, ok = quiet.document(nodeBlock.Find(text)); !ok {
+		block := nodeBlock.Find(text)
+		if block == nil {
+			return defaultDirs, mentions == 0 && len(text) > 0
+		}
+		if root, ok = quiet.document(block); !ok {
 			return Dirs{}, false
 		}
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -13,6 +14,9 @@ import (
 
 // document parses text, and returns its root if that is safe to walk.
 func (r *reader) document(text []byte) (root value, ok bool) {
+	if json.Valid(text) {
+		text = jsonSlashes(text)
+	}
 	docs, err := parseYAML(text)
 	if err != nil {
 		r.reportSyntax(text, err)
@@ -30,6 +34,12 @@ func (r *reader) document(text []byte) (root value, ok bool) {
 		return value{}, false
 	}
 	return r.value(node, ""), true
+}
+
+// jsonSlashes undoes the "\/" that some JSON encoders write and that the YAML
+// parser rejects.
+func jsonSlashes(text []byte) []byte {
+	return []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(text)))
 }
 
 // parseYAML returns the documents in text that are not empty.
@@ -80,7 +90,7 @@ func (r *reader) reportSyntax(text []byte, cause error) {
 		advice = "save the file as plain text in UTF-8"
 	case strings.Contains(message, "unknown anchor"):
 		advice = "define it further up with &"
-	case strings.Contains(indent, "\t"):
+	case strings.Contains(indent, "\t") && !bytes.HasPrefix(text, []byte("{")):
 		advice = "indent with spaces, not tabs"
 	case unquotedIPv6.MatchString(line):
 		advice = `put an IPv6 address in quotes, as in "[fd00::100]:6443"`

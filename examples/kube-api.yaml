@@ -1,0 +1,19 @@
+# One virtual address in front of three kube-apiservers. TLS passes through
+# untouched, and the control-plane nodes can use the address themselves.
+version: 1
+services:
+  - name: kube-api
+    listen: 10.0.0.100:6443
+    pool: apiservers
+    # Clients keep one connection for hours, so a restarted server should get
+    # the new ones until it has caught up.
+    balance: least-conn
+pools:
+  - name: apiservers
+    backends:
+      - {name: cp-1, address: 10.0.0.11:6443}
+      - {name: cp-2, address: 10.0.0.12:6443}
+      - {name: cp-3, address: 10.0.0.13:6443}
+    tls: {caFile: /etc/kubernetes/pki/ca.crt, serverName: kubernetes}
+    # /readyz fails as soon as a server begins to shut down; /livez does not.
+    health: {path: /readyz}

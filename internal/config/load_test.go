@@ -1,0 +1,198 @@
+package config
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+// minimal is the least that loads. Tests append top-level keys, or keys of its pool.
+const minimal = `version: 1
+services:
+  - {name: web, listen: 10.0.0.100:80, pool: web}
+pools:
+  - name: web
+    backends: [{address: 10.0.0.11:80}]
+`
+
+func contentOf(tb testing.TB, path string) string {
+	tb.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return string(data)
+}
+
+func write(t *testing.T, path, content string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func glob(tb testing.TB, pattern string) []string {
+	tb.Helper()
+	paths, err := filepath.Glob(pattern)
+	if err != nil || len(paths) == 0 {
+		tb.Fatalf("nothing matches %s: %v", pattern, err)
+	}
+	return paths
+}
+
+// inTempDir moves the test to an empty folder, and returns that.
+func inTempDir(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	t.Chdir(dir)
+	return dir
+}
+
+// loadText loads text as lbd.yaml in the current folder.
+func loadText(t *testing.T, text string) (*Config, error) {
+	t.Helper()
+	write(t, "lbd.yaml", text)
+	return Load("lbd.yaml")
+}
+
+func mustLoad(t *testing.T, text string) *Config {
+	t.Helper()
+	cfg, err := loadText(t, text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+// wantProblem checks that err is one line, which starts with prefix and holds part.
+func wantProblem(t *testing.T, err error, prefix, part string) {
+	t.Helper()
+	got := fmt.Sprint(err)
+	if !strings.HasPrefix(got, prefix) || !strings.Contains(got, part) || strings.Contains(got, "\n") {
+		t.Errorf("got  %s\nwant %s...%s...", got, prefix, part)
+	}
+}
+
+// describe writes out every field of cfg.
+func describe(cfg *Config) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "node %+v\n", cfg.Node)
+	for _, s := range cfg.Services {
+		fmt.Fprintf(&b, "service %+v\n", s)
+	}
+	for _, p := range cfg.Pools {
+		config := p.Health.TLS
+		p.Health.TLS = nil
+		fmt.Fprintf(&b, "pool %s\n", strings.Replace(fmt.Sprintf("%+v", p), " TLS:<nil>", "", 1))
+		if config != nil {
+			fmt.Fprintf(&b, "  tls {ServerName:%s InsecureSkipVerify:%t}\n", config.ServerName, config.InsecureSkipVerify)
+		}
+	}
+	return b.String()
+}
+
+// TestGolden compares each file's config, or its errors, with the .golden
+// file beside it.
+func TestGolden(t *testing.T) {
+	here, err := os.Getwd()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range glob(t, "testdata/*/*.yaml") {
+		t.Run(path, func(t *testing.T) {
+			cfg, err := Load(path)
+			if valid := strings.HasPrefix(path, "testdata/valid/"); valid != (err == nil) || valid != (cfg != nil) {
+				t.Fatalf("Load = %v, %v", cfg, err)
+			}
+			got := fmt.Sprintln(err)
+			if err == nil {
+				got = describe(cfg)
+			}
+			got = strings.NewReplacer(here, "$PWD", path, filepath.Base(path)).Replace(got)
+
+			golden := strings.TrimSuffix(path, ".yaml") + ".golden"
+			if *update {
+				write(t, golden, got)
+			}
+			if diff := cmp.Diff(contentOf(t, golden), got); diff != "" {
+				t.Errorf("(-want +got)\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestExamplesLoad(t *testing.T) {
+	for _, path := range glob(t, "../../examples/*.yaml") {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			text := contentOf(t, path)
+			inTempDir(t)
+			writeKeyPair(t, "ca")
+			mustLoad(t, strings.ReplaceAll(text, "/etc/kubernetes/pki/", ""))
+		})
+	}
+}
+
+func TestPoolByName(t *testing.T) {
+	inTempDir(t)
+	cfg := mustLoad(t, minimal+"  - {name: spare, backends: [{address: 10.0.0.12:80}]}")
+	if got := cfg.Pool("spare"); got != &cfg.Pools[1] {
+		t.Errorf("Pool(spare) = %+v", got)
+	}
+	if got := cfg.Pool("absent"); got != nil {
+		t.Errorf("Pool(absent) = %+v", got)
+	}
+}
+
+func TestUnreadableFile(t *testing.T) {
+	inTempDir(t)
+	_, err := Load("absent.yaml")
+	wantProblem(t, err, "read the config: ", "absent.yaml: no such file")
+	_, err = Load(".")
+	wantProblem(t, err, "read the config: ", "is a directory")
+}
+
+// FuzzLoad checks that any text gives a usable config or else placed errors.
+func FuzzLoad(f *testing.F) {
+	for _, path := range glob(f, "testdata/*/*.yaml") {
+		f.Add(contentOf(f, path))
+	}
+	for _, seed := range []string{"", "&a [*a]", "<<: &a {<<: *a}", "a: [", "? {}\n: !x", "---\n---\n- 1", "\xff"} {
+		f.Add(seed)
+	}
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(text, "File") && strings.ContainsAny(text, `/\`) {
+			text = strings.NewReplacer("/", "", `\`, "").Replace(text) // Read nothing outside dir.
+		}
+		r := &reader{file: "lbd.yaml", dir: dir}
+		dirs, sure := r.dirs([]byte(text))
+		cfg, err := r.load([]byte(text))
+		if (cfg == nil) == (err == nil) {
+			t.Fatalf("load = %v, %v", cfg, err)
+		}
+		for _, p := range r.problems {
+			if p.line < 1 || p.column < 1 || strings.Contains(p.message, "\n") {
+				t.Errorf("ill-formed problem %+v", p)
+			}
+		}
+		if err != nil {
+			return
+		}
+		if sure && dirs != cfg.Node.Dirs {
+			t.Errorf("dirs = %+v, but load gives %+v", dirs, cfg.Node.Dirs)
+		}
+		for _, s := range cfg.Services {
+			pool := cfg.Pool(s.Pool)
+			if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || pool == nil || len(pool.Backends) == 0 {
+				t.Errorf("unusable service %+v with pool %+v", s, pool)
+			}
+		}
+	})
+}
