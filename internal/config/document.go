@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"regexp"
-	"sort"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -64,38 +62,6 @@ func isNull(n *yaml.Node) bool {
 
 func positionOf(n *yaml.Node) position {
 	return position{n.Line, n.Column}
-}
-
-var (
-	yamlPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
-	unquotedIPv6 = regexp.MustCompile(`(^|[^"'])\[[[:xdigit:]:.]+\]:\d`)
-)
-
-// reportSyntax reports the parser's error at the line that causes it. The
-// parser names the start of the enclosing block, or no line at all, so this
-// looks for the shortest run of lines that fails in the same way.
-func (r *reader) reportSyntax(text []byte, cause error) {
-	lines := bytes.SplitAfter(text, []byte("\n"))
-	i := sort.Search(len(lines)-1, func(i int) bool {
-		_, err := parseYAML(bytes.Join(lines[:i+1], nil))
-		return err != nil && err.Error() == cause.Error()
-	})
-	line := string(lines[i])
-	indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
-	message := yamlPrefix.ReplaceAllString(cause.Error(), "")
-
-	advice := "check the indentation, quotes and brackets here and just above"
-	switch {
-	case strings.Contains(message, "UTF-8"), strings.Contains(message, "control characters"):
-		advice = "save the file as plain text in UTF-8"
-	case strings.Contains(message, "unknown anchor"):
-		advice = "define it further up with &"
-	case strings.Contains(indent, "\t") && !bytes.HasPrefix(text, []byte("{")):
-		advice = "indent with spaces, not tabs"
-	case unquotedIPv6.MatchString(line):
-		advice = `put an IPv6 address in quotes, as in "[fd00::100]:6443"`
-	}
-	r.report(position{i + 1, len(indent) + 1}, "not valid YAML: "+message+"; "+advice)
 }
 
 // expansion holds the size, with aliases written out, of each anchored node

@@ -31,6 +31,7 @@ func TestSpellingsReadAlike(t *testing.T) {
 		"document markers": "---\n" + plain + "...\n---\n# nothing more\n",
 		"quoted":           strings.NewReplacer("version: 1", `version: "1"`, "rise: 10", "rise: '10'", "true", `"true"`).Replace(plain),
 		"leading zero":     strings.Replace(plain, "rise: 10", "rise: 010", 1),
+		"decimal point":    strings.NewReplacer("version: 1", "version: 1.0", "rise: 10", "rise: 10.0").Replace(plain),
 		"letter case":      strings.NewReplacer("http", "HTTP", "true", "Yes").Replace(plain),
 		"block scalar":     strings.Replace(plain, "name: web\n", "name: |\n      web\n", 1),
 	} {
@@ -58,6 +59,9 @@ func TestBrokenDocuments(t *testing.T) {
 		{"open quote", minimal + `    slowStart: "1s` + after, "7:5", "quotes"},
 		{"open bracket", minimal + "    health: {path: /" + after, "7:5", "brackets"},
 		{"bare IPv6", minimal + "node:\n  metrics: [::1]:9180\n  hook: tc", "8:3", "IPv6 address in quotes"},
+		{"Markdown fence", "```yaml\n" + minimal + "```", "1:1", "Markdown fence"},
+		{"no-break space", strings.Replace(minimal, " ", "\u00a0", 1), "2:1", "no-break space"},
+		{"slash comment", "// lbd\n" + minimal, "2:1", `start comments with "#"`},
 		{"Latin-1", minimal + "# caf\xe9 au lait" + after, "7:1", "UTF-8"},
 		{"unknown anchor", minimal + "    health: *probe" + after, "7:5", "define it further up"},
 		{"cycle", minimal + "    health: &h {<<: *h}", "7:21", "inside its own anchor"},

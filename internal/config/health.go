@@ -46,7 +46,7 @@ func readHealth(v value, poolTLS *tls.Config) Health {
 		}
 	case ProbeGRPC:
 		h.Path = readGRPCService(path)
-	case ProbeTCP:
+	case ProbeTCP, ProbeNone:
 		for _, unused := range []value{path, token, cert, key} {
 			if unused.present() {
 				unused.errorf("a tcp probe only connects; remove this key, or set type to http or grpc")
@@ -91,7 +91,7 @@ func parseTarget(s string) (string, error) {
 // readGRPCService reads the name to ask the health service about. The empty
 // name, which may be spelled out, stands for the whole server.
 func readGRPCService(v value) string {
-	if v.single() && v.node.Value == "" {
+	if v.blank() || v.single() && v.node.Value == "" {
 		return ""
 	}
 	name, _ := v.scalar()

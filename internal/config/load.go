@@ -100,7 +100,7 @@ func readConfig(root value) *Config {
 }
 
 func readVersion(v value) {
-	if s, ok := v.scalar(); ok && s != "1" {
+	if s, ok := v.scalar(); ok && s != "1" && s != "1.0" {
 		v.errorf(`%s is not a version that this lbd reads; write "version: 1"`, quote(s))
 	}
 }

@@ -17,13 +17,14 @@ const forever = time.Duration(math.MaxInt64)
 // maxNameBytes is the length of a host name, which backends are often named by.
 const maxNameBytes = 253
 
-// integer reads a decimal number from least to most.
+// integer reads a decimal number from least to most. It takes "2.0", as JSON
+// encoders write it, but not "1.000", which may mean a thousand.
 func (v value) integer(fallback, least, most int) int {
 	s, ok := v.scalar()
 	if !ok {
 		return fallback
 	}
-	n, err := strconv.Atoi(s)
+	n, err := strconv.Atoi(strings.TrimSuffix(s, ".0"))
 	switch {
 	case errors.Is(err, strconv.ErrSyntax):
 		v.errorf("%s is not a whole number; write %d to %d in digits alone", quote(s), least, most)

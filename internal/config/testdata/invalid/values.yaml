@@ -13,7 +13,7 @@ pools:
     backends:
       - {address: 10.0.0.11:80, weight: 1001}
       - {address: 10.0.0.12:80, weight: -1}
-      - {address: 10.0.0.13:80, weight: 0.5}
+      - {address: 10.0.0.13:80, weight: 1.000}
       - {address: 10.0.0.14:80, weight: 99999999999999999999}
       - {address: 10.0.0.15:80, name: ""}
     tls: {insecureSkipVerify: maybe, serverName: !secret name}
