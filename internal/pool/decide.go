@@ -1,0 +1,180 @@
+// Package pool decides which backends get work.
+//
+// [Decide] is a pure function: signals and the time go in, and states, reasons,
+// weights and resets come out. It reads no clock and does no I/O, and all that
+// it remembers is in the [Snapshot] that it returns.
+package pool
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+const (
+	// Tick is the longest that a caller should leave between decisions, since
+	// time alone changes states.
+	Tick = 200 * time.Millisecond
+	// pause is the gap between decisions that shows that lbd was not running.
+	pause = 5 * Tick
+	// linger is how long a removed member stays once it has no connections.
+	// Counts lag, and handshakes may be under way.
+	linger = 2 * time.Second
+	// slowStartFloor is where the ramp begins, in units of 1/WeightScale.
+	// Backends that start a moment apart get equal shares, not wild ratios.
+	slowStartFloor = WeightScale / 10
+)
+
+// Decide returns the snapshot that follows prev. It changes neither argument.
+// Call it when a signal changes, and at least every [Tick].
+func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
+	next := Snapshot{Backends: carry(prev, in.Members, now), at: now, resumed: prev.resumed, policy: in.Policy}
+	if !prev.at.IsZero() && now.Sub(prev.at) > pause {
+		next.resumed = now
+	}
+	next.restartSilence(prev, now)
+	next.observe(in.Probes)
+
+	witnesses := findWitnesses(next.Backends)
+	for i, m := range in.Members {
+		next.Backends[i].judge(in.Policy, m.LastPayload, witnesses.other(m.Address), now)
+	}
+	next.failOpen()
+	for i, m := range in.Members {
+		b := &next.Backends[i]
+		b.runDrainClock(in.Policy.DrainTimeout, now)
+		b.weigh(in.Policy.SlowStart, now)
+		b.retire(m.Connections, now)
+	}
+	return next
+}
+
+// carry returns a backend for each member, with what prev knew of its address.
+func carry(prev Snapshot, members []Member, now time.Time) []Backend {
+	known := byAddress(prev.Backends)
+	backends := make([]Backend, len(members))
+	for i, m := range members {
+		b := &backends[i]
+		if old, ok := known[m.Address]; ok {
+			*b = *old
+		} else {
+			*b = newBackend(m.Adopt, now)
+		}
+		b.Name, b.Address, b.Weight, b.Removed = m.Name, m.Address, m.Weight, m.Removed
+	}
+	return backends
+}
+
+func byAddress(backends []Backend) map[netip.AddrPort]*Backend {
+	index := make(map[netip.AddrPort]*Backend, len(backends))
+	for i := range backends {
+		index[backends[i].Address] = &backends[i]
+	}
+	return index
+}
+
+// restartSilence discards silence that is no evidence: lbd was not listening,
+// was probing at another pace, or heard nothing from the others either.
+func (s *Snapshot) restartSilence(prev Snapshot, now time.Time) {
+	all := s.resumed.Equal(now) || s.policy.Interval != prev.policy.Interval
+	witnesses := findWitnesses(s.Backends)
+	for i := range s.Backends {
+		b := &s.Backends[i]
+		if all || now.Sub(witnesses.other(b.Address)) > s.policy.totalSilence() {
+			b.quiet = now
+		}
+	}
+}
+
+func (s *Snapshot) observe(probes []Probe) {
+	index := byAddress(s.Backends)
+	for _, p := range probes {
+		if b, ok := index[p.Address]; ok {
+			b.observe(p, s.policy.Rise, s.resumed)
+		}
+	}
+}
+
+// judge sets the state. The first objection wins, the gravest first.
+func (b *Backend) judge(p Policy, payload, witness, now time.Time) {
+	if p.Interval == 0 {
+		b.health = health{good: true, prospect: accepting, detail: "not probed"}
+	}
+	state := Draining
+	switch {
+	case p.Interval > 0 && b.silent(p, payload, witness, now):
+		state, b.Reason = Down, fmt.Sprintf("no answer to any probe for %v", p.DownAfter)
+		b.health.fail(Silent, "back from silence, awaiting a probe")
+	case b.Removed:
+		b.Reason = "removed from the config"
+	case b.Weight == 0:
+		b.Reason = "weight 0"
+	case !b.health.good:
+		b.Reason = b.health.detail
+	default:
+		state, b.Reason = Ready, b.health.detail
+	}
+	if state != b.State {
+		b.State, b.Since = state, now
+	}
+}
+
+// failOpen puts the most promising backends to use if none is ready.
+func (s *Snapshot) failOpen() {
+	best, ready := doubtful, false
+	for i := range s.Backends {
+		b := &s.Backends[i]
+		ready = ready || b.State == Ready
+		if b.reserve() {
+			best = max(best, b.health.prospect)
+		}
+	}
+	for i := range s.Backends {
+		b := &s.Backends[i]
+		b.FailOpen = !ready && b.reserve() && b.health.prospect == best
+		s.FailOpen = s.FailOpen || b.FailOpen
+	}
+}
+
+// reserve reports whether only its probes hold the backend out.
+func (b *Backend) reserve() bool {
+	return b.State == Draining && !b.Removed && b.Weight > 0
+}
+
+func (b *Backend) runDrainClock(timeout time.Duration, now time.Time) {
+	b.Expired, b.ResetAt = false, time.Time{}
+	spent := b.Drain.elapsed(now) >= timeout
+	switch {
+	case b.State != Draining:
+		b.Drain = Stopwatch{}
+	case b.FailOpen && spent:
+		// The connections that the clock timed are gone; new ones get it whole.
+		b.Drain = Stopwatch{}
+	case b.FailOpen:
+		b.Drain = b.Drain.stopped(now)
+	case spent:
+		b.Expired = true
+	default:
+		b.Drain = b.Drain.running(now)
+		b.ResetAt = b.Drain.Started.Add(timeout - b.Drain.Banked)
+	}
+}
+
+func (b *Backend) weigh(slowStart time.Duration, now time.Time) {
+	age := now.Sub(b.Since)
+	switch {
+	case b.State == Ready && slowStart > 0 && age < slowStart:
+		b.EffectiveWeight = b.Weight * uint32(max(slowStartFloor, WeightScale*float64(age)/float64(slowStart)))
+	case b.State == Ready || b.FailOpen:
+		b.EffectiveWeight = b.Weight * WeightScale
+	default:
+		b.EffectiveWeight = 0
+	}
+}
+
+func (b *Backend) retire(connections int, now time.Time) {
+	if !b.Removed || connections > 0 && b.State != Down && !b.Expired {
+		b.busy = now
+	}
+	b.Finished = now.Sub(b.busy) >= linger
+}

@@ -1,0 +1,101 @@
+package pool
+
+import (
+	"fmt"
+	"time"
+)
+
+// prospect is how likely a backend that is not ready is to serve a new
+// connection all the same. Fail-open uses the best on offer, from doubtful up.
+type prospect int
+
+const (
+	leaving   prospect = iota // it said that it is shutting down
+	closed                    // it refuses connections
+	doubtful                  // it is silent, or has not been probed yet
+	accepting                 // it answers, if not well
+)
+
+// health is what the probes have shown of one backend.
+type health struct {
+	good     bool
+	passes   int // in a row, while not good
+	prospect prospect
+	detail   string    // the latest verdict in words
+	latest   time.Time // the start of the probe that gave it
+	heard    time.Time // the latest answer to any probe
+}
+
+// newBackend returns the starting point of a member that the pool has not had.
+func newBackend(adopt *Record, now time.Time) Backend {
+	b := Backend{quiet: now, busy: now}
+	if adopt == nil {
+		b.health = health{prospect: doubtful, detail: "awaiting its first probe"}
+		return b
+	}
+	b.Record = *adopt
+	b.health = health{good: b.State == Ready, prospect: accepting, detail: "carried over, awaiting a probe"}
+	if b.State != Ready && !b.FailOpen {
+		b.health.prospect = closed // it may be shutting down, for all we know
+	}
+	return b
+}
+
+// observe takes in one report.
+func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
+	h := &b.health
+	h.heard = later(h.heard, p.Heard)
+	// A slow verdict describes an earlier moment than one already taken, and a
+	// probe that spanned a pause has timed out through no fault of the backend.
+	overtaken := p.Started.Before(h.latest)
+	interrupted := p.Started.Before(resumed) && (p.Outcome == Silent || p.Outcome == Broken)
+	if p.Outcome == Pending || overtaken || interrupted {
+		return
+	}
+	h.latest = p.Started
+	if p.Outcome != Passed {
+		h.fail(p.Outcome, p.Detail)
+		return
+	}
+	if !b.Proven {
+		b.Proven, rise = true, 1
+	}
+	h.pass(rise)
+}
+
+func (h *health) pass(rise int) {
+	h.prospect = accepting
+	if !h.good {
+		h.passes++
+		h.good = h.passes >= rise
+	}
+	h.detail = "probes pass"
+	if !h.good {
+		h.detail = fmt.Sprintf("passed %d of %d probes", h.passes, rise)
+	}
+}
+
+func (h *health) fail(outcome Outcome, detail string) {
+	h.good, h.passes, h.detail = false, 0, detail
+	switch {
+	case outcome == ShuttingDown:
+		h.prospect = leaving
+	case outcome == Refused:
+		h.prospect = closed
+	case outcome == Failed:
+		h.prospect = accepting
+	case h.prospect == leaving:
+		// It has not taken its word back.
+	case outcome == Broken:
+		h.prospect = accepting
+	default:
+		h.prospect = doubtful
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,111 @@
+package pool
+
+import (
+	"net/netip"
+	"time"
+)
+
+// State is what a backend may be given.
+type State string
+
+const (
+	// Ready takes new work.
+	Ready State = "ready"
+	// Draining takes none, unless the pool fails open, and keeps its
+	// connections until the drain clock runs out.
+	Draining State = "draining"
+	// Down takes none, and its connections are reset.
+	Down State = "down"
+)
+
+// WeightScale is the [Backend.EffectiveWeight] of one unit of configured
+// weight. It leaves room for slow start to ramp a backend of weight 1.
+const WeightScale = 100
+
+// Snapshot is a decision. Nothing changes it once it is made. The zero value
+// stands for a pool that has never been decided.
+type Snapshot struct {
+	// Backends is in the order of [Signals.Members].
+	Backends []Backend
+	// FailOpen is true while none is ready and some take new work regardless.
+	FailOpen bool
+
+	at      time.Time // when it was made
+	resumed time.Time // when lbd last came out of a pause
+	policy  Policy
+}
+
+// Probed reports whether every current member has had its first verdict.
+func (s Snapshot) Probed() bool {
+	for _, b := range s.Backends {
+		if s.policy.Interval > 0 && !b.Removed && b.health.latest.IsZero() {
+			return false
+		}
+	}
+	return true
+}
+
+// Backend is the decision on one member.
+type Backend struct {
+	Name    string
+	Address netip.AddrPort
+	Weight  uint32
+	Removed bool
+
+	Record
+	// Reason says in words why it is in its state.
+	Reason string
+	// EffectiveWeight is its share of new work, in units of 1/[WeightScale].
+	EffectiveWeight uint32
+	// Expired means that its drain clock has run out. Its connections are to
+	// be reset then, as they are when it is [Down].
+	Expired bool
+	// ResetAt is when it will expire; zero unless the drain clock runs.
+	ResetAt time.Time
+	// Finished marks a removed member that has no connections left to keep,
+	// and can be left out from now on.
+	Finished bool
+
+	health health
+	quiet  time.Time // when its silence clock last started
+	busy   time.Time // when it last had connections to keep, or was current
+}
+
+// Record is the part of a decision that outlives the process. It changes with
+// the state, and not with each probe.
+type Record struct {
+	State State
+	// Since is when it entered State.
+	Since time.Time
+	// FailOpen means that it takes new work although it is draining.
+	FailOpen bool
+	// Proven means that it has passed a probe at some time.
+	Proven bool
+	Drain  Stopwatch
+}
+
+// Stopwatch measures time that can stand still. The zero value stands at zero.
+type Stopwatch struct {
+	// Banked is what it showed when it last stopped.
+	Banked time.Duration
+	// Started is zero while it stands.
+	Started time.Time
+}
+
+func (w Stopwatch) elapsed(now time.Time) time.Duration {
+	if w.Started.IsZero() {
+		return w.Banked
+	}
+	return w.Banked + now.Sub(w.Started)
+}
+
+func (w Stopwatch) running(now time.Time) Stopwatch {
+	if w.Started.IsZero() {
+		w.Started = now
+	}
+	return w
+}
+
+func (w Stopwatch) stopped(now time.Time) Stopwatch {
+	return Stopwatch{Banked: w.elapsed(now)}
+}
