@@ -1,0 +1,91 @@
+package probe
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/lbd/lbd/internal/pool"
+)
+
+const (
+	// maxResponse bounds what a probe reads, headers and body together.
+	maxResponse = 256 << 10
+	// maxChecks bounds the failed checks that a reason names.
+	maxChecks = 3
+)
+
+// failedCheck matches a line such as "[-]etcd failed: reason withheld", in the
+// body of a Kubernetes-style health endpoint.
+var failedCheck = regexp.MustCompile(`\[-\]([\w./-]+)`)
+
+// askHTTP speaks HTTP/1.1 on conn itself. With no http.Client there is no
+// redirect, proxy or retry to turn off.
+func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPort) (verdict, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+p.authority(target)+p.health.Path, nil)
+	if err != nil {
+		return verdict{}, err
+	}
+	req.Close = true
+	req.Header.Set("User-Agent", userAgent)
+	if value := p.authorization(); value != "" {
+		req.Header.Set("Authorization", value)
+	}
+	if conn, err = p.secure(ctx, conn, target, "http/1.1"); err != nil {
+		return verdict{}, err
+	}
+	if err := req.Write(conn); err != nil {
+		return verdict{}, err
+	}
+	code, body, err := readResponse(bufio.NewReader(io.LimitReader(conn, maxResponse)))
+	if err != nil {
+		return verdict{}, err
+	}
+	return judgeHTTP(req.URL.EscapedPath(), code, body), nil
+}
+
+// readResponse skips interim responses. The status decides, so a body that is
+// cut short is no error.
+func readResponse(r *bufio.Reader) (code int, body []byte, err error) {
+	for code < http.StatusOK {
+		resp, err := http.ReadResponse(r, nil)
+		if err != nil {
+			return 0, nil, err
+		}
+		code = resp.StatusCode
+		body, _ = io.ReadAll(resp.Body)
+		_ = resp.Body.Close()
+	}
+	return code, body, nil
+}
+
+// judgeHTTP passes any 2xx. The query is left out of reasons, as it may hold a
+// secret.
+func judgeHTTP(path string, code int, body []byte) verdict {
+	if code < http.StatusMultipleChoices {
+		return verdict{outcome: pool.Passed}
+	}
+	v := verdict{pool.Failed, fmt.Sprintf("%s %d", path, code)}
+	var checks []string
+	for _, match := range failedCheck.FindAllSubmatch(body, -1) {
+		checks = append(checks, string(match[1]))
+	}
+	if i := slices.Index(checks, "shutdown"); i >= 0 {
+		v.outcome = pool.ShuttingDown
+		checks = slices.Insert(slices.Delete(checks, i, i+1), 0, "shutdown")
+	}
+	if len(checks) > maxChecks {
+		checks = append(checks[:maxChecks], fmt.Sprintf("%d more", len(checks)-maxChecks))
+	}
+	if len(checks) > 0 {
+		v.detail += " (" + printable(strings.Join(checks, ", ")) + ")"
+	}
+	return v
+}

@@ -1,0 +1,171 @@
+// Package probe asks backends whether they are healthy, and reports what came
+// back in the terms of package pool.
+package probe
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+const userAgent = "lbd-probe"
+
+// Report receives a probe's reports. It may be called from any goroutine.
+type Report func(pool.Probe)
+
+// Prober probes the backends of one pool. It is safe for concurrent use.
+type Prober struct {
+	health config.Health
+	token  atomic.Pointer[string] // the last that could be read
+}
+
+// verdict is what a backend said of itself.
+type verdict struct {
+	outcome pool.Outcome
+	detail  string
+}
+
+// New returns a prober for a pool's health settings.
+func New(health config.Health) *Prober {
+	return &Prober{health: health}
+}
+
+// Probe makes one probe on a new connection. It reports the first answer as it
+// arrives, and the verdict before it returns. If ctx ends, there is no verdict.
+func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Report) {
+	started := time.Now()
+	e := &ear{first: func(at time.Time) {
+		report(pool.Probe{Address: backend, Outcome: pool.Pending, Started: started, Heard: at})
+	}}
+	timed, cancel := context.WithTimeout(ctx, p.health.Timeout)
+	defer cancel()
+
+	v, err := p.ask(timed, p.target(backend), e)
+	heard := e.finish()
+	if err != nil {
+		v = p.classify(err, !heard.IsZero(), time.Since(started) >= p.health.Timeout)
+	}
+	if ctx.Err() == nil {
+		report(pool.Probe{Address: backend, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard})
+	}
+}
+
+func (p *Prober) target(backend netip.AddrPort) netip.AddrPort {
+	if p.health.Port == 0 {
+		return backend
+	}
+	return netip.AddrPortFrom(backend.Addr(), p.health.Port)
+}
+
+func (p *Prober) ask(ctx context.Context, target netip.AddrPort, e *ear) (verdict, error) {
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", target.String())
+	if err != nil {
+		e.notice(0, err)
+		return verdict{}, err
+	}
+	defer raw.Close()
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+
+	conn := &overheardConn{Conn: raw, ear: e}
+	switch p.health.Type {
+	case config.ProbeHTTP:
+		return p.askHTTP(ctx, conn, target)
+	case config.ProbeGRPC:
+		return p.askGRPC(ctx, conn, target)
+	default:
+		e.hear() // the handshake is the answer
+		return verdict{outcome: pool.Passed}, nil
+	}
+}
+
+// secure runs the TLS handshake, if the pool has TLS.
+func (p *Prober) secure(ctx context.Context, conn net.Conn, target netip.AddrPort, protocol string) (net.Conn, error) {
+	if p.health.TLS == nil {
+		return conn, nil
+	}
+	settings := p.health.TLS.Clone()
+	settings.NextProtos = []string{protocol}
+	if settings.ServerName == "" {
+		settings.ServerName = target.Addr().String()
+	}
+	client := tls.Client(conn, settings)
+	return client, client.HandshakeContext(ctx)
+}
+
+// authority is the host that a request names.
+func (p *Prober) authority(target netip.AddrPort) string {
+	if p.health.TLS == nil || p.health.TLS.ServerName == "" {
+		return target.String()
+	}
+	return net.JoinHostPort(p.health.TLS.ServerName, fmt.Sprint(target.Port()))
+}
+
+// authorization returns the value of that header, or "". A token file that is
+// missing or empty in mid-rotation must not drain a pool, so the last token
+// stands in for it.
+func (p *Prober) authorization() string {
+	if p.health.TokenFile == "" {
+		return ""
+	}
+	if token, err := config.ReadToken(p.health.TokenFile); err == nil {
+		p.token.Store(&token)
+	}
+	if token := p.token.Load(); token != nil {
+		return "Bearer " + *token
+	}
+	return ""
+}
+
+// classify judges a probe that ended without the backend's word on its health.
+func (p *Prober) classify(err error, answered, timedOut bool) verdict {
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return verdict{pool.Refused, "connection refused"}
+	case answered && timedOut:
+		return verdict{pool.Broken, fmt.Sprintf("probe timed out after %v", p.health.Timeout)}
+	case answered:
+		return verdict{pool.Broken, describe(err)}
+	case timedOut:
+		return verdict{pool.Silent, fmt.Sprintf("no answer in %v", p.health.Timeout)}
+	default:
+		return verdict{pool.Silent, describe(err)}
+	}
+}
+
+// describe words an error without the probe's own port, which would make the
+// same fault read differently each time.
+func describe(err error) string {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno.Error()
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return "connection closed without a response"
+	}
+	return printable(err.Error())
+}
+
+// printable makes text that a backend had a say in fit for a terminal.
+func printable(text string) string {
+	const longest = 200
+	runes := []rune(text)
+	if len(runes) > longest {
+		runes = append(runes[:longest], '…')
+	}
+	for i, r := range runes {
+		if !unicode.IsPrint(r) {
+			runes[i] = '?'
+		}
+	}
+	return string(runes)
+}
