@@ -1,0 +1,74 @@
+// Command lbd is a load balancer for kube-apiservers and other HTTP/2 and gRPC
+// services. See docs/commands.md.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+func main() {
+	root := rootCommand()
+	// Cobra has checked the command line by the time that this hook runs.
+	understood := false
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { understood = cmd != root }
+
+	cmd, err := root.ExecuteC()
+	switch {
+	case err == nil:
+	case understood:
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(exitFailed)
+	default:
+		fmt.Fprintf(os.Stderr, "%v\nRun `%s --help` for usage.\n", err, cmd.CommandPath())
+		os.Exit(exitUsage)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:               "lbd",
+		Short:             "A load balancer that loses no request while its backends roll",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.PrintErrln(cmd.UsageString())
+			return errors.New("no command given")
+		},
+	}
+	root.PersistentFlags().StringP("config", "c", config.DefaultPath, "the config `FILE`")
+	root.AddCommand(
+		runCommand(),
+		checkCommand(),
+		statusCommand(),
+		reloadCommand(),
+		detachCommand(),
+		versionCommand(),
+	)
+	return root
+}
+
+func configFile(cmd *cobra.Command) string {
+	return cmd.Flag("config").Value.String()
+}
+
+// adminClient finds the running lbd, even if the rest of its file is invalid.
+func adminClient(cmd *cobra.Command) (*admin.Client, error) {
+	dirs, err := config.LoadDirs(configFile(cmd))
+	if err != nil {
+		return nil, err
+	}
+	return admin.NewClient(dirs.StateDir), nil
+}

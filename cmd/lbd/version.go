@@ -1,0 +1,41 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// A packager sets these with -ldflags "-X main.version=... -X main.commit=...".
+var version, commit string
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version, the commit and the map layout",
+		Args:  cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			builtVersion, builtCommit := buildInfo()
+			fmt.Fprintf(cmd.OutOrStdout(), "lbd %s\ncommit %s\nmap layout %d\n",
+				cmp.Or(version, builtVersion, "unknown"), cmp.Or(commit, builtCommit, "unknown"), maps.Layout())
+		},
+	}
+}
+
+// buildInfo returns what the Go toolchain recorded, as far as it did.
+func buildInfo() (version, commit string) {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return "", ""
+	}
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.revision" {
+			commit = setting.Value
+		}
+	}
+	return info.Main.Version, commit
+}

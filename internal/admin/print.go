@@ -1,0 +1,86 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	watchInterval = time.Second
+	clearScreen   = "\x1b[H\x1b[2J"
+)
+
+// Printer writes readings, as tables or as JSON.
+type Printer struct {
+	Out, Err io.Writer
+	JSON     bool
+}
+
+// Once prints one reading.
+func (p Printer) Once(ctx context.Context, c *Client) error {
+	status, err := c.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if p.JSON {
+		encoder := json.NewEncoder(p.Out)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(status)
+	}
+	_, err = io.WriteString(p.Out, status.Text(time.Now()))
+	return err
+}
+
+// Watch prints a reading every second until ctx ends; as JSON, one a line.
+// After the first, a reading that fails is reported and the watch goes on, so
+// that it spans a restart.
+func (p Printer) Watch(ctx context.Context, c *Client) error {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for first := true; ; first = false {
+		status, err := c.Status(ctx)
+		switch {
+		case err == nil:
+			if err := p.frame(status); err != nil {
+				return err
+			}
+		case ctx.Err() != nil:
+		case first:
+			return err
+		default:
+			fmt.Fprintln(p.Err, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+	}
+}
+
+func (p Printer) frame(status Status) error {
+	if p.JSON {
+		return json.NewEncoder(p.Out).Encode(status)
+	}
+	text := status.Text(time.Now()) + "\n"
+	if isTerminal(p.Out) {
+		text = clearScreen + text
+	}
+	_, err := io.WriteString(p.Out, text)
+	return err
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
+}

@@ -1,0 +1,69 @@
+package daemon
+
+import (
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// logChanges says what an operator should know of the step between snapshots.
+func logChanges(log *slog.Logger, name string, before, after pool.Snapshot) {
+	if !sameEffect(before, after) {
+		logBackends(log.With("pool", name), before, after)
+	}
+	if was, is := conditionOf(before), conditionOf(after); was != is {
+		switch {
+		case is == failingOpen:
+			log.Warn("no backend is ready; failing open", "pool", name)
+		case is == exhausted:
+			log.Error("no backend can take connections; new ones are reset", "pool", name)
+		case is == serving && was != starting:
+			log.Info("a backend is ready again", "pool", name)
+		}
+	}
+}
+
+func logBackends(log *slog.Logger, before, after pool.Snapshot) {
+	known := make(map[netip.AddrPort]pool.Backend, len(before.Backends))
+	for _, b := range before.Backends {
+		known[b.Address] = b
+	}
+	for _, b := range after.Backends {
+		was := known[b.Address]
+		delete(known, b.Address)
+		if b.State != was.State {
+			log.Info("backend is "+string(b.State), "backend", b.Name, "address", b.Address, "reason", b.Reason)
+		}
+		if b.Expired && !was.Expired {
+			log.Warn("drainTimeout has passed; resetting any connections", "backend", b.Name, "address", b.Address)
+		}
+	}
+	for _, b := range known {
+		log.Info("backend has left", "backend", b.Name, "address", b.Address)
+	}
+}
+
+// condition sums up a pool.
+type condition int
+
+const (
+	serving condition = iota
+	starting
+	failingOpen
+	exhausted
+)
+
+func conditionOf(s pool.Snapshot) condition {
+	switch {
+	case slices.ContainsFunc(s.Backends, func(b pool.Backend) bool { return b.State == pool.Ready }):
+		return serving
+	case len(s.Backends) == 0 || !s.Probed():
+		return starting
+	case s.FailOpen:
+		return failingOpen
+	default:
+		return exhausted
+	}
+}

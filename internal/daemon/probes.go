@@ -1,0 +1,77 @@
+package daemon
+
+import (
+	"net/netip"
+	"sync"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
+)
+
+// probes keeps a watcher on each member of each pool, and collects the reports.
+type probes struct {
+	// arrived has a value when reports may be waiting.
+	arrived chan struct{}
+	// watchers belongs to whoever holds the controller's lock.
+	watchers map[member]*probe.Watcher
+
+	mu      sync.Mutex
+	reports map[string][]pool.Probe // by pool
+}
+
+// member is one backend of one pool.
+type member struct {
+	pool    string
+	address netip.AddrPort
+}
+
+func newProbes() *probes {
+	return &probes{arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{}}
+}
+
+// watch makes the members of groups the ones that are probed.
+func (p *probes) watch(groups []*group) {
+	next := map[member]*probe.Watcher{}
+	for _, g := range groups {
+		if g.config.Health.Type == config.ProbeNone {
+			continue
+		}
+		for _, m := range g.members {
+			key := member{g.config.Name, m.Address}
+			w, ok := p.watchers[key]
+			if ok {
+				w.Use(g.prober)
+			} else {
+				w = probe.Watch(g.prober, m.Address, p.reportTo(key.pool))
+			}
+			next[key] = w
+			delete(p.watchers, key)
+		}
+	}
+	for _, w := range p.watchers {
+		w.Stop()
+	}
+	p.watchers = next
+}
+
+func (p *probes) reportTo(poolName string) probe.Report {
+	return func(report pool.Probe) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.reports[poolName] = append(p.reports[poolName], report)
+		select {
+		case p.arrived <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// take returns the reports since the last call, by pool.
+func (p *probes) take() map[string][]pool.Probe {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	reports := p.reports
+	p.reports = map[string][]pool.Probe{}
+	return reports
+}

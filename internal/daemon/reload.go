@@ -1,0 +1,63 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lbd/lbd/internal/config"
+)
+
+// Reload reads the file again, and returns once it is in force. On an error
+// the running config stays as it was.
+func (d *daemon) Reload() error {
+	if err := d.reload(); err != nil {
+		d.log.Error("reload failed; the running config stays", "error", err)
+		return err
+	}
+	d.log.Info("reloaded", "file", d.file)
+	return nil
+}
+
+func (d *daemon) reload() error {
+	d.reloading.Lock()
+	defer d.reloading.Unlock()
+	if d.stopping {
+		return errors.New("lbd is shutting down; it will read the file when it next starts")
+	}
+	cfg, err := config.Load(d.file)
+	if err != nil {
+		return err
+	}
+	if err := needsRestart(d.node, cfg.Node); err != nil {
+		return err
+	}
+	if err := d.configure(cfg); err != nil {
+		return err
+	}
+	d.node = cfg.Node
+	return nil
+}
+
+// needsRestart names each changed setting that is fixed for the process's life.
+func needsRestart(running, next config.Node) error {
+	var errs []error
+	check := func(key string, same bool) {
+		if !same {
+			errs = append(errs, fmt.Errorf("node.%s cannot change on a reload; restart lbd, or change it back", key))
+		}
+	}
+	check("interfaces", sameSet(running.Interfaces, next.Interfaces))
+	check("hook", running.Hook == next.Hook)
+	check("stateDir", running.StateDir == next.StateDir)
+	check("pinDir", running.PinDir == next.PinDir)
+	check("metrics", running.Metrics == next.Metrics)
+	check("maxFlows", running.MaxFlows == next.MaxFlows)
+	check("natPorts", sameSet(running.NATPorts, next.NATPorts))
+	return errors.Join(errs...)
+}
+
+// sameSet compares lists without duplicates, in any order.
+func sameSet[T comparable](a, b []T) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(v T) bool { return !slices.Contains(b, v) })
+}

@@ -1,0 +1,114 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+var (
+	backendState = gauge("lbd_backend_state", "1 for the backend's current state, else 0.", "pool", "backend", "state")
+	connections  = gauge("lbd_backend_connections", "Open connections.", "service", "pool", "backend", "tier")
+	skew         = gauge("lbd_pool_skew_ratio", "Largest load per unit of weight among ready backends, over the mean.", "pool", "measure")
+	failOpen     = gauge("lbd_pool_fail_open", "1 while no backend is ready and some serve regardless.", "pool")
+	datapath     = gauge("lbd_datapath_info", "The hook in use on each interface.", "interface", "hook")
+
+	packets  = counter("lbd_l4_packets_total", "Packets forwarded, in both directions.", "service", "backend")
+	bytes    = counter("lbd_l4_bytes_total", "Bytes forwarded, in both directions.", "service", "backend")
+	opened   = counter("lbd_l4_connections_total", "Connections given to the backend.", "service", "backend")
+	proxied  = gauge("lbd_l4_proxied_connections", "Open connections that would end with the lbd process.", "service", "backend")
+	drops    = counter("lbd_l4_drops_total", "Packets dropped.", "reason")
+	resets   = counter("lbd_l4_resets_total", "Connections reset by lbd.", "reason")
+	flows    = gauge("lbd_l4_flows", "Entries in use in the flow table.")
+	maxFlows = gauge("lbd_l4_max_flows", "Size of the flow table.")
+)
+
+// family is a metric's name, type and labels.
+type family struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func gauge(name, help string, labels ...string) family {
+	return family{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
+}
+
+func counter(name, help string, labels ...string) family {
+	return family{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
+}
+
+func (f family) sample(value float64, labels ...string) prometheus.Metric {
+	metric, err := prometheus.NewConstMetric(f.desc, f.kind, value, labels...)
+	if err != nil {
+		return prometheus.NewInvalidMetric(f.desc, err)
+	}
+	return metric
+}
+
+type collector struct {
+	status func() (admin.Status, error)
+}
+
+// Describe names nothing, which lets the series come and go with the config.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+// Collect fails the scrape if there is no reading, so that `up` shows it.
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	status, err := c.status()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(datapath.desc, err)
+		return
+	}
+	collectNode(out, status)
+	for _, p := range status.Pools {
+		collectPool(out, p)
+	}
+	for _, s := range status.Services {
+		collectService(out, s)
+	}
+}
+
+func collectNode(out chan<- prometheus.Metric, status admin.Status) {
+	for _, i := range status.Interfaces {
+		out <- datapath.sample(1, i.Name, i.Hook)
+	}
+	if len(status.Interfaces) == 0 {
+		out <- datapath.sample(1, "", status.Hook)
+	}
+	for reason, n := range status.Drops {
+		out <- drops.sample(float64(n), reason)
+	}
+	for reason, n := range status.Resets {
+		out <- resets.sample(float64(n), reason)
+	}
+	out <- flows.sample(float64(status.Flows))
+	out <- maxFlows.sample(float64(status.MaxFlows))
+}
+
+func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
+	out <- skew.sample(p.Skew, p.Name, "connections")
+	out <- failOpen.sample(indicator(p.FailOpen), p.Name)
+	for _, b := range p.Backends {
+		for _, state := range []pool.State{pool.Ready, pool.Draining, pool.Down} {
+			out <- backendState.sample(indicator(b.State == string(state)), p.Name, b.Name, string(state))
+		}
+	}
+}
+
+func collectService(out chan<- prometheus.Metric, s admin.Service) {
+	for _, b := range s.Backends {
+		out <- connections.sample(float64(b.Connections), s.Name, s.Pool, b.Name, "l4")
+		out <- proxied.sample(float64(b.Proxied), s.Name, b.Name)
+		out <- opened.sample(float64(b.Opened), s.Name, b.Name)
+		out <- packets.sample(float64(b.Packets), s.Name, b.Name)
+		out <- bytes.sample(float64(b.Bytes), s.Name, b.Name)
+	}
+}
+
+func indicator(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}

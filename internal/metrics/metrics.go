@@ -1,0 +1,42 @@
+// Package metrics serves /metrics, /readyz and /livez.
+//
+// It keeps no counters of its own. Each scrape takes the reading that `lbd
+// status` shows, so the two agree, and a removed backend leaves no series.
+package metrics
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/lbd/lbd/internal/admin"
+)
+
+// maxScrapes bounds the scrapes in progress, each of which reads the data path.
+const maxScrapes = 8
+
+// Handler returns the read-only endpoints. ready must be cheap and never block.
+func Handler(status func() (admin.Status, error), ready func() bool) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collector{status},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "ok")
+	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !ready() {
+			http.Error(w, "not ready: awaiting the first probes, or shutting down", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	return mux
+}
