@@ -54,6 +54,17 @@ func (w *Watcher) Close() {
 }
 
 func (w *Watcher) subscribe(groups uint32) (<-chan struct{}, error) {
+	socket, err := openSocket(groups)
+	if err != nil {
+		return nil, err
+	}
+	w.sockets = append(w.sockets, socket)
+	changed := make(chan struct{}, 1)
+	w.readers.Go(func() { signalMessages(socket, changed) })
+	return changed, nil
+}
+
+func openSocket(groups uint32) (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, err
@@ -61,11 +72,7 @@ func (w *Watcher) subscribe(groups uint32) (<-chan struct{}, error) {
 	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	socket := os.NewFile(uintptr(fd), "netlink")
-	w.sockets = append(w.sockets, socket)
-	changed := make(chan struct{}, 1)
-	w.readers.Go(func() { signalMessages(socket, changed) })
-	return changed, nil
+	return os.NewFile(uintptr(fd), "netlink"), nil
 }
 
 // signalMessages signals each message until socket is closed. What a message

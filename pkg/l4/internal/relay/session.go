@@ -28,14 +28,19 @@ type session struct {
 	claim *Claim
 
 	started time.Time
-	// lastActive is the time from started to the latest payload.
+	// lastActive is the time from started to the latest payload. It is zero while
+	// dialling, which has a timeout of its own.
 	lastActive atomic.Int64
 }
 
-func (s *session) touch() { s.lastActive.Store(int64(time.Since(s.started))) }
+func (s *session) touch() { s.lastActive.Store(max(1, int64(time.Since(s.started)))) }
 
 func (s *session) idleFor() time.Duration {
-	return time.Since(s.started) - time.Duration(s.lastActive.Load())
+	last := time.Duration(s.lastActive.Load())
+	if last == 0 {
+		return 0
+	}
+	return time.Since(s.started) - last
 }
 
 // record notes that n bytes have arrived.

@@ -95,13 +95,28 @@ func (r *udpRelay) forward(key flowKey, payload []byte) {
 		return
 	}
 	f.record(toBackend, len(payload))
-	if _, err := f.backend.Write(payload); endsFlow(err) {
+	if endsFlow(offer(f.backend, payload)) {
 		f.claim.release()
 	}
 }
 
-// endsFlow excuses a datagram that was too large, which says nothing of the next.
-func endsFlow(err error) bool { return err != nil && !errors.Is(err, unix.EMSGSIZE) }
+// offer sends a datagram without waiting for room, so that a backend whose
+// neighbour entry is unresolved cannot hold up the clients of the others.
+func offer(backend socket, payload []byte) error {
+	raw, err := backend.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var writeErr error
+	err = raw.Control(func(fd uintptr) { _, writeErr = unix.Write(int(fd), payload) })
+	return cmp.Or(err, writeErr)
+}
+
+// endsFlow excuses a datagram that was too large or found no room, which says
+// nothing of the next.
+func endsFlow(err error) bool {
+	return err != nil && !errors.Is(err, unix.EMSGSIZE) && !errors.Is(err, unix.EAGAIN)
+}
 
 // flowFor finds or starts a flow. It returns nil if there is no room or backend.
 func (r *udpRelay) flowFor(key flowKey) *flow {
