@@ -55,6 +55,7 @@ func rootCommand() *cobra.Command {
 		statusCommand(),
 		reloadCommand(),
 		detachCommand(),
+		demoCommand(),
 		versionCommand(),
 	)
 	return root

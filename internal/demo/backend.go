@@ -1,0 +1,86 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// shutdownDelay gives the balancer several probes to notice a shutdown.
+	shutdownDelay = 1500 * time.Millisecond
+	downtime      = time.Second
+)
+
+// backend is a web server that restarts as a kube-apiserver does.
+type backend struct {
+	name    string
+	address string
+	listen  listenFunc
+
+	stopping atomic.Bool
+	listener net.Listener
+	server   *http.Server
+	// busy counts the accepting goroutine and the open connections.
+	busy sync.WaitGroup
+}
+
+// start listens. A port of 0 is chosen now, and kept across restarts.
+func (b *backend) start() error {
+	listener, err := b.listen("tcp", b.address)
+	if err != nil {
+		return fmt.Errorf("start %s: %w", b.name, err)
+	}
+	b.listener, b.address = listener, listener.Addr().String()
+	b.server = &http.Server{Handler: b, ConnState: b.track}
+	b.stopping.Store(false)
+	b.busy.Go(func() { _ = b.server.Serve(listener) }) // It ends when the listener closes.
+	return nil
+}
+
+func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/readyz" && b.stopping.Load() {
+		http.Error(w, "[-]shutdown failed: reason withheld", http.StatusInternalServerError)
+		return
+	}
+	fmt.Fprintln(w, b.name)
+}
+
+func (b *backend) track(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		b.busy.Add(1)
+	case http.StateClosed:
+		b.busy.Done()
+	default:
+	}
+}
+
+// restart fails /readyz, later stops listening, serves the open connections to
+// their end, and after a pause starts again.
+func (b *backend) restart(ctx context.Context) error {
+	b.stopping.Store(true)
+	if err := sleep(ctx, shutdownDelay); err != nil {
+		return err
+	}
+	b.listener.Close()
+	// A connection whose client has vanished must not hold up the demo.
+	server := b.server
+	impatience := time.AfterFunc(requestTimeout, func() { server.Close() })
+	b.busy.Wait()
+	impatience.Stop()
+
+	if err := sleep(ctx, downtime); err != nil {
+		return err
+	}
+	return b.start()
+}
+
+func (b *backend) kill() {
+	b.server.Close()
+	b.busy.Wait()
+}

@@ -1,0 +1,91 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os/exec"
+	"syscall"
+
+	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+type (
+	dialFunc   func(ctx context.Context, network, address string) (net.Conn, error)
+	listenFunc func(network, address string) (net.Listener, error)
+)
+
+// network is where the clients, lbd and the backends run.
+type network struct {
+	description  string
+	hook         l4.Hook
+	vip, metrics string
+	backends     []*backend
+	// dial connects as a client, and start starts lbd.
+	dial  dialFunc
+	start func(*exec.Cmd) (*lab.Process, error)
+}
+
+// newNetwork builds the best network that this process has the privileges for.
+func newNetwork(l *lab.Lab) (*network, error) {
+	if lab.Probe() != nil {
+		return loopbackNetwork(l)
+	}
+	return privateNetwork(l)
+}
+
+func privateNetwork(l *lab.Lab) (*network, error) {
+	lan, node, client := l.Segment("lan"), l.Host("lbd"), l.Host("client")
+	lan.Join(node, "eth0", "10.0.0.1/24")
+	lan.Join(client, "eth0", "10.0.0.2/24")
+	n := &network{
+		description: "lbd forwards in native XDP, on a private network that ends with this demo.",
+		hook:        l4.HookXDP,
+		vip:         "10.0.0.100:80",
+		metrics:     "127.0.0.1:9180",
+		dial:        client.Dial,
+		start: func(cmd *exec.Cmd) (*lab.Process, error) {
+			// In a mount namespace of its own, what lbd pins ends with it.
+			cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+			return node.Start(cmd)
+		},
+	}
+	for i := range backendCount {
+		host, ip := l.Host(backendName(i)), fmt.Sprintf("10.0.0.%d", 11+i)
+		lan.Join(host, "eth0", ip+"/24")
+		n.backends = append(n.backends, &backend{name: backendName(i), address: ip + ":80", listen: host.Listen})
+	}
+	return n, l.Err()
+}
+
+// loopbackNetwork keeps its servers off 127.0.0.1. Outgoing connections take
+// their ports there, and could take that of a server while it restarts.
+func loopbackNetwork(l *lab.Lab) (n *network, err error) {
+	n = &network{
+		description: "Without root there is no XDP, so lbd runs on loopback with hook: userspace.\n" +
+			"For the kernel's data path, run this again with sudo.",
+		hook:  l4.HookUserspace,
+		dial:  new(net.Dialer).DialContext,
+		start: l.Start,
+	}
+	for i := range backendCount {
+		address := fmt.Sprintf("127.0.0.%d:0", 11+i)
+		n.backends = append(n.backends, &backend{name: backendName(i), address: address, listen: net.Listen})
+	}
+	if n.vip, err = freeAddress("127.0.0.100"); err != nil {
+		return nil, err
+	}
+	n.metrics, err = freeAddress("127.0.0.101")
+	return n, err
+}
+
+func backendName(i int) string { return fmt.Sprintf("web-%d", i+1) }
+
+func freeAddress(ip string) (string, error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(ip, "0"))
+	if err != nil {
+		return "", fmt.Errorf("find a free port: %w; check that lo is up", err)
+	}
+	return listener.Addr().String(), listener.Close()
+}

@@ -1,0 +1,140 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
+)
+
+// Terminal control sequences.
+const (
+	// Without wrapping a line is one row, however narrow the window.
+	wrapOff   = "\x1b[?7l"
+	wrapOn    = "\x1b[?7h"
+	eraseRows = "\x1b[%dF\x1b[J"
+	green     = "\x1b[32m"
+	yellow    = "\x1b[33m"
+	plain     = "\x1b[m"
+)
+
+// screen shows the shares: on a terminal as a table that is redrawn in place,
+// and elsewhere as a line a second.
+type screen struct {
+	out      io.Writer
+	terminal bool
+	start    time.Time
+
+	mu sync.Mutex
+	// table is what the last rows of the terminal hold.
+	table string
+}
+
+func newScreen(out io.Writer) *screen {
+	return &screen{out: out, terminal: isTerminal(out), start: time.Now()}
+}
+
+func isTerminal(out io.Writer) bool {
+	file, ok := out.(*os.File)
+	if !ok || os.Getenv("TERM") == "dumb" {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
+}
+
+// follow shows what lbd reports until ctx ends.
+func (s *screen) follow(ctx context.Context, balancer *balancer, clients *clients) {
+	period := time.Second
+	if s.terminal {
+		period /= 10
+	}
+	for sleep(ctx, period) == nil {
+		// If lbd does not answer, the roll finds out and says why.
+		if status, err := balancer.Status(ctx); err == nil {
+			s.show(status.Pools[0].Backends, clients.tally())
+		}
+	}
+}
+
+func (s *screen) show(backends []admin.Backend, score tally) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.terminal {
+		s.draw("", table(backends, score))
+	} else {
+		fmt.Fprint(s.out, s.stamp(line(backends, score)))
+	}
+}
+
+// announce adds a line that stays.
+func (s *screen) announce(event string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draw(s.stamp(event), s.table)
+}
+
+// conclude puts the final score in place of the running one.
+func (s *screen) conclude(score tally) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.table != "" {
+		fmt.Fprintf(s.out, eraseRows, 2)
+	}
+	fmt.Fprintf(s.out, "\n%s\n", score)
+}
+
+func (s *screen) stamp(text string) string {
+	return fmt.Sprintf("%4.1fs  %s\n", time.Since(s.start).Seconds(), text)
+}
+
+// draw replaces the table, in a single write so that nothing flickers.
+func (s *screen) draw(above, table string) {
+	frame := above
+	if s.table != "" {
+		frame = fmt.Sprintf(eraseRows, strings.Count(s.table, "\n")) + frame
+	}
+	if table != "" {
+		frame += wrapOff + table + wrapOn
+	}
+	s.table = table
+	fmt.Fprint(s.out, frame)
+}
+
+func table(backends []admin.Backend, score tally) string {
+	var t strings.Builder
+	fmt.Fprintf(&t, "\n%-7s  %-8s  %5s  %-25s  %s\n", "BACKEND", "STATE", "CONNS", "SHARE", "WHY")
+	for _, b := range backends {
+		colour, why := yellow, b.Reason
+		if b.State == "ready" {
+			colour, why = green, ""
+		}
+		fmt.Fprintf(&t, "%-7s  %s%-8s  %5d  %s%s %3.0f%%  %s\n",
+			b.Name, colour, b.State, b.Connections, bar(b.Share), plain, 100*b.Share, why)
+	}
+	fmt.Fprintf(&t, "\n%s\n", score)
+	return t.String()
+}
+
+func bar(share float64) string {
+	const width = 20
+	filled := int(math.Round(share * width))
+	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
+}
+
+func line(backends []admin.Backend, score tally) string {
+	var l strings.Builder
+	for _, b := range backends {
+		fmt.Fprintf(&l, "%s %3.0f%% %-8s  ", b.Name, 100*b.Share, b.State)
+	}
+	fmt.Fprintf(&l, "%d sent, %d failed", score.sent, score.failed)
+	return l.String()
+}
