@@ -77,19 +77,19 @@ func (h *health) pass(rise int) {
 
 func (h *health) fail(outcome Outcome, detail string) {
 	h.good, h.passes, h.detail = false, 0, detail
-	switch {
-	case outcome == ShuttingDown:
+	switch outcome {
+	case ShuttingDown:
 		h.prospect = leaving
-	case outcome == Refused:
+	case Refused:
 		h.prospect = closed
-	case outcome == Failed:
+	case Failed:
 		h.prospect = accepting
-	case h.prospect == leaving:
-		// It has not taken its word back.
-	case outcome == Broken:
-		h.prospect = accepting
-	default:
-		h.prospect = doubtful
+	case Broken:
+		if h.prospect != leaving { // it has not taken its word back
+			h.prospect = accepting
+		}
+	default: // silence improves nobody's prospects
+		h.prospect = min(h.prospect, doubtful)
 	}
 }
 

@@ -1,0 +1,137 @@
+package pool_test
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// history is the test's own account of what each member has shown.
+type history struct {
+	*rig
+	heard  []time.Time
+	passed []bool
+	latest []pool.Probe // the verdict that started last
+}
+
+func drawHistory(t *rapid.T) *history {
+	n := rapid.IntRange(1, 4).Draw(t, "members")
+	h := &history{rig: newRig(n), heard: make([]time.Time, n), passed: make([]bool, n), latest: make([]pool.Probe, n)}
+	h.policy.Rise = rapid.IntRange(1, 3).Draw(t, "rise")
+	h.policy.DownAfter = time.Duration(rapid.IntRange(2, 6).Draw(t, "downAfter")) * time.Second
+	h.policy.DrainTimeout = 5 * time.Second
+	h.policy.SlowStart = time.Duration(rapid.IntRange(0, 5).Draw(t, "slowStart")) * time.Second
+	h.decide()
+	return h
+}
+
+// step makes one random thing happen, and returns the reports that it gave.
+func (h *history) step(t *rapid.T) []pool.Probe {
+	h.now = h.now.Add(time.Duration(rapid.IntRange(1, 1100).Draw(t, "ms")) * time.Millisecond)
+	i := rapid.IntRange(0, len(h.members)-1).Draw(t, "member")
+	switch rapid.IntRange(0, 12).Draw(t, "event") {
+	case 10:
+		h.members[i].Weight = rapid.Uint32Range(0, 3).Draw(t, "weight")
+	case 11:
+		h.members[i].Removed = !h.members[i].Removed
+	case 12:
+		h.members[i].LastPayload = h.now
+	default:
+		outcome := rapid.SampledFrom(slices.Sorted(maps.Values(outcomes))).Draw(t, "outcome")
+		p := h.probe(i, outcome, time.Duration(rapid.IntRange(0, 2000).Draw(t, "age"))*time.Millisecond)
+		if outcome != pool.Silent {
+			h.heard[i] = h.now
+		}
+		h.passed[i] = h.passed[i] || outcome == pool.Passed
+		if outcome != pool.Pending && !p.Started.Before(h.latest[i].Started) {
+			h.latest[i] = p
+		}
+		return []pool.Probe{p}
+	}
+	return nil
+}
+
+// eachDecision calls check after every step of random histories.
+func eachDecision(t *testing.T, check func(t *rapid.T, h *history, before pool.Snapshot, probes []pool.Probe)) {
+	rapid.Check(t, func(t *rapid.T) {
+		h := drawHistory(t)
+		for range 150 {
+			before, probes := h.snapshot, h.step(t)
+			h.decide(probes...)
+			check(t, h, before, probes)
+		}
+	})
+}
+
+func TestOnlyTheFitGetWork(t *testing.T) {
+	eachDecision(t, func(t *rapid.T, h *history, _ pool.Snapshot, _ []pool.Probe) {
+		anyReady := slices.ContainsFunc(h.snapshot.Backends, func(b pool.Backend) bool { return b.State == pool.Ready })
+		for i, b := range h.snapshot.Backends {
+			last, working := h.latest[i].Outcome, b.EffectiveWeight > 0
+			unfit := b.Removed || b.Weight == 0 || b.State == pool.Down || b.Expired || last == pool.ShuttingDown || last == pool.Refused
+			switch {
+			case b.Reason == "":
+				t.Fatalf("no reason: %+v", b)
+			case working && unfit:
+				t.Fatalf("work for an unfit backend: %+v", b)
+			case working != (b.State == pool.Ready || b.FailOpen), b.EffectiveWeight > b.Weight*pool.WeightScale:
+				t.Fatalf("the weight does not follow the state: %+v", b)
+			case b.State == pool.Ready && (!h.passed[i] || last == pool.Failed):
+				t.Fatalf("ready without a pass: %+v", b)
+			case b.FailOpen && anyReady:
+				t.Fatalf("failing open beside a ready backend: %+v", b)
+			case !anyReady && !unfit && last == pool.Failed && !h.snapshot.FailOpen:
+				t.Fatalf("nobody serves, although this one could: %+v", b)
+			}
+		}
+	})
+}
+
+func TestResetsNeedEvidence(t *testing.T) {
+	eachDecision(t, func(t *rapid.T, h *history, before pool.Snapshot, _ []pool.Probe) {
+		for i, b := range h.snapshot.Backends {
+			if b.Expired && (b.State != pool.Draining || h.now.Sub(b.Since) < h.policy.DrainTimeout) {
+				t.Fatalf("expired early: %+v", b)
+			}
+			if b.State != pool.Down {
+				continue
+			}
+			if h.now.Sub(h.heard[i]) < h.policy.DownAfter || h.now.Sub(h.members[i].LastPayload) < h.policy.DownAfter {
+				t.Fatalf("down despite a sign of life: %+v", b)
+			}
+			witnessed := slices.ContainsFunc(h.heard, func(at time.Time) bool { return h.now.Sub(at) < h.policy.DownAfter })
+			if before.Backends[i].State != pool.Down && !witnessed {
+				t.Fatalf("went down in total silence: %+v", b)
+			}
+		}
+	})
+}
+
+func TestDecideIsPure(t *testing.T) {
+	eachDecision(t, func(t *rapid.T, h *history, before pool.Snapshot, probes []pool.Probe) {
+		kept := slices.Clone(before.Backends)
+		again := pool.Decide(before, pool.Signals{Policy: h.policy, Members: h.members, Probes: probes}, h.now)
+		if !reflect.DeepEqual(again, h.snapshot) || !slices.Equal(kept, before.Backends) {
+			t.Fatal("Decide changed its input, or gave two answers")
+		}
+	})
+}
+
+func TestARestartMovesNothing(t *testing.T) {
+	eachDecision(t, func(t *rapid.T, h *history, _ pool.Snapshot, _ []pool.Probe) {
+		next := *h.rig
+		next.restart(0)
+		for i, b := range h.snapshot.Backends {
+			got := next.snapshot.Backends[i]
+			if got.Record != b.Record || got.EffectiveWeight != b.EffectiveWeight || got.Expired != b.Expired {
+				t.Fatalf("adopted as\n%+v, was\n%+v", got, b)
+			}
+		}
+	})
+}

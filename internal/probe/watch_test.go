@@ -1,0 +1,58 @@
+package probe_test
+
+import (
+	"net"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
+)
+
+func TestProbesOverlapAndStopWithoutAVerdict(t *testing.T) {
+	l := listen(t).(*net.TCPListener)
+	w := probe.Watch(probe.New(health(config.ProbeHTTP)), addressOf(l), func(r pool.Probe) {
+		t.Errorf("report %+v from a server that said nothing", r)
+	})
+	defer w.Stop()
+	_ = l.SetDeadline(time.Now().Add(30 * time.Second)) // before the first probe can time out
+	for range 3 {
+		conn, err := l.Accept()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { conn.Close() })
+	}
+}
+
+func TestUseChangesSettingsAndPace(t *testing.T) {
+	details := make(chan string, 1)
+	h := health(config.ProbeHTTP)
+	h.Interval = time.Hour
+	w := probe.Watch(probe.New(h), serveRaw(t, respond(500, "")), func(r pool.Probe) {
+		if r.Outcome != pool.Pending {
+			select {
+			case details <- r.Detail:
+			default:
+			}
+		}
+	})
+	defer w.Stop()
+	await := func(want string) {
+		t.Helper()
+		select {
+		case got := <-details:
+			if got != want {
+				t.Fatalf("verdict %q, want %q", got, want)
+			}
+		case <-time.After(30 * time.Second):
+			t.Fatalf("no verdict %q", want)
+		}
+	}
+	await("/readyz 500")
+	h.Path, h.Interval = "/livez", 20*time.Millisecond
+	w.Use(probe.New(h))
+	await("/livez 500")
+	await("/livez 500")
+}
