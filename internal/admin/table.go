@@ -86,8 +86,9 @@ func table(backends []Backend, now time.Time) string {
 	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Proxied > 0 }) {
 		columns = append(columns, column{"PROXIED", true, func(b Backend) string { return strconv.Itoa(b.Proxied) }})
 	}
+	wide := slices.ContainsFunc(backends, func(b Backend) bool { return b.Share >= 0.995 })
 	columns = append(columns,
-		column{"SHARE", false, func(b Backend) string { return bar(b.Share) }},
+		column{"SHARE", false, func(b Backend) string { return bar(b.Share, wide) }},
 		column{"WHY", false, func(b Backend) string { return why(b, now) }},
 	)
 	lines := make([]string, 1+len(backends))
@@ -120,10 +121,17 @@ func (c column) cells(backends []Backend) []string {
 	return cells
 }
 
-func bar(share float64) string {
+// bar draws a share. Its figure has room for three digits if wide is set.
+func bar(share float64, wide bool) string {
 	const length = 10
-	full := min(max(int(math.Round(share*length)), 0), length)
-	return fmt.Sprintf("%s%s %2.0f%%", strings.Repeat("█", full), strings.Repeat("░", length-full), share*100)
+	full, digits := int(math.Round(share*length)), 2
+	if share > 0 {
+		full = min(max(full, 1), length)
+	}
+	if wide {
+		digits = 3
+	}
+	return fmt.Sprintf("%s%s %*.0f%%", strings.Repeat("█", full), strings.Repeat("░", length-full), digits, share*100)
 }
 
 // why is empty for a backend that needs no explaining.

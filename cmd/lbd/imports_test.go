@@ -1,0 +1,43 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/lbd/lbd/"
+
+// TestLayering keeps data moving one way. Paths are prefixes.
+func TestLayering(t *testing.T) {
+	outside := []string{"go.yaml.in/", "gopkg.in/yaml", "github.com/prometheus/", "github.com/spf13/", "google.golang.org/grpc", "k8s.io/"}
+	for _, rule := range []struct {
+		packages string
+		own      []string // all that it may reach within the module
+		never    []string // what it may not reach outside it
+	}{
+		{"pkg/maps/...", []string{"pkg/maps", "internal/limit"}, outside},
+		{"pkg/...", []string{"pkg/", "internal/limit"}, outside},
+		{"internal/pool", []string{"internal/pool"}, []string{"github.com/", "golang.org/", "log"}},
+		{"internal/admin", []string{"internal/admin"}, outside},
+		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool"}, []string{"github.com/cilium/"}},
+		{"internal/config", []string{"internal/config", "internal/limit", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/limit", "pkg/"}, []string{"github.com/prometheus/"}},
+	} {
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()
+		if err != nil || len(out) == 0 {
+			t.Fatalf("go list %s: %v", rule.packages, err)
+		}
+		for dep := range strings.FieldsSeq(string(out)) {
+			own, isOwn := strings.CutPrefix(dep, module)
+			if isOwn && !hasAnyPrefix(own, rule.own) || !isOwn && hasAnyPrefix(dep, rule.never) {
+				t.Errorf("%s must not depend on %s", rule.packages, dep)
+			}
+		}
+	}
+}
+
+func hasAnyPrefix(s string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
+}

@@ -1,0 +1,78 @@
+package admin_test
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+)
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// statusOf puts backends behind one service, and names them.
+func statusOf(p admin.Pool) admin.Status {
+	p.Name = "apiservers"
+	service := admin.Service{
+		Name: "kube-api", Listen: []netip.AddrPort{netip.MustParseAddrPort("10.0.0.100:6443")},
+		Protocol: "tcp", Forward: "nat", Balance: "least-conn", Pool: p.Name,
+	}
+	for i := range p.Backends {
+		b := &p.Backends[i]
+		b.Name, b.Address = "cp-"+string(rune('1'+i)), netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(11 + i)}), 6443)
+		b.Weight, b.Since = 1, now.Add(-8*time.Second)
+		service.Backends = append(service.Backends, admin.Target{Name: b.Name, Address: b.Address, Traffic: b.Traffic})
+	}
+	return admin.Status{Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Services: []admin.Service{service}, Pools: []admin.Pool{p}}
+}
+
+func expectText(t *testing.T, status admin.Status, want string) {
+	t.Helper()
+	if got := "\n" + status.Text(now); got != want {
+		t.Errorf("got:%s\nwant:%s", got, want)
+	}
+}
+
+func TestTextDuringARoll(t *testing.T) {
+	expectText(t, statusOf(admin.Pool{Skew: 1.0095, Backends: []admin.Backend{
+		{State: "ready", EffectiveWeight: 1, Traffic: admin.Traffic{Connections: 212, Share: 212. / 441}},
+		{State: "ready", EffectiveWeight: 0.4, Traffic: admin.Traffic{Connections: 208, Share: 208. / 441}},
+		{
+			State: "draining", Reason: "/readyz 500 (shutdown)", ResetAt: now.Add(292 * time.Second),
+			Traffic: admin.Traffic{Connections: 21, Share: 21. / 441},
+		},
+	}}), `
+kube-api  10.0.0.100:6443  nat  least-conn  xdp on eth0  skew 1.01
+
+BACKEND  ADDRESS         STATE     CONNS  SHARE           WHY
+cp-1     10.0.0.11:6443  ready       212  █████░░░░░ 48%
+cp-2     10.0.0.12:6443  ready       208  █████░░░░░ 47%  slow start, at 40% of its weight
+cp-3     10.0.0.13:6443  draining     21  █░░░░░░░░░  5%  /readyz 500 (shutdown) for 8s; reset in 4m52s
+`)
+}
+
+func TestTextWhileFailingOpen(t *testing.T) {
+	expectText(t, statusOf(admin.Pool{Skew: 1, FailOpen: true, Backends: []admin.Backend{
+		{State: "draining", Reason: "/readyz 500 (etcd)", FailOpen: true, Traffic: admin.Traffic{Connections: 9, Proxied: 2, Share: 1}},
+		{State: "down", Reason: "no answer to any probe for 6s"},
+	}}), `
+kube-api  10.0.0.100:6443  nat  least-conn  xdp on eth0  skew 1.00
+No backend is ready, so pool apiservers is failing open.
+
+BACKEND  ADDRESS         STATE     CONNS  PROXIED  SHARE            WHY
+cp-1     10.0.0.11:6443  draining      9        2  ██████████ 100%  /readyz 500 (etcd) for 8s; in use by fail-open
+cp-2     10.0.0.12:6443  down          0        0  ░░░░░░░░░░   0%  no answer to any probe for 6s; reset 8s ago
+`)
+}
+
+func TestTextHidesNoTrouble(t *testing.T) {
+	status := statusOf(admin.Pool{Backends: []admin.Backend{{State: "draining", Reason: "connection refused"}}})
+	status.Error = "no room"
+	status.Pools = append(status.Pools, admin.Pool{Name: "spare"})
+	for _, want := range []string{"lags behind the states below: no room", "new ones are reset", "pool spare  no service uses it"} {
+		if got := status.Text(now); !strings.Contains(got, want) {
+			t.Errorf("%q is missing from:\n%s", want, got)
+		}
+	}
+}

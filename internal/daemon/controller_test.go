@@ -1,0 +1,209 @@
+package daemon
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+func TestARemovedBackendStaysWhileItHasConnections(t *testing.T) {
+	for name, next := range map[string]*config.Config{"same pool": unprobed("p", 1), "renamed pool": unprobed("q", 1)} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				path := &recorder{}
+				c, _ := start(t, path, unprobed("p", 1, 2, 3))
+				path.connect(1, 1, 0)
+				mustConfigure(t, c, next)
+				path.expect(t, "1=100 2=0 3=0")
+				time.Sleep(30 * time.Second)
+				path.expect(t, "1=100 2=0")
+				mustConfigure(t, c, next)
+				time.Sleep(31 * time.Second)
+				path.expect(t, "1=100 2=drain_timeout")
+				time.Sleep(3 * time.Second)
+				path.expect(t, "1=100")
+			})
+		})
+	}
+}
+
+func TestARemovedBackendStaysOnlyInTheServiceThatHadIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, both := &recorder{}, unprobed("new", 2)
+		both.Pools = append(both.Pools, unprobed("old", 1).Pools...)
+		both.Services = append(both.Services, config.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "new"})
+		c, _ := start(t, path, unprobed("old", 1))
+		mustConfigure(t, c, both)
+		path.expect(t, "2=100 1=0", "2=100")
+	})
+}
+
+func TestABackendCanComeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := &recorder{}
+		c, _ := start(t, path, unprobed("p", 1, 2))
+		mustConfigure(t, c, unprobed("p", 1))
+		time.Sleep(2100 * time.Millisecond) // finished, and about to be forgotten
+		mustConfigure(t, c, unprobed("p", 1, 2))
+		time.Sleep(2 * time.Minute)
+		path.expect(t, "1=100 2=100")
+	})
+}
+
+func TestDrainClocksRunAcrossARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := &recorder{}
+		path.connect(1, 1)
+		_, stop := start(t, path, unprobed("p", 1, 2))
+		stop()
+		_, stop = start(t, path, unprobed("p", 1)) // edited while stopped
+		time.Sleep(20 * time.Second)
+		stop()
+		time.Sleep(20 * time.Second)
+
+		c, _ := start(t, path, unprobed("p", 1))
+		time.Sleep(19 * time.Second)
+		path.expect(t, "1=100 2=0")
+		status, _ := c.Status()
+		if b := status.Pools[0].Backends[1]; b.Name != "b2" || !b.Removed || time.Until(b.ResetAt) != time.Second {
+			t.Errorf("the removed backend is %+v", b)
+		}
+		time.Sleep(1500 * time.Millisecond)
+		path.expect(t, "1=100 2=drain_timeout")
+	})
+}
+
+func TestAReusedNameStaysUnique(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := start(t, &recorder{}, unprobed("p", 1))
+		for port := uint16(2); port <= 3; port++ {
+			cfg := unprobed("p", port)
+			cfg.Pools[0].Backends[0].Name = "b1"
+			mustConfigure(t, c, cfg)
+		}
+		status, _ := c.Status()
+		var names []string
+		for _, b := range status.Pools[0].Backends {
+			names = append(names, b.Name)
+		}
+		if want := []string{"b1", "b1@127.0.0.1:2", "b1@127.0.0.1:1"}; !slices.Equal(names, want) {
+			t.Errorf("names are %q, want %q", names, want)
+		}
+	})
+}
+
+func TestAFailedReloadChangesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, fault := &recorder{}, errors.New("no room")
+		c, _ := start(t, path, unprobed("p", 1))
+		path.with(func() { path.fault = fault })
+		if err := c.configure(unprobed("p", 2)); !errors.Is(err, fault) {
+			t.Fatalf("configure: %v", err)
+		}
+		path.with(func() { path.fault = nil })
+		time.Sleep(2 * time.Minute)
+		path.expect(t, "1=100")
+		status, _ := c.Status()
+		if got := status.Pools[0].Backends; len(got) != 1 || got[0].State != "ready" {
+			t.Errorf("backends are %+v", got)
+		}
+		path.with(func() {
+			if path.applies != 1 {
+				t.Errorf("%d applies, with nothing new after the first", path.applies)
+			}
+		})
+	})
+}
+
+func TestAFailedApplyIsShownAndRetried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, cfg := &recorder{}, unprobed("p", 1)
+		cfg.Pools[0].SlowStart = 10 * time.Second
+		c, _ := start(t, path, cfg)
+		time.Sleep(5100 * time.Millisecond)
+		path.with(func() { path.fault = errors.New("no room") })
+		time.Sleep(time.Minute)
+		path.expect(t, "1=50")
+		if status, _ := c.Status(); status.Error != "no room" {
+			t.Errorf("status shows the error %q", status.Error)
+		}
+		path.with(func() { path.fault = nil })
+		time.Sleep(time.Second)
+		path.expect(t, "1=100")
+	})
+}
+
+func TestSkewWeighsOnlyReadyBackends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, cfg := &recorder{}, unprobed("p", 1, 2, 3)
+		cfg.Pools[0].Backends[1].Weight, cfg.Pools[0].Backends[2].Weight = 3, 0
+		c, _ := start(t, path, cfg)
+		for _, tc := range []struct {
+			connections []int
+			skew, share float64
+		}{{nil, 1, 0}, {[]int{10, 30, 60}, 1, 0.1}, {[]int{20, 20, 0}, 2, 0.5}} {
+			path.connect(tc.connections...)
+			status, _ := c.Status()
+			if p := status.Pools[0]; p.Skew != tc.skew || p.Backends[0].Share != tc.share {
+				t.Errorf("with %v: skew %v and share %v, want %v and %v", tc.connections, p.Skew, p.Backends[0].Share, tc.skew, tc.share)
+			}
+		}
+	})
+}
+
+func TestARestartAppliesWhatWasThere(t *testing.T) {
+	// Nothing accepts on these, so no probe ends while the test runs.
+	var ports []uint16
+	for range 3 {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer l.Close()
+		ports = append(ports, netip.MustParseAddrPort(l.Addr().String()).Port())
+	}
+	cfg := unprobed("p", ports...)
+	cfg.Pools[0].Health = config.Health{Type: config.ProbeHTTP, Path: "/", Interval: time.Hour, Timeout: time.Hour, Rise: 2, DownAfter: 2 * time.Hour}
+	since := time.Now().Add(-10 * time.Second)
+	draining := pool.Record{State: pool.Draining, Since: since, Drain: pool.Stopwatch{Banked: time.Second, Started: since}}
+	for _, first := range []pool.Record{{State: pool.Ready, Since: since}, {State: pool.Draining, Since: since, FailOpen: true}} {
+		pinned := []l4.Backend{
+			{Address: loopback(ports[0]), Weight: pool.WeightScale, Note: encodeNote(cfg.Pools[0].Backends[0].Name, first)},
+			{Address: loopback(ports[1]), Note: encodeNote(cfg.Pools[0].Backends[1].Name, draining)},
+			{Address: loopback(ports[2]), Reset: l4.ResetDown, Note: encodeNote(cfg.Pools[0].Backends[2].Name, pool.Record{State: pool.Down, Since: since})},
+		}
+		path := &recorder{services: []l4.Service{{Listen: cfg.Services[0].Listen, Backends: pinned}}}
+		c, stop := start(t, path, cfg)
+		if c.ready.Load() {
+			t.Error("ready before the first probes are in")
+		}
+		stop()
+		if got := path.services[0].Backends; path.applies != 1 || !slices.Equal(got, pinned) {
+			t.Errorf("%d applies gave\n%+v, want\n%+v", path.applies, got, pinned)
+		}
+	}
+}
+
+func TestOnlyGrowingRepliesArePayload(t *testing.T) {
+	var seen traffic
+	for i, step := range []struct {
+		replies uint64
+		want    time.Time
+	}{{7, time.Time{}}, {7, time.Time{}}, {8, time.Unix(2, 0)}, {8, time.Unix(2, 0)}, {0, time.Unix(2, 0)}} {
+		seen = seen.next(l4.Stats{Backends: []l4.BackendStats{
+			{Service: "busy", Address: loopback(1), Replies: step.replies},
+			{Service: "idle", Address: loopback(1)},
+		}}, time.Unix(int64(i), 0))
+		if got := seen.payload[loopback(1)]; !got.Equal(step.want) {
+			t.Errorf("reading %d: last payload at %v, want %v", i, got, step.want)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// recorder is a data path that outlives its controllers, as pinned maps do, and
+// whose counters and faults a test can set. cmd/lbd tests the real one.
+type recorder struct {
+	mu       sync.Mutex
+	services []l4.Service
+	applies  int
+	fault    error
+	counters map[uint16]l4.BackendStats // by backend port
+}
+
+func (r *recorder) Apply(services []l4.Service) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.fault == nil {
+		r.services, r.applies = services, r.applies+1
+	}
+	return r.fault
+}
+
+func (r *recorder) Backends(_ l4.Protocol, listen netip.AddrPort) []l4.Backend {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.services {
+		if slices.Contains(s.Listen, listen) {
+			return s.Backends
+		}
+	}
+	return nil
+}
+
+func (r *recorder) Stats() (stats l4.Stats, _ error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.services {
+		for _, b := range s.Backends {
+			counted := r.counters[b.Address.Port()]
+			counted.Service, counted.Address = s.Name, b.Address
+			stats.Backends = append(stats.Backends, counted)
+		}
+	}
+	return stats, nil
+}
+
+func (r *recorder) with(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f()
+}
+
+// connect sets the connections of the backends on ports 1, 2 and so on.
+func (r *recorder) connect(connections ...int) {
+	r.with(func() {
+		r.counters = map[uint16]l4.BackendStats{}
+		for i, n := range connections {
+			r.counters[uint16(i+1)] = l4.BackendStats{Connections: n}
+		}
+	})
+}
+
+// expect takes each service's backends as port=weight, or port=reset reason.
+func (r *recorder) expect(t *testing.T, want ...string) {
+	t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var got []string
+	for _, s := range r.services {
+		var words []string
+		for _, b := range s.Backends {
+			effect := string(b.Reset)
+			if effect == "" {
+				effect = fmt.Sprint(b.Weight)
+			}
+			words = append(words, fmt.Sprintf("%d=%s", b.Address.Port(), effect))
+		}
+		got = append(got, strings.Join(words, " "))
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("the data path has %q, want %q", got, want)
+	}
+}
+
+func loopback(port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port)
+}
+
+// unprobed returns a config with one service, whose pool needs no sockets.
+func unprobed(poolName string, ports ...uint16) *config.Config {
+	p := config.Pool{Name: poolName, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: time.Minute}
+	for _, port := range ports {
+		p.Backends = append(p.Backends, config.Backend{Name: fmt.Sprint("b", port), Address: loopback(port), Weight: 1})
+	}
+	service := config.Service{Name: "web", Listen: []netip.AddrPort{loopback(80)}, Pool: poolName}
+	return &config.Config{Services: []config.Service{service}, Pools: []config.Pool{p}}
+}
+
+func mustConfigure(t *testing.T, c *controller, cfg *config.Config) {
+	t.Helper()
+	if err := c.configure(cfg); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// start runs a controller until stop is called or the test ends.
+func start(t *testing.T, path *recorder, cfg *config.Config) (c *controller, stop func()) {
+	t.Helper()
+	c = newController(path, slog.New(slog.DiscardHandler))
+	mustConfigure(t, c, cfg)
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { c.run(ctx) })
+	stop = func() { cancel(); running.Wait() }
+	t.Cleanup(stop)
+	return c, stop
+}
