@@ -70,17 +70,25 @@ func fill(t *testing.T, conn net.Conn) {
 	}
 }
 
-// With both directions full, it is a write that meets the reset.
+// Which direction meets a reset first is a race, so this takes the write's part.
 func TestAResetThatAWriteMeetsIsNoCleanEnd(t *testing.T) {
-	eachWay(t, func(t *testing.T, near, far *net.TCPConn) {
-		fill(t, near)
-		fill(t, far)
-		abort(near)
-		time.Sleep(50 * time.Millisecond) // Lets the write go first.
-		if _, err := io.Copy(io.Discard, far); !errors.Is(err, unix.ECONNRESET) {
-			t.Errorf("the stream ended with %v, want a reset", err)
-		}
+	s := newServer(t)
+	connect := func() (outer, inner *net.TCPConn) {
+		outer, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(s.Address))
+		must(t, err)
+		own(t, outer)
+		return outer, s.accept(t)
+	}
+	client, clientSide := connect()
+	backend, backendSide := connect()
+	abort(backend)
+	eventually(t, "a write has met the reset", func() bool {
+		_, err := backendSide.Write([]byte("?"))
+		return err != nil
 	})
+	p := &pair{client: peer{TCPConn: clientSide}, backend: peer{TCPConn: backendSide}}
+	p.relay(&p.client, &p.backend, toClient)
+	expectReset(t, client)
 }
 
 func TestAPeerThatNeverReadsCannotHoldABrokenConnection(t *testing.T) {
