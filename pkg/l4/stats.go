@@ -1,6 +1,10 @@
 package l4
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
 
 // Stats is a reading of a [Balancer]. What the kernel counts is pinned, and so
 // runs on across a restart.
@@ -42,4 +46,90 @@ type BackendStats struct {
 	Packets, Bytes uint64
 	// Replies grows whenever the backend sends payload through this node.
 	Replies uint64
+}
+
+// dropSessionsFull is the proxy's one reason. Package maps names the others.
+const dropSessionsFull DropReason = "sessions_full"
+
+// Stats reads the counters.
+func (b *Balancer) Stats() (Stats, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return Stats{}, errClosed
+	}
+
+	stats := Stats{Drops: map[DropReason]uint64{dropSessionsFull: 0}, Resets: map[ResetReason]uint64{}}
+	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, resetRemoved, resetNoBackend} {
+		stats.Resets[reason] = 0
+	}
+	for reason, count := range b.resets {
+		stats.Resets[reason] = count
+	}
+	for _, s := range b.proxy.sockets {
+		stats.Drops[dropSessionsFull] += s.Overflows()
+		stats.Resets[resetNoBackend] += s.picker.refused.Load()
+	}
+
+	var counters maps.Counters
+	if b.kernel != nil {
+		var err error
+		if counters, err = b.kernel.maps.Counters(); err != nil {
+			return Stats{}, err
+		}
+		stats.Interfaces = b.interfaceStats()
+		stats.Flows, stats.MaxFlows = counters.Flows, b.opts.MaxFlows
+		stats.Resets[resetNoBackend] += counters.Refused
+		for reason, count := range counters.Drops {
+			stats.Drops[DropReason(reason)] = count
+		}
+	}
+	stats.Backends = b.backendStats(counters)
+	return stats, nil
+}
+
+func (b *Balancer) interfaceStats() []InterfaceStats {
+	if !b.applied {
+		return nil
+	}
+	var all []InterfaceStats
+	for _, index := range b.kernel.portIndexes() {
+		hook := HookTC
+		if b.kernel.ports[index].xdp {
+			hook = HookXDP
+		}
+		all = append(all, InterfaceStats{Name: b.network.links[index].Name, Hook: hook})
+	}
+	return all
+}
+
+// backendStats adds up the kernel's and the proxy's counts over each service's
+// listen addresses, whose frontends are adjacent.
+func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
+	var all []BackendStats
+	for _, f := range b.frontends {
+		backends := f.service.Backends
+		if f.Address == f.service.Listen[0] {
+			all = append(all, make([]BackendStats, len(backends))...)
+		}
+
+		proxied := b.proxy.sockets[f.Listener].picker.stats()
+		for i, backend := range backends {
+			key := f.key(backend.Address)
+			inKernel, inProxy := counters.Traffic[key], proxied[backend.Address]
+
+			sum := &all[len(all)-len(backends)+i]
+			sum.Service, sum.Address = f.service.Name, backend.Address
+			sum.Connections += inProxy.Open
+			if b.kernel != nil {
+				sum.Connections += max(b.kernel.maps.OpenFlows(key), inProxy.Adopted)
+			}
+			sum.Proxied += inProxy.Open + inProxy.Adopted
+			sum.Opened += inKernel.Opened + inProxy.Opened
+			sum.Packets += inKernel.Packets + inProxy.Packets
+			sum.Bytes += inKernel.Bytes + inProxy.Bytes
+			sum.Replies += inKernel.Replies + inProxy.Replies
+		}
+	}
+	return all
 }

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What every other header needs: attributes, addresses and hashing.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define INLINE static __always_inline
+
+// A GLOBAL function is verified once, apart from its callers, which keeps loops from multiplying
+// the verifier's work. On Linux 6.1 it must return a number and check each pointer for NULL.
+#define GLOBAL __attribute__((noinline))
+
+// ONCE accesses memory that another CPU, or lbd, may be writing.
+#define ONCE(x) (*(volatile typeof(x) *)&(x))
+
+#define compare_and_swap(p, old, new) (__sync_val_compare_and_swap(p, old, new) == (old))
+#define atomic_add(p, n)	      ((void)__sync_fetch_and_add(p, n))
+
+// element returns an array map's value at index, or NULL past its end.
+#define element(map, index)                                                                        \
+	({                                                                                         \
+		__u32 key_ = (index);                                                              \
+		(typeof((map).value))bpf_map_lookup_elem(&(map), &key_);                           \
+	})
+
+// What a bpf_loop callback returns.
+enum loop {
+	LOOP_CONTINUE,
+	LOOP_BREAK,
+};
+
+// An IPv6 address, or an IPv4 address in its mapped form (::ffff:a.b.c.d), so that one logic
+// serves both families.
+union addr {
+	__u8 bytes[16];
+	__be32 words[4];
+	__u64 halves[2];
+};
+
+INLINE void addr_set_ipv4(union addr *addr, __be32 ipv4)
+{
+	// Two whole stores: a later 8-byte load would stall on two 4-byte ones.
+	addr->halves[0] = 0;
+	addr->halves[1] = (__u64)ipv4 << 32 | bpf_htonl(0xffff);
+}
+
+INLINE bool addr_is_ipv4(const union addr *addr)
+{
+	return !addr->halves[0] && addr->words[2] == bpf_htonl(0xffff);
+}
+
+INLINE bool addr_is_zero(const union addr *addr)
+{
+	return !(addr->halves[0] | addr->halves[1]);
+}
+
+INLINE bool addr_equal(const union addr *a, const union addr *b)
+{
+	return !((a->halves[0] ^ b->halves[0]) | (a->halves[1] ^ b->halves[1]));
+}
+
+// The addresses and ports of one direction of a connection.
+struct tuple {
+	union addr src, dst;
+	__be16 src_port, dst_port;
+	__u8 protocol;
+};
+
+INLINE __u64 mix(__u64 hash, __u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+	return hash ^ hash >> 32;
+}
+
+// hash_addr folds an address and one more word into seed.
+INLINE __u64 hash_addr(__u64 seed, const union addr *addr, __u64 word)
+{
+	return mix(mix(mix(mix(seed, addr->halves[0]), addr->halves[1]), word), 0);
+}
+
+// scale maps a uniform number onto [0, n) without a division.
+INLINE __u32 scale(__u32 uniform, __u32 n)
+{
+	return (__u64)uniform * n >> 32;
+}

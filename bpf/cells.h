@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The index from a NAT tuple to its flow.
+//
+// Each port of each lane has one cell, which other lanes may share. A reply needs no search,
+// because a port whose cell is taken is never given out.
+#pragma once
+
+#include "table.h"
+
+// A cell holds a kind in its top bits, over a slot or a tick.
+enum cell : __u32 {
+	CELL_VACANT = 0, // over the tick of its last packet, or over 0 if it needs no rest
+	CELL_HALF_OPEN = 1u << 30,
+	CELL_OPEN = 2u << 30,
+	CELL_ENDED = 3u << 30,
+	CELL_KIND = 3u << 30,
+};
+
+INLINE __u64 lane_hash(const union addr *source, const union addr *backend, __be16 backend_port,
+		       __u8 protocol)
+{
+	__u64 seed = mix(mix(geometry.secret, source->halves[0]), source->halves[1]);
+	return hash_addr(seed, backend, backend_port << 8 | protocol);
+}
+
+INLINE __u64 flow_lane_hash(const struct flow *flow, const struct target *target)
+{
+	return lane_hash(&flow->source, &target->backend, target->backend_port, target->protocol);
+}
+
+INLINE struct lane *lane_of(__u64 hash)
+{
+	return element(lanes, (hash >> 32) % LANES);
+}
+
+// cell_of keeps neighbouring ports in one cache line. An odd stride scatters a lane's lines
+// without repeating one, so that two lanes share few cells rather than none or all.
+INLINE __u32 *cell_of(__u64 hash, __be16 port)
+{
+	__u32 number = bpf_ntohs(port), stride = hash >> 40 | 1;
+	__u32 index = ((__u32)hash + number / LINE_CELLS * stride) & (geometry.cell_lines - 1);
+	struct cell_line *line = element(cell_lines, index);
+	return line ? &line->cells[number % LINE_CELLS] : NULL;
+}
+
+// cell_owner finds the flow that a cell points to, which may be of another lane.
+INLINE bool cell_owner(__u32 cell, struct found *found)
+{
+	return (cell & CELL_KIND) != CELL_VACANT && read_slot(cell & ~CELL_KIND, found) &&
+	       found->flow->path == PATH_NAT;
+}
+
+// find_nat_flow finds the flow that a backend's packet belongs to, and returns its target.
+INLINE struct target *find_nat_flow(const struct tuple *reply, struct found *found)
+{
+	__u64 hash = lane_hash(&reply->dst, &reply->src, reply->src_port, reply->protocol);
+	__u32 *cell = cell_of(hash, reply->dst_port);
+	if (!cell || !cell_owner(ONCE(*cell), found))
+		return NULL;
+
+	struct target *target = element(targets, found->flow->target);
+	if (target && found->flow->source_port == reply->dst_port &&
+	    target->backend_port == reply->src_port && target->protocol == reply->protocol &&
+	    addr_equal(&found->flow->source, &reply->dst) && addr_equal(&target->backend, &reply->src))
+		return target;
+	return NULL;
+}
+
+// move_cell follows a NAT flow into its next phase. Kinds only move forward, and then to vacant.
+GLOBAL int move_cell(__u32 slot, enum cell kind)
+{
+	struct flow *flow = element(flows, slot);
+	if (!flow)
+		return 0;
+	struct target *target = element(targets, flow->target);
+	if (!target)
+		return 0;
+	__u64 hash = flow_lane_hash(flow, target);
+	struct lane *lane = lane_of(hash);
+	__u32 *cell = cell_of(hash, flow->source_port);
+	if (!lane || !cell)
+		return 0;
+
+	// Each failed swap means that another CPU moved the kind on, which it can do twice.
+	for (int i = 0; i < 3; i++) {
+		__u32 old = ONCE(*cell), old_kind = old & CELL_KIND, new = kind | slot;
+		if (old_kind == CELL_VACANT || (old & ~CELL_KIND) != slot)
+			break;
+		if (kind != CELL_VACANT && kind <= old_kind)
+			break;
+		// A port that carried no connection needs no rest, or a SYN flood would spend them all.
+		if (kind == CELL_ENDED && old_kind == CELL_HALF_OPEN)
+			break;
+		if (kind == CELL_VACANT)
+			new = old_kind == CELL_HALF_OPEN ? 0 : flow->seen & ~CELL_KIND;
+
+		if (compare_and_swap(cell, old, new)) {
+			if (old_kind == CELL_HALF_OPEN)
+				atomic_add(&lane->half_open, -1);
+			break;
+		}
+	}
+	return 0;
+}

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Deciding what becomes of a packet. This changes flows, and never the frame.
+#pragma once
+
+#include "pick.h"
+#include "ports.h"
+#include "route.h"
+#include "track.h"
+
+enum action {
+	ACTION_PASS,	  // not ours, or for lbd's own socket
+	ACTION_DELIVER,	  // to a backend on this node
+	ACTION_FORWARD,	  // as it is
+	ACTION_TRANSLATE, // and forward
+	ACTION_DROP,
+	ACTION_RESET, // drop, and tell the sender
+};
+
+// What an action needs to know.
+struct plan {
+	struct tuple tuple; // to translate to
+	__u32 target, hop;
+	enum side side;
+	enum drop reason;
+};
+
+INLINE enum action drop_for(struct plan *plan, enum drop reason)
+{
+	plan->reason = reason;
+	return ACTION_DROP;
+}
+
+// reset_for answers only what TCP would answer.
+INLINE enum action reset_for(struct plan *plan, const struct packet *packet, enum drop reason)
+{
+	plan->reason = reason;
+	bool answer = packet->kind == PACKET_WHOLE && packet->tuple.protocol == IP_TCP &&
+		      !(packet->tcp_flags & TCP_RST);
+	return answer ? ACTION_RESET : ACTION_DROP;
+}
+
+INLINE bool is_defective(const struct packet *packet)
+{
+	return packet->kind == PACKET_FIRST_FRAGMENT || packet->kind == PACKET_MALFORMED;
+}
+
+INLINE enum action drop_defective(struct plan *plan, const struct packet *packet)
+{
+	return drop_for(plan, packet->kind == PACKET_MALFORMED ? DROP_MALFORMED : DROP_FRAGMENT);
+}
+
+// to_backend plans the way of a client's packet on a flow.
+INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
+{
+	plan->target = flow->target;
+	struct target *target = element(targets, plan->target);
+	if (!target)
+		return drop_for(plan, DROP_NO_BACKEND);
+	plan->hop = target->hop;
+
+	switch (flow->path) {
+	case PATH_NAT:
+		plan->tuple = (struct tuple){flow->source, target->backend, flow->source_port,
+					     target->backend_port};
+		return ACTION_TRANSLATE;
+	case PATH_DSR:
+		return ACTION_FORWARD;
+	case PATH_DIRECT:
+		return ACTION_DELIVER;
+	default:
+		return ACTION_PASS;
+	}
+}
+
+// by_hash_alone forwards a packet that has no flow, where that can work.
+INLINE enum action by_hash_alone(const struct frontend *frontend, const struct packet *packet,
+				 struct plan *plan, enum drop otherwise)
+{
+	if (!frontend->stateless)
+		return drop_for(plan, otherwise);
+
+	plan->target = pick_target(frontend, &packet->tuple);
+	struct target *target = element(targets, plan->target);
+	if (!plan->target || !target)
+		return drop_for(plan, DROP_NO_BACKEND);
+	plan->hop = target->hop;
+	return ACTION_FORWARD;
+}
+
+// path_for is the target's path, unless that is direct and nothing listens for this flow.
+INLINE enum flow_path path_for(void *context, const struct target *target, struct packet *packet)
+{
+	if (target->path != PATH_DIRECT)
+		return target->path;
+
+	__be16 port = packet->tuple.src_port;
+	packet->tuple.src_port = UNSTEERED_PORT;
+	enum host_socket socket = host_socket(context, &packet->tuple);
+	packet->tuple.src_port = port;
+	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
+}
+
+INLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
+			     __u32 link, struct place place, struct plan *plan)
+{
+	__u32 id = pick_target(frontend, &packet->tuple);
+	struct target *target = element(targets, id);
+	if (!id || !target)
+		return reset_for(plan, packet, is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND);
+
+	__u32 slot = claim_slot(place.home);
+	struct flow *flow = element(flows, slot);
+	if (!flow)
+		return by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
+
+	flow->client = packet->tuple.src;
+	flow->client_port = packet->tuple.src_port;
+	flow->frontend = frontend->id;
+	flow->target = id;
+	flow->seen = now();
+	flow->client_next = seq_after(packet);
+	flow->client_ack = 0;
+	flow->route_epoch = 0;
+	flow->link = link;
+	flow->path = path_for(context, target, packet);
+	if (flow->path == PATH_NAT && !assign_source(context, frontend, target, flow, slot)) {
+		vacate(flow, slot, flow->state);
+		return drop_for(plan, DROP_NO_NAT_PORT);
+	}
+
+	// lbd counts a TCP connection that it relays when it takes the flow over.
+	struct traffic *counts = element(traffic, id);
+	if (counts && (flow->path != PATH_RELAY || packet->tuple.protocol == IP_UDP))
+		counts->opened++;
+
+	enum action action = to_backend(flow, plan);
+	publish_flow(slot, place.tag);
+	return action;
+}
+
+// supersedes reports whether a packet that may open a flow starts a new one in place of this one.
+INLINE bool supersedes(const struct packet *packet, const struct found *found)
+{
+	const struct flow *flow = found->flow;
+
+	if (has_ended(found->state))
+		return true;
+	if (packet->tuple.protocol == IP_UDP)
+		return false;
+	if (phase(found->state) == PHASE_HALF_OPEN &&
+	    !near(packet->seq, flow->client_next, HANDSHAKE_WINDOW))
+		return true;
+	// A SYN that the backend has not answered may go elsewhere if the backend has left. That
+	// covers open flows whose replies do not pass here, and whose end may have gone unseen.
+	return !(found->state & FLOW_ANSWERED) && !takes_new_flows(flow->target);
+}
+
+INLINE enum action from_client(void *context, const struct frontend *frontend, struct packet *packet,
+			       __u32 link, struct plan *plan)
+{
+	if (is_defective(packet))
+		return drop_defective(plan, packet);
+
+	struct flow_key key = {packet->tuple.src, packet->tuple.src_port, frontend->id};
+	struct place place = place_of(&key);
+	struct found found;
+
+	if (is_syn(packet))
+		prefetch_oldest();
+	if (find_flow(&key, place, &found)) {
+		if (may_open(packet) && supersedes(packet, &found)) {
+			if (!release_flow(found.slot, found.state))
+				return drop_for(plan, DROP_NO_FLOW);
+		} else if (phase(found.state) == PHASE_ABORTED) {
+			return reset_for(plan, packet, DROP_ABORTED);
+		} else {
+			if (packet->kind == PACKET_WHOLE)
+				track(&found, packet, FROM_CLIENT);
+			enum action action = to_backend(found.flow, plan);
+			return still_current(&found) ? action : drop_for(plan, DROP_NO_FLOW);
+		}
+	}
+
+	if (may_open(packet))
+		return open_flow(context, frontend, packet, link, place, plan);
+	// A connection that lbd relays has no flow, nor has one that the host held before lbd came.
+	if (host_socket(context, &packet->tuple) == SOCKET_CONNECTION)
+		return ACTION_PASS;
+	return by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
+}
+
+INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
+{
+	struct found found;
+	struct target *target = find_nat_flow(&packet->tuple, &found);
+	if (!target)
+		return ACTION_PASS;
+	if (is_defective(packet))
+		return drop_defective(plan, packet);
+	if (phase(found.state) == PHASE_ABORTED)
+		return reset_for(plan, packet, DROP_ABORTED);
+
+	if (packet->kind == PACKET_WHOLE)
+		track(&found, packet, FROM_BACKEND);
+	plan->tuple = (struct tuple){target->listen, found.flow->client, target->listen_port,
+				     found.flow->client_port};
+	plan->target = found.flow->target;
+	plan->hop = client_hop(found.flow);
+	plan->side = FROM_BACKEND;
+	return still_current(&found) ? ACTION_TRANSLATE : drop_for(plan, DROP_NO_FLOW);
+}
+
+INLINE enum action classify(void *context, struct packet *packet, __u32 link, struct plan *plan)
+{
+	struct frontend *frontend = find_frontend(&packet->tuple);
+	return frontend ? from_client(context, frontend, packet, link, plan)
+			: from_backend(packet, plan);
+}

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// A frame at either hook. Every function that takes one is inlined with a constant hook, so each
+// program keeps only its own half of each branch.
+#pragma once
+
+#include <linux/pkt_cls.h>
+
+#include "parse.h"
+
+enum hook {
+	HOOK_XDP,
+	HOOK_TC,
+};
+
+struct frame {
+	enum hook hook;
+	union {
+		void *context;
+		struct xdp_md *xdp;
+		struct __sk_buff *skb;
+	};
+};
+
+// Enough for the headers of anything but a long chain of IPv6 options.
+#define PULL_BYTES 256
+
+INLINE int verdict_pass(struct frame frame)
+{
+	// TC_ACT_UNSPEC lets the programs after this one run.
+	return frame.hook == HOOK_XDP ? XDP_PASS : TC_ACT_UNSPEC;
+}
+
+INLINE int verdict_drop(struct frame frame)
+{
+	return frame.hook == HOOK_XDP ? XDP_DROP : TC_ACT_SHOT;
+}
+
+// read_pointer reads data or data_end. Written in C, the compiler may shift or reuse the 32-bit
+// field, and the verifier then no longer takes it for a pointer.
+#define read_pointer(context, field)                                                               \
+	({                                                                                         \
+		void *pointer_;                                                                    \
+		asm volatile("%0 = *(u32 *)(%1 + %2)"                                              \
+			     : "=r"(pointer_)                                                      \
+			     : "r"(context), "i"(offsetof(typeof(*(context)), field)));            \
+		pointer_;                                                                          \
+	})
+
+INLINE struct cursor frame_cursor(struct frame frame, __u32 offset)
+{
+	if (frame.hook == HOOK_XDP)
+		return (struct cursor){read_pointer(frame.xdp, data),
+				       read_pointer(frame.xdp, data_end), offset};
+	return (struct cursor){read_pointer(frame.skb, data), read_pointer(frame.skb, data_end),
+			       offset};
+}
+
+// frame_at returns size bytes at offset, or NULL. Any helper that changes the frame voids them.
+INLINE void *frame_at(struct frame frame, __u32 offset, __u32 size)
+{
+	// No header starts this far in, but the verifier has forgotten that.
+	barrier_var(offset);
+	struct cursor cursor = frame_cursor(frame, offset & 0x7fff);
+	return take(&cursor, size);
+}
+
+INLINE __u32 frame_length(struct frame frame)
+{
+	return frame.hook == HOOK_XDP ? bpf_xdp_get_buff_len(frame.xdp) : frame.skb->len;
+}
+
+// segment_size is the payload of each packet that was merged into the frame, or 0.
+INLINE __u32 segment_size(struct frame frame)
+{
+	return frame.hook == HOOK_TC ? frame.skb->gso_size : 0;
+}
+
+INLINE enum packet_kind parse_frame(struct frame frame, struct packet *packet)
+{
+	__u32 length = frame_length(frame);
+	bool merged = segment_size(frame);
+	struct cursor all = frame_cursor(frame, 0);
+	enum packet_kind kind = parse(all.start, all.end, length, merged, packet);
+
+	if (frame.hook == HOOK_XDP)
+		return kind;
+	if (kind != PACKET_CUT && kind != PACKET_MALFORMED && kind != PACKET_ICMP_ERROR)
+		return kind;
+	// An skb may keep headers, or the rest of a quote, out of reach in its pages.
+	if (bpf_skb_pull_data(frame.skb, length < PULL_BYTES ? length : PULL_BYTES))
+		return PACKET_OTHER;
+	*packet = (struct packet){};
+	all = frame_cursor(frame, 0);
+	return parse(all.start, all.end, length, merged, packet);
+}
+
+INLINE bool frame_load(struct frame frame, __u32 offset, void *to, __u32 size)
+{
+	if (frame.hook == HOOK_XDP)
+		return !bpf_xdp_load_bytes(frame.xdp, offset, to, size);
+	return !bpf_skb_load_bytes(frame.skb, offset, to, size);
+}
+
+// frame_replace makes the given bytes all that follows offset.
+INLINE bool frame_replace(struct frame frame, __u32 offset, void *bytes, __u32 size)
+{
+	if (frame.hook == HOOK_XDP)
+		return !bpf_xdp_adjust_tail(frame.xdp, offset + size - frame_length(frame)) &&
+		       !bpf_xdp_store_bytes(frame.xdp, offset, bytes, size);
+
+	// The skb may still ask for its old checksum to be finished, which would spoil the new bytes.
+	// The kernel forgets that only when the place of that checksum is cut off the front. The cut
+	// fails under two VLAN tags, where a frame comes from a wire and has nothing to finish.
+	if (bpf_skb_change_tail(frame.skb, offset + size + PULL_BYTES, 0))
+		return false;
+	bpf_skb_adjust_room(frame.skb, -PULL_BYTES, BPF_ADJ_ROOM_MAC, 0);
+	return !bpf_skb_change_tail(frame.skb, offset + size, 0) &&
+	       !bpf_skb_store_bytes(frame.skb, offset, bytes, size, BPF_F_RECOMPUTE_CSUM);
+}

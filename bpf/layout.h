@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The maps and their records. They are pinned and outlive the program, so a change to their size
+// or meaning, the hash functions included, needs a new layout version in pkg/maps.
+#pragma once
+
+#include "base.h"
+
+enum limit {
+	MAX_FRONTENDS = 4096, // with those that wait for their last flows to go
+	MAX_TARGETS = 16384,  // id 0 means none
+	MAX_MEMBERS = 1024,
+	MAX_SOURCES = 8,
+	MAX_LINKS = 32,
+	MAX_HOPS = 65536, // id 0 means none
+	MAX_ROUTES = 131072,
+	MAGLEV_SIZE = 65537,
+	BUCKET_SLOTS = 64, // a page of flows, and a cache line of their tags
+	LINE_CELLS = 16,   // a cache line of port cells
+	LANES = 1 << 18,
+};
+
+// The sizes that follow from maxFlows, and the key of the hashes that clients must not predict.
+struct geometry {
+	__u64 secret;
+	__u32 max_flows;
+	__u32 max_half_open;
+	__u32 buckets;
+	__u32 cell_lines; // a power of two
+};
+
+volatile const struct geometry geometry;
+
+// Time is counted in ticks, which wrap: only differences mean anything.
+enum ticks {
+	TICKS_PER_SECOND = 100,
+};
+
+// A frontend is one listen address.
+struct frontend_key {
+	union addr addr;
+	__be16 port;
+	__u16 protocol;
+} __attribute__((packed, aligned(4)));
+
+struct frontend {
+	__u16 id;
+	bool least_conn;
+	bool stateless; // hashing alone can forward: maglev without NAT
+	__u32 source_count;
+	union addr sources[MAX_SOURCES];
+};
+
+// The targets of one frontend that take new flows.
+struct choices {
+	__u16 maglev[MAGLEV_SIZE];
+	__u16 members[MAX_MEMBERS];
+	__u16 member_count;
+};
+
+enum flow_path : __u8 {
+	PATH_NAT,
+	PATH_DSR,
+	PATH_DIRECT, // to a backend on this node that listens on the wildcard address
+	PATH_RELAY,  // to lbd's own socket
+};
+
+// A target is one backend behind one frontend.
+struct target {
+	union addr backend, listen;
+	union addr source; // for NAT, if the frontend has none
+	__be16 backend_port, listen_port;
+	__u16 frontend;
+	__u16 hop;
+	__u32 idle_ticks;
+	__u8 protocol; // 0 in an unused record
+	enum flow_path path;
+};
+
+// What least-conn compares, kept apart from struct target because it is written all the time.
+struct load {
+	__u32 flows;   // half-open and open; the data path writes it
+	__u32 relayed; // lbd writes this and the weight
+	__u32 weight;
+	__u32 unused;
+};
+
+struct traffic {
+	__u64 packets, bytes;
+	__u64 opened;
+	__u64 replies; // packets with payload from the backend
+};
+
+// A flow's state is one word, changed only by compare-and-swap: a phase, flags, and a generation
+// that tells one user of a slot from the next.
+enum flow_state {
+	PHASE_FREE,
+	PHASE_BUSY, // one CPU is filling or emptying the slot
+	PHASE_HALF_OPEN,
+	PHASE_OPEN,
+	// From here on a flow has ended: it counts as no connection, and gives up its slot on need.
+	PHASE_FINISHING, // the client has sent FIN, and the backend's side does not pass here
+	PHASE_CLOSED,
+	PHASE_ABORTED, // by lbd; its packets are answered with resets
+	PHASE_MASK = 7,
+
+	FLOW_ANSWERED = 1 << 3, // the backend has sent SYN-ACK
+	FLOW_CLIENT_FIN = 1 << 4,
+	FLOW_BACKEND_FIN = 1 << 5,
+	FLOW_RESYNC = 1 << 6, // a SYN came while open, so sequence numbers may start anew
+
+	FLOW_GENERATION = 1 << 8,
+};
+
+struct flow {
+	union addr client; // with client_port and frontend, the key
+	union addr source; // with source_port, what the backend sees under NAT
+	__u32 state;
+	__be16 client_port;
+	__u16 frontend;
+	__u16 target;
+	__be16 source_port;
+	__u32 seen;	   // the tick of the last packet
+	__u32 client_next; // the sequence number that the backend expects
+	__u32 client_ack;  // the sequence number that the client expects
+	__u32 route_epoch; // of client_hop
+	__u16 client_hop;
+	enum flow_path path;
+	__u8 link; // where the first packet came in
+};
+
+_Static_assert(sizeof(struct flow) == 64, "a flow is one cache line");
+
+// One byte of each slot's hash, or 0 if the slot is free.
+union tags {
+	__u8 bytes[BUCKET_SLOTS];
+	__u64 words[BUCKET_SLOTS / 8];
+};
+
+// An entry in the queue of half-open flows. It is stale once the slot's generation has moved on.
+struct ticket {
+	__u32 slot;
+	__u32 state;
+};
+
+struct occupancy {
+	__u64 head, tail; // of the queue of half-open flows
+	__u32 flows;	  // half-open and open
+};
+
+// A lane is the NAT ports of one source address towards one backend.
+struct lane {
+	__u32 head; // the next position to try
+	__u32 tail; // where to look for the oldest half-open flow
+	__u32 half_open;
+	__u32 spent_at; // the tick at which a whole round found no port
+};
+
+struct cell_line {
+	__u32 cells[LINE_CELLS];
+};
+
+struct nat_ports {
+	__be16 ports[1 << 16];
+	__u32 count;
+};
+
+// A hop is a way out of the node.
+struct hop {
+	union addr neighbour; // zero: the kernel routes the packet
+	__u8 macs[12];	      // destination and source, if resolved
+	__u32 ifindex;
+	__u32 xdp_ifindex; // the port below ifindex, or 0 if XDP cannot send there
+	__u32 mtu;
+	__u16 vlan;
+	bool resolved;
+};
+
+struct route_key {
+	__u32 bits; // counted from the start of ipv6
+	__u32 ipv6;
+	__u8 addr[16];
+};
+
+// A link is an attached interface.
+struct link {
+	__u8 mac[6];
+	__u16 hop; // for replies to clients that have no route
+};
+
+struct node {
+	struct link links[MAX_LINKS];
+	__u32 link_count;
+	__u32 route_epoch; // moves when the routes do
+};
+
+struct clock {
+	struct bpf_timer timer;
+	__u32 now;
+	__u32 next_bucket; // to sweep
+};
+
+// Why a packet went no further. pkg/maps takes the metric labels from these names.
+enum drop {
+	DROP_MALFORMED,
+	DROP_FRAGMENT,
+	DROP_NO_FLOW,
+	DROP_NO_BACKEND,
+	DROP_REFUSED, // as DROP_NO_BACKEND, but answered with a reset
+	DROP_ABORTED,
+	DROP_TABLE_FULL,
+	DROP_NO_NAT_PORT,
+	DROP_NO_ROUTE,
+	DROP_TOO_BIG,
+	DROP_KERNEL_ERROR,
+	DROP_REASONS,
+};
+
+#define MAP(kind, key_type, value_type, entries, flags)                                            \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_##kind);                                                 \
+		__type(key, key_type);                                                             \
+		__type(value, value_type);                                                         \
+		__uint(max_entries, entries);                                                      \
+		__uint(map_flags, flags);                                                          \
+	}
+
+#define BY_GEOMETRY 1 // pkg/maps sets the size
+
+// lbd writes these.
+MAP(HASH, struct frontend_key, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
+MAP(ARRAY, __u32, struct target, MAX_TARGETS, 0) targets SEC(".maps");
+MAP(ARRAY, __u32, struct hop, MAX_HOPS, 0) hops SEC(".maps");
+MAP(LPM_TRIE, struct route_key, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");
+MAP(ARRAY, __u32, struct node, 1, 0) node SEC(".maps");
+MAP(ARRAY, __u32, struct nat_ports, 1, 0) nat_ports SEC(".maps");
+MAP(SOCKMAP, __u32, __u64, MAX_FRONTENDS, 0) relays SEC(".maps");
+
+// One inner map for each frontend, so that memory is spent only on those in use.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__type(key, __u32);
+	__uint(max_entries, MAX_FRONTENDS);
+	__array(
+		values, struct {
+			__uint(type, BPF_MAP_TYPE_ARRAY);
+			__uint(key_size, sizeof(__u32));
+			__uint(value_size, sizeof(struct choices));
+			__uint(max_entries, 1);
+		});
+} choice_tables SEC(".maps");
+
+// The data path writes these.
+MAP(ARRAY, __u32, struct flow, BY_GEOMETRY, BPF_F_MMAPABLE) flows SEC(".maps");
+MAP(ARRAY, __u32, union tags, BY_GEOMETRY, BPF_F_MMAPABLE) tags SEC(".maps");
+MAP(ARRAY, __u32, struct cell_line, BY_GEOMETRY, BPF_F_MMAPABLE) cell_lines SEC(".maps");
+MAP(ARRAY, __u32, struct ticket, BY_GEOMETRY, 0) tickets SEC(".maps");
+MAP(ARRAY, __u32, struct lane, LANES, 0) lanes SEC(".maps");
+MAP(ARRAY, __u32, struct load, MAX_TARGETS, BPF_F_MMAPABLE) loads SEC(".maps");
+MAP(ARRAY, __u32, struct occupancy, 1, 0) occupancy SEC(".maps");
+MAP(ARRAY, __u32, struct clock, 1, 0) clock SEC(".maps");
+MAP(PERCPU_ARRAY, __u32, struct traffic, MAX_TARGETS, 0) traffic SEC(".maps");
+MAP(PERCPU_ARRAY, enum drop, __u64, DROP_REASONS, 0) drops SEC(".maps");
+
+// The data path never reads these: they are what the next lbd needs to know.
+struct note {
+	__u16 length;
+	__u8 text[510];
+};
+
+MAP(ARRAY, __u32, struct geometry, 1, 0) pinned_geometry SEC(".maps");
+MAP(HASH, __u32, struct note, MAX_TARGETS, BPF_F_NO_PREALLOC) notes SEC(".maps");
+// The addresses that lbd added to the node, and to which interface.
+MAP(HASH, union addr, __u32, MAX_TARGETS, BPF_F_NO_PREALLOC) addresses SEC(".maps");
+
+// Types that no map names, and that pkg/maps needs.
+const enum limit *const keep_limit;
+const enum ticks *const keep_ticks;
+const enum flow_state *const keep_flow_state;
+const struct choices *const keep_choices;
+
+INLINE __u32 now(void)
+{
+	struct clock *c = element(clock, 0);
+	return c ? ONCE(c->now) : 0;
+}
+
+// ticks_since is signed, because another CPU may have stamped a later tick than this one read.
+INLINE __s32 ticks_since(__u32 tick)
+{
+	return now() - tick;
+}
+
+INLINE struct frontend *find_frontend(const struct tuple *tuple)
+{
+	struct frontend_key key = {tuple->dst, tuple->dst_port, tuple->protocol};
+	return bpf_map_lookup_elem(&frontends, &key);
+}

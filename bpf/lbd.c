@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The entry points of lbd's data path. docs/datapath.md describes what they do together.
+
+#include "balance.h"
+#include "steer.h"
+#include "sweep.h"
+
+SEC("xdp.frags")
+int lbd_xdp(struct xdp_md *xdp)
+{
+	return balance((struct frame){HOOK_XDP, .xdp = xdp});
+}
+
+SEC("tc")
+int lbd_tc(struct __sk_buff *skb)
+{
+	return balance((struct frame){HOOK_TC, .skb = skb});
+}
+
+SEC("sk_lookup")
+int lbd_steer(struct bpf_sk_lookup *lookup)
+{
+	steer(lookup);
+	return SK_PASS;
+}
+
+// lbd runs the programs below itself, so that only this code ever changes a flow.
+
+SEC("syscall")
+int lbd_start_clock(void *unused)
+{
+	return take_over_clock();
+}
+
+struct abort_request {
+	__u32 slot;
+	__u32 state; // as lbd read it
+};
+
+// lbd_abort aborts a flow, and returns whether it was still in the state given.
+SEC("syscall")
+int lbd_abort(struct abort_request *request)
+{
+	__u32 slot = request->slot, state = request->state;
+	struct found found;
+	if (!read_slot(slot, &found) || found.state != state)
+		return false;
+	found.flow->seen = now();
+	return change_state(slot, state, with_phase(state, PHASE_ABORTED));
+}
+
+// lbd_hand_over returns the target of a flow that was passed to lbd's socket, or 0. A TCP flow is
+// released, since the socket knows better when the connection ends.
+SEC("syscall")
+int lbd_hand_over(struct flow_key *request)
+{
+	struct flow_key key = *request;
+	struct found found;
+	if (!find_flow(&key, place_of(&key), &found) || found.flow->path != PATH_RELAY ||
+	    phase(found.state) == PHASE_ABORTED)
+		return 0;
+
+	__u32 id = found.flow->target;
+	struct target *target = element(targets, id);
+	if (target && target->protocol == IP_TCP)
+		release_flow(found.slot, found.state);
+	return id;
+}
+
+const struct abort_request *const keep_abort_request;
+const struct flow_key *const keep_flow_key;
+
+char licence[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// How a flow gets a slot, changes phase and gives the slot up. Nothing here takes a lock, and
+// nothing takes the slot of an open flow.
+#pragma once
+
+#include "cells.h"
+
+enum lifecycle_limit {
+	// A slot that ended this long ago is taken without looking for an older one.
+	LONG_ENDED = 10 * TICKS_PER_SECOND,
+	// Bounds one packet's search for a half-open flow. The next packet carries on from there.
+	MAX_STALE_TICKETS = 1024,
+};
+
+INLINE void count_flow(__u32 target, int change)
+{
+	struct occupancy *table = element(occupancy, 0);
+	struct load *load = element(loads, target);
+	if (table && load) {
+		atomic_add(&table->flows, change);
+		atomic_add(&load->flows, change);
+	}
+}
+
+// change_state moves a flow on from the state it was found in, and keeps the counts and its NAT
+// port in step. It returns false if another CPU changed the flow first.
+GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
+{
+	struct flow *flow = element(flows, slot);
+	if (!flow)
+		return false;
+	// Read first: once it has ended, the flow can lose its slot at any moment.
+	__u32 target = ONCE(flow->target);
+	bool nat = ONCE(flow->path) == PATH_NAT;
+
+	if (!compare_and_swap(&flow->state, old, new))
+		return false;
+	if (has_ended(new) && !has_ended(old))
+		count_flow(target, -1);
+	if (nat && phase(new) != phase(old))
+		move_cell(slot, has_ended(new) ? CELL_ENDED : CELL_OPEN);
+	return true;
+}
+
+// vacate frees a slot that this CPU holds busy.
+INLINE void vacate(struct flow *flow, __u32 slot, __u32 state)
+{
+	set_tag(slot, 0);
+	// An exchange, so that no CPU sees the slot free before it sees the tag cleared.
+	__sync_lock_test_and_set(&flow->state, state & -FLOW_GENERATION);
+}
+
+// release_flow forgets a flow, unless its state has changed since it was read.
+GLOBAL bool release_flow(__u32 slot, __u32 state)
+{
+	struct flow *flow = element(flows, slot);
+	__u32 busy = with_phase(state + FLOW_GENERATION, PHASE_BUSY);
+	if (!flow || !compare_and_swap(&flow->state, state, busy))
+		return false;
+
+	if (!has_ended(state))
+		count_flow(flow->target, -1);
+	if (flow->path == PATH_NAT)
+		move_cell(slot, CELL_VACANT);
+	vacate(flow, slot, busy);
+	return true;
+}
+
+INLINE struct ticket *ticket_at(__u64 position)
+{
+	return element(tickets, position % geometry.max_half_open);
+}
+
+// evict_ticket releases the flow that a ticket names, if that is still half-open.
+INLINE bool evict_ticket(const struct ticket *ticket)
+{
+	struct found found;
+	return ticket->state && read_slot(ticket->slot, &found) &&
+	       same_generation(found.state, ticket->state) &&
+	       phase(found.state) == PHASE_HALF_OPEN && release_flow(found.slot, found.state);
+}
+
+// prefetch_oldest prepares for the eviction that the next new flow may need.
+INLINE void prefetch_oldest(void)
+{
+	struct occupancy *table = element(occupancy, 0);
+	struct ticket *ticket = table ? ticket_at(ONCE(table->head)) : NULL;
+	if (ticket)
+		prefetch_slot(ticket->slot);
+}
+
+static enum loop evict_oldest(__u64 round, void *unused)
+{
+	struct occupancy *table = element(occupancy, 0);
+	if (!table)
+		return LOOP_BREAK;
+
+	__u64 head = ONCE(table->head), tail = ONCE(table->tail);
+	if (head - tail > geometry.max_half_open)
+		tail = head - geometry.max_half_open;
+	if (tail == head)
+		return LOOP_BREAK;
+	ONCE(table->tail) = tail + 1;
+
+	struct ticket *ticket = ticket_at(tail);
+	return ticket && !evict_ticket(ticket) ? LOOP_CONTINUE : LOOP_BREAK;
+}
+
+struct reclaim {
+	__u32 home;
+	__u32 slot, state; // of the flow that ended first, so far
+	__s32 age;
+};
+
+static enum loop consider_slot(__u64 distance, struct reclaim *oldest)
+{
+	struct found found;
+	if (!read_slot(slot_after(oldest->home, distance), &found) || !has_ended(found.state))
+		return LOOP_CONTINUE;
+
+	__s32 age = ticks_since(found.flow->seen);
+	// A finishing flow may be a live, half-closed connection, so any other goes before it.
+	if (phase(found.state) != PHASE_FINISHING)
+		age += LONG_ENDED / 2;
+	if (oldest->slot == NO_SLOT || age > oldest->age)
+		*oldest = (struct reclaim){oldest->home, found.slot, found.state, age};
+	return age >= LONG_ENDED ? LOOP_BREAK : LOOP_CONTINUE;
+}
+
+// reclaim_slot releases the flow in home's bucket that ended longest ago, if any has.
+GLOBAL bool reclaim_slot(__u32 home)
+{
+	struct reclaim oldest = {.home = home, .slot = NO_SLOT};
+	bpf_loop(BUCKET_SLOTS, consider_slot, &oldest, 0);
+	return release_flow(oldest.slot, oldest.state);
+}
+
+// claim_slot makes a free slot near home busy. The caller fills it and then publishes or
+// vacates it.
+GLOBAL __u32 claim_slot(__u32 home)
+{
+	struct occupancy *table = element(occupancy, 0);
+	if (!table)
+		return NO_SLOT;
+	if (ONCE(table->flows) >= geometry.max_flows) {
+		bpf_loop(MAX_STALE_TICKETS, evict_oldest, NULL, 0);
+		if (ONCE(table->flows) >= geometry.max_flows)
+			return NO_SLOT;
+	}
+
+	// Another round is needed after a reclaim, or when another CPU wins the slot.
+	__u64 lost = 0;
+	for (int round = 0; round < 8; round++) {
+		__u64 free = candidates(home, 0) & ~lost;
+		if (!free) {
+			reclaim_slot(home);
+			continue;
+		}
+		__u32 slot = slot_after(home, lowest_bit(free));
+		struct flow *flow = element(flows, slot);
+		if (!flow)
+			break;
+		__u32 state = ONCE(flow->state) & -FLOW_GENERATION;
+		if (compare_and_swap(&flow->state, state, state | PHASE_BUSY))
+			return slot;
+		lost |= free & -free;
+	}
+	return NO_SLOT;
+}
+
+// publish_flow makes a filled slot a half-open flow. The queue of those has room for a quarter of
+// maxFlows, and the flow that had this place in it makes way.
+GLOBAL int publish_flow(__u32 slot, __u8 tag)
+{
+	struct occupancy *table = element(occupancy, 0);
+	struct flow *flow = element(flows, slot);
+	if (!table || !flow)
+		return 0;
+	struct ticket *ticket = ticket_at(__sync_fetch_and_add(&table->head, 1));
+	if (!ticket)
+		return 0;
+	evict_ticket(ticket);
+
+	__u32 state = with_phase(flow->state, PHASE_HALF_OPEN);
+	*ticket = (struct ticket){slot, state};
+	count_flow(flow->target, 1);
+	set_tag(slot, tag);
+	// An exchange, so that no CPU sees the state before it sees the rest.
+	__sync_lock_test_and_set(&flow->state, state);
+	return 0;
+}

@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Reading a frame's headers into a struct packet.
+#pragma once
+
+#include "wire.h"
+
+enum parse_limit {
+	MAX_VLAN_TAGS = 2,
+	MAX_EXTENSIONS = 4,
+};
+
+enum packet_kind : __u8 {
+	// These have no tuple, and so are never ours.
+	PACKET_OTHER,
+	PACKET_CUT, // the bytes end before the ports
+
+	PACKET_WHOLE,
+	PACKET_ICMP_ERROR,
+	PACKET_FIRST_FRAGMENT,
+	PACKET_MALFORMED,
+};
+
+// Where an IP header and its payload start in the frame.
+struct layers {
+	__u16 network, transport;
+};
+
+struct packet {
+	// For an ICMP error this is the quoted tuple reversed, so that the error finds its flow just
+	// as a packet from the same side would.
+	struct tuple tuple;
+	struct layers at, quoted_at;
+	__u32 length;  // from the IP header on
+	__u32 payload; // after the TCP or UDP header
+	__u32 seq, ack;
+	__u8 tcp_flags;
+	enum packet_kind kind;
+	bool ipv6;
+};
+
+// A cursor owns the bounds checks.
+struct cursor {
+	void *start, *end;
+	__u32 offset;
+};
+
+// take returns the next size bytes and steps over them, or NULL if the frame ends first.
+INLINE void *take(struct cursor *cursor, __u32 size)
+{
+	void *next = cursor->start + cursor->offset;
+
+	// Keeps the compiler from checking one register and then using another.
+	barrier_var(next);
+	if (next + size > cursor->end)
+		return NULL;
+	cursor->offset += size;
+	return next;
+}
+
+// What parse_ip finds beside the tuple's addresses and protocol.
+struct ip_facts {
+	struct layers at;
+	__u32 length;
+	bool first_fragment;
+};
+
+INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple, struct ip_facts *facts)
+{
+	struct ipv4 *ip = take(cursor, sizeof(*ip));
+	if (!ip)
+		return PACKET_CUT;
+
+	__u32 header = (ip->version_length & 0xf) * 4;
+	if (ip->version_length >> 4 != 4 || header < sizeof(*ip))
+		return PACKET_OTHER;
+	if (ip->fragment & bpf_htons(IPV4_OFFSET))
+		return PACKET_OTHER;
+	cursor->offset += (header - sizeof(*ip)) & 0x3f;
+
+	addr_set_ipv4(&tuple->src, ip->src);
+	addr_set_ipv4(&tuple->dst, ip->dst);
+	tuple->protocol = ip->protocol;
+	facts->length = bpf_ntohs(ip->length);
+	facts->first_fragment = ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS);
+	return PACKET_WHOLE;
+}
+
+INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple, struct ip_facts *facts)
+{
+	struct ipv6 *ip = take(cursor, sizeof(*ip));
+	if (!ip)
+		return PACKET_CUT;
+
+	tuple->src = ip->src;
+	tuple->dst = ip->dst;
+	// A mapped address on the wire would pass for IPv4 in every table.
+	if (ip->version_class >> 4 != 6 || addr_is_ipv4(&tuple->src) || addr_is_ipv4(&tuple->dst))
+		return PACKET_OTHER;
+	facts->length = ip->payload_length ? sizeof(*ip) + bpf_ntohs(ip->payload_length) : 0;
+
+	__u8 next = ip->next;
+	for (int i = 0; i < MAX_EXTENSIONS; i++) {
+		if (next != IP_HOP_BY_HOP && next != IP_DESTINATION_OPTIONS && next != IP_FRAGMENT)
+			break;
+		struct ipv6_extension *extension = take(cursor, sizeof(*extension));
+		if (!extension)
+			return PACKET_CUT;
+
+		if (next != IP_FRAGMENT)
+			cursor->offset += extension->length * 8;
+		else if (extension->fragment & bpf_htons(IPV6_OFFSET))
+			return PACKET_OTHER;
+		else if (extension->fragment & bpf_htons(IPV6_MORE_FRAGMENTS))
+			facts->first_fragment = true;
+		next = extension->next;
+	}
+	tuple->protocol = next;
+	return PACKET_WHOLE;
+}
+
+// parse_ip leaves the cursor at the transport header.
+INLINE enum packet_kind parse_ip(struct cursor *cursor, bool ipv6, struct tuple *tuple,
+				 struct ip_facts *facts)
+{
+	facts->at.network = cursor->offset;
+	enum packet_kind kind =
+		ipv6 ? parse_ipv6(cursor, tuple, facts) : parse_ipv4(cursor, tuple, facts);
+	facts->at.transport = cursor->offset;
+	return kind;
+}
+
+// parse_ports reads the ports, and leaves the cursor where it is.
+INLINE enum packet_kind parse_ports(struct cursor cursor, struct tuple *tuple)
+{
+	if (tuple->protocol != IP_TCP && tuple->protocol != IP_UDP)
+		return PACKET_OTHER;
+	struct ports *ports = take(&cursor, sizeof(*ports));
+	if (!ports)
+		return PACKET_CUT;
+	tuple->src_port = ports->src;
+	tuple->dst_port = ports->dst;
+	return PACKET_WHOLE;
+}
+
+INLINE enum packet_kind parse_transport(struct cursor *cursor, struct packet *packet)
+{
+	__u32 header = sizeof(struct udp);
+
+	if (packet->tuple.protocol == IP_TCP) {
+		struct tcp *tcp = take(cursor, sizeof(*tcp));
+		if (!tcp)
+			return PACKET_MALFORMED;
+		header = (tcp->length >> 4) * 4;
+		if (header < sizeof(*tcp))
+			return PACKET_MALFORMED;
+		packet->seq = bpf_ntohl(tcp->seq);
+		packet->ack = bpf_ntohl(tcp->ack);
+		packet->tcp_flags = tcp->flags;
+	} else if (!take(cursor, header)) {
+		return PACKET_MALFORMED;
+	}
+
+	__u32 headers = packet->at.transport - packet->at.network + header;
+	if (packet->length < headers)
+		return PACKET_MALFORMED;
+	packet->payload = packet->length - headers;
+	return PACKET_WHOLE;
+}
+
+INLINE bool is_icmp_error(__u8 type, bool ipv6)
+{
+	if (ipv6)
+		return type >= ICMPV6_UNREACHABLE && type <= ICMPV6_PARAMETER_PROBLEM;
+	return type == ICMP_UNREACHABLE || type == ICMP_TIME_EXCEEDED ||
+	       type == ICMP_PARAMETER_PROBLEM;
+}
+
+INLINE enum packet_kind parse_icmp(struct cursor *cursor, struct packet *packet)
+{
+	struct icmp *icmp = take(cursor, sizeof(*icmp));
+	if (!icmp)
+		return PACKET_CUT;
+	if (!is_icmp_error(icmp->type, packet->ipv6))
+		return PACKET_OTHER;
+
+	struct tuple quoted = {};
+	struct ip_facts facts = {};
+	enum packet_kind kind = parse_ip(cursor, packet->ipv6, &quoted, &facts);
+	if (kind == PACKET_WHOLE)
+		kind = parse_ports(*cursor, &quoted);
+	if (kind != PACKET_WHOLE)
+		return kind;
+	// An error goes to the sender of what it quotes, and padding is no part of the quote.
+	if (!addr_equal(&quoted.src, &packet->tuple.dst) ||
+	    facts.at.transport + sizeof(struct ports) > packet->at.network + packet->length)
+		return PACKET_OTHER;
+
+	// The error's own source is left to be read from the frame.
+	packet->tuple.src = quoted.dst;
+	packet->tuple.src_port = quoted.dst_port;
+	packet->tuple.dst_port = quoted.src_port;
+	packet->tuple.protocol = quoted.protocol;
+	packet->quoted_at = facts.at;
+	return PACKET_ICMP_ERROR;
+}
+
+// parse fills a zeroed packet from the bytes between start and end, which begin a frame of
+// frame_length bytes. A merged frame is one that the kernel will cut into segments again.
+static enum packet_kind parse(void *start, void *end, __u32 frame_length, bool merged,
+			      struct packet *packet)
+{
+	struct cursor cursor = {start, end};
+	struct ethernet *ethernet = take(&cursor, sizeof(*ethernet));
+	if (!ethernet)
+		return PACKET_CUT;
+
+	__be16 type = ethernet->type;
+	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
+		if (type != bpf_htons(ETHER_VLAN) && type != bpf_htons(ETHER_QINQ))
+			break;
+		struct vlan *vlan = take(&cursor, sizeof(*vlan));
+		if (!vlan)
+			return PACKET_CUT;
+		type = vlan->type;
+	}
+	if (type != bpf_htons(ETHER_IPV4) && type != bpf_htons(ETHER_IPV6))
+		return PACKET_OTHER;
+
+	bool ipv6 = type == bpf_htons(ETHER_IPV6);
+	struct ip_facts facts = {};
+	enum packet_kind kind = parse_ip(&cursor, ipv6, &packet->tuple, &facts);
+	if (kind != PACKET_WHOLE)
+		return kind;
+
+	__u32 room = frame_length - facts.at.network;
+	packet->ipv6 = ipv6;
+	packet->at = facts.at;
+	// A merged frame of over 64 KiB has a length field of zero.
+	packet->length = merged && !facts.length ? room : facts.length;
+
+	if (packet->tuple.protocol == (ipv6 ? IP_ICMPV6 : IP_ICMP)) {
+		if (facts.first_fragment || packet->length > room)
+			return PACKET_OTHER;
+		return parse_icmp(&cursor, packet);
+	}
+
+	kind = parse_ports(cursor, &packet->tuple);
+	if (kind != PACKET_WHOLE)
+		return kind;
+	if (facts.first_fragment)
+		return PACKET_FIRST_FRAGMENT;
+	return packet->length > room ? PACKET_MALFORMED : parse_transport(&cursor, packet);
+}
+
+INLINE bool is_syn(const struct packet *packet)
+{
+	return (packet->tcp_flags & (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)) == TCP_SYN;
+}
+
+// may_open reports whether a flow can start with this packet.
+INLINE bool may_open(const struct packet *packet)
+{
+	return packet->kind == PACKET_WHOLE && (packet->tuple.protocol == IP_UDP || is_syn(packet));
+}
+
+// seq_after is the sequence number that follows the segment. SYN and FIN take one each.
+INLINE __u32 seq_after(const struct packet *packet)
+{
+	return packet->seq + packet->payload + (packet->tcp_flags >> 1 & 1) +
+	       (packet->tcp_flags & TCP_FIN);
+}

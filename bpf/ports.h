@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Giving a NAT flow its source address and port. Each lane hands its ports out in rotation, so a
+// freed one waits as long as the load allows.
+#pragma once
+
+#include "host.h"
+#include "lifecycle.h"
+
+enum port_ticks {
+	PORT_REST = TICKS_PER_SECOND,	    // the least time between two connections on a port
+	SPENT_PAUSE = TICKS_PER_SECOND / 10, // between searches of a lane that had no port
+};
+
+INLINE __be16 port_at(const struct nat_ports *list, __u64 lane_hash, __u32 position)
+{
+	// Lanes start at ports of their own, so a new table rarely repeats the tuples of the last.
+	__u32 index = (position + (__u16)lane_hash) % list->count;
+	barrier_var(index); // keeps the mask that the verifier needs
+	return list->ports[index & 0xffff];
+}
+
+static enum loop evict_at_tail(__u64 round, __u64 *hash)
+{
+	struct nat_ports *list = element(nat_ports, 0);
+	struct lane *lane = lane_of(*hash);
+	if (!list || !lane)
+		return LOOP_BREAK;
+
+	__u32 head = ONCE(lane->head), tail = ONCE(lane->tail);
+	if (head - tail > list->count)
+		tail = head - list->count;
+	if (tail == head)
+		return LOOP_BREAK;
+	ONCE(lane->tail) = tail + 1;
+
+	__u32 *cell = cell_of(*hash, port_at(list, *hash, tail));
+	__u32 value = cell ? ONCE(*cell) : 0;
+	struct found found;
+	if ((value & CELL_KIND) != CELL_HALF_OPEN || !cell_owner(value, &found) ||
+	    phase(found.state) == PHASE_OPEN)
+		return LOOP_CONTINUE;
+
+	struct target *target = element(targets, found.flow->target);
+	if (!target || flow_lane_hash(found.flow, target) != *hash)
+		return LOOP_CONTINUE;
+	return release_flow(found.slot, found.state) ? LOOP_BREAK : LOOP_CONTINUE;
+}
+
+// bound_half_open makes the lane's oldest half-open flow go if they hold a quarter of its ports.
+GLOBAL int bound_half_open(__u64 hash)
+{
+	struct nat_ports *list = element(nat_ports, 0);
+	struct lane *lane = lane_of(hash);
+	if (list && lane && ONCE(lane->half_open) >= (list->count / 4 ?: 1))
+		bpf_loop(list->count, evict_at_tail, &hash, 0);
+	return 0;
+}
+
+// take_port points the port's cell at a slot, if the port is free and has rested.
+GLOBAL bool take_port(__u64 hash, __be16 port, __u32 slot)
+{
+	struct lane *lane = lane_of(hash);
+	__u32 *cell = cell_of(hash, port);
+	if (!lane || !cell)
+		return false;
+
+	__u32 value = ONCE(*cell);
+	struct found found;
+	if ((value & CELL_KIND) == CELL_ENDED && cell_owner(value, &found) &&
+	    has_ended(found.state) && ticks_since(found.flow->seen) >= PORT_REST) {
+		release_flow(found.slot, found.state);
+		value = ONCE(*cell);
+	}
+
+	if ((value & CELL_KIND) != CELL_VACANT)
+		return false;
+	if (value && (ticks_since(value) & ~CELL_KIND) < PORT_REST)
+		return false;
+	if (!compare_and_swap(cell, value, CELL_HALF_OPEN | slot))
+		return false;
+	atomic_add(&lane->half_open, 1);
+	return true;
+}
+
+struct port_search {
+	struct tuple reply; // as the backend would send it
+	void *context;	    // the hook's
+	const struct frontend *frontend;
+	struct flow *flow;
+	__u64 lane_hash;
+	__u32 slot;
+	bool done;
+};
+
+static enum loop try_port(__u64 round, struct port_search *search)
+{
+	struct nat_ports *list = element(nat_ports, 0);
+	struct lane *lane = lane_of(search->lane_hash);
+	if (!list || !lane)
+		return LOOP_BREAK;
+
+	// CPUs that race here try the same port, and the cell decides between them.
+	__u32 position = ONCE(lane->head);
+	ONCE(lane->head) = position + 1;
+	__be16 port = port_at(list, search->lane_hash, position);
+	if (!take_port(search->lane_hash, port, search->slot))
+		return LOOP_CONTINUE;
+
+	search->flow->source_port = search->reply.dst_port = port;
+	if (host_socket(search->context, &search->reply) != SOCKET_NONE) {
+		move_cell(search->slot, CELL_VACANT);
+		return LOOP_CONTINUE;
+	}
+	search->done = true;
+	return LOOP_BREAK;
+}
+
+static enum loop try_source(__u64 round, struct port_search *search)
+{
+	__u32 count = search->frontend->source_count;
+	if (count) {
+		__u32 index = (search->slot / BUCKET_SLOTS + (__u32)round) % count;
+		barrier_var(index); // keeps the mask that the verifier needs
+		search->reply.dst = search->frontend->sources[index % MAX_SOURCES];
+	}
+	const struct tuple *reply = &search->reply;
+	search->flow->source = reply->dst;
+	search->lane_hash = lane_hash(&reply->dst, &reply->src, reply->src_port, reply->protocol);
+
+	struct nat_ports *list = element(nat_ports, 0);
+	struct lane *lane = lane_of(search->lane_hash);
+	if (!list || !lane || (__u32)ticks_since(ONCE(lane->spent_at)) < SPENT_PAUSE)
+		return LOOP_CONTINUE;
+
+	bound_half_open(search->lane_hash);
+	bpf_loop(list->count, try_port, search, 0);
+	if (search->done)
+		return LOOP_BREAK;
+	ONCE(lane->spent_at) = now();
+	return LOOP_CONTINUE;
+}
+
+// assign_source gives the flow in a busy slot a tuple that neither a flow nor the host uses.
+INLINE bool assign_source(void *context, const struct frontend *frontend,
+			  const struct target *target, struct flow *flow, __u32 slot)
+{
+	struct port_search search = {
+		.reply = {target->backend, target->source, target->backend_port, 0, target->protocol},
+		.context = context,
+		.frontend = frontend,
+		.flow = flow,
+		.slot = slot,
+	};
+	bpf_loop(frontend->source_count ?: 1, try_source, &search, 0);
+	return search.done;
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Links and next hops, from lbd's copy of the kernel's routes and neighbours. bpf_fib_lookup would
+// need IP forwarding turned on, and costs more than the rest of a packet.
+#pragma once
+
+#include "layout.h"
+
+#define NO_LINK MAX_LINKS
+
+INLINE __u64 mac_word(const __u8 mac[6])
+{
+	return *(const __u32 *)mac | (__u64) * (const __u16 *)(mac + 4) << 32;
+}
+
+// find_link returns the link that a frame is addressed to. A switch also floods frames that are
+// meant for others, and under DSR those carry our addresses.
+GLOBAL __u32 find_link(__u64 mac)
+{
+	struct node *self = element(node, 0);
+	for (__u32 i = 0; self && i < MAX_LINKS && i < self->link_count; i++)
+		if (mac_word(self->links[i].mac) == mac)
+			return i;
+	return NO_LINK;
+}
+
+GLOBAL __u32 look_up_client(const struct flow *flow)
+{
+	struct node *self = element(node, 0);
+	if (!flow || !self)
+		return 0;
+
+	struct route_key key = {8 * (sizeof(key) - sizeof(key.bits)), !addr_is_ipv4(&flow->client)};
+	__builtin_memcpy(key.addr, flow->client.words, sizeof(key.addr));
+	__u32 *hop = bpf_map_lookup_elem(&routes, &key);
+	return hop && *hop ? *hop : self->links[flow->link % MAX_LINKS].hop;
+}
+
+// client_hop returns the hop for a flow's replies, and remembers it until the routes change.
+INLINE __u32 client_hop(struct flow *flow)
+{
+	struct node *self = element(node, 0);
+	if (!self)
+		return 0;
+
+	__u32 epoch = ONCE(self->route_epoch);
+	if (flow->route_epoch != epoch) {
+		flow->client_hop = look_up_client(flow);
+		flow->route_epoch = epoch;
+	}
+	return flow->client_hop;
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Steering what reaches the node's own stack for a frontend to lbd's socket: connections made on
+// the node, and flows that the data path could not forward by itself. lbd thus binds no service's
+// port, and a backend on the node may.
+#pragma once
+
+#include "host.h"
+#include "table.h"
+
+INLINE void read_lookup(const struct bpf_sk_lookup *lookup, struct tuple *tuple)
+{
+	if (lookup->family == FAMILY_IPV4) {
+		addr_set_ipv4(&tuple->src, ONCE(lookup->remote_ip4));
+		addr_set_ipv4(&tuple->dst, ONCE(lookup->local_ip4));
+		// Keeps the branches from sharing a load through a moved context pointer.
+		barrier();
+	} else {
+#pragma unroll
+		for (int i = 0; i < 4; i++) {
+			tuple->src.words[i] = ONCE(lookup->remote_ip6[i]);
+			tuple->dst.words[i] = ONCE(lookup->local_ip6[i]);
+		}
+	}
+	tuple->src_port = lookup->remote_port;
+	tuple->dst_port = bpf_htons(lookup->local_port);
+	tuple->protocol = lookup->protocol;
+}
+
+INLINE void steer(struct bpf_sk_lookup *lookup)
+{
+	struct tuple tuple = {};
+	read_lookup(lookup, &tuple);
+	struct frontend *frontend = find_frontend(&tuple);
+	if (!frontend || tuple.src_port == UNSTEERED_PORT)
+		return;
+
+	struct flow_key key = {tuple.src, tuple.src_port, frontend->id};
+	struct found found;
+	if (find_flow(&key, place_of(&key), &found) && found.flow->path == PATH_DIRECT)
+		return;
+
+	// There is no socket while lbd is stopped, and the kernel then looks for one as usual.
+	__u32 id = frontend->id;
+	struct bpf_sock *relay = bpf_map_lookup_elem(&relays, &id);
+	if (relay) {
+		bpf_sk_assign(lookup, relay, 0);
+		bpf_sk_release(relay);
+	}
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The clock, and the expiry of silent flows. A timer in a pinned map drives both, so they go on
+// while lbd is stopped.
+#pragma once
+
+#include "lifecycle.h"
+#include "wire.h"
+
+#define TICK_NS		(1000000000 / TICKS_PER_SECOND)
+#define CLOCK_MONOTONIC 1
+
+// How long a flow is kept after its last packet, where its service's idle timeout does not apply.
+enum linger {
+	LINGER_HALF_OPEN = 5 * TICKS_PER_SECOND,
+	LINGER_CLOSED = 10 * TICKS_PER_SECOND,
+	LINGER_ABORTED = 30 * TICKS_PER_SECOND,
+	LINGER_FINISHING = 120 * TICKS_PER_SECOND,
+};
+
+enum sweep_pace {
+	TICKS_PER_SWEEP = 128,
+	MIN_BUCKETS_PER_TICK = 16,
+};
+
+INLINE __s32 linger(__u32 state, const struct target *target)
+{
+	switch (phase(state)) {
+	case PHASE_HALF_OPEN:
+		return target->protocol == IP_TCP ? LINGER_HALF_OPEN : target->idle_ticks;
+	case PHASE_OPEN:
+		return target->idle_ticks;
+	case PHASE_FINISHING:
+		return LINGER_FINISHING;
+	case PHASE_ABORTED:
+		return LINGER_ABORTED;
+	default:
+		return LINGER_CLOSED;
+	}
+}
+
+GLOBAL int expire_flow(__u32 slot)
+{
+	struct found found;
+	if (!read_slot(slot, &found))
+		return 0;
+	struct target *target = element(targets, found.flow->target);
+	if (target && ticks_since(found.flow->seen) > linger(found.state, target))
+		release_flow(slot, found.state);
+	return 0;
+}
+
+GLOBAL int sweep_bucket(__u32 bucket)
+{
+	__u32 first = bucket * BUCKET_SLOTS;
+	__u64 used = ~candidates(first, 0);
+
+	for (int i = 0; i < BUCKET_SLOTS && used; i++, used &= used - 1)
+		expire_flow(first + lowest_bit(used));
+	return 0;
+}
+
+static enum loop sweep_next(__u64 round, void *unused)
+{
+	struct clock *c = element(clock, 0);
+	if (!c)
+		return LOOP_BREAK;
+	c->next_bucket = (c->next_bucket + 1) % geometry.buckets;
+	sweep_bucket(c->next_bucket);
+	return LOOP_CONTINUE;
+}
+
+INLINE long wind(struct clock *c)
+{
+	ONCE(c->now) = bpf_ktime_get_ns() / TICK_NS;
+	return bpf_timer_start(&c->timer, TICK_NS, 0);
+}
+
+static int tick(void *map, __u32 *key, struct clock *c)
+{
+	__u32 buckets = geometry.buckets / TICKS_PER_SWEEP;
+	bpf_loop(buckets > MIN_BUCKETS_PER_TICK ? buckets : MIN_BUCKETS_PER_TICK, sweep_next, NULL, 0);
+	wind(c);
+	return 0;
+}
+
+// take_over_clock makes this program's tick the one that the timer calls. It returns an errno.
+INLINE long take_over_clock(void)
+{
+	struct clock *c = element(clock, 0);
+	if (!c)
+		return -1;
+	// This fails, and no harm done, if an earlier lbd has set the timer up.
+	bpf_timer_init(&c->timer, &clock, CLOCK_MONOTONIC);
+	return bpf_timer_set_callback(&c->timer, tick) ?: wind(c);
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finding flows in the table.
+//
+// The table is an array of buckets with twice as many slots as maxFlows. A flow's hash names its
+// bucket and a home slot in it. Three flows in four sit at home and cost one cache miss; the
+// bucket's tags lead to the others, which are in the same page.
+#pragma once
+
+#include "layout.h"
+
+#define NO_SLOT ((__u32) - 1)
+
+INLINE __u32 phase(__u32 state)
+{
+	return state & PHASE_MASK;
+}
+
+INLINE __u32 with_phase(__u32 state, __u32 phase)
+{
+	return (state & ~PHASE_MASK) | phase;
+}
+
+INLINE bool in_use(__u32 state)
+{
+	return phase(state) >= PHASE_HALF_OPEN;
+}
+
+INLINE bool has_ended(__u32 state)
+{
+	return phase(state) >= PHASE_FINISHING;
+}
+
+INLINE bool same_generation(__u32 a, __u32 b)
+{
+	return (a ^ b) < FLOW_GENERATION;
+}
+
+struct flow_key {
+	union addr client;
+	__be16 client_port;
+	__u16 frontend;
+};
+
+// Where a key belongs.
+struct place {
+	__u32 home; // a slot
+	__u8 tag;
+};
+
+INLINE struct place place_of(const struct flow_key *key)
+{
+	__u64 hash = hash_addr(geometry.secret, &key->client, key->client_port << 16 | key->frontend);
+	__u32 bucket = scale(hash >> 32, geometry.buckets);
+	return (struct place){bucket * BUCKET_SLOTS + hash % BUCKET_SLOTS, (__u8)(hash >> 8) ?: 1};
+}
+
+// slots_tagged returns a bit for each slot of the bucket that has the tag, eight at a time.
+INLINE __u64 slots_tagged(const union tags *bucket, __u8 tag)
+{
+	const __u64 each_byte = 0x0101010101010101, low_bits = 0x7f * each_byte;
+	__u64 slots = 0;
+
+#pragma unroll
+	for (int i = 0; i < BUCKET_SLOTS / 8; i++) {
+		__u64 difference = bucket->words[i] ^ tag * each_byte;
+		__u64 equal = ~(((difference & low_bits) + low_bits) | difference | low_bits);
+		// The product gathers the top bit of each byte into the top byte.
+		slots |= equal * 0x0002040810204081 >> 56 << 8 * i;
+	}
+	return slots;
+}
+
+// lowest_bit counts the zeros below the lowest one, for which BPF has no instruction.
+INLINE __u32 lowest_bit(__u64 bits)
+{
+	bits = (bits & -bits) - 1;
+	barrier_var(bits); // or the compiler sees a count of trailing zeros, and cannot emit it
+	bits -= bits >> 1 & 0x5555555555555555;
+	bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
+// candidates returns the slots of home's bucket that have the tag, with bit 0 for home itself.
+INLINE __u64 candidates(__u32 home, __u8 tag)
+{
+	union tags *bucket = element(tags, home / BUCKET_SLOTS);
+	if (!bucket)
+		return 0;
+	__u64 slots = slots_tagged(bucket, tag);
+	return slots >> home % BUCKET_SLOTS | slots << -home % BUCKET_SLOTS;
+}
+
+// slot_after returns the slot at a distance from home, going round in its bucket.
+INLINE __u32 slot_after(__u32 home, __u32 distance)
+{
+	return home - home % BUCKET_SLOTS + (home + distance) % BUCKET_SLOTS;
+}
+
+INLINE void set_tag(__u32 slot, __u8 tag)
+{
+	union tags *bucket = element(tags, slot / BUCKET_SLOTS);
+	if (bucket)
+		ONCE(bucket->bytes[slot % BUCKET_SLOTS]) = tag;
+}
+
+// prefetch_slot starts loading a slot and its tags, so that both cache misses overlap with each
+// other and with whatever comes next.
+INLINE void prefetch_slot(__u32 slot)
+{
+	struct flow *flow = element(flows, slot);
+	union tags *bucket = element(tags, slot / BUCKET_SLOTS);
+	if (flow && bucket) {
+		ONCE(flow->state);
+		ONCE(bucket->words[0]);
+	}
+}
+
+// A flow and the state in which it was found. Whoever then changes that state owns the change.
+struct found {
+	struct flow *flow;
+	__u32 slot;
+	__u32 state;
+};
+
+INLINE bool read_slot(__u32 slot, struct found *found)
+{
+	found->slot = slot;
+	found->flow = element(flows, slot);
+	if (!found->flow)
+		return false;
+	found->state = ONCE(found->flow->state);
+	return in_use(found->state);
+}
+
+INLINE bool slot_holds(__u32 slot, const struct flow_key *key, struct found *found)
+{
+	return read_slot(slot, found) && found->flow->client_port == key->client_port &&
+	       found->flow->frontend == key->frontend &&
+	       addr_equal(&found->flow->client, &key->client);
+}
+
+GLOBAL __u32 search_bucket(const struct flow_key *key, __u32 home, __u8 tag)
+{
+	if (!key)
+		return NO_SLOT;
+
+	__u64 left = candidates(home, tag);
+	for (int i = 0; i < BUCKET_SLOTS && left; i++, left &= left - 1) {
+		struct found found;
+		if (slot_holds(slot_after(home, lowest_bit(left)), key, &found))
+			return found.slot;
+	}
+	return NO_SLOT;
+}
+
+INLINE bool find_flow(const struct flow_key *key, struct place place, struct found *found)
+{
+	prefetch_slot(place.home);
+	return slot_holds(place.home, key, found) ||
+	       slot_holds(search_bucket(key, place.home, place.tag), key, found);
+}
+
+// still_current reports that the slot has not passed to another flow since it was found, and so
+// that what was read from it in between belongs together.
+INLINE bool still_current(const struct found *found)
+{
+	barrier();
+	return same_generation(ONCE(found->flow->state), found->state);
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Following a connection through its packets: when it opens, when it ends, and the sequence
+// numbers that a reset will need. A packet may come twice, at XDP and then at tc.
+#pragma once
+
+#include "lifecycle.h"
+#include "parse.h"
+
+// How far a client's sequence number may be from the expected one and still change the flow.
+// Packets further off are forwarded all the same; the backend is the judge of those.
+enum seq_window {
+	HANDSHAKE_WINDOW = 1 << 16,
+	RESET_WINDOW = 1 << 20,
+	DATA_WINDOW = 1 << 26,
+};
+
+INLINE bool near(__u32 seq, __u32 expected, __u32 window)
+{
+	return seq - expected + window <= 2 * window;
+}
+
+INLINE bool later(__u32 seq, __u32 than)
+{
+	return (__s32)(seq - than) > 0;
+}
+
+// after_fins ends an open flow whose FINs are all in. One FIN ends nothing under NAT; elsewhere
+// the client's is the only one that comes by.
+INLINE __u32 after_fins(const struct flow *flow, __u32 state)
+{
+	if (phase(state) != PHASE_OPEN || !(state & FLOW_CLIENT_FIN))
+		return state;
+	if (flow->path != PATH_NAT)
+		return with_phase(state, PHASE_FINISHING);
+	return state & FLOW_BACKEND_FIN ? with_phase(state, PHASE_CLOSED) : state;
+}
+
+INLINE bool completes_handshake(const struct flow *flow, __u32 state, const struct packet *packet)
+{
+	if ((packet->tcp_flags & (TCP_ACK | TCP_RST)) != TCP_ACK ||
+	    !near(packet->seq, flow->client_next, HANDSHAKE_WINDOW))
+		return false;
+	return flow->path != PATH_NAT ||
+	       (state & FLOW_ANSWERED && near(packet->ack, flow->client_ack, HANDSHAKE_WINDOW));
+}
+
+// after_client_segment notes a segment's numbers in the flow, and returns the state it leads to.
+INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct packet *packet)
+{
+	if (packet->tcp_flags & TCP_SYN)
+		return phase(state) == PHASE_OPEN ? state | FLOW_RESYNC : state;
+
+	// A reset leaves a half-open flow alone. It is how a client clears the TIME-WAIT socket that
+	// an earlier user of the NAT port left at the backend, and its next SYN should find that port.
+	if (phase(state) == PHASE_HALF_OPEN) {
+		if (!completes_handshake(flow, state, packet))
+			return state;
+		flow->client_ack = packet->ack;
+		state = with_phase(state, PHASE_OPEN);
+	}
+
+	if (packet->tcp_flags & TCP_RST) {
+		bool genuine = near(packet->seq, flow->client_next, RESET_WINDOW);
+		return genuine ? with_phase(state, PHASE_CLOSED) : state;
+	}
+
+	if (state & FLOW_RESYNC) {
+		flow->client_next = packet->seq;
+		flow->client_ack = packet->ack;
+		state &= ~FLOW_RESYNC;
+	}
+	if (!near(packet->seq, flow->client_next, DATA_WINDOW))
+		return state;
+	if (later(seq_after(packet), flow->client_next))
+		flow->client_next = seq_after(packet);
+	if (packet->tcp_flags & TCP_ACK && later(packet->ack, flow->client_ack))
+		flow->client_ack = packet->ack;
+	return packet->tcp_flags & TCP_FIN ? after_fins(flow, state | FLOW_CLIENT_FIN) : state;
+}
+
+// after_backend_segment does the same for the backend's side, which only NAT sees.
+INLINE __u32 after_backend_segment(struct flow *flow, __u32 state, const struct packet *packet)
+{
+	bool half_open = phase(state) == PHASE_HALF_OPEN;
+
+	// The backend may still be talking to an earlier user of the port.
+	if (half_open && !near(packet->ack, flow->client_next, HANDSHAKE_WINDOW))
+		return state;
+	if (packet->tcp_flags & TCP_RST)
+		return with_phase(state, PHASE_CLOSED);
+	if (packet->tcp_flags & TCP_SYN) {
+		if (half_open)
+			flow->client_ack = packet->seq + 1;
+		// On an open flow, this is a new connection that the old one's FINs do not concern.
+		return (state & ~(FLOW_CLIENT_FIN | FLOW_BACKEND_FIN)) | FLOW_ANSWERED;
+	}
+	return packet->tcp_flags & TCP_FIN ? after_fins(flow, state | FLOW_BACKEND_FIN) : state;
+}
+
+enum side {
+	FROM_CLIENT,
+	FROM_BACKEND,
+};
+
+INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet, enum side side)
+{
+	// A UDP flow is half-open until its second datagram, from either side.
+	if (packet->tuple.protocol == IP_UDP)
+		return phase(state) == PHASE_HALF_OPEN ? with_phase(state, PHASE_OPEN) : state;
+	return side == FROM_CLIENT ? after_client_segment(flow, state, packet)
+				   : after_backend_segment(flow, state, packet);
+}
+
+// retrack takes over when two CPUs changed a flow at once, as the two FINs of a connection can.
+GLOBAL int retrack(__u32 slot, __u32 first_state, const struct packet *packet, enum side side)
+{
+	for (int i = 0; packet && i < 4; i++) {
+		struct found found;
+		if (!read_slot(slot, &found) || !same_generation(found.state, first_state) ||
+		    phase(found.state) == PHASE_ABORTED)
+			break;
+		if (change_state(slot, found.state, after_packet(found.flow, found.state, packet, side)))
+			break;
+	}
+	return 0;
+}
+
+// track applies a packet to a flow that has not been aborted.
+INLINE void track(const struct found *found, const struct packet *packet, enum side side)
+{
+	// A backend repeats its SYN-ACK for half a minute, and that keeps no flow alive.
+	if (side == FROM_CLIENT || !(packet->tcp_flags & TCP_SYN))
+		found->flow->seen = now();
+
+	__u32 state = after_packet(found->flow, found->state, packet, side);
+	if (state != found->state && !change_state(found->slot, found->state, state))
+		retrack(found->slot, found->state, packet, side);
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Rewriting a packet's addresses and ports.
+#pragma once
+
+#include "frame.h"
+
+// write_addrs sets the addresses of the IP header at offset, whose sum thereby gains change.
+INLINE bool write_addrs(struct frame frame, __u32 offset, bool ipv6, const union addr *src,
+			const union addr *dst, __u32 change)
+{
+	if (ipv6) {
+		struct ipv6 *ip = frame_at(frame, offset, sizeof(*ip));
+		if (!ip)
+			return false;
+		ip->src = *src;
+		ip->dst = *dst;
+		return true;
+	}
+
+	struct ipv4 *ip = frame_at(frame, offset, sizeof(*ip));
+	if (!ip)
+		return false;
+	ip->src = src->words[3];
+	ip->dst = dst->words[3];
+	ip->checksum = adjust(ip->checksum, change);
+	return true;
+}
+
+INLINE bool write_ports(struct frame frame, __u32 offset, __be16 src, __be16 dst)
+{
+	struct ports *ports = frame_at(frame, offset, sizeof(*ports));
+	if (ports)
+		*ports = (struct ports){src, dst};
+	return ports;
+}
+
+// How much a translation adds to the sums of the addresses and of the ports.
+struct change {
+	__u32 addrs, ports;
+};
+
+INLINE struct change change_between(const struct tuple *from, const struct tuple *to)
+{
+	return (struct change){
+		sum_change(sum_addrs(&from->src, &from->dst), sum_addrs(&to->src, &to->dst)),
+		sum_change(from->src_port + from->dst_port, to->src_port + to->dst_port),
+	};
+}
+
+INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, struct change change)
+{
+	__u8 protocol = packet->tuple.protocol;
+	__u32 offset = packet->at.transport + checksum_offset(protocol);
+
+	if (frame.hook == HOOK_XDP) {
+		__sum16 *checksum = frame_at(frame, offset, sizeof(*checksum));
+		if (checksum)
+			*checksum = adjust_transport(*checksum, change.addrs + change.ports, protocol);
+		return checksum;
+	}
+
+	// Only the kernel knows whether this skb's checksum is finished. Its helper also expects an
+	// IP checksum to have made up for the addresses in the sum of the whole skb; IPv6 has none.
+	if (packet->ipv6)
+		bpf_csum_update(frame.skb, change.addrs);
+	__u64 flags = protocol == IP_UDP ? BPF_F_MARK_MANGLED_0 : 0;
+	return !bpf_l4_csum_replace(frame.skb, offset, 0, change.addrs, flags | BPF_F_PSEUDO_HDR) &&
+	       !bpf_l4_csum_replace(frame.skb, offset, 0, change.ports, flags);
+}
+
+// translate_error readdresses an ICMP error, and makes its quote what the receiver had sent.
+INLINE bool translate_error(struct frame frame, const struct packet *packet, const struct tuple *to,
+			    struct change change)
+{
+	union addr reporter;
+	if (packet->ipv6) {
+		struct ipv6 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
+		if (!ip)
+			return false;
+		reporter = ip->src;
+	} else {
+		struct ipv4 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
+		if (!ip)
+			return false;
+		addr_set_ipv4(&reporter, ip->src);
+	}
+	__u32 outer = sum_change(sum_addrs(&reporter, &packet->tuple.dst), sum_addrs(&to->src, &to->dst));
+
+	// ICMPv6 sums the outer addresses too, and no IP checksum offsets the quoted ones.
+	__u32 total = change.ports + (packet->ipv6 ? outer + change.addrs : 0);
+
+	// The quote may end before the checksum.
+	__u32 offset = packet->quoted_at.transport + checksum_offset(packet->tuple.protocol);
+	__sum16 *quoted = frame_at(frame, offset, sizeof(*quoted));
+	if (quoted && offset + sizeof(*quoted) <= packet->at.network + packet->length) {
+		__sum16 old = *quoted;
+		*quoted = adjust_transport(old, change.addrs + change.ports, packet->tuple.protocol);
+		total += sum_change(old, *quoted);
+	}
+
+	struct icmp *icmp = frame_at(frame, packet->at.transport, sizeof(*icmp));
+	if (!icmp)
+		return false;
+	icmp->checksum = adjust(icmp->checksum, total);
+	return write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst, outer) &&
+	       write_addrs(frame, packet->quoted_at.network, packet->ipv6, &to->dst, &to->src,
+			   change.addrs) &&
+	       write_ports(frame, packet->quoted_at.transport, to->dst_port, to->src_port);
+}
+
+INLINE bool translate(struct frame frame, const struct packet *packet, const struct tuple *to)
+{
+	struct change change = change_between(&packet->tuple, to);
+
+	if (packet->kind == PACKET_ICMP_ERROR)
+		return translate_error(frame, packet, to, change);
+	return write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst, change.addrs) &&
+	       write_ports(frame, packet->at.transport, to->src_port, to->dst_port) &&
+	       adjust_checksum(frame, packet, change);
+}

@@ -1,0 +1,123 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// Apply makes services the whole desired state, and returns once it is in force.
+// If it fails, the previous state stays. It is quick unless it must add an
+// address to the node, which it first probes for about 0.3 s.
+func (b *Balancer) Apply(services []Service) error {
+	services, err := completeServices(services, b.opts.Hook)
+	if err != nil {
+		return err
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return errClosed
+	}
+
+	next := newFrontends(services, b.frontends)
+	// Weights must keep changing whatever is wrong with the host, so only what is
+	// new can be refused on its account.
+	if !b.applied || addsTo(b.frontends, next) {
+		err = b.extend(next)
+	} else {
+		err = b.kernel.program(b.network, next)
+	}
+	if err != nil {
+		return err
+	}
+
+	previous := b.frontends
+	b.frontends, b.applied = next, true
+	b.count(b.proxy.set(next))
+	b.report("reset connections", b.resetFlows(newlyReset(previous, next)))
+	b.report("remove addresses", b.releaseAddresses())
+	b.addresses.announce()
+	return nil
+}
+
+// extend takes from the host what next needs, and programs the kernel. If a step
+// fails, it gives back what the steps before it took.
+func (b *Balancer) extend(next []*frontend) (err error) {
+	network, err := readNetwork()
+	if err != nil {
+		return err
+	}
+	if err := b.kernel.check(network, next); err != nil {
+		return err
+	}
+
+	var undo []func() error
+	defer func() {
+		for i := len(undo) - 1; err != nil && i >= 0; i-- {
+			err = errors.Join(err, undo[i]())
+		}
+	}()
+	for _, step := range []func() (func() error, error){
+		func() (func() error, error) { return b.addresses.claim(network, addressesOf(next)) },
+		func() (func() error, error) { return b.kernel.attach(network, next) },
+		func() (func() error, error) { return b.proxy.open(next) },
+	} {
+		revert, err := step()
+		undo = append(undo, revert)
+		if err != nil {
+			return err
+		}
+	}
+
+	if err := b.kernel.program(network, next); err != nil {
+		return err
+	}
+	b.network = network
+	b.report("steer local connections", b.proxy.steer(next))
+	b.report("detach from interfaces", b.kernel.detachUnwanted())
+	return nil
+}
+
+// addsTo reports whether next needs anything of the host that previous did not.
+func addsTo(previous, next []*frontend) bool {
+	type need struct {
+		maps.TargetKey
+		forward Forward
+		sources string
+	}
+	needs := func(f *frontend) []need {
+		own := need{maps.TargetKey{Listener: f.Listener}, f.service.Forward, fmt.Sprint(f.service.Sources)}
+		all := []need{own}
+		for _, backend := range f.service.Backends {
+			own.Backend = backend.Address
+			all = append(all, own)
+		}
+		return all
+	}
+
+	had := map[need]bool{}
+	for _, f := range previous {
+		for _, n := range needs(f) {
+			had[n] = true
+		}
+	}
+	for _, f := range next {
+		for _, n := range needs(f) {
+			if !had[n] {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// report logs the failure of a step that nothing waits for, or that comes after
+// a new state is in force.
+func (b *Balancer) report(step string, err error) {
+	if err != nil {
+		b.opts.Logger.Warn("cannot "+step, "error", err)
+	}
+}

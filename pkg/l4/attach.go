@@ -1,0 +1,168 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
+)
+
+// port is a device that this process has put the data path on.
+type port struct {
+	xdp bool
+	// link is the device that it was wanted for: itself, or a VLAN on it.
+	link int
+}
+
+func (k *kernel) portIndexes() []int { return slices.Sorted(maps.Keys(k.ports)) }
+
+// wantedLinks returns the links named in the options, or else those that lead to
+// the listen addresses' networks and to the backends.
+func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
+	var indexes []int
+	for _, name := range k.opts.Interfaces {
+		link, _ := n.linkNamed(name)
+		indexes = append(indexes, link.Index)
+	}
+	if len(k.opts.Interfaces) == 0 {
+		for _, f := range frontends {
+			home, _ := n.homeOf(f.Address.Addr())
+			indexes = append(indexes, home, n.held[f.Address.Addr()].Link)
+		}
+		for _, f := range frontends {
+			for _, backend := range f.service.Backends {
+				if path := f.pathTo(n, backend.Address); !path.Local {
+					indexes = append(indexes, path.Link)
+				}
+			}
+		}
+	}
+
+	var links []netview.Link
+	seen := map[int]bool{}
+	for _, index := range indexes {
+		if n.links[index].Ethernet && !seen[index] {
+			links = append(links, n.links[index])
+		}
+		seen[index] = true
+	}
+	return links
+}
+
+// attach puts the data path on the wanted interfaces. The function that it
+// returns takes it off those that did not have it.
+//
+// An interface that is no longer wanted keeps it: the route may come back, and
+// taking XDP off stalls some drivers for seconds.
+func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error) {
+	var added []int
+	undo := func() error {
+		var errs []error
+		for _, index := range added {
+			delete(k.ports, index)
+			errs = append(errs, k.maps.Detach(index))
+		}
+		return errors.Join(errs...)
+	}
+	if k == nil {
+		return undo, nil
+	}
+
+	pinned, err := k.maps.Attached()
+	if err != nil {
+		return undo, fmt.Errorf("list the attached interfaces: %w", err)
+	}
+	links := k.wantedLinks(n, frontends)
+	var errs []error
+	for index := range pinned {
+		link, exists := n.links[index]
+		if !exists {
+			delete(k.ports, index)
+			errs = append(errs, k.maps.Detach(index))
+		} else if len(k.opts.Interfaces) == 0 {
+			links = append(links, link)
+		}
+	}
+
+	for _, link := range links {
+		device := n.portOf(link)
+		if _, done := k.ports[device.Index]; done {
+			continue
+		}
+		xdp, err := k.attachTo(device)
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		k.ports[device.Index] = port{xdp: xdp, link: link.Index}
+		if _, had := pinned[device.Index]; !had {
+			added = append(added, device.Index)
+		}
+	}
+
+	if err = errors.Join(errs...); err == nil && !k.started {
+		err = k.maps.Start()
+		k.started = err == nil
+	}
+	return undo, err
+}
+
+// attachTo reports whether it took XDP.
+func (k *kernel) attachTo(device netview.Link) (bool, error) {
+	if len(k.ports) == limit.Interfaces {
+		return false, fmt.Errorf("attach to %s: at most %d interfaces fit; name fewer in node.interfaces", device.Name, limit.Interfaces)
+	}
+
+	// The peer of a veth hands over packets whose checksums are unfinished, and only
+	// tc can tell.
+	if k.opts.Hook == HookXDP || k.opts.Hook == HookAuto && device.Kind != "veth" {
+		err := k.maps.Attach(device.Index, true)
+		if err == nil {
+			return true, nil
+		}
+		err = fmt.Errorf("attach XDP to %s: %w", device.Name, explainXDP(device, err))
+		if k.opts.Hook == HookXDP {
+			return false, fmt.Errorf("%w, or set node.hook: tc", err)
+		}
+		k.opts.Logger.Info("using tc", "interface", device.Name, "because", err)
+	}
+
+	if err := k.maps.Attach(device.Index, false); err != nil {
+		return false, fmt.Errorf("attach to %s: %w", device.Name, err)
+	}
+	return false, nil
+}
+
+func explainXDP(device netview.Link, err error) error {
+	const ethernetMTU = 1500
+	switch {
+	case errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EEXIST):
+		return errors.New("another XDP program is attached; remove it")
+	case errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) && device.MTU > ethernetMTU:
+		return fmt.Errorf("MTU %d is too large for this driver; lower it", device.MTU)
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return errors.New("its driver has no XDP, or not with its present offloads; use another interface")
+	}
+	return fmt.Errorf("%w; see the kernel's log", err)
+}
+
+// detachUnwanted takes the data path off the interfaces that an earlier process
+// was told to use, and this one is not.
+func (k *kernel) detachUnwanted() error {
+	if k == nil {
+		return nil
+	}
+	pinned, err := k.maps.Attached()
+	errs := []error{err}
+	for index := range pinned {
+		if _, wanted := k.ports[index]; !wanted {
+			errs = append(errs, k.maps.Detach(index))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,141 @@
+// Package l4 balances TCP and UDP connections in the kernel, at XDP or tc.
+//
+// A [Balancer] is given the whole desired state through [Balancer.Apply]. It
+// checks no health: the caller sets each backend's weight. What it programs is
+// pinned, so forwarding goes on while the process is stopped, and the next
+// Balancer on the same directory takes the connections over.
+//
+// The kernel hooks need Linux 6.1 and the capabilities CAP_BPF, CAP_PERFMON,
+// CAP_NET_ADMIN and CAP_NET_RAW. A Balancer works in its process's network
+// namespace.
+package l4
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/l4/internal/vip"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+var errClosed = errors.New("the balancer is closed")
+
+// Balancer is the L4 tier. Its methods are safe for concurrent use.
+type Balancer struct {
+	opts    Options
+	watcher *netview.Watcher
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu        sync.Mutex
+	closed    bool
+	applied   bool
+	frontends []*frontend
+	network   *network
+	addresses *addresses
+	proxy     *proxy
+	kernel    *kernel // nil under HookUserspace
+	resets    map[ResetReason]uint64
+}
+
+// Open loads the data path against what is pinned in opts.PinDir, and locks
+// that directory. Forwarding does not change until the first [Balancer.Apply].
+func Open(opts Options) (*Balancer, error) {
+	opts, err := opts.complete()
+	if err != nil {
+		return nil, err
+	}
+	b := &Balancer{opts: opts, stopped: make(chan struct{}), resets: map[ResetReason]uint64{}}
+
+	switch {
+	case opts.Hook != HookUserspace:
+		if b.kernel, err = openKernel(opts); err != nil {
+			return nil, err
+		}
+	case opts.PinDir != "" && maps.Pinned(opts.PinDir):
+		return nil, fmt.Errorf("pinDir %s holds a data path, which would take the traffic from hook: userspace; run \"lbd detach\" first, or set another node.pinDir", opts.PinDir)
+	}
+
+	if b.addresses, err = newAddresses(b.kernel, opts.Logger); err == nil {
+		b.watcher, err = netview.Watch()
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.kernel.close())
+	}
+	b.proxy = newProxy(b.kernel)
+
+	var ctx context.Context
+	ctx, b.stop = context.WithCancel(context.Background())
+	go b.follow(ctx)
+	return b, nil
+}
+
+// Backends returns the backends behind a listen address, in no order: those last
+// applied, or before the first Apply those that an earlier process pinned. Of
+// the latter, Reset is not known, and Weight is zero where they were not in use
+// for this address.
+func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+
+	listener := maps.Listener{Address: unmap(listen), UDP: protocol == UDP}
+	for _, f := range b.frontends {
+		if f.Listener == listener {
+			return slices.Clone(f.service.Backends)
+		}
+	}
+	if b.applied || b.kernel == nil {
+		return nil
+	}
+	var backends []Backend
+	for _, target := range b.kernel.inherited[listener] {
+		backends = append(backends, Backend{Address: target.Backend, Weight: target.Weight, Note: target.Note})
+	}
+	return backends
+}
+
+// Shutdown stops accepting connections to proxy, waits until those that are open
+// have ended or ctx is done, and then calls [Balancer.Close].
+func (b *Balancer) Shutdown(ctx context.Context) error {
+	b.mu.Lock()
+	listeners := b.proxy.listeners()
+	b.mu.Unlock()
+
+	var all sync.WaitGroup
+	for _, listener := range listeners {
+		all.Go(func() { listener.Shutdown(ctx) })
+	}
+	all.Wait()
+	return b.Close()
+}
+
+// Close resets the proxied connections and leaves the kernel forwarding. If
+// nothing was ever applied on PinDir, it leaves nothing behind.
+func (b *Balancer) Close() error {
+	b.stop()
+	<-b.stopped
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil
+	}
+	b.closed = true
+	b.watcher.Close()
+	b.proxy.set(nil)
+	if b.kernel == nil {
+		return b.addresses.release(nil)
+	}
+	return b.kernel.close()
+}
+
+// Detach removes all that a closed Balancer left in the kernel, which ends its
+// connections. It fails while one is open, and does nothing if there is nothing.
+func Detach(pinDir string) error {
+	return maps.Remove(pinDir, func(addr netip.Addr, link int) error { return vip.Remove(link, addr) })
+}

@@ -1,0 +1,96 @@
+package l4
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	upkeepInterval = time.Second
+	// settleTime spaces the readings of a network that keeps changing.
+	settleTime = 20 * time.Millisecond
+)
+
+// follow keeps the applied state true as the node's network changes.
+func (b *Balancer) follow(ctx context.Context) {
+	defer close(b.stopped)
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.watcher.Topology:
+			b.ifApplied(b.followTopology)
+		case <-b.watcher.Neighbours:
+			b.ifApplied(b.followNeighbours)
+		case <-ticker.C:
+			b.ifApplied(b.upkeep)
+		}
+		time.Sleep(settleTime)
+	}
+}
+
+func (b *Balancer) ifApplied(step func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.applied {
+		step()
+	}
+}
+
+func (b *Balancer) followTopology() {
+	network, err := readNetwork()
+	if err != nil {
+		b.report("read the network", err)
+		return
+	}
+	b.network = network
+
+	_, err = b.addresses.claim(network, addressesOf(b.frontends))
+	b.report("restore addresses", err)
+	_, err = b.kernel.attach(network, b.frontends)
+	b.report("attach to interfaces", err)
+	b.report("follow the routes", b.kernel.program(network, b.frontends))
+	b.addresses.announce()
+}
+
+func (b *Balancer) followNeighbours() {
+	if b.kernel == nil {
+		return
+	}
+	changed, err := b.network.readNeighbours()
+	if changed {
+		err = b.kernel.program(b.network, b.frontends)
+	}
+	b.report("follow the neighbours", err)
+}
+
+func (b *Balancer) upkeep() {
+	b.report("renew addresses", b.addresses.renew())
+	b.addresses.announce()
+	if b.kernel == nil {
+		return
+	}
+	b.network.resolve()
+	// A flow can open on another CPU just as its backend is taken out.
+	b.report("reset connections", b.resetFlows(b.kernel.stragglers(b.frontends)))
+	b.report("remove addresses", b.releaseAddresses())
+}
+
+// releaseAddresses removes those that no service names and no NAT flow uses. The
+// same reading of the flows frees the backends that were removed.
+func (b *Balancer) releaseAddresses() error {
+	keep := addressesOf(b.frontends)
+	if b.kernel != nil && (b.addresses.ownsOtherThan(keep) || b.kernel.maps.Retired()) {
+		inUse, err := b.kernel.maps.Collect()
+		if err != nil {
+			return err
+		}
+		for source := range inUse {
+			keep[source] = true
+		}
+	}
+	return b.addresses.release(keep)
+}

@@ -1,0 +1,91 @@
+package l4
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/pkg/l4/internal/maglev"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// frontend is one listen address of a service. It never changes once made.
+type frontend struct {
+	maps.Listener
+	service Service
+	// members holds the backends that take new connections, in the service's order.
+	members []maglev.Member
+	// table holds indexes into members. Frontends with equal members share one.
+	table []uint16
+}
+
+// newFrontends reuses the Maglev tables of previous where it can.
+func newFrontends(services []Service, previous []*frontend) []*frontend {
+	tables := map[string][]uint16{}
+	for _, f := range previous {
+		tables[fmt.Sprint(f.members)] = f.table
+	}
+
+	var frontends []*frontend
+	for _, s := range services {
+		for _, listen := range s.Listen {
+			f := &frontend{Listener: s.listener(listen), service: s, members: membersFor(listen.Addr(), s.Backends)}
+			key := fmt.Sprint(f.members)
+			if tables[key] == nil {
+				tables[key] = maglev.Table(f.members)
+			}
+			f.table = tables[key]
+			frontends = append(frontends, f)
+		}
+	}
+	return frontends
+}
+
+// membersFor prefers backends of the listen address's family, which NAT can reach
+// in the kernel. The others serve only while none of those does.
+func membersFor(listen netip.Addr, backends []Backend) []maglev.Member {
+	var own, other []maglev.Member
+	for _, backend := range backends {
+		member := maglev.Member{Address: backend.Address, Weight: backend.Weight}
+		switch {
+		case !backend.takesNew():
+		case sameFamily(listen, backend.Address.Addr()):
+			own = append(own, member)
+		default:
+			other = append(other, member)
+		}
+	}
+	if len(own) > 0 {
+		return own
+	}
+	return other
+}
+
+func (b Backend) takesNew() bool { return b.Weight > 0 && b.Reset == "" }
+
+func sameFamily(a, b netip.Addr) bool { return a.Is4() == b.Is4() }
+
+func (f *frontend) key(backend netip.AddrPort) maps.TargetKey {
+	return maps.TargetKey{Listener: f.Listener, Backend: backend}
+}
+
+// sources returns the service's NAT addresses of this frontend's family.
+func (f *frontend) sources() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(f.service.Sources), func(source netip.Addr) bool {
+		return !sameFamily(source, f.Address.Addr())
+	})
+}
+
+// addressesOf returns the addresses that the node must hold.
+func addressesOf(frontends []*frontend) map[netip.Addr]bool {
+	all := map[netip.Addr]bool{}
+	for _, f := range frontends {
+		if !f.Address.Addr().IsUnspecified() {
+			all[f.Address.Addr()] = true
+		}
+		for _, source := range f.service.Sources {
+			all[source] = true
+		}
+	}
+	return all
+}

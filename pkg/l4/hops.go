@@ -1,0 +1,72 @@
+package l4
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// hop describes the way to a neighbour on a link. Without a neighbour, the kernel
+// routes each packet. Without an MTU, the link's applies.
+func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.Hop {
+	link, ok := n.links[index]
+	if !ok {
+		return maps.Hop{}
+	}
+	hop := maps.Hop{Interface: index, MTU: min(cmp.Or(mtu, link.MTU), link.MTU), Neighbour: neighbour, SourceMAC: link.MAC}
+	if link.Ethernet {
+		hop.MAC = n.neighbours[netview.Hop{Link: index, Address: neighbour}].MAC
+	}
+	// Drivers take redirected frames only while they have a program of their own.
+	if port := n.portOf(link); k.ports[port.Index].xdp {
+		hop.Port = port.Index
+		if port.Index != index {
+			hop.VLAN = link.VLAN
+		}
+	}
+	return hop
+}
+
+func (k *kernel) links(n *network) []maps.Hop {
+	var links []maps.Hop
+	for _, index := range k.portIndexes() {
+		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (maps.Hop{}) {
+			links = append(links, hop)
+		}
+	}
+	return links
+}
+
+// clientRoutes mirrors the main routing table, with a host route to each known
+// neighbour. A family with policy rules is left out, so the kernel routes it.
+func (k *kernel) clientRoutes(n *network) []maps.Route {
+	mirrored := func(addr netip.Addr) bool {
+		return addr.Is4() && !n.table.Policy4 || addr.Is6() && !n.table.Policy6
+	}
+
+	hops := map[netip.Prefix]maps.Hop{}
+	for prefix, route := range n.routes {
+		if !mirrored(prefix.Addr()) {
+			continue
+		}
+		hops[prefix] = k.hop(n, route.Link, route.Gateway, route.MTU)
+		if route.Gateway.IsValid() {
+			n.want(netview.Hop{Link: route.Link, Address: route.Gateway})
+		}
+	}
+	for neighbour := range n.neighbours {
+		addr := neighbour.Address
+		route, _ := n.covering(addr, addr.BitLen())
+		if mirrored(addr) && route.Link == neighbour.Link && !route.Gateway.IsValid() {
+			hops[netip.PrefixFrom(addr, addr.BitLen())] = k.hop(n, route.Link, addr, route.MTU)
+		}
+	}
+
+	routes := make([]maps.Route, 0, len(hops))
+	for prefix, hop := range hops {
+		routes = append(routes, maps.Route{Prefix: prefix, Hop: hop})
+	}
+	return routes
+}

@@ -1,0 +1,72 @@
+package l4
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// unprivileged is where the default NAT ports come from.
+var unprivileged = PortRange{1024, math.MaxUint16}
+
+func (r PortRange) contains(port uint16) bool { return r.First <= port && port <= r.Last }
+
+func (r PortRange) covers(other PortRange) bool {
+	return r.contains(other.First) && r.contains(other.Last)
+}
+
+// natPorts lists the configured ports, or else the unprivileged ones outside the
+// host's ephemeral range. It leaves out the ports of listen addresses, where a
+// reply would be taken for a client's packet.
+func natPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) []uint16 {
+	var usable [math.MaxUint16 + 1]bool
+	mark := func(r PortRange, value bool) {
+		for port := int(r.First); port <= int(r.Last); port++ {
+			usable[port] = value
+		}
+	}
+
+	for _, r := range configured {
+		mark(r, true)
+	}
+	if len(configured) == 0 {
+		mark(unprivileged, true)
+		// If that leaves none, checkNATPorts has seen that NAT has addresses of its own.
+		mark(ephemeral, ephemeral.covers(unprivileged))
+		mark(PortRange{0, unprivileged.First - 1}, false)
+	}
+	for _, f := range frontends {
+		usable[f.Address.Port()] = false
+	}
+
+	var ports []uint16
+	for port, ok := range &usable {
+		if ok {
+			ports = append(ports, uint16(port))
+		}
+	}
+	return ports
+}
+
+// checkNATPorts refuses to send from the node's own address and from ports that
+// its own connections draw on.
+func checkNATPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) error {
+	i := slices.IndexFunc(frontends, func(f *frontend) bool {
+		return f.service.Forward == NAT && len(f.sources()) == 0 && !f.Address.Addr().IsLoopback()
+	})
+	if i < 0 {
+		return nil
+	}
+	advice := fmt.Sprintf("give service %q a source address, or narrow net.ipv4.ip_local_port_range", frontends[i].service.Name)
+
+	if len(configured) == 0 && ephemeral.covers(unprivileged) {
+		return fmt.Errorf("the host's ephemeral ports %d-%d leave none for NAT; %s", ephemeral.First, ephemeral.Last, advice)
+	}
+	for _, r := range configured {
+		if r.First <= ephemeral.Last && ephemeral.First <= r.Last {
+			return fmt.Errorf("NAT ports %d-%d overlap the host's ephemeral ports %d-%d; change node.natPorts, %s",
+				r.First, r.Last, ephemeral.First, ephemeral.Last, advice)
+		}
+	}
+	return nil
+}

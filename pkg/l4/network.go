@@ -1,0 +1,139 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/l4/internal/vip"
+)
+
+// loopback is the index of lo in every network namespace.
+const loopback = 1
+
+// network is a reading of the node's links, addresses, routes and neighbours.
+type network struct {
+	links      map[int]netview.Link
+	held       map[netip.Addr]vip.Address
+	table      netview.Table
+	routes     map[netip.Prefix]netview.Route
+	neighbours map[netview.Hop]netview.Neighbour
+
+	paths map[[2]netip.Addr]netview.Path // by destination and source
+	// wanted holds the backends and gateways that traffic will need. The kernel
+	// sees none of that traffic, so it has to be told to keep them resolved.
+	wanted map[netview.Hop]bool
+}
+
+func readNetwork() (*network, error) {
+	n := &network{
+		links:  map[int]netview.Link{},
+		held:   map[netip.Addr]vip.Address{},
+		routes: map[netip.Prefix]netview.Route{},
+		paths:  map[[2]netip.Addr]netview.Path{},
+		wanted: map[netview.Hop]bool{},
+	}
+	links, linksErr := netview.Links()
+	held, heldErr := vip.List()
+	table, tableErr := netview.Routes()
+	_, neighboursErr := n.readNeighbours()
+	if err := errors.Join(linksErr, heldErr, tableErr, neighboursErr); err != nil {
+		return nil, fmt.Errorf("read the node's network: %w", err)
+	}
+
+	for _, link := range links {
+		n.links[link.Index] = link
+	}
+	for _, address := range held {
+		n.held[address.Addr] = address
+	}
+	n.table = table
+	for _, route := range table.Routes {
+		n.routes[route.Prefix] = route
+	}
+	return n, nil
+}
+
+// readNeighbours reports whether a MAC address came, went or changed.
+func (n *network) readNeighbours() (bool, error) {
+	neighbours, err := netview.Neighbours()
+	if err != nil {
+		return false, err
+	}
+	same := maps.EqualFunc(neighbours, n.neighbours, func(a, b netview.Neighbour) bool { return a.MAC == b.MAC })
+	n.neighbours = neighbours
+	return !same, nil
+}
+
+// pathTo returns the kernel's way to dst, or the zero Path if it has none.
+func (n *network) pathTo(dst, src netip.Addr) netview.Path {
+	key := [2]netip.Addr{dst, src}
+	path, known := n.paths[key]
+	if !known {
+		path, _ = netview.RouteTo(dst, src) // the data path counts what it cannot route
+		n.paths[key] = path
+	}
+	return path
+}
+
+// covering returns the main table's longest route to addr of at most bits bits.
+func (n *network) covering(addr netip.Addr, bits int) (netview.Route, bool) {
+	for ; bits >= 0; bits-- {
+		prefix, _ := addr.Prefix(bits) // bits is in range
+		if route, ok := n.routes[prefix]; ok {
+			return route, true
+		}
+	}
+	return netview.Route{}, false
+}
+
+// homeOf returns the link that leads to the network of one of the node's own
+// addresses, or 0, and whether that network is on the link itself.
+func (n *network) homeOf(addr netip.Addr) (link int, onLink bool) {
+	if addr.IsLoopback() {
+		return loopback, true
+	}
+	route, ok := n.covering(addr, addr.BitLen()-1)
+	return route.Link, ok && route.Simple && !route.Gateway.IsValid()
+}
+
+// want has a neighbour kept resolved, from now on.
+func (n *network) want(hop netview.Hop) {
+	if !n.wanted[hop] {
+		n.wanted[hop] = true
+		n.resolveOne(hop)
+	}
+}
+
+func (n *network) resolve() {
+	for hop := range n.wanted {
+		n.resolveOne(hop)
+	}
+}
+
+func (n *network) resolveOne(hop netview.Hop) {
+	if neighbour, ok := n.neighbours[hop]; !ok || neighbour.Stale {
+		// If this fails, the first packet has the kernel resolve it.
+		_ = netview.Resolve(hop.Link, hop.Address)
+	}
+}
+
+func (n *network) linkNamed(name string) (netview.Link, bool) {
+	for _, link := range n.links {
+		if link.Name == name {
+			return link, true
+		}
+	}
+	return netview.Link{}, false
+}
+
+// portOf returns the device on which a link's frames can be taken earliest. For a
+// VLAN that is the device below it, which has the driver.
+func (n *network) portOf(link netview.Link) netview.Link {
+	if parent, ok := n.links[link.Parent]; ok && parent.VLAN == 0 && parent.MAC == link.MAC {
+		return parent
+	}
+	return link
+}

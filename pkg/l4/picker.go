@@ -1,0 +1,148 @@
+package l4
+
+import (
+	"hash/fnv"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lbd/lbd/pkg/l4/internal/maglev"
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// picker chooses the backends of one frontend's proxied connections, by the same
+// rules as the data path.
+type picker struct {
+	maps *maps.Maps // nil under HookUserspace
+	// refused counts the TCP connections that found no backend.
+	refused atomic.Uint64
+
+	mu        sync.Mutex
+	frontend  *frontend
+	upstreams map[netip.AddrPort]*relay.Upstream
+	doomed    map[*relay.Upstream]ResetReason
+}
+
+// set puts f in force, and returns the upstreams whose connections must be reset.
+func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	upstreams, doomed := map[netip.AddrPort]*relay.Upstream{}, map[*relay.Upstream]ResetReason{}
+	for _, backend := range f.service.Backends {
+		upstream := p.upstreams[backend.Address]
+		if upstream == nil {
+			upstream = p.newUpstream(f.key(backend.Address))
+		}
+		upstreams[backend.Address] = upstream
+		if backend.Reset != "" {
+			doomed[upstream] = backend.Reset
+		}
+	}
+	for address, upstream := range p.upstreams {
+		if upstreams[address] == nil {
+			doomed[upstream] = resetRemoved
+		}
+	}
+	p.frontend, p.upstreams, p.doomed = f, upstreams, doomed
+	return doomed
+}
+
+func (p *picker) newUpstream(key maps.TargetKey) *relay.Upstream {
+	upstream := &relay.Upstream{Address: key.Backend}
+	if p.maps != nil {
+		upstream.OnChange = func(open int) { p.maps.SetRelayed(key, open) }
+	}
+	return upstream
+}
+
+// Pick implements [relay.Picker].
+func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	claim := p.chosenByKernel(client, tried)
+	if claim == nil {
+		claim = p.choose(client, tried)
+	}
+	if claim == nil && !p.frontend.UDP {
+		p.refused.Add(1)
+	}
+	return claim
+}
+
+func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
+	f := p.frontend
+	if len(f.members) == 0 {
+		return nil
+	}
+
+	first := int(f.table[hash(client)%maglev.Size])
+	if f.service.Balance == Maglev && len(tried) == 0 {
+		return p.upstreams[f.members[first].Address].Acquire()
+	}
+	if lightest := p.lightest(first, tried); lightest != nil {
+		return lightest.Acquire()
+	}
+	return nil
+}
+
+// chosenByKernel keeps to the choice made for a flow that came in from outside.
+func (p *picker) chosenByKernel(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
+	if p.maps == nil || len(tried) > 0 {
+		return nil
+	}
+	backend, ok := p.maps.HandOver(p.frontend.Listener, client)
+	upstream := p.upstreams[backend]
+	switch {
+	case !ok || upstream == nil || p.doomed[upstream] != "":
+		return nil
+	case p.frontend.UDP:
+		return upstream.Adopt()
+	}
+	return upstream.Acquire()
+}
+
+// lightest returns an untried member with the fewest connections for its weight.
+// Ties go to the first from index first on.
+func (p *picker) lightest(first int, tried []*relay.Upstream) *relay.Upstream {
+	var best *relay.Upstream
+	var bestLoad, bestWeight uint64
+
+	members := p.frontend.members
+	for i := range members {
+		member := members[(first+i)%len(members)]
+		upstream := p.upstreams[member.Address]
+		if slices.Contains(tried, upstream) {
+			continue
+		}
+		load, weight := uint64(upstream.Open()), uint64(member.Weight)
+		if p.maps != nil {
+			load += uint64(p.maps.OpenFlows(p.frontend.key(member.Address)))
+		}
+		if best == nil || load*bestWeight < bestLoad*weight {
+			best, bestLoad, bestWeight = upstream, load, weight
+		}
+	}
+	return best
+}
+
+func hash(client netip.AddrPort) uint64 {
+	bytes, _ := client.MarshalBinary() // never fails
+	h := fnv.New64a()
+	_, _ = h.Write(bytes) // nor does this
+	return h.Sum64()
+}
+
+func (p *picker) stats() map[netip.AddrPort]relay.Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	all := make(map[netip.AddrPort]relay.Stats, len(p.upstreams))
+	for address, upstream := range p.upstreams {
+		all[address] = upstream.Stats()
+	}
+	return all
+}

@@ -1,0 +1,132 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// proxy has a socket for each frontend. Under HookUserspace that is bound to the
+// listen address. Otherwise it is bound to loopback, and the data path steers to
+// it what the kernel cannot forward.
+type proxy struct {
+	kernel  *kernel // nil under HookUserspace
+	sockets map[maps.Listener]*socket
+}
+
+type socket struct {
+	*relay.Listener
+	picker *picker
+}
+
+func newProxy(k *kernel) *proxy {
+	return &proxy{kernel: k, sockets: map[maps.Listener]*socket{}}
+}
+
+// open makes the sockets that frontends lack. The function that it returns closes them.
+func (p *proxy) open(frontends []*frontend) (func() error, error) {
+	var opened []maps.Listener
+	undo := func() error {
+		for _, listener := range opened {
+			p.close(listener)
+		}
+		return nil
+	}
+
+	for _, f := range frontends {
+		if p.sockets[f.Listener] != nil {
+			continue
+		}
+		s, err := p.listen(f)
+		if err != nil {
+			return undo, fmt.Errorf("service %q: %w", f.service.Name, err)
+		}
+		p.sockets[f.Listener] = s
+		opened = append(opened, f.Listener)
+	}
+	return undo, nil
+}
+
+func (p *proxy) listen(f *frontend) (*socket, error) {
+	s := &socket{picker: &picker{}}
+	config := relay.Config{Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout}
+	if p.kernel != nil {
+		s.picker.maps = p.kernel.maps
+		config.Address = netip.AddrPortFrom(loopbackOf(f.Address.Addr()), 0)
+		config.Reply = func(client netip.AddrPort, payload []byte) {
+			_ = p.kernel.sender.UDP(f.Address, client, payload) // a datagram may be lost
+		}
+	}
+	s.picker.set(f)
+
+	var err error
+	if f.UDP {
+		s.Listener, err = relay.ListenUDP(config)
+	} else {
+		s.Listener, err = relay.Listen(config)
+	}
+	return s, err
+}
+
+func loopbackOf(addr netip.Addr) netip.Addr {
+	if addr.Is4() {
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return netip.IPv6Loopback()
+}
+
+// steer gives the data path the sockets of frontends that it already holds.
+func (p *proxy) steer(frontends []*frontend) error {
+	if p.kernel == nil {
+		return nil
+	}
+	var errs []error
+	for _, f := range frontends {
+		errs = append(errs, p.kernel.maps.SetRelay(f.Listener, p.sockets[f.Listener]))
+	}
+	return errors.Join(errs...)
+}
+
+// set puts frontends in force on their open sockets, and closes all others. It
+// returns how many connections that reset.
+func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
+	resets, wanted := map[ResetReason]uint64{}, map[maps.Listener]bool{}
+	for _, f := range frontends {
+		wanted[f.Listener] = true
+		s := p.sockets[f.Listener]
+		s.SetIdleTimeout(f.service.IdleTimeout)
+		for upstream, reason := range s.picker.set(f) {
+			resets[reason] += uint64(upstream.Reset())
+		}
+	}
+	for listener := range p.sockets {
+		if !wanted[listener] {
+			resets[resetRemoved] += p.close(listener)
+		}
+	}
+	return resets
+}
+
+// close returns how many connections it ended.
+func (p *proxy) close(listener maps.Listener) uint64 {
+	s := p.sockets[listener]
+	delete(p.sockets, listener)
+
+	var open uint64
+	for _, stats := range s.picker.stats() {
+		open += uint64(stats.Open + stats.Adopted)
+	}
+	s.Close()
+	return open
+}
+
+func (p *proxy) listeners() []*relay.Listener {
+	var all []*relay.Listener
+	for _, s := range p.sockets {
+		all = append(all, s.Listener)
+	}
+	return all
+}

@@ -1,0 +1,171 @@
+package l4
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// complete returns checked options with their defaults filled in.
+func (o Options) complete() (Options, error) {
+	o.Hook = cmp.Or(o.Hook, HookAuto)
+	o.MaxFlows = cmp.Or(o.MaxFlows, 1<<20)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.Interfaces, o.NATPorts = slices.Clone(o.Interfaces), slices.Clone(o.NATPorts)
+
+	for _, r := range o.NATPorts {
+		if r.First == 0 || r.First > r.Last {
+			return o, fmt.Errorf("NAT ports %d-%d: a range runs upwards, from port 1 or above", r.First, r.Last)
+		}
+	}
+	return o, oneOf("hook", o.Hook, HookAuto, HookXDP, HookTC, HookUserspace)
+}
+
+func oneOf[T ~string](what string, value T, allowed ...T) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("unknown %s %q; use one of %q", what, value, allowed)
+}
+
+// completeServices returns checked copies with their defaults filled in.
+func completeServices(services []Service, hook Hook) ([]Service, error) {
+	completed := make([]Service, len(services))
+	names, listeners := map[string]bool{}, map[maps.Listener]string{}
+
+	var errs []error
+	for i, s := range services {
+		s = s.withDefaults()
+		completed[i] = s
+		if err := s.check(hook); err != nil {
+			errs = append(errs, fmt.Errorf("service %q: %w", s.Name, err))
+		}
+		if names[s.Name] {
+			errs = append(errs, fmt.Errorf("two services are named %q", s.Name))
+		}
+		names[s.Name] = true
+
+		for _, listen := range s.Listen {
+			if other, taken := listeners[s.listener(listen)]; taken {
+				errs = append(errs, fmt.Errorf("service %q: %v is already a listen address of %q", s.Name, listen, other))
+			}
+			listeners[s.listener(listen)] = s.Name
+		}
+	}
+
+	for _, s := range completed {
+		for _, backend := range s.Backends {
+			if other, loops := listeners[s.listener(backend.Address)]; loops {
+				errs = append(errs, fmt.Errorf("service %q: backend %v is a listen address of %q, so connections would loop", s.Name, backend.Address, other))
+			}
+		}
+	}
+	if len(listeners) > limit.Frontends {
+		errs = append(errs, fmt.Errorf("%d listen addresses; at most %d fit", len(listeners), limit.Frontends))
+	}
+	return completed, errors.Join(errs...)
+}
+
+func (s Service) listener(address netip.AddrPort) maps.Listener {
+	return maps.Listener{Address: address, UDP: s.Protocol == UDP}
+}
+
+func (s Service) withDefaults() Service {
+	s.Protocol = cmp.Or(s.Protocol, TCP)
+	s.Forward = cmp.Or(s.Forward, NAT)
+	s.Balance = cmp.Or(s.Balance, Maglev)
+	if s.Protocol == UDP {
+		s.IdleTimeout = cmp.Or(s.IdleTimeout, time.Minute)
+	}
+	s.IdleTimeout = cmp.Or(s.IdleTimeout, 24*time.Hour)
+
+	s.Listen, s.Sources, s.Backends = slices.Clone(s.Listen), slices.Clone(s.Sources), slices.Clone(s.Backends)
+	for i := range s.Listen {
+		s.Listen[i] = unmap(s.Listen[i])
+	}
+	for i := range s.Sources {
+		s.Sources[i] = s.Sources[i].Unmap()
+	}
+	for i := range s.Backends {
+		s.Backends[i].Address = unmap(s.Backends[i].Address)
+	}
+	return s
+}
+
+func unmap(address netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+}
+
+func (s Service) check(hook Hook) error {
+	if err := cmp.Or(
+		oneOf("protocol", s.Protocol, TCP, UDP),
+		oneOf("forward", s.Forward, NAT, DSR),
+		oneOf("balance", s.Balance, Maglev, LeastConn),
+	); err != nil {
+		return err
+	}
+	switch {
+	case len(s.Listen) == 0:
+		return errors.New("it has no listen address")
+	case s.IdleTimeout < limit.MinIdleTimeout || s.IdleTimeout > limit.MaxIdleTimeout:
+		return fmt.Errorf("idle timeout %v is not from %v to %v", s.IdleTimeout, limit.MinIdleTimeout, limit.MaxIdleTimeout)
+	case hook == HookUserspace && (s.Forward == DSR || len(s.Sources) > 0):
+		return errors.New("dsr and source addresses need the kernel; use another hook than userspace")
+	case s.Forward == DSR && len(s.Sources) > 0:
+		return errors.New("dsr keeps the client's address; remove the source addresses, or use nat")
+	}
+
+	for _, listen := range s.Listen {
+		wildcard := listen.Addr().IsUnspecified() && hook == HookUserspace
+		if listen.Port() == 0 || !wildcard && !isHost(listen.Addr()) {
+			return fmt.Errorf("cannot listen on %v; give one host's address, and a port", listen)
+		}
+	}
+	for _, source := range s.Sources {
+		if !isHost(source) || source.IsLoopback() {
+			return fmt.Errorf("source %v is no address that a backend could answer", source)
+		}
+	}
+	return s.checkBackends()
+}
+
+func (s Service) checkBackends() error {
+	seen, weighted := map[netip.AddrPort]bool{}, 0
+	for _, backend := range s.Backends {
+		address := backend.Address
+		switch {
+		case !isHost(address.Addr()) || address.Port() == 0:
+			return fmt.Errorf("backend %v needs one host's address, and a port", address)
+		case seen[address]:
+			return fmt.Errorf("backend %v is listed twice", address)
+		case len(backend.Note) > limit.NoteBytes:
+			return fmt.Errorf("backend %v has a note of %d bytes; at most %d fit", address, len(backend.Note), limit.NoteBytes)
+		}
+		seen[address] = true
+		if !backend.takesNew() {
+			continue // it may be left from a time when the service was set up otherwise
+		}
+
+		weighted++
+		for _, listen := range s.Listen {
+			if s.Forward == DSR && listen.Port() != address.Port() {
+				return fmt.Errorf("dsr cannot change the port from %v to backend %v; make them equal, or use nat", listen, address)
+			}
+		}
+	}
+	if weighted > limit.Backends {
+		return fmt.Errorf("%d backends take connections; at most %d fit", weighted, limit.Backends)
+	}
+	return nil
+}
+
+func isHost(addr netip.Addr) bool {
+	return addr.IsValid() && !addr.IsUnspecified() && !addr.IsMulticast() && addr.Zone() == ""
+}

@@ -1,0 +1,74 @@
+package maps
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+)
+
+// adopt reads what the maps hold, so that Apply keeps every id that flows use.
+func (m *Maps) adopt() error {
+	m.frontends = map[Listener]*frontend{}
+	m.targets = map[TargetKey]*target{}
+	m.routes = map[bpfRouteKey]uint32{}
+	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
+	// An earlier process may have died between changing a route and telling the flows.
+	m.routesMoved = true
+
+	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes()); err != nil {
+		return err
+	}
+	m.hops.ids.used = m.hopsInUse()
+	for id := range m.hops.ids.used {
+		var record bpfHop
+		if err := m.objects.Hops.Lookup(uint32(id), &record); err != nil {
+			return err
+		}
+		m.hops.byRecord[record] = id
+	}
+	return nil
+}
+
+func (m *Maps) adoptFrontends() error {
+	var key bpfFrontendKey
+	var record bpfFrontend
+	entries := m.objects.Frontends.Iterate()
+	for entries.Next(&key, &record) {
+		m.frontends[key.decode()] = &frontend{record: record}
+	}
+	return entries.Err()
+}
+
+func (m *Maps) adoptTargets() error {
+	records := make([]bpfTarget, m.objects.Targets.MaxEntries())
+	_, err := m.objects.Targets.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
+	if err := absentIsFine(err); err != nil {
+		return err
+	}
+
+	for id, record := range records {
+		if record.Protocol == 0 {
+			continue
+		}
+		var note bpfNote
+		err := m.objects.Notes.Lookup(uint32(id), &note)
+		if absentIsFine(err) != nil {
+			return err
+		}
+		m.targets[record.key()] = &target{id: uint16(id), record: record, note: note.decode(), retired: err != nil}
+		// What the earlier process relayed ended with it.
+		atomic.StoreUint32(&m.shared.loads[id].Relayed, 0)
+	}
+	return nil
+}
+
+func (m *Maps) adoptRoutes() error {
+	var key bpfRouteKey
+	var hop uint32
+	entries := m.objects.Routes.Iterate()
+	for entries.Next(&key, &hop) {
+		m.routes[key] = hop
+	}
+	return errors.Join(entries.Err(), m.objects.Node.Lookup(only, &m.node))
+}

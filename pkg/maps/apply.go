@@ -1,0 +1,119 @@
+package maps
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// Apply makes the maps hold config, writing only what differs. Every step leaves
+// them fit to forward, so a process may be killed in the middle.
+//
+// A target that config leaves out is retired: it takes no new flows, and those
+// that it has go on until [Maps.Abort] ends them.
+func (m *Maps) Apply(config Config) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	if err := m.check(config); err != nil {
+		return err
+	}
+	if err := m.setNATPorts(config.NATPorts); err != nil {
+		return fmt.Errorf("write the NAT ports: %w", err)
+	}
+	if err := m.setFrontends(config.Frontends); err != nil {
+		return err
+	}
+	if err := m.setRoutes(config.Links, config.Routes); err != nil {
+		return fmt.Errorf("write the routes: %w", err)
+	}
+	m.freeHops()
+	return nil
+}
+
+// check refuses what would not fit, before anything is written.
+func (m *Maps) check(config Config) error {
+	if len(config.Links) > limit.Interfaces {
+		return fmt.Errorf("%d interfaces to attach to; at most %d fit", len(config.Links), limit.Interfaces)
+	}
+	if len(config.NATPorts) > len(bpfNatPorts{}.Ports) {
+		return fmt.Errorf("%d NAT ports; list each at most once", len(config.NATPorts))
+	}
+
+	frontends, targets := len(m.frontendIDs()), len(m.targets)
+	for _, f := range config.Frontends {
+		if err := f.check(); err != nil {
+			return fmt.Errorf("%v: %w", f.Address, err)
+		}
+		if m.frontends[f.Listener] == nil {
+			frontends++
+		}
+		for _, t := range f.Targets {
+			if m.targets[TargetKey{f.Listener, t.Backend}] == nil {
+				targets++
+			}
+		}
+	}
+	if frontends > int(bpfLimitMAX_FRONTENDS) || targets > limit.Targets {
+		return fmt.Errorf("%d listen addresses and %d backends behind them do not fit (at most %d and %d); those just removed count for up to 30 s, so change fewer at a time",
+			frontends, targets, bpfLimitMAX_FRONTENDS, limit.Targets)
+	}
+	return nil
+}
+
+func (f *Frontend) check() error {
+	members := 0
+	for _, t := range f.Targets {
+		if len(t.Note) > limit.NoteBytes {
+			return fmt.Errorf("the note of %v has %d bytes; at most %d fit", t.Backend, len(t.Note), limit.NoteBytes)
+		}
+		if t.Weight > 0 {
+			members++
+		}
+	}
+
+	switch {
+	case len(f.Sources) > limit.Sources:
+		return fmt.Errorf("%d source addresses; at most %d fit", len(f.Sources), limit.Sources)
+	case members > limit.Backends:
+		return fmt.Errorf("%d backends take connections; at most %d fit", members, limit.Backends)
+	case f.IdleTimeout < limit.MinIdleTimeout || f.IdleTimeout > limit.MaxIdleTimeout:
+		return fmt.Errorf("idle timeout %v is not from %v to %v", f.IdleTimeout, limit.MinIdleTimeout, limit.MaxIdleTimeout)
+	case members > 0 && len(f.Table) != int(bpfLimitMAGLEV_SIZE):
+		return fmt.Errorf("the table has %d entries, not %d", len(f.Table), bpfLimitMAGLEV_SIZE)
+	case len(f.Table) > 0 && int(slices.Max(f.Table)) >= members:
+		return fmt.Errorf("the table names more than the %d targets that have a weight", members)
+	}
+	return nil
+}
+
+func (m *Maps) setNATPorts(ports []uint16) error {
+	if slices.Equal(ports, m.natPorts) {
+		return nil
+	}
+	record := &bpfNatPorts{Count: uint32(len(ports))}
+	for i, port := range ports {
+		record.Ports[i] = swapPort(port)
+	}
+	if err := m.objects.NatPorts.Put(only, record); err != nil {
+		return err
+	}
+	m.natPorts = slices.Clone(ports)
+	return nil
+}
+
+// ids hands out the lowest numbers that are not in use.
+type ids struct {
+	used map[uint16]bool
+	next uint16
+}
+
+// take relies on its caller to have checked that a number is left.
+func (s *ids) take() uint16 {
+	for s.used[s.next] {
+		s.next++
+	}
+	s.used[s.next] = true
+	return s.next
+}

@@ -1,0 +1,164 @@
+package maps
+
+import (
+	"fmt"
+	"iter"
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+)
+
+// Flow is a connection that [Maps.Abort] has ended.
+type Flow struct {
+	Target TargetKey
+	Client netip.AddrPort
+	Path   Path
+	// Source is what the backend takes for the client under PathNAT.
+	Source netip.AddrPort
+	// ClientExpects and BackendExpects are the TCP sequence numbers that each
+	// side would accept a reset with.
+	ClientExpects, BackendExpects uint32
+	// Finishing says that the client has sent FIN, and that the backend's side
+	// does not pass this node. Most such connections have already ended.
+	Finishing bool
+}
+
+func phase(state uint32) bpfFlowState { return bpfFlowState(state) & bpfFlowStatePHASE_MASK }
+
+// slots yields each slot that holds a flow. The data path may change it meanwhile.
+func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] {
+	return func(yield func(uint32, *bpfFlow) bool) {
+		for bucket := range m.shared.tags {
+			for i, tag := range m.shared.tags[bucket].Bytes {
+				slot := uint32(bucket)*bucketSlots + uint32(i)
+				if tag != 0 && !yield(slot, &m.shared.flows[slot]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Abort ends the flows of the given targets and of all retired ones. From then
+// on the data path answers their packets with resets. It returns those that
+// were past their handshake, whose idle ends the caller should tell.
+func (m *Maps) Abort(targets []TargetKey) ([]Flow, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	doomed := map[uint16]TargetKey{}
+	for key, t := range m.targets {
+		if t.retired {
+			doomed[t.id] = key
+		}
+	}
+	for _, key := range targets {
+		if t := m.targets[key]; t != nil {
+			doomed[t.id] = key
+		}
+	}
+	if len(doomed) == 0 {
+		return nil, nil
+	}
+
+	var aborted []Flow
+	for slot, live := range m.slots() {
+		if _, ok := doomed[live.Target]; !ok {
+			continue
+		}
+		flow, err := m.abortSlot(slot, doomed)
+		if err != nil {
+			return aborted, fmt.Errorf("abort a flow: %w", err)
+		}
+		if flow != nil {
+			aborted = append(aborted, *flow)
+		}
+	}
+	return aborted, nil
+}
+
+// abortSlot returns nil if the slot holds nothing that needs a reset.
+func (m *Maps) abortSlot(slot uint32, doomed map[uint16]TargetKey) (*Flow, error) {
+	live := &m.shared.flows[slot]
+	// A round is lost only to a change of state, and a flow has few of those.
+	for {
+		state := atomic.LoadUint32(&live.State)
+		record := *live
+		key, ok := doomed[record.Target]
+		if !ok || phase(state) < bpfFlowStatePHASE_HALF_OPEN || phase(state) > bpfFlowStatePHASE_FINISHING {
+			return nil, nil
+		}
+
+		done, err := m.objects.LbdAbort.Run(&ebpf.RunOptions{Context: bpfAbortRequest{Slot: slot, State: state}})
+		switch {
+		case err != nil:
+			return nil, err
+		case done == 0:
+			continue
+		case phase(state) == bpfFlowStatePHASE_HALF_OPEN:
+			return nil, nil
+		}
+		return &Flow{
+			Target:         key,
+			Client:         decodeAddrPort(record.Client, record.ClientPort),
+			Path:           Path(record.Path),
+			Source:         decodeAddrPort(record.Source, record.SourcePort),
+			ClientExpects:  record.ClientAck,
+			BackendExpects: record.ClientNext,
+			Finishing:      phase(state) == bpfFlowStatePHASE_FINISHING,
+		}, nil
+	}
+}
+
+// Retired reports whether any target waits for [Maps.Collect].
+func (m *Maps) Retired() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, t := range m.targets {
+		if t.retired {
+			return true
+		}
+	}
+	return false
+}
+
+// Collect reads the whole flow table. It frees the retired targets that no flow
+// names any more, and returns the source addresses of the NAT flows that have
+// not ended.
+func (m *Maps) Collect() (map[netip.Addr]bool, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	named, sources := map[uint16]bool{}, map[netip.Addr]bool{}
+	for _, flow := range m.slots() {
+		named[flow.Target] = true
+		if flow.Path == bpfFlowPathPATH_NAT && phase(atomic.LoadUint32(&flow.State)) <= bpfFlowStatePHASE_OPEN {
+			sources[flow.Source.decode()] = true
+		}
+	}
+	if err := m.freeTargets(named); err != nil {
+		return nil, fmt.Errorf("free retired targets: %w", err)
+	}
+	return sources, nil
+}
+
+// HandOver returns the backend that the data path chose for a client of the
+// relay socket, or false if it chose none. A TCP flow is forgotten thereby, and
+// the connection is the caller's to count.
+func (m *Maps) HandOver(listener Listener, client netip.AddrPort) (netip.AddrPort, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	f := m.frontends[listener]
+	if f == nil {
+		return netip.AddrPort{}, false
+	}
+	key := bpfFlowKey{Client: encodeAddr(client.Addr()), ClientPort: swapPort(client.Port()), Frontend: f.record.Id}
+	id, err := m.objects.LbdHandOver.Run(&ebpf.RunOptions{Context: key})
+	var record bpfTarget
+	if err != nil || id == 0 || m.objects.Targets.Lookup(id, &record) != nil {
+		return netip.AddrPort{}, false
+	}
+	return record.key().Backend, true
+}

@@ -1,0 +1,106 @@
+// Package maps loads lbd's BPF data path, pins it, and gives typed access to
+// it. It alone knows how the maps are laid out.
+//
+// Most programs want package l4, which decides what goes into the maps. This
+// package needs Linux 6.1, and the capabilities CAP_BPF, CAP_PERFMON and
+// CAP_NET_ADMIN.
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// layout is the version of what is pinned. It rises with any change to
+// bpf/layout.h that an earlier or later lbd would misread.
+const layout = 1
+
+// Layout returns the version of the pinned maps' layout.
+func Layout() int { return layout }
+
+// Options says where the data path is pinned, and how large it is.
+type Options struct {
+	// PinDir is a directory on a bpffs. If it is on none, one is mounted there,
+	// which takes CAP_SYS_ADMIN.
+	PinDir string
+	// MaxFlows bounds the flow table. It must match what is already pinned.
+	MaxFlows int
+}
+
+// Maps is the loaded data path. Its methods are safe for concurrent use.
+type Maps struct {
+	mu sync.Mutex
+
+	dir     *pinDir
+	fresh   bool // nothing was pinned before Open
+	objects bpfObjects
+	choices *ebpf.MapSpec // of one frontend's table
+	shared  shared
+
+	frontends   map[Listener]*frontend
+	targets     map[TargetKey]*target
+	hops        hopTable
+	routes      map[bpfRouteKey]uint32
+	node        bpfNode
+	routesMoved bool // and flows have yet to be told
+	natPorts    []uint16
+}
+
+// Open locks opts.PinDir, and loads the data path against the maps pinned
+// there, or against new ones. Programs that are already attached run on until
+// [Maps.Attach] and [Maps.Start] replace them. If Open fails, nothing has changed.
+func Open(opts Options) (*Maps, error) {
+	return open(opts, loadBpf)
+}
+
+func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, error) {
+	if opts.MaxFlows < limit.MinFlows || opts.MaxFlows > limit.MaxFlows {
+		return nil, fmt.Errorf("maxFlows is %d; it must be from %d to %d", opts.MaxFlows, limit.MinFlows, limit.MaxFlows)
+	}
+	if err := checkHost(); err != nil {
+		return nil, err
+	}
+	spec, err := loadSpec()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := claimPinDir(opts.PinDir)
+	if err != nil {
+		return nil, err
+	}
+
+	m := &Maps{dir: dir, fresh: !dir.holdsState()}
+	if err := m.load(spec, opts.MaxFlows); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	if err := m.adopt(); err != nil {
+		return nil, errors.Join(fmt.Errorf("read the maps in %s: %w", opts.PinDir, err), m.Close())
+	}
+	return m, nil
+}
+
+// Close unlocks the directory, and leaves the kernel forwarding. Maps that Open
+// created and that hold no frontend are removed.
+func (m *Maps) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return nil
+	}
+
+	errs := []error{m.shared.unmap(), m.objects.Close()}
+	for _, f := range m.frontends {
+		errs = append(errs, f.choices.Close())
+	}
+	if m.fresh && len(m.frontends) == 0 {
+		errs = append(errs, m.dir.clear())
+	}
+	m.dir.unlock()
+	m.dir = nil
+	return errors.Join(errs...)
+}
