@@ -1,0 +1,74 @@
+package main
+
+import (
+	"syscall"
+	"testing"
+)
+
+func (n *node) reload() {
+	n.t.Helper()
+	n.write()
+	expectExit(n.t, 0, n.args("reload"), "reloaded")
+}
+
+func TestAReplacedBackendFinishesItsConnections(t *testing.T) {
+	t.Parallel()
+	n, toA, toB := pair(t)
+	old := n.backends[1]
+	n.backends[1] = newBackend(t, "b")
+	n.reload()
+	n.await("a=ready b=ready b@" + old.address + "=draining")
+	expectAlive(t, toA, toB)
+	expectPhrases(t, n.get("/metrics"), "200 ", `lbd_backend_state{backend="b@`+old.address+`",pool="p",state="draining"} 1`)
+
+	toB.Close()
+	n.await("a=ready b=ready")
+}
+
+func TestARemovedBackendIsStillProbed(t *testing.T) {
+	t.Parallel()
+	n, _, toB := pair(t)
+	removed := n.backends[1]
+	n.backends = n.backends[:1]
+	n.reload()
+	expectAlive(t, toB, n.dial("a"), n.dial("a"))
+	removed.set(hung)
+	expectReset(t, toB)
+	n.await("a=ready")
+}
+
+func TestSIGHUPKeepsStates(t *testing.T) {
+	t.Parallel()
+	n, toA, toB := pair(t)
+	n.backends[1].set("sick")
+	n.await("a=ready b=draining")
+	n.backends = append(n.backends, newBackend(t, "c"))
+	n.write()
+	n.signal(syscall.SIGHUP)
+	n.await("a=ready b=draining c=ready")
+	expectAlive(t, toA, toB, n.dial("c"))
+}
+
+func TestAFailedReloadKeepsTheRunningConfig(t *testing.T) {
+	t.Parallel()
+	running, toA, toB := pair(t)
+	for _, tc := range []struct {
+		spoil func(*node)
+		want  []string
+	}{
+		{func(n *node) { n.drainTimeout, n.extra = "soon", "    slowStrat: 1s\n" }, []string{"drainTimeout", "slowStrat"}},
+		{func(n *node) { n.extra = "  - [" }, []string{"lbd.yaml:"}},
+		{func(n *node) { n.metrics = reserveAddress(t) }, []string{"node.metrics cannot change"}},
+		{func(n *node) { n.listen = reserveAddress(t); occupy(t, n.listen) }, []string{"in use"}},
+	} {
+		edited := *running
+		edited.backends = edited.backends[:1]
+		tc.spoil(&edited)
+		edited.write()
+		expectExit(t, exitFailed, running.args("reload"), tc.want...)
+		expectExit(t, 0, running.args("status"), running.listen)
+		running.await("a=ready b=ready")
+		expectAlive(t, toA, toB, running.dial("a", "b"))
+	}
+	running.reload()
+}
