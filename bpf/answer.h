@@ -85,7 +85,7 @@ INLINE int send_answer(struct frame frame, const struct packet *packet, struct a
 }
 
 // answer_reset answers as a closed port does (RFC 9293, 3.10.7.1).
-INLINE int answer_reset(struct frame frame, const struct packet *packet)
+OUTLINE int answer_reset(struct frame frame, const struct packet *packet)
 {
 	struct answer *answer = element(scratch, 0);
 	if (!answer)
@@ -104,7 +104,7 @@ INLINE int answer_reset(struct frame frame, const struct packet *packet)
 	return send_answer(frame, packet, answer, IP_TCP, sizeof(struct tcp));
 }
 
-INLINE int answer_too_big(struct frame frame, const struct packet *packet, __u32 mtu)
+OUTLINE int answer_too_big(struct frame frame, const struct packet *packet, __u32 mtu)
 {
 	const __u16 size = sizeof(struct icmp) + QUOTE_BYTES;
 	struct answer *answer = element(scratch, 0);
@@ -116,8 +116,8 @@ INLINE int answer_too_big(struct frame frame, const struct packet *packet, __u32
 		answer->icmp = (struct icmp){.type = ICMPV6_TOO_BIG, .mtu = bpf_htonl(mtu)};
 		pseudo_header = sum_pseudo_header(&packet->tuple, IP_ICMPV6, size);
 	} else {
-		answer->icmp =
-			(struct icmp){ICMP_UNREACHABLE, ICMP_FRAGMENTATION_NEEDED, 0, bpf_htonl(mtu)};
+		answer->icmp = (struct icmp){ICMP_UNREACHABLE, ICMP_FRAGMENTATION_NEEDED, 0,
+					     bpf_htonl(mtu)};
 	}
 	answer->icmp.checksum = ~fold(pseudo_header + sum_bytes(&answer->icmp, size));
 	return send_answer(frame, packet, answer, packet->ipv6 ? IP_ICMPV6 : IP_ICMP, size);

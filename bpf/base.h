@@ -12,6 +12,10 @@
 
 #define INLINE static __always_inline
 
+// An OUTLINE function has a stack frame of its own. The frames of any chain of calls may add up to
+// 512 bytes, and Linux 6.1 rounds each up to 32.
+#define OUTLINE static __attribute__((noinline))
+
 // A GLOBAL function is verified once, apart from its callers, which keeps loops from multiplying
 // the verifier's work. On Linux 6.1 it must return a number and check each pointer for NULL.
 #define GLOBAL __attribute__((noinline))

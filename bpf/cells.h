@@ -61,7 +61,8 @@ INLINE struct target *find_nat_flow(const struct tuple *reply, struct found *fou
 	struct target *target = element(targets, found->flow->target);
 	if (target && found->flow->source_port == reply->dst_port &&
 	    target->backend_port == reply->src_port && target->protocol == reply->protocol &&
-	    addr_equal(&found->flow->source, &reply->dst) && addr_equal(&target->backend, &reply->src))
+	    addr_equal(&found->flow->source, &reply->dst) &&
+	    addr_equal(&target->backend, &reply->src))
 		return target;
 	return NULL;
 }
@@ -88,7 +89,8 @@ GLOBAL int move_cell(__u32 slot, enum cell kind)
 			break;
 		if (kind != CELL_VACANT && kind <= old_kind)
 			break;
-		// A port that carried no connection needs no rest, or a SYN flood would spend them all.
+		// A port that carried no connection needs no rest, or a SYN flood would spend them
+		// all.
 		if (kind == CELL_ENDED && old_kind == CELL_HALF_OPEN)
 			break;
 		if (kind == CELL_VACANT)

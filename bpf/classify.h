@@ -8,6 +8,7 @@
 #include "track.h"
 
 enum action {
+	ACTION_UNDECIDED,
 	ACTION_PASS,	  // not ours, or for lbd's own socket
 	ACTION_DELIVER,	  // to a backend on this node
 	ACTION_FORWARD,	  // as it is
@@ -22,6 +23,7 @@ struct plan {
 	__u32 target, hop;
 	enum side side;
 	enum drop reason;
+	struct place place; // for a new flow
 };
 
 INLINE enum action drop_for(struct plan *plan, enum drop reason)
@@ -100,15 +102,15 @@ INLINE enum flow_path path_for(void *context, const struct target *target, struc
 	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
 }
 
-INLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
-			     __u32 link, struct place place, struct plan *plan)
+OUTLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
+			      __u32 link, struct plan *plan)
 {
 	__u32 id = pick_target(frontend, &packet->tuple);
 	struct target *target = element(targets, id);
 	if (!id || !target)
 		return reset_for(plan, packet, is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND);
 
-	__u32 slot = claim_slot(place.home);
+	__u32 slot = claim_slot(plan->place.home);
 	struct flow *flow = element(flows, slot);
 	if (!flow)
 		return by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
@@ -123,7 +125,8 @@ INLINE enum action open_flow(void *context, const struct frontend *frontend, str
 	flow->route_epoch = 0;
 	flow->link = link;
 	flow->path = path_for(context, target, packet);
-	if (flow->path == PATH_NAT && !assign_source(context, frontend, target, flow, slot)) {
+	if (flow->path == PATH_NAT &&
+	    !assign_source(context, frontend, target, flow, slot, &plan->tuple)) {
 		vacate(flow, slot, flow->state);
 		return drop_for(plan, DROP_NO_NAT_PORT);
 	}
@@ -134,7 +137,7 @@ INLINE enum action open_flow(void *context, const struct frontend *frontend, str
 		counts->opened++;
 
 	enum action action = to_backend(flow, plan);
-	publish_flow(slot, place.tag);
+	publish_flow(slot, plan->place.tag);
 	return action;
 }
 
@@ -155,41 +158,49 @@ INLINE bool supersedes(const struct packet *packet, const struct found *found)
 	return !(found->state & FLOW_ANSWERED) && !takes_new_flows(flow->target);
 }
 
-INLINE enum action from_client(void *context, const struct frontend *frontend, struct packet *packet,
-			       __u32 link, struct plan *plan)
+// on_flow plans a client's packet by its flow, or returns ACTION_UNDECIDED if it has none.
+OUTLINE enum action on_flow(const struct frontend *frontend, const struct packet *packet,
+			    struct plan *plan)
+{
+	struct flow_key key = {packet->tuple.src, packet->tuple.src_port, frontend->id};
+	struct found found;
+
+	plan->place = place_of(&key);
+	if (is_syn(packet))
+		prefetch_oldest();
+	if (!find_flow(&key, plan->place, &found))
+		return ACTION_UNDECIDED;
+
+	if (may_open(packet) && supersedes(packet, &found))
+		return release_flow(found.slot, found.state) ? ACTION_UNDECIDED
+							     : drop_for(plan, DROP_NO_FLOW);
+	if (phase(found.state) == PHASE_ABORTED)
+		return reset_for(plan, packet, DROP_ABORTED);
+
+	if (packet->kind == PACKET_WHOLE)
+		track(&found, packet, FROM_CLIENT);
+	enum action action = to_backend(found.flow, plan);
+	return still_current(&found) ? action : drop_for(plan, DROP_NO_FLOW);
+}
+
+INLINE enum action from_client(void *context, const struct frontend *frontend,
+			       struct packet *packet, __u32 link, struct plan *plan)
 {
 	if (is_defective(packet))
 		return drop_defective(plan, packet);
 
-	struct flow_key key = {packet->tuple.src, packet->tuple.src_port, frontend->id};
-	struct place place = place_of(&key);
-	struct found found;
-
-	if (is_syn(packet))
-		prefetch_oldest();
-	if (find_flow(&key, place, &found)) {
-		if (may_open(packet) && supersedes(packet, &found)) {
-			if (!release_flow(found.slot, found.state))
-				return drop_for(plan, DROP_NO_FLOW);
-		} else if (phase(found.state) == PHASE_ABORTED) {
-			return reset_for(plan, packet, DROP_ABORTED);
-		} else {
-			if (packet->kind == PACKET_WHOLE)
-				track(&found, packet, FROM_CLIENT);
-			enum action action = to_backend(found.flow, plan);
-			return still_current(&found) ? action : drop_for(plan, DROP_NO_FLOW);
-		}
-	}
-
+	enum action action = on_flow(frontend, packet, plan);
+	if (action != ACTION_UNDECIDED)
+		return action;
 	if (may_open(packet))
-		return open_flow(context, frontend, packet, link, place, plan);
+		return open_flow(context, frontend, packet, link, plan);
 	// A connection that lbd relays has no flow, nor has one that the host held before lbd came.
 	if (host_socket(context, &packet->tuple) == SOCKET_CONNECTION)
 		return ACTION_PASS;
 	return by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
 }
 
-INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
+OUTLINE enum action from_backend(const struct packet *packet, struct plan *plan)
 {
 	struct found found;
 	struct target *target = find_nat_flow(&packet->tuple, &found);

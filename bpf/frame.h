@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A frame at either hook. Every function that takes one is inlined with a constant hook, so each
-// program keeps only its own half of each branch.
+// A frame at either hook. The hook is a constant of each program, so the compiler or the verifier
+// removes the other half of each branch on it.
 #pragma once
 
 #include <linux/pkt_cls.h>
@@ -108,9 +108,10 @@ INLINE bool frame_replace(struct frame frame, __u32 offset, void *bytes, __u32 s
 		return !bpf_xdp_adjust_tail(frame.xdp, offset + size - frame_length(frame)) &&
 		       !bpf_xdp_store_bytes(frame.xdp, offset, bytes, size);
 
-	// The skb may still ask for its old checksum to be finished, which would spoil the new bytes.
-	// The kernel forgets that only when the place of that checksum is cut off the front. The cut
-	// fails under two VLAN tags, where a frame comes from a wire and has nothing to finish.
+	// The skb may still ask for its old checksum to be finished, which would spoil the new
+	// bytes. The kernel forgets that only when the place of that checksum is cut off the front.
+	// The cut fails under two VLAN tags, where a frame comes from a wire and has nothing to
+	// finish.
 	if (bpf_skb_change_tail(frame.skb, offset + size + PULL_BYTES, 0))
 		return false;
 	bpf_skb_adjust_room(frame.skb, -PULL_BYTES, BPF_ADJ_ROOM_MAC, 0);

@@ -14,7 +14,7 @@ enum host_socket {
 #define UNSTEERED_PORT 0
 
 // host_socket tells what would receive a packet with this tuple. context is the hook's.
-static enum host_socket host_socket(void *context, const struct tuple *tuple)
+OUTLINE enum host_socket host_socket(void *context, const struct tuple *tuple)
 {
 	struct bpf_sock_tuple key = {};
 	__u32 size = sizeof(key.ipv6);
@@ -31,7 +31,8 @@ static enum host_socket host_socket(void *context, const struct tuple *tuple)
 	}
 
 	if (tuple->protocol == IP_UDP) {
-		struct bpf_sock *socket = bpf_sk_lookup_udp(context, &key, size, BPF_F_CURRENT_NETNS, 0);
+		struct bpf_sock *socket =
+			bpf_sk_lookup_udp(context, &key, size, BPF_F_CURRENT_NETNS, 0);
 		if (!socket)
 			return SOCKET_NONE;
 		bpf_sk_release(socket);

@@ -26,8 +26,8 @@ struct layers {
 };
 
 struct packet {
-	// For an ICMP error this is the quoted tuple reversed, so that the error finds its flow just
-	// as a packet from the same side would.
+	// For an ICMP error this is the quoted tuple reversed, so that the error finds its flow
+	// just as a packet from the same side would.
 	struct tuple tuple;
 	struct layers at, quoted_at;
 	__u32 length;  // from the IP header on
@@ -64,7 +64,8 @@ struct ip_facts {
 	bool first_fragment;
 };
 
-INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple, struct ip_facts *facts)
+INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
+				   struct ip_facts *facts)
 {
 	struct ipv4 *ip = take(cursor, sizeof(*ip));
 	if (!ip)
@@ -85,7 +86,8 @@ INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple, s
 	return PACKET_WHOLE;
 }
 
-INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple, struct ip_facts *facts)
+INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
+				   struct ip_facts *facts)
 {
 	struct ipv6 *ip = take(cursor, sizeof(*ip));
 	if (!ip)
@@ -206,8 +208,8 @@ INLINE enum packet_kind parse_icmp(struct cursor *cursor, struct packet *packet)
 
 // parse fills a zeroed packet from the bytes between start and end, which begin a frame of
 // frame_length bytes. A merged frame is one that the kernel will cut into segments again.
-static enum packet_kind parse(void *start, void *end, __u32 frame_length, bool merged,
-			      struct packet *packet)
+OUTLINE enum packet_kind parse(void *start, void *end, __u32 frame_length, bool merged,
+			       struct packet *packet)
 {
 	struct cursor cursor = {start, end};
 	struct ethernet *ethernet = take(&cursor, sizeof(*ethernet));

@@ -7,7 +7,7 @@
 #include "lifecycle.h"
 
 enum port_ticks {
-	PORT_REST = TICKS_PER_SECOND,	    // the least time between two connections on a port
+	PORT_REST = TICKS_PER_SECOND,	     // the least time between two connections on a port
 	SPENT_PAUSE = TICKS_PER_SECOND / 10, // between searches of a lane that had no port
 };
 
@@ -47,13 +47,10 @@ static enum loop evict_at_tail(__u64 round, __u64 *hash)
 }
 
 // bound_half_open makes the lane's oldest half-open flow go if they hold a quarter of its ports.
-GLOBAL int bound_half_open(__u64 hash)
+INLINE void bound_half_open(const struct lane *lane, __u64 *hash, __u32 ports)
 {
-	struct nat_ports *list = element(nat_ports, 0);
-	struct lane *lane = lane_of(hash);
-	if (list && lane && ONCE(lane->half_open) >= (list->count / 4 ?: 1))
-		bpf_loop(list->count, evict_at_tail, &hash, 0);
-	return 0;
+	if (ONCE(lane->half_open) >= (ports / 4 ?: 1))
+		bpf_loop(ports, evict_at_tail, hash, 0);
 }
 
 // take_port points the port's cell at a slot, if the port is free and has rested.
@@ -83,8 +80,8 @@ GLOBAL bool take_port(__u64 hash, __be16 port, __u32 slot)
 }
 
 struct port_search {
-	struct tuple reply; // as the backend would send it
-	void *context;	    // the hook's
+	struct tuple *reply; // as the backend would send it
+	void *context;	     // the hook's
 	const struct frontend *frontend;
 	struct flow *flow;
 	__u64 lane_hash;
@@ -106,8 +103,8 @@ static enum loop try_port(__u64 round, struct port_search *search)
 	if (!take_port(search->lane_hash, port, search->slot))
 		return LOOP_CONTINUE;
 
-	search->flow->source_port = search->reply.dst_port = port;
-	if (host_socket(search->context, &search->reply) != SOCKET_NONE) {
+	search->flow->source_port = search->reply->dst_port = port;
+	if (host_socket(search->context, search->reply) != SOCKET_NONE) {
 		move_cell(search->slot, CELL_VACANT);
 		return LOOP_CONTINUE;
 	}
@@ -121,9 +118,9 @@ static enum loop try_source(__u64 round, struct port_search *search)
 	if (count) {
 		__u32 index = (search->slot / BUCKET_SLOTS + (__u32)round) % count;
 		barrier_var(index); // keeps the mask that the verifier needs
-		search->reply.dst = search->frontend->sources[index % MAX_SOURCES];
+		search->reply->dst = search->frontend->sources[index % MAX_SOURCES];
 	}
-	const struct tuple *reply = &search->reply;
+	const struct tuple *reply = search->reply;
 	search->flow->source = reply->dst;
 	search->lane_hash = lane_hash(&reply->dst, &reply->src, reply->src_port, reply->protocol);
 
@@ -132,7 +129,7 @@ static enum loop try_source(__u64 round, struct port_search *search)
 	if (!list || !lane || (__u32)ticks_since(ONCE(lane->spent_at)) < SPENT_PAUSE)
 		return LOOP_CONTINUE;
 
-	bound_half_open(search->lane_hash);
+	bound_half_open(lane, &search->lane_hash, list->count);
 	bpf_loop(list->count, try_port, search, 0);
 	if (search->done)
 		return LOOP_BREAK;
@@ -141,11 +138,15 @@ static enum loop try_source(__u64 round, struct port_search *search)
 }
 
 // assign_source gives the flow in a busy slot a tuple that neither a flow nor the host uses.
+// The caller lends it room for one, since the stack is short.
 INLINE bool assign_source(void *context, const struct frontend *frontend,
-			  const struct target *target, struct flow *flow, __u32 slot)
+			  const struct target *target, struct flow *flow, __u32 slot,
+			  struct tuple *room)
 {
+	*room = (struct tuple){target->backend, target->source, target->backend_port, 0,
+			       target->protocol};
 	struct port_search search = {
-		.reply = {target->backend, target->source, target->backend_port, 0, target->protocol},
+		.reply = room,
 		.context = context,
 		.frontend = frontend,
 		.flow = flow,

@@ -78,7 +78,8 @@ INLINE long wind(struct clock *c)
 static int tick(void *map, __u32 *key, struct clock *c)
 {
 	__u32 buckets = geometry.buckets / TICKS_PER_SWEEP;
-	bpf_loop(buckets > MIN_BUCKETS_PER_TICK ? buckets : MIN_BUCKETS_PER_TICK, sweep_next, NULL, 0);
+	bpf_loop(buckets > MIN_BUCKETS_PER_TICK ? buckets : MIN_BUCKETS_PER_TICK, sweep_next, NULL,
+		 0);
 	wind(c);
 	return 0;
 }

@@ -49,7 +49,8 @@ struct place {
 
 INLINE struct place place_of(const struct flow_key *key)
 {
-	__u64 hash = hash_addr(geometry.secret, &key->client, key->client_port << 16 | key->frontend);
+	__u64 hash =
+		hash_addr(geometry.secret, &key->client, key->client_port << 16 | key->frontend);
 	__u32 bucket = scale(hash >> 32, geometry.buckets);
 	return (struct place){bucket * BUCKET_SLOTS + hash % BUCKET_SLOTS, (__u8)(hash >> 8) ?: 1};
 }
@@ -81,7 +82,7 @@ INLINE __u32 lowest_bit(__u64 bits)
 }
 
 // candidates returns the slots of home's bucket that have the tag, with bit 0 for home itself.
-INLINE __u64 candidates(__u32 home, __u8 tag)
+OUTLINE __u64 candidates(__u32 home, __u8 tag)
 {
 	union tags *bucket = element(tags, home / BUCKET_SLOTS);
 	if (!bucket)

@@ -50,8 +50,9 @@ INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct p
 	if (packet->tcp_flags & TCP_SYN)
 		return phase(state) == PHASE_OPEN ? state | FLOW_RESYNC : state;
 
-	// A reset leaves a half-open flow alone. It is how a client clears the TIME-WAIT socket that
-	// an earlier user of the NAT port left at the backend, and its next SYN should find that port.
+	// A reset leaves a half-open flow alone. It is how a client clears the TIME-WAIT socket
+	// that an earlier user of the NAT port left at the backend, and its next SYN should find
+	// that port.
 	if (phase(state) == PHASE_HALF_OPEN) {
 		if (!completes_handshake(flow, state, packet))
 			return state;
@@ -102,7 +103,8 @@ enum side {
 	FROM_BACKEND,
 };
 
-INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet, enum side side)
+INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet,
+			  enum side side)
 {
 	// A UDP flow is half-open until its second datagram, from either side.
 	if (packet->tuple.protocol == IP_UDP)
@@ -119,7 +121,8 @@ GLOBAL int retrack(__u32 slot, __u32 first_state, const struct packet *packet, e
 		if (!read_slot(slot, &found) || !same_generation(found.state, first_state) ||
 		    phase(found.state) == PHASE_ABORTED)
 			break;
-		if (change_state(slot, found.state, after_packet(found.flow, found.state, packet, side)))
+		if (change_state(slot, found.state,
+				 after_packet(found.flow, found.state, packet, side)))
 			break;
 	}
 	return 0;

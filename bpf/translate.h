@@ -55,7 +55,8 @@ INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, str
 	if (frame.hook == HOOK_XDP) {
 		__sum16 *checksum = frame_at(frame, offset, sizeof(*checksum));
 		if (checksum)
-			*checksum = adjust_transport(*checksum, change.addrs + change.ports, protocol);
+			*checksum =
+				adjust_transport(*checksum, change.addrs + change.ports, protocol);
 		return checksum;
 	}
 
@@ -69,9 +70,10 @@ INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, str
 }
 
 // translate_error readdresses an ICMP error, and makes its quote what the receiver had sent.
-INLINE bool translate_error(struct frame frame, const struct packet *packet, const struct tuple *to,
-			    struct change change)
+OUTLINE bool translate_error(struct frame frame, const struct packet *packet,
+			     const struct tuple *to)
 {
+	struct change change = change_between(&packet->tuple, to);
 	union addr reporter;
 	if (packet->ipv6) {
 		struct ipv6 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
@@ -84,7 +86,8 @@ INLINE bool translate_error(struct frame frame, const struct packet *packet, con
 			return false;
 		addr_set_ipv4(&reporter, ip->src);
 	}
-	__u32 outer = sum_change(sum_addrs(&reporter, &packet->tuple.dst), sum_addrs(&to->src, &to->dst));
+	__u32 outer =
+		sum_change(sum_addrs(&reporter, &packet->tuple.dst), sum_addrs(&to->src, &to->dst));
 
 	// ICMPv6 sums the outer addresses too, and no IP checksum offsets the quoted ones.
 	__u32 total = change.ports + (packet->ipv6 ? outer + change.addrs : 0);
@@ -94,7 +97,8 @@ INLINE bool translate_error(struct frame frame, const struct packet *packet, con
 	__sum16 *quoted = frame_at(frame, offset, sizeof(*quoted));
 	if (quoted && offset + sizeof(*quoted) <= packet->at.network + packet->length) {
 		__sum16 old = *quoted;
-		*quoted = adjust_transport(old, change.addrs + change.ports, packet->tuple.protocol);
+		*quoted =
+			adjust_transport(old, change.addrs + change.ports, packet->tuple.protocol);
 		total += sum_change(old, *quoted);
 	}
 
@@ -110,11 +114,12 @@ INLINE bool translate_error(struct frame frame, const struct packet *packet, con
 
 INLINE bool translate(struct frame frame, const struct packet *packet, const struct tuple *to)
 {
-	struct change change = change_between(&packet->tuple, to);
-
 	if (packet->kind == PACKET_ICMP_ERROR)
-		return translate_error(frame, packet, to, change);
-	return write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst, change.addrs) &&
+		return translate_error(frame, packet, to);
+
+	struct change change = change_between(&packet->tuple, to);
+	return write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst,
+			   change.addrs) &&
 	       write_ports(frame, packet->at.transport, to->src_port, to->dst_port) &&
 	       adjust_checksum(frame, packet, change);
 }

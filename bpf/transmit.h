@@ -29,7 +29,8 @@ INLINE int transmit_xdp(struct frame frame, const struct packet *packet, const s
 	__u16 vlan = hop->vlan;
 
 	// The frame leaves with the hop's tag, or with none, whichever it came with.
-	int surplus = packet->at.network - sizeof(struct ethernet) - (vlan ? sizeof(struct vlan) : 0);
+	int surplus =
+		packet->at.network - sizeof(struct ethernet) - (vlan ? sizeof(struct vlan) : 0);
 	if (surplus && bpf_xdp_adjust_head(frame.xdp, surplus))
 		return NOT_SENT;
 
@@ -45,6 +46,20 @@ INLINE int transmit_xdp(struct frame frame, const struct packet *packet, const s
 	return port == frame.xdp->ingress_ifindex ? XDP_TX : bpf_redirect(port, 0);
 }
 
+// transmit_by_kernel has the kernel resolve the neighbour, and hold the packet meanwhile.
+OUTLINE int transmit_by_kernel(const struct hop *hop)
+{
+	if (addr_is_zero(&hop->neighbour))
+		return bpf_redirect_neigh(hop->ifindex, NULL, 0, 0);
+	struct bpf_redir_neigh neighbour = {.nh_family = FAMILY_IPV6};
+	__builtin_memcpy(neighbour.ipv6_nh, hop->neighbour.words, sizeof(neighbour.ipv6_nh));
+	if (addr_is_ipv4(&hop->neighbour)) {
+		neighbour.nh_family = FAMILY_IPV4;
+		neighbour.ipv4_nh = hop->neighbour.words[3];
+	}
+	return bpf_redirect_neigh(hop->ifindex, &neighbour, sizeof(neighbour), 0);
+}
+
 INLINE int transmit_tc(struct frame frame, const struct packet *packet, const struct hop *hop)
 {
 	// If the hop is on a VLAN, its own device tags the frame again.
@@ -58,19 +73,12 @@ INLINE int transmit_tc(struct frame frame, const struct packet *packet, const st
 		struct ethernet *ethernet = frame_at(frame, 0, sizeof(*ethernet));
 		if (!ethernet)
 			return NOT_SENT;
-		__builtin_memcpy(__builtin_assume_aligned(ethernet, 4), hop->macs, sizeof(hop->macs));
+		__builtin_memcpy(__builtin_assume_aligned(ethernet, 4), hop->macs,
+				 sizeof(hop->macs));
 		return bpf_redirect(hop->ifindex, 0);
 	}
 
-	if (addr_is_zero(&hop->neighbour))
-		return bpf_redirect_neigh(hop->ifindex, NULL, 0, 0);
-	struct bpf_redir_neigh neighbour = {.nh_family = FAMILY_IPV6};
-	__builtin_memcpy(neighbour.ipv6_nh, hop->neighbour.words, sizeof(neighbour.ipv6_nh));
-	if (addr_is_ipv4(&hop->neighbour)) {
-		neighbour.nh_family = FAMILY_IPV4;
-		neighbour.ipv4_nh = hop->neighbour.words[3];
-	}
-	return bpf_redirect_neigh(hop->ifindex, &neighbour, sizeof(neighbour), 0);
+	return transmit_by_kernel(hop);
 }
 
 // transmit returns the hook's verdict, or NOT_SENT.

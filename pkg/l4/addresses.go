@@ -59,6 +59,9 @@ func (a *addresses) claim(n *network, wanted map[netip.Addr]bool) (func() error,
 
 	missing := map[int][]netip.Addr{}
 	for addr := range wanted {
+		if held := n.held[addr]; held.Lifetime > 0 && held.Lifetime <= a.lifetime {
+			a.owned[addr] = held.Link // a killed process left it
+		}
 		if link, ok := a.linkToAddTo(n, addr); ok {
 			missing[link] = append(missing[link], addr)
 		}

@@ -21,8 +21,9 @@ import (
 type Address struct {
 	Addr netip.Addr
 	Link int
-	// Finite says that the kernel will remove the address unless it is renewed.
-	Finite bool
+	// Lifetime is how long until the kernel removes it. It is zero for never, and
+	// for an address that has a subnet, which Add cannot have made.
+	Lifetime time.Duration
 }
 
 // List returns all of the node's addresses, whoever added them.
@@ -34,7 +35,11 @@ func List() ([]Address, error) {
 	var addresses []Address
 	for _, a := range found {
 		if addr, ok := netip.AddrFromSlice(a.IP); ok {
-			addresses = append(addresses, Address{Addr: addr, Link: a.LinkIndex, Finite: a.Flags&unix.IFA_F_PERMANENT == 0})
+			address := Address{Addr: addr, Link: a.LinkIndex}
+			if ones, bits := a.Mask.Size(); ones == bits && a.Flags&unix.IFA_F_PERMANENT == 0 {
+				address.Lifetime = max(time.Duration(a.ValidLft), 1) * time.Second
+			}
+			addresses = append(addresses, address)
 		}
 	}
 	return addresses, nil

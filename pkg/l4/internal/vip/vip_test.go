@@ -81,6 +81,10 @@ func wantError(t *testing.T, err error, parts ...string) {
 func held(t *testing.T) []Address {
 	all, err := List()
 	must(t, err)
+	for i, a := range all {
+		// Lifetimes run down while the test reads them.
+		all[i].Lifetime = (a.Lifetime + time.Minute - 1).Truncate(time.Minute)
+	}
 	return slices.DeleteFunc(all, func(a Address) bool { return !slices.Contains(vips, a.Addr) })
 }
 
@@ -89,7 +93,7 @@ func TestAddRenewAndRemove(t *testing.T) {
 		for _, addr := range vips {
 			for _, lifetime := range []time.Duration{0, 0, time.Hour, time.Minute, 0} {
 				must(t, Add(n.link, addr, lifetime))
-				if got, want := held(t), []Address{{addr, n.link, lifetime > 0}}; !slices.Equal(got, want) {
+				if got, want := held(t), []Address{{addr, n.link, lifetime}}; !slices.Equal(got, want) {
 					t.Errorf("with lifetime %v: got %v, want %v", lifetime, got, want)
 				}
 			}
@@ -110,7 +114,7 @@ func TestAnAddressExpiresUnlessRenewed(t *testing.T) {
 			must(t, Add(1, addr, time.Millisecond))
 			must(t, Add(1, addr, time.Hour))
 		}
-		want := []Address{{vips[0], 1, true}, {vips[1], 1, true}}
+		want := []Address{{vips[0], 1, time.Hour}, {vips[1], 1, time.Hour}}
 		eventually(t, "only the renewed are left", func() bool { return slices.Equal(held(t), want) })
 	})
 }
