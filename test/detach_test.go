@@ -1,0 +1,33 @@
+package test
+
+import (
+	"os"
+	"syscall"
+	"testing"
+)
+
+func TestDetachLeavesNothing(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, m mode) {
+		r := newRig(t, m)
+		r.addBackend()
+		r.saveConfig()
+		// stateDir is for what outlives even a reboot, so it may stay.
+		check(t, os.Mkdir(r.config.stateDir, 0o750))
+		fresh := r.footprint()
+
+		r.startLBD()
+		held := open(t, 10)
+		r.expectRefusal(r.command("detach"), "stop")
+		held.expectAlive(t, "a refused detach")
+
+		check(t, r.lbd.Stop(syscall.SIGTERM))
+		t.Logf("a stopped lbd leaves %d things in place", len(r.footprint())-len(fresh))
+		r.mustRun("detach")
+		r.expectFootprint(fresh)
+		r.mustRun("detach")
+		r.expectFootprint(fresh)
+
+		r.startLBD()
+		sample(t, 10)
+	})
+}

@@ -1,0 +1,153 @@
+package test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	smallTable = 4096
+	floodSize  = 40_000
+	// synBurst is about twice the room that half-open flows have.
+	synBurst = 2000
+)
+
+func TestIdleFlowsOutliveShortConnectionsAndBareSYNs(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, m mode) {
+		r, backends := serving(t, m, func(c *config) { c.maxFlows = smallTable })
+		// Answers to the SYNs go to the client host, which drops them unanswered.
+		r.node.AddRoute(silentNetwork, clientIP)
+		for _, b := range backends {
+			b.host.AddRoute(silentNetwork, clientIP)
+		}
+		// Half of the connections leave their port in TIME_WAIT.
+		r.client.Sysctl("net/ipv4/ip_local_port_range", "10000 65535")
+		idle := open(t, 1000)
+
+		started := time.Now()
+		took := flood(t, r)
+		status := r.status()
+		t.Logf("%d short connections succeeded among as many SYNs in %v; median %v, slowest %v",
+			floodSize, ms(time.Since(started)), took[floodSize/2].Round(time.Microsecond), ms(took[floodSize-1]))
+
+		opened := 0
+		for _, b := range status.Pools[0].Backends {
+			opened += int(b.Opened)
+		}
+		t.Logf("lbd opened %d flows and holds %d of %d; drops: %v", opened, status.Flows, status.MaxFlows, nonzero(status.Drops))
+		if status.MaxFlows != smallTable || status.Flows > smallTable {
+			t.Errorf("want a table of %d", smallTable)
+		}
+		if opened < len(idle)+floodSize+synBurst {
+			t.Error("too few for the SYNs to have reached the table")
+		}
+
+		// Hashing could stand in for a lost entry, but not once the weights have changed.
+		r.config.members[0].weight = 20
+		r.reload()
+		idle.expectAlive(t, "the flood")
+		r.expectNoResets()
+		for name, want := range idle.spread() {
+			r.awaitConnections(name, want)
+		}
+		t.Logf("%d of %[1]d idle flows survived, and the half-open ones expired", len(idle))
+	})
+}
+
+// flood makes short connections, eight at a time, with bursts of SYNs spread
+// evenly among them. It returns how long each connection took, in order.
+func flood(t *testing.T, r *rig) []time.Duration {
+	t.Helper()
+	raw, err := r.client.ListenPacket("ip4:255", clientIP) // IPPROTO_RAW
+	check(t, err)
+	defer raw.Close()
+
+	took := make([]time.Duration, floodSize)
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(t.Context())
+	for range 8 {
+		group.Go(func() error {
+			for ctx.Err() == nil {
+				i := int(next.Add(1)) - 1
+				if i >= floodSize {
+					break
+				}
+				if i%synBurst == 0 {
+					group.Go(func() error { return sendSYNs(raw, i, synBurst) })
+				}
+				started := time.Now()
+				if err := shortConnection(i%2 == 0); err != nil {
+					return fmt.Errorf("short connection %d: %w", i, err)
+				}
+				took[i] = time.Since(started)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		status := r.status()
+		t.Fatalf("%v\nflows: %d, drops: %v", err, status.Flows, nonzero(status.Drops))
+	}
+	slices.Sort(took)
+	return took
+}
+
+func shortConnection(serverClosesFirst bool) error {
+	c, err := dial()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if !serverClosesFirst {
+		return nil
+	}
+	if _, err := c.exchange(goodbye); err != nil {
+		return err
+	}
+	if _, err := c.reader.ReadByte(); !errors.Is(err, io.EOF) {
+		return fmt.Errorf("wait for the backend to close: %w", err)
+	}
+	return nil
+}
+
+// silentNetwork holds the sources of the SYNs. No host has an address in it.
+const silentNetwork = "10.9.0.0/16"
+
+// sendSYNs sends n SYNs to the VIP, from consecutive addresses of silentNetwork.
+func sendSYNs(raw net.PacketConn, first, n int) error {
+	to := &net.IPAddr{IP: net.ParseIP(vip)}
+	port, err := net.LookupPort("tcp", echoPort)
+	if err != nil {
+		return err
+	}
+	buffer := gopacket.NewSerializeBuffer()
+	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	for i := first; i < first+n; i++ {
+		ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolTCP, SrcIP: net.IPv4(10, 9, byte(i>>8), byte(i)), DstIP: to.IP}
+		tcp := &layers.TCP{SrcPort: 40000, DstPort: layers.TCPPort(port), Seq: uint32(i) * 2654435761, SYN: true, Window: 65535}
+		if err := errors.Join(tcp.SetNetworkLayerForChecksum(ip), gopacket.SerializeLayers(buffer, options, ip, tcp)); err != nil {
+			return err
+		}
+		if _, err := raw.WriteTo(buffer.Bytes(), to); err != nil {
+			return fmt.Errorf("SYN %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+func nonzero(counters map[string]uint64) map[string]uint64 {
+	counters = maps.Clone(counters)
+	maps.DeleteFunc(counters, func(_ string, n uint64) bool { return n == 0 })
+	return counters
+}
