@@ -123,6 +123,16 @@ func TestSIGTERMWaitsForProxiedConnections(t *testing.T) {
 	}
 }
 
+func TestProbesGoOnDuringShutdown(t *testing.T) {
+	t.Parallel()
+	n, toA, toB := pair(t)
+	n.signal(syscall.SIGTERM)
+	eventually(t, "stopping", n.log)
+	n.backends[1].set(hung)
+	expectReset(t, toB)
+	expectAlive(t, toA)
+}
+
 func TestShutdownTimeoutEndsTheWait(t *testing.T) {
 	t.Parallel()
 	n, _, _ := pair(t)

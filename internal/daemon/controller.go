@@ -27,9 +27,11 @@ type controller struct {
 	path   dataPath
 	log    *slog.Logger
 	probes *probes
-	// ready is set once the first probes are in. It stays set across reloads,
+	// probed is set once the first probes are in. It stays set across reloads,
 	// so that adding a backend cannot make keepalived move the VIP.
-	ready atomic.Bool
+	probed atomic.Bool
+	// stopping is set once the data path may close at any moment.
+	stopping atomic.Bool
 
 	mu       sync.Mutex
 	config   *config.Config
@@ -41,6 +43,11 @@ type controller struct {
 
 func newController(path dataPath, log *slog.Logger) *controller {
 	return &controller{path: path, log: log, probes: newProbes()}
+}
+
+// ready is what /readyz answers. It never waits for a reload.
+func (c *controller) ready() bool {
+	return c.probed.Load() && !c.stopping.Load()
 }
 
 // configure puts cfg in force. On an error, everything stays as it was.
@@ -86,7 +93,6 @@ func (c *controller) run(ctx context.Context) {
 func (c *controller) stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ready.Store(false)
 	c.probes.watch(nil)
 }
 
@@ -96,7 +102,7 @@ func (c *controller) readTraffic() {
 	stats, err := c.path.Stats()
 	if err == nil {
 		c.traffic = c.traffic.next(stats, time.Now())
-	} else if c.statsErr == nil {
+	} else if c.statsErr == nil && !c.stopping.Load() {
 		c.log.Error("cannot read the data path's counters; will keep trying", "error", err)
 	}
 	c.statsErr = err
@@ -122,7 +128,7 @@ func (c *controller) step() {
 	if shrunk {
 		c.probes.watch(c.groups)
 	}
-	if probed && c.applyErr == nil && !c.ready.Swap(true) {
+	if probed && c.applyErr == nil && !c.probed.Swap(true) {
 		c.log.Info("ready")
 	}
 }
@@ -130,7 +136,7 @@ func (c *controller) step() {
 func (c *controller) apply() {
 	err := c.path.Apply(desired(c.config, c.groups))
 	switch {
-	case err != nil && c.applyErr == nil:
+	case err != nil && c.applyErr == nil && !c.stopping.Load():
 		c.log.Error("cannot update the data path; will keep trying", "error", err)
 	case err == nil && c.applyErr != nil:
 		c.log.Info("the data path is up to date again")

@@ -182,7 +182,7 @@ func TestARestartAppliesWhatWasThere(t *testing.T) {
 		}
 		path := &recorder{services: []l4.Service{{Listen: cfg.Services[0].Listen, Backends: pinned}}}
 		c, stop := start(t, path, cfg)
-		if c.ready.Load() {
+		if c.ready() {
 			t.Error("ready before the first probes are in")
 		}
 		stop()

@@ -31,9 +31,8 @@ type daemon struct {
 	socket   *admin.Socket
 	metrics  net.Listener
 
-	reloading sync.Mutex // guards what follows, for the length of a reload
+	reloading sync.Mutex // guards node, for the length of a reload
 	node      config.Node
-	stopping  bool
 }
 
 // Run balances as the file says, until SIGTERM or SIGINT. It takes over the
@@ -56,19 +55,20 @@ func Run(file string, log *slog.Logger) error {
 	}
 	defer d.socket.Release()
 	defer serve(d.socket, admin.Handler(d), log).Close()
-	defer serve(d.metrics, metrics.Handler(d.Status, d.ready.Load), log).Close()
+	defer serve(d.metrics, metrics.Handler(d.Status, d.ready), log).Close()
 	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(cfg.Node.StateDir))
 
-	ctx, stop := context.WithCancel(context.Background())
+	// The controller runs to the very end: the kernel forwards all through the
+	// shutdown, and backends may fail during it.
 	var controlling sync.WaitGroup
+	defer controlling.Wait()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
 	controlling.Go(func() { d.run(ctx) })
 	go d.obey(ctx, others)
 
 	<-stops
-	timeout := d.refuseReloads()
-	stop()
-	controlling.Wait()
-	return d.shutdown(timeout, stops)
+	return d.shutdown(d.refuseReloads(), stops)
 }
 
 // start takes the locks before the port, so that a second lbd learns of the
@@ -125,7 +125,7 @@ func (d *daemon) obey(ctx context.Context, signals <-chan os.Signal) {
 func (d *daemon) refuseReloads() time.Duration {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
-	d.stopping = true
+	d.stopping.Store(true)
 	return d.node.ShutdownTimeout
 }
 

@@ -22,7 +22,7 @@ func (d *daemon) Reload() error {
 func (d *daemon) reload() error {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
-	if d.stopping {
+	if d.stopping.Load() {
 		return errors.New("lbd is shutting down; it will read the file when it next starts")
 	}
 	cfg, err := config.Load(d.file)

@@ -18,7 +18,7 @@ func (c *controller) Status() (admin.Status, error) {
 		return admin.Status{}, fmt.Errorf("read the data path's counters: %w", err)
 	}
 	status := admin.Status{
-		Ready: c.ready.Load(), Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
+		Ready: c.ready(), Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
 		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Pools: []admin.Pool{},
 	}
