@@ -83,9 +83,9 @@ INLINE __u64 mix(__u64 hash, __u64 word)
 }
 
 // hash_addr folds an address and one more word into seed.
-INLINE __u64 hash_addr(__u64 seed, const union addr *addr, __u64 word)
+INLINE __u64 hash_addr(__u64 seed, const union addr *addr, __u32 word)
 {
-	return mix(mix(mix(mix(seed, addr->halves[0]), addr->halves[1]), word), 0);
+	return mix(mix(mix(seed, addr->halves[0]), addr->halves[1]), word);
 }
 
 // scale maps a uniform number onto [0, n) without a division.

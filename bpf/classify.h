@@ -2,6 +2,7 @@
 // Deciding what becomes of a packet. This changes flows, and never the frame.
 #pragma once
 
+#include "frontend.h"
 #include "pick.h"
 #include "ports.h"
 #include "route.h"

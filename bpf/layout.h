@@ -7,6 +7,7 @@
 
 enum limit {
 	MAX_FRONTENDS = 4096, // with those that wait for their last flows to go
+	MAX_REACH = 255,
 	MAX_TARGETS = 16384,  // id 0 means none
 	MAX_MEMBERS = 1024,
 	MAX_SOURCES = 8,
@@ -35,14 +36,14 @@ enum ticks {
 	TICKS_PER_SECOND = 100,
 };
 
-// A frontend is one listen address.
-struct frontend_key {
+// A frontend is one listen address. Its id is its index, which is at or soon after the home that
+// its address hashes to. A BPF hash map would take a third of a packet's time.
+struct frontend {
 	union addr addr;
 	__be16 port;
-	__u16 protocol;
-} __attribute__((packed, aligned(4)));
-
-struct frontend {
+	__u8 protocol; // 0 in an unused record
+	// How far past this index the frontends lie whose home it is, whatever the record itself holds.
+	__u8 reach;
 	__u16 id;
 	bool least_conn;
 	bool stateless; // hashing alone can forward: maglev without NAT
@@ -227,7 +228,7 @@ enum drop {
 #define BY_GEOMETRY 1 // pkg/maps sets the size
 
 // lbd writes these.
-MAP(HASH, struct frontend_key, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
+MAP(ARRAY, __u32, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
 MAP(ARRAY, __u32, struct target, MAX_TARGETS, 0) targets SEC(".maps");
 MAP(ARRAY, __u32, struct hop, MAX_HOPS, 0) hops SEC(".maps");
 MAP(LPM_TRIE, struct route_key, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");
@@ -288,10 +289,4 @@ INLINE __u32 now(void)
 INLINE __s32 ticks_since(__u32 tick)
 {
 	return now() - tick;
-}
-
-INLINE struct frontend *find_frontend(const struct tuple *tuple)
-{
-	struct frontend_key key = {tuple->dst, tuple->dst_port, tuple->protocol};
-	return bpf_map_lookup_elem(&frontends, &key);
 }

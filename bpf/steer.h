@@ -4,6 +4,7 @@
 // port, and a backend on the node may.
 #pragma once
 
+#include "frontend.h"
 #include "host.h"
 #include "table.h"
 

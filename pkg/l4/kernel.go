@@ -70,9 +70,10 @@ func (k *kernel) check(n *network, frontends []*frontend) error {
 			errs = append(errs, fmt.Errorf("interface %q is not Ethernet; remove it from node.interfaces, and lbd proxies what comes in on it", name))
 		}
 	}
+	known := k.maps.Targets()
 	for _, f := range frontends {
 		if f.service.Forward == DSR {
-			errs = append(errs, checkDSR(n, f))
+			errs = append(errs, checkDSR(n, f, known[f.Listener]))
 		}
 	}
 	// A service with two listen addresses would say everything twice.
@@ -80,14 +81,14 @@ func (k *kernel) check(n *network, frontends []*frontend) error {
 	return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
 }
 
-// checkDSR passes over backends without weight, which may be left from a time
-// when the service used NAT, and over those without a route just now.
-func checkDSR(n *network, f *frontend) error {
+// checkDSR passes over backends that have no route just now, and over known ones
+// without weight, which may be draining from a time when the service used NAT.
+func checkDSR(n *network, f *frontend, known []maps.Target) error {
 	var errs []error
 	for _, backend := range f.service.Backends {
 		path := n.pathTo(backend.Address.Addr(), netip.Addr{})
 		switch {
-		case !backend.takesNew():
+		case !backend.takesNew() && slices.ContainsFunc(known, func(t maps.Target) bool { return t.Backend == backend.Address }):
 		case path.Local:
 			errs = append(errs, fmt.Errorf("service %q: backend %v is this node, which dsr cannot forward to; use forward: nat", f.service.Name, backend.Address))
 		case path.Gateway.IsValid():

@@ -10,6 +10,7 @@ import (
 // adopt reads what the maps hold, so that Apply keeps every id that flows use.
 func (m *Maps) adopt() error {
 	m.frontends = map[Listener]*frontend{}
+	m.records = map[uint16]bpfFrontend{}
 	m.targets = map[TargetKey]*target{}
 	m.routes = map[bpfRouteKey]uint32{}
 	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
@@ -30,23 +31,30 @@ func (m *Maps) adopt() error {
 	return nil
 }
 
+func readArray[T bpfFrontend | bpfTarget](array *ebpf.Map) ([]T, error) {
+	records := make([]T, array.MaxEntries())
+	_, err := array.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
+	return records, absentIsFine(err)
+}
+
 func (m *Maps) adoptFrontends() error {
-	var key bpfFrontendKey
-	var record bpfFrontend
-	entries := m.objects.Frontends.Iterate()
-	for entries.Next(&key, &record) {
-		m.frontends[key.decode()] = &frontend{record: record}
+	records, err := readArray[bpfFrontend](m.objects.Frontends)
+	for id, record := range records {
+		if record != (bpfFrontend{}) {
+			m.records[uint16(id)] = record
+		}
+		if record.Protocol != 0 {
+			m.frontends[decodeListener(record.Addr, record.Port, record.Protocol)] = &frontend{id: uint16(id)}
+		}
 	}
-	return entries.Err()
+	return err
 }
 
 func (m *Maps) adoptTargets() error {
-	records := make([]bpfTarget, m.objects.Targets.MaxEntries())
-	_, err := m.objects.Targets.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
-	if err := absentIsFine(err); err != nil {
+	records, err := readArray[bpfTarget](m.objects.Targets)
+	if err != nil {
 		return err
 	}
-
 	for id, record := range records {
 		if record.Protocol == 0 {
 			continue

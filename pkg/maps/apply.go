@@ -19,10 +19,14 @@ func (m *Maps) Apply(config Config) error {
 	if err := m.check(config); err != nil {
 		return err
 	}
+	placed, err := m.placeFrontends(config.Frontends)
+	if err != nil {
+		return err
+	}
 	if err := m.setNATPorts(config.NATPorts); err != nil {
 		return fmt.Errorf("write the NAT ports: %w", err)
 	}
-	if err := m.setFrontends(config.Frontends); err != nil {
+	if err := m.setFrontends(config.Frontends, placed); err != nil {
 		return err
 	}
 	if err := m.setRoutes(config.Links, config.Routes); err != nil {
@@ -41,13 +45,10 @@ func (m *Maps) check(config Config) error {
 		return fmt.Errorf("%d NAT ports; list each at most once", len(config.NATPorts))
 	}
 
-	frontends, targets := len(m.frontendIDs()), len(m.targets)
+	targets := len(m.targets)
 	for _, f := range config.Frontends {
 		if err := f.check(); err != nil {
 			return fmt.Errorf("%v: %w", f.Address, err)
-		}
-		if m.frontends[f.Listener] == nil {
-			frontends++
 		}
 		for _, t := range f.Targets {
 			if m.targets[TargetKey{f.Listener, t.Backend}] == nil {
@@ -55,9 +56,9 @@ func (m *Maps) check(config Config) error {
 			}
 		}
 	}
-	if frontends > int(bpfLimitMAX_FRONTENDS) || targets > limit.Targets {
-		return fmt.Errorf("%d listen addresses and %d backends behind them do not fit (at most %d and %d); those just removed count for up to 30 s, so change fewer at a time",
-			frontends, targets, bpfLimitMAX_FRONTENDS, limit.Targets)
+	if targets > limit.Targets {
+		return fmt.Errorf("%d pairs of a listen address and a backend; at most %d fit, and removed ones count for up to 30 s",
+			targets, limit.Targets)
 	}
 	return nil
 }

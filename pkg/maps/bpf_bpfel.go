@@ -148,18 +148,16 @@ const (
 
 type bpfFrontend struct {
 	_           structs.HostLayout
+	Addr        bpfAddr
+	Port        uint16
+	Protocol    uint8
+	Reach       uint8
 	Id          uint16
 	LeastConn   bool
 	Stateless   bool
 	SourceCount uint32
+	_           [4]byte
 	Sources     [8]bpfAddr
-}
-
-type bpfFrontendKey struct {
-	_        structs.HostLayout
-	Addr     bpfAddr
-	Port     uint16
-	Protocol uint16
 }
 
 type bpfGeometry struct {
@@ -195,6 +193,7 @@ type bpfLimit uint32
 
 const (
 	bpfLimitMAX_FRONTENDS bpfLimit = 4096
+	bpfLimitMAX_REACH     bpfLimit = 255
 	bpfLimitMAX_TARGETS   bpfLimit = 16384
 	bpfLimitMAX_MEMBERS   bpfLimit = 1024
 	bpfLimitMAX_SOURCES   bpfLimit = 8

@@ -1,6 +1,7 @@
 package maps
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"net/netip"
 	"time"
@@ -31,19 +32,27 @@ func (l Listener) protocol() uint8 {
 	return unix.IPPROTO_TCP
 }
 
-func (l Listener) encode() bpfFrontendKey {
-	return bpfFrontendKey{Addr: encodeAddr(l.Address.Addr()), Port: swapPort(l.Address.Port()), Protocol: uint16(l.protocol())}
+func decodeListener(addr bpfAddr, port uint16, protocol uint8) Listener {
+	return Listener{Address: decodeAddrPort(addr, port), UDP: protocol == unix.IPPROTO_UDP}
 }
 
-func (k bpfFrontendKey) decode() Listener {
-	return Listener{Address: decodeAddrPort(k.Addr, k.Port), UDP: k.Protocol == unix.IPPROTO_UDP}
+// home is where find_frontend in bpf/frontend.h starts to look for l.
+func (l Listener) home() uint16 {
+	addr := l.Address.Addr().As16()
+	var hash uint64
+	for _, word := range []uint64{
+		binary.LittleEndian.Uint64(addr[:8]),
+		binary.LittleEndian.Uint64(addr[8:]),
+		uint64(swapPort(l.Address.Port()))<<8 | uint64(l.protocol()),
+	} {
+		hash = (hash ^ word) * 0x9e3779b97f4a7c15
+		hash ^= hash >> 32
+	}
+	return uint16(hash >> 32 * uint64(frontendSlots) >> 32)
 }
 
 func (t *bpfTarget) key() TargetKey {
-	return TargetKey{
-		Listener: bpfFrontendKey{Addr: t.Listen, Port: t.ListenPort, Protocol: uint16(t.Protocol)}.decode(),
-		Backend:  decodeAddrPort(t.Backend, t.BackendPort),
-	}
+	return TargetKey{decodeListener(t.Listen, t.ListenPort, t.Protocol), decodeAddrPort(t.Backend, t.BackendPort)}
 }
 
 func (h Hop) encode() bpfHop {

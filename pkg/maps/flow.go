@@ -142,23 +142,3 @@ func (m *Maps) Collect() (map[netip.Addr]bool, error) {
 	}
 	return sources, nil
 }
-
-// HandOver returns the backend that the data path chose for a client of the
-// relay socket, or false if it chose none. A TCP flow is forgotten thereby, and
-// the connection is the caller's to count.
-func (m *Maps) HandOver(listener Listener, client netip.AddrPort) (netip.AddrPort, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	f := m.frontends[listener]
-	if f == nil {
-		return netip.AddrPort{}, false
-	}
-	key := bpfFlowKey{Client: encodeAddr(client.Addr()), ClientPort: swapPort(client.Port()), Frontend: f.record.Id}
-	id, err := m.objects.LbdHandOver.Run(&ebpf.RunOptions{Context: key})
-	var record bpfTarget
-	if err != nil || id == 0 || m.objects.Targets.Lookup(id, &record) != nil {
-		return netip.AddrPort{}, false
-	}
-	return record.key().Backend, true
-}

@@ -4,53 +4,64 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/cilium/ebpf"
 )
 
-// frontend is what the maps hold for one Listener.
+const frontendSlots = uint16(bpfLimitMAX_FRONTENDS)
+
+// frontend is what the maps hold for one Listener, besides its record.
 type frontend struct {
-	record bpfFrontend
+	id uint16
 	// choices is nil until this process has written it.
 	choices *ebpf.Map
 	members []uint16 // target ids
 	table   []uint16 // indexes into members
 }
 
-// frontendIDs returns the ids in use. Flows name their frontend by id, so one
-// stays in use for as long as any of its targets does.
-func (m *Maps) frontendIDs() map[Listener]uint16 {
-	used := make(map[Listener]uint16, len(m.frontends))
+// placeFrontends gives each frontend an id: the one that it has, or the first free
+// one from its home on. Flows name their frontend by id, so one stays taken for as
+// long as any of its targets does.
+func (m *Maps) placeFrontends(frontends []Frontend) (map[Listener]uint16, error) {
+	placed, taken := map[Listener]uint16{}, map[uint16]bool{}
 	for key, t := range m.targets {
-		used[key.Listener] = t.record.Frontend
+		placed[key.Listener], taken[t.record.Frontend] = t.record.Frontend, true
 	}
 	for listener, f := range m.frontends {
-		used[listener] = f.record.Id
+		placed[listener], taken[f.id] = f.id, true
 	}
-	return used
+
+	for _, f := range frontends {
+		if _, ok := placed[f.Listener]; ok {
+			continue
+		}
+		id := f.home()
+		for reach := 0; taken[id]; reach, id = reach+1, (id+1)%frontendSlots {
+			if reach == int(bpfLimitMAX_REACH) {
+				return nil, fmt.Errorf("no room for %v; removed listen addresses count for up to 30 s, so change fewer at a time", f.Address)
+			}
+		}
+		placed[f.Listener], taken[id] = id, true
+	}
+	return placed, nil
 }
 
-func (m *Maps) setFrontends(frontends []Frontend) error {
-	known := m.frontendIDs()
-	frontendIDs, targetIDs := ids{used: map[uint16]bool{}}, m.targetIDs()
-	for _, id := range known {
-		frontendIDs.used[id] = true
-	}
-
+// setFrontends writes the targets, then the choice among them, and last the
+// records that let packets in.
+func (m *Maps) setFrontends(frontends []Frontend, placed map[Listener]uint16) error {
+	targetIDs := m.targetIDs()
 	listeners, targets := map[Listener]bool{}, map[TargetKey]bool{}
 	for _, f := range frontends {
-		id, ok := known[f.Listener]
-		if !ok {
-			id = frontendIDs.take()
-		}
-		if err := m.setFrontend(id, &f, &targetIDs); err != nil {
+		if err := m.setFrontend(placed[f.Listener], &f, &targetIDs); err != nil {
 			return fmt.Errorf("write the maps for %v: %w", f.Address, err)
 		}
 		listeners[f.Listener] = true
 		for _, t := range f.Targets {
 			targets[TargetKey{f.Listener, t.Backend}] = true
 		}
+	}
+	if err := m.setRecords(encodeFrontends(frontends, placed)); err != nil {
+		return fmt.Errorf("write the listen addresses: %w", err)
 	}
 
 	var errs []error
@@ -67,8 +78,6 @@ func (m *Maps) setFrontends(frontends []Frontend) error {
 	return errors.Join(errs...)
 }
 
-// setFrontend writes the targets, then the choice among them, and last the
-// record that lets packets in.
 func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *ids) error {
 	var members []uint16
 	for _, t := range want.Targets {
@@ -80,28 +89,58 @@ func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *ids) error {
 			members = append(members, targetID)
 		}
 	}
+	if m.frontends[want.Listener] == nil {
+		m.frontends[want.Listener] = &frontend{id: id}
+	}
+	return m.setChoices(m.frontends[want.Listener], members, want.Table)
+}
 
-	f, known := m.frontends[want.Listener]
-	if !known {
-		f = &frontend{record: bpfFrontend{Id: id}}
-		m.frontends[want.Listener] = f
+// encodeFrontends returns the records that are not zero, by id.
+func encodeFrontends(frontends []Frontend, placed map[Listener]uint16) map[uint16]bpfFrontend {
+	records := map[uint16]bpfFrontend{}
+	for _, f := range frontends {
+		record := bpfFrontend{
+			Addr: encodeAddr(f.Address.Addr()), Port: swapPort(f.Address.Port()), Protocol: f.protocol(),
+			Id: placed[f.Listener], LeastConn: f.LeastConn, Stateless: f.Stateless, SourceCount: uint32(len(f.Sources)),
+		}
+		for i, source := range f.Sources {
+			record.Sources[i] = encodeAddr(source)
+		}
+		records[record.Id] = record
 	}
-	written := f.choices != nil
-	if err := m.setChoices(f, members, want.Table); err != nil {
-		return err
+	for _, f := range frontends {
+		home := records[f.home()]
+		home.Reach = max(home.Reach, uint8((placed[f.Listener]-f.home())%frontendSlots))
+		records[f.home()] = home
 	}
+	return records
+}
 
-	record := bpfFrontend{Id: id, LeastConn: want.LeastConn, Stateless: want.Stateless, SourceCount: uint32(len(want.Sources))}
-	for i, source := range want.Sources {
-		record.Sources[i] = encodeAddr(source)
+func (m *Maps) setRecords(want map[uint16]bpfFrontend) error {
+	for id := range m.records {
+		if _, ok := want[id]; !ok {
+			want[id] = bpfFrontend{}
+		}
 	}
-	if written && record == f.record {
-		return nil
+	for id, record := range want {
+		old := m.records[id]
+		if record == old {
+			continue
+		}
+		// A packet can read a record while it is copied. So the fields that it goes
+		// by first, the protocol and the count, say no more than both records do
+		// until the rest is in place.
+		cautious := record
+		cautious.SourceCount = min(old.SourceCount, record.SourceCount)
+		cautious.Protocol = min(old.Protocol, record.Protocol)
+		if err := errors.Join(m.objects.Frontends.Put(uint32(id), cautious), m.objects.Frontends.Put(uint32(id), record)); err != nil {
+			return err
+		}
+		m.records[id] = record
+		if record == (bpfFrontend{}) {
+			delete(m.records, id)
+		}
 	}
-	if err := m.objects.Frontends.Put(want.encode(), record); err != nil {
-		return err
-	}
-	f.record = record
 	return nil
 }
 
@@ -128,7 +167,7 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 			return err
 		}
 		if err = inner.Put(only, record); err == nil {
-			err = m.objects.ChoiceTables.Put(uint32(f.record.Id), inner)
+			err = m.objects.ChoiceTables.Put(uint32(f.id), inner)
 		}
 		if err != nil {
 			return errors.Join(err, inner.Close())
@@ -141,10 +180,7 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 
 func (m *Maps) removeFrontend(listener Listener) error {
 	f := m.frontends[listener]
-	if err := errors.Join(
-		absentIsFine(m.objects.Frontends.Delete(listener.encode())),
-		absentIsFine(m.objects.ChoiceTables.Delete(uint32(f.record.Id))),
-	); err != nil {
+	if err := absentIsFine(m.objects.ChoiceTables.Delete(uint32(f.id))); err != nil {
 		return fmt.Errorf("remove %v from the maps: %w", listener.Address, err)
 	}
 	delete(m.frontends, listener)
@@ -156,26 +192,4 @@ func absentIsFine(err error) error {
 		return nil
 	}
 	return err
-}
-
-// SetRelay names the socket that receives what the node's own stack gets for an
-// applied Listener: connections made on the node, and flows with PathRelay. It
-// must be a plain TCP listener or a UDP socket, of the listener's family.
-func (m *Maps) SetRelay(listener Listener, socket syscall.Conn) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	f := m.frontends[listener]
-	if f == nil {
-		return fmt.Errorf("steer %v: no such frontend", listener.Address)
-	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return fmt.Errorf("steer %v: %w", listener.Address, err)
-	}
-	controlErr := raw.Control(func(fd uintptr) { err = m.objects.Relays.Put(uint32(f.record.Id), uint64(fd)) })
-	if err := errors.Join(controlErr, err); err != nil {
-		return fmt.Errorf("steer %v: %w", listener.Address, err)
-	}
-	return nil
 }

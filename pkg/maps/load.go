@@ -19,16 +19,20 @@ const (
 	lineCells   = uint32(bpfLimitLINE_CELLS)
 )
 
+var newSecret = func() uint64 {
+	var secret [8]byte
+	_, _ = rand.Read(secret[:]) // never fails
+	return binary.NativeEndian.Uint64(secret[:])
+}
+
 // newGeometry sizes the tables so that half of the slots and three quarters of
 // the port cells are free even at maxFlows.
 func newGeometry(maxFlows uint32) bpfGeometry {
 	// However few the flows, one lane's 65,536 ports must not share cells.
 	cells := max(4*maxFlows, 4<<16)
 
-	var secret [8]byte
-	_, _ = rand.Read(secret[:]) // never fails
 	return bpfGeometry{
-		Secret:      binary.NativeEndian.Uint64(secret[:]),
+		Secret:      newSecret(),
 		MaxFlows:    maxFlows,
 		MaxHalfOpen: maxFlows / 4,
 		Buckets:     (2*maxFlows + bucketSlots - 1) / bucketSlots,

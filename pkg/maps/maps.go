@@ -43,6 +43,7 @@ type Maps struct {
 	shared  shared
 
 	frontends   map[Listener]*frontend
+	records     map[uint16]bpfFrontend // those that are not zero, by id
 	targets     map[TargetKey]*target
 	hops        hopTable
 	routes      map[bpfRouteKey]uint32

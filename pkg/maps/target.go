@@ -111,15 +111,6 @@ func (m *Maps) Targets() map[Listener][]Target {
 	return all
 }
 
-// SetRelayed tells least-conn of the connections that a target has besides its flows.
-func (m *Maps) SetRelayed(key TargetKey, connections int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if t := m.targets[key]; t != nil {
-		atomic.StoreUint32(&m.shared.loads[t.id].Relayed, uint32(connections))
-	}
-}
-
 // OpenFlows returns how many half-open and open flows a target has. It makes no
 // system call.
 func (m *Maps) OpenFlows(key TargetKey) int {
