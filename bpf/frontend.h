@@ -10,9 +10,9 @@ INLINE bool frontend_is_for(const struct frontend *frontend, const struct tuple 
 	       addr_equal(&frontend->addr, &tuple->dst);
 }
 
-GLOBAL __u32 search_frontends(const struct tuple *tuple, __u32 home, __u32 reach)
+GLOBAL __u32 search_frontends(const struct tuple *tuple, __u32 home, __u32 span)
 {
-	for (__u32 i = 1; tuple && i <= MAX_REACH && i <= reach; i++) {
+	for (__u32 i = 1; tuple && i < MAX_SPAN && i < span; i++) {
 		__u32 id = (home + i) % MAX_FRONTENDS;
 		struct frontend *frontend = element(frontends, id);
 		if (frontend && frontend_is_for(frontend, tuple))
@@ -27,8 +27,12 @@ INLINE struct frontend *find_frontend(const struct tuple *tuple)
 	__u64 hash = hash_addr(0, &tuple->dst, tuple->dst_port << 8 | tuple->protocol);
 	__u32 home = scale(hash >> 32, MAX_FRONTENDS);
 
+	struct spans *all = element(spans, 0);
+	__u32 span = all ? all->of_home[home] : 0;
+	if (!span)
+		return NULL;
 	struct frontend *frontend = element(frontends, home);
 	if (!frontend || frontend_is_for(frontend, tuple))
 		return frontend;
-	return frontend->reach ? element(frontends, search_frontends(tuple, home, frontend->reach)) : NULL;
+	return element(frontends, search_frontends(tuple, home, span));
 }

@@ -7,8 +7,8 @@
 
 enum limit {
 	MAX_FRONTENDS = 4096, // with those that wait for their last flows to go
-	MAX_REACH = 255,
-	MAX_TARGETS = 16384,  // id 0 means none
+	MAX_SPAN = 255,
+	MAX_TARGETS = 16384, // id 0 means none
 	MAX_MEMBERS = 1024,
 	MAX_SOURCES = 8,
 	MAX_LINKS = 32,
@@ -42,13 +42,17 @@ struct frontend {
 	union addr addr;
 	__be16 port;
 	__u8 protocol; // 0 in an unused record
-	// How far past this index the frontends lie whose home it is, whatever the record itself holds.
-	__u8 reach;
 	__u16 id;
 	bool least_conn;
 	bool stateless; // hashing alone can forward: maglev without NAT
 	__u32 source_count;
 	union addr sources[MAX_SOURCES];
+};
+
+// For each home, how many records from it on may hold a frontend of that home. Most are zero, and
+// all fit in the cache, so a packet that is for no frontend reads nothing else.
+struct spans {
+	__u8 of_home[MAX_FRONTENDS];
 };
 
 // The targets of one frontend that take new flows.
@@ -82,8 +86,7 @@ struct load {
 	__u32 flows;   // half-open and open; the data path writes it
 	__u32 relayed; // lbd writes this and the weight
 	__u32 weight;
-	__u32 unused;
-};
+} __attribute__((aligned(8))); // as in the array, which lbd maps into its memory
 
 struct traffic {
 	__u64 packets, bytes;
@@ -146,6 +149,7 @@ struct ticket {
 struct occupancy {
 	__u64 head, tail; // of the queue of half-open flows
 	__u32 flows;	  // half-open and open
+	__u32 half_open;
 };
 
 // A lane is the NAT ports of one source address towards one backend.
@@ -229,6 +233,7 @@ enum drop {
 
 // lbd writes these.
 MAP(ARRAY, __u32, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
+MAP(ARRAY, __u32, struct spans, 1, 0) spans SEC(".maps");
 MAP(ARRAY, __u32, struct target, MAX_TARGETS, 0) targets SEC(".maps");
 MAP(ARRAY, __u32, struct hop, MAX_HOPS, 0) hops SEC(".maps");
 MAP(LPM_TRIE, struct route_key, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");

@@ -8,17 +8,25 @@
 enum lifecycle_limit {
 	// A slot that ended this long ago is taken without looking for an older one.
 	LONG_ENDED = 10 * TICKS_PER_SECOND,
-	// Bounds one packet's search for a half-open flow. The next packet carries on from there.
-	MAX_STALE_TICKETS = 1024,
+	// Bounds one packet's search through the queue. The next packet carries on from there.
+	MAX_TICKET_SEARCH = 1024,
 };
 
-INLINE void count_flow(__u32 target, int change)
+// recount keeps the counts in step with a flow that goes from one state to another.
+INLINE void recount(__u32 target, __u32 old, __u32 new)
 {
+	int flows = is_live(new) - is_live(old);
+	int half_open = (phase(new) == PHASE_HALF_OPEN) - (phase(old) == PHASE_HALF_OPEN);
 	struct occupancy *table = element(occupancy, 0);
 	struct load *load = element(loads, target);
-	if (table && load) {
-		atomic_add(&table->flows, change);
-		atomic_add(&load->flows, change);
+	if (!table || !load)
+		return;
+
+	if (half_open)
+		atomic_add(&table->half_open, half_open);
+	if (flows) {
+		atomic_add(&table->flows, flows);
+		atomic_add(&load->flows, flows);
 	}
 }
 
@@ -35,8 +43,7 @@ GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 
 	if (!compare_and_swap(&flow->state, old, new))
 		return false;
-	if (has_ended(new) && !has_ended(old))
-		count_flow(target, -1);
+	recount(target, old, new);
 	if (nat && phase(new) != phase(old))
 		move_cell(slot, has_ended(new) ? CELL_ENDED : CELL_OPEN);
 	return true;
@@ -58,8 +65,7 @@ GLOBAL bool release_flow(__u32 slot, __u32 state)
 	if (!flow || !compare_and_swap(&flow->state, state, busy))
 		return false;
 
-	if (!has_ended(state))
-		count_flow(flow->target, -1);
+	recount(flow->target, state, busy);
 	if (flow->path == PATH_NAT)
 		move_cell(slot, CELL_VACANT);
 	vacate(flow, slot, busy);
@@ -71,13 +77,12 @@ INLINE struct ticket *ticket_at(__u64 position)
 	return element(tickets, position % geometry.max_half_open);
 }
 
-// evict_ticket releases the flow that a ticket names, if that is still half-open.
-INLINE bool evict_ticket(const struct ticket *ticket)
+// ticket_holder finds the flow that a ticket names, if that is still half-open.
+INLINE bool ticket_holder(const struct ticket *ticket, struct found *found)
 {
-	struct found found;
-	return ticket->state && read_slot(ticket->slot, &found) &&
-	       same_generation(found.state, ticket->state) &&
-	       phase(found.state) == PHASE_HALF_OPEN && release_flow(found.slot, found.state);
+	return ticket->state && read_slot(ticket->slot, found) &&
+	       same_generation(found->state, ticket->state) &&
+	       phase(found->state) == PHASE_HALF_OPEN;
 }
 
 // prefetch_oldest prepares for the eviction that the next new flow may need.
@@ -103,7 +108,10 @@ static enum loop evict_oldest(__u64 round, void *unused)
 	ONCE(table->tail) = tail + 1;
 
 	struct ticket *ticket = ticket_at(tail);
-	return ticket && !evict_ticket(ticket) ? LOOP_CONTINUE : LOOP_BREAK;
+	struct found found;
+	if (ticket && ticket_holder(ticket, &found) && release_flow(found.slot, found.state))
+		return LOOP_BREAK;
+	return LOOP_CONTINUE;
 }
 
 struct reclaim {
@@ -143,7 +151,7 @@ GLOBAL __u32 claim_slot(__u32 home)
 	if (!table)
 		return NO_SLOT;
 	if (ONCE(table->flows) >= geometry.max_flows) {
-		bpf_loop(MAX_STALE_TICKETS, evict_oldest, NULL, 0);
+		bpf_loop(MAX_TICKET_SEARCH, evict_oldest, NULL, 0);
 		if (ONCE(table->flows) >= geometry.max_flows)
 			return NO_SLOT;
 	}
@@ -168,22 +176,43 @@ GLOBAL __u32 claim_slot(__u32 home)
 	return NO_SLOT;
 }
 
-// publish_flow makes a filled slot a half-open flow. The queue of those has room for a quarter of
-// maxFlows, and the flow that had this place in it makes way.
-GLOBAL int publish_flow(__u32 slot, __u8 tag)
+// enqueue tries the next place in the queue of half-open flows, which is a ring with room for a
+// quarter of maxFlows. A flow that still has the place keeps it while the queue has plenty of
+// room. Otherwise it must make way, and its ticket is left where the newcomer's was.
+static enum loop enqueue(__u64 round, struct ticket *in_hand)
 {
 	struct occupancy *table = element(occupancy, 0);
-	struct flow *flow = element(flows, slot);
-	if (!table || !flow)
-		return 0;
-	struct ticket *ticket = ticket_at(__sync_fetch_and_add(&table->head, 1));
+	struct ticket *ticket = table ? ticket_at(__sync_fetch_and_add(&table->head, 1)) : NULL;
 	if (!ticket)
+		return LOOP_BREAK;
+
+	struct found holder;
+	struct ticket displaced = {NO_SLOT};
+	if (ticket_holder(ticket, &holder)) {
+		bool crowded = ONCE(table->half_open) >=
+			       geometry.max_half_open - geometry.max_half_open / 8;
+		if (!crowded && round < MAX_TICKET_SEARCH - 1)
+			return LOOP_CONTINUE;
+		displaced = (struct ticket){holder.slot, holder.state};
+	}
+	*ticket = *in_hand;
+	*in_hand = displaced;
+	return LOOP_BREAK;
+}
+
+// publish_flow makes a filled slot a half-open flow.
+GLOBAL int publish_flow(__u32 slot, __u8 tag)
+{
+	struct flow *flow = element(flows, slot);
+	if (!flow)
 		return 0;
-	evict_ticket(ticket);
 
 	__u32 state = with_phase(flow->state, PHASE_HALF_OPEN);
-	*ticket = (struct ticket){slot, state};
-	count_flow(flow->target, 1);
+	struct ticket in_hand = {slot, state};
+	bpf_loop(MAX_TICKET_SEARCH, enqueue, &in_hand, 0);
+	release_flow(in_hand.slot, in_hand.state);
+
+	recount(flow->target, PHASE_BUSY, state);
 	set_tag(slot, tag);
 	// An exchange, so that no CPU sees the state before it sees the rest.
 	__sync_lock_test_and_set(&flow->state, state);

@@ -30,6 +30,11 @@ INLINE bool has_ended(__u32 state)
 	return phase(state) >= PHASE_FINISHING;
 }
 
+INLINE bool is_live(__u32 state)
+{
+	return in_use(state) && !has_ended(state);
+}
+
 INLINE bool same_generation(__u32 a, __u32 b)
 {
 	return (a ^ b) < FLOW_GENERATION;

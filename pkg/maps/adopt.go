@@ -40,10 +40,8 @@ func readArray[T bpfFrontend | bpfTarget](array *ebpf.Map) ([]T, error) {
 func (m *Maps) adoptFrontends() error {
 	records, err := readArray[bpfFrontend](m.objects.Frontends)
 	for id, record := range records {
-		if record != (bpfFrontend{}) {
-			m.records[uint16(id)] = record
-		}
 		if record.Protocol != 0 {
+			m.records[uint16(id)] = record
 			m.frontends[decodeListener(record.Addr, record.Port, record.Protocol)] = &frontend{id: uint16(id)}
 		}
 	}

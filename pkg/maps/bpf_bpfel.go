@@ -151,7 +151,7 @@ type bpfFrontend struct {
 	Addr        bpfAddr
 	Port        uint16
 	Protocol    uint8
-	Reach       uint8
+	_           [1]byte
 	Id          uint16
 	LeastConn   bool
 	Stateless   bool
@@ -193,7 +193,7 @@ type bpfLimit uint32
 
 const (
 	bpfLimitMAX_FRONTENDS bpfLimit = 4096
-	bpfLimitMAX_REACH     bpfLimit = 255
+	bpfLimitMAX_SPAN      bpfLimit = 255
 	bpfLimitMAX_TARGETS   bpfLimit = 16384
 	bpfLimitMAX_MEMBERS   bpfLimit = 1024
 	bpfLimitMAX_SOURCES   bpfLimit = 8
@@ -211,7 +211,7 @@ type bpfLoad struct {
 	Flows   uint32
 	Relayed uint32
 	Weight  uint32
-	Unused  uint32
+	_       [4]byte
 }
 
 type bpfNatPorts struct {
@@ -238,11 +238,11 @@ type bpfNote struct {
 }
 
 type bpfOccupancy struct {
-	_     structs.HostLayout
-	Head  uint64
-	Tail  uint64
-	Flows uint32
-	_     [4]byte
+	_        structs.HostLayout
+	Head     uint64
+	Tail     uint64
+	Flows    uint32
+	HalfOpen uint32
 }
 
 type bpfRouteKey struct {
@@ -250,6 +250,11 @@ type bpfRouteKey struct {
 	Bits uint32
 	Ipv6 uint32
 	Addr [16]uint8
+}
+
+type bpfSpans struct {
+	_      structs.HostLayout
+	OfHome [4096]uint8
 }
 
 type bpfTags struct {
@@ -314,6 +319,7 @@ const (
 	bpfMapRelays           = "relays"
 	bpfMapRoutes           = "routes"
 	bpfMapScratch          = "scratch"
+	bpfMapSpans            = "spans"
 	bpfMapTags             = "tags"
 	bpfMapTargets          = "targets"
 	bpfMapTickets          = "tickets"
@@ -405,6 +411,7 @@ type bpfMapSpecs struct {
 	Relays         *ebpf.MapSpec `ebpf:"relays"`
 	Routes         *ebpf.MapSpec `ebpf:"routes"`
 	Scratch        *ebpf.MapSpec `ebpf:"scratch"`
+	Spans          *ebpf.MapSpec `ebpf:"spans"`
 	Tags           *ebpf.MapSpec `ebpf:"tags"`
 	Targets        *ebpf.MapSpec `ebpf:"targets"`
 	Tickets        *ebpf.MapSpec `ebpf:"tickets"`
@@ -462,6 +469,7 @@ type bpfMaps struct {
 	Relays         *ebpf.Map `ebpf:"relays"`
 	Routes         *ebpf.Map `ebpf:"routes"`
 	Scratch        *ebpf.Map `ebpf:"scratch"`
+	Spans          *ebpf.Map `ebpf:"spans"`
 	Tags           *ebpf.Map `ebpf:"tags"`
 	Targets        *ebpf.Map `ebpf:"targets"`
 	Tickets        *ebpf.Map `ebpf:"tickets"`
@@ -488,6 +496,7 @@ func (m *bpfMaps) Close() error {
 		m.Relays,
 		m.Routes,
 		m.Scratch,
+		m.Spans,
 		m.Tags,
 		m.Targets,
 		m.Tickets,

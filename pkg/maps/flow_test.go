@@ -184,6 +184,16 @@ func TestHalfOpenFlowsHoldAQuarterOfTheTable(t *testing.T) {
 	r.wantDropped(arriving(flood[1000-65].up.bytes()), "no_flow")
 }
 
+func TestASlowHandshakeOutlastsAnyNumberOfQuickOnes(t *testing.T) {
+	r := flowRig(t, PathNAT, 256, 30000)
+	slow := r.begin(r.opening(0))
+	for i := range 200 {
+		r.close(r.connect(1 + i))
+	}
+	r.forward(slow.down.with(syn|ack, backendNext-1, clientNext))
+	r.wantFlows(1)
+}
+
 func TestHalfOpenFlowsHoldAQuarterOfTheNATPorts(t *testing.T) {
 	r := flowRig(t, PathNAT, 4096, 200)
 	var last connection

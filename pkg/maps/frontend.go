@@ -36,8 +36,8 @@ func (m *Maps) placeFrontends(frontends []Frontend) (map[Listener]uint16, error)
 			continue
 		}
 		id := f.home()
-		for reach := 0; taken[id]; reach, id = reach+1, (id+1)%frontendSlots {
-			if reach == int(bpfLimitMAX_REACH) {
+		for span := 1; taken[id]; span, id = span+1, (id+1)%frontendSlots {
+			if span == int(bpfLimitMAX_SPAN) {
 				return nil, fmt.Errorf("no room for %v; removed listen addresses count for up to 30 s, so change fewer at a time", f.Address)
 			}
 		}
@@ -60,7 +60,7 @@ func (m *Maps) setFrontends(frontends []Frontend, placed map[Listener]uint16) er
 			targets[TargetKey{f.Listener, t.Backend}] = true
 		}
 	}
-	if err := m.setRecords(encodeFrontends(frontends, placed)); err != nil {
+	if err := errors.Join(m.setRecords(encodeFrontends(frontends, placed)), m.setSpans(frontends, placed)); err != nil {
 		return fmt.Errorf("write the listen addresses: %w", err)
 	}
 
@@ -108,11 +108,6 @@ func encodeFrontends(frontends []Frontend, placed map[Listener]uint16) map[uint1
 		}
 		records[record.Id] = record
 	}
-	for _, f := range frontends {
-		home := records[f.home()]
-		home.Reach = max(home.Reach, uint8((placed[f.Listener]-f.home())%frontendSlots))
-		records[f.home()] = home
-	}
 	return records
 }
 
@@ -142,6 +137,15 @@ func (m *Maps) setRecords(want map[uint16]bpfFrontend) error {
 		}
 	}
 	return nil
+}
+
+func (m *Maps) setSpans(frontends []Frontend, placed map[Listener]uint16) error {
+	var spans bpfSpans
+	for _, f := range frontends {
+		home := f.home()
+		spans.OfHome[home] = max(spans.OfHome[home], uint8((placed[f.Listener]-home)%frontendSlots+1))
+	}
+	return m.objects.Spans.Put(only, &spans)
 }
 
 // setChoices rewrites the table in place. A packet that comes meanwhile finds an
