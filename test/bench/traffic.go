@@ -67,8 +67,9 @@ func (t *traffic) sample(packets int) (nanoseconds, error) {
 	held := len(t.flows)
 	if held == 0 {
 		// lbd's half-open flows may have expired while the others had their
-		// turn. Fill their share of the table again.
-		if _, err := t.send(halfOpenFlows, anyFlows); err != nil {
+		// turn. Fill their share of the table again, and then once more: until it
+		// is crowded, lbd keeps old ones that would expire during the sample.
+		if _, err := t.send(2*halfOpenFlows, anyFlows); err != nil {
 			return 0, err
 		}
 		held = halfOpenFlows
