@@ -3,38 +3,48 @@
 VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo dev)
 COMMIT  ?= $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)
 
-KUBERNETES := 1.34
-TOOLS      := .tools/bin
+KUBERNETES    := 1.34
+GOLANGCI_LINT := $(shell sed -n 's|.*/golangci-lint/v2 v\([0-9.]*\).*|\1|p' tools/go.mod)
+TOOLS         := .tools/bin
 
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT  = -exec '$(SUDO) env "PATH=$(PATH):$(CURDIR)/$(TOOLS)" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
 
 # The race detector needs a C compiler.
-RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+CGO  := $(shell go env CGO_ENABLED)
+RACE ?= $(if $(filter 1,$(CGO)),-race)
+
+# Everything but the race detector compiles as the release does, so that each
+# dependency is compiled once and not once for each target.
+export CGO_ENABLED := 0
+export GOFLAGS     := $(strip $(shell go env GOFLAGS) -trimpath)
+
+# Many tests have deadlines, so packages run one at a time (-p 1). That would
+# also compile them one at a time, hence COMPILE first. Vetting is lint's job.
+COMPILE = list -test -deps -export
+TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 
 .PHONY: build demo test test-unit test-e2e lint generate bench clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/lbd \
-		-ldflags '-X main.version=$(VERSION) -X main.commit=$(COMMIT)' ./cmd/lbd
+	go build -o bin/lbd -ldflags '-X main.version=$(VERSION) -X main.commit=$(COMMIT)' ./cmd/lbd
 
 demo: build
 	bin/lbd demo
 
 test: test-unit test-e2e
 
-# Many tests have deadlines, so packages run one at a time (-p 1). That would
-# also compile them one at a time, hence a first pass that runs nothing.
+test-unit: export CGO_ENABLED := $(if $(RACE),1,0)
 test-unit:
-	go test $(RACE) -exec true ./... >/dev/null
-	go test $(RACE) $(AS_ROOT) -p 1 -count 1 $(TESTFLAGS) ./...
+	go $(COMPILE) $(RACE) ./... >/dev/null
+	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
 test-e2e: build $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
-	go -C test test -exec true ./... >/dev/null
-	go -C test test $(AS_ROOT) -p 1 -count 1 -timeout 20m $(TESTFLAGS) ./...
+	go -C test $(COMPILE) ./... >/dev/null
+	go -C test $(TEST) $(TESTFLAGS) ./...
 
 # The module in tools/ holds no packages.
 lint: $(TOOLS)/golangci-lint
@@ -53,18 +63,27 @@ bench:
 clean:
 	rm -rf bin .tools
 
+ifneq ($(shell command -v micromamba),)
+# $(call from-conda,PACKAGE,VERSION) installs a package, and links the target to its program.
+define from-conda
+	micromamba create --yes --quiet --prefix '$(CURDIR)/.tools/$(1)' -c conda-forge $(1)=$(2)
+	mkdir -p $(@D)
+	ln -sf ../$(1)/bin/$(@F) $@
+	touch $@
+endef
+
+$(TOOLS)/golangci-lint: tools/go.mod
+	$(call from-conda,golangci-lint,$(GOLANGCI_LINT))
+
+$(TOOLS)/kube-apiserver:
+	$(call from-conda,kubernetes-server,$(KUBERNETES).3)
+else
 $(TOOLS)/golangci-lint: tools/go.mod
 	go -C tools build -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
 $(TOOLS)/setup-envtest: tools/go.mod
 	go -C tools build -o ../$@ sigs.k8s.io/controller-runtime/tools/setup-envtest
 
-ifneq ($(shell command -v micromamba),)
-$(TOOLS)/kube-apiserver:
-	micromamba create --yes --quiet --prefix '$(CURDIR)/.tools/kubernetes' -c conda-forge kubernetes-server=$(KUBERNETES).3
-	mkdir -p $(@D)
-	ln -sf ../kubernetes/bin/kube-apiserver $@
-else
 $(TOOLS)/kube-apiserver: | $(TOOLS)/setup-envtest
 	dir=$$($(TOOLS)/setup-envtest use $(KUBERNETES).x --bin-dir '$(CURDIR)/.tools/envtest' --print path) && \
 		cp "$$dir/kube-apiserver" $@ && chmod u+w "$$dir"
