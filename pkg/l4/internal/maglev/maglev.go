@@ -42,8 +42,16 @@ func Table(members []Member) []uint16 {
 	if len(members) == 0 {
 		return nil
 	}
-	walkers := newWalkers(members)
 	table := slices.Repeat([]uint16{unclaimed}, Size)
+	fill(table, newWalkers(members))
+	return table
+}
+
+// fill makes a million reads of memory that no other goroutine can reach, so
+// there is nothing for the race detector to find, and much for it to slow down.
+//
+//go:norace
+func fill(table []uint16, walkers []*walker) {
 	// All advance towards their quotas at the same pace, so that a light member
 	// gets its first choices as often as a heavy one.
 	for round := uint32(1); round <= rounds; round++ {
@@ -53,7 +61,6 @@ func Table(members []Member) []uint16 {
 			}
 		}
 	}
-	return table
 }
 
 // walker goes through the table in one member's order of preference.
@@ -110,6 +117,8 @@ func preference(address netip.AddrPort) (first, stride uint32) {
 }
 
 // claim takes the entry that w likes best of those still unclaimed.
+//
+//go:norace
 func (w *walker) claim(table []uint16) {
 	at := w.next
 	for table[at] != unclaimed {

@@ -30,12 +30,25 @@ func drawMembers(t *rapid.T, least int, maxWeight uint32) []Member {
 	return members
 }
 
-func owners(members []Member) []netip.AddrPort {
-	addresses := make([]netip.AddrPort, 0, Size)
-	for _, i := range Table(members) {
-		addresses = append(addresses, members[i].Address)
+// moves counts, for each of before, the entries that lead to another address in
+// the table of after.
+func moves(before, after []Member) []int {
+	places := map[netip.AddrPort]int{}
+	for i, m := range after {
+		places[m.Address] = i + 1
 	}
-	return addresses
+	placeAfter := make([]int, len(before)) // -1 for one that has left
+	for i, m := range before {
+		placeAfter[i] = places[m.Address] - 1
+	}
+
+	moved, table := make([]int, len(before)), Table(after)
+	for entry, i := range Table(before) {
+		if int(table[entry]) != placeAfter[i] {
+			moved[i]++
+		}
+	}
+	return moved
 }
 
 // One entry is under 1% of any share of 100 entries or more.
@@ -66,7 +79,7 @@ func TestOrderAndScaleDoNotMatter(t *testing.T) {
 		for i := range other {
 			other[i].Weight *= scale
 		}
-		if !slices.Equal(owners(members), owners(other)) {
+		if slices.Max(moves(members, other)) > 0 {
 			t.Fatal("the tables differ")
 		}
 	})
@@ -79,11 +92,10 @@ func TestRemovingAMemberMovesLittleMoreThanItsShare(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members := drawMembers(t, 2, rapid.SampledFrom([]uint32{1, 100}).Draw(t, "maxWeight"))
 		at := rapid.IntRange(0, len(members)-1).Draw(t, "removed")
-		before, after := owners(members), owners(slices.Delete(slices.Clone(members), at, at+1))
 		needless := 0
-		for i := range before {
-			if before[i] != after[i] && before[i] != members[at].Address {
-				needless++
+		for i, moved := range moves(members, slices.Delete(slices.Clone(members), at, at+1)) {
+			if i != at {
+				needless += moved
 			}
 		}
 		if needless > slack {
