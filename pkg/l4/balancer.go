@@ -100,7 +100,8 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 }
 
 // Shutdown stops accepting connections to proxy, waits until those that are open
-// have ended or ctx is done, and then calls [Balancer.Close].
+// have ended or ctx is done, and then calls [Balancer.Close]. It does not wait for
+// those that were diverted.
 func (b *Balancer) Shutdown(ctx context.Context) error {
 	b.mu.Lock()
 	listeners := b.proxy.listeners()

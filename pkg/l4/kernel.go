@@ -117,6 +117,7 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 			IdleTimeout: f.service.IdleTimeout,
 			Targets:     k.targets(n, f),
 			Table:       f.table,
+			Divert:      f.service.Divert.selection(),
 		})
 	}
 	return k.maps.Apply(config)

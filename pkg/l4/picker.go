@@ -63,10 +63,15 @@ func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Cla
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	claim := p.chosenByKernel(client, tried)
-	if claim == nil {
-		claim = p.choose(client, tried)
+	if len(tried) == 0 {
+		if claim := p.chosenByKernel(client); claim != nil {
+			return claim
+		}
+		if divert := p.frontend.service.Divert; divert.selection().Selects(client) {
+			return relay.Divert(divert.Serve)
+		}
 	}
+	claim := p.choose(client, tried)
 	if claim == nil && !p.frontend.UDP {
 		p.refused.Add(1)
 	}
@@ -90,8 +95,8 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 }
 
 // chosenByKernel keeps to the choice made for a flow that came in from outside.
-func (p *picker) chosenByKernel(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
-	if p.maps == nil || len(tried) > 0 {
+func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
+	if p.maps == nil {
 		return nil
 	}
 	backend, ok := p.maps.HandOver(p.frontend.Listener, client)

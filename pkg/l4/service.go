@@ -76,6 +76,9 @@ type Service struct {
 	// Backends holds all that may carry connections, draining ones too. Those
 	// of a backend that is left out are reset.
 	Backends []Backend
+	// Divert, unless nil, takes some TCP connections out of the balancing. The
+	// service then needs Backends only for the others.
+	Divert *Divert
 }
 
 // Backend is one server of a [Service].

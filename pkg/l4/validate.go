@@ -87,6 +87,7 @@ func (s Service) withDefaults() Service {
 	s.IdleTimeout = cmp.Or(s.IdleTimeout, 24*time.Hour)
 
 	s.Listen, s.Sources, s.Backends = slices.Clone(s.Listen), slices.Clone(s.Sources), slices.Clone(s.Backends)
+	s.Divert = s.Divert.clone()
 	for i := range s.Listen {
 		s.Listen[i] = unmap(s.Listen[i])
 	}
@@ -108,6 +109,7 @@ func (s Service) check(hook Hook) error {
 		oneOf("protocol", s.Protocol, TCP, UDP),
 		oneOf("forward", s.Forward, NAT, DSR),
 		oneOf("balance", s.Balance, Maglev, LeastConn),
+		s.Divert.check(s.Protocol),
 	); err != nil {
 		return err
 	}

@@ -102,15 +102,10 @@ func (l *Listener) Close() {
 	l.work.Wait()
 }
 
-// connect tries upstreams until one answers, and ties its claim to s. It returns
-// nil if none is left, or s has ended.
-func (l *Listener) connect(s *session, network string, client netip.AddrPort) socket {
-	var tried []*Upstream
-	for s.ctx.Err() == nil {
-		claim := l.picker.Pick(client, tried)
-		if claim == nil {
-			break
-		}
+// connect tries upstreams, from that of claim on, until one answers, and ties its
+// claim to s. It returns nil if none is left, or s has ended.
+func (l *Listener) connect(s *session, network string, client netip.AddrPort, claim *Claim) socket {
+	for tried := []*Upstream(nil); claim != nil; claim = l.picker.Pick(client, tried) {
 		untie := context.AfterFunc(s.ctx, claim.cancel)
 		if backend, err := claim.dial(network); err == nil {
 			s.claim = claim
@@ -119,6 +114,9 @@ func (l *Listener) connect(s *session, network string, client netip.AddrPort) so
 		}
 		untie()
 		claim.release()
+		if s.ctx.Err() != nil {
+			break
+		}
 		tried = append(tried, claim.upstream)
 	}
 	return nil

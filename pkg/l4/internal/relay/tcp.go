@@ -49,9 +49,15 @@ func (l *Listener) accept(ln *net.TCPListener) {
 }
 
 func (l *Listener) serve(client *net.TCPConn) {
+	from := client.RemoteAddr().(*net.TCPAddr).AddrPort()
+	claim := l.picker.Pick(from, nil)
+	if claim != nil && claim.serve != nil {
+		go claim.serve(client)
+		return
+	}
 	s := l.sessions.begin()
 	defer l.sessions.end(s)
-	backend := l.connect(s, "tcp", client.RemoteAddr().(*net.TCPAddr).AddrPort())
+	backend := l.connect(s, "tcp", from, claim)
 	if backend == nil {
 		abort(client)
 		return

@@ -131,7 +131,7 @@ func (r *udpRelay) flowFor(key flowKey) *flow {
 		return nil
 	}
 	s := r.sessions.begin()
-	backend := r.connect(s, "udp", key.client)
+	backend := r.connect(s, "udp", key.client, r.picker.Pick(key.client, nil))
 	if backend == nil {
 		r.sessions.end(s)
 		return nil

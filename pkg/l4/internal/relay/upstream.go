@@ -52,7 +52,13 @@ type Claim struct {
 	cancel context.CancelFunc
 	// connected is guarded by upstream.mu.
 	connected bool
+	// serve is set, and nothing else, in what Divert returns.
+	serve func(net.Conn)
 }
+
+// Divert returns a claim that gives a TCP connection to serve, which runs in a
+// goroutine of its own and owns it. Only a connection's first pick may return one.
+func Divert(serve func(net.Conn)) *Claim { return &Claim{serve: serve} }
 
 // Acquire counts a new connection as open at once, so that a picker which calls
 // it under a lock sees every earlier pick of a burst.

@@ -1,0 +1,74 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// Divert hands some of a [Service]'s connections to the caller, while the others
+// on the same address go to its backends. A connection is diverted if both
+// Sources and Percent select it as it opens, and no later Apply moves it.
+type Divert struct {
+	// Sources holds at most 1,024 networks whose clients may be diverted. Empty
+	// means all.
+	Sources []netip.Prefix
+	// Percent is the share of their connections to divert, from 0 to 100. It goes
+	// by a hash of the client's address and port, so every node selects alike.
+	Percent int
+	// Serve is called in a goroutine of its own with each diverted connection, a
+	// [*net.TCPConn] that has the client's address and the listen address. It owns
+	// the connection: the Balancer neither counts, waits for, resets nor closes it.
+	Serve func(net.Conn)
+}
+
+// clone returns a copy that shares nothing with d, with its prefixes in the form
+// that a client's address is matched in.
+func (d *Divert) clone() *Divert {
+	if d == nil {
+		return nil
+	}
+	clone := &Divert{Percent: d.Percent, Serve: d.Serve}
+	for _, prefix := range d.Sources {
+		clone.Sources = append(clone.Sources, unmapPrefix(prefix.Masked()))
+	}
+	return clone
+}
+
+func unmapPrefix(masked netip.Prefix) netip.Prefix {
+	addr := masked.Addr().Unmap()
+	return netip.PrefixFrom(addr, masked.Bits()-(masked.Addr().BitLen()-addr.BitLen()))
+}
+
+func (d *Divert) check(protocol Protocol) error {
+	switch {
+	case d == nil:
+		return nil
+	case protocol != TCP:
+		return errors.New("only tcp connections can be diverted")
+	case d.Percent < 0 || d.Percent > 100:
+		return fmt.Errorf("cannot divert %d percent; give 0 to 100", d.Percent)
+	case len(d.Sources) > limit.DivertSources:
+		return fmt.Errorf("%d sources to divert; at most %d fit", len(d.Sources), limit.DivertSources)
+	case d.Serve == nil:
+		return errors.New("nothing would serve the diverted connections; set Divert.Serve")
+	}
+	for i, prefix := range d.Sources {
+		if !prefix.IsValid() {
+			return fmt.Errorf("source %d to divert is not a valid prefix", i+1)
+		}
+	}
+	return nil
+}
+
+// selection returns the rule that the data path and the proxy both go by.
+func (d *Divert) selection() *maps.Divert {
+	if d == nil {
+		return nil
+	}
+	return &maps.Divert{Sources: d.Sources, Percent: d.Percent}
+}
