@@ -2,6 +2,7 @@
 // Deciding what becomes of a packet. This changes flows, and never the frame.
 #pragma once
 
+#include "divert.h"
 #include "frontend.h"
 #include "pick.h"
 #include "ports.h"
@@ -184,6 +185,16 @@ OUTLINE enum action on_flow(const struct frontend *frontend, const struct packet
 	return still_current(&found) ? action : drop_for(plan, DROP_NO_FLOW);
 }
 
+// is_for_host reports whether a packet without a flow belongs to a connection that lbd relays or
+// has diverted, or that the host held before lbd came.
+INLINE bool is_for_host(void *context, const struct frontend *frontend, const struct packet *packet)
+{
+	enum host_socket socket = host_socket(context, &packet->tuple);
+	if (socket != SOCKET_LISTENER)
+		return socket != SOCKET_NONE;
+	return selection_of(frontend->id) && returns_cookie(context, packet);
+}
+
 INLINE enum action from_client(void *context, const struct frontend *frontend,
 			       struct packet *packet, __u32 link, struct plan *plan)
 {
@@ -194,10 +205,14 @@ INLINE enum action from_client(void *context, const struct frontend *frontend,
 	if (action != ACTION_UNDECIDED)
 		return action;
 	if (may_open(packet))
-		return open_flow(context, frontend, packet, link, plan);
-	// A connection that lbd relays has no flow, nor has one that the host held before lbd came.
-	if (host_socket(context, &packet->tuple) == SOCKET_CONNECTION)
+		return diverts(context, frontend, &packet->tuple)
+			       ? ACTION_PASS
+			       : open_flow(context, frontend, packet, link, plan);
+	if (is_for_host(context, frontend, packet))
 		return ACTION_PASS;
+	// Some stacks open a connection on a SYN with FIN, which would get round the selection.
+	if (packet->tcp_flags & TCP_SYN)
+		return drop_for(plan, DROP_NO_FLOW);
 	return by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
 }
 

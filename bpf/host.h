@@ -2,19 +2,21 @@
 // Asking the node's own stack about its sockets.
 #pragma once
 
-#include "wire.h"
+#include "parse.h"
 
 enum host_socket {
 	SOCKET_NONE,
 	SOCKET_LISTENER, // for UDP, any socket
 	SOCKET_CONNECTION,
+	SOCKET_TIME_WAIT,
 };
 
 // A lookup from this port sees past lbd's own steering; no real packet comes from it.
 #define UNSTEERED_PORT 0
 
-// host_socket tells what would receive a packet with this tuple. context is the hook's.
-OUTLINE enum host_socket host_socket(void *context, const struct tuple *tuple)
+// find_socket returns what would receive a packet with this tuple, for the caller to release.
+// context is the hook's.
+INLINE struct bpf_sock *find_socket(void *context, const struct tuple *tuple, bool udp)
 {
 	struct bpf_sock_tuple key = {};
 	__u32 size = sizeof(key.ipv6);
@@ -29,20 +31,48 @@ OUTLINE enum host_socket host_socket(void *context, const struct tuple *tuple)
 		key.ipv6.sport = tuple->src_port;
 		key.ipv6.dport = tuple->dst_port;
 	}
+	if (udp)
+		return bpf_sk_lookup_udp(context, &key, size, BPF_F_CURRENT_NETNS, 0);
+	return bpf_skc_lookup_tcp(context, &key, size, BPF_F_CURRENT_NETNS, 0);
+}
 
-	if (tuple->protocol == IP_UDP) {
-		struct bpf_sock *socket =
-			bpf_sk_lookup_udp(context, &key, size, BPF_F_CURRENT_NETNS, 0);
-		if (!socket)
-			return SOCKET_NONE;
-		bpf_sk_release(socket);
-		return SOCKET_LISTENER;
-	}
-
-	struct bpf_sock *socket = bpf_skc_lookup_tcp(context, &key, size, BPF_F_CURRENT_NETNS, 0);
+OUTLINE enum host_socket host_socket(void *context, const struct tuple *tuple)
+{
+	bool udp = tuple->protocol == IP_UDP;
+	struct bpf_sock *socket = find_socket(context, tuple, udp);
 	if (!socket)
 		return SOCKET_NONE;
-	bool listens = socket->state == BPF_TCP_LISTEN;
+	__u32 state = udp ? BPF_TCP_LISTEN : socket->state;
 	bpf_sk_release(socket);
-	return listens ? SOCKET_LISTENER : SOCKET_CONNECTION;
+
+	if (state == BPF_TCP_LISTEN)
+		return SOCKET_LISTENER;
+	return state == BPF_TCP_TIME_WAIT ? SOCKET_TIME_WAIT : SOCKET_CONNECTION;
+}
+
+// returns_cookie reports whether a packet ends a handshake that a listener answered with a SYN
+// cookie, and of which the host has therefore kept nothing.
+OUTLINE bool returns_cookie(void *context, const struct packet *packet)
+{
+	const struct tuple *tuple = &packet->tuple;
+	struct bpf_sock *listener = find_socket(context, tuple, false);
+	if (!listener)
+		return false;
+
+	union {
+		struct ipv4 v4;
+		struct ipv6 v6;
+	} ip = {.v6 = {.version_class = 6 << 4, .src = tuple->src, .dst = tuple->dst}};
+	if (!packet->ipv6)
+		ip.v4 = (struct ipv4){4 << 4, .src = tuple->src.words[3],
+				      .dst = tuple->dst.words[3]};
+	struct tcp tcp = {
+		.ports = {tuple->src_port, tuple->dst_port},
+		.seq = bpf_htonl(packet->seq),
+		.ack = bpf_htonl(packet->ack),
+		.flags = packet->tcp_flags,
+	};
+	bool valid = !bpf_tcp_check_syncookie(listener, &ip, sizeof(ip), (void *)&tcp, sizeof(tcp));
+	bpf_sk_release(listener);
+	return valid;
 }

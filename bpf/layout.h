@@ -11,6 +11,7 @@ enum limit {
 	MAX_TARGETS = 16384, // id 0 means none
 	MAX_MEMBERS = 1024,
 	MAX_SOURCES = 8,
+	MAX_DIVERT_SOURCES = 1024,
 	MAX_LINKS = 32,
 	MAX_HOPS = 65536, // id 0 means none
 	MAX_ROUTES = 131072,
@@ -180,11 +181,17 @@ struct hop {
 	bool resolved;
 };
 
-struct route_key {
+// The key of a trie.
+struct prefix {
 	__u32 bits; // counted from the start of ipv6
 	__u32 ipv6;
-	__u8 addr[16];
+	union addr addr;
 };
+
+INLINE struct prefix whole_address(const union addr *addr)
+{
+	return (struct prefix){8 * (sizeof(__u32) + sizeof(*addr)), !addr_is_ipv4(addr), *addr};
+}
 
 // A link is an attached interface.
 struct link {
@@ -236,7 +243,7 @@ MAP(ARRAY, __u32, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
 MAP(ARRAY, __u32, struct spans, 1, 0) spans SEC(".maps");
 MAP(ARRAY, __u32, struct target, MAX_TARGETS, 0) targets SEC(".maps");
 MAP(ARRAY, __u32, struct hop, MAX_HOPS, 0) hops SEC(".maps");
-MAP(LPM_TRIE, struct route_key, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");
+MAP(LPM_TRIE, struct prefix, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");
 MAP(ARRAY, __u32, struct node, 1, 0) node SEC(".maps");
 MAP(ARRAY, __u32, struct nat_ports, 1, 0) nat_ports SEC(".maps");
 MAP(SOCKMAP, __u32, __u64, MAX_FRONTENDS, 0) relays SEC(".maps");
@@ -254,6 +261,21 @@ struct {
 			__uint(max_entries, 1);
 		});
 } choice_tables SEC(".maps");
+
+// For each frontend that diverts, or has done so: the percent of each source's connections.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__type(key, __u32);
+	__uint(max_entries, MAX_FRONTENDS);
+	__array(
+		values, struct {
+			__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+			__uint(key_size, sizeof(struct prefix));
+			__uint(value_size, sizeof(__u32));
+			__uint(max_entries, MAX_DIVERT_SOURCES);
+			__uint(map_flags, BPF_F_NO_PREALLOC);
+		});
+} selections SEC(".maps");
 
 // The data path writes these.
 MAP(ARRAY, __u32, struct flow, BY_GEOMETRY, BPF_F_MMAPABLE) flows SEC(".maps");

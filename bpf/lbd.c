@@ -20,8 +20,7 @@ int lbd_tc(struct __sk_buff *skb)
 SEC("sk_lookup")
 int lbd_steer(struct bpf_sk_lookup *lookup)
 {
-	steer(lookup);
-	return SK_PASS;
+	return steer(lookup);
 }
 
 // lbd runs the programs below itself, so that only this code ever changes a flow.

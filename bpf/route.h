@@ -29,8 +29,7 @@ GLOBAL __u32 look_up_client(const struct flow *flow)
 	if (!flow || !self)
 		return 0;
 
-	struct route_key key = {8 * (sizeof(key) - sizeof(key.bits)), !addr_is_ipv4(&flow->client)};
-	__builtin_memcpy(key.addr, flow->client.words, sizeof(key.addr));
+	struct prefix key = whole_address(&flow->client);
 	__u32 *hop = bpf_map_lookup_elem(&routes, &key);
 	return hop && *hop ? *hop : self->links[flow->link % MAX_LINKS].hop;
 }

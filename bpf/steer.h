@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Steering what reaches the node's own stack for a frontend to lbd's socket: connections made on
-// the node, and flows that the data path could not forward by itself. lbd thus binds no service's
-// port, and a backend on the node may.
+// the node, diverted ones, and flows that the data path could not forward by itself. lbd thus binds
+// no service's port, and a backend on the node may.
 #pragma once
 
+#include "divert.h"
 #include "frontend.h"
-#include "host.h"
 #include "table.h"
 
 INLINE void read_lookup(const struct bpf_sk_lookup *lookup, struct tuple *tuple)
@@ -27,24 +27,26 @@ INLINE void read_lookup(const struct bpf_sk_lookup *lookup, struct tuple *tuple)
 	tuple->protocol = lookup->protocol;
 }
 
-INLINE void steer(struct bpf_sk_lookup *lookup)
+INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 {
 	struct tuple tuple = {};
 	read_lookup(lookup, &tuple);
 	struct frontend *frontend = find_frontend(&tuple);
 	if (!frontend || tuple.src_port == UNSTEERED_PORT)
-		return;
+		return SK_PASS;
 
 	struct flow_key key = {tuple.src, tuple.src_port, frontend->id};
 	struct found found;
 	if (find_flow(&key, place_of(&key), &found) && found.flow->path == PATH_DIRECT)
-		return;
+		return SK_PASS;
 
-	// There is no socket while lbd is stopped, and the kernel then looks for one as usual.
+	// There is no socket while lbd is stopped. The kernel then looks for one as usual, but that
+	// must not give a selected connection to a backend on the node.
 	__u32 id = frontend->id;
 	struct bpf_sock *relay = bpf_map_lookup_elem(&relays, &id);
-	if (relay) {
-		bpf_sk_assign(lookup, relay, 0);
-		bpf_sk_release(relay);
-	}
+	if (!relay)
+		return is_selected(id, &tuple) ? SK_DROP : SK_PASS;
+	bpf_sk_assign(lookup, relay, 0);
+	bpf_sk_release(relay);
+	return SK_PASS;
 }

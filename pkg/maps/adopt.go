@@ -12,7 +12,7 @@ func (m *Maps) adopt() error {
 	m.frontends = map[Listener]*frontend{}
 	m.records = map[uint16]bpfFrontend{}
 	m.targets = map[TargetKey]*target{}
-	m.routes = map[bpfRouteKey]uint32{}
+	m.routes = map[bpfPrefix]uint32{}
 	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
 	// An earlier process may have died between changing a route and telling the flows.
 	m.routesMoved = true
@@ -70,7 +70,7 @@ func (m *Maps) adoptTargets() error {
 }
 
 func (m *Maps) adoptRoutes() error {
-	var key bpfRouteKey
+	var key bpfPrefix
 	var hop uint32
 	entries := m.objects.Routes.Iterate()
 	for entries.Next(&key, &hop) {

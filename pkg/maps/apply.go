@@ -86,7 +86,7 @@ func (f *Frontend) check() error {
 	case len(f.Table) > 0 && int(slices.Max(f.Table)) >= members:
 		return fmt.Errorf("the table names more than the %d targets that have a weight", members)
 	}
-	return nil
+	return f.Divert.check(f.Listener)
 }
 
 func (m *Maps) setNATPorts(ports []uint16) error {

@@ -192,18 +192,19 @@ type bpfLane struct {
 type bpfLimit uint32
 
 const (
-	bpfLimitMAX_FRONTENDS bpfLimit = 4096
-	bpfLimitMAX_SPAN      bpfLimit = 255
-	bpfLimitMAX_TARGETS   bpfLimit = 16384
-	bpfLimitMAX_MEMBERS   bpfLimit = 1024
-	bpfLimitMAX_SOURCES   bpfLimit = 8
-	bpfLimitMAX_LINKS     bpfLimit = 32
-	bpfLimitMAX_HOPS      bpfLimit = 65536
-	bpfLimitMAX_ROUTES    bpfLimit = 131072
-	bpfLimitMAGLEV_SIZE   bpfLimit = 65537
-	bpfLimitBUCKET_SLOTS  bpfLimit = 64
-	bpfLimitLINE_CELLS    bpfLimit = 16
-	bpfLimitLANES         bpfLimit = 262144
+	bpfLimitMAX_FRONTENDS      bpfLimit = 4096
+	bpfLimitMAX_SPAN           bpfLimit = 255
+	bpfLimitMAX_TARGETS        bpfLimit = 16384
+	bpfLimitMAX_MEMBERS        bpfLimit = 1024
+	bpfLimitMAX_SOURCES        bpfLimit = 8
+	bpfLimitMAX_DIVERT_SOURCES bpfLimit = 1024
+	bpfLimitMAX_LINKS          bpfLimit = 32
+	bpfLimitMAX_HOPS           bpfLimit = 65536
+	bpfLimitMAX_ROUTES         bpfLimit = 131072
+	bpfLimitMAGLEV_SIZE        bpfLimit = 65537
+	bpfLimitBUCKET_SLOTS       bpfLimit = 64
+	bpfLimitLINE_CELLS         bpfLimit = 16
+	bpfLimitLANES              bpfLimit = 262144
 )
 
 type bpfLoad struct {
@@ -245,11 +246,11 @@ type bpfOccupancy struct {
 	HalfOpen uint32
 }
 
-type bpfRouteKey struct {
+type bpfPrefix struct {
 	_    structs.HostLayout
 	Bits uint32
 	Ipv6 uint32
-	Addr [16]uint8
+	Addr bpfAddr
 }
 
 type bpfSpans struct {
@@ -319,6 +320,7 @@ const (
 	bpfMapRelays           = "relays"
 	bpfMapRoutes           = "routes"
 	bpfMapScratch          = "scratch"
+	bpfMapSelections       = "selections"
 	bpfMapSpans            = "spans"
 	bpfMapTags             = "tags"
 	bpfMapTargets          = "targets"
@@ -411,6 +413,7 @@ type bpfMapSpecs struct {
 	Relays         *ebpf.MapSpec `ebpf:"relays"`
 	Routes         *ebpf.MapSpec `ebpf:"routes"`
 	Scratch        *ebpf.MapSpec `ebpf:"scratch"`
+	Selections     *ebpf.MapSpec `ebpf:"selections"`
 	Spans          *ebpf.MapSpec `ebpf:"spans"`
 	Tags           *ebpf.MapSpec `ebpf:"tags"`
 	Targets        *ebpf.MapSpec `ebpf:"targets"`
@@ -469,6 +472,7 @@ type bpfMaps struct {
 	Relays         *ebpf.Map `ebpf:"relays"`
 	Routes         *ebpf.Map `ebpf:"routes"`
 	Scratch        *ebpf.Map `ebpf:"scratch"`
+	Selections     *ebpf.Map `ebpf:"selections"`
 	Spans          *ebpf.Map `ebpf:"spans"`
 	Tags           *ebpf.Map `ebpf:"tags"`
 	Targets        *ebpf.Map `ebpf:"targets"`
@@ -496,6 +500,7 @@ func (m *bpfMaps) Close() error {
 		m.Relays,
 		m.Routes,
 		m.Scratch,
+		m.Selections,
 		m.Spans,
 		m.Tags,
 		m.Targets,

@@ -42,6 +42,8 @@ type Frontend struct {
 	// Table holds 65,537 indexes into those Targets that have a weight, of which
 	// a client's hash selects one. It is empty if there are none.
 	Table []uint16
+	// Divert, if not nil, takes some connections before any Target does.
+	Divert *Divert
 }
 
 // Target is a backend behind a Frontend.

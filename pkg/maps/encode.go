@@ -36,19 +36,23 @@ func decodeListener(addr bpfAddr, port uint16, protocol uint8) Listener {
 	return Listener{Address: decodeAddrPort(addr, port), UDP: protocol == unix.IPPROTO_UDP}
 }
 
+// mix, hashAddr and scale compute what their namesakes in bpf/base.h do.
+
+func mix(hash, word uint64) uint64 {
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15
+	return hash ^ hash>>32
+}
+
+func hashAddr(addr netip.Addr, word uint32) uint64 {
+	bytes := addr.As16()
+	return mix(mix(mix(0, binary.LittleEndian.Uint64(bytes[:8])), binary.LittleEndian.Uint64(bytes[8:])), uint64(word))
+}
+
+func scale(hash uint64, n uint16) uint16 { return uint16(hash >> 32 * uint64(n) >> 32) }
+
 // home is where find_frontend in bpf/frontend.h starts to look for l.
 func (l Listener) home() uint16 {
-	addr := l.Address.Addr().As16()
-	var hash uint64
-	for _, word := range []uint64{
-		binary.LittleEndian.Uint64(addr[:8]),
-		binary.LittleEndian.Uint64(addr[8:]),
-		uint64(swapPort(l.Address.Port()))<<8 | uint64(l.protocol()),
-	} {
-		hash = (hash ^ word) * 0x9e3779b97f4a7c15
-		hash ^= hash >> 32
-	}
-	return uint16(hash >> 32 * uint64(frontendSlots) >> 32)
+	return scale(hashAddr(l.Address.Addr(), uint32(swapPort(l.Address.Port()))<<8|uint32(l.protocol())), frontendSlots)
 }
 
 func (t *bpfTarget) key() TargetKey {
@@ -69,9 +73,9 @@ func (h Hop) encode() bpfHop {
 	return record
 }
 
-func encodePrefix(prefix netip.Prefix) bpfRouteKey {
+func encodePrefix(prefix netip.Prefix) bpfPrefix {
 	const familyBits, mappedBits = 32, 96
-	key := bpfRouteKey{Bits: familyBits + uint32(prefix.Bits()), Addr: prefix.Addr().As16()}
+	key := bpfPrefix{Bits: familyBits + uint32(prefix.Bits()), Addr: encodeAddr(prefix.Addr())}
 	if prefix.Addr().Is4() {
 		key.Bits += mappedBits
 	} else {

@@ -17,6 +17,8 @@ type frontend struct {
 	choices *ebpf.Map
 	members []uint16 // target ids
 	table   []uint16 // indexes into members
+	// divert is nil until this process has written it.
+	divert *Divert
 }
 
 // placeFrontends gives each frontend an id: the one that it has, or the first free
@@ -92,7 +94,18 @@ func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *ids) error {
 	if m.frontends[want.Listener] == nil {
 		m.frontends[want.Listener] = &frontend{id: id}
 	}
-	return m.setChoices(m.frontends[want.Listener], members, want.Table)
+	f := m.frontends[want.Listener]
+
+	// One of the two may hand its connections to the other, so the taker goes first.
+	if len(members) == 0 {
+		if err := m.setDivert(f, want.Divert); err != nil {
+			return err
+		}
+	}
+	if err := m.setChoices(f, members, want.Table); err != nil {
+		return err
+	}
+	return m.setDivert(f, want.Divert)
 }
 
 // encodeFrontends returns the records that are not zero, by id.
@@ -184,7 +197,10 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 
 func (m *Maps) removeFrontend(listener Listener) error {
 	f := m.frontends[listener]
-	if err := absentIsFine(m.objects.ChoiceTables.Delete(uint32(f.id))); err != nil {
+	if err := errors.Join(
+		absentIsFine(m.objects.ChoiceTables.Delete(uint32(f.id))),
+		absentIsFine(m.objects.Selections.Delete(uint32(f.id))),
+	); err != nil {
 		return fmt.Errorf("remove %v from the maps: %w", listener.Address, err)
 	}
 	delete(m.frontends, listener)

@@ -68,6 +68,7 @@ func (m *Maps) load(spec *ebpf.CollectionSpec, maxFlows int) error {
 		return err
 	}
 	m.choices = spec.Maps[bpfMapChoiceTables].InnerMap.Copy()
+	m.selection = spec.Maps[bpfMapSelections].InnerMap.Copy()
 
 	if m.fresh {
 		if err := m.createMaps(spec, geometry); err != nil {

@@ -36,17 +36,18 @@ type Options struct {
 type Maps struct {
 	mu sync.Mutex
 
-	dir     *pinDir
-	fresh   bool // nothing was pinned before Open
-	objects bpfObjects
-	choices *ebpf.MapSpec // of one frontend's table
-	shared  shared
+	dir       *pinDir
+	fresh     bool // nothing was pinned before Open
+	objects   bpfObjects
+	choices   *ebpf.MapSpec // of one frontend's table
+	selection *ebpf.MapSpec // of one frontend's Divert
+	shared    shared
 
 	frontends   map[Listener]*frontend
 	records     map[uint16]bpfFrontend // those that are not zero, by id
 	targets     map[TargetKey]*target
 	hops        hopTable
-	routes      map[bpfRouteKey]uint32
+	routes      map[bpfPrefix]uint32
 	node        bpfNode
 	routesMoved bool // and flows have yet to be told
 	natPorts    []uint16

@@ -139,11 +139,16 @@ func TestManyFrontendsAreAllFound(t *testing.T) {
 func TestARefusedConfigChangesNothing(t *testing.T) {
 	r := flowRig(t, PathDSR, 64, 0)
 	for want, spoil := range map[string]func(*Frontend){
-		"note":             func(f *Frontend) { f.Targets = []Target{{Note: strings.Repeat("x", limit.NoteBytes+1)}} },
-		"source addresses": func(f *Frontend) { f.Sources = make([]netip.Addr, limit.Sources+1) },
-		"idle timeout":     func(f *Frontend) { f.IdleTimeout = 0 },
-		"entries":          func(f *Frontend) { f.Table = f.Table[:7] },
-		"names more":       func(f *Frontend) { f.Targets = nil },
+		"note":               func(f *Frontend) { f.Targets = []Target{{Note: strings.Repeat("x", limit.NoteBytes+1)}} },
+		"source addresses":   func(f *Frontend) { f.Sources = make([]netip.Addr, limit.Sources+1) },
+		"idle timeout":       func(f *Frontend) { f.IdleTimeout = 0 },
+		"entries":            func(f *Frontend) { f.Table = f.Table[:7] },
+		"0 to 100":           func(f *Frontend) { f.Divert = &Divert{Percent: 101} },
+		"prefixes to divert": func(f *Frontend) { f.Divert = &Divert{Sources: make([]netip.Prefix, limit.DivertSources+1)} },
+		"cannot divert": func(f *Frontend) {
+			f.Divert = &Divert{Sources: []netip.Prefix{netip.MustParsePrefix("::ffff:10.0.0.0/104")}}
+		},
+		"names more": func(f *Frontend) { f.Targets = nil },
 	} {
 		bad := *r.frontend()
 		spoil(&bad)
@@ -261,10 +266,10 @@ func TestKernelReleases(t *testing.T) {
 }
 
 func TestLimitsFitTheMaps(t *testing.T) {
-	got := []int{limit.Targets + 1, limit.Backends, limit.Sources, limit.Interfaces, limit.NoteBytes, 4 * limit.Frontends}
+	got := []int{limit.Targets + 1, limit.Backends, limit.Sources, limit.Interfaces, limit.NoteBytes, 4 * limit.Frontends, limit.DivertSources}
 	want := []int{
 		int(bpfLimitMAX_TARGETS), int(bpfLimitMAX_MEMBERS), int(bpfLimitMAX_SOURCES), int(bpfLimitMAX_LINKS),
-		len(bpfNote{}.Text), int(bpfLimitMAX_FRONTENDS),
+		len(bpfNote{}.Text), int(bpfLimitMAX_FRONTENDS), int(bpfLimitMAX_DIVERT_SOURCES),
 	}
 	if !slices.Equal(got, want) || slices.Contains(dropNames[:], "") {
 		t.Errorf("got limits %v, want %v; drop reasons are %q", got, want, dropNames)

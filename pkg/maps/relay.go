@@ -11,8 +11,8 @@ import (
 )
 
 // SetRelay names the socket that receives what the node's own stack gets for an
-// applied Listener: connections made on the node, and flows with PathRelay. It
-// must be a plain TCP listener or a UDP socket, of the listener's family.
+// applied Listener: connections made on the node, diverted ones, and flows with
+// PathRelay. It must be a plain TCP listener or a UDP socket, of the listener's family.
 func (m *Maps) SetRelay(listener Listener, socket syscall.Conn) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

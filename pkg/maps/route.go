@@ -68,8 +68,8 @@ func (m *Maps) freeHops() {
 
 // encodeRoutes gives up on routes that do not fit, and on all if they are too
 // many. The kernel then routes those replies, which is slower but as right.
-func (m *Maps) encodeRoutes(routes []Route) (map[bpfRouteKey]uint32, error) {
-	encoded := map[bpfRouteKey]uint32{}
+func (m *Maps) encodeRoutes(routes []Route) (map[bpfPrefix]uint32, error) {
+	encoded := map[bpfPrefix]uint32{}
 	if len(routes) > maxRoutes {
 		return encoded, nil
 	}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Selecting connections for lbd's own socket. They have no flow: the host's socket is what makes
+// the choice stick.
+#pragma once
+
+#include "host.h"
+#include "layout.h"
+
+// selection_of returns NULL for a frontend that has never diverted.
+INLINE void *selection_of(__u32 frontend)
+{
+	return bpf_map_lookup_elem(&selections, &frontend);
+}
+
+GLOBAL bool is_selected(__u32 frontend, const struct tuple *tuple)
+{
+	void *selection = selection_of(frontend);
+	if (!selection || !tuple)
+		return false;
+	struct prefix key = whole_address(&tuple->src);
+	__u32 *percent = bpf_map_lookup_elem(selection, &key);
+
+	// One round more than Maglev's hash, so that the flows that are left spread over all
+	// backends. Divert.Selects in pkg/maps computes the same.
+	__u64 hash = mix(hash_addr(0, &tuple->src, tuple->src_port), 0);
+	return percent && scale(hash >> 32, 100) < *percent;
+}
+
+// diverts reports whether a SYN that has no flow is for lbd's socket. It may repeat one that an
+// earlier selection sent there.
+INLINE bool diverts(void *context, const struct frontend *frontend, const struct tuple *tuple)
+{
+	return selection_of(frontend->id) && (is_selected(frontend->id, tuple) ||
+					      host_socket(context, tuple) == SOCKET_CONNECTION);
+}
