@@ -94,7 +94,9 @@ func newCluster(r *rig) *cluster {
 // startEtcd returns the URL for clients.
 func startEtcd(r *rig) string {
 	r.t.Helper()
-	clients := []url.URL{{Scheme: "http", Host: net.JoinHostPort(clientIP, "2379")}}
+	r.lan.Join(r.lab.Current("etcd"), "eth0", etcdIP+"/24")
+	check(r.t, r.lab.Err())
+	clients := []url.URL{{Scheme: "http", Host: net.JoinHostPort(etcdIP, "2379")}}
 	peers := []url.URL{{Scheme: "http", Host: "127.0.0.1:2380"}}
 	config := embed.NewConfig()
 	config.Dir, config.UnsafeNoFsync, config.LogLevel = r.t.TempDir(), true, "fatal"

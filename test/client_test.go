@@ -26,9 +26,13 @@ type conn struct {
 }
 
 // dial connects, and learns which backend answered.
-func dial() (*conn, error) {
-	dialer := net.Dialer{Timeout: replyTimeout, KeepAlive: -1}
-	socket, err := dialer.Dial("tcp", net.JoinHostPort(vip, echoPort))
+func (r *rig) dial() (*conn, error) {
+	var socket net.Conn
+	err := r.client.Do(func() (err error) {
+		dialer := net.Dialer{Timeout: replyTimeout, KeepAlive: -1}
+		socket, err = dialer.Dial("tcp", net.JoinHostPort(vip, echoPort))
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -71,24 +75,24 @@ func (c *conn) ping() error {
 type conns []*conn
 
 // open makes n connections, which close when the test ends.
-func open(t *testing.T, n int) conns {
-	t.Helper()
+func (r *rig) open(n int) conns {
+	r.t.Helper()
 	all := make(conns, n)
 	for i := range all {
-		c, err := dial()
+		c, err := r.dial()
 		if err != nil {
-			t.Fatalf("new connection %d of %d: %v", i+1, n, err)
+			r.t.Fatalf("new connection %d of %d: %v", i+1, n, err)
 		}
-		t.Cleanup(func() { c.Close() })
+		r.t.Cleanup(func() { c.Close() })
 		all[i] = c
 	}
 	return all
 }
 
 // sample makes n connections, closes them, and returns where they went.
-func sample(t *testing.T, n int) map[string]int {
-	t.Helper()
-	all := open(t, n)
+func (r *rig) sample(n int) map[string]int {
+	r.t.Helper()
+	all := r.open(n)
 	all.close()
 	return all.spread()
 }

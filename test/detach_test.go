@@ -16,7 +16,7 @@ func TestDetachLeavesNothing(t *testing.T) {
 		fresh := r.footprint()
 
 		r.startLBD()
-		held := open(t, 10)
+		held := r.open(10)
 		r.expectRefusal(r.command("detach"), "stop")
 		held.expectAlive(t, "a refused detach")
 
@@ -28,6 +28,6 @@ func TestDetachLeavesNothing(t *testing.T) {
 		r.expectFootprint(fresh)
 
 		r.startLBD()
-		sample(t, 10)
+		r.sample(10)
 	})
 }

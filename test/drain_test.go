@@ -19,7 +19,7 @@ func TestDrainTimeoutResetsWhatIsLeft(t *testing.T) {
 	} {
 		t.Run(cause, func(t *testing.T) {
 			r, backends := serving(t, usualMode, withPoolKey("drainTimeout", drainTimeout))
-			victims, others := open(t, 150).split(t, "b1")
+			victims, others := r.open(150).split(t, "b1")
 
 			began := drain(r, backends[0])
 			r.awaitState(draining, "b1")
@@ -41,7 +41,7 @@ func TestDrainTimeoutResetsWhatIsLeft(t *testing.T) {
 func TestBackendThatRecoversKeepsItsConnections(t *testing.T) {
 	const drainTimeout = 5 * time.Second
 	r, backends := serving(t, usualMode, withPoolKey("drainTimeout", drainTimeout))
-	held := open(t, 150)
+	held := r.open(150)
 
 	began := backends[0].turnUnready()
 	r.awaitState(draining, "b1")
@@ -65,10 +65,10 @@ func TestSlowStartRampsUpABackendsShare(t *testing.T) {
 	r.awaitState(ready, "b1")
 	returned := time.Now()
 
-	early := sample(t, samples)["b1"]
+	early := r.sample(samples)["b1"]
 	t.Logf("b1 took %d of %d connections in its first %v", early, samples, ms(time.Since(returned)))
 	time.Sleep(time.Until(returned.Add(slowStart + time.Second)))
-	late := sample(t, samples)["b1"]
+	late := r.sample(samples)["b1"]
 	t.Logf("b1 took %d of %d connections after slowStart", late, samples)
 
 	// A fair share has a standard deviation of 12.

@@ -10,7 +10,7 @@ import (
 func TestFrozenBackendsClientsAreReset(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, m mode) {
 		r, backends := serving(t, m)
-		victims, others := open(t, 600).split(t, "b1")
+		victims, others := r.open(600).split(t, "b1")
 		// The idle ones have sent even their delayed ACKs by the time of the freeze.
 		time.Sleep(500 * time.Millisecond)
 
@@ -36,7 +36,7 @@ func TestFrozenBackendsClientsAreReset(t *testing.T) {
 
 		check(t, r.hasState("b1", down))
 		others.expectAlive(t, "another backend froze")
-		expectNoNewConnections(t, "b1")
+		r.expectNoNewConnections("b1")
 		r.awaitConnections("b1", 0)
 		if got := r.status().Resets["down"]; got != uint64(len(victims)) {
 			t.Errorf("lbd counts %d resets, want %d", got, len(victims))
@@ -44,7 +44,7 @@ func TestFrozenBackendsClientsAreReset(t *testing.T) {
 
 		check(t, backends[0].process.Signal(syscall.SIGCONT))
 		r.awaitState(ready, "b1")
-		if got := sample(t, 100); got["b1"] == 0 {
+		if got := r.sample(100); got["b1"] == 0 {
 			t.Errorf("b1 thawed, yet new connections went to %v", got)
 		}
 	})
@@ -54,7 +54,7 @@ func TestWithAllBackendsUnreadyNothingIsReset(t *testing.T) {
 	const drainTimeout = 5 * time.Second
 	inEveryMode(t, func(t *testing.T, m mode) {
 		r, backends := serving(t, m, withPoolKey("drainTimeout", drainTimeout))
-		held := open(t, 300)
+		held := r.open(300)
 
 		made := 0
 		during(t, func() {
@@ -65,13 +65,13 @@ func TestWithAllBackendsUnreadyNothingIsReset(t *testing.T) {
 			time.Sleep(max(downAfter, drainTimeout) + 2*time.Second)
 		}, func() error {
 			made++
-			return connectAvoiding()
+			return r.connectAvoiding()
 		})
 
 		if !r.status().Pools[0].FailOpen {
 			t.Error("the pool does not report failing open")
 		}
-		if got := sample(t, 200); len(got) != len(backends) {
+		if got := r.sample(200); len(got) != len(backends) {
 			t.Errorf("new connections went to %v, want all three backends", got)
 		}
 		held.expectAlive(t, "all backends turned unready")

@@ -21,6 +21,9 @@ const (
 	floodSize  = 40_000
 	// synBurst is about twice the room that half-open flows have.
 	synBurst = 2000
+	// synWindow is how many SYNs may be on the wire. A veth queues 256 packets
+	// and drops the rest, which lbd would never see.
+	synWindow = 50
 )
 
 func TestIdleFlowsOutliveShortConnectionsAndBareSYNs(t *testing.T) {
@@ -33,7 +36,7 @@ func TestIdleFlowsOutliveShortConnectionsAndBareSYNs(t *testing.T) {
 		}
 		// Half of the connections leave their port in TIME_WAIT.
 		r.client.Sysctl("net/ipv4/ip_local_port_range", "10000 65535")
-		idle := open(t, 1000)
+		idle := r.open(1000)
 
 		started := time.Now()
 		took := flood(t, r)
@@ -49,8 +52,8 @@ func TestIdleFlowsOutliveShortConnectionsAndBareSYNs(t *testing.T) {
 		if status.MaxFlows != smallTable || status.Flows > smallTable {
 			t.Errorf("want a table of %d", smallTable)
 		}
-		if opened < len(idle)+floodSize+synBurst {
-			t.Error("too few for the SYNs to have reached the table")
+		if opened < len(idle)+2*floodSize {
+			t.Error("that is too few: not every SYN reached the table")
 		}
 
 		// Hashing could stand in for a lost entry, but not once the weights have changed.
@@ -72,10 +75,26 @@ func flood(t *testing.T, r *rig) []time.Duration {
 	raw, err := r.client.ListenPacket("ip4:255", clientIP) // IPPROTO_RAW
 	check(t, err)
 	defer raw.Close()
+	pacer := r.open(1)[0]
+	defer pacer.Close()
 
 	took := make([]time.Duration, floodSize)
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(t.Context())
+	bursts := make(chan int, floodSize/synBurst)
+	group.Go(func() error {
+		for range cap(bursts) {
+			select {
+			case <-ctx.Done():
+				return nil
+			case first := <-bursts:
+				if err := sendBurst(raw, pacer, first); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
 	for range 8 {
 		group.Go(func() error {
 			for ctx.Err() == nil {
@@ -84,10 +103,10 @@ func flood(t *testing.T, r *rig) []time.Duration {
 					break
 				}
 				if i%synBurst == 0 {
-					group.Go(func() error { return sendSYNs(raw, i, synBurst) })
+					bursts <- i
 				}
 				started := time.Now()
-				if err := shortConnection(i%2 == 0); err != nil {
+				if err := r.shortConnection(i%2 == 0); err != nil {
 					return fmt.Errorf("short connection %d: %w", i, err)
 				}
 				took[i] = time.Since(started)
@@ -103,8 +122,8 @@ func flood(t *testing.T, r *rig) []time.Duration {
 	return took
 }
 
-func shortConnection(serverClosesFirst bool) error {
-	c, err := dial()
+func (r *rig) shortConnection(serverClosesFirst bool) error {
+	c, err := r.dial()
 	if err != nil {
 		return err
 	}
@@ -123,6 +142,17 @@ func shortConnection(serverClosesFirst bool) error {
 
 // silentNetwork holds the sources of the SYNs. No host has an address in it.
 const silentNetwork = "10.9.0.0/16"
+
+// sendBurst sends SYNs as fast as the wire takes them. A round trip on pacer
+// queues behind each window, and so tells when that has passed.
+func sendBurst(raw net.PacketConn, pacer *conn, first int) error {
+	for i := first; i < first+synBurst; i += synWindow {
+		if err := errors.Join(sendSYNs(raw, i, synWindow), pacer.ping()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // sendSYNs sends n SYNs to the VIP, from consecutive addresses of silentNetwork.
 func sendSYNs(raw net.PacketConn, first, n int) error {

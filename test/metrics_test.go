@@ -38,7 +38,7 @@ func (m metrics) expect(t *testing.T, want metrics) {
 
 func TestMetricsAndStatusMatchWhatClientsSee(t *testing.T) {
 	r, backends := serving(t, usualMode)
-	held := open(t, 300)
+	held := r.open(300)
 	spread := held.spread()
 	backends[2].turnUnready()
 	r.awaitState(draining, "b3")
@@ -83,7 +83,7 @@ func TestTrafficCountersFollowThePackets(t *testing.T) {
 		exchanges, size = 100, 1000
 	)
 	r, _ := serving(t, usualMode)
-	its, _ := open(t, 60).split(t, "b1")
+	its, _ := r.open(60).split(t, "b1")
 	before := r.metrics()
 	for range exchanges {
 		_, err := its[0].exchange(strings.Repeat("x", size))

@@ -92,21 +92,21 @@ func TestRefusedRestartLeavesTheKernelForwarding(t *testing.T) {
 	for _, refusal := range refusals {
 		t.Run(refusal.name, func(t *testing.T) {
 			r, _ := serving(t, usualMode)
-			held := open(t, 30)
+			held := r.open(30)
 			check(t, r.lbd.Stop(syscall.SIGTERM))
 			// Another user could not open root's stateDir, and would fail on that alone.
 			check(t, os.RemoveAll(r.config.stateDir))
 
 			r.expectRefusal(refusal.prepare(r), refusal.want...)
 			held.expectAlive(t, "a refused start")
-			sample(t, 30)
+			r.sample(30)
 		})
 	}
 }
 
 func TestSecondLBDIsRefused(t *testing.T) {
 	r, _ := serving(t, usualMode)
-	held := open(t, 30)
+	held := r.open(30)
 
 	rival := r.config
 	rival.stateDir, rival.metrics, rival.vip = filepath.Join(r.dir, "rival"), "127.0.0.1:9181", "10.0.0.101"
@@ -114,13 +114,13 @@ func TestSecondLBDIsRefused(t *testing.T) {
 	r.expectRefusal(r.command("run"), "already running")
 
 	held.expectAlive(t, "a second lbd tried to start")
-	sample(t, 30)
+	r.sample(30)
 	r.reload()
 }
 
 func TestBadReloadKeepsTheRunningConfig(t *testing.T) {
 	r, _ := serving(t, usualMode)
-	held := open(t, 30)
+	held := r.open(30)
 
 	bad := r.config
 	bad.members, bad.vip = bad.members[:1], "10.0.0.101"
@@ -128,7 +128,7 @@ func TestBadReloadKeepsTheRunningConfig(t *testing.T) {
 	r.expectRefusal(r.command("reload"), "lbd.yaml:9:5", `did you mean "drainTimeout"?`, "lbd.yaml:10:")
 
 	held.expectAlive(t, "a refused reload")
-	if got := sample(t, 100); len(got) != 3 {
+	if got := r.sample(100); len(got) != 3 {
 		t.Errorf("new connections went to %v, want all three backends still", got)
 	}
 }

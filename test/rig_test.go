@@ -17,6 +17,7 @@ import (
 const (
 	nodeIP   = "10.0.0.1"
 	clientIP = "10.0.0.2"
+	etcdIP   = "10.0.0.3"
 	vip      = "10.0.0.100"
 )
 
@@ -46,8 +47,7 @@ func inEveryMode(t *testing.T, test func(*testing.T, mode)) {
 	}
 }
 
-// rig is a network with a node for lbd. The test process itself is the client
-// host, so tests cannot run in parallel.
+// rig is a network with a host for the clients and a node for lbd.
 type rig struct {
 	t            *testing.T
 	lab          *lab.Lab
@@ -65,7 +65,7 @@ func newRig(t *testing.T, m mode) *rig {
 	t.Helper()
 	r := &rig{t: t, dir: labtest.Dir(t), logs: t.TempDir(), lab: labtest.New(t)}
 	r.config = defaultConfig(m, r.dir)
-	r.client, r.node, r.lan = r.lab.Current("client"), r.lab.Host("node"), r.lab.Segment("lan")
+	r.client, r.node, r.lan = r.lab.Host("client"), r.lab.Host("node"), r.lab.Segment("lan")
 	r.lan.Join(r.client, "eth0", clientIP+"/24")
 	r.lan.Join(r.node, "eth0", nodeIP+"/24")
 	check(t, r.lab.Err())

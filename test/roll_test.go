@@ -21,7 +21,7 @@ func TestAPIServersRollAndNoRequestFails(t *testing.T) {
 		s.awaitReady()
 	}
 
-	w := &witness{cluster: c}
+	w := &witness{host: r.client, cluster: c}
 	objects := runKubeClients(t, w, clients, func() {
 		time.Sleep(settle)
 		for _, s := range c.servers {

@@ -11,7 +11,7 @@ import (
 func TestConnectionsSurviveEveryChange(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, m mode) {
 		r, backends := serving(t, m)
-		held := open(t, 1000)
+		held := r.open(1000)
 		t.Logf("1000 connections: %v", held.spread())
 
 		// Half of them talk all through a change, and half lie idle.
@@ -32,7 +32,7 @@ func TestConnectionsSurviveEveryChange(t *testing.T) {
 			r.addBackend()
 			r.reload()
 			r.awaitState(ready, "b4")
-			added = open(t, 400)
+			added = r.open(400)
 			if got := added.spread(); got["b4"] == 0 {
 				t.Errorf("b4 was added, yet new connections went to %v", got)
 			}
@@ -40,7 +40,7 @@ func TestConnectionsSurviveEveryChange(t *testing.T) {
 		survive("a backend removed", func() {
 			r.config.members = slices.Delete(r.config.members, 1, 2)
 			r.reload()
-			expectNoNewConnections(t, "b2")
+			r.expectNoNewConnections("b2")
 		})
 		survive("a backend reweighted, by SIGHUP", func() {
 			r.config.members[0].weight = 20
@@ -52,11 +52,11 @@ func TestConnectionsSurviveEveryChange(t *testing.T) {
 				}
 				return nil
 			})
-			if got := sample(t, 400); got["b1"] < 240 {
+			if got := r.sample(400); got["b1"] < 240 {
 				t.Errorf("b1 has 20 parts of 22, yet new connections went to %v", got)
 			}
 		})
-		survive("a backend unready", func() { expectPromptDrain(t, backends[0]) })
+		survive("a backend unready", func() { r.expectPromptDrain(backends[0]) })
 		survive("a reload", r.reload)
 
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
@@ -65,11 +65,11 @@ func TestConnectionsSurviveEveryChange(t *testing.T) {
 				if err := r.lbd.Stop(signal); signal == syscall.SIGTERM && err != nil {
 					t.Errorf("lbd ended with %v, want exit status 0", err)
 				}
-				meanwhile = open(t, 100)
+				meanwhile = r.open(100)
 			})
 			survive("its restart", func() {
-				during(t, r.startLBD, func() error { return connectAvoiding("b1", "b2") })
-				expectNoNewConnections(t, "b1", "b2")
+				during(t, r.startLBD, func() error { return r.connectAvoiding("b1", "b2") })
+				r.expectNoNewConnections("b1", "b2")
 			})
 			meanwhile.expectAlive(t, "the restart of the lbd that was dead when they opened")
 			meanwhile.close()
@@ -83,16 +83,16 @@ func TestConnectionsSurviveEveryChange(t *testing.T) {
 }
 
 // expectPromptDrain turns a backend unready under a stream of new connections.
-func expectPromptDrain(t *testing.T, b *backend) {
-	t.Helper()
+func (r *rig) expectPromptDrain(b *backend) {
+	r.t.Helper()
 	const limit = probeInterval + 200*time.Millisecond
 	var turned, lastReached time.Time
-	during(t, func() {
+	during(r.t, func() {
 		turned = b.turnUnready()
 		time.Sleep(2 * limit)
 	}, func() error {
 		started := time.Now()
-		c, err := dial()
+		c, err := r.dial()
 		if err != nil {
 			return err
 		}
@@ -103,28 +103,28 @@ func expectPromptDrain(t *testing.T, b *backend) {
 	})
 
 	if lastReached.IsZero() {
-		t.Fatalf("no new connection reached %s even while it was ready", b.name)
+		r.t.Fatalf("no new connection reached %s even while it was ready", b.name)
 	}
 	lag := lastReached.Sub(turned)
-	t.Logf("the last new connection reached %s %v after it turned unready (limit %v)", b.name, ms(lag), limit)
+	r.t.Logf("the last new connection reached %s %v after it turned unready (limit %v)", b.name, ms(lag), limit)
 	if lag > limit {
-		t.Error("that is too late")
+		r.t.Error("that is too late")
 	}
 }
 
-func expectNoNewConnections(t *testing.T, names ...string) {
-	t.Helper()
-	got := sample(t, 200)
+func (r *rig) expectNoNewConnections(names ...string) {
+	r.t.Helper()
+	got := r.sample(200)
 	for _, name := range names {
 		if got[name] > 0 {
-			t.Errorf("%s should get no new connections, yet they went to %v", name, got)
+			r.t.Errorf("%s should get no new connections, yet they went to %v", name, got)
 		}
 	}
 }
 
 // connectAvoiding makes a short connection that none of the backends may get.
-func connectAvoiding(names ...string) error {
-	c, err := dial()
+func (r *rig) connectAvoiding(names ...string) error {
+	c, err := r.dial()
 	if err != nil {
 		return err
 	}

@@ -9,11 +9,14 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"github.com/lbd/lbd/internal/lab"
 )
 
 // witness records what happens to Kubernetes clients. It looks beneath
 // client-go too, which retries failed reads and reports a cut watch as ended.
 type witness struct {
+	host    *lab.Host
 	cluster *cluster
 
 	connections, requests, deferred, watchesEnded atomic.Int64
@@ -40,8 +43,9 @@ func (f *faults) all() []error {
 
 func (w *witness) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	w.connections.Add(1)
-	dialer := net.Dialer{Timeout: replyTimeout}
-	conn, err := dialer.DialContext(ctx, network, address)
+	limited, cancel := context.WithTimeout(ctx, replyTimeout)
+	defer cancel()
+	conn, err := w.host.Dial(limited, network, address)
 	if err != nil && ctx.Err() == nil {
 		w.failedRequests.add(err)
 	}
