@@ -4,6 +4,7 @@ package admin
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -42,12 +43,22 @@ type Service struct {
 	Protocol string           `json:"protocol"`
 	Forward  string           `json:"forward"`
 	Balance  string           `json:"balance"`
-	Pool     string           `json:"pool"`
-	Backends []Target         `json:"backends"`
+	// Pool is empty when routes name all the pools.
+	Pool string `json:"pool"`
+	// Backends holds those of Pool, and then those of the routes' pools.
+	Backends []Target `json:"backends"`
+	// L7 is nil when no new flow goes to the L7 tier.
+	L7 *L7 `json:"l7,omitempty"`
 }
 
-// Target is the traffic between one service and one backend of its pool.
+// Uses reports whether the service sends anything to the pool.
+func (s Service) Uses(pool string) bool {
+	return s.Pool == pool || s.L7 != nil && slices.Contains(s.L7.Pools, pool)
+}
+
+// Target is the traffic between one service and one backend.
 type Target struct {
+	Pool    string         `json:"pool"`
 	Name    string         `json:"name"`
 	Address netip.AddrPort `json:"address"`
 	Traffic
@@ -59,9 +70,13 @@ type Traffic struct {
 	// process and end with it; the kernel forwards the rest.
 	Connections int `json:"connections"`
 	Proxied     int `json:"proxied"`
-	// Share is Connections as a fraction of the service's or the pool's.
+	// L7 is how many of Proxied are the L7 tier's. A client's connection counts for
+	// each backend that it is pinned to or has a request open on.
+	L7 int `json:"l7"`
+	// Share is Connections as a fraction of the pool's, or of the service's to it.
 	Share float64 `json:"share"`
-	// Opened counts every connection given to the backend.
+	// Opened counts every connection given to the backend. Like Packets and Bytes,
+	// it covers the L4 tier alone.
 	Opened  uint64 `json:"opened"`
 	Packets uint64 `json:"packets"`
 	Bytes   uint64 `json:"bytes"`
@@ -74,7 +89,10 @@ type Pool struct {
 	// backends, over their mean. An even or idle pool has 1.
 	Skew float64 `json:"skew"`
 	// FailOpen is true while no backend is ready and some serve regardless.
-	FailOpen bool      `json:"failOpen"`
+	FailOpen bool `json:"failOpen"`
+	// Removed is true when it has left the config and is finishing its requests.
+	Removed  bool      `json:"removed"`
+	Retries  Retries   `json:"retries"`
 	Backends []Backend `json:"backends"`
 }
 
@@ -99,6 +117,8 @@ type Backend struct {
 	// Removed is true when it has left the config and is finishing its
 	// connections.
 	Removed bool `json:"removed"`
+	// Requests is how many the L7 tier has open on it.
+	Requests int `json:"requests"`
 	Traffic
 }
 

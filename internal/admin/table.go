@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // Text lays a status out for people: a heading and a table for each service,
@@ -18,28 +17,39 @@ func (s Status) Text(now time.Time) string {
 		sections = append(sections, "The data path lags behind the states below: "+s.Error+"\n")
 	}
 	for _, service := range s.Services {
+		if service.L7 != nil {
+			sections = append(sections, s.l7Text(service, now))
+			continue
+		}
 		p, _ := s.Pool(service.Pool)
-		sections = append(sections, s.heading(service, p)+warning(p)+"\n"+table(service.join(p), now))
+		heading := fmt.Sprintf("%s  skew %.2f\n", s.heading(service), p.Skew)
+		sections = append(sections, heading+warning(p, "connections, so new ones are reset")+"\n"+table(service.join(p), false, now))
 	}
 	for _, p := range s.Pools {
-		if !slices.ContainsFunc(s.Services, func(service Service) bool { return service.Pool == p.Name }) {
-			sections = append(sections, "pool "+p.Name+"  no service uses it\n\n"+table(p.Backends, now))
+		switch {
+		case p.Removed:
+			sections = append(sections, "pool "+p.Name+"  removed from the config\n\n"+table(p.Backends, true, now))
+		case !slices.ContainsFunc(s.Services, func(service Service) bool { return service.Uses(p.Name) }):
+			sections = append(sections, "pool "+p.Name+"  no service uses it\n\n"+table(p.Backends, false, now))
 		}
 	}
 	return strings.Join(sections, "\n")
 }
 
-// join returns the service's backends with their states, and its own traffic.
+// join returns the service's backends in p with their states, and its own traffic.
 func (s Service) join(p Pool) []Backend {
-	backends := make([]Backend, len(s.Backends))
-	for i, t := range s.Backends {
-		backends[i], _ = p.Backend(t.Name)
-		backends[i].Traffic = t.Traffic
+	var backends []Backend
+	for _, t := range s.Backends {
+		if t.Pool == p.Name {
+			b, _ := p.Backend(t.Name)
+			b.Traffic = t.Traffic
+			backends = append(backends, b)
+		}
 	}
 	return backends
 }
 
-func (s Status) heading(service Service, p Pool) string {
+func (s Status) heading(service Service) string {
 	var listen, hooks []string
 	for _, address := range service.Listen {
 		if service.Protocol == "tcp" {
@@ -54,71 +64,44 @@ func (s Status) heading(service Service, p Pool) string {
 	if len(hooks) == 0 {
 		hooks = []string{"hook " + s.Hook}
 	}
-	return fmt.Sprintf("%s  %s  %s  %s  %s  skew %.2f\n",
-		service.Name, strings.Join(listen, " "), service.Forward, service.Balance, strings.Join(hooks, ", "), p.Skew)
+	return strings.Join([]string{service.Name, strings.Join(listen, " "), service.Forward, service.Balance, strings.Join(hooks, ", ")}, "  ")
 }
 
-func warning(p Pool) string {
+// warning is empty while p serves. work is what it cannot take otherwise.
+func warning(p Pool, work string) string {
 	switch {
 	case p.FailOpen:
 		return "No backend is ready, so pool " + p.Name + " is failing open.\n"
 	case !slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.EffectiveWeight > 0 }):
-		return "No backend of pool " + p.Name + " can take connections, so new ones are reset.\n"
+		return "No backend of pool " + p.Name + " can take " + work + ".\n"
 	}
 	return ""
 }
 
-// column is one column of a table.
-type column struct {
-	title  string
-	number bool
-	cell   func(Backend) string
-}
-
-// table has a PROXIED column only while there is something to put in it.
-func table(backends []Backend, now time.Time) string {
-	columns := []column{
+// table has a PROXIED column only while there is something to put in it, and
+// likewise the L7 tier's unless l7 is set.
+func table(backends []Backend, l7 bool, now time.Time) string {
+	columns := []column[Backend]{
 		{"BACKEND", false, func(b Backend) string { return b.Name }},
 		{"ADDRESS", false, func(b Backend) string { return b.Address.String() }},
 		{"STATE", false, func(b Backend) string { return b.State }},
 		{"CONNS", true, func(b Backend) string { return strconv.Itoa(b.Connections) }},
 	}
 	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Proxied > 0 }) {
-		columns = append(columns, column{"PROXIED", true, func(b Backend) string { return strconv.Itoa(b.Proxied) }})
+		columns = append(columns, column[Backend]{"PROXIED", true, func(b Backend) string { return strconv.Itoa(b.Proxied) }})
+	}
+	if l7 || slices.ContainsFunc(backends, func(b Backend) bool { return b.L7 > 0 }) {
+		columns = append(columns,
+			column[Backend]{"L7", true, func(b Backend) string { return strconv.Itoa(b.L7) }},
+			column[Backend]{"REQS", true, func(b Backend) string { return strconv.Itoa(b.Requests) }},
+		)
 	}
 	wide := slices.ContainsFunc(backends, func(b Backend) bool { return b.Share >= 0.995 })
 	columns = append(columns,
-		column{"SHARE", false, func(b Backend) string { return bar(b.Share, wide) }},
-		column{"WHY", false, func(b Backend) string { return why(b, now) }},
+		column[Backend]{"SHARE", false, func(b Backend) string { return bar(b.Share, wide) }},
+		column[Backend]{"WHY", false, func(b Backend) string { return why(b, now) }},
 	)
-	lines := make([]string, 1+len(backends))
-	for _, c := range columns {
-		for i, cell := range c.cells(backends) {
-			lines[i] += cell + "  "
-		}
-	}
-	var text strings.Builder
-	for _, line := range lines {
-		text.WriteString(strings.TrimRight(line, " ") + "\n")
-	}
-	return text.String()
-}
-
-// cells returns the title and each backend's cell, padded to one width.
-func (c column) cells(backends []Backend) []string {
-	cells := []string{c.title}
-	width := len(c.title)
-	for _, b := range backends {
-		cell := c.cell(b)
-		cells, width = append(cells, cell), max(width, utf8.RuneCountInString(cell))
-	}
-	if !c.number {
-		width = -width // fmt then pads on the right
-	}
-	for i, cell := range cells {
-		cells[i] = fmt.Sprintf("%*s", width, cell)
-	}
-	return cells
+	return layOut(columns, backends)
 }
 
 // bar draws a share. Its figure has room for three digits if wide is set.

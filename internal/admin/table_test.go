@@ -22,7 +22,7 @@ func statusOf(p admin.Pool) admin.Status {
 		b := &p.Backends[i]
 		b.Name, b.Address = "cp-"+string(rune('1'+i)), netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(11 + i)}), 6443)
 		b.Weight, b.Since = 1, now.Add(-8*time.Second)
-		service.Backends = append(service.Backends, admin.Target{Name: b.Name, Address: b.Address, Traffic: b.Traffic})
+		service.Backends = append(service.Backends, admin.Target{Pool: p.Name, Name: b.Name, Address: b.Address, Traffic: b.Traffic})
 	}
 	return admin.Status{Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Services: []admin.Service{service}, Pools: []admin.Pool{p}}
 }
@@ -69,10 +69,51 @@ cp-2     10.0.0.12:6443  down          0        0  ░░░░░░░░░�
 func TestTextHidesNoTrouble(t *testing.T) {
 	status := statusOf(admin.Pool{Backends: []admin.Backend{{State: "draining", Reason: "connection refused"}}})
 	status.Error = "no room"
-	status.Pools = append(status.Pools, admin.Pool{Name: "spare"})
-	for _, want := range []string{"lags behind the states below: no room", "new ones are reset", "pool spare  no service uses it"} {
+	status.Pools = append(status.Pools, admin.Pool{Name: "spare"}, admin.Pool{Name: "old", Removed: true})
+	for _, want := range []string{
+		"lags behind the states below: no room", "new ones are reset", "pool spare  no service uses it", "pool old  removed from the config",
+	} {
 		if got := status.Text(now); !strings.Contains(got, want) {
 			t.Errorf("%q is missing from:\n%s", want, got)
 		}
 	}
+}
+
+func TestTextOfAnL7Service(t *testing.T) {
+	status := statusOf(admin.Pool{Skew: 1, Retries: admin.Retries{Retried: 3, Denied: 1}, Backends: []admin.Backend{
+		{State: "ready", EffectiveWeight: 1, Requests: 7, Traffic: admin.Traffic{Connections: 9, Proxied: 2, L7: 2, Share: 1}},
+	}})
+	spare := admin.Backend{Name: "cp-1", Address: netip.MustParseAddrPort("10.0.0.21:6443"), State: "draining", Reason: "weight 0", Since: now}
+	status.Pools = append(status.Pools, admin.Pool{Name: "next", Skew: 1, Backends: []admin.Backend{spare}})
+	service := &status.Services[0]
+	service.Backends = append(service.Backends, admin.Target{Pool: "next", Name: "cp-1"})
+	service.L7 = &admin.L7{
+		Sources: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")}, Percent: 25, TLS: true, Balance: "request",
+		Pools: []string{"apiservers", "next"},
+		Routes: []admin.Route{
+			{Name: "health", Path: "/healthz", Pool: "apiservers"},
+			{
+				Name: "api", Host: "api.example.com", PathPrefix: "/v1", Pool: "apiservers", Retries: 2,
+				Canary: &admin.Canary{Pool: "next", Weight: 5, WeightTotal: 100, Header: "X-Canary"},
+			},
+		},
+		Latencies: []admin.Latency{{Leg: admin.Leg{Route: "api"}, Count: 95}, {Leg: admin.Leg{Route: "api", Canary: true}, Count: 5}},
+	}
+	expectText(t, status, `
+kube-api  10.0.0.100:6443  nat  least-conn  xdp on eth0
+l7  25% of flows from 10.1.0.0/16  tls  balance request
+
+ROUTE   MATCH                 POOL        REQUESTS  RETRY  CANARY
+health  /healthz              apiservers         0      0
+api     api.example.com/v1/*  apiservers       100      2  next by header X-Canary, weight 5/100
+
+pool apiservers  skew 1.00  3 retried, 1 denied, 0 resent
+BACKEND  ADDRESS         STATE  CONNS  PROXIED  L7  REQS  SHARE            WHY
+cp-1     10.0.0.11:6443  ready      9        2   2     7  ██████████ 100%
+
+pool next  skew 1.00
+No backend of pool next can take new work.
+BACKEND  ADDRESS         STATE     CONNS  L7  REQS  SHARE           WHY
+cp-1     10.0.0.21:6443  draining      0   0     0  ░░░░░░░░░░  0%  weight 0 for 0s
+`)
 }

@@ -68,7 +68,7 @@ func (g *group) serviceStatus(s config.Service, counters map[target]l4.BackendSt
 	}
 	backends := g.backendsOf(s.Name)
 	for i, t := range tally(backends, []config.Service{s}, counters) {
-		status.Backends = append(status.Backends, admin.Target{Name: backends[i].Name, Address: backends[i].Address, Traffic: t})
+		status.Backends = append(status.Backends, admin.Target{Pool: s.Pool, Name: backends[i].Name, Address: backends[i].Address, Traffic: t})
 	}
 	return status
 }

@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lbd/lbd/internal/admin"
@@ -63,6 +65,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	collectNode(out, status)
 	for _, p := range status.Pools {
 		collectPool(out, p)
+		if slices.ContainsFunc(status.Services, func(s admin.Service) bool { return s.L7 != nil && s.Uses(p.Name) }) {
+			collectRetries(out, p)
+		}
 	}
 	for _, s := range status.Services {
 		collectService(out, s)
@@ -96,13 +101,23 @@ func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
 	}
 }
 
+// collectService also covers a tier that a reload took from the service, for as
+// long as it has connections.
 func collectService(out chan<- prometheus.Metric, s admin.Service) {
 	for _, b := range s.Backends {
-		out <- connections.sample(float64(b.Connections), s.Name, s.Pool, b.Name, "l4")
-		out <- proxied.sample(float64(b.Proxied), s.Name, b.Name)
-		out <- opened.sample(float64(b.Opened), s.Name, b.Name)
-		out <- packets.sample(float64(b.Packets), s.Name, b.Name)
-		out <- bytes.sample(float64(b.Bytes), s.Name, b.Name)
+		if s.L7 != nil || b.L7 > 0 {
+			out <- connections.sample(float64(b.L7), s.Name, b.Pool, b.Name, "l7")
+		}
+		if b.Pool == s.Pool || b.Connections > b.L7 {
+			out <- connections.sample(float64(b.Connections-b.L7), s.Name, b.Pool, b.Name, "l4")
+			out <- proxied.sample(float64(b.Proxied-b.L7), s.Name, b.Name)
+			out <- opened.sample(float64(b.Opened), s.Name, b.Name)
+			out <- packets.sample(float64(b.Packets), s.Name, b.Name)
+			out <- bytes.sample(float64(b.Bytes), s.Name, b.Name)
+		}
+	}
+	if s.L7 != nil {
+		collectL7(out, s.Name, s.L7)
 	}
 }
 

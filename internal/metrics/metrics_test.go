@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,22 +18,28 @@ func call(h http.Handler, method, path string) *httptest.ResponseRecorder {
 	return w
 }
 
+// scrape returns the series whose names start with any of the prefixes.
+func scrape(status admin.Status, prefixes ...string) string {
+	h := metrics.Handler(func() (admin.Status, error) { return status, nil }, nil)
+	got := "\n"
+	for line := range strings.Lines(call(h, http.MethodGet, "/metrics").Body.String()) {
+		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) }) {
+			got += line
+		}
+	}
+	return got
+}
+
 func TestSeries(t *testing.T) {
 	status := admin.Status{
 		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64,
 		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8},
 		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
-			{Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5}},
+			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5}},
 		}}},
 		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Backends: []admin.Backend{{Name: "a", State: "draining"}}}},
 	}
-	h := metrics.Handler(func() (admin.Status, error) { return status, nil }, nil)
-	got := "\n"
-	for line := range strings.Lines(call(h, http.MethodGet, "/metrics").Body.String()) {
-		if strings.HasPrefix(line, "lbd_") {
-			got += line
-		}
-	}
+	got := scrape(status, "lbd_")
 	const want = `
 lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 2
 lbd_backend_state{backend="a",pool="p",state="down"} 0
@@ -51,6 +58,44 @@ lbd_pool_fail_open{pool="p"} 1
 lbd_pool_skew_ratio{measure="connections",pool="p"} 1.5
 `
 	if got != want {
+		t.Errorf("got:%s\nwant:%s", got, want)
+	}
+}
+
+func TestL7Series(t *testing.T) {
+	leg := admin.Leg{Route: "api", Pool: "next", Canary: true}
+	status := admin.Status{
+		Services: []admin.Service{{
+			Name: "web", Pool: "p",
+			Backends: []admin.Target{
+				{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 9, Proxied: 3, L7: 2}},
+				{Pool: "next", Name: "a", Traffic: admin.Traffic{Connections: 4, Proxied: 4, L7: 4}},
+			},
+			L7: &admin.L7{
+				Pools: []string{"p", "next"}, GoAways: map[string]uint64{"chance": 6},
+				Responses: []admin.Responses{{Leg: leg, Backend: "a", Code: 200, Count: 5}, {Code: 404, Count: 1}},
+				Latencies: []admin.Latency{{Leg: leg, Count: 5, Seconds: 1.5, Buckets: []admin.Bucket{{Seconds: 0.1, Count: 3}}}},
+			},
+		}},
+		Pools: []admin.Pool{{Name: "unused"}, {Name: "next", Retries: admin.Retries{Retried: 1, Denied: 2, Resent: 3}}},
+	}
+	const want = `
+lbd_backend_connections{backend="a",pool="next",service="web",tier="l7"} 4
+lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 7
+lbd_backend_connections{backend="a",pool="p",service="web",tier="l7"} 2
+lbd_l4_proxied_connections{backend="a",service="web"} 1
+lbd_l7_goaways_total{reason="chance",service="web"} 6
+lbd_l7_request_duration_seconds_bucket{canary="true",pool="next",route="api",service="web",le="0.1"} 3
+lbd_l7_request_duration_seconds_bucket{canary="true",pool="next",route="api",service="web",le="+Inf"} 5
+lbd_l7_request_duration_seconds_sum{canary="true",pool="next",route="api",service="web"} 1.5
+lbd_l7_request_duration_seconds_count{canary="true",pool="next",route="api",service="web"} 5
+lbd_l7_requests_total{backend="",canary="false",code="404",pool="",route="",service="web"} 1
+lbd_l7_requests_total{backend="a",canary="true",code="200",pool="next",route="api",service="web"} 5
+lbd_l7_retries_total{pool="next",result="denied"} 2
+lbd_l7_retries_total{pool="next",result="resent"} 3
+lbd_l7_retries_total{pool="next",result="retried"} 1
+`
+	if got := scrape(status, "lbd_backend_connections", "lbd_l4_proxied", "lbd_l7_"); got != want {
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }

@@ -1,0 +1,82 @@
+package admin
+
+import "net/netip"
+
+// L7 is the part of a service that is proxied as HTTP.
+type L7 struct {
+	// It takes Percent of the flows from Sources, or from anywhere if that is empty.
+	Sources []netip.Prefix `json:"sources,omitempty"`
+	Percent int            `json:"percent"`
+	TLS     bool           `json:"tls"`
+	Balance string         `json:"balance"`
+	// Pools names the service's own pool, and then those of its routes.
+	Pools  []string `json:"pools"`
+	Routes []Route  `json:"routes"`
+	// Responses leaves out backends that have left their pool. Latencies covers all.
+	Responses []Responses `json:"responses"`
+	Latencies []Latency   `json:"latencies"`
+	// GoAways counts the clients that were asked to reconnect, by reason.
+	GoAways map[string]uint64 `json:"goaways"`
+}
+
+// Route is a configured route.
+type Route struct {
+	Name       string  `json:"name"`
+	Host       string  `json:"host,omitempty"`
+	Path       string  `json:"path,omitempty"`
+	PathPrefix string  `json:"pathPrefix,omitempty"`
+	Pool       string  `json:"pool"`
+	Canary     *Canary `json:"canary,omitempty"`
+	// Retries is how many may follow a request's first try.
+	Retries int `json:"retries"`
+}
+
+// Canary is where a route diverts some requests, and by what.
+type Canary struct {
+	Pool        string `json:"pool"`
+	Weight      int    `json:"weight"`
+	WeightTotal int    `json:"weightTotal"`
+	Header      string `json:"header,omitempty"`
+	Cookie      string `json:"cookie,omitempty"`
+}
+
+// Leg is where requests were sent.
+type Leg struct {
+	// Route is empty for those that matched none, and Pool too if they got 404.
+	Route  string `json:"route"`
+	Pool   string `json:"pool"`
+	Canary bool   `json:"canary"`
+}
+
+// Responses counts the requests of a leg that ended alike.
+type Responses struct {
+	Leg
+	// Backend is the name of the last one tried, or empty if none was.
+	Backend string `json:"backend"`
+	Code    int    `json:"code"`
+	Count   uint64 `json:"count"`
+}
+
+// Latency is a histogram of how long a leg's responses took to begin.
+type Latency struct {
+	Leg
+	Count uint64 `json:"count"`
+	// Seconds is the sum over all.
+	Seconds float64  `json:"seconds"`
+	Buckets []Bucket `json:"buckets"`
+}
+
+// Bucket counts the responses that began within so many seconds.
+type Bucket struct {
+	Seconds float64 `json:"seconds"`
+	Count   uint64  `json:"count"`
+}
+
+// Retries counts a pool's second and later tries.
+type Retries struct {
+	// Retried were within the budget, and Denied were not.
+	Retried uint64 `json:"retried"`
+	Denied  uint64 `json:"denied"`
+	// Resent had provably not run, and needed no budget.
+	Resent uint64 `json:"resent"`
+}

@@ -1,0 +1,47 @@
+package metrics
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lbd/lbd/internal/admin"
+)
+
+var (
+	requests = counter("lbd_l7_requests_total", "Requests, counted as their responses begin.", "service", "route", "pool", "canary", "backend", "code")
+	goAways  = counter("lbd_l7_goaways_total", "Clients asked to reconnect.", "service", "reason")
+	retries  = counter("lbd_l7_retries_total", "Requests sent again, or denied that by the budget.", "pool", "result")
+
+	duration = prometheus.NewDesc("lbd_l7_request_duration_seconds", "Time until a response began.", []string{"service", "route", "pool", "canary"}, nil)
+)
+
+func collectL7(out chan<- prometheus.Metric, service string, l7 *admin.L7) {
+	for _, r := range l7.Responses {
+		out <- requests.sample(float64(r.Count), service, r.Route, r.Pool, strconv.FormatBool(r.Canary), r.Backend, strconv.Itoa(r.Code))
+	}
+	for _, l := range l7.Latencies {
+		out <- histogram(service, l)
+	}
+	for reason, n := range l7.GoAways {
+		out <- goAways.sample(float64(n), service, reason)
+	}
+}
+
+func histogram(service string, l admin.Latency) prometheus.Metric {
+	buckets := make(map[float64]uint64, len(l.Buckets))
+	for _, b := range l.Buckets {
+		buckets[b.Seconds] = b.Count
+	}
+	metric, err := prometheus.NewConstHistogram(duration, l.Count, l.Seconds, buckets, service, l.Route, l.Pool, strconv.FormatBool(l.Canary))
+	if err != nil {
+		return prometheus.NewInvalidMetric(duration, err)
+	}
+	return metric
+}
+
+func collectRetries(out chan<- prometheus.Metric, p admin.Pool) {
+	out <- retries.sample(float64(p.Retries.Retried), p.Name, "retried")
+	out <- retries.sample(float64(p.Retries.Denied), p.Name, "denied")
+	out <- retries.sample(float64(p.Retries.Resent), p.Name, "resent")
+}
