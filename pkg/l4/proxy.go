@@ -15,11 +15,22 @@ import (
 type proxy struct {
 	kernel  *kernel // nil under HookUserspace
 	sockets map[maps.Listener]*socket
+	// earlier is what the closed sockets turned away.
+	earlier turnedAway
 }
 
 type socket struct {
 	*relay.Listener
 	picker *picker
+}
+
+// turnedAway counts TCP connections that found no backend, and datagrams that
+// found no room for a session.
+type turnedAway struct{ refused, overflows uint64 }
+
+func (t *turnedAway) add(s *socket) {
+	t.refused += s.picker.refused.Load()
+	t.overflows += s.Overflows()
 }
 
 func newProxy(k *kernel) *proxy {
@@ -120,7 +131,16 @@ func (p *proxy) close(listener maps.Listener) uint64 {
 		open += uint64(stats.Open + stats.Adopted)
 	}
 	s.Close()
+	p.earlier.add(s)
 	return open
+}
+
+func (p *proxy) turnedAway() turnedAway {
+	sum := p.earlier
+	for _, s := range p.sockets {
+		sum.add(s)
+	}
+	return sum
 }
 
 func (p *proxy) listeners() []*relay.Listener {

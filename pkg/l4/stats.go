@@ -59,17 +59,16 @@ func (b *Balancer) Stats() (Stats, error) {
 		return Stats{}, errClosed
 	}
 
-	stats := Stats{Drops: map[DropReason]uint64{dropSessionsFull: 0}, Resets: map[ResetReason]uint64{}}
+	stats := Stats{Drops: map[DropReason]uint64{}, Resets: map[ResetReason]uint64{}}
 	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, resetRemoved, resetNoBackend} {
 		stats.Resets[reason] = 0
 	}
 	for reason, count := range b.resets {
 		stats.Resets[reason] = count
 	}
-	for _, s := range b.proxy.sockets {
-		stats.Drops[dropSessionsFull] += s.Overflows()
-		stats.Resets[resetNoBackend] += s.picker.refused.Load()
-	}
+	byProxy := b.proxy.turnedAway()
+	stats.Drops[dropSessionsFull] = byProxy.overflows
+	stats.Resets[resetNoBackend] += byProxy.refused
 
 	var counters maps.Counters
 	if b.kernel != nil {
