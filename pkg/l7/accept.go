@@ -1,0 +1,96 @@
+package l7
+
+import (
+	"crypto/tls"
+	"net"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/h1"
+	"github.com/lbd/lbd/pkg/l7/internal/h2"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// prefaceLine is the part of HTTP/2's preface that no HTTP/1.1 request begins with.
+const prefaceLine = "PRI * HTTP/2.0"
+
+// Serve handles a client's connection as the named service, and returns once it
+// has closed it. It does so at once if there is no such service.
+func (p *Proxy) Serve(service string, conn net.Conn) {
+	defer conn.Close()
+	w := p.workers[p.accepted.Add(1)%uint64(len(p.workers))]
+	var c *client
+	var handshake *tls.Config
+	w.Do(func() {
+		if s := w.plan.services[service]; s != nil && !w.closed {
+			c, handshake = newClient(w, s, conn), s.handshake
+		}
+	})
+	if c == nil {
+		return
+	}
+	defer w.Do(c.leave)
+
+	s := socket.New(conn)
+	multiplexed, err := greet(s, handshake)
+	if err != nil {
+		p.journal.greetingFailed(service, conn.RemoteAddr(), err)
+		return
+	}
+	var codec stream.Downstream
+	w.Do(func() {
+		limits := stream.Limits{HeaderBytes: c.service.Limits.HeaderBytes, Streams: c.service.Limits.Streams}
+		if multiplexed {
+			codec = h2.NewServer(w.Loop, s, c, limits)
+		} else {
+			codec = h1.NewServer(w.Loop, s, c, limits, p.journal.netHTTP)
+		}
+		c.speak(codec)
+	})
+	codec.Serve()
+}
+
+// greet shakes hands if there is TLS, and reports whether the client speaks HTTP/2.
+func greet(s *socket.Conn, handshake *tls.Config) (multiplexed bool, err error) {
+	_ = s.SetDeadline(time.Now().Add(stream.GreetingTimeout))
+	defer func() { _ = s.SetDeadline(time.Time{}) }()
+	if handshake == nil {
+		return sniff(s)
+	}
+	secure := tls.Server(s.Raw, handshake)
+	s.Conn = secure
+	err = secure.Handshake() //nolint:noctx // The deadline bounds it, and closing the socket ends it.
+	return secure.ConnectionState().NegotiatedProtocol == http2.NextProtoTLS, err
+}
+
+// sniff reads no more than it takes to tell the protocols apart.
+func sniff(s *socket.Conn) (multiplexed bool, err error) {
+	seen := make([]byte, 0, len(prefaceLine))
+	for len(seen) < cap(seen) && strings.HasPrefix(prefaceLine, string(seen)) {
+		n, err := s.Read(seen[len(seen):cap(seen)])
+		if err != nil {
+			return false, err
+		}
+		seen = seen[:len(seen)+n]
+	}
+	s.Unread = seen
+	return string(seen) == prefaceLine, nil
+}
+
+func withALPN(config *tls.Config) *tls.Config {
+	if config == nil {
+		return nil
+	}
+	config = config.Clone()
+	config.NextProtos = []string{http2.NextProtoTLS, "http/1.1"}
+	if choose := config.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			return withALPN(chosen), err
+		}
+	}
+	return config
+}

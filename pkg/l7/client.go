@@ -1,0 +1,152 @@
+package l7
+
+import (
+	"net"
+	"slices"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+	"github.com/lbd/lbd/pkg/l7/internal/upstream"
+)
+
+// maxSharedCancels is how many requests a client may give up before their response
+// and still share connections. Backends hang up on one that carries many resets.
+const maxSharedCancels = 20
+
+// client is a connection that [Proxy.Serve] was given.
+type client struct {
+	worker  *worker
+	service *service
+	conn    net.Conn
+	origin  origin
+	// codec is nil until the client has shown which protocol it speaks.
+	codec stream.Downstream
+	life  life
+
+	// open counts its exchanges, and uses its tries and pins on each backend.
+	open int
+	uses map[*backend]int
+	// pins holds its backend in each pool, under [PerConnection].
+	pins map[string]*target
+	// private is nil while it shares the worker's links.
+	private links
+	cancels int
+}
+
+func newClient(w *worker, s *service, conn net.Conn) *client {
+	c := &client{worker: w, service: s, conn: conn, origin: originOf(conn, s.TLS != nil), uses: map[*backend]int{}, pins: map[string]*target{}}
+	w.clients[c] = struct{}{}
+	c.beginLife()
+	if w.stopping {
+		c.dismiss(GoAwayShutdown)
+	}
+	return c
+}
+
+// Begin implements [stream.Handler].
+func (c *client) Begin(down stream.Peer) stream.Peer {
+	c.open++
+	c.drawGoAway()
+	return &exchange{client: c, down: down, began: c.worker.Now()}
+}
+
+// end is the counterpart of Begin.
+func (c *client) end() {
+	if c.open--; c.open == 0 {
+		c.life.idleSince = c.worker.Now()
+	}
+}
+
+// choose returns the target for a request's next try. The pool must take work.
+func (c *client) choose(name string, p *pool, by measure, tried []*backend) *target {
+	if c.service.Balance != PerConnection {
+		return p.pick(by, tried)
+	}
+	pinned := c.pins[name]
+	if pinned == nil {
+		pinned = p.pick(pinnedClients, tried)
+		c.pins[name] = pinned
+		c.use(pinned.backend, pinnedClients, +1)
+	}
+	if slices.Contains(tried, pinned.backend) {
+		return p.pick(by, tried)
+	}
+	return pinned
+}
+
+func (c *client) unpin(pool string) {
+	c.use(c.pins[pool].backend, pinnedClients, -1)
+	delete(c.pins, pool)
+}
+
+// use changes the load that the client puts on a backend.
+func (c *client) use(b *backend, by measure, change int) {
+	b.load[by].Add(int64(change))
+	if c.uses[b] += change; c.uses[b] == 0 {
+		delete(c.uses, b)
+	}
+}
+
+func (c *client) link(l lane) *upstream.Link {
+	if c.private != nil && l.multiplexed() {
+		return c.private.get(l, c.worker.Loop)
+	}
+	return c.worker.links.get(l, c.worker.Loop)
+}
+
+// isolate gives the client connections of its own, so that a backend which
+// punishes it punishes no other.
+func (c *client) isolate() {
+	if c.private == nil {
+		c.private = links{}
+	}
+}
+
+func (c *client) noteCancel() {
+	if c.cancels++; c.cancels > maxSharedCancels {
+		c.isolate()
+	}
+}
+
+// follow brings the client in line with a new plan.
+func (c *client) follow(p *plan) {
+	previous, next := c.service, p.services[c.service.Name]
+	if next == nil || (next.TLS == nil) != (previous.TLS == nil) {
+		c.dismiss(GoAwayShutdown)
+	} else {
+		c.service = next
+	}
+	if c.service.GoAway.MaxAge != previous.GoAway.MaxAge || c.service.IdleTimeout != previous.IdleTimeout {
+		c.review()
+	}
+
+	c.private.keepOnly(p.targets)
+	for pool, pinned := range c.pins {
+		switch target := p.targets[pinned.backend]; {
+		case c.service.Balance != PerConnection:
+			c.unpin(pool)
+		case target == nil:
+			c.unpin(pool)
+			c.goAway(GoAwayDrain)
+		default:
+			c.pins[pool] = target
+		}
+	}
+}
+
+// close resets the client's requests.
+func (c *client) close() {
+	if c.codec != nil {
+		c.codec.Close()
+	}
+	_ = c.conn.Close()
+}
+
+// leave follows the end of the connection, and of all its exchanges.
+func (c *client) leave() {
+	c.life.timer.Stop()
+	c.private.keepOnly(nil)
+	for pool := range c.pins {
+		c.unpin(pool)
+	}
+	c.worker.release(c)
+}

@@ -1,0 +1,173 @@
+package l7
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"regexp"
+	"time"
+)
+
+// Config is the whole desired state of a [Proxy]. Services and pools keep their
+// connections, counts and budgets from one Config to the next by their names.
+type Config struct {
+	Services []Service
+	Pools    []Pool
+}
+
+// Service says how the requests of a client connection are handled. A change
+// applies to the next request, except for TLS and the limits on headers and
+// streams, which a connection keeps.
+type Service struct {
+	// Name is what [Proxy.Serve] is given. It must be unique.
+	Name string
+	// TLS is nil for cleartext, where HTTP/1.1 and HTTP/2 with prior knowledge
+	// share the port. Its NextProtos are ignored.
+	TLS     *tls.Config
+	Balance Balance
+	// Routes are tried in order.
+	Routes []Route
+	// Pool takes the requests that match no route. Without it they get 404.
+	Pool   string
+	GoAway GoAway
+	Limits Limits
+	// IdleTimeout closes a client connection that has had no request open for so
+	// long. Zero means never.
+	IdleTimeout time.Duration
+	// AccessLog logs each request as it ends.
+	AccessLog bool
+}
+
+// Balance says how a request gets its backend.
+type Balance string
+
+// The balancing methods. The empty value means PerRequest.
+const (
+	// PerRequest picks a backend with the least outstanding work for its weight.
+	PerRequest Balance = "request"
+	// PerConnection keeps a client connection on one backend of each pool, for
+	// as long as that takes new work.
+	PerConnection Balance = "connection"
+)
+
+// GoAway says when clients are asked to reconnect. Their open requests go on.
+type GoAway struct {
+	// Chance is drawn for each request. It is from 0 to 0.02.
+	Chance float64
+	// MaxAge is a connection's life, give or take a tenth. Zero means no limit.
+	MaxAge time.Duration
+}
+
+// Limits bounds what one client can make the proxy hold. Zero means the default.
+type Limits struct {
+	// HeaderBytes bounds a request's headers, counting 32 bytes more for each.
+	// The default is 1 MiB.
+	HeaderBytes int
+	// Streams bounds the open requests of an HTTP/2 connection. The default is 250.
+	Streams int
+	// ReplayBytes is the largest body that is kept to be sent again. The default
+	// is 3 MiB, and a negative value keeps none.
+	ReplayBytes int
+}
+
+// Route sends the requests that match it to a pool.
+type Route struct {
+	// Name labels statistics. It must be unique in its service.
+	Name string
+	// Host is a name, or "*.example.com" for any one label. Empty matches all.
+	Host string
+	// Path must equal the request's. PathPrefix must equal its first whole
+	// segments. At most one may be set.
+	Path, PathPrefix string
+	// Pool is the service's if empty.
+	Pool string
+	// Canary and Retry are off if nil.
+	Canary   *Canary
+	Retry    *Retry
+	Timeouts Timeouts
+}
+
+// Canary diverts some of a route's requests: by header, else by cookie, else by
+// weight. While its pool takes no work, it diverts none.
+type Canary struct {
+	Pool string
+	// Header names one whose value "always" diverts and "never" does not. With
+	// HeaderValue, or else HeaderPattern, only a match diverts.
+	Header, HeaderValue string
+	HeaderPattern       *regexp.Regexp
+	// Cookie names one whose value "always" diverts and "never" does not.
+	Cookie string
+	// Weight out of WeightTotal is the chance for the rest. A zero total means 100.
+	Weight, WeightTotal int
+}
+
+// Retry sends a request again although it may have run, within the pool's
+// [RetryBudget]. A request that provably never ran is sent again without it.
+type Retry struct {
+	// Attempts is how many retries may follow the first try.
+	Attempts int
+	// Methods holds those that are retried after a reset, a timeout or one of Codes.
+	Methods []string
+	// Codes holds HTTP statuses.
+	Codes []int
+	// GRPCCodes holds the gRPC statuses that are retried, whatever Methods says,
+	// when they come in place of a response.
+	GRPCCodes []int
+	// Backoff is the least wait before the first retry. It doubles for each next.
+	Backoff time.Duration
+}
+
+// Timeouts bounds the wait for a response to begin. Zero means no limit.
+type Timeouts struct {
+	// Request covers all tries, and BackendRequest each one.
+	Request, BackendRequest time.Duration
+}
+
+// Pool is a set of backends that serve alike.
+type Pool struct {
+	// Name must be unique.
+	Name     string
+	Backends []Backend
+	Protocol Protocol
+	// TLS is nil for cleartext. Its NextProtos are ignored, and without a
+	// ServerName a backend's certificate must hold its IP address. Connections
+	// are renewed when its ServerName, RootCAs, Certificates or
+	// InsecureSkipVerify change.
+	TLS *tls.Config
+	// RetryBudget is shared by all routes to the pool. Nil means 20% over 10
+	// seconds, and 10 retries a second.
+	RetryBudget *RetryBudget
+	// DrainTimeout is how long open requests go on after their backend has been
+	// left out of a Config. Zero means until they end.
+	DrainTimeout time.Duration
+}
+
+// Protocol is what a pool's backends speak. Upgrades always use HTTP/1.1.
+type Protocol string
+
+// The protocols. The empty value means Auto.
+const (
+	// Auto asks by ALPN under TLS, and is HTTP1 without it.
+	Auto  Protocol = "auto"
+	HTTP1 Protocol = "http1"
+	H2    Protocol = "h2"
+)
+
+// Backend is one server of a [Pool].
+type Backend struct {
+	Address netip.AddrPort
+	// Weight is the backend's share of new work, relative to the others. With
+	// zero it gets none, and keeps its open requests.
+	Weight uint32
+	// Reset ends its open requests, and gives it no new ones.
+	Reset bool
+}
+
+// RetryBudget is Gateway API's retryConstraint. A retry is allowed if retries,
+// itself included, stay within Percent of all attempts in the last Interval, or
+// else if it fits a rate of MinRetries per MinInterval.
+type RetryBudget struct {
+	Percent     int
+	Interval    time.Duration
+	MinRetries  int
+	MinInterval time.Duration
+}

@@ -1,0 +1,85 @@
+package l7
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// bucketBounds reaches from a proxy's own delay to kube-apiserver's timeout.
+var bucketBounds = [...]time.Duration{
+	time.Millisecond / 2, time.Millisecond, 5 * time.Millisecond / 2, 5 * time.Millisecond,
+	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
+	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
+	time.Second, 5 * time.Second / 2, 5 * time.Second, 10 * time.Second, 30 * time.Second, time.Minute,
+}
+
+// counts is what one worker has counted, or the sum over all.
+type counts struct {
+	legs    map[leg]*tally
+	goAways map[goAwayKey]uint64
+}
+
+type goAwayKey struct {
+	service string
+	reason  GoAwayReason
+}
+
+type tally struct {
+	// buckets ends with one for all that is slower than the last bound.
+	buckets   [len(bucketBounds) + 1]uint64
+	waited    time.Duration
+	responses map[outcome]uint64
+}
+
+// outcome has a nil backend if none was tried.
+type outcome struct {
+	backend *backend
+	status  int
+}
+
+func newCounts() counts { return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}} }
+
+func (c counts) tally(l leg) *tally {
+	t := c.legs[l]
+	if t == nil {
+		t = &tally{responses: map[outcome]uint64{}}
+		c.legs[l] = t
+	}
+	return t
+}
+
+func (c counts) add(l leg, b *backend, status int, waited time.Duration) {
+	t := c.tally(l)
+	bucket, _ := slices.BinarySearch(bucketBounds[:], waited)
+	t.buckets[bucket]++
+	t.waited += waited
+	t.responses[outcome{b, status}]++
+}
+
+func (c counts) merge(other counts) {
+	for l, part := range other.legs {
+		t := c.tally(l)
+		t.waited += part.waited
+		for i, n := range part.buckets {
+			t.buckets[i] += n
+		}
+		for o, n := range part.responses {
+			t.responses[o] += n
+		}
+	}
+	for key, n := range other.goAways {
+		c.goAways[key] += n
+	}
+}
+
+// prune keeps the counts from growing with each route and backend that ever was.
+func (c counts) prune(p *plan, backends map[backendKey]*backend) {
+	maps.DeleteFunc(c.goAways, func(key goAwayKey, _ uint64) bool { return p.services[key.service] == nil })
+	maps.DeleteFunc(c.legs, func(l leg, _ *tally) bool { return !p.legs[l] })
+	for _, t := range c.legs {
+		maps.DeleteFunc(t.responses, func(o outcome, _ uint64) bool {
+			return o.backend != nil && backends[o.backend.backendKey] != o.backend
+		})
+	}
+}

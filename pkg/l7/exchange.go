@@ -1,0 +1,159 @@
+package l7
+
+import (
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/policy"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// statusClientLeft stands for no response, as it does in nginx.
+const statusClientLeft = 499
+
+// exchange is a request, from its head to the end of both messages. It is the
+// [stream.Peer] of the client's stream, and each [try] is that of a backend's.
+type exchange struct {
+	client *client
+	down   stream.Peer
+	began  time.Time
+	route  *route
+	leg    leg
+	// head is nil once the response has begun, when no other try can follow.
+	head *stream.Head
+	body body
+
+	// try is the latest. It lives in first where it can, to save an allocation.
+	try   *try
+	first try
+	// tried holds the backends of the tries that failed.
+	tried   []*backend
+	history policy.History
+	// deadline ends the wait for a response. alarm ends one try, or the backoff after it.
+	deadline, alarm *loop.Timer
+
+	// entry is nil without an access log.
+	entry    *entry
+	interims uint8
+	// mayHaveRun is false while no backend can have acted on the request.
+	mayHaveRun bool
+	// answered means that the response has ended, and done that the exchange has.
+	answered, done bool
+}
+
+// Headers begins the request.
+func (x *exchange) Headers(head *stream.Head, end bool) {
+	c, w := x.client, x.client.worker
+	c.origin.stamp(head)
+	x.head = head
+	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
+	x.route, x.leg = w.plan.route(c.service, head, rand.IntN)
+	if c.service.AccessLog {
+		x.entry = newEntry(c.conn.RemoteAddr(), head)
+	}
+
+	switch {
+	case head.Method == http.MethodConnect:
+		x.reply(noTunnels, nil)
+	case x.leg.Value().pool == "":
+		x.reply(noRoute, nil)
+	default:
+		if timeout := x.route.timeouts.Request; timeout > 0 {
+			x.deadline = w.After(timeout, func() { x.reply(tooSlow, nil) })
+		}
+		x.launch(shared)
+	}
+}
+
+// Data takes the request's body. The client is credited as a backend takes it.
+func (x *exchange) Data(p []byte, end bool) int {
+	if x.done {
+		return len(p)
+	}
+	x.body.ended = end
+	x.upload(p)
+	return 0
+}
+
+// Trailers ends the request.
+func (x *exchange) Trailers(fields stream.Fields) {
+	x.body.trailers = withoutClaims(fields)
+	x.Data(nil, true)
+}
+
+// Credit says that the client has taken more of the response.
+func (x *exchange) Credit(n int) {
+	if !x.done {
+		x.try.up.Credit(n)
+	}
+}
+
+// Reset says that the client has given up, or gone.
+func (x *exchange) Reset(failure stream.Failure) {
+	if x.done {
+		return
+	}
+	if !x.committed() {
+		x.client.noteCancel()
+		x.commit(statusClientLeft)
+	}
+	x.try.abandon(failure.Code)
+	x.finish(failure.Err)
+}
+
+func (x *exchange) committed() bool { return x.head == nil }
+
+// commit counts the response that is about to begin.
+func (x *exchange) commit(status int) {
+	x.head = nil
+	x.deadline.Stop()
+	x.alarm.Stop()
+	w := x.client.worker
+	w.counts.add(x.leg, x.backend(), status, w.Now().Sub(x.began))
+	if x.entry != nil {
+		x.entry.status = status
+	}
+}
+
+// backend returns the last one tried, or nil.
+func (x *exchange) backend() *backend {
+	if x.try == nil {
+		return nil
+	}
+	return x.try.backend
+}
+
+// cutShort ends an exchange whose response has begun.
+func (x *exchange) cutShort(failure stream.Failure) {
+	switch {
+	case x.answered:
+		failure = stream.Failure{Code: http2.ErrCodeNo} // only the upload stops
+	case failure.Code == http2.ErrCodeRefusedStream:
+		failure.Code = http2.ErrCodeInternal // or the client would send again what has run
+	}
+	x.finish(failure.Err)
+	x.down.Reset(failure)
+}
+
+func (x *exchange) finishIfEnded() {
+	if x.answered && x.try.sentEnd {
+		x.finish(nil)
+	}
+}
+
+func (x *exchange) finish(cause error) {
+	if x.done {
+		return
+	}
+	x.done = true
+	x.try.release()
+	x.dropBody()
+	x.client.end()
+	if x.entry != nil {
+		x.logAccess(cause)
+	}
+}

@@ -1,0 +1,118 @@
+package h2
+
+import (
+	"bytes"
+	"strconv"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+const (
+	// A block may come in freeFragments frames, and one more for each
+	// bytesPerFragment that it has.
+	freeFragments    = 64
+	bytesPerFragment = 4 << 10
+	// keptFields is the most that a connection keeps room for between blocks.
+	keptFields = 256
+)
+
+// headerBlock is a HEADERS frame with its CONTINUATIONs.
+type headerBlock struct {
+	limit int // on size
+
+	id            uint32
+	end           bool // of the stream
+	selfDependent bool
+	// fields is reused for the next block. It stops where size passes limit.
+	fields          stream.Fields
+	size            int
+	encoded, frames int
+}
+
+func (b *headerBlock) tooLarge() bool { return b.size > b.limit }
+
+func (c *conn) beginBlock(f *http2.HeadersFrame) {
+	c.block = headerBlock{
+		limit: c.block.limit, fields: c.block.fields, id: f.StreamID, end: f.StreamEnded(),
+		selfDependent: f.HasPriority() && f.Priority.StreamDep == f.StreamID,
+	}
+	c.decoder.SetEmitEnabled(true)
+}
+
+// collect takes the decoder's fields. A block that is too large is still decoded,
+// to keep the table in step, so that only its own stream suffers.
+func (c *conn) collect(field stream.Field) {
+	b := &c.block
+	if b.size += int(field.Size()); b.tooLarge() {
+		c.decoder.SetEmitEnabled(false)
+		return
+	}
+	b.fields = append(b.fields, field)
+}
+
+func (c *conn) receiveFragment(fragment []byte, last bool) error {
+	b := &c.block
+	b.encoded += len(fragment)
+	b.frames++
+	if b.encoded > 2*b.limit+4*maxFrameLen || b.frames > freeFragments+b.encoded/bytesPerFragment {
+		return protocolError{http2.ErrCodeEnhanceYourCalm, "a header block goes on too long"}
+	}
+	_, err := c.decoder.Write(fragment)
+	if err == nil && last {
+		err = c.decoder.Close()
+	}
+	if err != nil {
+		return protocolError{http2.ErrCodeCompression, err.Error()}
+	}
+	if !last {
+		return nil
+	}
+
+	defer b.forget()
+	c.chatter, c.pings = 0, 0
+	if s := c.streams[b.id]; s != nil && s.receivedHead {
+		s.receiveTrailers(b)
+		return nil
+	}
+	return c.role.receiveHead(b)
+}
+
+func (b *headerBlock) forget() {
+	clear(b.fields)
+	if b.fields = b.fields[:0]; cap(b.fields) > keptFields {
+		b.fields = nil
+	}
+}
+
+// statusTexts saves an allocation for each response.
+var statusTexts = func() (texts [1000]string) {
+	for status := range texts {
+		texts[status] = strconv.Itoa(status)
+	}
+	return texts
+}()
+
+// encode adds a pseudo-header to the next block that is sent.
+func (c *conn) encode(name, value string) {
+	_ = c.encoder.WriteField(stream.Field{Name: name, Value: value})
+}
+
+func (c *conn) sendBlock(id uint32, fields stream.Fields, end bool) {
+	for _, field := range fields {
+		_ = c.encoder.WriteField(field)
+	}
+	fragment := c.encoded.Next(maxFrameLen)
+	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{
+		StreamID: id, BlockFragment: fragment, EndStream: end, EndHeaders: c.encoded.Len() == 0,
+	})
+	for c.encoded.Len() > 0 {
+		fragment = c.encoded.Next(maxFrameLen)
+		_ = c.framer.WriteContinuation(id, c.encoded.Len() == 0, fragment)
+	}
+	if c.encoded.Reset(); c.encoded.Cap() > maxFrameLen {
+		c.encoded = bytes.Buffer{}
+	}
+	c.chatter = 0
+}

@@ -1,0 +1,184 @@
+package h2
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// pseudoSize is what a request's pseudo-headers count for, beside their values.
+const pseudoSize = 4*32 + len(":method:scheme:authority:path")
+
+var (
+	errGoAway    = errors.New("the backend sent GOAWAY before it took the request")
+	errRetired   = errors.New("the connection was retired")
+	errNoStreams = errors.New("the backend allows no streams")
+)
+
+// Client is the side of a connection that faces a backend. It implements
+// [stream.Upstream].
+type Client struct {
+	conn
+	owner stream.Owner
+	// scheme and authority describe the backend. The latter serves requests that name no host.
+	scheme, authority string
+	retired           bool
+	// offered means that the owner takes the connection to be available.
+	offered bool
+	watch   watch
+}
+
+// NewClient takes a new connection, whose deadline holds until the backend's
+// SETTINGS come. It is not available before. The caller holds the lock.
+func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme string) *Client {
+	c := &Client{owner: owner, scheme: scheme, authority: s.RemoteAddr().String()}
+	c.init(l, s, c, stream.MaxResponseHeaderBytes)
+	c.maxStreamWindow = maxBackendWindow
+	_, _ = c.out.Write([]byte(http2.ClientPreface))
+	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
+	c.heard, c.watch.used = l.Now(), l.Now()
+	c.watch.timer = l.After(watchInterval, c.check)
+	return c
+}
+
+// Serve implements [stream.Upstream].
+func (c *Client) Serve() { c.run(c.readFrames) }
+
+// Available implements [stream.Upstream].
+func (c *Client) Available() bool {
+	c.offered = c.greeted && !c.ended && !c.retired && !c.suspect() &&
+		uint32(len(c.streams)) < c.peer.streams && len(c.out.buf) < congested
+	return c.offered
+}
+
+// offer tells the owner if the connection has become available.
+func (c *Client) offer() {
+	if !c.offered && c.Available() {
+		c.owner.Ready(c)
+	}
+}
+
+// Open implements [stream.Upstream].
+func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Peer, error) {
+	authority := head.Authority
+	if authority == "" {
+		authority = c.authority
+	}
+	size := pseudoSize + len(head.Method) + len(c.scheme) + len(authority) + len(head.Target) + head.Fields.Size()
+	if size > int(c.peer.headerBytes) {
+		return nil, stream.ErrHeadTooLarge
+	}
+
+	c.lastID += 1 + c.lastID%2
+	c.retired = c.lastID == maxStreamID
+	s := c.newStream(c.lastID)
+	s.peer, s.offset = peer, c.out.position()
+	s.sentHead, s.sentEnd, s.headOnly = true, end, head.Method == http.MethodHead
+	c.encode(":method", head.Method)
+	c.encode(":scheme", c.scheme)
+	c.encode(":authority", authority)
+	c.encode(":path", head.Target)
+	c.sendBlock(s.id, head.Fields, end)
+	c.noteRequest()
+	return s, nil
+}
+
+func (c *Client) receiveHead(block *headerBlock) error {
+	s, err := c.find(block.id, http2.FrameHeaders)
+	if s == nil {
+		return err
+	}
+	head, err := block.response()
+	if err != nil {
+		s.fail(http2.ErrCodeProtocol, err.Error())
+		return nil //nolint:nilerr // The stream has failed, and the connection goes on.
+	}
+	if head.Interim() {
+		s.peer.Headers(head, false)
+		return nil
+	}
+
+	s.receivedHead, s.expected = true, head.Length
+	if s.headOnly || head.Status == http.StatusNoContent || head.Status == http.StatusNotModified {
+		s.expected = 0
+	}
+	if !s.fitsLength(0, block.end) {
+		s.fail(http2.ErrCodeProtocol, errLength.Error())
+		return nil
+	}
+	s.arrive(block.end).Headers(head, block.end)
+	return nil
+}
+
+// receiveGoAway is routine: the streams that the backend took run on.
+func (c *Client) receiveGoAway(lastID uint32) {
+	c.Retire()
+	for id, s := range c.streams {
+		if id > lastID {
+			s.close().Reset(stream.Failure{Fate: stream.Unsent, Code: http2.ErrCodeInternal, Err: errGoAway})
+		}
+	}
+}
+
+// Retire implements [stream.Upstream].
+func (c *Client) Retire() {
+	c.retired = true
+	c.streamClosed()
+}
+
+func (c *Client) streamClosed() {
+	if c.retired && len(c.streams) == 0 && !c.ended {
+		_ = c.framer.WriteGoAway(0, http2.ErrCodeNo, nil)
+		_ = c.socket.SetWriteDeadline(time.Now().Add(stream.UpstreamIdleTimeout)) // the end of an upload may be waiting
+		c.close(errRetired)
+	}
+	c.offer()
+}
+
+func (c *Client) settled() {
+	if c.peer.streams == 0 && len(c.streams) == 0 {
+		c.close(errNoStreams)
+	}
+	c.offer()
+}
+
+// Close implements [stream.Upstream].
+func (c *Client) Close(cause error) {
+	c.close(cause)
+	c.socket.Sever()
+}
+
+func (c *Client) closed(cause error) {
+	c.watch.timer.Stop()
+	// A request that has not left must not leave now, since it will go elsewhere.
+	for _, s := range c.streams {
+		if s.offset >= c.out.taken {
+			c.out.buf = c.out.buf[:0]
+		}
+	}
+	c.owner.Closed(c, cause)
+}
+
+func (c *Client) loss(s *Stream, cause error) stream.Failure {
+	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: cause}
+	if s.offset >= c.out.taken {
+		failure.Fate = stream.Unsent
+	}
+	return failure
+}
+
+func (c *Client) receivePong([8]byte) { c.offer() }
+
+// A backend may send on a stream until it sees the reset.
+func (c *Client) receiveStray(uint32) {}
+
+// A backend's resets cost only the requests that were sent to it.
+func (c *Client) wasted() {}
+
+func (c *Client) lastAccepted() uint32 { return 0 }

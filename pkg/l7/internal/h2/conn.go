@@ -1,0 +1,177 @@
+// Package h2 is the HTTP/2 codec (RFC 9113), for both sides of the proxy.
+//
+// A connection has two goroutines and a stream has none. The reader handles all
+// the frames of one read in one turn of the loop. What they cause is appended to
+// other connections' output, which their writers then send in one piece.
+package h2
+
+import (
+	"bytes"
+	"container/list"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+	"golang.org/x/time/rate"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// The protocol's constants, and the defaults that this side never changes.
+const (
+	frameHeaderLen = 9
+	maxFrameLen    = 16 << 10
+	initialWindow  = 65535
+	maxWindow      = math.MaxInt32
+	maxStreamID    = math.MaxInt32
+	tableSize      = 4096
+)
+
+// lastWords is how long a peer gets to take the GOAWAY that names its fault.
+const lastWords = time.Second
+
+// role is what differs between a [Server] and a [Client].
+type role interface {
+	// receiveHead handles a header block that is no open stream's trailers.
+	receiveHead(block *headerBlock) error
+	// receiveStray handles DATA for a stream that has closed.
+	receiveStray(id uint32)
+	receiveGoAway(lastID uint32)
+	receivePong(data [8]byte)
+	// settled follows each SETTINGS frame.
+	settled()
+	// wasted says that the peer made a stream end without a response.
+	wasted()
+	// streamClosed follows the close of each stream. It may call out.
+	streamClosed()
+	// closed comes before the streams of a closed connection are reset.
+	closed(cause error)
+	// loss is what each of those is reset with.
+	loss(s *Stream, cause error) stream.Failure
+	// lastAccepted is the id that a GOAWAY names.
+	lastAccepted() uint32
+}
+
+// conn is what the two roles share.
+type conn struct {
+	loop   *loop.Loop
+	socket *socket.Conn
+	role   role
+	server bool
+
+	in      input
+	framer  *http2.Framer
+	decoder *hpack.Decoder
+	block   headerBlock // being received
+	encoder *hpack.Encoder
+	encoded bytes.Buffer // the block being sent
+
+	out output
+	// drained wakes a reader that waits for out to shrink.
+	drained *sync.Cond
+
+	streams map[uint32]*Stream
+	lastID  uint32
+	// headBytes and resets concern a server alone.
+	headBytes int
+	resets    recentResets
+	// waiting holds each *Stream that has data, and lacks only the connection's room.
+	waiting    list.List
+	sendWindow int64
+	// received is what the connection's window has yet to be credited for.
+	received uint32
+	// maxStreamWindow bounds the growth of the windows that this side grants.
+	maxStreamWindow int
+
+	peer    settings
+	greeted bool // its first SETTINGS has come
+	// heard is when it last sent anything.
+	heard time.Time
+	// chatter counts its frames that carry no request or response, since one did.
+	chatter      int
+	chatterLimit *rate.Limiter
+	// pings counts those sent since it last sent HEADERS or DATA.
+	pings int
+
+	ended bool
+}
+
+type settings struct {
+	window      int64
+	streams     uint32
+	headerBytes uint32
+}
+
+func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
+	c.loop, c.socket, c.role = l, s, r
+	c.framer = http2.NewFramer(&c.out, &c.in)
+	c.framer.SetMaxReadFrameSize(maxFrameLen)
+	c.block.limit = headerBytes
+	c.decoder = hpack.NewDecoder(tableSize, c.collect)
+	c.encoder = hpack.NewEncoder(&c.encoded)
+	c.out.init(l)
+	c.drained = sync.NewCond(l)
+	c.streams = map[uint32]*Stream{}
+	c.sendWindow = initialWindow
+	c.peer = settings{window: initialWindow, streams: math.MaxUint32, headerBytes: math.MaxUint32}
+	c.chatterLimit = rate.NewLimiter(chatterRate, chatterBurst)
+}
+
+// greet sends this side's settings. Writes to the framer cannot fail, here or
+// anywhere: they go to memory.
+func (c *conn) greet(own http2.Setting) {
+	_ = c.framer.WriteSettings(own, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: uint32(c.block.limit)})
+	_ = c.framer.WriteWindowUpdate(0, connWindow-initialWindow)
+}
+
+// run reads and writes until the connection has closed.
+func (c *conn) run(read func() error) {
+	var writer sync.WaitGroup
+	writer.Go(c.writeFrames)
+	err := read()
+	c.loop.Do(func() { c.fail(err) })
+	writer.Wait()
+	c.socket.Linger()
+}
+
+// protocolError is a fault of the peer's that ends the connection.
+type protocolError struct {
+	code http2.ErrCode
+	why  string
+}
+
+func (e protocolError) Error() string { return fmt.Sprintf("%v: %s", e.code, e.why) }
+
+// fail closes the connection, and tells the peer if it is to blame.
+func (c *conn) fail(cause error) {
+	if c.ended {
+		return
+	}
+	if fault, ok := errors.AsType[protocolError](cause); ok {
+		_ = c.framer.WriteGoAway(c.role.lastAccepted(), fault.code, []byte(fault.why))
+	}
+	_ = c.socket.SetWriteDeadline(time.Now().Add(lastWords))
+	c.close(cause)
+}
+
+// close resets the streams. What is in the output is still sent.
+func (c *conn) close(cause error) {
+	if c.ended {
+		return
+	}
+	c.ended = true
+	c.socket.Interrupt()
+	c.drained.Signal()
+	c.out.wake()
+	c.role.closed(cause)
+
+	for _, s := range c.streams {
+		s.close().Reset(c.role.loss(s, cause))
+	}
+}

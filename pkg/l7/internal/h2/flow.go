@@ -1,0 +1,132 @@
+package h2
+
+import (
+	"golang.org/x/net/http2"
+)
+
+// This side credits the connection's window on receipt, and a stream's only when
+// its data has gone on. A slow reader thus stalls its own stream and no other.
+const (
+	connWindow = 16 << 20
+	// A stream's window doubles while its data goes on as fast as it comes.
+	// Clients may be far away, and backends are near.
+	maxClientWindow  = 1 << 20
+	maxBackendWindow = 256 << 10
+	// crowdedWindow is what streams get while memory is short.
+	crowdedWindow = maxFrameLen
+)
+
+func (c *conn) creditConn(n uint32) {
+	if c.received += n; c.received >= connWindow/4 {
+		_ = c.framer.WriteWindowUpdate(0, c.received)
+		c.received = 0
+	}
+}
+
+// Credit implements [stream.Peer].
+func (s *Stream) Credit(n int) {
+	s.owed -= n
+	if s.closed || s.receivedEnd || s.window-s.owed-s.granted < s.window/2 {
+		return
+	}
+	switch {
+	case s.conn.loop.Crowded():
+		s.window = crowdedWindow
+	case s.owed == 0:
+		s.window = min(2*s.window, s.conn.maxStreamWindow)
+	}
+	if room := s.window - s.owed - s.granted; room > 0 {
+		s.granted += room
+		_ = s.conn.framer.WriteWindowUpdate(s.id, uint32(room))
+	}
+}
+
+func (c *conn) receiveWindow(f *http2.WindowUpdateFrame) error {
+	if f.StreamID != 0 {
+		return c.receiveStreamWindow(f.StreamID, f.Increment)
+	}
+	if c.sendWindow += int64(f.Increment); c.sendWindow > maxWindow {
+		return protocolError{http2.ErrCodeFlowControl, "the connection's window overflows"}
+	}
+	c.sendWaiting()
+	return nil
+}
+
+func (c *conn) receiveStreamWindow(id, increment uint32) error {
+	s, err := c.find(id, http2.FrameWindowUpdate)
+	if s == nil {
+		return err
+	}
+	switch s.sendWindow += int64(increment); {
+	case increment == 0:
+		s.fail(http2.ErrCodeProtocol, "a window update of zero")
+	case s.sendWindow > maxWindow:
+		s.fail(http2.ErrCodeFlowControl, "the stream's window overflows")
+	default:
+		s.await()
+		c.sendWaiting()
+	}
+	return nil
+}
+
+// moveWindows applies a new initial window to the open streams.
+func (c *conn) moveWindows(window int64) error {
+	change := window - c.peer.window
+	c.peer.window = window
+	for _, s := range c.streams {
+		if s.sendWindow += change; s.sendWindow > maxWindow {
+			return protocolError{http2.ErrCodeFlowControl, "a stream's window overflows"}
+		}
+		s.await()
+	}
+	return nil
+}
+
+func (c *conn) hasRoom() bool { return c.sendWindow > 0 && len(c.out.buf) < dataRoom }
+
+// sendFrame sends as much of p as one frame can take now, and returns how much.
+// With end, the frame that takes the last of p ends the stream.
+func (s *Stream) sendFrame(p []byte, end bool) int {
+	c := s.conn
+	if s.sendWindow <= 0 || !c.hasRoom() {
+		return 0
+	}
+	n := min(int64(len(p)), maxFrameLen, s.sendWindow, c.sendWindow)
+	s.sendWindow -= n
+	c.sendWindow -= n
+	s.sentEnd = end && int(n) == len(p)
+	c.out.writeData(s.id, p[:n], s.sentEnd)
+	c.chatter = 0
+	return int(n)
+}
+
+// await puts a stream in line if it has data, and a window for it.
+func (s *Stream) await() {
+	if s.turn == nil && s.queue.Len() > 0 && s.sendWindow > 0 {
+		s.turn = s.conn.waiting.PushBack(s)
+	}
+}
+
+func (s *Stream) leaveLine() {
+	if s.turn != nil {
+		s.conn.waiting.Remove(s.turn)
+		s.turn = nil
+	}
+}
+
+// sendWaiting gives the streams in line a frame each, in turn, while there is room.
+func (c *conn) sendWaiting() {
+	for c.waiting.Len() > 0 && c.hasRoom() && !c.ended {
+		s := c.waiting.Front().Value.(*Stream)
+		peer := s.peer
+		n := s.sendFrame(s.queue.Bytes(), s.ending && s.trailers == nil)
+		s.queue.Discard(n)
+		if s.queue.Len() > 0 && s.sendWindow > 0 {
+			c.waiting.MoveToBack(s.turn)
+		} else {
+			s.leaveLine()
+			s.sendEnding()
+		}
+		peer.Credit(n)
+	}
+}

@@ -1,0 +1,216 @@
+package h2
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// A peer may send freeChatter frames in a row that advance no stream. Beyond
+// those it has chatterBurst more, and chatterRate a second.
+const (
+	freeChatter  = 100
+	chatterBurst = 900
+	chatterRate  = 100
+	maxSettings  = 100 // in one frame
+)
+
+// readFrames returns why the connection can go no further.
+func (c *conn) readFrames() error {
+	for {
+		if err := c.in.fill(c.socket); err != nil {
+			return err
+		}
+		if !c.receiveBatch() {
+			return nil
+		}
+	}
+}
+
+// receiveBatch handles the frames that are in, and reports whether to read on.
+func (c *conn) receiveBatch() bool {
+	c.loop.Lock()
+	defer c.loop.Unlock()
+
+	c.heard = c.loop.Now()
+	for !c.ended && c.in.hasFrame() {
+		if err := c.receiveFrame(); err != nil {
+			c.fail(err)
+		}
+		// Heads and control frames have no window to hold back a client that does not read.
+		for c.server && !c.ended && len(c.out.buf) >= congested {
+			c.drained.Wait()
+		}
+	}
+	return !c.ended
+}
+
+func (c *conn) receiveFrame() error {
+	header, err := c.framer.ReadFrameHeader()
+	switch {
+	case err != nil:
+		return c.blame(err)
+	case !c.greeted && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)):
+		return protocolError{http2.ErrCodeProtocol, "the first frame is not SETTINGS"}
+	case header.Type == http2.FrameData:
+		// Not through the framer, which would copy the payload.
+		return c.receiveData(header, c.in.next(int(header.Length)))
+	}
+
+	frame, err := c.framer.ReadFrameForHeader(header)
+	if _, zero := errors.AsType[http2.StreamError](err); zero && header.Type == http2.FrameWindowUpdate {
+		return c.receiveStreamWindow(header.StreamID, 0)
+	}
+	if err != nil {
+		return c.blame(err)
+	}
+
+	switch f := frame.(type) {
+	case *http2.HeadersFrame:
+		c.beginBlock(f)
+		return c.receiveFragment(f.HeaderBlockFragment(), f.HeadersEnded())
+	case *http2.ContinuationFrame:
+		return c.receiveFragment(f.HeaderBlockFragment(), f.HeadersEnded())
+	case *http2.WindowUpdateFrame:
+		return c.receiveWindow(f)
+	case *http2.RSTStreamFrame:
+		return c.receiveReset(f)
+	default:
+		return errors.Join(c.receiveControl(frame), c.countChatter())
+	}
+}
+
+// blame turns an error of the framer's into one for the peer.
+func (c *conn) blame(err error) error {
+	fault := protocolError{http2.ErrCodeProtocol, err.Error()}
+	if code, ok := errors.AsType[http2.ConnectionError](err); ok {
+		fault.code = http2.ErrCode(code)
+	} else if errors.Is(err, http2.ErrFrameTooLarge) {
+		fault.code = http2.ErrCodeFrameSize
+	}
+	if detail := c.framer.ErrorDetail(); detail != nil {
+		fault.why = detail.Error()
+	}
+	return fault
+}
+
+// find returns nil for a closed stream, and an error for one that was never opened.
+func (c *conn) find(id uint32, frame http2.FrameType) (*Stream, error) {
+	if id%2 == 0 || id > c.lastID {
+		return nil, protocolError{http2.ErrCodeProtocol, fmt.Sprintf("%v on idle stream %d", frame, id)}
+	}
+	return c.streams[id], nil
+}
+
+func (c *conn) receiveData(header http2.FrameHeader, payload []byte) error {
+	s, err := c.find(header.StreamID, header.Type)
+	if err != nil {
+		return err
+	}
+	data := payload
+	if header.Flags.Has(http2.FlagDataPadded) {
+		if len(payload) == 0 || int(payload[0]) >= len(payload) {
+			return protocolError{http2.ErrCodeProtocol, "DATA with more padding than payload"}
+		}
+		data = payload[1 : len(payload)-int(payload[0])]
+	}
+	c.creditConn(header.Length)
+
+	end := header.Flags.Has(http2.FlagDataEndStream)
+	if s == nil {
+		c.role.receiveStray(header.StreamID)
+	} else {
+		s.receiveData(data, len(payload), end)
+	}
+	if len(data) == 0 && (!end || s == nil) {
+		return c.countChatter()
+	}
+	c.chatter, c.pings = 0, 0
+	return nil
+}
+
+func (c *conn) receiveReset(f *http2.RSTStreamFrame) error {
+	s, err := c.find(f.StreamID, f.Type)
+	if s == nil {
+		return errors.Join(err, c.countChatter())
+	}
+	failure := stream.Failure{Code: f.ErrCode, Err: http2.StreamError{StreamID: s.id, Code: f.ErrCode}}
+	if f.ErrCode == http2.ErrCodeRefusedStream {
+		failure.Fate = stream.Refused
+	}
+	s.close().Reset(failure)
+	if !s.sentHead {
+		c.role.wasted()
+	}
+	return nil
+}
+
+// receiveControl handles the frames that advance no stream. Unknown ones are ignored.
+func (c *conn) receiveControl(frame http2.Frame) error {
+	switch f := frame.(type) {
+	case *http2.SettingsFrame:
+		if !f.IsAck() {
+			return c.receiveSettings(f)
+		}
+	case *http2.PingFrame:
+		if f.IsAck() {
+			c.role.receivePong(f.Data)
+		} else {
+			_ = c.framer.WritePing(true, f.Data)
+		}
+	case *http2.GoAwayFrame:
+		c.role.receiveGoAway(f.LastStreamID)
+	case *http2.PriorityFrame:
+		if f.StreamDep == f.StreamID {
+			return protocolError{http2.ErrCodeProtocol, "a stream depends on itself"}
+		}
+	case *http2.PushPromiseFrame:
+		return protocolError{http2.ErrCodeProtocol, "push is off"}
+	}
+	return nil
+}
+
+func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
+	if f.NumSettings() > maxSettings {
+		return protocolError{http2.ErrCodeEnhanceYourCalm, "too many settings"}
+	}
+	err := f.ForeachSetting(func(setting http2.Setting) error {
+		if err := setting.Valid(); err != nil {
+			return c.blame(err)
+		}
+		switch setting.ID {
+		case http2.SettingInitialWindowSize:
+			return c.moveWindows(int64(setting.Val))
+		case http2.SettingHeaderTableSize:
+			c.encoder.SetMaxDynamicTableSize(setting.Val)
+		case http2.SettingMaxConcurrentStreams:
+			c.peer.streams = setting.Val
+		case http2.SettingMaxHeaderListSize:
+			c.peer.headerBytes = setting.Val
+		default:
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_ = c.framer.WriteSettingsAck()
+	if !c.greeted {
+		c.greeted = true
+		_ = c.socket.SetDeadline(time.Time{})
+	}
+	c.sendWaiting()
+	c.role.settled()
+	return nil
+}
+
+func (c *conn) countChatter() error {
+	if c.chatter++; c.chatter > freeChatter && !c.chatterLimit.AllowN(c.loop.Now(), 1) {
+		return protocolError{http2.ErrCodeEnhanceYourCalm, "too many frames that carry nothing"}
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package h2
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// This file holds RFC 9113, section 8: what makes a message well formed. It is
+// all that stands between a client and the framing of an HTTP/1.1 backend.
+
+var errLength = errors.New("the body does not match its content-length")
+
+// request checks the block as the head of a request.
+func (b *headerBlock) request() (*stream.Head, error) {
+	head := &stream.Head{Framed: true}
+	var scheme string
+	rest, err := b.pseudo(func(name string) *string {
+		switch name {
+		case ":method":
+			return &head.Method
+		case ":scheme":
+			return &scheme
+		case ":authority":
+			return &head.Authority
+		case ":path":
+			return &head.Target
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	head.Fields = make(stream.Fields, 0, len(rest)+stream.SpareFields)
+	for _, f := range rest {
+		switch {
+		case f.Name != "host":
+			head.Fields = append(head.Fields, f)
+		case head.Authority == "":
+			head.Authority = f.Value
+		case !strings.EqualFold(head.Authority, f.Value):
+			return nil, errors.New("host differs from :authority")
+		}
+	}
+	if err := checkFields(head); err != nil {
+		return nil, err
+	}
+	if b.end && head.Length > 0 {
+		return nil, errLength
+	}
+	return head, checkRequestLine(head, scheme)
+}
+
+func checkRequestLine(head *stream.Head, scheme string) error {
+	switch {
+	case !httpguts.ValidHeaderFieldName(head.Method):
+		return errors.New("no valid :method")
+	case !httpguts.ValidHostHeader(head.Authority):
+		return errors.New("no valid :authority")
+	case head.Method == http.MethodConnect:
+		return nil // the core refuses it
+	case scheme == "":
+		return errors.New("no :scheme")
+	case head.Target == "*" && head.Method == http.MethodOptions:
+		return nil
+	case !strings.HasPrefix(head.Target, "/") || strings.ContainsFunc(head.Target, func(r rune) bool { return r <= ' ' || r == 0x7f }):
+		return errors.New("no valid :path")
+	}
+	return nil
+}
+
+// response checks the block as the head of a response.
+func (b *headerBlock) response() (*stream.Head, error) {
+	var status string
+	rest, err := b.pseudo(func(name string) *string {
+		if name == ":status" {
+			return &status
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	head := &stream.Head{Framed: true, Fields: append(stream.Fields(nil), rest...)}
+	head.Status, _ = strconv.Atoi(status)
+	switch {
+	case len(status) != 3 || head.Status < 100 || head.Status == http.StatusSwitchingProtocols:
+		return nil, fmt.Errorf("%q is no valid :status", status)
+	case head.Interim() && b.end:
+		return nil, errors.New("an interim response ends the stream")
+	}
+	return head, checkFields(head)
+}
+
+// trailers checks the block as the end of a message.
+func (b *headerBlock) trailers() (stream.Fields, error) {
+	if !b.end {
+		return nil, errors.New("a second head does not end the stream")
+	}
+	rest, err := b.pseudo(func(string) *string { return nil })
+	if err != nil {
+		return nil, err
+	}
+	head := stream.Head{Fields: append(stream.Fields(nil), rest...)}
+	err = checkFields(&head)
+	return head.Fields, err
+}
+
+// pseudo stores each pseudo-header where place says, and returns the other fields.
+func (b *headerBlock) pseudo(place func(name string) *string) (stream.Fields, error) {
+	switch {
+	case b.tooLarge():
+		return nil, fmt.Errorf("more than %d bytes of headers", b.limit)
+	case b.selfDependent:
+		return nil, errors.New("the stream depends on itself")
+	}
+	for i, f := range b.fields {
+		if !f.IsPseudo() {
+			return b.fields[i:], nil
+		}
+		value := place(f.Name)
+		if value == nil || *value != "" || f.Value == "" && f.Name != ":authority" {
+			return nil, fmt.Errorf("%q is unknown, repeated or empty", f.Name)
+		}
+		*value = f.Value
+	}
+	return nil, nil
+}
+
+// checkFields also sets the head's length, and leaves one field of several that agree on it.
+func checkFields(head *stream.Head) error {
+	head.Length = stream.UnknownLength
+	kept := head.Fields[:0]
+	for _, f := range head.Fields {
+		switch {
+		case !validName(f.Name) || !httpguts.ValidHeaderFieldValue(f.Value):
+			return fmt.Errorf("%q has a forbidden character in its name or value", f.Name)
+		case stream.IsHopByHop(f.Name) && (f.Name != "te" || !strings.EqualFold(f.Value, "trailers")):
+			return fmt.Errorf("%q belongs to HTTP/1.1", f.Name)
+		case f.Name == "content-length":
+			length, err := strconv.ParseUint(f.Value, 10, 63)
+			if err == nil && int64(length) == head.Length {
+				continue
+			}
+			if err != nil || head.Length != stream.UnknownLength {
+				return errors.New("content-length is not one number")
+			}
+			head.Length = int64(length)
+		}
+		kept = append(kept, f)
+	}
+	head.Fields = kept
+	return nil
+}
+
+func validName(name string) bool {
+	for i := range len(name) {
+		if c := name[i]; !httpguts.IsTokenRune(rune(c)) || 'A' <= c && c <= 'Z' {
+			return false
+		}
+	}
+	return name != ""
+}

@@ -1,0 +1,218 @@
+package h2
+
+import (
+	"container/list"
+	"fmt"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// Stream is one request and its response. It implements [stream.Peer].
+type Stream struct {
+	conn *conn
+	peer stream.Peer
+	id   uint32
+
+	sentHead, sentEnd, receivedHead, receivedEnd, closed bool
+	// headOnly means that the response has no body, whatever its length says.
+	headOnly bool
+
+	sendWindow int64
+	queue      loop.Queue
+	turn       *list.Element // in conn.waiting
+	// What follows the queue: the end, with trailers or without, and then a reset.
+	ending, resetting bool
+	resetCode         http2.ErrCode
+	trailers          stream.Fields
+
+	// window is the most that may be granted and owed together.
+	window, granted, owed int
+	// expected is what is left of the content-length.
+	expected int64
+
+	// headBytes is what a Server's request counts for until it is answered.
+	headBytes int
+	// offset is where a Client's request begins in the output.
+	offset int64
+}
+
+func (c *conn) newStream(id uint32) *Stream {
+	s := &Stream{
+		conn: c, id: id, peer: stream.Nobody, expected: stream.UnknownLength,
+		sendWindow: c.peer.window, window: initialWindow, granted: initialWindow,
+	}
+	s.queue = c.loop.NewQueue(s)
+	c.streams[id] = s
+	return s
+}
+
+// Headers sends a response's head.
+func (s *Stream) Headers(head *stream.Head, end bool) {
+	if s.closed {
+		return
+	}
+	c := s.conn
+	c.encode(":status", statusTexts[head.Status])
+	c.sendBlock(s.id, head.Fields, end)
+	if !head.Interim() {
+		s.sentHead, s.sentEnd = true, end
+		c.releaseHead(s)
+		s.closeIfEnded()
+	}
+}
+
+// Data implements [stream.Peer].
+func (s *Stream) Data(p []byte, end bool) int {
+	if s.closed {
+		return len(p)
+	}
+	sent := 0
+	for s.queue.Len() == 0 && sent < len(p) {
+		n := s.sendFrame(p[sent:], end)
+		if n == 0 {
+			break
+		}
+		sent += n
+	}
+	s.queue.Append(p[sent:])
+	s.await()
+	s.ending = end
+	s.sendEnding()
+	return sent
+}
+
+// Trailers implements [stream.Peer].
+func (s *Stream) Trailers(fields stream.Fields) {
+	if s.closed {
+		return
+	}
+	if len(fields) > 0 {
+		s.trailers = fields
+	}
+	s.ending = true
+	s.sendEnding()
+}
+
+// Reset implements [stream.Peer]. A client first gets the data that came before.
+func (s *Stream) Reset(failure stream.Failure) {
+	if s.closed {
+		return
+	}
+	s.peer, s.resetting, s.resetCode = stream.Nobody, true, failure.Code
+	if !s.conn.server {
+		s.queue.Clear()
+		s.ending = false
+	}
+	s.sendEnding()
+}
+
+// sendEnding sends what follows the data, once that is out.
+func (s *Stream) sendEnding() {
+	if s.queue.Len() > 0 {
+		return
+	}
+	if s.ending && !s.sentEnd {
+		s.sentEnd = true
+		if s.trailers != nil {
+			s.conn.sendBlock(s.id, s.trailers, true)
+		} else {
+			s.conn.out.writeData(s.id, nil, true)
+		}
+	}
+	if s.closeIfEnded(); s.resetting && !s.closed {
+		s.abort(s.resetCode)
+	}
+}
+
+// Shed implements [loop.Shedder].
+func (s *Stream) Shed() {
+	s.abort(http2.ErrCodeEnhanceYourCalm).Reset(stream.Failure{Code: http2.ErrCodeCancel, Err: loop.ErrShed})
+}
+
+// receiveData takes a frame's data. Its padding counts against the window too.
+func (s *Stream) receiveData(p []byte, padded int, end bool) {
+	switch {
+	case s.receivedEnd:
+		s.fail(http2.ErrCodeStreamClosed, "DATA after the end")
+	case !s.receivedHead:
+		s.fail(http2.ErrCodeProtocol, "DATA before the head")
+	case padded > s.granted:
+		s.fail(http2.ErrCodeFlowControl, "DATA beyond the window")
+	case !s.fitsLength(len(p), end):
+		s.fail(http2.ErrCodeProtocol, errLength.Error())
+	default:
+		s.granted -= padded
+		s.owed += len(p)
+		s.Credit(s.arrive(end).Data(p, end))
+	}
+}
+
+func (s *Stream) receiveTrailers(block *headerBlock) {
+	fields, err := block.trailers()
+	switch {
+	case s.receivedEnd:
+		s.fail(http2.ErrCodeStreamClosed, "HEADERS after the end")
+	case err != nil:
+		s.fail(http2.ErrCodeProtocol, err.Error())
+	case !s.fitsLength(0, true):
+		s.fail(http2.ErrCodeProtocol, errLength.Error())
+	default:
+		s.arrive(true).Trailers(fields)
+	}
+}
+
+// fitsLength counts n bytes against the content-length.
+func (s *Stream) fitsLength(n int, end bool) bool {
+	if s.expected == stream.UnknownLength {
+		return true
+	}
+	s.expected -= int64(n)
+	return s.expected == 0 || s.expected > 0 && !end
+}
+
+// arrive notes a part of the other side's message, and returns who is to get it.
+func (s *Stream) arrive(end bool) stream.Peer {
+	peer := s.peer
+	s.receivedEnd = end
+	s.closeIfEnded()
+	return peer
+}
+
+// fail resets a stream on which the other side broke the protocol.
+func (s *Stream) fail(code http2.ErrCode, why string) {
+	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: fmt.Errorf("%v: %s", code, why)}
+	s.abort(code).Reset(failure)
+	s.conn.role.wasted()
+}
+
+// abort sends a reset at once, and returns the peer that the stream had.
+func (s *Stream) abort(code http2.ErrCode) stream.Peer {
+	s.conn.sendReset(s.id, code)
+	return s.close()
+}
+
+func (s *Stream) closeIfEnded() {
+	if s.sentEnd && s.receivedEnd && !s.closed {
+		s.close()
+	}
+}
+
+// close returns the peer that the stream had.
+func (s *Stream) close() stream.Peer {
+	peer, c := s.peer, s.conn
+	s.peer, s.closed = stream.Nobody, true
+	s.queue.Clear()
+	s.leaveLine()
+	c.releaseHead(s)
+	delete(c.streams, s.id)
+	c.role.streamClosed()
+	return peer
+}
+
+func (c *conn) releaseHead(s *Stream) {
+	c.headBytes -= s.headBytes
+	s.headBytes = 0
+}

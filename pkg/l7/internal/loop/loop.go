@@ -1,0 +1,100 @@
+// Package loop lets the proxy be written as if it had one thread.
+//
+// Each connection belongs to one Loop, as do all that it shares requests with.
+// Their goroutines read, write and encrypt side by side, and hold the Loop's lock
+// for everything else. Nothing may block while it is held.
+package loop
+
+import (
+	"container/list"
+	"sync"
+	"time"
+)
+
+// Loop is a lock, and what goes with it. Only Lock, Do, Go and Wait may be called
+// without holding it.
+type Loop struct {
+	mu         sync.Mutex
+	now        time.Time
+	later      []func()
+	goroutines sync.WaitGroup
+
+	// queues holds each *Queue with content, the longest stalled first.
+	queues            list.List
+	queued, maxQueued int
+}
+
+// New returns a Loop whose queues may take maxQueued bytes in all.
+func New(maxQueued int) *Loop {
+	return &Loop{maxQueued: maxQueued}
+}
+
+// Lock waits for the loop's turn.
+func (l *Loop) Lock() {
+	l.mu.Lock()
+	l.now = time.Time{}
+}
+
+// Unlock does what was left for later, and ends the turn.
+func (l *Loop) Unlock() {
+	l.shed()
+	for i := 0; i < len(l.later); i++ {
+		l.later[i]()
+		l.later[i] = nil
+	}
+	l.later = l.later[:0]
+	l.mu.Unlock()
+}
+
+// Do runs f as one turn.
+func (l *Loop) Do(f func()) {
+	l.Lock()
+	defer l.Unlock()
+	f()
+}
+
+// Later runs f at the end of this turn.
+func (l *Loop) Later(f func()) {
+	l.later = append(l.later, f)
+}
+
+// Now is the time, which stands still during a turn.
+func (l *Loop) Now() time.Time {
+	if l.now.IsZero() {
+		l.now = time.Now()
+	}
+	return l.now
+}
+
+// Go runs f in a goroutine, without the lock.
+func (l *Loop) Go(f func()) { l.goroutines.Go(f) }
+
+// Wait returns when all that Go started have.
+func (l *Loop) Wait() { l.goroutines.Wait() }
+
+// Timer is a turn to come.
+type Timer struct {
+	timer   *time.Timer
+	stopped bool
+}
+
+// After runs f as a turn of its own, once d has passed.
+func (l *Loop) After(d time.Duration, f func()) *Timer {
+	t := &Timer{}
+	t.timer = time.AfterFunc(d, func() {
+		l.Lock()
+		defer l.Unlock()
+		if !t.stopped {
+			f()
+		}
+	})
+	return t
+}
+
+// Stop makes sure that the function does not run any more. A nil Timer may be stopped.
+func (t *Timer) Stop() {
+	if t != nil {
+		t.stopped = true
+		t.timer.Stop()
+	}
+}

@@ -1,0 +1,58 @@
+package policy
+
+import (
+	"math/bits"
+	"slices"
+)
+
+const (
+	// golden steps through the 64-bit numbers so that any run of turns is evenly spread.
+	golden = 0x9e3779b97f4a7c15
+	// maxCompared bounds the work of a pick in a large pool.
+	maxCompared = 16
+)
+
+// Weights holds the weights of a pool's members, none of them zero.
+type Weights struct {
+	each []uint64
+	// upTo holds the sum of each weight and those before it.
+	upTo []uint64
+}
+
+// Add appends a member.
+func (w *Weights) Add(weight uint32) {
+	w.upTo = append(w.upTo, w.total()+uint64(weight))
+	w.each = append(w.each, uint64(weight))
+}
+
+func (w *Weights) total() uint64 {
+	if len(w.upTo) == 0 {
+		return 0
+	}
+	return w.upTo[len(w.upTo)-1]
+}
+
+// Lightest returns a member with the least load for its weight, or false if load
+// rules out all. Ties go by weight as turn counts up, so an idle pool fills by
+// weight too. In a large pool it compares only some, which move with turn.
+func (w *Weights) Lightest(turn uint64, load func(member int) (n uint64, eligible bool)) (int, bool) {
+	point, _ := bits.Mul64(turn*golden, w.total())
+	first, _ := slices.BinarySearch(w.upTo, point+1)
+
+	best, compared := -1, 0
+	var bestLoad uint64
+	for i := 0; i < len(w.each) && compared < maxCompared; i++ {
+		member := (first + i) % len(w.each)
+		n, eligible := load(member)
+		if !eligible {
+			continue
+		}
+		if best < 0 || n*w.each[best] < bestLoad*w.each[member] {
+			best, bestLoad = member, n
+		}
+		if compared++; n == 0 {
+			break
+		}
+	}
+	return best, best >= 0
+}

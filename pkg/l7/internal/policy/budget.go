@@ -1,0 +1,85 @@
+package policy
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// slicesPerInterval is how finely the budget's window slides.
+const slicesPerInterval = 100
+
+// Terms is Gateway API's retryConstraint.
+type Terms struct {
+	Percent     int
+	Interval    time.Duration
+	MinRetries  int
+	MinInterval time.Duration
+}
+
+// Budget bounds one pool's retries. It is safe for concurrent use, once it has terms.
+type Budget struct {
+	mu      sync.Mutex
+	terms   Terms
+	minimum *rate.Limiter
+	window  []timeSlice // the oldest first
+	sum     tally       // of window
+}
+
+type tally struct{ attempts, retries int }
+
+type timeSlice struct {
+	start time.Time
+	tally
+}
+
+// SetTerms keeps what has been earned and spent.
+func (b *Budget) SetTerms(terms Terms, now time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.terms = terms
+	perSecond := rate.Limit(float64(terms.MinRetries) / terms.MinInterval.Seconds())
+	if b.minimum == nil {
+		b.minimum = rate.NewLimiter(perSecond, terms.MinRetries)
+	}
+	b.minimum.SetLimitAt(now, perSecond)
+	b.minimum.SetBurstAt(now, terms.MinRetries)
+}
+
+// Request counts a request's first try.
+func (b *Budget) Request(now time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.slide(now).attempts++
+	b.sum.attempts++
+}
+
+// Retry reports whether a retry may go ahead, and charges it if so.
+func (b *Budget) Retry(now time.Time) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	latest := b.slide(now)
+	withinShare := 100*(b.sum.retries+1) <= b.terms.Percent*(b.sum.attempts+1)
+	if !withinShare && !b.minimum.AllowN(now, 1) {
+		return false
+	}
+	latest.attempts++
+	latest.retries++
+	b.sum.attempts++
+	b.sum.retries++
+	return true
+}
+
+// slide forgets what has left the interval, and returns the slice for now.
+func (b *Budget) slide(now time.Time) *tally {
+	for len(b.window) > 0 && now.Sub(b.window[0].start) >= b.terms.Interval {
+		b.sum.attempts -= b.window[0].attempts
+		b.sum.retries -= b.window[0].retries
+		b.window = b.window[1:]
+	}
+	if n := len(b.window); n == 0 || now.Sub(b.window[n-1].start) >= b.terms.Interval/slicesPerInterval {
+		b.window = append(b.window, timeSlice{start: now})
+	}
+	return &b.window[len(b.window)-1].tally
+}

@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+const (
+	maxResends = 3
+	// maxDoublings bounds a backoff at eight times its setting, before jitter.
+	maxDoublings = 3
+)
+
+// Retry is a route's policy. The zero value retries nothing.
+type Retry struct {
+	Attempts  int
+	Methods   []string
+	Codes     []int
+	GRPCCodes []int
+	Backoff   time.Duration
+}
+
+// History is what has been done for one request.
+type History struct {
+	resends, refusals, retries int
+}
+
+// Step is what follows a failed try. A request whose response has begun has none.
+type Step uint8
+
+// The steps.
+const (
+	// Stop lets the failure stand.
+	Stop Step = iota
+	// Resend is free, and ResendAfresh is too but needs a new connection.
+	Resend
+	ResendAfresh
+	// Again is a retry, which the budget has paid for.
+	Again
+	// Denied is a retry that the budget would not pay for.
+	Denied
+)
+
+// Case is a failed try.
+type Case struct {
+	Fate   stream.Fate
+	Method string
+	// Response is the backend's answer, if it gave one.
+	Response *stream.Head
+	// Replayable means that all of the body so far has been kept.
+	Replayable bool
+}
+
+// Next is the one classifier of failures. It records its answer in h, and calls
+// pay at most once, to charge the budget.
+func (r *Retry) Next(c Case, h *History, pay func() bool) Step {
+	switch {
+	case !c.Replayable:
+		return Stop
+	case c.Fate != stream.MayHaveRun:
+		return h.resend(c.Fate, pay)
+	case h.retries >= r.Attempts || !r.covers(c):
+		return Stop
+	case !pay():
+		return Denied
+	}
+	h.retries++
+	return Again
+}
+
+func (h *History) resend(fate stream.Fate, pay func() bool) Step {
+	if h.resends == maxResends {
+		return Stop
+	}
+	// One refusal is a race with a limit. More are a backend that sheds load.
+	if fate == stream.Refused {
+		if h.refusals++; h.refusals > 1 && !pay() {
+			return Denied
+		}
+	}
+	if h.resends++; h.resends == maxResends {
+		return ResendAfresh
+	}
+	return Resend
+}
+
+func (r *Retry) covers(c Case) bool {
+	if c.Response == nil {
+		return slices.Contains(r.Methods, c.Method)
+	}
+	if len(r.GRPCCodes) > 0 {
+		if code, err := strconv.Atoi(c.Response.Fields.Get("grpc-status")); err == nil && slices.Contains(r.GRPCCodes, code) {
+			return true
+		}
+	}
+	return slices.Contains(r.Codes, c.Response.Status) && slices.Contains(r.Methods, c.Method)
+}
+
+// Wait is the backoff before the latest retry of h. jitter is from 0 to 1, and adds up to a half.
+func (r *Retry) Wait(h History, jitter float64) time.Duration {
+	wait := r.Backoff << min(h.retries-1, maxDoublings)
+	return wait + time.Duration(float64(wait)*jitter/2)
+}

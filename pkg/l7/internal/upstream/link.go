@@ -1,0 +1,152 @@
+// Package upstream keeps the connections to a backend, and finds room on them for requests.
+package upstream
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// Request waits for a connection. It gets one call to Start, or else to Reset.
+type Request interface {
+	// Wanted is false once it has been given up, and it then gets neither.
+	Wanted() bool
+	Start(conn stream.Upstream)
+	Reset(failure stream.Failure)
+}
+
+// Link is a set of like connections to one backend, on one loop. Its methods are
+// called with the lock held.
+type Link struct {
+	ctx  context.Context
+	loop *loop.Loop
+	spec Spec
+
+	conns map[stream.Upstream]state
+	// ready holds those that may have room, the latest last. Using that one lets the
+	// others go idle.
+	ready   []stream.Upstream
+	waiting []Request
+	// dialing counts the connections that have yet to become ready.
+	dialing int
+	// multiplexed is whether the next connection is expected to speak HTTP/2.
+	multiplexed bool
+	retired     bool
+}
+
+type state uint8
+
+const (
+	greeting state = iota
+	listed         // in ready
+	busy
+)
+
+// New returns a link with no connection yet. When ctx ends, all of them are closed.
+func New(ctx context.Context, l *loop.Loop, spec Spec) *Link {
+	return &Link{ctx: ctx, loop: l, spec: spec, conns: map[stream.Upstream]state{}, multiplexed: spec.MayMultiplex()}
+}
+
+// Send starts r at once if it can, and otherwise when a connection has room.
+func (k *Link) Send(r Request) {
+	if len(k.waiting) == 0 {
+		if conn := k.available(); conn != nil {
+			r.Start(conn)
+			return
+		}
+	}
+	k.waiting = append(k.waiting, r)
+	k.dialAsNeeded()
+}
+
+// Retire closes each connection when its requests have ended. Those that wait,
+// or are sent later, are still served.
+func (k *Link) Retire() {
+	if k.retired = true; len(k.waiting) > 0 {
+		return
+	}
+	for conn := range k.conns {
+		conn.Retire()
+	}
+}
+
+func (k *Link) available() stream.Upstream {
+	for len(k.ready) > 0 {
+		last := len(k.ready) - 1
+		conn := k.ready[last]
+		if conn.Available() {
+			return conn
+		}
+		k.conns[conn], k.ready = busy, slices.Delete(k.ready, last, last+1)
+	}
+	return nil
+}
+
+func (k *Link) dialAsNeeded() {
+	needed := len(k.waiting)
+	if k.multiplexed {
+		needed = min(needed, 1)
+	}
+	for ; k.dialing < needed; k.dialing++ {
+		k.loop.Go(k.connect)
+	}
+}
+
+// Ready implements [stream.Owner].
+func (k *Link) Ready(conn stream.Upstream) {
+	if k.conns[conn] == greeting {
+		k.dialing--
+	}
+	if k.conns[conn] != listed {
+		k.conns[conn], k.ready = listed, append(k.ready, conn)
+	}
+
+	for len(k.waiting) > 0 {
+		if conn = k.available(); conn == nil {
+			break
+		}
+		if r := k.next(); r.Wanted() {
+			r.Start(conn)
+		}
+	}
+	if k.dialAsNeeded(); k.retired {
+		k.Retire()
+	}
+}
+
+func (k *Link) next() Request {
+	r := k.waiting[0]
+	k.waiting[0], k.waiting = nil, k.waiting[1:]
+	return r
+}
+
+// Closed implements [stream.Owner].
+func (k *Link) Closed(conn stream.Upstream, cause error) {
+	was := k.conns[conn]
+	delete(k.conns, conn)
+	switch was {
+	case greeting:
+		k.dialFailed(cause)
+	case listed:
+		k.ready = slices.DeleteFunc(k.ready, func(c stream.Upstream) bool { return c == conn })
+	case busy:
+	}
+}
+
+// dialFailed sends away the requests that no other dial is meant for.
+func (k *Link) dialFailed(cause error) {
+	k.dialing--
+	var failed []Request
+	for len(k.waiting) > k.dialing {
+		failed = append(failed, k.next())
+	}
+	for _, r := range failed {
+		if r.Wanted() {
+			r.Reset(stream.Failure{Fate: stream.Unsent, Code: http2.ErrCodeInternal, Err: cause})
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package l7
+
+import (
+	"context"
+	"log"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+const (
+	// journalBacklog is how many records may wait for a slow log.
+	journalBacklog = 4096
+	// maxLogged bounds each text that a client chose.
+	maxLogged = 2048
+)
+
+// journal logs for the workers, which must not block. When the log cannot keep up
+// it drops records, and says how many.
+type journal struct {
+	logger *slog.Logger
+	// netHTTP takes net/http's complaints about clients.
+	netHTTP *log.Logger
+	records chan slog.Record
+	dropped atomic.Uint64
+	close   func()
+}
+
+func newJournal(logger *slog.Logger) *journal {
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	j := &journal{logger: logger, netHTTP: slog.NewLogLogger(logger.Handler(), slog.LevelDebug), records: make(chan slog.Record, journalBacklog)}
+	var writer sync.WaitGroup
+	writer.Go(j.write)
+	j.close = sync.OnceFunc(func() {
+		close(j.records)
+		writer.Wait()
+	})
+	return j
+}
+
+func (j *journal) write() {
+	for record := range j.records {
+		_ = j.logger.Handler().Handle(context.Background(), record)
+		if len(j.records) == 0 && j.dropped.Load() > 0 {
+			j.logger.Warn("the log was too slow, and records were dropped", "count", j.dropped.Swap(0))
+		}
+	}
+}
+
+func (j *journal) add(level slog.Level, message string, attrs ...slog.Attr) {
+	if !j.logger.Enabled(context.Background(), level) {
+		return
+	}
+	record := slog.NewRecord(time.Now(), level, message, 0)
+	record.AddAttrs(attrs...)
+	select {
+	case j.records <- record:
+	default:
+		j.dropped.Add(1)
+	}
+}
+
+func (j *journal) greetingFailed(service string, client net.Addr, err error) {
+	j.add(slog.LevelDebug, "a client left before its first request", slog.String("service", service), slog.String("client", client.String()), slog.Any("error", err))
+}
+
+func (j *journal) backendFailed(b *backend, err error) {
+	if b.warnings.Allow() {
+		j.add(slog.LevelWarn, "a request failed", slog.String("pool", b.pool), slog.String("backend", b.address.String()), slog.Any("error", err))
+	}
+}
+
+// entry is what the access log needs of an exchange, beyond what that keeps.
+type entry struct {
+	client             net.Addr
+	method, host, path string
+	status             int
+	sent               int64
+}
+
+// newEntry leaves out the query, which may hold secrets.
+func newEntry(client net.Addr, head *stream.Head) *entry {
+	path, _, _ := strings.Cut(head.Target, "?")
+	clip := func(text string) string { return strings.Clone(text[:min(len(text), maxLogged)]) }
+	return &entry{client: client, method: clip(head.Method), host: clip(head.Authority), path: clip(path)}
+}
+
+func (x *exchange) logAccess(cause error) {
+	e, w, names := x.entry, x.client.worker, x.leg.Value()
+	attrs := []slog.Attr{
+		slog.String("service", names.service), slog.String("client", e.client.String()),
+		slog.String("method", e.method), slog.String("host", e.host), slog.String("path", e.path),
+		slog.Int("status", e.status), slog.Duration("duration", w.Now().Sub(x.began)),
+		slog.Int64("received", x.body.received), slog.Int64("sent", e.sent),
+		slog.String("route", names.route), slog.String("pool", names.pool), slog.Bool("canary", names.canary),
+	}
+	if b := x.backend(); b != nil {
+		attrs = append(attrs, slog.String("backend", b.address.String()), slog.Int("tries", len(x.tried)+1))
+	}
+	if cause != nil {
+		attrs = append(attrs, slog.Any("error", cause))
+	}
+	w.journal.add(slog.LevelInfo, "request", attrs...)
+}

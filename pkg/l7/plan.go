@@ -1,0 +1,126 @@
+package l7
+
+import (
+	"cmp"
+	"crypto/tls"
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/lbd/lbd/pkg/l7/internal/policy"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// The defaults of [Limits] and [Canary].
+const (
+	defaultHeaderBytes = 1 << 20
+	defaultStreams     = 250
+	defaultReplayBytes = 3 << 20
+	defaultWeightTotal = 100
+)
+
+// plan is a [Config] in the form that requests need. It never changes, so the
+// workers share it. What outlives it is behind pointers that the next one takes over.
+type plan struct {
+	services map[string]*service
+	pools    map[string]*pool
+	// targets has an entry for each backend that takes new work.
+	targets map[*backend]*target
+	legs    map[leg]bool
+}
+
+type service struct {
+	// Service has its defaults filled in, and no Routes.
+	Service
+	// handshake is TLS with the protocols for ALPN.
+	handshake *tls.Config
+	router    *policy.Router
+	// routes ends with one for the requests that match none.
+	routes []route
+}
+
+type route struct {
+	stable, canary leg
+	rules          *policy.Canary
+	retry          policy.Retry
+	timeouts       Timeouts
+}
+
+// leg is where a request is sent. It is a handle so that counting by it is cheap.
+type leg = unique.Handle[legNames]
+
+type legNames struct {
+	service, route, pool string
+	canary               bool
+}
+
+func (p *Proxy) newPlan(config Config) *plan {
+	next := &plan{services: map[string]*service{}, pools: map[string]*pool{}, targets: map[*backend]*target{}, legs: map[leg]bool{}}
+	for _, spec := range config.Pools {
+		pool := p.newPool(spec)
+		next.pools[spec.Name] = pool
+		for _, t := range pool.targets {
+			next.targets[t.backend] = t
+		}
+	}
+	for _, spec := range config.Services {
+		s := newService(spec, p.plan.services[spec.Name])
+		next.services[spec.Name] = s
+		for _, r := range s.routes {
+			next.legs[r.stable], next.legs[r.canary] = true, true
+		}
+	}
+	return next
+}
+
+func newService(spec Service, previous *service) *service {
+	s := &service{Service: spec}
+	s.Routes = nil
+	s.Limits = Limits{
+		HeaderBytes: cmp.Or(spec.Limits.HeaderBytes, defaultHeaderBytes),
+		Streams:     cmp.Or(spec.Limits.Streams, defaultStreams),
+		ReplayBytes: max(cmp.Or(spec.Limits.ReplayBytes, defaultReplayBytes), 0),
+	}
+	if previous != nil && previous.TLS == spec.TLS {
+		s.handshake = previous.handshake // with the keys of its session tickets
+	} else {
+		s.handshake = withALPN(spec.TLS)
+	}
+
+	var matches []policy.Match
+	for _, r := range spec.Routes {
+		matches = append(matches, policy.Match{Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix})
+		s.routes = append(s.routes, newRoute(spec, r))
+	}
+	s.router = policy.NewRouter(matches)
+	s.routes = append(s.routes, newRoute(spec, Route{}))
+	return s
+}
+
+func newRoute(service Service, spec Route) route {
+	stable := unique.Make(legNames{service: service.Name, route: spec.Name, pool: cmp.Or(spec.Pool, service.Pool)})
+	r := route{stable: stable, canary: stable, timeouts: spec.Timeouts}
+	if c := spec.Canary; c != nil {
+		r.canary = unique.Make(legNames{service: service.Name, route: spec.Name, pool: c.Pool, canary: true})
+		r.rules = &policy.Canary{
+			Header: strings.ToLower(c.Header), HeaderValue: c.HeaderValue, HeaderPattern: c.HeaderPattern,
+			Cookie: c.Cookie, Weight: c.Weight, WeightTotal: cmp.Or(c.WeightTotal, defaultWeightTotal),
+		}
+	}
+	if retry := spec.Retry; retry != nil {
+		r.retry = policy.Retry{
+			Attempts: retry.Attempts, Backoff: retry.Backoff,
+			Methods: slices.Clone(retry.Methods), Codes: slices.Clone(retry.Codes), GRPCCodes: slices.Clone(retry.GRPCCodes),
+		}
+	}
+	return r
+}
+
+// route returns a request's route, and the side of it that the request takes.
+func (p *plan) route(s *service, head *stream.Head, draw func(n int) int) (*route, leg) {
+	r := &s.routes[s.router.Find(head.Authority, head.Target)]
+	if r.rules != nil && p.pools[r.canary.Value().pool].takesWork() && r.rules.Takes(head, draw) {
+		return r, r.canary
+	}
+	return r, r.stable
+}

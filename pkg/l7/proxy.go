@@ -1,0 +1,113 @@
+// Package l7 is an HTTP/1.1 and HTTP/2 reverse proxy that balances requests,
+// splits canaries, retries within a budget, and moves clients with GOAWAY.
+//
+// It neither listens nor probes. The caller hands it connections with
+// [Proxy.Serve], and tells it which backends take work with [Proxy.Apply].
+package l7
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// ErrClosed is what [Proxy.Apply] returns once the Proxy has been closed.
+var ErrClosed = errors.New("the proxy is closed")
+
+// Options holds what cannot change while a [Proxy] runs.
+type Options struct {
+	// Logger takes the access log, and warnings of backends that fail. Nil
+	// discards both.
+	Logger *slog.Logger
+}
+
+// Proxy serves client connections. It is safe for concurrent use.
+type Proxy struct {
+	// ctx is above every connection to a backend.
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	journal *journal
+	workers []*worker
+	// accepted deals connections to the workers in turn.
+	accepted atomic.Uint64
+
+	// mu is taken before any worker's lock.
+	mu   sync.Mutex
+	plan *plan
+	// backends holds those of the plan, and those that left it with requests open.
+	backends map[backendKey]*backend
+}
+
+// New returns a Proxy with no services.
+func New(options Options) *Proxy {
+	p := &Proxy{journal: newJournal(options.Logger), plan: &plan{}, backends: map[backendKey]*backend{}}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	for range runtime.GOMAXPROCS(0) {
+		p.workers = append(p.workers, newWorker(p.plan, p.journal))
+	}
+	return p
+}
+
+// Apply puts a Config in force for every request that begins after it returns.
+// If it returns an error, nothing has changed. The Config's TLS settings must not
+// be modified afterwards; all else is copied.
+func (p *Proxy) Apply(config Config) error {
+	if err := config.check(); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return ErrClosed
+	}
+
+	previous := p.plan
+	p.plan = p.newPlan(config)
+	for _, w := range p.workers {
+		w.Do(func() { w.follow(p.plan) })
+	}
+	// Only now, or a request that is reset could be sent to the same backend again.
+	p.endRequests(config, previous)
+	p.prune()
+	return nil
+}
+
+// Shutdown tells every client to reconnect, and closes the Proxy when their open
+// requests have ended. If ctx ends first, it resets those and returns ctx's error.
+// The caller should have stopped accepting: a late connection is served, and told too.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	for _, w := range p.workers {
+		w.Do(w.shutDown)
+	}
+	stop := context.AfterFunc(ctx, p.Close)
+	for _, w := range p.workers {
+		w.Do(w.awaitClients)
+	}
+	inTime := stop()
+	p.Close()
+	if !inTime {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// Close resets every request, and returns when all connections are closed.
+func (p *Proxy) Close() {
+	for _, w := range p.workers {
+		w.Do(w.close)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cancel(ErrClosed)
+	for _, b := range p.backends {
+		b.stay()
+	}
+	for _, w := range p.workers {
+		w.Do(w.awaitClients)
+		w.Wait()
+	}
+	p.journal.close()
+}

@@ -1,0 +1,118 @@
+package l7
+
+import (
+	"errors"
+	"math/rand/v2"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/policy"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+var errTryTimeout = errors.New("the backend did not answer in time")
+
+// passage says which connection a try takes.
+type passage bool
+
+const shared, fresh passage = false, true
+
+// pool returns the exchange's pool as it is now, or nil if that is gone.
+func (x *exchange) pool() *pool { return x.client.worker.plan.pools[x.leg.Value().pool] }
+
+// launch begins a try.
+func (x *exchange) launch(over passage) {
+	c, w, pool := x.client, x.client.worker, x.pool()
+	if !pool.takesWork() {
+		x.reply(noBackend, nil)
+		return
+	}
+	if x.try == nil {
+		pool.budget.Request(w.Now())
+		x.try = &x.first
+	} else {
+		x.tried = append(x.tried, x.try.backend)
+		x.try = new(try)
+	}
+
+	by, upgrade := shortRequests, x.head.Upgrade != ""
+	if upgrade || policy.IsWatch(x.head.Target) {
+		by = longStreams
+	}
+	lane := lane{c.choose(x.leg.Value().pool, pool, by, x.tried), upgrade}
+	*x.try = try{exchange: x, backend: lane.backend, measure: by}
+	c.use(lane.backend, by, +1)
+	if timeout := x.route.timeouts.BackendRequest; timeout > 0 {
+		x.alarm = w.After(timeout, x.timeOut)
+	}
+
+	if over == shared {
+		c.link(lane).Send(x.try)
+		return
+	}
+	link := lane.open(w.Loop)
+	link.Send(x.try)
+	link.Retire()
+}
+
+func (x *exchange) timeOut() {
+	failure := stream.Failure{Err: errTryTimeout}
+	if x.try.up == nil {
+		failure.Fate = stream.Unsent
+	}
+	x.try.abandon(http2.ErrCodeCancel)
+	x.recover(failure)
+}
+
+// recover follows a try that ended without a response.
+func (x *exchange) recover(failure stream.Failure) {
+	x.mayHaveRun = x.mayHaveRun || failure.Fate == stream.MayHaveRun
+	if step := x.decide(failure.Fate, nil); step != policy.Stop {
+		x.take(step, failure.Err)
+		return
+	}
+	x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
+	switch {
+	case errors.Is(failure.Err, errTryTimeout):
+		x.reply(tooSlow, failure.Err)
+	case failure.Fate == stream.MayHaveRun:
+		x.reply(noAnswer, failure.Err)
+	default:
+		x.reply(notTaken, failure.Err)
+	}
+}
+
+// turnDown reports whether a response is to be retried, and then sees to that.
+func (x *exchange) turnDown(response *stream.Head) bool {
+	step := x.decide(stream.MayHaveRun, response)
+	if step == policy.Stop {
+		return false
+	}
+	x.try.abandon(http2.ErrCodeCancel)
+	x.take(step, nil)
+	return true
+}
+
+func (x *exchange) decide(fate stream.Fate, response *stream.Head) policy.Step {
+	failed := policy.Case{Fate: fate, Method: x.head.Method, Response: response, Replayable: !x.body.dropped}
+	pool := x.pool()
+	if !pool.takesWork() {
+		return policy.Stop
+	}
+	return x.route.retry.Next(failed, &x.history, func() bool { return pool.budget.Retry(x.client.worker.Now()) })
+}
+
+// take carries out any step but Stop.
+func (x *exchange) take(step policy.Step, cause error) {
+	switch pool := x.pool(); step {
+	case policy.Denied:
+		pool.denied.Add(1)
+		x.reply(overBudget, cause)
+	case policy.Again:
+		pool.retried.Add(1)
+		x.alarm = x.client.worker.After(x.route.retry.Wait(x.history, rand.Float64()), func() { x.launch(shared) })
+	default:
+		pool.resent.Add(1)
+		x.launch(step == policy.ResendAfresh)
+	}
+}

@@ -1,0 +1,149 @@
+package l7
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Stats is a [Proxy]'s load and counts, sorted by name. A count lasts as long as
+// the service, route, pool and backend that it belongs to.
+type Stats struct {
+	// Backends includes those that were removed and still have requests open.
+	Backends []BackendStats
+	Requests []RequestStats
+	// GoAways has an entry for each service and reason.
+	GoAways []GoAwayStats
+	Pools   []PoolStats
+}
+
+// BackendStats is the load on one backend of a pool.
+type BackendStats struct {
+	Pool    string
+	Address netip.AddrPort
+	// Connections counts, by service, the clients that are kept on it or have a
+	// request open there.
+	Connections map[string]int
+	// Requests counts those that are open.
+	Requests int
+	// Replies grows whenever it sends a part of a response.
+	Replies uint64
+}
+
+// RequestStats counts the requests that took one side of a route, each as its
+// response began.
+type RequestStats struct {
+	// Route is empty for those that matched none, and Pool too if they got 404.
+	Service, Route, Pool string
+	Canary               bool
+	Count                uint64
+	// Duration is the sum of their waits, and Buckets a histogram of those.
+	Duration time.Duration
+	Buckets  []Bucket
+	// Responses splits Count, less what went to backends that are gone.
+	Responses []ResponseStats
+}
+
+// Bucket counts all the responses that began within a time.
+type Bucket struct {
+	Within time.Duration
+	Count  uint64
+}
+
+// ResponseStats counts the requests that ended alike.
+type ResponseStats struct {
+	// Backend is the last one tried. It is zero if none was.
+	Backend netip.AddrPort
+	// Code is the HTTP status, or 499 if the client left before there was one. An
+	// error of the Proxy's own counts under its status even when sent as gRPC.
+	Code  int
+	Count uint64
+}
+
+// GoAwayStats counts the clients of a service that were asked to reconnect.
+type GoAwayStats struct {
+	Service string
+	Reason  GoAwayReason
+	Count   uint64
+}
+
+// PoolStats counts second and later tries.
+type PoolStats struct {
+	Name string
+	// Retried were within the budget, and Denied were not. Resent had provably not run.
+	Retried, Denied, Resent uint64
+}
+
+// Stats takes time in proportion to the number of clients.
+func (p *Proxy) Stats() Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.prune()
+
+	sum, connections := newCounts(), map[*backend]map[string]int{}
+	for _, b := range p.backends {
+		connections[b] = map[string]int{}
+	}
+	for _, w := range p.workers {
+		w.Do(func() {
+			sum.merge(w.counts)
+			for c := range w.clients {
+				for b := range c.uses {
+					connections[b][c.service.Name]++
+				}
+			}
+		})
+	}
+
+	stats := Stats{Backends: backendStats(connections), Requests: requestStats(sum.legs)}
+	for _, name := range slices.Sorted(maps.Keys(p.plan.services)) {
+		for _, reason := range goAwayReasons {
+			stats.GoAways = append(stats.GoAways, GoAwayStats{Service: name, Reason: reason, Count: sum.goAways[goAwayKey{name, reason}]})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.plan.pools)) {
+		pool := p.plan.pools[name]
+		stats.Pools = append(stats.Pools, PoolStats{Name: name, Retried: pool.retried.Load(), Denied: pool.denied.Load(), Resent: pool.resent.Load()})
+	}
+	return stats
+}
+
+func backendStats(connections map[*backend]map[string]int) (all []BackendStats) {
+	for b, byService := range connections {
+		all = append(all, BackendStats{Pool: b.pool, Address: b.address, Connections: byService, Requests: b.requests(), Replies: b.replies.Load()})
+	}
+	slices.SortFunc(all, func(a, b BackendStats) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), a.Address.Compare(b.Address)) })
+	return all
+}
+
+func requestStats(legs map[leg]*tally) (all []RequestStats) {
+	for l, t := range legs {
+		names := l.Value()
+		r := RequestStats{Service: names.service, Route: names.route, Pool: names.pool, Canary: names.canary, Duration: t.waited, Responses: t.responseStats()}
+		for i, n := range t.buckets {
+			if r.Count += n; i < len(bucketBounds) {
+				r.Buckets = append(r.Buckets, Bucket{Within: bucketBounds[i], Count: r.Count})
+			}
+		}
+		all = append(all, r)
+	}
+	side := map[bool]int{false: 0, true: 1}
+	slices.SortFunc(all, func(a, b RequestStats) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Route, b.Route), side[a.Canary]-side[b.Canary])
+	})
+	return all
+}
+
+func (t *tally) responseStats() (all []ResponseStats) {
+	for o, n := range t.responses {
+		r := ResponseStats{Code: o.status, Count: n}
+		if o.backend != nil {
+			r.Backend = o.backend.address
+		}
+		all = append(all, r)
+	}
+	slices.SortFunc(all, func(a, b ResponseStats) int { return cmp.Or(a.Backend.Compare(b.Backend), a.Code-b.Code) })
+	return all
+}

@@ -1,0 +1,83 @@
+package l7
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"slices"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/upstream"
+)
+
+// target is a backend, and one way to reach it. It lasts while the backend takes
+// new work and that way is unchanged, and so do the connections made for it.
+type target struct {
+	*backend
+	ctx  context.Context
+	spec upstream.Spec
+}
+
+// target returns current if that still fits the pool.
+func (b *backend) target(pool Pool, current *target) *target {
+	spec := upstream.Spec{Address: b.address, TLS: pool.TLS, Protocols: []upstream.Protocol{upstream.HTTP1}}
+	switch {
+	case pool.Protocol == H2:
+		spec.Protocols = []upstream.Protocol{upstream.HTTP2}
+	case pool.Protocol != HTTP1 && pool.TLS != nil:
+		spec.Protocols = []upstream.Protocol{upstream.HTTP2, upstream.HTTP1}
+	}
+	if current != nil && slices.Equal(current.spec.Protocols, spec.Protocols) && sameTLS(current.spec.TLS, spec.TLS) {
+		return current
+	}
+	return &target{backend: b, ctx: b.ctx, spec: spec}
+}
+
+func sameTLS(a, b *tls.Config) bool {
+	if a == b || a == nil || b == nil {
+		return a == b
+	}
+	return a.ServerName == b.ServerName && a.InsecureSkipVerify == b.InsecureSkipVerify && a.RootCAs.Equal(b.RootCAs) &&
+		slices.EqualFunc(a.Certificates, b.Certificates, func(a, b tls.Certificate) bool {
+			return slices.EqualFunc(a.Certificate, b.Certificate, bytes.Equal)
+		})
+}
+
+// lane names the connections that a request may travel on.
+type lane struct {
+	*target
+	// upgrade keeps to HTTP/1.1, whatever the pool speaks.
+	upgrade bool
+}
+
+func (l lane) open(on *loop.Loop) *upstream.Link {
+	spec := l.spec
+	if l.upgrade {
+		spec.Protocols = []upstream.Protocol{upstream.HTTP1}
+	}
+	return upstream.New(l.ctx, on, spec)
+}
+
+func (l lane) multiplexed() bool { return !l.upgrade && l.spec.MayMultiplex() }
+
+// links holds the connections of a worker, or those that a client has to itself.
+type links map[lane]*upstream.Link
+
+func (ls links) get(l lane, on *loop.Loop) *upstream.Link {
+	link := ls[l]
+	if link == nil {
+		link = l.open(on)
+		ls[l] = link
+	}
+	return link
+}
+
+// keepOnly retires the links to all other targets. Their open requests go on.
+func (ls links) keepOnly(targets map[*backend]*target) {
+	for l, link := range ls {
+		if targets[l.backend] != l.target {
+			delete(ls, l)
+			link.Retire()
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package l7
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// names holds those of one kind that a Config has used.
+type names map[string]bool
+
+func (n names) add(name string) error {
+	defer func() { n[name] = true }()
+	switch {
+	case name == "":
+		return errors.New("it has no name")
+	case n[name]:
+		return errors.New("the name is used twice")
+	}
+	return nil
+}
+
+// check returns the first fault of each service and pool.
+func (c Config) check() error {
+	var faults []error
+	pools, services := names{}, names{}
+	for _, p := range c.Pools {
+		if err := cmp.Or(pools.add(p.Name), p.check()); err != nil {
+			faults = append(faults, fmt.Errorf("pool %q: %w", p.Name, err))
+		}
+	}
+	for _, s := range c.Services {
+		if err := cmp.Or(services.add(s.Name), s.check(pools)); err != nil {
+			faults = append(faults, fmt.Errorf("service %q: %w", s.Name, err))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (p Pool) check() error {
+	switch b := p.RetryBudget; {
+	case p.Protocol != "" && p.Protocol != Auto && p.Protocol != HTTP1 && p.Protocol != H2:
+		return fmt.Errorf("unknown protocol %q", p.Protocol)
+	case p.DrainTimeout < 0:
+		return errors.New("DrainTimeout is negative")
+	case b != nil && (b.Percent < 0 || b.Percent > 100):
+		return fmt.Errorf("a retry budget of %d percent; give 0 to 100", b.Percent)
+	case b != nil && (b.Interval <= 0 || b.MinInterval <= 0 || b.MinRetries < 0):
+		return errors.New("a retry budget needs both intervals, and MinRetries must not be negative")
+	}
+	seen := map[netip.AddrPort]bool{}
+	for _, b := range p.Backends {
+		switch {
+		case !b.Address.IsValid() || b.Address.Port() == 0:
+			return fmt.Errorf("backend %v lacks an address or a port", b.Address)
+		case seen[b.Address]:
+			return fmt.Errorf("backend %v is listed twice", b.Address)
+		}
+		seen[b.Address] = true
+	}
+	return nil
+}
+
+func (s Service) check(pools names) error {
+	switch {
+	case s.Balance != "" && s.Balance != PerRequest && s.Balance != PerConnection:
+		return fmt.Errorf("unknown balance %q", s.Balance)
+	case s.Pool != "" && !pools[s.Pool]:
+		return fmt.Errorf("there is no pool %q", s.Pool)
+	case !(s.GoAway.Chance >= 0 && s.GoAway.Chance <= limit.GoAwayChance): // NaN too
+		return fmt.Errorf("a GOAWAY chance of %v; give 0 to %v", s.GoAway.Chance, limit.GoAwayChance)
+	case s.GoAway.MaxAge < 0 || s.IdleTimeout < 0:
+		return errors.New("MaxAge or IdleTimeout is negative")
+	case s.TLS != nil && len(s.TLS.Certificates) == 0 && s.TLS.GetCertificate == nil && s.TLS.GetConfigForClient == nil:
+		return errors.New("TLS has no certificate")
+	}
+	routes := names{}
+	for _, r := range s.Routes {
+		r.Pool = cmp.Or(r.Pool, s.Pool)
+		if err := cmp.Or(routes.add(r.Name), r.check(pools), r.Canary.check(pools), r.Retry.check()); err != nil {
+			return fmt.Errorf("route %q: %w", r.Name, err)
+		}
+	}
+	return s.Limits.check()
+}
+
+func (l Limits) check() error {
+	switch {
+	case l.HeaderBytes != 0 && (l.HeaderBytes < limit.MinHeaderBytes || l.HeaderBytes > limit.MaxHeaderBytes):
+		return fmt.Errorf("a limit of %d header bytes; give %d to %d", l.HeaderBytes, limit.MinHeaderBytes, limit.MaxHeaderBytes)
+	case l.Streams < 0 || l.Streams > limit.MaxStreams:
+		return fmt.Errorf("a limit of %d streams; give 1 to %d", l.Streams, limit.MaxStreams)
+	case l.ReplayBytes > limit.MaxReplayBytes:
+		return fmt.Errorf("a limit of %d bytes for replay; give at most %d", l.ReplayBytes, limit.MaxReplayBytes)
+	}
+	return nil
+}
+
+func (r Route) check(pools names) error {
+	switch path := r.Path + r.PathPrefix; {
+	case r.Pool == "":
+		return errors.New("neither it nor its service names a pool")
+	case !pools[r.Pool]:
+		return fmt.Errorf("there is no pool %q", r.Pool)
+	case r.Host == "*." || strings.Contains(strings.TrimPrefix(r.Host, "*."), "*"):
+		return fmt.Errorf("host %q: a wildcard must be the first label of several", r.Host)
+	case r.Path != "" && r.PathPrefix != "":
+		return errors.New("it has both Path and PathPrefix")
+	case path != "" && path[0] != '/':
+		return fmt.Errorf("path %q does not begin with a slash", path)
+	case r.Timeouts.Request < 0 || r.Timeouts.BackendRequest < 0:
+		return errors.New("a timeout is negative")
+	}
+	return nil
+}
+
+func (c *Canary) check(pools names) error {
+	if c == nil {
+		return nil
+	}
+	switch total := cmp.Or(c.WeightTotal, defaultWeightTotal); {
+	case !pools[c.Pool]:
+		return fmt.Errorf("there is no pool %q for the canary", c.Pool)
+	case c.Weight < 0 || c.Weight > total:
+		return fmt.Errorf("a canary weight of %d out of %d", c.Weight, total)
+	case c.Header != "" && !httpguts.ValidHeaderFieldName(c.Header):
+		return fmt.Errorf("%q is no header's name", c.Header)
+	case c.Header == "" && (c.HeaderValue != "" || c.HeaderPattern != nil):
+		return errors.New("the canary has a value or a pattern, but no Header")
+	}
+	return nil
+}
+
+func (r *Retry) check() error {
+	switch {
+	case r == nil:
+	case r.Attempts < 0 || r.Attempts > limit.RetryAttempts:
+		return fmt.Errorf("%d attempts; give 0 to %d", r.Attempts, limit.RetryAttempts)
+	case r.Backoff < 0:
+		return errors.New("the backoff is negative")
+	}
+	return nil
+}
