@@ -78,6 +78,27 @@ func parseAddrPort(s string) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(addr, port), nil
 }
 
+// parsePrefix parses a network, or a single address as a network of one.
+func parsePrefix(s string) (netip.Prefix, error) {
+	prefix, err := netip.ParsePrefix(s)
+	if addr, addrErr := netip.ParseAddr(s); addrErr == nil && addr.Zone() == "" {
+		prefix, err = addr.Prefix(addr.BitLen())
+		if addr.IsUnspecified() {
+			return netip.Prefix{}, fmt.Errorf("is no client's address; write %v/0 for all of its family", addr.Unmap())
+		}
+	}
+	const mappedBits = 96
+	switch {
+	case err != nil:
+		return netip.Prefix{}, errors.New("is not a network or an IP address; write it as in 10.1.0.0/16, 10.1.0.7 or fd00::/64")
+	case prefix != prefix.Masked():
+		return netip.Prefix{}, fmt.Errorf("has bits set beyond its length; write %v for the network, or %v for the one host", prefix.Masked(), prefix.Addr())
+	case prefix.Addr().Is4In6():
+		return netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits), nil
+	}
+	return prefix, nil
+}
+
 func parsePort(s string) (uint16, error) {
 	port, err := strconv.ParseUint(strings.TrimSpace(s), 10, 16)
 	if err != nil || port == 0 {

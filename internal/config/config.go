@@ -7,10 +7,13 @@ package config
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // DefaultPath is where lbd looks for its file unless told otherwise.
@@ -23,7 +26,7 @@ type Config struct {
 	Pools    []Pool
 }
 
-// Pool returns the pool of that name, or nil. Every [Service.Pool] has one.
+// Pool returns the pool of that name, or nil. Each of [Service.Pools] has one.
 func (c *Config) Pool(name string) *Pool {
 	for i := range c.Pools {
 		if c.Pools[i].Name == name {
@@ -62,12 +65,73 @@ type Service struct {
 	Name     string
 	Listen   []netip.AddrPort
 	Protocol l4.Protocol
-	// Pool is the name of one of [Config.Pools].
+	// Pool is the name of one of [Config.Pools]. It may be empty if every flow is
+	// L7's and there are routes.
 	Pool        string
 	Forward     l4.Forward
 	Balance     l4.Balance
 	Sources     []netip.Addr
 	IdleTimeout time.Duration
+	// L7 is nil when no flow goes to the L7 tier.
+	L7 *L7
+}
+
+// Pools names each pool behind the service once: its own, and then its routes'.
+// There is at least one.
+func (s Service) Pools() []string {
+	var names []string
+	add := func(name string) {
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	add(s.Pool)
+	if s.L7 != nil {
+		for _, route := range s.L7.Routes {
+			add(route.Pool)
+			if route.Canary != nil {
+				add(route.Canary.Pool)
+			}
+		}
+	}
+	return names
+}
+
+// L4Pool names the pool that the L4 tier holds for the service. It holds one even
+// for [Service.OnlyL7], to pin its states and to keep flows from before a reload.
+func (s Service) L4Pool() string { return s.Pools()[0] }
+
+// OnlyL7 reports whether the L7 tier takes every new flow.
+func (s Service) OnlyL7() bool {
+	return s.L7 != nil && len(s.L7.Select.Sources) == 0 && s.L7.Select.Percent == 100
+}
+
+// L7 says which of a service's flows are proxied as HTTP, and how.
+type L7 struct {
+	Select Select
+	// TLS is nil for cleartext.
+	TLS       *ServerTLS
+	Balance   l7.Balance
+	GoAway    l7.GoAway
+	Limits    l7.Limits
+	AccessLog bool
+	// Routes each have a name and a pool.
+	Routes []l7.Route
+}
+
+// Select picks flows that meet both of its conditions.
+type Select struct {
+	// Sources is empty for any client.
+	Sources []netip.Prefix
+	Percent int
+}
+
+// ServerTLS is how a service ends its clients' TLS.
+type ServerTLS struct {
+	// Certificates has at least one entry.
+	Certificates []KeyPair
+	// ClientCAs is nil when clients are asked for no certificate.
+	ClientCAs *x509.CertPool
 }
 
 // Pool is a set of backends and the way that their health is judged.
@@ -79,6 +143,13 @@ type Pool struct {
 	DrainTimeout time.Duration
 	// SlowStart is zero when a returning backend gets its full weight at once.
 	SlowStart time.Duration
+
+	// The rest concerns the L7 tier alone.
+	Protocol l7.Protocol
+	// TLS is nil for cleartext. It is as [Health.TLS], but with the pool's client
+	// certificate in place of the probes'.
+	TLS         *tls.Config
+	RetryBudget l7.RetryBudget
 }
 
 // Backend is one server of a [Pool].

@@ -7,24 +7,48 @@ import (
 	"strings"
 )
 
-// readTLS reads a pool's tls key, and returns nil without one.
-func readTLS(v value) *tls.Config {
+// readPoolTLS reads a pool's tls key, and returns nils without one. Only requests
+// carry the pool's client certificate.
+func readPoolTLS(v value) (forRequests, forProbes *tls.Config) {
 	if !v.present() {
-		return nil
+		return nil, nil
 	}
 	m := v.section()
 	defer m.close()
 
-	m.refuse("certFile", "keyFile")
-	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: readRoots(m.get("caFile"))}
-	config.ServerName, _ = m.get("serverName").scalar()
-	config.InsecureSkipVerify = m.get("insecureSkipVerify").boolean()
-	return config
+	forProbes = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: readRoots(m.get("caFile"))}
+	forProbes.ServerName, _ = m.get("serverName").scalar()
+	forProbes.InsecureSkipVerify = m.get("insecureSkipVerify").boolean()
+	forRequests = forProbes.Clone()
+	addClientCertificate(forRequests, m.get("certFile"), m.get("keyFile"))
+	return forRequests, forProbes
 }
 
-// readRoots returns nil, which stands for the system's roots, without a file.
+// readServerTLS reads a service's l7.tls key, and returns nil without one.
+func readServerTLS(v value) *ServerTLS {
+	if !v.present() {
+		return nil
+	}
+	m := v.mapping()
+	defer m.close()
+
+	server := &ServerTLS{}
+	certificates := m.require("certificates", "[{certFile: a.crt, keyFile: a.key}]")
+	certificates.needItems("certificate")
+	for _, item := range certificates.list() {
+		files := item.mapping()
+		if pair, ok := readKeyPair(files.require("certFile", "a.crt"), files.require("keyFile", "a.key")); ok {
+			server.Certificates = append(server.Certificates, pair)
+		}
+		files.close()
+	}
+	server.ClientCAs = readRoots(m.get("clientCAFile"))
+	return server
+}
+
+// readRoots returns nil without a file.
 func readRoots(v value) *x509.CertPool {
-	data, ok := v.fileContent()
+	_, data, ok := v.file()
 	if !ok {
 		return nil
 	}
@@ -35,43 +59,32 @@ func readRoots(v value) *x509.CertPool {
 	return roots
 }
 
-// addClientCertificate gives config the probes' certificate, if there is one.
+// addClientCertificate gives config the certificate, if one is named.
 func addClientCertificate(config *tls.Config, cert, key value) {
 	switch {
 	case !cert.present() && !key.present():
-		return
 	case !cert.present() || !key.present():
 		cert.or(key).errorf("certFile and keyFile go together; add the other")
-		return
 	case config == nil:
 		cert.errorf("a client certificate needs TLS; add a tls key to the pool")
-		return
+	default:
+		if pair, ok := readKeyPair(cert, key); ok {
+			config.Certificates = []tls.Certificate{*pair.Certificate}
+		}
 	}
-	certPEM, certOK := cert.fileContent()
-	keyPEM, keyOK := key.fileContent()
-	if !certOK || !keyOK {
-		return
-	}
-	pair, err := tls.X509KeyPair(certPEM, keyPEM)
-	if err != nil {
-		cert.errorf("%v; name a PEM certificate in certFile and its unencrypted key in keyFile", err)
-		return
-	}
-	config.Certificates = []tls.Certificate{pair}
 }
 
-// fileContent reads the file that v names. It is not ok if v is absent or has
-// been reported.
-func (v value) fileContent() (data []byte, ok bool) {
-	path := v.filePath("")
-	if path == "" {
-		return nil, false
+// file reads the file that v names. It is not ok if v is absent or has been
+// reported.
+func (v value) file() (path string, data []byte, ok bool) {
+	if path = v.filePath(""); path == "" {
+		return "", nil, false
 	}
 	data, err := readFile(path)
 	if err != nil {
 		v.errorf("%v; name a file that lbd can read", err)
 	}
-	return data, err == nil
+	return path, data, err == nil
 }
 
 // readTokenFile returns the path of a token, which must be usable now.

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -88,6 +89,7 @@ func TestBadCredentials(t *testing.T) {
 
 	for _, tc := range []struct{ tls, health, at, want string }{
 		{"caFile: a.key", "", "7:19: pools[0].tls.caFile", "holds no certificate"},
+		{"certFile: a.crt", "", "7:21: pools[0].tls.certFile", "go together"},
 		{"", "certFile: a.crt, keyFile: b.key", "8:24: pools[0].health.certFile", "does not match"},
 		{"", "certFile: a.crt, keyFile: c.key", "8:40: pools[0].health.keyFile", "c.key: no such file"},
 		{"", "tokenFile: blank", "8:25: pools[0].health.tokenFile", "is empty"},
@@ -98,6 +100,46 @@ func TestBadCredentials(t *testing.T) {
 		if err != nil && strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("the error gives the token away: %v", err)
 		}
+	}
+}
+
+func TestProbesAndRequestsEachCarryTheirOwnCertificate(t *testing.T) {
+	inTempDir(t)
+	writeKeyPair(t, "proxy")
+	writeKeyPair(t, "probe")
+	names := func(config *tls.Config) (all []string) {
+		for _, cert := range config.Certificates {
+			all = append(all, cert.Leaf.DNSNames...)
+		}
+		return all
+	}
+	const proxy, probe = "certFile: proxy.crt, keyFile: proxy.key", "certFile: probe.crt, keyFile: probe.key"
+	for _, tc := range []struct{ tls, health, want string }{
+		{proxy, "", "[proxy] []"}, {"", probe, "[] [probe]"}, {proxy, probe, "[proxy] [probe]"},
+	} {
+		pool := mustLoad(t, minimal+"    tls: {"+tc.tls+"}\n    health: {"+tc.health+"}").Pools[0]
+		if got := fmt.Sprint(names(pool.TLS), names(pool.Health.TLS)); got != tc.want {
+			t.Errorf("requests and probes carry %s, want %s", got, tc.want)
+		}
+	}
+}
+
+func TestBadServerCertificates(t *testing.T) {
+	inTempDir(t)
+	writeKeyPair(t, "a")
+	writeKeyPair(t, "b")
+	write(t, "cut.crt", contentOf(t, "a.crt")+contentOf(t, "b.crt")[:100])
+
+	for settings, want := range map[string]string{
+		"":                                  `missing key "certificates"`,
+		"certificates: []":                  "add at least one certificate",
+		"certificates: [{certFile: a.crt}]": `missing key "keyFile"`,
+		"certificates: [{certFile: a.crt, keyFile: b.key}]":                      "does not match",
+		"certificates: [{certFile: cut.crt, keyFile: a.key}]":                    "middle of a PEM block",
+		"certificates: [{certFile: a.crt, keyFile: a.key}], clientCAFile: a.key": "holds no certificate",
+	} {
+		_, err := loadText(t, withL7("tls: {"+settings+"}"))
+		wantProblem(t, err, "lbd.yaml:3:", want)
 	}
 }
 

@@ -91,7 +91,7 @@ func parseTarget(s string) (string, error) {
 // readGRPCService reads the name to ask the health service about. The empty
 // name, which may be spelled out, stands for the whole server.
 func readGRPCService(v value) string {
-	if v.blank() || v.single() && v.node.Value == "" {
+	if v.blank() || v.emptyText() {
 		return ""
 	}
 	name, _ := v.scalar()

@@ -43,6 +43,9 @@ func TestLimits(t *testing.T) {
 			sources := strings.Replace(series(n, "10.0.1.%d"), "[", `["fd00::1", `, 1)
 			return strings.Replace(minimal, "pool: web", "pool: web, source: "+sources, 1)
 		}},
+		{"networks;", limit.DivertSources, func(n int) string {
+			return withL7("select: {sources: " + series(n, `"fd00:%d::/32"`) + "}")
+		}},
 		{"out of range", limit.MaxFlows, func(n int) string { return minimal + fmt.Sprintf("node: {maxFlows: %d}", n) }},
 		{"the name has", 253, func(n int) string {
 			return strings.Replace(minimal, "{address", "{name: "+strings.Repeat("n", n)+", address", 1)

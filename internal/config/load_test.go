@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -21,6 +24,11 @@ pools:
   - name: web
     backends: [{address: 10.0.0.11:80}]
 `
+
+// withL7 returns the minimal file with these keys under its service's l7.
+func withL7(keys string) string {
+	return strings.Replace(minimal, "pool: web", "pool: web, l7: {"+keys+"}", 1)
+}
 
 func contentOf(tb testing.TB, path string) string {
 	tb.Helper()
@@ -85,17 +93,45 @@ func describe(cfg *Config) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "node %+v\n", cfg.Node)
 	for _, s := range cfg.Services {
-		fmt.Fprintf(&b, "service %+v\n", s)
+		proxy := s.L7
+		s.L7 = nil
+		fmt.Fprintf(&b, "service %s\n", withoutNils(s))
+		if proxy != nil {
+			describeL7(&b, *proxy)
+		}
 	}
 	for _, p := range cfg.Pools {
-		config := p.Health.TLS
-		p.Health.TLS = nil
-		fmt.Fprintf(&b, "pool %s\n", strings.Replace(fmt.Sprintf("%+v", p), " TLS:<nil>", "", 1))
+		config := p.TLS
+		p.TLS, p.Health.TLS = nil, nil
+		fmt.Fprintf(&b, "pool %s\n", withoutNils(p))
 		if config != nil {
 			fmt.Fprintf(&b, "  tls {ServerName:%s InsecureSkipVerify:%t}\n", config.ServerName, config.InsecureSkipVerify)
 		}
 	}
 	return b.String()
+}
+
+func describeL7(b *strings.Builder, proxy L7) {
+	routes := proxy.Routes
+	proxy.Routes = nil
+	fmt.Fprintf(b, "  l7 %s\n", strings.Replace(withoutNils(proxy), " Routes:[]", "", 1))
+	for _, route := range routes {
+		canary, retry := route.Canary, route.Retry
+		route.Canary, route.Retry = nil, nil
+		fmt.Fprintf(b, "  route %s\n", withoutNils(route))
+		if canary != nil {
+			fmt.Fprintf(b, "    canary %s\n", withoutNils(*canary))
+		}
+		if retry != nil {
+			fmt.Fprintf(b, "    retry %+v\n", *retry)
+		}
+	}
+}
+
+var nilField = regexp.MustCompile(` \w+:<nil>`)
+
+func withoutNils[T Service | Pool | L7 | l7.Route | l7.Canary](v T) string {
+	return nilField.ReplaceAllString(fmt.Sprintf("%+v", v), "")
 }
 
 // TestGolden compares each file's config, or its errors, with the .golden
@@ -189,9 +225,13 @@ func FuzzLoad(f *testing.F) {
 			t.Errorf("dirs = %+v, but load gives %+v", dirs, cfg.Node.Dirs)
 		}
 		for _, s := range cfg.Services {
-			pool := cfg.Pool(s.Pool)
-			if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || pool == nil || len(pool.Backends) == 0 {
-				t.Errorf("unusable service %+v with pool %+v", s, pool)
+			if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || len(s.Pools()) == 0 {
+				t.Errorf("unusable service %+v", s)
+			}
+			for _, name := range s.Pools() {
+				if pool := cfg.Pool(name); pool == nil || len(pool.Backends) == 0 {
+					t.Errorf("service %q has the unusable pool %q: %+v", s.Name, name, pool)
+				}
 			}
 		}
 	})

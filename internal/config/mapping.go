@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -23,7 +24,7 @@ type entry struct {
 }
 
 type requirement struct {
-	key, example string
+	key, advice string
 }
 
 // mapping starts to read v's keys. A blank value has none.
@@ -103,11 +104,15 @@ func (m *mapping) get(key string) value {
 
 // require is like get, but close reports the key's absence with the example.
 func (m *mapping) require(key, example string) value {
-	v := m.get(key)
-	if !v.present() {
-		m.missing = append(m.missing, requirement{key, example})
+	m.need(key, fmt.Sprintf(`add it, as in "%s: %s"`, key, example))
+	return m.get(key)
+}
+
+// need has close report the key with the advice, if it is absent.
+func (m *mapping) need(key, advice string) {
+	if _, ok := m.entries[key]; !ok {
+		m.missing = append(m.missing, requirement{key, advice})
 	}
-	return v
 }
 
 // refuse names keys of features that this version lacks.
@@ -134,7 +139,7 @@ func (m *mapping) close() {
 	}
 	for _, need := range m.missing {
 		if !meant[need.key] && !m.malformed {
-			m.errorf(`missing key %q; add it, as in "%s: %s"`, need.key, need.key, need.example)
+			m.errorf("missing key %q; %s", need.key, need.advice)
 		}
 	}
 }

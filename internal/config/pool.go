@@ -1,11 +1,13 @@
 package config
 
 import (
+	"crypto/tls"
 	"net/netip"
 	"time"
 
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 const (
@@ -55,38 +57,41 @@ func readPools(v value) poolSet {
 	return pools
 }
 
-// use returns the pool that v names for a service of that protocol, or nil.
-func (s poolSet) use(v value, protocol l4.Protocol) *draftPool {
+// use returns the name in v, and notes that its pool serves that protocol.
+func (s poolSet) use(v value, protocol l4.Protocol) string {
 	name, ok := v.scalar()
 	if !ok {
-		return nil
+		return ""
 	}
 	if pool := s.byName[name]; pool != nil {
 		pool.protocols[protocol] = true
-		return pool
+		return name
 	}
 	// With no named pool at all, the fault lies under pools and is reported there.
 	if len(s.names) > 0 {
 		v.errorf("unknown pool %s%s", quote(name), hint(name, s.names))
 	}
-	return nil
+	return name
 }
 
 func readPool(v value, names unique[string]) *draftPool {
 	m := v.mapping()
 	defer m.close()
 
-	m.refuse("endpoints", "protocol", "lease", "retryConstraint")
+	m.refuse("endpoints", "lease")
 	pool := &draftPool{addresses: unique[netip.AddrPort]{}, protocols: map[l4.Protocol]bool{}}
 	pool.Name = m.require("name", "web").name(names)
 	pool.Backends = readBackends(m.require("backends", "[{address: 10.0.0.11:80}]"), pool.addresses)
 
-	poolTLS := readTLS(m.get("tls"))
+	pool.Protocol = enum(m.get("protocol"), []l7.Protocol{l7.Auto, l7.HTTP1, l7.H2})
+	var probeTLS *tls.Config
+	pool.TLS, probeTLS = readPoolTLS(m.get("tls"))
 	enum(m.get("identity"), []string{"none"}, "front-proxy")
 	health := m.get("health")
-	pool.Health, pool.hasHealth = readHealth(health, poolTLS), health.present()
+	pool.Health, pool.hasHealth = readHealth(health, probeTLS), health.present()
 	pool.DrainTimeout = m.get("drainTimeout").duration(defaultDrainTimeout, minDrainTimeout, forever)
 	pool.SlowStart = m.get("slowStart").duration(0, 0, forever)
+	pool.RetryBudget = readRetryConstraint(m.get("retryConstraint"))
 	return pool
 }
 

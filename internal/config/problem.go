@@ -72,9 +72,10 @@ func closest(word string, choices []string) (best string, ok bool) {
 }
 
 // hint ends a message about an unknown word: with the likely choice, or else
-// with the choices.
+// with the choices. Another number is no slip: http2 does not mean http1.
 func hint(word string, choices []string) string {
-	if best, ok := closest(word, choices); ok {
+	const digits = "0123456789"
+	if best, ok := closest(word, choices); ok && strings.TrimRight(best, digits) != strings.TrimRight(word, digits) {
 		return fmt.Sprintf(" (did you mean %q?)", best)
 	}
 	const most = 12

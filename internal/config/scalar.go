@@ -17,14 +17,19 @@ const forever = time.Duration(math.MaxInt64)
 // maxNameBytes is the length of a host name, which backends are often named by.
 const maxNameBytes = 253
 
-// integer reads a decimal number from least to most. It takes "2.0", as JSON
-// encoders write it, but not "1.000", which may mean a thousand.
+// parseWhole takes "2.0", as JSON encoders write it, but not "1.000", which may
+// mean a thousand.
+func parseWhole(s string) (int, error) {
+	return strconv.Atoi(strings.TrimSuffix(s, ".0"))
+}
+
+// integer reads a decimal number from least to most.
 func (v value) integer(fallback, least, most int) int {
 	s, ok := v.scalar()
 	if !ok {
 		return fallback
 	}
-	n, err := strconv.Atoi(strings.TrimSuffix(s, ".0"))
+	n, err := parseWhole(s)
 	switch {
 	case errors.Is(err, strconv.ErrSyntax):
 		v.errorf("%s is not a whole number; write %d to %d in digits alone", quote(s), least, most)
@@ -34,6 +39,24 @@ func (v value) integer(fallback, least, most int) int {
 		return n
 	}
 	return fallback
+}
+
+// fraction reads a decimal number from 0 to most, and is 0 by default.
+func (v value) fraction(most float64) float64 {
+	s, ok := v.scalar()
+	if !ok {
+		return 0
+	}
+	f, err := strconv.ParseFloat(s, 64)
+	switch {
+	case errors.Is(err, strconv.ErrSyntax), math.IsNaN(f):
+		v.errorf("%s is not a number; write 0 to %v with a decimal point, as in 0.001", quote(s), most)
+	case f < 0, f > most:
+		v.errorf("%s is out of range; use 0 to %v", quote(s), most)
+	default:
+		return f
+	}
+	return 0
 }
 
 // duration reads a duration from least to most. It returns zero for a bad one,
@@ -74,6 +97,13 @@ func (v value) boolean() bool {
 		v.errorf("%s is not a switch; write true or false", quote(s))
 	}
 	return false
+}
+
+// stayOff reads the switch of a feature that this version lacks.
+func (v value) stayOff() {
+	if v.boolean() {
+		v.errorf("is not supported by this version; remove it, or write false")
+	}
 }
 
 // enum reads one of the choices in any letter case; the first is the default.

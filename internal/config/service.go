@@ -47,29 +47,49 @@ func (r *serviceReader) read(v value) Service {
 	m := v.mapping()
 	defer m.close()
 
-	m.refuse("l7")
 	s := Service{Name: m.require("name", "web").name(r.names)}
 	s.Protocol = enum(m.get("protocol"), []l4.Protocol{l4.TCP, l4.UDP})
 	s.Listen = r.readListen(m.require("listen", "10.0.0.100:80"), s.Protocol)
-	pool := r.pools.use(m.require("pool", "web"), s.Protocol)
+	pool := m.get("pool")
+	s.Pool = r.pools.use(pool, s.Protocol)
 	forward := m.get("forward")
 	s.Forward = enum(forward, []l4.Forward{l4.NAT, l4.DSR}, "ipip")
 	s.Balance = enum(m.get("balance"), []l4.Balance{l4.Maglev, l4.LeastConn})
 	s.Sources = r.readSources(m.get("source"), s.Forward)
 	enum(m.get("vip"), []string{"local"}, "external", "routed")
 	s.IdleTimeout = readIdleTimeout(m.get("idleTimeout"), s.Protocol)
+	proxy := m.get("l7")
+	s.L7 = readL7(proxy, routeReader{pools: r.pools, servicePool: s.Pool, poolless: !pool.present()})
 
+	if s.L7 != nil && s.Protocol == l4.UDP {
+		proxy.errorf("the L7 tier speaks HTTP over TCP; remove l7, or use protocol: tcp")
+	}
+	switch {
+	case s.L7 == nil:
+		m.need("pool", `add it, as in "pool: web"`)
+	case !s.OnlyL7():
+		m.need("pool", "add it for the flows that l7.select leaves out")
+	case len(s.L7.Routes) == 0:
+		m.need("pool", `add it, as in "pool: web", or add l7.routes`)
+	}
 	if s.Forward == l4.DSR && r.hook == l4.HookUserspace {
 		forward.errorf("dsr needs the kernel's data path; use nat, or a node.hook other than userspace")
 	}
-	if pool != nil {
-		s.Pool = pool.Name
-		r.targets += len(s.Listen) * len(pool.Backends)
-		if s.Forward == l4.DSR {
-			checkDSR(forward, s.Listen, pool)
-		}
-	}
+	r.checkForwarding(s, forward)
 	return s
+}
+
+// checkForwarding checks the pool that the L4 tier holds for s.
+func (r *serviceReader) checkForwarding(s Service, forward value) {
+	if len(s.Pools()) == 0 || r.pools.byName[s.L4Pool()] == nil {
+		return
+	}
+	pool := r.pools.byName[s.L4Pool()]
+	r.targets += len(s.Listen) * len(pool.Backends)
+	// The L7 tier makes connections of its own, to any address and port.
+	if s.Forward == l4.DSR && s.Pool != "" && !s.OnlyL7() {
+		checkDSR(forward, s.Listen, pool)
+	}
 }
 
 func (r *serviceReader) readListen(v value, protocol l4.Protocol) []netip.AddrPort {

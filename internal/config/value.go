@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -95,6 +96,9 @@ func (v value) scalar() (text string, ok bool) {
 	return text, true
 }
 
+// emptyText tells whether v is written as "".
+func (v value) emptyText() bool { return v.single() && v.node.Value == "" }
+
 // list returns the items of a list. A blank value has none.
 func (v value) list() []value {
 	if v.blank() || !v.expect(yaml.SequenceNode, `start each item with "- "`) {
@@ -113,6 +117,24 @@ func (v value) oneOrMore() []value {
 		return []value{v}
 	}
 	return v.list()
+}
+
+// listOr reads a list of one or more with parse, as [parsed] does, less any
+// repeats. Only "[]" gives none, since a blank could mean that or the fallback.
+func listOr[T comparable](v value, fallback []T, parse func(string) (T, error)) []T {
+	if !v.present() {
+		return slices.Clone(fallback)
+	}
+	if v.blank() {
+		v.errorf("has no value; write [] for none, or remove it")
+	}
+	var list []T
+	for _, item := range v.oneOrMore() {
+		if next, ok := parsed(item, parse); ok && !slices.Contains(list, next) {
+			list = append(list, next)
+		}
+	}
+	return list
 }
 
 // needItems reports a list that is present but empty.

@@ -1,0 +1,78 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"regexp/syntax"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+const (
+	defaultWeightTotal = 100
+	maxWeightTotal     = math.MaxInt32
+)
+
+// readCanary returns nil without a canary key.
+func readCanary(v value, pools poolSet) *l7.Canary {
+	if !v.present() {
+		return nil
+	}
+	m := v.mapping()
+	defer m.close()
+
+	c := &l7.Canary{Pool: pools.use(m.require("pool", "next"), l4.TCP)}
+	weight, total := m.get("weight"), m.get("weightTotal")
+	c.Weight, c.WeightTotal = weight.integer(0, 0, maxWeightTotal), defaultWeightTotal
+	if total.present() {
+		c.WeightTotal = total.integer(0, 1, maxWeightTotal)
+	}
+	if c.WeightTotal > 0 && c.Weight > c.WeightTotal {
+		weight.errorf("%d is above weightTotal (%d); lower it, or raise weightTotal", c.Weight, c.WeightTotal)
+	}
+
+	c.Header, _ = parsed(m.get("header"), parseToken)
+	if text := m.get("headerValue"); !text.emptyText() {
+		c.HeaderValue, _ = parsed(text, parseHeaderValue)
+	}
+	if pattern := m.get("headerPattern"); !pattern.emptyText() {
+		// Spaces at its ends are part of a pattern.
+		c.HeaderPattern, _ = parsed(pattern, func(string) (*regexp.Regexp, error) { return parsePattern(pattern.node.Value) })
+	}
+	if c.HeaderValue != "" || c.HeaderPattern != nil {
+		m.need("header", `name the header to compare, as in "header: X-Canary"`)
+	}
+	c.Cookie, _ = parsed(m.get("cookie"), parseToken)
+	return c
+}
+
+// parseToken checks the name of a header or a cookie.
+func parseToken(s string) (string, error) {
+	if !httpguts.ValidHeaderFieldName(s) {
+		return "", errors.New(`cannot name a header or a cookie; write the name alone, with no space, ":" or "="`)
+	}
+	return s, nil
+}
+
+func parseHeaderValue(s string) (string, error) {
+	if !httpguts.ValidHeaderFieldValue(s) {
+		return "", errors.New("has a line break or a control character, which no header can; remove it")
+	}
+	return s, nil
+}
+
+func parsePattern(s string) (*regexp.Regexp, error) {
+	if _, err := parseHeaderValue(s); err != nil {
+		return nil, err
+	}
+	pattern, err := regexp.Compile(s)
+	if fault, ok := errors.AsType[*syntax.Error](err); ok {
+		return nil, fmt.Errorf("is not a regular expression: %s at %s; use RE2's syntax, in single quotes", fault.Code, quote(fault.Expr))
+	}
+	return pattern, err
+}

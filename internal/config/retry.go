@@ -1,0 +1,100 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+const (
+	defaultAttempts = 2
+	defaultBackoff  = 25 * time.Millisecond
+	maxBackoff      = time.Hour
+)
+
+var (
+	defaultCodes   = []int{http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
+	defaultMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions}
+)
+
+// readRetry returns nil without a retry key.
+func readRetry(v value) *l7.Retry {
+	if !v.present() {
+		return nil
+	}
+	m := v.section()
+	defer m.close()
+
+	return &l7.Retry{
+		Attempts:  m.get("attempts").integer(defaultAttempts, 0, limit.RetryAttempts),
+		Codes:     listOr(m.get("codes"), defaultCodes, parseStatus),
+		Backoff:   m.get("backoff").duration(defaultBackoff, 0, maxBackoff),
+		Methods:   listOr(m.get("methods"), defaultMethods, parseMethod),
+		GRPCCodes: listOr(m.get("grpcCodes"), nil, parseGRPCCode),
+	}
+}
+
+func parseStatus(s string) (int, error) {
+	code, err := parseWhole(s)
+	if err != nil || code < 400 || code > 599 {
+		return 0, errors.New("is not the status of a failure; list each, from 400 to 599, as in [502, 503]")
+	}
+	return code, nil
+}
+
+// methods is a closed list, so that a slip cannot turn retries off unnoticed.
+var methods = []string{"GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE", "POST", "PATCH", "CONNECT"}
+
+func parseMethod(s string) (string, error) {
+	method := strings.ToUpper(s)
+	if !slices.Contains(methods, method) {
+		return "", fmt.Errorf("is not an HTTP method%s", hint(s, methods))
+	}
+	return method, nil
+}
+
+// grpcFailures holds gRPC's status codes from 1 on.
+var grpcFailures = []string{
+	"CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS",
+	"PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE",
+	"UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
+}
+
+// grpcSpelling evens out the names that gRPC's libraries and Envoy give a code.
+var grpcSpelling = strings.NewReplacer("_", "", "-", "", "CANCELED", "CANCELLED")
+
+func parseGRPCCode(s string) (int, error) {
+	if code, err := parseWhole(s); err == nil {
+		if code < 1 || code > len(grpcFailures) {
+			return 0, fmt.Errorf("is not the gRPC status of a failure; use 1 to %d, or a name such as UNAVAILABLE", len(grpcFailures))
+		}
+		return code, nil
+	}
+	word := grpcSpelling.Replace(strings.ToUpper(s))
+	if i := slices.IndexFunc(grpcFailures, func(name string) bool { return grpcSpelling.Replace(name) == word }); i >= 0 {
+		return i + 1, nil
+	}
+	return 0, fmt.Errorf("is not the gRPC status of a failure%s", hint(s, grpcFailures))
+}
+
+// readRetryConstraint has the names, defaults and bounds of Gateway API's.
+func readRetryConstraint(v value) l7.RetryBudget {
+	m := v.section()
+	defer m.close()
+	budget, rate := m.get("budget").section(), m.get("minRetryRate").section()
+	defer budget.close()
+	defer rate.close()
+
+	return l7.RetryBudget{
+		Percent:     budget.get("percent").integer(20, 0, 100),
+		Interval:    budget.get("interval").duration(10*time.Second, time.Second, time.Hour),
+		MinRetries:  rate.get("count").integer(10, 1, 1_000_000),
+		MinInterval: rate.get("interval").duration(time.Second, time.Millisecond, time.Hour),
+	}
+}

@@ -1,0 +1,128 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// routeReader reads one service's routes.
+type routeReader struct {
+	pools       poolSet
+	servicePool string
+	// poolless is set when the service has no pool key at all.
+	poolless bool
+}
+
+func (r routeReader) readAll(v value) []l7.Route {
+	var routes []l7.Route
+	names, matches := unique[string]{}, map[string]int{}
+	for _, item := range v.list() {
+		route := r.read(item, names)
+		if route.Name == "" {
+			route.Name = nameByMatch(route, matches)
+		}
+		routes = append(routes, route)
+	}
+	return routes
+}
+
+// nameByMatch names a route by what it matches, so that its series outlive edits
+// to its neighbours. It has a slash, and so is no name that a file can give.
+func nameByMatch(route l7.Route, seen map[string]int) string {
+	name := route.Host + route.Path
+	if route.Path == "" {
+		name += strings.TrimSuffix(route.PathPrefix, "/") + "/*"
+	}
+	if seen[name]++; seen[name] > 1 {
+		return fmt.Sprintf("%s#%d", name, seen[name])
+	}
+	return name
+}
+
+func (r routeReader) read(v value, names unique[string]) l7.Route {
+	m := v.section()
+	defer m.close()
+
+	route := l7.Route{Name: m.get("name").name(names), Pool: r.servicePool}
+	route.Host, _ = parsed(m.get("host"), parseHost)
+	exact, prefix := m.get("path"), m.get("pathPrefix")
+	route.Path, _ = parsed(exact, parseRoutePath)
+	route.PathPrefix, _ = parsed(prefix, parseRoutePath)
+	if exact.present() && prefix.present() {
+		prefix.errorf("a route matches either a path or a pathPrefix; remove one, or make two routes")
+	}
+	if pool := m.get("pool"); pool.present() {
+		route.Pool = r.pools.use(pool, l4.TCP)
+	} else if r.poolless {
+		m.need("pool", "add it here or to the service")
+	}
+	route.Canary = readCanary(m.get("canary"), r.pools)
+	route.Retry = readRetry(m.get("retry"))
+	route.Timeouts = readTimeouts(m.get("timeouts"))
+	return route
+}
+
+var routeHost = regexp.MustCompile(`^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
+
+// parseHost returns a host in the form that requests are matched by.
+func parseHost(s string) (string, error) {
+	host := strings.ToLower(strings.TrimSuffix(s, "."))
+	_, _, portErr := net.SplitHostPort(s)
+	switch addr, err := netip.ParseAddr(strings.Trim(host, "[]")); {
+	case err == nil && addr.Is6():
+		return "", errors.New("is an IPv6 address; write a host name, or remove host to match any")
+	case strings.Contains(s, "/"):
+		return "", errors.New("is a URL; write only the host, as in api.example.com, and any path under pathPrefix")
+	case portErr == nil:
+		return "", errors.New("has a port; remove it, since a route matches on any port")
+	case s == "*":
+		return "", errors.New("is not a host name; remove host to match any")
+	case len(host) > maxNameBytes, !routeHost.MatchString(host):
+		return "", errors.New(`is not a host name; write one in ASCII, as in api.example.com or "*.example.com"`)
+	}
+	return host, nil
+}
+
+// parseRoutePath returns a path in the form that requests are matched by: decoded.
+func parseRoutePath(s string) (string, error) {
+	switch {
+	case strings.Contains(s, "?"):
+		return "", errors.New("has a query, which routes do not look at; remove it")
+	case strings.Contains(s, "*"):
+		return "", errors.New(`has a "*", but paths take no wildcards; write the leading segments under pathPrefix`)
+	}
+	if _, err := parseTarget(s); err != nil {
+		return "", err
+	}
+	decoded, _ := url.PathUnescape(s) // parseTarget has checked the escapes
+	switch clean := path.Clean(decoded); {
+	case !utf8.ValidString(decoded), strings.ContainsFunc(decoded, unicode.IsControl):
+		return "", errors.New("does not decode to printable UTF-8; write the segments before that under pathPrefix")
+	case decoded != clean && decoded != strings.TrimSuffix(clean, "/")+"/":
+		return "", fmt.Errorf(`would match nothing, since requests are matched without "//", "." and ".."; write %s`, quote(clean))
+	}
+	return decoded, nil
+}
+
+func readTimeouts(v value) l7.Timeouts {
+	m := v.section()
+	defer m.close()
+
+	each := m.get("backendRequest")
+	t := l7.Timeouts{Request: m.get("request").duration(0, 0, forever), BackendRequest: each.duration(0, 0, forever)}
+	if t.Request > 0 && t.BackendRequest > t.Request {
+		each.errorf("%v is above request (%v), which covers all tries; lower it, or raise request", t.BackendRequest, t.Request)
+	}
+	return t
+}
