@@ -38,6 +38,8 @@ type Canary struct {
 	WeightTotal int    `json:"weightTotal"`
 	Header      string `json:"header,omitempty"`
 	Cookie      string `json:"cookie,omitempty"`
+	// Suspended is true while Pool has no ready backend and the route's own has.
+	Suspended bool `json:"suspended"`
 }
 
 // Leg is where requests were sent.

@@ -16,7 +16,7 @@ func (s Status) l7Text(service Service, now time.Time) string {
 	}
 	for _, name := range service.L7.Pools {
 		p, _ := s.Pool(name)
-		heading := fmt.Sprintf("pool %s  skew %.2f%s\n", p.Name, p.Skew, p.Retries.summary())
+		heading := fmt.Sprintf("pool %s  skew %.2f  request skew %.2f%s\n", p.Name, p.Skew, p.RequestSkew, p.Retries.summary())
 		sections = append(sections, heading+warning(p, "new work")+table(service.join(p), true, now))
 	}
 	return strings.Join(sections, "\n")
@@ -68,6 +68,9 @@ func (r Route) match() string {
 func (c *Canary) summary() string {
 	if c == nil {
 		return ""
+	}
+	if c.Suspended {
+		return c.Pool + " gets nothing until a backend is ready"
 	}
 	var rules []string
 	if c.Header != "" {

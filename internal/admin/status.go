@@ -88,6 +88,8 @@ type Pool struct {
 	// Skew is the most connections per unit of weight among the ready
 	// backends, over their mean. An even or idle pool has 1.
 	Skew float64 `json:"skew"`
+	// RequestSkew is the same for the L7 tier's requests of the last 10 seconds.
+	RequestSkew float64 `json:"requestSkew"`
 	// FailOpen is true while no backend is ready and some serve regardless.
 	FailOpen bool `json:"failOpen"`
 	// Removed is true when it has left the config and is finishing its requests.

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,20 +10,12 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/pool"
-	"github.com/lbd/lbd/pkg/l4"
 )
 
-// dataPath is the part of [l4.Balancer] that a controller drives.
-type dataPath interface {
-	Apply([]l4.Service) error
-	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
-	Stats() (l4.Stats, error)
-}
-
 // controller moves data one way: from the config and the probes, through
-// [pool.Decide], to the data path.
+// [pool.Decide], to the two tiers.
 type controller struct {
-	path   dataPath
+	tiers  tiers
 	log    *slog.Logger
 	probes *probes
 	// probed is set once the first probes are in. It stays set across reloads,
@@ -33,16 +24,15 @@ type controller struct {
 	// stopping is set once the data path may close at any moment.
 	stopping atomic.Bool
 
-	mu       sync.Mutex
-	config   *config.Config
-	groups   []*group // in the order of config.Pools
+	mu sync.Mutex
+	plan
 	traffic  traffic
-	applyErr error // set while the data path lags behind the groups
+	applyErr error // set while a tier lags behind the groups
 	statsErr error
 }
 
-func newController(path dataPath, log *slog.Logger) *controller {
-	return &controller{path: path, log: log, probes: newProbes()}
+func newController(t tiers, log *slog.Logger) *controller {
+	return &controller{tiers: t, log: log, probes: newProbes()}
 }
 
 // ready is what /readyz answers. It never waits for a reload.
@@ -55,20 +45,18 @@ func (c *controller) configure(cfg *config.Config) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	groups := make([]*group, len(cfg.Pools))
-	for i, p := range cfg.Pools {
-		groups[i] = newGroup(p, cfg.Services, c.path, now)
-		groups[i].snapshot = snapshotOf(c.groups, p.Name)
-		groups[i].decide(nil, c.traffic, now)
+	next := plan{config: cfg, groups: newGroups(cfg, c.plan, c.tiers.path, now), keyrings: newKeyrings(cfg)}
+	for _, g := range next.groups {
+		g.decide(nil, c.traffic, now)
 	}
-	if err := c.path.Apply(desired(cfg, groups)); err != nil {
+	if err := c.tiers.replace(next); err != nil {
 		return err
 	}
-	for _, g := range groups {
-		logChanges(c.log, g.config.Name, snapshotOf(c.groups, g.config.Name), g.snapshot)
+	for _, g := range next.groups {
+		logChanges(c.log, g.config.Name, c.snapshot(g.config.Name), g.snapshot)
 	}
-	c.config, c.groups, c.applyErr = cfg, groups, nil
-	c.probes.watch(groups)
+	c.plan, c.applyErr = next, nil
+	c.probes.watch(c.groups)
 	return nil
 }
 
@@ -99,11 +87,11 @@ func (c *controller) stop() {
 func (c *controller) readTraffic() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stats, err := c.path.Stats()
+	r, err := c.tiers.read()
 	if err == nil {
-		c.traffic = c.traffic.next(stats, time.Now())
+		c.traffic = c.traffic.next(r, time.Now())
 	} else if c.statsErr == nil && !c.stopping.Load() {
-		c.log.Error("cannot read the data path's counters; will keep trying", "error", err)
+		c.log.Error("cannot follow the traffic; will keep trying", "error", err)
 	}
 	c.statsErr = err
 }
@@ -122,6 +110,7 @@ func (c *controller) step() {
 		shrunk = shrunk || len(g.snapshot.Backends) < len(before.Backends)
 		probed = probed && g.snapshot.Probed()
 	}
+	c.groups = slices.DeleteFunc(c.groups, (*group).finished)
 	if changed || c.applyErr != nil {
 		c.apply()
 	}
@@ -134,7 +123,7 @@ func (c *controller) step() {
 }
 
 func (c *controller) apply() {
-	err := c.path.Apply(desired(c.config, c.groups))
+	err := c.tiers.update(c.plan)
 	switch {
 	case err != nil && c.applyErr == nil && !c.stopping.Load():
 		c.log.Error("cannot update the data path; will keep trying", "error", err)
@@ -142,27 +131,4 @@ func (c *controller) apply() {
 		c.log.Info("the data path is up to date again")
 	}
 	c.applyErr = err
-}
-
-func desired(cfg *config.Config, groups []*group) []l4.Service {
-	services := make([]l4.Service, len(cfg.Services))
-	for i, s := range cfg.Services {
-		services[i] = findGroup(groups, s.Pool).desired(s)
-	}
-	return services
-}
-
-// findGroup returns nil if no pool has that name.
-func findGroup(groups []*group, name string) *group {
-	if i := slices.IndexFunc(groups, func(g *group) bool { return g.config.Name == name }); i >= 0 {
-		return groups[i]
-	}
-	return nil
-}
-
-func snapshotOf(groups []*group, name string) pool.Snapshot {
-	if g := findGroup(groups, name); g != nil {
-		return g.snapshot
-	}
-	return pool.Snapshot{}
 }

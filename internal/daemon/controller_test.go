@@ -12,6 +12,7 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 func TestARemovedBackendStaysWhileItHasConnections(t *testing.T) {
@@ -198,10 +199,10 @@ func TestOnlyGrowingRepliesArePayload(t *testing.T) {
 		replies uint64
 		want    time.Time
 	}{{7, time.Time{}}, {7, time.Time{}}, {8, time.Unix(2, 0)}, {8, time.Unix(2, 0)}, {0, time.Unix(2, 0)}} {
-		seen = seen.next(l4.Stats{Backends: []l4.BackendStats{
+		seen = seen.next(newReading(l4.Stats{Backends: []l4.BackendStats{
 			{Service: "busy", Address: loopback(1), Replies: step.replies},
 			{Service: "idle", Address: loopback(1)},
-		}}, time.Unix(int64(i), 0))
+		}}, l7.Stats{}), time.Unix(int64(i), 0))
 		if got := seen.payload[loopback(1)]; !got.Equal(step.want) {
 			t.Errorf("reading %d: last payload at %v, want %v", i, got, step.want)
 		}

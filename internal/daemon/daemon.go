@@ -1,5 +1,5 @@
 // Package daemon is `lbd run`: it wires the config, the probes and the pools to
-// the L4 tier, and serves the admin socket and the metrics.
+// both tiers, and serves the admin socket and the metrics.
 package daemon
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/metrics"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // httpTimeout bounds each stage of a call to the admin socket or the metrics.
@@ -28,6 +29,7 @@ type daemon struct {
 	*controller
 	file     string
 	balancer *l4.Balancer
+	proxy    *l7.Proxy
 	socket   *admin.Socket
 	metrics  net.Listener
 
@@ -65,6 +67,7 @@ func Run(file string, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	controlling.Go(func() { d.run(ctx) })
+	go d.followKeyrings(ctx)
 	go d.obey(ctx, others)
 
 	<-stops
@@ -88,7 +91,8 @@ func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
 	if d.metrics, err = net.Listen("tcp", node.Metrics.String()); err != nil {
 		return fmt.Errorf("node.metrics: %w; choose a free port on an address of this host", err)
 	}
-	d.controller = newController(d.balancer, log)
+	d.proxy = l7.New(l7.Options{Logger: log})
+	d.controller = newController(tiers{d.balancer, d.proxy}, log)
 	return d.configure(cfg)
 }
 
@@ -96,6 +100,9 @@ func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
 func (d *daemon) abandon() {
 	if d.metrics != nil {
 		_ = d.metrics.Close()
+	}
+	if d.proxy != nil {
+		d.proxy.Close()
 	}
 	if d.balancer != nil {
 		_ = d.balancer.Close() // before the socket: pinDir may be inside stateDir
@@ -129,7 +136,8 @@ func (d *daemon) refuseReloads() time.Duration {
 	return d.node.ShutdownTimeout
 }
 
-// shutdown waits for proxied connections, until the timeout or another signal.
+// shutdown sends the L7 tier's clients away, and waits for the proxied connections
+// of both tiers, until the timeout or another signal.
 func (d *daemon) shutdown(timeout time.Duration, stops <-chan os.Signal) error {
 	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
@@ -141,7 +149,15 @@ func (d *daemon) shutdown(timeout time.Duration, stops <-chan os.Signal) error {
 		case <-ctx.Done():
 		}
 	}()
-	if err := d.balancer.Shutdown(ctx); err != nil && !errors.Is(err, ctx.Err()) {
+	var draining sync.WaitGroup
+	draining.Go(func() {
+		if d.proxy.Shutdown(ctx) != nil {
+			d.log.Warn("the wait is over; reset the HTTP requests that were still open")
+		}
+	})
+	err := d.balancer.Shutdown(ctx)
+	draining.Wait()
+	if err != nil && !errors.Is(err, ctx.Err()) {
 		return err
 	}
 	d.log.Info("stopped")

@@ -11,14 +11,20 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// group is a pool at run time, with the services that use it.
+// group is a pool at run time.
 type group struct {
-	config   config.Pool
+	config config.Pool
+	// services holds those for which the L4 tier holds the pool.
 	services []config.Service
-	prober   *probe.Prober
+	// proxied is set once a service has used the pool at L7. It stays set, since
+	// requests may outlast that use.
+	proxied bool
+	// removed is set when the pool has left the config, and with it every member.
+	removed bool
+	prober  *probe.Prober
 	// members holds the configured backends, and after them the removed ones.
 	members []pool.Member
-	// lingering says which services still hold which removed members.
+	// lingering says which services still hold which removed members at L4.
 	lingering map[target]bool
 	snapshot  pool.Snapshot
 }
@@ -29,38 +35,65 @@ type target struct {
 	address netip.AddrPort
 }
 
-// newGroup lays a configured pool over what the data path holds behind its
-// services' addresses. That alone covers a restart, a reload, and a pool that
-// is renamed or swapped: what is held is adopted, and stays as a removed member
-// if the pool does not list it, since leaving it out would reset it.
-func newGroup(p config.Pool, services []config.Service, path dataPath, now time.Time) *group {
-	g := &group{config: p, prober: probe.New(p.Health), lingering: map[target]bool{}}
-	index := map[netip.AddrPort]int{}
-	for i, b := range p.Backends {
-		g.members = append(g.members, pool.Member{Name: b.Name, Address: b.Address, Weight: b.Weight})
-		index[b.Address] = i
-	}
-	for _, s := range services {
-		if s.Pool != p.Name {
-			continue
+// newGroups returns the groups that follow those of the running plan, undecided.
+// A pool that leaves the config stays while the L7 tier may have requests on it.
+func newGroups(cfg *config.Config, running plan, path dataPath, now time.Time) []*group {
+	var groups []*group
+	for _, p := range cfg.Pools {
+		g := newGroup(p, running.group(p.Name))
+		for _, s := range cfg.Services {
+			g.proxied = g.proxied || s.L7 != nil && slices.Contains(s.Pools(), p.Name)
+			if s.L4Pool() == p.Name {
+				g.adopt(s, path, now)
+			}
 		}
-		g.services = append(g.services, s)
-		for _, held := range heldBy(s, path) {
-			name, record := decodeNote(held, now)
-			i, known := index[held.Address]
-			if !known {
-				i, index[held.Address] = len(g.members), len(g.members)
-				g.members = append(g.members, pool.Member{Name: g.freeName(name, held.Address), Address: held.Address, Removed: true})
-			}
-			if g.members[i].Adopt == nil {
-				g.members[i].Adopt = &record
-			}
-			if g.members[i].Removed {
-				g.lingering[target{s.Name, held.Address}] = true
-			}
+		groups = append(groups, g)
+	}
+	for _, old := range running.groups {
+		if old.proxied && cfg.Pool(old.config.Name) == nil {
+			emptied := old.config
+			emptied.Backends = nil
+			g := newGroup(emptied, old)
+			g.removed = true
+			groups = append(groups, g)
+		}
+	}
+	return groups
+}
+
+// newGroup carries on from old, unless that is nil.
+func newGroup(p config.Pool, old *group) *group {
+	g := &group{config: p, prober: probe.New(p.Health), lingering: map[target]bool{}}
+	for _, b := range p.Backends {
+		g.members = append(g.members, pool.Member{Name: b.Name, Address: b.Address, Weight: b.Weight})
+	}
+	if old == nil {
+		return g
+	}
+	g.snapshot, g.proxied = old.snapshot, old.proxied
+	if old.proxied {
+		for _, m := range old.members {
+			g.keep(m.Name, m.Address)
 		}
 	}
 	return g
+}
+
+// adopt lays the pool over what the data path holds behind a service's addresses.
+// That alone covers a restart, a reload, and a pool that is renamed or swapped:
+// what is held is adopted, and kept, since leaving it out would reset it.
+func (g *group) adopt(s config.Service, path dataPath, now time.Time) {
+	g.services = append(g.services, s)
+	for _, held := range heldBy(s, path) {
+		name, record := decodeNote(held, now)
+		m := g.keep(name, held.Address)
+		if m.Adopt == nil {
+			m.Adopt = &record
+		}
+		if m.Removed {
+			g.lingering[target{s.Name, held.Address}] = true
+		}
+	}
 }
 
 func heldBy(s config.Service, path dataPath) []l4.Backend {
@@ -69,6 +102,16 @@ func heldBy(s config.Service, path dataPath) []l4.Backend {
 		held = append(held, path.Backends(s.Protocol, listen)...)
 	}
 	return held
+}
+
+// keep returns the member at an address, which it adds as a removed one if need be.
+func (g *group) keep(name string, address netip.AddrPort) *pool.Member {
+	i := slices.IndexFunc(g.members, func(m pool.Member) bool { return m.Address == address })
+	if i < 0 {
+		i = len(g.members)
+		g.members = append(g.members, pool.Member{Name: g.freeName(name, address), Address: address, Removed: true})
+	}
+	return &g.members[i]
 }
 
 // freeName keeps names unique when a removed member's has gone to a new address.
@@ -88,13 +131,13 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	}
 	for i := range g.members {
 		m := &g.members[i]
-		m.Connections, m.LastPayload = 0, seen.payload[m.Address]
-		for _, s := range g.services {
-			m.Connections += seen.stats[target{s.Name, m.Address}].Connections
-		}
+		m.Connections, m.LastPayload = g.carried(m.Address, seen.reading).Connections, seen.payload[m.Address]
 	}
 	g.snapshot = pool.Decide(g.snapshot, pool.Signals{Policy: g.policy(), Members: g.members, Probes: probes}, now)
 }
+
+// finished reports whether the pool has left the config and has no member left.
+func (g *group) finished() bool { return g.removed && len(g.members) == 0 }
 
 func (g *group) policy() pool.Policy {
 	p := pool.Policy{DrainTimeout: g.config.DrainTimeout, SlowStart: g.config.SlowStart}
@@ -104,35 +147,9 @@ func (g *group) policy() pool.Policy {
 	return p
 }
 
-// backendsOf returns the members that a service of the group holds.
+// backendsOf returns the members that the L4 tier holds for one of g.services.
 func (g *group) backendsOf(service string) []pool.Backend {
 	return slices.DeleteFunc(slices.Clone(g.snapshot.Backends), func(b pool.Backend) bool {
 		return b.Removed && !g.lingering[target{service, b.Address}]
-	})
-}
-
-// desired returns what the data path should do for a service of the group.
-func (g *group) desired(s config.Service) l4.Service {
-	service := l4.Service{
-		Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward,
-		Balance: s.Balance, Sources: s.Sources, IdleTimeout: s.IdleTimeout,
-	}
-	for _, b := range g.backendsOf(s.Name) {
-		backend := l4.Backend{Address: b.Address, Weight: b.EffectiveWeight, Note: encodeNote(b.Name, b.Record)}
-		switch {
-		case b.State == pool.Down:
-			backend.Reset = l4.ResetDown
-		case b.Expired:
-			backend.Reset = l4.ResetDrainTimeout
-		}
-		service.Backends = append(service.Backends, backend)
-	}
-	return service
-}
-
-// sameEffect reports whether two snapshots ask the same of the data path.
-func sameEffect(a, b pool.Snapshot) bool {
-	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
-		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight && a.Expired == b.Expired
 	})
 }

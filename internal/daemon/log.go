@@ -18,7 +18,7 @@ func logChanges(log *slog.Logger, name string, before, after pool.Snapshot) {
 		case is == failingOpen:
 			log.Warn("no backend is ready; failing open", "pool", name)
 		case is == exhausted:
-			log.Error("no backend can take connections; new ones are reset", "pool", name)
+			log.Error("no backend can take new work; connections are reset, and HTTP requests get 503", "pool", name)
 		case is == serving && was != starting:
 			log.Info("a backend is ready again", "pool", name)
 		}
@@ -49,8 +49,8 @@ func logBackends(log *slog.Logger, before, after pool.Snapshot) {
 type condition int
 
 const (
-	serving condition = iota
-	starting
+	serving  condition = iota
+	starting           // or removed from the config
 	failingOpen
 	exhausted
 )
@@ -59,7 +59,7 @@ func conditionOf(s pool.Snapshot) condition {
 	switch {
 	case slices.ContainsFunc(s.Backends, func(b pool.Backend) bool { return b.State == pool.Ready }):
 		return serving
-	case len(s.Backends) == 0 || !s.Probed():
+	case !slices.ContainsFunc(s.Backends, func(b pool.Backend) bool { return !b.Removed }) || !s.Probed():
 		return starting
 	case s.FailOpen:
 		return failingOpen

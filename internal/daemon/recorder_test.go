@@ -13,6 +13,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // recorder is a data path that outlives its controllers, as pinned maps do, and
@@ -96,6 +97,8 @@ func (r *recorder) expect(t *testing.T, want ...string) {
 	}
 }
 
+var discard = slog.New(slog.DiscardHandler)
+
 func loopback(port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port)
 }
@@ -103,6 +106,7 @@ func loopback(port uint16) netip.AddrPort {
 // unprobed returns a config with one service, whose pool needs no sockets.
 func unprobed(poolName string, ports ...uint16) *config.Config {
 	p := config.Pool{Name: poolName, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: time.Minute}
+	p.RetryBudget = l7.RetryBudget{Interval: time.Second, MinInterval: time.Second}
 	for _, port := range ports {
 		p.Backends = append(p.Backends, config.Backend{Name: fmt.Sprint("b", port), Address: loopback(port), Weight: 1})
 	}
@@ -120,7 +124,9 @@ func mustConfigure(t *testing.T, c *controller, cfg *config.Config) {
 // start runs a controller until stop is called or the test ends.
 func start(t *testing.T, path *recorder, cfg *config.Config) (c *controller, stop func()) {
 	t.Helper()
-	c = newController(path, slog.New(slog.DiscardHandler))
+	proxy := &proxyRecorder{Proxy: l7.New(l7.Options{})}
+	t.Cleanup(proxy.Close)
+	c = newController(tiers{path, proxy}, discard)
 	mustConfigure(t, c, cfg)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup

@@ -1,7 +1,7 @@
 package daemon
 
 import (
-	"fmt"
+	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
@@ -13,10 +13,11 @@ import (
 func (c *controller) Status() (admin.Status, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stats, err := c.path.Stats()
+	r, err := c.tiers.read()
 	if err != nil {
-		return admin.Status{}, fmt.Errorf("read the data path's counters: %w", err)
+		return admin.Status{}, err
 	}
+	stats := r.l4
 	status := admin.Status{
 		Ready: c.ready(), Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
@@ -28,12 +29,12 @@ func (c *controller) Status() (admin.Status, error) {
 	for _, i := range stats.Interfaces {
 		status.Interfaces = append(status.Interfaces, admin.Interface{Name: i.Name, Hook: string(i.Hook)})
 	}
-	counters := byTarget(stats)
 	for _, s := range c.config.Services {
-		status.Services = append(status.Services, findGroup(c.groups, s.Pool).serviceStatus(s, counters))
+		status.Services = append(status.Services, c.serviceStatus(s, r))
 	}
+	recent := c.traffic.recent(r)
 	for _, g := range c.groups {
-		status.Pools = append(status.Pools, g.poolStatus(counters))
+		status.Pools = append(status.Pools, g.status(r, recent))
 	}
 	return status, nil
 }
@@ -61,61 +62,77 @@ func byReason[Reason ~string](counts map[Reason]uint64) map[string]uint64 {
 	return named
 }
 
-func (g *group) serviceStatus(s config.Service, counters map[target]l4.BackendStats) admin.Service {
+func (p plan) serviceStatus(s config.Service, r reading) admin.Service {
 	status := admin.Service{
 		Name: s.Name, Listen: s.Listen, Protocol: string(s.Protocol),
-		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool,
+		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool, L7: p.l7Status(s, r.l7),
 	}
-	backends := g.backendsOf(s.Name)
-	for i, t := range tally(backends, []config.Service{s}, counters) {
-		status.Backends = append(status.Backends, admin.Target{Pool: s.Pool, Name: backends[i].Name, Address: backends[i].Address, Traffic: t})
+	pools := s.Pools()
+	for _, name := range pools {
+		status.Backends = append(status.Backends, p.group(name).targets(s, r)...)
+	}
+	// Requests may outlast the route that sent them to another pool.
+	for _, g := range p.groups {
+		if g.proxied && !slices.Contains(pools, g.config.Name) {
+			idle := func(t admin.Target) bool { return t.Connections == 0 }
+			status.Backends = append(status.Backends, slices.DeleteFunc(g.targets(s, r), idle)...)
+		}
 	}
 	return status
 }
 
-func (g *group) poolStatus(counters map[target]l4.BackendStats) admin.Pool {
-	status := admin.Pool{Name: g.config.Name, FailOpen: g.snapshot.FailOpen}
-	for i, t := range tally(g.snapshot.Backends, g.services, counters) {
-		b := g.snapshot.Backends[i]
+// targets returns the traffic between a service and each member that it may use.
+func (g *group) targets(s config.Service, r reading) []admin.Target {
+	var targets []admin.Target
+	total := 0
+	for _, b := range g.snapshot.Backends {
+		t := admin.Target{Pool: g.config.Name, Name: b.Name, Address: b.Address}
+		if s.L4Pool() == g.config.Name {
+			addL4(&t.Traffic, r.forwarded[target{s.Name, b.Address}])
+		}
+		addL7(&t.Traffic, r.proxied[member{g.config.Name, b.Address}].Connections[s.Name])
+		if !b.Removed || t.L7 > 0 || g.lingering[target{s.Name, b.Address}] {
+			targets, total = append(targets, t), total+t.Connections
+		}
+	}
+	for i := range targets {
+		targets[i].Share = share(targets[i].Connections, total)
+	}
+	return targets
+}
+
+// status takes the requests that each member has lately answered.
+func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
+	name := g.config.Name
+	status := admin.Pool{Name: name, FailOpen: g.snapshot.FailOpen, Removed: g.removed, Retries: retriesOf(name, r.l7)}
+	total := 0
+	for _, b := range g.snapshot.Backends {
+		carried := g.carried(b.Address, r)
+		total += carried.Connections
 		status.Backends = append(status.Backends, admin.Backend{
 			Name: b.Name, Address: b.Address, State: string(b.State), Reason: b.Reason, Since: b.Since, ResetAt: b.ResetAt,
 			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
-			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: t,
+			FailOpen: b.FailOpen, Removed: b.Removed, Requests: r.proxied[member{name, b.Address}].Requests, Traffic: carried,
 		})
 	}
-	status.Skew = skew(status.Backends)
+	for i := range status.Backends {
+		status.Backends[i].Share = share(status.Backends[i].Connections, total)
+	}
+	status.Skew = skew(status.Backends, func(b admin.Backend) float64 { return float64(b.Connections) })
+	status.RequestSkew = skew(status.Backends, func(b admin.Backend) float64 { return float64(recent[member{name, b.Address}]) })
 	return status
 }
 
-// tally returns each backend's traffic, summed over services.
-func tally(backends []pool.Backend, services []config.Service, counters map[target]l4.BackendStats) []admin.Traffic {
-	sums := make([]admin.Traffic, len(backends))
-	total := 0
-	for i, b := range backends {
-		for _, s := range services {
-			c := counters[target{s.Name, b.Address}]
-			sums[i].Connections += c.Connections
-			sums[i].Proxied += c.Proxied
-			sums[i].Opened += c.Opened
-			sums[i].Packets += c.Packets
-			sums[i].Bytes += c.Bytes
-			total += c.Connections
-		}
-	}
-	for i := range sums {
-		sums[i].Share = float64(sums[i].Connections) / float64(max(total, 1))
-	}
-	return sums
-}
+func share(part, total int) float64 { return float64(part) / float64(max(total, 1)) }
 
 // skew is the largest load per unit of weight among the ready backends, over
 // their mean.
-func skew(backends []admin.Backend) float64 {
+func skew(backends []admin.Backend, loadOf func(admin.Backend) float64) float64 {
 	var largest, load, weight float64
 	for _, b := range backends {
 		if b.State == string(pool.Ready) {
-			largest = max(largest, float64(b.Connections)/float64(b.Weight))
-			load += float64(b.Connections)
+			largest = max(largest, loadOf(b)/float64(b.Weight))
+			load += loadOf(b)
 			weight += float64(b.Weight)
 		}
 	}

@@ -3,35 +3,71 @@ package daemon
 import (
 	"net/netip"
 	"time"
-
-	"github.com/lbd/lbd/pkg/l4"
 )
 
-// traffic is a reading of the data path's counters.
+// skewWindow is the time over which requests count as load.
+const skewWindow = 10 * time.Second
+
+// traffic is the latest reading, and what the earlier ones add to it.
 type traffic struct {
-	stats map[target]l4.BackendStats
+	reading
 	// payload is when each backend's replies were last seen to grow.
 	payload map[netip.AddrPort]time.Time
+	// answered has a sample a second, from the start of skewWindow on.
+	answered []sample
 }
 
-func byTarget(stats l4.Stats) map[target]l4.BackendStats {
-	index := make(map[target]l4.BackendStats, len(stats.Backends))
-	for _, b := range stats.Backends {
-		index[target{b.Service, b.Address}] = b
-	}
-	return index
+// sample is how many requests each member had answered by some time.
+type sample struct {
+	at     time.Time
+	counts map[member]uint64
 }
 
-// next returns the reading that follows t. A counter's first value is no sign
-// of life, since it may have been pinned long ago.
-func (t traffic) next(stats l4.Stats, now time.Time) traffic {
-	next := traffic{stats: byTarget(stats), payload: map[netip.AddrPort]time.Time{}}
-	for key, b := range next.stats {
-		if before, ok := t.stats[key]; ok && b.Replies > before.Replies {
-			next.payload[b.Address] = now
-		} else if _, ok := next.payload[b.Address]; !ok {
-			next.payload[b.Address] = t.payload[b.Address]
+// next returns the traffic that follows t.
+func (t traffic) next(r reading, now time.Time) traffic {
+	next := traffic{reading: r, payload: map[netip.AddrPort]time.Time{}, answered: t.answered}
+	note := func(address netip.AddrPort, grown bool) {
+		if grown {
+			next.payload[address] = now
+		} else if _, ok := next.payload[address]; !ok {
+			next.payload[address] = t.payload[address]
 		}
 	}
+	for key, b := range r.forwarded {
+		// A counter's first value is no sign of life, since it may have been pinned long ago.
+		before, ok := t.forwarded[key]
+		note(b.Address, ok && b.Replies > before.Replies)
+	}
+	for key, b := range r.proxied {
+		note(b.Address, b.Replies > t.proxied[key].Replies)
+	}
+
+	if n := len(next.answered); n == 0 || now.Sub(next.answered[n-1].at) >= time.Second {
+		next.answered = append(next.answered, sample{now, r.answered()})
+	}
+	for now.Sub(next.answered[0].at) > skewWindow {
+		next.answered = next.answered[1:]
+	}
 	return next
+}
+
+// recent returns how many requests each member answered within skewWindow of r.
+func (t traffic) recent(r reading) map[member]uint64 {
+	counts := r.answered()
+	if len(t.answered) > 0 {
+		for key, before := range t.answered[0].counts {
+			counts[key] -= min(before, counts[key])
+		}
+	}
+	return counts
+}
+
+func (r reading) answered() map[member]uint64 {
+	counts := map[member]uint64{}
+	for _, leg := range r.l7.Requests {
+		for _, responses := range leg.Responses {
+			counts[member{leg.Pool, responses.Backend}] += responses.Count
+		}
+	}
+	return counts
 }

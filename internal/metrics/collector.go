@@ -66,7 +66,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, p := range status.Pools {
 		collectPool(out, p)
 		if slices.ContainsFunc(status.Services, func(s admin.Service) bool { return s.L7 != nil && s.Uses(p.Name) }) {
-			collectRetries(out, p)
+			collectL7Pool(out, p)
 		}
 	}
 	for _, s := range status.Services {

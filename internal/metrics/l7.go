@@ -40,7 +40,8 @@ func histogram(service string, l admin.Latency) prometheus.Metric {
 	return metric
 }
 
-func collectRetries(out chan<- prometheus.Metric, p admin.Pool) {
+func collectL7Pool(out chan<- prometheus.Metric, p admin.Pool) {
+	out <- skew.sample(p.RequestSkew, p.Name, "requests")
 	out <- retries.sample(float64(p.Retries.Retried), p.Name, "retried")
 	out <- retries.sample(float64(p.Retries.Denied), p.Name, "denied")
 	out <- retries.sample(float64(p.Retries.Resent), p.Name, "resent")

@@ -77,7 +77,7 @@ func TestL7Series(t *testing.T) {
 				Latencies: []admin.Latency{{Leg: leg, Count: 5, Seconds: 1.5, Buckets: []admin.Bucket{{Seconds: 0.1, Count: 3}}}},
 			},
 		}},
-		Pools: []admin.Pool{{Name: "unused"}, {Name: "next", Retries: admin.Retries{Retried: 1, Denied: 2, Resent: 3}}},
+		Pools: []admin.Pool{{Name: "unused", Skew: 1}, {Name: "next", Skew: 1, RequestSkew: 1.5, Retries: admin.Retries{Retried: 1, Denied: 2, Resent: 3}}},
 	}
 	const want = `
 lbd_backend_connections{backend="a",pool="next",service="web",tier="l7"} 4
@@ -94,8 +94,11 @@ lbd_l7_requests_total{backend="a",canary="true",code="200",pool="next",route="ap
 lbd_l7_retries_total{pool="next",result="denied"} 2
 lbd_l7_retries_total{pool="next",result="resent"} 3
 lbd_l7_retries_total{pool="next",result="retried"} 1
+lbd_pool_skew_ratio{measure="connections",pool="next"} 1
+lbd_pool_skew_ratio{measure="connections",pool="unused"} 1
+lbd_pool_skew_ratio{measure="requests",pool="next"} 1.5
 `
-	if got := scrape(status, "lbd_backend_connections", "lbd_l4_proxied", "lbd_l7_"); got != want {
+	if got := scrape(status, "lbd_backend_connections", "lbd_l4_proxied", "lbd_l7_", "lbd_pool_skew"); got != want {
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }

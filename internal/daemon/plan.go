@@ -1,0 +1,134 @@
+package daemon
+
+import (
+	"crypto/tls"
+	"net"
+	"slices"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// plan is a config with the decisions on its pools: all that the tiers are told.
+type plan struct {
+	config *config.Config
+	// groups is in the order of config.Pools, and then holds the removed ones.
+	groups []*group
+	// keyrings holds one for each service that ends TLS, by its name.
+	keyrings map[string]*keyring
+}
+
+// group returns nil if no pool has that name.
+func (p plan) group(name string) *group {
+	if i := slices.IndexFunc(p.groups, func(g *group) bool { return g.config.Name == name }); i >= 0 {
+		return p.groups[i]
+	}
+	return nil
+}
+
+// snapshot is empty if no pool has that name.
+func (p plan) snapshot(name string) pool.Snapshot {
+	if g := p.group(name); g != nil {
+		return g.snapshot
+	}
+	return pool.Snapshot{}
+}
+
+// forL4 returns the data path's part. serve gets the flows that l7.select picks.
+func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
+	var services []l4.Service
+	for _, s := range p.config.Services {
+		service := l4.Service{
+			Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward,
+			Balance: s.Balance, Sources: s.Sources, IdleTimeout: s.IdleTimeout,
+		}
+		for _, b := range p.group(s.L4Pool()).backendsOf(s.Name) {
+			backend := l4.Backend{Address: b.Address, Reset: resetReason(b), Note: encodeNote(b.Name, b.Record)}
+			if !s.OnlyL7() {
+				backend.Weight = b.EffectiveWeight
+			}
+			service.Backends = append(service.Backends, backend)
+		}
+		if s.L7 != nil {
+			service.Divert = &l4.Divert{
+				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent,
+				Serve: func(conn net.Conn) { serve(s.Name, conn) },
+			}
+		}
+		services = append(services, service)
+	}
+	return services
+}
+
+// resetReason is empty for a backend that keeps its connections.
+func resetReason(b pool.Backend) l4.ResetReason {
+	switch {
+	case b.State == pool.Down:
+		return l4.ResetDown
+	case b.Expired:
+		return l4.ResetDrainTimeout
+	}
+	return ""
+}
+
+// forL7 returns the proxy's part.
+func (p plan) forL7() l7.Config {
+	var cfg l7.Config
+	for _, s := range p.config.Services {
+		if s.L7 != nil {
+			cfg.Services = append(cfg.Services, l7.Service{
+				Name: s.Name, TLS: p.serverTLS(s), Balance: s.L7.Balance, Routes: p.routes(s), Pool: s.Pool,
+				GoAway: s.L7.GoAway, Limits: s.L7.Limits, IdleTimeout: s.IdleTimeout, AccessLog: s.L7.AccessLog,
+			})
+		}
+	}
+	for _, g := range p.groups {
+		if g.proxied {
+			cfg.Pools = append(cfg.Pools, g.forL7())
+		}
+	}
+	return cfg
+}
+
+func (p plan) serverTLS(s config.Service) *tls.Config {
+	if k := p.keyrings[s.Name]; k != nil {
+		return k.config
+	}
+	return nil
+}
+
+// routes suspends each canary that has no ready backend while its route's own
+// pool has one. Failing open is for when there is nothing better.
+func (p plan) routes(s config.Service) []l7.Route {
+	routes := slices.Clone(s.L7.Routes)
+	for i, r := range routes {
+		if p.suspended(r) {
+			routes[i].Canary = &l7.Canary{Pool: r.Canary.Pool}
+		}
+	}
+	return routes
+}
+
+func (p plan) suspended(r l7.Route) bool {
+	return r.Canary != nil && conditionOf(p.snapshot(r.Canary.Pool)) != serving && conditionOf(p.snapshot(r.Pool)) == serving
+}
+
+func (g *group) forL7() l7.Pool {
+	p := l7.Pool{
+		Name: g.config.Name, Protocol: g.config.Protocol, TLS: g.config.TLS,
+		RetryBudget: &g.config.RetryBudget, DrainTimeout: g.config.DrainTimeout,
+	}
+	for _, b := range g.snapshot.Backends {
+		p.Backends = append(p.Backends, l7.Backend{Address: b.Address, Weight: b.EffectiveWeight, Reset: resetReason(b) != ""})
+	}
+	return p
+}
+
+// sameEffect reports whether two snapshots ask the same of the tiers.
+func sameEffect(a, b pool.Snapshot) bool {
+	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
+		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight && a.Expired == b.Expired
+	})
+}
