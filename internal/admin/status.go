@@ -119,8 +119,10 @@ type Backend struct {
 	// Removed is true when it has left the config and is finishing its
 	// connections.
 	Removed bool `json:"removed"`
-	// Requests is how many the L7 tier has open on it.
-	Requests int `json:"requests"`
+	// Requests is how many the L7 tier has open on it, and RecentRequests how many
+	// it has answered in the last 10 seconds.
+	Requests       int    `json:"requests"`
+	RecentRequests uint64 `json:"recentRequests"`
 	Traffic
 }
 

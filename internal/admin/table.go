@@ -94,6 +94,7 @@ func table(backends []Backend, l7 bool, now time.Time) string {
 		columns = append(columns,
 			column[Backend]{"L7", true, func(b Backend) string { return strconv.Itoa(b.L7) }},
 			column[Backend]{"REQS", true, func(b Backend) string { return strconv.Itoa(b.Requests) }},
+			column[Backend]{"IN 10S", true, func(b Backend) string { return strconv.FormatUint(b.RecentRequests, 10) }},
 		)
 	}
 	wide := slices.ContainsFunc(backends, func(b Backend) bool { return b.Share >= 0.995 })

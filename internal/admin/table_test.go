@@ -81,7 +81,7 @@ func TestTextHidesNoTrouble(t *testing.T) {
 
 func TestTextOfAnL7Service(t *testing.T) {
 	status := statusOf(admin.Pool{Skew: 1, RequestSkew: 1.25, Retries: admin.Retries{Retried: 3, Denied: 1}, Backends: []admin.Backend{
-		{State: "ready", EffectiveWeight: 1, Requests: 7, Traffic: admin.Traffic{Connections: 9, Proxied: 2, L7: 2, Share: 1}},
+		{State: "ready", EffectiveWeight: 1, Requests: 7, RecentRequests: 95, Traffic: admin.Traffic{Connections: 9, Proxied: 2, L7: 2, Share: 1}},
 	}})
 	spare := admin.Backend{Name: "cp-1", Address: netip.MustParseAddrPort("10.0.0.21:6443"), State: "draining", Reason: "weight 0", Since: now}
 	status.Pools = append(status.Pools, admin.Pool{Name: "next", Skew: 1, RequestSkew: 1, Backends: []admin.Backend{spare}})
@@ -108,12 +108,12 @@ health  /healthz              apiservers         0      0
 api     api.example.com/v1/*  apiservers       100      2  next by header X-Canary, weight 5/100
 
 pool apiservers  skew 1.00  request skew 1.25  3 retried, 1 denied, 0 resent
-BACKEND  ADDRESS         STATE  CONNS  PROXIED  L7  REQS  SHARE            WHY
-cp-1     10.0.0.11:6443  ready      9        2   2     7  ██████████ 100%
+BACKEND  ADDRESS         STATE  CONNS  PROXIED  L7  REQS  IN 10S  SHARE            WHY
+cp-1     10.0.0.11:6443  ready      9        2   2     7      95  ██████████ 100%
 
 pool next  skew 1.00  request skew 1.00
 No backend of pool next can take new work.
-BACKEND  ADDRESS         STATE     CONNS  L7  REQS  SHARE           WHY
-cp-1     10.0.0.21:6443  draining      0   0     0  ░░░░░░░░░░  0%  weight 0 for 0s
+BACKEND  ADDRESS         STATE     CONNS  L7  REQS  IN 10S  SHARE           WHY
+cp-1     10.0.0.21:6443  draining      0   0     0       0  ░░░░░░░░░░  0%  weight 0 for 0s
 `)
 }

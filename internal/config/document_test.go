@@ -44,9 +44,9 @@ func TestSpellingsReadAlike(t *testing.T) {
 }
 
 func TestBrokenDocuments(t *testing.T) {
-	laughs := "a0: &a0 {k: v}\n"
+	laughs := []byte("a0: &a0 {k: v}\n")
 	for i := range 60 {
-		laughs += fmt.Sprintf("a%d: &a%[1]d {<<: [*a%d, *a%[2]d]}\n", i+1, i)
+		laughs = fmt.Appendf(laughs, "a%d: &a%[1]d {<<: [*a%d, *a%[2]d]}\n", i+1, i)
 	}
 	const after = "\nnode: {}\n"
 	inTempDir(t)
@@ -65,7 +65,7 @@ func TestBrokenDocuments(t *testing.T) {
 		{"Latin-1", minimal + "# caf\xe9 au lait" + after, "7:1", "UTF-8"},
 		{"unknown anchor", minimal + "    health: *probe" + after, "7:5", "define it further up"},
 		{"cycle", minimal + "    health: &h {<<: *h}", "7:21", "inside its own anchor"},
-		{"expansion", laughs, "21:", "aliases expand the file beyond 16 MiB"},
+		{"expansion", string(laughs), "21:", "aliases expand the file beyond 16 MiB"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			_, err := loadText(t, tc.text)

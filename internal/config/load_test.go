@@ -170,6 +170,7 @@ func TestExamplesLoad(t *testing.T) {
 			text := contentOf(t, path)
 			inTempDir(t)
 			writeKeyPair(t, "ca")
+			writeKeyPair(t, "orders")
 			mustLoad(t, strings.ReplaceAll(text, "/etc/kubernetes/pki/", ""))
 		})
 	}
@@ -224,15 +225,37 @@ func FuzzLoad(f *testing.F) {
 		if sure && dirs != cfg.Node.Dirs {
 			t.Errorf("dirs = %+v, but load gives %+v", dirs, cfg.Node.Dirs)
 		}
-		for _, s := range cfg.Services {
-			if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || len(s.Pools()) == 0 {
-				t.Errorf("unusable service %+v", s)
-			}
-			for _, name := range s.Pools() {
-				if pool := cfg.Pool(name); pool == nil || len(pool.Backends) == 0 {
-					t.Errorf("service %q has the unusable pool %q: %+v", s.Name, name, pool)
-				}
+		expectUsable(t, cfg)
+	})
+}
+
+func expectUsable(t *testing.T, cfg *Config) {
+	t.Helper()
+	for _, s := range cfg.Services {
+		if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || len(s.Pools()) == 0 {
+			t.Errorf("unusable service %+v", s)
+		}
+		for _, name := range s.Pools() {
+			if pool := cfg.Pool(name); pool == nil || len(pool.Backends) == 0 {
+				t.Errorf("service %q has the unusable pool %q: %+v", s.Name, name, pool)
 			}
 		}
-	})
+	}
+	// What "lbd check" passes, the L7 tier must take.
+	proxy := l7.New(l7.Options{})
+	defer proxy.Close()
+	var all l7.Config
+	for _, p := range cfg.Pools {
+		all.Pools = append(all.Pools, l7.Pool{Name: p.Name, Protocol: p.Protocol, RetryBudget: &p.RetryBudget})
+	}
+	for _, s := range cfg.Services {
+		if s.L7 != nil {
+			all.Services = append(all.Services, l7.Service{
+				Name: s.Name, Pool: s.Pool, Balance: s.L7.Balance, Routes: s.L7.Routes, GoAway: s.L7.GoAway, Limits: s.L7.Limits,
+			})
+		}
+	}
+	if err := proxy.Apply(all); err != nil {
+		t.Error(err)
+	}
 }

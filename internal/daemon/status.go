@@ -107,19 +107,20 @@ func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
 	status := admin.Pool{Name: name, FailOpen: g.snapshot.FailOpen, Removed: g.removed, Retries: retriesOf(name, r.l7)}
 	total := 0
 	for _, b := range g.snapshot.Backends {
-		carried := g.carried(b.Address, r)
+		key, carried := member{name, b.Address}, g.carried(b.Address, r)
 		total += carried.Connections
 		status.Backends = append(status.Backends, admin.Backend{
 			Name: b.Name, Address: b.Address, State: string(b.State), Reason: b.Reason, Since: b.Since, ResetAt: b.ResetAt,
 			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
-			FailOpen: b.FailOpen, Removed: b.Removed, Requests: r.proxied[member{name, b.Address}].Requests, Traffic: carried,
+			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: carried,
+			Requests: r.proxied[key].Requests, RecentRequests: recent[key],
 		})
 	}
 	for i := range status.Backends {
 		status.Backends[i].Share = share(status.Backends[i].Connections, total)
 	}
 	status.Skew = skew(status.Backends, func(b admin.Backend) float64 { return float64(b.Connections) })
-	status.RequestSkew = skew(status.Backends, func(b admin.Backend) float64 { return float64(recent[member{name, b.Address}]) })
+	status.RequestSkew = skew(status.Backends, func(b admin.Backend) float64 { return float64(b.RecentRequests) })
 	return status
 }
 

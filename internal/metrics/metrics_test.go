@@ -21,13 +21,13 @@ func call(h http.Handler, method, path string) *httptest.ResponseRecorder {
 // scrape returns the series whose names start with any of the prefixes.
 func scrape(status admin.Status, prefixes ...string) string {
 	h := metrics.Handler(func() (admin.Status, error) { return status, nil }, nil)
-	got := "\n"
+	lines := []string{"\n"}
 	for line := range strings.Lines(call(h, http.MethodGet, "/metrics").Body.String()) {
 		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) }) {
-			got += line
+			lines = append(lines, line)
 		}
 	}
-	return got
+	return strings.Join(lines, "")
 }
 
 func TestSeries(t *testing.T) {
