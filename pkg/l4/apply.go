@@ -50,7 +50,7 @@ func (b *Balancer) extend(next []*frontend) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := b.kernel.check(network, next); err != nil {
+	if err := errors.Join(b.kernel.check(network, next), checkWildcards(network, b.frontends, next)); err != nil {
 		return err
 	}
 

@@ -99,12 +99,12 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 	return backends
 }
 
-// Shutdown stops accepting connections to proxy, waits until those that are open
-// have ended or ctx is done, and then calls [Balancer.Close]. It does not wait for
-// those that were diverted.
+// Shutdown stops accepting connections to proxy or divert. It waits until the
+// proxied ones have ended and each [Divert.Serve] has returned, or until ctx is
+// done, and then calls [Balancer.Close]. Apply and Stats work meanwhile.
 func (b *Balancer) Shutdown(ctx context.Context) error {
 	b.mu.Lock()
-	listeners := b.proxy.listeners()
+	listeners := b.proxy.retire()
 	b.mu.Unlock()
 
 	var all sync.WaitGroup

@@ -22,7 +22,8 @@ type Divert struct {
 	Percent int
 	// Serve is called in a goroutine of its own with each diverted connection, a
 	// [*net.TCPConn] that has the client's address and the listen address. It owns
-	// the connection: the Balancer neither counts, waits for, resets nor closes it.
+	// the connection: the Balancer neither counts, resets nor closes it. Only
+	// [Balancer.Shutdown] waits for Serve to return.
 	Serve func(net.Conn)
 }
 

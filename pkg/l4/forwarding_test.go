@@ -1,12 +1,13 @@
 package l4_test
 
 import (
+	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -16,6 +17,10 @@ func TestForwarding(t *testing.T) {
 		t.Run("every way", r.testEveryWay)
 		t.Run("source addresses", r.testSourceAddresses)
 		t.Run("other ports are the host's", r.testOtherPorts)
+		t.Run("to another port", r.testPortChange)
+		t.Run("a backend's refusal reaches the client", r.testClosedPort)
+		t.Run("dsr to a backend named in the other family", r.testDSRAcrossFamilies)
+		t.Run("fragments are dropped", r.testFragments)
 	})
 }
 
@@ -79,107 +84,81 @@ func (r *rig) testOtherPorts(t *testing.T) {
 	})
 }
 
-func TestBalancing(t *testing.T) {
-	eachHook(t, []l4.Hook{l4.HookXDP, l4.HookUserspace}, func(t *testing.T, r *rig) {
-		each(t, r.forwards(), func(t *testing.T, forward l4.Forward) {
-			t.Run("least-conn", func(t *testing.T) { r.testLeastConn(t, forward) })
-			t.Run("maglev", func(t *testing.T) { r.testMaglev(t, forward) })
-			t.Run("draining", func(t *testing.T) { r.testDraining(t, forward) })
-		})
-		t.Run("statistics", r.testStatistics)
-	})
-}
-
-// The node's own connections are proxied, and must weigh as much as the kernel's.
-func (r *rig) testLeastConn(t *testing.T, forward l4.Forward) {
-	s := service(forward, r.one, r.two)
-	s.Balance = l4.LeastConn
-	change(s, r.two, func(b *l4.Backend) { b.Weight = 3 })
-	r.apply(t, s)
-	r.awaitLoad(t, load{})
-
-	taken := map[string]int{}
-	for round := 1; round <= 10; round++ {
-		for i := range 4 {
-			from := []*machine{r.client, r.node, r.far}[(round+i)%3]
-			taken[from.dial(t, l4.TCP, s.Listen[0]).server]++
-		}
-		if taken["one"] != round {
-			t.Fatalf("the backends have %v, want 1 to 3", taken)
-		}
-	}
-}
-
-func (r *rig) testMaglev(t *testing.T, forward l4.Forward) {
-	s := service(forward, r.one, r.two)
-	change(s, r.two, func(b *l4.Backend) { b.Weight = 4 })
-	r.apply(t, s)
-
-	taken := map[string]int{}
-	for i := range 200 {
-		taken[r.client.dial(t, l4.TCP, s.Listen[i%2]).server]++
-	}
-	// The mean is 40, and the deviation 5.7.
-	if taken["one"] < 10 || taken["one"] > 72 {
-		t.Errorf("the backends have %v, want about 1 to 4", taken)
-	}
-}
-
-func (r *rig) testDraining(t *testing.T, forward l4.Forward) {
-	r.applyWithUDP(t, service(forward, r.one))
-	var open []*conn
-	for _, protocol := range protocols {
-		for _, to := range vips[forward].both(port) {
-			open = append(open, r.client.reach(t, "one", protocol, to))
-		}
-	}
-
-	s := service(forward, r.one, r.two)
-	s.Name = "renamed"
-	change(s, r.one, drain)
+func (r *rig) testPortChange(t *testing.T) {
+	r.serve(t, r.two, "two", r.two.both(8080)...)
+	s := service(l4.NAT)
+	s.Backends = backends(r.two.both(8080)...)
 	r.applyWithUDP(t, s)
 	eachKind(t, func(t *testing.T, protocol l4.Protocol, f family) {
-		for range 8 {
-			r.client.reach(t, "two", protocol, vips[forward].at(f, port))
-		}
+		c := r.client.reach(t, "two", protocol, natVIP.at(f, port))
+		expectEqual(t, "the backend's own end", c.local, r.two.at(f, 8080).String())
 	})
-
-	change(s, r.two, drain)
-	r.applyWithUDP(t, s)
-	before := r.stats(t).Resets["no_backend"]
-	for _, to := range s.Listen {
-		r.client.expectRefused(t, to)
-	}
-	expectEqual(t, "refusals", r.stats(t).Resets["no_backend"]-before, 2)
-
-	expectAlive(t, open...)
-	for _, c := range open {
-		if _, udp := c.Conn.(*net.UDPConn); udp {
-			must(t, c.awaitGreeting(patience))
-			expectEqual(t, "the server of an old UDP flow", c.server, "one")
-		}
-	}
-
-	r.apply(t)
-	expectEqual(t, "refusals, once the service has gone", r.stats(t).Resets["no_backend"]-before, 2)
 }
 
-func (r *rig) testStatistics(t *testing.T) {
-	const size = 100_000
-	s := service(l4.NAT, r.three)
-	r.apply(t, s)
-	c := r.client.dial(t, l4.TCP, s.Listen[1])
-	must(t, c.echo(size))
+// Over UDP the refusal is an ICMP error, which quotes the translated datagram.
+func (r *rig) testClosedPort(t *testing.T) {
+	s := service(l4.NAT)
+	s.Backends = backends(r.two.both(9)...)
+	r.applyWithUDP(t, s)
+	eachKind(t, func(t *testing.T, protocol l4.Protocol, f family) {
+		if _, err := r.far.tryDial(protocol, natVIP.at(f, port), patience); !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Errorf("got %v, want a refusal", err)
+		}
+	})
+}
 
-	all := r.stats(t).Backends
-	expectEqual(t, "the idle backend", all[0], l4.BackendStats{Service: "nat", Address: r.three.at(ipv4, port)})
-	if got := all[1]; got.Connections != 1 || got.Opened != 1 || got.Bytes < 2*size || got.Replies == 0 || got.Packets <= got.Replies {
-		t.Errorf("the backend in use has %+v", got)
+// Under dsr a backend's address only leads to its MAC.
+func (r *rig) testDSRAcrossFamilies(t *testing.T) {
+	each(t, families, func(t *testing.T, named family) {
+		s := service(l4.DSR)
+		s.Backends = backends(r.two.at(named, port))
+		r.apply(t, s)
+		var open []*conn
+		for _, to := range s.Listen {
+			c := r.client.reach(t, "two", l4.TCP, to)
+			expectEqual(t, "the backend's peer", c.seenAs(), c.from())
+			open = append(open, c)
+		}
+		r.apply(t, service(l4.DSR))
+		r.expectReset(t, open...)
+	})
+}
+
+func (r *rig) testFragments(t *testing.T) {
+	r.applyWithUDP(t, service(l4.DSR, r.one))
+	for _, to := range dsrVIP.both(port) {
+		c := r.client.reach(t, "one", l4.UDP, to)
+		_, err := c.Write(make([]byte, 2000))
+		must(t, err)
+		expectAlive(t, c) // an echo of the zeros would come first
+	}
+	expectEqual(t, "dropped fragments", r.stats(t).Drops["fragment"], 2)
+}
+
+func TestNATPorts(t *testing.T) {
+	ports := l4.PortRange{First: 2000, Last: 2007}
+	r := newRig(t, l4.Options{Hook: l4.HookXDP, NATPorts: []l4.PortRange{ports}})
+	// Each backend has the whole range to itself.
+	var open []*conn
+	s := service(l4.NAT)
+	for _, m := range []*machine{r.one, r.two} {
+		for i := range s.Backends {
+			drain(&s.Backends[i])
+		}
+		s.Backends = append(s.Backends, backends(m.both(port)...)...)
+		r.apply(t, s)
+		for range 8 {
+			c := r.client.reach(t, m.String(), l4.TCP, s.Listen[0])
+			if got := c.seenAs().Port(); got < ports.First || got > ports.Last {
+				t.Errorf("the backend saw port %d, want one of %v", got, ports)
+			}
+			open = append(open, c)
+		}
 	}
 
-	must(t, c.Conn.(*net.TCPConn).CloseWrite())
-	_, err := io.ReadAll(c)
-	must(t, err)
-	must(t, r.ending(t, c))
-	r.awaitLoad(t, load{})
+	if _, err := r.client.tryDial(l4.TCP, s.Listen[0], time.Second/10); err == nil {
+		t.Error("a ninth connection found a port")
+	}
+	eventually(t, "the drop is counted", func() bool { return r.stats(t).Drops["no_nat_port"] > 0 })
+	expectAlive(t, open...)
 }

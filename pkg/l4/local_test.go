@@ -14,8 +14,11 @@ func TestProxying(t *testing.T) {
 		t.Run("backend on the node", r.testLocalBackend)
 		t.Run("other family", r.testOtherFamily)
 		t.Run("a refusing backend is passed over", r.testRefusingBackend)
-		if r.opts.Hook != l4.HookUserspace {
-			t.Run("wildcard listener", r.testWildcardListener)
+		t.Run("listening on loopback", r.testLoopbackListen)
+		if r.opts.Hook == l4.HookUserspace {
+			t.Run("listening on the wildcard", r.testWildcardListen)
+		} else {
+			t.Run("sharing a wildcard listener's port", r.testSharedPort)
 		}
 	})
 }
@@ -48,7 +51,7 @@ func (r *rig) testLocalBackend(t *testing.T) {
 	for name, addresses := range map[string][]netip.AddrPort{
 		"same port":  r.node.both(port),
 		"other port": r.node.both(8080),
-		"loopback":   {netip.MustParseAddrPort("127.0.0.1:8080"), netip.MustParseAddrPort("[::1]:8080")},
+		"loopback":   addrPorts("127.0.0.1:8080", "[::1]:8080"),
 	} {
 		for _, from := range []*machine{r.far, r.node} {
 			t.Run(fmt.Sprint(name, " from ", from), func(t *testing.T) {
@@ -88,8 +91,33 @@ func (r *rig) testRefusingBackend(t *testing.T) {
 	}
 }
 
+func (r *rig) testLoopbackListen(t *testing.T) {
+	s := service(l4.NAT, r.one)
+	s.Listen = addrPorts("127.0.0.1:6443", "[::1]:6443")
+	r.expectProxied(t, s, "one", r.node)
+}
+
+func (r *rig) testWildcardListen(t *testing.T) {
+	s := service(l4.NAT, r.one)
+	s.Listen = r.node.both(6443)
+	r.apply(t, s)
+	s.Listen = addrPorts("0.0.0.0:6443", "[::]:6443")
+	expectError(t, r.Apply([]l4.Service{s}), `0.0.0.0:6443 of service "nat" covers 10.1.0.1:6443 of "nat"`)
+	r.apply(t)
+	r.applyWithUDP(t, s)
+	eachKind(t, func(t *testing.T, protocol l4.Protocol, f family) {
+		r.client.reach(t, "one", protocol, r.node.at(f, 6443))
+		r.client.reach(t, "one", protocol, nodeAtBack.at(f, 6443))
+	})
+
+	for _, itself := range append(r.node.both(6443), addrPorts("127.0.0.2:6443", "[::1]:6443")...) {
+		s.Backends = backends(itself)
+		expectError(t, r.Apply([]l4.Service{s}), fmt.Sprintf(`backend %v is this node, where "nat" listens`, itself))
+	}
+}
+
 // This is a control-plane node, whose own apiserver has the service's port.
-func (r *rig) testWildcardListener(t *testing.T) {
+func (r *rig) testSharedPort(t *testing.T) {
 	r.serveTCP(t, r.node, "node", fmt.Sprint(":", port))
 	s := service(l4.NAT, r.node)
 	r.apply(t, s)

@@ -2,7 +2,6 @@ package l4_test
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"testing"
 
@@ -66,10 +65,7 @@ func testPathMTU(t *testing.T, r *rig) {
 // narrow lowers the MTU of the route to a neighbour, until the test ends.
 func (m *machine) narrow(t *testing.T, to netip.Addr, mtu int) {
 	t.Helper()
-	route := &netlink.Route{
-		Dst:       &net.IPNet{IP: to.AsSlice(), Mask: net.CIDRMask(to.BitLen(), to.BitLen())},
-		LinkIndex: m.routeTo(t, to).LinkIndex, MTU: mtu, MTULock: true,
-	}
+	route := &netlink.Route{Dst: ipNet(whole(to)), LinkIndex: m.routeTo(t, to).LinkIndex, MTU: mtu, MTULock: true}
 	must(t, m.Do(func() error { return netlink.RouteAdd(route) }))
 	t.Cleanup(func() { must(t, m.Do(func() error { return netlink.RouteDel(route) })) })
 }

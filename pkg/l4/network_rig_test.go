@@ -73,6 +73,13 @@ func (p place) prefixes() []string {
 	return []string{p.in(ipv4).String() + "/24", p.in(ipv6).String() + "/64"}
 }
 
+func addrPorts(literals ...string) (all []netip.AddrPort) {
+	for _, literal := range literals {
+		all = append(all, netip.MustParseAddrPort(literal))
+	}
+	return all
+}
+
 func whole(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
 // machine is a host, and the addresses of its eth0.
@@ -128,6 +135,17 @@ func (m *machine) withLink(t *testing.T, name string, f func(netlink.Link) error
 		return f(link)
 	}))
 }
+
+func (m *machine) mac(t *testing.T) (mac net.HardwareAddr) {
+	t.Helper()
+	m.withLink(t, "eth0", func(link netlink.Link) error {
+		mac = link.Attrs().HardwareAddr
+		return nil
+	})
+	return mac
+}
+
+func unusedMAC(n byte) net.HardwareAddr { return net.HardwareAddr{2, 0, 0, 0, 0, n} }
 
 func (m *machine) setMAC(t *testing.T, mac net.HardwareAddr) {
 	t.Helper()

@@ -17,6 +17,7 @@ type proxy struct {
 	sockets map[maps.Listener]*socket
 	// earlier is what the closed sockets turned away.
 	earlier turnedAway
+	retired bool
 }
 
 type socket struct {
@@ -91,7 +92,7 @@ func loopbackOf(addr netip.Addr) netip.Addr {
 
 // steer gives the data path the sockets of frontends that it already holds.
 func (p *proxy) steer(frontends []*frontend) error {
-	if p.kernel == nil {
+	if p.kernel == nil || p.retired {
 		return nil
 	}
 	var errs []error
@@ -143,7 +144,9 @@ func (p *proxy) turnedAway() turnedAway {
 	return sum
 }
 
-func (p *proxy) listeners() []*relay.Listener {
+// retire ends the steering, and returns the listeners for the caller to shut down.
+func (p *proxy) retire() []*relay.Listener {
+	p.retired = true
 	var all []*relay.Listener
 	for _, s := range p.sockets {
 		all = append(all, s.Listener)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -61,7 +62,7 @@ func (b *Balancer) resetFlows(backends resetting) error {
 			b.resets[cmp.Or(backends[flow.Target], resetRemoved)]++
 		}
 		if !flow.Target.UDP {
-			err = cmp.Or(err, b.kernel.sendResets(flow))
+			err = cmp.Or(err, b.kernel.sendResets(b.network, flow))
 		}
 	}
 	return err
@@ -69,20 +70,22 @@ func (b *Balancer) resetFlows(backends resetting) error {
 
 // sendResets tells both ends, since an idle one would never find out. If a number
 // is stale, that end has a packet under way, which the data path answers.
-func (k *kernel) sendResets(flow maps.Flow) error {
+func (k *kernel) sendResets(n *network, flow maps.Flow) error {
 	listen, backend := flow.Target.Address, flow.Target.Backend
-	err := k.sender.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects, netip.Addr{})
+	err := k.sender.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects)
 
-	from, to, via := flow.Client, listen, netip.Addr{}
+	// Errors are passed over: the backend is often the very host that cannot be reached.
 	switch flow.Path {
 	case maps.PathNAT:
-		from, to = flow.Source, backend
+		_ = k.sender.Reset(flow.Source, backend, flow.BackendExpects, flow.ClientExpects)
 	case maps.PathDSR:
-		via = backend.Addr()
+		link := n.pathTo(backend.Addr(), netip.Addr{}).Link
+		if neighbour, ok := n.neighbours[netview.Hop{Link: link, Address: backend.Addr()}]; ok {
+			_ = k.sender.ResetVia(link, neighbour.MAC, flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
+		}
 	default:
+		_ = k.sender.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 	}
-	// The backend is often the very host that cannot be reached.
-	_ = k.sender.Reset(from, to, flow.BackendExpects, flow.ClientExpects, via)
 
 	if err != nil {
 		return fmt.Errorf("client %v: %w", flow.Client, err)

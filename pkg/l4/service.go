@@ -68,7 +68,8 @@ type Service struct {
 	Forward  Forward
 	Balance  Balance
 	// Sources holds the addresses that backends see under NAT, and is added to
-	// the node as Listen is. A family with none uses the node's own address.
+	// the node as Listen is. A family with none uses the node's own address, and
+	// so do proxied connections.
 	Sources []netip.Addr
 	// IdleTimeout is how long a silent connection is remembered. Zero means 24
 	// hours for TCP and one minute for UDP.

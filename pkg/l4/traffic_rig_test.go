@@ -126,6 +126,22 @@ func (m *machine) dial(t *testing.T, protocol l4.Protocol, to netip.AddrPort) *c
 	return c
 }
 
+// serverFor returns the server that a connection from the given port reaches. The
+// port is free again at once.
+func (m *machine) serverFor(t *testing.T, from uint16, to netip.AddrPort) string {
+	t.Helper()
+	c := &conn{}
+	must(t, m.Do(func() (err error) {
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: int(from)}, Timeout: patience}
+		c.Conn, err = dialer.Dial("tcp", to.String())
+		return err
+	}))
+	defer c.Close()
+	must(t, c.Conn.(*net.TCPConn).SetLinger(0))
+	must(t, c.awaitGreeting(patience))
+	return c.server
+}
+
 // reach is dial for a connection that the named server must take and echo on.
 func (m *machine) reach(t *testing.T, server string, protocol l4.Protocol, to netip.AddrPort) *conn {
 	t.Helper()

@@ -130,12 +130,23 @@ func (s Service) check(hook Hook) error {
 			return fmt.Errorf("cannot listen on %v; give one host's address, and a port", listen)
 		}
 	}
+	return cmp.Or(s.checkSources(), s.checkBackends())
+}
+
+func (s Service) checkSources() error {
+	ipv4 := 0
 	for _, source := range s.Sources {
 		if !isHost(source) || source.IsLoopback() {
 			return fmt.Errorf("source %v is no address that a backend could answer", source)
 		}
+		if source.Is4() {
+			ipv4++
+		}
 	}
-	return s.checkBackends()
+	if most := max(ipv4, len(s.Sources)-ipv4); most > limit.Sources {
+		return fmt.Errorf("%d source addresses of one family; at most %d fit", most, limit.Sources)
+	}
+	return nil
 }
 
 func (s Service) checkBackends() error {
@@ -168,6 +179,7 @@ func (s Service) checkBackends() error {
 	return nil
 }
 
+// isHost leaves out link-local IPv6 addresses, which name a host only with a zone.
 func isHost(addr netip.Addr) bool {
-	return addr.IsValid() && !addr.IsUnspecified() && !addr.IsMulticast() && addr.Zone() == ""
+	return addr.Zone() == "" && (addr.IsGlobalUnicast() || addr.IsLoopback() || addr.Is4() && addr.IsLinkLocalUnicast())
 }

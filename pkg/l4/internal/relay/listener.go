@@ -84,8 +84,8 @@ func (l *Listener) SetIdleTimeout(d time.Duration) { l.sessions.idleTimeout.Stor
 func (l *Listener) Overflows() uint64 { return l.overflows.Load() }
 
 // Shutdown closes the socket, waits for TCP connections to end, and resets those
-// that are left when ctx is done. UDP sessions end at once. Nothing of the
-// listener runs any more when it returns.
+// that are left when ctx is done, unless they were diverted. UDP sessions end at
+// once. Nothing of the listener's own runs any more when it returns.
 func (l *Listener) Shutdown(ctx context.Context) {
 	_ = l.socket.Close() // It fails only if closed already.
 	if l.graceful {

@@ -52,7 +52,7 @@ func (l *Listener) serve(client *net.TCPConn) {
 	from := client.RemoteAddr().(*net.TCPAddr).AddrPort()
 	claim := l.picker.Pick(from, nil)
 	if claim != nil && claim.serve != nil {
-		go claim.serve(client)
+		l.divert(client, claim.serve)
 		return
 	}
 	s := l.sessions.begin()
@@ -64,6 +64,18 @@ func (l *Listener) serve(client *net.TCPConn) {
 	}
 	p := &pair{session: s, client: peer{TCPConn: client}, backend: peer{TCPConn: backend.(*net.TCPConn)}}
 	p.run()
+}
+
+// divert counts serve as work until it returns or the listener closes.
+func (l *Listener) divert(client net.Conn, serve func(net.Conn)) {
+	l.work.Add(1)
+	done := sync.OnceFunc(l.work.Done)
+	stop := context.AfterFunc(l.sessions.ctx, done)
+	go func() {
+		defer done()
+		defer stop()
+		serve(client)
+	}()
 }
 
 // pair is the two connections of a TCP session.

@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -28,6 +30,8 @@ const (
 type Sender struct {
 	mu     sync.RWMutex // Keeps Close from freeing a descriptor that is in use.
 	v4, v6 int
+	// frames sends to a MAC address, past the routes.
+	frames int
 }
 
 // NewSender opens raw sockets in the calling thread's network namespace, which
@@ -41,7 +45,12 @@ func NewSender() (*Sender, error) {
 	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		return nil, errors.Join(err, unix.Close(v4))
 	}
-	return &Sender{v4: v4, v6: v6}, nil
+	s := &Sender{v4: v4, v6: v6}
+	if s.frames, err = unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0); err != nil {
+		s.frames = noSocket
+		return nil, errors.Join(fmt.Errorf("open a packet socket: %w", err), s.Close())
+	}
+	return s, nil
 }
 
 // openRaw sets the family's RECVERR option, without which the kernel reports
@@ -65,22 +74,40 @@ func openRaw(family, level, recvErr int) (int, error) {
 }
 
 // Reset sends a TCP segment with RST and ACK set.
-//
-// If via is valid, the packet is handed to that on-link neighbour whatever the
-// routes say of dst. That reaches a DSR backend, whose dst this host holds too.
-func (s *Sender) Reset(src, dst netip.AddrPort, seq, ack uint32, via netip.Addr) error {
-	if !via.IsValid() {
-		via = dst.Addr()
-	}
-	if err := s.send(tcpReset(src, dst, seq, ack), via); err != nil {
+func (s *Sender) Reset(src, dst netip.AddrPort, seq, ack uint32) error {
+	if err := s.send(tcpReset(src, dst, seq, ack)); err != nil {
 		return fmt.Errorf("send a reset from %s to %s: %w", src, dst, err)
+	}
+	return nil
+}
+
+// ResetVia hands the reset to a neighbour on a link, whatever the routes say of
+// dst. That reaches a DSR backend, whose dst this host holds too.
+func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, ack uint32) error {
+	d, etherType := tcpReset(src, dst, seq, ack), uint16(unix.ETH_P_IPV6)
+	if d.dst.Is4() {
+		etherType = unix.ETH_P_IP
+	}
+	to := &unix.SockaddrLinklayer{
+		Protocol: binary.NativeEndian.Uint16(be.AppendUint16(nil, etherType)),
+		Ifindex:  link,
+		Halen:    uint8(len(mac)),
+	}
+	copy(to.Addr[:], mac[:])
+
+	err := d.check()
+	if err == nil {
+		err = s.write(&s.frames, d.packet(), to)
+	}
+	if err != nil {
+		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, net.HardwareAddr(mac[:]), err)
 	}
 	return nil
 }
 
 // UDP sends a datagram, in fragments if the link is too narrow for it.
 func (s *Sender) UDP(src, dst netip.AddrPort, payload []byte) error {
-	if err := s.send(udpDatagram(src, dst, payload), dst.Addr()); err != nil {
+	if err := s.send(udpDatagram(src, dst, payload)); err != nil {
 		return fmt.Errorf("send %d bytes of UDP from %s to %s: %w", len(payload), src, dst, err)
 	}
 	return nil
@@ -91,50 +118,55 @@ func (s *Sender) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var err error
-	for _, fd := range []int{s.v4, s.v6} {
+	for _, fd := range []int{s.v4, s.v6, s.frames} {
 		if fd != noSocket {
 			err = errors.Join(err, unix.Close(fd))
 		}
 	}
-	s.v4, s.v6 = noSocket, noSocket
+	s.v4, s.v6, s.frames = noSocket, noSocket, noSocket
 	return err
 }
 
-func (s *Sender) send(d datagram, via netip.Addr) error {
+func (d datagram) check() error {
 	switch {
 	case !d.dst.IsValid() || d.src.BitLen() != d.dst.BitLen():
 		return errors.New("the addresses must be both IPv4 or both IPv6")
-	case via.BitLen() != d.dst.BitLen():
-		return fmt.Errorf("neighbour %s is of the other IP family; give its address in the packet's", via)
 	case !d.fits():
 		return unix.EMSGSIZE
 	}
-	if err := s.write(d.packet(), via); !errors.Is(err, unix.EMSGSIZE) {
+	return nil
+}
+
+// send leaves the way to the kernel's routes.
+func (s *Sender) send(d datagram) error {
+	if err := d.check(); err != nil {
+		return err
+	}
+	fd, to := &s.v6, unix.Sockaddr(&unix.SockaddrInet6{Addr: d.dst.As16()})
+	if d.dst.Is4() {
+		fd, to = &s.v4, &unix.SockaddrInet4{Addr: d.dst.As4()}
+	}
+	if err := s.write(fd, d.packet(), to); !errors.Is(err, unix.EMSGSIZE) {
 		return err
 	}
 	// The kernel does not fragment a packet that comes with its own header.
 	for _, fragment := range d.fragments() {
-		if err := s.write(fragment, via); err != nil {
+		if err := s.write(fd, fragment, to); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// write routes packet towards via, which the kernel then takes for the next hop
-// if it is on a link.
-func (s *Sender) write(packet []byte, via netip.Addr) error {
+// write takes one of the Sender's descriptors, to read it under the lock.
+func (s *Sender) write(fd *int, packet []byte, to unix.Sockaddr) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	fd, to := s.v6, unix.Sockaddr(&unix.SockaddrInet6{Addr: via.As16()})
-	if via.Is4() {
-		fd, to = s.v4, &unix.SockaddrInet4{Addr: via.As4()}
-	}
-	if fd == noSocket {
+	if *fd == noSocket {
 		return errors.New("the sender is closed, or the host lacks this IP family")
 	}
 	for deadline := time.Now().Add(retryLimit); ; time.Sleep(retryPause) {
-		err := unix.Sendto(fd, packet, 0, to)
+		err := unix.Sendto(*fd, packet, 0, to)
 		full := errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS)
 		if !full || time.Now().After(deadline) {
 			return err

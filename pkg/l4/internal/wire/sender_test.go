@@ -77,7 +77,7 @@ func expectedSequence(t *testing.T, conn *net.TCPConn) (seq uint32) {
 }
 
 // resetIdleConnection has the node reset the peer's connection to its own server.
-func (n network) resetIdleConnection(t *testing.T, server netip.AddrPort, via netip.Addr) {
+func (n network) resetIdleConnection(t *testing.T, server netip.AddrPort, reset func(src, dst netip.AddrPort, seq, ack uint32) error) {
 	listener, err := n.peer.Listen("tcp", server.String())
 	must(t, err)
 	defer listener.Close()
@@ -92,7 +92,7 @@ func (n network) resetIdleConnection(t *testing.T, server netip.AddrPort, via ne
 	must(t, err)
 	defer conn.Close()
 
-	must(t, n.sender.Reset(n.at("3", 5000), server, expectedSequence(t, conn.(*net.TCPConn)), 0, via))
+	must(t, reset(n.at("3", 5000), server, expectedSequence(t, conn.(*net.TCPConn)), 0))
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, unix.ECONNRESET) {
 		t.Errorf("read from %s: %v, want a reset", server, err)
@@ -103,9 +103,19 @@ func TestResetEndsARealConnection(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, n network) {
 		n.peer.HoldVIP(n.prefix + "3")
 		n.peer.Sysctl("net/ipv4/conf/all/accept_local", "1") // The client's address is the peer's own.
-		n.resetIdleConnection(t, n.at("2", 80), netip.Addr{})
-		n.resetIdleConnection(t, n.at("100", 80), n.at("2", 0).Addr())
+		n.resetIdleConnection(t, n.at("2", 80), n.sender.Reset)
+		n.resetIdleConnection(t, n.at("100", 80), func(src, dst netip.AddrPort, seq, ack uint32) error {
+			return n.sender.ResetVia(eth0(t, n.node).Index, [6]byte(eth0(t, n.peer).HardwareAddr), src, dst, seq, ack)
+		})
 	})
+}
+
+func eth0(t *testing.T, host *lab.Host) (link *net.Interface) {
+	must(t, host.Do(func() (err error) {
+		link, err = net.InterfaceByName("eth0")
+		return err
+	}))
+	return link
 }
 
 func listenUDP(t *testing.T, host *lab.Host, address netip.AddrPort) *net.UDPConn {
@@ -144,7 +154,7 @@ func TestABurstPassesDeadNeighbours(t *testing.T) {
 		conn := listenUDP(t, n.peer, n.at("2", 53))
 		for range burst {
 			for _, dead := range []string{"50", "51", "52"} {
-				must(t, n.sender.Reset(n.at("100", 80), n.at(dead, 5000), 1, 1, netip.Addr{}))
+				must(t, n.sender.Reset(n.at("100", 80), n.at(dead, 5000), 1, 1))
 			}
 			must(t, n.sender.UDP(n.at("77", 99), n.at("2", 53), nil))
 		}
@@ -190,8 +200,8 @@ func TestBadPacketsAreRefused(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	refused(n.sender.Reset(src, dst, 1, 1, v6.Addr()), "neighbour fd00::2 is of the other IP family")
-	refused(n.sender.Reset(v6, dst, 1, 1, netip.Addr{}), "both IPv4 or both IPv6")
+	refused(n.sender.ResetVia(1, [6]byte{}, src, v6, 1, 1), "both IPv4 or both IPv6")
+	refused(n.sender.Reset(v6, dst, 1, 1), "both IPv4 or both IPv6")
 	refused(n.sender.UDP(netip.AddrPort{}, netip.AddrPort{}, nil), "both IPv4 or both IPv6")
 	refused(n.sender.UDP(src, dst, make([]byte, 65508)), "message too long")
 	must(t, n.sender.Close())

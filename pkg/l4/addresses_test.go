@@ -1,0 +1,148 @@
+package l4_test
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l4/internal/vip"
+)
+
+func TestAddresses(t *testing.T) {
+	eachHook(t, []l4.Hook{l4.HookXDP, l4.HookUserspace}, func(t *testing.T, r *rig) {
+		t.Run("announced", r.testAnnounced)
+		t.Run("the host never sends from them", r.testNeverASource)
+		t.Run("restored", r.testRestored)
+		t.Run("another host's are refused", r.testConflict)
+		t.Run("the operator's stay", r.testOperatorsAddresses)
+		t.Run("on no network of the node's", r.testRoutedAddress)
+		t.Run("gone in the end", r.testNothingLeft)
+	})
+}
+
+// The client remembers the address's last holder, and would for many seconds.
+func (r *rig) testAnnounced(t *testing.T) {
+	neighbour := func(link netlink.Link, addr netip.Addr) *netlink.Neigh {
+		return &netlink.Neigh{LinkIndex: link.Attrs().Index, IP: addr.AsSlice(), HardwareAddr: unusedMAC(1), State: netlink.NUD_REACHABLE}
+	}
+	for _, addr := range natVIP.addrs() {
+		r.client.withLink(t, "eth0", func(link netlink.Link) error { return netlink.NeighSet(neighbour(link, addr)) })
+	}
+	r.apply(t, service(l4.NAT, r.one))
+	expectHolder(t, natVIP, "eth0")
+
+	for _, to := range natVIP.both(port) {
+		// Left to itself, the client would doubt the entry after 15 s at the soonest.
+		c, err := r.client.tryDial(l4.TCP, to, 10*time.Second)
+		must(t, err)
+		must(t, c.Close())
+	}
+}
+
+// IPv6 prefers the source that shares the most bits with the destination.
+func (r *rig) testNeverASource(t *testing.T) {
+	r.apply(t, service(l4.NAT, r.one))
+	for _, f := range families {
+		source := r.node.routeTo(t, place{front, 102}.in(f)).Src
+		expectEqual(t, "the host's source address", source.String(), r.node.in(f).String())
+	}
+}
+
+func (r *rig) testRestored(t *testing.T) {
+	r.apply(t, service(l4.NAT, r.one))
+	for _, to := range natVIP.both(port) {
+		r.node.withLink(t, "eth0", func(link netlink.Link) error { return vip.Remove(link.Attrs().Index, to.Addr()) })
+	}
+	for _, to := range natVIP.both(port) {
+		eventually(t, "the address is back", func() bool { return holder(t, to.Addr()) == "eth0" })
+		r.client.reach(t, "one", l4.TCP, to)
+	}
+}
+
+func (r *rig) testConflict(t *testing.T) {
+	free := place{front, 120}
+	s := service(l4.NAT, r.one)
+	s.Listen = slices.Concat(free.both(port), r.two.both(port))
+	err := r.Apply([]l4.Service{s})
+	for _, addr := range r.two.addrs() {
+		expectError(t, err, "address "+addr.String()+" is in use on eth0: the host at "+r.two.mac(t).String())
+	}
+	expectHolder(t, free, "")
+	expectHolder(t, r.two.place, "")
+	for _, to := range r.two.both(port) {
+		r.client.reach(t, "two", l4.TCP, to)
+	}
+}
+
+func (r *rig) testOperatorsAddresses(t *testing.T) {
+	s := service(l4.NAT, r.one)
+	s.Listen = slices.Concat(r.node.both(port), operatorsVIP.both(port))
+	for _, addr := range operatorsVIP.addrs() {
+		r.node.AddAddress("eth0", whole(addr).String())
+	}
+	r.apply(t, s)
+	for _, to := range s.Listen {
+		r.client.reach(t, "one", l4.TCP, to)
+	}
+	expectHolder(t, natVIP, "")
+
+	r.apply(t)
+	expectHolder(t, operatorsVIP, "eth0")
+	expectHolder(t, r.node.place, "eth0")
+}
+
+var operatorsVIP = place{front, 130}
+
+func (r *rig) testRoutedAddress(t *testing.T) {
+	routed := place{9, 1}
+	for _, f := range families {
+		r.router.AddRoute(whole(routed.in(f)).String(), r.node.in(f).String())
+	}
+	s := service(l4.NAT, r.one)
+	s.Listen = routed.both(port)
+	r.apply(t, s)
+	r.connect(t, s, "one")
+}
+
+func (r *rig) testNothingLeft(t *testing.T) {
+	s := service(l4.NAT, r.one)
+	s.Listen = append(s.Listen, operatorsVIP.both(port)...)
+	r.apply(t, s)
+	must(t, r.Close())
+	if r.opts.Hook != l4.HookUserspace {
+		expectHolder(t, natVIP, "eth0")
+		must(t, l4.Detach(r.opts.PinDir))
+	}
+	expectHolder(t, natVIP, "")
+	expectHolder(t, operatorsVIP, "eth0")
+	for _, to := range operatorsVIP.both(port) {
+		r.client.expectRefused(t, to)
+	}
+}
+
+// Nothing records what the userspace hook adds, so a lifetime must see to it.
+func TestUserspaceAddressesExpireUnlessRenewed(t *testing.T) {
+	r := newRig(t, l4.Options{Hook: l4.HookUserspace})
+	// This is how a killed process leaves them.
+	for _, addr := range natVIP.addrs() {
+		r.node.withLink(t, "eth0", func(link netlink.Link) error { return vip.Add(link.Attrs().Index, addr, 4*time.Second) })
+	}
+	fresh := place{front, 120}
+	s := service(l4.NAT, r.one)
+	s.Listen = append(s.Listen, fresh.both(port)...)
+	r.apply(t, s)
+
+	eventually(t, "all four have a lifetime of over 4 s", func() bool {
+		held, err := vip.List()
+		must(t, err)
+		held = slices.DeleteFunc(held, func(a vip.Address) bool { return a.Lifetime <= 4*time.Second || a.Lifetime > 10*time.Second })
+		return len(held) == len(s.Listen)
+	})
+	must(t, r.Close())
+	expectHolder(t, natVIP, "")
+	expectHolder(t, fresh, "")
+}
