@@ -62,7 +62,7 @@ func greet(s *socket.Conn, handshake *tls.Config) (multiplexed bool, err error) 
 	}
 	secure := tls.Server(s.Raw, handshake)
 	s.Conn = secure
-	err = secure.Handshake() //nolint:noctx // The deadline bounds it, and closing the socket ends it.
+	err = secure.Handshake()
 	return secure.ConnectionState().NegotiatedProtocol == http2.NextProtoTLS, err
 }
 

@@ -31,6 +31,9 @@ func (l *Loop) NewQueue(owner Shedder) Queue {
 	return Queue{loop: l, owner: owner}
 }
 
+// Queued is the memory that the queues take.
+func (l *Loop) Queued() int { return l.queued }
+
 // Crowded reports whether streams should be given smaller windows.
 func (l *Loop) Crowded() bool { return l.queued > l.maxQueued/2 }
 

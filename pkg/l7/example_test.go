@@ -1,0 +1,73 @@
+package l7_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// A header sends a request to the canary.
+func Example() {
+	var pools []l7.Pool
+	for _, name := range []string{"stable", "next"} {
+		backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, name) }))
+		defer backend.Close()
+		address := netip.MustParseAddrPort(backend.Listener.Addr().String())
+		pools = append(pools, l7.Pool{Name: name, Backends: []l7.Backend{{Address: address, Weight: 1}}})
+	}
+
+	proxy := l7.New(l7.Options{})
+	err := proxy.Apply(l7.Config{
+		Pools: pools,
+		Services: []l7.Service{{
+			Name:   "web",
+			Routes: []l7.Route{{Name: "all", Pool: "stable", Canary: &l7.Canary{Pool: "next", Header: "X-Canary"}}},
+		}},
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Panic(err)
+	}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go proxy.Serve("web", conn)
+		}
+	}()
+
+	for _, value := range []string{"never", "always", "always"} {
+		request, _ := http.NewRequest(http.MethodGet, "http://"+listener.Addr().String(), nil)
+		request.Header.Set("X-Canary", value)
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			log.Panic(err)
+		}
+		body, _ := io.ReadAll(response.Body)
+		response.Body.Close()
+		fmt.Printf("%s: %s\n", value, body)
+	}
+	for _, requests := range proxy.Stats().Requests {
+		fmt.Printf("pool %s took %d\n", requests.Pool, requests.Count)
+	}
+
+	listener.Close()
+	if err := proxy.Shutdown(context.Background()); err != nil {
+		log.Panic(err)
+	}
+	// Output:
+	// never: stable
+	// always: next
+	// always: next
+	// pool stable took 1
+	// pool next took 2
+}

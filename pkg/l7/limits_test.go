@@ -1,0 +1,163 @@
+package l7_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/frametest"
+)
+
+func TestFloodsEndOnlyTheirOwnConnection(t *testing.T) {
+	const frames = 3000
+	for name, send := range map[string]func(p *frametest.Peer, id uint32){
+		"resets that the client sends": func(p *frametest.Peer, id uint32) {
+			p.Get(id, "/hang")
+			_ = p.WriteRSTStream(id, http2.ErrCodeCancel)
+		},
+		"resets that it provokes": func(p *frametest.Peer, id uint32) {
+			p.Get(id, "/hang")
+			_ = p.WriteWindowUpdate(id, 0)
+		},
+		"streams beyond the limit": func(p *frametest.Peer, id uint32) { p.Get(id, "/hang") },
+		"malformed requests":       func(p *frametest.Peer, id uint32) { p.Get(id, "/", "Upper", "case") },
+		"CONTINUATION": func(p *frametest.Peer, id uint32) {
+			if id == 1 {
+				_ = p.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: p.Block(frametest.Request("GET", "/")...)})
+			}
+			_ = p.WriteContinuation(1, false, nil)
+		},
+		"empty DATA": func(p *frametest.Peer, id uint32) {
+			if id == 1 {
+				p.Post(1, "/hang")
+			}
+			_ = p.WriteData(1, false, nil)
+		},
+		"PING":     func(p *frametest.Peer, _ uint32) { _ = p.WritePing(false, [8]byte{}) },
+		"SETTINGS": func(p *frametest.Peer, _ uint32) { _ = p.WriteSettings() },
+		"PRIORITY": func(p *frametest.Peer, id uint32) { _ = p.WritePriority(id, http2.PriorityParam{}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t, h2, holdingPool(t, h2, 1), oneWorker)
+			other, flooder := r.caller(), r.dial()
+			other.watch()
+			for i := range uint32(frames) {
+				if send(flooder, 2*i+1); i%1000 == 100 {
+					equal(t, "the other client's status", other.get("/").Get(":status"), "200")
+				}
+			}
+			f := flooder.Next()
+			for f.Type != http2.FrameGoAway && f.Type != frametest.Closed {
+				f = flooder.Next()
+			}
+			equal(t, "the flooder's GOAWAY", f.Code, http2.ErrCodeEnhanceYourCalm)
+			flooder.Want(frametest.Closed, 0)
+			equal(t, "frames for the other client", len(other.Sync()), 0)
+			equal(t, "open requests", r.open(), 1)
+		})
+	}
+}
+
+func TestAStreamBeyondTheLimitIsRefused(t *testing.T) {
+	client := start(t, h2, holdingPool(t, h2, 1), func(r *rig) { r.service.Limits.Streams = 2 }).caller()
+	client.watch()
+	second := client.watch().Stream
+	client.WantReset(client.send("/"), http2.ErrCodeRefusedStream)
+	must(t, client.WriteRSTStream(second, http2.ErrCodeCancel))
+	equal(t, "status", client.get("/").Get(":status"), "200")
+}
+
+func repeated(n int, name, value string) (pairs []string) {
+	for range n {
+		pairs = append(pairs, name, value)
+	}
+	return pairs
+}
+
+func TestHeaderLimits(t *testing.T) {
+	pairings(t, cleartext, func(t *testing.T, front, back wire) {
+		r := start(t, front, back.pool("p", back.serve(t, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, len(r.Header["Impersonate-Group"]))
+		})))
+		r.get("/", repeated(5000, "Impersonate-Group", "system:some-group")...).want(t, 200, "5000")
+	})
+
+	r := start(t, h2, namedPool(t, "p", 1), func(r *rig) { r.service.Limits.HeaderBytes = 8 << 10 })
+	client := r.dial()
+	for i, pairs := range [][]string{
+		{"long", strings.Repeat("x", 9<<10)},
+		repeated(300, "a", ""),
+		repeated(10_000, "indexed", strings.Repeat("x", 3<<10)), // 30 MB in 13 kB
+	} {
+		client.Get(uint32(4*i+1), "/", pairs...)
+		client.WantStatus(uint32(4*i+1), "431")
+		client.Get(uint32(4*i+3), "/")
+		client.WantStatus(uint32(4*i+3), "200")
+	}
+	for _, lines := range []string{"Long: " + strings.Repeat("x", 20<<10) + "\r\n", strings.Repeat("A:\r\n", 300)} {
+		equal(t, "HTTP/1.1", readHead(t, r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\n"+lines+"\r\n"))[:12], "HTTP/1.1 431")
+	}
+}
+
+func TestAHeadTooLargeForTheBackendIsNotSent(t *testing.T) {
+	backend := frametest.Listen(t)
+	client := start(t, h2, h2.pool("p", backend.Address)).dial()
+	client.Get(1, "/", "long", strings.Repeat("x", 2000))
+	client.Get(3, "/small")
+	equal(t, "the first request sent", backend.Peer(http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: 1000}).Message(1).Get(":path"), "/small")
+	client.WantStatus(1, "431")
+}
+
+func TestNothingMalformedReachesAnHTTP1Backend(t *testing.T) {
+	var whole atomic.Int64
+	r := start(t, h2, h1.pool("p", h1.serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		if _, err := io.Copy(io.Discard, r.Body); err == nil {
+			whole.Add(1)
+		}
+	})))
+	post := func(pairs ...string) []string { return frametest.Request("POST", "/", pairs...) }
+	client, id := r.dial(), uint32(1)
+	for _, head := range [][]string{
+		post("a", "1\r\nb: 2"), post("a", "1\nb: 2"), post("a", "1\x00"), post("a\r\nb", "1"), post("a b", "1"), post("a:", "1"), post("", "1"),
+		post("connection", "close"), post("keep-alive", "1"), post("proxy-connection", "close"), post("upgrade", "h2c"),
+		post("transfer-encoding", "chunked"), post("te", "gzip"), post("host", "other"),
+		post("content-length", "3"), post("content-length", "5"), post("content-length", "+4"), post("content-length", "4", "content-length", "5"),
+		frametest.Request("POST / HTTP/1.1\r\nA:", "/"), frametest.Request("POST", "/ HTTP/1.1\r\nA: b"), frametest.Request("POST", "http://other/"),
+		{":method", "POST", ":scheme", "http", ":authority", "a\r\nb: c", ":path", "/"},
+	} {
+		client.Head(id, false, head...)
+		client.Body(id, true, []byte("four"))
+		client.WantReset(id, http2.ErrCodeProtocol)
+		id += 2
+	}
+	client.Head(id, false, post("content-length", "4")...)
+	client.Body(id, true, []byte("four"))
+	client.WantStatus(id, "200")
+
+	for _, lines := range []string{"Content-Length: 4\r\nContent-Length: 5\r\n", "Transfer-Encoding: gzip\r\n", "Content-Length : 4\r\n", "A: 1\x00\r\n"} {
+		if status := readHead(t, r.dialRaw("POST / HTTP/1.1\r\nHost: a\r\n"+lines+"\r\nfour"))[9:12]; status != "400" && status != "501" {
+			t.Errorf("%q got %s", lines, status)
+		}
+	}
+	equal(t, "CONNECT", readHead(t, r.dialRaw("CONNECT a:1 HTTP/1.1\r\nHost: a:1\r\n\r\n"))[9:12], "501")
+	equal(t, "requests that the backend saw whole", whole.Load(), 1)
+}
+
+func TestAMalformedResponseBecomes502(t *testing.T) {
+	backend := frametest.Listen(t)
+	client := start(t, h2, h2.pool("p", backend.Address)).caller()
+	id := client.send("/")
+	server := backend.Peer()
+	for _, head := range [][]string{{":status", "2000"}, {"a", "1"}, {":status", "200", "a", "1\r\nb: 2"}, {":status", "200", "content-length", "1"}} {
+		server.Message(id)
+		server.Head(id, true, head...)
+		server.WantReset(id, http2.ErrCodeProtocol)
+		client.WantStatus(id, "502")
+		id = client.send("/")
+	}
+}
