@@ -43,15 +43,15 @@ func (c *Client) noteRequest() {
 	}
 }
 
-// unanswered returns how long the backend has been silent since a moment, or zero.
-func (c *Client) unanswered(since time.Time) time.Duration {
-	if since.Before(c.heard) {
+// unanswered returns how long the backend has been silent since a request, or zero.
+func (c *Client) unanswered() time.Duration {
+	if c.watch.asked.Before(c.heard) {
 		return 0
 	}
-	return c.loop.Now().Sub(since)
+	return c.loop.Now().Sub(c.watch.asked)
 }
 
-func (c *Client) suspect() bool { return c.unanswered(c.watch.asked) > requestSilence+doubtAfter }
+func (c *Client) suspect() bool { return c.unanswered() > requestSilence+doubtAfter }
 
 func (c *Client) check() {
 	w, now := &c.watch, c.loop.Now()
@@ -60,13 +60,14 @@ func (c *Client) check() {
 		w.used = now
 	}
 
-	switch polite := now.Sub(w.pinged) > politeInterval; {
-	case c.unanswered(w.pinged) > pingTimeout:
+	pinging, polite := w.pinged.After(c.heard), now.Sub(w.pinged) > politeInterval
+	switch {
+	case pinging && now.Sub(w.pinged) > pingTimeout:
 		c.Close(errSilent)
 	case now.Sub(w.used) > stream.UpstreamIdleTimeout:
 		c.Retire()
-	case w.pinged.After(c.heard) || len(c.streams) == 0:
-	case c.unanswered(w.asked) > requestSilence && (c.pings < maxPings || polite),
+	case pinging || len(c.streams) == 0:
+	case c.unanswered() > requestSilence && (c.pings < maxPings || polite),
 		// One PING is kept back for a request.
 		now.Sub(c.heard) > streamSilence && (c.pings < maxPings-1 || polite):
 		c.pings++
