@@ -18,6 +18,8 @@ func TestLayering(t *testing.T) {
 		never    []string // what it may not reach outside it
 	}{
 		{"pkg/maps/...", []string{"pkg/maps", "internal/limit"}, outside},
+		{"pkg/l4/...", []string{"pkg/l4", "pkg/maps", "internal/limit"}, outside},
+		{"pkg/l7/...", []string{"pkg/l7", "internal/limit"}, append([]string{"github.com/cilium/", "github.com/vishvananda/"}, outside...)},
 		{"pkg/...", []string{"pkg/", "internal/limit"}, outside},
 		{"internal/pool", []string{"internal/pool"}, []string{"github.com/", "golang.org/", "log"}},
 		{"internal/admin", []string{"internal/admin"}, outside},

@@ -89,14 +89,16 @@ const (
 	hung    = "hung"
 )
 
-// backend answers every request but /readyz with its name.
+// backend answers with its name: at /fail as a 500, and at /stream once, and then
+// again for each tick.
 type backend struct {
 	name, address string
 	readyz        atomic.Pointer[string]
+	ticks         chan struct{}
 }
 
 func newBackend(t *testing.T, name string) *backend {
-	b := &backend{name: name}
+	b := &backend{name: name, ticks: make(chan struct{}, 1)}
 	b.set(healthy)
 	server := httptest.NewServer(b)
 	t.Cleanup(server.Close)
@@ -108,12 +110,28 @@ func (b *backend) set(readyz string) { b.readyz.Store(&readyz) }
 
 func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch readyz := *b.readyz.Load(); {
+	case r.URL.Path == "/fail":
+		http.Error(w, b.name, http.StatusInternalServerError)
+	case r.URL.Path == "/stream":
+		b.stream(w, r)
 	case r.URL.Path != "/readyz":
 		fmt.Fprint(w, b.name)
 	case readyz == hung:
 		<-r.Context().Done()
 	case readyz != healthy:
 		http.Error(w, readyz, http.StatusInternalServerError)
+	}
+}
+
+func (b *backend) stream(w http.ResponseWriter, r *http.Request) {
+	for {
+		fmt.Fprintln(w, b.name)
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-b.ticks:
+		case <-r.Context().Done():
+			return
+		}
 	}
 }
 
@@ -135,14 +153,16 @@ type node struct {
 	stateDir, listen, metrics            string
 	shutdownTimeout, drainTimeout, extra string
 	backends                             []*backend
-	process                              *exec.Cmd
+	// service holds the service's keys beyond its name and address.
+	service string
+	process *exec.Cmd
 }
 
 func newNode(t *testing.T, backends ...*backend) *node {
 	dir := t.TempDir()
 	n := &node{
 		t: t, dir: dir, stateDir: filepath.Join(dir, "var", "state"), listen: reserveAddress(t), metrics: reserveAddress(t),
-		shutdownTimeout: "1h", drainTimeout: "1h", backends: backends,
+		shutdownTimeout: "1h", drainTimeout: "1h", backends: backends, service: "pool: p, balance: least-conn",
 	}
 	n.write()
 	return n
@@ -153,20 +173,20 @@ func (n *node) file() string { return filepath.Join(n.dir, "lbd.yaml") }
 func (n *node) args(args ...string) []string { return append(args, "-c", n.file()) }
 
 func (n *node) write() {
-	text := fmt.Sprintf(`version: 1
+	text := fmt.Appendf(nil, `version: 1
 node: {hook: userspace, stateDir: %q, pinDir: pins, metrics: %q, shutdownTimeout: %s}
 services:
-  - {name: web, listen: %q, pool: p, balance: least-conn}
+  - {name: web, listen: %q, %s}
 pools:
   - name: p
     health: {path: /readyz, interval: 100ms, timeout: 5s, downAfter: 2s}
     drainTimeout: %s
     backends:
-`, n.stateDir, n.metrics, n.shutdownTimeout, n.listen, n.drainTimeout)
+`, n.stateDir, n.metrics, n.shutdownTimeout, n.listen, n.service, n.drainTimeout)
 	for _, b := range n.backends {
-		text += fmt.Sprintf("      - {name: %s, address: %q}\n", b.name, b.address)
+		text = fmt.Appendf(text, "      - {name: %s, address: %q}\n", b.name, b.address)
 	}
-	if err := os.WriteFile(n.file(), []byte(text+n.extra), 0o600); err != nil {
+	if err := os.WriteFile(n.file(), append(text, n.extra...), 0o600); err != nil {
 		n.t.Fatal(err)
 	}
 }
@@ -225,7 +245,7 @@ func (n *node) get(path string) string {
 	return fmt.Sprintf("%d %s", resp.StatusCode, body)
 }
 
-// await waits for the pool to be exactly as in "a=ready b=draining".
+// await waits for the pools' backends to be exactly as in "a=ready b=draining".
 func (n *node) await(want string) {
 	n.t.Helper()
 	eventually(n.t, "["+want+"]", func() string {
@@ -234,8 +254,10 @@ func (n *node) await(want string) {
 			return err.Error()
 		}
 		var states []string
-		for _, b := range status.Pools[0].Backends {
-			states = append(states, b.Name+"="+b.State)
+		for _, p := range status.Pools {
+			for _, b := range p.Backends {
+				states = append(states, b.Name+"="+b.State)
+			}
 		}
 		return fmt.Sprint(states)
 	})
