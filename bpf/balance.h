@@ -70,7 +70,7 @@ INLINE int balance(struct frame frame)
 		return verdict_pass(frame);
 
 	struct plan plan = {};
-	enum action action = classify(frame.context, &packet, link, &plan);
+	enum action action = classify(frame, &packet, link, &plan);
 	switch (action) {
 	case ACTION_FORWARD:
 	case ACTION_TRANSLATE:

@@ -13,7 +13,8 @@
 #define INLINE static __always_inline
 
 // An OUTLINE function has a stack frame of its own. The frames of any chain of calls may add up to
-// 512 bytes, and Linux 6.1 rounds each up to 32.
+// 512 bytes, and Linux 6.1 rounds each up to 32. A call costs several nanoseconds where the kernel
+// guards returns against speculation, so most packets at XDP meet none.
 #define OUTLINE static __attribute__((noinline))
 
 // A GLOBAL function is verified once, apart from its callers, which keeps loops from multiplying
@@ -38,6 +39,13 @@ enum loop {
 	LOOP_CONTINUE,
 	LOOP_BREAK,
 };
+
+// try_then_loop is bpf_loop after one more round that is inlined, for a step that seldom needs two.
+#define try_then_loop(rounds, step, context)                                                       \
+	do {                                                                                       \
+		if ((rounds) && step(0, context) == LOOP_CONTINUE)                                 \
+			bpf_loop(rounds, step, context, 0);                                        \
+	} while (0)
 
 // An IPv6 address, or an IPv4 address in its mapped form (::ffff:a.b.c.d), so that one logic
 // serves both families.
@@ -75,6 +83,16 @@ struct tuple {
 	__be16 src_port, dst_port;
 	__u8 protocol;
 };
+
+// set_ends writes in place, where a compound literal would go through a copy on the stack.
+INLINE void set_ends(struct tuple *tuple, const union addr *src, __be16 src_port,
+		     const union addr *dst, __be16 dst_port)
+{
+	tuple->src = *src;
+	tuple->dst = *dst;
+	tuple->src_port = src_port;
+	tuple->dst_port = dst_port;
+}
 
 INLINE __u64 mix(__u64 hash, __u64 word)
 {

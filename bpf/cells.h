@@ -68,19 +68,16 @@ INLINE struct target *find_nat_flow(const struct tuple *reply, struct found *fou
 }
 
 // move_cell follows a NAT flow into its next phase. Kinds only move forward, and then to vacant.
-GLOBAL int move_cell(__u32 slot, enum cell kind)
+INLINE void move_cell(const struct flow *flow, __u32 slot, enum cell kind)
 {
-	struct flow *flow = element(flows, slot);
-	if (!flow)
-		return 0;
 	struct target *target = element(targets, flow->target);
 	if (!target)
-		return 0;
+		return;
 	__u64 hash = flow_lane_hash(flow, target);
 	struct lane *lane = lane_of(hash);
 	__u32 *cell = cell_of(hash, flow->source_port);
 	if (!lane || !cell)
-		return 0;
+		return;
 
 	// Each failed swap means that another CPU moved the kind on, which it can do twice.
 	for (int i = 0; i < 3; i++) {
@@ -102,5 +99,4 @@ GLOBAL int move_cell(__u32 slot, enum cell kind)
 			break;
 		}
 	}
-	return 0;
 }

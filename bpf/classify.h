@@ -3,6 +3,7 @@
 #pragma once
 
 #include "divert.h"
+#include "frame.h"
 #include "frontend.h"
 #include "pick.h"
 #include "ports.h"
@@ -64,8 +65,8 @@ INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
 
 	switch (flow->path) {
 	case PATH_NAT:
-		plan->tuple = (struct tuple){flow->source, target->backend, flow->source_port,
-					     target->backend_port};
+		set_ends(&plan->tuple, &flow->source, flow->source_port, &target->backend,
+			 target->backend_port);
 		return ACTION_TRANSLATE;
 	case PATH_DSR:
 		return ACTION_FORWARD;
@@ -77,8 +78,8 @@ INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
 }
 
 // by_hash_alone forwards a packet that has no flow, where that can work.
-INLINE enum action by_hash_alone(const struct frontend *frontend, const struct packet *packet,
-				 struct plan *plan, enum drop otherwise)
+OUTLINE enum action by_hash_alone(const struct frontend *frontend, const struct packet *packet,
+				  struct plan *plan, enum drop otherwise)
 {
 	if (!frontend->stateless)
 		return drop_for(plan, otherwise);
@@ -104,9 +105,12 @@ INLINE enum flow_path path_for(void *context, const struct target *target, struc
 	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
 }
 
-OUTLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
-			      __u32 link, struct plan *plan)
+// open_flow plans a packet by a new flow, or returns ACTION_UNDECIDED if the table has no room.
+INLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
+			     __u32 link, struct plan *plan)
 {
+	if (!frontend || !packet || !plan)
+		return ACTION_DROP;
 	__u32 id = pick_target(frontend, &packet->tuple);
 	struct target *target = element(targets, id);
 	if (!id || !target)
@@ -115,7 +119,7 @@ OUTLINE enum action open_flow(void *context, const struct frontend *frontend, st
 	__u32 slot = claim_slot(plan->place.home);
 	struct flow *flow = element(flows, slot);
 	if (!flow)
-		return by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
+		return ACTION_UNDECIDED;
 
 	flow->client = packet->tuple.src;
 	flow->client_port = packet->tuple.src_port;
@@ -129,7 +133,7 @@ OUTLINE enum action open_flow(void *context, const struct frontend *frontend, st
 	flow->path = path_for(context, target, packet);
 	if (flow->path == PATH_NAT &&
 	    !assign_source(context, frontend, target, flow, slot, &plan->tuple)) {
-		vacate(flow, slot, flow->state);
+		vacate(flow, slot);
 		return drop_for(plan, DROP_NO_NAT_PORT);
 	}
 
@@ -139,8 +143,23 @@ OUTLINE enum action open_flow(void *context, const struct frontend *frontend, st
 		counts->opened++;
 
 	enum action action = to_backend(flow, plan);
-	publish_flow(slot, plan->place.tag);
+	publish_flow(flow, slot, plan->place.tag);
 	return action;
+}
+
+// Opening a flow is long, and the verifier should see it once. A GLOBAL function must name
+// the type of its context, so each hook has its own.
+
+GLOBAL enum action open_at_xdp(struct xdp_md *xdp, const struct frontend *frontend,
+			       struct packet *packet, __u32 link, struct plan *plan)
+{
+	return open_flow(xdp, frontend, packet, link, plan);
+}
+
+GLOBAL enum action open_at_tc(struct __sk_buff *skb, const struct frontend *frontend,
+			      struct packet *packet, __u32 link, struct plan *plan)
+{
+	return open_flow(skb, frontend, packet, link, plan);
 }
 
 // supersedes reports whether a packet that may open a flow starts a new one in place of this one.
@@ -161,8 +180,8 @@ INLINE bool supersedes(const struct packet *packet, const struct found *found)
 }
 
 // on_flow plans a client's packet by its flow, or returns ACTION_UNDECIDED if it has none.
-OUTLINE enum action on_flow(const struct frontend *frontend, const struct packet *packet,
-			    struct plan *plan)
+INLINE enum action on_flow(const struct frontend *frontend, const struct packet *packet,
+			   struct plan *plan)
 {
 	struct flow_key key = {packet->tuple.src, packet->tuple.src_port, frontend->id};
 	struct found found;
@@ -170,6 +189,7 @@ OUTLINE enum action on_flow(const struct frontend *frontend, const struct packet
 	plan->place = place_of(&key);
 	if (is_syn(packet))
 		prefetch_oldest();
+	prefetch_slot(plan->place.home);
 	if (!find_flow(&key, plan->place, &found))
 		return ACTION_UNDECIDED;
 
@@ -195,7 +215,7 @@ INLINE bool is_for_host(void *context, const struct frontend *frontend, const st
 	return selection_of(frontend->id) && returns_cookie(context, packet);
 }
 
-INLINE enum action from_client(void *context, const struct frontend *frontend,
+INLINE enum action from_client(struct frame frame, const struct frontend *frontend,
 			       struct packet *packet, __u32 link, struct plan *plan)
 {
 	if (is_defective(packet))
@@ -204,11 +224,18 @@ INLINE enum action from_client(void *context, const struct frontend *frontend,
 	enum action action = on_flow(frontend, packet, plan);
 	if (action != ACTION_UNDECIDED)
 		return action;
-	if (may_open(packet))
-		return diverts(context, frontend, &packet->tuple)
-			       ? ACTION_PASS
-			       : open_flow(context, frontend, packet, link, plan);
-	if (is_for_host(context, frontend, packet))
+	if (may_open(packet)) {
+		if (diverts(frame.context, frontend, &packet->tuple))
+			return ACTION_PASS;
+		if (frame.hook == HOOK_XDP)
+			action = open_at_xdp(frame.xdp, frontend, packet, link, plan);
+		else
+			action = open_at_tc(frame.skb, frontend, packet, link, plan);
+		if (action != ACTION_UNDECIDED)
+			return action;
+		return by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
+	}
+	if (is_for_host(frame.context, frontend, packet))
 		return ACTION_PASS;
 	// Some stacks open a connection on a SYN with FIN, which would get round the selection.
 	if (packet->tcp_flags & TCP_SYN)
@@ -216,7 +243,7 @@ INLINE enum action from_client(void *context, const struct frontend *frontend,
 	return by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
 }
 
-OUTLINE enum action from_backend(const struct packet *packet, struct plan *plan)
+INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
 {
 	struct found found;
 	struct target *target = find_nat_flow(&packet->tuple, &found);
@@ -229,17 +256,18 @@ OUTLINE enum action from_backend(const struct packet *packet, struct plan *plan)
 
 	if (packet->kind == PACKET_WHOLE)
 		track(&found, packet, FROM_BACKEND);
-	plan->tuple = (struct tuple){target->listen, found.flow->client, target->listen_port,
-				     found.flow->client_port};
+	set_ends(&plan->tuple, &target->listen, target->listen_port, &found.flow->client,
+		 found.flow->client_port);
 	plan->target = found.flow->target;
 	plan->hop = client_hop(found.flow);
 	plan->side = FROM_BACKEND;
 	return still_current(&found) ? ACTION_TRANSLATE : drop_for(plan, DROP_NO_FLOW);
 }
 
-INLINE enum action classify(void *context, struct packet *packet, __u32 link, struct plan *plan)
+INLINE enum action classify(struct frame frame, struct packet *packet, __u32 link,
+			    struct plan *plan)
 {
 	struct frontend *frontend = find_frontend(&packet->tuple);
-	return frontend ? from_client(context, frontend, packet, link, plan)
+	return frontend ? from_client(frame, frontend, packet, link, plan)
 			: from_backend(packet, plan);
 }

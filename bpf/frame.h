@@ -75,23 +75,42 @@ INLINE __u32 segment_size(struct frame frame)
 	return frame.hook == HOOK_TC ? frame.skb->gso_size : 0;
 }
 
-INLINE enum packet_kind parse_frame(struct frame frame, struct packet *packet)
+// frame_holds reports whether the frame has that many bytes. At XDP it takes a call to learn of
+// any beyond the first buffer.
+INLINE bool frame_holds(struct frame frame, __u32 bytes)
 {
-	__u32 length = frame_length(frame);
-	bool merged = segment_size(frame);
-	struct cursor all = frame_cursor(frame, 0);
-	enum packet_kind kind = parse(all.start, all.end, length, merged, packet);
+	struct cursor first = frame_cursor(frame, 0);
+	return (frame.hook == HOOK_XDP && bytes <= first.end - first.start) ||
+	       bytes <= frame_length(frame);
+}
 
-	if (frame.hook == HOOK_XDP)
-		return kind;
+OUTLINE enum packet_kind parse_in_reach(struct __sk_buff *skb, struct packet *packet)
+{
+	struct frame frame = {HOOK_TC, .skb = skb};
+	return parse(frame_cursor(frame, 0), segment_size(frame) ? skb->len : 0, packet);
+}
+
+INLINE enum packet_kind parse_skb(struct __sk_buff *skb, struct packet *packet)
+{
+	enum packet_kind kind = parse_in_reach(skb, packet);
 	if (kind != PACKET_CUT && kind != PACKET_MALFORMED && kind != PACKET_ICMP_ERROR)
 		return kind;
 	// An skb may keep headers, or the rest of a quote, out of reach in its pages.
-	if (bpf_skb_pull_data(frame.skb, length < PULL_BYTES ? length : PULL_BYTES))
+	if (bpf_skb_pull_data(skb, skb->len < PULL_BYTES ? skb->len : PULL_BYTES))
 		return PACKET_OTHER;
 	*packet = (struct packet){};
-	all = frame_cursor(frame, 0);
-	return parse(all.start, all.end, length, merged, packet);
+	return parse_in_reach(skb, packet);
+}
+
+INLINE enum packet_kind parse_frame(struct frame frame, struct packet *packet)
+{
+	enum packet_kind kind = frame.hook == HOOK_XDP ? parse(frame_cursor(frame, 0), 0, packet)
+						       : parse_skb(frame.skb, packet);
+	if (kind != PACKET_WHOLE && kind != PACKET_ICMP_ERROR)
+		return kind;
+	if (frame_holds(frame, packet->at.network + packet->length))
+		return kind;
+	return kind == PACKET_WHOLE ? PACKET_MALFORMED : PACKET_OTHER;
 }
 
 INLINE bool frame_load(struct frame frame, __u32 offset, void *to, __u32 size)

@@ -150,7 +150,7 @@ struct ticket {
 struct occupancy {
 	__u64 head, tail; // of the queue of half-open flows
 	__u32 flows;	  // half-open and open
-	__u32 half_open;
+	__u32 half_open;  // in one word with flows, so that one addition changes both
 };
 
 // A lane is the NAT ports of one source address towards one backend.

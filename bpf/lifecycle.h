@@ -22,12 +22,10 @@ INLINE void recount(__u32 target, __u32 old, __u32 new)
 	if (!table || !load)
 		return;
 
-	if (half_open)
-		atomic_add(&table->half_open, half_open);
-	if (flows) {
-		atomic_add(&table->flows, flows);
+	if (flows || half_open)
+		atomic_add((__u64 *)&table->flows, flows + half_open * (1ll << 32));
+	if (flows)
 		atomic_add(&load->flows, flows);
-	}
 }
 
 // change_state moves a flow on from the state it was found in, and keeps the counts and its NAT
@@ -45,16 +43,16 @@ GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 		return false;
 	recount(target, old, new);
 	if (nat && phase(new) != phase(old))
-		move_cell(slot, has_ended(new) ? CELL_ENDED : CELL_OPEN);
+		move_cell(flow, slot, has_ended(new) ? CELL_ENDED : CELL_OPEN);
 	return true;
 }
 
 // vacate frees a slot that this CPU holds busy.
-INLINE void vacate(struct flow *flow, __u32 slot, __u32 state)
+INLINE void vacate(struct flow *flow, __u32 slot)
 {
 	set_tag(slot, 0);
 	// An exchange, so that no CPU sees the slot free before it sees the tag cleared.
-	__sync_lock_test_and_set(&flow->state, state & -FLOW_GENERATION);
+	__sync_lock_test_and_set(&flow->state, ONCE(flow->state) & -FLOW_GENERATION);
 }
 
 // release_flow forgets a flow, unless its state has changed since it was read.
@@ -67,8 +65,8 @@ GLOBAL bool release_flow(__u32 slot, __u32 state)
 
 	recount(flow->target, state, busy);
 	if (flow->path == PATH_NAT)
-		move_cell(slot, CELL_VACANT);
-	vacate(flow, slot, busy);
+		move_cell(flow, slot, CELL_VACANT);
+	vacate(flow, slot);
 	return true;
 }
 
@@ -143,19 +141,24 @@ GLOBAL bool reclaim_slot(__u32 home)
 	return release_flow(oldest.slot, oldest.state);
 }
 
-// claim_slot makes a free slot near home busy. The caller fills it and then publishes or
-// vacates it.
-GLOBAL __u32 claim_slot(__u32 home)
+INLINE bool is_full(void)
 {
 	struct occupancy *table = element(occupancy, 0);
-	if (!table)
-		return NO_SLOT;
-	if (ONCE(table->flows) >= geometry.max_flows) {
-		bpf_loop(MAX_TICKET_SEARCH, evict_oldest, NULL, 0);
-		if (ONCE(table->flows) >= geometry.max_flows)
-			return NO_SLOT;
-	}
+	return !table || ONCE(table->flows) >= geometry.max_flows;
+}
 
+INLINE bool claim_if_free(__u32 slot)
+{
+	struct flow *flow = element(flows, slot);
+	if (!flow)
+		return false;
+	__u32 state = ONCE(flow->state);
+	return phase(state) == PHASE_FREE &&
+	       compare_and_swap(&flow->state, state, state | PHASE_BUSY);
+}
+
+GLOBAL __u32 claim_nearby(__u32 home)
+{
 	// Another round is needed after a reclaim, or when another CPU wins the slot.
 	__u64 lost = 0;
 	for (int round = 0; round < 8; round++) {
@@ -165,21 +168,29 @@ GLOBAL __u32 claim_slot(__u32 home)
 			continue;
 		}
 		__u32 slot = slot_after(home, lowest_bit(free));
-		struct flow *flow = element(flows, slot);
-		if (!flow)
-			break;
-		__u32 state = ONCE(flow->state) & -FLOW_GENERATION;
-		if (compare_and_swap(&flow->state, state, state | PHASE_BUSY))
+		if (claim_if_free(slot))
 			return slot;
 		lost |= free & -free;
 	}
 	return NO_SLOT;
 }
 
+// claim_slot makes a free slot at or near home busy. The caller fills it and then publishes or
+// vacates it.
+INLINE __u32 claim_slot(__u32 home)
+{
+	if (is_full()) {
+		bpf_loop(MAX_TICKET_SEARCH, evict_oldest, NULL, 0);
+		if (is_full())
+			return NO_SLOT;
+	}
+	return claim_if_free(home) ? home : claim_nearby(home);
+}
+
 // enqueue tries the next place in the queue of half-open flows, which is a ring with room for a
 // quarter of maxFlows. A flow that still has the place keeps it while the queue has plenty of
 // room. Otherwise it must make way, and its ticket is left where the newcomer's was.
-static enum loop enqueue(__u64 round, struct ticket *in_hand)
+INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 {
 	struct occupancy *table = element(occupancy, 0);
 	struct ticket *ticket = table ? ticket_at(__sync_fetch_and_add(&table->head, 1)) : NULL;
@@ -201,20 +212,16 @@ static enum loop enqueue(__u64 round, struct ticket *in_hand)
 }
 
 // publish_flow makes a filled slot a half-open flow.
-GLOBAL int publish_flow(__u32 slot, __u8 tag)
+INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag)
 {
-	struct flow *flow = element(flows, slot);
-	if (!flow)
-		return 0;
-
 	__u32 state = with_phase(flow->state, PHASE_HALF_OPEN);
 	struct ticket in_hand = {slot, state};
-	bpf_loop(MAX_TICKET_SEARCH, enqueue, &in_hand, 0);
-	release_flow(in_hand.slot, in_hand.state);
+	try_then_loop(MAX_TICKET_SEARCH, enqueue, &in_hand);
+	if (in_hand.slot != NO_SLOT)
+		release_flow(in_hand.slot, in_hand.state);
 
 	recount(flow->target, PHASE_BUSY, state);
 	set_tag(slot, tag);
 	// An exchange, so that no CPU sees the state before it sees the rest.
 	__sync_lock_test_and_set(&flow->state, state);
-	return 0;
 }

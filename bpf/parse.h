@@ -177,9 +177,10 @@ INLINE bool is_icmp_error(__u8 type, bool ipv6)
 	       type == ICMP_PARAMETER_PROBLEM;
 }
 
-INLINE enum packet_kind parse_icmp(struct cursor *cursor, struct packet *packet)
+OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct packet *packet)
 {
-	struct icmp *icmp = take(cursor, sizeof(*icmp));
+	struct cursor cursor = {start, end, offset};
+	struct icmp *icmp = take(&cursor, sizeof(*icmp));
 	if (!icmp)
 		return PACKET_CUT;
 	if (!is_icmp_error(icmp->type, packet->ipv6))
@@ -187,9 +188,9 @@ INLINE enum packet_kind parse_icmp(struct cursor *cursor, struct packet *packet)
 
 	struct tuple quoted = {};
 	struct ip_facts facts = {};
-	enum packet_kind kind = parse_ip(cursor, packet->ipv6, &quoted, &facts);
+	enum packet_kind kind = parse_ip(&cursor, packet->ipv6, &quoted, &facts);
 	if (kind == PACKET_WHOLE)
-		kind = parse_ports(*cursor, &quoted);
+		kind = parse_ports(cursor, &quoted);
 	if (kind != PACKET_WHOLE)
 		return kind;
 	// An error goes to the sender of what it quotes, and padding is no part of the quote.
@@ -206,12 +207,10 @@ INLINE enum packet_kind parse_icmp(struct cursor *cursor, struct packet *packet)
 	return PACKET_ICMP_ERROR;
 }
 
-// parse fills a zeroed packet from the bytes between start and end, which begin a frame of
-// frame_length bytes. A merged frame is one that the kernel will cut into segments again.
-OUTLINE enum packet_kind parse(void *start, void *end, __u32 frame_length, bool merged,
-			       struct packet *packet)
+// parse fills a zeroed packet from the start of a frame. merged_length is that of a frame that the
+// kernel will cut into segments again, and 0 for any other.
+INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct packet *packet)
 {
-	struct cursor cursor = {start, end};
 	struct ethernet *ethernet = take(&cursor, sizeof(*ethernet));
 	if (!ethernet)
 		return PACKET_CUT;
@@ -234,24 +233,22 @@ OUTLINE enum packet_kind parse(void *start, void *end, __u32 frame_length, bool 
 	if (kind != PACKET_WHOLE)
 		return kind;
 
-	__u32 room = frame_length - facts.at.network;
 	packet->ipv6 = ipv6;
 	packet->at = facts.at;
 	// A merged frame of over 64 KiB has a length field of zero.
-	packet->length = merged && !facts.length ? room : facts.length;
+	packet->length =
+		merged_length && !facts.length ? merged_length - facts.at.network : facts.length;
 
 	if (packet->tuple.protocol == (ipv6 ? IP_ICMPV6 : IP_ICMP)) {
-		if (facts.first_fragment || packet->length > room)
+		if (facts.first_fragment)
 			return PACKET_OTHER;
-		return parse_icmp(&cursor, packet);
+		return parse_icmp(cursor.start, cursor.end, cursor.offset, packet);
 	}
 
 	kind = parse_ports(cursor, &packet->tuple);
 	if (kind != PACKET_WHOLE)
 		return kind;
-	if (facts.first_fragment)
-		return PACKET_FIRST_FRAGMENT;
-	return packet->length > room ? PACKET_MALFORMED : parse_transport(&cursor, packet);
+	return facts.first_fragment ? PACKET_FIRST_FRAGMENT : parse_transport(&cursor, packet);
 }
 
 INLINE bool is_syn(const struct packet *packet)

@@ -44,11 +44,23 @@ static enum loop weigh_member(__u64 round, struct lightest *lightest)
 	return lightest->connections ? LOOP_CONTINUE : LOOP_BREAK;
 }
 
-// pick_target returns a target of the frontend, or 0 if none takes new flows.
-GLOBAL __u32 pick_target(const struct frontend *frontend, const struct tuple *tuple)
+// pick_lightest leaves ties to Maglev's choice, so that an idle pool still fills by weight.
+GLOBAL __u32 pick_lightest(__u32 frontend, __u32 hashed, __u32 uniform)
 {
-	if (!frontend || !tuple)
+	struct choices *choices = choices_of(frontend);
+	if (!choices)
 		return 0;
+
+	// The search starts from one connection at no weight, which any target beats.
+	struct lightest lightest = {choices, scale(uniform, choices->member_count), hashed, 1, 0};
+	weigh(&lightest, hashed);
+	bpf_loop(choices->member_count, weigh_member, &lightest, 0);
+	return lightest.target;
+}
+
+// pick_target returns a target of the frontend, or 0 if none takes new flows.
+INLINE __u32 pick_target(const struct frontend *frontend, const struct tuple *tuple)
+{
 	struct choices *choices = choices_of(frontend->id);
 	if (!choices)
 		return 0;
@@ -60,15 +72,7 @@ GLOBAL __u32 pick_target(const struct frontend *frontend, const struct tuple *tu
 	if (entry >= MAGLEV_SIZE)
 		return 0;
 	__u32 hashed = choices->maglev[entry];
-	if (!hashed || !frontend->least_conn)
-		return hashed;
-
-	// Maglev's choice wins ties, so that an idle pool still fills by weight. The search starts
-	// from one connection at no weight, which any target beats.
-	struct lightest lightest = {choices, scale(hash, choices->member_count), hashed, 1, 0};
-	weigh(&lightest, hashed);
-	bpf_loop(choices->member_count, weigh_member, &lightest, 0);
-	return lightest.target;
+	return hashed && frontend->least_conn ? pick_lightest(frontend->id, hashed, hash) : hashed;
 }
 
 INLINE bool takes_new_flows(__u32 target)

@@ -53,21 +53,23 @@ INLINE void bound_half_open(const struct lane *lane, __u64 *hash, __u32 ports)
 		bpf_loop(ports, evict_at_tail, hash, 0);
 }
 
-// take_port points the port's cell at a slot, if the port is free and has rested.
-GLOBAL bool take_port(__u64 hash, __be16 port, __u32 slot)
+// free_if_rested releases the ended flow that a cell points to, if it has been silent long enough.
+GLOBAL bool free_if_rested(__u32 cell)
 {
-	struct lane *lane = lane_of(hash);
-	__u32 *cell = cell_of(hash, port);
-	if (!lane || !cell)
+	struct found found;
+	return cell_owner(cell, &found) && has_ended(found.state) &&
+	       ticks_since(found.flow->seen) >= PORT_REST && release_flow(found.slot, found.state);
+}
+
+// take_port points the port's cell at a slot, if the port is free and has rested.
+INLINE bool take_port(struct lane *lane, __u32 *cell, __u32 slot)
+{
+	if (!cell)
 		return false;
 
 	__u32 value = ONCE(*cell);
-	struct found found;
-	if ((value & CELL_KIND) == CELL_ENDED && cell_owner(value, &found) &&
-	    has_ended(found.state) && ticks_since(found.flow->seen) >= PORT_REST) {
-		release_flow(found.slot, found.state);
+	if ((value & CELL_KIND) == CELL_ENDED && free_if_rested(value))
 		value = ONCE(*cell);
-	}
 
 	if ((value & CELL_KIND) != CELL_VACANT)
 		return false;
@@ -79,17 +81,25 @@ GLOBAL bool take_port(__u64 hash, __be16 port, __u32 slot)
 	return true;
 }
 
+// return_port undoes take_port, once the flow names the port.
+GLOBAL int return_port(__u32 slot)
+{
+	struct flow *flow = element(flows, slot);
+	if (flow)
+		move_cell(flow, slot, CELL_VACANT);
+	return 0;
+}
+
 struct port_search {
 	struct tuple *reply; // as the backend would send it
 	void *context;	     // the hook's
-	const struct frontend *frontend;
 	struct flow *flow;
 	__u64 lane_hash;
 	__u32 slot;
 	bool done;
 };
 
-static enum loop try_port(__u64 round, struct port_search *search)
+INLINE enum loop try_port(__u64 round, struct port_search *search)
 {
 	struct nat_ports *list = element(nat_ports, 0);
 	struct lane *lane = lane_of(search->lane_hash);
@@ -100,26 +110,21 @@ static enum loop try_port(__u64 round, struct port_search *search)
 	__u32 position = ONCE(lane->head);
 	ONCE(lane->head) = position + 1;
 	__be16 port = port_at(list, search->lane_hash, position);
-	if (!take_port(search->lane_hash, port, search->slot))
+	if (!take_port(lane, cell_of(search->lane_hash, port), search->slot))
 		return LOOP_CONTINUE;
 
 	search->flow->source_port = search->reply->dst_port = port;
 	if (host_socket(search->context, search->reply) != SOCKET_NONE) {
-		move_cell(search->slot, CELL_VACANT);
+		return_port(search->slot);
 		return LOOP_CONTINUE;
 	}
 	search->done = true;
 	return LOOP_BREAK;
 }
 
-static enum loop try_source(__u64 round, struct port_search *search)
+// try_source looks for a port of the reply's destination address.
+INLINE bool try_source(struct port_search *search)
 {
-	__u32 count = search->frontend->source_count;
-	if (count) {
-		__u32 index = (search->slot / BUCKET_SLOTS + (__u32)round) % count;
-		barrier_var(index); // keeps the mask that the verifier needs
-		search->reply->dst = search->frontend->sources[index % MAX_SOURCES];
-	}
 	const struct tuple *reply = search->reply;
 	search->flow->source = reply->dst;
 	search->lane_hash = lane_hash(&reply->dst, &reply->src, reply->src_port, reply->protocol);
@@ -127,14 +132,25 @@ static enum loop try_source(__u64 round, struct port_search *search)
 	struct nat_ports *list = element(nat_ports, 0);
 	struct lane *lane = lane_of(search->lane_hash);
 	if (!list || !lane || (__u32)ticks_since(ONCE(lane->spent_at)) < SPENT_PAUSE)
-		return LOOP_CONTINUE;
+		return false;
 
 	bound_half_open(lane, &search->lane_hash, list->count);
-	bpf_loop(list->count, try_port, search, 0);
-	if (search->done)
-		return LOOP_BREAK;
-	ONCE(lane->spent_at) = now();
-	return LOOP_CONTINUE;
+	try_then_loop(list->count, try_port, search);
+	if (!search->done)
+		ONCE(lane->spent_at) = now();
+	return search->done;
+}
+
+// source_for returns the address that a flow in the slot tries in the given round.
+INLINE const union addr *source_for(const struct frontend *frontend, const struct target *target,
+				    __u32 slot, __u32 round)
+{
+	__u32 count = frontend->source_count;
+	if (!count)
+		return &target->source;
+	__u32 index = (slot / BUCKET_SLOTS + round) % count;
+	barrier_var(index); // keeps the mask that the verifier needs
+	return &frontend->sources[index % MAX_SOURCES];
 }
 
 // assign_source gives the flow in a busy slot a tuple that neither a flow nor the host uses.
@@ -143,15 +159,16 @@ INLINE bool assign_source(void *context, const struct frontend *frontend,
 			  const struct target *target, struct flow *flow, __u32 slot,
 			  struct tuple *room)
 {
-	*room = (struct tuple){target->backend, target->source, target->backend_port, 0,
-			       target->protocol};
-	struct port_search search = {
-		.reply = room,
-		.context = context,
-		.frontend = frontend,
-		.flow = flow,
-		.slot = slot,
-	};
-	bpf_loop(frontend->source_count ?: 1, try_source, &search, 0);
-	return search.done;
+	room->src = target->backend;
+	room->src_port = target->backend_port;
+	room->protocol = target->protocol;
+	struct port_search search = {.reply = room, .context = context, .flow = flow, .slot = slot};
+
+	__u32 round = 0;
+	do {
+		room->dst = *source_for(frontend, target, slot, round);
+		if (try_source(&search))
+			return true;
+	} while (++round < MAX_SOURCES && round < frontend->source_count);
+	return false;
 }

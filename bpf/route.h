@@ -12,15 +12,22 @@ INLINE __u64 mac_word(const __u8 mac[6])
 	return *(const __u32 *)mac | (__u64) * (const __u16 *)(mac + 4) << 32;
 }
 
-// find_link returns the link that a frame is addressed to. A switch also floods frames that are
-// meant for others, and under DSR those carry our addresses.
-GLOBAL __u32 find_link(__u64 mac)
+GLOBAL __u32 search_links(__u64 mac)
 {
 	struct node *self = element(node, 0);
-	for (__u32 i = 0; self && i < MAX_LINKS && i < self->link_count; i++)
+	for (__u32 i = 1; self && i < MAX_LINKS && i < self->link_count; i++)
 		if (mac_word(self->links[i].mac) == mac)
 			return i;
 	return NO_LINK;
+}
+
+// find_link returns the link that a frame is addressed to. A switch also floods frames that are
+// meant for others, and under DSR those carry our addresses.
+INLINE __u32 find_link(__u64 mac)
+{
+	struct node *self = element(node, 0);
+	return self && self->link_count && mac_word(self->links[0].mac) == mac ? 0
+									       : search_links(mac);
 }
 
 GLOBAL __u32 look_up_client(const struct flow *flow)

@@ -60,15 +60,31 @@ INLINE struct place place_of(const struct flow_key *key)
 	return (struct place){bucket * BUCKET_SLOTS + hash % BUCKET_SLOTS, (__u8)(hash >> 8) ?: 1};
 }
 
+#define EACH_BYTE 0x0101010101010101ull
+
+// has_tag reports whether any slot of the bucket has the tag, which is quicker than finding which.
+INLINE bool has_tag(const union tags *bucket, __u8 tag)
+{
+	__u64 borrows = 0;
+
+#pragma unroll
+	for (int i = 0; i < BUCKET_SLOTS / 8; i++) {
+		__u64 difference = ONCE(bucket->words[i]) ^ tag * EACH_BYTE;
+		borrows |= (difference - EACH_BYTE) & ~difference;
+		barrier_var(borrows); // or all eight words wait on the stack
+	}
+	return borrows & 0x80 * EACH_BYTE;
+}
+
 // slots_tagged returns a bit for each slot of the bucket that has the tag, eight at a time.
 INLINE __u64 slots_tagged(const union tags *bucket, __u8 tag)
 {
-	const __u64 each_byte = 0x0101010101010101, low_bits = 0x7f * each_byte;
+	const __u64 low_bits = 0x7f * EACH_BYTE;
 	__u64 slots = 0;
 
 #pragma unroll
 	for (int i = 0; i < BUCKET_SLOTS / 8; i++) {
-		__u64 difference = bucket->words[i] ^ tag * each_byte;
+		__u64 difference = bucket->words[i] ^ tag * EACH_BYTE;
 		__u64 equal = ~(((difference & low_bits) + low_bits) | difference | low_bits);
 		// The product gathers the top bit of each byte into the top byte.
 		slots |= equal * 0x0002040810204081 >> 56 << 8 * i;
@@ -83,7 +99,7 @@ INLINE __u32 lowest_bit(__u64 bits)
 	barrier_var(bits); // or the compiler sees a count of trailing zeros, and cannot emit it
 	bits -= bits >> 1 & 0x5555555555555555;
 	bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
-	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * EACH_BYTE >> 56;
 }
 
 // candidates returns the slots of home's bucket that have the tag, with bit 0 for home itself.
@@ -159,10 +175,16 @@ GLOBAL __u32 search_bucket(const struct flow_key *key, __u32 home, __u8 tag)
 	return NO_SLOT;
 }
 
+// find_flow branches on the tags first: they are nearer in the cache than a prefetched slot.
 INLINE bool find_flow(const struct flow_key *key, struct place place, struct found *found)
 {
-	prefetch_slot(place.home);
-	return slot_holds(place.home, key, found) ||
+	union tags *bucket = element(tags, place.home / BUCKET_SLOTS);
+	if (!bucket)
+		return false;
+	if (bucket->bytes[place.home % BUCKET_SLOTS] == place.tag &&
+	    slot_holds(place.home, key, found))
+		return true;
+	return has_tag(bucket, place.tag) &&
 	       slot_holds(search_bucket(key, place.home, place.tag), key, found);
 }
 

@@ -266,6 +266,34 @@ func TestADivertedConnectionStaysWithTheHost(t *testing.T) {
 	})
 }
 
+func TestADivertedHandshakeOutlastsItsSelection(t *testing.T) {
+	eachWire(t, func(w wired) {
+		w.divert(&Divert{Percent: 100})
+		relay := w.relay()
+		// This keeps the host's side half-open until the client sends data.
+		raw, err := relay.SyscallConn()
+		must(w.T, err)
+		must(w.T, raw.Control(func(fd uintptr) {
+			err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_DEFER_ACCEPT, 60)
+		}))
+		must(w.T, err)
+		client, err := w.dial(w.peer)
+		must(w.T, err)
+		defer client.Close()
+
+		w.divert(nil)
+		again := segment{src: netip.MustParseAddrPort(client.LocalAddr().String()), dst: w.vip}.with(syn, 1, 0)
+		w.wantPassed(arriving(again.bytes()))
+
+		_, err = client.Write([]byte{1})
+		must(w.T, errors.Join(err, relay.SetDeadline(time.Now().Add(30*time.Second))))
+		server, err := relay.Accept()
+		must(w.T, err)
+		must(w.T, server.Close())
+		w.wantFlows(0)
+	})
+}
+
 func TestADivertedConnectionOpensByASYNCookie(t *testing.T) {
 	eachWire(t, func(w wired) {
 		w.node.Sysctl("net/ipv4/tcp_syncookies", "2")
