@@ -78,11 +78,11 @@ func (c *client) unpin(pool string) {
 	delete(c.pins, pool)
 }
 
-// use changes the load that the client puts on a backend.
+// use changes, by one, the load that the client puts on a backend.
 func (c *client) use(b *backend, by measure, change int) {
 	b.load[by].Add(int64(change))
-	if c.uses[b] += change; c.uses[b] == 0 {
-		delete(c.uses, b)
+	if uses := adjust(c.uses, b, change); uses == 0 || uses == change {
+		adjust(c.worker.counts.connections, connectionKey{b, c.service.Name}, change)
 	}
 }
 

@@ -76,7 +76,8 @@ type Route struct {
 	// Host is a name, or "*.example.com" for any one label. Empty matches all.
 	Host string
 	// Path must equal the request's. PathPrefix must equal its first whole
-	// segments. At most one may be set.
+	// segments. At most one may be set. They are compared with the path decoded
+	// and cleaned, so they should be in that form.
 	Path, PathPrefix string
 	// Pool is the service's if empty.
 	Pool string

@@ -16,8 +16,14 @@ var bucketBounds = [...]time.Duration{
 
 // counts is what one worker has counted, or the sum over all.
 type counts struct {
-	legs    map[leg]*tally
-	goAways map[goAwayKey]uint64
+	legs        map[leg]*tally
+	goAways     map[goAwayKey]uint64
+	connections map[connectionKey]int
+}
+
+type connectionKey struct {
+	backend *backend
+	service string
 }
 
 type goAwayKey struct {
@@ -38,7 +44,20 @@ type outcome struct {
 	status  int
 }
 
-func newCounts() counts { return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}} }
+func newCounts() counts {
+	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, connections: map[connectionKey]int{}}
+}
+
+// adjust returns a gauge's new value, and forgets it at zero.
+func adjust[K comparable](gauges map[K]int, key K, change int) int {
+	n := gauges[key] + change
+	if n == 0 {
+		delete(gauges, key)
+	} else {
+		gauges[key] = n
+	}
+	return n
+}
 
 func (c counts) tally(l leg) *tally {
 	t := c.legs[l]
@@ -70,6 +89,9 @@ func (c counts) merge(other counts) {
 	}
 	for key, n := range other.goAways {
 		c.goAways[key] += n
+	}
+	for key, n := range other.connections {
+		c.connections[key] += n
 	}
 }
 

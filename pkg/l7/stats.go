@@ -76,28 +76,18 @@ type PoolStats struct {
 	Retried, Denied, Resent uint64
 }
 
-// Stats takes time in proportion to the number of clients.
+// Stats may also be called after Close.
 func (p *Proxy) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.prune()
 
-	sum, connections := newCounts(), map[*backend]map[string]int{}
-	for _, b := range p.backends {
-		connections[b] = map[string]int{}
-	}
+	sum := newCounts()
 	for _, w := range p.workers {
-		w.Do(func() {
-			sum.merge(w.counts)
-			for c := range w.clients {
-				for b := range c.uses {
-					connections[b][c.service.Name]++
-				}
-			}
-		})
+		w.Do(func() { sum.merge(w.counts) })
 	}
 
-	stats := Stats{Backends: backendStats(connections), Requests: requestStats(sum.legs)}
+	stats := Stats{Backends: backendStats(p.backends, sum.connections), Requests: requestStats(sum.legs)}
 	for _, name := range slices.Sorted(maps.Keys(p.plan.services)) {
 		for _, reason := range goAwayReasons {
 			stats.GoAways = append(stats.GoAways, GoAwayStats{Service: name, Reason: reason, Count: sum.goAways[goAwayKey{name, reason}]})
@@ -110,9 +100,14 @@ func (p *Proxy) Stats() Stats {
 	return stats
 }
 
-func backendStats(connections map[*backend]map[string]int) (all []BackendStats) {
-	for b, byService := range connections {
-		all = append(all, BackendStats{Pool: b.pool, Address: b.address, Connections: byService, Requests: b.requests(), Replies: b.replies.Load()})
+func backendStats(backends map[backendKey]*backend, connections map[connectionKey]int) (all []BackendStats) {
+	byService := map[*backend]map[string]int{}
+	for _, b := range backends {
+		byService[b] = map[string]int{}
+		all = append(all, BackendStats{Pool: b.pool, Address: b.address, Connections: byService[b], Requests: b.requests(), Replies: b.replies.Load()})
+	}
+	for key, n := range connections {
+		byService[key.backend][key.service] = n
 	}
 	slices.SortFunc(all, func(a, b BackendStats) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), a.Address.Compare(b.Address)) })
 	return all
