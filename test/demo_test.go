@@ -139,10 +139,23 @@ func demoCommand() *exec.Cmd { return exec.Command(lbdBinary(), "demo") }
 var wholeDemo = []string{
 	`web-1 +0% draining`, `web-2 +0% draining`, `web-3 +0% draining`,
 	`web-3 is back\n(.*\n)*.*web-3 +[23]\d% ready`,
-	`\n[1-9]\d{3,} requests sent, 0 failed\n$`,
+	`\n[1-9]\d{3,} requests sent, 0 failed\n`,
+
+	// These allow at least five standard deviations.
+	`weight +0 +░+ +0% of 1200 `,
+	`weight +0 +X-Canary: always +█+ 100% of 1200 `,
+	`weight +10 .* ([5-9]|1[0-5])% of 1200 `,
+	`weight +50 .* (4[2-9]|5[0-8])% of 1200 `,
+	`weight 100 .* 100% of 1200 `,
+
+	// The minimum rate adds a few retries to the budget's 1.25.
+	`budget 100% .* 4\.00× load: 1200 requests, 4800 tries, 0 retries denied`,
+	`budget +20% .* 1\.([23]\d)× load: 1200 requests, \d+ tries, 1\d{3} retries denied`,
+
+	`\nIn all, apart from the storm: [1-9]\d{3,} requests sent, 0 failed\n$`,
 }
 
-func TestDemoRollsBackendsBehindXDP(t *testing.T) {
+func TestDemoPlaysBehindXDP(t *testing.T) {
 	d := startDemo(t, demoCommand())
 	if len(d.programs) == 0 {
 		t.Error("the demo's lbd holds no BPF program")
@@ -156,9 +169,14 @@ func TestDemoWithoutRootSaysSoAndUsesLoopback(t *testing.T) {
 }
 
 func TestDemoCleansUpAfterCtrlC(t *testing.T) {
-	d := startDemo(t, demoCommand())
-	check(t, unix.Kill(-d.process.Pid, unix.SIGINT))
-	d.finish(1, `requests sent, 0 failed\ninterrupt`)
+	for act, cue := range map[string]string{"roll": "web-1", "canary": "X-Canary: always"} {
+		t.Run(act, func(t *testing.T) {
+			d := startDemo(t, demoCommand())
+			d.readUntil(cue)
+			check(t, unix.Kill(-d.process.Pid, unix.SIGINT))
+			d.finish(1, `requests sent, 0 failed\ninterrupt`)
+		})
+	}
 }
 
 func TestDemoReportsFailedRequests(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,9 @@ const (
 	// shutdownDelay gives the balancer several probes to notice a shutdown.
 	shutdownDelay = 1500 * time.Millisecond
 	downtime      = time.Second
+
+	// Every request under brokenPath gets 500.
+	brokenPath = "/broken/"
 )
 
 // backend is a web server that restarts as a kube-apiserver does.
@@ -23,6 +27,8 @@ type backend struct {
 	listen  listenFunc
 
 	stopping atomic.Bool
+	// failures counts the requests for brokenPath.
+	failures atomic.Int64
 	listener net.Listener
 	server   *http.Server
 	// busy counts the accepting goroutine and the open connections.
@@ -43,11 +49,15 @@ func (b *backend) start() error {
 }
 
 func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path == "/readyz" && b.stopping.Load() {
+	switch {
+	case r.URL.Path == "/readyz" && b.stopping.Load():
 		http.Error(w, "[-]shutdown failed: reason withheld", http.StatusInternalServerError)
-		return
+	case strings.HasPrefix(r.URL.Path, brokenPath):
+		b.failures.Add(1)
+		w.WriteHeader(http.StatusInternalServerError)
+	default:
+		fmt.Fprint(w, b.name)
 	}
-	fmt.Fprintln(w, b.name)
 }
 
 func (b *backend) track(_ net.Conn, state http.ConnState) {

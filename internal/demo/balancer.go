@@ -2,6 +2,7 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -21,6 +22,7 @@ const readyTimeout = 15 * time.Second
 // balancer is an `lbd run` process.
 type balancer struct {
 	*admin.Client
+	path    string
 	process *lab.Process
 	// log may be read once the process has ended.
 	log bytes.Buffer
@@ -29,11 +31,11 @@ type balancer struct {
 // startBalancer runs lbd with all its files in dir, until the lab closes.
 func startBalancer(program, dir string, n *network) (*balancer, error) {
 	path := filepath.Join(dir, "lbd.yaml")
-	err := os.WriteFile(path, n.config(), 0o600)
+	err := os.WriteFile(path, n.l4Config(), 0o600)
 	if err != nil {
 		return nil, err
 	}
-	b := &balancer{Client: admin.NewClient(filepath.Join(dir, "state"))}
+	b := &balancer{Client: admin.NewClient(filepath.Join(dir, "state")), path: path}
 	cmd := exec.Command(program, "run", "-c", path)
 	cmd.Stdout, cmd.Stderr = &b.log, &b.log
 	// Ctrl-C must reach the demo alone, which stops the clients before lbd.
@@ -42,20 +44,15 @@ func startBalancer(program, dir string, n *network) (*balancer, error) {
 	return b, err
 }
 
-func (n *network) config() []byte {
-	config := fmt.Appendf(nil, `version: 1
-node: {hook: %s, metrics: %q, stateDir: state, pinDir: pins, maxFlows: 65536}
-services:
-  - {name: web, listen: %q, pool: web, balance: least-conn}
-pools:
-  - name: web
-    health: {type: http, path: /readyz, interval: 250ms}
-    backends:
-`, n.hook, n.metrics, n.vip)
-	for _, b := range n.backends {
-		config = fmt.Appendf(config, "      - {name: %s, address: %q}\n", b.name, b.address)
+// reload puts a config in force, and waits for its backends.
+func (b *balancer) reload(ctx context.Context, config []byte) error {
+	if err := os.WriteFile(b.path, config, 0o600); err != nil {
+		return err
 	}
-	return config
+	if err := b.Reload(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), fmt.Errorf("reload lbd: %w", err))
+	}
+	return b.awaitReady(ctx)
 }
 
 // awaitReady waits until lbd serves, with every backend ready.
@@ -79,5 +76,6 @@ func (b *balancer) awaitReady(ctx context.Context) error {
 func (b *balancer) ready(ctx context.Context) bool {
 	status, err := b.Status(ctx)
 	unready := func(b admin.Backend) bool { return b.State != "ready" }
-	return err == nil && status.Ready && !slices.ContainsFunc(status.Pools[0].Backends, unready)
+	lacking := func(p admin.Pool) bool { return slices.ContainsFunc(p.Backends, unready) }
+	return err == nil && status.Ready && !slices.ContainsFunc(status.Pools, lacking)
 }

@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -21,8 +19,7 @@ const (
 	minRequests = 20
 )
 
-// clients sends requests and keeps the score. It does without [http.Client],
-// which would hide a lost request by sending it again.
+// clients sends requests and keeps the score.
 type clients struct {
 	dial    dialFunc
 	address string
@@ -46,18 +43,16 @@ func (c *clients) run(ctx context.Context) {
 }
 
 func (c *clients) converse(ctx context.Context, requests int) {
-	dialCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancel()
-	conn, err := c.dial(dialCtx, "tcp", c.address)
+	conn, err := c.connect(ctx)
 	if err != nil {
 		c.record(err)
 		return
 	}
 	defer conn.Close()
 
-	reader := bufio.NewReader(conn)
 	for range requests {
-		err := get(conn, reader)
+		reply, err := conn.get(request{path: "/"})
+		err = cmp.Or(err, reply.expect(http.StatusOK))
 		c.record(err)
 		if err != nil || sleep(ctx, pause) != nil {
 			return
@@ -65,23 +60,15 @@ func (c *clients) converse(ctx context.Context, requests int) {
 	}
 }
 
-func get(conn net.Conn, reader *bufio.Reader) error {
-	if err := conn.SetDeadline(time.Now().Add(requestTimeout)); err != nil {
-		return err
-	}
-	if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: demo\r\n\r\n"); err != nil {
-		return err
-	}
-	response, err := http.ReadResponse(reader, nil)
+// connect goes on when ctx ends, lest an interrupt count as a failure.
+func (c *clients) connect(ctx context.Context) (*connection, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	conn, err := c.dial(ctx, "tcp", c.address)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the answer was %s", response.Status)
-	}
-	_, err = io.Copy(io.Discard, response.Body)
-	return err
+	return &connection{Conn: conn, reader: bufio.NewReader(conn)}, nil
 }
 
 func (c *clients) record(err error) {

@@ -1,5 +1,5 @@
-// Package demo shows lbd at work: it restarts a set of backends one by one
-// behind a real `lbd run`, while clients count the requests that fail.
+// Package demo shows a real `lbd run` at work, in three acts: a rolling restart,
+// a canary release and a retry storm. Its clients count the requests that fail.
 package demo
 
 import (
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
@@ -17,10 +16,6 @@ import (
 const (
 	backendCount = 3
 	clientCount  = 60
-
-	// settle is long enough for every client to reconnect, and so for the
-	// shares to even out.
-	settle = 2500 * time.Millisecond
 )
 
 // Run plays the demo on out, with the lbd program at the given path. It fails
@@ -39,7 +34,7 @@ func Run(ctx context.Context, program string, out io.Writer) (err error) {
 	}
 	fmt.Fprintln(out, network.description)
 
-	for _, b := range network.backends {
+	for _, b := range append(network.backends, network.canary) {
 		if err := b.start(); err != nil {
 			return err
 		}
@@ -52,44 +47,27 @@ func Run(ctx context.Context, program string, out io.Writer) (err error) {
 	if err := balancer.awaitReady(ctx); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%d clients send requests to %s, and never retry one, while %d backends restart in turn.\n\n",
-		clientCount, network.vip, backendCount)
-	return play(ctx, network, balancer, newScreen(out))
+	s := &stage{out: out, network: network, balancer: balancer, clients: &clients{dial: network.dial, address: network.vip}}
+	return s.play(ctx)
 }
 
-// play runs the clients and the screen for as long as the roll takes.
-func play(ctx context.Context, network *network, balancer *balancer, screen *screen) error {
-	ctx, stop := context.WithCancel(ctx)
-	clients := &clients{dial: network.dial, address: network.vip}
-	var background sync.WaitGroup
-	for range clientCount {
-		background.Go(func() { clients.run(ctx) })
-	}
-	background.Go(func() { screen.follow(ctx, balancer, clients) })
-
-	err := roll(ctx, network.backends, balancer, screen)
-	stop()
-	background.Wait()
-
-	screen.conclude(clients.tally())
-	return errors.Join(err, clients.err())
+// stage is what the acts share.
+type stage struct {
+	out      io.Writer
+	network  *network
+	balancer *balancer
+	clients  *clients
 }
 
-func roll(ctx context.Context, backends []*backend, balancer *balancer, screen *screen) error {
-	for _, b := range backends {
-		if err := sleep(ctx, settle); err != nil {
-			return err
+// play runs the acts until one goes wrong, and ends with the score.
+func (s *stage) play(ctx context.Context) (err error) {
+	for _, act := range []func(context.Context) error{s.roll, s.canary, s.storm} {
+		if err = errors.Join(act(ctx), s.clients.err()); err != nil {
+			break
 		}
-		screen.announce(b.name + " is restarting")
-		if err := b.restart(ctx); err != nil {
-			return err
-		}
-		if err := balancer.awaitReady(ctx); err != nil {
-			return err
-		}
-		screen.announce(b.name + " is back")
 	}
-	return sleep(ctx, settle)
+	fmt.Fprintf(s.out, "\nIn all, apart from the storm: %s\n", s.clients.tally())
+	return err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

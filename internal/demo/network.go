@@ -22,6 +22,7 @@ type network struct {
 	hook         l4.Hook
 	vip, metrics string
 	backends     []*backend
+	canary       *backend
 	// dial connects as a client, and start starts lbd.
 	dial  dialFunc
 	start func(*exec.Cmd) (*lab.Process, error)
@@ -51,11 +52,11 @@ func privateNetwork(l *lab.Lab) (*network, error) {
 			return node.Start(cmd)
 		},
 	}
-	for i := range backendCount {
-		host, ip := l.Host(backendName(i)), fmt.Sprintf("10.0.0.%d", 11+i)
+	n.addBackends(func(name string, number int) *backend {
+		host, ip := l.Host(name), fmt.Sprintf("10.0.0.%d", 10+number)
 		lan.Join(host, "eth0", ip+"/24")
-		n.backends = append(n.backends, &backend{name: backendName(i), address: ip + ":80", listen: host.Listen})
-	}
+		return &backend{name: name, address: ip + ":80", listen: host.Listen}
+	})
 	return n, l.Err()
 }
 
@@ -69,10 +70,9 @@ func loopbackNetwork(l *lab.Lab) (n *network, err error) {
 		dial:  new(net.Dialer).DialContext,
 		start: l.Start,
 	}
-	for i := range backendCount {
-		address := fmt.Sprintf("127.0.0.%d:0", 11+i)
-		n.backends = append(n.backends, &backend{name: backendName(i), address: address, listen: net.Listen})
-	}
+	n.addBackends(func(name string, number int) *backend {
+		return &backend{name: name, address: fmt.Sprintf("127.0.0.%d:0", 10+number), listen: net.Listen}
+	})
 	if n.vip, err = freeAddress("127.0.0.100"); err != nil {
 		return nil, err
 	}
@@ -80,7 +80,12 @@ func loopbackNetwork(l *lab.Lab) (n *network, err error) {
 	return n, err
 }
 
-func backendName(i int) string { return fmt.Sprintf("web-%d", i+1) }
+func (n *network) addBackends(build func(name string, number int) *backend) {
+	for number := 1; number <= backendCount; number++ {
+		n.backends = append(n.backends, build(fmt.Sprint("web-", number), number))
+	}
+	n.canary = build("canary", backendCount+1)
+}
 
 func freeAddress(ip string) (string, error) {
 	listener, err := net.Listen("tcp", net.JoinHostPort(ip, "0"))

@@ -126,7 +126,7 @@ func table(backends []admin.Backend, score tally) string {
 
 func bar(share float64) string {
 	const width = 20
-	filled := int(math.Round(share * width))
+	filled := min(int(math.Round(share*width)), width)
 	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
 }
 

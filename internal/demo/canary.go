@@ -1,0 +1,46 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+)
+
+// canary moves the requests of open connections to another pool, step by step.
+func (s *stage) canary(ctx context.Context) error {
+	fmt.Fprintf(s.out, "\n2. A canary release\nA reload turns on the L7 tier at the same address. "+
+		"More reloads raise the canary's weight,\nwhile %d connections stay open.\n\n", clientCount)
+	if err := s.balancer.reload(ctx, s.network.l7Config(0)); err != nil {
+		return err
+	}
+	crowd, err := s.clients.gather(ctx)
+	defer crowd.close()
+	if err != nil {
+		return err
+	}
+
+	for _, step := range []struct {
+		weight int
+		header string
+	}{{0, ""}, {0, canaryHeader + ": always"}, {10, ""}, {50, ""}, {100, ""}} {
+		if err := s.balancer.reload(ctx, s.network.l7Config(step.weight)); err != nil {
+			return err
+		}
+		var sent, diverted int
+		err := crowd.ask(ctx, request{path: "/", header: step.header}, func(r reply, err error) {
+			s.clients.record(cmp.Or(err, r.expect(http.StatusOK)))
+			sent++
+			if r.body == s.network.canary.name {
+				diverted++
+			}
+		})
+		if err != nil {
+			return err
+		}
+		share := float64(diverted) / float64(sent)
+		fmt.Fprintf(s.out, "weight %3d  %-16s  %s %3.0f%% of %d requests reach the canary\n",
+			step.weight, step.header, bar(share), 100*share, sent)
+	}
+	return nil
+}

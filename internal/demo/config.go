@@ -1,0 +1,56 @@
+package demo
+
+import (
+	"fmt"
+	"strings"
+)
+
+const (
+	canaryHeader = "X-Canary"
+	retries      = 3
+)
+
+// budget is a pool of the storm, and the share of its load that may be retries.
+type budget struct {
+	pool    string
+	percent int
+}
+
+var budgets = []budget{{"unlimited", 100}, {"budgeted", 20}}
+
+// l4Config forwards every connection.
+func (n *network) l4Config() []byte { return n.config("", pool("web", n.backends...)) }
+
+// l7Config proxies every connection, on the same address.
+func (n *network) l7Config(canaryWeight int) []byte {
+	l7 := "    l7:\n      routes:\n"
+	pools := pool("web", n.backends...) + pool("canary", n.canary)
+	for _, b := range budgets {
+		l7 += fmt.Sprintf("        - {name: %s, pool: %[1]s, path: %s%[1]s, retry: {attempts: %[3]d, codes: [500], backoff: 10ms}}\n",
+			b.pool, brokenPath, retries)
+		pools += pool(b.pool, n.backends...) + fmt.Sprintf("    retryConstraint: {budget: {percent: %d}}\n", b.percent)
+	}
+	l7 += fmt.Sprintf("        - {name: web, canary: {pool: canary, weight: %d, header: %s}}\n", canaryWeight, canaryHeader)
+	return n.config(l7, pools)
+}
+
+func (n *network) config(l7, pools string) []byte {
+	return fmt.Appendf(nil, `version: 1
+node: {hook: %s, metrics: %q, stateDir: state, pinDir: pins, maxFlows: 65536}
+services:
+  - name: web
+    listen: %q
+    pool: web
+    balance: least-conn
+%spools:
+%s`, n.hook, n.metrics, n.vip, l7, pools)
+}
+
+func pool(name string, backends ...*backend) string {
+	var p strings.Builder
+	fmt.Fprintf(&p, "  - name: %s\n    health: {type: http, path: /readyz, interval: 250ms}\n    backends:\n", name)
+	for _, b := range backends {
+		fmt.Fprintf(&p, "      - {name: %s, address: %q}\n", b.name, b.address)
+	}
+	return p.String()
+}
