@@ -22,6 +22,8 @@ const (
 	// apiName is in every server's certificate, after the server's own name.
 	apiName  = "kubernetes"
 	apiToken = "test-admin"
+	// proxyName is the first name in lbd's own certificate.
+	proxyName = "lbd"
 
 	// apiPatience bounds the start or the stop of a server.
 	apiPatience = 2 * time.Minute
@@ -44,8 +46,8 @@ type apiserver struct {
 	stopping atomic.Bool
 }
 
-// newCluster starts three servers, and makes them the config's pool.
-func newCluster(r *rig) *cluster {
+// newCluster starts n servers, and makes them the config's pool.
+func newCluster(r *rig, n int) *cluster {
 	r.t.Helper()
 	program, err := exec.LookPath("kube-apiserver")
 	if err != nil {
@@ -68,7 +70,7 @@ func newCluster(r *rig) *cluster {
 	}
 
 	c := &cluster{}
-	for range 3 {
+	for range n {
 		host, ip := r.addServer("cp-")
 		name := host.String()
 		chain, key, err := cert.GenerateSelfSignedCertKey(name, nil, []string{apiName})
@@ -114,11 +116,12 @@ func startEtcd(r *rig) string {
 	return clients[0].String()
 }
 
-// isStopping tells whether the named server may turn work away just now.
+// isStopping tells whether the named server may turn work away just now. Any
+// server may be behind the proxy's name.
 func (c *cluster) isStopping(name string) bool {
 	for _, s := range c.servers {
-		if s.host.String() == name {
-			return s.stopping.Load()
+		if s.stopping.Load() && (name == s.host.String() || name == proxyName) {
+			return true
 		}
 	}
 	return false
@@ -137,7 +140,8 @@ func (s *apiserver) awaitReady() {
 	eventuallyWithin(s.rig.t, apiPatience, func() error { return s.rig.hasState(s.host.String(), ready) })
 }
 
-func (s *apiserver) restart() {
+// restart calls meanwhile when the old process has ended.
+func (s *apiserver) restart(meanwhile func()) {
 	s.rig.t.Helper()
 	s.stopping.Store(true)
 	defer s.stopping.Store(false)
@@ -148,6 +152,7 @@ func (s *apiserver) restart() {
 		s.rig.t.Fatalf("%s did not stop gracefully: %v", s.host, err)
 	}
 	check(s.rig.t, s.rig.hasState(s.host.String(), draining))
+	meanwhile()
 	s.start()
 	s.awaitReady()
 }

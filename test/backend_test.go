@@ -18,14 +18,17 @@ import (
 const (
 	echoPort   = "7000"
 	healthPort = "7001"
+	webPort    = "7002"
 
 	// goodbye is the line after which a backend closes the connection.
 	goodbye = "goodbye"
 )
 
-// backend is a process that answers each line with its name and that line.
+// backend is a process that answers each line with its name and that line. It
+// is also a web server: see [webHandler].
 type backend struct {
 	t       *testing.T
+	rig     *rig
 	name    string
 	host    *lab.Host
 	process *lab.Process
@@ -35,13 +38,18 @@ type backend struct {
 func (r *rig) addBackend() *backend {
 	r.t.Helper()
 	host, _ := r.addServer("b")
-	b := &backend{t: r.t, name: host.String(), host: host}
-	b.process = r.start(host, asBackend.command(b.name))
-	eventually(r.t, func() error {
+	b := &backend{t: r.t, rig: r, name: host.String(), host: host}
+	b.start()
+	return b
+}
+
+func (b *backend) start() {
+	b.t.Helper()
+	b.process = b.rig.start(b.host, asBackend.command(b.name))
+	eventually(b.t, func() error {
 		_, err := b.call(http.MethodGet, "/readyz")
 		return err
 	})
-	return b
 }
 
 func (b *backend) call(method, path string) (string, error) {
@@ -72,13 +80,18 @@ func (b *backend) freeze() {
 	check(b.t, unix.Waitid(unix.P_PID, b.process.Pid, nil, unix.WSTOPPED, nil))
 }
 
-// serveBackend is the backend's own side.
+// serveBackend is the backend's own side. It returns nil after SIGTERM.
 func serveBackend(name string) error {
 	listener, err := net.Listen("tcp4", ":"+echoPort)
 	if err != nil {
 		return err
 	}
+	web, err := net.Listen("tcp4", ":"+webPort)
+	if err != nil {
+		return err
+	}
 	failed := make(chan error)
+	go func() { failed <- serveWeb(name, web) }()
 	go func() { failed <- http.ListenAndServe(":"+healthPort, healthHandler()) }()
 	go func() {
 		for {

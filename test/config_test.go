@@ -14,16 +14,21 @@ const (
 	downAfter     = 3 * time.Second
 )
 
-// config is an lbd.yaml with one service, "service", and one pool, "pool".
+// config is an lbd.yaml with one service, "service", and its pool, "pool".
 type config struct {
 	mode             mode
 	stateDir, pinDir string
 	metrics          string
 	maxFlows         int
+	shutdownTimeout  time.Duration
 	vip, port        string
 	members          []member
-	// pool holds the pool's other keys, a line each.
+	// canaries are the members of a second pool, "canary".
+	canaries []member
+	// pool holds the pools' other keys, a line each.
 	pool []string
+	// l7 holds the keys of the service's L7 tier, if it has one.
+	l7 []string
 }
 
 type member struct {
@@ -38,8 +43,11 @@ func defaultConfig(m mode, dir string) config {
 		pinDir:   filepath.Join(dir, "pins"),
 		metrics:  "127.0.0.1:9180",
 		maxFlows: 65536,
-		vip:      vip,
-		port:     echoPort,
+
+		shutdownTimeout: 2 * patience,
+
+		vip:  vip,
+		port: echoPort,
 		pool: []string{fmt.Sprintf("health: {type: http, path: /readyz, port: %s, interval: %v, downAfter: %v}",
 			healthPort, probeInterval, downAfter)},
 	}
@@ -47,24 +55,45 @@ func defaultConfig(m mode, dir string) config {
 
 // withPoolKey is an edit for [serving].
 func withPoolKey(key string, value time.Duration) func(*config) {
-	return func(c *config) { c.pool = append(c.pool, fmt.Sprintf("%s: %v", key, value)) }
+	return withPoolLine(fmt.Sprintf("%s: %v", key, value))
 }
 
+// withL7 is an edit for [serving] that turns to the backends' web servers.
+func withL7(keys ...string) func(*config) {
+	return func(c *config) { c.port, c.l7 = webPort, keys }
+}
+
+// withPoolLine is an edit for [serving].
+func withPoolLine(line string) func(*config) {
+	return func(c *config) { c.pool = append(c.pool, line) }
+}
+
+// withCanary is an edit for [serving] that moves b3 to the pool "canary".
+func withCanary(c *config) { c.members, c.canaries = c.members[:2], c.members[2:] }
+
 func (c config) yaml() []byte {
-	backends := make([]string, len(c.members))
-	for i, m := range c.members {
-		backends[i] = fmt.Sprintf("{name: %s, address: %q, weight: %d}", m.name, net.JoinHostPort(m.ip, c.port), m.weight)
+	var l7 string
+	if len(c.l7) > 0 {
+		l7 = ", l7: {" + strings.Join(c.l7, ", ") + "}"
+	}
+	pools := c.poolYAML("pool", c.members)
+	if len(c.canaries) > 0 {
+		pools += c.poolYAML("canary", c.canaries)
 	}
 	return fmt.Appendf(nil, `version: 1
-node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d}
+node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTimeout: %v}
 services:
-  - {name: service, pool: pool, listen: %q, forward: %s, balance: %s}
+  - {name: service, pool: pool, listen: %q, forward: %s, balance: %s%s}
 pools:
-  - name: pool
-    backends: [%s]
-    %s
-`,
-		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows,
-		net.JoinHostPort(c.vip, c.port), c.mode.forward, c.mode.balance,
-		strings.Join(backends, ", "), strings.Join(c.pool, "\n    "))
+%s`,
+		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows, c.shutdownTimeout,
+		net.JoinHostPort(c.vip, c.port), c.mode.forward, c.mode.balance, l7, pools)
+}
+
+func (c config) poolYAML(name string, members []member) string {
+	backends := make([]string, len(members))
+	for i, m := range members {
+		backends[i] = fmt.Sprintf("{name: %s, address: %q, weight: %d}", m.name, net.JoinHostPort(m.ip, c.port), m.weight)
+	}
+	return fmt.Sprintf("  - name: %s\n    backends: [%s]\n    %s\n", name, strings.Join(backends, ", "), strings.Join(c.pool, "\n    "))
 }

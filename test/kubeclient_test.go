@@ -33,11 +33,11 @@ type kubeClient struct {
 	events atomic.Int64
 }
 
-func newKubeClient(t *testing.T, name string, w *witness) *kubeClient {
+func newKubeClient(t *testing.T, name, token string, w *witness) *kubeClient {
 	t.Helper()
 	api, err := core.NewForConfig(&rest.Config{
 		Host:            "https://" + net.JoinHostPort(vip, apiPort),
-		BearerToken:     apiToken,
+		BearerToken:     token,
 		TLSClientConfig: rest.TLSClientConfig{CAData: w.cluster.authorities, ServerName: apiName},
 		QPS:             -1,
 		Dial:            w.dial,
@@ -100,6 +100,8 @@ func (c *kubeClient) watchOnce(ctx context.Context, version string) (reached str
 		return version, err
 	}
 	defer watcher.Stop()
+	c.witness.openWatches.Add(1)
+	defer c.witness.openWatches.Add(-1)
 	for event := range watcher.ResultChan() {
 		object, ok := event.Object.(*corev1.ConfigMap)
 		if !ok || event.Type != watch.Added {
@@ -118,7 +120,7 @@ func runKubeClients(t *testing.T, w *witness, n int, action func()) int {
 	t.Helper()
 	clients := make([]*kubeClient, n)
 	for i := range clients {
-		clients[i] = newKubeClient(t, fmt.Sprint("client", i), w)
+		clients[i] = newKubeClient(t, fmt.Sprint("client", i), apiToken, w)
 	}
 	start, err := clients[0].api.Namespaces().Create(t.Context(),
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})

@@ -115,8 +115,12 @@ func (r *rig) status() admin.Status {
 // backend returns the zero value for one that lbd does not list.
 func (r *rig) backend(name string) admin.Backend {
 	r.t.Helper()
-	backend, _ := r.status().Pools[0].Backend(name)
-	return backend
+	for _, pool := range r.status().Pools {
+		if backend, ok := pool.Backend(name); ok {
+			return backend
+		}
+	}
+	return admin.Backend{}
 }
 
 func (r *rig) awaitState(state string, names ...string) {

@@ -38,7 +38,10 @@ const (
 
 func TestMain(m *testing.M) {
 	if r := role(os.Getenv(roleVariable)); r != "" {
-		log.Fatalf("%s: %v", r, r.play(os.Args[1:]))
+		if err := r.play(os.Args[1:]); err != nil {
+			log.Fatalf("%s: %v", r, err)
+		}
+		return
 	}
 	if os.Getenv(binaryVariable) == "" {
 		if err := buildLBD(); err != nil {
@@ -70,7 +73,6 @@ func (r role) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// play returns only on failure.
 func (r role) play(args []string) (err error) {
 	// Capabilities and personalities belong to a thread.
 	runtime.LockOSThread()

@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -25,6 +26,17 @@ func (r *rig) metrics() metrics {
 		}
 	}
 	return m
+}
+
+// sum adds up the series of a metric that have all the given labels.
+func (m metrics) sum(name string, labels ...string) (total float64) {
+	for series, value := range m {
+		lacks := func(label string) bool { return !strings.Contains(series, label) }
+		if strings.HasPrefix(series, name+"{") && !slices.ContainsFunc(labels, lacks) {
+			total += value
+		}
+	}
+	return total
 }
 
 func (m metrics) expect(t *testing.T, want metrics) {

@@ -38,9 +38,17 @@ var modes = []mode{
 
 var usualMode = modes[0]
 
+// l7Modes holds each way in which a connection reaches the L7 tier.
+var l7Modes = []mode{usualMode, modes[3], {l4.NAT, l4.HookUserspace, l4.Maglev}}
+
 func (m mode) String() string { return fmt.Sprintf("%s,%s,%s", m.forward, m.hook, m.balance) }
 
 func inEveryMode(t *testing.T, test func(*testing.T, mode)) {
+	t.Helper()
+	inModes(t, modes, test)
+}
+
+func inModes(t *testing.T, modes []mode, test func(*testing.T, mode)) {
 	t.Helper()
 	for _, m := range modes {
 		t.Run(m.String(), func(t *testing.T) { test(t, m) })

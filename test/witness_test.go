@@ -19,8 +19,8 @@ type witness struct {
 	host    *lab.Host
 	cluster *cluster
 
-	connections, requests, deferred, watchesEnded atomic.Int64
-	failedRequests, brokenWatches                 faults
+	connections, requests, deferred, watchesEnded, openWatches atomic.Int64
+	failedRequests, brokenWatches                              faults
 }
 
 // faults is a list that goroutines share.
@@ -39,6 +39,14 @@ func (f *faults) all() []error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.errs
+}
+
+// hasWatches returns nil once each of n watches is open, or known to be broken.
+func (w *witness) hasWatches(n int) error {
+	if open := int(w.openWatches.Load()); open+len(w.brokenWatches.all()) < n {
+		return fmt.Errorf("%d of %d watches are open", open, n)
+	}
+	return nil
 }
 
 func (w *witness) dial(ctx context.Context, network, address string) (net.Conn, error) {

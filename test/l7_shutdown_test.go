@@ -1,0 +1,70 @@
+package test
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
+	const kernelIP = "10.0.0.200"
+	inModes(t, l7Modes, func(t *testing.T, m mode) {
+		r, _ := serving(t, m, withL7("select: {sources: ["+clientIP+"/32]}"))
+		r.client.AddAddress("eth0", kernelIP+"/24")
+		busy, idle := r.connect(caller{}), []*webConn{r.connect(caller{}), r.connect(caller{http1: true})}
+		streams := []*stream{busy.openStream(t), busy.openStream(t), r.connect(caller{http1: true}).openStream(t)}
+		for _, conn := range idle {
+			conn.mustPost(t)
+		}
+
+		check(t, r.lbd.Signal(syscall.SIGTERM))
+		eventually(t, func() error {
+			if got, want := busy.wire.goAways(), []uint32{math.MaxInt32, 3}; !slices.Equal(got, want) {
+				return fmt.Errorf("the GOAWAYs name the streams %v, want %v", got, want)
+			}
+			return nil
+		})
+		for _, conn := range idle {
+			eventually(t, conn.hasEnded)
+		}
+		for _, s := range streams {
+			check(t, s.finish())
+		}
+		r.awaitCleanExit()
+
+		if m.hook != l4.HookUserspace {
+			r.connectMany(kernelIP, 10).expectAtL7(t, 0, 0)
+		}
+	})
+}
+
+func TestShutdownTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
+	const timeout = 2 * time.Second
+	r, _ := serving(t, usualMode, withL7("balance: request"), func(c *config) { c.shutdownTimeout = timeout })
+	s := r.connect(caller{}).openStream(t)
+
+	began := time.Now()
+	check(t, r.lbd.Signal(syscall.SIGTERM))
+	_, err := io.ReadAll(s.down)
+	if took := time.Since(began); err == nil || took < timeout || took > patience {
+		t.Errorf("the stream ended after %v with %v; want a reset after %v", ms(took), err, timeout)
+	}
+	r.awaitCleanExit()
+}
+
+// awaitCleanExit gives up well before the usual shutdownTimeout.
+func (r *rig) awaitCleanExit() {
+	r.t.Helper()
+	select {
+	case <-r.lbd.Done():
+		check(r.t, r.lbd.Wait())
+	case <-time.After(patience):
+		r.t.Fatal("lbd still runs, with no request open")
+	}
+}
