@@ -9,7 +9,7 @@ TOOLS         := .tools/bin
 
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT  = -exec '$(SUDO) env "PATH=$(PATH):$(CURDIR)/$(TOOLS)" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
+AS_ROOT  = -exec '$(SUDO) env "PATH=$(PATH):/usr/sbin:$(CURDIR)/$(TOOLS)" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
 
 # The race detector needs a C compiler.
 CGO  := $(shell go env CGO_ENABLED)
@@ -25,7 +25,7 @@ export GOFLAGS     := $(strip $(shell go env GOFLAGS) -trimpath)
 COMPILE = list -test -deps -export
 TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 
-.PHONY: build demo test test-unit test-e2e lint generate bench clean
+.PHONY: build demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 l7-peers clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -42,7 +42,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
-test-e2e: build $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
+test-e2e: build l7-peers $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) $(TESTFLAGS) ./...
 
@@ -57,8 +57,17 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/maps
 
-bench:
+bench: bench-l4 bench-l7
+
+bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
+
+# Debian keeps haproxy and nghttpd in /usr/sbin.
+bench-l7: build l7-peers
+	PATH="$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
+
+l7-peers:
+	tools/apt-install haproxy nghttp2-client nghttp2-server
 
 clean:
 	rm -rf bin .tools
