@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
 )
 
@@ -172,15 +174,21 @@ func (a *addresses) renew() error {
 // announce tells the neighbours of the addresses that were added lately.
 func (a *addresses) announce() {
 	byLink := map[int][]netip.Addr{}
-	for addr, left := range a.untold {
+	for addr := range a.untold {
 		byLink[a.owned[addr]] = append(byLink[a.owned[addr]], addr)
-		if a.untold[addr] = left - 1; left == 1 {
-			delete(a.untold, addr)
-		}
 	}
 	for link, addrs := range byLink {
-		if err := vip.Announce(link, addrs...); err != nil {
+		err := vip.Announce(link, addrs...)
+		if errors.Is(err, unix.ENETDOWN) {
+			continue // they are told once the link is back
+		}
+		if err != nil {
 			a.log.Warn("cannot announce addresses", "addresses", addrs, "error", err)
+		}
+		for _, addr := range addrs {
+			if a.untold[addr]--; a.untold[addr] == 0 {
+				delete(a.untold, addr)
+			}
 		}
 	}
 }

@@ -18,8 +18,9 @@ func TestAddresses(t *testing.T) {
 		t.Run("the host never sends from them", r.testNeverASource)
 		t.Run("restored", r.testRestored)
 		t.Run("another host's are refused", r.testConflict)
-		t.Run("the operator's stay", r.testOperatorsAddresses)
 		t.Run("on no network of the node's", r.testRoutedAddress)
+		t.Run("after the link was down", r.testLinkFlap)
+		t.Run("the operator's stay", r.testOperatorsAddresses)
 		t.Run("gone in the end", r.testNothingLeft)
 	})
 }
@@ -64,14 +65,13 @@ func (r *rig) testRestored(t *testing.T) {
 }
 
 func (r *rig) testConflict(t *testing.T) {
-	free := place{front, 120}
 	s := service(l4.NAT, r.one)
-	s.Listen = slices.Concat(free.both(port), r.two.both(port))
+	s.Listen = slices.Concat(spareVIP.both(port), r.two.both(port))
 	err := r.Apply([]l4.Service{s})
 	for _, addr := range r.two.addrs() {
 		expectError(t, err, "address "+addr.String()+" is in use on eth0: the host at "+r.two.mac(t).String())
 	}
-	expectHolder(t, free, "")
+	expectHolder(t, spareVIP, "")
 	expectHolder(t, r.two.place, "")
 	for _, to := range r.two.both(port) {
 		r.client.reach(t, "two", l4.TCP, to)
@@ -108,6 +108,24 @@ func (r *rig) testRoutedAddress(t *testing.T) {
 	r.connect(t, s, "one")
 }
 
+// A link that goes down loses its routes and its IPv6 addresses.
+func (r *rig) testLinkFlap(t *testing.T) {
+	s := service(l4.NAT, r.one)
+	r.apply(t, s)
+	open := r.client.reach(t, "one", l4.TCP, s.Listen[0])
+
+	r.node.withLink(t, "eth0", netlink.LinkSetDown)
+	eventually(t, "the IPv6 address waits on lo", func() bool { return holder(t, natVIP.in(ipv6)) == "lo" })
+	r.node.withLink(t, "eth0", netlink.LinkSetUp)
+	r.node.AddAddress("eth0", r.node.prefixes()[1])
+
+	eventually(t, "it is back", func() bool { return holder(t, natVIP.in(ipv6)) == "eth0" })
+	for _, to := range s.Listen {
+		r.client.awaitReach(t, to)
+	}
+	expectAlive(t, open)
+}
+
 func (r *rig) testNothingLeft(t *testing.T) {
 	s := service(l4.NAT, r.one)
 	s.Listen = append(s.Listen, operatorsVIP.both(port)...)
@@ -131,9 +149,8 @@ func TestUserspaceAddressesExpireUnlessRenewed(t *testing.T) {
 	for _, addr := range natVIP.addrs() {
 		r.node.withLink(t, "eth0", func(link netlink.Link) error { return vip.Add(link.Attrs().Index, addr, 4*time.Second) })
 	}
-	fresh := place{front, 120}
 	s := service(l4.NAT, r.one)
-	s.Listen = append(s.Listen, fresh.both(port)...)
+	s.Listen = append(s.Listen, spareVIP.both(port)...)
 	r.apply(t, s)
 
 	eventually(t, "all four have a lifetime of over 4 s", func() bool {
@@ -144,5 +161,5 @@ func TestUserspaceAddressesExpireUnlessRenewed(t *testing.T) {
 	})
 	must(t, r.Close())
 	expectHolder(t, natVIP, "")
-	expectHolder(t, fresh, "")
+	expectHolder(t, spareVIP, "")
 }

@@ -14,6 +14,7 @@ import (
 
 func TestBalancing(t *testing.T) {
 	eachHook(t, []l4.Hook{l4.HookXDP, l4.HookUserspace}, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		each(t, r.forwards(), func(t *testing.T, forward l4.Forward) {
 			t.Run("least-conn", func(t *testing.T) { r.testLeastConn(t, forward) })
 			t.Run("least-conn burst", func(t *testing.T) { r.testBurst(t, forward) })

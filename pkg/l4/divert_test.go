@@ -1,8 +1,11 @@
 package l4_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/lbd/lbd/pkg/l4"
@@ -20,11 +23,13 @@ func (r *rig) divert(percent int, machines ...*machine) *l4.Divert {
 
 func TestDivert(t *testing.T) {
 	eachHook(t, allHooks, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		each(t, r.forwards(), func(t *testing.T, forward l4.Forward) {
 			t.Run("by source", func(t *testing.T) { r.testDivertBySource(t, forward) })
 			t.Run("sticks", func(t *testing.T) { r.testDivertSticks(t, forward) })
 		})
 		t.Run("by percent", r.testDivertByPercent)
+		t.Run("changed under traffic", r.testChangesUnderTraffic)
 		t.Run("by family", r.testDivertByFamily)
 		t.Run("without backends", r.testDivertWithoutBackends)
 		if r.opts.Hook != l4.HookUserspace {
@@ -98,6 +103,38 @@ func (r *rig) testDivertByPercent(t *testing.T) {
 			}
 		}
 	})
+}
+
+// An Apply may fall anywhere in a handshake.
+func (r *rig) testChangesUnderTraffic(t *testing.T) {
+	r.apply(t, service(l4.NAT, r.one, r.two))
+	var clients sync.WaitGroup
+	var finished atomic.Int32
+	machines := []*machine{r.client, r.far, r.node}
+	for _, from := range machines {
+		clients.Go(func() {
+			defer finished.Add(1)
+			for i := range 100 {
+				c, err := from.tryDial(l4.TCP, natVIP.both(port)[i%2], patience)
+				if err == nil {
+					err = errors.Join(c.echo(100), c.Close())
+				}
+				if err != nil {
+					t.Errorf("from %v: %v", from, err)
+					return
+				}
+			}
+		})
+	}
+	defer clients.Wait()
+
+	for i := 0; int(finished.Load()) < len(machines); i++ {
+		s := service(l4.NAT, r.one, r.two)
+		change(s, []*machine{r.one, r.two}[i%2], drain)
+		s.Divert = []*l4.Divert{nil, r.divert(50), r.divert(100)}[i%3]
+		r.apply(t, s)
+		r.stats(t)
+	}
 }
 
 // The data path holds IPv4 addresses inside IPv6 ones, which must not show.

@@ -13,6 +13,7 @@ import (
 
 func TestFollowingTheNetwork(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		// Neighbours age in about a second, where it usually takes forty.
 		for _, ip := range []string{"ipv4", "ipv6"} {
 			for key, value := range map[string]string{"base_reachable_time_ms": "200", "delay_first_probe_time": "0", "retrans_time_ms": "100", "ucast_solicit": "1"} {

@@ -14,6 +14,7 @@ import (
 
 func TestForwarding(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		t.Run("every way", r.testEveryWay)
 		t.Run("source addresses", r.testSourceAddresses)
 		t.Run("other ports are the host's", r.testOtherPorts)
@@ -138,6 +139,7 @@ func (r *rig) testFragments(t *testing.T) {
 func TestNATPorts(t *testing.T) {
 	ports := l4.PortRange{First: 2000, Last: 2007}
 	r := newRig(t, l4.Options{Hook: l4.HookXDP, NATPorts: []l4.PortRange{ports}})
+	r.holdVIPs(t)
 	// Each backend has the whole range to itself.
 	var open []*conn
 	s := service(l4.NAT)

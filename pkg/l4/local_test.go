@@ -10,6 +10,7 @@ import (
 
 func TestProxying(t *testing.T) {
 	eachHook(t, allHooks, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		t.Run("client on the node", r.testLocalClient)
 		t.Run("backend on the node", r.testLocalBackend)
 		t.Run("other family", r.testOtherFamily)
@@ -141,6 +142,7 @@ func (r *rig) testSharedPort(t *testing.T) {
 
 func TestBackendsBeyondTheNamedInterfacesAreProxied(t *testing.T) {
 	r := newRig(t, l4.Options{Hook: l4.HookXDP, Interfaces: []string{"eth0"}})
+	r.holdVIPs(t)
 	r.expectProxied(t, service(l4.NAT, r.three), "three", r.client)
 
 	// Under dsr no reply has to be seen, so XDP leaves the sending to tc.

@@ -25,6 +25,7 @@ func TestAutoTakesTCOnVeth(t *testing.T) {
 // Both ends have wide links, so only an ICMP error can teach the sender. Each path
 // is narrower than the last, whose lesson the senders still remember.
 func testPathMTU(t *testing.T, r *rig) {
+	r.holdVIPs(t)
 	for i, path := range []struct {
 		forward           l4.Forward
 		client, backend   *machine

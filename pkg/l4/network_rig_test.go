@@ -42,6 +42,7 @@ var (
 	natVIP = place{front, 100}
 	// dsrVIP is on the loopback devices of one, two and three.
 	dsrVIP     = place{front, 101}
+	spareVIP   = place{front, 120}
 	nodeAtBack = place{back, 1}
 )
 

@@ -14,9 +14,6 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// extra is the listen address of the services that must be refused.
-var extra = place{front, 120}
-
 // expectRefusal applies bad along with a change that is good in itself, and
 // checks that neither has left a trace.
 func (r *rig) expectRefusal(t *testing.T, bad l4.Service, words string) {
@@ -31,7 +28,7 @@ func (r *rig) expectRefusal(t *testing.T, bad l4.Service, words string) {
 
 	expectAlive(t, open...)
 	r.connect(t, s, "one")
-	expectHolder(t, extra, "")
+	expectHolder(t, spareVIP, "")
 	expectHolder(t, dsrVIP, "")
 	expectEqual(t, "XDP is on eth1", r.node.hasXDP(t, "eth1"), hadXDP)
 	expectEqual(t, "the backends", fmt.Sprint(r.Backends(l4.TCP, s.Listen[0])), fmt.Sprint(s.Backends))
@@ -41,9 +38,9 @@ func (r *rig) expectRefusal(t *testing.T, bad l4.Service, words string) {
 
 func TestKernelRefusalsChangeNothing(t *testing.T) {
 	r := newRig(t, l4.Options{Hook: l4.HookXDP})
-	onExtra := func(edit func(*l4.Service)) l4.Service {
+	onSpare := func(edit func(*l4.Service)) l4.Service {
 		s := service(l4.NAT, r.three)
-		s.Listen = extra.both(port)
+		s.Listen = spareVIP.both(port)
 		edit(&s)
 		return s
 	}
@@ -55,7 +52,7 @@ func TestKernelRefusalsChangeNothing(t *testing.T) {
 		r.expectRefusal(t, service(l4.DSR, r.far), "backend [fd00:3::2]:80 is behind the router fd00:1::254")
 	})
 	t.Run("another host's address as a source", func(t *testing.T) {
-		r.expectRefusal(t, onExtra(func(s *l4.Service) { s.Sources = r.client.addrs() }), "address 10.1.0.2 is in use on eth0")
+		r.expectRefusal(t, onSpare(func(s *l4.Service) { s.Sources = r.client.addrs() }), "address 10.1.0.2 is in use on eth0")
 	})
 	// The next two fail only once the addresses have been added.
 	t.Run("another XDP program", func(t *testing.T) {
@@ -64,12 +61,12 @@ func TestKernelRefusalsChangeNothing(t *testing.T) {
 		defer program.Close()
 		r.node.withLink(t, "eth1", func(link netlink.Link) error { return netlink.LinkSetXdpFd(link, program.FD()) })
 		defer r.node.withLink(t, "eth1", func(link netlink.Link) error { return netlink.LinkSetXdpFd(link, -1) })
-		r.expectRefusal(t, onExtra(func(*l4.Service) {}), "attach XDP to eth1: another XDP program is attached; remove it, or set node.hook: tc")
+		r.expectRefusal(t, onSpare(func(*l4.Service) {}), "attach XDP to eth1: another XDP program is attached; remove it, or set node.hook: tc")
 	})
 	t.Run("more than the maps hold", func(t *testing.T) {
-		r.expectRefusal(t, onExtra(func(s *l4.Service) {
+		r.expectRefusal(t, onSpare(func(s *l4.Service) {
 			for p := range uint16(128) {
-				s.Listen = append(s.Listen, extra.at(ipv4, 1000+p))
+				s.Listen = append(s.Listen, spareVIP.at(ipv4, 1000+p))
 				s.Backends = append(s.Backends, l4.Backend{Address: r.three.at(ipv4, 1000+p)})
 			}
 		}), "pairs of a listen address and a backend; at most 16383 fit")
@@ -92,7 +89,7 @@ func TestUserspaceRefusalsChangeNothing(t *testing.T) {
 	spare := r.node.at(ipv4, 23)
 
 	s := service(l4.NAT, r.one)
-	s.Listen = append(extra.both(port), spare, r.node.at(ipv4, 22))
+	s.Listen = append(spareVIP.both(port), spare, r.node.at(ipv4, 22))
 	r.expectRefusal(t, s, "address already in use; stop what holds the port")
 	r.serveTCP(t, r.node, "node", spare.String())
 }

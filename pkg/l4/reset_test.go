@@ -11,6 +11,7 @@ import (
 
 func TestResets(t *testing.T) {
 	eachHook(t, allHooks, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		each(t, r.forwards(), func(t *testing.T, forward l4.Forward) {
 			t.Run("idle", func(t *testing.T) { r.testIdleResets(t, forward, r.three) })
 			t.Run("busy", func(t *testing.T) { r.testBusyReset(t, forward) })
@@ -115,6 +116,7 @@ func (r *rig) testUDPMoves(t *testing.T, forward l4.Forward) {
 // The addresses go too, the one that the backend's reset comes from among them.
 func (r *rig) testServiceRemoved(t *testing.T) {
 	s := service(l4.NAT, r.one)
+	s.Listen = spareVIP.both(port)
 	if r.opts.Hook != l4.HookUserspace {
 		s.Sources = place{front, 110}.addrs()
 	}
@@ -122,6 +124,6 @@ func (r *rig) testServiceRemoved(t *testing.T) {
 	conns := r.connect(t, s, "one")
 	r.apply(t)
 	r.expectReset(t, conns...)
-	expectHolder(t, natVIP, "")
+	expectHolder(t, spareVIP, "")
 	expectHolder(t, place{front, 110}, "")
 }

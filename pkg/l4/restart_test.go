@@ -90,6 +90,7 @@ func TestRestart(t *testing.T) {
 // Another node, or this one with its flows lost, must send a client to the same backend.
 func TestMaglevPicksAlikeFromScratch(t *testing.T) {
 	r := newRig(t, l4.Options{Hook: l4.HookXDP})
+	r.holdVIPs(t)
 	picks := func(machines ...*machine) (servers []string) {
 		s := service(l4.DSR, machines...)
 		change(s, r.two, func(b *l4.Backend) { b.Weight = 2 })

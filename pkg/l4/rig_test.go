@@ -11,9 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l4/internal/vip"
 )
 
 func TestMain(m *testing.M) { labtest.Main(m) }
@@ -92,6 +95,15 @@ func each[T ~string](t *testing.T, values []T, test func(*testing.T, T)) {
 func eachHook(t *testing.T, hooks []l4.Hook, test func(*testing.T, *rig)) {
 	t.Helper()
 	each(t, hooks, func(t *testing.T, hook l4.Hook) { test(t, newRig(t, l4.Options{Hook: hook})) })
+}
+
+// holdVIPs puts the usual listen addresses on the node, which saves 0.3 s of
+// probing each time that the balancer would add them.
+func (r *rig) holdVIPs(t *testing.T) {
+	t.Helper()
+	for _, addr := range append(natVIP.addrs(), dsrVIP.addrs()...) {
+		r.node.withLink(t, "eth0", func(link netlink.Link) error { return vip.Add(link.Attrs().Index, addr, 0) })
+	}
 }
 
 // eachKind runs a subtest for each protocol in each family.

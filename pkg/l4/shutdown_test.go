@@ -38,6 +38,7 @@ func expectWaiting(t *testing.T, done <-chan error) {
 
 func TestShutdownWaitsForItsOwnConnections(t *testing.T) {
 	eachHook(t, []l4.Hook{l4.HookTC, l4.HookUserspace}, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
 		s := service(l4.NAT, r.two)
 		r.apply(t, s)
 		doomed := r.node.reach(t, "two", l4.TCP, s.Listen[0])

@@ -64,7 +64,7 @@ func (b *Balancer) Stats() (Stats, error) {
 		stats.Resets[reason] = 0
 	}
 	for reason, count := range b.resets {
-		stats.Resets[reason] = count
+		stats.Resets[reason] += count
 	}
 	byProxy := b.proxy.turnedAway()
 	stats.Drops[dropSessionsFull] = byProxy.overflows

@@ -29,10 +29,18 @@ type greeting struct {
 
 func (g greeting) line() []byte { return fmt.Appendln(nil, g.server, g.peer, g.local) }
 
+// keepQuiet turns off Go's keep-alives, which would make up for a lost reset.
+func keepQuiet(c net.Conn) {
+	if tcp, ok := c.(*net.TCPConn); ok {
+		_ = tcp.SetKeepAlive(false) // it fails only on a closed connection
+	}
+}
+
 // handler serves a TCP connection, and notes how it ended.
 func (r *rig) handler(name string) func(net.Conn) {
 	return func(c net.Conn) {
 		defer c.Close()
+		keepQuiet(c)
 		g := greeting{name, c.RemoteAddr().String(), c.LocalAddr().String()}
 		_, err := c.Write(g.line())
 		if err == nil {
@@ -98,6 +106,7 @@ func (m *machine) tryDial(protocol l4.Protocol, to netip.AddrPort, timeout time.
 	if err != nil {
 		return nil, err
 	}
+	keepQuiet(socket)
 	c := &conn{Conn: socket}
 	if err := c.awaitGreeting(timeout); err != nil {
 		return nil, errors.Join(err, c.Close())

@@ -37,7 +37,7 @@ func List() ([]Address, error) {
 		if addr, ok := netip.AddrFromSlice(a.IP); ok {
 			address := Address{Addr: addr, Link: a.LinkIndex}
 			if ones, bits := a.Mask.Size(); ones == bits && a.Flags&unix.IFA_F_PERMANENT == 0 {
-				address.Lifetime = max(time.Duration(a.ValidLft), 1) * time.Second
+				address.Lifetime = time.Duration(max(a.ValidLft, 1)) * time.Second
 			}
 			addresses = append(addresses, address)
 		}

@@ -1,7 +1,6 @@
 package vip
 
 import (
-	"encoding/binary"
 	"errors"
 	"net/netip"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/l4/internal/wire"
 )
 
 // sendTimeout bounds the wait for a link whose queue does not move.
@@ -90,7 +90,7 @@ func (s *segment) listen() error {
 		if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, attach); err != nil {
 			return err
 		}
-		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: networkOrder(unix.ETH_P_ALL)})
+		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(unix.ETH_P_ALL)})
 	})
 }
 
@@ -98,7 +98,7 @@ func (s *segment) send(m message) error {
 	if err := s.file.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
 		return err
 	}
-	to := &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: networkOrder(m.etherType), Halen: uint8(len(m.to))}
+	to := &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(m.etherType), Halen: uint8(len(m.to))}
 	copy(to.Addr[:], m.to[:])
 	err := await(s.raw.Write, func(fd int) error { return unix.Sendto(fd, m.packet, 0, to) })
 	if errors.Is(err, unix.ENOBUFS) {
@@ -132,7 +132,7 @@ func (s *segment) receive() (claimed netip.Addr, by netview.MAC, err error) {
 		var packet [advertLen]byte
 		n, from, err := unix.Recvfrom(fd, packet[:], 0)
 		if sender, ok := from.(*unix.SockaddrLinklayer); ok && sender.Pkttype != unix.PACKET_OUTGOING {
-			claimed, by = claimedAddress(networkOrder(sender.Protocol), packet[:n]), netview.MAC(sender.Addr[:])
+			claimed, by = claimedAddress(wire.NetworkOrder(sender.Protocol), packet[:n]), netview.MAC(sender.Addr[:])
 		}
 		return err
 	})
@@ -150,9 +150,4 @@ func await(ready func(func(fd uintptr) bool) error, call func(fd int) error) err
 		return waitErr
 	}
 	return err
-}
-
-// networkOrder converts to or from the byte order of the wire.
-func networkOrder(v uint16) uint16 {
-	return binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, v))
 }

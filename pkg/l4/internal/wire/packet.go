@@ -25,6 +25,9 @@ const (
 
 var be = binary.BigEndian
 
+// NetworkOrder converts to or from the byte order of the wire.
+func NetworkOrder(v uint16) uint16 { return binary.NativeEndian.Uint16(be.AppendUint16(nil, v)) }
+
 // datagram is an IP packet before it has a header.
 type datagram struct {
 	src, dst netip.Addr

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -88,11 +87,7 @@ func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, a
 	if d.dst.Is4() {
 		etherType = unix.ETH_P_IP
 	}
-	to := &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16(be.AppendUint16(nil, etherType)),
-		Ifindex:  link,
-		Halen:    uint8(len(mac)),
-	}
+	to := &unix.SockaddrLinklayer{Ifindex: link, Protocol: NetworkOrder(etherType), Halen: uint8(len(mac))}
 	copy(to.Addr[:], mac[:])
 
 	err := d.check()
