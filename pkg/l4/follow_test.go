@@ -25,6 +25,7 @@ func TestFollowingTheNetwork(t *testing.T) {
 		t.Run("policy routing", r.testPolicyRouting)
 		t.Run("a backend's network comes and goes", r.testLateInterface)
 		t.Run("the node changes its MAC", r.testOwnMACChange)
+		t.Run("a backend appears while lbd is stopped", r.testUnresolvedBackend)
 	})
 }
 
@@ -120,6 +121,20 @@ func (r *rig) testOwnMACChange(t *testing.T) {
 			return r.load(t).proxied == 0
 		})
 	}
+}
+
+// The data path never learns its MAC, and leaves each packet to the kernel.
+func (r *rig) testUnresolvedBackend(t *testing.T) {
+	absent := &machine{r.two.Host, place{front, 22}}
+	r.applyWithUDP(t, service(l4.NAT, absent))
+	must(t, r.Close())
+	for _, prefix := range absent.prefixes() {
+		absent.AddAddress("eth0", prefix)
+	}
+	r.serve(t, absent, "two", absent.both(port)...)
+	eachKind(t, func(t *testing.T, protocol l4.Protocol, f family) {
+		r.client.reach(t, "two", protocol, natVIP.at(f, port))
+	})
 }
 
 func (m *machine) forgetNeighbours(t *testing.T) {
