@@ -2,9 +2,7 @@ package test
 
 import (
 	"errors"
-	"io"
 	"net/http"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -78,47 +76,97 @@ func (c *webConn) openStreamTo(t *testing.T, backend string) *stream {
 	return nil
 }
 
+// openStreams opens some on shared, and as many on HTTP/1.1 connections of their
+// own. It returns those of one backend, of which there must be some, and the others.
+func (r *rig) openStreams(shared *webConn, backend string) (its, others streams) {
+	r.t.Helper()
+	for range 30 {
+		for _, conn := range []*webConn{shared, r.connect(caller{http1: true})} {
+			if s := conn.openStream(r.t); s.backend == backend {
+				its = append(its, s)
+			} else {
+				others = append(others, s)
+			}
+		}
+	}
+	if len(its) == 0 {
+		r.t.Fatalf("no stream reached %s", backend)
+	}
+	return its, others
+}
+
 func TestFrozenBackendsStreamsAreReset(t *testing.T) {
 	for _, protocol := range []string{"http1", "h2"} {
 		t.Run(protocol, func(t *testing.T) {
 			r, backends := serving(t, usualMode, withL7("balance: request"), withPoolLine("protocol: "+protocol))
 			shared := r.connect(caller{})
-			var victims, others []*stream
-			for range 30 {
-				for _, conn := range []*webConn{shared, r.connect(caller{http1: true})} {
-					if s := conn.openStream(t); s.backend == "b1" {
-						victims = append(victims, s)
-					} else {
-						others = append(others, s)
-					}
-				}
-			}
+			victims, others := r.openStreams(shared, "b1")
 
 			frozen := time.Now()
 			backends[0].freeze()
-			var readers sync.WaitGroup
-			for _, s := range victims {
-				readers.Go(func() {
-					if _, err := io.ReadAll(s.down); err == nil {
-						t.Error("a stream ended as if it were whole")
-					}
-				})
-			}
-			readers.Wait()
-			const limit = downAfter + 2*time.Second
-			took := time.Since(frozen)
-			t.Logf("%d streams were reset within %v of the freeze (limit %v)", len(victims), ms(took), limit)
-			if len(victims) == 0 || took > limit {
-				t.Error("want some, and in time")
-			}
+			victims.expectResets(t, frozen, downAfter-2*probeInterval, downAfter+2*time.Second)
 
 			check(t, r.hasState("b1", down))
-			for _, s := range others {
-				check(t, s.finish())
-			}
+			others.finish(t)
 			for range 30 {
 				shared.mustPost(t)
 			}
 		})
 	}
+}
+
+func TestDrainTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
+	const drainTimeout = 5 * time.Second
+	r, backends := serving(t, usualMode, withL7("balance: request"), withPoolKey("drainTimeout", drainTimeout))
+	shared := r.connect(caller{})
+	victims, others := r.openStreams(shared, "b1")
+
+	began := backends[0].turnUnready()
+	r.awaitState(draining, "b1")
+	for range 30 {
+		if shared.mustPost(t).backend == "b1" {
+			t.Fatal("b1 is draining, yet it got a request")
+		}
+	}
+	victims.expectResets(t, began, drainTimeout, drainTimeout+probeInterval+2*time.Second)
+	others.finish(t)
+}
+
+func TestL7FailsOpenAndWithNobodyLeftAnswers503(t *testing.T) {
+	inModes(t, l7Modes, func(t *testing.T, m mode) {
+		r, backends := serving(t, m, withL7("select: {sources: ["+clientIP+"/32]}"))
+		old := r.connect(caller{})
+		expect := func(status int) {
+			t.Helper()
+			for _, conn := range []*webConn{old, r.connect(caller{}), r.connect(caller{http1: true})} {
+				got, err := conn.call(http.MethodPost, "/", "a body")
+				if err != nil || got.status != status || got.tier != tierL7 {
+					t.Fatalf("got %+v, %v; want %d from L7", got, err, status)
+				}
+			}
+		}
+
+		stream := old.openStream(t)
+		for _, b := range backends {
+			b.turnUnready()
+		}
+		r.awaitState(draining, "b1", "b2", "b3")
+		expect(http.StatusOK)
+		check(t, stream.finish())
+
+		for _, b := range backends {
+			_ = b.process.Stop(syscall.SIGKILL)
+		}
+		eventually(t, func() error {
+			if r.status().Pools[0].FailOpen {
+				return errors.New("the pool still fails open")
+			}
+			return nil
+		})
+		expect(http.StatusServiceUnavailable)
+
+		backends[0].start()
+		r.awaitState(ready, "b1")
+		expect(http.StatusOK)
+	})
 }

@@ -96,6 +96,22 @@ func TestBothTiersShareAnAddressAndTheChoiceSticks(t *testing.T) {
 	})
 }
 
+func TestTheNodesOwnClientsAreSelectedToo(t *testing.T) {
+	r, _ := serving(t, usualMode, withL7("select: {sources: ["+nodeIP+"/32]}"))
+	r.client = r.node
+	r.connectMany(nodeIP, 10).expectAtL7(t, 10, 10)
+	r.connectMany(vip, 10).expectAtL7(t, 0, 0)
+}
+
+func TestSelectionResumesAfterSIGKILL(t *testing.T) {
+	r, _ := serving(t, usualMode, withL7("select: {percent: 50}"))
+	before := r.connectMany(clientIP, 100).expectAtL7(t, 25, 75)
+	_ = r.lbd.Stop(syscall.SIGKILL)
+	r.startLBD()
+	tiers{tierL4: before[tierL4]}.expectUnmoved(t)
+	r.connectMany(clientIP, 100).expectAtL7(t, 25, 75)
+}
+
 func (c *webConn) hasEnded() error {
 	if c.Err() == nil {
 		return fmt.Errorf("the connection from %s is still open", c.wire.LocalAddr())
@@ -106,7 +122,7 @@ func (c *webConn) hasEnded() error {
 func TestAReloadTurnsL7OnAndOffUnderOpenStreams(t *testing.T) {
 	inModes(t, l7Modes, func(t *testing.T, m mode) {
 		r, _ := serving(t, m, withL7())
-		var streams []*stream
+		var open streams
 		for _, step := range []struct {
 			l7   []string
 			want tier
@@ -117,10 +133,8 @@ func TestAReloadTurnsL7OnAndOffUnderOpenStreams(t *testing.T) {
 			if s.tier != step.want {
 				t.Errorf("with l7 %v, a new connection went to %s", step.l7, s.tier)
 			}
-			streams = append(streams, s)
+			open = append(open, s)
 		}
-		for _, s := range streams {
-			check(t, s.finish())
-		}
+		open.finish(t)
 	})
 }

@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"syscall"
@@ -18,7 +17,7 @@ func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
 		r, _ := serving(t, m, withL7("select: {sources: ["+clientIP+"/32]}"))
 		r.client.AddAddress("eth0", kernelIP+"/24")
 		busy, idle := r.connect(caller{}), []*webConn{r.connect(caller{}), r.connect(caller{http1: true})}
-		streams := []*stream{busy.openStream(t), busy.openStream(t), r.connect(caller{http1: true}).openStream(t)}
+		open := streams{busy.openStream(t), busy.openStream(t), r.connect(caller{http1: true}).openStream(t)}
 		for _, conn := range idle {
 			conn.mustPost(t)
 		}
@@ -33,9 +32,7 @@ func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
 		for _, conn := range idle {
 			eventually(t, conn.hasEnded)
 		}
-		for _, s := range streams {
-			check(t, s.finish())
-		}
+		open.finish(t)
 		r.awaitCleanExit()
 
 		if m.hook != l4.HookUserspace {
@@ -51,10 +48,7 @@ func TestShutdownTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
 
 	began := time.Now()
 	check(t, r.lbd.Signal(syscall.SIGTERM))
-	_, err := io.ReadAll(s.down)
-	if took := time.Since(began); err == nil || took < timeout || took > patience {
-		t.Errorf("the stream ended after %v with %v; want a reset after %v", ms(took), err, timeout)
-	}
+	streams{s}.expectResets(t, began, timeout, patience)
 	r.awaitCleanExit()
 }
 

@@ -119,45 +119,6 @@ func (c *webConn) mustPost(t *testing.T) answer {
 	return a
 }
 
-// stream is a request that stays open in both directions.
-type stream struct {
-	answer
-	up   io.WriteCloser
-	down io.Reader
-}
-
-// openStream returns once the response has begun.
-func (c *webConn) openStream(t *testing.T) *stream {
-	t.Helper()
-	body, up := io.Pipe()
-	// This only keeps a test from hanging.
-	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
-	context.AfterFunc(ctx, func() { up.CloseWithError(ctx.Err()) })
-	t.Cleanup(cancel)
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url+"/stream", body)
-	check(t, err)
-	response, err := c.RoundTrip(request) //nolint:bodyclose // The cleanup ends it.
-	check(t, err)
-	a, err := c.answer(response)
-	check(t, err)
-	if a.status != http.StatusOK {
-		t.Fatalf("a stream got %+v", a)
-	}
-	return &stream{a, up, response.Body}
-}
-
-// finish checks that the stream still works, and ends cleanly.
-func (s *stream) finish() error {
-	const words = "last words"
-	_, err := io.WriteString(s.up, words)
-	s.up.Close()
-	echoed, readErr := io.ReadAll(s.down)
-	if err = errors.Join(err, readErr); err != nil || string(echoed) != words {
-		return errors.Join(fmt.Errorf("a stream to %s ended with %q", s.backend, echoed), err)
-	}
-	return nil
-}
-
 // recorder keeps what a connection receives.
 type recorder struct {
 	net.Conn

@@ -23,15 +23,16 @@ func (n *network) l4Config() []byte { return n.config("", pool("web", n.backends
 
 // l7Config proxies every connection, on the same address.
 func (n *network) l7Config(canaryWeight int) []byte {
-	l7 := "    l7:\n      routes:\n"
-	pools := pool("web", n.backends...) + pool("canary", n.canary)
+	var l7, pools strings.Builder
+	l7.WriteString("    l7:\n      routes:\n")
+	pools.WriteString(pool("web", n.backends...) + pool("canary", n.canary))
 	for _, b := range budgets {
-		l7 += fmt.Sprintf("        - {name: %s, pool: %[1]s, path: %s%[1]s, retry: {attempts: %[3]d, codes: [500], backoff: 10ms}}\n",
+		fmt.Fprintf(&l7, "        - {name: %s, pool: %[1]s, path: %s%[1]s, retry: {attempts: %[3]d, codes: [500], backoff: 10ms}}\n",
 			b.pool, brokenPath, retries)
-		pools += pool(b.pool, n.backends...) + fmt.Sprintf("    retryConstraint: {budget: {percent: %d}}\n", b.percent)
+		fmt.Fprintf(&pools, "%s    retryConstraint: {budget: {percent: %d}}\n", pool(b.pool, n.backends...), b.percent)
 	}
-	l7 += fmt.Sprintf("        - {name: web, canary: {pool: canary, weight: %d, header: %s}}\n", canaryWeight, canaryHeader)
-	return n.config(l7, pools)
+	fmt.Fprintf(&l7, "        - {name: web, canary: {pool: canary, weight: %d, header: %s}}\n", canaryWeight, canaryHeader)
+	return n.config(l7.String(), pools.String())
 }
 
 func (n *network) config(l7, pools string) []byte {
