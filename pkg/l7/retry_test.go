@@ -78,6 +78,14 @@ func TestAPostThatMayHaveRunIsRetriedOnlyByPolicy(t *testing.T) {
 	}
 }
 
+func TestNoRetryAfterOnceAnyTryMayHaveRun(t *testing.T) {
+	r, server, result := firstTry(t, "x", withRoute(l7.Route{Retry: &l7.Retry{Attempts: 1, Methods: []string{"POST"}}}))
+	r.pools[0] = h2.pool("p", refusing(t))
+	r.apply()
+	must(t, server.WriteRSTStream(1, http2.ErrCodeInternal))
+	equal(t, "Retry-After", (<-result).want(t, 503, "lbd: no backend took the request\n").header.Get("Retry-After"), "")
+}
+
 func TestAResponseThatHasBegunIsNeverRetried(t *testing.T) {
 	r, server, result := firstTry(t, "x", withRoute(l7.Route{Retry: &l7.Retry{Attempts: 1, Methods: []string{"POST"}}}))
 	server.Head(1, false, ":status", "200")

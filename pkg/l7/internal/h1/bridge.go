@@ -155,7 +155,7 @@ func (b *bridge) receive(from io.Reader, last func(p []byte)) error {
 	for {
 		n, err := from.Read(chunk)
 		b.loop.Do(func() {
-			if err == io.EOF { //nolint:errorlint // A wrapped one is a failure.
+			if err == io.EOF {
 				last(chunk[:n])
 				return
 			}
@@ -166,7 +166,7 @@ func (b *bridge) receive(from io.Reader, last func(p []byte)) error {
 				b.changed.Wait()
 			}
 		})
-		switch err { //nolint:errorlint // As above.
+		switch err {
 		case nil:
 		case io.EOF:
 			return nil

@@ -126,7 +126,7 @@ func (r *request) writeTunnel() {
 func (r *request) readResponse() error {
 	c := r.client
 	for {
-		response, err := http.ReadResponse(c.reader, &http.Request{Method: r.head.Method})
+		response, err := http.ReadResponse(c.reader, &http.Request{Method: r.head.Method}) //nolint:bodyclose // That would only read it to its end.
 		if err != nil {
 			return err
 		}

@@ -97,7 +97,7 @@ func (c *Client) receiveHead(block *headerBlock) error {
 	head, err := block.response()
 	if err != nil {
 		s.fail(http2.ErrCodeProtocol, err.Error())
-		return nil //nolint:nilerr // The stream has failed, and the connection goes on.
+		return nil
 	}
 	if head.Interim() {
 		s.peer.Headers(head, false)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -77,7 +78,7 @@ func (a *auditor) advance(n int, end bool) {
 
 func (a *auditor) Headers(head *stream.Head, end bool) {
 	a.expect(true, head.Fields)
-	if head.Method != "CONNECT" && strings.ContainsAny(head.Method+head.Authority+head.Target, " \r\n\x00") {
+	if head.Method != http.MethodConnect && strings.ContainsAny(head.Method+head.Authority+head.Target, " \r\n\x00") {
 		a.t.Errorf("%+v is not safe in HTTP/1.1", head)
 	}
 	if !head.Interim() {
