@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/lbd/lbd/internal/limit"
 )
 
 // flowRig is for what does not depend on hook or family.
@@ -31,6 +33,15 @@ func (r *rig) wantFlows(want int) {
 	}
 	if got := r.counters().Flows; got != want || sum != want {
 		r.Fatalf("the table has %d flows and its targets %d, want %d", got, sum, want)
+	}
+}
+
+func (r *rig) wantHalfOpen(want uint32) {
+	r.Helper()
+	var occupancy bpfOccupancy
+	must(r.T, r.objects.Occupancy.Lookup(only, &occupancy))
+	if occupancy.HalfOpen != want {
+		r.Errorf("%d flows are counted as half-open, want %d", occupancy.HalfOpen, want)
 	}
 }
 
@@ -81,6 +92,81 @@ func TestWhatEndsANATFlow(t *testing.T) {
 		// The last ACK and retransmissions still get through.
 		r.forward(c.up)
 		r.forward(c.down)
+	}
+}
+
+// wantExpected aborts the only flow, which must be open and expect these numbers.
+func (r *rig) wantExpected(fromClient, fromBackend uint32) {
+	r.Helper()
+	flows, err := r.Abort([]TargetKey{r.key(0)})
+	must(r.T, err)
+	if len(flows) != 1 || flows[0].Finishing || flows[0].BackendExpects != fromClient || flows[0].ClientExpects != fromBackend {
+		r.Errorf("aborted %+v, want one open flow at %d and %d", flows, fromClient, fromBackend)
+	}
+}
+
+func TestAFlowFollowsOnlyBelievableSequenceNumbers(t *testing.T) {
+	const far = 1 << 30
+	r := flowRig(t, PathDSR, 64, 0)
+
+	// A stray segment changes nothing.
+	r.forward(r.connect(0).up.with(fin|ack, far, far))
+	r.wantExpected(clientNext, backendNext)
+
+	// A new connection takes the tuple of one that vanished, open or half-open.
+	for _, start := range []func() connection{
+		func() connection { return r.connect(1) },
+		func() connection { return r.begin(r.opening(2)) },
+	} {
+		up := start().up
+		r.forward(up.with(syn, far-1, 0))
+		r.forward(up.with(ack, far, 7).carrying(10))
+		r.wantExpected(far+10, 7)
+	}
+}
+
+func TestAResetForAnEarlierUserOfTheNATPortEndsNothing(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 1)
+	down := r.begin(r.opening(0)).down
+	r.forward(down.with(rst|ack, 0, 1<<30))
+	r.wantFlows(1)
+	r.forward(down.with(rst|ack, 0, clientNext))
+	r.wantFlows(0)
+}
+
+func TestAFlowBelongsToOneFrontend(t *testing.T) {
+	r := flowRig(t, PathDSR, 64, 0)
+	other := Listener{Address: netip.AddrPortFrom(r.vip.Addr(), 80)}
+	r.config.Frontends = append(r.config.Frontends, Frontend{Listener: other, IdleTimeout: time.Hour})
+	r.apply()
+
+	// For one client in about 500, the two keys have the same bucket and tag.
+	for i := range 4000 {
+		c := r.connect(i)
+		if verdict, _ := r.run(arriving(c.up.between(c.up.src, other.Address).bytes())); verdict != dropped {
+			t.Fatalf("a packet of %v to another port was %s", c.up.src, verdict)
+		}
+		r.close(c)
+	}
+}
+
+func TestADirectFlowNeedsAListener(t *testing.T) {
+	r := flowRig(t, PathDirect, 64, 0)
+	relayed := func(client int) bool {
+		first := r.opening(client)
+		r.wantPassed(arriving(first.bytes()))
+		_, ok := r.HandOver(r.listener(), first.src)
+		return ok
+	}
+	if !relayed(0) {
+		t.Error("with no listener, the flow was not left to the relay")
+	}
+
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{Port: int(r.vip.Port())})
+	must(t, err)
+	defer listener.Close()
+	if relayed(1) {
+		t.Error("the flow was left to the relay in spite of a listener")
 	}
 }
 
@@ -179,6 +265,7 @@ func TestHalfOpenFlowsHoldAQuarterOfTheTable(t *testing.T) {
 		flood = append(flood, c)
 	}
 	r.wantFlows(1 + 64)
+	r.wantHalfOpen(64)
 	r.forward(idle.up)
 	r.forward(flood[1000-64].up)
 	r.wantDropped(arriving(flood[1000-65].up.bytes()), "no_flow")
@@ -252,20 +339,30 @@ func TestEndedFlowsGiveUpTheirSlots(t *testing.T) {
 }
 
 func TestANATPortRestsBeforeItIsUsedAgain(t *testing.T) {
-	r := flowRig(t, PathNAT, 64, 1)
-	c := r.connect(0)
-	r.wantDropped(arriving(r.opening(1).bytes()), "no_nat_port")
+	// The same client's SYN replaces the closed flow, and another's does not.
+	for name, next := range map[string]int{"same client": 0, "another client": 1} {
+		t.Run(name, func(t *testing.T) {
+			r := flowRig(t, PathNAT, 64, 1)
+			c := r.connect(0)
+			r.wantDropped(arriving(r.opening(1).bytes()), "no_nat_port")
 
-	closing := time.Now()
-	r.close(c)
-	eventually(t, "the port was given out again", func() bool {
-		verdict, _ := r.run(arriving(r.opening(1).bytes()))
+			closing := time.Now()
+			r.close(c)
+			r.eventuallyOpens(next)
+			// The stamp may lag by a late tick.
+			if rest := time.Since(closing); rest < 800*time.Millisecond {
+				t.Errorf("it rested for %v", rest)
+			}
+		})
+	}
+}
+
+func (r *rig) eventuallyOpens(client int) {
+	r.Helper()
+	eventually(r.T, "a NAT port was given out", func() bool {
+		verdict, _ := r.run(arriving(r.opening(client).bytes()))
 		return verdict == sent
 	})
-	// The stamp may lag by a late tick.
-	if rest := time.Since(closing); rest < 800*time.Millisecond {
-		t.Errorf("it rested for %v", rest)
-	}
 }
 
 func TestNATPortsAreAllottedPerSourceAndBackend(t *testing.T) {
@@ -307,6 +404,9 @@ func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
 	}
 	r.wantDropped(arriving(r.opening(1).bytes()), "no_nat_port")
 	r.wantPassed(arriving(r.opening(0).between(r.backend, r.nat).with(ack, 1, 1).bytes()))
+
+	must(t, own.Close())
+	r.eventuallyOpens(1)
 }
 
 func TestFlowsExpireWithNoProcessAround(t *testing.T) {
@@ -368,6 +468,28 @@ func TestRepliesFollowTheRoutesAsTheyChange(t *testing.T) {
 	r.wantPassed(arriving(c.down.bytes())) // to tc, and so to the kernel's routing
 }
 
+func TestAReplyWithNoRouteLeavesByTheLinkOfItsFlow(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 100)
+	r.config.Routes, r.config.Links = nil, nil
+	for i := range byte(limit.Interfaces) {
+		link := hopTo(gatewayMAC)
+		link.SourceMAC[4] = i
+		r.config.Links = append(r.config.Links, link)
+	}
+	r.apply()
+
+	for i, link := range r.config.Links {
+		first := r.opening(i)
+		verdict, out := r.run(framed(senderMAC, link.SourceMAC, first.bytes()))
+		if verdict != sent {
+			t.Fatalf("a SYN on link %d was %s", i, verdict)
+		}
+		answer := first.between(ends(out)).reversed().with(syn|ack, backendNext-1, clientNext)
+		r.wantSent(arriving(answer.bytes()), framed(link.SourceMAC, gatewayMAC, answer.between(r.vip, first.src).bytes()))
+		r.forward(first.with(ack, clientNext, backendNext))
+	}
+}
+
 func TestCountsSurviveCPUsRacing(t *testing.T) {
 	r := flowRig(t, PathNAT, 128, 300)
 	r.frontend().LeastConn = true
@@ -400,6 +522,7 @@ func TestCountsSurviveCPUsRacing(t *testing.T) {
 	r.apply()
 	eventually(t, "the table was empty", func() bool { return r.slotsInUse() == 0 })
 	r.wantFlows(0)
+	r.wantHalfOpen(0)
 
 	var index uint32
 	var line bpfCellLine

@@ -142,6 +142,49 @@ func TestICMPErrorsFollowTheFlowThatTheyQuote(t *testing.T) {
 	})
 }
 
+func TestWhichICMPMessagesAreErrors(t *testing.T) {
+	eachSetting(t, func(r *rig) {
+		message := tooBig(r.router, r.vip.Addr(), 1280, r.connect(0).up.reversed().carrying(40).bytes())
+		errorTypes := map[string][]byte{ipv4.name: {3, 11, 12}, ipv6.name: {1, 2, 3, 4}}[r.family.name]
+		for kind := range 256 {
+			verdict, _ := r.run(arriving(patched(message, r.headerBytes, byte(kind))))
+			if (verdict == sent) != slices.Contains(errorTypes, byte(kind)) || verdict == dropped {
+				r.Errorf("a message of type %d was %s", kind, verdict)
+			}
+		}
+		r.wantPassed(arriving(message[:len(message)-1]))
+		r.wantPassed(arriving(fragment(message, 0, true)))
+	})
+}
+
+func TestAJumboFrameMaySpanBuffers(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 1)
+	r.frontend().Targets[0].Hop.MTU = 9000
+	r.apply()
+	s := r.connect(0).up.carrying(8000)
+	frame := arriving(s.bytes())
+	r.wantSent(frame, toBackend(r.onward(s).bytes()))
+	r.wantDropped(frame[:len(frame)-1], "malformed")
+}
+
+func TestAMergedFrameIsJudgedByItsSegments(t *testing.T) {
+	r := newRig(t, openMaps(t, 64), hookTC, ipv4, PathDSR, false)
+	up := r.connect(0).up
+	packet := up.carrying(3000).bytes()
+	fits := uint32(1400 - len(up.bytes()))
+
+	r.segmentBytes = fits
+	r.wantSent(arriving(packet), toBackend(packet))
+	// One of over 64 KiB has no length.
+	r.wantSent(arriving(patched(packet, 2, 0, 0)), toBackend(patched(packet, 2, 0, 0)))
+
+	r.segmentBytes = fits + 1
+	r.run(arriving(packet))
+	if drops := r.counters().Drops; drops["too_big"] != 1 {
+		t.Errorf("drops are %v, want one too_big", drops)
+	}
+}
+
 func TestAPacketTooBigForItsHopIsAnswered(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		c := r.connect(0)

@@ -77,6 +77,8 @@ type rig struct {
 	path   Path
 	udp    bool
 	config Config
+	// segmentBytes makes frames at tc look merged from segments of that payload.
+	segmentBytes uint32
 }
 
 func must(t *testing.T, err error) {
@@ -161,6 +163,12 @@ func (r *rig) tryRun(frame []byte) (verdict, []byte, error) {
 		program = r.objects.LbdTc
 	}
 	opts := &ebpf.RunOptions{Data: frame, DataOut: make([]byte, len(frame)+512)}
+	if r.segmentBytes != 0 {
+		opts.Context = struct { // the start of struct __sk_buff
+			_       [176]byte
+			GSOSize uint32
+		}{GSOSize: r.segmentBytes}
+	}
 	code, err := program.Run(opts)
 	return verdicts[r.hook][int32(code)], opts.DataOut, err
 }
