@@ -47,7 +47,7 @@ func TestSelectsAgreesWithTheKernel(t *testing.T) {
 		// Clients are 256 addresses apart, so this covers two of the eight.
 		near := netip.PrefixFrom(r.client.Addr(), r.client.Addr().BitLen()-9)
 		others := []netip.Prefix{ipv4.everyone, netip.MustParsePrefix("fd00::/8")}
-		if r.family.name == ipv4.name {
+		if r.name == ipv4.name {
 			others = []netip.Prefix{ipv6.everyone, netip.MustParsePrefix("192.0.2.0/24")}
 		}
 		many := make([]netip.Prefix, limit.DivertSources)
@@ -195,7 +195,7 @@ func (w wired) listen(port uint16) *net.TCPListener {
 	w.Helper()
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	network := "tcp" + w.family.name[len("ipv"):]
+	network := "tcp" + w.name[len("ipv"):]
 	listener, err := config.Listen(w.Context(), network, fmt.Sprint(":", port))
 	must(w.T, err)
 	w.Cleanup(func() { _ = listener.Close() })

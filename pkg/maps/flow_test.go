@@ -136,15 +136,19 @@ func TestAResetForAnEarlierUserOfTheNATPortEndsNothing(t *testing.T) {
 
 func TestAFlowBelongsToOneFrontend(t *testing.T) {
 	r := flowRig(t, PathDSR, 64, 0)
-	other := Listener{Address: netip.AddrPortFrom(r.vip.Addr(), 80)}
-	r.config.Frontends = append(r.config.Frontends, Frontend{Listener: other, IdleTimeout: time.Hour})
+	for port := range uint16(40) {
+		other := Listener{Address: netip.AddrPortFrom(r.vip.Addr(), 1+port)}
+		r.config.Frontends = append(r.config.Frontends, Frontend{Listener: other, IdleTimeout: time.Hour})
+	}
 	r.apply()
 
-	// For one client in about 500, the two keys have the same bucket and tag.
-	for i := range 4000 {
+	// Two keys have the same bucket and tag about once in 500.
+	for i := range 200 {
 		c := r.connect(i)
-		if verdict, _ := r.run(arriving(c.up.between(c.up.src, other.Address).bytes())); verdict != dropped {
-			t.Fatalf("a packet of %v to another port was %s", c.up.src, verdict)
+		for _, other := range r.config.Frontends[1:] {
+			if verdict, _ := r.run(arriving(c.up.between(c.up.src, other.Address).bytes())); verdict != dropped {
+				t.Fatalf("a packet from %v to %v was %s", c.up.src, other.Address, verdict)
+			}
 		}
 		r.close(c)
 	}

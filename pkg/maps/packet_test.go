@@ -145,7 +145,7 @@ func TestICMPErrorsFollowTheFlowThatTheyQuote(t *testing.T) {
 func TestWhichICMPMessagesAreErrors(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		message := tooBig(r.router, r.vip.Addr(), 1280, r.connect(0).up.reversed().carrying(40).bytes())
-		errorTypes := map[string][]byte{ipv4.name: {3, 11, 12}, ipv6.name: {1, 2, 3, 4}}[r.family.name]
+		errorTypes := map[string][]byte{ipv4.name: {3, 11, 12}, ipv6.name: {1, 2, 3, 4}}[r.name]
 		for kind := range 256 {
 			verdict, _ := r.run(arriving(patched(message, r.headerBytes, byte(kind))))
 			if (verdict == sent) != slices.Contains(errorTypes, byte(kind)) || verdict == dropped {
@@ -264,7 +264,7 @@ func TestFragments(t *testing.T) {
 		if r.path == PathNAT {
 			r.wantDropped(arriving(fragment(c.down.bytes(), 0, true)), "fragment")
 		}
-		if r.family.name == ipv6.name { // an atomic fragment is a whole packet
+		if r.name == ipv6.name { // an atomic fragment is a whole packet
 			r.wantSent(arriving(fragment(packet, 0, false)), toBackend(fragment(r.onward(c.up.carrying(64)).bytes(), 0, false)))
 		}
 	})
@@ -292,7 +292,7 @@ func TestMalformedPackets(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		packet := r.opening(0).bytes()
 		length := func(bytes int) []byte {
-			if r.family.name == ipv4.name {
+			if r.name == ipv4.name {
 				return patched(packet, 2, binary.BigEndian.AppendUint16(nil, uint16(bytes))...)
 			}
 			return patched(packet, 4, binary.BigEndian.AppendUint16(nil, uint16(bytes-r.headerBytes))...)
@@ -307,7 +307,7 @@ func TestMalformedPackets(t *testing.T) {
 
 		// With a broken IP header, there is no telling whose a packet is.
 		r.wantPassed(patched(arriving(packet), 14, 0x55))
-		if r.family.name == ipv4.name {
+		if r.name == ipv4.name {
 			r.wantPassed(patched(arriving(packet), 14, 0x44))
 		}
 	})
@@ -338,7 +338,7 @@ func TestWhatIsNotOursPassesUnchanged(t *testing.T) {
 		mapped := func(a netip.AddrPort) netip.AddrPort {
 			return netip.AddrPortFrom(netip.AddrFrom16(a.Addr().As16()), a.Port())
 		}
-		if r.family.name == ipv4.name {
+		if r.name == ipv4.name {
 			frame := arriving(c.up.between(ipv6.client, netip.AddrPortFrom(ipv6.vip.Addr(), r.vip.Port())).bytes())
 			r.wantPassed(patched(frame, 14+8, slices.Concat(mapped(r.client).Addr().AsSlice(), mapped(r.vip).Addr().AsSlice())...))
 		}
