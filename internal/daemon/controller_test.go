@@ -36,6 +36,58 @@ func TestARemovedBackendStaysWhileItHasConnections(t *testing.T) {
 	}
 }
 
+func TestASlowFirstApplyKeepsRemovedBackends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := &recorder{}
+		path.connect(1, 1)
+		c, stop := start(t, path, unprobed("p", 1, 2))
+		stop()
+
+		c = newController(c.tiers, discard)
+		mustConfigure(t, c, unprobed("p", 1))
+		time.Sleep(3 * time.Second)
+		// Probes report before the first tick has read the counters.
+		c.step()
+		c.step()
+		path.expect(t, "1=100 2=0")
+	})
+}
+
+func TestARemovedBackendStaysWhileItsConnectionsCannotBeCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := &recorder{blind: errors.New("no memory")}
+		c, _ := start(t, path, unprobed("p", 1, 2))
+		mustConfigure(t, c, unprobed("p", 1))
+		time.Sleep(10 * time.Second)
+		path.expect(t, "1=100 2=0")
+		path.with(func() { path.blind = nil })
+		time.Sleep(time.Second)
+		path.expect(t, "1=100")
+	})
+}
+
+// Where replies bypass lbd, a half-closed connection shows only in the client's ACKs.
+func TestARemovedBackendStaysWhilePacketsReachIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, packets := &recorder{}, uint64(0)
+		acknowledge := func(seconds int) {
+			for range seconds {
+				packets++
+				path.with(func() { path.counters = map[uint16]l4.BackendStats{2: {Packets: packets}} })
+				time.Sleep(time.Second)
+			}
+		}
+		c, _ := start(t, path, unprobed("p", 1, 2, 3))
+		mustConfigure(t, c, unprobed("p", 1))
+		acknowledge(59)
+		path.expect(t, "1=100 2=0")
+		acknowledge(2)
+		path.expect(t, "1=100 2=drain_timeout")
+		acknowledge(3)
+		path.expect(t, "1=100")
+	})
+}
+
 func TestARemovedBackendStaysOnlyInTheServiceThatHadIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path, both := &recorder{}, unprobed("new", 2)

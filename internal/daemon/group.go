@@ -132,8 +132,9 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	for i := range g.members {
 		m := &g.members[i]
 		m.Connections, m.LastPayload = g.carried(m.Address, seen.reading).Connections, seen.payload[m.Address]
+		m.LastPacket = g.lastPacket(m.Address, seen)
 	}
-	g.snapshot = pool.Decide(g.snapshot, pool.Signals{Policy: g.policy(), Members: g.members, Probes: probes}, now)
+	g.snapshot = pool.Decide(g.snapshot, pool.Signals{Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes}, now)
 }
 
 // finished reports whether the pool has left the config and has no member left.

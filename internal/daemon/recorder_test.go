@@ -23,6 +23,8 @@ type recorder struct {
 	services []l4.Service
 	applies  int
 	fault    error
+	// blind is what Stats fails with.
+	blind    error
 	counters map[uint16]l4.BackendStats // by backend port
 }
 
@@ -49,6 +51,9 @@ func (r *recorder) Backends(_ l4.Protocol, listen netip.AddrPort) []l4.Backend {
 func (r *recorder) Stats() (stats l4.Stats, _ error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.blind != nil {
+		return stats, r.blind
+	}
 	for _, s := range r.services {
 		for _, b := range s.Backends {
 			counted := r.counters[b.Address.Port()]

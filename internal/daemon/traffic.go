@@ -11,6 +11,9 @@ const skewWindow = 10 * time.Second
 // traffic is the latest reading, and what the earlier ones add to it.
 type traffic struct {
 	reading
+	at time.Time
+	// packets is when each target's packets were last seen to grow.
+	packets map[target]time.Time
 	// payload is when each backend's replies were last seen to grow.
 	payload map[netip.AddrPort]time.Time
 	// answered has a sample a second, from the start of skewWindow on.
@@ -25,7 +28,7 @@ type sample struct {
 
 // next returns the traffic that follows t.
 func (t traffic) next(r reading, now time.Time) traffic {
-	next := traffic{reading: r, payload: map[netip.AddrPort]time.Time{}, answered: t.answered}
+	next := traffic{reading: r, at: now, packets: map[target]time.Time{}, payload: map[netip.AddrPort]time.Time{}, answered: t.answered}
 	note := func(address netip.AddrPort, grown bool) {
 		if grown {
 			next.payload[address] = now
@@ -37,6 +40,10 @@ func (t traffic) next(r reading, now time.Time) traffic {
 		// A counter's first value is no sign of life, since it may have been pinned long ago.
 		before, ok := t.forwarded[key]
 		note(b.Address, ok && b.Replies > before.Replies)
+		next.packets[key] = t.packets[key]
+		if ok && b.Packets > before.Packets {
+			next.packets[key] = now
+		}
 	}
 	for key, b := range r.proxied {
 		note(b.Address, b.Replies > t.proxied[key].Replies)
@@ -49,6 +56,16 @@ func (t traffic) next(r reading, now time.Time) traffic {
 		next.answered = next.answered[1:]
 	}
 	return next
+}
+
+// lastPacket returns when one of the pool's services last forwarded for a member.
+func (g *group) lastPacket(address netip.AddrPort, seen traffic) (last time.Time) {
+	for _, s := range g.services {
+		if at := seen.packets[target{s.Name, address}]; at.After(last) {
+			last = at
+		}
+	}
+	return last
 }
 
 // recent returns how many requests each member answered within skewWindow of r.

@@ -42,9 +42,9 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 	next.failOpen()
 	for i, m := range in.Members {
 		b := &next.Backends[i]
-		b.runDrainClock(in.Policy.DrainTimeout, now)
+		b.runDrainClock(in.Policy.DrainTimeout, next.resumed, now)
 		b.weigh(in.Policy.SlowStart, now)
-		b.retire(m.Connections, now)
+		b.retire(m, in.Counted, next.resumed, now)
 	}
 	return next
 }
@@ -141,7 +141,9 @@ func (b *Backend) reserve() bool {
 	return b.State == Draining && !b.Removed && b.Weight > 0
 }
 
-func (b *Backend) runDrainClock(timeout time.Duration, now time.Time) {
+func (b *Backend) runDrainClock(timeout time.Duration, resumed, now time.Time) {
+	// One that only its probes hold out may have recovered since lbd last looked.
+	due := b.Expired || !b.reserve() || b.health.failingSince(resumed)
 	b.Expired, b.ResetAt = false, time.Time{}
 	spent := b.Drain.elapsed(now) >= timeout
 	switch {
@@ -152,7 +154,7 @@ func (b *Backend) runDrainClock(timeout time.Duration, now time.Time) {
 		b.Drain = Stopwatch{}
 	case b.FailOpen:
 		b.Drain = b.Drain.stopped(now)
-	case spent:
+	case spent && due:
 		b.Expired = true
 	default:
 		b.Drain = b.Drain.running(now)
@@ -172,9 +174,18 @@ func (b *Backend) weigh(slowStart time.Duration, now time.Time) {
 	}
 }
 
-func (b *Backend) retire(connections int, now time.Time) {
-	if !b.Removed || connections > 0 && b.State != Down && !b.Expired {
+// retire lets a removed member go once counts show it idle for long enough.
+// Time that lbd missed shows nothing.
+func (b *Backend) retire(m Member, counted, resumed, now time.Time) {
+	switch {
+	case !b.Removed:
 		b.busy = now
+	case b.State == Down || b.Expired:
+		// Its connections are being reset.
+	case m.Connections > 0:
+		b.busy = now
+	default:
+		b.busy = later(b.busy, m.LastPacket)
 	}
-	b.Finished = now.Sub(b.busy) >= linger
+	b.Finished = counted.Sub(later(b.busy, resumed)) >= linger
 }

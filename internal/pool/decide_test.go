@@ -62,6 +62,8 @@ func TestProbesDecideStates(t *testing.T) {
 
 		{"the drain clock runs", "PP PF*20", "ready draining"},
 		{"and runs out", "PP PF*21", "ready expired"},
+		{"but not on one that is rising", "PP PF*19 PP P.", "ready draining"},
+		{"until it fails again", "PP PF*19 PP P. PF", "ready expired"},
 		{"a change of reason does not restart it", "PP PX*10 PR*11", "ready expired"},
 		{"being ready does", "PP PF*15 PP PP PF*20", "ready draining"},
 		{"it stands during fail-open", "PP PF*10 FF*60 PF PF*10", "ready draining"},
@@ -251,4 +253,28 @@ func TestAdoption(t *testing.T) {
 			r.expect(t, tc.want)
 		})
 	}
+}
+
+func TestAClockThatRanOutUnwatchedAwaitsAFailure(t *testing.T) {
+	for name, interrupt := range interruptions {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(2)
+			r.play("PP PF")
+			interrupt(r, time.Minute)
+			r.play("P~ PP")
+			r.expect(t, "ready draining")
+			r.play("PF")
+			r.expect(t, "ready expired")
+			r.play("PP")
+			r.expect(t, "ready expired")
+		})
+	}
+}
+
+func TestAFailureFromBeforeAPauseResetsNothing(t *testing.T) {
+	r := newRig(2)
+	r.play("PP PF")
+	r.now = r.now.Add(time.Minute)
+	r.decide(r.probe(1, pool.Failed, time.Minute))
+	r.expect(t, "ready draining")
 }

@@ -93,6 +93,12 @@ func (h *health) fail(outcome Outcome, detail string) {
 	}
 }
 
+// failingSince reports whether the latest verdict is a failure, of a probe that
+// started no earlier than t.
+func (h *health) failingSince(t time.Time) bool {
+	return !h.good && h.passes == 0 && !h.latest.IsZero() && !h.latest.Before(t)
+}
+
 func later(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b

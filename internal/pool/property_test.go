@@ -4,6 +4,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -116,21 +117,56 @@ func TestResetsNeedEvidence(t *testing.T) {
 func TestDecideIsPure(t *testing.T) {
 	eachDecision(t, func(t *rapid.T, h *history, before pool.Snapshot, probes []pool.Probe) {
 		kept := slices.Clone(before.Backends)
-		again := pool.Decide(before, pool.Signals{Policy: h.policy, Members: h.members, Probes: probes}, h.now)
+		again := pool.Decide(before, pool.Signals{Policy: h.policy, Members: h.members, Counted: h.now, Probes: probes}, h.now)
 		if !reflect.DeepEqual(again, h.snapshot) || !slices.Equal(kept, before.Backends) {
 			t.Fatal("Decide changed its input, or gave two answers")
 		}
 	})
 }
 
-func TestARestartMovesNothing(t *testing.T) {
-	eachDecision(t, func(t *rapid.T, h *history, _ pool.Snapshot, _ []pool.Probe) {
-		next := *h.rig
-		next.restart(0)
-		for i, b := range h.snapshot.Backends {
+// interruptions are the ways in which lbd misses some time.
+var interruptions = map[string]func(*rig, time.Duration){"restart": (*rig).restart, "pause": (*rig).pause}
+
+// eachInterruption calls check with a copy of the rig that has just missed up to
+// four times drainTimeout, after every step of random histories.
+func eachInterruption(t *testing.T, check func(t *rapid.T, before pool.Snapshot, next *rig)) {
+	for name, interrupt := range interruptions {
+		t.Run(name, func(t *testing.T) {
+			eachDecision(t, func(t *rapid.T, h *history, _ pool.Snapshot, _ []pool.Probe) {
+				next := *h.rig
+				interrupt(&next, time.Duration(rapid.IntRange(1001, 20000).Draw(t, "missed"))*time.Millisecond)
+				check(t, h.snapshot, &next)
+			})
+		})
+	}
+}
+
+func TestAnInterruptionMovesNothing(t *testing.T) {
+	eachInterruption(t, func(t *rapid.T, before pool.Snapshot, next *rig) {
+		for i, b := range before.Backends {
 			got := next.snapshot.Backends[i]
-			if got.Record != b.Record || got.EffectiveWeight != b.EffectiveWeight || got.Expired != b.Expired {
-				t.Fatalf("adopted as\n%+v, was\n%+v", got, b)
+			ramped := next.policy.SlowStart > 0 && b.State == pool.Ready && got.EffectiveWeight > b.EffectiveWeight
+			byConfig := b.Removed || b.Weight == 0
+			switch {
+			case got.Record != b.Record, got.EffectiveWeight != b.EffectiveWeight && !ramped:
+				t.Fatalf("came back as\n%+v, was\n%+v", got, b)
+			case got.Expired && !b.Expired && !byConfig, got.Finished && !b.Finished:
+				t.Fatalf("reset with no evidence: %+v", got)
+			case byConfig && got.State == pool.Draining && got.Expired == next.now.Before(b.ResetAt):
+				t.Fatalf("the drain clock did not run on: %+v", got)
+			}
+		}
+	})
+}
+
+func TestWhatRecoversDuringAnInterruptionIsNotReset(t *testing.T) {
+	eachInterruption(t, func(t *rapid.T, before pool.Snapshot, next *rig) {
+		for range next.policy.Rise {
+			next.play(strings.Repeat("P", len(next.members)))
+			for i, b := range next.snapshot.Backends {
+				if b.Expired && !before.Backends[i].Expired && !b.Removed && b.Weight > 0 {
+					t.Fatalf("reset although it passes: %+v", b)
+				}
 			}
 		}
 	})

@@ -44,7 +44,7 @@ func (r *rig) add(adopt *pool.Record) {
 }
 
 func (r *rig) decide(probes ...pool.Probe) {
-	r.snapshot = pool.Decide(r.snapshot, pool.Signals{Policy: r.policy, Members: r.members, Probes: probes}, r.now)
+	r.snapshot = pool.Decide(r.snapshot, pool.Signals{Policy: r.policy, Members: r.members, Counted: r.now, Probes: probes}, r.now)
 }
 
 // probe returns a report that arrives now, of a probe that started age ago.
@@ -90,6 +90,12 @@ func (r *rig) restart(downtime time.Duration) {
 		r.members[i].Adopt = &b.Record
 	}
 	r.snapshot, r.now = pool.Snapshot{}, r.now.Add(downtime)
+	r.decide()
+}
+
+// pause lets time pass with no decision, as SIGSTOP does.
+func (r *rig) pause(d time.Duration) {
+	r.now = r.now.Add(d)
 	r.decide()
 }
 

@@ -10,6 +10,8 @@ type Signals struct {
 	Policy Policy
 	// Members holds each address once. One that is left out is forgotten.
 	Members []Member
+	// Counted is when the members' traffic was last read; zero if it never was.
+	Counted time.Time
 	// Probes holds the reports since the last decision, in order of arrival.
 	Probes []Probe
 }
@@ -38,6 +40,9 @@ type Member struct {
 	Removed bool
 	// Connections is how many it has open.
 	Connections int
+	// LastPacket is when a packet to or from it was last seen. Where replies bypass
+	// lbd, a half-closed connection shows here and not in Connections.
+	LastPacket time.Time
 	// LastPayload is when it was last seen to send payload through lbd.
 	LastPayload time.Time
 	// Adopt, unless nil, is where it starts if the pool does not know it yet.

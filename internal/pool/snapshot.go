@@ -57,10 +57,11 @@ type Backend struct {
 	Reason string
 	// EffectiveWeight is its share of new work, in units of 1/[WeightScale].
 	EffectiveWeight uint32
-	// Expired means that its drain clock has run out. Its connections are to
-	// be reset then, as they are when it is [Down].
+	// Expired means that its drain clock has run out and, if only probes hold it
+	// out, that they still fail. Its connections are to be reset then, as they are
+	// when it is [Down].
 	Expired bool
-	// ResetAt is when it will expire; zero unless the drain clock runs.
+	// ResetAt is the earliest that it will expire; zero unless the drain clock runs.
 	ResetAt time.Time
 	// Finished marks a removed member that has no connections left to keep,
 	// and can be left out from now on.
