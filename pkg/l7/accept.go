@@ -20,12 +20,14 @@ const prefaceLine = "PRI * HTTP/2.0"
 // Serve handles a client's connection as the named service, and returns once it
 // has closed it. It does so at once if there is no such service.
 func (p *Proxy) Serve(service string, conn net.Conn) {
+	turn, open := p.door.enter()
+	defer p.door.leave()
 	defer conn.Close()
-	w := p.workers[p.accepted.Add(1)%uint64(len(p.workers))]
+	w := p.workers[turn%uint64(len(p.workers))]
 	var c *client
 	var handshake *tls.Config
 	w.Do(func() {
-		if s := w.plan.services[service]; s != nil && !w.closed {
+		if s := w.plan.services[service]; s != nil && open && !w.closed {
 			c, handshake = newClient(w, s, conn), s.handshake
 		}
 	})

@@ -10,9 +10,6 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// warnEvery is how often the failures of one backend are logged.
-const warnEvery = 10 * time.Second
-
 var (
 	errBackendReset = errors.New("the backend's requests were reset")
 	errDrainTimeout = errors.New("the backend was removed, and its drain timeout has passed")
@@ -53,7 +50,7 @@ type backend struct {
 func (p *Proxy) backend(key backendKey) *backend {
 	b := p.backends[key]
 	if b == nil {
-		b = &backend{backendKey: key, warnings: rate.NewLimiter(rate.Every(warnEvery), 1)}
+		b = &backend{backendKey: key, warnings: newWarnings()}
 		p.backends[key] = b
 	}
 	if late := b.stay(); late || b.ctx == nil || b.ctx.Err() != nil {

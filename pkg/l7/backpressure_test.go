@@ -77,58 +77,78 @@ func TestAClientThatDoesNotReadItsSocketStallsOnlyItself(t *testing.T) {
 	between(t, "bytes held", r.held(), 1, 1<<20)
 }
 
+// net/http's server credits the connection's window only as a handler reads.
 func TestAStalledUploadStallsOnlyItself(t *testing.T) {
 	body := pattern(2 << 20)
-	// net/http's server lets one unread body fill the connection's window, so this one is scripted.
-	backend := frametest.Listen(t)
-	for _, front := range cleartext {
-		r := start(t, front, h2.pool("p", backend.Address), oneWorker)
+	pairings(t, cleartext, func(t *testing.T, front, back wire) {
+		var began atomic.Bool
+		r := start(t, front, back.pool("p", back.serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if began.Store(true); r.URL.Path == "/stalled" {
+				<-t.Context().Done()
+				return
+			}
+			echo(w, r)
+		})), oneWorker)
+		earlier, upload := io.Pipe()
+		result := make(chan answer, 1)
+		go func() { result <- fetch(r.client, r.request(http.MethodPost, "/", earlier)) }()
+		eventually(t, "the earlier request began", began.Load)
+
 		var source endless
 		go fetch(r.client, r.request(http.MethodPost, "/stalled", &source))
-		server := backend.Peer()
-		must(t, server.WriteWindowUpdate(0, wideOpen.Val))
 		source.stalls(t)
-		between(t, "bytes held", r.held(), 1, 1<<20)
-		server.Sync()
+		between(t, "bytes held", r.held(), 1, 6<<20)
 
-		result := make(chan answer, 1)
-		go func() { result <- r.post("/", body) }()
-		f := server.Want(http2.FrameHeaders, 3)
-		must(t, server.WriteWindowUpdate(3, wideOpen.Val))
-		var got []byte
-		for !f.End {
-			f = server.Want(http2.FrameData, 3)
-			got = append(got, f.Data...)
-		}
-		equal(t, "the other upload is whole", string(got) == body, true)
-		server.Head(3, true, ":status", "200")
-		(<-result).want(t, 200, "")
-	}
+		r.post("/", body).want(t, 200, body)
+		go func() {
+			_, _ = io.WriteString(upload, body)
+			upload.Close()
+		}()
+		(<-result).want(t, 200, body)
+	})
 }
 
 func TestStreamsStalledOnAZeroWindowAreShed(t *testing.T) {
-	const streams = 2000
-	chunk := make([]byte, 100<<10)
-	r := start(t, h2, h2.pool("p", h2.serve(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodGet {
-			_, _ = w.Write(chunk)
-		}
-		echo(w, r)
-	})), oneWorker, func(r *rig) { r.service.Limits.Streams = streams })
+	const streams = 4500 // of 16 KiB each
+	t.Parallel()
+	backend := frametest.Listen(t)
+	r := start(t, h2, h2.pool("p", backend.Address), oneWorker, withPool(h2.pool("echo", h2.serve(t, echo))),
+		withRoute(l7.Route{Path: "/echo", Pool: "echo"}), func(r *rig) { r.service.Limits.Streams = streams })
 
 	hoarder := r.dial(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
 	for i := range uint32(streams) {
 		hoarder.Get(2*i+1, "/")
 	}
+	server, chunk := backend.Peer(), make([]byte, 16<<10)
+	for i := range uint32(streams) {
+		server.Want(http2.FrameHeaders, 2*i+1)
+	}
+	for i := range uint32(streams) {
+		server.Head(2*i+1, false, ":status", "200")
+		server.Body(2*i+1, false, chunk)
+	}
+	body := pattern(2 << 20)
+	r.post("/echo", body).want(t, 200, body)
+
 	f := hoarder.Next()
 	for f.Type == http2.FrameHeaders {
 		f = hoarder.Next()
 	}
-	equal(t, "the first reset", f.Code, http2.ErrCodeEnhanceYourCalm)
-	body := pattern(2 << 20)
-	r.post("/", body).want(t, 200, body)
-	queued, _ := r.Held()
-	between(t, "bytes queued", queued, l7.MaxQueued/2, l7.MaxQueued)
+	equal(t, "the first reset", f.String(), frametest.Frame{Type: http2.FrameRSTStream, Stream: 1, Code: http2.ErrCodeEnhanceYourCalm}.String())
+	eventually(t, "the queues are within their cap", func() bool { return r.held() <= l7.MaxQueued })
+	eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "the buffers are full") })
+}
+
+func TestBodiesWithNoBackendAreNotKeptForEver(t *testing.T) {
+	const uploads = 2*l7.MaxKept/(64<<10) + 1
+	// The backend never greets.
+	client := start(t, h2, h2.pool("p", frametest.Listen(t).Address), func(r *rig) { r.service.Limits.Streams = uploads }).dial()
+	chunk := make([]byte, 40<<10)
+	for i := range uint32(uploads) {
+		client.Post(2*i+1, "/")
+		client.Body(2*i+1, false, chunk)
+	}
+	equal(t, "body", string(client.WantStatus(2*uploads-1, "503").Data), "lbd: the buffers are full\n")
 }
 
 func TestBodiesAreKeptUnderATotalCap(t *testing.T) {

@@ -185,7 +185,7 @@ func TestABackendThatComesBackKeepsItsRequests(t *testing.T) {
 
 func TestClientsShareConnectionsUntilOneMisbehaves(t *testing.T) {
 	r := start(t, h2, holdingPool(t, h2, 1), oneWorker)
-	good, anonymous, fickle := r.caller(), r.caller(), r.caller()
+	good, anonymous, fickle, wordy := r.caller(), r.caller(), r.caller(), r.dial()
 	via := func(c *caller) string { return c.get("/").Get("via") }
 	shared := via(good)
 	withRoute(l7.Route{Canary: &l7.Canary{Pool: "p", Weight: 10}})(r)
@@ -199,6 +199,8 @@ func TestClientsShareConnectionsUntilOneMisbehaves(t *testing.T) {
 	if a, f := via(anonymous), via(fickle); a == shared || f == shared || a == f {
 		t.Errorf("they use %s and %s, and the others %s", a, f, shared)
 	}
+	wordy.Get(1, "/", "cookie", strings.Repeat("x", 70_000))
+	equal(t, "a large head went on the shared one", wordy.Message(1).Get("via") == shared, false)
 	equal(t, "the good client's connection", via(good), shared)
 }
 

@@ -8,9 +8,10 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
 )
 
-// maxSharedCancels is how many requests a client may give up before their response
-// and still share connections. Backends hang up on one that carries many resets.
-const maxSharedCancels = 20
+// Backends hang up on a connection that carries many resets, and some on one large
+// head. A client shares connections until it has given up so many requests before
+// their response, or has sent so many bytes in a head.
+const maxSharedCancels, maxSharedHead = 20, 16 << 10
 
 // client is a connection that [Proxy.Serve] was given.
 type client struct {
@@ -47,6 +48,14 @@ func (c *client) Begin(down stream.Peer) stream.Peer {
 	c.open++
 	c.drawGoAway()
 	return &exchange{client: c, down: down, began: c.worker.Now()}
+}
+
+// Refused implements [stream.Handler].
+func (c *client) Refused(status int, cause error) {
+	if status != stream.NoResponse {
+		c.worker.counts.add(c.service.unrouted, nil, status, 0)
+	}
+	c.worker.journal.refused(c, cause)
 }
 
 // end is the counterpart of Begin.
@@ -148,5 +157,5 @@ func (c *client) leave() {
 	for pool := range c.pins {
 		c.unpin(pool)
 	}
-	c.worker.release(c)
+	delete(c.worker.clients, c)
 }

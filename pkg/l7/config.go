@@ -117,7 +117,7 @@ type Retry struct {
 	Backoff time.Duration
 }
 
-// Timeouts bounds the wait for a response to begin. Zero means no limit.
+// Timeouts bounds the wait for a response to begin, upload included. Zero means no limit.
 type Timeouts struct {
 	// Request covers all tries, and BackendRequest each one.
 	Request, BackendRequest time.Duration

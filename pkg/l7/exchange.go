@@ -1,6 +1,7 @@
 package l7
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -52,6 +53,9 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	x.head = head
 	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
 	x.route, x.leg = w.plan.route(c.service, head, rand.IntN)
+	if len(head.Target)+head.Fields.Size() > maxSharedHead {
+		c.isolate()
+	}
 	if c.service.AccessLog {
 		x.entry = newEntry(c.conn.RemoteAddr(), head)
 	}
@@ -153,6 +157,9 @@ func (x *exchange) finish(cause error) {
 	x.try.release()
 	x.dropBody()
 	x.client.end()
+	if errors.Is(cause, loop.ErrShed) {
+		x.client.worker.journal.refused(x.client, cause)
+	}
 	if x.entry != nil {
 		x.logAccess(cause)
 	}

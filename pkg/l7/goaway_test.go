@@ -216,3 +216,31 @@ func TestServeAfterCloseClosesTheConnection(t *testing.T) {
 	r.Serve("web", conn)
 	equal(t, "what the client is sent", readAll(t, client), "")
 }
+
+func TestShutdownWaitsForALateConnection(t *testing.T) {
+	r := start(t, h2, h2.pool("p", h2.serve(t, named("served"))))
+	upload := func() *frametest.Peer {
+		client := r.dial()
+		client.Post(1, "/")
+		return client
+	}
+	finish := func(client *frametest.Peer) {
+		client.Body(1, true, nil)
+		client.WantStatus(1, "200")
+		client.Conn.Close()
+	}
+	early := upload()
+	early.Sync()
+	done := r.shutDown(t.Context())
+	wantNotice(early)
+	late := upload()
+	wantNotice(late)
+	finish(early)
+	select {
+	case err := <-done:
+		t.Fatalf("Shutdown returned %v with a request open", err)
+	case <-time.After(200 * time.Millisecond):
+	}
+	finish(late)
+	must(t, <-done)
+}

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -18,6 +20,8 @@ const (
 	journalBacklog = 4096
 	// maxLogged bounds each text that a client chose.
 	maxLogged = 2048
+	// warnEvery is how often the failures of one backend are logged, and those of all clients.
+	warnEvery = 10 * time.Second
 )
 
 // journal logs for the workers, which must not block. When the log cannot keep up
@@ -25,17 +29,19 @@ const (
 type journal struct {
 	logger *slog.Logger
 	// netHTTP takes net/http's complaints about clients.
-	netHTTP *log.Logger
-	records chan slog.Record
-	dropped atomic.Uint64
-	close   func()
+	netHTTP  *log.Logger
+	records  chan slog.Record
+	dropped  atomic.Uint64
+	refusals *rate.Limiter
+	close    func()
 }
 
 func newJournal(logger *slog.Logger) *journal {
 	if logger == nil {
 		logger = slog.New(slog.DiscardHandler)
 	}
-	j := &journal{logger: logger, netHTTP: slog.NewLogLogger(logger.Handler(), slog.LevelDebug), records: make(chan slog.Record, journalBacklog)}
+	j := &journal{logger: logger, netHTTP: slog.NewLogLogger(logger.Handler(), slog.LevelDebug), refusals: newWarnings()}
+	j.records = make(chan slog.Record, journalBacklog)
 	var writer sync.WaitGroup
 	writer.Go(j.write)
 	j.close = sync.OnceFunc(func() {
@@ -71,9 +77,21 @@ func (j *journal) greetingFailed(service string, client net.Addr, err error) {
 	j.add(slog.LevelDebug, "a client left before its first request", slog.String("service", service), slog.String("client", client.String()), slog.Any("error", err))
 }
 
+func newWarnings() *rate.Limiter { return rate.NewLimiter(rate.Every(warnEvery), 1) }
+
+// refused logs each time only under an access log.
+func (j *journal) refused(c *client, cause error) {
+	if c.service.AccessLog || j.refusals.Allow() {
+		j.add(slog.LevelWarn, "a client was refused",
+			slog.String("service", c.service.Name), slog.String("client", c.conn.RemoteAddr().String()), slog.String("error", clip(cause.Error())))
+	}
+}
+
+func clip(text string) string { return strings.Clone(text[:min(len(text), maxLogged)]) }
+
 func (j *journal) backendFailed(b *backend, err error) {
 	if b.warnings.Allow() {
-		j.add(slog.LevelWarn, "a request failed", slog.String("pool", b.pool), slog.String("backend", b.address.String()), slog.Any("error", err))
+		j.add(slog.LevelWarn, "a backend failed a request", slog.String("pool", b.pool), slog.String("backend", b.address.String()), slog.Any("error", err))
 	}
 }
 
@@ -88,7 +106,6 @@ type entry struct {
 // newEntry leaves out the query, which may hold secrets.
 func newEntry(client net.Addr, head *stream.Head) *entry {
 	path, _, _ := strings.Cut(head.Target, "?")
-	clip := func(text string) string { return strings.Clone(text[:min(len(text), maxLogged)]) }
 	return &entry{client: client, method: clip(head.Method), host: clip(head.Authority), path: clip(path)}
 }
 

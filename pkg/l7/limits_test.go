@@ -3,13 +3,17 @@ package l7_test
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
@@ -56,7 +60,10 @@ func TestFloodsEndOnlyTheirOwnConnection(t *testing.T) {
 				f = flooder.Next()
 			}
 			equal(t, "the flooder's GOAWAY", f.Code, http2.ErrCodeEnhanceYourCalm)
-			flooder.Want(frametest.Closed, 0)
+			for f.Type == http2.FrameGoAway {
+				f = flooder.Next()
+			}
+			equal(t, "what follows", f.Type, frametest.Closed)
 			equal(t, "frames for the other client", len(other.Sync()), 0)
 			equal(t, "open requests", r.open(), 1)
 		})
@@ -102,6 +109,8 @@ func TestHeaderLimits(t *testing.T) {
 	for _, lines := range []string{"Long: " + strings.Repeat("x", 20<<10) + "\r\n", strings.Repeat("A:\r\n", 300)} {
 		equal(t, "HTTP/1.1", readHead(t, r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\n"+lines+"\r\n"))[:12], "HTTP/1.1 431")
 	}
+	// net/http answers the long line by itself.
+	equal(t, "refusals counted", r.Stats().Requests[0].Responses[0], l7.ResponseStats{Code: 431, Count: 4})
 }
 
 func TestAHeadTooLargeForTheBackendIsNotSent(t *testing.T) {
@@ -159,5 +168,62 @@ func TestAMalformedResponseBecomes502(t *testing.T) {
 		server.WantReset(id, http2.ErrCodeProtocol)
 		client.WantStatus(id, "502")
 		id = client.send("/")
+	}
+}
+
+func TestAClientThatCancelsTooMuchKeepsItsOpenStreams(t *testing.T) {
+	r := start(t, h2, holdingPool(t, h2, 1), func(r *rig) { r.service.Limits.Streams = 10 })
+	client := r.caller()
+	client.watch()
+	var frames []frametest.Frame
+	for len(frames) == 0 {
+		must(t, client.WriteRSTStream(client.send("/hang"), http2.ErrCodeCancel))
+		frames = client.Sync()
+	}
+	equal(t, "frame", frames[0].Type, http2.FrameGoAway)
+	equal(t, "code", frames[0].Code, http2.ErrCodeEnhanceYourCalm)
+	equal(t, "frames since", len(client.Sync()), 0)
+	equal(t, "open requests", r.open(), 1)
+	eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "too many streams were reset") })
+}
+
+func TestUnansweredHeadsAreBounded(t *testing.T) {
+	client := start(t, h2, holdingPool(t, h2, 1)).dial()
+	megabyte := repeated(330, "indexed", strings.Repeat("x", 3000))
+	for id := uint32(1); id <= 19; id += 2 {
+		client.Get(id, "/hang", megabyte...)
+	}
+	client.WantReset(19, http2.ErrCodeRefusedStream)
+}
+
+func TestInterimResponsesAreBounded(t *testing.T) {
+	client := start(t, h2, h2.pool("p", h2.serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		for range 100 {
+			w.WriteHeader(http.StatusProcessing)
+		}
+	}))).dial()
+	client.Get(1, "/")
+	interims := 0
+	for client.Want(http2.FrameHeaders, 1).Get(":status") == "102" {
+		interims++
+	}
+	equal(t, "interim responses", interims, 16)
+}
+
+func TestAClientThatNeverFinishesItsGreetingIsClosed(t *testing.T) {
+	for _, greeting := range []string{"", "PRI", http2.ClientPreface, "GET / HTTP/1.1\r\nHost: a\r\n"} {
+		synctest.Test(t, func(t *testing.T) {
+			proxy := l7.New(l7.Options{})
+			defer proxy.Close()
+			must(t, proxy.Apply(l7.Config{Services: []l7.Service{{Name: "web"}}}))
+			client, conn := net.Pipe()
+			go func() {
+				go func() { _, _ = io.Copy(io.Discard, client) }()
+				_, _ = io.WriteString(client, greeting)
+			}()
+			began := time.Now()
+			proxy.Serve("web", conn)
+			equal(t, "the time taken over "+greeting, time.Since(began), 30*time.Second)
+		})
 	}
 }

@@ -37,6 +37,8 @@ type service struct {
 	router    *policy.Router
 	// routes ends with one for the requests that match none.
 	routes []route
+	// unrouted counts those that were refused before they could.
+	unrouted leg
 }
 
 type route struct {
@@ -65,7 +67,7 @@ func (p *Proxy) newPlan(config Config) *plan {
 	}
 	for _, spec := range config.Services {
 		s := newService(spec, p.plan.services[spec.Name])
-		next.services[spec.Name] = s
+		next.services[spec.Name], next.legs[s.unrouted] = s, true
 		for _, r := range s.routes {
 			next.legs[r.stable], next.legs[r.canary] = true, true
 		}
@@ -74,7 +76,7 @@ func (p *Proxy) newPlan(config Config) *plan {
 }
 
 func newService(spec Service, previous *service) *service {
-	s := &service{Service: spec}
+	s := &service{Service: spec, unrouted: unique.Make(legNames{service: spec.Name})}
 	s.Routes = nil
 	s.Limits = Limits{
 		HeaderBytes: cmp.Or(spec.Limits.HeaderBytes, defaultHeaderBytes),

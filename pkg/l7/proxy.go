@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
-	"sync/atomic"
 )
 
 // ErrClosed is what [Proxy.Apply] returns once the Proxy has been closed.
@@ -31,8 +30,7 @@ type Proxy struct {
 	cancel  context.CancelCauseFunc
 	journal *journal
 	workers []*worker
-	// accepted deals connections to the workers in turn.
-	accepted atomic.Uint64
+	door    door
 
 	// mu is taken before any worker's lock.
 	mu   sync.Mutex
@@ -44,6 +42,7 @@ type Proxy struct {
 // New returns a Proxy with no services.
 func New(options Options) *Proxy {
 	p := &Proxy{journal: newJournal(options.Logger), plan: &plan{}, backends: map[backendKey]*backend{}}
+	p.door.emptied.L = &p.door
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for range runtime.GOMAXPROCS(0) {
 		p.workers = append(p.workers, newWorker(p.plan, p.journal))
@@ -83,9 +82,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 		w.Do(w.shutDown)
 	}
 	stop := context.AfterFunc(ctx, p.Close)
-	for _, w := range p.workers {
-		w.Do(w.awaitClients)
-	}
+	p.door.shutWhenEmpty()
 	inTime := stop()
 	p.Close()
 	if !inTime {
@@ -105,8 +102,8 @@ func (p *Proxy) Close() {
 	for _, b := range p.backends {
 		b.stay()
 	}
+	p.door.shutWhenEmpty()
 	for _, w := range p.workers {
-		w.Do(w.awaitClients)
 		w.Wait()
 	}
 	p.journal.close()

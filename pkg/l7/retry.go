@@ -67,11 +67,13 @@ func (x *exchange) timeOut() {
 // recover follows a try that ended without a response.
 func (x *exchange) recover(failure stream.Failure) {
 	x.mayHaveRun = x.mayHaveRun || failure.Fate == stream.MayHaveRun
+	if routine := x.try.up != nil && failure.Fate == stream.Unsent; !routine {
+		x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
+	}
 	if step := x.decide(failure.Fate, nil); step != policy.Stop {
 		x.take(step, failure.Err)
 		return
 	}
-	x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
 	switch {
 	case errors.Is(failure.Err, errTryTimeout):
 		x.reply(tooSlow, failure.Err)

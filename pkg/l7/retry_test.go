@@ -121,6 +121,7 @@ func TestABackendThatRefusesTCPIsPassedOver(t *testing.T) {
 			r.post("/", body).want(t, 200, body)
 		}
 		between(t, "resent", int(r.Stats().Pools[0].Resent), 1, 4)
+		eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "connection refused") })
 	})
 }
 

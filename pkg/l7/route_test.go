@@ -51,6 +51,14 @@ func TestTheFirstRouteThatMatchesWins(t *testing.T) {
 	r.service.Pool = ""
 	r.apply()
 	r.get("/").want(t, 404, "lbd: no route matches the request\n")
+
+	// net/http neither sends nor takes these, but some backends would.
+	r.service.Routes = []l7.Route{{Name: "admin", PathPrefix: "/admin", Pool: "prefix"}}
+	r.apply()
+	client := r.caller()
+	for _, target := range []string{"/%61dmin/%zz%", "/admin#x"} {
+		equal(t, target+" missed its route", client.get(target).Get(":status") == "404", false)
+	}
 }
 
 func startCanary(t *testing.T, canary *l7.Canary) *rig {

@@ -35,7 +35,7 @@ type BackendStats struct {
 // RequestStats counts the requests that took one side of a route, each as its
 // response began.
 type RequestStats struct {
-	// Route is empty for those that matched none, and Pool too if they got 404.
+	// Route is empty for those that matched none, and Pool too if they were bound for none.
 	Service, Route, Pool string
 	Canary               bool
 	Count                uint64
@@ -126,7 +126,7 @@ func requestStats(legs map[leg]*tally) (all []RequestStats) {
 	}
 	side := map[bool]int{false: 0, true: 1}
 	slices.SortFunc(all, func(a, b RequestStats) int {
-		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Route, b.Route), side[a.Canary]-side[b.Canary])
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Route, b.Route), side[a.Canary]-side[b.Canary], cmp.Compare(a.Pool, b.Pool))
 	})
 	return all
 }

@@ -3,12 +3,14 @@ package l7_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -93,7 +95,7 @@ func TestForwardingHeadersCannotBeForged(t *testing.T) {
 func TestHopByHopHeadersStop(t *testing.T) {
 	backend := frametest.Listen(t)
 	client := start(t, h1, h1.pool("p", backend.Address)).dialRaw("GET http://example.com?q HTTP/1.1\r\nHost: example.com\r\n" +
-		"Connection: Private, Upgrade, HTTP2-Settings\r\nPrivate: 1\r\nKeep-Alive: 5\r\nUpgrade: h2c\r\nHTTP2-Settings: AA\r\nPublic: 1\r\n\r\n")
+		"Connection: Private, Upgrade, HTTP2-Settings\r\nPrivate: 1\r\nKeep-Alive: 5\r\nUpgrade: h2c, TLS/1.2\r\nHTTP2-Settings: AA\r\nPublic: 1\r\n\r\n")
 	server := backend.Conn()
 	equal(t, "request", readHead(t, server), "GET /?q HTTP/1.1\r\nHost: example.com\r\nPublic: 1\r\n"+
 		"X-Forwarded-For: 127.0.0.1\r\nX-Forwarded-Host: example.com\r\nX-Forwarded-Proto: http\r\n\r\n")
@@ -179,6 +181,41 @@ func TestAnEarlyResponseStopsTheUpload(t *testing.T) {
 		client.Body(1, false, []byte("the start"))
 		equal(t, "body", string(client.WantStatus(1, "413").Data), "too much\n")
 		client.WantReset(1, http2.ErrCodeNo)
+	}
+}
+
+func TestAnUploadGoesOnAfterAResponseThatAcceptsIt(t *testing.T) {
+	chunk := pattern(10_000)
+	t.Run("h1", func(t *testing.T) {
+		backend := frametest.Listen(t)
+		client := start(t, h1, h1.pool("p", backend.Address)).dialRaw("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 10000\r\n\r\n")
+		server := backend.Conn()
+		readHead(t, server)
+		_, _ = io.WriteString(server, "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+		readHead(t, client)
+		_, _ = io.WriteString(client, chunk)
+		equal(t, "the body is whole", readAll(t, io.LimitReader(server, 10_000)) == chunk, true)
+	})
+	t.Run("h2", func(t *testing.T) {
+		backend := frametest.Listen(t)
+		client := start(t, h2, h2.pool("p", backend.Address)).dial()
+		client.Post(1, "/")
+		server := backend.Peer()
+		server.Head(server.Want(http2.FrameHeaders, 1).Stream, true, ":status", "202")
+		client.WantStatus(1, "202")
+		client.Body(1, true, []byte(chunk))
+		equal(t, "the body is whole", string(server.Want(http2.FrameData, 1).Data) == chunk, true)
+	})
+}
+
+func TestABrokenResponseNeverLooksWholeInHTTP10(t *testing.T) {
+	client := start(t, h1, h2.pool("p", h2.serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "half")
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
+	}))).dialRaw("GET / HTTP/1.0\r\n\r\n")
+	if got, err := io.ReadAll(client); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %q and %v, want a reset", got, err)
 	}
 }
 
@@ -302,7 +339,7 @@ func TestQuietStreamsOutliveEveryTimer(t *testing.T) {
 		readHead(t, server)
 		_, _ = io.WriteString(server, "HTTP/1.1 101 Switching Protocols\r\n"+upgradeHeaders)
 		readHead(t, client)
-		time.Sleep(5 * limit)
+		time.Sleep(6 * time.Second) // longer than a dial may take
 		_, _ = io.WriteString(server, "output")
 		server.Close()
 		equal(t, "output", readAll(t, client), "output")

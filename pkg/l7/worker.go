@@ -1,12 +1,10 @@
 package l7
 
 import (
-	"sync"
-
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
-// A worker holds at most so many bytes for slow readers, and so many more for replay.
+// A worker holds so many bytes for stalled streams, and so many more for replay.
 const maxQueued, maxKept = 64 << 20, 64 << 20
 
 // worker serves a share of the clients, with connections to backends of its own.
@@ -20,16 +18,12 @@ type worker struct {
 	// kept is the memory that request bodies take.
 	kept int
 
-	clients map[*client]struct{}
-	// emptied is signalled when the last of them has gone.
-	emptied          *sync.Cond
+	clients          map[*client]struct{}
 	stopping, closed bool
 }
 
 func newWorker(p *plan, j *journal) *worker {
-	w := &worker{Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(), clients: map[*client]struct{}{}}
-	w.emptied = sync.NewCond(w.Loop)
-	return w
+	return &worker{Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(), clients: map[*client]struct{}{}}
 }
 
 // follow puts a plan in force.
@@ -38,13 +32,6 @@ func (w *worker) follow(p *plan) {
 	w.links.keepOnly(p.targets)
 	for c := range w.clients {
 		c.follow(p)
-	}
-}
-
-func (w *worker) release(c *client) {
-	delete(w.clients, c)
-	if len(w.clients) == 0 {
-		w.emptied.Broadcast()
 	}
 }
 
@@ -59,12 +46,5 @@ func (w *worker) close() {
 	w.closed = true
 	for c := range w.clients {
 		c.close()
-	}
-}
-
-// awaitClients lets go of the lock until all have gone.
-func (w *worker) awaitClients() {
-	for len(w.clients) > 0 {
-		w.emptied.Wait()
 	}
 }

@@ -18,8 +18,9 @@ import (
 
 const (
 	chunkSize = 32 << 10
-	// window is how much may be owed before reading stops.
-	window = 64 << 10
+	// window is how much may be owed before reading stops, and smallWindow the same
+	// while memory is short.
+	window, smallWindow = 64 << 10, 8 << 10
 )
 
 var errReset = errors.New("the stream was reset")
@@ -152,8 +153,8 @@ func (b *bridge) take(wait bool) ([]byte, error) {
 func (b *bridge) receive(from io.Reader, last func(p []byte)) error {
 	chunk := buffer.Get(chunkSize)[:chunkSize]
 	defer buffer.Put(chunk)
-	for {
-		n, err := from.Read(chunk)
+	for allowed := smallWindow; ; {
+		n, err := from.Read(chunk[:min(allowed, chunkSize)])
 		b.loop.Do(func() {
 			if err == io.EOF {
 				last(chunk[:n])
@@ -162,9 +163,10 @@ func (b *bridge) receive(from io.Reader, last func(p []byte)) error {
 			if n > 0 {
 				b.pass(chunk[:n], false)
 			}
-			for b.owed >= window && !b.reset && err == nil {
+			for b.owed >= b.window() && !b.reset && err == nil {
 				b.changed.Wait()
 			}
+			allowed = max(b.window()-b.owed, smallWindow)
 		})
 		switch err {
 		case nil:
@@ -174,6 +176,13 @@ func (b *bridge) receive(from io.Reader, last func(p []byte)) error {
 			return err
 		}
 	}
+}
+
+func (b *bridge) window() int {
+	if b.loop.Crowded() {
+		return smallWindow
+	}
+	return window
 }
 
 func (b *bridge) pass(p []byte, end bool) {

@@ -44,7 +44,7 @@ func lengthOf(fields stream.Fields) int64 {
 }
 
 // upgradeOf returns the protocols that a message asks to switch to. It never
-// names h2c: requests in such a tunnel would pass no route and no check.
+// names h2c or TLS: requests in such a tunnel would pass no route and no check.
 func upgradeOf(header http.Header) string {
 	if !httpguts.HeaderValuesContainsToken(header["Connection"], "upgrade") {
 		return ""
@@ -53,12 +53,15 @@ func upgradeOf(header http.Header) string {
 	for protocol := range strings.SplitSeq(strings.Join(header["Upgrade"], ","), ",") {
 		protocol = strings.TrimSpace(protocol)
 		name, _, _ := strings.Cut(strings.ToLower(protocol), "/")
-		if name != "" && name != "h2c" && name != "h2" && name != "http" {
+		if !slices.Contains([]string{"", "h2c", "h2", "http", "tls"}, name) {
 			protocols = append(protocols, protocol)
 		}
 	}
 	return strings.Join(protocols, ", ")
 }
+
+// accepts reports whether a final response leaves the rest of its request wanted.
+func accepts(response *stream.Head) bool { return response.Status < http.StatusMultipleChoices }
 
 // allowedTrailer is false for those that a reader could take for framing.
 func allowedTrailer(field stream.Field) bool {

@@ -30,7 +30,7 @@ type request struct {
 	begun, sent bool
 	ackedBefore uint64
 	switched    bool
-	// finished means that the writer of an upgraded connection has stopped.
+	// finished means that the writer has stopped.
 	finished bool
 }
 
@@ -51,6 +51,10 @@ func (r *request) write() {
 	c := r.client
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	defer r.loop.Do(func() {
+		r.finished = true
+		r.changed.Broadcast()
+	})
 
 	acked, _ := c.socket.Acked()
 	var chunked, dead bool
@@ -116,10 +120,6 @@ func (r *request) writeTunnel() {
 	if switched && r.send(direct{r.socket}) == nil {
 		_ = r.socket.CloseWrite()
 	}
-	r.loop.Do(func() {
-		r.finished = true
-		r.changed.Broadcast()
-	})
 }
 
 // readResponse returns an error unless the connection can be used again.
@@ -160,7 +160,7 @@ func (r *request) readBody(head *stream.Head, response *http.Response) (err erro
 			_, _ = c.reader.Discard(len(body))
 		}
 		r.loop.Do(func() {
-			err = r.complete(response, func() {
+			err = r.complete(head, response, func() {
 				if r.peer.Headers(head, len(body) == 0); len(body) > 0 {
 					r.pass(body, true)
 				}
@@ -171,15 +171,22 @@ func (r *request) readBody(head *stream.Head, response *http.Response) (err erro
 
 	r.loop.Do(func() { r.peer.Headers(head, false) })
 	readErr := r.receive(response.Body, func(p []byte) {
-		err = r.complete(response, func() { r.passLast(p, fieldsOf(response.Trailer, nil)) })
+		err = r.complete(head, response, func() { r.passLast(p, fieldsOf(response.Trailer, nil)) })
 	})
 	return cmp.Or(readErr, err)
 }
 
-// complete lets go of the connection, has deliver end the response, and stops what
-// is left of the upload.
-func (r *request) complete(response *http.Response, deliver func()) (err error) {
+// complete lets go of the connection, and has deliver end the response. What is left
+// of the upload stops, unless the backend has accepted it and stays to read on.
+func (r *request) complete(head *stream.Head, response *http.Response, deliver func()) (err error) {
 	c := r.client
+	if !r.sent && accepts(head) && !response.Close {
+		deliver()
+		deliver = func() {}
+		for !r.finished && !r.reset {
+			r.changed.Wait()
+		}
+	}
 	if r.sent && !response.Close && c.reader.Buffered() == 0 && !c.ended {
 		c.rest()
 	} else {

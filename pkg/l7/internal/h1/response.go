@@ -22,9 +22,15 @@ const (
 	// uploadWait is how long a finished response waits for the rest of its request,
 	// which is thrown away, so that the connection can be used again.
 	uploadWait = 100 * time.Millisecond
+	// uploadIdle is how long an upload may stand still after a response that accepts it.
+	uploadIdle = 5 * time.Second
 )
 
-var errGone = errors.New("the client has gone")
+var (
+	errGone        = errors.New("the client has gone")
+	errRequestLine = errors.New("the request line is not understood")
+	errUploadIdle  = errors.New("the upload stood still after its response had ended")
+)
 
 func gone(cause error) stream.Failure {
 	return stream.Failure{Code: http2.ErrCodeCancel, Err: cause}
@@ -50,10 +56,10 @@ func (s *Server) serveRequest(w http.ResponseWriter, request *http.Request) {
 	head := requestHead(request)
 	switch {
 	case request.ProtoMajor != 1 || head.Target == "":
-		http.Error(w, "lbd: the request line is not understood", http.StatusBadRequest)
+		s.refuse(w, http.StatusBadRequest, errRequestLine)
 		return
 	case head.Fields.Size() > s.limits.HeaderBytes:
-		http.Error(w, "lbd: the headers are too large", http.StatusRequestHeaderFieldsTooLarge)
+		s.refuse(w, http.StatusRequestHeaderFieldsTooLarge, stream.ErrHeadOverLimit)
 		return
 	}
 
@@ -72,9 +78,18 @@ func (s *Server) serveRequest(w http.ResponseWriter, request *http.Request) {
 	err := r.respond(stop)
 	stop()
 	r.finish(err)
-	if err != nil {
-		panic(http.ErrAbortHandler) // net/http's way to leave a response unfinished
+	if err == nil {
+		return
 	}
+	if !request.ProtoAtLeast(1, 1) {
+		s.conn.Abort() // a plain close would end the body
+	}
+	panic(http.ErrAbortHandler) // net/http's way to leave a response unfinished
+}
+
+func (s *Server) refuse(w http.ResponseWriter, status int, cause error) {
+	s.loop.Do(func() { s.handler.Refused(status, cause) })
+	http.Error(w, "lbd: "+cause.Error(), status)
 }
 
 func requestHead(r *http.Request) *stream.Head {
@@ -118,6 +133,7 @@ func (r *response) startUpload() {
 		}
 		err := r.receive(r.request.Body, func(p []byte) {
 			r.whole = true
+			r.changed.Broadcast()
 			r.passLast(p, fieldsOf(r.request.Trailer, nil))
 		})
 		if err != nil {
@@ -187,7 +203,7 @@ func (r *response) writeFinal(head *stream.Head) error {
 			r.whole = true
 			r.pass(nil, true)
 		}
-		if r.server.leaving || !r.whole && head.Status >= http.StatusMultipleChoices {
+		if r.server.leaving || !r.whole && !accepts(head) {
 			header.Set("Connection", "close")
 		}
 	})
@@ -196,6 +212,9 @@ func (r *response) writeFinal(head *stream.Head) error {
 
 	if err := r.send(responseSink{r}); err != nil {
 		return err
+	}
+	if accepts(head) {
+		r.awaitUpload()
 	}
 	if len(r.trailers) == 0 {
 		return nil
@@ -210,6 +229,22 @@ func (r *response) writeFinal(head *stream.Head) error {
 		}
 	}
 	return nil
+}
+
+// awaitUpload lets the request go on after its response, until the backend stops it.
+func (r *response) awaitUpload() {
+	var uploading bool
+	r.loop.Do(func() { uploading = !r.whole && !r.reset })
+	if !uploading || r.control.Flush() != nil {
+		return
+	}
+	r.loop.Do(func() {
+		for !r.whole && !r.reset {
+			idle := r.loop.After(uploadIdle, func() { r.Fail(gone(errUploadIdle)) })
+			r.changed.Wait()
+			idle.Stop()
+		}
+	})
 }
 
 // mayTrail reports whether trailers are worth more than the content-length.

@@ -3,7 +3,6 @@ package h2
 import (
 	"errors"
 	"net/http"
-	"time"
 
 	"golang.org/x/net/http2"
 
@@ -39,7 +38,7 @@ type Client struct {
 func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme string) *Client {
 	c := &Client{owner: owner, scheme: scheme, authority: s.RemoteAddr().String()}
 	c.init(l, s, c, stream.MaxResponseHeaderBytes)
-	c.maxStreamWindow = maxBackendWindow
+	c.firstStreamWindow, c.maxStreamWindow, c.reserve = smallWindow, maxBackendWindow, initialWindow/reserveShare
 	_, _ = c.out.Write([]byte(http2.ClientPreface))
 	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
 	c.heard, c.watch.used = l.Now(), l.Now()
@@ -52,8 +51,8 @@ func (c *Client) Serve() { c.run(c.readFrames) }
 
 // Available implements [stream.Upstream].
 func (c *Client) Available() bool {
-	c.offered = c.greeted && !c.ended && !c.retired && !c.suspect() &&
-		uint32(len(c.streams)) < c.peer.streams && len(c.out.buf) < congested
+	clogged := len(c.out.buf) >= congested || c.sendWindow <= c.reserve && len(c.streams) > 0
+	c.offered = c.greeted && !c.ended && !c.retired && !c.suspect() && !clogged && uint32(len(c.streams)) < c.peer.streams
 	return c.offered
 }
 
@@ -135,7 +134,6 @@ func (c *Client) Retire() {
 func (c *Client) streamClosed() {
 	if c.retired && len(c.streams) == 0 && !c.ended {
 		_ = c.framer.WriteGoAway(0, http2.ErrCodeNo, nil)
-		_ = c.socket.SetWriteDeadline(time.Now().Add(stream.UpstreamIdleTimeout)) // the end of an upload may be waiting
 		c.close(errRetired)
 	}
 	c.offer()
@@ -180,5 +178,8 @@ func (c *Client) receiveStray(uint32) {}
 
 // A backend's resets cost only the requests that were sent to it.
 func (c *Client) wasted() {}
+
+// Those requests are told of its faults.
+func (c *Client) blamed(error) {}
 
 func (c *Client) lastAccepted() uint32 { return 0 }

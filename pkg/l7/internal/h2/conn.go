@@ -44,10 +44,12 @@ type role interface {
 	receiveStray(id uint32)
 	receiveGoAway(lastID uint32)
 	receivePong(data [8]byte)
-	// settled follows each SETTINGS frame.
+	// settled follows each change to what the peer allows.
 	settled()
 	// wasted says that the peer made a stream end without a response.
 	wasted()
+	// blamed says that the peer has been told of a fault of its own.
+	blamed(fault error)
 	// streamClosed follows the close of each stream. It may call out.
 	streamClosed()
 	// closed comes before the streams of a closed connection are reset.
@@ -84,10 +86,12 @@ type conn struct {
 	// waiting holds each *Stream that has data, and lacks only the connection's room.
 	waiting    list.List
 	sendWindow int64
+	// reserve is the part of it that a client keeps from streams whose data goes unread.
+	reserve int64
 	// received is what the connection's window has yet to be credited for.
 	received uint32
-	// maxStreamWindow bounds the growth of the windows that this side grants.
-	maxStreamWindow int
+	// The windows that this side grants to streams grow from the first to the second.
+	firstStreamWindow, maxStreamWindow int
 
 	peer    settings
 	greeted bool // its first SETTINGS has come
@@ -126,7 +130,9 @@ func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 // greet sends this side's settings. Writes to the framer cannot fail, here or
 // anywhere: they go to memory.
 func (c *conn) greet(own http2.Setting) {
-	_ = c.framer.WriteSettings(own, http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: uint32(c.block.limit)})
+	_ = c.framer.WriteSettings(own,
+		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: uint32(c.block.limit)},
+		http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(c.firstStreamWindow)})
 	_ = c.framer.WriteWindowUpdate(0, connWindow-initialWindow)
 }
 
@@ -155,9 +161,10 @@ func (c *conn) fail(cause error) {
 	}
 	if fault, ok := errors.AsType[protocolError](cause); ok {
 		_ = c.framer.WriteGoAway(c.role.lastAccepted(), fault.code, []byte(fault.why))
+		c.role.blamed(fault)
 	}
-	_ = c.socket.SetWriteDeadline(time.Now().Add(lastWords))
 	c.close(cause)
+	_ = c.socket.SetWriteDeadline(time.Now().Add(lastWords))
 }
 
 // close resets the streams. What is in the output is still sent.
@@ -167,6 +174,7 @@ func (c *conn) close(cause error) {
 	}
 	c.ended = true
 	c.socket.Interrupt()
+	c.socket.BoundStalls(socket.LastStall)
 	c.drained.Signal()
 	c.out.wake()
 	c.role.closed(cause)

@@ -8,13 +8,20 @@ import (
 // its data has gone on. A slow reader thus stalls its own stream and no other.
 const (
 	connWindow = 16 << 20
-	// A stream's window doubles while its data goes on as fast as it comes.
+	// A stream's window grows while its data goes on as fast as it comes.
 	// Clients may be far away, and backends are near.
+	growth           = 4
 	maxClientWindow  = 1 << 20
 	maxBackendWindow = 256 << 10
-	// crowdedWindow is what streams get while memory is short.
-	crowdedWindow = maxFrameLen
+	// smallWindow is what a response starts with, and all get while memory is short.
+	smallWindow = maxFrameLen
 )
+
+// Some backends, net/http among them, credit the connection's window only as a
+// handler reads, so one upload that is not read could take it all. The last
+// reserveShare-th of it is kept for streams that have less than smallWindow unread,
+// and new requests go elsewhere. Servers credit a window well before it is that low.
+const reserveShare = 8
 
 func (c *conn) creditConn(n uint32) {
 	if c.received += n; c.received >= connWindow/4 {
@@ -31,9 +38,9 @@ func (s *Stream) Credit(n int) {
 	}
 	switch {
 	case s.conn.loop.Crowded():
-		s.window = crowdedWindow
+		s.window = smallWindow
 	case s.owed == 0:
-		s.window = min(2*s.window, s.conn.maxStreamWindow)
+		s.window = min(growth*s.window, s.conn.maxStreamWindow)
 	}
 	if room := s.window - s.owed - s.granted; room > 0 {
 		s.granted += room
@@ -48,7 +55,11 @@ func (c *conn) receiveWindow(f *http2.WindowUpdateFrame) error {
 	if c.sendWindow += int64(f.Increment); c.sendWindow > maxWindow {
 		return protocolError{http2.ErrCodeFlowControl, "the connection's window overflows"}
 	}
+	if !c.server {
+		c.reserve = max(c.reserve, c.sendWindow/reserveShare)
+	}
 	c.sendWaiting()
+	c.role.settled()
 	return nil
 }
 
@@ -88,10 +99,13 @@ func (c *conn) hasRoom() bool { return c.sendWindow > 0 && len(c.out.buf) < data
 // With end, the frame that takes the last of p ends the stream.
 func (s *Stream) sendFrame(p []byte, end bool) int {
 	c := s.conn
-	if s.sendWindow <= 0 || !c.hasRoom() {
+	n := min(int64(len(p)), maxFrameLen, s.sendWindow, c.sendWindow)
+	if unread := c.peer.window - s.sendWindow; len(c.streams) > 1 {
+		n = min(n, max(c.sendWindow-c.reserve, smallWindow-unread))
+	}
+	if n <= 0 || !c.hasRoom() {
 		return 0
 	}
-	n := min(int64(len(p)), maxFrameLen, s.sendWindow, c.sendWindow)
 	s.sendWindow -= n
 	c.sendWindow -= n
 	s.sentEnd = end && int(n) == len(p)
@@ -116,17 +130,23 @@ func (s *Stream) leaveLine() {
 
 // sendWaiting gives the streams in line a frame each, in turn, while there is room.
 func (c *conn) sendWaiting() {
-	for c.waiting.Len() > 0 && c.hasRoom() && !c.ended {
+	for held := 0; held < c.waiting.Len() && c.hasRoom() && !c.ended; {
 		s := c.waiting.Front().Value.(*Stream)
 		peer := s.peer
 		n := s.sendFrame(s.queue.Bytes(), s.ending && s.trailers == nil)
 		s.queue.Discard(n)
-		if s.queue.Len() > 0 && s.sendWindow > 0 {
-			c.waiting.MoveToBack(s.turn)
-		} else {
+		switch {
+		case s.queue.Len() == 0 || s.sendWindow <= 0:
 			s.leaveLine()
 			s.sendEnding()
+		case n == 0:
+			c.waiting.MoveToBack(s.turn)
+			held++ // by the reserve
+			continue
+		default:
+			c.waiting.MoveToBack(s.turn)
 		}
+		held = 0
 		peer.Credit(n)
 	}
 }

@@ -133,6 +133,7 @@ func (a *audit) Ready(conn stream.Upstream) {
 }
 
 func (a *audit) Closed(stream.Upstream, error) {}
+func (a *audit) Refused(int, error)            {}
 
 // conclude checks that every stream ended, and that the output is valid HTTP/2.
 func (a *audit) conclude(out []byte) {
@@ -201,7 +202,7 @@ func FuzzServer(f *testing.F) {
 			_ = p.WritePing(true, goAwayPing)
 		})
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
-		a := &audit{t: t, loop: loop.New(2 << 10)}
+		a := &audit{t: t, loop: loop.New(512)}
 		conn := &tape{in: append([]byte(http2.ClientPreface), in...), piece: 1 + 8*int(piece)}
 		var server *Server
 		a.loop.Do(func() {
@@ -230,7 +231,7 @@ func FuzzClient(f *testing.F) {
 		},
 		control)
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
-		a := &audit{t: t, loop: loop.New(200 << 10)}
+		a := &audit{t: t, loop: loop.New(50 << 10)}
 		conn := &tape{in: in, piece: 1 + 8*int(piece)}
 		var client *Client
 		a.loop.Do(func() { client = NewClient(a.loop, socket.New(conn), a, "http") })

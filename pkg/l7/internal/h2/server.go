@@ -30,8 +30,9 @@ const (
 )
 
 var (
-	goAwayPing = [8]byte{'g', 'o', ' ', 'a', 'w', 'a', 'y'}
-	errClosed  = errors.New("the proxy closed the connection")
+	goAwayPing  = [8]byte{'g', 'o', ' ', 'a', 'w', 'a', 'y'}
+	errWasteful = protocolError{http2.ErrCodeEnhanceYourCalm, "too many streams were reset"}
+	errClosed   = errors.New("the proxy closed the connection")
 )
 
 // Server is the side of a connection that faces a client. It implements
@@ -41,6 +42,8 @@ type Server struct {
 	handler    stream.Handler
 	limits     stream.Limits
 	wasteLimit *rate.Limiter
+	// excess counts the streams wasted beyond that limit.
+	excess int
 	// goAwayTimer is set from the first GOAWAY on.
 	goAwayTimer *loop.Timer
 	// finalID is the last stream that will be served.
@@ -53,7 +56,7 @@ func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stre
 	burst := max(2*limits.Streams, minWasteBurst)
 	server := &Server{handler: handler, limits: limits, finalID: maxStreamID, wasteLimit: rate.NewLimiter(wasteRate, burst)}
 	server.init(l, s, server, limits.HeaderBytes)
-	server.server, server.maxStreamWindow = true, maxClientWindow
+	server.server, server.firstStreamWindow, server.maxStreamWindow = true, initialWindow, maxClientWindow
 	_ = s.SetDeadline(time.Now().Add(stream.GreetingTimeout))
 	server.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(limits.Streams)})
 	return server
@@ -78,8 +81,9 @@ func (s *Server) receiveHead(block *headerBlock) error {
 	case id%2 == 0:
 		return protocolError{http2.ErrCodeProtocol, "a client's stream has an even id"}
 	case id > s.finalID || id <= s.lastID && s.resets.has(id):
-		// The client sent it before it could know better.
+		// The client may have sent it before it could know better.
 		s.lastID = max(s.lastID, id)
+		s.wasted()
 		return nil
 	case id == s.lastID:
 		return protocolError{http2.ErrCodeStreamClosed, "HEADERS on a closed stream"}
@@ -98,6 +102,7 @@ func (s *Server) receiveHead(block *headerBlock) error {
 	case block.tooLarge():
 		request.Headers(&stream.Head{Status: http.StatusRequestHeaderFieldsTooLarge}, true)
 		request.Reset(stream.Failure{Code: http2.ErrCodeNo})
+		s.handler.Refused(http.StatusRequestHeaderFieldsTooLarge, stream.ErrHeadOverLimit)
 		s.wasted()
 	case err != nil:
 		request.fail(http2.ErrCodeProtocol, err.Error())
@@ -118,17 +123,26 @@ func (s *Server) receiveStray(id uint32) {
 }
 
 // wasted bounds resets, whichever side sends them. Each frees a slot at once, so
-// the limit on streams would not bound the work that they start.
+// the limit on streams would not bound the work that they start. An honest client
+// gets here when its deadlines expire, so its open streams go on unless it does.
 func (s *Server) wasted() {
-	if !s.wasteLimit.AllowN(s.loop.Now(), 1) {
-		s.fail(protocolError{http2.ErrCodeEnhanceYourCalm, "too many streams were reset"})
+	if s.wasteLimit.AllowN(s.loop.Now(), 1) {
+		return
+	}
+	if s.excess++; s.excess > s.wasteLimit.Burst() {
+		s.fail(errWasteful)
+	} else if !s.leaving {
+		s.blamed(errWasteful)
+		s.leaveWith(errWasteful)
 	}
 }
+
+func (s *Server) blamed(fault error) { s.handler.Refused(stream.NoResponse, fault) }
 
 // GoAway announces the end without naming a stream, and names one only when a PING
 // has shown that the client knows. No request that was under way is lost (RFC 9113, 6.8).
 func (s *Server) GoAway() {
-	if s.goAwayTimer != nil || s.ended {
+	if s.goAwayTimer != nil || s.leaving || s.ended {
 		return
 	}
 	_ = s.framer.WriteGoAway(maxStreamID, http2.ErrCodeNo, nil)
@@ -146,12 +160,15 @@ func (s *Server) receivePong(data [8]byte) {
 	}
 }
 
-func (s *Server) leave() {
+func (s *Server) leave() { s.leaveWith(protocolError{code: http2.ErrCodeNo}) }
+
+// leaveWith names the last stream.
+func (s *Server) leaveWith(reason protocolError) {
 	if s.leaving || s.ended {
 		return
 	}
 	s.leaving, s.finalID = true, s.lastID
-	_ = s.framer.WriteGoAway(s.finalID, http2.ErrCodeNo, nil)
+	_ = s.framer.WriteGoAway(s.finalID, reason.code, []byte(reason.why))
 	s.streamClosed()
 }
 

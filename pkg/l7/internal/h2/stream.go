@@ -42,7 +42,7 @@ type Stream struct {
 func (c *conn) newStream(id uint32) *Stream {
 	s := &Stream{
 		conn: c, id: id, peer: stream.Nobody, expected: stream.UnknownLength,
-		sendWindow: c.peer.window, window: initialWindow, granted: initialWindow,
+		sendWindow: c.peer.window, window: c.firstStreamWindow, granted: c.firstStreamWindow,
 	}
 	s.queue = c.loop.NewQueue(s)
 	c.streams[id] = s
@@ -185,6 +185,7 @@ func (s *Stream) arrive(end bool) stream.Peer {
 func (s *Stream) fail(code http2.ErrCode, why string) {
 	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: fmt.Errorf("%v: %s", code, why)}
 	s.abort(code).Reset(failure)
+	s.conn.role.blamed(failure.Err)
 	s.conn.role.wasted()
 }
 

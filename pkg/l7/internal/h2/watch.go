@@ -74,5 +74,6 @@ func (c *Client) check() {
 		w.pinged = now
 		_ = c.framer.WritePing(false, [8]byte{})
 	}
+	c.sendWaiting() // a stream that is now alone may use the reserve
 	c.offer()
 }

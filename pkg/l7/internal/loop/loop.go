@@ -24,7 +24,7 @@ type Loop struct {
 	queued, maxQueued int
 }
 
-// New returns a Loop whose queues may take maxQueued bytes in all.
+// New returns a Loop that sheds stalled streams while its queues take over maxQueued bytes.
 func New(maxQueued int) *Loop {
 	return &Loop{maxQueued: maxQueued}
 }

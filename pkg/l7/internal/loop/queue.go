@@ -3,6 +3,7 @@ package loop
 import (
 	"container/list"
 	"errors"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l7/internal/buffer"
 )
@@ -14,7 +15,18 @@ type Queue struct {
 	buf   []byte
 	read  int
 	place *list.Element
+	// moved is when it was last read from, or else filled.
+	moved time.Time
 }
+
+const (
+	// stalledAfter is how long a queue must stand still to be shed, unless the queues
+	// take overdraft times their limit. Many busy streams may pass it for a moment.
+	stalledAfter = 5 * time.Second
+	overdraft    = 4
+	// maxSlack is the capacity above which a queue shrinks as it empties.
+	maxSlack = 32 << 10
+)
 
 // ErrShed is why a [Shedder] ends.
 var ErrShed = errors.New("the buffers are full, and this stream had been stalled longest")
@@ -40,6 +52,9 @@ func (l *Loop) Crowded() bool { return l.queued > l.maxQueued/2 }
 func (l *Loop) shed() {
 	for l.queued > l.maxQueued {
 		q := l.queues.Front().Value.(*Queue)
+		if l.queued <= overdraft*l.maxQueued && l.Now().Sub(q.moved) < stalledAfter {
+			return
+		}
 		q.Clear()
 		q.owner.Shed()
 	}
@@ -57,7 +72,7 @@ func (q *Queue) Append(p []byte) {
 		return
 	}
 	if q.place == nil {
-		q.place = q.loop.queues.PushBack(q)
+		q.place, q.moved = q.loop.queues.PushBack(q), q.loop.Now()
 	}
 	if len(q.buf)+len(p) > cap(q.buf) {
 		// Leave room, or a full queue that trickles would be moved for every append.
@@ -71,8 +86,14 @@ func (q *Queue) Discard(n int) {
 	q.read += n
 	if q.Len() == 0 {
 		q.Clear()
-	} else if n > 0 {
+		return
+	}
+	if n > 0 {
 		q.loop.queues.MoveToBack(q.place)
+		q.moved = q.loop.Now()
+	}
+	if cap(q.buf) > maxSlack && q.Len() < cap(q.buf)/8 {
+		q.replace(append(buffer.Get(q.Len()), q.Bytes()...))
 	}
 }
 

@@ -4,8 +4,8 @@ package policy
 
 import (
 	"net"
-	"net/url"
 	"path"
+	"strconv"
 	"strings"
 )
 
@@ -85,8 +85,9 @@ func hostName(authority string) string {
 // "/%62" cannot slip past a route for "/b".
 func cleanPath(target string) string {
 	p, _, _ := strings.Cut(target, "?")
-	if decoded, err := url.PathUnescape(p); err == nil {
-		p = decoded
+	p, _, _ = strings.Cut(p, "#")
+	if strings.Contains(p, "%") {
+		p = unescape(p)
 	}
 	if !strings.Contains(p, "/.") && !strings.Contains(p, "//") {
 		return p
@@ -96,6 +97,21 @@ func cleanPath(target string) string {
 		cleaned += "/"
 	}
 	return cleaned
+}
+
+// unescape passes over a bad escape, where url.PathUnescape would decode nothing.
+func unescape(p string) string {
+	decoded := make([]byte, 0, len(p))
+	for i := 0; i < len(p); i++ {
+		c := p[i]
+		if c == '%' && i+2 < len(p) {
+			if n, err := strconv.ParseUint(p[i+1:i+3], 16, 8); err == nil {
+				c, i = byte(n), i+2
+			}
+		}
+		decoded = append(decoded, c)
+	}
+	return string(decoded)
 }
 
 // IsWatch reports whether a target is a Kubernetes watch, which stays open for minutes.

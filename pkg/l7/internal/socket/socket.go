@@ -14,6 +14,9 @@ import (
 )
 
 const (
+	// LastStall is how long a connection that is closing waits for a peer that does not read.
+	LastStall = 5 * time.Minute
+	// Once the peer has everything, it may be silent for lingerStep, and go on sending for maxLinger.
 	lingerStep = 500 * time.Millisecond
 	maxLinger  = 30 * time.Second
 )
@@ -39,9 +42,11 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+type halfCloser interface{ CloseWrite() error }
+
 // CloseWrite ends what this side sends.
 func (c *Conn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+	if half, ok := c.Conn.(halfCloser); ok {
 		return half.CloseWrite()
 	}
 	return c.Close()
@@ -53,17 +58,45 @@ func (c *Conn) Interrupt() { _ = c.SetReadDeadline(time.Unix(1, 0)) }
 // Sever closes at once. Unlike Close under TLS, it never blocks.
 func (c *Conn) Sever() { _ = c.Raw.Close() }
 
-// Linger closes once the peer has had time to read what it was sent. Closing with
-// input unread would send a TCP reset, which can destroy that.
-func (c *Conn) Linger() {
-	defer c.Sever()
-	if c.CloseWrite() != nil {
-		return
+// Abort closes with a TCP reset, which the peer cannot take for the end of a message.
+func (c *Conn) Abort() {
+	if tcp, ok := c.Raw.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
 	}
-	for range maxLinger / lingerStep {
-		_ = c.Raw.SetReadDeadline(time.Now().Add(lingerStep))
-		_, err := io.Copy(io.Discard, c.Raw)
-		if info := c.info(); !errors.Is(err, os.ErrDeadlineExceeded) || info == nil || info.Unacked+info.Notsent_bytes == 0 {
+	c.Sever()
+}
+
+// BoundStalls ends the connection if the peer takes none of its data for so long.
+// Only TCP can tell, so any other gets that long in all.
+func (c *Conn) BoundStalls(d time.Duration) {
+	bounded := c.control(func(fd int) error {
+		return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.Milliseconds()))
+	})
+	if !bounded {
+		_ = c.SetWriteDeadline(time.Now().Add(d))
+	}
+}
+
+// Linger closes once the peer has had time to read what it was sent. Input after
+// the close would draw a TCP reset, which can destroy that.
+func (c *Conn) Linger() { c.linger(lingerStep, maxLinger) }
+
+func (c *Conn) linger(step, limit time.Duration) {
+	defer c.Sever()
+	c.BoundStalls(LastStall)
+	_ = c.CloseWrite() // TLS gives up on its last word if the socket stays full
+	if half, ok := c.Raw.(halfCloser); ok {
+		_ = half.CloseWrite()
+	}
+	for delivered := time.Now(); time.Since(delivered) < limit; {
+		_ = c.Raw.SetReadDeadline(time.Now().Add(step))
+		n, err := io.Copy(io.Discard, c.Raw)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		}
+		if info := c.info(); info != nil && info.Unacked+info.Notsent_bytes > 0 {
+			delivered = time.Now()
+		} else if n == 0 {
 			return
 		}
 	}
@@ -79,16 +112,22 @@ func (c *Conn) Acked() (n uint64, known bool) {
 
 // info is nil for anything but an open TCP socket.
 func (c *Conn) info() (info *unix.TCPInfo) {
-	tcp, ok := c.Raw.(syscall.Conn)
-	if !ok {
+	known := c.control(func(fd int) (err error) {
+		info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		return err
+	})
+	if !known {
 		return nil
 	}
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if got, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				info = got
-			}
-		})
-	}
 	return info
+}
+
+// control reports whether there is a socket, and f succeeded on it.
+func (c *Conn) control(f func(fd int) error) (ok bool) {
+	if socket, is := c.Raw.(syscall.Conn); is {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { ok = f(int(fd)) == nil })
+		}
+	}
+	return ok
 }

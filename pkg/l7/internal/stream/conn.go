@@ -9,7 +9,15 @@ import (
 type Handler interface {
 	// Begin returns the Peer for a new request, whose response goes to client.
 	Begin(client Peer) Peer
+	// Refused tells of a request or a connection that the codec has turned down.
+	Refused(status int, cause error)
 }
+
+// NoResponse is the status of what was refused with a reset.
+const NoResponse = 0
+
+// ErrHeadOverLimit means that a request's head is larger than [Limits] allows.
+var ErrHeadOverLimit = errors.New("the headers are too large")
 
 // Downstream is a codec's side of a client connection.
 type Downstream interface {
