@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
 )
 
@@ -33,10 +34,11 @@ type addresses struct {
 	lifetime time.Duration
 	renewed  time.Time
 	untold   map[netip.Addr]int // to the announcements left
+	toldAt   map[netip.Addr]netview.MAC
 }
 
 func newAddresses(k *kernel, log *slog.Logger) (*addresses, error) {
-	a := &addresses{log: log, owned: map[netip.Addr]int{}, untold: map[netip.Addr]int{}}
+	a := &addresses{log: log, owned: map[netip.Addr]int{}, untold: map[netip.Addr]int{}, toldAt: map[netip.Addr]netview.MAC{}}
 	if k == nil {
 		a.lifetime, a.record = leaseTime, func(netip.Addr, int) error { return nil }
 		return a, nil
@@ -64,9 +66,14 @@ func (a *addresses) claim(n *network, wanted map[netip.Addr]bool) (func() error,
 		if held := n.held[addr]; held.Lifetime > 0 && held.Lifetime <= a.lifetime {
 			a.owned[addr] = held.Link // a killed process left it
 		}
-		if link, ok := a.linkToAddTo(n, addr); ok {
-			missing[link] = append(missing[link], addr)
+		link, ok := a.linkToAddTo(n, addr)
+		if !ok {
+			continue
 		}
+		if netview.IsBroadcast(addr) {
+			return undo, fmt.Errorf("%v is the broadcast address of one of this node's networks; choose a host's address", addr)
+		}
+		missing[link] = append(missing[link], addr)
 	}
 	for link, addrs := range missing {
 		if err := vip.Probe(link, addrs); err != nil {
@@ -81,7 +88,18 @@ func (a *addresses) claim(n *network, wanted map[netip.Addr]bool) (func() error,
 			}
 		}
 	}
+	a.noteMACs(n, wanted)
 	return undo, nil
+}
+
+// noteMACs has each address announced that this process has not yet announced with
+// the MAC of its link: new ones, adopted ones, and those whose link took another.
+func (a *addresses) noteMACs(n *network, wanted map[netip.Addr]bool) {
+	for addr, index := range a.owned {
+		if link := n.links[index]; wanted[addr] && link.Ethernet && link.MAC != a.toldAt[addr] {
+			a.untold[addr], a.toldAt[addr] = announcements, link.MAC
+		}
+	}
 }
 
 func explainAdding(addr netip.Addr, err error) error {
@@ -119,9 +137,6 @@ func (a *addresses) add(n *network, addr netip.Addr, link int) error {
 		return errors.Join(err, a.record(addr, 0))
 	}
 	a.owned[addr] = link
-	if n.links[link].Ethernet {
-		a.untold[addr] = announcements
-	}
 	a.log.Info("added address", "address", addr, "interface", n.links[link].Name)
 	return nil
 }
@@ -136,6 +151,7 @@ func (a *addresses) remove(addr netip.Addr) error {
 	}
 	delete(a.owned, addr)
 	delete(a.untold, addr)
+	delete(a.toldAt, addr)
 	return a.record(addr, 0)
 }
 
@@ -171,7 +187,7 @@ func (a *addresses) renew() error {
 	return errors.Join(errs...)
 }
 
-// announce tells the neighbours of the addresses that were added lately.
+// announce tells the neighbours of the addresses that came, or moved, lately.
 func (a *addresses) announce() {
 	byLink := map[int][]netip.Addr{}
 	for addr := range a.untold {

@@ -142,6 +142,47 @@ func (r *rig) testNothingLeft(t *testing.T) {
 	}
 }
 
+// A bond or a bridge can take another MAC at any time, and the neighbours would
+// keep the old one for 15 s at least.
+func TestAddressesAreAnnouncedWithANewMAC(t *testing.T) {
+	r := newRig(t, l4.Options{Hook: l4.HookXDP})
+	s := service(l4.NAT, r.one)
+	s.Sources = spareVIP.addrs()
+	r.apply(t, s)
+	open := []*conn{r.client.reach(t, "one", l4.TCP, s.Listen[0]), r.client.reach(t, "one", l4.TCP, s.Listen[1])}
+	expectTold := func() {
+		t.Helper()
+		for _, to := range s.Listen {
+			eventually(t, "the client has the new MAC", func() bool { return r.client.neighbour(t, to.Addr()) == r.node.mac(t).String() })
+		}
+		expectAlive(t, open...)
+	}
+
+	must(t, r.Close())
+	r.node.setMAC(t, unusedMAC(1))
+	r.open(t)
+	r.apply(t, s)
+	expectTold()
+
+	r.apply(t, s) // each Apply uses up one of the repeats
+	r.apply(t, s)
+	r.node.setMAC(t, unusedMAC(2))
+	expectTold()
+}
+
+// neighbour returns the MAC that the machine has on record for addr.
+func (m *machine) neighbour(t *testing.T, addr netip.Addr) (mac string) {
+	t.Helper()
+	m.withLink(t, "eth0", func(link netlink.Link) error {
+		all, err := netlink.NeighList(link.Attrs().Index, netlink.FAMILY_ALL)
+		if i := slices.IndexFunc(all, func(n netlink.Neigh) bool { return n.IP.Equal(addr.AsSlice()) }); i >= 0 {
+			mac = all[i].HardwareAddr.String()
+		}
+		return err
+	})
+	return mac
+}
+
 // Nothing records what the userspace hook adds, so a lifetime must see to it.
 func TestUserspaceAddressesExpireUnlessRenewed(t *testing.T) {
 	r := newRig(t, l4.Options{Hook: l4.HookUserspace})

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/limit"
@@ -94,6 +95,10 @@ func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error)
 		if _, done := k.ports[device.Index]; done {
 			continue
 		}
+		if !pinned[device.Index] && isDataPath(device.XDP) {
+			errs = append(errs, fmt.Errorf("%s has the data path of an lbd with another pinDir, which would take the traffic; stop that lbd, and run \"lbd detach\" with its node.pinDir", device.Name))
+			continue
+		}
 		xdp, err := k.attachTo(device)
 		if err != nil {
 			errs = append(errs, err)
@@ -123,13 +128,16 @@ func (k *kernel) attachTo(device netview.Link) (bool, error) {
 	if k.opts.Hook == HookXDP || k.opts.Hook == HookAuto && device.Kind != "veth" {
 		err := k.maps.Attach(device.Index, true)
 		if err == nil {
+			if device.Kind == "veth" {
+				k.opts.Logger.Warn(`XDP on a veth forwards only if its peer has "gro on" and "tx off" (ethtool -K); if not, set node.hook: tc`, "interface", device.Name)
+			}
 			return true, nil
 		}
-		err = fmt.Errorf("attach XDP to %s: %w", device.Name, explainXDP(device, err))
+		cause, remedy := explainXDP(device, err)
 		if k.opts.Hook == HookXDP {
-			return false, fmt.Errorf("%w, or set node.hook: tc", err)
+			return false, fmt.Errorf("attach XDP to %s: %s; %s, or set node.hook: tc", device.Name, cause, remedy)
 		}
-		k.opts.Logger.Info("using tc", "interface", device.Name, "because", err)
+		k.opts.Logger.Info("using tc in place of XDP", "interface", device.Name, "because", cause)
 	}
 
 	if err := k.maps.Attach(device.Index, false); err != nil {
@@ -138,17 +146,29 @@ func (k *kernel) attachTo(device netview.Link) (bool, error) {
 	return false, nil
 }
 
-func explainXDP(device netview.Link, err error) error {
+func explainXDP(device netview.Link, err error) (cause, remedy string) {
 	const ethernetMTU = 1500
 	switch {
 	case errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EEXIST):
-		return errors.New("another XDP program is attached; remove it")
+		return "another XDP program is attached", "remove it"
 	case errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) && device.MTU > ethernetMTU:
-		return fmt.Errorf("MTU %d is too large for this driver; lower it", device.MTU)
+		return fmt.Sprintf("MTU %d is too large for this driver", device.MTU), "lower it"
 	case errors.Is(err, unix.EOPNOTSUPP):
-		return errors.New("its driver has no XDP, or not with its present offloads; use another interface")
+		return "its driver has no XDP, or not with its present offloads", "use another interface"
 	}
-	return fmt.Errorf("%w; see the kernel's log", err)
+	return err.Error(), "see the kernel's log"
+}
+
+// isDataPath reports whether an XDP program is some lbd's. Without CAP_SYS_ADMIN it
+// cannot tell, and says no.
+func isDataPath(id uint32) bool {
+	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id))
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	info, err := program.Info()
+	return err == nil && info.Name == "lbd_xdp"
 }
 
 // detachUnwanted takes the data path off the interfaces that an earlier process

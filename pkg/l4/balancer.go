@@ -58,7 +58,7 @@ func Open(opts Options) (*Balancer, error) {
 			return nil, err
 		}
 	case opts.PinDir != "" && maps.Pinned(opts.PinDir):
-		return nil, fmt.Errorf("pinDir %s holds a data path, which would take the traffic from hook: userspace; run \"lbd detach\" first, or set another node.pinDir", opts.PinDir)
+		return nil, fmt.Errorf("pinDir %s holds a data path, which would take the traffic from hook: userspace; run \"lbd detach\" first", opts.PinDir)
 	}
 
 	if b.addresses, err = newAddresses(b.kernel, opts.Logger); err == nil {

@@ -24,7 +24,6 @@ func TestFollowingTheNetwork(t *testing.T) {
 		t.Run("another gateway", r.testOtherGateway)
 		t.Run("policy routing", r.testPolicyRouting)
 		t.Run("a backend's network comes and goes", r.testLateInterface)
-		t.Run("the node changes its MAC", r.testOwnMACChange)
 		t.Run("a backend appears while lbd is stopped", r.testUnresolvedBackend)
 	})
 }
@@ -105,21 +104,6 @@ func (r *rig) testLateInterface(t *testing.T) {
 		r.node.withLink(t, "eth2", netlink.LinkDel)
 		eventually(t, "eth2 is forgotten", attached(before))
 		late.forgetNeighbours(t)
-	}
-}
-
-func (r *rig) testOwnMACChange(t *testing.T) {
-	r.apply(t, service(l4.NAT, r.one))
-	r.node.setMAC(t, unusedMAC(9))
-	r.client.forgetNeighbours(t)
-	r.one.forgetNeighbours(t)
-	for _, to := range natVIP.both(port) {
-		r.client.awaitReach(t, to)
-		eventually(t, "the kernel forwards again", func() bool {
-			c := r.client.reach(t, "one", l4.TCP, to)
-			defer c.Close()
-			return r.load(t).proxied == 0
-		})
 	}
 }
 

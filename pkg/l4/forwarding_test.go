@@ -57,6 +57,7 @@ func (r *rig) testEveryWay(t *testing.T) {
 		})
 	}
 	r.expectInterfaces(t, fmt.Sprintf("[{eth0 %s} {eth1 %[1]s}]", r.opts.Hook))
+	expectEqual(t, "a warning about veths", r.log.ofVeths.Load() > 0, r.opts.Hook == l4.HookXDP)
 }
 
 func (r *rig) testSourceAddresses(t *testing.T) {
@@ -140,6 +141,12 @@ func TestNATPorts(t *testing.T) {
 	ports := l4.PortRange{First: 2000, Last: 2007}
 	r := newRig(t, l4.Options{Hook: l4.HookXDP, NATPorts: []l4.PortRange{ports}})
 	r.holdVIPs(t)
+	greedy := l4.Service{Name: "greedy"}
+	for p := ports.First; p <= ports.Last; p++ {
+		greedy.Listen = append(greedy.Listen, natVIP.at(ipv4, p))
+	}
+	expectError(t, r.Apply([]l4.Service{greedy}), "the listen ports take all the NAT ports")
+
 	// Each backend has the whole range to itself.
 	var open []*conn
 	s := service(l4.NAT)

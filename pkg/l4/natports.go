@@ -1,6 +1,7 @@
 package l4
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -48,9 +49,14 @@ func natPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend
 	return ports
 }
 
-// checkNATPorts refuses to send from the node's own address and from ports that
-// its own connections draw on.
+// checkNATPorts refuses to leave NAT no port, and to send from the node's own
+// address and from ports that its own connections draw on.
 func checkNATPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) error {
+	usesNAT := slices.ContainsFunc(frontends, func(f *frontend) bool { return f.service.Forward == NAT })
+	if usesNAT && len(natPorts(configured, ephemeral, frontends)) == 0 {
+		return errors.New("the listen ports take all the NAT ports; widen node.natPorts")
+	}
+
 	i := slices.IndexFunc(frontends, func(f *frontend) bool {
 		return f.service.Forward == NAT && len(f.sources()) == 0 && !f.Address.Addr().IsLoopback()
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -54,6 +55,9 @@ func TestKernelRefusalsChangeNothing(t *testing.T) {
 	t.Run("another host's address as a source", func(t *testing.T) {
 		r.expectRefusal(t, onSpare(func(s *l4.Service) { s.Sources = r.client.addrs() }), "address 10.1.0.2 is in use on eth0")
 	})
+	t.Run("a network's broadcast address", func(t *testing.T) {
+		r.expectRefusal(t, onSpare(listenOn("10.1.0.255:80")), "10.1.0.255 is the broadcast address of one of this node's networks")
+	})
 	// The next two fail only once the addresses have been added.
 	t.Run("another XDP program", func(t *testing.T) {
 		program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
@@ -72,6 +76,13 @@ func TestKernelRefusalsChangeNothing(t *testing.T) {
 		}), "pairs of a listen address and a backend; at most 16383 fit")
 	})
 
+	t.Run("a data path from another pin directory", func(t *testing.T) {
+		other, err := l4.Open(l4.Options{PinDir: labtest.BPFFS(t), MaxFlows: 64})
+		must(t, err)
+		defer func() { must(t, other.Close()) }()
+		expectError(t, other.Apply([]l4.Service{service(l4.NAT, r.two)}), "eth0 has the data path of an lbd with another pinDir")
+		r.client.reach(t, "one", l4.TCP, natVIP.at(ipv4, port))
+	})
 	t.Run("the pin directory is taken", func(t *testing.T) {
 		_, err := l4.Open(r.opts)
 		expectError(t, err, "another lbd")

@@ -71,14 +71,16 @@ func (r *rig) open(t *testing.T) {
 
 // strictLog fails the test on a warning, which is how background faults show.
 type strictLog struct {
-	t       *testing.T
-	lenient atomic.Bool
+	t *testing.T
+	// ofVeths counts the one warning that a lab must draw.
+	ofVeths atomic.Int32
 }
 
 func (l *strictLog) Write(line []byte) (int, error) {
-	l.t.Logf("%s", bytes.TrimSpace(line))
-	if !l.lenient.Load() {
-		l.t.Fail()
+	if bytes.Contains(line, []byte("XDP on a veth")) {
+		l.ofVeths.Add(1)
+	} else {
+		l.t.Errorf("%s", bytes.TrimSpace(line))
 	}
 	return len(line), nil
 }

@@ -1,16 +1,15 @@
-//go:build vlan
-
-// These tests need a kernel with 802.1Q, which CI's lacks: go test -tags vlan.
-
 package l4_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -32,6 +31,11 @@ func (m *machine) joinVLAN(t *testing.T, id subnet) *machine {
 
 func TestVLANs(t *testing.T) {
 	const red, blue subnet = 10, 20
+	// A kernel that has VLANs complains of the missing parent instead.
+	labtest.NeedRoot(t)
+	if err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: netlink.LinkAttrs{Name: "probe"}}); errors.Is(err, unix.EOPNOTSUPP) {
+		t.Skip("this kernel lacks 802.1Q (CONFIG_VLAN_8021Q); the packet tables of pkg/maps still cover tags")
+	}
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		r.node.joinVLAN(t, red)
 		r.node.joinVLAN(t, blue)

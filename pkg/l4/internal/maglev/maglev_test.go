@@ -87,6 +87,24 @@ func TestOrderAndScaleDoNotMatter(t *testing.T) {
 
 // Maglev also moves a few entries between those that stay, most with hundreds of
 // unequal members. The addresses are fixed, as rare pairs hash to like strides.
+// The needless moves stay near 1% of the table, which is many shares of a large pool.
+func TestRemovingOneOfAFewEqualsMovesAtMostATenthMore(t *testing.T) {
+	var members []Member
+	for n := 1; n <= 16; n++ {
+		members = append(members, Member{Address: netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(n)}), 6443), Weight: 1})
+		if n == 1 {
+			continue
+		}
+		total := 0
+		for _, moved := range moves(members, slices.Delete(slices.Clone(members), n/2, n/2+1)) {
+			total += moved
+		}
+		if shares := float64(total*n) / Size; shares > 1.1 {
+			t.Errorf("removing one of %d moved %.2f shares, want at most 1.1", n, shares)
+		}
+	}
+}
+
 func TestRemovingAMemberMovesLittleMoreThanItsShare(t *testing.T) {
 	const slack = Size * 2 / 100
 	rapid.Check(t, func(t *rapid.T) {

@@ -35,6 +35,8 @@ type Link struct {
 	// Both are zero for any other, and where the parent is in another namespace.
 	Parent int
 	VLAN   uint16
+	// XDP is the id of the attached XDP program, or zero.
+	XDP uint32
 }
 
 // Links returns all interfaces.
@@ -61,6 +63,9 @@ func newLink(l netlink.Link) Link {
 	}
 	if attrs.EncapType == "ether" && len(attrs.HardwareAddr) == len(MAC{}) {
 		link.Ethernet, link.MAC = true, MAC(attrs.HardwareAddr)
+	}
+	if attrs.Xdp != nil {
+		link.XDP = attrs.Xdp.ProgId
 	}
 	parentIsHere := attrs.NetNsID < 0
 	if v, ok := l.(*netlink.Vlan); ok && v.VlanProtocol == netlink.VLAN_PROTOCOL_8021Q && parentIsHere {

@@ -41,6 +41,12 @@ func RouteTo(dst, src netip.Addr) (Path, error) {
 	return path, nil
 }
 
+// IsBroadcast reports whether addr is the broadcast address of a network on a link.
+func IsBroadcast(addr netip.Addr) bool {
+	routes, err := netlink.RouteGet(addr.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_BROADCAST
+}
+
 func isLocal(addr netip.Addr) bool {
 	path, err := lookUp(addr, netip.Addr{})
 	return err == nil && path.Local
