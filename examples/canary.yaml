@@ -23,7 +23,7 @@ services:
           pool: stable
           canary: {pool: next, weight: 10, header: X-Canary, cookie: canary}
           retry: {attempts: 2, codes: [502, 503, 504]}
-          timeouts: {request: 10s, backendRequest: 3s}
+          # No timeouts: they run during an upload too, and would cut a slow one.
 pools:
   - name: stable
     backends:

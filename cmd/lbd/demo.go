@@ -14,11 +14,11 @@ import (
 func demoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
-		Short: "Restart backends under load in a private network, and count what fails",
-		Long: "Demo runs lbd, backends and clients of its own, restarts the backends in turn,\n" +
-			"and reports the requests sent and failed. As root it forwards in native XDP\n" +
-			"between network namespaces; otherwise it proxies on loopback. It reads no\n" +
-			"config file and leaves nothing behind.",
+		Short: "Show a rolling restart, a canary and a retry storm in a private network",
+		Long: `Demo runs lbd, backends and clients of its own through a rolling restart, a
+canary release and a retry storm, and reports the requests sent and failed. As
+root it forwards in native XDP between network namespaces; otherwise it proxies
+on loopback. It reads no config file and leaves nothing behind.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			self, err := os.Executable()

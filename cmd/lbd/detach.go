@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/internal/daemon"
 )
 
 func detachCommand() *cobra.Command {
@@ -19,7 +19,7 @@ This ends the connections that the kernel was still forwarding.`,
 			if err != nil {
 				return err
 			}
-			return l4.Detach(dirs.PinDir)
+			return daemon.Detach(dirs)
 		},
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -163,4 +164,14 @@ func TestShutdownTimeoutResetsStreams(t *testing.T) {
 		t.Errorf("exit status %d", status)
 	}
 	expectPhrases(t, n.log(), "reset the HTTP requests")
+}
+
+func TestRequestsRefusedBeforeRoutingAreCounted(t *testing.T) {
+	t.Parallel()
+	n, _ := proxying(t, "limits: {headerBytes: 1024}")
+	c := n.dial("a", "b")
+	fmt.Fprintf(c, "GET / HTTP/1.1\r\nHost: web\r\nCookie: %s\r\n\r\n", strings.Repeat("x", 2000))
+	eventually(t, `lbd_l7_requests_total{backend="",canary="false",code="431",pool="",route="",service="web"} 1`, func() string { return n.get("/metrics") })
+	rows := strings.Join(strings.Fields(expectExit(t, 0, n.args("status"))), " ")
+	expectPhrases(t, rows, "no route p 1 ", "bad request (refused) 1 ")
 }

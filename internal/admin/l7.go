@@ -44,7 +44,8 @@ type Canary struct {
 
 // Leg is where requests were sent.
 type Leg struct {
-	// Route is empty for those that matched none, and Pool too if they got 404.
+	// Route is empty for those that matched none, and Pool too if they got 404 or
+	// were refused before routing.
 	Route  string `json:"route"`
 	Pool   string `json:"pool"`
 	Canary bool   `json:"canary"`

@@ -64,7 +64,11 @@ func (s Status) heading(service Service) string {
 	if len(hooks) == 0 {
 		hooks = []string{"hook " + s.Hook}
 	}
-	return strings.Join([]string{service.Name, strings.Join(listen, " "), service.Forward, service.Balance, strings.Join(hooks, ", ")}, "  ")
+	parts := []string{service.Name, strings.Join(listen, " ")}
+	if service.L7 == nil || !service.L7.takesEveryFlow() {
+		parts = append(parts, service.Forward, service.Balance)
+	}
+	return strings.Join(append(parts, strings.Join(hooks, ", ")), "  ")
 }
 
 // warning is empty while p serves. work is what it cannot take otherwise.

@@ -97,7 +97,10 @@ func TestTextOfAnL7Service(t *testing.T) {
 				Canary: &admin.Canary{Pool: "next", Weight: 5, WeightTotal: 100, Header: "X-Canary"},
 			},
 		},
-		Latencies: []admin.Latency{{Leg: admin.Leg{Route: "api"}, Count: 95}, {Leg: admin.Leg{Route: "api", Canary: true}, Count: 5}},
+		Latencies: []admin.Latency{
+			{Leg: admin.Leg{Route: "api"}, Count: 95}, {Leg: admin.Leg{Route: "api", Canary: true}, Count: 5},
+			{Leg: admin.Leg{Pool: "apiservers"}, Count: 8},
+		},
 	}
 	expectText(t, status, `
 kube-api  10.0.0.100:6443  nat  least-conn  xdp on eth0
@@ -106,6 +109,7 @@ l7  25% of flows from 10.1.0.0/16  tls  balance request
 ROUTE   MATCH                 POOL        REQUESTS  RETRY  CANARY
 health  /healthz              apiservers         0      0
 api     api.example.com/v1/*  apiservers       100      2  next by header X-Canary, weight 5/100
+-       no route              apiservers         8      0
 
 pool apiservers  skew 1.00  request skew 1.25  3 retried, 1 denied, 0 resent
 BACKEND  ADDRESS         STATE  CONNS  PROXIED  L7  REQS  IN 10S  SHARE            WHY
@@ -116,4 +120,29 @@ No backend of pool next can take new work.
 BACKEND  ADDRESS         STATE     CONNS  L7  REQS  IN 10S  SHARE           WHY
 cp-1     10.0.0.21:6443  draining      0   0     0       0  ░░░░░░░░░░  0%  weight 0 for 0s
 `)
+}
+
+func TestTextOfAServiceThatIsAllL7(t *testing.T) {
+	status := statusOf(admin.Pool{})
+	service := &status.Services[0]
+	service.Pool, service.L7 = "", &admin.L7{
+		Percent: 100, Balance: "request", Routes: []admin.Route{{Name: "api", PathPrefix: "/v1", Pool: "apiservers"}},
+		Responses: []admin.Responses{{Code: 400, Count: 1}, {Code: 404, Count: 4}, {Code: 431, Count: 2}},
+		Latencies: []admin.Latency{{Count: 7}},
+	}
+	status.Pools = nil
+	expectText(t, status, `
+kube-api  10.0.0.100:6443  xdp on eth0
+l7  every flow  cleartext  balance request
+
+ROUTE  MATCH        POOL        REQUESTS  RETRY  CANARY
+api    /v1/*        apiservers         0      0
+-      no route     (404)              4      0
+-      bad request  (refused)          3      0
+`)
+
+	service.L7.Routes[0].PathPrefix, service.L7.Responses, service.L7.Latencies = "/", nil, nil
+	if got := status.Text(now); strings.Contains(got, "no route") {
+		t.Errorf("a row that nothing can reach:\n%s", got)
+	}
 }

@@ -59,9 +59,9 @@ func (r *reader) dirs(text []byte) (dirs Dirs, ok bool) {
 	top := root.mapping()
 	node := top.get("node").mapping()
 
-	before := len(quiet.problems) + quiet.omitted
+	before := quiet.found()
 	dirs = readDirs(node)
-	if top.malformed || node.malformed || len(quiet.problems)+quiet.omitted > before {
+	if top.malformed || node.malformed || quiet.found() > before {
 		return Dirs{}, false
 	}
 	// A key that is misspelt, misplaced or repeated is a doubt.

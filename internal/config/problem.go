@@ -32,6 +32,9 @@ func (r *reader) report(at position, message string) {
 	r.problems = append(r.problems, problem{at, message})
 }
 
+// found counts the problems so far.
+func (r *reader) found() int { return len(r.problems) + r.omitted }
+
 // err returns the problems in the order of the file, or nil.
 func (r *reader) err() error {
 	slices.SortStableFunc(r.problems, func(a, b problem) int {

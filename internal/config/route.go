@@ -26,9 +26,13 @@ type routeReader struct {
 
 func (r routeReader) readAll(v value) []l7.Route {
 	var routes []l7.Route
-	names, matches := unique[string]{}, map[string]int{}
+	names, matches, earlier := unique[string]{}, map[string]int{}, earlierRoutes{}
 	for _, item := range v.list() {
+		before := v.r.found()
 		route := r.read(item, names)
+		if v.r.found() == before { // else it may not match what was meant
+			earlier.add(route, item)
+		}
 		if route.Name == "" {
 			route.Name = nameByMatch(route, matches)
 		}

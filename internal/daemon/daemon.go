@@ -91,6 +91,9 @@ func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
 	if d.metrics, err = net.Listen("tcp", node.Metrics.String()); err != nil {
 		return fmt.Errorf("node.metrics: %w; choose a free port on an address of this host", err)
 	}
+	if err := pinRecordIn(node.StateDir).claim(node); err != nil {
+		return err
+	}
 	d.proxy = l7.New(l7.Options{Logger: log})
 	d.controller = newController(tiers{d.balancer, d.proxy}, log)
 	return d.configure(cfg)
@@ -108,6 +111,7 @@ func (d *daemon) abandon() {
 		_ = d.balancer.Close() // before the socket: pinDir may be inside stateDir
 	}
 	if d.socket != nil {
+		pinRecordIn(d.node.StateDir).tidy()
 		d.socket.Abandon()
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 // Reload reads the file again, and returns once it is in force. On an error
@@ -41,10 +43,10 @@ func (d *daemon) reload() error {
 
 // needsRestart names each changed setting that is fixed for the process's life.
 func needsRestart(running, next config.Node) error {
-	var errs []error
+	var changed []string
 	check := func(key string, same bool) {
 		if !same {
-			errs = append(errs, fmt.Errorf("node.%s cannot change on a reload; restart lbd, or change it back", key))
+			changed = append(changed, "node."+key)
 		}
 	}
 	check("interfaces", sameSet(running.Interfaces, next.Interfaces))
@@ -54,7 +56,23 @@ func needsRestart(running, next config.Node) error {
 	check("metrics", running.Metrics == next.Metrics)
 	check("maxFlows", running.MaxFlows == next.MaxFlows)
 	check("natPorts", sameSet(running.NATPorts, next.NATPorts))
-	return errors.Join(errs...)
+	if len(changed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s cannot change on a reload; %s, or undo the edit", strings.Join(changed, ", "), wayTo(running, next))
+}
+
+// wayTo says how to put next in force. A restart alone would be refused where the
+// pinned data path cannot be adopted.
+func wayTo(running, next config.Node) string {
+	adoptable := next.Hook != l4.HookUserspace && running.PinDir == next.PinDir && running.MaxFlows == next.MaxFlows
+	switch {
+	case running.Hook == l4.HookUserspace, adoptable:
+		return "restart lbd"
+	case running.StateDir != next.StateDir && running.PinDir != next.PinDir: // next no longer leads to the pins
+		return "stop lbd, run `lbd detach` with the old file (it ends all connections) and start lbd again"
+	}
+	return "stop lbd, run `lbd detach` (it ends all connections) and start lbd again"
 }
 
 // sameSet compares lists without duplicates, in any order.

@@ -25,10 +25,11 @@ services:
           timeouts: {request: 10s, backendRequest: 2s}
         - {host: "*.example.com", path: /healthz, pool: next, retry: {}}
         - {pathPrefix: /static/, canary: {pool: stable, headerValue: "", headerPattern: ""}}
-        - {retry: {codes: [], methods: PUT}}
-        - {}
+        - {path: /static2/%2A, retry: {codes: [], methods: PUT}}
+        - {pathPrefix: /static2}
         - {path: /bücher}
         - {pathPrefix: /b%C3%BCcher/a%20b}
+        - {}
   # No flow is forwarded, so dsr asks nothing of the ports.
   - {name: dsr, listen: 10.0.0.100:82, pool: stable, forward: dsr, l7: {}}
   - {name: poolless, listen: 10.0.0.100:83, l7: {routes: [{pool: routed}]}}

@@ -1,0 +1,118 @@
+package daemon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// pinRecordVersion changes when a field changes its meaning. New fields need none.
+const pinRecordVersion = 1
+
+// pinRecord is the path of the file in stateDir that says where lbd pinned its
+// data path. That goes on taking traffic after node.pinDir has been edited, and
+// nothing else leads back to it.
+type pinRecord string
+
+type pinRecordContent struct {
+	Version int    `json:"version"`
+	PinDir  string `json:"pinDir"`
+}
+
+func pinRecordIn(stateDir string) pinRecord {
+	return pinRecord(filepath.Join(stateDir, "pindir.json"))
+}
+
+// Detach removes what a stopped lbd left in the kernel, both under dirs.PinDir
+// and under the pinDir that it ran with.
+func Detach(dirs config.Dirs) error {
+	record := pinRecordIn(dirs.StateDir)
+	recorded, err := record.read()
+	if err != nil {
+		return err
+	}
+	if recorded != "" {
+		if err := l4.Detach(recorded); err != nil {
+			return err
+		}
+	}
+	if err := l4.Detach(dirs.PinDir); err != nil || recorded == "" {
+		return err
+	}
+	return os.Remove(string(record))
+}
+
+// claim refuses a node whose data path is pinned elsewhere, and otherwise records
+// its pinDir. The caller holds the lock on stateDir.
+func (r pinRecord) claim(node config.Node) error {
+	recorded, err := r.read()
+	switch {
+	case err != nil:
+		return err
+	case recorded != "" && maps.Pinned(recorded) && !sameDir(recorded, node.PinDir):
+		return fmt.Errorf("node.pinDir is %s, but the data path pinned in %s would still take the traffic; "+
+			"change it back, or run `lbd detach`, which ends its connections", node.PinDir, recorded)
+	case node.Hook == l4.HookUserspace, recorded == node.PinDir:
+		return nil
+	}
+	if err := r.write(node.PinDir); err != nil {
+		return fmt.Errorf("record node.pinDir: %w; name a node.stateDir that this user can write", err)
+	}
+	return nil
+}
+
+// tidy removes a record that leads to nothing.
+func (r pinRecord) tidy() {
+	if recorded, _ := r.read(); recorded != "" && !maps.Pinned(recorded) {
+		_ = os.Remove(string(r)) // one that stays does no harm
+	}
+}
+
+// read returns the recorded pinDir, or "" if there is no record.
+func (r pinRecord) read() (string, error) {
+	const advice = "remove the file if node.pinDir is still the one that lbd last ran with"
+	text, err := os.ReadFile(string(r))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("node.stateDir: %w; run this as root, or as the user that runs lbd", err)
+	}
+	var content pinRecordContent
+	switch err := json.Unmarshal(text, &content); {
+	case content.Version > pinRecordVersion:
+		return "", fmt.Errorf("%s has version %d, and this lbd knows version %d; run the lbd that wrote it, or %s",
+			r, content.Version, pinRecordVersion, advice)
+	case err != nil, content.Version != pinRecordVersion, !filepath.IsAbs(content.PinDir):
+		return "", fmt.Errorf("%s is damaged; %s", r, advice)
+	}
+	return content.PinDir, nil
+}
+
+// write replaces the record whole, whenever the power may fail.
+func (r pinRecord) write(pinDir string) error {
+	draft, err := os.Create(string(r) + ".new")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(draft.Name()) }() // gone already, unless a step failed
+	err = json.NewEncoder(draft).Encode(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), string(r))
+}
+
+// sameDir sees through symbolic links, such as /var/run.
+func sameDir(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
