@@ -94,10 +94,15 @@ func TestAStalledUploadStallsOnlyItself(t *testing.T) {
 		go func() { result <- fetch(r.client, r.request(http.MethodPost, "/", earlier)) }()
 		eventually(t, "the earlier request began", began.Load)
 
-		var source endless
-		go fetch(r.client, r.request(http.MethodPost, "/stalled", &source))
-		source.stalls(t)
-		between(t, "bytes held", r.held(), 1, 6<<20)
+		// The first takes what it can, and the others would be enough to take the rest.
+		for _, uploads := range []int{1, 10} {
+			var source endless
+			for range uploads {
+				go fetch(r.client, r.request(http.MethodPost, "/stalled", &source))
+			}
+			source.stalls(t)
+			between(t, "bytes held", r.held(), 1, uploads*6<<20)
+		}
 
 		r.post("/", body).want(t, 200, body)
 		go func() {
