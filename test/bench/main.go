@@ -18,7 +18,8 @@ import (
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
-	slog.SetLogLoggerLevel(slog.LevelWarn)
+	// lbd warns of XDP on a veth, which matters only to packets that are really sent.
+	slog.SetLogLoggerLevel(slog.LevelError)
 	p, err := parseFlags(os.Args[1:])
 	if err != nil {
 		log.Print(err)
