@@ -44,7 +44,7 @@ test-unit:
 
 test-e2e: build l7-peers $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 	go -C test $(COMPILE) ./... >/dev/null
-	go -C test $(TEST) $(TESTFLAGS) ./...
+	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
 # The module in tools/ holds no packages.
 lint: $(TOOLS)/golangci-lint

@@ -156,6 +156,7 @@ var wholeDemo = []string{
 }
 
 func TestDemoPlaysBehindXDP(t *testing.T) {
+	t.Parallel()
 	d := startDemo(t, demoCommand())
 	if len(d.programs) == 0 {
 		t.Error("the demo's lbd holds no BPF program")
@@ -169,6 +170,7 @@ func TestDemoWithoutRootSaysSoAndUsesLoopback(t *testing.T) {
 }
 
 func TestDemoCleansUpAfterCtrlC(t *testing.T) {
+	t.Parallel()
 	for act, cue := range map[string]string{"roll": "web-1", "canary": "X-Canary: always"} {
 		t.Run(act, func(t *testing.T) {
 			d := startDemo(t, demoCommand())

@@ -6,6 +6,7 @@ import (
 )
 
 func TestDrainTimeoutResetsWhatIsLeft(t *testing.T) {
+	t.Parallel()
 	const drainTimeout = 5 * time.Second
 	// Each cause returns the moment before which lbd cannot have known of it.
 	for cause, drain := range map[string]func(*rig, *backend) time.Time{
@@ -39,6 +40,7 @@ func TestDrainTimeoutResetsWhatIsLeft(t *testing.T) {
 }
 
 func TestBackendThatRecoversKeepsItsConnections(t *testing.T) {
+	t.Parallel()
 	const drainTimeout = 5 * time.Second
 	r, backends := serving(t, usualMode, withPoolKey("drainTimeout", drainTimeout))
 	held := r.open(150)
@@ -52,6 +54,7 @@ func TestBackendThatRecoversKeepsItsConnections(t *testing.T) {
 }
 
 func TestSlowStartRampsUpABackendsShare(t *testing.T) {
+	t.Parallel()
 	const (
 		slowStart = 6 * time.Second
 		samples   = 600

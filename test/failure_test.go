@@ -8,6 +8,7 @@ import (
 )
 
 func TestFrozenBackendsClientsAreReset(t *testing.T) {
+	t.Parallel()
 	inEveryMode(t, func(t *testing.T, m mode) {
 		r, backends := serving(t, m)
 		victims, others := r.open(600).split(t, "b1")
@@ -51,6 +52,7 @@ func TestFrozenBackendsClientsAreReset(t *testing.T) {
 }
 
 func TestWithAllBackendsUnreadyNothingIsReset(t *testing.T) {
+	t.Parallel()
 	const drainTimeout = 5 * time.Second
 	inEveryMode(t, func(t *testing.T, m mode) {
 		r, backends := serving(t, m, withPoolKey("drainTimeout", drainTimeout))

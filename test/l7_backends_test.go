@@ -9,6 +9,7 @@ import (
 )
 
 func TestBackendsRollBehindL7AndNoRequestFails(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		protocol string
 		warning  bool
@@ -96,6 +97,7 @@ func (r *rig) openStreams(shared *webConn, backend string) (its, others streams)
 }
 
 func TestFrozenBackendsStreamsAreReset(t *testing.T) {
+	t.Parallel()
 	for _, protocol := range []string{"http1", "h2"} {
 		t.Run(protocol, func(t *testing.T) {
 			r, backends := serving(t, usualMode, withL7("balance: request"), withPoolLine("protocol: "+protocol))
@@ -116,6 +118,7 @@ func TestFrozenBackendsStreamsAreReset(t *testing.T) {
 }
 
 func TestDrainTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
+	t.Parallel()
 	const drainTimeout = 5 * time.Second
 	r, backends := serving(t, usualMode, withL7("balance: request"), withPoolKey("drainTimeout", drainTimeout))
 	shared := r.connect(caller{})
@@ -133,6 +136,7 @@ func TestDrainTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
 }
 
 func TestL7FailsOpenAndWithNobodyLeftAnswers503(t *testing.T) {
+	t.Parallel()
 	inModes(t, l7Modes, func(t *testing.T, m mode) {
 		r, backends := serving(t, m, withL7("select: {sources: ["+clientIP+"/32]}"))
 		old := r.connect(caller{})

@@ -18,6 +18,7 @@ const fiveRetries = "retryConstraint: {budget: {percent: 0}, minRetryRate: {coun
 func routesAt(weight int) string { return "routes: [" + retryRoute + ", " + canaryRoute(weight) + "]" }
 
 func TestCanaryWeightChangesUnderLoadAndNothingIsLost(t *testing.T) {
+	t.Parallel()
 	r, _ := serving(t, usualMode, withL7(routesAt(0)), withCanary, withPoolLine(fiveRetries))
 	conn := r.connect(caller{})
 	stream := conn.openStream(t)

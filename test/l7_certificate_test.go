@@ -31,6 +31,7 @@ func trusting(chain []byte) caller {
 }
 
 func TestANewCertificateIsServedWithoutAReload(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, usualMode)
 	r.addBackend()
 	withL7(proxyTLS)(&r.config)

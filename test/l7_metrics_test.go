@@ -7,6 +7,7 @@ import (
 )
 
 func TestL7MetricsMatchWhatClientsSee(t *testing.T) {
+	t.Parallel()
 	r, _ := serving(t, usualMode, withL7(routesAt(30)), withCanary, withPoolLine(fiveRetries))
 	conn := r.connect(caller{})
 	served := r.underLoad(func() {
@@ -53,6 +54,7 @@ func TestL7MetricsMatchWhatClientsSee(t *testing.T) {
 }
 
 func TestOldConnectionsAreSentAwayAndCounted(t *testing.T) {
+	t.Parallel()
 	r, _ := serving(t, usualMode, withL7("goaway: {maxAge: 3s}"))
 	const connections = 10
 	held := map[*webConn]*stream{}

@@ -50,6 +50,7 @@ func (ts tiers) expectUnmoved(t *testing.T) {
 }
 
 func TestBothTiersShareAnAddressAndTheChoiceSticks(t *testing.T) {
+	t.Parallel()
 	const chosenIP = "10.0.0.200"
 	inModes(t, l7Modes, func(t *testing.T, m mode) {
 		r, _ := serving(t, m, withL7("select: {sources: [10.0.0.192/26]}"))
@@ -97,6 +98,7 @@ func TestBothTiersShareAnAddressAndTheChoiceSticks(t *testing.T) {
 }
 
 func TestTheNodesOwnClientsAreSelectedToo(t *testing.T) {
+	t.Parallel()
 	r, _ := serving(t, usualMode, withL7("select: {sources: ["+nodeIP+"/32]}"))
 	r.client = r.node
 	r.connectMany(nodeIP, 10).expectAtL7(t, 10, 10)
@@ -104,6 +106,7 @@ func TestTheNodesOwnClientsAreSelectedToo(t *testing.T) {
 }
 
 func TestSelectionResumesAfterSIGKILL(t *testing.T) {
+	t.Parallel()
 	r, _ := serving(t, usualMode, withL7("select: {percent: 50}"))
 	before := r.connectMany(clientIP, 100).expectAtL7(t, 25, 75)
 	_ = r.lbd.Stop(syscall.SIGKILL)
@@ -120,6 +123,7 @@ func (c *webConn) hasEnded() error {
 }
 
 func TestAReloadTurnsL7OnAndOffUnderOpenStreams(t *testing.T) {
+	t.Parallel()
 	inModes(t, l7Modes, func(t *testing.T, m mode) {
 		r, _ := serving(t, m, withL7())
 		var open streams

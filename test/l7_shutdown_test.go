@@ -12,6 +12,7 @@ import (
 )
 
 func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
+	t.Parallel()
 	const kernelIP = "10.0.0.200"
 	inModes(t, l7Modes, func(t *testing.T, m mode) {
 		r, _ := serving(t, m, withL7("select: {sources: ["+clientIP+"/32]}"))
@@ -42,6 +43,7 @@ func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
 }
 
 func TestShutdownTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
+	t.Parallel()
 	const timeout = 2 * time.Second
 	r, _ := serving(t, usualMode, withL7("balance: request"), func(c *config) { c.shutdownTimeout = timeout })
 	s := r.connect(caller{}).openStream(t)

@@ -46,6 +46,7 @@ func runBadConfig(r *rig) *exec.Cmd {
 
 // asNobody has cmd run without privileges, from a copy of its program that
 // nobody can reach. It opens up the test's temporary directories likewise.
+// The test must not be parallel: another's fork could hold the copy open for writing.
 func asNobody(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
 	t.Helper()
 	const nobody = 65534
