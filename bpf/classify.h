@@ -115,6 +115,9 @@ INLINE enum action open_flow(void *context, const struct frontend *frontend, str
 	struct target *target = element(targets, id);
 	if (!id || !target)
 		return reset_for(plan, packet, is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND);
+	// With no route there is no source address yet, and a flow would keep the lack of one.
+	if (target->path == PATH_NAT && !target->hop)
+		return drop_for(plan, DROP_NO_ROUTE);
 
 	__u32 slot = claim_slot(plan->place.home);
 	struct flow *flow = element(flows, slot);
@@ -174,6 +177,9 @@ INLINE bool supersedes(const struct packet *packet, const struct found *found)
 	if (phase(found->state) == PHASE_HALF_OPEN &&
 	    !near(packet->seq, flow->client_next, HANDSHAKE_WINDOW))
 		return true;
+	// This is a late copy of the SYN that opened the flow.
+	if (phase(found->state) == PHASE_OPEN && near(packet->seq, flow->client_next, RESET_WINDOW))
+		return false;
 	// A SYN that the backend has not answered may go elsewhere if the backend has left. That
 	// covers open flows whose replies do not pass here, and whose end may have gone unseen.
 	return !(found->state & FLOW_ANSWERED) && !takes_new_flows(flow->target);

@@ -87,9 +87,14 @@ INLINE __u32 after_backend_segment(struct flow *flow, __u32 state, const struct 
 	// The backend may still be talking to an earlier user of the port.
 	if (half_open && !near(packet->ack, flow->client_next, HANDSHAKE_WINDOW))
 		return state;
-	if (packet->tcp_flags & TCP_RST)
-		return with_phase(state, PHASE_CLOSED);
+	bool answers_syn = half_open || state & FLOW_RESYNC;
+	if (packet->tcp_flags & TCP_RST) {
+		bool genuine = answers_syn || near(packet->seq, flow->client_ack, DATA_WINDOW);
+		return genuine ? with_phase(state, PHASE_CLOSED) : state;
+	}
 	if (packet->tcp_flags & TCP_SYN) {
+		if (!answers_syn)
+			return state;
 		if (half_open)
 			flow->client_ack = packet->seq + 1;
 		// On an open flow, this is a new connection that the old one's FINs do not concern.

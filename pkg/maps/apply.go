@@ -26,11 +26,12 @@ func (m *Maps) Apply(config Config) error {
 	if err := m.setNATPorts(config.NATPorts); err != nil {
 		return fmt.Errorf("write the NAT ports: %w", err)
 	}
-	if err := m.setFrontends(config.Frontends, placed); err != nil {
-		return err
-	}
+	// A link must be known before a flow is sent by it, or the reply goes to the host.
 	if err := m.setRoutes(config.Links, config.Routes); err != nil {
 		return fmt.Errorf("write the routes: %w", err)
+	}
+	if err := m.setFrontends(config.Frontends, placed); err != nil {
+		return err
 	}
 	m.freeHops()
 	return nil
@@ -57,7 +58,7 @@ func (m *Maps) check(config Config) error {
 		}
 	}
 	if targets > limit.Targets {
-		return fmt.Errorf("%d pairs of a listen address and a backend; at most %d fit, and removed ones count for up to 30 s",
+		return fmt.Errorf("%d pairs of a listen address and a backend; at most %d fit, and removed ones count until their flows have gone",
 			targets, limit.Targets)
 	}
 	return nil

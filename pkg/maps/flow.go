@@ -43,19 +43,25 @@ func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] {
 // Abort ends the flows of the given targets and of all retired ones. From then
 // on the data path answers their packets with resets. It returns those that
 // were past their handshake, whose idle ends the caller should tell.
+//
+// Finishing flows of a retired target go on while their frontend lasts: they
+// count as no connection, so the caller could not wait for them.
 func (m *Maps) Abort(targets []TargetKey) ([]Flow, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 
-	doomed := map[uint16]TargetKey{}
+	doomed := map[uint16]doom{}
 	for key, t := range m.targets {
-		if t.retired {
-			doomed[t.id] = key
+		switch {
+		case t.retired && m.frontends[key.Listener] != nil:
+			doomed[t.id] = doom{key, bpfFlowStatePHASE_OPEN}
+		case t.retired:
+			doomed[t.id] = doom{key, bpfFlowStatePHASE_FINISHING}
 		}
 	}
 	for _, key := range targets {
 		if t := m.targets[key]; t != nil {
-			doomed[t.id] = key
+			doomed[t.id] = doom{key, bpfFlowStatePHASE_FINISHING}
 		}
 	}
 	if len(doomed) == 0 {
@@ -78,15 +84,21 @@ func (m *Maps) Abort(targets []TargetKey) ([]Flow, error) {
 	return aborted, nil
 }
 
+// doom says that a target's flows are to be aborted, up to a phase.
+type doom struct {
+	target TargetKey
+	upTo   bpfFlowState
+}
+
 // abortSlot returns nil if the slot holds nothing that needs a reset.
-func (m *Maps) abortSlot(slot uint32, doomed map[uint16]TargetKey) (*Flow, error) {
+func (m *Maps) abortSlot(slot uint32, doomed map[uint16]doom) (*Flow, error) {
 	live := &m.shared.flows[slot]
 	// A round is lost only to a change of state, and a flow has few of those.
 	for {
 		state := atomic.LoadUint32(&live.State)
 		record := *live
-		key, ok := doomed[record.Target]
-		if !ok || phase(state) < bpfFlowStatePHASE_HALF_OPEN || phase(state) > bpfFlowStatePHASE_FINISHING {
+		d, ok := doomed[record.Target]
+		if !ok || phase(state) < bpfFlowStatePHASE_HALF_OPEN || phase(state) > d.upTo {
 			return nil, nil
 		}
 
@@ -99,8 +111,12 @@ func (m *Maps) abortSlot(slot uint32, doomed map[uint16]TargetKey) (*Flow, error
 		case phase(state) == bpfFlowStatePHASE_HALF_OPEN:
 			return nil, nil
 		}
+		// Packets moved the numbers on until the abort. A new SYN may have taken the slot since.
+		if last := *live; last.Client == record.Client && last.ClientPort == record.ClientPort {
+			record.ClientAck, record.ClientNext = last.ClientAck, last.ClientNext
+		}
 		return &Flow{
-			Target:         key,
+			Target:         d.target,
 			Client:         decodeAddrPort(record.Client, record.ClientPort),
 			Path:           Path(record.Path),
 			Source:         decodeAddrPort(record.Source, record.SourcePort),

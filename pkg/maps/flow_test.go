@@ -77,6 +77,13 @@ func TestWhatEndsANATFlow(t *testing.T) {
 		{"the client's reset", func(c connection) []segment { return []segment{c.up.with(rst, clientNext, 0)} }, true},
 		{"the backend's reset", func(c connection) []segment { return []segment{c.down.with(rst, backendNext, 0)} }, true},
 		{"a guessed reset", func(c connection) []segment { return []segment{c.up.with(rst, 1<<30, 0)} }, false},
+		{"a stray reset from the backend", func(c connection) []segment { return []segment{c.down.with(rst, 1<<30, 0)} }, false},
+		{"both FINs, around a repeated SYN-ACK", func(c connection) []segment {
+			return []segment{clientFIN(c), c.down.with(syn|ack, backendNext-1, clientNext), backendFIN(c)}
+		}, true},
+		{"a new SYN that is refused", func(c connection) []segment {
+			return []segment{c.up.with(syn, 1<<30, 0), c.down.with(rst|ack, 1<<31, 1<<30+1)}
+		}, true},
 		{"a guessed SYN", func(c connection) []segment { return []segment{c.up.with(syn, 1<<30, 0)} }, false},
 	} {
 		c := r.connect(i)
@@ -257,6 +264,44 @@ func TestAnUnansweredSYNMovesOffABackendThatLeft(t *testing.T) {
 		t.Error("the SYN went to the backend that left")
 	}
 	r.wantFlows(1)
+}
+
+func TestOnlyANewSYNMovesAnOpenFlowOffABackendThatLeft(t *testing.T) {
+	r := flowRig(t, PathDSR, 64, 0)
+	r.connect(0)
+	r.weigh(0, 1)
+	if late := r.begin(r.opening(0)); late.backend != 0 {
+		t.Error("a copy of the first SYN moved the flow")
+	}
+	if fresh := r.begin(r.opening(0).with(syn, 1<<30, 0)); fresh.backend != 1 {
+		t.Error("a new connection went to the backend that left")
+	}
+}
+
+func TestANATFlowWaitsForARouteAndItsSource(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 1)
+	r.frontend().Targets[0].Hop, r.frontend().Targets[0].Source = Hop{}, netip.Addr{}
+	r.apply()
+	first := r.opening(0)
+	r.wantDropped(arriving(first.bytes()), "no_route")
+	r.weigh(1)
+	r.wantSent(arriving(first.bytes()), toBackend(r.onward(first).bytes()))
+}
+
+func TestARemovedTargetFinishesItsHalfClosedFlows(t *testing.T) {
+	r := flowRig(t, PathDSR, 64, 0)
+	c := r.connect(0)
+	r.close(c)
+	r.weigh()
+	_, err := r.Abort(nil)
+	must(t, err)
+	r.forward(c.up)
+
+	r.config.Frontends = nil
+	r.apply()
+	if flows, err := r.Abort(nil); err != nil || len(flows) != 1 {
+		t.Errorf("with the frontend gone, aborted %+v (%v), want one flow", flows, err)
+	}
 }
 
 func TestHalfOpenFlowsHoldAQuarterOfTheTable(t *testing.T) {
