@@ -74,6 +74,7 @@ func (b *Balancer) upkeep() {
 		return
 	}
 	b.network.resolve()
+	b.report("find silent connections", b.kernel.askSilentClients())
 	// A flow can open on another CPU just as its backend is taken out.
 	b.report("reset connections", b.resetFlows(b.kernel.stragglers(b.frontends)))
 	b.report("remove addresses", b.releaseAddresses())

@@ -3,8 +3,12 @@ package l4_test
 import (
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -23,6 +27,7 @@ func TestResets(t *testing.T) {
 				r.serveTCP(t, r.node, "node", fmt.Sprint(":", port))
 				r.testIdleResets(t, l4.NAT, r.node)
 			})
+			t.Run("half-closed under dsr", r.testHalfClosed)
 		}
 		t.Run("service removed", r.testServiceRemoved)
 	})
@@ -110,6 +115,45 @@ func (r *rig) testUDPMoves(t *testing.T, forward l4.Forward) {
 	for _, c := range flows {
 		must(t, c.awaitGreeting(patience))
 		expectEqual(t, "the next datagram's server", c.server, "two")
+	}
+}
+
+// Such a connection counts as none, so a caller may well remove its backend.
+func (r *rig) testHalfClosed(t *testing.T) {
+	vip := dsrVIP.at(ipv4, 81)
+	listener, err := r.one.Listen("tcp", vip.String())
+	must(t, err)
+	defer listener.Close()
+	empty := l4.Service{Name: "stream", Listen: []netip.AddrPort{vip}, Forward: l4.DSR}
+	full, down := empty, empty
+	full.Backends = backends(r.one.at(ipv4, 81))
+	down.Backends = []l4.Backend{{Address: r.one.at(ipv4, 81), Reset: l4.ResetDown}}
+
+	for _, step := range []struct {
+		next []l4.Service
+		want error
+	}{
+		{[]l4.Service{empty}, nil},
+		{[]l4.Service{down}, syscall.ECONNRESET},
+		{nil, syscall.ECONNRESET},
+	} {
+		r.apply(t, full)
+		client, err := r.client.Dial(t.Context(), "tcp", vip.String())
+		must(t, err)
+		server, err := listener.Accept()
+		must(t, err)
+		must(t, errors.Join(client.SetDeadline(time.Now().Add(patience)), client.(*net.TCPConn).CloseWrite()))
+		_, err = io.ReadAll(server)
+		must(t, err)
+
+		r.apply(t, step.next...)
+		if step.want == nil {
+			go server.Write(make([]byte, 1<<20)) //nolint:errcheck // the client counts the bytes
+		}
+		if _, err := io.ReadFull(client, make([]byte, 1<<20)); !errors.Is(err, step.want) {
+			t.Errorf("after %v the client read %v, want %v", step.next, err, step.want)
+		}
+		must(t, errors.Join(client.Close(), server.Close()))
 	}
 }
 

@@ -72,10 +72,12 @@ type Service struct {
 	// so do proxied connections.
 	Sources []netip.Addr
 	// IdleTimeout is how long a silent connection is remembered. Zero means 24
-	// hours for TCP and one minute for UDP.
+	// hours for TCP and one minute for UDP. Where replies bypass this node, a TCP
+	// client is sent a keep-alive after 30 s, and its answer ends the silence.
 	IdleTimeout time.Duration
 	// Backends holds all that may carry connections, draining ones too. Those
-	// of a backend that is left out are reset.
+	// of a backend that is left out are reset, unless its replies bypass this
+	// node and the client has half-closed: those are not counted, and run on.
 	Backends []Backend
 	// Divert, unless nil, takes some TCP connections out of the balancing. The
 	// service then needs Backends only for the others.

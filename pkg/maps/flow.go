@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// Flow is a connection that [Maps.Abort] has ended.
+// Flow is a connection that [Maps.Abort] has ended, or [Maps.Silent] has found.
 type Flow struct {
 	Target TargetKey
 	Client netip.AddrPort
@@ -115,15 +115,20 @@ func (m *Maps) abortSlot(slot uint32, doomed map[uint16]doom) (*Flow, error) {
 		if last := *live; last.Client == record.Client && last.ClientPort == record.ClientPort {
 			record.ClientAck, record.ClientNext = last.ClientAck, last.ClientNext
 		}
-		return &Flow{
-			Target:         d.target,
-			Client:         decodeAddrPort(record.Client, record.ClientPort),
-			Path:           Path(record.Path),
-			Source:         decodeAddrPort(record.Source, record.SourcePort),
-			ClientExpects:  record.ClientAck,
-			BackendExpects: record.ClientNext,
-			Finishing:      phase(state) == bpfFlowStatePHASE_FINISHING,
-		}, nil
+		record.State = state
+		return new(record.decode(d.target)), nil
+	}
+}
+
+func (f *bpfFlow) decode(target TargetKey) Flow {
+	return Flow{
+		Target:         target,
+		Client:         decodeAddrPort(f.Client, f.ClientPort),
+		Path:           Path(f.Path),
+		Source:         decodeAddrPort(f.Source, f.SourcePort),
+		ClientExpects:  f.ClientAck,
+		BackendExpects: f.ClientNext,
+		Finishing:      phase(f.State) == bpfFlowStatePHASE_FINISHING,
 	}
 }
 

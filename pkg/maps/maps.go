@@ -51,6 +51,8 @@ type Maps struct {
 	node        bpfNode
 	routesMoved bool // and flows have yet to be told
 	natPorts    []uint16
+
+	silentCursor uint32 // the next slot for Silent
 }
 
 // Open locks opts.PinDir, and loads the data path against the maps pinned

@@ -105,7 +105,7 @@ func (d *pinDir) lock() error {
 	d.locks = append(d.locks, f)
 	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return errors.New("another lbd is already running on it; stop that one first, or set another node.pinDir")
+		return errors.New("another lbd is already running on it; stop that one first")
 	}
 	return err
 }

@@ -44,14 +44,20 @@ func NeighbourDiscovery(src, dst netip.Addr, message []byte) []byte {
 	return d.packet()
 }
 
+const flagRST, flagACK = 0x04, 0x10
+
 func tcpReset(src, dst netip.AddrPort, seq, ack uint32) datagram {
-	const headerWords, flagRST, flagACK = 5, 0x04, 0x10
+	return tcpSegment(src, dst, seq, ack, flagRST|flagACK)
+}
+
+func tcpSegment(src, dst netip.AddrPort, seq, ack uint32, flags byte) datagram {
+	const headerWords = 5
 	tcp := make([]byte, headerWords*4)
 	be.PutUint16(tcp[0:], src.Port())
 	be.PutUint16(tcp[2:], dst.Port())
 	be.PutUint32(tcp[4:], seq)
 	be.PutUint32(tcp[8:], ack)
-	tcp[12], tcp[13] = headerWords<<4, flagRST|flagACK
+	tcp[12], tcp[13] = headerWords<<4, flags
 	d := datagram{src.Addr(), dst.Addr(), unix.IPPROTO_TCP, defaultHops, tcp}
 	be.PutUint16(tcp[16:], d.checksum())
 	return d

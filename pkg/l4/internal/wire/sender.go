@@ -80,6 +80,16 @@ func (s *Sender) Reset(src, dst netip.AddrPort, seq, ack uint32) error {
 	return nil
 }
 
+// KeepAlive asks dst whether it still has the connection on which it expects seq.
+// The segment lies before the window, so it changes nothing there. The answer is
+// an ACK, or else a reset numbered ack.
+func (s *Sender) KeepAlive(src, dst netip.AddrPort, seq, ack uint32) error {
+	if err := s.send(tcpSegment(src, dst, seq-1, ack, flagACK)); err != nil {
+		return fmt.Errorf("send a keep-alive from %s to %s: %w", src, dst, err)
+	}
+	return nil
+}
+
 // ResetVia hands the reset to a neighbour on a link, whatever the routes say of
 // dst. That reaches a DSR backend, whose dst this host holds too.
 func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, ack uint32) error {

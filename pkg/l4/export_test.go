@@ -1,0 +1,13 @@
+package l4
+
+import (
+	"testing"
+	"time"
+)
+
+// SetMaxSilence lasts until the test ends. Call it before Open.
+func SetMaxSilence(t *testing.T, d time.Duration) {
+	usual := maxSilence
+	maxSilence = d
+	t.Cleanup(func() { maxSilence = usual })
+}
