@@ -33,6 +33,9 @@ func TestIdleFlowsOutliveShortConnectionsAndBareSYNs(t *testing.T) {
 		r.node.AddRoute(silentNetwork, clientIP)
 		for _, b := range backends {
 			b.host.AddRoute(silentNetwork, clientIP)
+			// A burst's SYN-ACKs would be sent again in one tick, overflow the
+			// backend's veth, and take packets of real connections with them.
+			b.host.Sysctl("net/ipv4/tcp_synack_retries", "0")
 		}
 		// Half of the connections leave their port in TIME_WAIT.
 		r.client.Sysctl("net/ipv4/ip_local_port_range", "10000 65535")
