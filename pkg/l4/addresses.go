@@ -117,6 +117,8 @@ func (a *addresses) linkToAddTo(n *network, addr netip.Addr) (int, bool) {
 	_, isOwned := a.owned[addr]
 
 	switch {
+	case isHeld && isOwned && !onLink && addr.Is6() && !n.links[held.Link].Up:
+		return loopback, held.Link != loopback // unlike IPv4, it is of no use on a link that is down
 	case isHeld && isOwned:
 		return home, onLink && home != held.Link
 	case isHeld || n.pathTo(addr, netip.Addr{}).Local:
