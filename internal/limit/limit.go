@@ -1,9 +1,9 @@
-// Package limit holds the bounds that the config reader and the L4 tier both
-// enforce. A test in pkg/maps holds them to the sizes of the BPF maps.
+// Package limit holds the bounds that the config reader and the tiers both enforce.
 package limit
 
 import "time"
 
+// The bounds of the L4 tier. A test in pkg/maps holds them to the sizes of the BPF maps.
 const (
 	// Frontends bounds the listen addresses of all services together.
 	Frontends = 1024
@@ -15,6 +15,8 @@ const (
 	Sources = 8
 	// Interfaces bounds the interfaces that lbd attaches to.
 	Interfaces = 32
+	// DivertSources bounds the prefixes by which one service selects flows for the L7 tier.
+	DivertSources = 1024
 	// NoteBytes bounds the note that is pinned with a backend.
 	NoteBytes = 510
 
