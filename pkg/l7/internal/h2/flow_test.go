@@ -108,9 +108,11 @@ func TestARequestThatIsCalledUnsentNeverLeaves(t *testing.T) {
 		}
 		_ = w.backend.WriteWindowUpdate(0, maxWindow)
 		synctest.Wait()
-		if first.fate != stream.MayHaveRun || second.fate != stream.Unsent {
-			t.Errorf("the fates are %d and %d", first.fate, second.fate)
-		}
+		w.loop.Do(func() {
+			if first.fate != stream.MayHaveRun || second.fate != stream.Unsent {
+				t.Errorf("the fates are %d and %d", first.fate, second.fate)
+			}
+		})
 		w.backend.Want(http2.FrameHeaders, 3)
 		w.backend.Want(frametest.Closed, 0)
 	})
