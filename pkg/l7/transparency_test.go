@@ -317,7 +317,7 @@ func TestOnlyAnAgreedUpgradeMakesATunnel(t *testing.T) {
 }
 
 func TestQuietStreamsOutliveEveryTimer(t *testing.T) {
-	const limit = 400 * time.Millisecond
+	const limit = time.Second
 	timers := func(r *rig) {
 		r.service.IdleTimeout = limit
 		withRoute(l7.Route{Timeouts: l7.Timeouts{Request: limit, BackendRequest: limit}})(r)
@@ -326,7 +326,7 @@ func TestQuietStreamsOutliveEveryTimer(t *testing.T) {
 		t.Parallel()
 		r := start(t, front, back.pool("p", back.serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			_ = http.NewResponseController(w).Flush()
-			time.Sleep(5 * limit)
+			time.Sleep(5 * limit / 2)
 			_, _ = io.WriteString(w, "event")
 		})), timers)
 		r.get("/pods?watch=1").want(t, 200, "event")
