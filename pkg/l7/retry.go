@@ -13,9 +13,12 @@ import (
 var errTryTimeout = errors.New("the backend did not answer in time")
 
 // passage says which connection a try takes.
-type passage bool
+type passage uint8
 
-const shared, fresh passage = false, true
+const (
+	shared passage = iota
+	fresh
+)
 
 // pool returns the exchange's pool as it is now, or nil if that is gone.
 func (x *exchange) pool() *pool { return x.client.worker.plan.pools[x.leg.Value().pool] }
@@ -113,8 +116,11 @@ func (x *exchange) take(step policy.Step, cause error) {
 	case policy.Again:
 		pool.retried.Add(1)
 		x.alarm = x.client.worker.After(x.route.retry.Wait(x.history, rand.Float64()), func() { x.launch(shared) })
+	case policy.ResendAfresh:
+		pool.resent.Add(1)
+		x.launch(fresh)
 	default:
 		pool.resent.Add(1)
-		x.launch(step == policy.ResendAfresh)
+		x.launch(shared)
 	}
 }
