@@ -9,14 +9,12 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-const (
-	defaultWeightTotal = 100
-	maxWeightTotal     = math.MaxInt32
-)
+const maxWeightTotal = math.MaxInt32
 
 // readCanary returns nil without a canary key.
 func readCanary(v value, pools poolSet) *l7.Canary {
@@ -28,7 +26,7 @@ func readCanary(v value, pools poolSet) *l7.Canary {
 
 	c := &l7.Canary{Pool: pools.use(m.require("pool", "next"), l4.TCP)}
 	weight, total := m.get("weight"), m.get("weightTotal")
-	c.Weight, c.WeightTotal = weight.integer(0, 0, maxWeightTotal), defaultWeightTotal
+	c.Weight, c.WeightTotal = weight.integer(0, 0, maxWeightTotal), limit.DefaultWeightTotal
 	if total.present() {
 		c.WeightTotal = total.integer(0, 1, maxWeightTotal)
 	}

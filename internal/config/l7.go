@@ -8,12 +8,6 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-const (
-	defaultHeaderBytes = 1 << 20
-	defaultStreams     = 250
-	defaultReplayBytes = 3 << 20
-)
-
 // readL7 reads a service's l7 key, and returns nil without one.
 func readL7(v value, routes routeReader) *L7 {
 	if !v.present() {
@@ -72,8 +66,8 @@ func readLimits(v value) l7.Limits {
 
 	const keepNone = -1 // to pkg/l7, zero means the default
 	return l7.Limits{
-		HeaderBytes: m.get("headerBytes").integer(defaultHeaderBytes, limit.MinHeaderBytes, limit.MaxHeaderBytes),
-		Streams:     m.get("streams").integer(defaultStreams, 1, limit.MaxStreams),
-		ReplayBytes: cmp.Or(m.get("replayBytes").integer(defaultReplayBytes, 0, limit.MaxReplayBytes), keepNone),
+		HeaderBytes: m.get("headerBytes").integer(limit.DefaultHeaderBytes, limit.MinHeaderBytes, limit.MaxHeaderBytes),
+		Streams:     m.get("streams").integer(limit.DefaultStreams, 1, limit.MaxStreams),
+		ReplayBytes: cmp.Or(m.get("replayBytes").integer(limit.DefaultReplayBytes, 0, limit.MaxReplayBytes), keepNone),
 	}
 }

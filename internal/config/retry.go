@@ -92,9 +92,9 @@ func readRetryConstraint(v value) l7.RetryBudget {
 	defer rate.close()
 
 	return l7.RetryBudget{
-		Percent:     budget.get("percent").integer(20, 0, 100),
-		Interval:    budget.get("interval").duration(10*time.Second, time.Second, time.Hour),
-		MinRetries:  rate.get("count").integer(10, 1, 1_000_000),
-		MinInterval: rate.get("interval").duration(time.Second, time.Millisecond, time.Hour),
+		Percent:     budget.get("percent").integer(limit.DefaultBudgetPercent, 0, 100),
+		Interval:    budget.get("interval").duration(limit.DefaultBudgetInterval, time.Second, time.Hour),
+		MinRetries:  rate.get("count").integer(limit.DefaultMinRetries, 1, 1_000_000),
+		MinInterval: rate.get("interval").duration(limit.DefaultMinInterval, time.Millisecond, time.Hour),
 	}
 }

@@ -1,5 +1,7 @@
 package limit
 
+import "time"
+
 // The bounds of the L7 tier's settings.
 const (
 	// GoAwayChance is the highest that kube-apiserver allows too.
@@ -9,4 +11,18 @@ const (
 	MaxStreams     = 100_000
 	MaxReplayBytes = 64 << 20
 	RetryAttempts  = 100
+)
+
+// The defaults that a config file and a zero value in pkg/l7 both stand for.
+const (
+	DefaultHeaderBytes = 1 << 20
+	DefaultStreams     = 250
+	DefaultReplayBytes = 3 << 20
+	DefaultWeightTotal = 100
+
+	// The retry budget's are Gateway API's.
+	DefaultBudgetPercent  = 20
+	DefaultBudgetInterval = 10 * time.Second
+	DefaultMinRetries     = 10
+	DefaultMinInterval    = time.Second
 )

@@ -1,4 +1,4 @@
-// Package limit holds the bounds that the config reader and the tiers both enforce.
+// Package limit holds the bounds and defaults that the config reader and the tiers share.
 package limit
 
 import "time"

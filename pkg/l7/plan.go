@@ -7,16 +7,9 @@ import (
 	"strings"
 	"unique"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7/internal/policy"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
-)
-
-// The defaults of [Limits] and [Canary].
-const (
-	defaultHeaderBytes = 1 << 20
-	defaultStreams     = 250
-	defaultReplayBytes = 3 << 20
-	defaultWeightTotal = 100
 )
 
 // plan is a [Config] in the form that requests need. It never changes, so the
@@ -79,9 +72,9 @@ func newService(spec Service, previous *service) *service {
 	s := &service{Service: spec, unrouted: unique.Make(legNames{service: spec.Name})}
 	s.Routes = nil
 	s.Limits = Limits{
-		HeaderBytes: cmp.Or(spec.Limits.HeaderBytes, defaultHeaderBytes),
-		Streams:     cmp.Or(spec.Limits.Streams, defaultStreams),
-		ReplayBytes: max(cmp.Or(spec.Limits.ReplayBytes, defaultReplayBytes), 0),
+		HeaderBytes: cmp.Or(spec.Limits.HeaderBytes, limit.DefaultHeaderBytes),
+		Streams:     cmp.Or(spec.Limits.Streams, limit.DefaultStreams),
+		ReplayBytes: max(cmp.Or(spec.Limits.ReplayBytes, limit.DefaultReplayBytes), 0),
 	}
 	if previous != nil && previous.TLS == spec.TLS {
 		s.handshake = previous.handshake // with the keys of its session tickets
@@ -106,7 +99,7 @@ func newRoute(service Service, spec Route) route {
 		r.canary = unique.Make(legNames{service: service.Name, route: spec.Name, pool: c.Pool, canary: true})
 		r.rules = &policy.Canary{
 			Header: strings.ToLower(c.Header), HeaderValue: c.HeaderValue, HeaderPattern: c.HeaderPattern,
-			Cookie: c.Cookie, Weight: c.Weight, WeightTotal: cmp.Or(c.WeightTotal, defaultWeightTotal),
+			Cookie: c.Cookie, Weight: c.Weight, WeightTotal: cmp.Or(c.WeightTotal, limit.DefaultWeightTotal),
 		}
 	}
 	if retry := spec.Retry; retry != nil {

@@ -5,10 +5,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7/internal/policy"
 )
 
-var defaultBudget = RetryBudget{Percent: 20, Interval: 10 * time.Second, MinRetries: 10, MinInterval: time.Second}
+var defaultBudget = RetryBudget{
+	Percent: limit.DefaultBudgetPercent, Interval: limit.DefaultBudgetInterval,
+	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
+}
 
 // pool is a [Pool] in one plan.
 type pool struct {

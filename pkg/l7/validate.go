@@ -124,7 +124,7 @@ func (c *Canary) check(pools names) error {
 	if c == nil {
 		return nil
 	}
-	switch total := cmp.Or(c.WeightTotal, defaultWeightTotal); {
+	switch total := cmp.Or(c.WeightTotal, limit.DefaultWeightTotal); {
 	case !pools[c.Pool]:
 		return fmt.Errorf("there is no pool %q for the canary", c.Pool)
 	case c.Weight < 0 || c.Weight > total:
