@@ -18,6 +18,19 @@ const (
 	Down State = "down"
 )
 
+// LeaseState is what a backend's heartbeat says of it. It is empty for no opinion.
+type LeaseState string
+
+const (
+	// LeaseFresh raises no objection.
+	LeaseFresh LeaseState = "fresh"
+	// LeaseStale has gone unrenewed for too long, or was deleted.
+	LeaseStale LeaseState = "stale"
+)
+
+// LeaseCount counts a pool's current members by their [LeaseState].
+type LeaseCount struct{ Fresh, Stale int }
+
 // WeightScale is the [Backend.EffectiveWeight] of one unit of configured
 // weight. It leaves room for slow start to ramp a backend of weight 1.
 const WeightScale = 100
@@ -29,6 +42,7 @@ type Snapshot struct {
 	Backends []Backend
 	// FailOpen is true while none is ready and some take new work regardless.
 	FailOpen bool
+	Leases   LeaseCount
 
 	at      time.Time // when it was made
 	resumed time.Time // when lbd last came out of a pause
@@ -51,6 +65,13 @@ type Backend struct {
 	Address netip.AddrPort
 	Weight  uint32
 	Removed bool
+	// Discovered means that it comes from an EndpointSlice, not from the config.
+	Discovered bool
+	// DrainRequested means that a drain request is in force.
+	DrainRequested bool
+	// Leaving means that it drains because it is going away: for a shutdown, a
+	// refused probe, a removal or a drain request.
+	Leaving bool
 
 	Record
 	// Reason says in words why it is in its state.
@@ -83,6 +104,7 @@ type Record struct {
 	// Proven means that it has passed a probe at some time.
 	Proven bool
 	Drain  Stopwatch
+	Lease  LeaseState
 }
 
 // Stopwatch measures time that can stand still. The zero value stands at zero.
