@@ -28,6 +28,15 @@ type Status struct {
 	// Drops counts packets and Resets connections, both by reason.
 	Drops  map[string]uint64 `json:"drops"`
 	Resets map[string]uint64 `json:"resets"`
+	// Kubernetes is nil when the config has no such key.
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
+}
+
+// Kubernetes is the state of lbd's own connection to the API.
+type Kubernetes struct {
+	Connected bool `json:"connected"`
+	// Error says why it is not connected, if that is known.
+	Error string `json:"error,omitempty"`
 }
 
 // Interface is an interface that the data path is attached to.
@@ -90,12 +99,22 @@ type Pool struct {
 	Skew float64 `json:"skew"`
 	// RequestSkew is the same for the L7 tier's requests of the last 10 seconds.
 	RequestSkew float64 `json:"requestSkew"`
+	// WatchSkew is the same for the Kubernetes watches that the L7 tier has open.
+	WatchSkew float64 `json:"watchSkew"`
+	// Leases is nil when the pool has no lease key.
+	Leases *Leases `json:"leases,omitempty"`
 	// FailOpen is true while no backend is ready and some serve regardless.
 	FailOpen bool `json:"failOpen"`
 	// Removed is true when it has left the config and is finishing its requests.
 	Removed  bool      `json:"removed"`
 	Retries  Retries   `json:"retries"`
 	Backends []Backend `json:"backends"`
+}
+
+// Leases counts the heartbeat Leases that a pool's selector matches.
+type Leases struct {
+	Fresh int `json:"fresh"`
+	Stale int `json:"stale"`
 }
 
 // Backend is a member of a pool, with its traffic summed over the services.
@@ -119,6 +138,14 @@ type Backend struct {
 	// Removed is true when it has left the config and is finishing its
 	// connections.
 	Removed bool `json:"removed"`
+	// Discovered is true when an EndpointSlice names it, and the config does not.
+	Discovered bool `json:"discovered"`
+	// Lease is "fresh" or "stale", or empty when no heartbeat Lease is its own.
+	Lease string `json:"lease,omitempty"`
+	// DrainRequested is true while `lbd drain` or a drain Lease holds it out.
+	DrainRequested bool `json:"drainRequested"`
+	// Watches is how many of Requests are Kubernetes watches.
+	Watches int `json:"watches"`
 	// Requests is how many the L7 tier has open on it, and RecentRequests how many
 	// it has answered in the last 10 seconds.
 	Requests       int    `json:"requests"`
