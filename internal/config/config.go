@@ -21,9 +21,11 @@ const DefaultPath = "/etc/lbd/lbd.yaml"
 
 // Config is a valid file. Its lists keep the file's order.
 type Config struct {
-	Node     Node
-	Services []Service
-	Pools    []Pool
+	Node Node
+	// Kubernetes is nil without the key. No pool then has Endpoints or a Lease.
+	Kubernetes *Kubernetes
+	Services   []Service
+	Pools      []Pool
 }
 
 // Pool returns the pool of that name, or nil. Each of [Service.Pools] has one.
@@ -58,6 +60,15 @@ type Node struct {
 	NATPorts []l4.PortRange
 	// ShutdownTimeout is how long SIGTERM waits for proxied connections.
 	ShutdownTimeout time.Duration
+}
+
+// Kubernetes says how lbd reaches the API.
+type Kubernetes struct {
+	// Kubeconfig is a path. It is empty for the pod's service account.
+	Kubeconfig string
+	// Pool names the pool whose backends are the API's servers, and which has a
+	// static one. It is empty when lbd uses the kubeconfig's own address.
+	Pool string
 }
 
 // Service is a set of listen addresses in front of a pool.
@@ -110,11 +121,12 @@ func (s Service) OnlyL7() bool {
 type L7 struct {
 	Select Select
 	// TLS is nil for cleartext.
-	TLS       *ServerTLS
-	Balance   l7.Balance
-	GoAway    l7.GoAway
-	Limits    l7.Limits
-	AccessLog bool
+	TLS         *ServerTLS
+	Balance     l7.Balance
+	MoveWatches bool
+	GoAway      l7.GoAway
+	Limits      l7.Limits
+	AccessLog   bool
 	// Routes each have a name and a pool.
 	Routes []l7.Route
 }
@@ -137,8 +149,13 @@ type ServerTLS struct {
 // Pool is a set of backends and the way that their health is judged.
 type Pool struct {
 	Name string
-	// Backends has at least one entry. Names and addresses are unique in it.
-	Backends     []Backend
+	// Backends is empty only if there are Endpoints. Names and addresses are
+	// unique in it.
+	Backends []Backend
+	// Endpoints is nil when no backends are discovered.
+	Endpoints *Endpoints
+	// Lease is nil when no Lease concerns the pool.
+	Lease        *Lease
 	Health       Health
 	DrainTimeout time.Duration
 	// SlowStart is zero when a returning backend gets its full weight at once.
@@ -150,6 +167,22 @@ type Pool struct {
 	// certificate in place of the probes'.
 	TLS         *tls.Config
 	RetryBudget l7.RetryBudget
+}
+
+// Endpoints names the Service whose EndpointSlices add backends to a [Pool].
+type Endpoints struct {
+	Namespace, Service string
+	// Port is a name or a decimal number. It is empty for a Service's only port.
+	Port string
+}
+
+// Lease says which Leases take a [Pool]'s backends out.
+type Lease struct {
+	Namespace string
+	// Selector is a label selector for heartbeats. It is empty when only drain
+	// requests count.
+	Selector   string
+	StaleAfter time.Duration
 }
 
 // Backend is one server of a [Pool].
