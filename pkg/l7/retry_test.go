@@ -288,12 +288,18 @@ func TestAConnectionThatDiesSilentlyIsNoticed(t *testing.T) {
 	client.Get(1, "/")
 	dead := backend.Peer()
 	dead.Message(1)
-	dead.Want(http2.FramePing, 0)
-	client.WantStatus(1, "502")
+	dead.Head(1, true, ":status", "200")
+	// Whatever came after the next request, even the answer to SETTINGS, would be a sign of life.
+	client.WantStatus(1, "200")
 
 	client.Get(3, "/")
+	dead.Message(3)
+	dead.Want(http2.FramePing, 0)
+	client.WantStatus(3, "502")
+
+	client.Get(5, "/")
 	alive := backend.Peer()
 	alive.Message(1)
 	alive.Head(1, true, ":status", "200")
-	client.WantStatus(3, "200")
+	client.WantStatus(5, "200")
 }
