@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/pkg/l7/internal/h1"
 	"github.com/lbd/lbd/pkg/l7/internal/h2"
+	"github.com/lbd/lbd/pkg/l7/internal/identity"
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
@@ -19,16 +20,16 @@ const prefaceLine = "PRI * HTTP/2.0"
 
 // Serve handles a client's connection as the named service, and returns once it
 // has closed it. It does so at once if there is no such service.
-func (p *Proxy) Serve(service string, conn net.Conn) {
+func (p *Proxy) Serve(name string, conn net.Conn) {
 	turn, open := p.door.enter()
 	defer p.door.leave()
 	defer conn.Close()
 	w := p.workers[turn%uint64(len(p.workers))]
 	var c *client
-	var handshake *tls.Config
+	var greeted *service
 	w.Do(func() {
-		if s := w.plan.services[service]; s != nil && open && !w.closed {
-			c, handshake = newClient(w, s, conn), s.handshake
+		if s := w.plan.services[name]; s != nil && open && !w.closed {
+			c, greeted = newClient(w, s, conn), s
 		}
 	})
 	if c == nil {
@@ -37,10 +38,15 @@ func (p *Proxy) Serve(service string, conn net.Conn) {
 	defer w.Do(c.leave)
 
 	s := socket.New(conn)
-	multiplexed, err := greet(s, handshake)
+	multiplexed, err := greet(s, greeted.handshake)
 	if err != nil {
-		p.journal.greetingFailed(service, conn.RemoteAddr(), err)
+		p.journal.greetingFailed(name, conn.RemoteAddr(), err)
 		return
+	}
+	if secure, ok := s.Conn.(*tls.Conn); ok {
+		if c.caller = identity.New(secure.ConnectionState().PeerCertificates); greeted.identifies {
+			c.caller.Judge(greeted.clientCAs(), time.Now()) // here, where it holds up nobody else
+		}
 	}
 	var codec stream.Downstream
 	w.Do(func() {

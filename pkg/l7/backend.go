@@ -21,6 +21,7 @@ type measure uint8
 
 const (
 	shortRequests measure = iota
+	watches
 	longStreams
 	pinnedClients
 	measures
@@ -44,6 +45,9 @@ type backend struct {
 	// removed is set while it is in no plan, and drain too if it then has a timeout.
 	removed bool
 	drain   *time.Timer
+	// leaving is set while its watches are to go, and pace is how many do in a round.
+	leaving bool
+	pace    int
 }
 
 // backend returns the one that a new plan is to use.
@@ -67,14 +71,14 @@ func (b *backend) stay() (late bool) {
 }
 
 func (b *backend) remove(timeout time.Duration) {
-	b.removed = true
+	b.removed, b.leaving = true, true
 	if reset := b.reset; timeout > 0 {
 		b.drain = time.AfterFunc(timeout, func() { reset(errDrainTimeout) })
 	}
 }
 
 func (b *backend) requests() int {
-	return int(b.load[shortRequests].Load() + b.load[longStreams].Load())
+	return int(b.load[shortRequests].Load() + b.load[watches].Load() + b.load[longStreams].Load())
 }
 
 // endRequests resets the backends that a Config asks it for, and starts the drain

@@ -4,6 +4,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/lbd/lbd/pkg/l7/internal/identity"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
 )
@@ -19,6 +20,7 @@ type client struct {
 	service *service
 	conn    net.Conn
 	origin  origin
+	caller  identity.Caller
 	// codec is nil until the client has shown which protocol it speaks.
 	codec stream.Downstream
 	life  life
@@ -74,7 +76,7 @@ func (c *client) choose(name string, p *pool, by measure, tried []*backend) *tar
 	if pinned == nil {
 		pinned = p.pick(pinnedClients, tried)
 		c.pins[name] = pinned
-		c.use(pinned.backend, pinnedClients, +1)
+		c.countPin(pinned, +1)
 	}
 	if slices.Contains(tried, pinned.backend) {
 		return p.pick(by, tried)
@@ -83,13 +85,29 @@ func (c *client) choose(name string, p *pool, by measure, tried []*backend) *tar
 }
 
 func (c *client) unpin(pool string) {
-	c.use(c.pins[pool].backend, pinnedClients, -1)
+	c.countPin(c.pins[pool], -1)
 	delete(c.pins, pool)
 }
+
+// countPin leaves a client that has been told to go out of the balance, since its
+// successor counts.
+func (c *client) countPin(pinned *target, change int) {
+	if !c.life.told {
+		pinned.load[pinnedClients].Add(int64(change))
+	}
+	c.countUse(pinned.backend, change)
+}
+
+// staysPinned reports whether its next request goes where its last one did.
+func (c *client) staysPinned() bool { return len(c.pins) > 0 && !c.life.told }
 
 // use changes, by one, the load that the client puts on a backend.
 func (c *client) use(b *backend, by measure, change int) {
 	b.load[by].Add(int64(change))
+	c.countUse(b, change)
+}
+
+func (c *client) countUse(b *backend, change int) {
 	if uses := adjust(c.uses, b, change); uses == 0 || uses == change {
 		adjust(c.worker.counts.connections, connectionKey{b, c.service.Name}, change)
 	}

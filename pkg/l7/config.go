@@ -27,9 +27,13 @@ type Service struct {
 	// Routes are tried in order.
 	Routes []Route
 	// Pool takes the requests that match no route. Without it they get 404.
-	Pool   string
-	GoAway GoAway
-	Limits Limits
+	Pool string
+	// MoveWatches ends Kubernetes watches between two events, so that they resume
+	// elsewhere: all those of a backend that is leaving, and, while one has over 1.1
+	// times its share, those that can resume without a relist.
+	MoveWatches bool
+	GoAway      GoAway
+	Limits      Limits
 	// IdleTimeout closes a client connection that has had no request open for so
 	// long. Zero means never.
 	IdleTimeout time.Duration
@@ -55,6 +59,9 @@ type GoAway struct {
 	Chance float64
 	// MaxAge is a connection's life, give or take a tenth. Zero means no limit.
 	MaxAge time.Duration
+	// Rebalance asks some clients of a backend that has over 1.1 times its share of
+	// them. It needs [PerConnection].
+	Rebalance bool
 }
 
 // Limits bounds what one client can make the proxy hold. Zero means the default.
@@ -133,7 +140,8 @@ type Pool struct {
 	// ServerName a backend's certificate must hold its IP address. Connections
 	// are renewed when its ServerName, RootCAs, Certificates or
 	// InsecureSkipVerify change.
-	TLS *tls.Config
+	TLS      *tls.Config
+	Identity Identity
 	// RetryBudget is shared by all routes to the pool. Nil means 20% over 10
 	// seconds, and 10 retries a second.
 	RetryBudget *RetryBudget
@@ -153,12 +161,31 @@ const (
 	H2    Protocol = "h2"
 )
 
+// Identity says what a pool's backends learn of a client's certificate.
+type Identity string
+
+// The identities. The empty value means NoIdentity.
+const (
+	// NoIdentity tells them nothing. If the pool's TLS has a certificate, every
+	// request travels with it.
+	NoIdentity Identity = "none"
+	// FrontProxy names the client in X-Remote-* headers, as kube-apiserver expects of
+	// an authenticating proxy, and drops those that the client sent. Only a request
+	// whose certificate is valid, now, under the ClientCAs of its service's TLS
+	// travels with the pool's certificate. A service that sets ClientAuth to
+	// [tls.RequestClientCert] lets the backend answer a bad certificate with 401.
+	FrontProxy Identity = "front-proxy"
+)
+
 // Backend is one server of a [Pool].
 type Backend struct {
 	Address netip.AddrPort
 	// Weight is the backend's share of new work, relative to the others. With
 	// zero it gets none, and keeps its open requests.
 	Weight uint32
+	// Leaving, with a Weight of zero, has [Service.MoveWatches] take its watches away.
+	// A backend that is left out of a Config is leaving too.
+	Leaving bool
 	// Reset ends its open requests, and gives it no new ones.
 	Reset bool
 }

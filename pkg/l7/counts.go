@@ -18,6 +18,7 @@ var bucketBounds = [...]time.Duration{
 type counts struct {
 	legs        map[leg]*tally
 	goAways     map[goAwayKey]uint64
+	watchMoves  map[goAwayKey]uint64
 	connections map[connectionKey]int
 }
 
@@ -45,7 +46,7 @@ type outcome struct {
 }
 
 func newCounts() counts {
-	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, connections: map[connectionKey]int{}}
+	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]int{}}
 }
 
 // adjust returns a gauge's new value, and forgets it at zero.
@@ -90,6 +91,9 @@ func (c counts) merge(other counts) {
 	for key, n := range other.goAways {
 		c.goAways[key] += n
 	}
+	for key, n := range other.watchMoves {
+		c.watchMoves[key] += n
+	}
 	for key, n := range other.connections {
 		c.connections[key] += n
 	}
@@ -97,7 +101,9 @@ func (c counts) merge(other counts) {
 
 // prune keeps the counts from growing with each route and backend that ever was.
 func (c counts) prune(p *plan, backends map[backendKey]*backend) {
-	maps.DeleteFunc(c.goAways, func(key goAwayKey, _ uint64) bool { return p.services[key.service] == nil })
+	gone := func(key goAwayKey, _ uint64) bool { return p.services[key.service] == nil }
+	maps.DeleteFunc(c.goAways, gone)
+	maps.DeleteFunc(c.watchMoves, gone)
 	maps.DeleteFunc(c.legs, func(l leg, _ *tally) bool { return !p.legs[l] })
 	for _, t := range c.legs {
 		maps.DeleteFunc(t.responses, func(o outcome, _ uint64) bool {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/pkg/l7/internal/identity"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/policy"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
@@ -42,6 +43,8 @@ type exchange struct {
 	interims uint8
 	// mayHaveRun is false while no backend can have acted on the request.
 	mayHaveRun bool
+	// vouched means that the head names the client, as only a front proxy may.
+	vouched bool
 	// answered means that the response has ended, and done that the exchange has.
 	answered, done bool
 }
@@ -53,6 +56,9 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	x.head = head
 	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
 	x.route, x.leg = w.plan.route(c.service, head, rand.IntN)
+	if c.service.identifies {
+		x.identify()
+	}
 	if len(head.Target)+head.Fields.Size() > maxSharedHead {
 		c.isolate()
 	}
@@ -73,6 +79,19 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	}
 }
 
+// identify tells a pool that lbd is a front proxy for who is calling.
+func (x *exchange) identify() {
+	c := x.client
+	if pool := x.pool(); pool == nil || !pool.frontProxy {
+		return
+	}
+	c.caller.Judge(c.service.clientCAs(), c.worker.Now())
+	standing := c.caller.Stamp(x.head)
+	if x.vouched = standing == identity.Vouched; standing == identity.Unknown {
+		c.isolate()
+	}
+}
+
 // Data takes the request's body. The client is credited as a backend takes it.
 func (x *exchange) Data(p []byte, end bool) int {
 	if x.done {
@@ -85,7 +104,9 @@ func (x *exchange) Data(p []byte, end bool) int {
 
 // Trailers ends the request.
 func (x *exchange) Trailers(fields stream.Fields) {
-	x.body.trailers = withoutClaims(fields)
+	if x.body.trailers = withoutClaims(fields); x.vouched {
+		x.body.trailers = identity.WithoutClaims(x.body.trailers)
+	}
 	x.Data(nil, true)
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// GoAwayReason says why a client was asked to reconnect.
+// GoAwayReason says why a client was asked to reconnect, or a watch was ended.
 type GoAwayReason string
 
 // The reasons.
@@ -17,13 +17,18 @@ const (
 	// GoAwayChance and GoAwayMaxAge are the settings of [GoAway].
 	GoAwayChance GoAwayReason = "chance"
 	GoAwayMaxAge GoAwayReason = "maxAge"
+	// GoAwayRebalance means that its backend had more than its share.
+	GoAwayRebalance GoAwayReason = "rebalance"
 	// GoAwayDrain means that its backend, under [PerConnection], takes no new work.
 	GoAwayDrain GoAwayReason = "drain"
 	// GoAwayShutdown means that the Proxy or the service is ending.
 	GoAwayShutdown GoAwayReason = "shutdown"
 )
 
-var goAwayReasons = []GoAwayReason{GoAwayChance, GoAwayMaxAge, GoAwayDrain, GoAwayShutdown}
+var (
+	goAwayReasons    = []GoAwayReason{GoAwayChance, GoAwayMaxAge, GoAwayRebalance, GoAwayDrain, GoAwayShutdown}
+	watchMoveReasons = []GoAwayReason{GoAwayRebalance, GoAwayDrain, GoAwayShutdown}
+)
 
 const (
 	// ageJitter keeps clients that came together from leaving together.
@@ -102,10 +107,27 @@ func (c *client) goAway(reason GoAwayReason) {
 	if c.life.told {
 		return
 	}
-	c.life.told = true
+	c.markTold()
 	c.worker.counts.goAways[goAwayKey{c.service.Name, reason}]++
 	if c.codec != nil {
 		c.codec.GoAway()
+	}
+}
+
+func (c *client) markTold() {
+	if c.staysPinned() {
+		for _, pinned := range c.pins {
+			pinned.load[pinnedClients].Add(-1)
+		}
+	}
+	c.life.told = true
+}
+
+func (c *client) home() *worker { return c.worker }
+
+func (c *client) move(reason GoAwayReason) {
+	if c.staysPinned() {
+		c.goAway(reason)
 	}
 }
 
@@ -120,7 +142,8 @@ func (c *client) showOut() {
 	if l.dismissed {
 		return
 	}
-	l.told, l.dismissed = true, true
+	c.markTold()
+	l.dismissed = true
 	if l.timer.Stop(); c.codec == nil {
 		l.timer = c.worker.After(lastGreeting, c.close)
 		return

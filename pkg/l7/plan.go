@@ -3,6 +3,7 @@ package l7
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"slices"
 	"strings"
 	"unique"
@@ -20,6 +21,8 @@ type plan struct {
 	// targets has an entry for each backend that takes new work.
 	targets map[*backend]*target
 	legs    map[leg]bool
+	// These say whether any service levels that kind of load.
+	movesClients, movesWatches bool
 }
 
 type service struct {
@@ -32,6 +35,8 @@ type service struct {
 	routes []route
 	// unrouted counts those that were refused before they could.
 	unrouted leg
+	// identifies is set if it leads to a pool that is told who its clients are.
+	identifies bool
 }
 
 type route struct {
@@ -62,10 +67,23 @@ func (p *Proxy) newPlan(config Config) *plan {
 		s := newService(spec, p.plan.services[spec.Name])
 		next.services[spec.Name], next.legs[s.unrouted] = s, true
 		for _, r := range s.routes {
-			next.legs[r.stable], next.legs[r.canary] = true, true
+			next.connect(s, r.stable)
+			next.connect(s, r.canary)
 		}
 	}
 	return next
+}
+
+// connect lets a service and the pool of one of its legs know what they need of each other.
+func (p *plan) connect(s *service, l leg) {
+	p.legs[l] = true
+	p.movesClients, p.movesWatches = p.movesClients || s.levels(pinnedClients), p.movesWatches || s.levels(watches)
+	if pool := p.pools[l.Value().pool]; pool != nil {
+		s.identifies = s.identifies || pool.frontProxy
+		for _, by := range levelled {
+			pool.levels[by] = pool.levels[by] || s.levels(by)
+		}
+	}
 }
 
 func newService(spec Service, previous *service) *service {
@@ -90,6 +108,14 @@ func newService(spec Service, previous *service) *service {
 	s.router = policy.NewRouter(matches)
 	s.routes = append(s.routes, newRoute(spec, Route{}))
 	return s
+}
+
+// clientCAs is nil if the service trusts no client's certificate.
+func (s *service) clientCAs() *x509.CertPool {
+	if s.TLS == nil {
+		return nil
+	}
+	return s.TLS.ClientCAs
 }
 
 func newRoute(service Service, spec Route) route {

@@ -5,8 +5,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lbd/lbd/internal/even"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7/internal/policy"
+	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
 
 var defaultBudget = RetryBudget{
@@ -18,6 +20,9 @@ var defaultBudget = RetryBudget{
 type pool struct {
 	*ledger
 	drainTimeout time.Duration
+	frontProxy   bool
+	// levels says which kinds of load some service keeps level.
+	levels [measures]bool
 	// targets holds the backends that take new work, and weights has one for each.
 	targets []*target
 	weights policy.Weights
@@ -28,10 +33,13 @@ type ledger struct {
 	budget                  policy.Budget
 	turns                   [measures]atomic.Uint64
 	retried, denied, resent atomic.Uint64
+	// Proxy.mu guards these two.
+	pacers   [measures]even.Pacer
+	timeline watch.Timeline
 }
 
 func (p *Proxy) newPool(spec Pool) *pool {
-	next := &pool{ledger: &ledger{}, drainTimeout: spec.DrainTimeout}
+	next := &pool{ledger: &ledger{}, drainTimeout: spec.DrainTimeout, frontProxy: spec.Identity == FrontProxy}
 	if previous := p.plan.pools[spec.Name]; previous != nil {
 		next.ledger = previous.ledger
 	}
@@ -43,6 +51,7 @@ func (p *Proxy) newPool(spec Pool) *pool {
 
 	for _, member := range spec.Backends {
 		b := p.backend(backendKey{spec.Name, member.Address})
+		b.leaving = member.Leaving && member.Weight == 0
 		if member.Weight > 0 && !member.Reset {
 			next.targets = append(next.targets, b.target(spec, p.plan.targets[b]))
 			next.weights.Add(member.Weight)

@@ -1,5 +1,6 @@
 // Package l7 is an HTTP/1.1 and HTTP/2 reverse proxy that balances requests,
-// splits canaries, retries within a budget, and moves clients with GOAWAY.
+// splits canaries, retries within a budget, and evens the load by moving clients
+// with GOAWAY and Kubernetes watches between two events.
 //
 // It neither listens nor probes. The caller hands it connections with
 // [Proxy.Serve], and tells it which backends take work with [Proxy.Apply].
@@ -11,7 +12,13 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+	"time"
+
+	"github.com/lbd/lbd/internal/even"
 )
+
+// lastEvents is how long a shutdown that is out of time waits for watches to end.
+const lastEvents = time.Second
 
 // ErrClosed is what [Proxy.Apply] returns once the Proxy has been closed.
 var ErrClosed = errors.New("the proxy is closed")
@@ -37,6 +44,8 @@ type Proxy struct {
 	plan *plan
 	// backends holds those of the plan, and those that left it with requests open.
 	backends map[backendKey]*backend
+	// rounds is nil until a plan has load to keep level.
+	rounds *time.Timer
 }
 
 // New returns a Proxy with no services.
@@ -71,24 +80,46 @@ func (p *Proxy) Apply(config Config) error {
 	// Only now, or a request that is reset could be sent to the same backend again.
 	p.endRequests(config, previous)
 	p.prune()
+	if p.rounds == nil && (p.plan.movesWatches || p.plan.movesClients) {
+		p.rounds = time.AfterFunc(even.Round, p.round)
+	}
 	return nil
 }
 
 // Shutdown tells every client to reconnect, and closes the Proxy when their open
-// requests have ended. If ctx ends first, it resets those and returns ctx's error.
+// requests have ended. If ctx ends first, it gives Kubernetes watches a second to end
+// between two events, resets all else, and returns ctx's error.
 // The caller should have stopped accepting: a late connection is served, and told too.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	for _, w := range p.workers {
 		w.Do(w.shutDown)
 	}
-	stop := context.AfterFunc(ctx, p.Close)
-	p.door.shutWhenEmpty()
-	inTime := stop()
-	p.Close()
-	if !inTime {
-		return ctx.Err()
+	emptied := make(chan struct{})
+	go func() {
+		p.door.shutWhenEmpty()
+		close(emptied)
+	}()
+	defer p.Close()
+	select {
+	case <-emptied:
+		return nil
+	case <-ctx.Done():
 	}
-	return nil
+
+	var wait time.Duration
+	for _, w := range p.workers {
+		w.Do(func() {
+			for v := range w.watches {
+				v.move(GoAwayShutdown)
+				wait = lastEvents
+			}
+		})
+	}
+	select {
+	case <-emptied:
+	case <-time.After(wait):
+	}
+	return ctx.Err()
 }
 
 // Close resets every request, and returns when all connections are closed.

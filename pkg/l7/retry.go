@@ -39,10 +39,13 @@ func (x *exchange) launch(over passage) {
 	}
 
 	by, upgrade := shortRequests, x.head.Upgrade != ""
-	if upgrade || policy.IsWatch(x.head.Target) {
+	switch {
+	case policy.IsWatch(x.head.Target):
+		by = watches
+	case upgrade:
 		by = longStreams
 	}
-	lane := lane{c.choose(x.leg.Value().pool, pool, by, x.tried), upgrade}
+	lane := lane{target: c.choose(x.leg.Value().pool, pool, by, x.tried), upgrade: upgrade, bare: pool.frontProxy && !x.vouched}
 	*x.try = try{exchange: x, backend: lane.backend, measure: by}
 	c.use(lane.backend, by, +1)
 	if timeout := x.route.timeouts.BackendRequest; timeout > 0 {

@@ -14,9 +14,10 @@ type Stats struct {
 	// Backends includes those that were removed and still have requests open.
 	Backends []BackendStats
 	Requests []RequestStats
-	// GoAways has an entry for each service and reason.
-	GoAways []GoAwayStats
-	Pools   []PoolStats
+	// GoAways and WatchMoves have an entry for each service and reason.
+	GoAways    []GoAwayStats
+	WatchMoves []WatchMoveStats
+	Pools      []PoolStats
 }
 
 // BackendStats is the load on one backend of a pool.
@@ -26,8 +27,8 @@ type BackendStats struct {
 	// Connections counts, by service, the clients that are kept on it or have a
 	// request open there.
 	Connections map[string]int
-	// Requests counts those that are open.
-	Requests int
+	// Requests counts those that are open, and Watches the Kubernetes watches among them.
+	Requests, Watches int
 	// Replies grows whenever it sends a part of a response.
 	Replies uint64
 }
@@ -69,6 +70,13 @@ type GoAwayStats struct {
 	Count   uint64
 }
 
+// WatchMoveStats counts the watches of a service that the [Proxy] ended.
+type WatchMoveStats struct {
+	Service string
+	Reason  GoAwayReason
+	Count   uint64
+}
+
 // PoolStats counts second and later tries.
 type PoolStats struct {
 	Name string
@@ -92,6 +100,9 @@ func (p *Proxy) Stats() Stats {
 		for _, reason := range goAwayReasons {
 			stats.GoAways = append(stats.GoAways, GoAwayStats{Service: name, Reason: reason, Count: sum.goAways[goAwayKey{name, reason}]})
 		}
+		for _, reason := range watchMoveReasons {
+			stats.WatchMoves = append(stats.WatchMoves, WatchMoveStats{Service: name, Reason: reason, Count: sum.watchMoves[goAwayKey{name, reason}]})
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.plan.pools)) {
 		pool := p.plan.pools[name]
@@ -104,7 +115,10 @@ func backendStats(backends map[backendKey]*backend, connections map[connectionKe
 	byService := map[*backend]map[string]int{}
 	for _, b := range backends {
 		byService[b] = map[string]int{}
-		all = append(all, BackendStats{Pool: b.pool, Address: b.address, Connections: byService[b], Requests: b.requests(), Replies: b.replies.Load()})
+		all = append(all, BackendStats{
+			Pool: b.pool, Address: b.address, Connections: byService[b],
+			Requests: b.requests(), Watches: int(b.load[watches].Load()), Replies: b.replies.Load(),
+		})
 	}
 	for key, n := range connections {
 		byService[key.backend][key.service] = n

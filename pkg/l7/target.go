@@ -5,9 +5,11 @@ import (
 	"context"
 	"crypto/tls"
 	"slices"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
+	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
 
 // target is a backend, and one way to reach it. It lasts while the backend takes
@@ -16,6 +18,9 @@ type target struct {
 	*backend
 	ctx  context.Context
 	spec upstream.Spec
+	// since is when it began to take work. Its server cannot have started later.
+	since   time.Time
+	customs customs
 }
 
 // target returns current if that still fits the pool.
@@ -30,7 +35,7 @@ func (b *backend) target(pool Pool, current *target) *target {
 	if current != nil && slices.Equal(current.spec.Protocols, spec.Protocols) && sameTLS(current.spec.TLS, spec.TLS) {
 		return current
 	}
-	return &target{backend: b, ctx: b.ctx, spec: spec}
+	return &target{backend: b, ctx: b.ctx, spec: spec, since: time.Now(), customs: customs{since: map[watch.Custom]time.Time{}}}
 }
 
 func sameTLS(a, b *tls.Config) bool {
@@ -48,12 +53,19 @@ type lane struct {
 	*target
 	// upgrade keeps to HTTP/1.1, whatever the pool speaks.
 	upgrade bool
+	// bare leaves out the pool's certificate.
+	bare bool
 }
 
 func (l lane) open(on *loop.Loop) *upstream.Link {
 	spec := l.spec
 	if l.upgrade {
 		spec.Protocols = []upstream.Protocol{upstream.HTTP1}
+	}
+	if l.bare {
+		spec.TLS = spec.TLS.Clone()
+		// A resumed session would bring the certificate back.
+		spec.TLS.Certificates, spec.TLS.GetClientCertificate, spec.TLS.ClientSessionCache = nil, nil, nil
 	}
 	return upstream.New(l.ctx, on, spec)
 }

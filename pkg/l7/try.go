@@ -18,6 +18,8 @@ type try struct {
 	backend  *backend
 	// up is nil while it waits for a connection.
 	up stream.Peer
+	// watch is nil unless the response is one that can be followed.
+	watch *watched
 	// sent counts the bytes of the body that up was given, and taken those that have gone on.
 	sent, taken   int64
 	measure       measure
@@ -60,8 +62,11 @@ func (t *try) Headers(head *stream.Head, end bool) {
 		return
 	}
 
+	if !end {
+		t.noteResponse(head)
+	}
 	x.commit(head.Status)
-	if !end && head.Length == stream.UnknownLength {
+	if !end && head.Length == stream.UnknownLength && t.measure == shortRequests {
 		t.countAsLong()
 	}
 	x.down.Headers(head, end)
@@ -75,6 +80,12 @@ func (t *try) Data(p []byte, end bool) int {
 		return len(p)
 	}
 	x := t.exchange
+	if t.watch != nil && !end {
+		if admitted, last := t.watch.admit(p); last {
+			t.watch.end(admitted)
+			return len(p)
+		}
+	}
 	forwarded := x.down.Data(p, end)
 	x.answered = end
 	x.finishIfEnded()
@@ -140,5 +151,8 @@ func (t *try) release() {
 		t.over = true
 		t.exchange.alarm.Stop()
 		t.exchange.client.use(t.backend, t.measure, -1)
+		if t.watch != nil {
+			delete(t.exchange.client.worker.watches, t.watch)
+		}
 	}
 }

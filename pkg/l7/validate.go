@@ -47,6 +47,10 @@ func (p Pool) check() error {
 	switch b := p.RetryBudget; {
 	case p.Protocol != "" && p.Protocol != Auto && p.Protocol != HTTP1 && p.Protocol != H2:
 		return fmt.Errorf("unknown protocol %q", p.Protocol)
+	case p.Identity != "" && p.Identity != NoIdentity && p.Identity != FrontProxy:
+		return fmt.Errorf("unknown identity %q", p.Identity)
+	case p.Identity == FrontProxy && (p.TLS == nil || len(p.TLS.Certificates) == 0 && p.TLS.GetClientCertificate == nil):
+		return errors.New("a front proxy needs TLS with a certificate")
 	case p.DrainTimeout < 0:
 		return errors.New("DrainTimeout is negative")
 	case b != nil && (b.Percent < 0 || b.Percent > 100):
@@ -75,6 +79,8 @@ func (s Service) check(pools names) error {
 		return fmt.Errorf("there is no pool %q", s.Pool)
 	case !(s.GoAway.Chance >= 0 && s.GoAway.Chance <= limit.GoAwayChance): // NaN too
 		return fmt.Errorf("a GOAWAY chance of %v; give 0 to %v", s.GoAway.Chance, limit.GoAwayChance)
+	case s.GoAway.Rebalance && s.Balance != PerConnection:
+		return errors.New("GoAway.Rebalance needs PerConnection")
 	case s.GoAway.MaxAge < 0 || s.IdleTimeout < 0:
 		return errors.New("MaxAge or IdleTimeout is negative")
 	case s.TLS != nil && len(s.TLS.Certificates) == 0 && s.TLS.GetCertificate == nil && s.TLS.GetConfigForClient == nil:

@@ -19,11 +19,15 @@ type worker struct {
 	kept int
 
 	clients          map[*client]struct{}
+	watches          map[*watched]struct{}
 	stopping, closed bool
 }
 
 func newWorker(p *plan, j *journal) *worker {
-	return &worker{Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(), clients: map[*client]struct{}{}}
+	return &worker{
+		Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(),
+		clients: map[*client]struct{}{}, watches: map[*watched]struct{}{},
+	}
 }
 
 // follow puts a plan in force.

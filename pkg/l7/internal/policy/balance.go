@@ -25,6 +25,9 @@ func (w *Weights) Add(weight uint32) {
 	w.each = append(w.each, uint64(weight))
 }
 
+// Of returns a member's weight.
+func (w *Weights) Of(member int) uint32 { return uint32(w.each[member]) }
+
 func (w *Weights) total() uint64 {
 	if len(w.upTo) == 0 {
 		return 0

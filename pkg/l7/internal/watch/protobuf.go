@@ -1,0 +1,80 @@
+package watch
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// lengthBytes is the size of the big-endian length before each event.
+const lengthBytes = 4
+
+// fieldNumber is that of a protobuf field.
+type fieldNumber uint64
+
+// The way from a WatchEvent to its object's version. Between the RawExtension and
+// the Unknown stands a magic prefix.
+const (
+	eventType, eventObject fieldNumber = 1, 2
+	extensionRaw           fieldNumber = 1
+	unknownRaw             fieldNumber = 2
+	objectMetadata         fieldNumber = 1
+	metadataVersion        fieldNumber = 6
+
+	magic = "k8s\x00"
+)
+
+// frames is protobuf, with a length before each event.
+type frames struct {
+	// prefix counts the bytes of the length that have come.
+	prefix uint8
+	left   uint32
+}
+
+func (f *frames) advance(p []byte) (n int, ended bool) {
+	for ; f.prefix < lengthBytes && n < len(p); n++ {
+		f.prefix, f.left = f.prefix+1, f.left<<8|uint32(p[n])
+	}
+	if f.prefix < lengthBytes {
+		return n, false
+	}
+	body := min(uint64(f.left), uint64(len(p)-n))
+	if f.left -= uint32(body); f.left == 0 {
+		f.prefix = 0
+	}
+	return n + int(body), f.left == 0
+}
+
+func (*frames) read(opening []byte) (event, bool) {
+	message := opening[lengthBytes:]
+	name, _ := field(message, eventType)
+	wrapped, _ := field(message, eventObject, extensionRaw)
+	version, whole := field(bytes.TrimPrefix(wrapped, []byte(magic)), unknownRaw, objectMetadata, metadataVersion)
+	if !whole {
+		version = nil
+	}
+	return newEvent(name, version, opening)
+}
+
+// field follows a path of nested fields, in a message whose end may be missing. A
+// protobuf library would refuse that. All fields on the way, and before them, have a length.
+func field(message []byte, path ...fieldNumber) (value []byte, whole bool) {
+	const lengthDelimited = 2
+	for len(path) > 0 {
+		tag, n := binary.Uvarint(message)
+		if n <= 0 || tag&7 != lengthDelimited {
+			return nil, false
+		}
+		length, m := binary.Uvarint(message[n:])
+		if m <= 0 {
+			return nil, false
+		}
+		message = message[n+m:]
+		size := min(length, uint64(len(message)))
+		if fieldNumber(tag>>3) == path[0] {
+			message, whole, path = message[:size], size == length, path[1:]
+		} else {
+			message = message[size:]
+		}
+	}
+	return message, whole
+}

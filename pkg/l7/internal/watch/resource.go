@@ -1,0 +1,37 @@
+package watch
+
+import "strings"
+
+// builtIn holds kube-apiserver's own groups that have a dot, as a custom one must.
+var builtIn = map[string]bool{
+	"admissionregistration.k8s.io": true, "apiextensions.k8s.io": true, "apiregistration.k8s.io": true,
+	"authentication.k8s.io": true, "authorization.k8s.io": true, "certificates.k8s.io": true,
+	"coordination.k8s.io": true, "discovery.k8s.io": true, "events.k8s.io": true,
+	"flowcontrol.apiserver.k8s.io": true, "internal.apiserver.k8s.io": true, "networking.k8s.io": true,
+	"node.k8s.io": true, "rbac.authorization.k8s.io": true, "resource.k8s.io": true,
+	"scheduling.k8s.io": true, "storage.k8s.io": true, "storagemigration.k8s.io": true,
+}
+
+// Custom names a custom resource. A server begins to follow one in etcd when it is
+// first asked for it, and not when it starts. The zero value stands for all others.
+type Custom struct{ Group, Plural string }
+
+// CustomOf returns the resource that a request is for. It shares the target's memory.
+func CustomOf(target string) Custom {
+	path, grouped := strings.CutPrefix(target, "/apis/")
+	group, path, _ := strings.Cut(path, "/")
+	if !grouped || !strings.Contains(group, ".") || builtIn[group] {
+		return Custom{}
+	}
+	path, _, _ = strings.Cut(path, "?")
+	_, path, _ = strings.Cut(path, "/") // the version
+	path = strings.TrimPrefix(path, "watch/")
+	if rest, namespaced := strings.CutPrefix(path, "namespaces/"); namespaced {
+		_, path, _ = strings.Cut(rest, "/")
+	}
+	plural, _, _ := strings.Cut(path, "/")
+	return Custom{group, plural}
+}
+
+// Clone returns a copy that is fit to keep.
+func (c Custom) Clone() Custom { return Custom{strings.Clone(c.Group), strings.Clone(c.Plural)} }

@@ -1,0 +1,57 @@
+package l7
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// ClientStats describes one open connection.
+type ClientStats struct {
+	Service string
+	// Address is the client's end, and Local the proxy's. They are zero unless they are IP addresses.
+	Address, Local netip.AddrPort
+	Since          time.Time
+	// Requests counts those that are open.
+	Requests int
+	// Backends holds those that it is kept on or has a request open on, sorted.
+	Backends []PoolBackend
+}
+
+// PoolBackend names a [Backend].
+type PoolBackend struct {
+	Pool    string
+	Address netip.AddrPort
+}
+
+// Clients lists the open connections, in no order.
+func (p *Proxy) Clients() []ClientStats {
+	var all []ClientStats
+	for _, w := range p.workers {
+		w.Do(func() {
+			for c := range w.clients {
+				all = append(all, c.stats())
+			}
+		})
+	}
+	return all
+}
+
+func (c *client) stats() ClientStats {
+	stats := ClientStats{
+		Service: c.service.Name, Address: addressOf(c.conn.RemoteAddr()), Local: addressOf(c.conn.LocalAddr()),
+		Since: c.life.born, Requests: c.open,
+	}
+	for b := range c.uses {
+		stats.Backends = append(stats.Backends, PoolBackend{b.pool, b.address})
+	}
+	slices.SortFunc(stats.Backends, func(a, b PoolBackend) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), a.Address.Compare(b.Address)) })
+	return stats
+}
+
+func addressOf(end net.Addr) netip.AddrPort {
+	address, _ := netip.ParseAddrPort(end.String())
+	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+}
