@@ -25,6 +25,9 @@ export GOFLAGS     := $(strip $(shell go env GOFLAGS) -trimpath)
 COMPILE = list -test -deps -export
 TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 
+# $(call unless-on-path,PROGRAMS) gives the targets that install the missing ones.
+unless-on-path = $(foreach program,$(1),$(if $(shell command -v $(program)),,$(TOOLS)/$(program)))
+
 .PHONY: build demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 l7-peers clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -42,7 +45,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
-test-e2e: build l7-peers $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
+test-e2e: build l7-peers $(call unless-on-path,kube-apiserver kubectl)
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
@@ -86,6 +89,9 @@ $(TOOLS)/golangci-lint: tools/go.mod
 
 $(TOOLS)/kube-apiserver:
 	$(call from-conda,kubernetes-server,$(KUBERNETES).3)
+
+$(TOOLS)/kubectl:
+	$(call from-conda,kubernetes-client,$(KUBERNETES).3)
 else
 $(TOOLS)/golangci-lint: tools/go.mod
 	go -C tools build -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
@@ -93,7 +99,7 @@ $(TOOLS)/golangci-lint: tools/go.mod
 $(TOOLS)/setup-envtest: tools/go.mod
 	go -C tools build -o ../$@ sigs.k8s.io/controller-runtime/tools/setup-envtest
 
-$(TOOLS)/kube-apiserver: | $(TOOLS)/setup-envtest
+$(TOOLS)/kube-apiserver $(TOOLS)/kubectl: | $(TOOLS)/setup-envtest
 	dir=$$($(TOOLS)/setup-envtest use $(KUBERNETES).x --bin-dir '$(CURDIR)/.tools/envtest' --print path) && \
-		cp "$$dir/kube-apiserver" $@ && chmod u+w "$$dir"
+		cp "$$dir/$(@F)" $@ && chmod u+w "$$dir"
 endif

@@ -1,27 +1,22 @@
 package test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net"
-	"net/url"
-	"os/exec"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"go.etcd.io/etcd/server/v3/embed"
-	"k8s.io/client-go/util/cert"
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
+	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
 const (
-	apiPort = "6443"
-	// apiName is in every server's certificate, after the server's own name.
-	apiName  = "kubernetes"
-	apiToken = "test-admin"
+	apiPort  = controlplane.Port
+	apiName  = controlplane.ServerName
+	apiToken = controlplane.AdminToken
 	// proxyName is the first name in lbd's own certificate.
 	proxyName = "lbd"
 
@@ -29,98 +24,132 @@ const (
 	apiPatience = 2 * time.Minute
 )
 
-// cluster is a control plane: kube-apiservers on hosts of their own, and etcd
-// in the test process.
+var asAdmin = controlplane.Credentials{Token: apiToken}
+
+// cluster is a control plane in a rig.
 type cluster struct {
+	*controlplane.Plane
+	rig     *rig
 	servers []*apiserver
-	// authorities holds the certificate authority of each server, in PEM.
+	// authorities holds what clients trust, in PEM.
 	authorities []byte
 }
 
 type apiserver struct {
-	rig     *rig
-	host    *lab.Host
-	args    []string
-	process *lab.Process
+	*controlplane.Server
+	rig  *rig
+	host *lab.Host
 	// stopping is true from SIGTERM until the next process is ready.
 	stopping atomic.Bool
 }
 
-// newCluster starts n servers, and makes them the config's pool.
+// newCluster starts n servers with the graceful flags, and makes them the
+// config's pool. It does not wait for them.
 func newCluster(r *rig, n int) *cluster {
 	r.t.Helper()
-	program, err := exec.LookPath("kube-apiserver")
-	if err != nil {
-		labtest.Skip(r.t, "this test needs kube-apiserver on PATH; `make test` installs it")
-	}
-	accountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
-	check(r.t, err)
-	accountKeyFile := r.write("account.key", accountKey)
-	shared := []string{
-		"--etcd-servers=" + startEtcd(r),
-		"--token-auth-file=" + r.write("tokens.csv", []byte(apiToken+",admin,1,system:masters\n")),
-		"--authorization-mode=Node,RBAC",
-		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file=" + accountKeyFile,
-		"--service-account-signing-key-file=" + accountKeyFile,
-		"--service-cluster-ip-range=10.96.0.0/24",
-		"--shutdown-delay-duration=10s",
-		"--shutdown-send-retry-after",
-		"--shutdown-watch-termination-grace-period=5s",
-	}
+	return newClusterWith(r, n, controlplane.GracefulFlags()...)
+}
 
-	c := &cluster{}
+// newClusterWith is [newCluster] with kubeadm's defaults, and then flags.
+func newClusterWith(r *rig, n int, flags ...string) *cluster {
+	r.t.Helper()
+	etcd := r.lab.Host("etcd")
+	r.lan.Join(etcd, "eth0", etcdIP+"/24")
+	plane, err := controlplane.New(controlplane.Options{Dir: r.t.TempDir(), EtcdHost: etcd, EtcdIP: etcdIP})
+	r.checkInstalled(err)
+	r.t.Cleanup(plane.Close)
+
+	c := &cluster{Plane: plane, rig: r, authorities: plane.CA.CertPEM}
 	for range n {
-		host, ip := r.addServer("cp-")
-		name := host.String()
-		chain, key, err := cert.GenerateSelfSignedCertKey(name, nil, []string{apiName})
-		check(r.t, err)
-		c.authorities = append(c.authorities, chain...)
-		s := &apiserver{rig: r, host: host, args: append([]string{
-			name, program, "--advertise-address=" + ip,
-			"--tls-cert-file=" + r.write(name+".crt", chain),
-			"--tls-private-key-file=" + r.write(name+".key", key),
-		}, shared...)}
-		s.start()
-		c.servers = append(c.servers, s)
+		c.addServer(flags...)
 	}
-
 	r.config.port = apiPort
 	r.config.pool = []string{
-		fmt.Sprintf("tls: {caFile: %q, serverName: %s}", r.write("ca.crt", c.authorities), apiName),
+		fmt.Sprintf("tls: {caFile: %q, serverName: %s}", plane.CA.CertFile, apiName),
 		"health: {path: /readyz}",
 	}
 	return c
 }
 
-// startEtcd returns the URL for clients.
-func startEtcd(r *rig) string {
+// checkInstalled is [check] for an error that may be about a missing program.
+func (r *rig) checkInstalled(err error) {
 	r.t.Helper()
-	r.lan.Join(r.lab.Current("etcd"), "eth0", etcdIP+"/24")
-	check(r.t, r.lab.Err())
-	clients := []url.URL{{Scheme: "http", Host: net.JoinHostPort(etcdIP, "2379")}}
-	peers := []url.URL{{Scheme: "http", Host: "127.0.0.1:2380"}}
-	config := embed.NewConfig()
-	config.Dir, config.UnsafeNoFsync, config.LogLevel = r.t.TempDir(), true, "fatal"
-	config.ListenClientUrls, config.AdvertiseClientUrls = clients, clients
-	config.ListenPeerUrls, config.AdvertisePeerUrls = peers, peers
-	config.InitialCluster = config.InitialClusterFromName(config.Name)
-	etcd, err := embed.StartEtcd(config)
-	check(r.t, err)
-	r.t.Cleanup(etcd.Close)
-	select {
-	case <-etcd.Server.ReadyNotify():
-	case <-time.After(patience):
-		r.t.Fatal("etcd did not become ready")
+	if errors.Is(err, controlplane.ErrNotInstalled) {
+		labtest.Skip(r.t, err.Error())
 	}
-	return clients[0].String()
+	check(r.t, err)
+}
+
+// addServer starts one more, and puts it in the config's pool.
+func (c *cluster) addServer(flags ...string) *apiserver {
+	r := c.rig
+	r.t.Helper()
+	host, ip := r.addServer("cp-")
+	server, err := c.AddServer(host, ip, flags...)
+	check(r.t, err)
+	r.showOnFailure(server.Name, server.LogFile)
+	s := &apiserver{Server: server, rig: r, host: host}
+	s.start()
+	c.servers = append(c.servers, s)
+	return s
+}
+
+// awaitServing waits for each server's own /readyz. It needs no lbd.
+func (c *cluster) awaitServing() {
+	c.rig.t.Helper()
+	ctx, cancel := context.WithTimeout(c.rig.t.Context(), apiPatience)
+	defer cancel()
+	for _, s := range c.servers {
+		check(c.rig.t, s.AwaitReady(ctx))
+	}
+}
+
+// apiVIP is where clients reach the servers through lbd.
+func (r *rig) apiVIP() string { return net.JoinHostPort(r.config.vip, apiPort) }
+
+// useAPI lets lbd call the servers of its pool, with some credentials.
+func (c *cluster) useAPI(as controlplane.Credentials) {
+	r := c.rig
+	r.t.Helper()
+	kubeconfig, err := c.WriteKubeconfig(r.apiVIP(), as)
+	check(r.t, err)
+	r.config.kubernetes = []string{fmt.Sprintf("kubeconfig: %q", kubeconfig), "pool: pool"}
+}
+
+// useL7Example makes the config that of examples/kube-api-l7.yaml, but for the
+// rig's names and mode. It returns a host whose connections are selected for
+// the L7 tier; the rig's own client passes through the kernel.
+func (c *cluster) useL7Example() (selected *lab.Host) {
+	r := c.rig
+	r.t.Helper()
+	own, err := c.CA.IssueServing(proxyName, vip, secondVIP)
+	check(r.t, err)
+	r.config.l7 = []string{
+		fmt.Sprintf("select: {sources: [%s]}", remoteNetwork),
+		fmt.Sprintf("tls: {certificates: [{certFile: %q, keyFile: %q}], clientCAFile: %q}", own.CertFile, own.KeyFile, c.CA.CertFile),
+		"moveWatches: true",
+	}
+	r.config.setPoolKey("tls", fmt.Sprintf("{caFile: %q, serverName: %s, certFile: %q, keyFile: %q}",
+		c.CA.CertFile, apiName, c.FrontProxy.CertFile, c.FrontProxy.KeyFile))
+	r.config.setPoolKey("identity", "front-proxy")
+	r.config.setPoolKey("lease", "{selector: apiserver.kubernetes.io/identity=kube-apiserver}")
+	c.useAPI(asAdmin)
+	return r.addRemoteClient()
+}
+
+// kubectl calls address from a host.
+func (c *cluster) kubectl(from *lab.Host, address string, as controlplane.Credentials) *controlplane.Kubectl {
+	c.rig.t.Helper()
+	kubectl, err := c.Kubectl(from, address, as)
+	c.rig.checkInstalled(err)
+	return kubectl
 }
 
 // isStopping tells whether the named server may turn work away just now. Any
 // server may be behind the proxy's name.
 func (c *cluster) isStopping(name string) bool {
 	for _, s := range c.servers {
-		if s.stopping.Load() && (name == s.host.String() || name == proxyName) {
+		if s.stopping.Load() && (name == s.Name || name == proxyName) {
 			return true
 		}
 	}
@@ -129,15 +158,13 @@ func (c *cluster) isStopping(name string) bool {
 
 func (s *apiserver) start() {
 	s.rig.t.Helper()
-	process := s.rig.start(s.host, withHostname.command(s.args...))
-	s.rig.t.Cleanup(func() { _ = process.Stop(syscall.SIGKILL) }) // before etcd, which would wait for it
-	s.process = process
+	check(s.rig.t, s.Start())
 }
 
 // awaitReady waits until lbd finds the server ready.
 func (s *apiserver) awaitReady() {
 	s.rig.t.Helper()
-	eventuallyWithin(s.rig.t, apiPatience, func() error { return s.rig.hasState(s.host.String(), ready) })
+	eventuallyWithin(s.rig.t, apiPatience, func() error { return s.rig.hasState(s.Name, ready) })
 }
 
 // restart calls meanwhile when the old process has ended.
@@ -145,13 +172,8 @@ func (s *apiserver) restart(meanwhile func()) {
 	s.rig.t.Helper()
 	s.stopping.Store(true)
 	defer s.stopping.Store(false)
-	timer := time.AfterFunc(apiPatience, func() { _ = s.process.Kill() })
-	err := s.process.Stop(syscall.SIGTERM)
-	timer.Stop()
-	if err != nil {
-		s.rig.t.Fatalf("%s did not stop gracefully: %v", s.host, err)
-	}
-	check(s.rig.t, s.rig.hasState(s.host.String(), draining))
+	check(s.rig.t, s.Stop(apiPatience))
+	check(s.rig.t, s.rig.hasState(s.Name, draining))
 	meanwhile()
 	s.start()
 	s.awaitReady()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -29,6 +30,8 @@ type config struct {
 	pool []string
 	// l7 holds the keys of the service's L7 tier, if it has one.
 	l7 []string
+	// kubernetes holds the keys of the top-level section, if there is one.
+	kubernetes []string
 }
 
 type member struct {
@@ -68,6 +71,19 @@ func withPoolLine(line string) func(*config) {
 	return func(c *config) { c.pool = append(c.pool, line) }
 }
 
+// setPoolKey replaces a key of the pools, or adds it. value is YAML on one line.
+func (c *config) setPoolKey(key, value string) {
+	others := slices.DeleteFunc(slices.Clone(c.pool), func(line string) bool { return strings.HasPrefix(line, key+":") })
+	c.pool = append(others, key+": "+value)
+}
+
+// clone returns a config that shares nothing with c.
+func (c config) clone() config {
+	c.members, c.canaries = slices.Clone(c.members), slices.Clone(c.canaries)
+	c.pool, c.l7, c.kubernetes = slices.Clone(c.pool), slices.Clone(c.l7), slices.Clone(c.kubernetes)
+	return c
+}
+
 // withCanary is an edit for [serving] that moves b3 to the pool "canary".
 func withCanary(c *config) { c.members, c.canaries = c.members[:2], c.members[2:] }
 
@@ -75,6 +91,10 @@ func (c config) yaml() []byte {
 	var l7 string
 	if len(c.l7) > 0 {
 		l7 = ", l7: {" + strings.Join(c.l7, ", ") + "}"
+	}
+	var kubernetes string
+	if len(c.kubernetes) > 0 {
+		kubernetes = "kubernetes: {" + strings.Join(c.kubernetes, ", ") + "}\n"
 	}
 	pools := c.poolYAML("pool", c.members)
 	if len(c.canaries) > 0 {
@@ -85,9 +105,9 @@ node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTi
 services:
   - {name: service, pool: pool, listen: %q, forward: %s, balance: %s%s}
 pools:
-%s`,
+%s%s`,
 		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows, c.shutdownTimeout,
-		net.JoinHostPort(c.vip, c.port), c.mode.forward, c.mode.balance, l7, pools)
+		net.JoinHostPort(c.vip, c.port), c.mode.forward, c.mode.balance, l7, pools, kubernetes)
 }
 
 func (c config) poolYAML(name string, members []member) string {

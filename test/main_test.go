@@ -31,7 +31,6 @@ const (
 	roleVariable = "LBD_TEST_ROLE"
 
 	asBackend         role = "backend"            // NAME
-	withHostname      role = "with-hostname"      // NAME PROGRAM ARGS...
 	withoutCapability role = "without-capability" // NUMBER PROGRAM ARGS...
 	onOldKernel       role = "on-old-kernel"      // PROGRAM ARGS...
 )
@@ -67,9 +66,6 @@ func lbdBinary() string { return os.Getenv(binaryVariable) }
 func (r role) command(args ...string) *exec.Cmd {
 	cmd := exec.Command("/proc/self/exe", args...)
 	cmd.Env = append(os.Environ(), roleVariable+"="+string(r))
-	if r == withHostname {
-		cmd.SysProcAttr = &unix.SysProcAttr{Cloneflags: unix.CLONE_NEWUTS}
-	}
 	return cmd
 }
 
@@ -79,8 +75,6 @@ func (r role) play(args []string) (err error) {
 	switch r {
 	case asBackend:
 		return serveBackend(args[0])
-	case withHostname:
-		err, args = unix.Sethostname([]byte(args[0])), args[1:]
 	case withoutCapability:
 		err, args = dropCapability(args[0]), args[1:]
 	case onOldKernel:

@@ -19,7 +19,13 @@ const (
 	clientIP = "10.0.0.2"
 	etcdIP   = "10.0.0.3"
 	vip      = "10.0.0.100"
+
+	secondNodeIP = "10.0.0.4"
+	secondVIP    = "10.0.0.101"
 )
+
+// remoteNetwork is behind a router. See [rig.addRemoteClient].
+const remoteNetwork = "10.1.0.0/16"
 
 // mode is a way to forward.
 type mode struct {
@@ -61,7 +67,7 @@ type rig struct {
 	lab          *lab.Lab
 	lan          *lab.Segment
 	client, node *lab.Host
-	servers      int
+	servers      []*lab.Host
 
 	// dir holds the config, stateDir and pinDir, and logs holds all else.
 	dir, logs string
@@ -96,15 +102,54 @@ func serving(t *testing.T, m mode, edits ...func(*config)) (*rig, []*backend) {
 
 // addServer adds a host, and puts it in the config's pool.
 func (r *rig) addServer(prefix string) (host *lab.Host, ip string) {
-	r.servers++
-	name, ip := fmt.Sprint(prefix, r.servers), fmt.Sprintf("10.0.0.%d", 10+r.servers)
+	n := len(r.servers) + 1
+	name, ip := fmt.Sprint(prefix, n), fmt.Sprintf("10.0.0.%d", 10+n)
 	host = r.lab.Host(name)
+	r.servers = append(r.servers, host)
 	r.lan.Join(host, "eth0", ip+"/24")
 	if r.config.mode.forward == l4.DSR {
 		host.HoldVIP(vip)
 	}
 	r.config.members = append(r.config.members, member{name: name, ip: ip, weight: 1})
 	return host, ip
+}
+
+// addSecondNode returns a rig for another lbd on the same network, which is not
+// started yet. Its config is a copy of r's, and listens on secondVIP.
+func (r *rig) addSecondNode() *rig {
+	r.t.Helper()
+	second := *r
+	second.node, second.dir, second.lbd = r.lab.Host("second-node"), labtest.Dir(r.t), nil
+	// A process that outlived the test would keep the new folder busy.
+	r.t.Cleanup(func() {
+		if second.lbd != nil {
+			_ = second.lbd.Stop(os.Kill)
+		}
+	})
+	r.lan.Join(second.node, "eth0", secondNodeIP+"/24")
+	check(r.t, r.lab.Err())
+
+	own := defaultConfig(r.config.mode, second.dir)
+	second.config = r.config.clone()
+	second.config.stateDir, second.config.pinDir, second.config.vip = own.stateDir, own.pinDir, secondVIP
+	return &second
+}
+
+// addRemoteClient adds a host in remoteNetwork, which can reach the node and
+// the servers that exist by now.
+func (r *rig) addRemoteClient() *lab.Host {
+	r.t.Helper()
+	const nearSide, farSide = "10.0.0.254", "10.1.0.1"
+	client, router, far := r.lab.Host("remote-client"), r.lab.Router("router"), r.lab.Segment("remote")
+	r.lan.Join(router, "eth0", nearSide+"/24")
+	far.Join(router, "eth1", farSide+"/16")
+	far.Join(client, "eth0", "10.1.0.2/16")
+	client.AddRoute("0.0.0.0/0", farSide)
+	for _, host := range append([]*lab.Host{r.node}, r.servers...) {
+		host.AddRoute(remoteNetwork, nearSide)
+	}
+	check(r.t, r.lab.Err())
+	return client
 }
 
 // start runs cmd in a host, and shows the end of its output if the test fails.
@@ -117,13 +162,18 @@ func (r *rig) start(host *lab.Host, cmd *exec.Cmd) *lab.Process {
 	process, err := host.Start(cmd)
 	check(r.t, err)
 
+	r.showOnFailure(fmt.Sprintf("process %d on %s", process.Pid, host), output.Name())
+	return process
+}
+
+// showOnFailure logs the end of a program's output if the test fails.
+func (r *rig) showOnFailure(program, file string) {
 	r.t.Cleanup(func() {
-		if text, _ := os.ReadFile(output.Name()); r.t.Failed() && len(text) > 0 {
+		if text, _ := os.ReadFile(file); r.t.Failed() && len(text) > 0 {
 			lines := strings.SplitAfter(string(text), "\n")
-			r.t.Logf("output of process %d on %s:\n%s", process.Pid, host, strings.Join(lines[max(0, len(lines)-30):], ""))
+			r.t.Logf("output of %s:\n%s", program, strings.Join(lines[max(0, len(lines)-30):], ""))
 		}
 	})
-	return process
 }
 
 // write creates a file beside the config, and returns its path.

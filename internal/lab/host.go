@@ -16,7 +16,7 @@ type Host struct {
 	ns   netns.NsHandle
 }
 
-// Host adds a host. The name appears only in errors.
+// Host adds a host. The name appears in errors, and see [Host.StartNamed].
 func (l *Lab) Host(name string) *Host {
 	return l.addHost(name, newNamespace)
 }

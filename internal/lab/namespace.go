@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 
 	"github.com/vishvananda/netns"
@@ -40,5 +41,29 @@ func visit(enter, f func() error) error {
 			panic(fmt.Sprintf("lab: leave a network namespace: %v", err))
 		}
 	}()
+	return f()
+}
+
+// withHostname runs f on a thread that has a hostname of its own meanwhile.
+func withHostname(name string, f func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	home, err := os.Open("/proc/thread-self/ns/uts")
+	if err != nil {
+		return fmt.Errorf("open this UTS namespace: %w", err)
+	}
+	defer home.Close()
+	if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
+		return fmt.Errorf("make a UTS namespace: %w", err)
+	}
+	defer func() {
+		if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWUTS); err != nil {
+			panic(fmt.Sprintf("lab: leave a UTS namespace: %v", err))
+		}
+	}()
+	if err := unix.Sethostname([]byte(name)); err != nil {
+		return fmt.Errorf("set the hostname %q: %w", name, err)
+	}
 	return f()
 }

@@ -18,7 +18,19 @@ type Process struct {
 // Start starts cmd in the host. It is killed when the lab closes or this
 // process dies. Use the result to wait for it, not cmd.Wait.
 func (h *Host) Start(cmd *exec.Cmd) (*Process, error) {
-	p, err := start(cmd, h.Do)
+	return h.start(cmd, h.Do)
+}
+
+// StartNamed is [Host.Start] for a program that asks for its hostname. It is
+// told the host's name, and not the machine's.
+func (h *Host) StartNamed(cmd *exec.Cmd) (*Process, error) {
+	return h.start(cmd, func(f func() error) error {
+		return h.Do(func() error { return withHostname(h.name, f) })
+	})
+}
+
+func (h *Host) start(cmd *exec.Cmd, in func(func() error) error) (*Process, error) {
+	p, err := start(cmd, in)
 	if err != nil {
 		return nil, fmt.Errorf("start %s on %s: %w", cmd.Path, h, err)
 	}
