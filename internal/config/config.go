@@ -167,6 +167,9 @@ type Pool struct {
 	// certificate in place of the probes'.
 	TLS         *tls.Config
 	RetryBudget l7.RetryBudget
+	// Identity is never empty. Under [l7.FrontProxy], TLS has a certificate, and
+	// the L7 services that use the pool all have the same ClientCAs.
+	Identity l7.Identity
 }
 
 // Endpoints names the Service whose EndpointSlices add backends to a [Pool].

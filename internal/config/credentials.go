@@ -5,13 +5,15 @@ import (
 	"crypto/x509"
 	"fmt"
 	"strings"
+
+	"github.com/lbd/lbd/pkg/l7"
 )
 
-// readPoolTLS reads a pool's tls key, and returns nils without one. Only requests
-// carry the pool's client certificate.
-func readPoolTLS(v value) (forRequests, forProbes *tls.Config) {
+// readTLS reads the pool's tls key, and returns the settings for its probes, or nil
+// without one. Only requests carry the pool's client certificate.
+func (p *draftPool) readTLS(v value) (forProbes *tls.Config) {
 	if !v.present() {
-		return nil, nil
+		return nil
 	}
 	m := v.section()
 	defer m.close()
@@ -19,13 +21,18 @@ func readPoolTLS(v value) (forRequests, forProbes *tls.Config) {
 	forProbes = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: readRoots(m.get("caFile"))}
 	forProbes.ServerName, _ = m.get("serverName").scalar()
 	forProbes.InsecureSkipVerify = m.get("insecureSkipVerify").boolean()
-	forRequests = forProbes.Clone()
-	addClientCertificate(forRequests, m.get("certFile"), m.get("keyFile"))
-	return forRequests, forProbes
+	p.TLS, p.certFile = forProbes.Clone(), m.get("certFile")
+	key := m.get("keyFile")
+	addClientCertificate(p.TLS, p.certFile, key)
+	if p.Identity == l7.FrontProxy && !key.present() {
+		m.need("certFile", "add it and keyFile, "+toProveFrontProxy)
+	}
+	return forProbes
 }
 
 // readServerTLS reads a service's l7.tls key, and returns nil without one.
-func readServerTLS(v value) *ServerTLS {
+// frontProxies are the front-proxy pools that the service reaches.
+func readServerTLS(v value, frontProxies []*draftPool) *ServerTLS {
 	if !v.present() {
 		return nil
 	}
@@ -42,7 +49,16 @@ func readServerTLS(v value) *ServerTLS {
 		}
 		files.close()
 	}
-	server.ClientCAs = readRoots(m.get("clientCAFile"))
+	clientCA, before := m.get("clientCAFile"), v.r.found()
+	server.ClientCAs = readRoots(clientCA)
+	if len(frontProxies) > 0 {
+		m.need("clientCAFile", "add the cluster's client CA, "+toVerifyClients(frontProxies[0]))
+	}
+	if server.ClientCAs != nil && v.r.found() == before {
+		for _, pool := range frontProxies {
+			pool.vouchFor(server.ClientCAs, clientCA)
+		}
+	}
 	return server
 }
 

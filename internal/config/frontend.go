@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -54,6 +55,11 @@ func (s frontendSet) checkBackends(pools poolSet) {
 			}
 		}
 	}
+}
+
+// receives is [frontendSet.receiver] for one service and a TCP connection.
+func (s Service) receives(dst netip.AddrPort) bool {
+	return s.Protocol == l4.TCP && (slices.Contains(s.Listen, dst) || dst.Addr().IsLoopback() && slices.Contains(s.Listen, wildcardOf(dst)))
 }
 
 // receiver returns the listen address that is sure to get connections made to

@@ -25,11 +25,12 @@ const (
 )
 
 // readHealth reads a pool's probes. poolTLS is nil if the pool has no tls key.
-func readHealth(v value, poolTLS *tls.Config) Health {
+// It also returns where their certificate is named.
+func readHealth(v value, poolTLS *tls.Config) (h Health, certFile value) {
 	m := v.section()
 	defer m.close()
 
-	h := Health{Type: enum(m.get("type"), []ProbeType{ProbeHTTP, ProbeGRPC, ProbeTCP})}
+	h.Type = enum(m.get("type"), []ProbeType{ProbeHTTP, ProbeGRPC, ProbeTCP})
 	if !v.present() {
 		h.Type = ProbeTCP
 	}
@@ -52,12 +53,12 @@ func readHealth(v value, poolTLS *tls.Config) Health {
 				unused.errorf("a tcp probe only connects; remove this key, or set type to http or grpc")
 			}
 		}
-		return h
+		return h, cert
 	}
 	h.TLS = poolTLS
 	h.TokenFile = readTokenFile(token)
 	addClientCertificate(h.TLS, cert, key)
-	return h
+	return h, cert
 }
 
 func (h *Health) readTimings(m *mapping) {

@@ -17,16 +17,21 @@ func readL7(v value, routes routeReader) *L7 {
 	defer m.close()
 
 	m.refuse("ingress")
-	m.get("moveWatches").stayOff()
-	return &L7{
-		Select:    readSelect(m.get("select")),
-		TLS:       readServerTLS(m.get("tls")),
-		Balance:   enum(m.get("balance"), []l7.Balance{l7.PerRequest, l7.PerConnection}),
-		GoAway:    readGoAway(m.get("goaway")),
-		Limits:    readLimits(m.get("limits")),
-		AccessLog: m.get("accessLog").boolean(),
-		Routes:    routes.readAll(m.get("routes")),
+	proxy := &L7{Select: readSelect(m.get("select"))}
+	serverTLS := m.get("tls")
+	proxy.Balance = enum(m.get("balance"), []l7.Balance{l7.PerRequest, l7.PerConnection})
+	proxy.MoveWatches = m.get("moveWatches").boolean()
+	proxy.GoAway = readGoAway(m.get("goaway"), proxy.Balance)
+	proxy.Limits = readLimits(m.get("limits"))
+	proxy.AccessLog = m.get("accessLog").boolean()
+	proxy.Routes = routes.readAll(m.get("routes"))
+
+	frontProxies := routes.pools.frontProxies(Service{Pool: routes.servicePool, L7: proxy}.Pools())
+	if len(frontProxies) > 0 {
+		m.need("tls", "add it with certificates and a clientCAFile, "+toVerifyClients(frontProxies[0]))
 	}
+	proxy.TLS = readServerTLS(serverTLS, frontProxies)
+	return proxy
 }
 
 func readSelect(v value) Select {
@@ -49,15 +54,19 @@ func readSelect(v value) Select {
 	return s
 }
 
-func readGoAway(v value) l7.GoAway {
+func readGoAway(v value, balance l7.Balance) l7.GoAway {
 	m := v.section()
 	defer m.close()
 
-	m.get("rebalance").stayOff()
-	return l7.GoAway{
+	g := l7.GoAway{
 		Chance: m.get("chance").fraction(limit.GoAwayChance),
 		MaxAge: m.get("maxAge").duration(0, 0, forever),
 	}
+	rebalance := m.get("rebalance")
+	if g.Rebalance = rebalance.boolean(); g.Rebalance && balance == l7.PerRequest {
+		rebalance.errorf("needs l7.balance: connection; set that, or remove rebalance, since balance: request evens requests by itself")
+	}
+	return g
 }
 
 func readLimits(v value) l7.Limits {

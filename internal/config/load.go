@@ -87,12 +87,15 @@ func readConfig(root value) *Config {
 	defer m.close()
 
 	readVersion(m.require("version", "1"))
-	m.refuse("kubernetes")
 	node := readNode(m.get("node"))
 	pools := readPools(m.require("pools", "[{name: web, backends: [{address: 10.0.0.11:80}]}]"))
 	services := readServices(m.require("services", "[{name: web, listen: 10.0.0.100:80, pool: web}]"), node, pools)
 
 	cfg := &Config{Node: node, Services: services}
+	cfg.Kubernetes = readKubernetes(m.get("kubernetes"), pools, services)
+	if !m.mentions("kubernetes") {
+		refuseAPIUsers(pools)
+	}
 	for _, pool := range pools.list {
 		cfg.Pools = append(cfg.Pools, pool.finish())
 	}

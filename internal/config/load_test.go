@@ -92,6 +92,9 @@ func wantProblem(t *testing.T, err error, prefix, part string) {
 func describe(cfg *Config) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "node %+v\n", cfg.Node)
+	if cfg.Kubernetes != nil {
+		fmt.Fprintf(&b, "kubernetes %+v\n", *cfg.Kubernetes)
+	}
 	for _, s := range cfg.Services {
 		proxy := s.L7
 		s.L7 = nil
@@ -101,11 +104,17 @@ func describe(cfg *Config) string {
 		}
 	}
 	for _, p := range cfg.Pools {
-		config := p.TLS
-		p.TLS, p.Health.TLS = nil, nil
+		config, endpoints, lease := p.TLS, p.Endpoints, p.Lease
+		p.TLS, p.Health.TLS, p.Endpoints, p.Lease = nil, nil, nil, nil
 		fmt.Fprintf(&b, "pool %s\n", withoutNils(p))
 		if config != nil {
 			fmt.Fprintf(&b, "  tls {ServerName:%s InsecureSkipVerify:%t}\n", config.ServerName, config.InsecureSkipVerify)
+		}
+		if endpoints != nil {
+			fmt.Fprintf(&b, "  endpoints %+v\n", *endpoints)
+		}
+		if lease != nil {
+			fmt.Fprintf(&b, "  lease %+v\n", *lease)
 		}
 	}
 	return b.String()
@@ -168,10 +177,10 @@ func TestExamplesLoad(t *testing.T) {
 	for _, path := range glob(t, "../../examples/*.yaml") {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			text := contentOf(t, path)
-			inTempDir(t)
-			writeKeyPair(t, "ca")
+			inKubeconfigDir(t)
 			writeKeyPair(t, "orders")
-			mustLoad(t, strings.ReplaceAll(text, "/etc/kubernetes/pki/", ""))
+			writeKeyPair(t, "front-proxy-client")
+			expectUsable(t, mustLoad(t, strings.NewReplacer("/etc/kubernetes/pki/", "", "pki/", "").Replace(text)))
 		})
 	}
 }
@@ -205,7 +214,7 @@ func FuzzLoad(f *testing.F) {
 	}
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(text, "File") && strings.ContainsAny(text, `/\`) {
+		if (strings.Contains(text, "File") || strings.Contains(text, "kubeconfig")) && strings.ContainsAny(text, `/\`) {
 			text = strings.NewReplacer("/", "", `\`, "").Replace(text) // Read nothing outside dir.
 		}
 		r := &reader{file: "lbd.yaml", dir: dir}
@@ -236,9 +245,14 @@ func expectUsable(t *testing.T, cfg *Config) {
 			t.Errorf("unusable service %+v", s)
 		}
 		for _, name := range s.Pools() {
-			if pool := cfg.Pool(name); pool == nil || len(pool.Backends) == 0 {
+			if pool := cfg.Pool(name); pool == nil || len(pool.Backends) == 0 && pool.Endpoints == nil {
 				t.Errorf("service %q has the unusable pool %q: %+v", s.Name, name, pool)
 			}
+		}
+	}
+	for _, p := range cfg.Pools {
+		if cfg.Kubernetes == nil && (p.Endpoints != nil || p.Lease != nil) {
+			t.Errorf("pool %q needs the API, and there is none", p.Name)
 		}
 	}
 	// What "lbd check" passes, the L7 tier must take.
@@ -246,7 +260,7 @@ func expectUsable(t *testing.T, cfg *Config) {
 	defer proxy.Close()
 	var all l7.Config
 	for _, p := range cfg.Pools {
-		all.Pools = append(all.Pools, l7.Pool{Name: p.Name, Protocol: p.Protocol, RetryBudget: &p.RetryBudget})
+		all.Pools = append(all.Pools, l7.Pool{Name: p.Name, Protocol: p.Protocol, TLS: p.TLS, Identity: p.Identity, RetryBudget: &p.RetryBudget})
 	}
 	for _, s := range cfg.Services {
 		if s.L7 != nil {

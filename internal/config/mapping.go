@@ -115,6 +115,16 @@ func (m *mapping) need(key, advice string) {
 	}
 }
 
+// mentions tells whether the key is there, or a slip for it that close reports.
+func (m *mapping) mentions(key string) bool {
+	for name := range m.entries {
+		if _, ok := closest(name, []string{key}); ok {
+			return true
+		}
+	}
+	return false
+}
+
 // refuse names keys of features that this version lacks.
 func (m *mapping) refuse(keys ...string) {
 	m.refused = append(m.refused, keys...)

@@ -1,8 +1,9 @@
 package config
 
 import (
-	"crypto/tls"
+	"crypto/x509"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lbd/lbd/internal/limit"
@@ -31,6 +32,16 @@ type draftPool struct {
 	hasHealth bool
 	// protocols holds those of the services that use the pool.
 	protocols map[l4.Protocol]bool
+	// discoveredOnly is set if the pool has endpoints and lists no backend.
+	discoveredOnly bool
+	// apiUsers holds the keys that need the Kubernetes API, present or not.
+	apiUsers []value
+	// certFile and probeCertFile are where its client certificates are named.
+	certFile, probeCertFile value
+	// clientCAs are those of the first service that reaches a front-proxy pool,
+	// which names them in clientCAFile.
+	clientCAs    *x509.CertPool
+	clientCAFile value
 }
 
 // finish returns the pool once every service has been read.
@@ -54,49 +65,79 @@ func readPools(v value) poolSet {
 			pools.names = append(pools.names, pool.Name)
 		}
 	}
+	pools.checkFrontProxyCertificates()
 	return pools
 }
 
 // use returns the name in v, and notes that its pool serves that protocol.
 func (s poolSet) use(v value, protocol l4.Protocol) string {
+	name, pool := s.find(v)
+	if pool != nil {
+		pool.protocols[protocol] = true
+	}
+	return name
+}
+
+// find returns the name in v, and its pool unless v is absent or has been reported.
+func (s poolSet) find(v value) (name string, pool *draftPool) {
 	name, ok := v.scalar()
 	if !ok {
-		return ""
+		return "", nil
 	}
-	if pool := s.byName[name]; pool != nil {
-		pool.protocols[protocol] = true
-		return name
+	if pool = s.byName[name]; pool != nil {
+		return name, pool
 	}
 	// With no named pool at all, the fault lies under pools and is reported there.
 	if len(s.names) > 0 {
 		v.errorf("unknown pool %s%s", quote(name), hint(name, s.names))
 	}
-	return name
+	return name, nil
+}
+
+// discoveredOnly tells whether there are such pools, and none lists a backend.
+func (s poolSet) discoveredOnly(names []string) bool {
+	return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool {
+		return s.byName[name] == nil || !s.byName[name].discoveredOnly
+	})
 }
 
 func readPool(v value, names unique[string]) *draftPool {
 	m := v.mapping()
 	defer m.close()
 
-	m.refuse("endpoints", "lease")
 	pool := &draftPool{addresses: unique[netip.AddrPort]{}, protocols: map[l4.Protocol]bool{}}
-	pool.Name = m.require("name", "web").name(names)
-	pool.Backends = readBackends(m.require("backends", "[{address: 10.0.0.11:80}]"), pool.addresses)
+	name := m.require("name", "web")
+	pool.Name = name.name(names)
+	backends, endpoints := m.get("backends"), m.get("endpoints")
+	if !m.mentions("endpoints") {
+		m.need("backends", `add it, as in "backends: [{address: 10.0.0.11:80}]", or add endpoints`)
+		backends.needItems("backend")
+	} else if backends.present() && backends.blank() {
+		backends.errorf("has no value; write [] for none, or remove it")
+	}
+	before := v.r.found()
+	pool.Backends = readBackends(backends, pool.addresses)
+	pool.discoveredOnly = endpoints.present() && len(pool.Backends) == 0 && v.r.found() == before
+	pool.Endpoints = readEndpoints(endpoints)
 
 	pool.Protocol = enum(m.get("protocol"), []l7.Protocol{l7.Auto, l7.HTTP1, l7.H2})
-	var probeTLS *tls.Config
-	pool.TLS, probeTLS = readPoolTLS(m.get("tls"))
-	enum(m.get("identity"), []string{"none"}, "front-proxy")
+	poolTLS := m.get("tls")
+	if pool.Identity = enum(m.get("identity"), []l7.Identity{l7.NoIdentity, l7.FrontProxy}); pool.Identity == l7.FrontProxy {
+		m.need("tls", "add it with certFile and keyFile, "+toProveFrontProxy)
+	}
 	health := m.get("health")
-	pool.Health, pool.hasHealth = readHealth(health, probeTLS), health.present()
+	pool.hasHealth = health.present()
+	pool.Health, pool.probeCertFile = readHealth(health, pool.readTLS(poolTLS))
 	pool.DrainTimeout = m.get("drainTimeout").duration(defaultDrainTimeout, minDrainTimeout, forever)
 	pool.SlowStart = m.get("slowStart").duration(0, 0, forever)
+	lease := m.get("lease")
+	pool.Lease = readLease(lease, name)
+	pool.apiUsers = []value{endpoints, lease}
 	pool.RetryBudget = readRetryConstraint(m.get("retryConstraint"))
 	return pool
 }
 
 func readBackends(v value, addresses unique[netip.AddrPort]) []Backend {
-	v.needItems("backend")
 	items := v.list()
 	if len(items) > limit.Backends {
 		v.errorf("has %d backends; list at most %d", len(items), limit.Backends)

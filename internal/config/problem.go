@@ -59,6 +59,11 @@ func quote(s string) string {
 	return fmt.Sprintf("%q", s)
 }
 
+// oneLine makes a library's error fit for a one-line message.
+func oneLine(err error) string {
+	return strings.Join(strings.Fields(err.Error()), " ")
+}
+
 // closest returns the choice that word is most likely a slip for, if any is.
 func closest(word string, choices []string) (best string, ok bool) {
 	word = strings.ToLower(word)

@@ -99,13 +99,6 @@ func (v value) boolean() bool {
 	return false
 }
 
-// stayOff reads the switch of a feature that this version lacks.
-func (v value) stayOff() {
-	if v.boolean() {
-		v.errorf("is not supported by this version; remove it, or write false")
-	}
-}
-
 // enum reads one of the choices in any letter case; the first is the default.
 // The words in refused belong to features that this version lacks. It returns
 // "" for a bad value, so that checks which depend on it can be left out.

@@ -1,0 +1,77 @@
+package config
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// toProveFrontProxy ends the advice to a front-proxy pool with no certificate.
+const toProveFrontProxy = "since under identity: front-proxy the apiservers believe lbd only with a certificate from their --requestheader-client-ca-file"
+
+// frontProxies returns those of the named pools that have identity: front-proxy.
+func (s poolSet) frontProxies(names []string) []*draftPool {
+	var pools []*draftPool
+	for _, name := range names {
+		if pool := s.byName[name]; pool != nil && pool.Identity == l7.FrontProxy {
+			pools = append(pools, pool)
+		}
+	}
+	return pools
+}
+
+// toVerifyClients ends the advice to a service that reaches a front-proxy pool.
+func toVerifyClients(pool *draftPool) string {
+	return "since pool " + quote(pool.Name) + " has identity: front-proxy and passes on only the clients that lbd has verified"
+}
+
+// vouchFor notes that a front-proxy pool passes on the clients of the CAs that v
+// names. Its backends cannot tell which service a name came by.
+func (p *draftPool) vouchFor(cas *x509.CertPool, v value) {
+	switch {
+	case p.clientCAs == nil:
+		p.clientCAs, p.clientCAFile = cas, v
+	case !p.clientCAs.Equal(cas):
+		v.errorf("holds other certificates than %s, and both services reach pool %s, which has identity: front-proxy; name one file in both",
+			p.clientCAFile.where(), quote(p.Name))
+	}
+}
+
+// checkFrontProxyCertificates reports other uses of a certificate whose bearer
+// may claim to be anyone.
+func (s poolSet) checkFrontProxyCertificates() {
+	for _, pool := range s.list {
+		if owner := s.frontProxyWith(pool.Health.TLS); owner != nil {
+			pool.probeCertFile.errorf("is the front-proxy certificate of %s, which names no user and which probes must not carry; "+
+				"give them their own certificate or a tokenFile, or neither", owner.certFile.where())
+		}
+		if owner := s.frontProxyWith(pool.TLS); owner != nil && pool.Identity == l7.NoIdentity {
+			pool.certFile.errorf("is the front-proxy certificate of %s, so any caller could claim to be anyone; "+
+				"set identity: front-proxy here too, or use another certificate", owner.certFile.where())
+		}
+	}
+}
+
+// frontProxyWith returns the first front-proxy pool that has config's client
+// certificate, or nil.
+func (s poolSet) frontProxyWith(config *tls.Config) *draftPool {
+	leaf := leafOf(config)
+	if leaf == nil {
+		return nil
+	}
+	for _, pool := range s.list {
+		if pool.Identity == l7.FrontProxy && bytes.Equal(leaf, leafOf(pool.TLS)) {
+			return pool
+		}
+	}
+	return nil
+}
+
+func leafOf(config *tls.Config) []byte {
+	if config == nil || len(config.Certificates) == 0 {
+		return nil
+	}
+	return config.Certificates[0].Certificate[0]
+}

@@ -1,0 +1,117 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// ReadKubeconfig returns the settings of the current context in a
+// [Kubernetes.Kubeconfig], once it has read the certificates and keys that they
+// name. It runs no plugin and makes no connection.
+func ReadKubeconfig(path string) (*rest.Config, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; name a file that lbd can read", err)
+	}
+	file, err := clientcmd.Load(data)
+	if err != nil {
+		// A repeated name is followed by the whole list, tokens and all.
+		cause, _, _ := strings.Cut(oneLine(err), " in list: ")
+		return nil, fmt.Errorf("%s is not a kubeconfig: %s; name one that kubectl takes", path, cause)
+	}
+	if err := checkContext(file); err != nil {
+		return nil, fmt.Errorf("%s %w", path, err)
+	}
+	config, err := restConfig(file, path)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be used: %s; correct it, and try it with kubectl --kubeconfig", path, strings.TrimSuffix(oneLine(err), "."))
+	}
+	return config, nil
+}
+
+// checkContext finds what clientcmd would explain badly or pass over. Its errors
+// continue a sentence that starts with the file's name.
+func checkContext(file *clientcmdapi.Config) error {
+	context := file.Contexts[file.CurrentContext]
+	switch {
+	case len(file.Contexts) == 0:
+		return errors.New("has no context; name a kubeconfig with a cluster, a user and a context that joins them")
+	case file.CurrentContext == "":
+		return errors.New("has no current-context; choose one with kubectl config use-context")
+	case context == nil:
+		return fmt.Errorf("lacks its current-context %s%s", quote(file.CurrentContext), hint(file.CurrentContext, slices.Sorted(maps.Keys(file.Contexts))))
+	case file.Clusters[context.Cluster] == nil:
+		return fmt.Errorf("lacks the cluster %s of its current context; add it under clusters", quote(context.Cluster))
+	case file.Clusters[context.Cluster].Server == "":
+		return fmt.Errorf(`has no server for the cluster %s; add one, as in "server: https://10.0.0.11:6443"`, quote(context.Cluster))
+	case context.AuthInfo == "": // as behind kubectl proxy
+		return nil
+	}
+	switch user := file.AuthInfos[context.AuthInfo]; {
+	case user == nil:
+		return fmt.Errorf("lacks the user %s of its current context; add it under users", quote(context.AuthInfo))
+	case user.AuthProvider != nil:
+		return errors.New("has an auth-provider, which lbd lacks; use a client certificate, a token or an exec plugin")
+	case user.Exec != nil && user.Exec.InteractiveMode == clientcmdapi.AlwaysExecInteractiveMode:
+		return errors.New("has an exec plugin that needs a terminal, which lbd lacks; set interactiveMode: Never, or use other credentials")
+	}
+	return nil
+}
+
+func restConfig(file *clientcmdapi.Config, path string) (*rest.Config, error) {
+	// Its relative paths start at its own folder.
+	for _, cluster := range file.Clusters {
+		cluster.LocationOfOrigin = path
+	}
+	for _, user := range file.AuthInfos {
+		user.LocationOfOrigin = path
+	}
+	if err := clientcmd.ResolveLocalPaths(file); err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := rest.DefaultServerUrlFor(config); err != nil {
+		return nil, err
+	}
+	// client-go parses a key pair in files only at a handshake, so as to follow
+	// renewals. The copy holds their contents, which it parses now.
+	trial := rest.CopyConfig(config)
+	if err := rest.LoadTLSFiles(trial); err != nil {
+		return nil, err
+	}
+	if _, err := rest.TLSConfigFor(trial); err != nil {
+		return nil, err
+	}
+	return config, nil
+}
+
+// readAPIServer checks the kubeconfig at path, which v names. It returns the
+// server's address, or zero if there is none or it is a host name.
+func readAPIServer(v value, path string) netip.AddrPort {
+	if path == "" {
+		return netip.AddrPort{}
+	}
+	config, err := ReadKubeconfig(path)
+	if err != nil {
+		v.errorf("%s", oneLine(err))
+		return netip.AddrPort{}
+	}
+	server, _, _ := rest.DefaultServerUrlFor(config) // ReadKubeconfig has checked it
+	address, _ := parseAddrPort(net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), defaultPorts[server.Scheme])))
+	return address
+}
+
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
