@@ -18,7 +18,9 @@ type Member struct {
 	Weight uint32
 }
 
-func (m Member) density() float64 { return float64(m.Load) / float64(m.Weight) }
+func (m Member) density() float64 { return m.densityWith(0) }
+
+func (m Member) densityWith(change int) float64 { return float64(m.Load+change) / float64(m.Weight) }
 
 // Skew is the largest load per unit of weight, over the mean. An idle pool has 1.
 func Skew(members []Member) float64 {
@@ -76,7 +78,8 @@ func (s *scales) move(above float64) bool {
 		return false
 	}
 	giver, taker := &s.members[from], lightest(s.members)
-	if (Member{Load: taker.Load + 1, Weight: taker.Weight}).density() >= giver.density() {
+	comesBack := giver.densityWith(-1) <= taker.density()
+	if comesBack || taker.densityWith(+1) >= giver.density() {
 		return false
 	}
 	giver.Load--

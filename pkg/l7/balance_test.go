@@ -108,7 +108,7 @@ func TestWatchesAreSpreadApartFromRequests(t *testing.T) {
 }
 
 func TestPerConnectionPinsUntilTheBackendDrains(t *testing.T) {
-	r := start(t, h2, holdingPool(t, h2, 1, 1, 1), func(r *rig) { r.service.Balance = l7.PerConnection })
+	r := start(t, h2, holdingPool(t, h2, 1, 1, 1), perConnection)
 	clients := map[*caller]string{}
 	for range 9 {
 		client := r.caller()

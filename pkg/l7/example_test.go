@@ -71,3 +71,37 @@ func Example() {
 	// pool stable took 1
 	// pool next took 2
 }
+
+// A backend joins, and half of the clients are asked to reconnect.
+func ExampleProxy_Rebalance() {
+	config := l7.Config{
+		Services: []l7.Service{{Name: "web", Pool: "all", Balance: l7.PerConnection}},
+		Pools:    []l7.Pool{{Name: "all"}},
+	}
+	proxy := l7.New(l7.Options{})
+	defer proxy.Close()
+	addBackend := func() *httptest.Server {
+		backend := httptest.NewServer(http.NotFoundHandler())
+		address := netip.MustParseAddrPort(backend.Listener.Addr().String())
+		config.Pools[0].Backends = append(config.Pools[0].Backends, l7.Backend{Address: address, Weight: 1})
+		if err := proxy.Apply(config); err != nil {
+			log.Panic(err)
+		}
+		return backend
+	}
+
+	defer addBackend().Close()
+	for range 4 {
+		client, conn := net.Pipe()
+		defer client.Close()
+		go proxy.Serve("web", conn)
+		go fmt.Fprint(client, "GET / HTTP/1.1\r\nHost: web\r\n\r\n")
+		_, _ = client.Read(make([]byte, 4096))
+	}
+	defer addBackend().Close()
+
+	for _, moves := range proxy.Rebalance("web", l7.RebalanceOptions{}) {
+		fmt.Println(moves.Connections, "of", len(proxy.Clients()), "clients move")
+	}
+	// Output: 2 of 4 clients move
+}

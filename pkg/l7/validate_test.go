@@ -28,6 +28,7 @@ func TestABadConfigNamesItsFaultAndChangesNothing(t *testing.T) {
 		"chance of 0.021; give 0 to 0.02":               {Name: "s", GoAway: l7.GoAway{Chance: 0.021}},
 		"chance of -0.001":                              {Name: "s", GoAway: l7.GoAway{Chance: -0.001}},
 		"chance of NaN":                                 {Name: "s", GoAway: l7.GoAway{Chance: math.NaN()}},
+		"Rebalance needs PerConnection":                 {Name: "s", GoAway: l7.GoAway{Rebalance: true}},
 		"TLS has no certificate":                        {Name: "s", TLS: &tls.Config{}},
 		"10 header bytes":                               {Name: "s", Limits: l7.Limits{HeaderBytes: 10}},
 		"-1 streams":                                    {Name: "s", Limits: l7.Limits{Streams: -1}},
@@ -46,6 +47,8 @@ func TestABadConfigNamesItsFaultAndChangesNothing(t *testing.T) {
 	backend := r.pools[0].Backends[0]
 	for want, pool := range map[string]l7.Pool{
 		`pool "p": unknown protocol "h3"`: {Name: "p", Protocol: "h3"},
+		`unknown identity "basic"`:        {Name: "p", Identity: "basic"},
+		"needs TLS with a certificate":    {Name: "p", Identity: l7.FrontProxy, TLS: &tls.Config{}},
 		"is listed twice":                 {Name: "p", Backends: []l7.Backend{backend, backend}},
 		"lacks an address or a port":      {Name: "p", Backends: []l7.Backend{{}}},
 		"101 percent":                     {Name: "p", RetryBudget: &l7.RetryBudget{Percent: 101}},
