@@ -34,15 +34,17 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 	}
 	next.restartSilence(prev, now)
 	next.observe(in.Probes)
+	next.followLeases(prev, in, now)
 
 	witnesses := findWitnesses(next.Backends)
 	for i, m := range in.Members {
-		next.Backends[i].judge(in.Policy, m.LastPayload, witnesses.other(m.Address), now)
+		next.Backends[i].judge(in.Policy, m, witnesses.other(m.Address), now)
 	}
 	next.failOpen()
 	for i, m := range in.Members {
 		b := &next.Backends[i]
 		b.runDrainClock(in.Policy.DrainTimeout, next.resumed, now)
+		b.Leaving = b.leaving()
 		b.weigh(in.Policy.SlowStart, now)
 		b.retire(m, in.Counted, next.resumed, now)
 	}
@@ -61,6 +63,7 @@ func carry(prev Snapshot, members []Member, now time.Time) []Backend {
 			*b = newBackend(m.Adopt, now)
 		}
 		b.Name, b.Address, b.Weight, b.Removed = m.Name, m.Address, m.Weight, m.Removed
+		b.Discovered, b.listing, b.DrainRequested = m.Discovered, m.Listing, m.DrainRequest != ""
 	}
 	return backends
 }
@@ -96,21 +99,34 @@ func (s *Snapshot) observe(probes []Probe) {
 }
 
 // judge sets the state. The first objection wins, the gravest first.
-func (b *Backend) judge(p Policy, payload, witness, now time.Time) {
+func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	if p.Interval == 0 {
 		b.health = health{good: true, prospect: accepting, detail: "not probed"}
 	}
 	state := Draining
+	b.LeaseOnly = false
 	switch {
-	case p.Interval > 0 && b.silent(p, payload, witness, now):
+	case p.Interval > 0 && b.silent(p, m.LastPayload, witness, now):
 		state, b.Reason = Down, fmt.Sprintf("no answer to any probe for %v", p.DownAfter)
 		b.health.fail(Silent, "back from silence, awaiting a probe")
+	case b.Removed && b.Discovered:
+		b.Reason = "removed from the EndpointSlice"
 	case b.Removed:
 		b.Reason = "removed from the config"
+	case b.DrainRequested && !b.health.good:
+		b.Reason = b.health.detail + "; " + m.DrainRequest
+	case b.DrainRequested:
+		b.Reason = m.DrainRequest
 	case b.Weight == 0:
 		b.Reason = "weight 0"
+	case b.terminating():
+		b.Reason = "terminating, says its EndpointSlice"
+	case b.listing == ListedUnready:
+		b.Reason = "not ready, says its EndpointSlice"
 	case !b.health.good:
 		b.Reason = b.health.detail
+	case b.Lease == LeaseStale:
+		b.Reason, b.LeaseOnly = b.verdict.detail, true
 	default:
 		state, b.Reason = Ready, b.health.detail
 	}
@@ -126,28 +142,45 @@ func (s *Snapshot) failOpen() {
 		b := &s.Backends[i]
 		ready = ready || b.State == Ready
 		if b.reserve() {
-			best = max(best, b.health.prospect)
+			best = max(best, b.prospect())
 		}
 	}
 	for i := range s.Backends {
 		b := &s.Backends[i]
-		b.FailOpen = !ready && b.reserve() && b.health.prospect == best
+		b.FailOpen = !ready && b.reserve() && b.prospect() == best
 		s.FailOpen = s.FailOpen || b.FailOpen
 	}
 }
 
-// reserve reports whether only its probes hold the backend out.
+func (b *Backend) prospect() prospect {
+	if b.LeaseOnly {
+		return passing
+	}
+	return b.health.prospect
+}
+
+// reserve reports whether fail-open may use the backend, if its probes allow.
 func (b *Backend) reserve() bool {
-	return b.State == Draining && !b.Removed && b.Weight > 0
+	unfit := b.listing == ListedUnready || b.listing == ListedTerminating
+	return b.State == Draining && !b.Removed && b.Weight > 0 && !b.DrainRequested && !unfit
+}
+
+func (b *Backend) terminating() bool {
+	return b.listing == ListedServing || b.listing == ListedTerminating
+}
+
+// leaving leaves out the causes that can strike all backends at once, and pass.
+func (b *Backend) leaving() bool {
+	return b.State == Draining && !b.FailOpen && (b.Removed || b.DrainRequested || b.terminating() || b.health.going)
 }
 
 func (b *Backend) runDrainClock(timeout time.Duration, resumed, now time.Time) {
 	// One that only its probes hold out may have recovered since lbd last looked.
-	due := b.Expired || !b.reserve() || b.health.failingSince(resumed)
+	due := b.Expired || !b.reserve() || b.terminating() || b.health.failingSince(resumed)
 	b.Expired, b.ResetAt = false, time.Time{}
 	spent := b.Drain.elapsed(now) >= timeout
 	switch {
-	case b.State != Draining:
+	case b.State != Draining, b.LeaseOnly:
 		b.Drain = Stopwatch{}
 	case b.FailOpen && spent:
 		// The connections that the clock timed are gone; new ones get it whole.

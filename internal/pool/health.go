@@ -14,6 +14,7 @@ const (
 	closed                    // it refuses connections
 	doubtful                  // it is silent, or has not been probed yet
 	accepting                 // it answers, if not well
+	passing                   // only a stale Lease holds it out
 )
 
 // health is what the probes have shown of one backend.
@@ -21,6 +22,7 @@ type health struct {
 	good     bool
 	passes   int // in a row, while not good
 	prospect prospect
+	going    bool      // it last said that it is shutting down, or refused a probe
 	detail   string    // the latest verdict in words
 	latest   time.Time // the start of the probe that gave it
 	heard    time.Time // the latest answer to any probe
@@ -28,14 +30,15 @@ type health struct {
 
 // newBackend returns the starting point of a member that the pool has not had.
 func newBackend(adopt *Record, now time.Time) Backend {
-	b := Backend{quiet: now, busy: now}
+	b := Backend{quiet: now, busy: now, verdict: leaseVerdict{renewed: now}}
 	if adopt == nil {
 		b.health = health{prospect: doubtful, detail: "awaiting its first probe"}
 		return b
 	}
 	b.Record = *adopt
-	b.health = health{good: b.State == Ready, prospect: accepting, detail: "carried over, awaiting a probe"}
-	if b.State != Ready && !b.FailOpen {
+	b.verdict = leaseVerdict{detail: "stale Lease (carried over)", renewed: now, since: now, adopted: true}
+	b.health = health{good: b.State == Ready || b.LeaseOnly, prospect: accepting, detail: "carried over, awaiting a probe"}
+	if !b.health.good && !b.FailOpen {
 		b.health.prospect = closed // it may be shutting down, for all we know
 	}
 	return b
@@ -64,7 +67,7 @@ func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 }
 
 func (h *health) pass(rise int) {
-	h.prospect = accepting
+	h.prospect, h.going = accepting, false
 	if !h.good {
 		h.passes++
 		h.good = h.passes >= rise
@@ -79,11 +82,11 @@ func (h *health) fail(outcome Outcome, detail string) {
 	h.good, h.passes, h.detail = false, 0, detail
 	switch outcome {
 	case ShuttingDown:
-		h.prospect = leaving
+		h.prospect, h.going = leaving, true
 	case Refused:
-		h.prospect = closed
+		h.prospect, h.going = closed, true
 	case Failed:
-		h.prospect = accepting
+		h.prospect, h.going = accepting, false
 	case Broken:
 		if h.prospect != leaving { // it has not taken its word back
 			h.prospect = accepting

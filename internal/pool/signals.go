@@ -14,6 +14,21 @@ type Signals struct {
 	Counted time.Time
 	// Probes holds the reports since the last decision, in order of arrival.
 	Probes []Probe
+	// Leases holds the heartbeat Leases as the API last showed them. It means
+	// nothing unless Listed is set.
+	Leases []Lease
+	Listed bool
+}
+
+// Lease is a heartbeat. It belongs to each member that has its Hostname, its
+// Holder or its Name for a name.
+type Lease struct {
+	// Name is unique.
+	Name, Hostname, Holder string
+	// RenewTime is on the holder's clock, so all that counts is that it changes.
+	RenewTime time.Time
+	// Duration is zero if it has none.
+	Duration time.Duration
 }
 
 // Policy is a pool's settings.
@@ -29,15 +44,41 @@ type Policy struct {
 	DrainTimeout time.Duration
 	// SlowStart is how long a backend takes to reach its weight.
 	SlowStart time.Duration
+	// StaleAfter is how long a Lease may go unrenewed. With zero, none counts.
+	StaleAfter time.Duration
+	// LeaseSource says where the Leases come from. When it changes, those that
+	// are no longer listed were not deleted, and all that was known is forgotten.
+	LeaseSource string
 }
 
-// Member is what the config and the data path say of a backend.
+// Listing is what an EndpointSlice says of a member, from best to worst.
+type Listing string
+
+const (
+	// ListedReady raises no objection. Nor does the empty value.
+	ListedReady Listing = "ready"
+	// ListedServing is terminating, but can serve if no other does.
+	ListedServing Listing = "serving"
+	// ListedUnready cannot serve for now.
+	ListedUnready Listing = "unready"
+	// ListedTerminating will not serve again.
+	ListedTerminating Listing = "terminating"
+)
+
+// Member is what the config, the cluster and the data path say of a backend.
 type Member struct {
-	Name    string
+	Name string
+	// Alias, unless empty, is a name that it shares with its other addresses.
+	Alias   string
 	Address netip.AddrPort
 	Weight  uint32
-	// Removed marks a member that has left the config.
+	// Removed marks a member that has left the config or the EndpointSlices.
 	Removed bool
+	// Discovered marks one that is or was in an EndpointSlice, and not in the config.
+	Discovered bool
+	Listing    Listing
+	// DrainRequest names in words the one in force; it is empty if none is.
+	DrainRequest string
 	// Connections is how many it has open.
 	Connections int
 	// LastPacket is when a packet to or from it was last seen. Where replies bypass

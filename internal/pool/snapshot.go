@@ -47,6 +47,9 @@ type Snapshot struct {
 	at      time.Time // when it was made
 	resumed time.Time // when lbd last came out of a pause
 	policy  Policy
+
+	heartbeats []heartbeat
+	listed     bool // the Leases have been, at some time
 }
 
 // Probed reports whether every current member has had its first verdict.
@@ -65,8 +68,6 @@ type Backend struct {
 	Address netip.AddrPort
 	Weight  uint32
 	Removed bool
-	// Discovered means that it comes from an EndpointSlice, not from the config.
-	Discovered bool
 	// DrainRequested means that a drain request is in force.
 	DrainRequested bool
 	// Leaving means that it drains because it is going away: for a shutdown, a
@@ -88,9 +89,11 @@ type Backend struct {
 	// and can be left out from now on.
 	Finished bool
 
-	health health
-	quiet  time.Time // when its silence clock last started
-	busy   time.Time // when it last had connections to keep, or was current
+	listing Listing
+	verdict leaseVerdict
+	health  health
+	quiet   time.Time // when its silence clock last started
+	busy    time.Time // when it last had connections to keep, or was current
 }
 
 // Record is the part of a decision that outlives the process. It changes with
@@ -105,6 +108,10 @@ type Record struct {
 	Proven bool
 	Drain  Stopwatch
 	Lease  LeaseState
+	// LeaseOnly means that it would be ready but for a stale Lease.
+	LeaseOnly bool
+	// Discovered means that it comes from an EndpointSlice, not from the config.
+	Discovered bool
 }
 
 // Stopwatch measures time that can stand still. The zero value stands at zero.
