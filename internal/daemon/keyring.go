@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // renewalCheck is the time between looks at the certificates' files. Unlike
@@ -39,7 +40,12 @@ func newKeyrings(cfg *config.Config) map[string]*keyring {
 	keyrings := map[string]*keyring{}
 	for _, s := range cfg.Services {
 		if s.L7 != nil && s.L7.TLS != nil {
-			keyrings[s.Name] = newKeyring(s.L7.TLS)
+			k := newKeyring(s.L7.TLS)
+			if slices.ContainsFunc(s.Pools(), func(name string) bool { return cfg.Pool(name).Identity == l7.FrontProxy }) {
+				// The L7 tier verifies it for each request, so a bad one gets the apiserver's answer.
+				k.config.ClientAuth = tls.RequestClientCert
+			}
+			keyrings[s.Name] = k
 		}
 	}
 	return keyrings

@@ -81,6 +81,7 @@ func (p plan) forL7() l7.Config {
 			cfg.Services = append(cfg.Services, l7.Service{
 				Name: s.Name, TLS: p.serverTLS(s), Balance: s.L7.Balance, Routes: p.routes(s), Pool: s.Pool,
 				GoAway: s.L7.GoAway, Limits: s.L7.Limits, IdleTimeout: s.IdleTimeout, AccessLog: s.L7.AccessLog,
+				MoveWatches: s.L7.MoveWatches,
 			})
 		}
 	}
@@ -117,11 +118,11 @@ func (p plan) suspended(r l7.Route) bool {
 
 func (g *group) forL7() l7.Pool {
 	p := l7.Pool{
-		Name: g.config.Name, Protocol: g.config.Protocol, TLS: g.config.TLS,
+		Name: g.config.Name, Protocol: g.config.Protocol, TLS: g.config.TLS, Identity: g.config.Identity,
 		RetryBudget: &g.config.RetryBudget, DrainTimeout: g.config.DrainTimeout,
 	}
 	for _, b := range g.snapshot.Backends {
-		p.Backends = append(p.Backends, l7.Backend{Address: b.Address, Weight: b.EffectiveWeight, Reset: resetReason(b) != ""})
+		p.Backends = append(p.Backends, l7.Backend{Address: b.Address, Weight: b.EffectiveWeight, Reset: resetReason(b) != "", Leaving: b.Leaving})
 	}
 	return p
 }
@@ -129,6 +130,7 @@ func (g *group) forL7() l7.Pool {
 // sameEffect reports whether two snapshots ask the same of the tiers.
 func sameEffect(a, b pool.Snapshot) bool {
 	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
-		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight && a.Expired == b.Expired
+		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight &&
+			a.Expired == b.Expired && a.Leaving == b.Leaving && a.Name == b.Name
 	})
 }
