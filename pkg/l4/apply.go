@@ -22,7 +22,7 @@ func (b *Balancer) Apply(services []Service) error {
 		return errClosed
 	}
 
-	next := newFrontends(services, b.frontends)
+	next := newFrontends(services, b.frontends, b.aimed)
 	// Weights must keep changing whatever is wrong with the host, so only what is
 	// new can be refused on its account.
 	if !b.applied || addsTo(b.frontends, next) {

@@ -31,6 +31,8 @@ type Balancer struct {
 	watcher *netview.Watcher
 	stop    context.CancelFunc
 	stopped chan struct{}
+	// rebalancing is held for the length of a Rebalance that resets.
+	rebalancing sync.Mutex
 
 	mu        sync.Mutex
 	closed    bool
@@ -41,6 +43,8 @@ type Balancer struct {
 	proxy     *proxy
 	kernel    *kernel // nil under HookUserspace
 	resets    map[ResetReason]uint64
+	// aimed names the service whose successors a Rebalance is placing, if any.
+	aimed string
 }
 
 // Open loads the data path against what is pinned in opts.PinDir, and locks
@@ -126,6 +130,7 @@ func (b *Balancer) Close() error {
 	if b.closed {
 		return nil
 	}
+	b.report("return to hashing", b.aim(""))
 	b.closed = true
 	b.watcher.Close()
 	b.proxy.set(nil)

@@ -17,10 +17,12 @@ type frontend struct {
 	members []maglev.Member
 	// table holds indexes into members. Frontends with equal members share one.
 	table []uint16
+	// leastConn is set under LeastConn, and while a Rebalance places successors.
+	leastConn bool
 }
 
-// newFrontends reuses the Maglev tables of previous where it can.
-func newFrontends(services []Service, previous []*frontend) []*frontend {
+// newFrontends reuses the Maglev tables of previous where it can. aimed is [Balancer.aimed].
+func newFrontends(services []Service, previous []*frontend, aimed string) []*frontend {
 	tables := map[string][]uint16{}
 	for _, f := range previous {
 		tables[fmt.Sprint(f.members)] = f.table
@@ -35,10 +37,17 @@ func newFrontends(services []Service, previous []*frontend) []*frontend {
 				tables[key] = maglev.Table(f.members)
 			}
 			f.table = tables[key]
-			frontends = append(frontends, f)
+			frontends = append(frontends, f.aimedAt(aimed))
 		}
 	}
 	return frontends
+}
+
+// aimedAt returns a copy of f that picks as it should while the named service is
+// rebalanced. Under DSR, flows without an entry depend on the hash, so that stays.
+func (f frontend) aimedAt(service string) *frontend {
+	f.leastConn = f.service.Balance == LeastConn || f.service.Name == service && f.service.Forward == NAT
+	return &f
 }
 
 // membersFor prefers backends of the listen address's family, which NAT can reach

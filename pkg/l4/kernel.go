@@ -111,7 +111,7 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 	for _, f := range frontends {
 		config.Frontends = append(config.Frontends, maps.Frontend{
 			Listener:    f.Listener,
-			LeastConn:   f.service.Balance == LeastConn,
+			LeastConn:   f.leastConn,
 			Stateless:   f.service.Balance == Maglev && f.service.Forward == DSR,
 			Sources:     f.sources(),
 			IdleTimeout: f.service.IdleTimeout,

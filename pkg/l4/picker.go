@@ -85,7 +85,7 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 	}
 
 	first := int(f.table[hash(client)%maglev.Size])
-	if f.service.Balance == Maglev && len(tried) == 0 {
+	if !f.leastConn && len(tried) == 0 {
 		return p.upstreams[f.members[first].Address].Acquire()
 	}
 	if lightest := p.lightest(first, tried); lightest != nil {
@@ -139,6 +139,13 @@ func hash(client netip.AddrPort) uint64 {
 	h := fnv.New64a()
 	_, _ = h.Write(bytes) // nor does this
 	return h.Sum64()
+}
+
+// upstream returns nil if no backend has that address.
+func (p *picker) upstream(backend netip.AddrPort) *relay.Upstream {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.upstreams[backend]
 }
 
 func (p *picker) stats() map[netip.AddrPort]relay.Stats {

@@ -53,13 +53,17 @@ func (b *Balancer) resetFlows(backends resetting) error {
 		keys = append(keys, key)
 	}
 	flows, err := b.kernel.maps.Abort(keys)
+	return cmp.Or(err, b.tellEnds(flows, func(key maps.TargetKey) ResetReason { return cmp.Or(backends[key], resetRemoved) }))
+}
 
+// tellEnds counts aborted flows, and sends their resets. It returns the first error.
+func (b *Balancer) tellEnds(flows []maps.Flow, reason func(maps.TargetKey) ResetReason) (err error) {
 	for _, flow := range flows {
 		if flow.Path == maps.PathRelay {
 			continue // the proxy resets and counts its own
 		}
 		if !flow.Finishing {
-			b.resets[cmp.Or(backends[flow.Target], resetRemoved)]++
+			b.resets[reason(flow.Target)]++
 		}
 		if !flow.Target.UDP {
 			err = cmp.Or(err, b.kernel.sendResets(b.network, flow))

@@ -52,6 +52,7 @@ const (
 const (
 	resetRemoved   ResetReason = "removed"
 	resetNoBackend ResetReason = "no_backend"
+	resetRebalance ResetReason = "rebalance"
 )
 
 // Service is a set of addresses whose connections go to a set of backends.

@@ -60,7 +60,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	}
 
 	stats := Stats{Drops: map[DropReason]uint64{}, Resets: map[ResetReason]uint64{}}
-	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, resetRemoved, resetNoBackend} {
+	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, resetRemoved, resetNoBackend, resetRebalance} {
 		stats.Resets[reason] = 0
 	}
 	for reason, count := range b.resets {

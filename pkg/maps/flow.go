@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// Flow is a connection that [Maps.Abort] has ended, or [Maps.Silent] has found.
+// Flow is a connection in the flow table, or one that has just been aborted.
 type Flow struct {
 	Target TargetKey
 	Client netip.AddrPort
@@ -27,9 +27,12 @@ type Flow struct {
 func phase(state uint32) bpfFlowState { return bpfFlowState(state) & bpfFlowStatePHASE_MASK }
 
 // slots yields each slot that holds a flow. The data path may change it meanwhile.
-func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] {
+func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] { return m.slotsIn(0, len(m.shared.tags)) }
+
+// slotsIn does so for the buckets from first up to end.
+func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
 	return func(yield func(uint32, *bpfFlow) bool) {
-		for bucket := range m.shared.tags {
+		for bucket := first; bucket < end; bucket++ {
 			for i, tag := range m.shared.tags[bucket].Bytes {
 				slot := uint32(bucket)*bucketSlots + uint32(i)
 				if tag != 0 && !yield(slot, &m.shared.flows[slot]) {
@@ -68,12 +71,16 @@ func (m *Maps) Abort(targets []TargetKey) ([]Flow, error) {
 		return nil, nil
 	}
 
+	judge := func(record *bpfFlow) (doom, bool) {
+		d, ok := doomed[record.Target]
+		return d, ok
+	}
 	var aborted []Flow
 	for slot, live := range m.slots() {
 		if _, ok := doomed[live.Target]; !ok {
 			continue
 		}
-		flow, err := m.abortSlot(slot, doomed)
+		flow, err := m.abortSlot(slot, judge)
 		if err != nil {
 			return aborted, fmt.Errorf("abort a flow: %w", err)
 		}
@@ -90,14 +97,16 @@ type doom struct {
 	upTo   bpfFlowState
 }
 
-// abortSlot returns nil if the slot holds nothing that needs a reset.
-func (m *Maps) abortSlot(slot uint32, doomed map[uint16]doom) (*Flow, error) {
+// abortSlot aborts a slot's flow if judge dooms it. It returns nil if the slot holds
+// nothing that needs a reset.
+func (m *Maps) abortSlot(slot uint32, judge func(*bpfFlow) (doom, bool)) (*Flow, error) {
 	live := &m.shared.flows[slot]
 	// A round is lost only to a change of state, and a flow has few of those.
 	for {
 		state := atomic.LoadUint32(&live.State)
 		record := *live
-		d, ok := doomed[record.Target]
+		record.State = state
+		d, ok := judge(&record)
 		if !ok || phase(state) < bpfFlowStatePHASE_HALF_OPEN || phase(state) > d.upTo {
 			return nil, nil
 		}
@@ -115,7 +124,6 @@ func (m *Maps) abortSlot(slot uint32, doomed map[uint16]doom) (*Flow, error) {
 		if last := *live; last.Client == record.Client && last.ClientPort == record.ClientPort {
 			record.ClientAck, record.ClientNext = last.ClientAck, last.ClientNext
 		}
-		record.State = state
 		return new(record.decode(d.target)), nil
 	}
 }

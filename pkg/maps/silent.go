@@ -1,9 +1,6 @@
 package maps
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 // silentSlots bounds the slots that one call of Silent reads.
 const silentSlots = 1 << 17
@@ -21,9 +18,9 @@ func (m *Maps) Silent(silence time.Duration, most int) ([]Flow, error) {
 			tcp[t.id] = key
 		}
 	}
-	var clock bpfClock
-	if err := m.objects.Clock.Lookup(only, &clock); err != nil {
-		return nil, fmt.Errorf("read the data path's clock: %w", err)
+	now, err := m.now()
+	if err != nil {
+		return nil, err
 	}
 
 	var silent []Flow
@@ -37,7 +34,7 @@ func (m *Maps) Silent(silence time.Duration, most int) ([]Flow, error) {
 		record := m.shared.flows[slot]
 		key, ok := tcp[record.Target]
 		bypasses := record.Path == bpfFlowPathPATH_DSR || record.Path == bpfFlowPathPATH_DIRECT
-		if ok && bypasses && phase(record.State) == bpfFlowStatePHASE_OPEN && int32(clock.Now-record.Seen) >= int32(silence/tick) {
+		if ok && bypasses && phase(record.State) == bpfFlowStatePHASE_OPEN && int32(now-record.Seen) >= int32(silence/tick) {
 			silent = append(silent, record.decode(key))
 		}
 	}

@@ -104,8 +104,9 @@ func (l *Listener) Close() {
 
 // connect tries upstreams, from that of claim on, until one answers, and ties its
 // claim to s. It returns nil if none is left, or s has ended.
-func (l *Listener) connect(s *session, network string, client netip.AddrPort, claim *Claim) socket {
-	for tried := []*Upstream(nil); claim != nil; claim = l.picker.Pick(client, tried) {
+func (l *Listener) connect(s *session, network string, claim *Claim) socket {
+	for tried := []*Upstream(nil); claim != nil; claim = l.picker.Pick(s.client, tried) {
+		claim.session.Store(s)
 		untie := context.AfterFunc(s.ctx, claim.cancel)
 		if backend, err := claim.dial(network); err == nil {
 			s.claim = claim

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,7 +28,10 @@ type session struct {
 	// and when the upstream is reset.
 	claim *Claim
 
+	client  netip.AddrPort
 	started time.Time
+	// payload counts the bytes of both directions.
+	payload atomic.Uint64
 	// lastActive is the time from started to the latest payload. It is zero while
 	// dialling, which has a timeout of its own.
 	lastActive atomic.Int64
@@ -46,6 +50,7 @@ func (s *session) idleFor() time.Duration {
 // record notes that n bytes have arrived.
 func (s *session) record(way direction, n int) {
 	s.touch()
+	s.payload.Add(uint64(n))
 	u := s.claim.upstream
 	u.packets.Add(1)
 	u.bytes.Add(uint64(n))
@@ -76,9 +81,9 @@ func newSessions(idleTimeout time.Duration) *sessions {
 }
 
 // begin returns a new session, which the caller must end.
-func (all *sessions) begin() *session {
+func (all *sessions) begin(client netip.AddrPort) *session {
 	ctx, cancel := context.WithCancel(all.ctx)
-	s := &session{ctx: ctx, cancel: cancel, started: time.Now()}
+	s := &session{ctx: ctx, cancel: cancel, client: client, started: time.Now()}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.live[s] = struct{}{}

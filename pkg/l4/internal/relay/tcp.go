@@ -55,9 +55,9 @@ func (l *Listener) serve(client *net.TCPConn) {
 		l.divert(client, claim.serve)
 		return
 	}
-	s := l.sessions.begin()
+	s := l.sessions.begin(from)
 	defer l.sessions.end(s)
-	backend := l.connect(s, "tcp", from, claim)
+	backend := l.connect(s, "tcp", claim)
 	if backend == nil {
 		abort(client)
 		return

@@ -130,8 +130,8 @@ func (r *udpRelay) flowFor(key flowKey) *flow {
 		r.overflows.Add(1)
 		return nil
 	}
-	s := r.sessions.begin()
-	backend := r.connect(s, "udp", key.client, r.picker.Pick(key.client, nil))
+	s := r.sessions.begin(key.client)
+	backend := r.connect(s, "udp", r.picker.Pick(key.client, nil))
 	if backend == nil {
 		r.sessions.end(s)
 		return nil

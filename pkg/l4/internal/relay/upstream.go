@@ -50,6 +50,8 @@ type Claim struct {
 	// ctx ends when the connection must.
 	ctx    context.Context
 	cancel context.CancelFunc
+	// session is nil until the listener has taken the claim up.
+	session atomic.Pointer[session]
 	// connected is guarded by upstream.mu.
 	connected bool
 	// serve is set, and nothing else, in what Divert returns.

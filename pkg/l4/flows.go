@@ -1,0 +1,132 @@
+package l4
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// Flow is a connection that counts in [BackendStats.Connections].
+type Flow struct {
+	Service                 string
+	Protocol                Protocol
+	Client, Listen, Backend netip.AddrPort
+	// Proxied says that it passes through this process, and so ends with it.
+	Proxied bool
+	// HalfOpen says that its handshake is not over, or that it has had one datagram.
+	HalfOpen bool
+	// Idle is the time since its last packet, be that only a TCP keep-alive. For a
+	// proxied TCP connection it is the time since the last payload.
+	Idle time.Duration
+}
+
+// flowID names a flow in the kernel, or else one in the proxy.
+type flowID struct {
+	entry maps.EntryID
+	claim *relay.Claim
+}
+
+// sighting is a flow, with what a Rebalance needs to know of it.
+type sighting struct {
+	Flow
+	id flowID
+	// progress grows by each byte of payload in either direction, and wraps. It
+	// stands still for the kernel's UDP flows.
+	progress uint32
+}
+
+func (f Flow) key() maps.TargetKey {
+	return maps.TargetKey{Listener: maps.Listener{Address: f.Listen, UDP: f.Protocol == UDP}, Backend: f.Backend}
+}
+
+// Flows yields the flows of a service, or with an empty name of all, in no order.
+// It reads the flow table a piece at a time and holds no lock while it yields, so a
+// slow caller delays nothing, and flows that open or end meanwhile may be missed.
+// An error is the last thing that it yields.
+func (b *Balancer) Flows(service string) iter.Seq2[Flow, error] {
+	return func(yield func(Flow, error) bool) {
+		if err := b.visit(service, func(s sighting) bool { return yield(s.Flow, nil) }); err != nil {
+			yield(Flow{}, err)
+		}
+	}
+}
+
+// visit calls see with each flow, until that returns false.
+func (b *Balancer) visit(service string, see func(sighting) bool) error {
+	b.mu.Lock()
+	closed, frontends := b.closed, b.frontendsOf(service)
+	pickers := make([]*picker, 0, len(frontends))
+	if !closed {
+		for _, f := range frontends {
+			pickers = append(pickers, b.proxy.sockets[f.Listener].picker)
+		}
+	}
+	b.mu.Unlock()
+	if closed {
+		return errClosed
+	}
+
+	for i, f := range frontends {
+		if !f.visitProxied(pickers[i], see) {
+			return nil
+		}
+	}
+	return b.kernel.visit(frontends, see)
+}
+
+// frontendsOf returns all of them for an empty name. The caller holds mu.
+func (b *Balancer) frontendsOf(service string) []*frontend {
+	return slices.DeleteFunc(slices.Clone(b.frontends), func(f *frontend) bool { return service != "" && f.service.Name != service })
+}
+
+func (f *frontend) flow(client, backend netip.AddrPort) Flow {
+	return Flow{Service: f.service.Name, Protocol: f.service.Protocol, Client: client, Listen: f.Address, Backend: backend}
+}
+
+// visitProxied leaves out the UDP sessions that have a flow in the kernel.
+func (f *frontend) visitProxied(p *picker, see func(sighting) bool) bool {
+	for _, backend := range f.service.Backends {
+		upstream := p.upstream(backend.Address)
+		if upstream == nil {
+			continue
+		}
+		for _, c := range upstream.Connections() {
+			flow := f.flow(c.Client, backend.Address)
+			flow.Proxied, flow.HalfOpen, flow.Idle = true, c.Dialling, c.Idle
+			if !see(sighting{flow, flowID{claim: c.Claim}, uint32(c.Payload)}) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
+	if k == nil {
+		return nil
+	}
+	byListener := map[maps.Listener]*frontend{}
+	for _, f := range frontends {
+		byListener[f.Listener] = f
+	}
+	for entry, err := range k.maps.Entries() {
+		if err != nil {
+			return err
+		}
+		f := byListener[entry.Target.Listener]
+		if f == nil {
+			continue
+		}
+		flow := f.flow(entry.Client, entry.Target.Backend)
+		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == maps.PathRelay, entry.HalfOpen, entry.Idle
+		// The client acknowledges what the backend sends, so DSR shows that too.
+		if !see(sighting{flow, flowID{entry: entry.ID}, entry.ClientExpects + entry.BackendExpects}) {
+			break
+		}
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package l4
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// listenFor is how long flows are watched, to tell the quiet ones.
+const listenFor = time.Second
+
+// candidate is a flow that a Rebalance may reset.
+type candidate struct {
+	id flowID
+	// payload is how many bytes it carried within listenFor, and idle how long it had
+	// been silent before. Idle alone would take a TCP keep-alive for work.
+	payload uint32
+	idle    time.Duration
+}
+
+// quietestFirst watches the open flows of some targets of a service, and ranks each target's.
+func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[maps.TargetKey][]candidate, error) {
+	type mark struct {
+		progress uint32
+		idle     time.Duration
+	}
+	marks := map[flowID]mark{}
+	err := b.visit(service, func(s sighting) bool {
+		if !s.HalfOpen && targets[s.key()] > 0 {
+			marks[s.id] = mark{s.progress, s.Idle}
+		}
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := pause(ctx, listenFor); err != nil {
+		return nil, err
+	}
+
+	ranked := map[maps.TargetKey][]candidate{}
+	err = b.visit(service, func(s sighting) bool {
+		if m, ok := marks[s.id]; ok {
+			if s.Protocol == UDP {
+				m.idle = s.Idle // every datagram is payload
+			}
+			ranked[s.key()] = append(ranked[s.key()], candidate{s.id, s.progress - m.progress, m.idle})
+		}
+		return true
+	})
+	for _, flows := range ranked {
+		slices.SortFunc(flows, func(a, b candidate) int {
+			return cmp.Or(cmp.Compare(a.payload, b.payload), cmp.Compare(b.idle, a.idle))
+		})
+	}
+	return ranked, err
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

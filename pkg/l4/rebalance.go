@@ -1,0 +1,255 @@
+package l4
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+const (
+	// successorTime is how long reset clients get to connect again. client-go may
+	// first back off for 1.6 s.
+	successorTime = 5 * time.Second
+	successorPoll = 20 * time.Millisecond
+	// resetsAtOnce bounds how long a Rebalance holds the lock.
+	resetsAtOnce = 256
+)
+
+// RebalanceOptions changes what [Balancer.Rebalance] does.
+type RebalanceOptions struct {
+	// DryRun resets nothing, and returns at once.
+	DryRun bool
+}
+
+// Shift is what a [Balancer.Rebalance] did to one backend that takes new connections.
+type Shift struct {
+	Backend netip.AddrPort
+	// Before and After count its connections, and Reset those that were ended. In a
+	// dry run, After assumes that each successor goes to the lightest backend.
+	Before, Reset, After int
+}
+
+// quota is how many flows to take from each target.
+type quota map[maps.TargetKey]int
+
+// Rebalance resets the fewest of a service's connections that leave no backend with
+// over 1.1 times the mean for its weight, once their clients have connected again.
+// Backends without weight are left alone. A UDP flow is forgotten, and its next
+// datagram starts another.
+//
+// It watches the flows for a second, and takes those that carried the least payload,
+// and of those the longest idle. It then waits up to 5 s for as many new connections.
+// Under NAT those go to the lightest backends meanwhile, even if the service uses
+// Maglev. Under DSR with Maglev they go by hash, so it takes several calls to get there.
+//
+// With an error, it also returns what it had done by then. Only one call can reset at a time.
+func (b *Balancer) Rebalance(ctx context.Context, service string, options RebalanceOptions) ([]Shift, error) {
+	if !options.DryRun {
+		// A second one would take the gap that the first has made for more skew.
+		if !b.rebalancing.TryLock() {
+			return nil, errors.New("another rebalance is under way; wait for it to end")
+		}
+		defer b.rebalancing.Unlock()
+	}
+	shifts, wanted, err := b.plan(service)
+	if err != nil || options.DryRun || len(wanted) == 0 {
+		return shifts, err
+	}
+	ranked, err := b.quietestFirst(ctx, service, wanted)
+	if err != nil {
+		return nil, err
+	}
+	// The load and the backends have had time to change.
+	if shifts, wanted, err = b.plan(service); err != nil || len(wanted) == 0 {
+		return shifts, err
+	}
+
+	if err := b.setAim(service); err != nil {
+		return nil, err
+	}
+	done, err := b.resetQuietest(ctx, wanted, ranked)
+	for i := range shifts {
+		shifts[i].Reset = done[shifts[i].Backend]
+	}
+	return shifts, errors.Join(err, b.awaitSuccessors(ctx, service, shifts), b.setAim(""))
+}
+
+// plan evens each listen address by itself, since that is how least-conn counts.
+// It takes nothing from a service that is even as a whole.
+func (b *Balancer) plan(service string) ([]Shift, quota, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	frontends := b.frontendsOf(service)
+	switch {
+	case b.closed:
+		return nil, nil, errClosed
+	case service == "" || len(frontends) == 0:
+		return nil, nil, fmt.Errorf("no service is named %q", service)
+	}
+
+	var shifts []Shift
+	var whole []even.Member
+	index := map[netip.AddrPort]int{}
+	for _, backend := range frontends[0].service.Backends {
+		if backend.takesNew() {
+			load := b.load(frontends, backend.Address)
+			index[backend.Address] = len(shifts)
+			shifts = append(shifts, Shift{Backend: backend.Address, Before: load, After: load})
+			whole = append(whole, even.Member{Load: load, Weight: backend.Weight})
+		}
+	}
+	if even.Skew(whole) <= even.Limit {
+		return shifts, nil, nil
+	}
+
+	wanted := quota{}
+	for _, f := range frontends {
+		members := make([]even.Member, len(f.members))
+		for i, m := range f.members {
+			load := b.load([]*frontend{f}, m.Address)
+			members[i] = even.Member{Load: load, Movable: load, Weight: m.Weight}
+		}
+		taken := even.Fewest(members)
+		for i, after := range even.Settle(members, taken) {
+			shift := &shifts[index[f.members[i].Address]]
+			shift.Reset += taken[i]
+			shift.After += after - members[i].Load
+			if taken[i] > 0 {
+				wanted[f.key(shift.Backend)] = taken[i]
+			}
+		}
+	}
+	return shifts, wanted, nil
+}
+
+// load counts a backend's connections as least-conn does. The caller holds mu.
+func (b *Balancer) load(frontends []*frontend, backend netip.AddrPort) (n int) {
+	for _, f := range frontends {
+		if upstream := b.upstream(f.key(backend)); upstream != nil {
+			n += upstream.Open()
+		}
+		if b.kernel != nil {
+			n += b.kernel.maps.OpenFlows(f.key(backend))
+		}
+	}
+	return n
+}
+
+// upstream returns nil for a target that has gone. The caller holds mu.
+func (b *Balancer) upstream(key maps.TargetKey) *relay.Upstream {
+	if s := b.proxy.sockets[key.Listener]; s != nil {
+		return s.picker.upstream(key.Backend)
+	}
+	return nil
+}
+
+// resetQuietest returns how many connections each backend lost.
+func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[maps.TargetKey][]candidate) (map[netip.AddrPort]int, error) {
+	done := map[netip.AddrPort]int{}
+	for key, count := range wanted {
+		for batch := range slices.Chunk(ranked[key][:min(count, len(ranked[key]))], resetsAtOnce) {
+			n, err := b.resetBatch(key, batch)
+			done[key.Backend] += n
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return done, err
+			}
+		}
+	}
+	return done, nil
+}
+
+// resetBatch ends some flows of one target, and returns how many were still open.
+func (b *Balancer) resetBatch(key maps.TargetKey, batch []candidate) (n int, _ error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return 0, errClosed
+	}
+	var entries []maps.EntryID
+	for _, c := range batch {
+		if c.id.claim == nil {
+			entries = append(entries, c.id.entry)
+		} else if c.id.claim.Reset() {
+			n++
+			b.resets[resetRebalance]++
+		}
+	}
+	if len(entries) == 0 {
+		return n, nil
+	}
+
+	flows, err := b.kernel.maps.AbortEntries(entries)
+	b.report("reset connections", b.tellEnds(flows, func(maps.TargetKey) ResetReason { return resetRebalance }))
+	relayed := map[netip.AddrPort]bool{}
+	for _, flow := range flows {
+		if flow.Path == maps.PathRelay {
+			relayed[flow.Client] = true
+			b.resets[resetRebalance]++
+		}
+	}
+	if upstream := b.upstream(key); upstream != nil && len(relayed) > 0 {
+		upstream.ResetAdopted(relayed)
+	}
+	return n + len(flows), err
+}
+
+// awaitSuccessors fills in each After, once they add up to the Befores or the time is over.
+func (b *Balancer) awaitSuccessors(ctx context.Context, service string, shifts []Shift) error {
+	for start := time.Now(); b.recount(service, shifts) > 0 && time.Since(start) < successorTime; {
+		if err := pause(ctx, successorPoll); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// recount sets each After, and returns how many connections are missing.
+func (b *Balancer) recount(service string, shifts []Shift) (missing int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return 0
+	}
+	frontends := b.frontendsOf(service)
+	for i := range shifts {
+		shifts[i].After = b.load(frontends, shifts[i].Backend)
+		missing += shifts[i].Before - shifts[i].After
+	}
+	return missing
+}
+
+func (b *Balancer) setAim(service string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return errClosed
+	}
+	return b.aim(service)
+}
+
+// aim sends the named service's new connections to its lightest backends, and leaves
+// every other service to its own method. The caller holds mu.
+func (b *Balancer) aim(service string) error {
+	if b.aimed == service {
+		return nil
+	}
+	next := make([]*frontend, len(b.frontends))
+	for i, f := range b.frontends {
+		next[i] = f.aimedAt(service)
+	}
+	if err := b.kernel.program(b.network, next); err != nil {
+		b.aimed = "" // so that the next Apply ends it
+		return err
+	}
+	b.frontends, b.aimed = next, service
+	b.count(b.proxy.set(next))
+	return nil
+}
