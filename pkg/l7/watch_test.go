@@ -239,9 +239,11 @@ func TestShutdownEndsWatchesBetweenEventsAndResetsTheRest(t *testing.T) {
 	wantNotice(client.Peer)
 	expire()
 	equal(t, "the end of the idle watch", client.Want(http2.FrameData, idle).End, true)
-	server.Body(busy, false, []byte("\"object\":{}}\n{\"type\":"))
+	server.Body(busy, false, []byte(`"object":`))
+	equal(t, "an end within an event", client.Want(http2.FrameData, busy).End, false)
+	server.Body(busy, false, []byte("{}}\n{\"type\":"))
 	last := client.Want(http2.FrameData, busy)
-	equal(t, "the end of the busy one", fmt.Sprintf("%q %t", last.Data, last.End), `"\"object\":{}}\n" true`)
+	equal(t, "the end of the busy one", fmt.Sprintf("%q %t", last.Data, last.End), `"{}}\n" true`)
 
 	equal(t, "Shutdown's error", <-done, context.Canceled)
 	for f := client.Next(); f.Type != frametest.Closed; f = client.Next() {
