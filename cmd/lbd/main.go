@@ -3,9 +3,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -53,6 +56,10 @@ func rootCommand() *cobra.Command {
 		runCommand(),
 		checkCommand(),
 		statusCommand(),
+		flowsCommand(),
+		drainCommand(),
+		undrainCommand(),
+		rebalanceCommand(),
 		reloadCommand(),
 		detachCommand(),
 		demoCommand(),
@@ -63,6 +70,15 @@ func rootCommand() *cobra.Command {
 
 func configFile(cmd *cobra.Command) string {
 	return cmd.Flag("config").Value.String()
+}
+
+func printer(cmd *cobra.Command, asJSON bool) admin.Printer {
+	return admin.Printer{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), JSON: asJSON}
+}
+
+// interruptible returns a context that SIGINT and SIGTERM end.
+func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 }
 
 // adminClient finds the running lbd, even if the rest of its file is invalid.

@@ -1,13 +1,6 @@
 package main
 
-import (
-	"os/signal"
-	"syscall"
-
-	"github.com/spf13/cobra"
-
-	"github.com/lbd/lbd/internal/admin"
-)
+import "github.com/spf13/cobra"
 
 func statusCommand() *cobra.Command {
 	var asJSON, watch bool
@@ -20,13 +13,12 @@ func statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			printer := admin.Printer{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), JSON: asJSON}
 			if !watch {
-				return printer.Once(cmd.Context(), client)
+				return printer(cmd, asJSON).Once(cmd.Context(), client)
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			ctx, stop := interruptible(cmd)
 			defer stop()
-			return printer.Watch(ctx, client)
+			return printer(cmd, asJSON).Watch(ctx, client)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

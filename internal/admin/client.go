@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,31 +38,48 @@ func NewClient(stateDir string) *Client {
 		return conn, err
 	}
 	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true}
-	return &Client{stateDir: stateDir, http: &http.Client{Transport: transport, Timeout: patience}}
+	return &Client{stateDir: stateDir, http: &http.Client{Transport: transport}}
 }
 
 // Status takes a reading.
-func (c *Client) Status(ctx context.Context) (Status, error) {
-	body, err := c.call(ctx, http.MethodGet, "/status")
-	if err != nil {
-		return Status{}, err
-	}
-	var status Status
-	if err := json.Unmarshal(body, &status); err != nil {
-		return Status{}, fmt.Errorf("read the status from %s: %w", SocketPath(c.stateDir), err)
-	}
-	return status, nil
+func (c *Client) Status(ctx context.Context) (status Status, err error) {
+	err = c.call(ctx, patience, "GET /status", nil, &status)
+	return status, err
 }
 
 // Reload makes lbd read its file again. It returns once the new config is in
 // force, or with the reasons why the old one stays.
 func (c *Client) Reload(ctx context.Context) error {
-	_, err := c.call(ctx, http.MethodPost, "/reload")
-	return err
+	return c.call(ctx, patience, "POST /reload", nil, nil)
 }
 
-func (c *Client) call(ctx context.Context, method, path string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, method, "http://lbd"+path, nil)
+// call sends request and reads the answer, as JSON. Either may be nil.
+func (c *Client) call(ctx context.Context, limit time.Duration, route string, request, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	resp, err := c.send(ctx, route, request)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if answer != nil {
+		if err := json.NewDecoder(resp.Body).Decode(answer); err != nil {
+			return c.explain(err)
+		}
+	}
+	return nil
+}
+
+// send takes a method and a path, and returns only a response of 200.
+func (c *Client) send(ctx context.Context, route string, request any) (*http.Response, error) {
+	var body bytes.Buffer
+	if request != nil {
+		if err := json.NewEncoder(&body).Encode(request); err != nil {
+			return nil, err
+		}
+	}
+	method, path, _ := strings.Cut(route, " ")
+	req, err := http.NewRequestWithContext(ctx, method, "http://lbd"+path, &body)
 	if err != nil {
 		return nil, err
 	}
@@ -69,15 +87,18 @@ func (c *Client) call(ctx context.Context, method, path string) ([]byte, error) 
 	if err != nil {
 		return nil, c.explain(err)
 	}
+	if resp.StatusCode == http.StatusOK {
+		return resp, nil
+	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
+	if resp.StatusCode == http.StatusNotFound {
+		return nil, errors.New("the running lbd is older than this command; restart it")
+	}
+	reason, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return nil, c.explain(err)
 	}
-	if resp.StatusCode != http.StatusOK {
-		return nil, errors.New(strings.TrimSpace(string(body)))
-	}
-	return body, nil
+	return nil, errors.New(strings.TrimSpace(string(reason)))
 }
 
 // explain words a transport error for an operator.
@@ -90,6 +111,8 @@ func (c *Client) explain(err error) error {
 		return fmt.Errorf("connect to %s: permission denied; run this as the user that runs lbd", path)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("lbd does not answer on %s; check whether its process is stopped", path)
+	case errors.Is(err, context.Canceled):
+		return errors.New("interrupted before lbd answered; `lbd status` shows what it has done")
 	}
 	return fmt.Errorf("talk to lbd on %s: %w", path, err)
 }

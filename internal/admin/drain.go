@@ -1,6 +1,11 @@
 package admin
 
-import "time"
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+)
 
 // DrainRequest names a backend to take out of its pool, or to give back.
 type DrainRequest struct {
@@ -11,4 +16,103 @@ type DrainRequest struct {
 	For     time.Duration `json:"for"`
 	// Force allows it for the pool's last ready backend.
 	Force bool `json:"force"`
+}
+
+// Target is the backend as the command line names it.
+func (r DrainRequest) Target() string { return r.Pool + "/" + r.Backend }
+
+// Drain returns once the request is in force on this node.
+func (c *Client) Drain(ctx context.Context, r DrainRequest) error {
+	return c.call(ctx, patience, "POST /drain", r, nil)
+}
+
+// Undrain returns once the request is withdrawn on this node.
+func (c *Client) Undrain(ctx context.Context, r DrainRequest) error {
+	return c.call(ctx, patience, "POST /undrain", r, nil)
+}
+
+// find returns the backend that a request names, and whether it is still there.
+func (s Status) find(r DrainRequest) (Backend, bool) {
+	p, _ := s.Pool(r.Pool)
+	return p.Backend(r.Backend)
+}
+
+// idle reports whether nothing is left on it.
+func (b Backend) idle() bool { return b.Connections == 0 && b.Requests == 0 }
+
+// left words what is open on it.
+func (b Backend) left() string {
+	if b.idle() {
+		return "nothing left"
+	}
+	parts := []string{quantity(b.Connections, "connection")}
+	if n := b.Requests - b.Watches; n > 0 {
+		parts = append(parts, quantity(n, "request"))
+	}
+	if b.Watches > 0 {
+		parts = append(parts, quantity(b.Watches, "watch"))
+	}
+	return strings.Join(parts, ", ") + " left"
+}
+
+// progress is one line on a backend that drains.
+func (b Backend) progress(r DrainRequest, now time.Time) string {
+	line := fmt.Sprintf("%s is %s: %s", r.Target(), b.State, b.left())
+	if !b.idle() && !b.ResetAt.IsZero() {
+		line += "; " + b.resetIn(now)
+	}
+	return line
+}
+
+// Drain makes a request, and says what is left. With wait, it goes on until nothing is.
+func (p Printer) Drain(ctx context.Context, c *Client, r DrainRequest, wait bool) error {
+	if err := c.Drain(ctx, r); err != nil {
+		return err
+	}
+	if r.Cluster {
+		fmt.Fprintf(p.Out, "Every node drains %s for %v. The counts are this node's.\n", r.Target(), r.For)
+	}
+	if wait {
+		return p.awaitDrain(ctx, c.Status, r)
+	}
+	status, err := c.Status(ctx)
+	if err != nil {
+		return fmt.Errorf("the drain request is in force, but what is left is unknown: %w", err)
+	}
+	if b, ok := status.find(r); ok {
+		fmt.Fprintln(p.Out, b.progress(r, time.Now()))
+	}
+	return nil
+}
+
+// Undrain withdraws a request, and says whether anything else holds the backend out.
+func (p Printer) Undrain(ctx context.Context, c *Client, r DrainRequest) error {
+	if err := c.Undrain(ctx, r); err != nil {
+		return err
+	}
+	status, err := c.Status(ctx)
+	if err != nil {
+		return fmt.Errorf("the drain request is withdrawn, but the backend's state is unknown: %w", err)
+	}
+	switch b, ok := status.find(r); {
+	case !ok:
+		fmt.Fprintf(p.Out, "%s has no drain request, and is not in the pool\n", r.Target())
+	case b.DrainRequested:
+		other := r
+		other.Cluster = !r.Cluster
+		fmt.Fprintf(p.Out, "%s is still %s, under another request; `%s` withdraws that\n", r.Target(), b.State, other.undoing())
+	case b.State == "ready":
+		fmt.Fprintf(p.Out, "%s is ready\n", r.Target())
+	default:
+		fmt.Fprintf(p.Out, "%s has no drain request, but is %s: %s\n", r.Target(), b.State, b.Reason)
+	}
+	return nil
+}
+
+// undoing is the command that withdraws the request.
+func (r DrainRequest) undoing() string {
+	if r.Cluster {
+		return "lbd undrain " + r.Target() + " --cluster"
+	}
+	return "lbd undrain " + r.Target()
 }

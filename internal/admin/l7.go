@@ -17,6 +17,8 @@ type L7 struct {
 	Latencies []Latency   `json:"latencies"`
 	// GoAways counts the clients that were asked to reconnect, by reason.
 	GoAways map[string]uint64 `json:"goaways"`
+	// WatchMoves counts the watches that were ended so as to move them, by reason.
+	WatchMoves map[string]uint64 `json:"watchMoves"`
 }
 
 // Route is a configured route.

@@ -18,7 +18,7 @@ func (s Status) l7Text(service Service, now time.Time) string {
 	}
 	for _, name := range service.L7.Pools {
 		p, _ := s.Pool(name)
-		heading := fmt.Sprintf("pool %s  skew %.2f  request skew %.2f%s\n", p.Name, p.Skew, p.RequestSkew, p.Retries.summary())
+		heading := fmt.Sprintf("pool %s  skew %.2f  request skew %.2f%s%s\n", p.Name, p.Skew, p.RequestSkew, p.watchSummary(), p.Retries.summary())
 		sections = append(sections, heading+warning(p, "new work")+table(service.join(p), true, now))
 	}
 	return strings.Join(sections, "\n")
@@ -39,6 +39,16 @@ func (l *L7) summary() string {
 		transport = "tls"
 	}
 	return fmt.Sprintf("l7  %s  %s  balance %s", flows, transport, l.Balance)
+}
+
+func (b Backend) hasWatches() bool { return b.Watches > 0 }
+
+// watchSummary is empty for a pool without watches.
+func (p Pool) watchSummary() string {
+	if !slices.ContainsFunc(p.Backends, Backend.hasWatches) {
+		return ""
+	}
+	return fmt.Sprintf("  watch skew %.2f", p.WatchSkew)
 }
 
 // summary is empty while there is nothing to tell.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,10 +14,13 @@ import (
 
 const (
 	watchInterval = time.Second
-	clearScreen   = "\x1b[H\x1b[2J"
+
+	cursorHome = "\x1b[H"
+	clearRight = "\x1b[K"
+	clearBelow = "\x1b[J"
 )
 
-// Printer writes readings, as tables or as JSON.
+// Printer writes what the commands show, as text or as JSON.
 type Printer struct {
 	Out, Err io.Writer
 	JSON     bool
@@ -38,23 +42,26 @@ func (p Printer) Once(ctx context.Context, c *Client) error {
 }
 
 // Watch prints a reading every second until ctx ends; as JSON, one a line.
-// After the first, a reading that fails is reported and the watch goes on, so
+// After the first, a reading that fails is reported once and the watch goes on, so
 // that it spans a restart.
 func (p Printer) Watch(ctx context.Context, c *Client) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
+	var trouble string
 	for first := true; ; first = false {
 		status, err := c.Status(ctx)
 		switch {
 		case err == nil:
+			trouble = ""
 			if err := p.frame(status); err != nil {
 				return err
 			}
 		case ctx.Err() != nil:
 		case first:
 			return err
-		default:
-			fmt.Fprintln(p.Err, err)
+		case err.Error() != trouble:
+			trouble = err.Error()
+			fmt.Fprintln(p.Err, time.Now().Format(time.TimeOnly), trouble)
 		}
 		select {
 		case <-ctx.Done():
@@ -68,9 +75,11 @@ func (p Printer) frame(status Status) error {
 	if p.JSON {
 		return json.NewEncoder(p.Out).Encode(status)
 	}
-	text := status.Text(time.Now()) + "\n"
+	now := time.Now()
+	text := now.Format(time.DateTime) + "\n\n" + status.Text(now) + "\n"
 	if isTerminal(p.Out) {
-		text = clearScreen + text
+		// Writing over the last frame does not flicker, as clearing it first would.
+		text = cursorHome + strings.ReplaceAll(text, "\n", clearRight+"\n") + clearBelow
 	}
 	_, err := io.WriteString(p.Out, text)
 	return err

@@ -13,7 +13,11 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 )
 
-type stub struct{ reloadErr error }
+// stub answers the calls that the tests here make.
+type stub struct {
+	admin.Daemon
+	reloadErr error
+}
 
 func (stub) Status() (admin.Status, error) { return admin.Status{Hook: "xdp"}, nil }
 func (s stub) Reload() error               { return s.reloadErr }
@@ -55,7 +59,7 @@ func TestTheSocketIsPrivateAtAnyPathLength(t *testing.T) {
 
 func TestReloadReturnsEveryError(t *testing.T) {
 	dir := t.TempDir()
-	defer serve(t, dir, stub{errors.Join(errors.New("one"), errors.New("two"))}).Release()
+	defer serve(t, dir, stub{reloadErr: errors.Join(errors.New("one"), errors.New("two"))}).Release()
 	if err := admin.NewClient(dir).Reload(t.Context()); err == nil || err.Error() != "one\ntwo" {
 		t.Errorf("error %v", err)
 	}

@@ -101,7 +101,7 @@ type Pool struct {
 	RequestSkew float64 `json:"requestSkew"`
 	// WatchSkew is the same for the Kubernetes watches that the L7 tier has open.
 	WatchSkew float64 `json:"watchSkew"`
-	// Leases is nil when the pool has no lease key.
+	// Leases is nil when the pool has no lease.selector.
 	Leases *Leases `json:"leases,omitempty"`
 	// FailOpen is true while no backend is ready and some serve regardless.
 	FailOpen bool `json:"failOpen"`
@@ -111,7 +111,7 @@ type Pool struct {
 	Backends []Backend `json:"backends"`
 }
 
-// Leases counts the heartbeat Leases that a pool's selector matches.
+// Leases counts a pool's backends by their heartbeats.
 type Leases struct {
 	Fresh int `json:"fresh"`
 	Stale int `json:"stale"`

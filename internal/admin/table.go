@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +17,9 @@ func (s Status) Text(now time.Time) string {
 	var sections []string
 	if s.Error != "" {
 		sections = append(sections, "The data path lags behind the states below: "+s.Error+"\n")
+	}
+	if s.Kubernetes != nil {
+		sections = append(sections, s.Kubernetes.text())
 	}
 	for _, service := range s.Services {
 		if service.L7 != nil {
@@ -36,6 +41,13 @@ func (s Status) Text(now time.Time) string {
 	return strings.Join(sections, "\n")
 }
 
+func (k *Kubernetes) text() string {
+	if k.Connected {
+		return "kubernetes  connected\n"
+	}
+	return "kubernetes  not connected: " + cmp.Or(k.Error, "no answer yet") + "\nUntil it is, new Leases and endpoints go unseen.\n"
+}
+
 // join returns the service's backends in p with their states, and its own traffic.
 func (s Service) join(p Pool) []Backend {
 	var backends []Backend
@@ -52,11 +64,7 @@ func (s Service) join(p Pool) []Backend {
 func (s Status) heading(service Service) string {
 	var listen, hooks []string
 	for _, address := range service.Listen {
-		if service.Protocol == "tcp" {
-			listen = append(listen, address.String())
-		} else {
-			listen = append(listen, address.String()+"/"+service.Protocol)
-		}
+		listen = append(listen, endpoint(address, service.Protocol))
 	}
 	for _, i := range s.Interfaces {
 		hooks = append(hooks, i.Hook+" on "+i.Name)
@@ -71,6 +79,13 @@ func (s Status) heading(service Service) string {
 	return strings.Join(append(parts, strings.Join(hooks, ", ")), "  ")
 }
 
+func endpoint(address netip.AddrPort, protocol string) string {
+	if protocol == "tcp" {
+		return address.String()
+	}
+	return address.String() + "/" + protocol
+}
+
 // warning is empty while p serves. work is what it cannot take otherwise.
 func warning(p Pool, work string) string {
 	switch {
@@ -82,15 +97,18 @@ func warning(p Pool, work string) string {
 	return ""
 }
 
-// table has a PROXIED column only while there is something to put in it, and
-// likewise the L7 tier's unless l7 is set.
+// table has the columns LEASE, PROXIED and WATCHES only while there is something to
+// put in them, and likewise the L7 tier's unless l7 is set.
 func table(backends []Backend, l7 bool, now time.Time) string {
 	columns := []column[Backend]{
 		{"BACKEND", false, func(b Backend) string { return b.Name }},
 		{"ADDRESS", false, func(b Backend) string { return b.Address.String() }},
 		{"STATE", false, func(b Backend) string { return b.State }},
-		{"CONNS", true, func(b Backend) string { return strconv.Itoa(b.Connections) }},
 	}
+	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Lease != "" }) {
+		columns = append(columns, column[Backend]{"LEASE", false, func(b Backend) string { return cmp.Or(b.Lease, "-") }})
+	}
+	columns = append(columns, column[Backend]{"CONNS", true, func(b Backend) string { return strconv.Itoa(b.Connections) }})
 	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Proxied > 0 }) {
 		columns = append(columns, column[Backend]{"PROXIED", true, func(b Backend) string { return strconv.Itoa(b.Proxied) }})
 	}
@@ -100,6 +118,9 @@ func table(backends []Backend, l7 bool, now time.Time) string {
 			column[Backend]{"REQS", true, func(b Backend) string { return strconv.Itoa(b.Requests) }},
 			column[Backend]{"IN 10S", true, func(b Backend) string { return strconv.FormatUint(b.RecentRequests, 10) }},
 		)
+	}
+	if slices.ContainsFunc(backends, Backend.hasWatches) {
+		columns = append(columns, column[Backend]{"WATCHES", true, func(b Backend) string { return strconv.Itoa(b.Watches) }})
 	}
 	wide := slices.ContainsFunc(backends, func(b Backend) bool { return b.Share >= 0.995 })
 	columns = append(columns,
@@ -122,6 +143,10 @@ func bar(share float64, wide bool) string {
 	return fmt.Sprintf("%s%s %*.0f%%", strings.Repeat("█", full), strings.Repeat("░", length-full), digits, share*100)
 }
 
+func (b Backend) resetIn(now time.Time) string {
+	return fmt.Sprint("reset in ", max(b.ResetAt.Sub(now), 0).Round(time.Second))
+}
+
 // why is empty for a backend that needs no explaining.
 func why(b Backend, now time.Time) string {
 	age := now.Sub(b.Since).Truncate(time.Second)
@@ -135,7 +160,7 @@ func why(b Backend, now time.Time) string {
 	case b.FailOpen:
 		return fmt.Sprintf("%s for %v; in use by fail-open", b.Reason, age)
 	case !b.ResetAt.IsZero() && b.Connections > 0:
-		return fmt.Sprintf("%s for %v; reset in %v", b.Reason, age, max(b.ResetAt.Sub(now), 0).Round(time.Second))
+		return fmt.Sprintf("%s for %v; %s", b.Reason, age, b.resetIn(now))
 	default:
 		return fmt.Sprintf("%s for %v", b.Reason, age)
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"iter"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -26,6 +27,8 @@ type recorder struct {
 	// blind is what Stats fails with.
 	blind    error
 	counters map[uint16]l4.BackendStats // by backend port
+	// rebalance stands in for Rebalance.
+	rebalance func(l4.RebalanceOptions) ([]l4.Shift, error)
 }
 
 func (r *recorder) Apply(services []l4.Service) error {
@@ -62,6 +65,14 @@ func (r *recorder) Stats() (stats l4.Stats, _ error) {
 		}
 	}
 	return stats, nil
+}
+
+func (r *recorder) Flows(string) iter.Seq2[l4.Flow, error] {
+	return func(func(l4.Flow, error) bool) {}
+}
+
+func (r *recorder) Rebalance(_ context.Context, _ string, options l4.RebalanceOptions) ([]l4.Shift, error) {
+	return r.rebalance(options)
 }
 
 func (r *recorder) with(f func()) {

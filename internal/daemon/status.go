@@ -5,6 +5,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/even"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -66,6 +67,7 @@ func (p plan) serviceStatus(s config.Service, r reading) admin.Service {
 	status := admin.Service{
 		Name: s.Name, Listen: s.Listen, Protocol: string(s.Protocol),
 		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool, L7: p.l7Status(s, r.l7),
+		Backends: []admin.Target{},
 	}
 	pools := s.Pools()
 	for _, name := range pools {
@@ -105,6 +107,10 @@ func (g *group) targets(s config.Service, r reading) []admin.Target {
 func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
 	name := g.config.Name
 	status := admin.Pool{Name: name, FailOpen: g.snapshot.FailOpen, Removed: g.removed, Retries: retriesOf(name, r.l7)}
+	if lease := g.config.Lease; lease != nil && lease.Selector != "" {
+		status.Leases = &admin.Leases{Fresh: g.snapshot.Leases.Fresh, Stale: g.snapshot.Leases.Stale}
+	}
+	status.Backends = []admin.Backend{}
 	total := 0
 	for _, b := range g.snapshot.Backends {
 		key, carried := member{name, b.Address}, g.carried(b.Address, r)
@@ -113,32 +119,28 @@ func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
 			Name: b.Name, Address: b.Address, State: string(b.State), Reason: b.Reason, Since: b.Since, ResetAt: b.ResetAt,
 			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
 			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: carried,
-			Requests: r.proxied[key].Requests, RecentRequests: recent[key],
+			Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
+			Watches: r.proxied[key].Watches, Requests: r.proxied[key].Requests, RecentRequests: recent[key],
 		})
 	}
 	for i := range status.Backends {
 		status.Backends[i].Share = share(status.Backends[i].Connections, total)
 	}
-	status.Skew = skew(status.Backends, func(b admin.Backend) float64 { return float64(b.Connections) })
-	status.RequestSkew = skew(status.Backends, func(b admin.Backend) float64 { return float64(b.RecentRequests) })
+	status.Skew = skew(status.Backends, func(b admin.Backend) int { return b.Connections })
+	status.RequestSkew = skew(status.Backends, func(b admin.Backend) int { return int(b.RecentRequests) })
+	status.WatchSkew = skew(status.Backends, func(b admin.Backend) int { return b.Watches })
 	return status
 }
 
 func share(part, total int) float64 { return float64(part) / float64(max(total, 1)) }
 
-// skew is the largest load per unit of weight among the ready backends, over
-// their mean.
-func skew(backends []admin.Backend, loadOf func(admin.Backend) float64) float64 {
-	var largest, load, weight float64
+// skew is that of one kind of load among the ready backends, by their configured weights.
+func skew(backends []admin.Backend, load func(admin.Backend) int) float64 {
+	var members []even.Member
 	for _, b := range backends {
 		if b.State == string(pool.Ready) {
-			largest = max(largest, loadOf(b)/float64(b.Weight))
-			load += loadOf(b)
-			weight += float64(b.Weight)
+			members = append(members, even.Member{Load: load(b), Weight: b.Weight})
 		}
 	}
-	if load == 0 {
-		return 1
-	}
-	return largest / (load / weight)
+	return even.Skew(members)
 }

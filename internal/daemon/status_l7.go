@@ -15,7 +15,7 @@ func (p plan) l7Status(s config.Service, stats l7.Stats) *admin.L7 {
 	}
 	status := &admin.L7{
 		Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent, TLS: s.L7.TLS != nil,
-		Balance: string(s.L7.Balance), Pools: s.Pools(), GoAways: map[string]uint64{},
+		Balance: string(s.L7.Balance), Pools: s.Pools(), GoAways: map[string]uint64{}, WatchMoves: map[string]uint64{},
 		Routes: []admin.Route{}, Responses: []admin.Responses{}, Latencies: []admin.Latency{},
 	}
 	for _, route := range s.L7.Routes {
@@ -24,6 +24,11 @@ func (p plan) l7Status(s config.Service, stats l7.Stats) *admin.L7 {
 	for _, g := range stats.GoAways {
 		if g.Service == s.Name {
 			status.GoAways[string(g.Reason)] = g.Count
+		}
+	}
+	for _, m := range stats.WatchMoves {
+		if m.Service == s.Name {
+			status.WatchMoves[string(m.Reason)] = m.Count
 		}
 	}
 	for _, leg := range stats.Requests {

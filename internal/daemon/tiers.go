@@ -1,8 +1,10 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net"
 	"net/netip"
 
@@ -15,6 +17,8 @@ type dataPath interface {
 	Apply([]l4.Service) error
 	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
 	Stats() (l4.Stats, error)
+	Flows(service string) iter.Seq2[l4.Flow, error]
+	Rebalance(context.Context, string, l4.RebalanceOptions) ([]l4.Shift, error)
 }
 
 // httpProxy is the part of [l7.Proxy] that a controller drives.
@@ -22,6 +26,8 @@ type httpProxy interface {
 	Apply(l7.Config) error
 	Serve(service string, conn net.Conn)
 	Stats() l7.Stats
+	Clients() []l7.ClientStats
+	Rebalance(string, l7.RebalanceOptions) []l7.Moves
 }
 
 // tiers gives one plan to both tiers.

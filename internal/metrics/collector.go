@@ -14,6 +14,8 @@ var (
 	connections  = gauge("lbd_backend_connections", "Open connections.", "service", "pool", "backend", "tier")
 	skew         = gauge("lbd_pool_skew_ratio", "Largest load per unit of weight among ready backends, over the mean.", "pool", "measure")
 	failOpen     = gauge("lbd_pool_fail_open", "1 while no backend is ready and some serve regardless.", "pool")
+	leases       = gauge("lbd_pool_leases", "Backends by the state of their heartbeat Lease.", "pool", "state")
+	apiUp        = gauge("lbd_kubernetes_connected", "1 while lbd's own watches on the API work.")
 	datapath     = gauge("lbd_datapath_info", "The hook in use on each interface.", "interface", "hook")
 
 	packets  = counter("lbd_l4_packets_total", "Packets forwarded, in both directions.", "service", "backend")
@@ -87,6 +89,9 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 	for reason, n := range status.Resets {
 		out <- resets.sample(float64(n), reason)
 	}
+	if status.Kubernetes != nil {
+		out <- apiUp.sample(indicator(status.Kubernetes.Connected))
+	}
 	out <- flows.sample(float64(status.Flows))
 	out <- maxFlows.sample(float64(status.MaxFlows))
 }
@@ -94,6 +99,10 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
 	out <- skew.sample(p.Skew, p.Name, "connections")
 	out <- failOpen.sample(indicator(p.FailOpen), p.Name)
+	if p.Leases != nil {
+		out <- leases.sample(float64(p.Leases.Fresh), p.Name, string(pool.LeaseFresh))
+		out <- leases.sample(float64(p.Leases.Stale), p.Name, string(pool.LeaseStale))
+	}
 	for _, b := range p.Backends {
 		for _, state := range []pool.State{pool.Ready, pool.Draining, pool.Down} {
 			out <- backendState.sample(indicator(b.State == string(state)), p.Name, b.Name, string(state))

@@ -9,9 +9,11 @@ import (
 )
 
 var (
-	requests = counter("lbd_l7_requests_total", "Requests, counted as their responses begin.", "service", "route", "pool", "canary", "backend", "code")
-	goAways  = counter("lbd_l7_goaways_total", "Clients asked to reconnect.", "service", "reason")
-	retries  = counter("lbd_l7_retries_total", "Requests sent again, or denied that by the budget.", "pool", "result")
+	requests   = counter("lbd_l7_requests_total", "Requests, counted as their responses begin.", "service", "route", "pool", "canary", "backend", "code")
+	goAways    = counter("lbd_l7_goaways_total", "Clients asked to reconnect.", "service", "reason")
+	watchMoves = counter("lbd_l7_watch_moves_total", "Watches ended between two events, so as to move them.", "service", "reason")
+	watches    = gauge("lbd_backend_watches", "Kubernetes watches open through the L7 tier.", "pool", "backend")
+	retries    = counter("lbd_l7_retries_total", "Requests sent again, or denied that by the budget.", "pool", "result")
 
 	duration = prometheus.NewDesc("lbd_l7_request_duration_seconds", "Time until a response began.", []string{"service", "route", "pool", "canary"}, nil)
 )
@@ -25,6 +27,9 @@ func collectL7(out chan<- prometheus.Metric, service string, l7 *admin.L7) {
 	}
 	for reason, n := range l7.GoAways {
 		out <- goAways.sample(float64(n), service, reason)
+	}
+	for reason, n := range l7.WatchMoves {
+		out <- watchMoves.sample(float64(n), service, reason)
 	}
 }
 
@@ -42,6 +47,10 @@ func histogram(service string, l admin.Latency) prometheus.Metric {
 
 func collectL7Pool(out chan<- prometheus.Metric, p admin.Pool) {
 	out <- skew.sample(p.RequestSkew, p.Name, "requests")
+	out <- skew.sample(p.WatchSkew, p.Name, "watches")
+	for _, b := range p.Backends {
+		out <- watches.sample(float64(b.Watches), p.Name, b.Name)
+	}
 	out <- retries.sample(float64(p.Retries.Retried), p.Name, "retried")
 	out <- retries.sample(float64(p.Retries.Denied), p.Name, "denied")
 	out <- retries.sample(float64(p.Retries.Resent), p.Name, "resent")

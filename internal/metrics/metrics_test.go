@@ -32,12 +32,12 @@ func scrape(status admin.Status, prefixes ...string) string {
 
 func TestSeries(t *testing.T) {
 	status := admin.Status{
-		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64,
+		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64, Kubernetes: &admin.Kubernetes{Connected: true},
 		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8},
 		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5}},
 		}}},
-		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Backends: []admin.Backend{{Name: "a", State: "draining"}}}},
+		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Leases: &admin.Leases{Fresh: 2, Stale: 1}, Backends: []admin.Backend{{Name: "a", State: "draining"}}}},
 	}
 	got := scrape(status, "lbd_")
 	const want = `
@@ -46,6 +46,7 @@ lbd_backend_state{backend="a",pool="p",state="down"} 0
 lbd_backend_state{backend="a",pool="p",state="draining"} 1
 lbd_backend_state{backend="a",pool="p",state="ready"} 0
 lbd_datapath_info{hook="xdp",interface="eth0"} 1
+lbd_kubernetes_connected 1
 lbd_l4_bytes_total{backend="a",service="web"} 5
 lbd_l4_connections_total{backend="a",service="web"} 3
 lbd_l4_drops_total{reason="no_flow"} 7
@@ -55,6 +56,8 @@ lbd_l4_packets_total{backend="a",service="web"} 4
 lbd_l4_proxied_connections{backend="a",service="web"} 1
 lbd_l4_resets_total{reason="down"} 8
 lbd_pool_fail_open{pool="p"} 1
+lbd_pool_leases{pool="p",state="fresh"} 2
+lbd_pool_leases{pool="p",state="stale"} 1
 lbd_pool_skew_ratio{measure="connections",pool="p"} 1.5
 `
 	if got != want {
@@ -72,17 +75,21 @@ func TestL7Series(t *testing.T) {
 				{Pool: "next", Name: "a", Traffic: admin.Traffic{Connections: 4, Proxied: 4, L7: 4}},
 			},
 			L7: &admin.L7{
-				Pools: []string{"p", "next"}, GoAways: map[string]uint64{"chance": 6},
+				Pools: []string{"p", "next"}, GoAways: map[string]uint64{"chance": 6}, WatchMoves: map[string]uint64{"drain": 7},
 				Responses: []admin.Responses{{Leg: leg, Backend: "a", Code: 200, Count: 5}, {Code: 404, Count: 1}},
 				Latencies: []admin.Latency{{Leg: leg, Count: 5, Seconds: 1.5, Buckets: []admin.Bucket{{Seconds: 0.1, Count: 3}}}},
 			},
 		}},
-		Pools: []admin.Pool{{Name: "unused", Skew: 1}, {Name: "next", Skew: 1, RequestSkew: 1.5, Retries: admin.Retries{Retried: 1, Denied: 2, Resent: 3}}},
+		Pools: []admin.Pool{{Name: "unused", Skew: 1}, {
+			Name: "next", Skew: 1, RequestSkew: 1.5, WatchSkew: 1.25, Retries: admin.Retries{Retried: 1, Denied: 2, Resent: 3},
+			Backends: []admin.Backend{{Name: "a", Watches: 8}},
+		}},
 	}
 	const want = `
 lbd_backend_connections{backend="a",pool="next",service="web",tier="l7"} 4
 lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 7
 lbd_backend_connections{backend="a",pool="p",service="web",tier="l7"} 2
+lbd_backend_watches{backend="a",pool="next"} 8
 lbd_l4_proxied_connections{backend="a",service="web"} 1
 lbd_l7_goaways_total{reason="chance",service="web"} 6
 lbd_l7_request_duration_seconds_bucket{canary="true",pool="next",route="api",service="web",le="0.1"} 3
@@ -94,11 +101,13 @@ lbd_l7_requests_total{backend="a",canary="true",code="200",pool="next",route="ap
 lbd_l7_retries_total{pool="next",result="denied"} 2
 lbd_l7_retries_total{pool="next",result="resent"} 3
 lbd_l7_retries_total{pool="next",result="retried"} 1
+lbd_l7_watch_moves_total{reason="drain",service="web"} 7
 lbd_pool_skew_ratio{measure="connections",pool="next"} 1
 lbd_pool_skew_ratio{measure="connections",pool="unused"} 1
 lbd_pool_skew_ratio{measure="requests",pool="next"} 1.5
+lbd_pool_skew_ratio{measure="watches",pool="next"} 1.25
 `
-	if got := scrape(status, "lbd_backend_connections", "lbd_l4_proxied", "lbd_l7_", "lbd_pool_skew"); got != want {
+	if got := scrape(status, "lbd_backend_connections", "lbd_backend_watches", "lbd_l4_proxied", "lbd_l7_", "lbd_pool_skew"); got != want {
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lbd/lbd/internal/admin"
+)
+
+// A Lease counts its duration in 32 bits of seconds.
+const shortestLease, longestLease = time.Second, math.MaxInt32 * time.Second
+
+func drainCommand() *cobra.Command {
+	var request admin.DrainRequest
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "drain POOL/BACKEND",
+		Short: "Give a backend no new work, and let what it has finish",
+		Long: `Give a backend no new work. Its connections stay until they end, or until the
+pool's drainTimeout resets them. The request outlives restarts, until "lbd undrain".
+
+With --cluster the request is a Lease, which every lbd node obeys and which lapses
+by itself.`,
+		Example: `  lbd drain apiservers/cp-1 --wait
+  lbd drain apiservers/cp-1 --cluster --for 10m`,
+		Args: cobra.MatchAll(backendArgument(&request), func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case !request.Cluster && cmd.Flags().Changed("for"):
+				return errors.New("--for needs --cluster; a request on this node alone lasts until `lbd undrain`")
+			case !request.Cluster:
+				request.For = 0
+			case request.For < shortestLease || request.For > longestLease:
+				return fmt.Errorf("--for is %v; give from 1s to 68 years, such as 10m", request.For)
+			}
+			return nil
+		}),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client, err := adminClient(cmd)
+			if err != nil {
+				return err
+			}
+			ctx, stop := interruptible(cmd)
+			defer stop()
+			return printer(cmd, false).Drain(ctx, client, request, wait)
+		},
+	}
+	cmd.Flags().BoolVar(&wait, "wait", false, "show what is left, and return once nothing is")
+	cmd.Flags().BoolVar(&request.Cluster, "cluster", false, "drain it on every node, through a Lease")
+	cmd.Flags().DurationVar(&request.For, "for", 10*time.Minute, "with --cluster, the `DURATION` after which the request lapses")
+	cmd.Flags().BoolVar(&request.Force, "force", false, "drain it even if it is the pool's last ready backend")
+	return cmd
+}
+
+// backendArgument reads POOL/BACKEND into a request.
+func backendArgument(into *admin.DrainRequest) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return errors.New("name one backend, as POOL/BACKEND; `lbd status` shows them")
+		}
+		if into.Pool, into.Backend, _ = strings.Cut(args[0], "/"); into.Pool == "" || into.Backend == "" {
+			return fmt.Errorf("%q is not POOL/BACKEND, such as apiservers/cp-1", args[0])
+		}
+		return nil
+	}
+}

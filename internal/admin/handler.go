@@ -1,0 +1,77 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"iter"
+	"net/http"
+	"time"
+)
+
+const maxRequestBytes = 64 << 10
+
+// Daemon is what the socket gives access to.
+type Daemon interface {
+	Status() (Status, error)
+	Reload() error
+	// Flows lists those of a service, or with an empty name of all.
+	Flows(service string) (iter.Seq2[Flow, error], error)
+	Rebalance(context.Context, RebalanceRequest) (Rebalanced, error)
+}
+
+type drainer interface {
+	Drain(context.Context, DrainRequest) error
+	Undrain(context.Context, DrainRequest) error
+}
+
+// Handler serves the calls that a [Client] makes.
+func Handler(d Daemon) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
+		status, err := d.Status()
+		answer(w, status, err)
+	})
+	mux.HandleFunc("POST /reload", func(w http.ResponseWriter, _ *http.Request) {
+		answer(w, struct{}{}, d.Reload())
+	})
+	if d, ok := d.(drainer); ok {
+		mux.HandleFunc("POST /drain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Drain(ctx, r) }))
+		mux.HandleFunc("POST /undrain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
+	}
+	mux.HandleFunc("POST /rebalance", taking(d.Rebalance))
+	mux.HandleFunc("GET /flows", func(w http.ResponseWriter, r *http.Request) { serveFlows(d, w, r) })
+	return mux
+}
+
+// taking serves a call that has a request. Its context ends when the caller goes.
+func taking[Request, Answer any](do func(context.Context, Request) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+		if err == nil {
+			err = json.Unmarshal(body, &request)
+		}
+		if err != nil {
+			http.Error(w, "read the request: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		takeTime(w)
+		result, err := do(r.Context(), request)
+		answer(w, result, err)
+	}
+}
+
+// takeTime lifts the server's deadline. The client keeps its own.
+func takeTime(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // fails only when the caller has gone
+}
+
+func answer[Answer any](w http.ResponseWriter, result Answer, err error) {
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(result) // likewise
+}

@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// rebalancePatience covers the rounds that a service which hashes may take.
+const rebalancePatience = 3 * time.Minute
+
+// RebalanceRequest asks for a service's load to be evened.
+type RebalanceRequest struct {
+	Service string `json:"service"`
+	DryRun  bool   `json:"dryRun"`
+	// Reset allows L4 flows to be reset.
+	Reset bool `json:"reset"`
+}
+
+// Measure is a kind of load that stays where it is unless it is moved.
+type Measure string
+
+// The measures, as reports name them.
+const (
+	L4Connections Measure = "l4 connections"
+	L7Connections Measure = "l7 connections"
+	Watches       Measure = "watches"
+)
+
+// Rebalanced is the report of a rebalance.
+type Rebalanced struct {
+	Service    string      `json:"service"`
+	Levellings []Levelling `json:"levellings"`
+	// Notes holds sentences on the service as a whole.
+	Notes []string `json:"notes"`
+}
+
+// Levelling is what became of one kind of load in one pool.
+type Levelling struct {
+	Pool    string  `json:"pool"`
+	Measure Measure `json:"measure"`
+	// Proposed is true when nothing was moved, and the figures say what would be.
+	Proposed bool `json:"proposed"`
+	// Before and After are skews.
+	Before float64 `json:"before"`
+	After  float64 `json:"after"`
+	// Backends holds those that take new work.
+	Backends []Shift `json:"backends"`
+	// Notes holds sentences on what could not be moved, and why.
+	Notes []string `json:"notes"`
+}
+
+// Shift is one backend's load, and how much of it was moved away.
+type Shift struct {
+	Name   string `json:"name"`
+	Before int    `json:"before"`
+	Moved  int    `json:"moved"`
+	After  int    `json:"after"`
+}
+
+// Moved is the sum over the backends.
+func (l Levelling) Moved() (n int) {
+	for _, b := range l.Backends {
+		n += b.Moved
+	}
+	return n
+}
+
+// Rebalance returns once the moves are made, and their clients have had time to come back.
+func (c *Client) Rebalance(ctx context.Context, r RebalanceRequest) (report Rebalanced, err error) {
+	err = c.call(ctx, rebalancePatience, "POST /rebalance", r, &report)
+	return report, err
+}
+
+// Text lays a report out for people.
+func (r Rebalanced) Text() string {
+	var sections []string
+	for _, l := range r.Levellings {
+		sections = append(sections, r.Service+"  "+l.text())
+	}
+	if len(r.Notes) > 0 {
+		sections = append(sections, strings.Join(r.Notes, "\n")+"\n")
+	}
+	return strings.Join(sections, "\n")
+}
+
+func (l Levelling) text() string {
+	heading := fmt.Sprintf("pool %s  %s  skew %.2f", l.Pool, l.Measure, l.Before)
+	sentences := l.Notes
+	if l.Moved() > 0 {
+		heading += fmt.Sprintf(" → %.2f", l.After)
+		sentences = append([]string{l.deed()}, sentences...)
+	}
+	moved := "MOVED"
+	switch {
+	case l.Measure == L4Connections:
+		moved = "RESET"
+	case l.Proposed:
+		moved = "MOVE"
+	}
+	table := layOut([]column[Shift]{
+		{"BACKEND", false, func(s Shift) string { return s.Name }},
+		{"BEFORE", true, func(s Shift) string { return strconv.Itoa(s.Before) }},
+		{moved, true, func(s Shift) string { return strconv.Itoa(s.Moved) }},
+		{"AFTER", true, func(s Shift) string { return strconv.Itoa(s.After) }},
+	}, l.Backends)
+	return heading + "\n\n" + table + "\n" + strings.Join(sentences, "\n") + "\n"
+}
+
+// deed says what was done, or would be.
+func (l Levelling) deed() string {
+	did, would, object := "Reset", "Would reset", quantity(l.Moved(), "connection")+", quietest first."
+	switch l.Measure {
+	case L7Connections:
+		did, would, object = "Sent", "Would send", "GOAWAY to "+quantity(l.Moved(), "connection")+"."
+	case Watches:
+		did, would, object = "Ended", "Would end", quantity(l.Moved(), "watch")+" between two events."
+	case L4Connections:
+	}
+	if l.Proposed {
+		return would + " " + object
+	}
+	return did + " " + object
+}
