@@ -25,6 +25,7 @@ func TestLayering(t *testing.T) {
 		{"internal/admin", []string{"internal/admin"}, outside},
 		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool"}, []string{"github.com/cilium/"}},
 		{"internal/config", []string{"internal/config", "internal/limit", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/kube", []string{"internal/kube", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/limit", "pkg/"}, []string{"github.com/prometheus/"}},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()
@@ -37,6 +38,25 @@ func TestLayering(t *testing.T) {
 				t.Errorf("%s must not depend on %s", rule.packages, dep)
 			}
 		}
+	}
+}
+
+// TestOnlyTheAPIGroupsInUseAreLinked keeps out the typed clientsets, each of which
+// brings every group. The two that lbd reads need core.
+func TestOnlyTheAPIGroupsInUseAreLinked(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-test", module+"...").Output()
+	if err != nil {
+		t.Fatalf("go list: %v", err)
+	}
+	var groups []string
+	for dep := range strings.FieldsSeq(string(out)) {
+		if group, ok := strings.CutPrefix(dep, "k8s.io/api/"); ok {
+			groups = append(groups, group)
+		}
+	}
+	slices.Sort(groups)
+	if want := []string{"coordination/v1", "core/v1", "discovery/v1"}; !slices.Equal(groups, want) {
+		t.Errorf("the module links the API groups %q, want %q", groups, want)
 	}
 }
 

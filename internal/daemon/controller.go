@@ -12,12 +12,14 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// controller moves data one way: from the config and the probes, through
-// [pool.Decide], to the two tiers.
+// controller moves data one way: from the config, the probes and the cluster,
+// through [pool.Decide], to the two tiers.
 type controller struct {
 	tiers  tiers
 	log    *slog.Logger
 	probes *probes
+	// news has a value when the cluster may have something new to say.
+	news chan struct{}
 	// probed is set once the first probes are in. It stays set across reloads,
 	// so that adding a backend cannot make keepalived move the VIP.
 	probed atomic.Bool
@@ -29,10 +31,21 @@ type controller struct {
 	traffic  traffic
 	applyErr error // set while a tier lags behind the groups
 	statsErr error
+	cluster  cluster
+	memory   *memory
+	local    localRequests
 }
 
 func newController(t tiers, log *slog.Logger) *controller {
-	return &controller{tiers: t, log: log, probes: newProbes()}
+	return &controller{tiers: t, log: log, probes: newProbes(), news: make(chan struct{}, 1), memory: newMemory()}
+}
+
+// nudge leaves a value in a channel with room for one, unless there is one already.
+func nudge(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
 }
 
 // ready is what /readyz answers. It never waits for a reload.
@@ -42,11 +55,17 @@ func (c *controller) ready() bool {
 
 // configure puts cfg in force. On an error, everything stays as it was.
 func (c *controller) configure(cfg *config.Config) error {
+	client, err := c.newClient(cfg)
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
 	next := plan{config: cfg, groups: newGroups(cfg, c.plan, c.tiers.path, now), keyrings: newKeyrings(cfg)}
 	for _, g := range next.groups {
+		g.resume(next, c.memory)
+		g.requests = c.requests(g.config, now)
 		g.decide(nil, c.traffic, now)
 	}
 	if err := c.tiers.replace(next); err != nil {
@@ -57,10 +76,16 @@ func (c *controller) configure(cfg *config.Config) error {
 	}
 	c.plan, c.applyErr = next, nil
 	c.probes.watch(c.groups)
+	c.memory.narrow(cfg.Pools)
+	c.useClient(client)
+	c.warnOfIdleRequests()
+	if client != nil {
+		nudge(c.news) // remembered backends may be waiting to be admitted
+	}
 	return nil
 }
 
-// run decides on each probe report and each tick, until ctx ends.
+// run decides on each report and each tick, until ctx ends.
 func (c *controller) run(ctx context.Context) {
 	ticker := time.NewTicker(pool.Tick)
 	defer ticker.Stop()
@@ -70,6 +95,8 @@ func (c *controller) run(ctx context.Context) {
 			c.stop()
 			return
 		case <-c.probes.arrived:
+			c.step()
+		case <-c.news:
 			c.step()
 		case <-ticker.C:
 			c.readTraffic()
@@ -82,6 +109,7 @@ func (c *controller) stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.probes.watch(nil)
+	c.useClient(nil)
 }
 
 func (c *controller) readTraffic() {
@@ -101,20 +129,24 @@ func (c *controller) step() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	reports, now := c.probes.take(), time.Now()
-	changed, shrunk, probed := false, false, true
+	changed, regrouped, probed := false, false, true
 	for _, g := range c.groups {
 		before := g.snapshot
+		c.hear(g)
+		g.requests = c.requests(g.config, now)
+		discovered := c.discover(g, now)
 		g.decide(reports[g.config.Name], c.traffic, now)
 		logChanges(c.log, g.config.Name, before, g.snapshot)
 		changed = changed || !sameEffect(before, g.snapshot)
-		shrunk = shrunk || len(g.snapshot.Backends) < len(before.Backends)
-		probed = probed && g.snapshot.Probed()
+		regrouped = regrouped || discovered || len(g.snapshot.Backends) < len(before.Backends)
+		probed = probed && g.snapshot.Probed() && !g.found.awaited
 	}
 	c.groups = slices.DeleteFunc(c.groups, (*group).finished)
 	if changed || c.applyErr != nil {
 		c.apply()
 	}
-	if shrunk {
+	c.steer()
+	if regrouped {
 		c.probes.watch(c.groups)
 	}
 	if probed && c.applyErr == nil && !c.probed.Swap(true) {

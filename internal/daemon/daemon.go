@@ -1,5 +1,5 @@
-// Package daemon is `lbd run`: it wires the config, the probes and the pools to
-// both tiers, and serves the admin socket and the metrics.
+// Package daemon is `lbd run`: it wires the config, the probes, the cluster and the
+// pools to both tiers, and serves the admin socket and the metrics.
 package daemon
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/metrics"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -33,7 +34,7 @@ type daemon struct {
 	socket   *admin.Socket
 	metrics  net.Listener
 
-	reloading sync.Mutex // guards node, for the length of a reload
+	reloading sync.Mutex // guards node, and is held for the length of a reload or a drain request
 	node      config.Node
 }
 
@@ -46,6 +47,7 @@ func Run(file string, log *slog.Logger) error {
 	signal.Notify(others, syscall.SIGHUP, syscall.SIGUSR2)
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end lbd
 
+	kube.RouteLogs(log)
 	cfg, err := config.Load(file)
 	if err != nil {
 		return err
@@ -67,6 +69,7 @@ func Run(file string, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	controlling.Go(func() { d.run(ctx) })
+	controlling.Go(func() { d.keepMemory(ctx) })
 	go d.followKeyrings(ctx)
 	go d.obey(ctx, others)
 
@@ -96,6 +99,9 @@ func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
 	}
 	d.proxy = l7.New(l7.Options{Logger: log})
 	d.controller = newController(tiers{d.balancer, d.proxy}, log)
+	if err := d.restore(node.StateDir); err != nil {
+		return err
+	}
 	return d.configure(cfg)
 }
 

@@ -22,11 +22,19 @@ type group struct {
 	// removed is set when the pool has left the config, and with it every member.
 	removed bool
 	prober  *probe.Prober
-	// members holds the configured backends, and after them the removed ones.
+	// members holds the configured backends, then the discovered ones, and then
+	// the removed ones.
 	members []pool.Member
 	// lingering says which services still hold which removed members at L4.
 	lingering map[target]bool
 	snapshot  pool.Snapshot
+
+	found    discovery
+	requests []request
+	// leases means nothing unless listed is set.
+	leases      []pool.Lease
+	listed      bool
+	leaseSource string
 }
 
 // target is one backend of one service.
@@ -41,10 +49,11 @@ func newGroups(cfg *config.Config, running plan, path dataPath, now time.Time) [
 	var groups []*group
 	for _, p := range cfg.Pools {
 		g := newGroup(p, running.group(p.Name))
+		g.leaseSource = leaseSource(cfg, p)
 		for _, s := range cfg.Services {
 			g.proxied = g.proxied || s.L7 != nil && slices.Contains(s.Pools(), p.Name)
 			if s.L4Pool() == p.Name {
-				g.adopt(s, path, now)
+				g.adopt(s, path, soleUser(cfg, s), now)
 			}
 		}
 		groups = append(groups, g)
@@ -52,13 +61,20 @@ func newGroups(cfg *config.Config, running plan, path dataPath, now time.Time) [
 	for _, old := range running.groups {
 		if old.proxied && cfg.Pool(old.config.Name) == nil {
 			emptied := old.config
-			emptied.Backends = nil
+			emptied.Backends, emptied.Endpoints, emptied.Lease = nil, nil, nil
 			g := newGroup(emptied, old)
 			g.removed = true
 			groups = append(groups, g)
 		}
 	}
 	return groups
+}
+
+// soleUser reports whether no other service uses the pool that L4 holds for s.
+func soleUser(cfg *config.Config, s config.Service) bool {
+	return !slices.ContainsFunc(cfg.Services, func(other config.Service) bool {
+		return other.Name != s.Name && slices.Contains(other.Pools(), s.L4Pool())
+	})
 }
 
 // newGroup carries on from old, unless that is nil.
@@ -71,9 +87,12 @@ func newGroup(p config.Pool, old *group) *group {
 		return g
 	}
 	g.snapshot, g.proxied = old.snapshot, old.proxied
-	if old.proxied {
-		for _, m := range old.members {
-			g.keep(m.Name, m.Address)
+	for _, m := range old.members {
+		if !m.Removed {
+			g.standIn(m)
+		}
+		if old.proxied || m.Discovered && !m.Removed {
+			g.keep(m)
 		}
 	}
 	return g
@@ -82,11 +101,20 @@ func newGroup(p config.Pool, old *group) *group {
 // adopt lays the pool over what the data path holds behind a service's addresses.
 // That alone covers a restart, a reload, and a pool that is renamed or swapped:
 // what is held is adopted, and kept, since leaving it out would reset it.
-func (g *group) adopt(s config.Service, path dataPath, now time.Time) {
+// Unless the service is the pool's sole user, what it held may not stand in for
+// the pool's members, since it could get another service's traffic.
+func (g *group) adopt(s config.Service, path dataPath, sole bool, now time.Time) {
 	g.services = append(g.services, s)
 	for _, held := range heldBy(s, path) {
 		name, record := decodeNote(held, now)
-		m := g.keep(name, held.Address)
+		was := pool.Member{Name: name, Address: held.Address, Discovered: record.Discovered}
+		if sole && (record.State == pool.Ready || record.FailOpen || record.LeaseOnly) {
+			g.standIn(was)
+		}
+		m := g.keep(was)
+		if m.Name != name {
+			record.Lease = "" // a Lease belongs to a name
+		}
 		if m.Adopt == nil {
 			m.Adopt = &record
 		}
@@ -104,12 +132,12 @@ func heldBy(s config.Service, path dataPath) []l4.Backend {
 	return held
 }
 
-// keep returns the member at an address, which it adds as a removed one if need be.
-func (g *group) keep(name string, address netip.AddrPort) *pool.Member {
-	i := slices.IndexFunc(g.members, func(m pool.Member) bool { return m.Address == address })
+// keep returns the member at the address of was, which it adds as a removed one if need be.
+func (g *group) keep(was pool.Member) *pool.Member {
+	i := slices.IndexFunc(g.members, func(m pool.Member) bool { return m.Address == was.Address })
 	if i < 0 {
 		i = len(g.members)
-		g.members = append(g.members, pool.Member{Name: g.freeName(name, address), Address: address, Removed: true})
+		g.members = append(g.members, pool.Member{Name: g.freeName(was.Name, was.Address), Address: was.Address, Removed: true, Discovered: was.Discovered})
 	}
 	return &g.members[i]
 }
@@ -127,14 +155,22 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	for _, b := range g.snapshot.Backends {
 		if b.Finished {
 			g.members = slices.DeleteFunc(g.members, func(m pool.Member) bool { return m.Removed && m.Address == b.Address })
+			for _, s := range g.services {
+				delete(g.lingering, target{s.Name, b.Address})
+			}
 		}
 	}
 	for i := range g.members {
 		m := &g.members[i]
 		m.Connections, m.LastPayload = g.carried(m.Address, seen.reading).Connections, seen.payload[m.Address]
-		m.LastPacket = g.lastPacket(m.Address, seen)
+		m.LastPacket, m.DrainRequest = g.lastPacket(m.Address, seen), ""
+		if r, ok := g.requestFor(*m); ok {
+			m.DrainRequest = r.describe(now)
+		}
 	}
-	g.snapshot = pool.Decide(g.snapshot, pool.Signals{Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes}, now)
+	g.snapshot = pool.Decide(g.snapshot, pool.Signals{
+		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed,
+	}, now)
 }
 
 // finished reports whether the pool has left the config and has no member left.
@@ -144,6 +180,9 @@ func (g *group) policy() pool.Policy {
 	p := pool.Policy{DrainTimeout: g.config.DrainTimeout, SlowStart: g.config.SlowStart}
 	if h := g.config.Health; h.Type != config.ProbeNone {
 		p.Interval, p.Rise, p.DownAfter = h.Interval, h.Rise, h.DownAfter
+	}
+	if l := g.config.Lease; l != nil && l.Selector != "" {
+		p.StaleAfter, p.LeaseSource = l.StaleAfter, g.leaseSource
 	}
 	return p
 }

@@ -15,20 +15,24 @@ const noteVersion = 1
 // note is what is pinned with a backend for the next lbd. Times are Unix
 // milliseconds.
 type note struct {
-	Version      int        `json:"v"`
-	Name         string     `json:"name,omitempty"`
-	State        pool.State `json:"state"`
-	Since        int64      `json:"since"`
-	FailOpen     bool       `json:"failOpen,omitempty"`
-	Proven       bool       `json:"proven,omitempty"`
-	DrainBanked  int64      `json:"drainBanked,omitempty"`
-	DrainStarted int64      `json:"drainStarted,omitempty"`
+	Version      int             `json:"v"`
+	Name         string          `json:"name,omitempty"`
+	State        pool.State      `json:"state"`
+	Since        int64           `json:"since"`
+	FailOpen     bool            `json:"failOpen,omitempty"`
+	Proven       bool            `json:"proven,omitempty"`
+	DrainBanked  int64           `json:"drainBanked,omitempty"`
+	DrainStarted int64           `json:"drainStarted,omitempty"`
+	Lease        pool.LeaseState `json:"lease,omitempty"`
+	LeaseOnly    bool            `json:"leaseOnly,omitempty"`
+	Discovered   bool            `json:"discovered,omitempty"`
 }
 
 func encodeNote(name string, r pool.Record) string {
 	n := note{
 		Version: noteVersion, Name: name, State: r.State, Since: r.Since.UnixMilli(),
 		FailOpen: r.FailOpen, Proven: r.Proven, DrainBanked: r.Drain.Banked.Milliseconds(),
+		Lease: r.Lease, LeaseOnly: r.LeaseOnly, Discovered: r.Discovered,
 	}
 	if !r.Drain.Started.IsZero() {
 		n.DrainStarted = r.Drain.Started.UnixMilli()
@@ -51,6 +55,7 @@ func decodeNote(b l4.Backend, now time.Time) (string, pool.Record) {
 		return b.Address.String(), pool.Record{State: impliedState(b), Since: now, Proven: true}
 	}
 	r := pool.Record{State: n.State, Since: past(n.Since, now), FailOpen: n.FailOpen, Proven: n.Proven}
+	r.Lease, r.LeaseOnly, r.Discovered = n.Lease, n.LeaseOnly, n.Discovered
 	r.Drain.Banked = time.Duration(n.DrainBanked) * time.Millisecond
 	if n.DrainStarted != 0 {
 		r.Drain.Started = past(n.DrainStarted, now)

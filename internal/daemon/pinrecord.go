@@ -96,18 +96,8 @@ func (r pinRecord) read() (string, error) {
 	return content.PinDir, nil
 }
 
-// write replaces the record whole, whenever the power may fail.
 func (r pinRecord) write(pinDir string) error {
-	draft, err := os.Create(string(r) + ".new")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(draft.Name()) }() // gone already, unless a step failed
-	err = json.NewEncoder(draft).Encode(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), string(r))
+	return stateFile[pinRecordContent]{path: string(r)}.write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
 }
 
 // sameDir sees through symbolic links, such as /var/run.

@@ -60,10 +60,7 @@ func (p *probes) reportTo(poolName string) probe.Report {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.reports[poolName] = append(p.reports[poolName], report)
-		select {
-		case p.arrived <- struct{}{}:
-		default:
-		}
+		nudge(p.arrived)
 	}
 }
 

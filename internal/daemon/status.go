@@ -22,7 +22,7 @@ func (c *controller) Status() (admin.Status, error) {
 	status := admin.Status{
 		Ready: c.ready(), Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
-		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Pools: []admin.Pool{},
+		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Pools: []admin.Pool{}, Kubernetes: c.kubernetesStatus(),
 	}
 	if c.applyErr != nil {
 		status.Error = c.applyErr.Error()

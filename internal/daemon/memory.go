@@ -1,0 +1,165 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/kube"
+)
+
+const (
+	memoryVersion = 1
+	saveRetry     = 5 * time.Second
+)
+
+// memory is what the API last said, as far as lbd acts on that without the API.
+// It is kept in stateDir for a start in an outage.
+type memory struct {
+	// These belong to whoever holds the controller's lock. Their slices never change.
+	drains    map[string][]kube.Drain // by namespace
+	endpoints map[config.Endpoints][]kube.Endpoint
+	unsaved   bool
+	// changed has a value when unsaved may be set.
+	changed chan struct{}
+
+	saving sync.Mutex // guards the rest, and comes before the controller's lock
+	file   stateFile[memoryContent]
+	// foreign is set while the file holds what this lbd could not read.
+	foreign bool
+	failing bool
+}
+
+type memoryContent struct {
+	Version int `json:"version"`
+	// Drains is by namespace.
+	Drains   map[string][]kube.Drain `json:"drains"`
+	Services []rememberedService     `json:"services"`
+}
+
+type rememberedService struct {
+	Namespace string          `json:"namespace"`
+	Name      string          `json:"name"`
+	Port      string          `json:"port"`
+	Endpoints []kube.Endpoint `json:"endpoints"`
+}
+
+func newMemory() *memory {
+	return &memory{drains: map[string][]kube.Drain{}, endpoints: map[config.Endpoints][]kube.Endpoint{}, changed: make(chan struct{}, 1)}
+}
+
+// load reads what an earlier process kept. After an error, m is usable and empty.
+func (m *memory) load(stateDir string) error {
+	m.file = stateFile[memoryContent]{filepath.Join(stateDir, "kubernetes.json"), memoryVersion}
+	content, err := m.file.read()
+	m.foreign = err != nil
+	maps.Copy(m.drains, content.Drains)
+	for _, s := range content.Services {
+		m.endpoints[config.Endpoints{Namespace: s.Namespace, Service: s.Name, Port: s.Port}] = s.Endpoints
+	}
+	return err
+}
+
+func (m *memory) touch() {
+	m.unsaved = true
+	nudge(m.changed)
+}
+
+func (m *memory) setDrains(namespace string, drains []kube.Drain) {
+	if !slices.Equal(m.drains[namespace], drains) {
+		m.drains[namespace] = drains
+		m.touch()
+	}
+}
+
+func (m *memory) setEndpoints(source config.Endpoints, endpoints []kube.Endpoint) {
+	if old, known := m.endpoints[source]; !known || !slices.Equal(old, endpoints) {
+		m.endpoints[source] = endpoints
+		m.touch()
+	}
+}
+
+// narrow forgets what no pool follows any longer, since it would go out of date.
+func (m *memory) narrow(pools []config.Pool) {
+	before := len(m.drains) + len(m.endpoints)
+	maps.DeleteFunc(m.drains, func(namespace string, _ []kube.Drain) bool {
+		return !slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Lease != nil && p.Lease.Namespace == namespace })
+	})
+	maps.DeleteFunc(m.endpoints, func(source config.Endpoints, _ []kube.Endpoint) bool {
+		return !slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Endpoints != nil && *p.Endpoints == source })
+	})
+	if len(m.drains)+len(m.endpoints) < before {
+		m.touch()
+	}
+}
+
+func (m *memory) content() memoryContent {
+	content := memoryContent{Version: memoryVersion, Drains: maps.Clone(m.drains)}
+	for source, endpoints := range m.endpoints {
+		content.Services = append(content.Services, rememberedService{source.Namespace, source.Service, source.Port, endpoints})
+	}
+	slices.SortFunc(content.Services, func(a, b rememberedService) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Port, b.Port))
+	})
+	return content
+}
+
+// keepMemory saves each change until ctx ends. It writes outside the lock, so a
+// slow disk delays no decision.
+func (c *controller) keepMemory(ctx context.Context) {
+	ticker := time.NewTicker(saveRetry)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-c.memory.changed:
+		case <-ticker.C:
+		}
+		c.saveMemory()
+	}
+}
+
+func (c *controller) saveMemory() {
+	m := c.memory
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	c.mu.Lock()
+	content, due := m.content(), m.unsaved || m.failing
+	m.unsaved = false
+	c.mu.Unlock()
+	if !due {
+		return
+	}
+	err := c.setAsideForeign()
+	if err == nil {
+		err = m.file.write(content)
+	}
+	if err != nil && !m.failing {
+		c.log.Error("cannot save what the Kubernetes API said, which a start without the API needs; will keep trying", "error", err)
+	}
+	m.failing = err != nil
+}
+
+func (c *controller) setAsideForeign() error {
+	m := c.memory
+	if !m.foreign {
+		return nil
+	}
+	aside := m.file.path + ".unread-" + time.Now().UTC().Format("20060102T150405")
+	switch err := os.Rename(m.file.path, aside); {
+	case err == nil:
+		c.log.Warn("set aside a file that this lbd could not read", "file", aside)
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	m.foreign = false
+	return nil
+}

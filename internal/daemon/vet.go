@@ -1,0 +1,121 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// vet holds a group's endpoints to the rules that a backend in the file must meet.
+// Those that are static backends or listen addresses are neither fit nor left out.
+// If there are too many, those in held go first.
+func (p plan) vet(g *group, held map[netip.AddrPort]bool) (fit []kube.Endpoint, leftOut map[netip.AddrPort]error) {
+	ignored := map[netip.AddrPort]bool{}
+	for _, b := range g.config.Backends {
+		ignored[b.Address] = true
+	}
+	for _, s := range p.config.Services {
+		for _, listen := range s.Listen {
+			ignored[listen] = true
+		}
+	}
+	leftOut = map[netip.AddrPort]error{}
+	places, targets := limit.Backends-len(g.config.Backends), p.spareTargets()
+	for _, first := range []bool{true, false} {
+		for _, e := range g.found.endpoints {
+			if held[e.Address] != first || ignored[e.Address] {
+				continue
+			}
+			switch err := p.check(g, e); {
+			case err != nil:
+				leftOut[e.Address] = err
+			case len(fit) >= places:
+				leftOut[e.Address] = fmt.Errorf("a pool holds at most %d backends", limit.Backends)
+			case !first && targets < g.frontends():
+				leftOut[e.Address] = fmt.Errorf("lbd holds at most %d pairs of a listen address and a backend", limit.Targets)
+			case first:
+				fit = append(fit, e)
+			default:
+				fit, targets = append(fit, e), targets-g.frontends()
+			}
+		}
+	}
+	return fit, leftOut
+}
+
+// frontends counts the listen addresses for which the L4 tier holds the pool.
+func (g *group) frontends() (n int) {
+	for _, s := range g.services {
+		n += len(s.Listen)
+	}
+	return n
+}
+
+func (p plan) spareTargets() int {
+	spare := limit.Targets
+	for _, g := range p.groups {
+		spare -= g.frontends() * len(g.members)
+	}
+	return spare
+}
+
+func (p plan) check(g *group, e kube.Endpoint) error {
+	addr := e.Address.Addr()
+	if addr.Zone() != "" || !addr.IsGlobalUnicast() && !addr.IsLoopback() || e.Address.Port() == 0 {
+		return errors.New("it is not one host's address")
+	}
+	for _, s := range p.config.Services {
+		covers := func(listen netip.AddrPort) bool {
+			return listen.Addr().IsUnspecified() && listen.Addr().Is4() == addr.Is4() && listen.Port() == e.Address.Port()
+		}
+		if slices.ContainsFunc(s.Listen, covers) && routeTo(addr).Type == unix.RTN_LOCAL {
+			return fmt.Errorf("it is this node, where the service %s listens on that port, so lbd would forward to itself", s.Name)
+		}
+		if slices.Contains(s.Pools(), g.config.Name) && (s.Protocol == l4.UDP && !e.UDP || s.Protocol == l4.TCP && !e.TCP) {
+			return fmt.Errorf("its port is not listed for %s, which the service %s balances; name another in endpoints.port", s.Protocol, s.Name)
+		}
+	}
+	for _, s := range g.services {
+		if err := checkDSR(s, e.Address); err != nil {
+			return fmt.Errorf("%w; use forward: nat for the service %s", err, s.Name)
+		}
+	}
+	return nil
+}
+
+func checkDSR(s config.Service, backend netip.AddrPort) error {
+	// The L7 tier makes connections of its own, to any address and port.
+	if s.Forward != l4.DSR || s.OnlyL7() {
+		return nil
+	}
+	for _, listen := range s.Listen {
+		if listen.Port() != backend.Port() {
+			return fmt.Errorf("dsr cannot change the port from %d", listen.Port())
+		}
+	}
+	switch route := routeTo(backend.Addr()); {
+	case route.Type == unix.RTN_LOCAL:
+		return errors.New("it is this node, which dsr cannot forward to")
+	case route.Type != unix.RTN_UNICAST, route.Gw != nil, route.Via != nil:
+		return errors.New("it is not on one of this node's segments, as dsr needs")
+	}
+	return nil
+}
+
+// routeTo returns the zero route if the kernel has none.
+func routeTo(addr netip.Addr) netlink.Route {
+	routes, err := netlink.RouteGet(addr.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return netlink.Route{}
+	}
+	return routes[0]
+}

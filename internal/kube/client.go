@@ -1,0 +1,125 @@
+// Package kube reads Leases and EndpointSlices from the Kubernetes API, and writes
+// drain requests. It reports what is there, and leaves the judging to package pool.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"sync"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// Client follows all that one config needs of the API. It is safe for concurrent
+// use, and only the methods that write wait for the network.
+type Client struct {
+	route   *route
+	log     *slog.Logger
+	changed func()
+
+	heartbeats map[heartbeatQuery]*feed[[]pool.Lease]
+	drains     map[string]*feed[[]Drain] // by namespace
+	endpoints  map[config.Endpoints]*feed[Membership]
+	informers  []*informer
+
+	mu     sync.Mutex // guards each informer's contact too
+	outage outage
+}
+
+type heartbeatQuery struct{ namespace, selector string }
+
+// New reads the credentials that cfg.Kubernetes names, and connects to nothing.
+// changed is called when there may be news, and must not block.
+func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) {
+	settings, err := readSettings(cfg.Kubernetes.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		log: log, changed: changed,
+		heartbeats: map[heartbeatQuery]*feed[[]pool.Lease]{},
+		drains:     map[string]*feed[[]Drain]{},
+		endpoints:  map[config.Endpoints]*feed[Membership]{},
+	}
+	if c.route, err = newRoute(settings, cfg.Pool(cfg.Kubernetes.Pool)); err != nil {
+		return nil, fmt.Errorf("kubernetes.kubeconfig: %w; correct it, and try it with kubectl --kubeconfig", err)
+	}
+	for _, p := range cfg.Pools {
+		if e := p.Endpoints; e != nil && c.endpoints[*e] == nil {
+			c.endpoints[*e] = followEndpoints(c, *e)
+		}
+		if p.Lease == nil {
+			continue
+		}
+		if namespace := p.Lease.Namespace; c.drains[namespace] == nil {
+			c.drains[namespace] = followDrains(c, namespace)
+		}
+		if q := (heartbeatQuery{p.Lease.Namespace, p.Lease.Selector}); q.selector != "" && c.heartbeats[q] == nil {
+			c.heartbeats[q] = followHeartbeats(c, q)
+		}
+	}
+	return c, nil
+}
+
+func readSettings(kubeconfig string) (*rest.Config, error) {
+	if kubeconfig != "" {
+		return config.ReadKubeconfig(kubeconfig)
+	}
+	settings, err := rest.InClusterConfig()
+	if errors.Is(err, rest.ErrNotInCluster) {
+		return nil, errors.New("kubernetes: lbd is not in a pod, so it has no service account; name a file in kubernetes.kubeconfig")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("kubernetes: read the pod's service account: %w; mount its token, or name a file in kubernetes.kubeconfig", err)
+	}
+	return settings, nil
+}
+
+// Run follows the API until ctx ends, through any outage.
+func (c *Client) Run(ctx context.Context) {
+	defer c.route.close()
+	var running sync.WaitGroup
+	for _, i := range c.informers {
+		running.Go(func() { c.keepInformed(ctx, i) })
+	}
+	<-ctx.Done()
+	running.Wait()
+}
+
+// Err is nil while every watch is open. Otherwise it says why one is not.
+func (c *Client) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.informers) == 0 {
+		return errors.New("not in use, since no pool has lease or endpoints")
+	}
+	return c.trouble()
+}
+
+var errConnecting = errors.New("connecting")
+
+// trouble prefers a failure to the lack of any result.
+func (c *Client) trouble() (err error) {
+	for _, i := range c.informers {
+		if i.contact != nil && !errors.Is(i.contact, errConnecting) {
+			return i.contact
+		}
+		err = cmp.Or(err, i.contact)
+	}
+	return err
+}
+
+// withoutURL drops the request from an error, where it would bury the cause.
+func withoutURL(err error) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err
+	}
+	return err
+}

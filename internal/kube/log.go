@@ -1,0 +1,71 @@
+package kube
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// grace is how long lbd may be out of touch unremarked, as it is while it
+	// moves to another server.
+	grace = 2 * time.Second
+	// reminder is the time between warnings of one outage.
+	reminder = 5 * time.Minute
+)
+
+// outage is the present time out of touch. It is zero if there is none.
+type outage struct{ began, warned time.Time }
+
+// setContact notes how an informer fares. However many fail, and however often,
+// the log gets a line when an outage begins and a line when it ends.
+func (c *Client) setContact(i *informer, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	i.contact = err
+	o, now := &c.outage, time.Now()
+	switch {
+	case c.trouble() == nil:
+		if !o.warned.IsZero() {
+			c.log.Info("in touch with the Kubernetes API again", "after", now.Sub(o.began).Round(time.Second))
+		}
+		*o = outage{}
+	case err == nil:
+	case o.began.IsZero():
+		o.began = now
+	case now.Sub(o.began) >= grace && now.Sub(o.warned) >= reminder:
+		o.warned = now
+		c.log.Warn("out of touch with the Kubernetes API; going by the probes and by what it last said, and will keep trying", "error", err)
+	}
+}
+
+// RouteLogs sends to log what client-go would print by itself, at a modest rate.
+// It is for the whole process, and must come before any other use of client-go.
+func RouteLogs(log *slog.Logger) {
+	limiter := rate.NewLimiter(rate.Every(time.Minute), 5)
+	klog.SetSlogLogger(slog.New(throttled{log.Handler(), limiter}).With("from", "client-go"))
+}
+
+// throttled drops the records that exceed a rate.
+type throttled struct {
+	slog.Handler
+	limiter *rate.Limiter
+}
+
+func (t throttled) Handle(ctx context.Context, record slog.Record) error {
+	if !t.limiter.Allow() {
+		return nil
+	}
+	return t.Handler.Handle(ctx, record)
+}
+
+func (t throttled) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return throttled{t.Handler.WithAttrs(attrs), t.limiter}
+}
+
+func (t throttled) WithGroup(name string) slog.Handler {
+	return throttled{t.Handler.WithGroup(name), t.limiter}
+}
