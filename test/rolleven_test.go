@@ -64,15 +64,15 @@ func expectEvening(t *testing.T, what string, s spread, returned time.Time, limi
 	return moves
 }
 
-// awaitEven returns how long after a server's return isEven first held. It
+// awaitEven returns how long after a time isEven first held. It
 // judges by the servers' own times, so it may be called late.
-func awaitEven(t *testing.T, returned time.Time, limit time.Duration, isEven func(time.Time) error) time.Duration {
+func awaitEven(t *testing.T, from time.Time, limit time.Duration, isEven func(time.Time) error) time.Duration {
 	t.Helper()
 	const step = 250 * time.Millisecond
 	var err error
-	for after := step; after <= limit; after += step {
-		time.Sleep(time.Until(returned.Add(after)))
-		if err = isEven(returned.Add(after)); err == nil {
+	for after := time.Duration(0); after <= limit; after += step {
+		time.Sleep(time.Until(from.Add(after)))
+		if err = isEven(from.Add(after)); err == nil {
 			return after
 		}
 	}
@@ -90,12 +90,13 @@ func expectEvenRequests(t *testing.T, count func(after, through time.Time) fleet
 		}
 		return nil
 	}
-	// A window that reaches back before the return says little of the time after it.
-	first := returned.Add(requestWindow)
-	took := requestWindow + awaitEven(t, first, 30*time.Second-requestWindow, isEven)
-	now := time.Now()
-	check(t, isEven(now))
+	// Only a window that lies wholly after the return counts.
+	const limit = 30 * time.Second
+	took := requestWindow + awaitEven(t, returned.Add(requestWindow), limit-requestWindow, isEven)
+	// It must not have been a passing touch.
+	awaitEven(t, time.Now(), requestWindow, isEven)
 
+	now := time.Now()
 	rate := float64(count(began, now).Total()) / now.Sub(began).Seconds()
 	if rate < leastRollRate {
 		t.Errorf("the servers answered %.0f requests a second, want at least %d", rate, leastRollRate)

@@ -1,0 +1,105 @@
+package test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/test/internal/controlplane"
+	"github.com/lbd/lbd/test/internal/fleet"
+)
+
+func TestAPIServersRollBehindL7AndTheLoadEvensOut(t *testing.T) {
+	t.Run("graceful", func(t *testing.T) { rollBehindL7(t, controlplane.GracefulFlags()...) })
+	t.Run("kubeadm", func(t *testing.T) { rollBehindL7(t) })
+}
+
+func rollBehindL7(t *testing.T, flags ...string) {
+	r := newRig(t, mode{l4.NAT, l4.HookTC, l4.LeastConn})
+	x := newRoll(r, flags...)
+	selected := x.useL7Example()
+	certificate, err := x.CA.IssueClient(controlplane.Subject{Name: "controller", Groups: []string{"system:masters"}})
+	check(t, err)
+	x.fleet = x.startFleet(selected, x.Config(selected, r.apiVIP(), controlplane.Credentials{Certificate: certificate}),
+		fleet.Options{Clients: rollClients, Quiet: rollClients / 3, Rate: offeredRollRate})
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("%v\n%v", x.fleet.Report(), x.fleet.Report().Err())
+		}
+	})
+
+	began := time.Now()
+	var returned time.Time
+	for i := range x.servers {
+		returned = x.restart(i)
+	}
+	moves := expectEvening(t, "watches", watchSpread{x}, returned, 120*time.Second)
+	expectEvenRequests(t, x.requests, began, returned)
+	if late := (watchSpread{x}).movesSince(returned) - moves; late > 0 {
+		t.Errorf("%d watches moved after %v of stillness", late, stillness)
+	}
+
+	report := x.finish()
+	for _, d := range report.Deferred {
+		t.Errorf("a 429 stalled %s for %v", d.Client, ms(d.Stall))
+	}
+	x.expectOnlyDrainsToRelist(report)
+	x.expectMovesCounted(report)
+	r.expectAllProxied(report)
+	r.expectNoResets()
+}
+
+func (x *roll) expectOnlyDrainsToRelist(report fleet.Report) {
+	t := x.rig.t
+	t.Helper()
+	quiet, busy := 0, 0
+	for _, l := range report.Relists {
+		switch {
+		case !x.drained(l.After):
+			t.Errorf("an informer listed again after a watch that ended on a ready server: %+v", l)
+		case l.After.Quiet:
+			quiet++
+		default:
+			busy++
+		}
+	}
+	t.Logf("the drains caused %d relists of quiet resources, and %d of busy ones", quiet, busy)
+}
+
+// expectMovesCounted checks that lbd owns up to every watch that ended on a
+// ready server, and to no more than ended at all.
+func (x *roll) expectMovesCounted(report fleet.Report) {
+	const name = "lbd_l7_watch_moves_total"
+	t, m := x.rig.t, x.rig.metrics()
+	t.Helper()
+	unforced := 0
+	for _, end := range report.Ended {
+		if !x.drained(end) {
+			unforced++
+		}
+	}
+	all, rebalanced := int(m.sum(name)), int(m.sum(name, `reason="rebalance"`))
+	if rebalanced < unforced || all > len(report.Ended) {
+		t.Errorf("%d watches ended, %d of them on a ready server; lbd counts %d moves, %d of them to rebalance",
+			len(report.Ended), unforced, all, rebalanced)
+	}
+	t.Logf("over the whole roll, lbd moved %d watches to rebalance and %d to drain", rebalanced, all-rebalanced)
+}
+
+func (x *roll) requests(after, through time.Time) fleet.Load {
+	check(x.rig.t, x.meter.Update())
+	return x.meter.Requests(after, through)
+}
+
+// watchSpread takes the end of any watch for a move.
+type watchSpread struct{ *roll }
+
+func (w watchSpread) at(t time.Time) fleet.Load {
+	check(w.rig.t, w.meter.Update())
+	return w.meter.Watches(t)
+}
+
+func (w watchSpread) movesSince(t time.Time) int {
+	check(w.rig.t, w.meter.Update())
+	return w.meter.WatchesEnded(t).Total()
+}
