@@ -9,7 +9,7 @@ TOOLS         := .tools/bin
 
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT  = -exec '$(SUDO) env "PATH=$(PATH):/usr/sbin:$(CURDIR)/$(TOOLS)" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
+AS_ROOT  = -exec '$(SUDO) env "PATH=$(CURDIR)/$(TOOLS):$(PATH):/usr/sbin" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
 
 # The race detector needs a C compiler.
 CGO  := $(shell go env CGO_ENABLED)
@@ -25,10 +25,11 @@ export GOFLAGS     := $(strip $(shell go env GOFLAGS) -trimpath)
 COMPILE = list -test -deps -export
 TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 
-# $(call unless-on-path,PROGRAMS) gives the targets that install the missing ones.
-unless-on-path = $(foreach program,$(1),$(if $(shell command -v $(program)),,$(TOOLS)/$(program)))
+# A kubectl on PATH is common, and seldom of the right version.
+APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
+KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 l7-peers clean
+.PHONY: build demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 bench-roll l7-peers clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -45,7 +46,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
-test-e2e: build l7-peers $(call unless-on-path,kube-apiserver kubectl)
+test-e2e: build l7-peers $(APISERVER) $(KUBECTL)
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
@@ -60,7 +61,7 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/maps
 
-bench: bench-l4 bench-l7
+bench: bench-l4 bench-l7 bench-roll
 
 bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
@@ -68,6 +69,9 @@ bench-l4:
 # Debian keeps haproxy and nghttpd in /usr/sbin.
 bench-l7: build l7-peers
 	PATH="$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
+
+bench-roll: build l7-peers $(APISERVER)
+	go -C test run $(AS_ROOT) ./rollbench $(BENCHFLAGS)
 
 l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server

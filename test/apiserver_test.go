@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
@@ -56,7 +57,7 @@ func newClusterWith(r *rig, n int, flags ...string) *cluster {
 	etcd := r.lab.Host("etcd")
 	r.lan.Join(etcd, "eth0", etcdIP+"/24")
 	plane, err := controlplane.New(controlplane.Options{Dir: r.t.TempDir(), EtcdHost: etcd, EtcdIP: etcdIP})
-	r.checkInstalled(err)
+	checkInstalled(r.t, err)
 	r.t.Cleanup(plane.Close)
 
 	c := &cluster{Plane: plane, rig: r, authorities: plane.CA.CertPEM}
@@ -72,12 +73,12 @@ func newClusterWith(r *rig, n int, flags ...string) *cluster {
 }
 
 // checkInstalled is [check] for an error that may be about a missing program.
-func (r *rig) checkInstalled(err error) {
-	r.t.Helper()
+func checkInstalled(t *testing.T, err error) {
+	t.Helper()
 	if errors.Is(err, controlplane.ErrNotInstalled) {
-		labtest.Skip(r.t, err.Error())
+		labtest.Skip(t, err.Error())
 	}
-	check(r.t, err)
+	check(t, err)
 }
 
 // addServer starts one more, and puts it in the config's pool.
@@ -141,7 +142,7 @@ func (c *cluster) useL7Example() (selected *lab.Host) {
 func (c *cluster) kubectl(from *lab.Host, address string, as controlplane.Credentials) *controlplane.Kubectl {
 	c.rig.t.Helper()
 	kubectl, err := c.Kubectl(from, address, as)
-	c.rig.checkInstalled(err)
+	checkInstalled(c.rig.t, err)
 	return kubectl
 }
 

@@ -32,6 +32,29 @@ func TestProcessRunsInItsHostUntilTheLabCloses(t *testing.T) {
 	}
 }
 
+func TestOnlyANamedProcessHasItsHostsName(t *testing.T) {
+	host := labtest.New(t).Host("cp-1")
+	machine, err := os.Hostname()
+	check(t, err)
+	expect := func(start func(*exec.Cmd) (*lab.Process, error), want string) {
+		t.Helper()
+		var output strings.Builder
+		cmd := exec.Command("uname", "-n")
+		cmd.Stdout = &output
+		p, err := start(cmd)
+		check(t, err)
+		check(t, p.Wait())
+		if got := strings.TrimSpace(output.String()); got != want {
+			t.Errorf("the hostname is %q, want %q", got, want)
+		}
+	}
+	// Threads are used again, and must not keep the name.
+	for range 10 {
+		expect(host.StartNamed, "cp-1")
+		expect(host.Start, machine)
+	}
+}
+
 // The victim is this test again. It links this namespace to a lab of its own,
 // so the link's end shows whether that lab still exists.
 func TestLabVanishesAfterSIGKILL(t *testing.T) {

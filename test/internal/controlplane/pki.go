@@ -34,7 +34,7 @@ type Authority struct {
 	intermediate bool
 }
 
-// Subject describes a client's certificate.
+// Subject describes the holder of a certificate.
 type Subject struct {
 	// Name and Groups become the common name and the organizations.
 	Name   string
@@ -52,8 +52,10 @@ func NewAuthority(dir, name string) (*Authority, error) {
 }
 
 // Intermediate makes an authority below a.
-func (a *Authority) Intermediate(name string) (*Authority, error) {
-	certificate, err := a.Issue(authorityTemplate(name))
+func (a *Authority) Intermediate(subject Subject) (*Authority, error) {
+	template := authorityTemplate(subject.Name)
+	template.NotAfter = subject.NotAfter
+	certificate, err := a.Issue(template)
 	return &Authority{Certificate: certificate, dir: a.dir, intermediate: true}, err
 }
 
