@@ -19,10 +19,25 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"check --fast": "unknown flag: --fast",
 		"check x.yaml": "lbd check --help",
 		"version -c":   "flag needs an argument",
+
+		"drain":                             "name one backend, as POOL/BACKEND",
+		"drain p/a p/b":                     "name one backend",
+		"drain a":                           `"a" is not POOL/BACKEND`,
+		"drain p/":                          "is not POOL/BACKEND",
+		"undrain /a":                        "is not POOL/BACKEND",
+		"undrain p/a --wait":                "unknown flag: --wait",
+		"drain p/a --for 1m":                "--for needs --cluster",
+		"drain p/a --cluster --for soon":    "invalid duration",
+		"drain p/a --cluster --for 0":       "give from 1s",
+		"drain p/a --cluster --for -1m":     "give from 1s",
+		"drain p/a --cluster --for 999999h": "to 68 years",
+		"flows a b":                         "at most 1 arg",
+		"rebalance":                         "name one service",
+		"rebalance a b":                     "name one service",
 	} {
 		expectExit(t, exitUsage, strings.Fields(args), want)
 	}
-	expectExit(t, 0, []string{"--help"}, "run", "check", "status", "reload", "detach", "version")
+	expectExit(t, 0, []string{"--help"}, "run", "check", "status", "flows", "drain", "undrain", "rebalance", "reload", "detach", "version")
 }
 
 func TestVersion(t *testing.T) {
@@ -40,7 +55,7 @@ func TestCheck(t *testing.T) {
 
 func TestCommandsWithNothingRunning(t *testing.T) {
 	n := newNode(t, newBackend(t, "a"))
-	for _, args := range [][]string{{"status"}, {"status", "--watch"}, {"reload"}} {
+	for _, args := range [][]string{{"status"}, {"status", "--watch"}, {"reload"}, {"flows"}, {"drain", "p/a", "--wait"}, {"undrain", "p/a"}, {"rebalance", "web"}} {
 		expectExit(t, exitFailed, n.args(args...), "lbd is not running", admin.SocketPath(n.stateDir))
 	}
 	expectExit(t, 0, n.args("detach"))

@@ -89,8 +89,8 @@ const (
 	hung    = "hung"
 )
 
-// backend answers with its name: at /fail as a 500, and at /stream once, and then
-// again for each tick.
+// backend answers with its name: at /fail as a 500, and at /stream or for a watch once,
+// and then again for each tick.
 type backend struct {
 	name, address string
 	readyz        atomic.Pointer[string]
@@ -112,7 +112,7 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch readyz := *b.readyz.Load(); {
 	case r.URL.Path == "/fail":
 		http.Error(w, b.name, http.StatusInternalServerError)
-	case r.URL.Path == "/stream":
+	case r.URL.Path == "/stream", r.URL.Query().Has("watch"):
 		b.stream(w, r)
 	case r.URL.Path != "/readyz":
 		fmt.Fprint(w, b.name)

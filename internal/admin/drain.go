@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 )
@@ -31,10 +32,17 @@ func (c *Client) Undrain(ctx context.Context, r DrainRequest) error {
 	return c.call(ctx, patience, "POST /undrain", r, nil)
 }
 
-// find returns the backend that a request names, and whether it is still there.
+// find returns the backend that a request gives by name, alias or address, and whether it is still there.
 func (s Status) find(r DrainRequest) (Backend, bool) {
 	p, _ := s.Pool(r.Pool)
-	return p.Backend(r.Backend)
+	address, _ := netip.ParseAddrPort(r.Backend)
+	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	for _, b := range p.Backends {
+		if b.Name == r.Backend || b.Alias == r.Backend || address.IsValid() && b.Address == address {
+			return b, true
+		}
+	}
+	return Backend{}, false
 }
 
 // idle reports whether nothing is left on it.
@@ -97,10 +105,6 @@ func (p Printer) Undrain(ctx context.Context, c *Client, r DrainRequest) error {
 	switch b, ok := status.find(r); {
 	case !ok:
 		fmt.Fprintf(p.Out, "%s has no drain request, and is not in the pool\n", r.Target())
-	case b.DrainRequested:
-		other := r
-		other.Cluster = !r.Cluster
-		fmt.Fprintf(p.Out, "%s is still %s, under another request; `%s` withdraws that\n", r.Target(), b.State, other.undoing())
 	case b.State == "ready":
 		fmt.Fprintf(p.Out, "%s is ready\n", r.Target())
 	default:

@@ -15,14 +15,12 @@ const maxRequestBytes = 64 << 10
 type Daemon interface {
 	Status() (Status, error)
 	Reload() error
+	// Drain and Undrain return once the change is in force on this node.
+	Drain(context.Context, DrainRequest) error
+	Undrain(context.Context, DrainRequest) error
 	// Flows lists those of a service, or with an empty name of all.
 	Flows(service string) (iter.Seq2[Flow, error], error)
 	Rebalance(context.Context, RebalanceRequest) (Rebalanced, error)
-}
-
-type drainer interface {
-	Drain(context.Context, DrainRequest) error
-	Undrain(context.Context, DrainRequest) error
 }
 
 // Handler serves the calls that a [Client] makes.
@@ -35,10 +33,8 @@ func Handler(d Daemon) http.Handler {
 	mux.HandleFunc("POST /reload", func(w http.ResponseWriter, _ *http.Request) {
 		answer(w, struct{}{}, d.Reload())
 	})
-	if d, ok := d.(drainer); ok {
-		mux.HandleFunc("POST /drain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Drain(ctx, r) }))
-		mux.HandleFunc("POST /undrain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
-	}
+	mux.HandleFunc("POST /drain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Drain(ctx, r) }))
+	mux.HandleFunc("POST /undrain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
 	mux.HandleFunc("POST /rebalance", taking(d.Rebalance))
 	mux.HandleFunc("GET /flows", func(w http.ResponseWriter, r *http.Request) { serveFlows(d, w, r) })
 	return mux

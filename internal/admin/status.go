@@ -120,7 +120,9 @@ type Leases struct {
 // Backend is a member of a pool, with its traffic summed over the services.
 type Backend struct {
 	// Name is unique within the pool.
-	Name    string         `json:"name"`
+	Name string `json:"name"`
+	// Alias is another name that Leases and drain requests may know it by.
+	Alias   string         `json:"alias,omitempty"`
 	Address netip.AddrPort `json:"address"`
 	// State is "ready", "draining" or "down". Reason says why, in words.
 	State  string    `json:"state"`

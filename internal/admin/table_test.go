@@ -146,3 +146,24 @@ api    /v1/*        apiservers         0      0
 		t.Errorf("a row that nothing can reach:\n%s", got)
 	}
 }
+
+func TestTextOfLeasesAndWatches(t *testing.T) {
+	status := statusOf(admin.Pool{Skew: 1, RequestSkew: 1, WatchSkew: 1.5, Backends: []admin.Backend{
+		{State: "ready", EffectiveWeight: 1, Requests: 3, Watches: 3},
+		{State: "draining", Reason: "its Lease is stale", Lease: "stale"},
+	}})
+	status.Services[0].L7 = &admin.L7{Percent: 100, Balance: "request", Pools: []string{"apiservers"}}
+	status.Kubernetes = &admin.Kubernetes{Error: "connection refused"}
+	expectText(t, status, `
+kubernetes  not connected: connection refused
+Until it is, new Leases and endpoints go unseen.
+
+kube-api  10.0.0.100:6443  xdp on eth0
+l7  every flow  cleartext  balance request
+
+pool apiservers  skew 1.00  request skew 1.00  watch skew 1.50
+BACKEND  ADDRESS         STATE     LEASE  CONNS  L7  REQS  IN 10S  WATCHES  SHARE           WHY
+cp-1     10.0.0.11:6443  ready     -          0   0     3       0        3  ░░░░░░░░░░  0%
+cp-2     10.0.0.12:6443  draining  stale      0   0     0       0        0  ░░░░░░░░░░  0%  its Lease is stale for 8s
+`)
+}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
@@ -110,6 +111,10 @@ func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
 	if lease := g.config.Lease; lease != nil && lease.Selector != "" {
 		status.Leases = &admin.Leases{Fresh: g.snapshot.Leases.Fresh, Stale: g.snapshot.Leases.Stale}
 	}
+	aliases := map[netip.AddrPort]string{}
+	for _, m := range g.members {
+		aliases[m.Address] = m.Alias
+	}
 	status.Backends = []admin.Backend{}
 	total := 0
 	for _, b := range g.snapshot.Backends {
@@ -119,7 +124,7 @@ func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
 			Name: b.Name, Address: b.Address, State: string(b.State), Reason: b.Reason, Since: b.Since, ResetAt: b.ResetAt,
 			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
 			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: carried,
-			Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
+			Alias: aliases[b.Address], Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
 			Watches: r.proxied[key].Watches, Requests: r.proxied[key].Requests, RecentRequests: recent[key],
 		})
 	}

@@ -1,6 +1,7 @@
 package l4_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -85,6 +86,72 @@ func ExampleBalancer_Stats() {
 	// web 6
 }
 
+// Four connections are made while one backend is out, and two would be reset once it is back.
+func ExampleBalancer_Rebalance() {
+	full, empty := greeter("full"), greeter("empty")
+	defer full.Close()
+	defer empty.Close()
+
+	balancer, err := l4.Open(l4.Options{Hook: l4.HookUserspace})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer balancer.Close()
+
+	web := l4.Service{
+		Name:     "web",
+		Listen:   []netip.AddrPort{freeAddress()},
+		Backends: []l4.Backend{{Address: addressOf(full), Weight: 1}, {Address: addressOf(empty)}},
+	}
+	if err := balancer.Apply([]l4.Service{web}); err != nil {
+		log.Panic(err)
+	}
+	for range 4 {
+		defer hold(web.Listen[0]).Close()
+	}
+	web.Backends[1].Weight = 1
+	if err := balancer.Apply([]l4.Service{web}); err != nil {
+		log.Panic(err)
+	}
+
+	shifts, err := balancer.Rebalance(context.Background(), "web", l4.RebalanceOptions{DryRun: true})
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, shift := range shifts {
+		fmt.Println("had", shift.Before, "loses", shift.Reset, "will have", shift.After)
+	}
+	// Output:
+	// had 4 loses 2 will have 2
+	// had 0 loses 0 will have 2
+}
+
+func ExampleBalancer_Flows() {
+	server := greeter("server")
+	defer server.Close()
+
+	balancer, err := l4.Open(l4.Options{Hook: l4.HookUserspace})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer balancer.Close()
+
+	listen := freeAddress()
+	err = balancer.Apply([]l4.Service{{Name: "web", Listen: []netip.AddrPort{listen}, Backends: []l4.Backend{{Address: addressOf(server), Weight: 1}}}})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer hold(listen).Close()
+
+	for flow, err := range balancer.Flows("web") {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println(flow.Service, flow.Protocol, flow.Client.Addr(), flow.Backend == addressOf(server))
+	}
+	// Output: web tcp 127.0.0.1 true
+}
+
 func ExampleDivert() {
 	balancer, err := l4.Open(l4.Options{Hook: l4.HookUserspace})
 	if err != nil {
@@ -154,6 +221,18 @@ func freeAddress() netip.AddrPort {
 	listener := greeter("")
 	defer listener.Close()
 	return addressOf(listener)
+}
+
+// hold returns a connection that has been greeted, and is still open in the other direction.
+func hold(address netip.AddrPort) net.Conn {
+	conn, err := net.Dial("tcp", address.String())
+	if err != nil {
+		log.Panic(err)
+	}
+	if _, err := io.ReadAll(conn); err != nil {
+		log.Panic(err)
+	}
+	return conn
 }
 
 func fetch(address netip.AddrPort) string {

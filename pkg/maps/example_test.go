@@ -12,8 +12,8 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// This forwards one address on eth0 to one backend by DSR, and then removes
-// every trace of that. It needs root.
+// This forwards one address on eth0 to one backend by DSR, ends its idle flows,
+// and then removes every trace of that. It needs root.
 func Example() {
 	device, err := net.InterfaceByName("eth0")
 	if err != nil {
@@ -63,6 +63,21 @@ func Example() {
 		log.Panic(err)
 	}
 	fmt.Println(counters.Traffic[maps.TargetKey{Listener: listener, Backend: backend}].Packets, "packets so far")
+
+	var idle []maps.EntryID
+	for entry, err := range m.Entries() {
+		if err != nil {
+			log.Panic(err)
+		}
+		if entry.Idle > time.Minute {
+			idle = append(idle, entry.ID)
+		}
+	}
+	aborted, err := m.AbortEntries(idle)
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(len(aborted), "idle flows ended")
 }
 
 func ExampleDivert_Selects() {

@@ -20,10 +20,10 @@ type Connection struct {
 func (u *Upstream) Connections() []Connection {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	all := make([]Connection, 0, u.Open())
+	all, now := make([]Connection, 0, u.Open()), time.Now()
 	for c := range u.claims {
 		if s := c.session.Load(); s != nil && !c.adopted {
-			all = append(all, Connection{Claim: c, Client: s.client, Dialling: !c.connected, Idle: s.idleFor(), Payload: s.payload.Load()})
+			all = append(all, Connection{Claim: c, Client: s.client, Dialling: !c.connected, Idle: s.idleAt(now), Payload: s.payload.Load()})
 		}
 	}
 	return all

@@ -39,12 +39,12 @@ type session struct {
 
 func (s *session) touch() { s.lastActive.Store(max(1, int64(time.Since(s.started)))) }
 
-func (s *session) idleFor() time.Duration {
+func (s *session) idleAt(now time.Time) time.Duration {
 	last := time.Duration(s.lastActive.Load())
 	if last == 0 {
 		return 0
 	}
-	return time.Since(s.started) - last
+	return max(now.Sub(s.started)-last, 0)
 }
 
 // record notes that n bytes have arrived.
@@ -124,8 +124,9 @@ func (all *sessions) sweepUntilClosed() {
 func (all *sessions) sweep(timeout time.Duration) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	now := time.Now()
 	for s := range all.live {
-		if s.idleFor() >= timeout {
+		if s.idleAt(now) >= timeout {
 			s.cancel()
 		}
 	}

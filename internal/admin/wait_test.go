@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// phase is what lbd answers up to some second of a wait.
+type phase struct {
+	until   int
+	backend Backend
+	lagging bool
+	err     error
+}
+
+func TestWaitingForADrain(t *testing.T) {
+	backend := func(state string, requested bool, connections int) Backend {
+		return Backend{Name: "a", State: state, DrainRequested: requested, Traffic: Traffic{Connections: connections}}
+	}
+	busy, empty, back := backend("draining", true, 2), backend("draining", true, 0), backend("ready", false, 0)
+	removed := backend("draining", false, 2)
+	removed.Removed = true
+	const left, away = "p/a is draining: 2 connections left\n", "lbd does not answer; waiting for it to come back\n"
+
+	for name, c := range map[string]struct {
+		phases    []phase
+		out, fail string
+	}{
+		"news and reminders": {[]phase{{until: 15, backend: busy}, {backend: empty}}, left + left + "p/a is drained, after 15s\n", ""},
+		"lapsed":             {[]phase{{until: 60, backend: busy}, {backend: back}}, "", "lapsed after 1m0s; p/a is ready, with nothing left"},
+		"deleted":            {[]phase{{until: 5, backend: busy}, {backend: back}}, left, "the drain Lease was deleted"},
+		"a restart that is slow to read its Leases": {
+			[]phase{{until: 1, backend: busy}, {until: 9, err: ErrNotRunning}, {until: 11, backend: back}, {backend: empty}},
+			left + away + "p/a is drained, after 11s\n", "",
+		},
+		"named by its alias": {
+			[]phase{{until: 1, backend: Backend{Name: "b", Alias: "a", State: "draining", DrainRequested: true, Traffic: busy.Traffic}}, {backend: empty}},
+			left + "p/a is drained, after 1s\n", "",
+		},
+		"never back": {[]phase{{err: ErrNotRunning}}, "", "gave up on p/a after 2m0s without an answer: lbd is not running"},
+		"removed":    {[]phase{{until: 5, backend: removed}, {}}, left + "p/a has left the pool, with nothing open\n", ""},
+		"the kernel may still send it work": {
+			[]phase{{until: 2, backend: empty, lagging: true}, {backend: empty}}, "the data path lags behind: no room\np/a is drained, after 2s\n", "",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var out strings.Builder
+				err := Printer{Out: &out}.awaitDrain(t.Context(), script(c.phases), DrainRequest{Pool: "p", Backend: "a", Cluster: true, For: time.Minute})
+				if (err != nil) != (c.fail != "") || !strings.Contains(fmt.Sprint(err), c.fail) {
+					t.Errorf("error %v, want %q", err, c.fail)
+				}
+				if c.out != "" && out.String() != c.out {
+					t.Errorf("got:\n%swant:\n%s", &out, c.out)
+				}
+			})
+		})
+	}
+}
+
+// script stays in its last phase.
+func script(phases []phase) func(context.Context) (Status, error) {
+	start := time.Now()
+	return func(context.Context) (Status, error) {
+		for len(phases) > 1 && time.Since(start) >= time.Duration(phases[0].until)*time.Second {
+			phases = phases[1:]
+		}
+		status := Status{Pools: []Pool{{Name: "p", Backends: []Backend{phases[0].backend}}}}
+		if phases[0].lagging {
+			status.Error = "no room"
+		}
+		return status, phases[0].err
+	}
+}
