@@ -126,7 +126,7 @@ func TestOnlyAGoodCertificateIsVouchedFor(t *testing.T) {
 		{"an intermediate", issue(t, authority(t, ca, "team"), subject("bo")), "", "by lbd User[bo]"},
 		{"a UID", withUIDs("7"), "", "by lbd Uid[7] User[ann]"},
 		{"two UIDs", withUIDs("7", "8"), "", refusedCertificate},
-		{"no name", issue(t, ca, subject("", "system:masters")), "", ""},
+		{"no name", issue(t, ca, subject("", "system:masters")), "", refusedCertificate},
 		{"foreign", foreign, "", refusedCertificate},
 		{"foreign, with a token", foreign, "bearer t", "Authorization[bearer t]"},
 		{"foreign, with no real token", foreign, "Bearer  t", refusedCertificate},

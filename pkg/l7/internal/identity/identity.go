@@ -53,7 +53,6 @@ type Caller struct {
 	until  time.Time
 	// fields is empty unless the certificate is good and names a user.
 	fields stream.Fields
-	bad    bool
 }
 
 // New takes the certificates that a client presented, its own first.
@@ -66,12 +65,10 @@ func (c *Caller) Judge(roots *x509.CertPool, now time.Time) {
 		return
 	}
 	paths := verify(c.chain, roots, now)
-	c.judged, c.fields, c.bad = true, nil, len(paths) == 0
+	c.judged, c.fields = true, nil
 	c.until = nextChange(slices.Concat(append(paths, c.chain)...), now)
-	// For kube-apiserver, a certificate without a name is as good as none.
-	if leaf := c.chain[0]; !c.bad && leaf.Subject.CommonName != "" {
+	if leaf := c.chain[0]; len(paths) > 0 && leaf.Subject.CommonName != "" {
 		c.fields = fieldsOf(leaf)
-		c.bad = c.fields == nil
 	}
 }
 
@@ -134,7 +131,7 @@ func (c *Caller) Stamp(head *stream.Head) Standing {
 		return Vouched
 	case hasToken(head.Fields):
 		return Bearer
-	case c.bad:
+	case len(c.chain) > 0:
 		head.Fields = slices.DeleteFunc(head.Fields, func(f stream.Field) bool { return f.Name == "authorization" })
 		head.Fields = append(head.Fields, stream.Field{Name: "authorization", Value: noToken})
 	}
