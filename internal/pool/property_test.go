@@ -36,7 +36,11 @@ func drawHistory(t *rapid.T) *history {
 func (h *history) step(t *rapid.T) []pool.Probe {
 	h.now = h.now.Add(time.Duration(rapid.IntRange(1, 1100).Draw(t, "ms")) * time.Millisecond)
 	i := rapid.IntRange(0, len(h.members)-1).Draw(t, "member")
-	switch rapid.IntRange(0, 12).Draw(t, "event") {
+	switch rapid.IntRange(0, 14).Draw(t, "event") {
+	case 13:
+		h.members[i].DrainRequest = rapid.SampledFrom([]string{"", "", "asked"}).Draw(t, "request")
+	case 14:
+		h.members[i].Listing = rapid.SampledFrom([]pool.Listing{"", pool.ListedReady, pool.ListedUnready, pool.ListedTerminating}).Draw(t, "listing")
 	case 10:
 		h.members[i].Weight = rapid.Uint32Range(0, 3).Draw(t, "weight")
 	case 11:
@@ -58,6 +62,11 @@ func (h *history) step(t *rapid.T) []pool.Probe {
 	return nil
 }
 
+// heldOut reports whether a member must drain, whatever its probes say.
+func heldOut(m pool.Member) bool {
+	return m.Removed || m.Weight == 0 || m.DrainRequest != "" || m.Listing == pool.ListedUnready || m.Listing == pool.ListedTerminating
+}
+
 // eachDecision calls check after every step of random histories.
 func eachDecision(t *testing.T, check func(t *rapid.T, h *history, before pool.Snapshot, probes []pool.Probe)) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -75,7 +84,7 @@ func TestOnlyTheFitGetWork(t *testing.T) {
 		anyReady := slices.ContainsFunc(h.snapshot.Backends, func(b pool.Backend) bool { return b.State == pool.Ready })
 		for i, b := range h.snapshot.Backends {
 			last, working := h.latest[i].Outcome, b.EffectiveWeight > 0
-			unfit := b.Removed || b.Weight == 0 || b.State == pool.Down || b.Expired || last == pool.ShuttingDown || last == pool.Refused
+			unfit := heldOut(h.members[i]) || b.State == pool.Down || b.Expired || last == pool.ShuttingDown || last == pool.Refused
 			switch {
 			case b.Reason == "":
 				t.Fatalf("no reason: %+v", b)
@@ -85,6 +94,8 @@ func TestOnlyTheFitGetWork(t *testing.T) {
 				t.Fatalf("the weight does not follow the state: %+v", b)
 			case b.State == pool.Ready && (!h.passed[i] || last == pool.Failed):
 				t.Fatalf("ready without a pass: %+v", b)
+			case b.Leaving && (working || b.State != pool.Draining):
+				t.Fatalf("leaving, but not draining: %+v", b)
 			case b.FailOpen && anyReady:
 				t.Fatalf("failing open beside a ready backend: %+v", b)
 			case !anyReady && !unfit && last == pool.Failed && !h.snapshot.FailOpen:
@@ -146,7 +157,7 @@ func TestAnInterruptionMovesNothing(t *testing.T) {
 		for i, b := range before.Backends {
 			got := next.snapshot.Backends[i]
 			ramped := next.policy.SlowStart > 0 && b.State == pool.Ready && got.EffectiveWeight > b.EffectiveWeight
-			byConfig := b.Removed || b.Weight == 0
+			byConfig := heldOut(next.members[i])
 			switch {
 			case got.Record != b.Record, got.EffectiveWeight != b.EffectiveWeight && !ramped:
 				t.Fatalf("came back as\n%+v, was\n%+v", got, b)
@@ -164,7 +175,7 @@ func TestWhatRecoversDuringAnInterruptionIsNotReset(t *testing.T) {
 		for range next.policy.Rise {
 			next.play(strings.Repeat("P", len(next.members)))
 			for i, b := range next.snapshot.Backends {
-				if b.Expired && !before.Backends[i].Expired && !b.Removed && b.Weight > 0 {
+				if b.Expired && !before.Backends[i].Expired && !heldOut(next.members[i]) {
 					t.Fatalf("reset although it passes: %+v", b)
 				}
 			}

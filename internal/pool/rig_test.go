@@ -27,6 +27,8 @@ type rig struct {
 	now      time.Time
 	policy   pool.Policy
 	members  []pool.Member
+	leases   []pool.Lease
+	listed   bool
 	snapshot pool.Snapshot
 }
 
@@ -44,7 +46,9 @@ func (r *rig) add(adopt *pool.Record) {
 }
 
 func (r *rig) decide(probes ...pool.Probe) {
-	r.snapshot = pool.Decide(r.snapshot, pool.Signals{Policy: r.policy, Members: r.members, Counted: r.now, Probes: probes}, r.now)
+	r.snapshot = pool.Decide(r.snapshot, pool.Signals{
+		Policy: r.policy, Members: r.members, Counted: r.now, Probes: probes, Leases: r.leases, Listed: r.listed,
+	}, r.now)
 }
 
 // probe returns a report that arrives now, of a probe that started age ago.
