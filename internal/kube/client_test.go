@@ -1,0 +1,145 @@
+package kube
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"testing"
+
+	"k8s.io/klog/v2"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+func TestAnOutageKeepsTheLastResultAndLogsTwoLines(t *testing.T) {
+	t.Parallel()
+	s := newStandIn(t, "a")
+	c, logged := run(t, s.configFor(t, "server: '"+s.URL+"'"))
+	awaitServer(t, c, "a")
+
+	s.status.Store(http.StatusServiceUnavailable)
+	s.expire <- struct{}{}
+	await(t, "a warning", func() bool { return logged.String() != "" })
+	tried := s.lists.Load()
+	await(t, "more tries", func() bool { return s.lists.Load() >= tried+3 })
+	if drains, ok := c.Drains("n"); !ok || len(drains) != 1 || c.Err() == nil {
+		t.Errorf("in the outage: %v, %v, %v", drains, ok, c.Err())
+	}
+
+	s.status.Store(0)
+	awaitServer(t, c, "a")
+	if text := logged.String(); strings.Count(text, "\n") != 2 || !strings.Contains(text, "in touch with the Kubernetes API again") {
+		t.Errorf("the log is:\n%s", text)
+	}
+}
+
+func TestARefusalSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	for status, want := range map[int32]string{http.StatusForbidden: "examples/rbac", http.StatusUnauthorized: "renew lbd's credentials"} {
+		s := newStandIn(t, "a")
+		s.status.Store(status)
+		c, _ := run(t, s.configFor(t, "server: '"+s.URL+"'"))
+		await(t, want, func() bool { return strings.Contains(c.Err().Error(), want) })
+		if _, ok := c.Drains("n"); ok {
+			t.Error("there is a result without a list")
+		}
+	}
+}
+
+// direct names a server and a proxy that would fail the test if they were used.
+func direct(t *testing.T, s *standIn) *config.Config {
+	decoy := newStandIn(t, "decoy")
+	cfg := s.configFor(t, "server: '"+decoy.URL+"', proxy-url: '"+decoy.URL+"'")
+	cfg.Kubernetes.Pool, cfg.Pools[0].TLS = "api", &tls.Config{ServerName: "example.com"}
+	return cfg
+}
+
+func TestTheClientFollowsThePoolsStates(t *testing.T) {
+	t.Parallel()
+	a, b := newStandIn(t, "a"), newStandIn(t, "b")
+	c, logged := run(t, direct(t, a), a.backend(pool.Ready), b.backend(pool.Draining))
+	awaitServer(t, c, "a")
+	if got := *a.serverName.Load(); got != "example.com" {
+		t.Errorf("asked for the certificate of %q", got)
+	}
+
+	for range 20 {
+		c.Steer([]pool.Backend{a.backend(pool.Ready), b.backend(pool.Ready)})
+		if l, _ := c.route.link(); l.address != a.backend("").Address {
+			t.Fatal("left a ready server")
+		}
+	}
+	c.Steer([]pool.Backend{a.backend(pool.Draining), b.backend(pool.Ready)})
+	awaitServer(t, c, "b")
+	await(t, "the old watch to end", func() bool { return a.watches.Load() == 0 })
+	c.Steer([]pool.Backend{a.backend(pool.Down)})
+	awaitServer(t, c, "a")
+	if logged.String() != "" {
+		t.Errorf("routine moves logged:\n%s", logged)
+	}
+}
+
+func TestTheClientLeavesAServerThatFailsItThoughReady(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*standIn){
+		"stopped":    (*standIn).stop,
+		"overloaded": func(s *standIn) { s.status.Store(http.StatusTooManyRequests); s.expire <- struct{}{} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b := newStandIn(t, "a"), newStandIn(t, "b")
+			c, _ := run(t, direct(t, a), a.backend(pool.Ready), b.backend(pool.Draining))
+			awaitServer(t, c, "a")
+			fail(a)
+			awaitServer(t, c, "b")
+		})
+	}
+}
+
+func TestTheClientLeavesAServerThatNeverAnswers(t *testing.T) {
+	t.Parallel()
+	frozen, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer frozen.Close()
+	b := newStandIn(t, "b")
+	first := pool.Backend{Address: netip.MustParseAddrPort(frozen.Addr().String()), Record: pool.Record{State: pool.Ready}}
+	c, _ := run(t, direct(t, b), first, b.backend(pool.Draining))
+	awaitServer(t, c, "b")
+}
+
+func TestServerName(t *testing.T) {
+	for _, tc := range []struct {
+		pool *tls.Config
+		want string
+	}{{nil, "vip"}, {&tls.Config{InsecureSkipVerify: true}, "vip"}, {&tls.Config{}, ""}, {&tls.Config{ServerName: "kubernetes"}, "kubernetes"}} {
+		if got := serverName(&config.Pool{TLS: tc.pool}, &url.URL{Host: "vip:6443"}); got != tc.want {
+			t.Errorf("got %q, want %q", got, tc.want)
+		}
+	}
+}
+
+func TestOutsideAPodThereIsNoServiceAccount(t *testing.T) {
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	_, err := New(&config.Config{Kubernetes: &config.Kubernetes{}}, slog.Default(), func() {})
+	if err == nil || !strings.Contains(err.Error(), "name a file in kubernetes.kubeconfig") {
+		t.Errorf("New: %v", err)
+	}
+}
+
+func TestClientGoCannotFloodTheLog(t *testing.T) {
+	defer klog.CaptureState().Restore()
+	logged := &journal{}
+	RouteLogs(slog.New(slog.NewTextHandler(logged, nil)))
+	for range 100 {
+		klog.Background().WithValues("key", "value").Error(nil, "trouble")
+	}
+	if text := logged.String(); strings.Count(text, "msg=trouble from=client-go") != 5 {
+		t.Errorf("the log is:\n%s", text)
+	}
+}
