@@ -1,0 +1,37 @@
+# Only for `lbd drain --cluster` and `lbd undrain --cluster`. Needs Kubernetes 1.30.
+
+# RBAC cannot select by label, and kube-system holds the Leases that elect the
+# scheduler and the controller manager. This keeps lbd to drain requests.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: lbd-drain}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    # In a pod: system:serviceaccount:NAMESPACE:NAME.
+    - {name: from-lbd, expression: request.userInfo.username == "lbd"}
+  validations:
+    - expression: object == null || has(object.metadata.labels) && "lbd/drain" in object.metadata.labels
+      message: lbd may write only Leases labelled lbd/drain
+    - expression: oldObject == null || has(oldObject.metadata.labels) && "lbd/drain" in oldObject.metadata.labels
+      message: lbd may write only Leases labelled lbd/drain
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: lbd-drain}
+spec: {policyName: lbd-drain, validationActions: [Deny]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: lbd-drain, namespace: kube-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: lbd-drain, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lbd-drain}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: lbd}
