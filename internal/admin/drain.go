@@ -32,17 +32,24 @@ func (c *Client) Undrain(ctx context.Context, r DrainRequest) error {
 	return c.call(ctx, patience, "POST /undrain", r, nil)
 }
 
-// find returns the backend that a request gives by name, alias or address, and whether it is still there.
-func (s Status) find(r DrainRequest) (Backend, bool) {
+// find returns the backend that a request gives by name, alias or address, and whether
+// it is still there. Where an alias has several that drain, it adds up what they have open.
+func (s Status) find(r DrainRequest) (sum Backend, found bool) {
 	p, _ := s.Pool(r.Pool)
 	address, _ := netip.ParseAddrPort(r.Backend)
 	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
 	for _, b := range p.Backends {
-		if b.Name == r.Backend || b.Alias == r.Backend || address.IsValid() && b.Address == address {
-			return b, true
+		switch {
+		case b.Name != r.Backend && b.Alias != r.Backend && (!address.IsValid() || b.Address != address):
+		case !found || b.DrainRequested && !sum.DrainRequested:
+			sum, found = b, true
+		case b.DrainRequested:
+			sum.Connections += b.Connections
+			sum.Requests += b.Requests
+			sum.Watches += b.Watches
 		}
 	}
-	return Backend{}, false
+	return sum, found
 }
 
 // idle reports whether nothing is left on it.

@@ -35,7 +35,7 @@ type Status struct {
 // Kubernetes is the state of lbd's own connection to the API.
 type Kubernetes struct {
 	Connected bool `json:"connected"`
-	// Error says why it is not connected, if that is known.
+	// Error says why it is not connected, or else what is wrong with discovery.
 	Error string `json:"error,omitempty"`
 }
 
@@ -121,7 +121,7 @@ type Leases struct {
 type Backend struct {
 	// Name is unique within the pool.
 	Name string `json:"name"`
-	// Alias is another name that Leases and drain requests may know it by.
+	// Alias is a name that it shares with its other addresses, if it has one.
 	Alias   string         `json:"alias,omitempty"`
 	Address netip.AddrPort `json:"address"`
 	// State is "ready", "draining" or "down". Reason says why, in words.

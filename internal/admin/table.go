@@ -42,7 +42,10 @@ func (s Status) Text(now time.Time) string {
 }
 
 func (k *Kubernetes) text() string {
-	if k.Connected {
+	switch {
+	case k.Connected && k.Error != "":
+		return "kubernetes  connected, but: " + k.Error + "\n"
+	case k.Connected:
 		return "kubernetes  connected\n"
 	}
 	return "kubernetes  not connected: " + cmp.Or(k.Error, "no answer yet") + "\nUntil it is, new Leases and endpoints go unseen.\n"

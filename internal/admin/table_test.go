@@ -68,10 +68,11 @@ cp-2     10.0.0.12:6443  down          0        0  ░░░░░░░░░�
 
 func TestTextHidesNoTrouble(t *testing.T) {
 	status := statusOf(admin.Pool{Backends: []admin.Backend{{State: "draining", Reason: "connection refused"}}})
-	status.Error = "no room"
+	status.Error, status.Kubernetes = "no room", &admin.Kubernetes{Connected: true, Error: "no such port"}
 	status.Pools = append(status.Pools, admin.Pool{Name: "spare"}, admin.Pool{Name: "old", Removed: true})
 	for _, want := range []string{
 		"lags behind the states below: no room", "new ones are reset", "pool spare  no service uses it", "pool old  removed from the config",
+		"kubernetes  connected, but: no such port",
 	} {
 		if got := status.Text(now); !strings.Contains(got, want) {
 			t.Errorf("%q is missing from:\n%s", want, got)

@@ -37,10 +37,6 @@ func TestWaitingForADrain(t *testing.T) {
 			[]phase{{until: 1, backend: busy}, {until: 9, err: ErrNotRunning}, {until: 11, backend: back}, {backend: empty}},
 			left + away + "p/a is drained, after 11s\n", "",
 		},
-		"named by its alias": {
-			[]phase{{until: 1, backend: Backend{Name: "b", Alias: "a", State: "draining", DrainRequested: true, Traffic: busy.Traffic}}, {backend: empty}},
-			left + "p/a is drained, after 1s\n", "",
-		},
 		"never back": {[]phase{{err: ErrNotRunning}}, "", "gave up on p/a after 2m0s without an answer: lbd is not running"},
 		"removed":    {[]phase{{until: 5, backend: removed}, {}}, left + "p/a has left the pool, with nothing open\n", ""},
 		"the kernel may still send it work": {
@@ -59,6 +55,17 @@ func TestWaitingForADrain(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestAnAliasCoversAllItsAddresses(t *testing.T) {
+	status := Status{Pools: []Pool{{Name: "p", Backends: []Backend{
+		{Name: "other", DrainRequested: true, Traffic: Traffic{Connections: 1}},
+		{Name: "a-v4", Alias: "a", DrainRequested: true},
+		{Name: "a-v6", Alias: "a", DrainRequested: true, Traffic: Traffic{Connections: 2}},
+	}}}}
+	if b, _ := status.find(DrainRequest{Pool: "p", Backend: "a"}); b.left() != "2 connections left" {
+		t.Errorf("it has %s", b.left())
 	}
 }
 

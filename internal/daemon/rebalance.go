@@ -14,7 +14,7 @@ import (
 )
 
 // hashedRounds bounds the rounds for a service whose successors land by hash.
-const hashedRounds = 12
+const hashedRounds = 20
 
 // Rebalance evens a service's load in each tier, and reports on it. It holds no lock
 // meanwhile, so the states go on following the probes.
@@ -127,6 +127,9 @@ func (c *controller) levelL4(ctx context.Context, s config.Service, r admin.Reba
 	}
 	if l.Moved() > 0 && !r.Reset {
 		l.note("Nothing was moved: at L4 only a reset moves a client, and only --reset allows that.")
+	}
+	if l.Moved() > 0 && s.L7 != nil && s.L7.Select.Percent > 0 && s.L7.Select.Percent < 100 {
+		l.note("l7.select.percent sends some of these clients to the L7 tier, where this table does not see them.")
 	}
 	return l, nil
 }

@@ -170,6 +170,8 @@ func (l *levelling) report() admin.Levelling {
 		l.note("Not back yet: %d. They will land by hash; rebalance again after that, not before.", l.away())
 	case l.away() > 0:
 		l.note("Not back yet: %d. On the lightest backends they make the skew %.2f; another rebalance before then would move too many.", l.away(), goal)
+	case l.After <= even.Limit && l.hashed && l.Moved() > fewest(l.members(before)):
+		l.note("Under dsr with maglev, clients come back by hash. With balance: least-conn, %d would have done.", fewest(l.members(before)))
 	case l.After <= even.Limit:
 	case l.hashed && l.Moved() > 0:
 		l.note("Under dsr with maglev, clients come back by hash, and chance has left the rest; balance: least-conn would place them.")
@@ -184,18 +186,21 @@ func (l *levelling) report() admin.Levelling {
 	return l.Levelling
 }
 
+func fewest(members []even.Member) (moves int) {
+	for _, n := range even.Fewest(members) {
+		moves += n
+	}
+	return moves
+}
+
 // explainRest says why the moves stop short of the limit.
 func (l *levelling) explainRest(rest []even.Member) {
-	stuck := 0
-	for _, n := range even.Fewest(rest) {
-		stuck += n
-	}
 	why := map[admin.Measure]string{
 		admin.L4Connections: "they are half-open or new, or their listen address has no lighter backend of its family",
 		admin.L7Connections: "they have had their GOAWAY already, or belong to another service",
 		admin.Watches:       "they would have to list again, or belong to another service",
 	}
-	if stuck == 0 {
+	if stuck := fewest(rest); stuck == 0 {
 		l.note("No further move would lower the skew: there are too few to share out.")
 	} else {
 		l.note("Could not move %d more: %s.", stuck, why[l.Measure])

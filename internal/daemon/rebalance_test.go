@@ -11,6 +11,7 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // round returns the shifts of the backends on ports 1 and 2.
@@ -33,7 +34,7 @@ func TestRebalanceAtL4(t *testing.T) {
 	}{
 		"hashed successors take rounds": {
 			hashed, false, [][]l4.Shift{halfway, round([2]int{15, 5}, [2]int{4, 0}, [2]int{11, 9})},
-			[]string{"skew 2.00 → 1.10", "b1           20     13     11", "Reset 13 connections"},
+			[]string{"skew 2.00 → 1.10", "b1           20     13     11", "Reset 13 connections", "least-conn, 9 would have done"},
 		},
 		"the rounds are bounded":       {hashed, false, slices.Repeat([][]l4.Shift{halfway}, hashedRounds), []string{"chance has left the rest"}},
 		"a dry run warns of them":      {hashed, true, [][]l4.Shift{halfway}, []string{"Would reset 9", "several rounds"}},
@@ -44,6 +45,12 @@ func TestRebalanceAtL4(t *testing.T) {
 		"placed successors take one": {nil, false, [][]l4.Shift{absent}, []string{"Not back yet: 7. On the lightest backends they make the skew 1.10"}},
 		"too few":                    {nil, false, [][]l4.Shift{round([2]int{2, 1}, [2]int{}, [2]int{2, 1})}, []string{"skew 1.33\n", "too few to share out"}},
 		"stuck":                      {nil, false, [][]l4.Shift{round([2]int{4, 0}, [2]int{}, [2]int{4, 0})}, []string{"Could not move 2 more"}},
+		"both tiers": {
+			func(cfg *config.Config) {
+				cfg.Services[0].L7 = &config.L7{Select: config.Select{Percent: 25}, Balance: l7.PerConnection}
+			},
+			false, [][]l4.Shift{absent}, []string{"l4 connections  skew 2.00", "to the L7 tier", "l7 connections  skew 1.00"},
+		},
 		"others' load": {
 			func(cfg *config.Config) {
 				cfg.Pools[0].Backends = append(cfg.Pools[0].Backends, config.Backend{Name: "b3", Address: loopback(3)})

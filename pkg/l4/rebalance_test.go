@@ -185,6 +185,7 @@ func (r *rig) testUDPRebalance(t *testing.T) {
 	}
 	shifts, err := result()
 	expectShifts(t, shifts, err, "4-1=3", "5-2=3", "0-0=3")
+	expectEqual(t, "the connections, with no session left over", r.load(t).connections, 9)
 	expectAlive(t, others...)
 }
 
