@@ -1,6 +1,9 @@
 package test
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,16 +25,19 @@ func rollBehindL7(t *testing.T, flags ...string) {
 	check(t, err)
 	x.fleet = x.startFleet(selected, x.Config(selected, r.apiVIP(), controlplane.Credentials{Certificate: certificate}),
 		fleet.Options{Clients: rollClients, Quiet: rollClients / 3, Rate: offeredRollRate})
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("%v\n%v", x.fleet.Report(), x.fleet.Report().Err())
-		}
-	})
-
 	began := time.Now()
+	defer x.describeOnFailure(began)
+
 	var returned time.Time
-	for i := range x.servers {
+	for i, s := range x.servers {
 		returned = x.restart(i)
+		// The next drain then begins in the midst of rebalancing.
+		eventually(t, func() error {
+			if watches := x.watches(); watches[i] == 0 {
+				return fmt.Errorf("%s is back, and the watches stay at %v", s.Name, watches)
+			}
+			return nil
+		})
 	}
 	moves := expectEvening(t, "watches", watchSpread{x}, returned, 120*time.Second)
 	expectEvenRequests(t, x.requests, began, returned)
@@ -47,6 +53,24 @@ func rollBehindL7(t *testing.T, flags ...string) {
 	x.expectMovesCounted(report)
 	r.expectAllProxied(report)
 	r.expectNoResets()
+}
+
+// describeOnFailure logs where the watches were, whenever that had changed.
+func (x *roll) describeOnFailure(began time.Time) {
+	t := x.rig.t
+	if !t.Failed() {
+		return
+	}
+	var timeline strings.Builder
+	var last fleet.Load
+	for at := began; at.Before(time.Now()); at = at.Add(time.Second) {
+		if load := x.meter.Watches(at); !slices.Equal(load, last) {
+			fmt.Fprintf(&timeline, "%s %v, ", at.Format(time.TimeOnly), load)
+			last = load
+		}
+	}
+	report := x.fleet.Report()
+	t.Logf("watches: %s\n%v\n%v", &timeline, report, report.Err())
 }
 
 func (x *roll) expectOnlyDrainsToRelist(report fleet.Report) {

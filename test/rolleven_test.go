@@ -39,7 +39,12 @@ func expectEvening(t *testing.T, what string, s spread, returned time.Time, limi
 		}
 		return nil
 	}
-	before, took := s.at(returned), awaitEven(t, returned, limit, isEven)
+	// A count taken while some are on their way would understate the fewest moves.
+	before := s.at(returned)
+	for at := returned; before.Total() != rollClients && returned.Sub(at) < patience; before = s.at(at) {
+		at = at.Add(-100 * time.Millisecond)
+	}
+	took := awaitEven(t, returned, limit, isEven)
 
 	fewest, moves := before.FewestMoves(), 0
 	if fewest == 0 {

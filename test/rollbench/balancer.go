@@ -49,7 +49,8 @@ func (s *site) startBalancer(b balancer, program string) (*lab.Process, error) {
 // configureHAProxy gives it the timing of lbd's default probes.
 func (s *site) configureHAProxy(balancer) (path string, err error) {
 	s.node.AddAddress("eth0", vip+"/32")
-	config := fmt.Sprintf(`global
+	var config strings.Builder
+	fmt.Fprintf(&config, `global
   maxconn 4096
 defaults
   mode tcp
@@ -67,9 +68,9 @@ listen apiservers
   default-server check check-ssl verify required ca-file %s inter 1s fall 1 rise 2
 `, address, s.plane.CA.CertFile)
 	for _, server := range s.plane.Servers {
-		config += fmt.Sprintf("  server %s %s\n", server.Name, server.Address)
+		fmt.Fprintf(&config, "  server %s %s\n", server.Name, server.Address)
 	}
-	return s.write("haproxy.cfg", config)
+	return s.write("haproxy.cfg", config.String())
 }
 
 // configureLBD follows examples/kube-api.yaml, and kube-api-l7.yaml with every

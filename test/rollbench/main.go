@@ -96,10 +96,10 @@ func (p plan) check() error {
 	if err := lab.Probe(); err != nil {
 		return fmt.Errorf("%w; run as root, as `make bench-roll` does", err)
 	}
-	if _, err := os.Stat(filepath.Dir(p.plot)); err != nil {
-		return fmt.Errorf("-plot: %w; make the folder first", err)
-	}
 	for _, r := range p.rows {
+		if _, err := os.Stat(filepath.Dir(p.plot)); err != nil && r.event == roll {
+			return fmt.Errorf("-plot: %w; make the folder first", err)
+		}
 		if _, err := p.program(r.balancer); err != nil {
 			return err
 		}

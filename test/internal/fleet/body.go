@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -49,6 +50,18 @@ func (b *body) Read(p []byte) (int, error) {
 func (b *body) Close() error {
 	b.over.Store(true)
 	return b.ReadCloser.Close()
+}
+
+// peek returns the beginning of a response's body, and leaves it to be read.
+func peek(response *http.Response) []byte {
+	const enough = 200
+	buffered := bufio.NewReader(response.Body)
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{buffered, response.Body}
+	text, _ := buffered.Peek(enough) // A shorter body will do.
+	return text
 }
 
 // framing knows where the events of a watch end. client-go drops half an event

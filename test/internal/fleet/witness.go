@@ -147,7 +147,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	case response.StatusCode == http.StatusTooManyRequests && response.Header.Get("Retry-After") != "":
 		t.change(func() { c.deferred = append(c.deferred, Deferral{Client: c.client, At: time.Now(), Peer: from.peer}) })
 	case response.StatusCode >= http.StatusMultipleChoices:
-		t.fail(c, request, fmt.Errorf("%s answered %s", from.peer, response.Status))
+		t.fail(c, request, fmt.Errorf("%s answered %s: %q", from.peer, response.Status, peek(response)))
 	case c.watch != nil:
 		c.watch.accepted(from)
 		response.Body = newBody(request.Context(), response.Body, framingOf(response), c.watch.ended)
