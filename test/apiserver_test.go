@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,16 +31,11 @@ type cluster struct {
 	*controlplane.Plane
 	rig     *rig
 	servers []*apiserver
-	// authorities holds what clients trust, in PEM.
-	authorities []byte
 }
 
 type apiserver struct {
 	*controlplane.Server
-	rig  *rig
-	host *lab.Host
-	// stopping is true from SIGTERM until the next process is ready.
-	stopping atomic.Bool
+	rig *rig
 }
 
 // newCluster starts n servers with the graceful flags, and makes them the
@@ -60,7 +54,7 @@ func newClusterWith(r *rig, n int, flags ...string) *cluster {
 	checkInstalled(r.t, err)
 	r.t.Cleanup(plane.Close)
 
-	c := &cluster{Plane: plane, rig: r, authorities: plane.CA.CertPEM}
+	c := &cluster{Plane: plane, rig: r}
 	for range n {
 		c.addServer(flags...)
 	}
@@ -89,7 +83,7 @@ func (c *cluster) addServer(flags ...string) *apiserver {
 	server, err := c.AddServer(host, ip, flags...)
 	check(r.t, err)
 	r.showOnFailure(server.Name, server.LogFile)
-	s := &apiserver{Server: server, rig: r, host: host}
+	s := &apiserver{Server: server, rig: r}
 	s.start()
 	c.servers = append(c.servers, s)
 	return s
@@ -146,17 +140,6 @@ func (c *cluster) kubectl(from *lab.Host, address string, as controlplane.Creden
 	return kubectl
 }
 
-// isStopping tells whether the named server may turn work away just now. Any
-// server may be behind the proxy's name.
-func (c *cluster) isStopping(name string) bool {
-	for _, s := range c.servers {
-		if s.stopping.Load() && (name == s.Name || name == proxyName) {
-			return true
-		}
-	}
-	return false
-}
-
 func (s *apiserver) start() {
 	s.rig.t.Helper()
 	check(s.rig.t, s.Start())
@@ -166,16 +149,4 @@ func (s *apiserver) start() {
 func (s *apiserver) awaitReady() {
 	s.rig.t.Helper()
 	eventuallyWithin(s.rig.t, apiPatience, func() error { return s.rig.hasState(s.Name, ready) })
-}
-
-// restart calls meanwhile when the old process has ended.
-func (s *apiserver) restart(meanwhile func()) {
-	s.rig.t.Helper()
-	s.stopping.Store(true)
-	defer s.stopping.Store(false)
-	check(s.rig.t, s.Stop(apiPatience))
-	check(s.rig.t, s.rig.hasState(s.Name, draining))
-	meanwhile()
-	s.start()
-	s.awaitReady()
 }

@@ -73,8 +73,8 @@ func withPoolLine(line string) func(*config) {
 
 // setPoolKey replaces a key of the pools, or adds it. value is YAML on one line.
 func (c *config) setPoolKey(key, value string) {
-	others := slices.DeleteFunc(slices.Clone(c.pool), func(line string) bool { return strings.HasPrefix(line, key+":") })
-	c.pool = append(others, key+": "+value)
+	c.pool = slices.DeleteFunc(c.pool, func(line string) bool { return strings.HasPrefix(line, key+":") })
+	c.pool = append(c.pool, key+": "+value)
 }
 
 // clone returns a config that shares nothing with c.

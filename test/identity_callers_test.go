@@ -93,6 +93,7 @@ func (f *frontProxyRig) callers(t *testing.T) []apiCaller {
 		{"no groups", signed(subject{Name: "jane"}), nil, "jane", nil},
 		{"1000 groups", signed(subject{Name: "jane", Groups: manyGroups}), nil, "jane", nil},
 		{"odd names", signed(subject{Name: "Zoë O'Neil, 100%", Groups: []string{"a, b", "開発", "%2f"}}), nil, "Zoë O'Neil, 100%", nil},
+		{"repeated groups", signed(subject{Name: "jane", Groups: []string{"system:authenticated", "a", "a"}}), nil, "jane", nil},
 		{"a node", signed(subject{Name: "system:node:worker", Groups: []string{"system:nodes"}}), nil, "system:node:worker", nil},
 		{"a UID", unusual(x509.Certificate{Subject: withUID}), nil, "jane", nil},
 		{"an intermediate authority", credentials{Certificate: chained}, nil, "jane", nil},
@@ -116,6 +117,8 @@ func (f *frontProxyRig) callers(t *testing.T) []apiCaller {
 		{"an expired certificate and a token", with(expired, token), nil, "tom", nil},
 		{"a foreign certificate and a token", with(foreign, token), nil, "tom", nil},
 		{"a foreign certificate and a bad token", with(foreign, "wrong"), nil, unauthorized, nil},
+		{"a foreign certificate and a password", foreign, http.Header{"Authorization": {"Basic YTpi"}}, unauthorized, nil},
+		{"a foreign certificate and an empty token", foreign, http.Header{"Authorization": {"Bearer"}}, unauthorized, nil},
 		{"no common name and a token", with(nameless, token), nil, "tom", nil},
 		{"the front proxy's certificate and a token", with(frontProxy, token), nil, "tom", nil},
 
