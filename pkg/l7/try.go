@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/pkg/l7/internal/policy"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -20,6 +21,8 @@ type try struct {
 	up stream.Peer
 	// watch is nil unless the response is one that can be followed.
 	watch *watched
+	// notice is nil unless the response is being held back.
+	notice *notice
 	// sent counts the bytes of the body that up was given, and taken those that have gone on.
 	sent, taken   int64
 	measure       measure
@@ -43,10 +46,17 @@ func (t *try) Start(conn stream.Upstream) {
 
 // Headers takes a head of the response.
 func (t *try) Headers(head *stream.Head, end bool) {
-	x := t.exchange
-	if !t.hear(0) {
-		return
+	switch {
+	case !t.hear(0):
+	case !end && policy.MayBeShutdownNotice(head):
+		t.notice = &notice{head: head}
+	default:
+		t.respond(head, end)
 	}
+}
+
+func (t *try) respond(head *stream.Head, end bool) {
+	x := t.exchange
 	x.mayHaveRun = true
 	if head.Interim() {
 		if x.interims < maxInterims {
@@ -76,6 +86,9 @@ func (t *try) Headers(head *stream.Head, end bool) {
 
 // Data takes the response's body.
 func (t *try) Data(p []byte, end bool) int {
+	if t.notice != nil && !t.over {
+		return t.readNotice(p, end)
+	}
 	if !t.hear(len(p)) {
 		return len(p)
 	}
@@ -94,6 +107,9 @@ func (t *try) Data(p []byte, end bool) int {
 
 // Trailers ends the response.
 func (t *try) Trailers(fields stream.Fields) {
+	if t.notice != nil && !t.over {
+		t.passNotice(false)
+	}
 	if x := t.exchange; t.hear(0) {
 		x.down.Trailers(fields)
 		x.answered = true
