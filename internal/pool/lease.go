@@ -25,12 +25,12 @@ type heartbeat struct {
 // renew takes in a renewal. One that comes late may mark the end of an outage.
 func (h *heartbeat) renew(now time.Time) {
 	gap, missed := now.Sub(h.seen), h.limit
-	h.vouched = now
 	if h.period > 0 {
 		missed = min(missed, max(h.period*3/2, h.limit/2))
-		h.vouched = h.seen.Add(min(gap, h.period))
 	}
-	if gap > missed {
+	// It vouches for no more than the time until it was due.
+	h.vouched = h.seen.Add(min(gap, h.period))
+	if gap >= missed {
 		h.steady = now
 	}
 	if h.renewed {

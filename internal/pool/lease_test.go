@@ -35,7 +35,8 @@ func (r *rig) renew(name string) {
 
 // beat runs rounds such as "abc*3 .*9 -a". Each lets a second pass, and then renews
 // the Leases that it names, or after "-" deletes one. A round of "pause" or "restart"
-// misses a minute, and one of "unlisted" or "listed" says whether lbd has a list.
+// misses a minute, and "nap" just over a second. "unlisted" and "listed" say whether
+// lbd has a list.
 func (r *rig) beat(rounds string) {
 	for round := range strings.FieldsSeq(rounds) {
 		names, count, _ := strings.Cut(round, "*")
@@ -45,6 +46,8 @@ func (r *rig) beat(rounds string) {
 			switch gone, deleted := strings.CutPrefix(names, "-"); {
 			case interruptions[names] != nil:
 				interruptions[names](r, time.Minute)
+			case names == "nap":
+				r.pause(1200 * time.Millisecond)
 			case strings.HasSuffix(names, "listed"):
 				r.listed = names == "listed"
 			case deleted:
@@ -88,6 +91,8 @@ func TestLeaseVerdicts(t *testing.T) {
 		"relist repeats old objects":         {nil, "abc*3 bc*6=sff unlisted . listed=sff bc=sff"},
 		"relist is no witness":               {nil, "abc*3 unlisted .*20 listed .*20=fff"},
 		"paused":                             {nil, "abc*3 bc*5 pause bc*6=fff bc=sff"},
+		"paused briefly":                     {nil, "abc*3 bc*4 nap bc*5=fff bc=sff"},
+		"outage before the period is known":  {nil, "a bc .*4 bc=fff"},
 		"paused while stale":                 {nil, "abc*3 bc*6 pause=sff . bc*20=sff"},
 		"deleted":                            {nil, "abc -a=sff bc*60=sff abc=fff"},
 		"deleted before any renewal":         {nil, "-a=sff"},
@@ -257,8 +262,9 @@ func TestNoOutageDrainsAnything(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := drawHolders(t)
 		staleAfter := h.policy.StaleAfter
-		for range 4 {
-			h.run(t, h.draw(t, 3*h.period, 3*staleAfter), true)
+		// The first comes before lbd need know the period. Between the others, it learns it again.
+		for _, calm := range []time.Duration{h.period, 2 * h.period, 2 * h.period, 2 * h.period} {
+			h.run(t, h.draw(t, calm, 3*staleAfter), true)
 			// With no room for a second try, a brief outage is a missed renewal like any other.
 			shortest := staleAfter + leaseStep
 			if 3*h.period <= staleAfter {
