@@ -18,15 +18,16 @@ func TestLayering(t *testing.T) {
 		never    []string // what it may not reach outside it
 	}{
 		{"pkg/maps/...", []string{"pkg/maps", "internal/limit"}, outside},
-		{"pkg/l4/...", []string{"pkg/l4", "pkg/maps", "internal/limit"}, outside},
-		{"pkg/l7/...", []string{"pkg/l7", "internal/limit"}, append([]string{"github.com/cilium/", "github.com/vishvananda/"}, outside...)},
-		{"pkg/...", []string{"pkg/", "internal/limit"}, outside},
+		{"pkg/l4/...", []string{"pkg/l4", "pkg/maps", "internal/limit", "internal/even"}, outside},
+		{"pkg/l7/...", []string{"pkg/l7", "internal/limit", "internal/even"}, append([]string{"github.com/cilium/", "github.com/vishvananda/"}, outside...)},
+		{"pkg/...", []string{"pkg/", "internal/limit", "internal/even"}, outside},
 		{"internal/pool", []string{"internal/pool"}, []string{"github.com/", "golang.org/", "log"}},
+		{"internal/even", []string{"internal/even"}, []string{"github.com/", "golang.org/", "log"}},
 		{"internal/admin", []string{"internal/admin"}, outside},
 		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool"}, []string{"github.com/cilium/"}},
-		{"internal/config", []string{"internal/config", "internal/limit", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/config", []string{"internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 		{"internal/kube", []string{"internal/kube", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/limit", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()
 		if err != nil || len(out) == 0 {
