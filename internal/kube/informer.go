@@ -108,7 +108,7 @@ func (c *Client) attempt(ctx context.Context, i *informer) error {
 	l, err := c.route.link()
 	if err == nil {
 		err = c.session(ctx, i, l)
-		if errors.Is(err, errWatchEnded) || l.open.Err() != nil {
+		if errors.Is(err, errWatchEnded) || l.givenUp() {
 			return nil
 		}
 		if serversFault(err) {

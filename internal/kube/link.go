@@ -60,6 +60,8 @@ func newLink(settings *rest.Config, server url.URL, address netip.AddrPort) (*li
 	return l, nil
 }
 
+func (l *link) givenUp() bool { return l.open.Err() != nil }
+
 func (l *link) httpClient(settings *rest.Config) (*http.Client, error) {
 	secure, err := rest.TLSConfigFor(settings)
 	if err != nil {
