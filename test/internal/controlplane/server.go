@@ -81,7 +81,7 @@ func (s *Server) Start() error {
 	}
 	defer output.Close()
 	cmd := exec.Command(s.plane.program, slices.Concat(s.plane.flags, s.ownFlags, s.Flags)...)
-	// This saves a fifth of the CPU that a start takes, for 55 MiB.
+	// This saves a fifth of the CPU that a start takes, for some 80 MiB.
 	cmd.Env = append(os.Environ(), "GOGC=400")
 	cmd.Stdout, cmd.Stderr = output, output
 	process, err := s.Host.StartNamed(cmd)
@@ -94,9 +94,6 @@ func (s *Server) Start() error {
 
 // Process returns the latest process, to wait for it.
 func (s *Server) Process() *lab.Process { return s.process.Load() }
-
-// Terminate sends SIGTERM, and does not wait.
-func (s *Server) Terminate() error { return s.signal(syscall.SIGTERM) }
 
 // Freeze sends SIGSTOP.
 func (s *Server) Freeze() error { return s.signal(syscall.SIGSTOP) }
