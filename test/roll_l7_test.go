@@ -50,7 +50,7 @@ func rollBehindL7(t *testing.T, flags ...string) {
 		t.Errorf("a 429 stalled %s for %v", d.Client, ms(d.Stall))
 	}
 	x.expectOnlyDrainsToRelist(report)
-	x.expectMovesCounted(report)
+	x.expectMovesCounted(report, moves)
 	r.expectAllProxied(report)
 	r.expectNoResets()
 }
@@ -90,22 +90,17 @@ func (x *roll) expectOnlyDrainsToRelist(report fleet.Report) {
 	t.Logf("the drains caused %d relists of quiet resources, and %d of busy ones", quiet, busy)
 }
 
-// expectMovesCounted checks that lbd owns up to every watch that ended on a
-// ready server, and to no more than ended at all.
-func (x *roll) expectMovesCounted(report fleet.Report) {
+// expectMovesCounted checks that lbd owns up to the moves since the last return,
+// and to no more than ended at all. Earlier, a server short of CPU may have ended
+// watches itself.
+func (x *roll) expectMovesCounted(report fleet.Report, lastMoves int) {
 	const name = "lbd_l7_watch_moves_total"
 	t, m := x.rig.t, x.rig.metrics()
 	t.Helper()
-	unforced := 0
-	for _, end := range report.Ended {
-		if !x.drained(end) {
-			unforced++
-		}
-	}
 	all, rebalanced := int(m.sum(name)), int(m.sum(name, `reason="rebalance"`))
-	if rebalanced < unforced || all > len(report.Ended) {
-		t.Errorf("%d watches ended, %d of them on a ready server; lbd counts %d moves, %d of them to rebalance",
-			len(report.Ended), unforced, all, rebalanced)
+	if rebalanced < lastMoves || all == rebalanced || all > len(report.Ended) {
+		t.Errorf("%d watches ended, %d of them after the last return; lbd counts %d moves, %d of them to rebalance",
+			len(report.Ended), lastMoves, all, rebalanced)
 	}
 	t.Logf("over the whole roll, lbd moved %d watches to rebalance and %d to drain", rebalanced, all-rebalanced)
 }

@@ -77,6 +77,10 @@ func (p plan) run(ctx context.Context) error {
 			errs = append(errs, fmt.Errorf("%s: %w", r.name(), err))
 		} else {
 			results = append(results, result)
+			log.Print(result.report)
+			if faults := result.report.Err(); faults != nil {
+				log.Print(faults)
+			}
 		}
 		if ctx.Err() != nil {
 			break
