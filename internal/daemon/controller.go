@@ -20,6 +20,8 @@ type controller struct {
 	probes *probes
 	// news has a value when the cluster may have something new to say.
 	news chan struct{}
+	// turned has a value when the controller has decided since it was last taken.
+	turned chan struct{}
 	// probed is set once the first probes are in. It stays set across reloads,
 	// so that adding a backend cannot make keepalived move the VIP.
 	probed atomic.Bool
@@ -37,7 +39,7 @@ type controller struct {
 }
 
 func newController(t tiers, log *slog.Logger) *controller {
-	return &controller{tiers: t, log: log, probes: newProbes(), news: make(chan struct{}, 1), memory: newMemory()}
+	return &controller{tiers: t, log: log, probes: newProbes(), news: make(chan struct{}, 1), turned: make(chan struct{}, 1), memory: newMemory()}
 }
 
 // nudge leaves a value in a channel with room for one, unless there is one already.
@@ -102,6 +104,7 @@ func (c *controller) run(ctx context.Context) {
 			c.readTraffic()
 			c.step()
 		}
+		nudge(c.turned)
 	}
 }
 

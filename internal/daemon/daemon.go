@@ -33,6 +33,7 @@ type daemon struct {
 	proxy    *l7.Proxy
 	socket   *admin.Socket
 	metrics  net.Listener
+	systemd  *systemd
 
 	reloading sync.Mutex // guards node, and is held for the length of a reload or a drain request
 	node      config.Node
@@ -52,7 +53,7 @@ func Run(file string, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	d := &daemon{file: file, node: cfg.Node}
+	d := &daemon{file: file, node: cfg.Node, systemd: newSystemd(log)}
 	if err := d.start(cfg, log); err != nil {
 		d.abandon()
 		return err
@@ -70,6 +71,7 @@ func Run(file string, log *slog.Logger) error {
 	defer stop()
 	controlling.Go(func() { d.run(ctx) })
 	controlling.Go(func() { d.keepMemory(ctx) })
+	go d.systemd.follow(ctx, d.controller)
 	go d.followKeyrings(ctx)
 	go d.obey(ctx, others)
 
@@ -143,6 +145,7 @@ func (d *daemon) refuseReloads() time.Duration {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
 	d.stopping.Store(true)
+	d.systemd.stop()
 	return d.node.ShutdownTimeout
 }
 

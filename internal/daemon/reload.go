@@ -27,6 +27,10 @@ func (d *daemon) reload() error {
 	if d.stopping.Load() {
 		return errors.New("lbd is shutting down; it will read the file when it next starts")
 	}
+	return d.systemd.reload(d.readAgain)
+}
+
+func (d *daemon) readAgain() error {
 	cfg, err := config.Load(d.file)
 	if err != nil {
 		return err

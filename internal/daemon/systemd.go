@@ -1,0 +1,143 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// feedsPerTimeout leaves the controller most of WatchdogSec for one turn.
+	feedsPerTimeout = 4
+	// longestExcuse is how long a reload or a handover may hold up the controller
+	// before it counts as stuck.
+	longestExcuse = 3 * time.Minute
+)
+
+// systemd is lbd's side of Type=notify. Without NOTIFY_SOCKET it does nothing.
+type systemd struct {
+	log *slog.Logger
+	// watchdog is WatchdogSec, or zero.
+	watchdog time.Duration
+	// excused is when the controller was made to wait, and nil if it is free to turn.
+	excused atomic.Pointer[time.Time]
+
+	mu      sync.Mutex
+	phase   phase
+	failing bool
+}
+
+type phase int
+
+const (
+	phaseStarting phase = iota
+	phaseRunning
+	phaseReloading
+	phaseStopping
+	// phaseReplaced means that another process is the service's main one.
+	phaseReplaced
+)
+
+func newSystemd(log *slog.Logger) *systemd {
+	watchdog, err := sd.SdWatchdogEnabled(false)
+	if err != nil {
+		log.Warn("not feeding systemd's watchdog", "error", err)
+	}
+	return &systemd{log: log, watchdog: watchdog}
+}
+
+// follow reports on a controller until ctx ends. Each feed of the watchdog takes a
+// new turn of the controller, or an excuse.
+func (s *systemd) follow(ctx context.Context, c *controller) {
+	var due <-chan time.Time
+	if s.watchdog > 0 {
+		ticker := time.NewTicker(max(s.watchdog/feedsPerTimeout, time.Millisecond))
+		defer ticker.Stop()
+		due = ticker.C
+	}
+	for turned := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.turned:
+			if turned = true; c.ready() {
+				s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, "STATUS=Serving")
+			}
+		case <-due:
+			if since := s.excused.Load(); turned || since != nil && time.Since(*since) < longestExcuse {
+				s.tell(sd.SdNotifyWatchdog)
+			}
+			turned = false
+		}
+	}
+}
+
+// excuse keeps the watchdog fed until the function that it returns is called.
+func (s *systemd) excuse() func() {
+	s.excused.Store(new(time.Now()))
+	return func() { s.excused.Store(nil) }
+}
+
+// reload says nothing before the first READY=1, which its end would bring forward.
+func (s *systemd) reload(do func() error) error {
+	defer s.excuse()()
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // that clock always exists
+	s.move(phaseRunning, phaseReloading, sd.SdNotifyReloading, fmt.Sprint("MONOTONIC_USEC=", now.Nano()/1000), "STATUS=Reloading")
+	err := do()
+	s.move(phaseReloading, phaseRunning, sd.SdNotifyReady, servingAfter("reload", err))
+	return err
+}
+
+func servingAfter(change string, err error) string {
+	if err == nil {
+		return "STATUS=Serving"
+	}
+	const most = 200
+	reason, _, _ := strings.Cut(err.Error(), "\n")
+	return fmt.Sprintf("STATUS=Serving; the last %s failed: %.*s", change, most, reason)
+}
+
+func (s *systemd) stop() {
+	s.end(phaseStopping, sd.SdNotifyStopping, "STATUS=Stopping; waiting for proxied connections")
+}
+
+func (s *systemd) move(from, to phase, lines ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.phase == from {
+		s.send(lines)
+		s.phase = to
+	}
+}
+
+func (s *systemd) end(as phase, lines ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.send(lines)
+	s.phase = max(s.phase, as)
+}
+
+func (s *systemd) tell(lines ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.send(lines)
+}
+
+func (s *systemd) send(lines []string) {
+	if s.phase == phaseReplaced {
+		return
+	}
+	_, err := sd.SdNotify(false, strings.Join(lines, "\n"))
+	if err != nil && !s.failing {
+		s.log.Warn("cannot notify systemd", "error", err)
+	}
+	s.failing = err != nil
+}
