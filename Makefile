@@ -1,7 +1,9 @@
 # docs/development.md describes the targets.
 
-VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo dev)
+VERSION ?= $(shell systemd/package/version)
 COMMIT  ?= $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)
+ARCHES  ?= amd64 arm64
+DIST    ?= dist
 
 KUBERNETES    := 1.34
 GOLANGCI_LINT := $(shell sed -n 's|.*/golangci-lint/v2 v\([0-9.]*\).*|\1|p' tools/go.mod)
@@ -29,12 +31,19 @@ TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 bench-roll l7-peers clean
+.PHONY: build package demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 bench-roll l7-peers clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 build:
 	go build -o bin/lbd -ldflags '-X main.version=$(VERSION) -X main.commit=$(COMMIT)' ./cmd/lbd
+
+package: $(TOOLS)/nfpm
+	PATH="$(CURDIR)/$(TOOLS):$$PATH" systemd/package/build '$(DIST)' '$(VERSION)' '$(COMMIT)' $(ARCHES)
+
+$(TOOLS)/nfpm: tools/go.mod
+	go -C tools build -o ../$@ github.com/goreleaser/nfpm/v2/cmd/nfpm
+	touch $@
 
 demo: build
 	bin/lbd demo
@@ -77,7 +86,7 @@ l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools
 
 ifneq ($(shell command -v micromamba),)
 # $(call from-conda,PACKAGE,VERSION) installs a package, and links the target to its program.

@@ -64,6 +64,7 @@ func rootCommand() *cobra.Command {
 		detachCommand(),
 		demoCommand(),
 		versionCommand(),
+		manCommand(),
 	)
 	return root
 }

@@ -19,11 +19,16 @@ func versionCommand() *cobra.Command {
 		Short: "Print the version, the commit and the map layout",
 		Args:  cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			builtVersion, builtCommit := buildInfo()
-			fmt.Fprintf(cmd.OutOrStdout(), "lbd %s\ncommit %s\nmap layout %d\n",
-				cmp.Or(version, builtVersion, "unknown"), cmp.Or(commit, builtCommit, "unknown"), maps.Layout())
+			version, commit := identity()
+			fmt.Fprintf(cmd.OutOrStdout(), "lbd %s\ncommit %s\nmap layout %d\n", version, commit, maps.Layout())
 		},
 	}
+}
+
+// identity returns this binary's version and commit.
+func identity() (string, string) {
+	builtVersion, builtCommit := buildInfo()
+	return cmp.Or(version, builtVersion, "unknown"), cmp.Or(commit, builtCommit, "unknown")
 }
 
 // buildInfo returns what the Go toolchain recorded, as far as it did.
