@@ -94,6 +94,6 @@ func TestRebalanceSaysWhichWatchesStay(t *testing.T) {
 	}
 	level()
 	expectExit(t, 0, n.args("rebalance", "web", "--reset"),
-		"watches  skew 2.00\n", "Could not move 2 more: they would have to list again", "requests even out by themselves")
+		"watches  skew 2.00\n", "Could not move 2 more: they are under 5 s old, might have to list again", "requests even out by themselves")
 	expectPhrases(t, n.get("/metrics"), `lbd_backend_watches{backend="a",pool="p"} 4`, `lbd_pool_skew_ratio{measure="watches",pool="p"} 2`)
 }

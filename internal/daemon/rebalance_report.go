@@ -198,7 +198,7 @@ func (l *levelling) explainRest(rest []even.Member) {
 	why := map[admin.Measure]string{
 		admin.L4Connections: "they are half-open or new, or their listen address has no lighter backend of its family",
 		admin.L7Connections: "they have had their GOAWAY already, or belong to another service",
-		admin.Watches:       "they would have to list again, or belong to another service",
+		admin.Watches:       "they are under 5 s old, might have to list again, stay with a pinned client, or belong to another service",
 	}
 	if stuck := fewest(rest); stuck == 0 {
 		l.note("No further move would lower the skew: there are too few to share out.")

@@ -72,12 +72,12 @@ func TestNoMoveIsNeedlessAndNoneIsLeft(t *testing.T) {
 	})
 }
 
-// rounds runs a Pacer for a minute, with successors that come so many rounds late.
+// rounds runs a Pacer for five minutes, with successors that come so many rounds late.
 func rounds(members []Member, late int) (moves, busyRounds int) {
 	var p Pacer
 	var placed uint64
 	coming, now := map[int]int{}, time.Now()
-	for round := range int(time.Minute / Round) {
+	for round := range int(5 * time.Minute / Round) {
 		for range coming[round] {
 			lightest(members).Load++
 			placed++
@@ -106,6 +106,7 @@ func TestAPacerLevelsAndFallsSilent(t *testing.T) {
 	}{
 		{[]int{45, 45, 0}, 1, "30 moves in 15 rounds, to skew 1.00"},
 		{[]int{45, 45, 0}, 12, "30 moves in 15 rounds, to skew 1.00"},
+		{[]int{45, 45, 0}, 400, "30 moves in 15 rounds, to skew 1.00"},
 		{[]int{34, 28, 28}, 1, "1 moves in 1 rounds, to skew 1.10"},
 		{[]int{60000, 30000, 0}, 1, "30000 moves in 17 rounds, to skew 1.00"},
 		{[]int{33, 33, 24}, 1, "0 moves in 0 rounds, to skew 1.10"},

@@ -10,8 +10,11 @@ const (
 	// Stopping on the very Limit would leave the pool one connection from starting
 	// again. So many needed moves therefore earn one more.
 	movesPerSpare = 4
-	// patience is how long successors are waited for. An idle client sends none.
-	patience = 10 * time.Second
+	// spareLife is how long after the last move those may be spent.
+	spareLife = 10 * time.Second
+	// patience is how long successors are waited for. A client makes its next
+	// connection only when it has something to ask.
+	patience = 10 * time.Minute
 )
 
 // Pacer levels one kind of load in one pool, a little in each round. The zero
@@ -31,7 +34,10 @@ type Pacer struct {
 func (p *Pacer) Expect(members []Member, placed uint64, now time.Time) {
 	p.away -= int(min(placed-p.placed, uint64(p.away)))
 	if p.placed = placed; now.Sub(p.moved) > patience {
-		p.away, p.needed = 0, 0
+		p.away = 0
+	}
+	if now.Sub(p.moved) > spareLife {
+		p.needed = 0
 	}
 	for i := 0; i < p.away && len(members) > 0; i++ {
 		lightest(members).Load++

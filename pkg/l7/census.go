@@ -33,8 +33,9 @@ type sighting struct {
 }
 
 // takeCensus finds the pinned clients, the watches that would resume without a
-// relist, and all watches of the backends that are leaving.
-func (p *Proxy) takeCensus(within scope, now time.Time) census {
+// relist, and all watches of the backends that are leaving. It takes the clients
+// in going to have been told to.
+func (p *Proxy) takeCensus(within scope, going map[movable]bool, now time.Time) census {
 	found, sightings := census{}, map[*backend][]sighting{}
 	newest := map[string]watch.Position{}
 	for _, w := range p.workers {
@@ -51,7 +52,7 @@ func (p *Proxy) takeCensus(within scope, now time.Time) census {
 				case v.ending != "" || !within(c.service, watches):
 				case b.leaving && v.Endable(now) && p.plan.hasRoom(v.try.exchange.leg):
 					found.add(b, watches, v)
-				case resumes && !c.staysPinned():
+				case resumes && (!c.staysPinned() || going[c]):
 					sightings[b] = append(sightings[b], sighting{v, position})
 				}
 			}

@@ -2,6 +2,8 @@ package l7_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"log"
@@ -104,4 +106,31 @@ func ExampleProxy_Rebalance() {
 		fmt.Println(moves.Connections, "of", len(proxy.Clients()), "clients move")
 	}
 	// Output: 2 of 4 clients move
+}
+
+// Three kube-apiservers, of which the last is stopping and loses its watches. Callers
+// keep the identity in their certificates.
+func ExampleIdentity() {
+	var serving, frontProxy tls.Certificate // from tls.LoadX509KeyPair
+	clusterCA := x509.NewCertPool()
+
+	proxy := l7.New(l7.Options{})
+	defer proxy.Close()
+	err := proxy.Apply(l7.Config{
+		Services: []l7.Service{{
+			Name: "kube-api", Pool: "apiservers", MoveWatches: true,
+			TLS: &tls.Config{Certificates: []tls.Certificate{serving}, ClientCAs: clusterCA, ClientAuth: tls.RequestClientCert},
+		}},
+		Pools: []l7.Pool{{
+			Name: "apiservers", Identity: l7.FrontProxy,
+			TLS: &tls.Config{Certificates: []tls.Certificate{frontProxy}, RootCAs: clusterCA, ServerName: "kubernetes"},
+			Backends: []l7.Backend{
+				{Address: netip.MustParseAddrPort("10.0.0.11:6443"), Weight: 1},
+				{Address: netip.MustParseAddrPort("10.0.0.12:6443"), Weight: 1},
+				{Address: netip.MustParseAddrPort("10.0.0.13:6443"), Leaving: true},
+			},
+		}},
+	})
+	fmt.Println(len(proxy.Stats().Backends), err)
+	// Output: 3 <nil>
 }

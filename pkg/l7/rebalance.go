@@ -34,20 +34,32 @@ type Moves struct {
 func (p *Proxy) Rebalance(name string, options RebalanceOptions) []Moves {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := time.Now()
-	found := p.takeCensus(func(s *service, _ measure) bool { return s.Name == name }, now)
-	var all []Moves
-	for _, poolName := range slices.Sorted(maps.Keys(p.plan.pools)) {
-		pool := p.plan.pools[poolName]
-		var taken [measures][]int
-		for _, by := range levelled {
-			taken[by] = even.Fewest(pool.withMovables(pool.members(by, now), by, found))
+	now, taken, going := time.Now(), map[burden]int{}, map[movable]bool{}
+	// Clients come first, since a pinned client's watches can move only once it has.
+	for _, by := range levelled {
+		found := p.takeCensus(func(s *service, _ measure) bool { return s.Name == name }, going, now)
+		for _, pool := range p.plan.pools {
+			counts := even.Fewest(pool.withMovables(pool.members(by, now), by, found))
+			for i, t := range pool.targets {
+				from := burden{t.backend, by}
+				taken[from] = counts[i]
+				for _, m := range found[from][:counts[i]] {
+					going[m] = true
+				}
+			}
 			if !options.DryRun {
-				pool.take(taken[by], by, found, now)
+				pool.take(counts, by, found, now)
 			}
 		}
-		for i, t := range pool.targets {
-			if m := (Moves{poolName, t.address, taken[pinnedClients][i], taken[watches][i]}); m.Connections+m.Watches > 0 {
+	}
+	return p.plan.listMoves(taken)
+}
+
+func (p *plan) listMoves(taken map[burden]int) (all []Moves) {
+	for _, name := range slices.Sorted(maps.Keys(p.pools)) {
+		for _, t := range p.pools[name].targets {
+			m := Moves{Pool: name, From: t.address, Connections: taken[burden{t.backend, pinnedClients}], Watches: taken[burden{t.backend, watches}]}
+			if m.Connections+m.Watches > 0 {
 				all = append(all, m)
 			}
 		}
@@ -74,7 +86,7 @@ func (p *Proxy) round() {
 	defer p.rounds.Reset(even.Round)
 
 	now := time.Now()
-	found := sync.OnceValue(func() census { return p.takeCensus((*service).levels, now) })
+	found := sync.OnceValue(func() census { return p.takeCensus((*service).levels, nil, now) })
 	emptying := p.emptyLeavers(found)
 	for name, pool := range p.plan.pools {
 		for _, by := range levelled {

@@ -36,7 +36,7 @@ func TestRebalancingClients(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T){
 		"h2":              func(t *testing.T) { clientsAreLevelled(t, h2) },
 		"h1":              func(t *testing.T) { clientsAreLevelled(t, h1) },
-		"that are idle":   idleClientsAreNotAllSentAway,
+		"that are idle":   idleClientsAreWaitedFor,
 		"only on request": clientsAreLevelledOnRequest,
 	})
 }
@@ -59,7 +59,7 @@ func clientsAreLevelled(t *testing.T, front wire) {
 	equal(t, "GOAWAYs", r.goAways(l7.GoAwayRebalance), 8)
 }
 
-func idleClientsAreNotAllSentAway(t *testing.T) {
+func idleClientsAreWaitedFor(t *testing.T) {
 	r, _ := skewedRig(t, h2, true)
 	eventually(t, "eight are told", func() bool { return r.goAways(l7.GoAwayRebalance) >= 8 })
 	time.Sleep(severalRounds)

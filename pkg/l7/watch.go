@@ -58,6 +58,7 @@ func (v *watched) move(reason GoAwayReason) {
 	if v.try.over || v.ending != "" {
 		return
 	}
+	v.try.countAsLong() // its successor counts as the watch from now on
 	if v.ending = reason; v.Between() {
 		v.end(nil)
 	}

@@ -27,6 +27,8 @@ const (
 	widgets   = "/apis/example.com/v1/widgets?watch=1&allowWatchBookmarks=true"
 
 	eventInterval = 50 * time.Millisecond
+	// settledAge is a little over the age from which a watch is moved by choice.
+	settledAge = 5*time.Second + 2*eventInterval
 )
 
 // eventSource sends numbered events, and always stops in the middle of one.
@@ -74,7 +76,7 @@ func (r *rig) watchMoves(reason l7.GoAwayReason) int {
 // inform keeps n watches open until the test ends, and fails it on any gap or unclean
 // end. It returns how many have been opened again.
 func (r *rig) inform(t *testing.T, n int, target string) *atomic.Int64 {
-	resumed, all := new(atomic.Int64), new(sync.WaitGroup)
+	client, resumed, all := r.client, new(atomic.Int64), new(sync.WaitGroup)
 	t.Cleanup(all.Wait)
 	for range n {
 		opened := make(chan struct{})
@@ -82,7 +84,8 @@ func (r *rig) inform(t *testing.T, n int, target string) *atomic.Int64 {
 		all.Go(func() {
 			defer open()
 			for version := 1; t.Context().Err() == nil; resumed.Add(1) {
-				if err := r.watchOnce(t.Context(), target, &version, open); err != nil && t.Context().Err() == nil {
+				request := r.request(http.MethodGet, fmt.Sprint(target, "&resourceVersion=", version), nil)
+				if err := watchOnce(client, request.WithContext(t.Context()), &version, open); err != nil && t.Context().Err() == nil {
 					t.Errorf("%s, after version %d: %v", target, version, err)
 					return
 				}
@@ -93,8 +96,8 @@ func (r *rig) inform(t *testing.T, n int, target string) *atomic.Int64 {
 	return resumed
 }
 
-func (r *rig) watchOnce(ctx context.Context, target string, version *int, opened func()) error {
-	response, err := r.client.Do(r.request(http.MethodGet, fmt.Sprint(target, "&resourceVersion=", *version), nil).WithContext(ctx))
+func watchOnce(client *http.Client, request *http.Request, version *int, opened func()) error {
+	response, err := client.Do(request)
 	if err != nil {
 		return err
 	}
@@ -136,6 +139,7 @@ func TestMovingWatches(t *testing.T) {
 		"off a leaving backend":   watchesLeaveOnlyALeavingBackend,
 		"on request":              watchesAreLevelledOnRequest,
 		"of pinned clients":       pinnedWatchesStay,
+		"and with them":           pinnedWatchesFollowTheirClientsOnRequest,
 	})
 }
 
@@ -201,6 +205,7 @@ func watchesAreLevelledOnRequest(t *testing.T) {
 	r := watchingRig(t, h2, h2)
 	r.inform(t, 20, pods)
 	r.weigh(1, 1)
+	time.Sleep(settledAge) // so that a second call has more to choose from
 	want := []l7.Moves{{Pool: "p", From: r.pools[0].Backends[0].Address, Watches: 9}}
 	eventually(t, "nine can move", func() bool { return slices.Equal(r.Rebalance("web", l7.RebalanceOptions{DryRun: true}), want) })
 	equal(t, "watches before", r.loads(openWatches), "[20 0 0]")
@@ -214,8 +219,22 @@ func pinnedWatchesStay(t *testing.T) {
 	r := watchingRig(t, h2, h2, movingWatches, perConnection)
 	resumed := r.inform(t, 4, pods)
 	r.weigh(1, 1)
-	time.Sleep(5*time.Second + severalRounds)
+	time.Sleep(settledAge + severalRounds)
 	equal(t, "watches that were moved, only to come back", resumed.Load(), 0)
+}
+
+func pinnedWatchesFollowTheirClientsOnRequest(t *testing.T) {
+	r := watchingRig(t, h2, h2, perConnection)
+	for range 4 {
+		r.client = h2.client(t)
+		r.inform(t, 1, pods)
+	}
+	r.weigh(1, 1)
+	time.Sleep(settledAge)
+	want := []l7.Moves{{Pool: "p", From: r.pools[0].Backends[0].Address, Connections: 2, Watches: 2}}
+	eventually(t, "two of each can move", func() bool { return slices.Equal(r.Rebalance("web", l7.RebalanceOptions{DryRun: true}), want) })
+	equal(t, "moves", fmt.Sprint(r.Rebalance("web", l7.RebalanceOptions{})), fmt.Sprint(want))
+	r.awaitLoads(t, openWatches, "[2 2 0]")
 }
 
 func TestShutdownEndsWatchesBetweenEventsAndResetsTheRest(t *testing.T) {
