@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"strings"
 
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -32,7 +33,10 @@ func toVerifyClients(pool *draftPool) string {
 func (p *draftPool) vouchFor(cas *x509.CertPool, v value) {
 	switch {
 	case p.clientCAs == nil:
-		p.clientCAs, p.clientCAFile = cas, v
+		if p.clientCAs, p.clientCAFile = cas, v; namesAUser(p.TLS, cas) {
+			p.certFile.errorf("is an ordinary client certificate under %s, so the apiservers would take every caller for its user; "+
+				"use one from their --requestheader-client-ca-file, such as kubeadm's front-proxy-client.crt", v.where())
+		}
 	case !p.clientCAs.Equal(cas):
 		v.errorf("holds other certificates than %s, and both services reach pool %s, which has identity: front-proxy; name one file in both",
 			p.clientCAFile.where(), quote(p.Name))
@@ -52,6 +56,24 @@ func (s poolSet) checkFrontProxyCertificates() {
 				"set identity: front-proxy here too, or use another certificate", owner.certFile.where())
 		}
 	}
+}
+
+// namesAUser reports whether config's certificate is plainly one of a client's. A valid
+// one is not enough, since some clusters have one CA for clients and front proxies.
+func namesAUser(config *tls.Config, clientCAs *x509.CertPool) bool {
+	if leafOf(config) == nil || clientCAs == nil {
+		return false
+	}
+	chain, err := x509.ParseCertificates(bytes.Join(config.Certificates[0].Certificate, nil))
+	if err != nil {
+		return false
+	}
+	leaf, intermediates := chain[0], x509.NewCertPool()
+	for _, certificate := range chain[1:] {
+		intermediates.AddCert(certificate)
+	}
+	_, err = leaf.Verify(x509.VerifyOptions{Roots: clientCAs, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+	return err == nil && (len(leaf.Subject.Organization) > 0 || strings.HasPrefix(leaf.Subject.CommonName, "system:"))
 }
 
 // frontProxyWith returns the first front-proxy pool that has config's client

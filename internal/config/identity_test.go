@@ -29,13 +29,14 @@ pools:
 
 func TestFrontProxy(t *testing.T) {
 	inTempDir(t)
-	for _, name := range []string{"lbd", "ca", "next", "proxy", "probe", "web"} {
+	for _, name := range []string{"lbd", "ca", "next", "proxy", "probe", "web", "system:scheduler"} {
 		writeKeyPair(t, name)
 	}
 	// What the files hold counts, and not their names or their order.
 	write(t, "both.crt", contentOf(t, "ca.crt")+contentOf(t, "next.crt"))
 	write(t, "turned.crt", contentOf(t, "next.crt")+contentOf(t, "ca.crt"))
 	write(t, "copy.pem", contentOf(t, "proxy.crt")+contentOf(t, "proxy.key"))
+	write(t, "wide.crt", contentOf(t, "proxy.crt")+contentOf(t, "system:scheduler.crt"))
 	const copied = "certFile: copy.pem, keyFile: copy.pem"
 
 	cfg := mustLoad(t, frontProxy)
@@ -43,6 +44,7 @@ func TestFrontProxy(t *testing.T) {
 		t.Errorf("the identities are %q and %q", api, web)
 	}
 	expectUsable(t, cfg)
+	mustLoad(t, strings.NewReplacer("both.crt", "wide.crt", "turned.crt", "wide.crt").Replace(frontProxy))
 
 	for _, tc := range []struct {
 		edit     []string
@@ -57,6 +59,7 @@ func TestFrontProxy(t *testing.T) {
 		{[]string{"clientCAFile: both.crt", "clientCaFile: both.crt"}, "3:", `did you mean "clientCAFile"`},
 		{[]string{"l7: {}", "l7: {routes: [{pool: api}]}"}, "6:52: services[3].l7", `missing key "tls"`},
 		{[]string{"turned.crt", "ca.crt"}, "4:", "other certificates than services[0].l7.tls.clientCAFile (line 3)"},
+		{[]string{"both.crt", "wide.crt", "turned.crt", "wide.crt", "proxy.", "system:scheduler."}, "10:21: pools[0].tls.certFile", "an ordinary client certificate"},
 		{[]string{"both.crt", "ca.key"}, "3:", "holds no certificate"},
 		{[]string{"certFile: probe.crt, keyFile: probe.key", copied}, "12:24: pools[0].health.certFile", "probes must not carry"},
 		{[]string{"path: /", copied}, "16:24: pools[1].health.certFile", "probes must not carry"},
