@@ -35,7 +35,7 @@ type Status struct {
 // Kubernetes is the state of lbd's own connection to the API.
 type Kubernetes struct {
 	Connected bool `json:"connected"`
-	// Error says why it is not connected, or else what is wrong with discovery.
+	// Error says why it is not connected, or else what is wrong with discovery or a Lease.
 	Error string `json:"error,omitempty"`
 }
 

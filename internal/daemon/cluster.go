@@ -1,13 +1,17 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/pool"
 )
 
 // cluster is the controller's side of the Kubernetes API.
@@ -16,6 +20,8 @@ type cluster struct {
 	// reads the credentials again; the memory and the snapshots bridge the gap.
 	client *kube.Client
 	stop   context.CancelFunc
+	// strays holds what the log last said of each pool's stray Leases.
+	strays map[string]string
 }
 
 // restore reads what an earlier process left in stateDir. The API can say again
@@ -40,7 +46,7 @@ func (c *controller) useClient(client *kube.Client) {
 	if c.cluster.client != nil {
 		c.cluster.stop()
 	}
-	c.cluster.client = client
+	c.cluster.client, c.cluster.strays = client, map[string]string{}
 	if client != nil {
 		c.steer()
 		var ctx context.Context
@@ -52,8 +58,50 @@ func (c *controller) useClient(client *kube.Client) {
 // steer tells the client which of the API's servers are fit to talk to.
 func (c *controller) steer() {
 	if client := c.cluster.client; client != nil && c.config.Kubernetes.Pool != "" {
-		client.Steer(c.snapshot(c.config.Kubernetes.Pool).Backends)
+		client.Steer(c.servers(c.config.Kubernetes.Pool))
 	}
+}
+
+// servers returns the API's pool, and as a last resort those that were once discovered
+// in it. A server unlists itself as it stops, and only the API can say that it is back.
+func (c *controller) servers(name string) []pool.Backend {
+	servers := slices.Clone(c.snapshot(name).Backends)
+	if c.config.Pool(name).Endpoints == nil {
+		return servers
+	}
+	current := func(address netip.AddrPort) bool {
+		return slices.ContainsFunc(servers, func(b pool.Backend) bool { return b.Address == address })
+	}
+	for _, b := range servers {
+		if b.Discovered {
+			c.memory.addServer(b.Address, current)
+		}
+	}
+	for _, former := range c.memory.servers {
+		if !current(former) {
+			servers = append(servers, pool.Backend{Address: former, Record: pool.Record{State: pool.Down}})
+		}
+	}
+	return servers
+}
+
+// strayLeases describes the Leases that were meant for the pool and name none of its
+// backends. A slip of the pen there would otherwise drain nothing, in silence.
+func (g *group) strayLeases() string {
+	var strays []string
+	for _, r := range g.requests {
+		if r.lease != "" && !slices.ContainsFunc(g.members, r.covers) {
+			strays = append(strays, fmt.Sprintf("the drain Lease %s is for %q, which is no backend's name or address", r.lease, r.Backend))
+		}
+	}
+	owns := func(l pool.Lease) bool {
+		return slices.ContainsFunc(g.members, l.BelongsTo)
+	}
+	if len(g.leases) > 0 && len(g.members) > 0 && !slices.ContainsFunc(g.leases, owns) {
+		first := g.leases[0]
+		strays = append(strays, fmt.Sprintf("no Lease under lease.selector belongs to a backend; name each after its own, such as %q", cmp.Or(first.Hostname, first.Holder, first.Name)))
+	}
+	return strings.Join(strays, "; ")
 }
 
 // hear takes in what the API now says of a pool.
@@ -67,6 +115,11 @@ func (c *controller) hear(g *group) {
 		if drains, ok := client.Drains(lease.Namespace); ok {
 			c.memory.setDrains(lease.Namespace, drains)
 		}
+		strays := g.strayLeases()
+		if strays != "" && strays != c.cluster.strays[g.config.Name] {
+			c.log.Warn("some Leases have no effect", "pool", g.config.Name, "error", strays)
+		}
+		c.cluster.strays[g.config.Name] = strays
 	}
 	if source := g.config.Endpoints; source != nil {
 		awaited := client.Awaits(*source)
@@ -101,8 +154,10 @@ func (c *controller) kubernetesStatus() *admin.Kubernetes {
 		troubles = append(troubles, err.Error())
 	}
 	for _, g := range c.groups {
-		if trouble := g.found.trouble(); trouble != "" {
-			troubles = append(troubles, "pool "+g.config.Name+": "+trouble)
+		for _, trouble := range []string{g.found.trouble(), g.strayLeases()} {
+			if trouble != "" {
+				troubles = append(troubles, "pool "+g.config.Name+": "+trouble)
+			}
 		}
 	}
 	return &admin.Kubernetes{Connected: err == nil, Error: strings.Join(troubles, "; ")}

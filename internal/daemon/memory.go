@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,8 @@ import (
 const (
 	memoryVersion = 1
 	saveRetry     = 5 * time.Second
+	// maxServers is well over the size of a control plane, and few enough to try in turn.
+	maxServers = 16
 )
 
 // memory is what the API last said, as far as lbd acts on that without the API.
@@ -27,7 +30,9 @@ type memory struct {
 	// These belong to whoever holds the controller's lock. Their slices never change.
 	drains    map[string][]kube.Drain // by namespace
 	endpoints map[config.Endpoints][]kube.Endpoint
-	unsaved   bool
+	// servers holds those that were discovered in kubernetes.pool, the latest last.
+	servers []netip.AddrPort
+	unsaved bool
 	// changed has a value when unsaved may be set.
 	changed chan struct{}
 
@@ -43,6 +48,7 @@ type memoryContent struct {
 	// Drains is by namespace.
 	Drains   map[string][]kube.Drain `json:"drains"`
 	Services []rememberedService     `json:"services"`
+	Servers  []netip.AddrPort        `json:"servers,omitempty"`
 }
 
 type rememberedService struct {
@@ -62,6 +68,7 @@ func (m *memory) load(stateDir string) error {
 	content, err := m.file.read()
 	m.foreign = err != nil
 	maps.Copy(m.drains, content.Drains)
+	m.servers = content.Servers
 	for _, s := range content.Services {
 		m.endpoints[config.Endpoints{Namespace: s.Namespace, Service: s.Name, Port: s.Port}] = s.Endpoints
 	}
@@ -87,6 +94,23 @@ func (m *memory) setEndpoints(source config.Endpoints, endpoints []kube.Endpoint
 	}
 }
 
+// addServer makes room by forgetting one that is not among current.
+func (m *memory) addServer(address netip.AddrPort, current func(netip.AddrPort) bool) {
+	if slices.Contains(m.servers, address) {
+		return
+	}
+	servers := slices.Clone(m.servers)
+	if len(servers) >= maxServers {
+		i := slices.IndexFunc(servers, func(a netip.AddrPort) bool { return !current(a) })
+		if i < 0 {
+			return
+		}
+		servers = slices.Delete(servers, i, i+1)
+	}
+	m.servers = append(servers, address)
+	m.touch()
+}
+
 // narrow forgets what no pool follows any longer, since it would go out of date.
 func (m *memory) narrow(pools []config.Pool) {
 	before := len(m.drains) + len(m.endpoints)
@@ -102,7 +126,7 @@ func (m *memory) narrow(pools []config.Pool) {
 }
 
 func (m *memory) content() memoryContent {
-	content := memoryContent{Version: memoryVersion, Drains: maps.Clone(m.drains)}
+	content := memoryContent{Version: memoryVersion, Drains: maps.Clone(m.drains), Servers: m.servers}
 	for source, endpoints := range m.endpoints {
 		content.Services = append(content.Services, rememberedService{source.Namespace, source.Service, source.Port, endpoints})
 	}

@@ -49,6 +49,11 @@ func (h *heartbeat) expires() time.Time {
 
 func (l Lease) owners() []string { return []string{l.Hostname, l.Holder, l.Name} }
 
+// BelongsTo reports whether the Lease is a member's heartbeat.
+func (l Lease) BelongsTo(m Member) bool {
+	return slices.ContainsFunc(l.owners(), func(owner string) bool { return owner != "" && (owner == m.Name || owner == m.Alias) })
+}
+
 // followLeases times the members' Leases, and gives each backend its verdict.
 func (s *Snapshot) followLeases(prev Snapshot, in Signals, now time.Time) {
 	if in.Policy.StaleAfter == 0 || !prev.at.IsZero() && in.Policy.LeaseSource != prev.policy.LeaseSource {
