@@ -26,6 +26,8 @@ type drainWait struct {
 	started time.Time
 	// answered is when lbd last did, and requested when it last showed the request.
 	answered, requested time.Time
+	// resetAt is when drainTimeout was due for what the backend last had open.
+	resetAt time.Time
 }
 
 // awaitDrain returns nil only if the backend is empty and takes nothing new.
@@ -67,11 +69,16 @@ func (w *drainWait) see(status Status, now time.Time) (done bool, _ error) {
 		return true, nil
 	case !b.DrainRequested && !b.Removed:
 		return false, w.unrequested(b, now)
+	case b.idle() && !w.resetAt.IsZero() && !now.Before(w.resetAt):
+		w.line.say(fmt.Sprintf("%s is drained, after %v: drainTimeout reset what was left", r.Target(), now.Sub(w.started).Round(time.Second)))
+		return true, nil
 	case b.idle():
 		w.line.say(fmt.Sprintf("%s is drained, after %v", r.Target(), now.Sub(w.started).Round(time.Second)))
 		return true, nil
 	default:
-		w.requested = now
+		if w.requested = now; !b.ResetAt.IsZero() {
+			w.resetAt = b.ResetAt
+		}
 		w.line.show(b.left(), b.progress(r, now))
 	}
 	return false, nil

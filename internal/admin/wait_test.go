@@ -58,6 +58,21 @@ func TestWaitingForADrain(t *testing.T) {
 	}
 }
 
+func TestAWaitSaysWhenItEndedInResets(t *testing.T) {
+	for resetAfter, want := range map[time.Duration]string{4 * time.Second: "after 5s: drainTimeout reset what was left\n", time.Minute: "after 5s\n"} {
+		synctest.Test(t, func(t *testing.T) {
+			empty := Backend{Name: "a", State: "draining", DrainRequested: true}
+			busy := empty
+			busy.Connections, busy.ResetAt = 2, time.Now().Add(resetAfter)
+			var out strings.Builder
+			err := Printer{Out: &out}.awaitDrain(t.Context(), script([]phase{{until: 5, backend: busy}, {backend: empty}}), DrainRequest{Pool: "p", Backend: "a"})
+			if err != nil || !strings.HasSuffix(out.String(), want) {
+				t.Errorf("got %q and %v, want it to end in %q", &out, err, want)
+			}
+		})
+	}
+}
+
 func TestAnAliasCoversAllItsAddresses(t *testing.T) {
 	status := Status{Pools: []Pool{{Name: "p", Backends: []Backend{
 		{Name: "other", DrainRequested: true, Traffic: Traffic{Connections: 1}},
