@@ -31,7 +31,7 @@ TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 bench-roll l7-peers clean
+.PHONY: build package demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 bench-roll l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -55,7 +55,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
-test-e2e: build l7-peers $(APISERVER) $(KUBECTL)
+test-e2e: build l7-peers e2e-programs $(APISERVER) $(KUBECTL)
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
@@ -84,6 +84,9 @@ bench-roll: build l7-peers $(APISERVER)
 
 l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server
+
+e2e-programs:
+	tools/apt-install prometheus keepalived curl iproute2 procps
 
 clean:
 	rm -rf bin dist .tools
