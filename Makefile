@@ -41,8 +41,10 @@ build:
 package: $(TOOLS)/nfpm
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" systemd/package/build '$(DIST)' '$(VERSION)' '$(COMMIT)' $(ARCHES)
 
-$(TOOLS)/nfpm: tools/go.mod
-	go -C tools build -o ../$@ github.com/goreleaser/nfpm/v2/cmd/nfpm
+# conda-forge has no nfpm. Unoptimised, it compiles sooner.
+$(TOOLS)/nfpm: tools/nfpm/go.mod
+	go -C tools/nfpm build -o ../../$@ -gcflags 'github.com/...=-N -l -dwarf=false' -ldflags '-s -w' \
+		github.com/goreleaser/nfpm/v2/cmd/nfpm
 	touch $@
 
 demo: build
