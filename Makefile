@@ -8,6 +8,7 @@ DIST    ?= dist
 KUBERNETES    := 1.34
 GOLANGCI_LINT := $(shell sed -n 's|.*/golangci-lint/v2 v\([0-9.]*\).*|\1|p' tools/go.mod)
 TOOLS         := .tools/bin
+VM            := .tools/vm
 
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -31,7 +32,7 @@ TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-e2e lint generate bench bench-l4 bench-l7 bench-roll l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-roll l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -61,12 +62,33 @@ test-e2e: build l7-peers e2e-programs $(APISERVER) $(KUBECTL)
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
+# The guests see $(VM)/shared as /vagrant.
+test-vm: test-labs $(VM)/root.ext4
+	rm -rf $(VM)/shared
+	$(MAKE) package ARCHES=amd64 VERSION=1.0.0 DIST=$(VM)/shared/dist
+	$(MAKE) package ARCHES=amd64 VERSION=1.0.1 DIST=$(VM)/shared/next
+	go test -c -vet off -o $(VM)/shared/ ./pkg/maps ./pkg/l4
+	go -C test $(TEST) -tags vm -parallel 2 -timeout 1h $(TESTFLAGS) ./vm
+
+$(VM)/root.ext4: test/vm/build-image | vm-programs
+	mkdir -p $(@D)
+	$(SUDO) test/vm/build-image $(@D)
+
+# libvirt's built-in test driver needs no daemon.
+test-labs: vm-programs
+	shellcheck test/vm/build-image vagrant/check vagrant/rolling-restart vagrant/provision/*
+	VAGRANT_CWD=vagrant VAGRANT_HOME='$(CURDIR)/.tools/vagrant' VAGRANT_DOTFILE_PATH='$(CURDIR)/.tools/vagrant/lab' \
+		VAGRANT_CHECKPOINT_DISABLE=1 VAGRANT_DEFAULT_PROVIDER=libvirt LIBVIRT_DEFAULT_URI=test:///default vagrant validate
+
+vm-programs:
+	tools/apt-install qemu-system-x86 mmdebstrap e2fsprogs openssh-client shellcheck vagrant vagrant-libvirt
+
 # The module in tools/ holds no packages.
 lint: $(TOOLS)/golangci-lint
 	go vet ./...
-	go -C test vet ./...
+	go -C test vet -tags vm ./...
 	$(TOOLS)/golangci-lint run
-	cd test && ../$(TOOLS)/golangci-lint run
+	cd test && ../$(TOOLS)/golangci-lint run --build-tags vm
 
 # Needs clang-19, llvm-19 and libbpf-dev.
 generate:

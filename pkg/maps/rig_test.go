@@ -267,17 +267,18 @@ func (r *rig) forward(s segment) []byte {
 // eachSetting runs a test for each hook, family, mode and protocol, on one set of
 // maps. Each gets ports of its own.
 func eachSetting(t *testing.T, test func(r *rig)) {
-	m, n := openMaps(t, 4096), uint16(0)
+	m := mapsForSettings(t)
 	for _, hook := range []hook{hookXDP, hookTC} {
 		for _, family := range []family{ipv4, ipv6} {
 			for mode, path := range map[string]Path{"nat": PathNAT, "dsr": PathDSR} {
 				for protocol, udp := range map[string]bool{"tcp": false, "udp": true} {
-					n++
+					m.used++
+					n := m.used
 					family.vip = netip.AddrPortFrom(family.vip.Addr(), 400+n)
 					family.nat = netip.AddrPortFrom(family.nat.Addr(), 5000+n)
 					family.backend = netip.AddrPortFrom(family.backend.Addr(), 8000+n)
 					t.Run(fmt.Sprint(hook, "/", family.name, "/", mode, "/", protocol), func(t *testing.T) {
-						test(newRig(t, m, hook, family, path, udp))
+						test(newRig(t, m.Maps, hook, family, path, udp))
 					})
 				}
 			}

@@ -1,0 +1,51 @@
+//go:build vm
+
+package vm
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// Linux 6.1 is the oldest kernel that lbd supports, and has the VLANs that the
+// machine itself may lack.
+func TestPacketsOnLinux61(t *testing.T) {
+	t.Parallel()
+	g := newSite(t).boot(t)
+	g.awaitBoot(t)
+	g.expect(t, "uname -r | cut -d . -f 1,2", "6.1")
+
+	t.Run("maps", func(t *testing.T) { g.runTests(t, "maps.test -one-load", testsIn(t, "../../pkg/maps/packet_test.go")) })
+	t.Run("l4", func(t *testing.T) { g.runTests(t, "l4.test", []string{"TestVLANs"}) })
+}
+
+func testsIn(t *testing.T, file string) (names []string) {
+	t.Helper()
+	source, err := os.ReadFile(file)
+	check(t, err)
+	for _, match := range regexp.MustCompile(`(?m)^func (Test\w+)\(t `).FindAllSubmatch(source, -1) {
+		names = append(names, string(match[1]))
+	}
+	if len(names) == 0 {
+		t.Fatalf("%s has no tests", file)
+	}
+	return names
+}
+
+// runTests expects each of the named tests to pass, with no part skipped.
+func (g guest) runTests(t *testing.T, program string, names []string) {
+	t.Helper()
+	output := g.run(t, "CI=1 /vagrant/"+program+" -test.v -test.run '^("+strings.Join(names, "|")+")$'")
+	for _, skip := range regexp.MustCompile(`--- SKIP.*`).FindAllString(output, -1) {
+		t.Error(skip)
+	}
+	for _, name := range names {
+		if pass := regexp.MustCompile(`--- PASS: ` + name + ` .*`).FindString(output); pass != "" {
+			t.Log(pass)
+		} else {
+			t.Errorf("%s did not run", name)
+		}
+	}
+}
