@@ -1,0 +1,78 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// packagedPinDir is the one that the package's mount unit serves.
+const packagedPinDir = "/run/lbd-bpf"
+
+func checkBPFFS(_ context.Context, e *exam) []finding {
+	dir := e.Node.PinDir
+	if !e.usesKernel() {
+		if !maps.Pinned(dir) || e.running() {
+			return nil
+		}
+		return []finding{problem("%s holds a data path, which would take the traffic from hook: userspace", dir).
+			fixedBy("Remove it, which ends its connections:", e.command("detach"))}
+	}
+
+	entries, err := os.ReadDir(dir)
+	switch onBPFFS, known := onBPFFS(dir); {
+	case onBPFFS:
+		return orElse(e.checkPinned(), fine("%s is on a bpffs", dir))
+	case !known || errors.Is(err, fs.ErrPermission):
+		return []finding{unchecked("this user cannot look into %s; %s", dir, needsRoot)}
+	case len(entries) > 0 || errors.Is(err, unix.ENOTDIR):
+		return []finding{problem("%s is not on a bpffs, and is no empty directory to mount one on", dir).
+			fixedBy("Name an empty directory in node.pinDir.")}
+	}
+
+	mount := fmt.Sprintf("mkdir -p %s && mount -t bpf -o mode=0700 bpf %[1]s", word(dir))
+	switch owner, known := e.owner(); {
+	case e.running():
+		return []finding{warning("%s is a bpffs only inside lbd's mount namespace, so a restart would end its connections", dir).
+			fixedBy("Mount one outside before lbd next starts:", mount)}
+	case os.Geteuid() == 0 && len(lacking(capSysAdmin)) > 0:
+		return []finding{problem("%s is not on a bpffs, and mounting one needs CAP_SYS_ADMIN", dir).
+			fixedBy("Mount one from outside the container or the unit:", mount)}
+	case known && owner != 0 && dir != packagedPinDir:
+		return []finding{warning("%s is not on a bpffs, and lbd's user, %s, cannot mount one without CAP_SYS_ADMIN", dir, lookUp(owner).name).
+			fixedBy("Give it a mount unit, or until the next boot:", fmt.Sprintf("%s && chown %d %s", mount, owner, word(dir)))}
+	case os.Geteuid() != 0 || known && owner != 0:
+		return []finding{fine("%s is not mounted yet; lbd's mount unit, or an lbd that is root, will do that", dir)}
+	}
+	return []finding{fine("lbd will mount one on %s", dir)}
+}
+
+// checkPinned finds maps that the next start would refuse.
+func (e *exam) checkPinned() (found []finding) {
+	dir := e.Node.PinDir
+	err := maps.CheckPinned(maps.Options{PinDir: dir, MaxFlows: e.Node.MaxFlows})
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return []finding{unchecked("%s is on a bpffs, but this user cannot see what is pinned there; %s", dir, needsRoot)}
+	}
+	return refusals(err)
+}
+
+// onBPFFS looks at dir, or at the folder in which lbd would create it.
+func onBPFFS(dir string) (on, known bool) {
+	var stat unix.Statfs_t
+	err := unix.Statfs(dir, &stat)
+	if errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
+		return onBPFFS(filepath.Dir(dir))
+	}
+	return err == nil && stat.Type == unix.BPF_FS_MAGIC, !errors.Is(err, fs.ErrPermission)
+}

@@ -1,0 +1,159 @@
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// expiryNotice is how long before its end a certificate earns a warning. One that is
+// made to be renewed often gets it only in the last tenth of its life.
+const expiryNotice = 30 * 24 * time.Hour
+
+// held is a certificate in use, and whose it is.
+type held struct {
+	subject string
+	*x509.Certificate
+}
+
+func checkCertificates(ctx context.Context, e *exam) (found []finding) {
+	if len(e.denied) > 0 {
+		return []finding{unchecked("this user cannot read them all; %s", needsRoot)}
+	}
+	all := e.clientCertificates()
+	for _, c := range all {
+		if !allows(c.Certificate, x509.ExtKeyUsageClientAuth) {
+			found = append(found, problem("it is not made for clients").about(c.subject).fixedBy("Use one with the extended key usage clientAuth."))
+		}
+	}
+	for _, s := range e.Services {
+		if s.L7 == nil || s.L7.TLS == nil {
+			continue
+		}
+		for _, pair := range s.L7.TLS.Certificates {
+			all = append(all, held{pair.CertFile, pair.Certificate.Leaf})
+		}
+		found = append(found, e.checkServedNames(s)...)
+	}
+	for _, c := range all {
+		found = append(found, c.checkDates(time.Now())...)
+	}
+	for _, result := range each(e.backends(), func(b *backend) inspection { return e.inspect(ctx, b) }) {
+		all, found = append(all, result.seen...), append(found, result.found...)
+	}
+	if len(all) == 0 {
+		return found
+	}
+	first := slices.MinFunc(all, func(a, b held) int { return a.NotAfter.Compare(b.NotAfter) })
+	return orElse(found, fine("%d in order; the first to expire, on %s, is %s", len(all), first.NotAfter.UTC().Format(time.DateOnly), first.subject))
+}
+
+// clientCertificates returns those that lbd shows to servers.
+func (e *exam) clientCertificates() (all []held) {
+	add := func(subject string, settings *tls.Config) {
+		if settings != nil && len(settings.Certificates) > 0 {
+			all = append(all, held{subject, settings.Certificates[0].Leaf})
+		}
+	}
+	for _, p := range e.Pools {
+		add("tls.certFile of pool "+p.Name, p.TLS)
+		add("health.certFile of pool "+p.Name, p.Health.TLS)
+	}
+	if settings := e.kubeconfig(); settings != nil && rest.LoadTLSFiles(settings) == nil {
+		if pair, err := tls.X509KeyPair(settings.CertData, settings.KeyData); err == nil {
+			all = append(all, held{"the client certificate of " + e.Kubernetes.Kubeconfig, pair.Leaf})
+		}
+	}
+	return all
+}
+
+func allows(c *x509.Certificate, usage x509.ExtKeyUsage) bool {
+	return len(c.ExtKeyUsage) == 0 || slices.Contains(c.ExtKeyUsage, usage) || slices.Contains(c.ExtKeyUsage, x509.ExtKeyUsageAny)
+}
+
+func (c held) checkDates(now time.Time) []finding {
+	const layout = "2006-01-02 15:04 UTC"
+	var f finding
+	switch left := c.NotAfter.Sub(now); {
+	case left < 0:
+		f = problem("the certificate expired on %s", c.NotAfter.UTC().Format(layout)).fixedBy("Renew it.")
+	case now.Before(c.NotBefore):
+		f = problem("the certificate is not valid until %s", c.NotBefore.UTC().Format(layout)).fixedBy("Check this node's clock:", "timedatectl")
+	case left < min(expiryNotice, c.NotAfter.Sub(c.NotBefore)/10):
+		f = warning("the certificate expires on %s", c.NotAfter.UTC().Format(layout)).fixedBy("Renew it.")
+	default:
+		return nil
+	}
+	return []finding{f.about(c.subject)}
+}
+
+// checkServedNames holds a service's certificates to the names that the config shows
+// its clients to use. Others may use names that it does not show.
+func (e *exam) checkServedNames(s config.Service) (found []finding) {
+	var leaves []*x509.Certificate
+	for _, pair := range s.L7.TLS.Certificates {
+		leaf := pair.Certificate.Leaf
+		switch {
+		case len(namesIn(leaf)) == 0:
+			found = append(found, problem("it has no subject alternative name, and clients ignore the common name").about(pair.CertFile).
+				fixedBy("Issue it again, with the service's names and addresses."))
+		case !allows(leaf, x509.ExtKeyUsageServerAuth):
+			found = append(found, problem("it is not made for servers").about(pair.CertFile).fixedBy("Use one with the extended key usage serverAuth."))
+		}
+		leaves = append(leaves, leaf)
+	}
+	for _, route := range s.L7.Routes {
+		sample := strings.Replace(route.Host, "*", "any-name", 1)
+		covers := func(c *x509.Certificate) bool {
+			// A wildcard route may be meant for only some names.
+			return c.VerifyHostname(sample) == nil ||
+				sample != route.Host && slices.ContainsFunc(c.DNSNames, func(name string) bool { return strings.HasSuffix(name, route.Host[1:]) })
+		}
+		if route.Host != "" && !slices.ContainsFunc(leaves, covers) {
+			found = append(found, problem("no certificate holds %s, the host of a route", route.Host).about("service "+s.Name).
+				fixedBy("Add one for that name to l7.tls.certificates."))
+		}
+	}
+	// A client that calls an address sends no SNI, and gets the first certificate.
+	for _, addr := range e.calledAddresses(s) {
+		if leaves[0].VerifyHostname(addr.String()) != nil {
+			found = append(found, lacksAddress(addr).about(s.L7.TLS.Certificates[0].CertFile))
+		}
+	}
+	return found
+}
+
+// calledAddresses returns the listen addresses that clients are likely to verify a
+// certificate for: those of a Kubernetes API.
+func (e *exam) calledAddresses(s config.Service) (addrs []netip.Addr) {
+	isAPI := slices.ContainsFunc(s.Pools(), func(name string) bool { return e.Pool(name).Identity == l7.FrontProxy })
+	called := e.apiAddress()
+	for _, listen := range s.Listen {
+		if isAPI && !listen.Addr().IsUnspecified() || listen == called {
+			addrs = append(addrs, listen.Addr())
+		}
+	}
+	return addrs
+}
+
+func lacksAddress(addr netip.Addr) finding {
+	return warning("clients that call %v will refuse the certificate, which lacks that address", addr).
+		fixedBy("Issue it again with that address too. For kubeadm's, list it in apiServer.certSANs.")
+}
+
+func namesIn(c *x509.Certificate) []string {
+	names := slices.Clone(c.DNSNames)
+	for _, ip := range c.IPAddresses {
+		names = append(names, ip.String())
+	}
+	return names
+}

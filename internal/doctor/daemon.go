@@ -1,0 +1,114 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+const (
+	statusTimeout = 3 * time.Second
+	// nearlyFull is the percentage of a table or a range that earns a warning.
+	nearlyFull = 80
+)
+
+func askDaemon(ctx context.Context, stateDir string) (admin.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	return admin.NewClient(stateDir).Status(ctx)
+}
+
+func (e *exam) running() bool { return e.statusErr == nil }
+
+func (e *exam) stopped() bool { return errors.Is(e.statusErr, admin.ErrNotRunning) }
+
+// command words one of lbd's own commands for this file.
+func (e *exam) command(name string) string {
+	if e.file == config.DefaultPath {
+		return "lbd " + name
+	}
+	return fmt.Sprintf("lbd %s -c %s", name, word(e.file))
+}
+
+func checkDaemon(_ context.Context, e *exam) []finding {
+	s := e.status
+	switch {
+	case e.stopped():
+		return checkStopped(e)
+	case !e.running() && unix.Access(admin.SocketPath(e.Node.StateDir), unix.W_OK) != nil:
+		return []finding{unchecked("this user cannot ask whether lbd runs; %s", needsRoot)}
+	case !e.running():
+		return refusals(e.statusErr)
+	case s.Error != "":
+		return []finding{problem("running, but cannot update the data path: %s", s.Error).fixedBy("lbd keeps trying, and its log has the details.")}
+	case s.MaxFlows > 0 && s.Flows*100 >= s.MaxFlows*nearlyFull:
+		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are dropped", s.Flows, s.MaxFlows).
+			fixedBy("Raise node.maxFlows, or lower the services' idleTimeout.")}
+	case !s.Ready:
+		return []finding{fine("starting or stopping")}
+	}
+	return []finding{fine("running, with hook %s", s.Hook)}
+}
+
+func checkStopped(e *exam) (found []finding) {
+	if e.usesKernel() && maps.Pinned(e.Node.PinDir) {
+		found = append(found, warning("not running, and the kernel goes on forwarding with nobody to probe the backends").
+			fixedBy(fmt.Sprintf("Start lbd. To end the forwarding and its connections, run `%s`.", e.command("detach"))))
+	}
+	found = append(found, checkPort("node.metrics", e.Node.Metrics, l4.TCP)...)
+	if !e.usesKernel() {
+		for _, s := range e.Services {
+			for _, listen := range s.Listen {
+				found = append(found, checkPort("service "+s.Name, listen, s.Protocol)...)
+			}
+		}
+	}
+	return orElse(found, fine("not running"))
+}
+
+func checkPort(user string, address netip.AddrPort, protocol l4.Protocol) []finding {
+	fd, err := bind(address, protocol)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	if !errors.Is(err, unix.EADDRINUSE) {
+		return nil
+	}
+	return []finding{problem("another program has %v", address).about(user).
+		fixedBy("Stop it, or choose another port. This names it:", fmt.Sprintf("ss -lnp --%s sport = :%d", protocol, address.Port()))}
+}
+
+// bind binds as a server would. For TCP that keeps no server from the port, as the
+// socket does not listen.
+func bind(address netip.AddrPort, protocol l4.Protocol) (fd int, err error) {
+	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: address.Addr().As16(), Port: int(address.Port())})
+	if address.Addr().Is4() {
+		family, to = unix.AF_INET, &unix.SockaddrInet4{Addr: address.Addr().As4(), Port: int(address.Port())}
+	}
+	kind := unix.SOCK_STREAM
+	if protocol == l4.UDP {
+		kind = unix.SOCK_DGRAM
+	}
+	if fd, err = unix.Socket(family, kind|unix.SOCK_CLOEXEC, 0); err != nil {
+		return 0, err
+	}
+	if protocol == l4.TCP {
+		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	}
+	if family == unix.AF_INET6 {
+		err = errors.Join(err, unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 1))
+	}
+	if err = errors.Join(err, unix.Bind(fd, to)); err != nil {
+		return 0, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}

@@ -1,0 +1,160 @@
+package doctor
+
+import (
+	"encoding/binary"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// device is an interface that gets the data path, and what its driver says of it.
+type device struct {
+	name, driver string
+	mtu          int
+	// hook is what node.hook asks for, and inUse what a running lbd has there.
+	hook, inUse l4.Hook
+	// xdp is what the driver can do. Before Linux 6.3 it is not known.
+	xdp      xdpFeatures
+	xdpKnown bool
+	program  program
+	// generic is set if that program runs outside the driver.
+	generic bool
+	// queues is how many receive; of maxQueues, which is zero unless "ethtool -L
+	// combined" can change that.
+	queues, maxQueues int
+	cpus              int
+	lro               bool
+}
+
+// xdpFeatures is the kernel's enum netdev_xdp_act.
+type xdpFeatures uint64
+
+const (
+	xdpBasic    xdpFeatures = 1 << 0
+	xdpTransmit xdpFeatures = 1 << 2
+	xdpJumbo    xdpFeatures = 1 << 5
+)
+
+// program says whose XDP program a device has.
+type program int
+
+const (
+	noProgram program = iota
+	ownProgram
+	otherLBDs
+	foreignProgram
+	unknownProgram
+)
+
+// triesXDP reports whether lbd would ask the driver for XDP, and has not got it yet.
+func (d device) triesXDP() bool {
+	return d.inUse != l4.HookXDP && d.program != ownProgram && (d.hook == l4.HookXDP || d.hook == l4.HookAuto && d.driver != "veth")
+}
+
+func (d device) lacks(feature xdpFeatures) bool { return d.xdpKnown && d.xdp&feature == 0 }
+
+func (e *exam) readDevices() (devices []device) {
+	for _, name := range e.placement.Interfaces {
+		link := e.network.named(name)
+		if link == nil {
+			continue
+		}
+		d := device{name: name, driver: link.Type(), mtu: link.Attrs().MTU, hook: e.Node.Hook, cpus: runtime.NumCPU()}
+		if i := slices.IndexFunc(e.status.Interfaces, func(i admin.Interface) bool { return i.Name == name }); i >= 0 {
+			d.inUse = l4.Hook(e.status.Interfaces[i].Hook)
+		}
+		d.xdp, d.xdpKnown = readXDPFeatures(link.Attrs().Index)
+		d.program = e.programOn(link.Attrs(), d.inUse)
+		d.generic = d.program != noProgram && link.Attrs().Xdp.AttachMode == nl.XDP_ATTACHED_SKB
+		d.askDriver()
+		devices = append(devices, d)
+	}
+	return devices
+}
+
+func (e *exam) programOn(link *netlink.LinkAttrs, inUse l4.Hook) program {
+	switch {
+	case link.Xdp == nil || !link.Xdp.Attached:
+		return noProgram
+	case inUse == l4.HookXDP:
+		return ownProgram
+	}
+	loaded, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Xdp.ProgId))
+	if err != nil {
+		return unknownProgram
+	}
+	defer loaded.Close()
+	switch info, err := loaded.Info(); {
+	case err != nil:
+		return unknownProgram
+	case info.Name != "lbd_xdp":
+		return foreignProgram
+	case maps.Pinned(e.Node.PinDir):
+		return ownProgram
+	}
+	return otherLBDs
+}
+
+// askDriver leaves alone what the driver will not say.
+func (d *device) askDriver() {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	if info, err := unix.IoctlGetEthtoolDrvinfo(fd, d.name); err == nil {
+		d.driver = unix.ByteSliceToString(info.Driver[:])
+	}
+
+	channels := struct{ command, maxRX, _, _, maxCombined, rx, _, _, combined uint32 }{command: unix.ETHTOOL_GCHANNELS}
+	if ethtool(fd, d.name, unsafe.Pointer(&channels)) {
+		d.queues, d.maxQueues = int(channels.rx+channels.combined), int(channels.maxCombined)
+	}
+	const flagLRO = 1 << 15
+	flags := struct{ command, value uint32 }{command: unix.ETHTOOL_GFLAGS}
+	d.lro = ethtool(fd, d.name, unsafe.Pointer(&flags)) && flags.value&flagLRO != 0
+}
+
+// ethtool reports whether the driver filled in the request.
+func ethtool(fd int, name string, request unsafe.Pointer) bool {
+	ifreq := struct {
+		name [unix.IFNAMSIZ]byte
+		data unsafe.Pointer
+		_    [24]byte // at least the rest of the union
+	}{data: request}
+	copy(ifreq.name[:], name)
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&ifreq)))
+	return errno == 0
+}
+
+// readXDPFeatures asks the generic netlink family "netdev".
+func readXDPFeatures(index int) (_ xdpFeatures, known bool) {
+	const commandGet, attributeIndex, attributeFeatures = 1, 1, 3
+	family, err := netlink.GenlFamilyGet("netdev")
+	if err != nil {
+		return 0, false
+	}
+	request := nl.NewNetlinkRequest(int(family.ID), 0)
+	request.AddRawData([]byte{commandGet, uint8(family.Version), 0, 0})
+	request.AddRawData(nl.NewRtAttr(attributeIndex, nl.Uint32Attr(uint32(index))).Serialize())
+	messages, err := request.Execute(unix.NETLINK_GENERIC, 0)
+	if err != nil || len(messages) == 0 {
+		return 0, false
+	}
+	attributes, _ := nl.ParseRouteAttr(messages[0][nl.SizeofGenlmsg:]) // then none is found
+	for _, a := range attributes {
+		if a.Attr.Type == attributeFeatures && len(a.Value) == 8 {
+			return xdpFeatures(binary.NativeEndian.Uint64(a.Value)), true
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,111 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+const quietARP = "sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2"
+
+// checkDSR sends each backend a SYN for each listen address, as lbd would.
+func checkDSR(ctx context.Context, e *exam) (found []finding) {
+	services := slices.DeleteFunc(slices.Clone(e.Services), func(s config.Service) bool { return !e.forwards(s, l4.DSR) })
+	if len(services) == 0 {
+		return nil
+	}
+	if len(lacking(capNetRaw)) > 0 {
+		return []finding{unchecked("to ask whether the backends hold the listen addresses, %s", needsRoot)}
+	}
+
+	byOrigin := map[hop][]*knock{}
+	for _, s := range services {
+		for _, listen := range s.Listen {
+			for _, b := range e.dsrBackends(s, listen.Addr()) {
+				if b.mac == nil || b.route.gateway.IsValid() {
+					found = append(found, unchecked("not found on this node's segments").about(b.label()))
+				} else if origin, ok := e.originFor(b, listen.Addr()); !ok {
+					found = append(found, unchecked("this node has no address from which to ask for %v", listen.Addr()).about(b.label()))
+				} else {
+					byOrigin[origin] = append(byOrigin[origin], &knock{backend: b, listen: listen, protocol: s.Protocol})
+				}
+			}
+		}
+	}
+	origins := slices.SortedFunc(maps.Keys(byOrigin), func(a, b hop) int { return a.addr.Compare(b.addr) })
+	found = append(found, slices.Concat(each(origins, func(origin hop) (found []finding) {
+		if err := knockAll(ctx, origin, byOrigin[origin]); err != nil {
+			return []finding{unchecked("cannot ask the backends from %v: %v", origin.addr, err)}
+		}
+		for _, k := range byOrigin[origin] {
+			found = append(found, k.judge()...)
+		}
+		return found
+	})...)...)
+	if len(origins) == 0 {
+		return found
+	}
+	return orElse(found, fine("each backend holds the listen addresses"))
+}
+
+// dsrBackends returns those that serve a listen address, each host once. Those of
+// its family come first, as they do in lbd.
+func (e *exam) dsrBackends(s config.Service, listen netip.Addr) (chosen []*backend) {
+	seen := map[string]bool{}
+	for _, ownFamily := range []bool{true, false} {
+		for _, b := range e.backends() {
+			if b.pool.Name == s.Pool && (b.Address.Addr().Is4() == listen.Is4()) == ownFamily && (ownFamily || !seen[b.mac.String()]) {
+				chosen, seen[b.mac.String()] = append(chosen, b), true
+			}
+		}
+	}
+	return chosen
+}
+
+// originFor finds an address of this node, in the listen address's family, that the
+// backend can answer. lbd's own will not do, since the backend holds those too.
+func (e *exam) originFor(b *backend, listen netip.Addr) (_ hop, ok bool) {
+	candidates := []netip.Addr{b.route.source}
+	for _, own := range e.network.addresses {
+		if own.LinkIndex == b.route.link.Index {
+			candidates = append(candidates, toAddr(own.IP))
+		}
+	}
+	for _, addr := range candidates {
+		if _, taken := e.placement.Homes[addr]; !taken && addr.IsGlobalUnicast() && addr.Is4() == listen.Is4() {
+			return hop{b.route.link.Index, addr}, true
+		}
+	}
+	return hop{}, false
+}
+
+func (k *knock) judge() []finding {
+	b, addr := k.backend, k.listen.Addr()
+	var f finding
+	switch {
+	// For UDP, a reset from the listen address is proof enough that it is there.
+	case k.answer == accepted, k.answer == refused && k.protocol == l4.UDP:
+		return nil
+	case k.answer == refused && b.probe.Outcome == pool.Refused:
+		return nil // its server is down, which the probe shows
+	case k.answer == refused:
+		f = problem("it holds %v, but nothing listens on %v", addr, k.listen).
+			fixedBy("Have the server listen on that address, or on all. On the backend, this shows what listens:", "ss -ltnp")
+	case !b.answersTCP() && (k.protocol == l4.UDP || b.probe.Outcome != pool.Passed):
+		f = unchecked("it answers no TCP on port %d, so its silence for %v proves nothing", k.listen.Port(), addr)
+	default:
+		commands := []string{fmt.Sprintf("ip address replace %v/%d dev lo", addr, addr.BitLen())}
+		if addr.Is4() {
+			commands = slices.Insert(commands, 0, quietARP)
+		}
+		f = problem("it does not answer for %v: it lacks the address, or a firewall drops that", addr).fixedBy("On the backend, run:", commands...)
+	}
+	// The other family serves only while none of the listen address's own does.
+	return []finding{f.mildIf(b.resting || b.Address.Addr().Is4() != addr.Is4()).about(b.label())}
+}

@@ -1,0 +1,113 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// inspection is what a backend's certificates are, and what is wrong with them.
+type inspection struct {
+	seen  []held
+	found []finding
+}
+
+// inspect shakes hands with a backend wherever lbd would: for probes, and for L7.
+func (e *exam) inspect(ctx context.Context, b *backend) (result inspection) {
+	var targets []netip.AddrPort
+	if b.pool.Health.TLS != nil && b.probe.Outcome != pool.Silent && b.probe.Outcome != pool.Refused {
+		targets = append(targets, b.probeTarget())
+	}
+	proxied := slices.ContainsFunc(e.Services, func(s config.Service) bool { return s.L7 != nil && slices.Contains(s.Pools(), b.pool.Name) })
+	if proxied && b.pool.TLS != nil && b.dialErr == nil {
+		targets = append(targets, b.Address)
+	}
+
+	for _, target := range slices.Compact(targets) {
+		chain, err := fetchChain(ctx, target, b.pool.TLS.ServerName)
+		if err != nil {
+			if b.probe.Outcome == pool.Passed { // or the probe has said so
+				result.found = append(result.found, problem("port %d completes no TLS handshake", target.Port()).about(b.label()).
+					fixedBy("Remove the pool's tls key if the server speaks cleartext there, or correct the port."))
+			}
+			continue
+		}
+		leaf := held{b.label(), chain[0]}
+		result.seen = append(result.seen, leaf)
+		for _, f := range slices.Concat(judgeChain(leaf, chain[1:], b.pool.TLS, target.Addr()), e.checkPassedNames(b, target, leaf)) {
+			result.found = append(result.found, f.mildIf(b.resting || b.pool.TLS.InsecureSkipVerify))
+		}
+	}
+	return result
+}
+
+// fetchChain returns what a server presents, whatever it then makes of a client
+// without a certificate.
+func fetchChain(ctx context.Context, target netip.AddrPort, serverName string) (chain []*x509.Certificate, err error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	dialer := tls.Dialer{Config: &tls.Config{
+		ServerName: serverName, InsecureSkipVerify: true, // judgeChain does that, and nothing is sent
+		VerifyConnection: func(state tls.ConnectionState) error {
+			chain = state.PeerCertificates
+			return nil
+		},
+	}}
+	conn, err := dialer.DialContext(ctx, "tcp", target.String())
+	if err == nil {
+		_ = conn.Close()
+	}
+	if len(chain) == 0 {
+		return nil, cmp.Or(err, errors.New("no certificate"))
+	}
+	return chain, nil
+}
+
+// judgeChain verifies as lbd does, and tells the reasons apart.
+func judgeChain(leaf held, rest []*x509.Certificate, settings *tls.Config, addr netip.Addr) []finding {
+	found := leaf.checkDates(time.Now())
+	if settings.InsecureSkipVerify || len(found) > 0 && found[0].level == levelProblem {
+		return found
+	}
+	options := x509.VerifyOptions{Roots: settings.RootCAs, Intermediates: x509.NewCertPool()}
+	for _, c := range rest {
+		options.Intermediates.AddCert(c)
+	}
+	if _, err := leaf.Verify(options); err != nil {
+		found = append(found, problem("the certificate does not verify: %v", err).about(leaf.subject).
+			fixedBy(fmt.Sprintf("Name a valid certificate of its issuer, %q, in the pool's tls.caFile.", leaf.Issuer)))
+	}
+	if name := cmp.Or(settings.ServerName, addr.String()); leaf.VerifyHostname(name) != nil {
+		names := namesIn(leaf.Certificate)
+		f := problem("the certificate lacks the name %s", name).about(leaf.subject).fixedBy("Issue it again, with that name.")
+		if len(names) > 0 {
+			f.fix = "Issue it again with that name, or set the pool's tls.serverName to one that all its backends have. This has " + list(names) + "."
+		}
+		found = append(found, f)
+	}
+	return found
+}
+
+// checkPassedNames looks at a certificate as the clients do whose TLS passes through.
+func (e *exam) checkPassedNames(b *backend, target netip.AddrPort, leaf held) (found []finding) {
+	for _, s := range e.Services {
+		if s.Pool != b.pool.Name || s.OnlyL7() || target != b.Address {
+			continue
+		}
+		for _, addr := range e.calledAddresses(s) {
+			if leaf.VerifyHostname(addr.String()) != nil {
+				found = append(found, lacksAddress(addr).about(leaf.subject))
+			}
+		}
+	}
+	return found
+}

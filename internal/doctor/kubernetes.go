@@ -1,0 +1,203 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// clusterTimeout leaves time to visit the backends that the API lists.
+const clusterTimeout = 12 * time.Second
+
+// cluster is what the Kubernetes API said.
+type cluster struct {
+	// setUpErr says why it could not be asked, and err why it did not answer.
+	setUpErr, err error
+	user          string
+	// follow and drain are what lbd needs, as in [kube.Client.Rights].
+	follow, drain, lacking []kube.Right
+	endpoints              map[config.Endpoints]kube.Membership
+}
+
+func (e *exam) askCluster(ctx context.Context) cluster {
+	if e.Kubernetes == nil {
+		return cluster{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+	defer cancel()
+	answer := make(chan cluster, 1)
+	go func() { answer <- e.callCluster(ctx) }()
+	select {
+	case c := <-answer:
+		return c
+	case <-time.After(clusterTimeout + time.Second):
+		// client-go waits for a plugin without end.
+		return cluster{setUpErr: errors.New("the kubeconfig's exec plugin does not return; try it with kubectl --kubeconfig")}
+	}
+}
+
+func (e *exam) callCluster(ctx context.Context) (c cluster) {
+	client, err := kube.New(e.Config, slog.New(slog.DiscardHandler), func() {})
+	if err != nil {
+		return cluster{setUpErr: err}
+	}
+	defer client.Close()
+	if p := e.Pool(e.Kubernetes.Pool); p != nil {
+		client.Steer(e.apiServers(p))
+	}
+	if c.follow, c.drain = client.Rights(); len(c.follow) == 0 {
+		return c
+	}
+	if c.user, c.lacking, c.err = client.Review(ctx, slices.Concat(c.follow, c.drain)); c.err != nil {
+		return c
+	}
+	c.endpoints = map[config.Endpoints]kube.Membership{}
+	for _, p := range e.Pools {
+		if p.Endpoints == nil {
+			continue
+		}
+		membership, err := client.ListEndpoints(ctx, *p.Endpoints)
+		if !apierrors.IsForbidden(err) { // the review has shown that
+			membership.Err = cmp.Or(err, membership.Err)
+			c.endpoints[*p.Endpoints] = membership
+		}
+	}
+	return c
+}
+
+// apiServers ranks a pool's backends as a running lbd does, and else all alike.
+func (e *exam) apiServers(p *config.Pool) (servers []pool.Backend) {
+	running, _ := e.status.Pool(p.Name)
+	for _, b := range p.Backends {
+		server := pool.Backend{}
+		server.Address = b.Address
+		if state, _ := running.Backend(b.Name); state.EffectiveWeight > 0 {
+			server.State = pool.Ready
+		}
+		servers = append(servers, server)
+	}
+	return servers
+}
+
+// kubeconfig returns nil if the config names none that can be read.
+func (e *exam) kubeconfig() *rest.Config {
+	if e.Kubernetes == nil || e.Kubernetes.Kubeconfig == "" {
+		return nil
+	}
+	settings, _ := config.ReadKubeconfig(e.Kubernetes.Kubeconfig)
+	return settings
+}
+
+// apiAddress returns the kubeconfig's server, or zero unless its users know that by
+// an IP address alone.
+func (e *exam) apiAddress() netip.AddrPort {
+	settings := e.kubeconfig()
+	if settings == nil || settings.ServerName != "" {
+		return netip.AddrPort{}
+	}
+	server, _, err := rest.DefaultServerUrlFor(settings)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	addr, _ := netip.ParseAddr(server.Hostname())
+	port, _ := strconv.ParseUint(cmp.Or(server.Port(), "443"), 10, 16)
+	return netip.AddrPortFrom(addr, uint16(port))
+}
+
+func checkKubernetes(_ context.Context, e *exam) (found []finding) {
+	if e.Kubernetes == nil {
+		return nil
+	}
+	c := e.cluster()
+	switch {
+	case c.setUpErr != nil && len(e.denied) > 0:
+		return []finding{unchecked("this user cannot read lbd's credentials; %s", needsRoot)}
+	case c.setUpErr != nil:
+		return refusals(c.setUpErr)
+	case len(c.follow) == 0:
+		return []finding{fine("not in use, since no pool has lease or endpoints")}
+	case c.err != nil:
+		return []finding{e.explainOutOfTouch(c.err)}
+	}
+
+	found = c.checkRights()
+	if running := e.status.Kubernetes; running != nil && running.Error != "" && found[0].level == levelFine {
+		found = append(found, warning("the running lbd reports: %s", running.Error).
+			fixedBy("If that is from before a change to the file or the credentials, run:", e.command("reload")))
+	}
+	for _, p := range e.Pools {
+		if p.Endpoints == nil {
+			continue
+		}
+		membership, listed := c.endpoints[*p.Endpoints]
+		found = append(found, refusals(membership.Err)...)
+		if listed && membership.Err == nil && len(membership.Endpoints) == 0 {
+			found = append(found, problem("the Service %s/%s has no endpoints, or does not exist", p.Endpoints.Namespace, p.Endpoints.Service).
+				mildIf(len(p.Backends) > 0).about("pool "+p.Name).
+				fixedBy("Start its pods, or correct the pool's endpoints key. These exist:", "kubectl get endpointslices -n "+word(p.Endpoints.Namespace)))
+		}
+	}
+	return found
+}
+
+func (e *exam) explainOutOfTouch(err error) finding {
+	cause, _, _ := strings.Cut(err.Error(), "; ")
+	f := problem("the API does not answer lbd: %s", cause)
+	switch {
+	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
+		return problem("the API does not accept lbd's credentials: %s", cause).fixedBy("Renew those in the kubeconfig, and reload lbd.")
+	case strings.Contains(cause, "x509:"):
+		return f.fixedBy("Correct the kubeconfig's certificate-authority, or its tls-server-name.")
+	case e.Kubernetes.Pool == "" && !e.running() && e.serviceAt(e.apiAddress()) != nil:
+		return unchecked("the kubeconfig's server is lbd's own address; start lbd, or name the apiservers' pool in kubernetes.pool")
+	case e.Kubernetes.Pool != "":
+		return f.fixedBy(fmt.Sprintf("Start one of the apiservers in the pool %s. Meanwhile lbd goes by its probes.", e.Kubernetes.Pool))
+	}
+	return f.fixedBy("Start the apiserver, or correct the kubeconfig's server. Meanwhile lbd goes by its probes.")
+}
+
+// checkRights gives one finding for each resource in each namespace.
+func (c cluster) checkRights() (found []finding) {
+	user, verbs := cmp.Or(c.user, "USER"), map[kube.Right][]string{}
+	var places []kube.Right
+	mayDrain := true
+	for _, right := range c.lacking {
+		if !slices.Contains(c.follow, right) {
+			mayDrain = false
+			continue
+		}
+		place := kube.Right{Group: right.Group, Resource: right.Resource, Namespace: right.Namespace}
+		if verbs[place] = append(verbs[place], right.Verb); len(verbs[place]) == 1 {
+			places = append(places, place)
+		}
+	}
+	for _, p := range places {
+		role := fmt.Sprintf("lbd-%s-%s", strings.Join(verbs[p], "-"), p.Resource)
+		found = append(found, problem("the user %s may not %s %s in %s", user, strings.Join(verbs[p], " or "), p.Resource, p.Namespace).
+			fixedBy("As the cluster's administrator, run:",
+				fmt.Sprintf("kubectl -n %s create role %s --verb=%s --resource=%s.%s", p.Namespace, role, strings.Join(verbs[p], ","), p.Resource, p.Group),
+				fmt.Sprintf("kubectl -n %s create rolebinding %s --role=%[2]s --user=%s", p.Namespace, role, word(user))))
+	}
+	well := fine("the user %s may watch all that the pools follow", user)
+	switch {
+	case !mayDrain:
+		well.cause += "; it may not write Leases, which only `lbd drain --cluster` needs"
+	case len(c.drain) > 0:
+		well.cause += ", and write drain Leases"
+	}
+	return orElse(found, well)
+}

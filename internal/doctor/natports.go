@@ -1,0 +1,76 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+const (
+	// fewPorts is a limit on connections that an operator would not expect.
+	fewPorts = 1000
+	// usualEphemeral is the kernel's default.
+	usualEphemeral = "32768 60999"
+	morePorts      = "Widen node.natPorts, or give the service more source addresses."
+)
+
+func checkNATPorts(_ context.Context, e *exam) (found []finding) {
+	if found = refusals(e.placement.NATErr); len(found) > 0 {
+		ephemeral := strings.Join(strings.Fields(sysctl("net/ipv4/ip_local_port_range")), " ")
+		if len(e.Node.NATPorts) == 0 && ephemeral != usualEphemeral {
+			found[0] = found[0].fixedBy(strings.TrimSuffix(found[0].fix, ".")+":", "sysctl -w net.ipv4.ip_local_port_range="+word(usualEphemeral))
+		}
+		return found
+	}
+
+	least := 0
+	for _, s := range e.Services {
+		if !e.forwards(s, l4.NAT) {
+			continue
+		}
+		for _, listen := range s.Listen {
+			capacity := e.natCapacity(s, listen.Addr())
+			if least == 0 || capacity < least {
+				least = capacity
+			}
+			if capacity < fewPorts {
+				found = append(found, warning("each backend can have only %s", count(capacity, "connection")).about("service "+s.Name).fixedBy(morePorts))
+			}
+		}
+		found = append(found, e.checkPortUse(s)...)
+	}
+	if least == 0 {
+		return nil
+	}
+	return orElse(found, fine("room for %d connections to each backend", least))
+}
+
+// natCapacity is how many connections the service can have to a backend of addr's family.
+func (e *exam) natCapacity(s config.Service, addr netip.Addr) int {
+	sources := 0
+	for _, source := range s.Sources {
+		if source.Is4() == addr.Is4() {
+			sources++
+		}
+	}
+	return e.placement.NATPorts * max(sources, 1)
+}
+
+func (e *exam) checkPortUse(s config.Service) (found []finding) {
+	for _, running := range e.status.Services {
+		if running.Name != s.Name {
+			continue
+		}
+		for _, b := range running.Backends {
+			if capacity := e.natCapacity(s, b.Address.Addr()); (b.Connections-b.Proxied)*100 >= capacity*nearlyFull {
+				found = append(found, warning("at least %d%% of its %d ports are in use", nearlyFull, capacity).
+					about(fmt.Sprintf("%s/%s", b.Pool, b.Name)).fixedBy(morePorts))
+			}
+		}
+	}
+	return found
+}

@@ -1,0 +1,121 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// network is a reading of this host's links and addresses.
+type network struct {
+	links     []netlink.Link
+	addresses []netlink.Addr
+}
+
+func readNetwork() (network, error) {
+	links, linksErr := whole(netlink.LinkList)
+	addresses, addressesErr := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	if err := cmp.Or(linksErr, addressesErr); err != nil {
+		return network{}, fmt.Errorf("read the node's network: %w", err)
+	}
+	return network{links, addresses}, nil
+}
+
+// whole repeats a dump that a change cut across.
+func whole[T any](dump func() ([]T, error)) (found []T, err error) {
+	for range 10 {
+		if found, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return found, err
+}
+
+// named returns nil if there is no such link.
+func (n network) named(name string) netlink.Link {
+	if i := slices.IndexFunc(n.links, func(l netlink.Link) bool { return l.Attrs().Name == name }); i >= 0 {
+		return n.links[i]
+	}
+	return nil
+}
+
+// link returns an empty one if there is no such link.
+func (n network) link(index int) *netlink.LinkAttrs {
+	if i := slices.IndexFunc(n.links, func(l netlink.Link) bool { return l.Attrs().Index == index }); i >= 0 {
+		return n.links[i].Attrs()
+	}
+	return &netlink.LinkAttrs{}
+}
+
+func isEthernet(link *netlink.LinkAttrs) bool { return link.EncapType == "ether" }
+
+func (n network) ownsMAC(mac net.HardwareAddr) bool {
+	return slices.ContainsFunc(n.links, func(l netlink.Link) bool { return slices.Equal(l.Attrs().HardwareAddr, mac) })
+}
+
+// route is the kernel's way to an address. Its link is nil if there is none.
+type route struct {
+	local bool
+	link  *netlink.LinkAttrs
+	// gateway is zero if the address is on the link.
+	gateway, source netip.Addr
+	mtu             int
+}
+
+func (n network) routeTo(addr netip.Addr) route {
+	found, err := netlink.RouteGet(addr.AsSlice())
+	if err != nil || len(found) == 0 {
+		return route{}
+	}
+	r := route{local: found[0].Type == unix.RTN_LOCAL, link: n.link(found[0].LinkIndex), gateway: toAddr(found[0].Gw), source: toAddr(found[0].Src)}
+	if via, ok := found[0].Via.(*netlink.Via); ok {
+		r.gateway = toAddr(via.Addr)
+	}
+	r.mtu = min(cmp.Or(found[0].MTU, r.link.MTU), r.link.MTU)
+	return r
+}
+
+// needsNeighbour reports whether the next hop has to answer ARP or NDP.
+func (r route) needsNeighbour() bool {
+	return r.link != nil && !r.local && isEthernet(r.link) && r.link.RawFlags&unix.IFF_NOARP == 0
+}
+
+// hop is an address on a link.
+type hop struct {
+	link int
+	addr netip.Addr
+}
+
+// readNeighbours returns the neighbours' MACs: nil for one that was asked in vain.
+func readNeighbours() (map[hop]net.HardwareAddr, error) {
+	entries, err := whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
+	macs := map[hop]net.HardwareAddr{}
+	for _, entry := range entries {
+		switch at := (hop{entry.LinkIndex, toAddr(entry.IP)}); {
+		case entry.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0:
+			macs[at] = nil
+		case len(entry.HardwareAddr) == macLen:
+			macs[at] = entry.HardwareAddr
+		}
+	}
+	return macs, err
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip) // nil gives the zero Addr
+	return addr.Unmap()
+}
+
+// resolution names the protocol that finds addr's MAC.
+func resolution(addr netip.Addr) string {
+	if addr.Is4() {
+		return "ARP"
+	}
+	return "NDP"
+}

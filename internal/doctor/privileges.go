@@ -1,0 +1,81 @@
+package doctor
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const needsRoot = "run this as root"
+
+// capability is held if any of its bits is.
+type capability struct {
+	name string
+	bits []int
+}
+
+var (
+	capBPF      = capability{"CAP_BPF", []int{unix.CAP_BPF, unix.CAP_SYS_ADMIN}}
+	capPerfmon  = capability{"CAP_PERFMON", []int{unix.CAP_PERFMON, unix.CAP_SYS_ADMIN}}
+	capNetAdmin = capability{"CAP_NET_ADMIN", []int{unix.CAP_NET_ADMIN}}
+	capNetRaw   = capability{"CAP_NET_RAW", []int{unix.CAP_NET_RAW}}
+	capNetBind  = capability{"CAP_NET_BIND_SERVICE", []int{unix.CAP_NET_BIND_SERVICE}}
+	capSysAdmin = capability{"CAP_SYS_ADMIN", []int{unix.CAP_SYS_ADMIN}}
+)
+
+// lacking names those of the capabilities that this process does not hold.
+func lacking(wanted ...capability) (names []string) {
+	var sets [2]unix.CapUserData
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // then it holds none
+	for _, c := range wanted {
+		if !slices.ContainsFunc(c.bits, func(bit int) bool { return sets[bit/32].Effective&(1<<(bit%32)) != 0 }) {
+			names = append(names, c.name)
+		}
+	}
+	return names
+}
+
+// neededCapabilities returns what lbd needs for this config.
+func (e *exam) neededCapabilities() (needed []capability) {
+	lowest, _ := strconv.Atoi(sysctl("net/ipv4/ip_unprivileged_port_start"))
+	binds, adds := int(e.Node.Metrics.Port()) < lowest, false
+	for _, s := range e.Services {
+		for _, listen := range s.Listen {
+			binds = binds || !e.usesKernel() && int(listen.Port()) < lowest
+			adds = adds || !listen.Addr().IsUnspecified() && !e.network.routeTo(listen.Addr()).local
+		}
+	}
+	if e.usesKernel() {
+		needed = append(needed, capBPF, capPerfmon)
+	}
+	if e.usesKernel() || adds {
+		needed = append(needed, capNetAdmin, capNetRaw)
+	}
+	if binds {
+		needed = append(needed, capNetBind)
+	}
+	return needed
+}
+
+// checkPrivileges can judge only this process. One that is not root says nothing of
+// what a service manager will grant.
+func checkPrivileges(_ context.Context, e *exam) []finding {
+	needed := e.neededCapabilities()
+	missing := strings.Join(lacking(needed...), ", ")
+	switch {
+	case len(needed) == 0:
+		return []finding{fine("this config needs none")}
+	case e.running():
+		return []finding{fine("the running lbd has what it needs")}
+	case missing == "":
+		return []finding{fine("this user has what lbd needs")}
+	case os.Geteuid() != 0:
+		return []finding{unchecked("lbd needs %s, which this user lacks; %s", missing, needsRoot)}
+	}
+	return []finding{problem("even root lacks %s here", missing).
+		fixedBy("Grant that to the container (--cap-add) or the unit (CapabilityBoundingSet) that lbd runs in.")}
+}

@@ -1,0 +1,101 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+func checkProbes(_ context.Context, e *exam) (found []finding) {
+	for i := range e.Pools {
+		p := &e.Pools[i]
+		switch {
+		case p.Health.Type == config.ProbeNone:
+			found = append(found, fine("it has no probes").about("pool "+p.Name))
+		case e.lacksCredentials(p):
+			found = append(found, unchecked("its probes may need a file that this user cannot read").about("pool "+p.Name))
+		default:
+			found = append(found, e.checkPool(p)...)
+		}
+	}
+	return found
+}
+
+func (e *exam) checkPool(p *config.Pool) (found []finding) {
+	passed, all := 0, 0
+	for _, b := range e.backends() {
+		if b.pool != p {
+			continue
+		}
+		all++
+		switch {
+		case b.probe.Outcome == pool.Passed:
+			passed++
+			found = append(found, b.checkOwnPort(e)...)
+		case b.probe.Outcome == pool.Pending:
+			found = append(found, unchecked("time ran out").about(b.label()))
+		case b.cutOff():
+			found = append(found, unchecked("out of reach; see routes").about(b.label()))
+		case strings.HasPrefix(b.probe.Detail, "tls: failed to verify certificate"):
+			found = append(found, unchecked("its certificate fails the probe; see certificates").about(b.label()))
+		default:
+			found = append(found, b.explainProbe().mildIf(b.resting).about(b.label()))
+		}
+	}
+	if passed == 0 {
+		return found
+	}
+	return append([]finding{fine("%d of %s passed the %s probe", passed, count(all, "backend"), p.Health.Type).about("pool " + p.Name)}, found...)
+}
+
+// probeTarget is where its probes go.
+func (b *backend) probeTarget() netip.AddrPort {
+	if b.pool.Health.Port == 0 {
+		return b.Address
+	}
+	return netip.AddrPortFrom(b.Address.Addr(), b.pool.Health.Port)
+}
+
+func (b *backend) explainProbe() finding {
+	port, detail := b.probeTarget().Port(), b.probe.Detail
+	mentions := func(parts ...string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(detail, part) })
+	}
+	f := problem("the probe of port %d fails: %s", port, detail)
+	switch {
+	case b.probe.Outcome == pool.ShuttingDown:
+		return warning("it is shutting down: %s", detail)
+	case b.probe.Outcome == pool.Refused:
+		return f.fixedBy("Start the server, or correct the port. On the backend, this shows what listens:", "ss -ltnp")
+	case b.probe.Outcome == pool.Silent:
+		return f.fixedBy(fmt.Sprintf("See that the server is not frozen, and that no firewall drops TCP from this node to port %d.", port))
+	case mentions(" 401", " 403", "certificate required", "Unauthenticated", "PermissionDenied"):
+		return f.fixedBy("Give the probes credentials in health.tokenFile or health.certFile, or let anonymous callers in.")
+	case mentions(" 404", " 301", " 302", " 307", " 308"):
+		return f.fixedBy("Set health.path to a page that answers 2xx.")
+	case mentions("does not look like a TLS handshake"):
+		return f.fixedBy("The server speaks cleartext: remove the pool's tls key.")
+	case b.pool.Health.TLS == nil && (b.probe.Outcome == pool.Broken || mentions(" 400")):
+		return f.fixedBy("If the server speaks TLS, give the pool a tls key. If it does not speak HTTP/1.1, set health.type.")
+	}
+	return f.fixedBy("Look in the server's own log. lbd sends it nothing new until it passes.")
+}
+
+// checkOwnPort finds a backend that lbd would call ready on the word of another port.
+func (b *backend) checkOwnPort(e *exam) []finding {
+	connects := slices.ContainsFunc(e.Services, func(s config.Service) bool {
+		// Under DSR a server may listen on the listen address alone.
+		return s.Protocol == l4.TCP && slices.Contains(s.Pools(), b.pool.Name) && !e.forwards(s, l4.DSR)
+	})
+	if b.dialErr == nil || b.late || !connects {
+		return nil
+	}
+	return []finding{problem("its probe passes, but port %d takes no connection", b.Address.Port()).mildIf(b.resting).about(b.label()).
+		fixedBy("Correct the backend's address, or open that port. On the backend, this shows what listens:", "ss -ltnp")}
+}

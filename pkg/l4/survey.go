@@ -1,0 +1,71 @@
+package l4
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/pkg/l4/internal/netview"
+)
+
+// Placement is how a [Balancer] would fit some services to this host.
+type Placement struct {
+	// Interfaces names the devices that would get the data path.
+	Interfaces []string
+	// Homes names, for each listen and source address, the interface that has
+	// it or would be given it.
+	Homes map[netip.Addr]string
+	// NATPorts is how many ports NAT has for each source address and backend.
+	NATPorts int
+	// NATErr and RouteErr are what [Balancer.Apply] would refuse: the NAT ports,
+	// and backends that this host cannot forward to in the way asked.
+	NATErr, RouteErr error
+}
+
+// Survey is a dry run of [Open] and [Balancer.Apply]. It reads the host's links
+// and routes, changes nothing, sends nothing and needs no privileges.
+func Survey(opts Options, services []Service) (Placement, error) {
+	opts, err := opts.complete()
+	if err != nil {
+		return Placement{}, err
+	}
+	if services, err = completeServices(services, opts.Hook); err != nil {
+		return Placement{}, err
+	}
+	n, err := readNetwork()
+	if err != nil {
+		return Placement{}, err
+	}
+	frontends := newFrontends(services, nil, "")
+	p := Placement{Homes: map[netip.Addr]string{}, RouteErr: checkWildcards(n, nil, frontends)}
+	for addr := range addressesOf(frontends) {
+		link, _ := new(addresses).linkToAddTo(n, addr)
+		if held, ok := n.held[addr]; ok {
+			link = held.Link
+		}
+		p.Homes[addr] = n.links[max(link, loopback)].Name
+	}
+	if opts.Hook == HookUserspace {
+		return p, nil
+	}
+
+	first, last, err := netview.EphemeralPorts()
+	if err != nil {
+		return Placement{}, err
+	}
+	ephemeral := PortRange{first, last}
+	p.NATPorts = len(natPorts(opts.NATPorts, ephemeral, frontends))
+	p.NATErr = checkNATPorts(opts.NATPorts, ephemeral, frontends)
+	for _, link := range (&kernel{opts: opts}).wantedLinks(n, frontends) {
+		if name := n.portOf(link).Name; !slices.Contains(p.Interfaces, name) {
+			p.Interfaces = append(p.Interfaces, name)
+		}
+	}
+	for _, f := range frontends {
+		// Its verdict is the same for each of a service's listen addresses.
+		if f.service.Forward == DSR && f.Address == f.service.Listen[0] {
+			p.RouteErr = errors.Join(p.RouteErr, checkDSR(n, f, nil))
+		}
+	}
+	return p, nil
+}
