@@ -30,7 +30,8 @@ type Service struct {
 	Pool string
 	// MoveWatches ends Kubernetes watches between two events, so that they resume
 	// elsewhere: all those of a backend that is leaving, and, while one has over 1.1
-	// times its share, those that can resume without a relist.
+	// times its share, those that can resume without a relist. An informer's watch
+	// also ends cleanly if its backend is lost between two events.
 	MoveWatches bool
 	GoAway      GoAway
 	Limits      Limits

@@ -129,6 +129,8 @@ func (t *try) Credit(n int) {
 func (t *try) Reset(failure stream.Failure) {
 	switch x := t.exchange; {
 	case t.over:
+	case t.watch != nil && t.watch.survives():
+		t.watch.move(GoAwayDrain)
 	case x.committed():
 		x.cutShort(failure)
 	default:

@@ -64,6 +64,13 @@ func (v *watched) move(reason GoAwayReason) {
 	}
 }
 
+// survives reports whether the loss of its backend can be a move like any other. After
+// a reset an informer lists afresh, and all of them would do so at once.
+func (v *watched) survives() bool {
+	_, resumes := v.Position(v.home().Now())
+	return resumes && v.Between() && v.try.exchange.client.service.MoveWatches
+}
+
 // end sends the rest of the last event.
 func (v *watched) end(rest []byte) {
 	x := v.try.exchange

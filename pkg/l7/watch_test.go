@@ -137,6 +137,7 @@ func TestMovingWatches(t *testing.T) {
 		"only if they can resume": onlyResumableWatchesAreLevelled,
 		"of a custom resource":    customWatchesWaitForTheirCache,
 		"off a leaving backend":   watchesLeaveOnlyALeavingBackend,
+		"off a lost backend":      watchesOutliveTheirBackend,
 		"on request":              watchesAreLevelledOnRequest,
 		"of pinned clients":       pinnedWatchesStay,
 		"and with them":           pinnedWatchesFollowTheirClientsOnRequest,
@@ -199,6 +200,28 @@ func watchesLeaveOnlyALeavingBackend(t *testing.T) {
 	r.weigh(1)
 	r.awaitLoads(t, openWatches, "[12]")
 	equal(t, "moves", r.watchMoves(l7.GoAwayDrain), 24)
+}
+
+func watchesOutliveTheirBackend(t *testing.T) {
+	backend := frametest.Listen(t)
+	r := start(t, h2, h2.pool("p", backend.Address), movingWatches)
+	client, resuming := r.caller(), pods+"&resourceVersion=1"
+	informer, cut, kubectl := client.send(resuming), client.send(resuming), client.send(rawPods)
+	server := backend.Peer()
+	for _, id := range []uint32{informer, cut, kubectl} {
+		server.Message(id)
+		server.Head(id, false, ":status", "200", "content-type", "application/json")
+		client.Want(http2.FrameHeaders, id)
+	}
+	server.Body(cut, false, []byte(`{"type":"ADDED",`))
+	client.Want(http2.FrameData, cut)
+	time.Sleep(settledAge)
+
+	server.Conn.Close()
+	for range 3 {
+		f := client.Next()
+		equal(t, "a clean end of "+f.String(), f.Type == http2.FrameData && f.End, f.Stream == informer)
+	}
 }
 
 func watchesAreLevelledOnRequest(t *testing.T) {
