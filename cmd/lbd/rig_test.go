@@ -156,6 +156,8 @@ type node struct {
 	// service holds the service's keys beyond its name and address.
 	service string
 	process *exec.Cmd
+	// launch, unless nil, changes the command that start runs.
+	launch func(*exec.Cmd)
 }
 
 func newNode(t *testing.T, backends ...*backend) *node {
@@ -201,6 +203,9 @@ func (n *node) start() *node {
 	defer log.Close()
 	process := command(n.t.Context(), n.args("run")...)
 	process.Stderr = log
+	if n.launch != nil {
+		n.launch(process)
+	}
 	if err := process.Start(); err != nil {
 		n.t.Fatal(err)
 	}

@@ -90,14 +90,6 @@ func TestAPausedLBDResetsNothing(t *testing.T) {
 	expectAlive(t, toA, toB)
 }
 
-func TestSIGUSR2IsIgnored(t *testing.T) {
-	t.Parallel()
-	n, toA, _ := pair(t)
-	n.signal(syscall.SIGUSR2)
-	eventually(t, "no handover", n.log)
-	expectAlive(t, toA)
-}
-
 func TestSIGTERMWaitsForProxiedConnections(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(*node, *client){

@@ -21,6 +21,8 @@ type Daemon interface {
 	// Flows lists those of a service, or with an empty name of all.
 	Flows(service string) (iter.Seq2[Flow, error], error)
 	Rebalance(context.Context, RebalanceRequest) (Rebalanced, error)
+	// Handover runs to its end even if the caller goes.
+	Handover(HandoverRequest) (HandedOver, error)
 }
 
 // Handler serves the calls that a [Client] makes.
@@ -36,6 +38,7 @@ func Handler(d Daemon) http.Handler {
 	mux.HandleFunc("POST /drain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Drain(ctx, r) }))
 	mux.HandleFunc("POST /undrain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
 	mux.HandleFunc("POST /rebalance", taking(d.Rebalance))
+	mux.HandleFunc("POST /handover", taking(func(_ context.Context, r HandoverRequest) (HandedOver, error) { return d.Handover(r) }))
 	mux.HandleFunc("GET /flows", func(w http.ResponseWriter, r *http.Request) { serveFlows(d, w, r) })
 	return mux
 }

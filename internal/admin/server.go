@@ -19,6 +19,7 @@ type Socket struct {
 	*net.UnixListener
 	dir     *os.File // holds the lock, which the kernel frees however lbd ends
 	created []string // the directories that Listen made, deepest first
+	left    bool
 }
 
 // Listen makes stateDir if need be, locks it, and listens in it with mode
@@ -37,8 +38,36 @@ func Listen(stateDir string) (*Socket, error) {
 	return s, nil
 }
 
+// Inherit is Listen for the new process of a handover. It copies the old one's
+// [Socket.Lock] and socket.
+func Inherit(stateDir string, lock, socket *os.File) (*Socket, error) {
+	l, err := net.FileListener(socket)
+	if err != nil {
+		return nil, fmt.Errorf("inherit the admin socket: %w", err)
+	}
+	listener, ok := l.(*net.UnixListener)
+	fd, err := unix.FcntlInt(lock.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if !ok || err != nil {
+		return nil, errors.Join(errors.New("cannot inherit the admin socket and its lock"), err, l.Close())
+	}
+	return &Socket{UnixListener: listener, dir: os.NewFile(uintptr(fd), stateDir)}, nil
+}
+
+// Lock returns the file that holds the lock, which lasts until every copy is closed.
+func (s *Socket) Lock() *os.File { return s.dir }
+
+// Leave lets go of the socket and the lock, which a successor shares. Release then does nothing.
+func (s *Socket) Leave() {
+	s.left = true
+	_ = s.Close()
+	_ = s.dir.Close()
+}
+
 // Release closes and removes the socket, and unlocks the directory.
 func (s *Socket) Release() {
+	if s.left {
+		return
+	}
 	s.unlisten()
 	_ = s.dir.Close()
 }

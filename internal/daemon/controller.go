@@ -36,6 +36,8 @@ type controller struct {
 	cluster  cluster
 	memory   *memory
 	local    localRequests
+	// bequest serves the first configure alone.
+	bequest bequest
 }
 
 func newController(t tiers, log *slog.Logger) *controller {
@@ -64,8 +66,9 @@ func (c *controller) configure(cfg *config.Config) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	next := plan{config: cfg, groups: newGroups(cfg, c.plan, c.tiers.path, now), keyrings: newKeyrings(cfg)}
+	next := plan{config: cfg, groups: newGroups(cfg, c.plan, c.bequest.over(c.tiers.path), now), keyrings: newKeyrings(cfg)}
 	for _, g := range next.groups {
+		c.bequest.seed(g, now)
 		g.resume(next, c.memory)
 		g.requests = c.requests(g.config, now)
 		g.decide(nil, c.traffic, now)
@@ -76,7 +79,7 @@ func (c *controller) configure(cfg *config.Config) error {
 	for _, g := range next.groups {
 		logChanges(c.log, g.config.Name, c.snapshot(g.config.Name), g.snapshot)
 	}
-	c.plan, c.applyErr = next, nil
+	c.plan, c.applyErr, c.bequest = next, nil, bequest{}
 	c.probes.watch(c.groups)
 	c.memory.narrow(cfg.Pools)
 	c.useClient(client)

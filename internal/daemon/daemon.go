@@ -8,23 +8,29 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/handover"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/metrics"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// httpTimeout bounds each stage of a call to the admin socket or the metrics.
-const httpTimeout = 30 * time.Second
+const (
+	// idleGrace is how long, after a handover, idle HTTP/1.1 clients have to send the
+	// request whose response tells them to reconnect.
+	idleGrace = 15 * time.Second
+	// lastAnswers is the least that callers of a process that has handed over get.
+	lastAnswers = time.Second
+)
 
 type daemon struct {
 	*controller
@@ -32,36 +38,43 @@ type daemon struct {
 	balancer *l4.Balancer
 	proxy    *l7.Proxy
 	socket   *admin.Socket
-	metrics  net.Listener
+	metrics  *net.TCPListener
 	systemd  *systemd
 
-	reloading sync.Mutex // guards node, and is held for the length of a reload or a drain request
+	// binary is the path that lbd was started from.
+	binary string
+	// wanted ends at the first SIGTERM or SIGINT.
+	wanted      context.Context
+	handingOver sync.Mutex // comes before reloading
+	// successor is set, and then left is closed, when another process serves.
+	successor atomic.Pointer[admin.Client]
+	left      chan struct{}
+
+	reloading sync.Mutex // guards node, and is held for the length of a reload, a drain request or a handover
 	node      config.Node
 }
 
-// Run balances as the file says, until SIGTERM or SIGINT. It takes over the
-// process's signals. If it cannot start, it returns why and has changed nothing.
+// Run balances as the file says, until SIGTERM, SIGINT or a handover. It takes over
+// the process's signals. If it cannot start, it returns why and has changed nothing.
 func Run(file string, log *slog.Logger) error {
 	// Signals are caught first, so that one sent during the start waits its turn.
-	stops, others := make(chan os.Signal, 2), make(chan os.Signal, 2)
-	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
-	signal.Notify(others, syscall.SIGHUP, syscall.SIGUSR2)
+	wanted, patient := catchStops()
+	hangups, upgrades := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	signal.Notify(upgrades, syscall.SIGUSR2)
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end lbd
 
 	kube.RouteLogs(log)
-	cfg, err := config.Load(file)
-	if err != nil {
-		return err
-	}
-	d := &daemon{file: file, node: cfg.Node, systemd: newSystemd(log)}
-	if err := d.start(cfg, log); err != nil {
-		d.abandon()
+	d := &daemon{file: file, systemd: newSystemd(log), binary: handover.OwnPath(), wanted: wanted, left: make(chan struct{})}
+	if err := d.begin(log); err != nil {
 		return err
 	}
 	defer d.socket.Release()
-	defer serve(d.socket, admin.Handler(d), log).Close()
-	defer serve(d.metrics, metrics.Handler(d.Status, d.ready), log).Close()
-	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(cfg.Node.StateDir))
+	callers := serve(d.socket, admin.Handler(front{d}), log)
+	defer callers.Close()
+	scrapers := serve(d.metrics, metrics.Handler(front{d}.Status, front{d}.ready), log)
+	defer scrapers.Close()
+	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(d.socket.Lock().Name()), "pid", os.Getpid())
 
 	// The controller runs to the very end: the kernel forwards all through the
 	// shutdown, and backends may fail during it.
@@ -73,35 +86,108 @@ func Run(file string, log *slog.Logger) error {
 	controlling.Go(func() { d.keepMemory(ctx) })
 	go d.systemd.follow(ctx, d.controller)
 	go d.followKeyrings(ctx)
-	go d.obey(ctx, others)
+	// Both log their errors.
+	go obey(ctx, hangups, func() { _ = front{d}.Reload() })
+	go obey(ctx, upgrades, func() { _, _ = d.Handover(admin.HandoverRequest{}) })
 
-	<-stops
-	return d.shutdown(d.refuseReloads(), stops)
+	select {
+	case <-wanted.Done():
+	case <-d.left:
+	}
+	timeout := d.refuseReloads()
+	if d.successor.Load() == nil {
+		return d.shutdown(patient, timeout, 0)
+	}
+	answering, cancel := context.WithTimeout(patient, max(timeout, lastAnswers))
+	defer cancel()
+	var servers sync.WaitGroup
+	defer servers.Wait()
+	servers.Go(func() { callers.finish(answering) })
+	servers.Go(func() { scrapers.finish(answering) })
+	return d.shutdown(patient, timeout, min(timeout/2, idleGrace))
+}
+
+// catchStops returns contexts that end at the first SIGTERM or SIGINT, and at the second.
+func catchStops() (wanted, patient context.Context) {
+	stops := make(chan os.Signal, 2)
+	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
+	wanted, stop := context.WithCancelCause(context.Background())
+	patient, hurry := context.WithCancel(context.Background())
+	go func() {
+		<-stops
+		stop(errStopping)
+		<-stops
+		hurry()
+	}()
+	return wanted, patient
+}
+
+// begin starts afresh, or takes over from the process that started this one.
+func (d *daemon) begin(log *slog.Logger) (err error) {
+	old, err := handover.FindPredecessor()
+	if err != nil {
+		return err
+	}
+	if old != nil {
+		defer func() { old.End(err) }()
+	}
+	cfg, err := config.Load(d.file)
+	if err != nil {
+		return err
+	}
+	d.node = cfg.Node
+	if old != nil {
+		return d.takeOver(old, cfg, log)
+	}
+	if err = d.start(cfg, log); err != nil {
+		d.abandon()
+	}
+	return err
 }
 
 // start takes the locks before the port, so that a second lbd learns of the
 // first, and it changes the kernel last, when nothing else can fail.
 func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
-	node := cfg.Node
+	if err := d.openBalancer(nil, log); err != nil {
+		return err
+	}
+	if d.socket, err = admin.Listen(d.node.StateDir); err != nil {
+		return err
+	}
+	if err := d.listenForMetrics(); err != nil {
+		return err
+	}
+	if err := pinRecordIn(d.node.StateDir).claim(d.node); err != nil {
+		return err
+	}
+	return d.control(cfg, bequest{}, log)
+}
+
+func (d *daemon) openBalancer(inherited []*os.File, log *slog.Logger) (err error) {
+	node := d.node
 	d.balancer, err = l4.Open(l4.Options{
 		Hook: node.Hook, Interfaces: node.Interfaces, PinDir: node.PinDir,
-		MaxFlows: node.MaxFlows, NATPorts: node.NATPorts, Logger: log,
+		MaxFlows: node.MaxFlows, NATPorts: node.NATPorts, Inherited: inherited, Logger: log,
 	})
+	return err
+}
+
+func (d *daemon) listenForMetrics() error {
+	l, err := net.Listen("tcp", d.node.Metrics.String())
 	if err != nil {
-		return err
-	}
-	if d.socket, err = admin.Listen(node.StateDir); err != nil {
-		return err
-	}
-	if d.metrics, err = net.Listen("tcp", node.Metrics.String()); err != nil {
 		return fmt.Errorf("node.metrics: %w; choose a free port on an address of this host", err)
 	}
-	if err := pinRecordIn(node.StateDir).claim(node); err != nil {
-		return err
-	}
+	d.metrics = l.(*net.TCPListener)
+	return nil
+}
+
+// control makes the controller, and puts cfg in force.
+func (d *daemon) control(cfg *config.Config, known bequest, log *slog.Logger) error {
 	d.proxy = l7.New(l7.Options{Logger: log})
 	d.controller = newController(tiers{d.balancer, d.proxy}, log)
-	if err := d.restore(node.StateDir); err != nil {
+	d.bequest = known
+	d.probed.Store(known.Ready)
+	if err := d.restore(d.node.StateDir); err != nil {
 		return err
 	}
 	return d.configure(cfg)
@@ -124,23 +210,19 @@ func (d *daemon) abandon() {
 	}
 }
 
-func (d *daemon) obey(ctx context.Context, signals <-chan os.Signal) {
+func obey(ctx context.Context, signals <-chan os.Signal, do func()) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case s := <-signals:
-			if s == syscall.SIGHUP {
-				_ = d.Reload() // it logs its error
-			} else {
-				d.log.Warn("ignoring SIGUSR2: this version has no handover; restart lbd to upgrade it")
-			}
+		case <-signals:
+			do()
 		}
 	}
 }
 
-// refuseReloads waits for a reload under way, and returns the shutdownTimeout
-// that is then in force.
+// refuseReloads waits for a reload or a handover under way, and returns the
+// shutdownTimeout that is then in force.
 func (d *daemon) refuseReloads() time.Duration {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
@@ -149,43 +231,26 @@ func (d *daemon) refuseReloads() time.Duration {
 	return d.node.ShutdownTimeout
 }
 
-// shutdown sends the L7 tier's clients away, and waits for the proxied connections
-// of both tiers, until the timeout or another signal.
-func (d *daemon) shutdown(timeout time.Duration, stops <-chan os.Signal) error {
+// shutdown waits for the proxied connections of both tiers, until the timeout or the
+// end of ctx. It sends the L7 tier's clients away once grace is over.
+func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) error {
 	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	go func() {
-		select {
-		case <-stops:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	graceful, endGrace := context.WithTimeout(ctx, grace)
 	var draining sync.WaitGroup
 	draining.Go(func() {
+		<-graceful.Done()
 		if d.proxy.Shutdown(ctx) != nil {
 			d.log.Warn("the wait is over; reset the HTTP requests that were still open")
 		}
 	})
 	err := d.balancer.Shutdown(ctx)
+	endGrace()
 	draining.Wait()
 	if err != nil && !errors.Is(err, ctx.Err()) {
 		return err
 	}
 	d.log.Info("stopped")
 	return nil
-}
-
-func serve(l net.Listener, handler http.Handler, log *slog.Logger) *http.Server {
-	server := &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadTimeout: httpTimeout, WriteTimeout: httpTimeout,
-	}
-	go func() {
-		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-			log.Error("no longer serving; restart lbd to get it back", "address", l.Addr(), "error", err)
-		}
-	}()
-	return server
 }

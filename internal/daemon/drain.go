@@ -18,7 +18,9 @@ const echoTimeout = 5 * time.Second
 
 // Drain makes a drain request, and returns once it is in force on this node.
 func (d *daemon) Drain(ctx context.Context, asked admin.DrainRequest) error {
-	d.reloading.Lock()
+	if err := d.lockForChange(); err != nil {
+		return err
+	}
 	defer d.reloading.Unlock()
 	s := d.subjectOf(asked)
 	if s.unknown != nil {
@@ -43,7 +45,9 @@ func (d *daemon) Drain(ctx context.Context, asked admin.DrainRequest) error {
 // Undrain ends a backend's drain requests of one kind. If one of the other kind
 // still holds the backend out, that is an error.
 func (d *daemon) Undrain(ctx context.Context, asked admin.DrainRequest) error {
-	d.reloading.Lock()
+	if err := d.lockForChange(); err != nil {
+		return err
+	}
 	defer d.reloading.Unlock()
 	// A request may outlive its backend, and must be removable all the same.
 	s := d.subjectOf(asked)

@@ -111,14 +111,7 @@ func (g *group) adopt(s config.Service, path dataPath, sole bool, now time.Time)
 		if sole && (record.State == pool.Ready || record.FailOpen || record.LeaseOnly) {
 			g.standIn(was)
 		}
-		m := g.keep(was)
-		if m.Name != name {
-			record.Lease = "" // a Lease belongs to a name
-		}
-		if m.Adopt == nil {
-			m.Adopt = &record
-		}
-		if m.Removed {
+		if g.keepWith(was, record).Removed {
 			g.lingering[target{s.Name, held.Address}] = true
 		}
 	}
@@ -140,6 +133,18 @@ func (g *group) keep(was pool.Member) *pool.Member {
 		g.members = append(g.members, pool.Member{Name: g.freeName(was.Name, was.Address), Address: was.Address, Removed: true, Discovered: was.Discovered})
 	}
 	return &g.members[i]
+}
+
+// keepWith is keep, and has the member start from record unless it has one.
+func (g *group) keepWith(was pool.Member, record pool.Record) *pool.Member {
+	m := g.keep(was)
+	if m.Name != was.Name {
+		record.Lease = "" // a Lease belongs to a name
+	}
+	if m.Adopt == nil {
+		m.Adopt = &record
+	}
+	return m
 }
 
 // freeName keeps names unique when a removed member's has gone to a new address.

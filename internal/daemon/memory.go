@@ -41,6 +41,8 @@ type memory struct {
 	// foreign is set while the file holds what this lbd could not read.
 	foreign bool
 	failing bool
+	// lent is set while the file is a successor's to write.
+	lent bool
 }
 
 type memoryContent struct {
@@ -155,6 +157,9 @@ func (c *controller) saveMemory() {
 	m := c.memory
 	m.saving.Lock()
 	defer m.saving.Unlock()
+	if m.lent {
+		return
+	}
 	c.mu.Lock()
 	content, due := m.content(), m.unsaved || m.failing
 	m.unsaved = false
@@ -170,6 +175,20 @@ func (c *controller) saveMemory() {
 		c.log.Error("cannot save what the Kubernetes API said, which a start without the API needs; will keep trying", "error", err)
 	}
 	m.failing = err != nil
+}
+
+// lendMemory saves it for a successor, and then leaves the file alone.
+func (c *controller) lendMemory() {
+	c.saveMemory()
+	c.memory.saving.Lock()
+	defer c.memory.saving.Unlock()
+	c.memory.lent = true
+}
+
+func (c *controller) reclaimMemory() {
+	c.memory.saving.Lock()
+	defer c.memory.saving.Unlock()
+	c.memory.lent = false
 }
 
 func (c *controller) setAsideForeign() error {

@@ -13,16 +13,20 @@ import (
 // Reload reads the file again, and returns once it is in force. On an error
 // the running config stays as it was.
 func (d *daemon) Reload() error {
-	if err := d.reload(); err != nil {
+	err := d.reload()
+	switch {
+	case err == nil:
+		d.log.Info("reloaded", "file", d.file)
+	case !errors.Is(err, errReplaced):
 		d.log.Error("reload failed; the running config stays", "error", err)
-		return err
 	}
-	d.log.Info("reloaded", "file", d.file)
-	return nil
+	return err
 }
 
 func (d *daemon) reload() error {
-	d.reloading.Lock()
+	if err := d.lockForChange(); err != nil {
+		return err
+	}
 	defer d.reloading.Unlock()
 	if d.stopping.Load() {
 		return errors.New("lbd is shutting down; it will read the file when it next starts")

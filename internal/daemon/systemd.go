@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -106,7 +108,38 @@ func servingAfter(change string, err error) string {
 }
 
 func (s *systemd) stop() {
-	s.end(phaseStopping, sd.SdNotifyStopping, "STATUS=Stopping; waiting for proxied connections")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.send([]string{sd.SdNotifyStopping, "STATUS=Stopping; waiting for proxied connections"})
+	s.phase = max(s.phase, phaseStopping)
+}
+
+// status says nothing before the first READY=1, or after STOPPING=1.
+func (s *systemd) status(line string) { s.move(phaseRunning, phaseRunning, line) }
+
+func underSystemd() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
+
+// successorEnv passes the watchdog on if it is this process's. systemd names the
+// first process in WATCHDOG_PID, and without that it is for whoever reads it.
+func (s *systemd) successorEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "WATCHDOG_PID=") || s.watchdog == 0 && strings.HasPrefix(entry, "WATCHDOG_USEC=")
+	})
+}
+
+// replaceWith makes another process the main one, after which this one is silent.
+func (s *systemd) replaceWith(pid int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	lines := []string{fmt.Sprint("MAINPID=", pid)}
+	if s.watchdog > 0 {
+		lines = append(lines, sd.SdNotifyWatchdog)
+	}
+	if _, err := sd.SdNotify(false, strings.Join(lines, "\n")); err != nil {
+		return fmt.Errorf("name the new main process to systemd, which would otherwise end it: %w", err)
+	}
+	s.phase = phaseReplaced
+	return nil
 }
 
 func (s *systemd) move(from, to phase, lines ...string) {
@@ -116,13 +149,6 @@ func (s *systemd) move(from, to phase, lines ...string) {
 		s.send(lines)
 		s.phase = to
 	}
-}
-
-func (s *systemd) end(as phase, lines ...string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.send(lines)
-	s.phase = max(s.phase, as)
 }
 
 func (s *systemd) tell(lines ...string) {

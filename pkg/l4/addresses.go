@@ -178,7 +178,14 @@ func (a *addresses) release(keep map[netip.Addr]bool) error {
 }
 
 func (a *addresses) renew() error {
-	if a.lifetime == 0 || time.Since(a.renewed) < renewAfter {
+	if time.Since(a.renewed) < renewAfter {
+		return nil
+	}
+	return a.renewNow()
+}
+
+func (a *addresses) renewNow() error {
+	if a.lifetime == 0 {
 		return nil
 	}
 	a.renewed = time.Now()

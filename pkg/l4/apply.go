@@ -3,6 +3,7 @@ package l4
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -25,9 +26,12 @@ func (b *Balancer) Apply(services []Service) error {
 	next := newFrontends(services, b.frontends, b.aimed)
 	// Weights must keep changing whatever is wrong with the host, so only what is
 	// new can be refused on its account.
-	if !b.applied || addsTo(b.frontends, next) {
+	switch {
+	case b.suspended:
+		return b.applyToProxy(next)
+	case !b.applied || addsTo(b.frontends, next):
 		err = b.extend(next)
-	} else {
+	default:
 		err = b.kernel.program(b.network, next)
 	}
 	if err != nil {
@@ -40,6 +44,16 @@ func (b *Balancer) Apply(services []Service) error {
 	b.report("reset connections", b.resetFlows(newlyReset(previous, next)))
 	b.report("remove addresses", b.releaseAddresses())
 	b.addresses.announce()
+	return nil
+}
+
+// applyToProxy is all that a suspended Balancer can do.
+func (b *Balancer) applyToProxy(next []*frontend) error {
+	if !b.applied || slices.ContainsFunc(next, func(f *frontend) bool { return b.proxy.sockets[f.Listener] == nil }) {
+		return errSuspended
+	}
+	b.frontends = next
+	b.count(b.proxy.set(next))
 	return nil
 }
 

@@ -33,6 +33,7 @@ type Balancer struct {
 	stopped chan struct{}
 	// rebalancing is held for the length of a Rebalance that resets.
 	rebalancing sync.Mutex
+	succeeding  sync.WaitGroup
 
 	mu        sync.Mutex
 	closed    bool
@@ -45,20 +46,34 @@ type Balancer struct {
 	resets    map[ResetReason]uint64
 	// aimed names the service whose successors a Rebalance is placing, if any.
 	aimed string
+	// suspended is set while another Balancer may be writing.
+	suspended bool
+	// Either is nil unless there has been a handover in that direction.
+	fromPredecessor, toSuccessor *conduit
 }
 
 // Open loads the data path against what is pinned in opts.PinDir, and locks
 // that directory. Forwarding does not change until the first [Balancer.Apply].
-func Open(opts Options) (*Balancer, error) {
-	opts, err := opts.complete()
+func Open(opts Options) (_ *Balancer, err error) {
+	if opts, err = opts.complete(); err != nil {
+		return nil, err
+	}
+	in, err := inherit(opts.Inherited)
 	if err != nil {
 		return nil, err
 	}
+	defer func() {
+		if err != nil {
+			in.close()
+		}
+	}()
 	b := &Balancer{opts: opts, stopped: make(chan struct{}), resets: map[ResetReason]uint64{}}
 
 	switch {
+	case in.conduit != nil && (opts.Hook == HookUserspace) != (len(in.locks) == 0):
+		return nil, errors.New("a handover cannot change between hook: userspace and the kernel's hooks")
 	case opts.Hook != HookUserspace:
-		if b.kernel, err = openKernel(opts); err != nil {
+		if b.kernel, err = openKernel(opts, in.locks); err != nil {
 			return nil, err
 		}
 	case opts.PinDir != "" && maps.Pinned(opts.PinDir):
@@ -72,6 +87,12 @@ func Open(opts Options) (*Balancer, error) {
 		return nil, errors.Join(err, b.kernel.close())
 	}
 	b.proxy = newProxy(b.kernel)
+	if in.conduit != nil {
+		gate := make(chan struct{})
+		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.conduit, in.sockets, gate
+		b.setSuspended(true)
+		b.succeeding.Go(func() { b.succeed(in.conduit, gate) })
+	}
 
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(context.Background())
@@ -110,6 +131,8 @@ func (b *Balancer) Shutdown(ctx context.Context) error {
 	b.mu.Lock()
 	listeners := b.proxy.retire()
 	b.mu.Unlock()
+	b.fromPredecessor.refuseMore()
+	b.succeeding.Wait()
 
 	var all sync.WaitGroup
 	for _, listener := range listeners {
@@ -120,7 +143,8 @@ func (b *Balancer) Shutdown(ctx context.Context) error {
 }
 
 // Close resets the proxied connections and leaves the kernel forwarding. If
-// nothing was ever applied on PinDir, it leaves nothing behind.
+// nothing was ever applied on PinDir, it leaves nothing behind. While suspended,
+// it also leaves the node's addresses.
 func (b *Balancer) Close() error {
 	b.stop()
 	<-b.stopped
@@ -133,8 +157,10 @@ func (b *Balancer) Close() error {
 	b.report("return to hashing", b.aim(""))
 	b.closed = true
 	b.watcher.Close()
+	b.fromPredecessor.close()
+	b.toSuccessor.close()
 	b.proxy.set(nil)
-	if b.kernel == nil {
+	if b.kernel == nil && !b.suspended {
 		return b.addresses.release(nil)
 	}
 	return b.kernel.close()

@@ -35,7 +35,7 @@ func (b *Balancer) follow(ctx context.Context) {
 func (b *Balancer) ifApplied(step func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.applied {
+	if b.applied && !b.suspended {
 		step()
 	}
 }

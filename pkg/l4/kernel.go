@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
+	"sync"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
@@ -24,14 +26,18 @@ type kernel struct {
 
 	started bool
 	ports   map[int]port // by index
+
+	counting sync.Mutex
+	// muted is set while the counts of relayed connections are another process's.
+	muted bool
 }
 
-func openKernel(opts Options) (*kernel, error) {
+func openKernel(opts Options, locks []*os.File) (*kernel, error) {
 	first, last, err := netview.EphemeralPorts()
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := maps.Open(maps.Options{PinDir: opts.PinDir, MaxFlows: opts.MaxFlows})
+	loaded, err := maps.Open(maps.Options{PinDir: opts.PinDir, MaxFlows: opts.MaxFlows, Locks: locks})
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +59,36 @@ func (k *kernel) close() error {
 		return nil
 	}
 	return errors.Join(k.sender.Close(), k.maps.Close())
+}
+
+func (k *kernel) locks() []*os.File {
+	if k == nil {
+		return nil
+	}
+	return k.maps.Locks()
+}
+
+// reread takes in what another process wrote, and forgets which programs are attached.
+func (k *kernel) reread(a *addresses) error {
+	if k == nil {
+		return nil
+	}
+	owned, err := k.maps.Addresses()
+	if err := errors.Join(err, k.maps.Reread()); err != nil {
+		return err
+	}
+	a.owned, k.inherited, k.started, k.ports = owned, k.maps.Targets(), false, map[int]port{}
+	clear(a.untold)
+	clear(a.toldAt)
+	return nil
+}
+
+func (k *kernel) setRelayed(key maps.TargetKey, connections int) {
+	k.counting.Lock()
+	defer k.counting.Unlock()
+	if !k.muted {
+		k.maps.SetRelayed(key, connections)
+	}
 }
 
 // check refuses what cannot work on this host.

@@ -1,6 +1,9 @@
 package l4
 
-import "log/slog"
+import (
+	"log/slog"
+	"os"
+)
 
 // Hook says where packets are forwarded.
 type Hook string
@@ -39,6 +42,10 @@ type Options struct {
 	// NATPorts holds the source ports for NAT. Empty means 1024 and up, less
 	// the host's ephemeral range.
 	NATPorts []PortRange
+	// Inherited, unless empty, holds the [Balancer.Files] of a predecessor with the
+	// same PinDir. Both or neither must have HookUserspace. The Balancer copies them,
+	// and begins suspended. It accepts once the predecessor leaves or is gone.
+	Inherited []*os.File
 	// Logger receives what happens in the background. Nil means [slog.Default].
 	Logger *slog.Logger
 }

@@ -15,7 +15,7 @@ import (
 // picker chooses the backends of one frontend's proxied connections, by the same
 // rules as the data path.
 type picker struct {
-	maps *maps.Maps // nil under HookUserspace
+	kernel *kernel // nil under HookUserspace
 	// refused counts the TCP connections that found no backend.
 	refused atomic.Uint64
 
@@ -52,8 +52,8 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 
 func (p *picker) newUpstream(key maps.TargetKey) *relay.Upstream {
 	upstream := &relay.Upstream{Address: key.Backend}
-	if p.maps != nil {
-		upstream.OnChange = func(open int) { p.maps.SetRelayed(key, open) }
+	if p.kernel != nil {
+		upstream.OnChange = func(open int) { p.kernel.setRelayed(key, open) }
 	}
 	return upstream
 }
@@ -96,10 +96,10 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 
 // chosenByKernel keeps to the choice made for a flow that came in from outside.
 func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
-	if p.maps == nil {
+	if p.kernel == nil {
 		return nil
 	}
-	backend, ok := p.maps.HandOver(p.frontend.Listener, client)
+	backend, ok := p.kernel.maps.HandOver(p.frontend.Listener, client)
 	upstream := p.upstreams[backend]
 	switch {
 	case !ok || upstream == nil || p.doomed[upstream] != "":
@@ -124,8 +124,8 @@ func (p *picker) lightest(first int, tried []*relay.Upstream) *relay.Upstream {
 			continue
 		}
 		load, weight := uint64(upstream.Open()), uint64(member.Weight)
-		if p.maps != nil {
-			load += uint64(p.maps.OpenFlows(p.frontend.key(member.Address)))
+		if p.kernel != nil {
+			load += uint64(p.kernel.maps.OpenFlows(p.frontend.key(member.Address)))
 		}
 		if best == nil || load*bestWeight < bestLoad*weight {
 			best, bestLoad, bestWeight = upstream, load, weight
@@ -157,4 +157,28 @@ func (p *picker) stats() map[netip.AddrPort]relay.Stats {
 		all[address] = upstream.Stats()
 	}
 	return all
+}
+
+// recount tells the data path again how many connections each upstream has.
+func (p *picker) recount() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, upstream := range p.upstreams {
+		upstream.Recount()
+	}
+}
+
+// claim counts a connection that already has its backend. If that connection is to
+// be reset, it returns nil and the reason.
+func (p *picker) claim(backend netip.AddrPort) (*relay.Claim, ResetReason) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch upstream := p.upstreams[backend]; {
+	case upstream == nil:
+		return nil, resetRemoved
+	case p.doomed[upstream] != "":
+		return nil, p.doomed[upstream]
+	default:
+		return upstream.Acquire(), ""
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
 	"github.com/lbd/lbd/pkg/maps"
@@ -18,6 +19,10 @@ type proxy struct {
 	// earlier is what the closed sockets turned away.
 	earlier turnedAway
 	retired bool
+	// inherited holds a predecessor's sockets by name, until the first set. Nothing is
+	// accepted until gate is closed, unless that is nil.
+	inherited map[string]*os.File
+	gate      <-chan struct{}
 }
 
 type socket struct {
@@ -63,10 +68,12 @@ func (p *proxy) open(frontends []*frontend) (func() error, error) {
 }
 
 func (p *proxy) listen(f *frontend) (*socket, error) {
-	s := &socket{picker: &picker{}}
-	config := relay.Config{Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout}
+	s := &socket{picker: &picker{kernel: p.kernel}}
+	config := relay.Config{
+		Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout,
+		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate,
+	}
 	if p.kernel != nil {
-		s.picker.maps = p.kernel.maps
 		config.Address = netip.AddrPortFrom(loopbackOf(f.Address.Addr()), 0)
 		config.Reply = func(client netip.AddrPort, payload []byte) {
 			_ = p.kernel.sender.UDP(f.Address, client, payload) // a datagram may be lost
@@ -102,6 +109,35 @@ func (p *proxy) steer(frontends []*frontend) error {
 	return errors.Join(errs...)
 }
 
+// steerInherited gives the data path a predecessor's sockets.
+func (p *proxy) steerInherited() error {
+	if p.kernel == nil {
+		return nil
+	}
+	var errs []error
+	for name, socket := range p.inherited {
+		if listener, ok := listenerNamed(name); ok {
+			errs = append(errs, p.kernel.maps.SetRelay(listener, socket))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// carryOn relays a predecessor's connection, or else resets it and says why.
+func (p *proxy) carryOn(c movedConnection) ResetReason {
+	var claim *relay.Claim
+	s, reason := p.sockets[maps.Listener{Address: c.listen}], resetRemoved
+	if s != nil {
+		claim, reason = s.picker.claim(c.upstream)
+	}
+	if claim == nil {
+		relay.Refuse(c.client, c.backend)
+	} else {
+		s.Continue(c.client, c.backend, claim)
+	}
+	return reason
+}
+
 // set puts frontends in force on their open sockets, and closes all others. It
 // returns how many connections that reset.
 func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
@@ -119,6 +155,8 @@ func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
 			resets[resetRemoved] += p.close(listener)
 		}
 	}
+	inheritance{sockets: p.inherited}.close()
+	p.inherited = nil
 	return resets
 }
 

@@ -170,8 +170,8 @@ func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[m
 func (b *Balancer) resetBatch(key maps.TargetKey, batch []candidate) (n int, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closed {
-		return 0, errClosed
+	if err := b.writable(); err != nil {
+		return 0, err
 	}
 	var entries []maps.EntryID
 	for _, c := range batch {
@@ -229,8 +229,8 @@ func (b *Balancer) recount(service string, shifts []Shift) (missing int) {
 func (b *Balancer) setAim(service string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closed {
-		return errClosed
+	if err := b.writable(); err != nil {
+		return err
 	}
 	return b.aim(service)
 }

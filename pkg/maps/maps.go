@@ -9,6 +9,8 @@ package maps
 import (
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -30,6 +32,10 @@ type Options struct {
 	PinDir string
 	// MaxFlows bounds the flow table. It must match what is already pinned.
 	MaxFlows int
+	// Locks, unless empty, holds copies of another's [Maps.Locks], which Close closes.
+	// Open then shares its lock, and changes nothing. Call [Maps.Reread] before all
+	// else, once the other has stopped writing.
+	Locks []*os.File
 }
 
 // Maps is the loaded data path. Its methods are safe for concurrent use.
@@ -73,7 +79,13 @@ func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, e
 	if err != nil {
 		return nil, err
 	}
-	dir, err := claimPinDir(opts.PinDir)
+	var dir *pinDir
+	shared := len(opts.Locks) > 0
+	if shared {
+		dir, err = sharePinDir(opts.PinDir, opts.Locks)
+	} else {
+		dir, err = claimPinDir(opts.PinDir)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -82,10 +94,38 @@ func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, e
 	if err := m.load(spec, opts.MaxFlows); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	if err := m.adopt(); err != nil {
-		return nil, errors.Join(fmt.Errorf("read the maps in %s: %w", opts.PinDir, err), m.Close())
+	if shared {
+		return m, nil
+	}
+	if err := m.Reread(); err != nil {
+		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
+}
+
+// Locks returns the files that hold the lock on the directory, for a successor's
+// [Options.Locks]. The lock lasts until every copy is closed, and the caller may
+// close these early. From now on, Close removes nothing.
+func (m *Maps) Locks() []*os.File {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.fresh = false
+	return slices.Clone(m.dir.locks)
+}
+
+// Reread takes in what another process has written, as Open does. Like Open, it
+// sets each count of [Maps.SetRelayed] to zero.
+func (m *Maps) Reread() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, f := range m.frontends {
+		_ = f.choices.Close() // the data path holds it for as long as it needs it
+	}
+	m.natPorts = nil
+	if err := m.adopt(); err != nil {
+		return fmt.Errorf("read the maps in %s: %w", m.dir.path, err)
+	}
+	return nil
 }
 
 // Close unlocks the directory, and leaves the kernel forwarding. Maps that Open

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -46,6 +47,25 @@ func claimPinDir(path string) (*pinDir, error) {
 	if err := d.readMarks(); err != nil {
 		d.unlock()
 		return nil, err
+	}
+	return d, nil
+}
+
+// sharePinDir takes a directory that another process has locked, and pinned maps in.
+func sharePinDir(path string, locks []*os.File) (*pinDir, error) {
+	d := &pinDir{path: filepath.Clean(path), locks: locks}
+	info, err := os.Stat(d.path)
+	if err != nil || !slices.ContainsFunc(locks, func(f *os.File) bool {
+		locked, err := f.Stat()
+		return err == nil && os.SameFile(info, locked)
+	}) {
+		return nil, fmt.Errorf("pinDir %s is not the directory that the running lbd has locked; name that one", path)
+	}
+	if err := d.readMarks(); err != nil {
+		return nil, err
+	}
+	if !d.holdsState() {
+		return nil, fmt.Errorf("the running lbd's maps are no longer pinned in %s, so its flows cannot be taken over; restart lbd, which ends them", path)
 	}
 	return d, nil
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -36,6 +37,10 @@ type Config struct {
 	// wildcard covers its own family alone.
 	Address netip.AddrPort
 	Picker  Picker
+	// Socket, unless nil, is copied and used in place of binding Address.
+	Socket *os.File
+	// Gate, unless nil, must be closed before anything is taken from the socket.
+	Gate <-chan struct{}
 	// IdleTimeout ends a connection on which neither side has sent payload for so
 	// long. Zero means never.
 	IdleTimeout time.Duration
@@ -63,6 +68,34 @@ type Listener struct {
 	work sync.WaitGroup
 	// graceful says that connections can outlive socket.
 	graceful bool
+	// shut ends when nothing more is to be taken from socket, and left once move is set.
+	shut, left   context.Context
+	unbar, leave context.CancelFunc
+	move         Mover
+}
+
+// newListener has serve run once the gate opens.
+func newListener(config Config, socket listeningSocket, address netip.AddrPort, serve func(*Listener)) *Listener {
+	l := &Listener{socket: socket, address: address, picker: config.Picker, sessions: newSessions(config.IdleTimeout)}
+	_, l.graceful = socket.(*net.TCPListener)
+	l.left, l.leave = context.WithCancel(context.Background())
+	l.shut, l.unbar = context.WithCancel(l.left)
+	l.work.Go(func() {
+		if config.Gate != nil {
+			select {
+			case <-config.Gate:
+			case <-l.shut.Done():
+				return
+			}
+		}
+		serve(l)
+	})
+	return l
+}
+
+func (l *Listener) closeSocket() {
+	_ = l.socket.Close() // It fails only if closed already.
+	l.unbar()
 }
 
 type listeningSocket interface {
@@ -85,10 +118,13 @@ func (l *Listener) Overflows() uint64 { return l.overflows.Load() }
 
 // Shutdown closes the socket, waits for TCP connections to end, and resets those
 // that are left when ctx is done, unless they were diverted. UDP sessions end at
-// once. Nothing of the listener's own runs any more when it returns.
+// once, except after Leave. Nothing of the listener's own runs any more when it returns.
 func (l *Listener) Shutdown(ctx context.Context) {
-	_ = l.socket.Close() // It fails only if closed already.
-	if l.graceful {
+	left := l.left.Err() != nil
+	if !left {
+		l.closeSocket()
+	}
+	if l.graceful || left {
 		defer context.AfterFunc(ctx, l.sessions.close)()
 		l.work.Wait()
 	}
@@ -97,7 +133,7 @@ func (l *Listener) Shutdown(ctx context.Context) {
 
 // Close is Shutdown without the wait. It also cuts a Shutdown short.
 func (l *Listener) Close() {
-	_ = l.socket.Close() // It fails only if closed already.
+	l.closeSocket()
 	l.sessions.close()
 	l.work.Wait()
 }

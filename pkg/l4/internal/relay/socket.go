@@ -23,13 +23,24 @@ var buffers = sync.Pool{New: func() any { return new(buffer) }}
 // receive waits for payload and returns it in a buffer that the caller must put
 // back, unless there is an error. It holds none while it waits, since most
 // connections are idle most of the time. For TCP, n is 0 at the end.
-func receive(raw syscall.RawConn) (buf *buffer, n int, err error) {
+//
+// g is held on return, unless the wait failed. idle is called before each wait.
+func receive(raw syscall.RawConn, g *grip, idle func()) (buf *buffer, n int, err error) {
 	if waitErr := raw.Read(func(fd uintptr) bool {
+		if !g.hold() {
+			err = errMoved
+			return true
+		}
 		buf = buffers.Get().(*buffer)
 		if n, err = unix.Read(int(fd), buf[:]); err != nil {
 			buffers.Put(buf)
 		}
-		return !errors.Is(err, unix.EAGAIN)
+		if !errors.Is(err, unix.EAGAIN) {
+			return true
+		}
+		g.release()
+		idle()
+		return false
 	}); waitErr != nil {
 		err = waitErr
 	}

@@ -18,20 +18,21 @@ const lastWords = time.Second
 // Listen starts to relay TCP connections. Each side sees the other's half-close
 // as a half-close, and its reset as a reset.
 func Listen(config Config) (*Listener, error) {
-	ln, err := listenConfig(freebind).Listen(context.Background(), inFamily("tcp", config.Address), config.Address.String())
+	var ln net.Listener
+	var err error
+	if config.Socket != nil {
+		ln, err = net.FileListener(config.Socket)
+	} else {
+		ln, err = listenConfig(freebind).Listen(context.Background(), inFamily("tcp", config.Address), config.Address.String())
+	}
 	if err != nil {
 		return nil, explain(err)
 	}
-	tcp := ln.(*net.TCPListener)
-	l := &Listener{
-		socket:   tcp,
-		address:  tcp.Addr().(*net.TCPAddr).AddrPort(),
-		picker:   config.Picker,
-		sessions: newSessions(config.IdleTimeout),
-		graceful: true,
+	tcp, ok := ln.(*net.TCPListener)
+	if !ok {
+		return nil, errors.Join(errors.New("the inherited socket is not for TCP"), ln.Close())
 	}
-	l.work.Go(func() { l.accept(tcp) })
-	return l, nil
+	return newListener(config, tcp, tcp.Addr().(*net.TCPAddr).AddrPort(), func(l *Listener) { l.accept(tcp) }), nil
 }
 
 func (l *Listener) accept(ln *net.TCPListener) {
@@ -62,8 +63,11 @@ func (l *Listener) serve(client *net.TCPConn) {
 		abort(client)
 		return
 	}
-	p := &pair{session: s, client: peer{TCPConn: client}, backend: peer{TCPConn: backend.(*net.TCPConn)}}
-	p.run()
+	l.newPair(s, client, backend.(*net.TCPConn)).run()
+}
+
+func (l *Listener) newPair(s *session, client, backend *net.TCPConn) *pair {
+	return &pair{session: s, listener: l, client: peer{TCPConn: client}, backend: peer{TCPConn: backend}}
 }
 
 // divert counts serve as work until it returns or the listener closes.
@@ -81,7 +85,9 @@ func (l *Listener) divert(client net.Conn, serve func(net.Conn)) {
 // pair is the two connections of a TCP session.
 type pair struct {
 	*session
+	listener        *Listener
 	client, backend peer
+	grip            grip
 	// broken says that a write failed, so the session must end with a reset.
 	broken atomic.Bool
 }
@@ -95,24 +101,28 @@ type peer struct {
 // run relays until both directions have ended, and closes both connections.
 func (p *pair) run() {
 	stop := context.AfterFunc(p.claim.ctx, p.abort)
+	defer context.AfterFunc(p.listener.left, p.tryToMove)()
 	var upload sync.WaitGroup
 	upload.Go(func() { p.relay(&p.backend, &p.client, toBackend) })
 	p.relay(&p.client, &p.backend, toClient)
 	upload.Wait()
 	if !stop() || p.broken.Load() {
 		p.abort()
-		return
 	}
 	_ = p.client.Close()
 	_ = p.backend.Close()
 }
 
+// abort leaves alone a connection that has moved.
 func (p *pair) abort() {
-	abort(p.client.TCPConn)
-	abort(p.backend.TCPConn)
+	if p.grip.hold() {
+		abort(p.client.TCPConn)
+		abort(p.backend.TCPConn)
+	}
 }
 
-// relay copies one direction until it ends, and passes on how it ended.
+// relay copies one direction until it ends, and passes on how it ended. From then
+// on it keeps its grip.
 func (p *pair) relay(dst, src *peer, way direction) {
 	raw, err := src.SyscallConn()
 	if err != nil {
@@ -120,7 +130,7 @@ func (p *pair) relay(dst, src *peer, way direction) {
 		return
 	}
 	for {
-		buf, n, err := receive(raw)
+		buf, n, err := receive(raw, &p.grip, p.tryToMove)
 		if err != nil {
 			p.abort()
 			return
@@ -137,6 +147,8 @@ func (p *pair) relay(dst, src *peer, way direction) {
 			p.fail(src)
 			return
 		}
+		p.grip.release()
+		p.tryToMove()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"time"
 
@@ -21,6 +22,30 @@ const defaultMaxSessions = 16384
 // ListenUDP starts to relay datagrams. A client stays with its backend until the
 // session is idle or reset, or the backend refuses a datagram.
 func ListenUDP(config Config) (*Listener, error) {
+	conn, err := bindUDP(config)
+	if err != nil {
+		return nil, explain(err)
+	}
+	udp, ok := conn.(*net.UDPConn)
+	if !ok {
+		return nil, errors.Join(errors.New("the inherited socket is not for UDP"), conn.Close())
+	}
+	return newListener(config, udp, udp.LocalAddr().(*net.UDPAddr).AddrPort(), func(l *Listener) {
+		r := &udpRelay{
+			Listener:    l,
+			conn:        udp,
+			reply:       config.Reply,
+			maxSessions: cmp.Or(config.MaxSessions, defaultMaxSessions),
+			flows:       make(map[flowKey]*flow),
+		}
+		r.serve()
+	}), nil
+}
+
+func bindUDP(config Config) (net.PacketConn, error) {
+	if config.Socket != nil {
+		return net.FilePacketConn(config.Socket)
+	}
 	options := []option{freebind}
 	switch config.Address.Addr() {
 	case netip.IPv4Unspecified():
@@ -28,26 +53,7 @@ func ListenUDP(config Config) (*Listener, error) {
 	case netip.IPv6Unspecified():
 		options = append(options, option{unix.SOL_IPV6, unix.IPV6_RECVPKTINFO})
 	}
-	conn, err := listenConfig(options...).ListenPacket(context.Background(), inFamily("udp", config.Address), config.Address.String())
-	if err != nil {
-		return nil, explain(err)
-	}
-	udp := conn.(*net.UDPConn)
-	l := &Listener{
-		socket:   udp,
-		address:  udp.LocalAddr().(*net.UDPAddr).AddrPort(),
-		picker:   config.Picker,
-		sessions: newSessions(config.IdleTimeout),
-	}
-	r := &udpRelay{
-		Listener:    l,
-		conn:        udp,
-		reply:       config.Reply,
-		maxSessions: cmp.Or(config.MaxSessions, defaultMaxSessions),
-		flows:       make(map[flowKey]*flow),
-	}
-	l.work.Go(r.serve)
-	return l, nil
+	return listenConfig(options...).ListenPacket(context.Background(), inFamily("udp", config.Address), config.Address.String())
 }
 
 type udpRelay struct {
@@ -79,7 +85,7 @@ func (r *udpRelay) serve() {
 	for {
 		n, controlLen, _, client, err := r.conn.ReadMsgUDPAddrPort(payload[:], control)
 		switch {
-		case errors.Is(err, net.ErrClosed):
+		case errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrDeadlineExceeded):
 			return
 		case err != nil:
 			time.Sleep(errorPause)
@@ -168,7 +174,7 @@ func (r *udpRelay) relayReplies(key flowKey, f *flow) {
 	for !endsFlow(err) {
 		var buf *buffer
 		var n int
-		if buf, n, err = receive(raw); err != nil {
+		if buf, n, err = receive(raw, nil, func() {}); err != nil {
 			continue
 		}
 		f.record(toClient, n)

@@ -73,6 +73,15 @@ func (u *Upstream) Adopt() *Claim { return u.claim(true) }
 // Open returns how many acquired connections are open.
 func (u *Upstream) Open() int { return int(u.open.Load()) }
 
+// Recount calls OnChange with the present value.
+func (u *Upstream) Recount() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.OnChange != nil {
+		u.OnChange(u.Open())
+	}
+}
+
 // Stats reads the counters.
 func (u *Upstream) Stats() Stats {
 	return Stats{

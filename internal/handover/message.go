@@ -1,0 +1,186 @@
+// Package handover is the conversation in which a running lbd starts the binary
+// that has taken its place on disk, and gives it its work.
+//
+//	new: hello     the versions that it speaks
+//	old: file ...  each lock and listening socket
+//	old: offer     the version chosen, and the settings that the files belong to
+//	new: prepared  it has loaded the data path, and written nothing
+//	old: turn      it has stopped writing; here is what it knows of the backends
+//	new: applied   its config is in force, and it has accepted nothing
+//	old: commit    it will not take the work back
+//
+// The new process may say "failed" in place of any message. Until the commit the old
+// one serves, and it kills the new one before it writes again or hangs up. So if the
+// new one finds the line dead, the old one is too.
+//
+// This is a format between releases. A message is a 32-bit big-endian length and so
+// many bytes of JSON, on a stream socket that [Variable] names.
+package handover
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Version rises when a message, the name of a file or what package l4 sends changes
+// its meaning. New fields need none. The framing, hello and failed can never change.
+const Version = 1
+
+// Variable is the environment variable that gives the new process its descriptor.
+const Variable = "LBD_HANDOVER_FD"
+
+const maxMessage = 64 << 20
+
+// Offer describes the old process.
+type Offer struct {
+	// Binary is the path that it was started from.
+	Binary   string         `json:"binary"`
+	Hook     string         `json:"hook"`
+	StateDir string         `json:"stateDir"`
+	PinDir   string         `json:"pinDir"`
+	Metrics  netip.AddrPort `json:"metrics"`
+}
+
+// State is what the old process knew when it stopped writing.
+type State struct {
+	// Ready is what its /readyz answered.
+	Ready bool `json:"ready"`
+	// Pools holds the current members of each pool, by its name.
+	Pools map[string][]Backend `json:"pools,omitempty"`
+	// Listeners holds what the L4 tier had behind each listen address.
+	Listeners []Listener `json:"listeners,omitempty"`
+}
+
+// Listener is a listen address of the L4 tier.
+type Listener struct {
+	Protocol string         `json:"protocol"`
+	Address  netip.AddrPort `json:"address"`
+	Backends []Backend      `json:"backends"`
+}
+
+// Backend is one with its state.
+type Backend struct {
+	Address netip.AddrPort `json:"address"`
+	// Note is what would be pinned with it, and has a version of its own.
+	Note string `json:"note"`
+	// Weight is its share of new work, for a reader who cannot make out the Note.
+	Weight uint32 `json:"weight"`
+}
+
+type kind string
+
+const (
+	kindHello    kind = "hello"
+	kindFile     kind = "file"
+	kindOffer    kind = "offer"
+	kindPrepared kind = "prepared"
+	kindTurn     kind = "turn"
+	kindApplied  kind = "applied"
+	kindCommit   kind = "commit"
+	kindFailed   kind = "failed"
+)
+
+type message struct {
+	Kind     kind   `json:"kind"`
+	Versions []int  `json:"versions,omitempty"`
+	PID      int    `json:"pid,omitempty"`
+	Name     string `json:"name,omitempty"`
+	Version  int    `json:"version,omitempty"`
+	Offer    Offer  `json:"offer,omitzero"`
+	State    State  `json:"state,omitzero"`
+	Error    string `json:"error,omitempty"`
+
+	// The descriptor of sent travels with the first byte, and arrives as file.
+	sent syscall.Conn
+	file *os.File
+}
+
+// line is one end of the socket.
+type line struct{ *net.UnixConn }
+
+// newLine closes f.
+func newLine(f *os.File) (line, error) {
+	defer f.Close()
+	conn, err := net.FileConn(f)
+	if err != nil {
+		return line{}, err
+	}
+	if unixConn, ok := conn.(*net.UnixConn); ok {
+		return line{unixConn}, nil
+	}
+	return line{}, errors.Join(errors.New("it is not a Unix socket"), conn.Close())
+}
+
+func (l line) send(m message) error {
+	body, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
+	if m.sent != nil {
+		// Not through Fd, which could make a socket block for all who share it.
+		raw, err := m.sent.SyscallConn()
+		if err != nil {
+			return err
+		}
+		var sendErr error
+		err = raw.Control(func(fd uintptr) { _, _, sendErr = l.WriteMsgUnix(frame[:1], unix.UnixRights(int(fd)), nil) })
+		if err := errors.Join(err, sendErr); err != nil {
+			return err
+		}
+		frame = frame[1:]
+	}
+	_, err = l.Write(frame)
+	return err
+}
+
+func (l line) receive() (m message, err error) {
+	length, control := make([]byte, 4), make([]byte, unix.CmsgSpace(4))
+	n, controlLen, _, _, err := l.ReadMsgUnix(length[:1], control)
+	if err != nil {
+		return m, err
+	}
+	if _, err := io.ReadFull(l, length[n:]); err != nil {
+		return m, err
+	}
+	size := binary.BigEndian.Uint32(length)
+	if size > maxMessage {
+		return m, errGarbled
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(l, body); err != nil {
+		return m, err
+	}
+	if json.Unmarshal(body, &m) != nil {
+		return m, errGarbled
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 {
+			m.file = os.NewFile(uintptr(fds[0]), m.Name)
+		}
+	}
+	if m.Kind == kindFile && m.file == nil {
+		return m, fmt.Errorf("the descriptor of %s did not arrive; raise the limit on open files", m.Name)
+	}
+	return m, nil
+}
+
+var errGarbled = errors.New("what it says is not the handover protocol")
+
+func errOutOfTurn(got, want kind) error {
+	return fmt.Errorf("it said %q where %q was due", got, want)
+}
+
+// hungUp reports whether err means that the other end is closed.
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET)
+}

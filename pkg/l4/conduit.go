@@ -1,0 +1,151 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+const (
+	leftMessage = "left"
+	// moveTimeout bounds how long a successor that has stalled holds connections up.
+	moveTimeout = 5 * time.Second
+)
+
+// conduit leads from a Balancer to its successor, and is a format between releases.
+// The first packet is leftMessage. Each further one is "LISTEN BACKEND", with the
+// client's socket and the backend's.
+type conduit struct{ conn *net.UnixConn }
+
+// movedConnection is a proxied TCP connection on its way to the successor.
+type movedConnection struct {
+	listen, upstream netip.AddrPort
+	client, backend  *net.TCPConn
+}
+
+// newConduit also returns the successor's end.
+func newConduit() (*conduit, *os.File, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	theirs := os.NewFile(uintptr(ends[1]), conduitName)
+	c, err := openConduit(os.NewFile(uintptr(ends[0]), conduitName))
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return c, theirs, nil
+}
+
+func openConduit(f *os.File) (*conduit, error) {
+	conn, err := connOf[*net.UnixConn](f)
+	if err != nil {
+		return nil, err
+	}
+	return &conduit{conn}, nil
+}
+
+// connOf closes f.
+func connOf[Conn net.Conn](f *os.File) (typed Conn, _ error) {
+	defer f.Close()
+	conn, err := net.FileConn(f)
+	if err != nil {
+		return typed, err
+	}
+	typed, ok := conn.(Conn)
+	if !ok {
+		return typed, errors.Join(errors.New("it is the wrong kind of socket"), conn.Close())
+	}
+	return typed, nil
+}
+
+func (c *conduit) close() {
+	if c != nil {
+		_ = c.conn.Close() // what was sent stays readable
+	}
+}
+
+func (c *conduit) announce() error {
+	_, err := c.conn.Write([]byte(leftMessage))
+	return err
+}
+
+// awaitAnnouncement also returns when either end is closed.
+func (c *conduit) awaitAnnouncement() { _, _ = c.conn.Read(make([]byte, len(leftMessage))) }
+
+// refuseMore leaves the predecessor with the connections that it has not sent yet.
+func (c *conduit) refuseMore() {
+	if c != nil {
+		_ = c.conn.CloseRead() // it may be closed already
+	}
+}
+
+func (c *conduit) moverFor(listener maps.Listener) relay.Mover {
+	return func(client, backend *net.TCPConn, upstream netip.AddrPort) error {
+		rawClient, errClient := client.SyscallConn()
+		rawBackend, errBackend := backend.SyscallConn()
+		if err := errors.Join(errClient, errBackend, c.conn.SetWriteDeadline(time.Now().Add(moveTimeout))); err != nil {
+			return err
+		}
+		text := fmt.Append(nil, listener.Address, " ", upstream)
+		var errSend error
+		errClient = rawClient.Control(func(first uintptr) {
+			errBackend = rawBackend.Control(func(second uintptr) {
+				_, _, errSend = c.conn.WriteMsgUnix(text, unix.UnixRights(int(first), int(second)), nil)
+			})
+		})
+		return errors.Join(errClient, errBackend, errSend)
+	}
+}
+
+// connections ends when either end is closed. An error stands for one lost connection.
+func (c *conduit) connections() iter.Seq2[movedConnection, error] {
+	return func(yield func(movedConnection, error) bool) {
+		text, control := make([]byte, 256), make([]byte, unix.CmsgSpace(2*4))
+		for {
+			n, controlLen, _, _, err := c.conn.ReadMsgUnix(text, control)
+			if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+				yield(movedConnection{}, err)
+			}
+			if err != nil || n == 0 || !yield(parseConnection(string(text[:n]), control[:controlLen])) {
+				return
+			}
+		}
+	}
+}
+
+func parseConnection(text string, control []byte) (c movedConnection, err error) {
+	var files []*os.File
+	if messages, _ := unix.ParseSocketControlMessage(control); len(messages) > 0 {
+		fds, _ := unix.ParseUnixRights(&messages[0])
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), text))
+		}
+	}
+	defer closeAll(files)
+	if len(files) != 2 {
+		return c, errors.New("its sockets did not arrive; raise the limit on open files")
+	}
+	listen, upstream, _ := strings.Cut(text, " ")
+	if err := errors.Join(c.listen.UnmarshalText([]byte(listen)), c.upstream.UnmarshalText([]byte(upstream))); err != nil {
+		return c, err
+	}
+	if c.client, err = connOf[*net.TCPConn](files[0]); err != nil {
+		return c, err
+	}
+	if c.backend, err = connOf[*net.TCPConn](files[1]); err != nil {
+		return c, errors.Join(err, c.client.Close())
+	}
+	return c, nil
+}
