@@ -118,7 +118,7 @@ func TestDoctorNamesEachFault(t *testing.T) {
 		}},
 		{"a link that is down", natAtTC, func(r *rig, _ []*backend) {
 			r.shell(r.node, "ip link set eth0 down")
-			r.paste(r.node, r.doctor().expect(diagnosedProblem, "routes", "eth0", "down"))
+			r.paste(r.node, r.doctor().expectOnly(diagnosedProblem, "routes", "eth0", "down"))
 		}},
 		{"no route", natAtTC, func(r *rig, _ []*backend) {
 			r.config.members[1].ip = "10.2.0.12"
@@ -159,7 +159,7 @@ func TestDoctorNamesEachFault(t *testing.T) {
 		{"dsr backends", dsrAtXDP, dsrFaults},
 		{"dsr backends for IPv6 and UDP", dsrAtXDP, dsrFaultsInOtherProtocols},
 		{"dsr behind a router", dsrAtXDP, func(r *rig, _ []*backend) {
-			r.start(r.addRemoteClient(), asBackend.command("far"))
+			r.addRemoteClient()
 			r.config.members = append(r.config.members, member{"far", "10.1.0.2", 1})
 			r.doctor().expect(diagnosedProblem, "routes", "10.1.0.2", "behind the router", "forward: nat")
 		}},

@@ -84,12 +84,12 @@ func TestDoctorChecksKubernetesRights(t *testing.T) {
 		check(t, err)
 		r.config.kubernetes = []string{fmt.Sprintf("kubeconfig: %q", kubeconfig), "pool: pool"}
 	}
-	// RBAC takes a moment to act on a change.
+	// RBAC takes a moment to act on a change, and the server to list itself.
 	await := func(words string) (last checkup) {
 		t.Helper()
 		eventually(t, func() error {
-			if last = r.doctor(); !strings.Contains(last.output, words) {
-				return fmt.Errorf("the report lacks %q", words)
+			if last = r.doctor(); !strings.Contains(last.output, words) || len(last.complaints()) > 0 {
+				return fmt.Errorf("the report complains, or lacks %q", words)
 			}
 			return nil
 		})
@@ -113,7 +113,7 @@ func TestDoctorChecksKubernetesRights(t *testing.T) {
 	manifest, err := os.ReadFile("../examples/rbac/drain.yaml")
 	check(t, err)
 	kubectl(string(manifest), "create", "--validate=false", "-f", "-")
-	await("and write drain Leases").expectCalm()
+	await("and write drain Leases")
 
 	r.config.setPoolKey("endpoints", "{service: web}")
 	r.doctor().expectOnly(diagnosedWarning, "kubernetes", "default/web has no endpoints")

@@ -44,7 +44,11 @@ func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (fo
 	var names []string
 	for _, addr := range addrs {
 		names = append(names, addr.String())
-		if !isEthernet(link) && !e.network.routeTo(addr).local {
+		switch {
+		case isEthernet(link) || e.network.routeTo(addr).local:
+		case len(e.checkLinkTo(addr)) > 0:
+			found = append(found, unchecked("the link to its network is down").about(addr.String()))
+		default:
 			found = append(found, warning("no Ethernet interface leads to its network, so lbd puts it on %s and cannot announce it", link.Name).
 				about(addr.String()).fixedBy("Choose an address in one of this node's networks, or route this one here."))
 		}

@@ -60,15 +60,23 @@ func checkLink(link *netlink.LinkAttrs) []finding {
 	return nil
 }
 
-func (e *exam) checkWayTo(b *backend) []finding {
-	addr, r := b.Address.Addr(), b.route
-	if b.cutOff() {
-		// A link that is down keeps its IPv4 addresses, though not their routes.
-		for _, own := range e.network.addresses {
-			if found := checkLink(e.network.link(own.LinkIndex)); len(found) > 0 && own.Contains(addr.AsSlice()) {
+// checkLinkTo looks at the link in addr's network. One that is down keeps its IPv4
+// addresses, though not their routes.
+func (e *exam) checkLinkTo(addr netip.Addr) []finding {
+	for _, own := range e.network.addresses {
+		if own.Contains(addr.AsSlice()) {
+			if found := checkLink(e.network.link(own.LinkIndex)); len(found) > 0 {
 				return found
 			}
 		}
+	}
+	return nil
+}
+
+func (e *exam) checkWayTo(b *backend) []finding {
+	addr, r := b.Address.Addr(), b.route
+	if found := e.checkLinkTo(addr); b.cutOff() && len(found) > 0 {
+		return found
 	}
 
 	var f finding
