@@ -58,7 +58,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
-test-e2e: build l7-peers e2e-programs $(APISERVER) $(KUBECTL)
+test-e2e: build l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL)
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
@@ -110,7 +110,8 @@ l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server
 
 e2e-programs:
-	tools/apt-install prometheus keepalived curl iproute2 procps
+	tools/apt-install prometheus keepalived curl iproute2 procps \
+		bash-completion fish git man-db shellcheck systemd zsh
 
 clean:
 	rm -rf bin dist .tools
