@@ -42,5 +42,5 @@ func buildInfo() (version, commit string) {
 			commit = setting.Value
 		}
 	}
-	return info.Main.Version, commit
+	return info.Main.Version, commit[:min(len(commit), 12)] // as the Makefile shortens it
 }
