@@ -83,6 +83,16 @@ func TestDoctorNamesEachFault(t *testing.T) {
 			r.doctor().expectOnly(diagnosedProblem, "bpffs", "empty directory")
 		}},
 		{"what a stopped lbd left", natAtTC, stoppedLBDFaults},
+		{"a frozen lbd", usualMode, func(r *rig, _ []*backend) {
+			r.startLBD()
+			check(r.t, r.lbd.Signal(unix.SIGSTOP))
+			check(r.t, unix.Waitid(unix.P_PID, r.lbd.Pid, nil, unix.WSTOPPED, nil))
+			r.doctor().expectOnly(diagnosedProblem, "lbd", "does not answer")
+		}},
+		{"a broadcast address", natAtTC, func(r *rig, _ []*backend) {
+			r.config.vip = "10.0.0.255"
+			r.doctor().expectOnly(diagnosedProblem, "addresses", "broadcast")
+		}},
 		{"busy metrics port", natAtTC, func(r *rig, _ []*backend) {
 			listener, err := r.node.Listen("tcp", r.config.metrics)
 			check(r.t, err)
@@ -195,6 +205,8 @@ func stoppedLBDFaults(r *rig, _ []*backend) {
 	r.startLBD()
 	check(r.t, r.lbd.Stop(syscall.SIGTERM))
 	r.doctor().expectOnly(diagnosedWarning, "lbd", "not running", "goes on forwarding")
+
+	r.doctorBy(r.editConfig("/pins", "/other-pins")).expectOnly(diagnosedProblem, "bpffs", r.config.pinDir+" would still take the traffic")
 
 	r.config.maxFlows /= 2
 	r.doctor().expect(diagnosedProblem, "bpffs", "maxFlows", "lbd detach")

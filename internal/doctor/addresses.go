@@ -44,8 +44,10 @@ func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (fo
 	var names []string
 	for _, addr := range addrs {
 		names = append(names, addr.String())
-		switch {
-		case isEthernet(link) || e.network.routeTo(addr).local:
+		switch r := e.network.routeTo(addr); {
+		case r.broadcast:
+			found = append(found, problem("it is the broadcast address of a network on %s", r.link.Name).about(addr.String()).fixedBy("Choose a host's address."))
+		case isEthernet(link) || r.local:
 		case len(e.checkLinkTo(addr)) > 0:
 			found = append(found, unchecked("the link to its network is down").about(addr.String()))
 		default:
@@ -57,11 +59,11 @@ func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (fo
 	case !isEthernet(link):
 		return orElse(found, fine("%s on %s", list(names), link.Name))
 	case len(lacking(capNetRaw)) > 0:
-		return []finding{unchecked("to ask whether another host has %s, %s", list(names), needsRoot)}
+		return append(found, unchecked("to ask whether another host has %s, %s", list(names), needsRoot))
 	}
 	claims, err := e.askWhoHas(link, addrs)
 	if err != nil {
-		return []finding{unchecked("cannot ask on %s who has %s: %v", link.Name, list(names), err)}
+		return append(found, unchecked("cannot ask on %s who has %s: %v", link.Name, list(names), err))
 	}
 	for _, c := range claims {
 		found = append(found, e.explainClaim(c))

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/daemon"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -18,6 +19,13 @@ const packagedPinDir = "/run/lbd-bpf"
 
 func checkBPFFS(_ context.Context, e *exam) []finding {
 	dir := e.Node.PinDir
+	switch earlier, err := daemon.StrayedPinDir(e.Node.Dirs); {
+	case earlier != "":
+		return []finding{problem("node.pinDir is %s, but the data path pinned in %s would still take the traffic", dir, earlier).
+			fixedBy("Change it back. Or stop lbd and remove that data path, which ends its connections:", e.command("detach"))}
+	case err != nil && !errors.Is(err, fs.ErrPermission):
+		return refusals(err)
+	}
 	if !e.usesKernel() {
 		if !maps.Pinned(dir) || e.running() {
 			return nil

@@ -61,8 +61,8 @@ func (n network) ownsMAC(mac net.HardwareAddr) bool {
 
 // route is the kernel's way to an address. Its link is nil if there is none.
 type route struct {
-	local bool
-	link  *netlink.LinkAttrs
+	local, broadcast bool
+	link             *netlink.LinkAttrs
 	// gateway is zero if the address is on the link.
 	gateway, source netip.Addr
 	mtu             int
@@ -74,6 +74,7 @@ func (n network) routeTo(addr netip.Addr) route {
 		return route{}
 	}
 	r := route{local: found[0].Type == unix.RTN_LOCAL, link: n.link(found[0].LinkIndex), gateway: toAddr(found[0].Gw), source: toAddr(found[0].Src)}
+	r.broadcast = found[0].Type == unix.RTN_BROADCAST
 	if via, ok := found[0].Via.(*netlink.Via); ok {
 		r.gateway = toAddr(via.Addr)
 	}
