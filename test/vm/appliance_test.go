@@ -3,7 +3,6 @@
 package vm
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -35,13 +34,15 @@ func TestThePackagesLife(t *testing.T) {
 	}{
 		{"install", a.install},
 		{"native XDP", a.forward},
-		{"confinement", a.confinement},
+		{"doctor", a.doctor},
 		{"rolling restart", a.roll},
 		{"hold connections", func(*testing.T) { a.hold(t) }},
 		{"reload", a.reload},
 		{"restart", a.restart},
 		{"SIGKILL", a.kill},
 		{"upgrade", a.upgrade},
+		{"confinement", a.confinement},
+		{"watchdog", a.feedsWatchdog},
 		{"reboot", a.survivesReboot},
 		{"purge", a.purge},
 	} {
@@ -140,14 +141,18 @@ func (a *appliance) confinement(t *testing.T) {
 	// The threshold is in tenths.
 	report := a.run(t, "systemd-analyze security --no-pager --threshold=30 lbd.service")
 	t.Log(regexp.MustCompile(`Overall exposure level.*`).FindString(report))
+}
 
-	fed := a.property(t, "WatchdogTimestampMonotonic")
-	eventually(t, func() error {
-		if a.property(t, "WatchdogTimestampMonotonic") == fed {
-			return errors.New("lbd does not feed the watchdog")
-		}
-		return nil
-	})
+func (a *appliance) doctor(t *testing.T) {
+	t.Log(a.run(t, "lbd doctor"))
+}
+
+// feedsWatchdog waits for one more feed, of a process that has not been restarted.
+func (a *appliance) feedsWatchdog(t *testing.T) {
+	const fed = "$(systemctl show --value -p WatchdogTimestampMonotonic lbd)"
+	pid := a.property(t, "MainPID")
+	a.run(t, "test "+fed+" != 0; last="+fed+"; while test "+fed+" = $last; do sleep 2; done")
+	a.expect(t, "systemctl show --value -p MainPID lbd", pid)
 }
 
 func (a *appliance) roll(t *testing.T) {
@@ -167,7 +172,7 @@ func (a *appliance) reload(t *testing.T) {
 		if _, err := a.try("systemctl reload lbd"); err == nil {
 			t.Error("the reload of a bad file succeeded")
 		}
-		a.run(t, "sed 's/listen: "+webL4+"/listen: ["+webL4+", "+vip+":81]/' /root/lbd.yaml >/etc/lbd/lbd.yaml; systemctl reload lbd")
+		a.run(t, "sed 's/listen: "+webL4+"$/listen: ["+webL4+", "+vip+":81]/' /root/lbd.yaml >/etc/lbd/lbd.yaml; systemctl reload lbd")
 		spread(t, a.callers(t, 1, vip+":81", newConnections))
 	})
 	a.expect(t, "systemctl show --value -p MainPID lbd", pid)
@@ -212,7 +217,6 @@ func (a *appliance) upgrade(t *testing.T) {
 	a.expect(t, "/proc/"+a.property(t, "MainPID")+"/exe version | grep -o -m 1 '1\\.0\\.[0-9]'", "1.0.1")
 	a.expect(t, "systemctl show --value -p InvocationID lbd", invocation)
 	a.expectServing(t)
-	a.confinement(t)
 }
 
 func (a *appliance) survivesReboot(t *testing.T) {

@@ -48,6 +48,10 @@ func (s *site) startContainer(t *testing.T, name string, number int) container {
 	host := s.lab.Host(name)
 	s.management.Join(host, "eth0", managementAddress(number)+"/24")
 	s.lan.Join(host, "eth1", fmt.Sprintf("192.168.56.%d/24", number))
+	// A starved guest may take longer than the usual three tries to answer ARP.
+	for _, tries := range []string{"mcast_solicit", "ucast_solicit"} {
+		host.Sysctl("net/ipv4/neigh/eth1/"+tries, fmt.Sprint(patience.Seconds()))
+	}
 
 	cmd := exec.Command("sh", "-ec", containerInit)
 	cmd.Dir, cmd.Env = s.dir, []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "NAME=" + name}

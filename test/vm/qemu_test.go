@@ -27,9 +27,9 @@ func (s *site) boot(t *testing.T) guest {
 	local(t, "mkfs.ext4", "-q", "-d", s.shared, sharedDisk, "512M")
 
 	cmd := exec.Command("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio", "-m", "1024",
-		// The guest's clock counts its instructions, at one a nanosecond. So no
+		// The guest's clock counts its instructions, at two nanoseconds each. So no
 		// timeout in it fires merely because the real machine is busy.
-		"-accel", "tcg", "-icount", "shift=0",
+		"-accel", "tcg", "-icount", "shift=1",
 		"-kernel", filepath.Join(*inputs, "vmlinuz"), "-initrd", filepath.Join(*inputs, "initrd.img"),
 		"-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 "+shortcuts,
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+filepath.Join(*inputs, "root.ext4"),

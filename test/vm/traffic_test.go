@@ -3,7 +3,7 @@
 package vm
 
 import (
-	"context"
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -30,7 +30,12 @@ const (
 type caller struct {
 	name      string
 	address   string
-	transport *http.Transport
+	transport transport
+}
+
+type transport interface {
+	http.RoundTripper
+	CloseIdleConnections()
 }
 
 // A habit is how a caller uses connections.
@@ -44,21 +49,43 @@ const (
 )
 
 func newCaller(t *testing.T, from *lab.Host, address string, h habit) caller {
-	var dialled atomic.Bool
-	transport := &http.Transport{
-		DisableKeepAlives: h == newConnections,
-		Protocols:         new(http.Protocols),
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			if dialled.Swap(true) && h == oneConnection {
-				return nil, errors.New("the connection has ended")
-			}
-			return from.Dial(ctx, network, address)
-		},
+	c := caller{fmt.Sprintf("requests to %s %s", address, h), address, &soleConnection{from: from}}
+	if h != oneConnection {
+		var protocols http.Protocols
+		protocols.SetHTTP1(h != http2)
+		protocols.SetUnencryptedHTTP2(h == http2)
+		c.transport = &http.Transport{DialContext: from.Dial, DisableKeepAlives: h == newConnections, Protocols: &protocols}
 	}
-	transport.Protocols.SetHTTP1(h != http2)
-	transport.Protocols.SetUnencryptedHTTP2(h == http2)
-	t.Cleanup(transport.CloseIdleConnections)
-	return caller{fmt.Sprintf("requests to %s %s", address, h), address, transport}
+	t.Cleanup(c.transport.CloseIdleConnections)
+	return c
+}
+
+// soleConnection dials once. On a busy machine, an [http.Transport] would give
+// up a sound connection of its own accord.
+type soleConnection struct {
+	from   *lab.Host
+	conn   net.Conn
+	reader *bufio.Reader
+}
+
+func (s *soleConnection) RoundTrip(request *http.Request) (*http.Response, error) {
+	if s.conn == nil {
+		conn, err := s.from.Dial(request.Context(), "tcp", request.Host)
+		if err != nil {
+			return nil, err
+		}
+		s.conn, s.reader = conn, bufio.NewReader(conn)
+	}
+	if err := errors.Join(s.conn.SetDeadline(time.Now().Add(patience)), request.Write(s.conn)); err != nil {
+		return nil, err
+	}
+	return http.ReadResponse(s.reader, request)
+}
+
+func (s *soleConnection) CloseIdleConnections() {
+	if s.conn != nil {
+		s.conn.Close()
+	}
 }
 
 // post returns the name of the backend that answered.
@@ -91,6 +118,9 @@ func spread(t *testing.T, callers []caller) map[string]int {
 	return counts
 }
 
+// pause leaves the guest time for more than requests.
+const pause = 200 * time.Millisecond
+
 // underLoad runs action while the callers repeat requests, and fails if one does.
 // Each has an answer before the action starts, and another after it has ended.
 func underLoad(t *testing.T, callers []caller, action func()) {
@@ -103,7 +133,7 @@ func underLoad(t *testing.T, callers []caller, action func()) {
 	)
 	for _, c := range callers {
 		workers.Go(func() {
-			for last := false; !last; time.Sleep(50 * time.Millisecond) {
+			for last := false; !last; time.Sleep(pause) {
 				last = done.Load()
 				if _, err := c.post(); err != nil {
 					t.Error(err)

@@ -14,6 +14,7 @@ server {
 	default_type text/plain;
 
 	# A connection lasts until its client ends it, so that one can be watched.
+	client_header_timeout 24h;
 	keepalive_timeout 24h;
 	keepalive_time 24h;
 	keepalive_requests 1000000000;
