@@ -138,6 +138,8 @@ func (a *appliance) confinement(t *testing.T) {
 	a.expect(t, "awk '/^Cap(Eff|Bnd)/ { print $2 }' /proc/"+pid+"/status | uniq",
 		fmt.Sprintf("%016x", 1<<unix.CAP_BPF|1<<unix.CAP_PERFMON|1<<unix.CAP_NET_ADMIN|1<<unix.CAP_NET_RAW))
 
+	a.expect(t, "journalctl -u lbd | grep -i -E 'not permitted|permission denied' || true", "")
+
 	// The threshold is in tenths.
 	report := a.run(t, "systemd-analyze security --no-pager --threshold=30 lbd.service")
 	t.Log(regexp.MustCompile(`Overall exposure level.*`).FindString(report))
@@ -145,6 +147,7 @@ func (a *appliance) confinement(t *testing.T) {
 
 func (a *appliance) doctor(t *testing.T) {
 	t.Log(a.run(t, "lbd doctor"))
+	t.Log(a.run(t, "sudo -u lbd lbd check; sudo -u lbd lbd doctor"))
 }
 
 // feedsWatchdog waits for one more feed, of a process that has not been restarted.
@@ -214,7 +217,7 @@ func (a *appliance) upgrade(t *testing.T) {
 		}
 		a.awaitSuccessor(t, pid)
 	})
-	a.expect(t, "/proc/"+a.property(t, "MainPID")+"/exe version | grep -o -m 1 '1\\.0\\.[0-9]'", "1.0.1")
+	a.run(t, "test /proc/"+a.property(t, "MainPID")+"/exe -ef /usr/bin/lbd; lbd version | grep -F 1.0.1")
 	a.expect(t, "systemctl show --value -p InvocationID lbd", invocation)
 	a.expectServing(t)
 }
