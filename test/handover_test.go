@@ -20,7 +20,7 @@ func TestHandoverUnderLoadLosesNoRequest(t *testing.T) {
 	inModes(t, l7Modes, func(t *testing.T, m mode) {
 		t.Parallel()
 		u := newUpgradeRig(newRig(t, m))
-		atL4, atL7 := u.openStreams()
+		atL4, atL7, hangUp := u.openStreams()
 		program := u.program()
 		var last *successor
 		u.underLoad(func() {
@@ -35,6 +35,7 @@ func TestHandoverUnderLoadLosesNoRequest(t *testing.T) {
 			}
 			last = u.handOver()
 			atL7.finish(t)
+			hangUp()
 			u.awaitCleanExit()
 			eventually(t, second.hasExited)
 		})
@@ -58,7 +59,7 @@ func TestHandoverUnderLoadLosesNoRequest(t *testing.T) {
 func TestFailedHandoverUnderLoadLosesNoRequest(t *testing.T) {
 	t.Parallel()
 	u := newUpgradeRig(newRig(t, usualMode))
-	atL4, atL7 := u.openStreams()
+	atL4, atL7, _ := u.openStreams()
 	program, good := u.program(), u.config.clone()
 	edit := func(change func(*config)) func() {
 		return func() {
@@ -107,8 +108,8 @@ func TestFailedHandoverUnderLoadLosesNoRequest(t *testing.T) {
 
 func TestOldProcessUndoesWhatAKilledSuccessorDid(t *testing.T) {
 	t.Parallel()
-	u := newUpgradeRig(newRig(t, modes[0]))
-	atL4, atL7 := u.openStreams()
+	u := newUpgradeRig(newRig(t, usualMode))
+	atL4, atL7, _ := u.openStreams()
 	program, good := u.program(), u.config.clone()
 	u.config.members[0].weight, u.config.members[1].weight = 0, 0
 	u.saveConfig()
@@ -146,7 +147,7 @@ func TestOldProcessUndoesWhatAKilledSuccessorDid(t *testing.T) {
 func TestSuccessorCarriesOnWhenTheOldProcessIsKilled(t *testing.T) {
 	t.Parallel()
 	u := newUpgradeRig(newRig(t, modes[1]))
-	atL4, _ := u.openStreams()
+	atL4, _, _ := u.openStreams()
 	_, release := u.stallTurn()
 	_ = u.lbd.Stop(syscall.SIGKILL)
 	u.expectLocked()

@@ -259,11 +259,18 @@ func (u *upgradeRig) poster(from string, http1, fresh bool) func() error {
 }
 
 // openStreams returns requests that stay open, as watches do: two in each tier.
-func (u *upgradeRig) openStreams() (atL4, atL7 streams) {
+// hangUp closes the connections of those at L7.
+func (u *upgradeRig) openStreams() (atL4, atL7 streams, hangUp func()) {
 	u.t.Helper()
-	for _, http1 := range []bool{false, true} {
+	var conns []*webConn
+	for i, http1 := range []bool{false, true} {
+		conns = append(conns, u.connect(caller{http1: http1, from: clientIP}))
 		atL4 = append(atL4, u.connect(caller{http1: http1, from: l4ClientIP}).openStream(u.t))
-		atL7 = append(atL7, u.connect(caller{http1: http1, from: clientIP}).openStream(u.t))
+		atL7 = append(atL7, conns[i].openStream(u.t))
 	}
-	return atL4, atL7
+	return atL4, atL7, func() {
+		for _, conn := range conns {
+			conn.Close()
+		}
+	}
 }

@@ -3,10 +3,13 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -52,13 +55,7 @@ func TestHandoverSendsL7ClientsOnAndFinishesTheirRequests(t *testing.T) {
 	old, idle := n.connect(nil), n.dial("c")
 	open := old.streamFrom(c)
 	var second *generation
-	n.underLoad(func() {
-		second = n.handOver()
-		// The first is still finishing, and holds nothing that the third needs.
-		n.handOver()
-		second.awaitExit()
-	})
-	open.expectAlive()
+	n.underLoad(func() { second = n.handOver() })
 	eventually(t, "room for 0", func() string { return fmt.Sprint("room for ", old.Available()) })
 
 	time.Sleep(1500 * time.Millisecond) // longer than a plain shutdown leaves an idle client
@@ -69,6 +66,11 @@ func TestHandoverSendsL7ClientsOnAndFinishesTheirRequests(t *testing.T) {
 		t.Errorf("an idle client got %s, and was told to reconnect: %v", response.Status, response.Close)
 	}
 	idle.Close()
+
+	// The first is still finishing, and holds nothing that the third needs.
+	n.underLoad(func() { n.handOver() })
+	second.awaitExit()
+	open.expectAlive()
 	open.Close()
 	if status := n.wait(); status != 0 {
 		t.Errorf("the old lbd's exit status is %d", status)
@@ -96,6 +98,30 @@ func TestOldProcessFollowsProbesAndEndsWithinShutdownTimeout(t *testing.T) {
 	n.handOver()
 	endless.expectReset()
 	second.awaitExit()
+}
+
+func TestWatchOnTheOldProcessEndsBetweenTwoEvents(t *testing.T) {
+	t.Parallel()
+	const event = `{"type":"ADDED","object":{"metadata":{"resourceVersion":"7"}}}` + "\n"
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		for r.URL.Query().Has("watch") && http.NewResponseController(w).Flush() == nil && r.Context().Err() == nil {
+			fmt.Fprint(w, event)
+			time.Sleep(5 * time.Millisecond)
+		}
+	}))
+	t.Cleanup(server.Close)
+	n, _ := upgradable(t)
+	n.backends, n.shutdownTimeout = []*backend{{name: "a", address: server.Listener.Addr().String()}}, "300ms"
+	n.setL7("")
+	n.start()
+	response, err := n.connect(nil).request("/api/v1/pods?watch=true&resourceVersion=1")
+	must(t, err)
+	defer response.Body.Close()
+	n.handOver()
+	if events, err := io.ReadAll(response.Body); err != nil || strings.ReplaceAll(string(events), event, "") != "" {
+		t.Errorf("the watch ended with %v, after %q", err, events[max(0, len(events)-100):])
+	}
 }
 
 func TestNewProcessKnowsTheStatesBeforeAnyProbe(t *testing.T) {

@@ -36,7 +36,8 @@ func TestMain(m *testing.M) {
 
 func command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, os.Args[0], args...)
-	cmd.Env = append(os.Environ(), "LBD_TEST_MAIN=1")
+	// The race detector would otherwise sleep for a second at each exit.
+	cmd.Env = append(os.Environ(), "LBD_TEST_MAIN=1", "GORACE=atexit_sleep_ms=0")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }

@@ -4,7 +4,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -13,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
@@ -22,14 +20,6 @@ import (
 	"github.com/lbd/lbd/internal/metrics"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
-)
-
-const (
-	// idleGrace is how long, after a handover, idle HTTP/1.1 clients have to send the
-	// request whose response tells them to reconnect.
-	idleGrace = 15 * time.Second
-	// lastAnswers is the least that callers of a process that has handed over get.
-	lastAnswers = time.Second
 )
 
 type daemon struct {
@@ -98,28 +88,7 @@ func Run(file string, log *slog.Logger) error {
 	if d.successor.Load() == nil {
 		return d.shutdown(patient, timeout, 0)
 	}
-	answering, cancel := context.WithTimeout(patient, max(timeout, lastAnswers))
-	defer cancel()
-	var servers sync.WaitGroup
-	defer servers.Wait()
-	servers.Go(func() { callers.finish(answering) })
-	servers.Go(func() { scrapers.finish(answering) })
-	return d.shutdown(patient, timeout, min(timeout/2, idleGrace))
-}
-
-// catchStops returns contexts that end at the first SIGTERM or SIGINT, and at the second.
-func catchStops() (wanted, patient context.Context) {
-	stops := make(chan os.Signal, 2)
-	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
-	wanted, stop := context.WithCancelCause(context.Background())
-	patient, hurry := context.WithCancel(context.Background())
-	go func() {
-		<-stops
-		stop(errStopping)
-		<-stops
-		hurry()
-	}()
-	return wanted, patient
+	return d.retire(patient, timeout, callers, scrapers)
 }
 
 // begin starts afresh, or takes over from the process that started this one.
@@ -219,38 +188,4 @@ func obey(ctx context.Context, signals <-chan os.Signal, do func()) {
 			do()
 		}
 	}
-}
-
-// refuseReloads waits for a reload or a handover under way, and returns the
-// shutdownTimeout that is then in force.
-func (d *daemon) refuseReloads() time.Duration {
-	d.reloading.Lock()
-	defer d.reloading.Unlock()
-	d.stopping.Store(true)
-	d.systemd.stop()
-	return d.node.ShutdownTimeout
-}
-
-// shutdown waits for the proxied connections of both tiers, until the timeout or the
-// end of ctx. It sends the L7 tier's clients away once grace is over.
-func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) error {
-	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	graceful, endGrace := context.WithTimeout(ctx, grace)
-	var draining sync.WaitGroup
-	draining.Go(func() {
-		<-graceful.Done()
-		if d.proxy.Shutdown(ctx) != nil {
-			d.log.Warn("the wait is over; reset the HTTP requests that were still open")
-		}
-	})
-	err := d.balancer.Shutdown(ctx)
-	endGrace()
-	draining.Wait()
-	if err != nil && !errors.Is(err, ctx.Err()) {
-		return err
-	}
-	d.log.Info("stopped")
-	return nil
 }

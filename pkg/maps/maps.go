@@ -109,6 +109,9 @@ func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, e
 func (m *Maps) Locks() []*os.File {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.dir == nil {
+		return nil
+	}
 	m.fresh = false
 	return slices.Clone(m.dir.locks)
 }
@@ -118,6 +121,9 @@ func (m *Maps) Locks() []*os.File {
 func (m *Maps) Reread() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.dir == nil {
+		return errors.New("the maps are closed")
+	}
 	for _, f := range m.frontends {
 		_ = f.choices.Close() // the data path holds it for as long as it needs it
 	}
