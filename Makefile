@@ -68,7 +68,7 @@ test-vm: test-labs $(VM)/root.ext4
 	$(MAKE) package ARCHES=amd64 VERSION=1.0.0 DIST=$(VM)/shared/dist
 	$(MAKE) package ARCHES=amd64 VERSION=1.0.1 DIST=$(VM)/shared/next
 	go test -c -vet off -o $(VM)/shared/ ./pkg/maps ./pkg/l4
-	go -C test $(TEST) -tags vm -parallel 2 -timeout 1h $(TESTFLAGS) ./vm
+	go -C test $(TEST) -tags vm -parallel 2 -timeout 1h ./vm $(TESTFLAGS)
 
 $(VM)/root.ext4: test/vm/build-image | vm-programs
 	mkdir -p $(@D)
