@@ -109,7 +109,8 @@ func (m *memory) addServer(address netip.AddrPort, current func(netip.AddrPort) 
 		}
 		servers = slices.Delete(servers, i, i+1)
 	}
-	m.servers = append(servers, address)
+	servers = append(servers, address)
+	m.servers = servers
 	m.touch()
 }
 

@@ -86,6 +86,20 @@ func (p *Proxy) Apply(config Config) error {
 	return nil
 }
 
+// GoAway asks every present client to reconnect, and closes nothing: an idle HTTP/1.1
+// client hears of it with its next response. Where another process has taken over
+// the listener, call it some time before [Proxy.Shutdown], which closes idle
+// connections and so can cross a request.
+func (p *Proxy) GoAway() {
+	for _, w := range p.workers {
+		w.Do(func() {
+			for c := range w.clients {
+				c.goAway(GoAwayShutdown)
+			}
+		})
+	}
+}
+
 // Shutdown tells every client to reconnect, and closes the Proxy when their open
 // requests have ended. If ctx ends first, it gives Kubernetes watches a second to end
 // between two events, resets all else, and returns ctx's error.
