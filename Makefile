@@ -32,7 +32,7 @@ TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-roll l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-roll l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -58,7 +58,9 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) $(RACE) $(TESTFLAGS) ./...
 
-test-e2e: build l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL)
+test-programs: l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL)
+
+test-e2e: build test-programs
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
 
