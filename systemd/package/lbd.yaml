@@ -8,8 +8,8 @@
 #   2. sudo -u lbd lbd check
 #   3. sudo systemctl enable lbd && sudo systemctl restart lbd
 #
-# After later edits, "sudo systemctl reload lbd" is enough, unless they are
-# under "node".
+# After later edits, run "sudo systemctl reload lbd". For those under "node", run
+# "sudo lbd handover", which changes nothing and says so if more is needed.
 version: 1
 
 node:

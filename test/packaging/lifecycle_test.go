@@ -134,3 +134,9 @@ func TestAPurgeKeepsTheOperatorsKeysFromTheNextUser(t *testing.T) {
 	m.sh("install -o lbd -g lbd -m 640 /dev/null /etc/lbd/proxy.key; " + dpkg + "--purge lbd")
 	m.wantSame("stat -c '%n %u:%g' /etc/lbd/*", "/etc/lbd/proxy.key 0:0")
 }
+
+func TestAPurgeKeepsAnAccountThatThePackageDidNotMake(t *testing.T) {
+	t.Parallel()
+	m := installed(t)
+	m.sh("usermod --comment 'Lee B. Doe' lbd; " + dpkg + "--purge lbd; getent passwd lbd; getent group lbd")
+}

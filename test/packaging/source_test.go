@@ -73,8 +73,9 @@ func TestGoInstallFromACloneGivesTheSameProgram(t *testing.T) {
 	git(t, origin, "commit", "--message", "snapshot")
 	git(t, clone, "clone", "file://"+origin, ".")
 
-	// The flags are the Makefile's, whose compiled packages this then shares.
-	cmd := exec.Command("go", "install", "-trimpath", "./cmd/lbd")
+	// With -trimpath it shares the Makefile's compiled packages. -buildvcs=auto is
+	// Go's default, which some machines turn off.
+	cmd := exec.Command("go", "install", "-trimpath", "-buildvcs=auto", "./cmd/lbd")
 	cmd.Dir, cmd.Env = clone, append(os.Environ(), "GOBIN="+bin, "CGO_ENABLED=0")
 	must(t, cmd)
 
