@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -40,6 +41,30 @@ func TestShutdownWaitsAndThenResets(t *testing.T) {
 		t.Errorf("%d connections are open after Shutdown", s.Open())
 	}
 	expectReset(t, client, backend)
+}
+
+// The caller may remove the address next, and a later reset would have no route.
+func TestCloseHasSentItsResetsWhenItReturns(t *testing.T) {
+	s := newServer(t)
+	for round := range 500 {
+		l, err := Listen(Config{Address: anyPort, Picker: inOrder(s.Upstream)})
+		must(t, err)
+		client, backend := s.through(t, l)
+		send(t, backend, "hello")
+		expect(t, client, "hello")
+		before := openDescriptors(t)
+		l.Close()
+		if closed := before - openDescriptors(t); closed < 3 {
+			t.Fatalf("in round %d, Close returned with %d of its 3 sockets closed", round, closed)
+		}
+		must(t, errors.Join(client.Close(), backend.Close()))
+	}
+}
+
+func openDescriptors(t *testing.T) int {
+	all, err := os.ReadDir("/proc/self/fd")
+	must(t, err)
+	return len(all)
 }
 
 func TestShutdownEndsWithTheLastConnection(t *testing.T) {

@@ -100,13 +100,19 @@ type peer struct {
 
 // run relays until both directions have ended, and closes both connections.
 func (p *pair) run() {
-	stop := context.AfterFunc(p.claim.ctx, p.abort)
+	aborted := make(chan struct{})
+	stop := context.AfterFunc(p.claim.ctx, func() {
+		defer close(aborted)
+		p.abort()
+	})
 	defer context.AfterFunc(p.listener.left, p.tryToMove)()
 	var upload sync.WaitGroup
 	upload.Go(func() { p.relay(&p.backend, &p.client, toBackend) })
 	p.relay(&p.client, &p.backend, toClient)
 	upload.Wait()
-	if !stop() || p.broken.Load() {
+	if !stop() {
+		<-aborted // a second Close would return before the first had sent its reset
+	} else if p.broken.Load() {
 		p.abort()
 	}
 	_ = p.client.Close()
