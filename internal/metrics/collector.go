@@ -11,9 +11,12 @@ import (
 
 var (
 	backendState = gauge("lbd_backend_state", "1 for the backend's current state, else 0.", "pool", "backend", "state")
+	weight       = gauge("lbd_backend_weight", "The backend's configured weight.", "pool", "backend")
+	withdrawn    = gauge("lbd_backend_withdrawn", "1 while it is out on purpose: by a drain request, weight 0 or removal.", "pool", "backend")
 	connections  = gauge("lbd_backend_connections", "Open connections.", "service", "pool", "backend", "tier")
 	skew         = gauge("lbd_pool_skew_ratio", "Largest load per unit of weight among ready backends, over the mean.", "pool", "measure")
 	failOpen     = gauge("lbd_pool_fail_open", "1 while no backend is ready and some serve regardless.", "pool")
+	required     = gauge("lbd_pool_required", "1 if a service or a route depends on the pool; 0 for a canary's or an unused one.", "pool")
 	leases       = gauge("lbd_pool_leases", "Backends by the state of their heartbeat Lease.", "pool", "state")
 	apiUp        = gauge("lbd_kubernetes_connected", "1 while lbd's own watches on the API work.")
 	datapath     = gauge("lbd_datapath_info", "The hook in use on each interface.", "interface", "hook")
@@ -67,6 +70,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	collectNode(out, status)
 	for _, p := range status.Pools {
 		collectPool(out, p)
+		out <- required.sample(indicator(isRequired(p.Name, status.Services)), p.Name)
 		if slices.ContainsFunc(status.Services, func(s admin.Service) bool { return s.L7 != nil && s.Uses(p.Name) }) {
 			collectL7Pool(out, p)
 		}
@@ -104,10 +108,20 @@ func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
 		out <- leases.sample(float64(p.Leases.Stale), p.Name, string(pool.LeaseStale))
 	}
 	for _, b := range p.Backends {
+		out <- weight.sample(float64(b.Weight), p.Name, b.Name)
+		out <- withdrawn.sample(indicator(b.DrainRequested || b.Weight == 0 || b.Removed), p.Name, b.Name)
 		for _, state := range []pool.State{pool.Ready, pool.Draining, pool.Down} {
 			out <- backendState.sample(indicator(b.State == string(state)), p.Name, b.Name, string(state))
 		}
 	}
+}
+
+// isRequired leaves out canaries, whose requests fall back on the route's own pool.
+func isRequired(pool string, services []admin.Service) bool {
+	leadsThere := func(r admin.Route) bool { return r.Pool == pool }
+	return slices.ContainsFunc(services, func(s admin.Service) bool {
+		return s.Pool == pool || s.L7 != nil && slices.ContainsFunc(s.L7.Routes, leadsThere)
+	})
 }
 
 // collectService also covers a tier that a reload took from the service, for as

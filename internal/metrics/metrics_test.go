@@ -37,7 +37,7 @@ func TestSeries(t *testing.T) {
 		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5}},
 		}}},
-		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Leases: &admin.Leases{Fresh: 2, Stale: 1}, Backends: []admin.Backend{{Name: "a", State: "draining"}}}},
+		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Leases: &admin.Leases{Fresh: 2, Stale: 1}, Backends: []admin.Backend{{Name: "a", State: "draining", Weight: 3}}}},
 	}
 	got := scrape(status, "lbd_")
 	const want = `
@@ -45,6 +45,8 @@ lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 2
 lbd_backend_state{backend="a",pool="p",state="down"} 0
 lbd_backend_state{backend="a",pool="p",state="draining"} 1
 lbd_backend_state{backend="a",pool="p",state="ready"} 0
+lbd_backend_weight{backend="a",pool="p"} 3
+lbd_backend_withdrawn{backend="a",pool="p"} 0
 lbd_datapath_info{hook="xdp",interface="eth0"} 1
 lbd_kubernetes_connected 1
 lbd_l4_bytes_total{backend="a",service="web"} 5
@@ -58,6 +60,7 @@ lbd_l4_resets_total{reason="down"} 8
 lbd_pool_fail_open{pool="p"} 1
 lbd_pool_leases{pool="p",state="fresh"} 2
 lbd_pool_leases{pool="p",state="stale"} 1
+lbd_pool_required{pool="p"} 1
 lbd_pool_skew_ratio{measure="connections",pool="p"} 1.5
 `
 	if got != want {
@@ -108,6 +111,30 @@ lbd_pool_skew_ratio{measure="requests",pool="next"} 1.5
 lbd_pool_skew_ratio{measure="watches",pool="next"} 1.25
 `
 	if got := scrape(status, "lbd_backend_connections", "lbd_backend_watches", "lbd_l4_proxied", "lbd_l7_", "lbd_pool_skew"); got != want {
+		t.Errorf("got:%s\nwant:%s", got, want)
+	}
+}
+
+func TestSeriesOfIntent(t *testing.T) {
+	status := admin.Status{
+		Services: []admin.Service{{Name: "web", Pool: "own", L7: &admin.L7{
+			Pools: []string{"own", "routed", "canary"}, Routes: []admin.Route{{Pool: "routed", Canary: &admin.Canary{Pool: "canary"}}},
+		}}},
+		Pools: []admin.Pool{{Name: "routed"}, {Name: "canary"}, {Name: "unused"}, {Name: "own", Backends: []admin.Backend{
+			{Name: "failing", Weight: 1}, {Name: "drained", Weight: 1, DrainRequested: true}, {Name: "removed", Weight: 1, Removed: true}, {Name: "weightless"},
+		}}},
+	}
+	const want = `
+lbd_backend_withdrawn{backend="drained",pool="own"} 1
+lbd_backend_withdrawn{backend="failing",pool="own"} 0
+lbd_backend_withdrawn{backend="removed",pool="own"} 1
+lbd_backend_withdrawn{backend="weightless",pool="own"} 1
+lbd_pool_required{pool="canary"} 0
+lbd_pool_required{pool="own"} 1
+lbd_pool_required{pool="routed"} 1
+lbd_pool_required{pool="unused"} 0
+`
+	if got := scrape(status, "lbd_backend_withdrawn", "lbd_pool_required"); got != want {
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }

@@ -1,0 +1,154 @@
+# Recording and alerting rules for lbd. docs/monitoring.md explains them.
+#
+# A backend feels the load of all lbd nodes together, so the rules about backends
+# add up over `instance`. They keep every other label of the target.
+groups:
+  # One group, since each rule may use those above it.
+  - name: lbd
+    interval: 30s
+    rules:
+      # The part of its pool's load that each ready backend should have.
+      - record: backend:lbd_weight:ready
+        expr: max without (instance) (lbd_backend_weight and ignoring (state) lbd_backend_state{state="ready"} == 1)
+      - record: backend:lbd_weight:share
+        expr: backend:lbd_weight:ready / ignoring (backend) group_left sum without (backend) (backend:lbd_weight:ready)
+
+      # What each ready backend has, and what it would have in an even pool.
+      - record: backend:lbd_load:ready
+        labels: {measure: connections}
+        expr: sum without (instance, service, tier) (lbd_backend_connections) and backend:lbd_weight:ready
+      - record: backend:lbd_load:ready
+        labels: {measure: watches}
+        expr: sum without (instance) (lbd_backend_watches) and backend:lbd_weight:ready
+      - record: backend:lbd_load:fair
+        # The first line gives each share a series for each measure.
+        expr: |
+          (0 * backend:lbd_load:ready + ignoring (measure) group_left backend:lbd_weight:share)
+          * ignoring (backend) group_left sum without (backend) (backend:lbd_load:ready)
+
+      # lbd_pool_skew_ratio, for all nodes together.
+      - record: pool:lbd_skew:ratio
+        expr: |
+          max without (backend) (backend:lbd_load:ready / (backend:lbd_load:fair > 0))
+          or 1 + 0 * max without (backend) (backend:lbd_load:fair)
+
+      # How far above its share chance alone may put a backend when clients land by hash,
+      # in standard deviations of the binomial: 3 among 3 backends, and 4.5 among 100.
+      - record: backend:lbd_load:chance
+        expr: |
+          sqrt(backend:lbd_load:fair * ignoring (measure) group_left () (1 - backend:lbd_weight:share))
+          * ignoring (backend) group_left () (2.5 + log10(count without (backend) (backend:lbd_load:fair)))
+
+      # Present while a backend has lately left or come back. One that flaps is no roll.
+      - record: pool:lbd_rolling:group
+        expr: group without (instance, backend, state) (changes(lbd_backend_state{state="ready"}[10m]) > 0 <= 2)
+
+      - record: instance:lbd_l4_flows:ratio
+        expr: lbd_l4_flows / (lbd_l4_max_flows > 0)
+
+      - alert: LbdDown
+        expr: up{job="lbd"} == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} does not answer."
+          description: >-
+            If it has stopped, the kernel forwards by the last known states, and proxied connections are refused.
+            Read `journalctl -u lbd` there. If it runs, check that Prometheus can reach node.metrics.
+
+      - alert: LbdNotScraped
+        expr: absent(up{job="lbd"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus has no target in the job lbd.
+          description: LbdDown cannot fire. Add the nodes to that job, or put your job's name in these rules.
+
+      # Node by node, since one that cannot reach the backends fails its own clients.
+      - alert: LbdNoReadyBackend
+        expr: lbd_pool_required == 1 unless ignoring (backend, state) lbd_backend_state{state="ready"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has no ready backend on {{ $labels.instance }}."
+          description: >-
+            Clients are refused, or sent to backends that fail their probes. `lbd status` gives each backend's reason.
+            If other nodes have ready ones, run `lbd doctor` on this one.
+
+      - alert: LbdBackendNotReady
+        expr: |
+          count without (instance, state) (
+            lbd_backend_state{state="ready"} == 0 and ignoring (state) lbd_backend_withdrawn == 0
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backend {{ $labels.pool }}/{{ $labels.backend }} is not ready on {{ $value }} of the lbd nodes."
+          description: >-
+            It has been out for longer than a restart takes. `lbd status` gives the reason.
+            If that is intended, say so with `lbd drain` or weight 0.
+
+      - alert: LbdPoolSkewed
+        expr: |
+          max without (backend) (
+            backend:lbd_load:ready / backend:lbd_load:fair > 1.2
+            and backend:lbd_load:ready - backend:lbd_load:fair >= clamp_min(backend:lbd_load:chance, 10)
+          )
+          unless ignoring (measure) pool:lbd_rolling:group
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A backend of pool {{ $labels.pool }} has {{ $value | printf "%.2f" }} times its share of {{ $labels.measure }}.'
+          description: >-
+            On each node, see what `lbd rebalance SERVICE --dry-run` would move, and then run it.
+            L4 connections move only with --reset, which fails the requests open on them.
+
+      # A pool that fails open keeps its connections on purpose.
+      - alert: LbdDrainStuck
+        expr: |
+          sum without (instance) (
+            sum without (service, tier) (lbd_backend_connections) > 0
+            >= sum without (service, tier) (lbd_backend_connections offset 5m)
+            and ignoring (state) lbd_backend_state{state="draining"} == 1
+            unless ignoring (backend) lbd_pool_fail_open == 1
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backend {{ $labels.pool }}/{{ $labels.backend }} is draining, and its {{ $value }} connections are not leaving."
+          description: >-
+            `lbd status` says why it drains and when they will be reset, and `lbd flows` whose they are.
+            Restart those clients, or lower drainTimeout. A stale Lease resets nothing: repair the heartbeat, or use `lbd drain`.
+
+      - alert: LbdFlowTableNearlyFull
+        expr: instance:lbd_l4_flows:ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Open connections hold {{ $value | humanizePercentage }} of the flow table on {{ $labels.instance }}."
+          description: >-
+            A full table drops new connections. Look in `lbd flows` for a client that leaks them,
+            lower the service's idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.
+
+      - alert: LbdRetryBudgetSpent
+        expr: sum without (instance, result) (rate(lbd_l7_retries_total{result="denied"}[3m])) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Pool {{ $labels.pool }} is denied {{ $value | printf "%.1f" }} retries a second.'
+          description: >-
+            More requests fail than the budget can repeat, and their clients get errors. Find the backend with the
+            5xx in lbd_l7_requests_total, and repair or drain it. A larger retryConstraint only adds load.
+
+      # The other reasons are what clients and networks send on any day, or follow from LbdNoReadyBackend.
+      - alert: LbdDroppingPackets
+        expr: rate(lbd_l4_drops_total{reason=~"table_full|no_nat_port|sessions_full|no_route|kernel_error"}[3m]) > 0.1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'lbd on {{ $labels.instance }} drops {{ $value | printf "%.1f" }} packets a second: {{ $labels.reason }}.'
+          description: >-
+            {{ if eq $labels.reason "table_full" }}Lower the service's idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.
+            {{- else if eq $labels.reason "no_nat_port" }}Give the service more source addresses, or widen node.natPorts.
+            {{- else if eq $labels.reason "sessions_full" }}Lower the UDP service's idleTimeout, or give it more listen addresses.
+            {{- else }}Run `lbd doctor` there, and check the routes, neighbours and interfaces that it names.{{ end }}
