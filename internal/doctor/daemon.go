@@ -52,7 +52,7 @@ func checkDaemon(_ context.Context, e *exam) []finding {
 		return []finding{problem("running, but cannot update the data path: %s", s.Error).fixedBy("lbd keeps trying, and its log has the details.")}
 	case s.MaxFlows > 0 && s.Flows*100 >= s.MaxFlows*nearlyFull:
 		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are dropped", s.Flows, s.MaxFlows).
-			fixedBy("Raise node.maxFlows, or lower the services' idleTimeout.")}
+			fixedBy("Lower the services' idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.")}
 	case !s.Ready:
 		return []finding{fine("starting or stopping")}
 	}

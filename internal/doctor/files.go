@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,9 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 )
+
+// What lbd.service names.
+const packagedUser, packagedStateDir = "lbd", "/var/lib/lbd"
 
 // checkConfig looks at the file as lbd's own user would, since root can read what
 // the service cannot.
@@ -35,12 +39,17 @@ func checkConfig(_ context.Context, e *exam) []finding {
 	return []finding{fine("%s: %s, %s", e.file, count(len(e.Services), "service"), count(len(e.Pools), "pool"))}
 }
 
-// owner returns the user that lbd runs as, going by its socket or its stateDir.
+// owner returns the user that lbd runs as, going by its socket or its stateDir. systemd
+// makes that only at the first start, and until then the package's user will do.
 func (e *exam) owner() (uid int, known bool) {
 	for _, path := range []string{admin.SocketPath(e.Node.StateDir), e.Node.StateDir} {
 		if info, err := os.Stat(path); err == nil {
 			return int(info.Sys().(*syscall.Stat_t).Uid), true
 		}
+	}
+	if u, err := user.Lookup(packagedUser); err == nil && e.Node.StateDir == packagedStateDir {
+		uid, err = strconv.Atoi(u.Uid)
+		return uid, err == nil
 	}
 	return 0, false
 }
@@ -96,12 +105,16 @@ func unreadableBy(a account, file string) []finding {
 // unreadable must run with the account's rights, to find the folder that is shut.
 func unreadable(a account, paths []string) (found []finding) {
 	for _, path := range paths {
+		fault := problem("lbd runs as the user %s, who cannot read %s", a.name, path)
+		if strings.HasPrefix(path, "/root/") || strings.HasPrefix(path, "/home/") {
+			found = append(found, fault.fixedBy("Copy it out of the home folder, and name the copy:", fmt.Sprintf("install -g %s -m 640 %s /etc/lbd/", word(a.group), word(path))))
+			continue
+		}
 		shut, mode := path, "g+r"
 		for denies(shut) {
 			shut, mode = filepath.Dir(shut), "g+x"
 		}
-		found = append(found, problem("lbd runs as the user %s, who cannot read %s", a.name, path).
-			fixedBy("Let its group in:", fmt.Sprintf("chgrp %s %s && chmod %s %[2]s", word(a.group), word(shut), mode)))
+		found = append(found, fault.fixedBy("Let its group in:", fmt.Sprintf("chgrp %s %s && chmod %s %[2]s", word(a.group), word(shut), mode)))
 	}
 	return found
 }
