@@ -167,6 +167,9 @@ func TestHandoverTakesUpTheEditedFile(t *testing.T) {
 	n.start()
 	held := []*client{n.dial("a", "b"), n.dial("a", "b")}
 	oldMetrics := n.metrics
+	n.metrics = strings.Replace(oldMetrics, "127.0.0.2", "0.0.0.0", 1)
+	n.write()
+	expectExit(t, 1, n.args("handover"), "which the running lbd holds; restart lbd")
 	n.backends, n.metrics = n.backends[1:], reserveAddress(t)
 	n.write()
 	n.handOver()

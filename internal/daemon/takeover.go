@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
@@ -84,7 +85,9 @@ func (d *daemon) inheritFiles(offer handover.Offer, files []*os.File, log *slog.
 		return err
 	}
 	if offer.Metrics != d.node.Metrics {
-		err = d.listenForMetrics()
+		if err = d.listenForMetrics(); errors.Is(err, syscall.EADDRINUSE) && offer.Metrics.Port() == d.node.Metrics.Port() {
+			err = fmt.Errorf("node.metrics: %v overlaps %v, which the running lbd holds; restart lbd for that change, or choose another port", d.node.Metrics, offer.Metrics)
+		}
 	} else if l, inheritErr := net.FileListener(own[metricsFile]); inheritErr != nil {
 		err = fmt.Errorf("inherit the metrics socket: %w", inheritErr)
 	} else {
