@@ -23,10 +23,10 @@ RACE ?= $(if $(filter 1,$(CGO)),-race)
 export CGO_ENABLED := 0
 export GOFLAGS     := $(strip $(shell go env GOFLAGS) -trimpath)
 
-# Many tests have deadlines, so packages run one at a time (-p 1). That would
-# also compile them one at a time, hence COMPILE first. Vetting is lint's job.
+# Many tests have deadlines, so few packages run at a time (-p), and nothing is
+# compiled meanwhile: hence COMPILE first. Vetting is lint's job.
 COMPILE = list -test -deps -export
-TEST    = test $(AS_ROOT) -vet off -p 1 -count 1 -timeout 20m
+TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 
 # A kubectl on PATH is common, and seldom of the right version.
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
@@ -53,16 +53,17 @@ demo: build
 
 test: test-unit test-e2e
 
+# The slowest package goes first.
 test-unit: export CGO_ENABLED := $(if $(RACE),1,0)
 test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
-	go $(TEST) $(RACE) $(TESTFLAGS) ./...
+	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
 test-programs: l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL)
 
 test-e2e: build test-programs
 	go -C test $(COMPILE) ./... >/dev/null
-	go -C test $(TEST) -parallel 4 $(TESTFLAGS) ./...
+	go -C test $(TEST) -p 1 -parallel 4 $(TESTFLAGS) ./...
 
 # The guests see $(VM)/shared as /vagrant.
 test-vm: test-labs $(VM)/root.ext4
