@@ -67,7 +67,9 @@ func newPair(t *testing.T) *pair {
 			peer, _, _ := net.SplitHostPort(r.RemoteAddr)
 			w.Header().Set(clientHeader, peer)
 		})}
-		go func() { _ = server.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{serving}})) }()
+		go func() {
+			_ = server.Serve(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{serving}}))
+		}()
 		t.Cleanup(func() { server.Close() })
 	}
 	caFile := r.write("ca.crt", chain)
