@@ -28,8 +28,10 @@ type watched struct {
 func (t *try) noteResponse(response *stream.Head) {
 	x, w := t.exchange, t.exchange.client.worker
 	custom := watch.CustomOf(x.head.Target)
-	if target := w.plan.targets[t.backend]; custom != (watch.Custom{}) && target != nil && response.Status < http.StatusMultipleChoices {
-		target.customs.add(custom, w.Now())
+	if custom != (watch.Custom{}) && response.Status < http.StatusMultipleChoices {
+		if target := w.plan.targets[t.backend]; target != nil {
+			target.customs.add(custom, w.Now())
+		}
 	}
 	if t.measure != watches || !x.body.absent {
 		return
