@@ -89,6 +89,13 @@ func (s *scales) move(above float64) bool {
 	return true
 }
 
+// place gives each of n successors to the lightest member, if there is one.
+func place(members []Member, n int) {
+	for ; n > 0 && len(members) > 0; n-- {
+		lightest(members).Load++
+	}
+}
+
 // lightest breaks ties in favour of the member that one more would burden least.
 func lightest(members []Member) *Member {
 	best := &members[0]

@@ -39,9 +39,7 @@ func (p *Pacer) Expect(members []Member, placed uint64, now time.Time) {
 	if now.Sub(p.moved) > spareLife {
 		p.needed = 0
 	}
-	for i := 0; i < p.away && len(members) > 0; i++ {
-		lightest(members).Load++
-	}
+	place(members, p.away)
 }
 
 // Moved notes n moves, whoever decided on them. It follows a call to Expect.

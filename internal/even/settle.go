@@ -10,9 +10,7 @@ func Settle(members []Member, taken []int) []int {
 		members[i].Load -= n
 		away += n
 	}
-	for range away {
-		lightest(members).Load++
-	}
+	place(members, away)
 	loads := make([]int, len(members))
 	for i, m := range members {
 		loads[i] = m.Load

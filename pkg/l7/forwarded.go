@@ -2,7 +2,6 @@ package l7
 
 import (
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -23,8 +22,8 @@ func originOf(conn net.Conn, secure bool) origin {
 	if secure {
 		o.scheme = "https"
 	}
-	if peer, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil {
-		o.address = peer.Addr().Unmap().WithZone("").String()
+	if peer := addressOf(conn.RemoteAddr()); peer.IsValid() {
+		o.address = peer.Addr().WithZone("").String()
 	}
 	return o
 }

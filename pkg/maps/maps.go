@@ -122,7 +122,7 @@ func (m *Maps) Reread() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.dir == nil {
-		return errors.New("the maps are closed")
+		return errClosed
 	}
 	for _, f := range m.frontends {
 		_ = f.choices.Close() // the data path holds it for as long as it needs it
