@@ -25,6 +25,23 @@ const (
 	// client. Backends must be on this node's segment, hold the listen
 	// address on a loopback device, and serve its port.
 	DSR Forward = "dsr"
+	// IPIP is DSR across routers: each packet travels inside another IP header,
+	// which the backend's own tunnel device takes off.
+	IPIP Forward = "ipip"
+)
+
+// VIP says who puts a service's listen and source addresses on the node.
+type VIP string
+
+// The ways to hold an address. The empty value means VIPLocal.
+const (
+	// VIPLocal adds those that the node lacks, and announces them by ARP or NDP.
+	VIPLocal VIP = "local"
+	// VIPExternal leaves them to another program, such as keepalived. The node
+	// need not hold them yet.
+	VIPExternal VIP = "external"
+	// VIPRouted keeps them on lo while the node can serve, for a routing daemon to announce.
+	VIPRouted VIP = "routed"
 )
 
 // Balance says how a new connection gets its backend.
@@ -68,6 +85,7 @@ type Service struct {
 	Protocol Protocol
 	Forward  Forward
 	Balance  Balance
+	VIP      VIP
 	// Sources holds the addresses that backends see under NAT, and is added to
 	// the node as Listen is. A family with none uses the node's own address, and
 	// so do proxied connections.

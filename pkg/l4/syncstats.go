@@ -1,0 +1,41 @@
+package l4
+
+import (
+	"net/netip"
+	"time"
+)
+
+// SyncStats describes the copying of flows between this node and its peers. The
+// counts start at zero in each process.
+type SyncStats struct {
+	// Peers has an entry for each of [SyncOptions.Peers] that is not this node.
+	Peers []PeerStats
+	// Copies is how many of [Stats.Flows] another node carries.
+	Copies int
+	// Sent and Received count records, each of which describes one flow.
+	Sent, Received uint64
+	// Skipped counts the received records that this node could not use.
+	Skipped map[SkipReason]uint64
+	// Rejected counts the connections, in either direction, that were ended for
+	// what came over them.
+	Rejected map[RejectReason]uint64
+}
+
+// SkipReason says why a flow could not be copied, such as "table_full".
+type SkipReason string
+
+// RejectReason says why a peer was not believed, such as "key".
+type RejectReason string
+
+// PeerStats describes what this node gets from one peer.
+type PeerStats struct {
+	Address netip.AddrPort
+	// Connected says that the peer's flows are arriving, and Complete that all of
+	// them have since the connection was made.
+	Connected, Complete bool
+	// Lag is the age of the newest moment up to which this node has all of the
+	// peer's changes. It grows while the peer is away.
+	Lag time.Duration
+	// Err says why the peer is not connected.
+	Err error
+}

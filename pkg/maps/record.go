@@ -1,0 +1,32 @@
+package maps
+
+import "time"
+
+// TableID tells one pinned flow table from all others. It outlives the process,
+// and has 31 bits, not all zero.
+type TableID uint32
+
+// Stage is how far the connection of a [Record] has come.
+type Stage uint8
+
+// The stages. A half-open flow has no record.
+const (
+	StageOpen Stage = iota + 1
+	// StageFinishing follows the client's FIN, where the backend's side does not pass.
+	StageFinishing
+	StageClosed
+	// StageAborted follows a reset by the node that carried the flow.
+	StageAborted
+)
+
+// Record is what another node needs to carry a flow on. It names everything by address.
+type Record struct {
+	Flow
+	Stage Stage
+	// Answered says that the backend's SYN-ACK was seen.
+	Answered, ClientFIN, BackendFIN bool
+	// Idle is the time since the flow's last packet, to 10 ms.
+	Idle time.Duration
+	// Carrier is the table of the node that saw that packet.
+	Carrier TableID
+}
