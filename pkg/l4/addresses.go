@@ -35,10 +35,12 @@ type addresses struct {
 	renewed  time.Time
 	untold   map[netip.Addr]int // to the announcements left
 	toldAt   map[netip.Addr]netview.MAC
+	routed   routedAddresses
 }
 
 func newAddresses(k *kernel, log *slog.Logger) (*addresses, error) {
 	a := &addresses{log: log, owned: map[netip.Addr]int{}, untold: map[netip.Addr]int{}, toldAt: map[netip.Addr]netview.MAC{}}
+	a.routed = routedAddresses{ours: map[netip.Addr]bool{}, foreign: map[netip.Addr]bool{}}
 	if k == nil {
 		a.lifetime, a.record = leaseTime, func(netip.Addr, int) error { return nil }
 		return a, nil
@@ -63,7 +65,7 @@ func (a *addresses) claim(n *network, wanted map[netip.Addr]bool) (func() error,
 
 	missing := map[int][]netip.Addr{}
 	for addr := range wanted {
-		if held := n.held[addr]; held.Lifetime > 0 && held.Lifetime <= a.lifetime {
+		if held := n.held[addr]; held.Lifetime > 0 && held.Lifetime <= a.lifetime && !a.routed.ours[addr] {
 			a.owned[addr] = held.Link // a killed process left it
 		}
 		link, ok := a.linkToAddTo(n, addr)
@@ -117,6 +119,8 @@ func (a *addresses) linkToAddTo(n *network, addr netip.Addr) (int, bool) {
 	_, isOwned := a.owned[addr]
 
 	switch {
+	case isHeld && held.Lifetime > 0 && (isOwned && a.lifetime == 0 || !isOwned && a.routed.ours[addr]):
+		return cmp.Or(home, loopback), true // it was routed
 	case isHeld && isOwned && !onLink && addr.Is6() && !n.links[held.Link].Up:
 		return loopback, held.Link != loopback // unlike IPv4, it is of no use on a link that is down
 	case isHeld && isOwned:
@@ -151,10 +155,14 @@ func (a *addresses) remove(addr netip.Addr) error {
 	if err := vip.Remove(link, addr); err != nil {
 		return err
 	}
+	a.forget(addr)
+	return a.record(addr, 0)
+}
+
+func (a *addresses) forget(addr netip.Addr) {
 	delete(a.owned, addr)
 	delete(a.untold, addr)
 	delete(a.toldAt, addr)
-	return a.record(addr, 0)
 }
 
 func (a *addresses) ownsOtherThan(keep map[netip.Addr]bool) bool {

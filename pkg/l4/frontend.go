@@ -84,17 +84,3 @@ func (f *frontend) sources() []netip.Addr {
 		return !sameFamily(source, f.Address.Addr())
 	})
 }
-
-// addressesOf returns the addresses that the node must hold.
-func addressesOf(frontends []*frontend) map[netip.Addr]bool {
-	all := map[netip.Addr]bool{}
-	for _, f := range frontends {
-		if !f.Address.Addr().IsUnspecified() {
-			all[f.Address.Addr()] = true
-		}
-		for _, source := range f.service.Sources {
-			all[source] = true
-		}
-	}
-	return all
-}

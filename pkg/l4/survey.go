@@ -38,10 +38,13 @@ func Survey(opts Options, services []Service) (Placement, error) {
 	}
 	frontends := newFrontends(services, nil, "")
 	p := Placement{Homes: map[netip.Addr]string{}, RouteErr: checkWildcards(n, nil, frontends)}
-	for addr := range addressesOf(frontends) {
+	for addr, mode := range modesOf(frontends) {
 		link, _ := new(addresses).linkToAddTo(n, addr)
 		if held, ok := n.held[addr]; ok {
 			link = held.Link
+		}
+		if mode == VIPRouted {
+			link = loopback
 		}
 		p.Homes[addr] = n.links[max(link, loopback)].Name
 	}

@@ -70,7 +70,25 @@ func completeServices(services []Service, hook Hook) ([]Service, error) {
 	if len(listeners) > limit.Frontends {
 		errs = append(errs, fmt.Errorf("%d listen addresses; at most %d fit", len(listeners), limit.Frontends))
 	}
-	return completed, errors.Join(errs...)
+	return completed, errors.Join(append(errs, checkModes(completed))...)
+}
+
+// checkModes refuses an address that two services would hold in different ways.
+func checkModes(services []Service) error {
+	first := map[netip.Addr]Service{}
+	for _, s := range services {
+		addrs := slices.Clone(s.Sources)
+		for _, listen := range s.Listen {
+			addrs = append(addrs, listen.Addr())
+		}
+		for _, addr := range addrs {
+			if other, named := first[addr]; named && other.VIP != s.VIP && !addr.IsUnspecified() {
+				return fmt.Errorf("service %q: %v has vip: %s here and vip: %s in service %q; give both the same", s.Name, addr, s.VIP, other.VIP, other.Name)
+			}
+			first[addr] = s
+		}
+	}
+	return nil
 }
 
 func (s Service) listener(address netip.AddrPort) maps.Listener {
@@ -81,6 +99,7 @@ func (s Service) withDefaults() Service {
 	s.Protocol = cmp.Or(s.Protocol, TCP)
 	s.Forward = cmp.Or(s.Forward, NAT)
 	s.Balance = cmp.Or(s.Balance, Maglev)
+	s.VIP = cmp.Or(s.VIP, VIPLocal)
 	if s.Protocol == UDP {
 		s.IdleTimeout = cmp.Or(s.IdleTimeout, time.Minute)
 	}
@@ -107,7 +126,8 @@ func unmap(address netip.AddrPort) netip.AddrPort {
 func (s Service) check(hook Hook) error {
 	if err := cmp.Or(
 		oneOf("protocol", s.Protocol, TCP, UDP),
-		oneOf("forward", s.Forward, NAT, DSR),
+		oneOf("forward", s.Forward, NAT, DSR, IPIP),
+		oneOf("vip", s.VIP, VIPLocal, VIPExternal, VIPRouted),
 		oneOf("balance", s.Balance, Maglev, LeastConn),
 		s.Divert.check(s.Protocol),
 	); err != nil {
@@ -118,16 +138,19 @@ func (s Service) check(hook Hook) error {
 		return errors.New("it has no listen address")
 	case s.IdleTimeout < limit.MinIdleTimeout || s.IdleTimeout > limit.MaxIdleTimeout:
 		return fmt.Errorf("idle timeout %v is not from %v to %v", s.IdleTimeout, limit.MinIdleTimeout, limit.MaxIdleTimeout)
-	case hook == HookUserspace && (s.Forward == DSR || len(s.Sources) > 0):
-		return errors.New("dsr and source addresses need the kernel; use another hook than userspace")
-	case s.Forward == DSR && len(s.Sources) > 0:
-		return errors.New("dsr keeps the client's address; remove the source addresses, or use nat")
+	case hook == HookUserspace && (s.Forward != NAT || len(s.Sources) > 0):
+		return errors.New("ipip, dsr and source addresses need the kernel; use another hook than userspace")
+	case s.Forward != NAT && len(s.Sources) > 0:
+		return fmt.Errorf("%s keeps the client's address; remove the source addresses, or use nat", s.Forward)
 	}
 
 	for _, listen := range s.Listen {
 		wildcard := listen.Addr().IsUnspecified() && hook == HookUserspace
 		if listen.Port() == 0 || !wildcard && !isHost(listen.Addr()) {
 			return fmt.Errorf("cannot listen on %v; give one host's address, and a port", listen)
+		}
+		if s.VIP == VIPRouted && (wildcard || listen.Addr().IsLoopback()) {
+			return fmt.Errorf("no router can be told of %v; listen on an address that clients can be routed to, or use vip: local", listen.Addr())
 		}
 	}
 	return cmp.Or(s.checkSources(), s.checkBackends())
@@ -168,8 +191,8 @@ func (s Service) checkBackends() error {
 
 		weighted++
 		for _, listen := range s.Listen {
-			if s.Forward == DSR && listen.Port() != address.Port() {
-				return fmt.Errorf("dsr cannot change the port from %v to backend %v; make them equal, or use nat", listen, address)
+			if s.Forward != NAT && listen.Port() != address.Port() {
+				return fmt.Errorf("%s cannot change the port from %v to backend %v; make them equal, or use nat", s.Forward, listen, address)
 			}
 		}
 	}

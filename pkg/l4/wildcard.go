@@ -36,11 +36,11 @@ func checkWildcards(n *network, previous, next []*frontend) error {
 				wildcard.Address, wildcard.service.Name, f.Address, f.service.Name)
 		}
 	}
-	held := addressesOf(next)
+	named := modesOf(next)
 	for _, f := range next {
 		for _, backend := range f.service.Backends {
 			addr, key := backend.Address.Addr(), wildcardOf(f.service.listener(backend.Address))
-			if willBind[key] && (held[addr] || n.pathTo(addr, netip.Addr{}).Local) {
+			if willBind[key] && (named[addr] != "" || n.pathTo(addr, netip.Addr{}).Local) {
 				return fmt.Errorf("service %q: backend %v is this node, where %q listens on that port, so connections would loop",
 					f.service.Name, backend.Address, wildcards[key].service.Name)
 			}

@@ -45,6 +45,27 @@ func List() ([]Address, error) {
 	return addresses, nil
 }
 
+// On returns the addresses of one link.
+func On(link int) (map[netip.Addr]Address, error) {
+	all, err := List()
+	on := map[netip.Addr]Address{}
+	for _, address := range all {
+		if address.Link == link {
+			on[address.Addr] = address
+		}
+	}
+	return on, err
+}
+
+// Expire gives addr a lifetime, if the link has it without one.
+func Expire(link int, addr netip.Addr, lifetime time.Duration) error {
+	on, err := On(link)
+	if held, ok := on[addr]; !ok || held.Lifetime > 0 {
+		return err
+	}
+	return Add(link, addr, lifetime)
+}
+
 // Add puts addr on a link as a /32 or /128, or renews it. The kernel removes it
 // after lifetime, rounded up to a second; zero means never.
 //
@@ -63,7 +84,7 @@ func Add(link int, addr netip.Addr, lifetime time.Duration) error {
 		a.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
 	}
 	if err := netlink.AddrReplace(nil, a); err != nil {
-		return fmt.Errorf("add address %s to %s: %w%s", addr, linkName(link), err, hint(err))
+		return fmt.Errorf("add address %s to %s: %w%s", addr, LinkName(link), err, hint(err))
 	}
 	return nil
 }
@@ -75,7 +96,7 @@ func Remove(link int, addr netip.Addr) error {
 	if err == nil || errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO) {
 		return nil
 	}
-	return fmt.Errorf("remove address %s from %s: %w%s", addr, linkName(link), err, hint(err))
+	return fmt.Errorf("remove address %s from %s: %w%s", addr, LinkName(link), err, hint(err))
 }
 
 func hostAddress(link int, addr netip.Addr) *netlink.Addr {
@@ -83,8 +104,8 @@ func hostAddress(link int, addr netip.Addr) *netlink.Addr {
 	return &netlink.Addr{LinkIndex: link, IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, bits)}}
 }
 
-// linkName names a link in an error.
-func linkName(link int) string {
+// LinkName names a link in a message.
+func LinkName(link int) string {
 	if l, err := netlink.LinkByIndex(link); err == nil {
 		return l.Attrs().Name
 	}

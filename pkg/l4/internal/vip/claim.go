@@ -28,7 +28,7 @@ func Probe(link int, addrs []netip.Addr) error {
 		holders[addr] = netview.MAC{}
 	}
 	if err := onSegment(link, func(s *segment) error { return s.probe(holders) }); err != nil {
-		return fmt.Errorf("check that %s is free on %s: %w%s", addrs[0], linkName(link), err, hint(err))
+		return fmt.Errorf("check that %s is free on %s: %w%s", addrs[0], LinkName(link), err, hint(err))
 	}
 	var conflicts []error
 	for _, addr := range addrs {
@@ -67,7 +67,7 @@ func conflict(link int, addr netip.Addr, mac netview.MAC) error {
 		backendFix = "set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2 there"
 	}
 	return fmt.Errorf("address %s is in use on %s: the host at %s answers for it; choose another or, if that is a dsr backend, %s",
-		addr, linkName(link), mac, backendFix)
+		addr, LinkName(link), mac, backendFix)
 }
 
 // Announce tells the link's neighbours, once, that addrs are now at this node,
@@ -86,7 +86,7 @@ func Announce(link int, addrs ...netip.Addr) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("announce %s on %s: %w%s", addrs[0], linkName(link), err, hint(err))
+		return fmt.Errorf("announce %s on %s: %w%s", addrs[0], LinkName(link), err, hint(err))
 	}
 	return nil
 }

@@ -1,0 +1,197 @@
+package l4
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l4/internal/vip"
+)
+
+// startGrace bounds how long routed addresses are renewed without a call of Attract.
+// It covers the wait for absent peers, and the copying of a full flow table.
+const startGrace = 30 * time.Second
+
+// routedAddresses is the state of the addresses under VIPRouted.
+type routedAddresses struct {
+	// ours holds those that this Balancer puts on lo and takes off, and foreign those
+	// that someone else keeps there.
+	ours, foreign map[netip.Addr]bool
+	// decided says that Attract has been called, and attract with what.
+	decided, attract bool
+	// graceEnds is zero until the first Apply.
+	graceEnds time.Time
+}
+
+// Attract says whether the addresses under [VIPRouted] are to be on lo, where a routing
+// daemon finds them. With true they are added with a lifetime of 10 s and renewed, and
+// with false they are taken off at once. From [Balancer.Shutdown] or [Balancer.Close]
+// on they are left to lapse, so that a restart withdraws nothing.
+//
+// Before the first call none is added, but those that an earlier Balancer left are
+// renewed, for at most 30 s from the first Apply. While a Balancer is suspended, or has
+// applied nothing, the call takes effect later.
+func (b *Balancer) Attract(attract bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r := &b.addresses.routed
+	if r.decided && r.attract == attract {
+		return
+	}
+	r.decided, r.attract = true, attract
+	if b.writable() == nil {
+		b.report("route addresses", b.addresses.route(!b.proxy.retired))
+	}
+}
+
+// modesOf returns every listen and source address of frontends, with who holds it.
+func modesOf(frontends []*frontend) map[netip.Addr]VIP {
+	modes := map[netip.Addr]VIP{}
+	for _, f := range frontends {
+		if !f.Address.Addr().IsUnspecified() {
+			modes[f.Address.Addr()] = f.service.VIP
+		}
+		for _, source := range f.service.Sources {
+			modes[source] = f.service.VIP
+		}
+	}
+	return modes
+}
+
+// addressesOf returns the addresses under VIPLocal, which the node must hold.
+func addressesOf(frontends []*frontend) map[netip.Addr]bool {
+	local := map[netip.Addr]bool{}
+	for addr, mode := range modesOf(frontends) {
+		if mode == VIPLocal {
+			local[addr] = true
+		}
+	}
+	return local
+}
+
+// settleAddresses puts each address in the state that its mode asks for, and removes
+// the local ones other than keep. It follows each Apply, and comes once a second.
+func (b *Balancer) settleAddresses(keep map[netip.Addr]bool) error {
+	a, modes := b.addresses, modesOf(b.frontends)
+	if a.routed.graceEnds.IsZero() {
+		a.routed.graceEnds = time.Now().Add(startGrace)
+	}
+	var errs []error
+	for addr, mode := range modes {
+		switch mode {
+		case VIPExternal:
+			errs = append(errs, a.disown(addr))
+		case VIPRouted:
+			errs = append(errs, a.makeRouted(addr))
+		case VIPLocal:
+		}
+	}
+	return errors.Join(errors.Join(errs...), b.releaseRouted(modes), a.route(!b.proxy.retired), a.release(keep))
+}
+
+// disown leaves an address to another program. It stays where it is, since keepalived
+// counts an address as its own if it was there already, and removes it on a standby.
+func (a *addresses) disown(addr netip.Addr) error {
+	link, ok := a.owned[addr]
+	if !ok {
+		return nil
+	}
+	a.log.Info("leaving address to another program", "address", addr, "interface", vip.LinkName(link))
+	a.forget(addr)
+	return a.record(addr, 0)
+}
+
+// makeRouted takes on an address, which may have been local, or an earlier process's.
+func (a *addresses) makeRouted(addr netip.Addr) error {
+	link, wasOwned := a.owned[addr]
+	if a.routed.ours[addr] && !wasOwned {
+		return nil
+	}
+	if link == loopback {
+		a.forget(addr)
+		if err := vip.Expire(loopback, addr, leaseTime); err != nil {
+			return err
+		}
+	} else if err := a.remove(addr); err != nil {
+		return err
+	}
+	a.routed.ours[addr] = true
+	return nil
+}
+
+// releaseRouted removes the routed addresses that have another mode now, or that no
+// service names and no NAT flow uses.
+func (b *Balancer) releaseRouted(modes map[netip.Addr]VIP) (err error) {
+	a := b.addresses
+	var inUse map[netip.Addr]bool
+	for addr := range a.routed.ours {
+		if modes[addr] == "" && b.kernel != nil && inUse == nil {
+			if inUse, err = b.kernel.maps.Collect(); err != nil {
+				return err
+			}
+		}
+		if modes[addr] == VIPRouted || modes[addr] == "" && inUse[addr] {
+			continue
+		}
+		link, isLocal := a.owned[addr]
+		if link != loopback && !a.routed.foreign[addr] {
+			err = vip.Remove(loopback, addr)
+		}
+		if err == nil && !isLocal {
+			err = a.record(addr, 0)
+		}
+		if err != nil {
+			return err
+		}
+		delete(a.routed.ours, addr)
+		delete(a.routed.foreign, addr)
+	}
+	return nil
+}
+
+// route adds, renews or removes the routed addresses. Unless serving, it only removes.
+// None is probed for or announced, since every node holds them.
+func (a *addresses) route(serving bool) error {
+	r := &a.routed
+	if len(r.ours) == 0 {
+		return nil
+	}
+	onLoopback, err := vip.On(loopback)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for addr := range r.ours {
+		held, isHeld := onLoopback[addr]
+		isForeign := isHeld && (held.Lifetime == 0 || held.Lifetime > leaseTime)
+		if isForeign && !r.foreign[addr] {
+			a.log.Warn("another program keeps a routed address on lo, so lbd cannot withdraw it; remove it there", "address", addr)
+			errs = append(errs, a.record(addr, 0))
+		}
+		r.foreign[addr] = isForeign
+
+		switch {
+		case isForeign:
+		case r.decided && !r.attract && isHeld:
+			a.log.Info("withdrawing routed address", "address", addr)
+			errs = append(errs, vip.Remove(loopback, addr))
+		case serving && (r.attract || !r.decided && isHeld && time.Now().Before(r.graceEnds)):
+			errs = append(errs, a.lease(addr, isHeld))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (a *addresses) lease(addr netip.Addr, isHeld bool) error {
+	if err := a.record(addr, loopback); err != nil {
+		return fmt.Errorf("record address %v: %w", addr, err)
+	}
+	if err := vip.Add(loopback, addr, leaseTime); err != nil {
+		return err
+	}
+	if !isHeld {
+		a.log.Info("added routed address", "address", addr, "interface", "lo")
+	}
+	return nil
+}
