@@ -60,6 +60,18 @@ type Node struct {
 	NATPorts []l4.PortRange
 	// ShutdownTimeout is how long SIGTERM waits for proxied connections.
 	ShutdownTimeout time.Duration
+	// Sync is nil when flows are not copied.
+	Sync *Sync
+}
+
+// Sync says with which nodes flows are shared.
+type Sync struct {
+	// Listen may be a wildcard.
+	Listen netip.AddrPort
+	// Peers may include this node.
+	Peers []netip.AddrPort
+	// Key is a secret.
+	Key []byte
 }
 
 // Kubernetes says how lbd reaches the API.
@@ -82,6 +94,7 @@ type Service struct {
 	Forward     l4.Forward
 	Balance     l4.Balance
 	Sources     []netip.Addr
+	VIP         l4.VIP
 	IdleTimeout time.Duration
 	// L7 is nil when no flow goes to the L7 tier.
 	L7 *L7
@@ -116,6 +129,11 @@ func (s Service) L4Pool() string { return s.Pools()[0] }
 func (s Service) OnlyL7() bool {
 	return s.L7 != nil && len(s.L7.Select.Sources) == 0 && s.L7.Select.Percent == 100
 }
+
+// Direct reports whether the service has flows whose replies bypass this node.
+func (s Service) Direct() bool { return direct(s.Forward) && !s.OnlyL7() }
+
+func direct(forward l4.Forward) bool { return forward == l4.DSR || forward == l4.IPIP }
 
 // L7 says which of a service's flows are proxied as HTTP, and how.
 type L7 struct {

@@ -33,14 +33,18 @@ func (s frontendSet) checkWildcards() {
 	}
 }
 
-// checkMetrics reports a service that would take the metrics server's place.
-func (s frontendSet) checkMetrics(metrics netip.AddrPort) {
+// checkOwnPort reports a service that would take the place of one of lbd's own servers.
+func (s frontendSet) checkOwnPort(key string, own netip.AddrPort) {
 	for f, v := range s {
-		clash := f.address == metrics || f.address == wildcardOf(metrics) || wildcardOf(f.address) == metrics
-		if clash && f.protocol == l4.TCP {
-			v.errorf("%v clashes with node.metrics, which is %v; use another port for one of them", f.address, metrics)
+		if f.protocol == l4.TCP && clash(f.address, own) {
+			v.errorf("%v clashes with %s, which is %v; use another port for one of them", f.address, key, own)
 		}
 	}
+}
+
+// clash reports whether two sockets cannot both be bound.
+func clash(a, b netip.AddrPort) bool {
+	return a == b || a == wildcardOf(b) || wildcardOf(a) == b
 }
 
 // checkBackends reports listen addresses that are backends too.

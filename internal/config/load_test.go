@@ -91,7 +91,12 @@ func wantProblem(t *testing.T, err error, prefix, part string) {
 // describe writes out every field of cfg.
 func describe(cfg *Config) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "node %+v\n", cfg.Node)
+	node := cfg.Node
+	node.Sync = nil
+	fmt.Fprintf(&b, "node %s\n", withoutNils(node))
+	if sync := cfg.Node.Sync; sync != nil {
+		fmt.Fprintf(&b, "  sync {Listen:%v Peers:%v Key:%q}\n", sync.Listen, sync.Peers, sync.Key)
+	}
 	if cfg.Kubernetes != nil {
 		fmt.Fprintf(&b, "kubernetes %+v\n", *cfg.Kubernetes)
 	}
@@ -139,7 +144,7 @@ func describeL7(b *strings.Builder, proxy L7) {
 
 var nilField = regexp.MustCompile(` \w+:<nil>`)
 
-func withoutNils[T Service | Pool | L7 | l7.Route | l7.Canary](v T) string {
+func withoutNils[T Node | Service | Pool | L7 | l7.Route | l7.Canary](v T) string {
 	return nilField.ReplaceAllString(fmt.Sprintf("%+v", v), "")
 }
 

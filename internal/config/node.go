@@ -22,7 +22,6 @@ func readNode(v value) Node {
 	m := v.mapping()
 	defer m.close()
 
-	m.refuse("sync")
 	node := Node{
 		Interfaces:      readInterfaces(m.get("interfaces")),
 		Hook:            enum(m.get("hook"), []l4.Hook{l4.HookAuto, l4.HookXDP, l4.HookTC, l4.HookUserspace}),
@@ -35,6 +34,7 @@ func readNode(v value) Node {
 	if metrics, ok := parsed(m.get("metrics"), parseAddrPort); ok {
 		node.Metrics = metrics
 	}
+	node.Sync = readSync(m.get("sync"), node)
 	if node.Hook != l4.HookUserspace && strings.HasPrefix(node.StateDir+"/", node.PinDir+"/") {
 		m.errorf("stateDir is within pinDir, whose bpffs holds no ordinary files; give each its own folder")
 	}

@@ -100,9 +100,8 @@ func (v value) boolean() bool {
 }
 
 // enum reads one of the choices in any letter case; the first is the default.
-// The words in refused belong to features that this version lacks. It returns
-// "" for a bad value, so that checks which depend on it can be left out.
-func enum[T ~string](v value, choices []T, refused ...string) T {
+// It returns "" for a bad value, so that checks which depend on it can be left out.
+func enum[T ~string](v value, choices []T) T {
 	if !v.present() {
 		return choices[0]
 	}
@@ -118,11 +117,7 @@ func enum[T ~string](v value, choices []T, refused ...string) T {
 	for _, choice := range choices {
 		names = append(names, string(choice))
 	}
-	if slices.Contains(refused, word) {
-		v.errorf("%q is not supported by this version; use %s", word, strings.Join(names, " or "))
-	} else {
-		v.errorf("unknown value %s%s", quote(s), hint(s, names))
-	}
+	v.errorf("unknown value %s%s", quote(s), hint(s, names))
 	return ""
 }
 

@@ -16,23 +16,31 @@ const (
 // serviceReader reads services against the node, the pools and each other.
 type serviceReader struct {
 	hook      l4.Hook
+	sync      *Sync
 	pools     poolSet
 	names     unique[string]
 	frontends frontendSet
+	holders   map[netip.Addr]holder
 	// targets counts the pairs of a listen address and a backend.
 	targets int
 }
 
 func readServices(v value, node Node, pools poolSet) []Service {
 	v.needItems("service")
-	r := serviceReader{hook: node.Hook, pools: pools, names: unique[string]{}, frontends: frontendSet{}}
+	r := serviceReader{
+		hook: node.Hook, sync: node.Sync, pools: pools,
+		names: unique[string]{}, frontends: frontendSet{}, holders: map[netip.Addr]holder{},
+	}
 	var services []Service
 	for _, item := range v.list() {
 		services = append(services, r.read(item))
 	}
 
 	r.frontends.checkWildcards()
-	r.frontends.checkMetrics(node.Metrics)
+	r.frontends.checkOwnPort("node.metrics", node.Metrics)
+	if node.Sync != nil {
+		r.frontends.checkOwnPort("node.sync.listen", node.Sync.Listen)
+	}
 	r.frontends.checkBackends(pools)
 	if len(r.frontends) > limit.Frontends {
 		v.errorf("there are %d listen addresses; use at most %d in all", len(r.frontends), limit.Frontends)
@@ -49,14 +57,18 @@ func (r *serviceReader) read(v value) Service {
 
 	s := Service{Name: m.require("name", "web").name(r.names)}
 	s.Protocol = enum(m.get("protocol"), []l4.Protocol{l4.TCP, l4.UDP})
-	s.Listen = r.readListen(m.require("listen", "10.0.0.100:80"), s.Protocol)
+	listen := m.require("listen", "10.0.0.100:80")
+	s.Listen = r.readListen(listen, s.Protocol)
 	pool := m.get("pool")
 	s.Pool = r.pools.use(pool, s.Protocol)
 	forward := m.get("forward")
-	s.Forward = enum(forward, []l4.Forward{l4.NAT, l4.DSR}, "ipip")
+	s.Forward = enum(forward, []l4.Forward{l4.NAT, l4.DSR, l4.IPIP})
 	s.Balance = enum(m.get("balance"), []l4.Balance{l4.Maglev, l4.LeastConn})
-	s.Sources = r.readSources(m.get("source"), s.Forward)
-	enum(m.get("vip"), []string{"local"}, "external", "routed")
+	source, before := m.get("source"), v.r.found()
+	s.Sources = r.readSources(source, s.Forward)
+	sourcesSound := v.r.found() == before
+	vip := m.get("vip")
+	s.VIP = enum(vip, []l4.VIP{l4.VIPLocal, l4.VIPExternal, l4.VIPRouted})
 	s.IdleTimeout = readIdleTimeout(m.get("idleTimeout"), s.Protocol)
 	proxy := m.get("l7")
 	s.L7 = readL7(proxy, routeReader{pools: r.pools, servicePool: s.Pool, poolless: !pool.present()})
@@ -72,10 +84,14 @@ func (r *serviceReader) read(v value) Service {
 	case len(s.L7.Routes) == 0:
 		m.need("pool", `add it, as in "pool: web", or add l7.routes`)
 	}
-	if s.Forward == l4.DSR && r.hook == l4.HookUserspace {
-		forward.errorf("dsr needs the kernel's data path; use nat, or a node.hook other than userspace")
+	if direct(s.Forward) && r.hook == l4.HookUserspace {
+		forward.errorf("%s needs the kernel's data path; use nat, or a node.hook other than userspace", s.Forward)
 	}
 	r.checkForwarding(s, forward)
+	r.checkVIP(s, vip, listen, source)
+	if sourcesSound {
+		r.checkReplies(s, vip, source)
+	}
 	return s
 }
 
@@ -87,8 +103,8 @@ func (r *serviceReader) checkForwarding(s Service, forward value) {
 	pool := r.pools.byName[s.L4Pool()]
 	r.targets += len(s.Listen) * len(pool.Backends)
 	// The L7 tier makes connections of its own, to any address and port.
-	if s.Forward == l4.DSR && s.Pool != "" && !s.OnlyL7() {
-		checkDSR(forward, s.Listen, pool)
+	if s.Direct() && s.Pool != "" {
+		checkDirect(forward, s, pool)
 	}
 }
 
@@ -123,8 +139,8 @@ func (r *serviceReader) readSources(v value, forward l4.Forward) []netip.Addr {
 	}
 	switch most := max(perFamily[32], perFamily[128]); {
 	case most == 0:
-	case forward == l4.DSR:
-		v.errorf("dsr keeps the client's address; remove source, or use forward: nat")
+	case direct(forward):
+		v.errorf("%s keeps the client's address; remove source, or use forward: nat", forward)
 	case r.hook == l4.HookUserspace:
 		v.errorf("hook userspace connects from the node's own address; remove source, or use another node.hook")
 	case most > limit.Sources:
@@ -141,18 +157,18 @@ func readIdleTimeout(v value, protocol l4.Protocol) time.Duration {
 	return v.duration(fallback, limit.MinIdleTimeout, limit.MaxIdleTimeout)
 }
 
-// checkDSR reports the backends that rewriting a MAC address cannot reach.
-func checkDSR(forward value, listen []netip.AddrPort, pool *draftPool) {
+// checkDirect reports the backends that a packet cannot reach with its own header unchanged.
+func checkDirect(forward value, s Service, pool *draftPool) {
 	for _, backend := range pool.Backends {
 		address := backend.Address
 		if address.Addr().IsLoopback() {
-			forward.errorf("dsr cannot reach this node itself, and %s is %v; use forward: nat", pool.addresses[address].where(), address)
+			forward.errorf("%s cannot reach this node itself, and %s is %v; use forward: nat", s.Forward, pool.addresses[address].where(), address)
 			continue
 		}
-		for _, vip := range listen {
+		for _, vip := range s.Listen {
 			if vip.Port() != address.Port() {
-				forward.errorf("dsr cannot change the port from %d to the %d of %s; make them equal, or use forward: nat",
-					vip.Port(), address.Port(), pool.addresses[address].where())
+				forward.errorf("%s cannot change the port from %d to the %d of %s; make them equal, or use forward: nat",
+					s.Forward, vip.Port(), address.Port(), pool.addresses[address].where())
 				break
 			}
 		}

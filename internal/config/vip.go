@@ -1,0 +1,98 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// holder is the first service to name an address.
+type holder struct {
+	mode l4.VIP
+	at   value
+}
+
+// checkVIP reports the addresses that cannot be held as s.VIP says.
+func (r *serviceReader) checkVIP(s Service, vip, listen, source value) {
+	if s.VIP == "" {
+		return
+	}
+	var virtual []netip.Addr
+	for _, address := range s.Listen {
+		switch addr := address.Addr(); {
+		case addr.IsUnspecified() && s.VIP == l4.VIPRouted:
+			vip.errorf("routed puts the listen addresses on lo, and %v is a wildcard; write the virtual address itself", address)
+		case !addr.IsUnspecified() && !addr.IsLoopback() && !slices.Contains(virtual, addr):
+			virtual = append(virtual, addr)
+		}
+	}
+	if r.sync != nil && s.VIP == l4.VIPLocal && len(virtual) > 0 {
+		vip.errorf("with node.sync, local (the default) would have every node claim %v; "+
+			"write vip: external for keepalived, or vip: routed for BIRD or FRR", virtual[0])
+	}
+	for _, addr := range virtual {
+		r.hold(addr, s.VIP, listen)
+		// The L7 tier has no flows to copy, so it may well serve the node's own address.
+		if r.namesNode(addr) && (!s.OnlyL7() || s.VIP == l4.VIPRouted) {
+			listen.errorf("node.sync takes %v for one node's own address, and a VIP moves between nodes; use another address for one of them", addr)
+		}
+	}
+	for _, addr := range s.Sources {
+		r.hold(addr, s.VIP, source)
+		if r.namesNode(addr) {
+			source.errorf("node.sync takes %v for one node's own address, which does not move with the VIP; use a spare address that does", addr)
+		}
+	}
+}
+
+// hold reports an address that another service holds in another way.
+func (r *serviceReader) hold(addr netip.Addr, mode l4.VIP, at value) {
+	switch first, seen := r.holders[addr]; {
+	case !seen:
+		r.holders[addr] = holder{mode, at}
+	case first.mode != mode:
+		at.errorf("%v is %s here and %s in %s, and a node holds an address in one way; give both services the same vip",
+			addr, mode, first.mode, first.at.where())
+	}
+}
+
+// namesNode reports whether node.sync reaches this node or a peer at addr.
+func (r *serviceReader) namesNode(addr netip.Addr) bool {
+	return r.sync != nil && (r.sync.Listen.Addr() == addr ||
+		slices.ContainsFunc(r.sync.Peers, func(peer netip.AddrPort) bool { return peer.Addr() == addr }))
+}
+
+// checkReplies reports NAT whose replies would miss the node that gets the client's packets.
+func (r *serviceReader) checkReplies(s Service, vip, source value) {
+	if s.Forward != l4.NAT || s.OnlyL7() || r.hook == l4.HookUserspace {
+		return
+	}
+	switch {
+	case s.VIP == l4.VIPRouted && r.sync != nil:
+		vip.errorf("nat flows cannot move between routed nodes: replies to a shared source could reach any node, and those to a node's own address end with it; " +
+			"use forward: dsr or ipip, or vip: external with a source, or remove node.sync")
+	case s.VIP == l4.VIPRouted && len(s.Sources) > 0:
+		source.errorf("a routed source is announced like the VIP, so replies could reach any node; " +
+			"remove source, so that each node uses its own address, or use forward: dsr or ipip")
+	case r.sync != nil:
+		for _, family := range []struct {
+			name string
+			bits int
+		}{{"IPv4", 32}, {"IPv6", 128}} {
+			if r.translates(s, family.bits) && !slices.ContainsFunc(s.Sources, func(a netip.Addr) bool { return a.BitLen() == family.bits }) {
+				source.errorf("nat without an %s source uses this node's own address, which does not move with the VIP, so no connection would survive a failover; "+
+					"add a spare address that keepalived moves with it, or use forward: dsr or ipip", family.name)
+			}
+		}
+	}
+}
+
+// translates reports whether the kernel may carry flows of s whose addresses have that
+// many bits. Those to or from loopback, and those that change family, are proxied.
+func (r *serviceReader) translates(s Service, bits int) bool {
+	remote := func(a netip.AddrPort) bool { return a.Addr().BitLen() == bits && !a.Addr().IsLoopback() }
+	pool := r.pools.byName[s.Pool]
+	return pool != nil && slices.ContainsFunc(s.Listen, remote) &&
+		(pool.Endpoints != nil || slices.ContainsFunc(pool.Backends, func(b Backend) bool { return remote(b.Address) }))
+}
