@@ -1,0 +1,115 @@
+package peer
+
+import (
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"math/big"
+	"net"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// protocol is agreed by ALPN. Any change to wire.go's layout needs a new one.
+	protocol       = protocolFamily + "1"
+	protocolFamily = "lbd-sync/"
+
+	identityLabel = "lbd sync identity"
+)
+
+// socketBuffer bounds what can queue ahead of a change, in each end's kernel.
+const socketBuffer = 256 << 10
+
+// identity is the key pair that all holders of one shared key have in common.
+type identity struct {
+	public      ed25519.PublicKey
+	certificate tls.Certificate
+}
+
+func newIdentity(key []byte) (*identity, error) {
+	seed, err := hkdf.Key(sha256.New, key, nil, identityLabel, ed25519.SeedSize)
+	if err != nil {
+		return nil, err
+	}
+	private := ed25519.NewKeyFromSeed(seed)
+	public := private.Public().(ed25519.PublicKey)
+
+	// The certificate only carries the public key. Nobody reads its dates.
+	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
+		return nil, err
+	}
+	return &identity{public, tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}}, nil
+}
+
+// config serves both ends. Each shows the shared public key, and TLS makes it
+// prove that it has the private one.
+func (id *identity) config() *tls.Config {
+	return &tls.Config{
+		MinVersion:                  tls.VersionTLS13,
+		NextProtos:                  []string{protocol},
+		Certificates:                []tls.Certificate{id.certificate},
+		ClientAuth:                  tls.RequireAnyClientCert,
+		InsecureSkipVerify:          true, // VerifyConnection takes the place of a chain.
+		VerifyConnection:            id.verify,
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+	}
+}
+
+func (id *identity) verify(state tls.ConnectionState) error {
+	switch {
+	case state.NegotiatedProtocol != protocol:
+		return malformed("TLS without %s", protocol)
+	case len(state.PeerCertificates) == 0 || !id.public.Equal(state.PeerCertificates[0].PublicKey):
+		return errKey
+	}
+	return nil
+}
+
+// call shakes hands as the end that dialled. Whether the other end accepts this
+// one shows at the first read.
+func (id *identity) call(raw net.Conn) (*tls.Conn, error) {
+	return shakeHands(tls.Client(raw, id.config()))
+}
+
+// answer shakes hands as the end that was dialled.
+func (id *identity) answer(raw net.Conn) (*tls.Conn, error) {
+	config := id.config()
+	var otherVersion bool
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if !slices.ContainsFunc(hello.SupportedProtos, func(p string) bool { return strings.HasPrefix(p, protocolFamily) }) {
+			return nil, malformed("TLS without %s", protocol)
+		}
+		// crypto/tls goes on to send the alert that tells the caller.
+		otherVersion = !slices.Contains(hello.SupportedProtos, protocol)
+		return nil, nil
+	}
+	conn, err := shakeHands(tls.Server(raw, config))
+	if otherVersion {
+		return nil, errVersion
+	}
+	return conn, err
+}
+
+// shakeHands leaves a deadline set, which covers the hellos too.
+func shakeHands(conn *tls.Conn) (*tls.Conn, error) {
+	if err := conn.SetDeadline(time.Now().Add(deadAfter)); err != nil {
+		return nil, errClosed
+	}
+	if tcp, ok := conn.NetConn().(*net.TCPConn); ok {
+		// With the kernel's own sizes it works too, with more lag.
+		_ = tcp.SetReadBuffer(socketBuffer)
+		_ = tcp.SetWriteBuffer(socketBuffer)
+	}
+	if err := conn.Handshake(); err != nil {
+		return nil, explain(err)
+	}
+	return conn, nil
+}

@@ -1,0 +1,61 @@
+package peer
+
+import (
+	"net/netip"
+	"time"
+)
+
+const (
+	// joinPatience is how long a peer may take to turn up, and its first round may stall.
+	joinPatience = 5 * time.Second
+	// joinLimit ends the wait for a first round that only trickles.
+	joinLimit = time.Minute
+	joinPoll  = 10 * time.Millisecond
+)
+
+// Joined reports whether this node has waited enough for its peers' flows: each
+// peer's first round is in, or that peer was absent 5 s after [Open], or has since
+// broken off or stalled. It then stays true. It takes no lock.
+func (n *Node) Joined() bool { return n.joined.Load() }
+
+func (n *Node) join(opened time.Time) {
+	for len(n.awaited(opened)) > 0 {
+		if !sleep(n.ctx, joinPoll) {
+			return
+		}
+	}
+	if n.ctx.Err() != nil {
+		return
+	}
+	var missing []netip.AddrPort
+	for _, l := range n.currentLinks() {
+		if s := l.snapshot(); !s.self && !s.everComplete {
+			missing = append(missing, l.address)
+		}
+	}
+	if len(missing) > 0 {
+		n.log.Warn("going on without the flows of some peers", "peers", missing)
+	}
+	n.joined.Store(true)
+}
+
+// awaited returns the peers that still hold up [Node.Joined].
+func (n *Node) awaited(opened time.Time) []netip.AddrPort {
+	var peers []netip.AddrPort
+	for _, l := range n.currentLinks() {
+		if l.snapshot().awaited(opened) {
+			peers = append(peers, l.address)
+		}
+	}
+	return peers
+}
+
+func (s linkState) awaited(opened time.Time) bool {
+	switch waited := time.Since(opened); {
+	case s.self, s.everComplete, waited >= joinLimit:
+		return false
+	case waited < joinPatience:
+		return true
+	}
+	return s.err == nil && s.connected.Sub(opened) < joinPatience && time.Since(s.advanced) < joinPatience
+}

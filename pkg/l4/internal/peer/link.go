@@ -1,0 +1,268 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// recheckSelf is how often an address that led to this node is dialled again.
+const recheckSelf = 5 * time.Second
+
+var (
+	errNotYet = errors.New("it has not answered yet")
+	errSelf   = errors.New("it is this node")
+	errTwice  = errors.New("list each node once in node.sync.peers")
+)
+
+// link keeps dialling one peer, and stores what arrives.
+type link struct {
+	node    *Node
+	address netip.AddrPort
+	ctx     context.Context
+	cancel  context.CancelFunc
+	done    chan struct{}
+
+	log *sparseLog
+	// logged is what the log last said of the peer, and loggedMaxFlows the last
+	// size that it warned of.
+	logged         news
+	loggedMaxFlows uint32
+
+	mu    sync.Mutex
+	state linkState
+}
+
+type linkState struct {
+	// err is nil while there is a connection.
+	err                    error
+	self                   bool
+	complete, everComplete bool
+	// connected is when the connection was made, and advanced when a round last did.
+	connected, advanced time.Time
+	// upTo is the moment up to which all of the peer's changes are stored.
+	upTo time.Time
+}
+
+// news tells apart the things that are each worth one line in the log.
+type news string
+
+const (
+	newsComplete news = "complete"
+	newsAway     news = "away"
+	newsTwice    news = "twice"
+	newsTable    news = "table"
+)
+
+func (n *Node) newLink(address netip.AddrPort) *link {
+	l := &link{
+		node:    n,
+		address: address,
+		done:    make(chan struct{}),
+		log:     newSparseLog(n.log.With("peer", address), 10*time.Second, 6),
+		state:   linkState{err: errNotYet, self: address == addrPort(n.listener.Addr()), upTo: time.Now()},
+	}
+	l.ctx, l.cancel = context.WithCancel(n.ctx)
+	return l
+}
+
+func (l *link) snapshot() linkState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state
+}
+
+func (l *link) update(change func(*linkState)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.state)
+}
+
+func (l *link) run() {
+	defer close(l.done)
+	if l.snapshot().self {
+		return
+	}
+	for {
+		err := l.connect()
+		if l.ctx.Err() != nil {
+			l.update(func(s *linkState) { s.err, s.complete = net.ErrClosed, false })
+			return
+		}
+		self, pause := errors.Is(err, errSelf), recheckSelf
+		if !self {
+			l.report(err)
+			pause = redialAfter
+		}
+		l.update(func(s *linkState) { s.err, s.self, s.complete = err, self, false })
+		if !sleep(l.ctx, pause) {
+			return
+		}
+	}
+}
+
+func (l *link) report(err error) {
+	kind := newsAway
+	switch reason := l.node.countRejection(err); {
+	case reason != "":
+		kind = news(reason)
+	case errors.Is(err, errTwice):
+		kind = newsTwice
+	case errors.Is(err, errTable):
+		kind = newsTable
+	}
+	if kind != l.logged && l.log.write(slog.LevelWarn, "not receiving a peer's flows", "because", err) {
+		l.logged = kind
+	}
+}
+
+// connect lasts as long as one connection, and returns what ended it.
+func (l *link) connect() error {
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	raw, err := l.dial()
+	if err != nil {
+		return err
+	}
+	defer raw.Close()
+	context.AfterFunc(ctx, func() { raw.Close() })
+
+	conn, err := l.node.identity.call(raw)
+	if err != nil {
+		return err
+	}
+	theirs, err := readHello(conn)
+	if err != nil {
+		return err
+	}
+	start, ours := time.Now(), helloOf(l.node.table)
+	if theirs.table == ours.table {
+		return errSelf
+	}
+	if err := l.claim(theirs.table); err != nil {
+		return err
+	}
+	defer l.release(theirs.table)
+	if err := ours.write(conn); err != nil {
+		return err
+	}
+
+	if theirs.maxFlows != ours.maxFlows && theirs.maxFlows != l.loggedMaxFlows {
+		l.loggedMaxFlows = theirs.maxFlows
+		l.node.log.Warn("a peer has another maxFlows, so some flows cannot be copied; give every node the same",
+			"peer", l.address, "there", theirs.maxFlows, "here", ours.maxFlows)
+	}
+	l.update(func(s *linkState) { s.err, s.self, s.connected, s.advanced = nil, false, start, start })
+	l.node.running.Go(func() { beat(ctx, conn, start) })
+	return l.receive(conn, theirs.table, &clock{start: start})
+}
+
+func (l *link) dial() (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, dialTimeout)
+	defer cancel()
+	raw, err := l.node.dial(ctx, l.address)
+	if err != nil {
+		if op, ok := errors.AsType[*net.OpError](err); ok {
+			err = op.Err
+		}
+		return nil, fmt.Errorf("it cannot be reached (%w); check that lbd runs there with that node.sync.listen, and any firewall between", err)
+	}
+	return raw, nil
+}
+
+// claim makes l the only link to a table. With two, the end of one's round would
+// sweep away what the other's has yet to name.
+func (l *link) claim(table maps.TableID) error {
+	for {
+		l.node.mu.Lock()
+		holder := l.node.sources[table]
+		if holder == nil {
+			l.node.sources[table] = l
+		}
+		l.node.mu.Unlock()
+
+		switch {
+		case holder == nil:
+			return nil
+		case holder.ctx.Err() == nil:
+			return fmt.Errorf("it is the same node as %v; %w", holder.address, errTwice)
+		}
+		<-holder.done
+	}
+}
+
+func (l *link) release(table maps.TableID) {
+	l.node.mu.Lock()
+	defer l.node.mu.Unlock()
+	delete(l.node.sources, table)
+}
+
+// beat goes on while a Store blocks. If it fails, so will the next read.
+func beat(ctx context.Context, conn net.Conn, start time.Time) {
+	for sleep(ctx, beatEvery) {
+		if conn.SetWriteDeadline(time.Now().Add(deadAfter)) != nil || writeBeat(conn, time.Since(start)) != nil {
+			return
+		}
+	}
+}
+
+func (l *link) receive(conn net.Conn, from maps.TableID, clock *clock) error {
+	frames := frameReader{r: conn}
+	for conn.SetReadDeadline(time.Now().Add(deadAfter)) == nil {
+		f, err := frames.next()
+		if err != nil {
+			return err
+		}
+		delay, err := clock.delay(&f)
+		if err != nil {
+			return err
+		}
+		if err := l.store(from, &f, delay); err != nil {
+			return err
+		}
+
+		if f.kind == kindRoundEnd && l.logged != newsComplete && l.log.write(slog.LevelInfo, "in step with a peer") {
+			l.logged = newsComplete
+		}
+		l.update(func(s *linkState) {
+			if f.kind != kindChanges {
+				s.advanced = time.Now()
+			}
+			if f.kind == kindRoundEnd {
+				s.complete, s.everComplete = true, true
+			}
+			// Until the first round is in, changes from before the connection are missing.
+			if upTo := clock.local(f.upTo); s.complete && upTo.After(s.upTo) {
+				s.upTo = upTo
+			}
+		})
+	}
+	return errClosed
+}
+
+func (l *link) store(from maps.TableID, f *frame, delay time.Duration) error {
+	if len(f.records) > 0 {
+		// A record that was held up must not pass for news of a later packet.
+		delay = delay.Truncate(idleUnit)
+		for i := range f.records {
+			f.records[i].Idle += delay
+		}
+		if err := l.node.table.Store(from, f.records); err != nil {
+			return fmt.Errorf("store its flows in the %w: %w", errTable, err)
+		}
+		l.node.received.Add(uint64(len(f.records)))
+	}
+	if f.kind == kindRoundEnd {
+		if err := l.node.table.Sweep(from); err != nil {
+			return fmt.Errorf("drop its ended flows from the %w: %w", errTable, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,215 @@
+// Package peer copies flows between nodes. A node dials each of its peers and
+// receives that peer's flows, and it sends its own to any caller that has the
+// shared key. docs/sync.md describes the protocol.
+package peer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// MinKeyLength is the length of the shortest key, in bytes.
+const MinKeyLength = 16
+
+const (
+	// tick is how often changes are taken. Each subscriber then gets a frame.
+	tick = 50 * time.Millisecond
+	// beatEvery is how often a subscriber shows that it is alive.
+	beatEvery = 500 * time.Millisecond
+	// deadAfter ends a connection that is silent, or whose handshake takes so long.
+	deadAfter = 3 * time.Second
+	// dialTimeout keeps a dial out of the kernel's growing waits between SYNs.
+	dialTimeout = time.Second
+	redialAfter = 250 * time.Millisecond
+)
+
+// Table is a node's flow table. Its methods are called from several goroutines
+// at once, and must not keep the slices that they are given.
+type Table interface {
+	ID() maps.TableID
+	MaxFlows() int
+	// Slots is a multiple of 64.
+	Slots() int
+	// Flows is roughly how many slots are in use.
+	Flows() int
+	// TakeChanges sets, in changed (Slots/64 words), the bit of each slot whose
+	// flow has changed state since the last call. It has one caller.
+	TakeChanges(changed []uint64)
+	// Read appends the records of those of slots that hold a flow which this node
+	// carries, ended ones too.
+	Read(records []maps.Record, slots []uint32) ([]maps.Record, error)
+	// Scan appends the open and finishing flows in the slots from first up to end
+	// (multiples of 64): those that this node carries, and with copies set the
+	// others too.
+	Scan(records []maps.Record, first, end int, copies bool) ([]maps.Record, error)
+	// Store takes in what the table from sent. It counts what it cannot use; an
+	// error ends the connection. It may block.
+	Store(from maps.TableID, records []maps.Record) error
+	// Sweep drops the copies of from's flows that no Store has named since the
+	// last Sweep. It is called at the end of each whole round. Calls of Store and
+	// Sweep for one table never overlap.
+	Sweep(from maps.TableID) error
+}
+
+// Options describe a [Node].
+type Options struct {
+	Table Table
+	// Listener belongs to the node once [Open] has succeeded.
+	Listener net.Listener
+	// Peers may include this node.
+	Peers []netip.AddrPort
+	// Key has at least [MinKeyLength] bytes.
+	Key []byte
+	// Dial makes a TCP connection. Nil means a [net.Dialer]'s.
+	Dial func(context.Context, netip.AddrPort) (net.Conn, error)
+	// Logger is [slog.Default] if nil.
+	Logger *slog.Logger
+}
+
+// Node is one end of all connections to and from its peers.
+type Node struct {
+	table    Table
+	listener net.Listener
+	dial     func(context.Context, netip.AddrPort) (net.Conn, error)
+	identity *identity
+	log      *slog.Logger
+	// callerLog is for what callers can cause as often as they like.
+	callerLog *sparseLog
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	lobby lobby
+	feed  feed
+
+	joined         atomic.Bool
+	sent, received atomic.Uint64
+	rejected       map[Reason]*atomic.Uint64
+
+	mu    sync.Mutex
+	links []*link
+	// sources has the link that each table's flows arrive over.
+	sources map[maps.TableID]*link
+}
+
+// Open starts to serve and to dial.
+func Open(o Options) (*Node, error) {
+	if o.Table == nil || o.Listener == nil {
+		return nil, errors.New("a node needs a table and a listener")
+	}
+	if len(o.Key) < MinKeyLength {
+		return nil, fmt.Errorf("the key has %d bytes and needs at least %d; make one with `openssl rand -hex 32`", len(o.Key), MinKeyLength)
+	}
+	identity, err := newIdentity(o.Key)
+	if err != nil {
+		return nil, fmt.Errorf("derive an identity from the key: %w", err)
+	}
+
+	n := &Node{
+		table:    o.Table,
+		listener: o.Listener,
+		dial:     o.Dial,
+		identity: identity,
+		log:      cmp.Or(o.Logger, slog.Default()),
+		rejected: map[Reason]*atomic.Uint64{},
+		sources:  map[maps.TableID]*link{},
+	}
+	if n.dial == nil {
+		n.dial = dialTCP
+	}
+	for _, reason := range Reasons() {
+		n.rejected[reason] = new(atomic.Uint64)
+	}
+	n.callerLog = newSparseLog(n.log, time.Minute, 3)
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+
+	opened := time.Now()
+	n.SetPeers(o.Peers)
+	n.joined.Store(len(n.awaited(opened)) == 0)
+	n.running.Go(func() { n.join(opened) })
+	n.running.Go(func() { n.feed.run(n.ctx, n.table) })
+	n.running.Go(n.accept)
+	return n, nil
+}
+
+func dialTCP(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+	var dialer net.Dialer
+	return dialer.DialContext(ctx, "tcp", address.String())
+}
+
+// SetPeers replaces [Options.Peers]. Those that stay keep their connections. It
+// does not wait for the table.
+func (n *Node) SetPeers(peers []netip.AddrPort) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return
+	}
+
+	var links []*link
+	for _, address := range peers {
+		same := func(l *link) bool { return l.address == address }
+		if slices.ContainsFunc(links, same) {
+			continue
+		}
+		if i := slices.IndexFunc(n.links, same); i >= 0 {
+			links = append(links, n.links[i])
+			continue
+		}
+		l := n.newLink(address)
+		links = append(links, l)
+		n.running.Go(l.run)
+	}
+	for _, l := range n.links {
+		if !slices.Contains(links, l) {
+			l.cancel()
+		}
+	}
+	n.links = links
+}
+
+// currentLinks returns a slice that nobody changes.
+func (n *Node) currentLinks() []*link {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.links
+}
+
+// Close frees the port, ends all connections and waits for the node's
+// goroutines, so also for the calls of the table that are under way.
+func (n *Node) Close() error {
+	n.mu.Lock()
+	n.cancel()
+	n.mu.Unlock()
+
+	err := n.listener.Close()
+	n.running.Wait()
+	if errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+// sleep reports whether ctx outlasted the wait.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}

@@ -1,0 +1,86 @@
+package peer
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+)
+
+// Reason says why the other end of a connection was not believed.
+type Reason string
+
+// The reasons.
+const (
+	ReasonKey     Reason = "key"
+	ReasonVersion Reason = "version"
+	// ReasonMalformed covers what was replayed or altered, and what is not this protocol.
+	ReasonMalformed Reason = "malformed"
+)
+
+// Reasons returns every Reason.
+func Reasons() []Reason { return []Reason{ReasonKey, ReasonVersion, ReasonMalformed} }
+
+// rejectedError ends a connection for what came over it.
+type rejectedError struct {
+	reason Reason
+	text   string
+}
+
+func (e *rejectedError) Error() string { return e.text }
+
+var (
+	errKey     = &rejectedError{ReasonKey, "it has another key; give every node the same node.sync.keyFile"}
+	errVersion = &rejectedError{ReasonVersion, "it does not speak " + protocol + "; run the same release of lbd on every node"}
+
+	errSilent = fmt.Errorf("it was silent for %v; check that node and the network to it", deadAfter)
+	errClosed = errors.New("it closed the connection; check that lbd runs there")
+)
+
+func malformed(format string, args ...any) error {
+	return &rejectedError{ReasonMalformed, "it sent what lbd cannot accept (" + fmt.Sprintf(format, args...) +
+		"); check that it is lbd's node.sync, and that nothing on the way alters the stream"}
+}
+
+// The alerts of RFC 8446, section 6.
+const (
+	alertBadCertificate        = tls.AlertError(42)
+	alertNoApplicationProtocol = tls.AlertError(120)
+)
+
+// explain sorts an error of a TLS connection into a break and a rejection. A
+// stream that ends within a frame is a break: a node that dies leaves one.
+func explain(err error) error {
+	if rejected, ok := errors.AsType[*rejectedError](err); ok {
+		return rejected
+	}
+	op, ok := errors.AsType[*net.OpError](err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return errSilent
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.ErrClosedPipe):
+		return errClosed
+	case ok && (op.Op == "read" || op.Op == "write"):
+		return fmt.Errorf("the connection broke (%w); check that node and the network to it", op.Err)
+	// crypto/tls gives a received alert a type of its own, with the same text.
+	case ok && op.Err.Error() == alertBadCertificate.Error():
+		return errKey
+	case ok && op.Err.Error() == alertNoApplicationProtocol.Error():
+		return errVersion
+	}
+	return malformed("%v", err)
+}
+
+// countRejection counts err if it is a rejection, and returns its reason or "".
+func (n *Node) countRejection(err error) Reason {
+	rejected, ok := errors.AsType[*rejectedError](err)
+	if !ok {
+		return ""
+	}
+	n.rejected[rejected.reason].Add(1)
+	return rejected.reason
+}

@@ -1,0 +1,182 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/bits"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+const (
+	// changesPerTurn is how many frames of changes go before one of a round.
+	changesPerTurn = 4
+
+	// A frame of a round takes scans until it is half full, or has had scansPerFrame.
+	scanSlots     = maxRecords / 2
+	scansPerFrame = 64
+
+	// Rounds after the first send roundRate flows a second, within these bounds.
+	roundRate     = 20_000
+	shortestRound = time.Second
+	longestRound  = 30 * time.Second
+)
+
+var errTable = errors.New("flow table")
+
+// sender writes one subscriber's frames. It reads a slot only when it can write,
+// so no frame has an older state of a flow than the one before.
+type sender struct {
+	node  *Node
+	conn  io.Writer
+	inbox *inbox
+	start time.Time
+	// echo is the subscriber's last beat.
+	echo atomic.Int64
+
+	pass  pass
+	round round
+	// upTo is that of the last whole pass.
+	upTo time.Duration
+
+	slots   []uint32
+	records []maps.Record
+	buffer  []byte
+}
+
+// pass is a set of changed slots on its way out.
+type pass struct {
+	changed []uint64
+	// word is the first of changed that may have a bit set.
+	word int
+	// upTo is zero between passes.
+	upTo time.Time
+}
+
+// take moves slots out of the set until there is a frame's worth, and reports
+// whether the set is empty.
+func (p *pass) take(slots []uint32) ([]uint32, bool) {
+	for ; p.word < len(p.changed); p.word++ {
+		for word := &p.changed[p.word]; *word != 0; *word &= *word - 1 {
+			if len(slots) == maxRecords {
+				return slots, false
+			}
+			slots = append(slots, uint32(p.word*64+bits.TrailingZeros64(*word)))
+		}
+	}
+	return slots, true
+}
+
+// round is one walk over the whole table.
+type round struct {
+	began time.Time
+	// length is zero for the first round, which is not paced.
+	length time.Duration
+	next   int
+}
+
+func roundLength(flows int) time.Duration {
+	return min(max(time.Duration(flows)*time.Second/roundRate, shortestRound), longestRound)
+}
+
+// due returns the slot that the round should have come to.
+func (r *round) due(slots int) int {
+	elapsed := time.Since(r.began)
+	if elapsed >= r.length {
+		return slots
+	}
+	return int(float64(slots)*float64(elapsed)/float64(r.length)) &^ 63
+}
+
+func (s *sender) run(ctx context.Context) error {
+	slots := s.node.table.Slots()
+	s.pass.changed = make([]uint64, slots/64)
+	for {
+		if err := s.sendChanges(); err != nil {
+			return err
+		}
+		behind, err := s.sendRound(slots)
+		if err != nil {
+			return err
+		}
+		if behind || !s.pass.upTo.IsZero() {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.inbox.filled:
+		}
+	}
+}
+
+func (s *sender) sendChanges() error {
+	p := &s.pass
+	if p.upTo.IsZero() {
+		p.word = 0
+		p.changed, p.upTo = s.inbox.swap(p.changed)
+	}
+	for turn := 0; turn < changesPerTurn && !p.upTo.IsZero(); turn++ {
+		var whole bool
+		s.slots, whole = p.take(s.slots[:0])
+		s.records = s.records[:0]
+		if len(s.slots) > 0 {
+			var err error
+			if s.records, err = s.node.table.Read(s.records, s.slots); err != nil {
+				return fmt.Errorf("read the %w: %w", errTable, err)
+			}
+		}
+		if whole {
+			s.upTo, p.upTo = max(p.upTo.Sub(s.start), 0), time.Time{}
+		}
+		if err := s.write(kindChanges); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sendRound writes at most one frame, and reports whether more is due.
+func (s *sender) sendRound(slots int) (behind bool, err error) {
+	r := &s.round
+	first, due := r.length == 0, r.due(slots)
+	s.records = s.records[:0]
+	for scans := 0; scans < scansPerFrame && r.next < due && len(s.records)+scanSlots <= maxRecords; scans++ {
+		end := min(r.next+scanSlots, due)
+		if s.records, err = s.node.table.Scan(s.records, r.next, end, first); err != nil {
+			return false, fmt.Errorf("scan the %w: %w", errTable, err)
+		}
+		r.next = end
+	}
+
+	switch {
+	case r.next == slots:
+		*r = round{began: time.Now(), length: roundLength(s.node.table.Flows())}
+		return false, s.write(kindRoundEnd)
+	// A joining node watches its first round advance, through empty slots too.
+	case first || len(s.records) > 0:
+		err = s.write(kindRound)
+	}
+	return r.next < due, err
+}
+
+func (s *sender) write(kind frameKind) error {
+	f := frame{kind: kind, upTo: s.upTo, echo: time.Duration(s.echo.Load()), records: s.records}
+	f.sent = time.Since(s.start)
+
+	var kept int
+	s.buffer, kept = f.append(s.buffer[:0])
+	if kept < len(s.records) {
+		s.node.callerLog.write(slog.LevelError, "some flows cannot be described to a peer; please report this", "flows", len(s.records)-kept)
+	}
+	if _, err := s.conn.Write(s.buffer); err != nil {
+		return err
+	}
+	s.node.sent.Add(uint64(kept))
+	return nil
+}

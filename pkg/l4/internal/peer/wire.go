@@ -1,0 +1,274 @@
+package peer
+
+import (
+	"encoding/binary"
+	"io"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// The layout of version 1. Numbers are big-endian. A time is in nanoseconds on
+// its writer's monotonic clock, from the sender's hello.
+//
+//	hello   table:4 maxFlows:4
+//	beat    time:8
+//	frame   kind:1 records:2 bytes:4 sent:8 upTo:8 echo:8 record...
+//	record  flags:1 families:1 stage:1 path:1 carrier:4 idle:4 clientExpects:4 backendExpects:4
+//	        listener backend client [source], each an address:4 or 16, and a port:2
+//
+// The sender says hello and the subscriber answers with its own. From then on
+// the sender writes frames, and the subscriber beats.
+const (
+	helloSize  = 8
+	beatSize   = 8
+	headerSize = 31
+
+	recordHead    = 20
+	maxRecordSize = recordHead + 4*18
+	maxRecords    = 1024
+
+	idleUnit = 10 * time.Millisecond
+	// maxTime, 73 years, keeps sums of times from overflowing.
+	maxTime = 1 << 61
+)
+
+var be = binary.BigEndian
+
+type hello struct {
+	table    maps.TableID
+	maxFlows uint32
+}
+
+func helloOf(table Table) hello { return hello{table.ID(), uint32(table.MaxFlows())} }
+
+func (h hello) write(w io.Writer) error {
+	_, err := w.Write(be.AppendUint32(be.AppendUint32(nil, uint32(h.table)), h.maxFlows))
+	return explain(err)
+}
+
+func readHello(r io.Reader) (hello, error) {
+	var b [helloSize]byte
+	if _, err := io.ReadFull(r, b[:]); err != nil {
+		return hello{}, explain(err)
+	}
+	h := hello{maps.TableID(be.Uint32(b[:])), be.Uint32(b[4:])}
+	if !validTable(h.table) {
+		return hello{}, malformed("a hello from table %#x", h.table)
+	}
+	return h, nil
+}
+
+func validTable(id maps.TableID) bool { return id != 0 && id <= math.MaxInt32 }
+
+func writeBeat(w io.Writer, now time.Duration) error {
+	_, err := w.Write(be.AppendUint64(nil, uint64(now)))
+	return explain(err)
+}
+
+func readBeat(r io.Reader) (time.Duration, error) {
+	var b [beatSize]byte
+	if _, err := io.ReadFull(r, b[:]); err != nil {
+		return 0, explain(err)
+	}
+	at := be.Uint64(b[:])
+	if at > maxTime {
+		return 0, malformed("a beat at time %d", at)
+	}
+	return time.Duration(at), nil
+}
+
+type frameKind uint8
+
+const (
+	// kindChanges without records is the sender's heartbeat.
+	kindChanges frameKind = iota + 1
+	kindRound
+	kindRoundEnd
+)
+
+type frame struct {
+	kind frameKind
+	// sent is when the records were read. All changes before upTo are in this
+	// frame or an earlier one. echo is the last beat that came before sent.
+	sent, upTo, echo time.Duration
+	records          []maps.Record
+}
+
+// append encodes f, which has at most maxRecords. It leaves out the records that
+// the other end would refuse, and returns how many it kept.
+func (f *frame) append(b []byte) ([]byte, int) {
+	start := len(b)
+	b = append(b, byte(f.kind), 0, 0, 0, 0, 0, 0)
+	for _, t := range [...]time.Duration{f.sent, f.upTo, f.echo} {
+		b = be.AppendUint64(b, uint64(t))
+	}
+	kept := 0
+	for i := range f.records {
+		var ok bool
+		if b, ok = appendRecord(b, &f.records[i]); ok {
+			kept++
+		}
+	}
+	be.PutUint16(b[start+1:], uint16(kept))
+	be.PutUint32(b[start+3:], uint32(len(b)-start-headerSize))
+	return b, kept
+}
+
+// frameReader reuses its memory from one frame to the next.
+type frameReader struct {
+	r       io.Reader
+	header  [headerSize]byte
+	body    []byte
+	records []maps.Record
+}
+
+// next returns a frame only if all of it is there and is sound.
+func (r *frameReader) next() (frame, error) {
+	h := r.header[:]
+	if _, err := io.ReadFull(r.r, h); err != nil {
+		return frame{}, explain(err)
+	}
+	kind, count, size := frameKind(h[0]), int(be.Uint16(h[1:])), be.Uint32(h[3:])
+	sent, upTo, echo := be.Uint64(h[7:]), be.Uint64(h[15:]), be.Uint64(h[23:])
+	switch {
+	case kind < kindChanges || kind > kindRoundEnd:
+		return frame{}, malformed("a frame of kind %d", kind)
+	case count > maxRecords || size > uint32(count*maxRecordSize):
+		return frame{}, malformed("a frame of %d records in %d bytes", count, size)
+	case sent > maxTime || upTo > sent || echo > maxTime:
+		return frame{}, malformed("a frame with the times %d, %d and %d", sent, upTo, echo)
+	}
+
+	r.body = slices.Grow(r.body[:0], int(size))[:size]
+	if _, err := io.ReadFull(r.r, r.body); err != nil {
+		return frame{}, explain(err)
+	}
+	r.records = slices.Grow(r.records[:0], count)[:count]
+	rest := r.body
+	for i := range r.records {
+		var ok bool
+		if rest, ok = cutRecord(rest, &r.records[i]); !ok {
+			return frame{}, malformed("record %d of a frame is unsound", i+1)
+		}
+	}
+	if len(rest) > 0 {
+		return frame{}, malformed("%d bytes after a frame's last record", len(rest))
+	}
+	return frame{kind, time.Duration(sent), time.Duration(upTo), time.Duration(echo), r.records}, nil
+}
+
+const (
+	flagUDP = 1 << iota
+	flagAnswered
+	flagClientFIN
+	flagBackendFIN
+	flagFinishing
+	flagSource
+	flagsEnd
+)
+
+// A value's code on the wire is its index plus one, whatever pkg/maps numbers it.
+var (
+	wireStages = []maps.Stage{maps.StageOpen, maps.StageFinishing, maps.StageClosed, maps.StageAborted}
+	wirePaths  = []maps.Path{maps.PathNAT, maps.PathDSR, maps.PathDirect, maps.PathRelay}
+)
+
+func flagIf(set bool, flag byte) byte {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+// isSource says whether a record's source is worth sending.
+func isSource(a netip.AddrPort) bool { return a.IsValid() && !a.Addr().IsUnspecified() }
+
+// endpoints returns r's addresses in their order on the wire. Bit i of a
+// record's families says that the one with index i is IPv6.
+func endpoints(r *maps.Record, flags byte) (all [4]*netip.AddrPort, count int) {
+	all = [...]*netip.AddrPort{&r.Target.Address, &r.Target.Backend, &r.Client, &r.Source}
+	if flags&flagSource == 0 {
+		return all, 3
+	}
+	return all, 4
+}
+
+func appendRecord(b []byte, r *maps.Record) ([]byte, bool) {
+	stage, path := slices.Index(wireStages, r.Stage)+1, slices.Index(wirePaths, r.Path)+1
+	if stage == 0 || path == 0 || !validTable(r.Carrier) {
+		return b, false
+	}
+	flags := flagIf(r.Target.UDP, flagUDP) | flagIf(r.Answered, flagAnswered) |
+		flagIf(r.ClientFIN, flagClientFIN) | flagIf(r.BackendFIN, flagBackendFIN) |
+		flagIf(r.Finishing, flagFinishing) | flagIf(isSource(r.Source), flagSource)
+
+	start := len(b)
+	b = append(b, flags, 0, byte(stage), byte(path))
+	b = be.AppendUint32(b, uint32(r.Carrier))
+	b = be.AppendUint32(b, uint32(min(max(r.Idle/idleUnit, 0), math.MaxUint32)))
+	b = be.AppendUint32(b, r.ClientExpects)
+	b = be.AppendUint32(b, r.BackendExpects)
+
+	all, count := endpoints(r, flags)
+	for i, endpoint := range all[:count] {
+		switch addr := endpoint.Addr(); {
+		case addr.Is4():
+			bytes := addr.As4()
+			b = append(b, bytes[:]...)
+		case addr.Is6():
+			bytes := addr.As16()
+			b = append(b, bytes[:]...)
+			b[start+1] |= 1 << i
+		default:
+			return b[:start], false
+		}
+		b = be.AppendUint16(b, endpoint.Port())
+	}
+	return b, true
+}
+
+// cutRecord decodes the record that b starts with, and returns what follows it.
+func cutRecord(b []byte, r *maps.Record) ([]byte, bool) {
+	if len(b) < recordHead {
+		return nil, false
+	}
+	flags, families, stage, path := b[0], b[1], int(b[2]), int(b[3])
+	if flags >= flagsEnd || stage == 0 || stage > len(wireStages) || path == 0 || path > len(wirePaths) {
+		return nil, false
+	}
+	*r = maps.Record{
+		Flow: maps.Flow{
+			Path:           wirePaths[path-1],
+			ClientExpects:  be.Uint32(b[12:]),
+			BackendExpects: be.Uint32(b[16:]),
+			Finishing:      flags&flagFinishing != 0,
+		},
+		Stage:      wireStages[stage-1],
+		Answered:   flags&flagAnswered != 0,
+		ClientFIN:  flags&flagClientFIN != 0,
+		BackendFIN: flags&flagBackendFIN != 0,
+		Carrier:    maps.TableID(be.Uint32(b[4:])),
+		Idle:       time.Duration(be.Uint32(b[8:])) * idleUnit,
+	}
+	r.Target.UDP = flags&flagUDP != 0
+	b = b[recordHead:]
+
+	all, count := endpoints(r, flags)
+	for i, endpoint := range all[:count] {
+		size := 4
+		if families&(1<<i) != 0 {
+			size = 16
+		}
+		if len(b) < size+2 {
+			return nil, false
+		}
+		addr, _ := netip.AddrFromSlice(b[:size])
+		*endpoint = netip.AddrPortFrom(addr, be.Uint16(b[size:]))
+		b = b[size+2:]
+	}
+	return b, validTable(r.Carrier) && families>>count == 0 && isSource(r.Source) == (flags&flagSource != 0)
+}
