@@ -68,9 +68,10 @@ INLINE int balance(struct frame frame)
 	packet.kind = parse_frame(frame, &packet);
 	if (packet.kind < PACKET_WHOLE)
 		return verdict_pass(frame);
+	packet.link = link;
 
 	struct plan plan = {};
-	enum action action = classify(frame, &packet, link, &plan);
+	enum action action = classify(frame, &packet, &plan);
 	switch (action) {
 	case ACTION_FORWARD:
 	case ACTION_TRANSLATE:

@@ -16,10 +16,12 @@ enum cell : __u32 {
 	CELL_KIND = 3u << 30,
 };
 
+// lane_hash is not keyed by the secret: flows that share no cell here must share none on the nodes
+// that copy them. No client has a say in it.
 INLINE __u64 lane_hash(const union addr *source, const union addr *backend, __be16 backend_port,
 		       __u8 protocol)
 {
-	__u64 seed = mix(mix(geometry.secret, source->halves[0]), source->halves[1]);
+	__u64 seed = mix(mix(0, source->halves[0]), source->halves[1]);
 	return hash_addr(seed, backend, backend_port << 8 | protocol);
 }
 

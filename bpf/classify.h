@@ -107,7 +107,7 @@ INLINE enum flow_path path_for(void *context, const struct target *target, struc
 
 // open_flow plans a packet by a new flow, or returns ACTION_UNDECIDED if the table has no room.
 INLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
-			     __u32 link, struct plan *plan)
+			     struct plan *plan)
 {
 	if (!frontend || !packet || !plan)
 		return ACTION_DROP;
@@ -132,7 +132,7 @@ INLINE enum action open_flow(void *context, const struct frontend *frontend, str
 	flow->client_next = seq_after(packet);
 	flow->client_ack = 0;
 	flow->route_epoch = 0;
-	flow->link = link;
+	flow->link = packet->link;
 	flow->path = path_for(context, target, packet);
 	if (flow->path == PATH_NAT &&
 	    !assign_source(context, frontend, target, flow, slot, &plan->tuple)) {
@@ -154,15 +154,15 @@ INLINE enum action open_flow(void *context, const struct frontend *frontend, str
 // the type of its context, so each hook has its own.
 
 GLOBAL enum action open_at_xdp(struct xdp_md *xdp, const struct frontend *frontend,
-			       struct packet *packet, __u32 link, struct plan *plan)
+			       struct packet *packet, struct plan *plan)
 {
-	return open_flow(xdp, frontend, packet, link, plan);
+	return open_flow(xdp, frontend, packet, plan);
 }
 
 GLOBAL enum action open_at_tc(struct __sk_buff *skb, const struct frontend *frontend,
-			      struct packet *packet, __u32 link, struct plan *plan)
+			      struct packet *packet, struct plan *plan)
 {
-	return open_flow(skb, frontend, packet, link, plan);
+	return open_flow(skb, frontend, packet, plan);
 }
 
 // supersedes reports whether a packet that may open a flow starts a new one in place of this one.
@@ -202,11 +202,14 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	if (may_open(packet) && supersedes(packet, &found))
 		return release_flow(found.slot, found.state) ? ACTION_UNDECIDED
 							     : drop_for(plan, DROP_NO_FLOW);
-	if (phase(found.state) == PHASE_ABORTED)
-		return reset_for(plan, packet, DROP_ABORTED);
-
-	if (packet->kind == PACKET_WHOLE)
+	if (phase(found.state) == PHASE_ABORTED) {
+		// A backend that doubts lbd's reset asks again. Unless its replies pass here, it
+		// asks the client, whose answer must reach it.
+		if (found.flow->path == PATH_NAT || !(packet->tcp_flags & TCP_RST))
+			return reset_for(plan, packet, DROP_ABORTED);
+	} else if (packet->kind == PACKET_WHOLE) {
 		track(&found, packet, FROM_CLIENT);
+	}
 	enum action action = to_backend(found.flow, plan);
 	return still_current(&found) ? action : drop_for(plan, DROP_NO_FLOW);
 }
@@ -222,7 +225,7 @@ INLINE bool is_for_host(void *context, const struct frontend *frontend, const st
 }
 
 INLINE enum action from_client(struct frame frame, const struct frontend *frontend,
-			       struct packet *packet, __u32 link, struct plan *plan)
+			       struct packet *packet, struct plan *plan)
 {
 	if (is_defective(packet))
 		return drop_defective(plan, packet);
@@ -234,9 +237,9 @@ INLINE enum action from_client(struct frame frame, const struct frontend *fronte
 		if (diverts(frame.context, frontend, &packet->tuple))
 			return ACTION_PASS;
 		if (frame.hook == HOOK_XDP)
-			action = open_at_xdp(frame.xdp, frontend, packet, link, plan);
+			action = open_at_xdp(frame.xdp, frontend, packet, plan);
 		else
-			action = open_at_tc(frame.skb, frontend, packet, link, plan);
+			action = open_at_tc(frame.skb, frontend, packet, plan);
 		if (action != ACTION_UNDECIDED)
 			return action;
 		return by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
@@ -246,7 +249,11 @@ INLINE enum action from_client(struct frame frame, const struct frontend *fronte
 	// Some stacks open a connection on a SYN with FIN, which would get round the selection.
 	if (packet->tcp_flags & TCP_SYN)
 		return drop_for(plan, DROP_NO_FLOW);
-	return by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
+	action = by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
+	// Another node may yet have the flow, but a selected connection has ended with its socket.
+	if (action == ACTION_DROP && is_selected(frontend->id, &packet->tuple))
+		return reset_for(plan, packet, DROP_NO_FLOW);
+	return action;
 }
 
 INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
@@ -270,10 +277,8 @@ INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
 	return still_current(&found) ? ACTION_TRANSLATE : drop_for(plan, DROP_NO_FLOW);
 }
 
-INLINE enum action classify(struct frame frame, struct packet *packet, __u32 link,
-			    struct plan *plan)
+INLINE enum action classify(struct frame frame, struct packet *packet, struct plan *plan)
 {
 	struct frontend *frontend = find_frontend(&packet->tuple);
-	return frontend ? from_client(frame, frontend, packet, link, plan)
-			: from_backend(packet, plan);
+	return frontend ? from_client(frame, frontend, packet, plan) : from_backend(packet, plan);
 }

@@ -68,6 +68,7 @@ enum flow_path : __u8 {
 	PATH_DSR,
 	PATH_DIRECT, // to a backend on this node that listens on the wildcard address
 	PATH_RELAY,  // to lbd's own socket
+	PATH_IPIP,
 };
 
 // A target is one backend behind one frontend.
@@ -85,6 +86,7 @@ struct target {
 // What least-conn compares, kept apart from struct target because it is written all the time.
 struct load {
 	__u32 flows;   // half-open and open; the data path writes it
+	__u32 copies;  // among those
 	__u32 relayed; // lbd writes this and the weight
 	__u32 weight;
 } __attribute__((aligned(8))); // as in the array, which lbd maps into its memory
@@ -111,7 +113,9 @@ enum flow_state {
 	FLOW_ANSWERED = 1 << 3, // the backend has sent SYN-ACK
 	FLOW_CLIENT_FIN = 1 << 4,
 	FLOW_BACKEND_FIN = 1 << 5,
-	FLOW_RESYNC = 1 << 6, // a SYN came while open, so sequence numbers may start anew
+	FLOW_RESYNC =
+		1 << 6,	    // sequence numbers may start anew, as after a SYN that came while open
+	FLOW_COPY = 1 << 7, // another node carries it, until a packet comes here
 
 	FLOW_GENERATION = 1 << 8,
 };
@@ -139,6 +143,20 @@ _Static_assert(sizeof(struct flow) == 64, "a flow is one cache line");
 union tags {
 	__u8 bytes[BUCKET_SLOTS];
 	__u64 words[BUCKET_SLOTS / 8];
+};
+
+// Not zero for each slot whose flow has changed state since lbd last told the other nodes.
+struct marks {
+	__u8 of_slot[BUCKET_SLOTS];
+} __attribute__((aligned(8)));
+
+enum carrier : __u32 {
+	CARRIER_HEARD = 1u << 31, // since lbd last looked for copies that their carrier has dropped
+};
+
+// For each slot that holds a copy, the id of the table that carries the flow.
+struct carriers {
+	__u32 of_slot[BUCKET_SLOTS];
 };
 
 // An entry in the queue of half-open flows. It is stale once the slot's generation has moved on.
@@ -280,6 +298,8 @@ struct {
 // The data path writes these.
 MAP(ARRAY, __u32, struct flow, BY_GEOMETRY, BPF_F_MMAPABLE) flows SEC(".maps");
 MAP(ARRAY, __u32, union tags, BY_GEOMETRY, BPF_F_MMAPABLE) tags SEC(".maps");
+MAP(ARRAY, __u32, struct marks, BY_GEOMETRY, BPF_F_MMAPABLE) marks SEC(".maps");
+MAP(ARRAY, __u32, struct carriers, BY_GEOMETRY, BPF_F_MMAPABLE) carriers SEC(".maps");
 MAP(ARRAY, __u32, struct cell_line, BY_GEOMETRY, BPF_F_MMAPABLE) cell_lines SEC(".maps");
 MAP(ARRAY, __u32, struct ticket, BY_GEOMETRY, 0) tickets SEC(".maps");
 MAP(ARRAY, __u32, struct lane, LANES, 0) lanes SEC(".maps");
@@ -304,6 +324,7 @@ MAP(HASH, union addr, __u32, MAX_TARGETS, BPF_F_NO_PREALLOC) addresses SEC(".map
 const enum limit *const keep_limit;
 const enum ticks *const keep_ticks;
 const enum flow_state *const keep_flow_state;
+const enum carrier *const keep_carrier;
 const struct choices *const keep_choices;
 
 INLINE __u32 now(void)

@@ -2,6 +2,7 @@
 // The entry points of lbd's data path. docs/datapath.md describes what they do together.
 
 #include "balance.h"
+#include "copy.h"
 #include "steer.h"
 #include "sweep.h"
 
@@ -31,14 +32,14 @@ int lbd_start_clock(void *unused)
 	return take_over_clock();
 }
 
-struct abort_request {
+struct slot_request {
 	__u32 slot;
 	__u32 state; // as lbd read it
 };
 
 // lbd_abort aborts a flow, and returns whether it was still in the state given.
 SEC("syscall")
-int lbd_abort(struct abort_request *request)
+int lbd_abort(struct slot_request *request)
 {
 	__u32 slot = request->slot, state = request->state;
 	struct found found;
@@ -46,6 +47,22 @@ int lbd_abort(struct abort_request *request)
 		return false;
 	found.flow->seen = now();
 	return change_state(slot, state, with_phase(state, PHASE_ABORTED));
+}
+
+// lbd_forget drops a flow and tells nobody. It too returns whether it was in the state given.
+SEC("syscall")
+int lbd_forget(struct slot_request *request)
+{
+	__u32 slot = request->slot, state = request->state;
+	return in_use(state) && release_flow(slot, state);
+}
+
+// lbd_store takes in the first count copies of the inbox, and leaves an outcome with each.
+SEC("syscall")
+int lbd_store(__u32 *count)
+{
+	bpf_loop(*count, store_next, NULL, 0);
+	return 0;
 }
 
 // lbd_hand_over returns the target of a flow that was passed to lbd's socket, or 0. A TCP flow is
@@ -66,7 +83,8 @@ int lbd_hand_over(struct flow_key *request)
 	return id;
 }
 
-const struct abort_request *const keep_abort_request;
+const struct slot_request *const keep_slot_request;
+const enum copy_limit *const keep_copy_limit;
 const struct flow_key *const keep_flow_key;
 
 char licence[] SEC("license") = "Dual MIT/GPL";

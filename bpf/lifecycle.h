@@ -12,20 +12,34 @@ enum lifecycle_limit {
 	MAX_TICKET_SEARCH = 1024,
 };
 
+INLINE bool is_live_copy(__u32 state)
+{
+	return is_live(state) && state & FLOW_COPY;
+}
+
 // recount keeps the counts in step with a flow that goes from one state to another.
 INLINE void recount(__u32 target, __u32 old, __u32 new)
 {
-	int flows = is_live(new) - is_live(old);
-	int half_open = (phase(new) == PHASE_HALF_OPEN) - (phase(old) == PHASE_HALF_OPEN);
-	struct occupancy *table = element(occupancy, 0);
 	struct load *load = element(loads, target);
-	if (!table || !load)
-		return;
-
-	if (flows || half_open)
-		atomic_add((__u64 *)&table->flows, flows + half_open * (1ll << 32));
-	if (flows)
+	int flows = is_live(new) - is_live(old);
+	if (load && flows)
 		atomic_add(&load->flows, flows);
+	if (load && is_live_copy(new) != is_live_copy(old))
+		atomic_add(&load->copies, is_live_copy(new) ? 1 : -1);
+
+	struct occupancy *table = element(occupancy, 0);
+	int half_open = (phase(new) == PHASE_HALF_OPEN) - (phase(old) == PHASE_HALF_OPEN);
+	if (table && (flows || half_open))
+		atomic_add((__u64 *)&table->flows, flows + half_open * (1ll << 32));
+}
+
+// mark_changed is all that copying flows to other nodes costs a packet. It cannot overflow, and
+// waits for nobody.
+INLINE void mark_changed(__u32 slot)
+{
+	struct marks *bucket = element(marks, slot / BUCKET_SLOTS);
+	if (bucket)
+		ONCE(bucket->of_slot[slot % BUCKET_SLOTS]) = 1;
 }
 
 // change_state moves a flow on from the state it was found in, and keeps the counts and its NAT
@@ -42,6 +56,7 @@ GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 	if (!compare_and_swap(&flow->state, old, new))
 		return false;
 	recount(target, old, new);
+	mark_changed(slot);
 	if (nat && phase(new) != phase(old))
 		move_cell(flow, slot, has_ended(new) ? CELL_ENDED : CELL_OPEN);
 	return true;
@@ -211,6 +226,15 @@ INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 	return LOOP_BREAK;
 }
 
+// reveal_flow lets packets find a slot that this CPU has filled.
+INLINE void reveal_flow(struct flow *flow, __u32 slot, __u8 tag, __u32 state)
+{
+	recount(flow->target, PHASE_BUSY, state);
+	set_tag(slot, tag);
+	// An exchange, so that no CPU sees the state before it sees the rest.
+	__sync_lock_test_and_set(&flow->state, state);
+}
+
 // publish_flow makes a filled slot a half-open flow.
 INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag)
 {
@@ -219,9 +243,5 @@ INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag)
 	try_then_loop(MAX_TICKET_SEARCH, enqueue, &in_hand);
 	if (in_hand.slot != NO_SLOT)
 		release_flow(in_hand.slot, in_hand.state);
-
-	recount(flow->target, PHASE_BUSY, state);
-	set_tag(slot, tag);
-	// An exchange, so that no CPU sees the state before it sees the rest.
-	__sync_lock_test_and_set(&flow->state, state);
+	reveal_flow(flow, slot, tag, state);
 }

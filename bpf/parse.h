@@ -36,6 +36,7 @@ struct packet {
 	__u8 tcp_flags;
 	enum packet_kind kind;
 	bool ipv6;
+	__u8 link; // where it came in
 };
 
 // A cursor owns the bounds checks.

@@ -14,7 +14,7 @@ enum port_ticks {
 INLINE __be16 port_at(const struct nat_ports *list, __u64 lane_hash, __u32 position)
 {
 	// Lanes start at ports of their own, so a new table rarely repeats the tuples of the last.
-	__u32 index = (position + (__u16)lane_hash) % list->count;
+	__u32 index = (position + (__u16)mix(lane_hash, geometry.secret)) % list->count;
 	barrier_var(index); // keeps the mask that the verifier needs
 	return list->ports[index & 0xffff];
 }

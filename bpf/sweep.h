@@ -15,6 +15,8 @@ enum linger {
 	LINGER_CLOSED = 10 * TICKS_PER_SECOND,
 	LINGER_ABORTED = 30 * TICKS_PER_SECOND,
 	LINGER_FINISHING = 120 * TICKS_PER_SECOND,
+	// On top of that for a copy, which hears of packets late.
+	LINGER_COPY = 120 * TICKS_PER_SECOND,
 };
 
 enum sweep_pace {
@@ -24,13 +26,15 @@ enum sweep_pace {
 
 INLINE __s32 linger(__u32 state, const struct target *target)
 {
+	__s32 grace = state & FLOW_COPY ? LINGER_COPY : 0;
+
 	switch (phase(state)) {
 	case PHASE_HALF_OPEN:
 		return target->protocol == IP_TCP ? LINGER_HALF_OPEN : target->idle_ticks;
 	case PHASE_OPEN:
-		return target->idle_ticks;
+		return target->idle_ticks + grace;
 	case PHASE_FINISHING:
-		return LINGER_FINISHING;
+		return LINGER_FINISHING + grace;
 	case PHASE_ABORTED:
 		return LINGER_ABORTED;
 	default:

@@ -44,6 +44,18 @@ INLINE bool completes_handshake(const struct flow *flow, __u32 state, const stru
 	       (state & FLOW_ANSWERED && near(packet->ack, flow->client_ack, HANDSHAKE_WINDOW));
 }
 
+// resync believes a client's packet, if the flow has cause to doubt what it knows of the client.
+INLINE __u32 resync(struct flow *flow, __u32 state, const struct packet *packet)
+{
+	if (!(state & FLOW_RESYNC))
+		return state;
+	flow->client_next = packet->seq;
+	flow->client_ack = packet->ack;
+	flow->link = packet->link;
+	flow->route_epoch = 0;
+	return state & ~FLOW_RESYNC;
+}
+
 // after_client_segment notes a segment's numbers in the flow, and returns the state it leads to.
 INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct packet *packet)
 {
@@ -65,11 +77,7 @@ INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct p
 		return genuine ? with_phase(state, PHASE_CLOSED) : state;
 	}
 
-	if (state & FLOW_RESYNC) {
-		flow->client_next = packet->seq;
-		flow->client_ack = packet->ack;
-		state &= ~FLOW_RESYNC;
-	}
+	state = resync(flow, state, packet);
 	if (!near(packet->seq, flow->client_next, DATA_WINDOW))
 		return state;
 	if (later(seq_after(packet), flow->client_next))
@@ -108,12 +116,21 @@ enum side {
 	FROM_BACKEND,
 };
 
+// A UDP flow is half-open until its second datagram, from either side.
+INLINE __u32 after_datagram(struct flow *flow, __u32 state, const struct packet *packet,
+			    enum side side)
+{
+	if (phase(state) == PHASE_HALF_OPEN)
+		return with_phase(state, PHASE_OPEN);
+	return side == FROM_CLIENT ? resync(flow, state, packet) : state;
+}
+
 INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet,
 			  enum side side)
 {
-	// A UDP flow is half-open until its second datagram, from either side.
+	state &= ~FLOW_COPY; // the node that sees a flow's packets carries it
 	if (packet->tuple.protocol == IP_UDP)
-		return phase(state) == PHASE_HALF_OPEN ? with_phase(state, PHASE_OPEN) : state;
+		return after_datagram(flow, state, packet, side);
 	return side == FROM_CLIENT ? after_client_segment(flow, state, packet)
 				   : after_backend_segment(flow, state, packet);
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -22,13 +23,17 @@ func (b *Balancer) Apply(services []Service) error {
 	if b.closed {
 		return errClosed
 	}
+	return b.apply(services, b.guestsOf(services))
+}
 
-	next := newFrontends(services, b.frontends, b.aimed)
+// apply puts completed services in force, and their guests. The caller holds mu.
+func (b *Balancer) apply(services []Service, guests map[guest]time.Time) (err error) {
+	next := newFrontends(withGuests(services, guests), b.frontends, b.aimed)
 	// Weights must keep changing whatever is wrong with the host, so only what is
 	// new can be refused on its account.
 	switch {
 	case b.suspended:
-		return b.applyToProxy(next)
+		err = b.applyToProxy(next)
 	case !b.applied || addsTo(b.frontends, next):
 		err = b.extend(next)
 	default:
@@ -36,6 +41,10 @@ func (b *Balancer) Apply(services []Service) error {
 	}
 	if err != nil {
 		return err
+	}
+	b.services, b.guests = services, guests
+	if b.suspended {
+		return nil
 	}
 
 	previous := b.frontends
@@ -103,7 +112,7 @@ func addsTo(previous, next []*frontend) bool {
 		sources string
 	}
 	needs := func(f *frontend) []need {
-		own := need{maps.TargetKey{Listener: f.Listener}, f.service.Forward, fmt.Sprint(f.service.Sources)}
+		own := need{maps.TargetKey{Listener: f.Listener}, f.service.Forward, fmt.Sprint(f.service.VIP, f.service.Sources)}
 		all := []need{own}
 		for _, backend := range f.service.Backends {
 			own.Backend = backend.Address

@@ -17,6 +17,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
@@ -38,12 +39,16 @@ type Balancer struct {
 	mu        sync.Mutex
 	closed    bool
 	applied   bool
+	services  []Service // as last applied
 	frontends []*frontend
 	network   *network
 	addresses *addresses
 	proxy     *proxy
 	kernel    *kernel // nil under HookUserspace
 	resets    map[ResetReason]uint64
+	syncing   syncing
+	// guests and turnedAway hold since when each has been so.
+	guests, turnedAway map[guest]time.Time
 	// aimed names the service whose successors a Rebalance is placing, if any.
 	aimed string
 	// suspended is set while another Balancer may be writing.
@@ -68,6 +73,7 @@ func Open(opts Options) (_ *Balancer, err error) {
 		}
 	}()
 	b := &Balancer{opts: opts, stopped: make(chan struct{}), resets: map[ResetReason]uint64{}}
+	b.guests, b.turnedAway = map[guest]time.Time{}, map[guest]time.Time{}
 
 	switch {
 	case in.conduit != nil && (opts.Hook == HookUserspace) != (len(in.locks) == 0):
@@ -155,6 +161,7 @@ func (b *Balancer) Close() error {
 		return nil
 	}
 	b.report("return to hashing", b.aim(""))
+	b.syncing.stop()
 	b.closed = true
 	b.watcher.Close()
 	b.fromPredecessor.close()

@@ -19,6 +19,8 @@ type Flow struct {
 	Proxied bool
 	// HalfOpen says that its handshake is not over, or that it has had one datagram.
 	HalfOpen bool
+	// Copy says that another node carries it.
+	Copy bool
 	// Idle is the time since its last packet, be that only a TCP keep-alive. For a
 	// proxied TCP connection it is the time since the last payload.
 	Idle time.Duration
@@ -122,7 +124,8 @@ func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
 			continue
 		}
 		flow := f.flow(entry.Client, entry.Target.Backend)
-		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == maps.PathRelay, entry.HalfOpen, entry.Idle
+		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == maps.PathRelay && !entry.Copy, entry.HalfOpen, entry.Idle
+		flow.Copy = entry.Copy
 		// The client acknowledges what the backend sends, so DSR shows that too.
 		if !see(sighting{flow, flowID{entry: entry.ID}, entry.ClientExpects + entry.BackendExpects}) {
 			break

@@ -35,7 +35,7 @@ func (b *Balancer) follow(ctx context.Context) {
 func (b *Balancer) ifApplied(step func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.applied && !b.suspended {
+	if b.applied && b.writable() == nil {
 		step()
 	}
 }
@@ -74,7 +74,8 @@ func (b *Balancer) upkeep() {
 		return
 	}
 	b.network.resolve()
-	b.report("find silent connections", b.kernel.askSilentClients())
+	b.report("find silent connections", b.kernel.askSilentClients(b.syncing.options != nil))
+	b.report("forget the backends of other nodes", b.dismissGuests())
 	// A flow can open on another CPU just as its backend is taken out.
 	b.report("reset connections", b.resetFlows(b.kernel.stragglers(b.frontends)))
 	b.report("remove addresses", b.releaseAddresses())
@@ -93,5 +94,5 @@ func (b *Balancer) releaseAddresses() error {
 			keep[source] = true
 		}
 	}
-	return b.addresses.release(keep)
+	return b.settleAddresses(keep)
 }

@@ -84,6 +84,7 @@ func (b *Balancer) Suspend() {
 	}
 	b.report("return to hashing", b.aim(""))
 	b.report("renew addresses", b.addresses.renewNow())
+	b.syncing.stop()
 	b.setSuspended(true)
 }
 
@@ -111,7 +112,7 @@ func (b *Balancer) Resume() error {
 		// Before the first Apply swaps the steering in, or that would find no socket.
 		return b.proxy.steerInherited()
 	}
-	return b.reinstate()
+	return errors.Join(b.reinstate(), b.resumeSync())
 }
 
 // reinstate undoes whatever a successor did. Each step is worth taking without the others.

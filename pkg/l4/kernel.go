@@ -26,6 +26,7 @@ type kernel struct {
 
 	started bool
 	ports   map[int]port // by index
+	doubts  map[maps.TargetKey]doubt
 
 	counting sync.Mutex
 	// muted is set while the counts of relayed connections are another process's.
@@ -50,7 +51,7 @@ func openKernel(opts Options, locks []*os.File) (*kernel, error) {
 	}
 	return &kernel{
 		opts: opts, maps: loaded, sender: sender, inherited: loaded.Targets(),
-		ephemeral: PortRange{first, last}, ports: map[int]port{},
+		ephemeral: PortRange{first, last}, ports: map[int]port{}, doubts: map[maps.TargetKey]doubt{},
 	}, nil
 }
 
@@ -108,7 +109,7 @@ func (k *kernel) check(n *network, frontends []*frontend) error {
 	}
 	known := k.maps.Targets()
 	for _, f := range frontends {
-		if f.service.Forward == DSR {
+		if f.service.Forward != NAT {
 			errs = append(errs, checkDSR(n, f, known[f.Listener]))
 		}
 	}
@@ -117,8 +118,8 @@ func (k *kernel) check(n *network, frontends []*frontend) error {
 	return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
 }
 
-// checkDSR passes over backends that have no route just now, and over known ones
-// without weight, which may be draining from a time when the service used NAT.
+// checkDSR is for DSR and IPIP. It passes over backends that have no route just now, and
+// over known ones without weight, which may be draining from a time of another mode.
 func checkDSR(n *network, f *frontend, known []maps.Target) error {
 	var errs []error
 	for _, backend := range f.service.Backends {
@@ -126,9 +127,9 @@ func checkDSR(n *network, f *frontend, known []maps.Target) error {
 		switch {
 		case !backend.takesNew() && slices.ContainsFunc(known, func(t maps.Target) bool { return t.Backend == backend.Address }):
 		case path.Local:
-			errs = append(errs, fmt.Errorf("service %q: backend %v is this node, which dsr cannot forward to; use forward: nat", f.service.Name, backend.Address))
-		case path.Gateway.IsValid():
-			errs = append(errs, fmt.Errorf("service %q: backend %v is behind the router %v, and dsr reaches only this node's segments; use forward: nat", f.service.Name, backend.Address, path.Gateway))
+			errs = append(errs, fmt.Errorf("service %q: backend %v is this node, which %s cannot forward to; use forward: nat", f.service.Name, backend.Address, f.service.Forward))
+		case path.Gateway.IsValid() && f.service.Forward == DSR:
+			errs = append(errs, fmt.Errorf("service %q: backend %v is behind the router %v, and dsr reaches only this node's segments; use forward: ipip or nat", f.service.Name, backend.Address, path.Gateway))
 		}
 	}
 	return errors.Join(errs...)
@@ -148,7 +149,7 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 		config.Frontends = append(config.Frontends, maps.Frontend{
 			Listener:    f.Listener,
 			LeastConn:   f.leastConn,
-			Stateless:   f.service.Balance == Maglev && f.service.Forward == DSR,
+			Stateless:   f.service.Balance == Maglev && f.service.Forward != NAT,
 			Sources:     f.sources(),
 			IdleTimeout: f.service.IdleTimeout,
 			Targets:     k.targets(n, f),
@@ -190,6 +191,8 @@ func (k *kernel) target(n *network, f *frontend, backend netip.AddrPort) maps.Ta
 	switch {
 	case f.service.Forward == DSR:
 		target.Path = maps.PathDSR
+	case f.service.Forward == IPIP:
+		target.Path = maps.PathIPIP
 	case path.Local && !f.UDP && backend.Port() == f.Address.Port():
 		// Not for UDP, where a wildcard socket would answer from the wrong address.
 		target.Path = maps.PathDirect

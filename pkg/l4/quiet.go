@@ -29,7 +29,7 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 	}
 	marks := map[flowID]mark{}
 	err := b.visit(service, func(s sighting) bool {
-		if !s.HalfOpen && targets[s.key()] > 0 {
+		if !s.HalfOpen && !s.Copy && targets[s.key()] > 0 {
 			marks[s.id] = mark{s.progress, s.Idle}
 		}
 		return true

@@ -48,7 +48,7 @@ type quota map[maps.TargetKey]int
 // It watches the flows for a second, and takes those that carried the least payload,
 // and of those the longest idle. It then waits up to 5 s for as many new connections.
 // Under NAT those go to the lightest backends meanwhile, even if the service uses
-// Maglev. Under DSR with Maglev they go by hash, so it takes several calls to get there.
+// Maglev. Under DSR or IPIP with Maglev they go by hash, so it takes several calls.
 //
 // With an error, it also returns what it had done by then. Only one call can reset at a time.
 func (b *Balancer) Rebalance(ctx context.Context, service string, options RebalanceOptions) ([]Shift, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/maps"
@@ -36,7 +37,7 @@ func newlyReset(previous, next []*frontend) resetting {
 func (k *kernel) stragglers(frontends []*frontend) resetting {
 	all := resettingOf(frontends)
 	for key := range all {
-		if k.maps.OpenFlows(key) == 0 {
+		if _, asked := k.doubts[key]; !asked && k.maps.OpenFlows(key) == 0 {
 			delete(all, key)
 		}
 	}
@@ -52,8 +53,16 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	for key := range backends {
 		keys = append(keys, key)
 	}
-	flows, err := b.kernel.maps.Abort(keys)
-	return cmp.Or(err, b.tellEnds(flows, func(key maps.TargetKey) ResetReason { return cmp.Or(backends[key], resetRemoved) }))
+	var doubt time.Duration
+	if b.flowsMayMove() {
+		doubt = doubtAfter
+	}
+	flows, spared, err := b.kernel.maps.Abort(keys, doubt)
+	// A removed backend may have been reset for another reason first.
+	reason := func(key maps.TargetKey) ResetReason {
+		return cmp.Or(backends[key], b.kernel.doubts[key].reason, resetRemoved)
+	}
+	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, reason))
 }
 
 // tellEnds counts aborted flows, and sends their resets. It returns the first error.
@@ -87,6 +96,8 @@ func (k *kernel) sendResets(n *network, flow maps.Flow) error {
 		if neighbour, ok := n.neighbours[netview.Hop{Link: link, Address: backend.Addr()}]; ok {
 			_ = k.sender.ResetVia(link, neighbour.MAC, flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 		}
+	case maps.PathIPIP:
+		_ = k.resetInTunnel(n, flow)
 	default:
 		_ = k.sender.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 	}

@@ -1,21 +1,85 @@
 package l4
 
-import "time"
+import (
+	"maps"
+	"slices"
+	"time"
+
+	datapath "github.com/lbd/lbd/pkg/maps"
+)
 
 // maxSilence is how long a client may send nothing before it is asked. Tests shorten it.
 var maxSilence = 30 * time.Second
 
-// askedPerUpkeep bounds the packets that a table full of idle flows causes.
-const askedPerUpkeep = 1000
+const (
+	// askedPerUpkeep bounds the packets that a table full of idle flows causes.
+	askedPerUpkeep = 1000
+	// doubtAfter is the silence after which another node may be getting a flow's packets.
+	// It covers the upkeep that follows an answer.
+	doubtAfter = 2 * upkeepInterval
+	// giveUpAfter is how long the clients of a backend that is being reset have to answer.
+	giveUpAfter = 10 * time.Second
+)
+
+// doubt is about a backend whose silent flows wait for their reset.
+type doubt struct {
+	reason      ResetReason
+	first, last time.Time // that any was spared
+}
+
+// flowsMayMove reports whether another node may take this one's packets. The caller holds mu.
+func (b *Balancer) flowsMayMove() bool {
+	return b.syncing.options != nil || slices.ContainsFunc(b.frontends, func(f *frontend) bool {
+		return f.service.VIP == VIPExternal || f.service.VIP == VIPRouted
+	})
+}
 
 // askSilentClients finds the connections that a backend has reset where its replies
 // bypass this node, and which would count until their idle timeout. A client that
-// has lost its socket answers with a reset, and that ends the flow.
-func (k *kernel) askSilentClients() error {
-	flows, err := k.maps.Silent(maxSilence, askedPerUpkeep)
+// has lost its socket answers with a reset, and that ends the flow. Among peers it
+// asks all, since the answer also shows which node is to carry the flow.
+func (k *kernel) askSilentClients(all bool) error {
+	flows, err := k.maps.Silent(maxSilence, all, askedPerUpkeep)
 	for _, flow := range flows {
-		// A client that cannot be reached is left to the idle timeout.
-		_ = k.sender.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects)
+		k.ask(flow)
 	}
 	return err
+}
+
+func (k *kernel) ask(flow datapath.Flow) {
+	// A client that cannot be reached is left to a timeout.
+	_ = k.sender.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects)
+}
+
+// askSpared stands in for the reset of flows that may be alive and well on another
+// node. Only the node that gets a client's answer goes on to reset it, and only if it
+// too has given up on the backend. So a node that is cut off harms nothing.
+func (k *kernel) askSpared(spared []datapath.Entry, reason func(datapath.TargetKey) ResetReason) error {
+	now, again := time.Now(), 0
+	var lost []datapath.EntryID
+	for _, entry := range spared {
+		d, known := k.doubts[entry.Target]
+		if !known {
+			d = doubt{reason: reason(entry.Target), first: now}
+		}
+		repeat := d.first != now
+		if repeat && d.last != now && now.Sub(d.last) < upkeepInterval/2 {
+			continue // an Apply between two upkeeps
+		}
+		d.last = now
+		k.doubts[entry.Target] = d
+
+		switch {
+		case entry.Target.UDP && !entry.Copy, min(now.Sub(d.first), entry.Idle) >= giveUpAfter:
+			lost = append(lost, entry.ID)
+		case entry.Target.UDP:
+		case !repeat:
+			k.ask(entry.Flow)
+		case again < askedPerUpkeep:
+			again++
+			k.ask(entry.Flow)
+		}
+	}
+	maps.DeleteFunc(k.doubts, func(_ datapath.TargetKey, d doubt) bool { return now.Sub(d.last) > doubtAfter })
+	return k.maps.Forget(lost)
 }

@@ -2,6 +2,7 @@ package l4
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -19,6 +20,8 @@ type Stats struct {
 	Drops map[DropReason]uint64
 	// Resets counts reset connections by reason.
 	Resets map[ResetReason]uint64
+	// Sync is nil unless [Balancer.Sync] is in force.
+	Sync *SyncStats
 }
 
 // DropReason says why a packet was dropped, such as "no_flow".
@@ -40,6 +43,11 @@ type BackendStats struct {
 	// Proxied is how many of Connections pass through this process, and so end
 	// with it.
 	Proxied int
+	// Copies is how many of Connections another node carries.
+	Copies int
+	// Guest says that no Apply named the backend. It is here, with no weight, for as
+	// long as it has connections that began on another node.
+	Guest bool
 	// Opened counts the connections given to the backend.
 	Opened uint64
 	// Packets and Bytes count both directions, as far as they pass this node.
@@ -84,6 +92,7 @@ func (b *Balancer) Stats() (Stats, error) {
 		}
 	}
 	stats.Backends = b.backendStats(counters)
+	stats.Sync = b.syncing.stats(stats.Backends)
 	return stats, nil
 }
 
@@ -122,7 +131,9 @@ func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
 			sum.Connections += inProxy.Open
 			if b.kernel != nil {
 				sum.Connections += max(b.kernel.maps.OpenFlows(key), inProxy.Adopted)
+				sum.Copies += b.kernel.maps.Copies(key)
 			}
+			sum.Guest = b.guests[guest{f.service.Name, backend.Address}] != time.Time{}
 			sum.Proxied += inProxy.Open + inProxy.Adopted
 			sum.Opened += inKernel.Opened + inProxy.Opened
 			sum.Packets += inKernel.Packets + inProxy.Packets

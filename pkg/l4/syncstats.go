@@ -21,7 +21,8 @@ type SyncStats struct {
 	Rejected map[RejectReason]uint64
 }
 
-// SkipReason says why a flow could not be copied, such as "table_full".
+// SkipReason says why a flow could not be copied: "no_service" if this node lacks its
+// listen address or cannot use its backend, "table_full", or "nat_port".
 type SkipReason string
 
 // RejectReason says why a peer was not believed, such as "key".

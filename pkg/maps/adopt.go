@@ -12,6 +12,7 @@ func (m *Maps) adopt() error {
 	m.frontends = map[Listener]*frontend{}
 	m.records = map[uint16]bpfFrontend{}
 	m.targets = map[TargetKey]*target{}
+	m.keys = make([]TargetKey, bpfLimitMAX_TARGETS)
 	m.routes = map[bpfPrefix]uint32{}
 	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
 	// An earlier process may have died between changing a route and telling the flows.
@@ -63,6 +64,7 @@ func (m *Maps) adoptTargets() error {
 			return err
 		}
 		m.targets[record.key()] = &target{id: uint16(id), record: record, note: note.decode(), retired: err != nil}
+		m.keys[id] = record.key()
 		// What the earlier process relayed ended with it.
 		atomic.StoreUint32(&m.shared.loads[id].Relayed, 0)
 	}

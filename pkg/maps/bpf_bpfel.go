@@ -13,12 +13,6 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-type bpfAbortRequest struct {
-	_     structs.HostLayout
-	Slot  uint32
-	State uint32
-}
-
 type bpfAddr struct {
 	_     structs.HostLayout
 	Bytes [16]uint8
@@ -54,6 +48,17 @@ type bpfAnswer struct {
 	_ [244]byte
 }
 
+type bpfCarrier uint32
+
+const (
+	bpfCarrierCARRIER_HEARD bpfCarrier = 2147483648
+)
+
+type bpfCarriers struct {
+	_      structs.HostLayout
+	OfSlot [64]uint32
+}
+
 type bpfCellLine struct {
 	_     structs.HostLayout
 	Cells [16]uint32
@@ -75,6 +80,23 @@ type bpfClock struct {
 	Now        uint32
 	NextBucket uint32
 }
+
+type bpfCopy struct {
+	_       structs.HostLayout
+	Flow    bpfFlow
+	Carrier uint32
+	Hearsay bool
+	_       [3]byte
+	Outcome bpfOutcome
+	_       [4]byte
+}
+
+type bpfCopyLimit uint32
+
+const (
+	bpfCopyLimitINBOX_COPIES   bpfCopyLimit = 512
+	bpfCopyLimitCARRIER_MARGIN bpfCopyLimit = 100
+)
 
 type bpfDrop uint32
 
@@ -126,6 +148,7 @@ const (
 	bpfFlowPathPATH_DSR    bpfFlowPath = 1
 	bpfFlowPathPATH_DIRECT bpfFlowPath = 2
 	bpfFlowPathPATH_RELAY  bpfFlowPath = 3
+	bpfFlowPathPATH_IPIP   bpfFlowPath = 4
 )
 
 type bpfFlowState uint32
@@ -143,6 +166,7 @@ const (
 	bpfFlowStateFLOW_CLIENT_FIN  bpfFlowState = 16
 	bpfFlowStateFLOW_BACKEND_FIN bpfFlowState = 32
 	bpfFlowStateFLOW_RESYNC      bpfFlowState = 64
+	bpfFlowStateFLOW_COPY        bpfFlowState = 128
 	bpfFlowStateFLOW_GENERATION  bpfFlowState = 256
 )
 
@@ -210,9 +234,14 @@ const (
 type bpfLoad struct {
 	_       structs.HostLayout
 	Flows   uint32
+	Copies  uint32
 	Relayed uint32
 	Weight  uint32
-	_       [4]byte
+}
+
+type bpfMarks struct {
+	_      structs.HostLayout
+	OfSlot [64]uint8
 }
 
 type bpfNatPorts struct {
@@ -246,11 +275,26 @@ type bpfOccupancy struct {
 	HalfOpen uint32
 }
 
+type bpfOutcome uint32
+
+const (
+	bpfOutcomeOUTCOME_STORED     bpfOutcome = 0
+	bpfOutcomeOUTCOME_NO_NEWS    bpfOutcome = 1
+	bpfOutcomeOUTCOME_TABLE_FULL bpfOutcome = 2
+	bpfOutcomeOUTCOME_PORT_TAKEN bpfOutcome = 3
+)
+
 type bpfPrefix struct {
 	_    structs.HostLayout
 	Bits uint32
 	Ipv6 uint32
 	Addr bpfAddr
+}
+
+type bpfSlotRequest struct {
+	_     structs.HostLayout
+	Slot  uint32
+	State uint32
 }
 
 type bpfSpans struct {
@@ -302,43 +346,50 @@ type bpfTraffic struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapAddresses        = "addresses"
-	bpfMapCellLines        = "cell_lines"
-	bpfMapChoiceTables     = "choice_tables"
-	bpfMapClock            = "clock"
-	bpfMapDrops            = "drops"
-	bpfMapFlows            = "flows"
-	bpfMapFrontends        = "frontends"
-	bpfMapHops             = "hops"
-	bpfMapLanes            = "lanes"
-	bpfMapLoads            = "loads"
-	bpfMapNatPorts         = "nat_ports"
-	bpfMapNode             = "node"
-	bpfMapNotes            = "notes"
-	bpfMapOccupancy        = "occupancy"
-	bpfMapPinnedGeometry   = "pinned_geometry"
-	bpfMapRelays           = "relays"
-	bpfMapRoutes           = "routes"
-	bpfMapScratch          = "scratch"
-	bpfMapSelections       = "selections"
-	bpfMapSpans            = "spans"
-	bpfMapTags             = "tags"
-	bpfMapTargets          = "targets"
-	bpfMapTickets          = "tickets"
-	bpfMapTraffic          = "traffic"
-	bpfProgLbdAbort        = "lbd_abort"
-	bpfProgLbdHandOver     = "lbd_hand_over"
-	bpfProgLbdStartClock   = "lbd_start_clock"
-	bpfProgLbdSteer        = "lbd_steer"
-	bpfProgLbdTc           = "lbd_tc"
-	bpfProgLbdXdp          = "lbd_xdp"
-	bpfVarGeometry         = "geometry"
-	bpfVarKeepAbortRequest = "keep_abort_request"
-	bpfVarKeepChoices      = "keep_choices"
-	bpfVarKeepFlowKey      = "keep_flow_key"
-	bpfVarKeepFlowState    = "keep_flow_state"
-	bpfVarKeepLimit        = "keep_limit"
-	bpfVarKeepTicks        = "keep_ticks"
+	bpfMapAddresses       = "addresses"
+	bpfMapCarriers        = "carriers"
+	bpfMapCellLines       = "cell_lines"
+	bpfMapChoiceTables    = "choice_tables"
+	bpfMapClock           = "clock"
+	bpfMapDrops           = "drops"
+	bpfMapFlows           = "flows"
+	bpfMapFrontends       = "frontends"
+	bpfMapHops            = "hops"
+	bpfMapInbox           = "inbox"
+	bpfMapLanes           = "lanes"
+	bpfMapLoads           = "loads"
+	bpfMapMarks           = "marks"
+	bpfMapNatPorts        = "nat_ports"
+	bpfMapNode            = "node"
+	bpfMapNotes           = "notes"
+	bpfMapOccupancy       = "occupancy"
+	bpfMapPinnedGeometry  = "pinned_geometry"
+	bpfMapRelays          = "relays"
+	bpfMapRoutes          = "routes"
+	bpfMapScratch         = "scratch"
+	bpfMapSelections      = "selections"
+	bpfMapSpans           = "spans"
+	bpfMapTags            = "tags"
+	bpfMapTargets         = "targets"
+	bpfMapTickets         = "tickets"
+	bpfMapTraffic         = "traffic"
+	bpfProgLbdAbort       = "lbd_abort"
+	bpfProgLbdForget      = "lbd_forget"
+	bpfProgLbdHandOver    = "lbd_hand_over"
+	bpfProgLbdStartClock  = "lbd_start_clock"
+	bpfProgLbdSteer       = "lbd_steer"
+	bpfProgLbdStore       = "lbd_store"
+	bpfProgLbdTc          = "lbd_tc"
+	bpfProgLbdXdp         = "lbd_xdp"
+	bpfVarGeometry        = "geometry"
+	bpfVarKeepCarrier     = "keep_carrier"
+	bpfVarKeepChoices     = "keep_choices"
+	bpfVarKeepCopyLimit   = "keep_copy_limit"
+	bpfVarKeepFlowKey     = "keep_flow_key"
+	bpfVarKeepFlowState   = "keep_flow_state"
+	bpfVarKeepLimit       = "keep_limit"
+	bpfVarKeepSlotRequest = "keep_slot_request"
+	bpfVarKeepTicks       = "keep_ticks"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -384,9 +435,11 @@ type bpfSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
 	LbdAbort      *ebpf.ProgramSpec `ebpf:"lbd_abort"`
+	LbdForget     *ebpf.ProgramSpec `ebpf:"lbd_forget"`
 	LbdHandOver   *ebpf.ProgramSpec `ebpf:"lbd_hand_over"`
 	LbdStartClock *ebpf.ProgramSpec `ebpf:"lbd_start_clock"`
 	LbdSteer      *ebpf.ProgramSpec `ebpf:"lbd_steer"`
+	LbdStore      *ebpf.ProgramSpec `ebpf:"lbd_store"`
 	LbdTc         *ebpf.ProgramSpec `ebpf:"lbd_tc"`
 	LbdXdp        *ebpf.ProgramSpec `ebpf:"lbd_xdp"`
 }
@@ -396,6 +449,7 @@ type bpfProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
 	Addresses      *ebpf.MapSpec `ebpf:"addresses"`
+	Carriers       *ebpf.MapSpec `ebpf:"carriers"`
 	CellLines      *ebpf.MapSpec `ebpf:"cell_lines"`
 	ChoiceTables   *ebpf.MapSpec `ebpf:"choice_tables"`
 	Clock          *ebpf.MapSpec `ebpf:"clock"`
@@ -403,8 +457,10 @@ type bpfMapSpecs struct {
 	Flows          *ebpf.MapSpec `ebpf:"flows"`
 	Frontends      *ebpf.MapSpec `ebpf:"frontends"`
 	Hops           *ebpf.MapSpec `ebpf:"hops"`
+	Inbox          *ebpf.MapSpec `ebpf:"inbox"`
 	Lanes          *ebpf.MapSpec `ebpf:"lanes"`
 	Loads          *ebpf.MapSpec `ebpf:"loads"`
+	Marks          *ebpf.MapSpec `ebpf:"marks"`
 	NatPorts       *ebpf.MapSpec `ebpf:"nat_ports"`
 	Node           *ebpf.MapSpec `ebpf:"node"`
 	Notes          *ebpf.MapSpec `ebpf:"notes"`
@@ -425,13 +481,15 @@ type bpfMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	Geometry         *ebpf.VariableSpec `ebpf:"geometry"`
-	KeepAbortRequest *ebpf.VariableSpec `ebpf:"keep_abort_request"`
-	KeepChoices      *ebpf.VariableSpec `ebpf:"keep_choices"`
-	KeepFlowKey      *ebpf.VariableSpec `ebpf:"keep_flow_key"`
-	KeepFlowState    *ebpf.VariableSpec `ebpf:"keep_flow_state"`
-	KeepLimit        *ebpf.VariableSpec `ebpf:"keep_limit"`
-	KeepTicks        *ebpf.VariableSpec `ebpf:"keep_ticks"`
+	Geometry        *ebpf.VariableSpec `ebpf:"geometry"`
+	KeepCarrier     *ebpf.VariableSpec `ebpf:"keep_carrier"`
+	KeepChoices     *ebpf.VariableSpec `ebpf:"keep_choices"`
+	KeepCopyLimit   *ebpf.VariableSpec `ebpf:"keep_copy_limit"`
+	KeepFlowKey     *ebpf.VariableSpec `ebpf:"keep_flow_key"`
+	KeepFlowState   *ebpf.VariableSpec `ebpf:"keep_flow_state"`
+	KeepLimit       *ebpf.VariableSpec `ebpf:"keep_limit"`
+	KeepSlotRequest *ebpf.VariableSpec `ebpf:"keep_slot_request"`
+	KeepTicks       *ebpf.VariableSpec `ebpf:"keep_ticks"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -455,6 +513,7 @@ func (o *bpfObjects) Close() error {
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
 	Addresses      *ebpf.Map `ebpf:"addresses"`
+	Carriers       *ebpf.Map `ebpf:"carriers"`
 	CellLines      *ebpf.Map `ebpf:"cell_lines"`
 	ChoiceTables   *ebpf.Map `ebpf:"choice_tables"`
 	Clock          *ebpf.Map `ebpf:"clock"`
@@ -462,8 +521,10 @@ type bpfMaps struct {
 	Flows          *ebpf.Map `ebpf:"flows"`
 	Frontends      *ebpf.Map `ebpf:"frontends"`
 	Hops           *ebpf.Map `ebpf:"hops"`
+	Inbox          *ebpf.Map `ebpf:"inbox"`
 	Lanes          *ebpf.Map `ebpf:"lanes"`
 	Loads          *ebpf.Map `ebpf:"loads"`
+	Marks          *ebpf.Map `ebpf:"marks"`
 	NatPorts       *ebpf.Map `ebpf:"nat_ports"`
 	Node           *ebpf.Map `ebpf:"node"`
 	Notes          *ebpf.Map `ebpf:"notes"`
@@ -483,6 +544,7 @@ type bpfMaps struct {
 func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.Addresses,
+		m.Carriers,
 		m.CellLines,
 		m.ChoiceTables,
 		m.Clock,
@@ -490,8 +552,10 @@ func (m *bpfMaps) Close() error {
 		m.Flows,
 		m.Frontends,
 		m.Hops,
+		m.Inbox,
 		m.Lanes,
 		m.Loads,
+		m.Marks,
 		m.NatPorts,
 		m.Node,
 		m.Notes,
@@ -513,13 +577,15 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	Geometry         *ebpf.Variable `ebpf:"geometry"`
-	KeepAbortRequest *ebpf.Variable `ebpf:"keep_abort_request"`
-	KeepChoices      *ebpf.Variable `ebpf:"keep_choices"`
-	KeepFlowKey      *ebpf.Variable `ebpf:"keep_flow_key"`
-	KeepFlowState    *ebpf.Variable `ebpf:"keep_flow_state"`
-	KeepLimit        *ebpf.Variable `ebpf:"keep_limit"`
-	KeepTicks        *ebpf.Variable `ebpf:"keep_ticks"`
+	Geometry        *ebpf.Variable `ebpf:"geometry"`
+	KeepCarrier     *ebpf.Variable `ebpf:"keep_carrier"`
+	KeepChoices     *ebpf.Variable `ebpf:"keep_choices"`
+	KeepCopyLimit   *ebpf.Variable `ebpf:"keep_copy_limit"`
+	KeepFlowKey     *ebpf.Variable `ebpf:"keep_flow_key"`
+	KeepFlowState   *ebpf.Variable `ebpf:"keep_flow_state"`
+	KeepLimit       *ebpf.Variable `ebpf:"keep_limit"`
+	KeepSlotRequest *ebpf.Variable `ebpf:"keep_slot_request"`
+	KeepTicks       *ebpf.Variable `ebpf:"keep_ticks"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.
@@ -527,9 +593,11 @@ type bpfVariables struct {
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
 	LbdAbort      *ebpf.Program `ebpf:"lbd_abort"`
+	LbdForget     *ebpf.Program `ebpf:"lbd_forget"`
 	LbdHandOver   *ebpf.Program `ebpf:"lbd_hand_over"`
 	LbdStartClock *ebpf.Program `ebpf:"lbd_start_clock"`
 	LbdSteer      *ebpf.Program `ebpf:"lbd_steer"`
+	LbdStore      *ebpf.Program `ebpf:"lbd_store"`
 	LbdTc         *ebpf.Program `ebpf:"lbd_tc"`
 	LbdXdp        *ebpf.Program `ebpf:"lbd_xdp"`
 }
@@ -537,9 +605,11 @@ type bpfPrograms struct {
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
 		p.LbdAbort,
+		p.LbdForget,
 		p.LbdHandOver,
 		p.LbdStartClock,
 		p.LbdSteer,
+		p.LbdStore,
 		p.LbdTc,
 		p.LbdXdp,
 	)

@@ -76,6 +76,8 @@ const (
 	PathNAT = Path(bpfFlowPathPATH_NAT)
 	// PathDSR rewrites the MAC addresses alone.
 	PathDSR = Path(bpfFlowPathPATH_DSR)
+	// PathIPIP puts each packet inside another IP header, from Source to the backend.
+	PathIPIP = Path(bpfFlowPathPATH_IPIP)
 	// PathDirect leaves the flow to this node's own listener on that port. A
 	// flow that finds none takes PathRelay.
 	PathDirect = Path(bpfFlowPathPATH_DIRECT)

@@ -261,7 +261,7 @@ func TestADivertedConnectionStaysWithTheHost(t *testing.T) {
 			verdict, _ := w.run(arriving(first.bytes()))
 			return verdict == sent
 		})
-		_, err = w.Abort([]TargetKey{w.key(0)})
+		_, _, err = w.Abort([]TargetKey{w.key(0)}, 0)
 		must(w.T, err)
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"sync/atomic"
 	"time"
 )
 
@@ -21,6 +20,8 @@ type Entry struct {
 	Flow
 	ID       EntryID
 	HalfOpen bool
+	// Copy says that another node carries it.
+	Copy bool
 	// Idle is the time since its last packet, keep-alives included, to 10 ms.
 	Idle time.Duration
 }
@@ -52,67 +53,32 @@ func (m *Maps) Entries() iter.Seq2[Entry, error] {
 func (m *Maps) readEntries(entries []Entry, first int) (_ []Entry, more bool, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.dir == nil {
-		return nil, false, errClosed
-	}
 	now, err := m.now()
 	if err != nil {
 		return nil, false, err
 	}
 
-	keys, end := m.targetKeys(), min(first+listedBuckets, len(m.shared.tags))
-	for slot, live := range m.slotsIn(first, end) {
-		state := atomic.LoadUint32(&live.State)
-		record := *live
-		key, known := keys[record.Target]
-		counts := phase(state) == bpfFlowStatePHASE_HALF_OPEN || phase(state) == bpfFlowStatePHASE_OPEN
-		if !known || !counts || generation(atomic.LoadUint32(&live.State)) != generation(state) {
-			continue
+	end := min(first+listedBuckets, len(m.shared.tags))
+	for slot := range m.slotsIn(first, end) {
+		if flow, ok := m.snapshot(slot); ok && phase(flow.State) <= bpfFlowStatePHASE_OPEN {
+			entries = append(entries, m.entry(slot, &flow, now))
 		}
-		record.State = state
-		entries = append(entries, Entry{
-			Flow: record.decode(key), ID: EntryID{slot, generation(state)}, HalfOpen: phase(state) == bpfFlowStatePHASE_HALF_OPEN,
-			Idle: time.Duration(max(int32(now-record.Seen), 0)) * tick,
-		})
 	}
 	return entries, end < len(m.shared.tags), nil
 }
 
-// AbortEntries is [Maps.Abort] for single flows. It passes over those that have ended.
-func (m *Maps) AbortEntries(ids []EntryID) ([]Flow, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.dir == nil {
-		return nil, errClosed
+func (m *Maps) entry(slot uint32, flow *bpfFlow, now uint32) Entry {
+	return Entry{
+		Flow: flow.decode(m.keys[flow.Target]), ID: EntryID{slot, generation(flow.State)},
+		HalfOpen: phase(flow.State) == bpfFlowStatePHASE_HALF_OPEN, Copy: flow.isCopy(), Idle: flow.idle(now),
 	}
-
-	keys := m.targetKeys()
-	var aborted []Flow
-	for _, id := range ids {
-		flow, err := m.abortSlot(id.slot, func(record *bpfFlow) (doom, bool) {
-			key, known := keys[record.Target]
-			return doom{key, bpfFlowStatePHASE_OPEN}, known && generation(record.State) == id.generation
-		})
-		if err != nil {
-			return aborted, fmt.Errorf("abort a flow: %w", err)
-		}
-		if flow != nil {
-			aborted = append(aborted, *flow)
-		}
-	}
-	return aborted, nil
-}
-
-func (m *Maps) targetKeys() map[uint16]TargetKey {
-	keys := make(map[uint16]TargetKey, len(m.targets))
-	for key, t := range m.targets {
-		keys[t.id] = key
-	}
-	return keys
 }
 
 // now returns the data path's time, in ticks.
 func (m *Maps) now() (uint32, error) {
+	if m.dir == nil {
+		return 0, errClosed
+	}
 	var clock bpfClock
 	if err := m.objects.Clock.Lookup(only, &clock); err != nil {
 		return 0, fmt.Errorf("read the data path's clock: %w", err)

@@ -5,8 +5,7 @@ import (
 	"iter"
 	"net/netip"
 	"sync/atomic"
-
-	"github.com/cilium/ebpf"
+	"time"
 )
 
 // Flow is a connection in the flow table, or one that has just been aborted.
@@ -43,90 +42,26 @@ func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
 	}
 }
 
-// Abort ends the flows of the given targets and of all retired ones. From then
-// on the data path answers their packets with resets. It returns those that
-// were past their handshake, whose idle ends the caller should tell.
-//
-// Finishing flows of a retired target go on while their frontend lasts: they
-// count as no connection, so the caller could not wait for them.
-func (m *Maps) Abort(targets []TargetKey) ([]Flow, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	doomed := map[uint16]doom{}
-	for key, t := range m.targets {
-		switch {
-		case t.retired && m.frontends[key.Listener] != nil:
-			doomed[t.id] = doom{key, bpfFlowStatePHASE_OPEN}
-		case t.retired:
-			doomed[t.id] = doom{key, bpfFlowStatePHASE_FINISHING}
-		}
-	}
-	for _, key := range targets {
-		if t := m.targets[key]; t != nil {
-			doomed[t.id] = doom{key, bpfFlowStatePHASE_FINISHING}
-		}
-	}
-	if len(doomed) == 0 {
-		return nil, nil
-	}
-
-	judge := func(record *bpfFlow) (doom, bool) {
-		d, ok := doomed[record.Target]
-		return d, ok
-	}
-	var aborted []Flow
-	for slot, live := range m.slots() {
-		if _, ok := doomed[live.Target]; !ok {
-			continue
-		}
-		flow, err := m.abortSlot(slot, judge)
-		if err != nil {
-			return aborted, fmt.Errorf("abort a flow: %w", err)
-		}
-		if flow != nil {
-			aborted = append(aborted, *flow)
-		}
-	}
-	return aborted, nil
-}
-
-// doom says that a target's flows are to be aborted, up to a phase.
-type doom struct {
-	target TargetKey
-	upTo   bpfFlowState
-}
-
-// abortSlot aborts a slot's flow if judge dooms it. It returns nil if the slot holds
-// nothing that needs a reset.
-func (m *Maps) abortSlot(slot uint32, judge func(*bpfFlow) (doom, bool)) (*Flow, error) {
+// snapshot reads a slot, and reports whether it held one flow throughout.
+func (m *Maps) snapshot(slot uint32) (bpfFlow, bool) {
 	live := &m.shared.flows[slot]
-	// A round is lost only to a change of state, and a flow has few of those.
-	for {
-		state := atomic.LoadUint32(&live.State)
-		record := *live
-		record.State = state
-		d, ok := judge(&record)
-		if !ok || phase(state) < bpfFlowStatePHASE_HALF_OPEN || phase(state) > d.upTo {
-			return nil, nil
-		}
-
-		done, err := m.objects.LbdAbort.Run(&ebpf.RunOptions{Context: bpfAbortRequest{Slot: slot, State: state}})
-		switch {
-		case err != nil:
-			return nil, err
-		case done == 0:
-			continue
-		case phase(state) == bpfFlowStatePHASE_HALF_OPEN:
-			return nil, nil
-		}
-		// Packets moved the numbers on until the abort. A new SYN may have taken the slot since.
-		if last := *live; last.Client == record.Client && last.ClientPort == record.ClientPort {
-			record.ClientAck, record.ClientNext = last.ClientAck, last.ClientNext
-		}
-		return new(record.decode(d.target)), nil
-	}
+	state := atomic.LoadUint32(&live.State)
+	flow := *live
+	flow.State = state
+	return flow, phase(state) >= bpfFlowStatePHASE_HALF_OPEN && generation(atomic.LoadUint32(&live.State)) == generation(state) &&
+		m.keys[flow.Target].Backend.IsValid()
 }
+
+func (f *bpfFlow) has(flag bpfFlowState) bool { return bpfFlowState(f.State)&flag != 0 }
+
+func (f *bpfFlow) isCopy() bool { return f.has(bpfFlowStateFLOW_COPY) }
+
+func (f *bpfFlow) idle(now uint32) time.Duration {
+	return time.Duration(max(int32(now-f.Seen), 0)) * tick
+}
+
+// isLocal reports whether the path ends on this node.
+func (p Path) isLocal() bool { return p == PathDirect || p == PathRelay }
 
 func (f *bpfFlow) decode(target TargetKey) Flow {
 	return Flow{

@@ -105,7 +105,7 @@ func TestWhatEndsANATFlow(t *testing.T) {
 // wantExpected aborts the only flow, which must be open and expect these numbers.
 func (r *rig) wantExpected(fromClient, fromBackend uint32) {
 	r.Helper()
-	flows, err := r.Abort([]TargetKey{r.key(0)})
+	flows, _, err := r.Abort([]TargetKey{r.key(0)}, 0)
 	must(r.T, err)
 	if len(flows) != 1 || flows[0].Finishing || flows[0].BackendExpects != fromClient || flows[0].ClientExpects != fromBackend {
 		r.Errorf("aborted %+v, want one open flow at %d and %d", flows, fromClient, fromBackend)
@@ -293,13 +293,13 @@ func TestARemovedTargetFinishesItsHalfClosedFlows(t *testing.T) {
 	c := r.connect(0)
 	r.close(c)
 	r.weigh()
-	_, err := r.Abort(nil)
+	_, _, err := r.Abort(nil, 0)
 	must(t, err)
 	r.forward(c.up)
 
 	r.config.Frontends = nil
 	r.apply()
-	if flows, err := r.Abort(nil); err != nil || len(flows) != 1 {
+	if flows, _, err := r.Abort(nil, 0); err != nil || len(flows) != 1 {
 		t.Errorf("with the frontend gone, aborted %+v (%v), want one flow", flows, err)
 	}
 }

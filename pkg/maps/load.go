@@ -44,7 +44,7 @@ func newGeometry(maxFlows uint32) bpfGeometry {
 func pinnedNames(spec *ebpf.CollectionSpec) []string {
 	var names []string
 	for name := range spec.Maps {
-		if name != bpfMapScratch && name != bpfMapRelays && !strings.HasPrefix(name, ".") {
+		if name != bpfMapScratch && name != bpfMapRelays && name != bpfMapInbox && !strings.HasPrefix(name, ".") {
 			names = append(names, name)
 		}
 	}
@@ -61,12 +61,15 @@ func (m *Maps) load(spec *ebpf.CollectionSpec, maxFlows int) error {
 		}
 	}
 	spec.Maps[bpfMapFlows].MaxEntries = geometry.Buckets * bucketSlots
-	spec.Maps[bpfMapTags].MaxEntries = geometry.Buckets
+	for _, name := range []string{bpfMapTags, bpfMapMarks, bpfMapCarriers} {
+		spec.Maps[name].MaxEntries = geometry.Buckets
+	}
 	spec.Maps[bpfMapTickets].MaxEntries = geometry.MaxHalfOpen
 	spec.Maps[bpfMapCellLines].MaxEntries = geometry.CellLines
 	if err := spec.Variables[bpfVarGeometry].Set(geometry); err != nil {
 		return err
 	}
+	m.id, m.slotCount = geometry.tableID(), int(geometry.Buckets*bucketSlots)
 	m.choices = spec.Maps[bpfMapChoiceTables].InnerMap.Copy()
 	m.selection = spec.Maps[bpfMapSelections].InnerMap.Copy()
 

@@ -44,6 +44,8 @@ type Maps struct {
 
 	dir       *pinDir
 	fresh     bool // nothing was pinned before Open
+	id        TableID
+	slotCount int
 	objects   bpfObjects
 	choices   *ebpf.MapSpec // of one frontend's table
 	selection *ebpf.MapSpec // of one frontend's Divert
@@ -52,6 +54,7 @@ type Maps struct {
 	frontends   map[Listener]*frontend
 	records     map[uint16]bpfFrontend // those that are not zero, by id
 	targets     map[TargetKey]*target
+	keys        []TargetKey // of the targets, by id
 	hops        hopTable
 	routes      map[bpfPrefix]uint32
 	node        bpfNode

@@ -227,13 +227,13 @@ func TestWithNoBackendANewConnectionIsReset(t *testing.T) {
 
 func TestAnAbortedFlowAnswersWithResets(t *testing.T) {
 	eachSetting(t, func(r *rig) {
-		_, err := r.Abort(nil) // what earlier settings left
+		_, _, err := r.Abort(nil, 0) // what earlier settings left
 		must(r.T, err)
 		c := r.connect(0)
 		r.forward(c.up.with(ack, clientNext, backendNext+50).carrying(7))
 		r.forward(c.up.with(ack, clientNext, backendNext+20).carrying(2)) // overtaken
 
-		flows, err := r.Abort([]TargetKey{r.key(0)})
+		flows, _, err := r.Abort([]TargetKey{r.key(0)}, 0)
 		must(r.T, err)
 		if len(flows) != 1 || flows[0].Client != r.client || flows[0].Target != r.key(0) || r.OpenFlows(r.key(0)) != 0 {
 			r.Fatalf("aborted %+v, leaving %d", flows, r.OpenFlows(r.key(0)))

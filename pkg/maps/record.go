@@ -1,6 +1,10 @@
 package maps
 
-import "time"
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"time"
+)
 
 // TableID tells one pinned flow table from all others. It outlives the process,
 // and has 31 bits, not all zero.
@@ -29,4 +33,10 @@ type Record struct {
 	Idle time.Duration
 	// Carrier is the table of the node that saw that packet.
 	Carrier TableID
+}
+
+// tableID derives from the secret, which is made with the table, and gives none of it away.
+func (g bpfGeometry) tableID() TableID {
+	sum := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, g.Secret))
+	return TableID(max(binary.LittleEndian.Uint32(sum[:])>>1, 1))
 }

@@ -54,7 +54,7 @@ func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs 
 			return 0, err
 		}
 		t.record = record
-		m.targets[key] = t
+		m.targets[key], m.keys[t.id] = t, key
 	}
 	if t.retired || want.Note != t.note {
 		if err := m.objects.Notes.Put(uint32(t.id), encodeNote(want.Note)); err != nil {
@@ -91,6 +91,7 @@ func (m *Maps) freeTargets(named map[uint16]bool) error {
 		}
 		atomic.StoreUint32(&m.shared.loads[t.id].Relayed, 0)
 		delete(m.targets, key)
+		m.keys[t.id] = TargetKey{}
 	}
 	return errors.Join(errs...)
 }

@@ -78,6 +78,15 @@ func udpDatagram(src, dst netip.AddrPort, payload []byte) datagram {
 	return d
 }
 
+// inside makes all of d the payload of another datagram.
+func (d datagram) inside(src, dst netip.Addr) datagram {
+	protocol := uint8(unix.IPPROTO_IPV6)
+	if d.dst.Is4() {
+		protocol = unix.IPPROTO_IPIP
+	}
+	return datagram{src, dst, protocol, defaultHops, d.packet()}
+}
+
 // fits reports whether the IP header can express d's length.
 func (d datagram) fits() bool {
 	if d.dst.Is4() {

@@ -110,6 +110,20 @@ func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, a
 	return nil
 }
 
+// ResetInside sends the reset through an IP-in-IP tunnel from entry to exit, which
+// may be of the other family.
+func (s *Sender) ResetInside(entry, exit netip.Addr, src, dst netip.AddrPort, seq, ack uint32) error {
+	d := tcpReset(src, dst, seq, ack)
+	err := d.check()
+	if err == nil {
+		err = s.send(d.inside(entry, exit))
+	}
+	if err != nil {
+		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, exit, err)
+	}
+	return nil
+}
+
 // UDP sends a datagram, in fragments if the link is too narrow for it.
 func (s *Sender) UDP(src, dst netip.AddrPort, payload []byte) error {
 	if err := s.send(udpDatagram(src, dst, payload)); err != nil {

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Keeping copies of the flows that other nodes carry. Where two accounts of a flow differ, the one
+// from the node that saw the later packet holds.
+#pragma once
+
+#include "track.h"
+
+enum copy_limit {
+	INBOX_COPIES = 512,
+	// Times from another node are estimates. Two nodes that both carry a flow do no harm, but
+	// if each gave way to the other, neither would refresh it.
+	CARRIER_MARGIN = TICKS_PER_SECOND,
+};
+
+enum outcome {
+	OUTCOME_STORED,
+	OUTCOME_NO_NEWS,
+	OUTCOME_TABLE_FULL,
+	OUTCOME_PORT_TAKEN,
+};
+
+struct copy {
+	struct flow flow; // lbd leaves its idle time in seen, and no generation in state
+	__u32 carrier;
+	bool hearsay; // from a node that has only a copy itself
+	enum outcome outcome;
+};
+
+MAP(ARRAY, __u32, struct copy, INBOX_COPIES, BPF_F_MMAPABLE) inbox SEC(".maps");
+
+INLINE __u32 *carrier_of(__u32 slot)
+{
+	struct carriers *bucket = element(carriers, slot / BUCKET_SLOTS);
+	return bucket ? &bucket->of_slot[slot % BUCKET_SLOTS] : NULL;
+}
+
+INLINE void set_carrier(__u32 slot, __u32 table)
+{
+	__u32 *carrier = carrier_of(slot);
+	if (carrier)
+		ONCE(*carrier) = table | CARRIER_HEARD;
+}
+
+// prevails reports whether a copy says more than the flow with its key.
+INLINE bool prevails(const struct copy *copy, const struct found *found)
+{
+	__u32 *carrier = carrier_of(found->slot);
+	if (!carrier || copy->hearsay)
+		return false;
+	if (found->state & FLOW_COPY && (ONCE(*carrier) & ~CARRIER_HEARD) == copy->carrier)
+		return true;
+
+	bool takes_over = !(found->state & FLOW_COPY) && !has_ended(copy->flow.state);
+	return later(copy->flow.seen, found->flow->seen + (takes_over ? CARRIER_MARGIN : 0));
+}
+
+// continues reports whether a flow can become its copy in place. Phases only move forward.
+INLINE bool continues(const struct flow *news, const struct found *found)
+{
+	const struct flow *flow = found->flow;
+	if (phase(found->state) < PHASE_OPEN || phase(news->state) < phase(found->state) ||
+	    news->target != flow->target || news->path != flow->path)
+		return false;
+	return flow->path != PATH_NAT ||
+	       (news->source_port == flow->source_port && addr_equal(&news->source, &flow->source));
+}
+
+INLINE enum outcome update_copy(const struct copy *copy, const struct found *found)
+{
+	found->flow->seen = copy->flow.seen;
+	found->flow->client_next = copy->flow.client_next;
+	found->flow->client_ack = copy->flow.client_ack;
+	set_carrier(found->slot, copy->carrier);
+
+	__u32 state = (found->state & -FLOW_GENERATION) | copy->flow.state;
+	return state == found->state || change_state(found->slot, found->state, state)
+		       ? OUTCOME_STORED
+		       : OUTCOME_NO_NEWS;
+}
+
+// take_named_port points the cell of the port that a busy slot names at that slot. A backend has
+// one connection for each tuple, so of two flows with the same, the earlier is over.
+GLOBAL enum outcome take_named_port(__u32 slot)
+{
+	struct flow *flow = element(flows, slot);
+	struct target *target = flow ? element(targets, flow->target) : NULL;
+	if (!target)
+		return OUTCOME_PORT_TAKEN;
+	__u64 hash = flow_lane_hash(flow, target);
+	__u32 *cell = cell_of(hash, flow->source_port);
+	if (!cell)
+		return OUTCOME_PORT_TAKEN;
+
+	struct found owner;
+	if (cell_owner(ONCE(*cell), &owner)) {
+		struct target *other = element(targets, owner.flow->target);
+		bool same_tuple = other && flow_lane_hash(owner.flow, other) == hash;
+		if (same_tuple && !later(flow->seen, owner.flow->seen))
+			return OUTCOME_NO_NEWS;
+		if (same_tuple || has_ended(owner.state))
+			release_flow(owner.slot, owner.state);
+	}
+
+	__u32 value = ONCE(*cell);
+	return (value & CELL_KIND) == CELL_VACANT && compare_and_swap(cell, value, CELL_OPEN | slot)
+		       ? OUTCOME_STORED
+		       : OUTCOME_PORT_TAKEN;
+}
+
+INLINE enum outcome insert_copy(struct copy *copy, struct place place)
+{
+	__u32 state = copy->flow.state, slot = claim_slot(place.home);
+	struct flow *flow = element(flows, slot);
+	if (!flow)
+		return OUTCOME_TABLE_FULL;
+
+	copy->flow.state = flow->state; // busy, in the slot's own generation
+	*flow = copy->flow;
+	enum outcome outcome = flow->path == PATH_NAT ? take_named_port(slot) : OUTCOME_STORED;
+	if (outcome != OUTCOME_STORED) {
+		vacate(flow, slot);
+		return outcome;
+	}
+	set_carrier(slot, copy->carrier);
+	reveal_flow(flow, slot, place.tag, (copy->flow.state & -FLOW_GENERATION) | state);
+	return OUTCOME_STORED;
+}
+
+GLOBAL enum outcome store_copy(__u32 index)
+{
+	struct copy *copy = element(inbox, index);
+	if (!copy)
+		return OUTCOME_NO_NEWS;
+	struct flow *news = &copy->flow;
+	news->seen = now() - news->seen;
+	// By the time that a packet comes here, the sequence numbers may be far behind.
+	news->state |= FLOW_COPY | FLOW_RESYNC;
+
+	struct flow_key key = {news->client, news->client_port, news->frontend};
+	struct place place = place_of(&key);
+	struct found found;
+	if (find_flow(&key, place, &found)) {
+		if (!prevails(copy, &found))
+			return OUTCOME_NO_NEWS;
+		if (continues(news, &found))
+			return update_copy(copy, &found);
+		if (!release_flow(found.slot, found.state))
+			return OUTCOME_NO_NEWS;
+	}
+	return phase(news->state) <= PHASE_FINISHING ? insert_copy(copy, place) : OUTCOME_NO_NEWS;
+}
+
+static enum loop store_next(__u64 index, void *unused)
+{
+	struct copy *copy = element(inbox, index);
+	if (!copy)
+		return LOOP_BREAK;
+	copy->outcome = store_copy(index);
+	return LOOP_CONTINUE;
+}

@@ -1,0 +1,164 @@
+package l4
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+
+	"github.com/lbd/lbd/pkg/l4/internal/peer"
+)
+
+// SyncOptions says with which nodes a [Balancer] shares its flows.
+type SyncOptions struct {
+	// Listen is the TCP address at which the other nodes get this one's flows.
+	Listen netip.AddrPort
+	// Peers holds the Listen of each node whose flows this one copies. It may include this node.
+	Peers []netip.AddrPort
+	// Key is the same on all nodes, and has at least 16 bytes. Whoever has it can
+	// read every flow, and send any client's packets to any host.
+	Key []byte
+}
+
+// syncing is the state of [Balancer.Sync]. The Balancer's lock guards what is not atomic.
+type syncing struct {
+	options *SyncOptions
+	// node and table are nil without options, and while the Balancer is suspended.
+	node   atomic.Pointer[peer.Node]
+	table  *syncTable
+	joined atomic.Bool
+	// before holds the counts of the nodes that have been closed.
+	before  peer.Stats
+	skipped skipped
+}
+
+// Sync copies flows to and from other nodes, so that a connection outlives the node
+// that carried it. All must have the same MaxFlows, with room for the flows of all.
+// The node that sees a flow's packets carries it, and only that one expires or resets
+// it. To keep that known, TCP clients get a keep-alive after 30 s of silence.
+//
+// Call it after the first Apply. A later call changes the options, or with nil stops.
+// If it fails, the previous options stay. A suspended Balancer copies nothing.
+func (b *Balancer) Sync(options *SyncOptions) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := &b.syncing
+	switch {
+	case b.closed:
+		return errClosed
+	case options == nil:
+		s.stop()
+		s.options = nil
+		return nil
+	case b.kernel == nil:
+		return errors.New("only flows in the kernel can be copied; use another hook than userspace")
+	case !b.applied:
+		return errors.New("flows cannot be copied before the first Apply")
+	case len(options.Key) < peer.MinKeyLength:
+		return fmt.Errorf("the sync key has %d bytes; it needs at least %d", len(options.Key), peer.MinKeyLength)
+	}
+
+	previous := s.options
+	s.options = &SyncOptions{unmap(options.Listen), slices.Clone(options.Peers), bytes.Clone(options.Key)}
+	if node := s.node.Load(); node != nil && previous.Listen == s.options.Listen && bytes.Equal(previous.Key, s.options.Key) {
+		node.SetPeers(s.options.Peers)
+		return nil
+	}
+	s.stop()
+	err := b.resumeSync()
+	if err != nil {
+		s.options = previous
+		err = errors.Join(err, b.resumeSync())
+	}
+	return err
+}
+
+// Joined reports whether this node is fit to take over from its peers: each one's flows
+// have arrived, or it has been absent for 5 s. From then on it stays true. Without
+// [Balancer.Sync] it is true. It never waits for another call.
+func (b *Balancer) Joined() bool {
+	node := b.syncing.node.Load()
+	return node == nil || b.syncing.joined.Load() || node.Joined()
+}
+
+// resumeSync starts copying, if that is wanted and possible. The caller holds mu.
+func (b *Balancer) resumeSync() error {
+	s := &b.syncing
+	if s.options == nil || b.suspended {
+		return nil
+	}
+	listener, err := net.Listen("tcp", s.options.Listen.String())
+	if err != nil {
+		return fmt.Errorf("node.sync.listen: %w; choose a free port on an address of this host", err)
+	}
+	table := newSyncTable(b)
+	node, err := peer.Open(peer.Options{
+		Table: table, Listener: listener, Peers: s.options.Peers, Key: s.options.Key,
+		Dial: dialFrom(s.options.Listen.Addr()), Logger: b.opts.Logger,
+	})
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	s.table = table
+	s.node.Store(node)
+	return nil
+}
+
+// dialFrom keeps the kernel from choosing a source address that may move to another node.
+func dialFrom(own netip.Addr) func(context.Context, netip.AddrPort) (net.Conn, error) {
+	return func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+		var dialer net.Dialer
+		if sameFamily(own, to.Addr()) && !own.IsUnspecified() {
+			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(own, 0))
+		}
+		return dialer.DialContext(ctx, "tcp", to.String())
+	}
+}
+
+// stop frees the port, and keeps the options.
+func (s *syncing) stop() {
+	node := s.node.Load()
+	if node == nil {
+		return
+	}
+	s.joined.Store(s.joined.Load() || node.Joined())
+	close(s.table.stopping)
+	_ = node.Close() // only the listener's Close can fail
+	s.before, s.table = s.total(), nil
+	s.node.Store(nil)
+}
+
+// total returns the running node's statistics, with the counts of earlier ones added.
+func (s *syncing) total() peer.Stats {
+	var stats peer.Stats
+	if node := s.node.Load(); node != nil {
+		stats = node.Stats()
+	}
+	rejected := map[peer.Reason]uint64{}
+	for _, reason := range peer.Reasons() {
+		rejected[reason] = stats.Rejected[reason] + s.before.Rejected[reason]
+	}
+	return peer.Stats{Peers: stats.Peers, Sent: stats.Sent + s.before.Sent, Received: stats.Received + s.before.Received, Rejected: rejected}
+}
+
+func (s *syncing) stats(backends []BackendStats) *SyncStats {
+	if s.options == nil {
+		return nil
+	}
+	total := s.total()
+	stats := &SyncStats{Sent: total.Sent, Received: total.Received, Skipped: s.skipped.byReason(), Rejected: map[RejectReason]uint64{}}
+	for _, status := range total.Peers {
+		stats.Peers = append(stats.Peers, PeerStats(status))
+	}
+	for reason, count := range total.Rejected {
+		stats.Rejected[RejectReason(reason)] = count
+	}
+	for _, backend := range backends {
+		stats.Copies += backend.Copies
+	}
+	return stats
+}
