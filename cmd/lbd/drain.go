@@ -24,8 +24,8 @@ func drainCommand() *cobra.Command {
 		Long: `Give a backend no new work. Its connections stay until they end, or until the
 pool's drainTimeout resets them. The request outlives restarts, until "lbd undrain".
 
-With --cluster the request is a Lease, which every lbd node obeys and which lapses
-by itself.`,
+It holds on this node alone, even with node.sync. With --cluster the request is a
+Lease, which every lbd node obeys and which lapses by itself.`,
 		Example: `  lbd drain apiservers/cp-1 --wait
   lbd drain apiservers/cp-1 --cluster --for 10m`,
 		Args: cobra.MatchAll(backendArgument(&request), func(cmd *cobra.Command, _ []string) error {

@@ -45,6 +45,7 @@ func (s Status) find(r DrainRequest) (sum Backend, found bool) {
 			sum, found = b, true
 		case b.DrainRequested:
 			sum.Connections += b.Connections
+			sum.Copies += b.Copies
 			sum.Requests += b.Requests
 			sum.Watches += b.Watches
 		}
@@ -61,6 +62,9 @@ func (b Backend) left() string {
 		return "nothing left"
 	}
 	parts := []string{quantity(b.Connections, "connection")}
+	if b.Copies > 0 {
+		parts[0] += fmt.Sprintf(" (%d on other nodes)", b.Copies)
+	}
 	if n := b.Requests - b.Watches; n > 0 {
 		parts = append(parts, quantity(n, "request"))
 	}
@@ -84,13 +88,11 @@ func (p Printer) Drain(ctx context.Context, c *Client, r DrainRequest, wait bool
 	if err := c.Drain(ctx, r); err != nil {
 		return err
 	}
-	if r.Cluster {
-		fmt.Fprintf(p.Out, "Every node drains %s for %v. The counts are this node's.\n", r.Target(), r.For)
-	}
+	status, err := c.Status(ctx)
+	fmt.Fprint(p.Out, r.reach(status))
 	if wait {
 		return p.awaitDrain(ctx, c.Status, r)
 	}
-	status, err := c.Status(ctx)
 	if err != nil {
 		return fmt.Errorf("the drain request is in force, but what is left is unknown: %w", err)
 	}
@@ -98,6 +100,19 @@ func (p Printer) Drain(ctx context.Context, c *Client, r DrainRequest, wait bool
 		fmt.Fprintln(p.Out, b.progress(r, time.Now()))
 	}
 	return nil
+}
+
+// reach says on which nodes the request holds, unless there is no sign of others.
+func (r DrainRequest) reach(status Status) string {
+	switch {
+	case r.Cluster && status.Sync != nil:
+		return fmt.Sprintf("Every node drains %s for %v. The counts leave out what other nodes proxy.\n", r.Target(), r.For)
+	case r.Cluster:
+		return fmt.Sprintf("Every node drains %s for %v. The counts are this node's.\n", r.Target(), r.For)
+	case status.Sync != nil:
+		return fmt.Sprintf("Only this node drains %s. Its peers give it new connections until you drain it there too, or use --cluster.\n", r.Target())
+	}
+	return ""
 }
 
 // Undrain withdraws a request, and says whether anything else holds the backend out.
@@ -108,6 +123,9 @@ func (p Printer) Undrain(ctx context.Context, c *Client, r DrainRequest) error {
 	status, err := c.Status(ctx)
 	if err != nil {
 		return fmt.Errorf("the drain request is withdrawn, but the backend's state is unknown: %w", err)
+	}
+	if !r.Cluster && status.Sync != nil {
+		fmt.Fprintln(p.Out, "Only this node's request is withdrawn. Its peers keep their own.")
 	}
 	switch b, ok := status.find(r); {
 	case !ok:

@@ -38,6 +38,8 @@ type Flow struct {
 	Backends []FlowBackend `json:"backends"`
 	// Proxied is true when it passes through the lbd process, and ends with it.
 	Proxied bool `json:"proxied"`
+	// Copy is true when another node carries it.
+	Copy bool `json:"copy"`
 
 	// HalfOpen and IdleSeconds are known at L4 alone, Since and Requests at L7.
 	HalfOpen    bool      `json:"halfOpen,omitempty"`

@@ -99,7 +99,10 @@ func (f Flow) backendNames() string {
 }
 
 func (f Flow) path() string {
-	if f.Proxied {
+	switch {
+	case f.Copy:
+		return "copy"
+	case f.Proxied:
 		return "proxied"
 	}
 	return "kernel"

@@ -12,7 +12,7 @@ import (
 
 // l7Text lays out a service with an L7 tier: its routes, and then each pool.
 func (s Status) l7Text(service Service, now time.Time) string {
-	sections := []string{s.heading(service) + "\n" + service.L7.summary() + "\n"}
+	sections := []string{s.heading(service) + "\n" + service.holding() + service.L7.summary() + "\n"}
 	if len(service.L7.Routes) > 0 || service.L7.refused() > 0 {
 		sections = append(sections, routeTable(service.routeRows()))
 	}

@@ -13,6 +13,8 @@ import (
 type Status struct {
 	// Ready is what /readyz answers.
 	Ready bool `json:"ready"`
+	// NotReady says why, while it is not.
+	NotReady string `json:"notReady,omitempty"`
 	// Error says why the data path lags behind the states reported here. It
 	// is empty while all is well.
 	Error string `json:"error,omitempty"`
@@ -30,6 +32,8 @@ type Status struct {
 	Resets map[string]uint64 `json:"resets"`
 	// Kubernetes is nil when the config has no such key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
+	// Sync is nil when the config has no node.sync.
+	Sync *Sync `json:"sync,omitempty"`
 }
 
 // Kubernetes is the state of lbd's own connection to the API.
@@ -52,6 +56,9 @@ type Service struct {
 	Protocol string           `json:"protocol"`
 	Forward  string           `json:"forward"`
 	Balance  string           `json:"balance"`
+	// VIP is "local", "external" or "routed". VIPs is empty for the first.
+	VIP  string `json:"vip"`
+	VIPs []VIP  `json:"vips,omitempty"`
 	// Pool is empty when routes name all the pools.
 	Pool string `json:"pool"`
 	// Backends holds those of Pool, and then those of the routes' pools.
@@ -79,6 +86,8 @@ type Traffic struct {
 	// process and end with it; the kernel forwards the rest.
 	Connections int `json:"connections"`
 	Proxied     int `json:"proxied"`
+	// Copies is how many of Connections another node carries.
+	Copies int `json:"copies"`
 	// L7 is how many of Proxied are the L7 tier's. A client's connection counts for
 	// each backend that it is pinned to or has a request open on.
 	L7 int `json:"l7"`

@@ -15,11 +15,17 @@ import (
 // and for each pool that none uses. Ages are counted up to now.
 func (s Status) Text(now time.Time) string {
 	var sections []string
+	if s.NotReady != "" {
+		sections = append(sections, "This node is not ready: "+s.NotReady+"\n")
+	}
 	if s.Error != "" {
 		sections = append(sections, "The data path lags behind the states below: "+s.Error+"\n")
 	}
 	if s.Kubernetes != nil {
 		sections = append(sections, s.Kubernetes.text())
+	}
+	if s.Sync != nil {
+		sections = append(sections, s.Sync.text())
 	}
 	for _, service := range s.Services {
 		if service.L7 != nil {
@@ -28,7 +34,7 @@ func (s Status) Text(now time.Time) string {
 		}
 		p, _ := s.Pool(service.Pool)
 		heading := fmt.Sprintf("%s  skew %.2f\n", s.heading(service), p.Skew)
-		sections = append(sections, heading+warning(p, "connections, so new ones are reset")+"\n"+table(service.join(p), false, now))
+		sections = append(sections, heading+service.holding()+warning(p, "connections, so new ones are reset")+"\n"+table(service.join(p), false, now))
 	}
 	for _, p := range s.Pools {
 		switch {
@@ -100,7 +106,7 @@ func warning(p Pool, work string) string {
 	return ""
 }
 
-// table has the columns LEASE, PROXIED and WATCHES only while there is something to
+// table has the columns LEASE, COPIES, PROXIED and WATCHES only while there is something to
 // put in them, and likewise the L7 tier's unless l7 is set.
 func table(backends []Backend, l7 bool, now time.Time) string {
 	columns := []column[Backend]{
@@ -112,6 +118,9 @@ func table(backends []Backend, l7 bool, now time.Time) string {
 		columns = append(columns, column[Backend]{"LEASE", false, func(b Backend) string { return cmp.Or(b.Lease, "-") }})
 	}
 	columns = append(columns, column[Backend]{"CONNS", true, func(b Backend) string { return strconv.Itoa(b.Connections) }})
+	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Copies > 0 }) {
+		columns = append(columns, column[Backend]{"COPIES", true, func(b Backend) string { return strconv.Itoa(b.Copies) }})
+	}
 	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Proxied > 0 }) {
 		columns = append(columns, column[Backend]{"PROXIED", true, func(b Backend) string { return strconv.Itoa(b.Proxied) }})
 	}

@@ -11,7 +11,9 @@ import (
 
 const (
 	minKeyBytes = 16
-	makeKey     = `make one with "head -c 32 /dev/urandom | base64", and give every node the same`
+	// maxPeers is how many callers a node serves.
+	maxPeers = 64
+	makeKey  = `make one with "head -c 32 /dev/urandom | base64", and give every node the same`
 )
 
 // readSync reads node.sync against the rest of the node, and returns nil without the key.
@@ -54,8 +56,11 @@ func readPeers(v value, own netip.AddrPort) []netip.AddrPort {
 			peers = append(peers, peer)
 		}
 	}
-	if len(items) == 1 && slices.Contains(peers, own) {
+	switch {
+	case len(items) == 1 && slices.Contains(peers, own):
 		v.errorf("names only this node; add the others, or remove sync")
+	case len(peers) > maxPeers:
+		v.errorf("has %d nodes; list at most %d", len(peers), maxPeers)
 	}
 	return peers
 }

@@ -21,10 +21,13 @@ func (r *serviceReader) checkVIP(s Service, vip, listen, source value) {
 	var virtual []netip.Addr
 	for _, address := range s.Listen {
 		switch addr := address.Addr(); {
-		case addr.IsUnspecified() && s.VIP == l4.VIPRouted:
-			vip.errorf("routed puts the listen addresses on lo, and %v is a wildcard; write the virtual address itself", address)
-		case !addr.IsUnspecified() && !addr.IsLoopback() && !slices.Contains(virtual, addr):
+		case slices.Contains(virtual, addr):
+		case !addr.IsUnspecified() && !addr.IsLoopback():
 			virtual = append(virtual, addr)
+		case s.VIP == l4.VIPRouted:
+			vip.errorf("no router can be told of %v; listen on the virtual address itself, or use another vip", addr)
+		case addr.IsLoopback():
+			r.hold(addr, s.VIP, listen)
 		}
 	}
 	if r.sync != nil && s.VIP == l4.VIPLocal && len(virtual) > 0 {

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
@@ -22,16 +21,13 @@ type controller struct {
 	news chan struct{}
 	// turned has a value when the controller has decided since it was last taken.
 	turned chan struct{}
-	// probed is set once the first probes are in. It stays set across reloads,
-	// so that adding a backend cannot make keepalived move the VIP.
-	probed atomic.Bool
-	// stopping is set once the data path may close at any moment.
-	stopping atomic.Bool
+	readiness
 
 	mu sync.Mutex
 	plan
 	traffic  traffic
 	applyErr error // set while a tier lags behind the groups
+	syncErr  error // set while the data path lags behind node.sync
 	statsErr error
 	cluster  cluster
 	memory   *memory
@@ -41,7 +37,10 @@ type controller struct {
 }
 
 func newController(t tiers, log *slog.Logger) *controller {
-	return &controller{tiers: t, log: log, probes: newProbes(), news: make(chan struct{}, 1), turned: make(chan struct{}, 1), memory: newMemory()}
+	return &controller{
+		tiers: t, log: log, probes: newProbes(), memory: newMemory(),
+		news: make(chan struct{}, 1), turned: make(chan struct{}, 1), readiness: readiness{changed: make(chan struct{}, 1)},
+	}
 }
 
 // nudge leaves a value in a channel with room for one, unless there is one already.
@@ -52,11 +51,6 @@ func nudge(signal chan<- struct{}) {
 	}
 }
 
-// ready is what /readyz answers. It never waits for a reload.
-func (c *controller) ready() bool {
-	return c.probed.Load() && !c.stopping.Load()
-}
-
 // configure puts cfg in force. On an error, everything stays as it was.
 func (c *controller) configure(cfg *config.Config) error {
 	client, err := c.newClient(cfg)
@@ -65,6 +59,9 @@ func (c *controller) configure(cfg *config.Config) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err := c.rehearseSync(cfg.Node.Sync); err != nil {
+		return err
+	}
 	now := time.Now()
 	next := plan{config: cfg, groups: newGroups(cfg, c.plan, c.bequest.over(c.tiers.path), now), keyrings: newKeyrings(cfg)}
 	for _, g := range next.groups {
@@ -80,6 +77,7 @@ func (c *controller) configure(cfg *config.Config) error {
 		logChanges(c.log, g.config.Name, c.snapshot(g.config.Name), g.snapshot)
 	}
 	c.plan, c.applyErr, c.bequest = next, nil, bequest{}
+	c.sync()
 	c.probes.watch(c.groups)
 	c.memory.narrow(cfg.Pools)
 	c.useClient(client)
@@ -141,22 +139,31 @@ func (c *controller) step() {
 		c.hear(g)
 		g.requests = c.requests(g.config, now)
 		discovered := c.discover(g, now)
+		adopted := g.adoptGuests(c.traffic.reading, now)
 		g.decide(reports[g.config.Name], c.traffic, now)
 		logChanges(c.log, g.config.Name, before, g.snapshot)
-		changed = changed || !sameEffect(before, g.snapshot)
-		regrouped = regrouped || discovered || len(g.snapshot.Backends) < len(before.Backends)
+		changed = changed || adopted || !sameEffect(before, g.snapshot)
+		regrouped = regrouped || discovered || adopted || len(g.snapshot.Backends) < len(before.Backends)
 		probed = probed && g.snapshot.Probed() && !g.found.awaited
 	}
 	c.groups = slices.DeleteFunc(c.groups, (*group).finished)
 	if changed || c.applyErr != nil {
 		c.apply()
 	}
+	if c.syncErr != nil {
+		c.sync()
+	}
 	c.steer()
 	if regrouped {
 		c.probes.watch(c.groups)
 	}
-	if probed && c.applyErr == nil && !c.probed.Swap(true) {
+	c.turn(c.applyErr)
+	if probed && c.applyErr == nil {
+		c.probed.Store(true)
+	}
+	if c.probed.Load() && c.syncErr == nil && c.tiers.path.Joined() && !c.joined.Swap(true) {
 		c.log.Info("ready")
+		nudge(c.changed)
 	}
 }
 

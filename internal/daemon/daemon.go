@@ -62,7 +62,7 @@ func Run(file string, log *slog.Logger) error {
 	defer d.socket.Release()
 	callers := serve(d.socket, admin.Handler(front{d}), log)
 	defer callers.Close()
-	scrapers := serve(d.metrics, metrics.Handler(front{d}.Status, front{d}.ready), log)
+	scrapers := serve(d.metrics, metrics.Handler(front{d}.Status, front{d}.unready), log)
 	defer scrapers.Close()
 	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(d.socket.Lock().Name()), "pid", os.Getpid())
 
@@ -74,6 +74,8 @@ func Run(file string, log *slog.Logger) error {
 	defer stop()
 	controlling.Go(func() { d.run(ctx) })
 	controlling.Go(func() { d.keepMemory(ctx) })
+	controlling.Go(func() { d.watchForFaults(ctx, d.systemd.isExcused) })
+	controlling.Go(func() { d.attract(ctx) })
 	go d.systemd.follow(ctx, d.controller)
 	go d.followKeyrings(ctx)
 	// Both log their errors.
@@ -156,10 +158,14 @@ func (d *daemon) control(cfg *config.Config, known bequest, log *slog.Logger) er
 	d.controller = newController(tiers{d.balancer, d.proxy}, log)
 	d.bequest = known
 	d.probed.Store(known.Ready)
+	d.joined.Store(known.Ready)
 	if err := d.restore(d.node.StateDir); err != nil {
 		return err
 	}
-	return d.configure(cfg)
+	if err := d.configure(cfg); err != nil {
+		return err
+	}
+	return d.syncErr // nothing else runs yet
 }
 
 // abandon undoes as much of start as was done.

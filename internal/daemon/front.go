@@ -74,9 +74,12 @@ func (f front) Status() (status admin.Status, err error) {
 	return status, err
 }
 
-// ready stays true while a process that has handed over stops, since the node serves on.
-func (f front) ready() bool {
-	return f.daemon.ready() || f.probed.Load() && f.successor.Load() != nil
+// unready stays nil while a process that has handed over stops, since the node serves on.
+func (f front) unready() error {
+	if f.joined.Load() && f.successor.Load() != nil {
+		return nil
+	}
+	return f.daemon.unready()
 }
 
 func (f front) Reload() error {

@@ -42,7 +42,7 @@ func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
 	for _, s := range p.config.Services {
 		service := l4.Service{
 			Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward,
-			Balance: s.Balance, Sources: s.Sources, IdleTimeout: s.IdleTimeout,
+			Balance: s.Balance, Sources: s.Sources, VIP: s.VIP, IdleTimeout: s.IdleTimeout,
 		}
 		for _, b := range p.group(s.L4Pool()).backendsOf(s.Name) {
 			backend := l4.Backend{Address: b.Address, Reset: resetReason(b), Note: encodeNote(b.Name, b.Record)}

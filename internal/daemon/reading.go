@@ -15,12 +15,17 @@ type reading struct {
 	// forwarded and proxied index their Backends.
 	forwarded map[target]l4.BackendStats
 	proxied   map[member]l7.BackendStats
+	// guests holds those of forwarded that only a peer knows.
+	guests []l4.BackendStats
 }
 
 func newReading(path l4.Stats, proxy l7.Stats) reading {
 	r := reading{l4: path, l7: proxy, forwarded: map[target]l4.BackendStats{}, proxied: map[member]l7.BackendStats{}}
 	for _, b := range path.Backends {
 		r.forwarded[target{b.Service, b.Address}] = b
+		if b.Guest {
+			r.guests = append(r.guests, b)
+		}
 	}
 	for _, b := range proxy.Backends {
 		r.proxied[member{b.Pool, b.Address}] = b
@@ -43,6 +48,7 @@ func (g *group) carried(address netip.AddrPort, r reading) admin.Traffic {
 func addL4(sum *admin.Traffic, b l4.BackendStats) {
 	sum.Connections += b.Connections
 	sum.Proxied += b.Proxied
+	sum.Copies += b.Copies
 	sum.Opened += b.Opened
 	sum.Packets += b.Packets
 	sum.Bytes += b.Bytes

@@ -165,16 +165,16 @@ func (l *levelling) report() admin.Levelling {
 	case l.Moved() == 0 && l.After <= even.Limit:
 		l.note("Even already: nothing to move.")
 	case l.hashed && l.Proposed && l.Moved() > 0:
-		l.note("Under dsr with maglev, clients come back by hash, so it takes several rounds and more resets than that.")
+		l.note("Under maglev without nat, clients come back by hash, so it takes several rounds and more resets than that.")
 	case l.away() > 0 && l.hashed:
 		l.note("Not back yet: %d. They will land by hash; rebalance again after that, not before.", l.away())
 	case l.away() > 0:
 		l.note("Not back yet: %d. On the lightest backends they make the skew %.2f; another rebalance before then would move too many.", l.away(), goal)
 	case l.After <= even.Limit && l.hashed && l.Moved() > fewest(l.members(before)):
-		l.note("Under dsr with maglev, clients come back by hash. With balance: least-conn, %d would have done.", fewest(l.members(before)))
+		l.note("Under maglev without nat, clients come back by hash. With balance: least-conn, %d would have done.", fewest(l.members(before)))
 	case l.After <= even.Limit:
 	case l.hashed && l.Moved() > 0:
-		l.note("Under dsr with maglev, clients come back by hash, and chance has left the rest; balance: least-conn would place them.")
+		l.note("Under maglev without nat, clients come back by hash, and chance has left the rest; balance: least-conn would place them.")
 	case goal <= even.Limit && l.Measure == admin.L7Connections:
 		l.note("A connection counts until its open requests end. After that the skew is %.2f.", goal)
 	case goal <= even.Limit:

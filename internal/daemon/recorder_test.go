@@ -27,6 +27,14 @@ type recorder struct {
 	// blind is what Stats fails with.
 	blind    error
 	counters map[uint16]l4.BackendStats // by backend port
+	// attracted holds each new value that Attract got.
+	attracted []bool
+	// synced is what Sync last took, and syncFault what it fails with.
+	synced    *l4.SyncOptions
+	syncFault error
+	joining   bool
+	// guests are reported for as long as no Apply names them.
+	guests []l4.BackendStats
 	// rebalance stands in for Rebalance.
 	rebalance func(l4.RebalanceOptions) ([]l4.Shift, error)
 }
@@ -38,6 +46,24 @@ func (r *recorder) Apply(services []l4.Service) error {
 		r.services, r.applies = services, r.applies+1
 	}
 	return r.fault
+}
+
+func (r *recorder) Attract(attract bool) {
+	r.with(func() { r.attracted = slices.Compact(append(r.attracted, attract)) })
+}
+
+func (r *recorder) Sync(options *l4.SyncOptions) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.syncFault == nil {
+		r.synced = options
+	}
+	return r.syncFault
+}
+
+func (r *recorder) Joined() (joined bool) {
+	r.with(func() { joined = !r.joining })
+	return joined
 }
 
 func (r *recorder) Backends(_ l4.Protocol, listen netip.AddrPort) []l4.Backend {
@@ -62,6 +88,11 @@ func (r *recorder) Stats() (stats l4.Stats, _ error) {
 			counted := r.counters[b.Address.Port()]
 			counted.Service, counted.Address = s.Name, b.Address
 			stats.Backends = append(stats.Backends, counted)
+		}
+		for _, guest := range r.guests {
+			if guest.Service == s.Name && !slices.ContainsFunc(s.Backends, func(b l4.Backend) bool { return b.Address == guest.Address }) {
+				stats.Backends = append(stats.Backends, guest)
+			}
 		}
 	}
 	return stats, nil
@@ -147,6 +178,8 @@ func start(t *testing.T, path *recorder, cfg *config.Config) (c *controller, sto
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { c.run(ctx) })
+	running.Go(func() { c.watchForFaults(ctx, func() bool { return false }) })
+	running.Go(func() { c.attract(ctx) })
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)
 	return c, stop

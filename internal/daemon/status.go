@@ -19,11 +19,19 @@ func (c *controller) Status() (admin.Status, error) {
 	if err != nil {
 		return admin.Status{}, err
 	}
-	stats := r.l4
+	held, err := heldAddresses(c.config.Services)
+	if err != nil {
+		return admin.Status{}, err
+	}
+	stats, unready := r.l4, c.unready()
 	status := admin.Status{
-		Ready: c.ready(), Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
+		Ready: unready == nil, Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
 		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Pools: []admin.Pool{}, Kubernetes: c.kubernetesStatus(),
+		Sync: c.syncStatus(stats.Sync),
+	}
+	if unready != nil {
+		status.NotReady = unready.Error()
 	}
 	if c.applyErr != nil {
 		status.Error = c.applyErr.Error()
@@ -32,7 +40,7 @@ func (c *controller) Status() (admin.Status, error) {
 		status.Interfaces = append(status.Interfaces, admin.Interface{Name: i.Name, Hook: string(i.Hook)})
 	}
 	for _, s := range c.config.Services {
-		status.Services = append(status.Services, c.serviceStatus(s, r))
+		status.Services = append(status.Services, c.serviceStatus(s, r, held))
 	}
 	recent := c.traffic.recent(r)
 	for _, g := range c.groups {
@@ -64,11 +72,11 @@ func byReason[Reason ~string](counts map[Reason]uint64) map[string]uint64 {
 	return named
 }
 
-func (p plan) serviceStatus(s config.Service, r reading) admin.Service {
+func (p plan) serviceStatus(s config.Service, r reading, held map[netip.Addr]bool) admin.Service {
 	status := admin.Service{
 		Name: s.Name, Listen: s.Listen, Protocol: string(s.Protocol),
 		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool, L7: p.l7Status(s, r.l7),
-		Backends: []admin.Target{},
+		VIP: string(s.VIP), VIPs: vipsOf(s, held), Backends: []admin.Target{},
 	}
 	pools := s.Pools()
 	for _, name := range pools {

@@ -73,7 +73,7 @@ func (s *systemd) follow(ctx context.Context, c *controller) {
 				s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, "STATUS=Serving")
 			}
 		case <-due:
-			if since := s.excused.Load(); turned || since != nil && time.Since(*since) < longestExcuse {
+			if turned || s.isExcused() {
 				s.tell(sd.SdNotifyWatchdog)
 			}
 			turned = false
@@ -85,6 +85,11 @@ func (s *systemd) follow(ctx context.Context, c *controller) {
 func (s *systemd) excuse() func() {
 	s.excused.Store(new(time.Now()))
 	return func() { s.excused.Store(nil) }
+}
+
+func (s *systemd) isExcused() bool {
+	since := s.excused.Load()
+	return since != nil && time.Since(*since) < longestExcuse
 }
 
 // reload says nothing before the first READY=1, which its end would bring forward.

@@ -15,6 +15,9 @@ import (
 // dataPath is the part of [l4.Balancer] that a controller drives.
 type dataPath interface {
 	Apply([]l4.Service) error
+	Attract(bool)
+	Sync(*l4.SyncOptions) error
+	Joined() bool
 	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
 	Stats() (l4.Stats, error)
 	Flows(service string) iter.Seq2[l4.Flow, error]

@@ -85,28 +85,29 @@ func (p plan) check(g *group, e kube.Endpoint) error {
 		}
 	}
 	for _, s := range g.services {
-		if err := checkDSR(s, e.Address); err != nil {
+		if err := checkDirect(s, e.Address); err != nil {
 			return fmt.Errorf("%w; use forward: nat for the service %s", err, s.Name)
 		}
 	}
 	return nil
 }
 
-func checkDSR(s config.Service, backend netip.AddrPort) error {
+func checkDirect(s config.Service, backend netip.AddrPort) error {
 	// The L7 tier makes connections of its own, to any address and port.
-	if s.Forward != l4.DSR || s.OnlyL7() {
+	if !s.Direct() {
 		return nil
 	}
 	for _, listen := range s.Listen {
 		if listen.Port() != backend.Port() {
-			return fmt.Errorf("dsr cannot change the port from %d", listen.Port())
+			return fmt.Errorf("%s cannot change the port from %d", s.Forward, listen.Port())
 		}
 	}
 	switch route := routeTo(backend.Addr()); {
 	case route.Type == unix.RTN_LOCAL:
-		return errors.New("it is this node, which dsr cannot forward to")
+		return fmt.Errorf("it is this node, which %s cannot forward to", s.Forward)
+	case s.Forward == l4.IPIP: // it crosses routers
 	case route.Type != unix.RTN_UNICAST, route.Gw != nil, route.Via != nil:
-		return errors.New("it is not on one of this node's segments, as dsr needs")
+		return errors.New("it is not on one of this node's segments, as dsr needs (ipip crosses routers)")
 	}
 	return nil
 }

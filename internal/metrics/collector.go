@@ -13,7 +13,7 @@ var (
 	backendState = gauge("lbd_backend_state", "1 for the backend's current state, else 0.", "pool", "backend", "state")
 	weight       = gauge("lbd_backend_weight", "The backend's configured weight.", "pool", "backend")
 	withdrawn    = gauge("lbd_backend_withdrawn", "1 while it is out on purpose: by a drain request, weight 0 or removal.", "pool", "backend")
-	connections  = gauge("lbd_backend_connections", "Open connections.", "service", "pool", "backend", "tier")
+	connections  = gauge("lbd_backend_connections", "Open connections that this node carries.", "service", "pool", "backend", "tier")
 	skew         = gauge("lbd_pool_skew_ratio", "Largest load per unit of weight among ready backends, over the mean.", "pool", "measure")
 	failOpen     = gauge("lbd_pool_fail_open", "1 while no backend is ready and some serve regardless.", "pool")
 	required     = gauge("lbd_pool_required", "1 if a service or a route depends on the pool; 0 for a canary's or an unused one.", "pool")
@@ -78,6 +78,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, s := range status.Services {
 		collectService(out, s)
 	}
+	if status.Sync != nil {
+		collectSync(out, status.Sync, status.Services)
+	}
 }
 
 func collectNode(out chan<- prometheus.Metric, status admin.Status) {
@@ -132,7 +135,7 @@ func collectService(out chan<- prometheus.Metric, s admin.Service) {
 			out <- connections.sample(float64(b.L7), s.Name, b.Pool, b.Name, "l7")
 		}
 		if b.Pool == s.Pool || b.Connections > b.L7 {
-			out <- connections.sample(float64(b.Connections-b.L7), s.Name, b.Pool, b.Name, "l4")
+			out <- connections.sample(float64(b.Connections-b.L7-b.Copies), s.Name, b.Pool, b.Name, "l4")
 			out <- proxied.sample(float64(b.Proxied-b.L7), s.Name, b.Name)
 			out <- opened.sample(float64(b.Opened), s.Name, b.Name)
 			out <- packets.sample(float64(b.Packets), s.Name, b.Name)

@@ -18,8 +18,9 @@ import (
 // maxScrapes bounds the scrapes in progress, each of which reads the data path.
 const maxScrapes = 8
 
-// Handler returns the read-only endpoints. ready must be cheap and never block.
-func Handler(status func() (admin.Status, error), ready func() bool) http.Handler {
+// Handler returns the read-only endpoints. unready says why the node should get no
+// traffic, and must be cheap and never block.
+func Handler(status func() (admin.Status, error), unready func() error) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collector{status},
@@ -32,8 +33,8 @@ func Handler(status func() (admin.Status, error), ready func() bool) http.Handle
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !ready() {
-			http.Error(w, "not ready: awaiting the first probes, or shutting down", http.StatusServiceUnavailable)
+		if err := unready(); err != nil {
+			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "ok")

@@ -153,7 +153,12 @@ func TestEndpoints(t *testing.T) {
 		{http.MethodPost, "/reload", true, http.StatusNotFound},
 	} {
 		unreadable := func() (admin.Status, error) { return admin.Status{}, errors.New("unreadable") }
-		h := metrics.Handler(unreadable, func() bool { return tc.ready })
+		h := metrics.Handler(unreadable, func() error {
+			if tc.ready {
+				return nil
+			}
+			return errors.New("starting")
+		})
 		if got := call(h, tc.method, tc.path).Code; got != tc.want {
 			t.Errorf("%+v: status %d", tc, got)
 		}

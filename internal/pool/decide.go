@@ -64,6 +64,7 @@ func carry(prev Snapshot, members []Member, now time.Time) []Backend {
 		}
 		b.Name, b.Address, b.Weight, b.Removed = m.Name, m.Address, m.Weight, m.Removed
 		b.Discovered, b.listing, b.DrainRequested = m.Discovered, m.Listing, m.DrainRequest != ""
+		b.Guest = b.Guest && m.Removed
 	}
 	return backends
 }
@@ -109,6 +110,8 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	case p.Interval > 0 && b.silent(p, m.LastPayload, witness, now):
 		state, b.Reason = Down, fmt.Sprintf("no answer to any probe for %v", p.DownAfter)
 		b.health.fail(Silent, "back from silence, awaiting a probe")
+	case b.Guest:
+		b.Reason = "known only from a peer's flows"
 	case b.Removed && b.Discovered:
 		b.Reason = "removed from the EndpointSlice"
 	case b.Removed:

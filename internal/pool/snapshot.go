@@ -112,6 +112,8 @@ type Record struct {
 	LeaseOnly bool
 	// Discovered means that it comes from an EndpointSlice, not from the config.
 	Discovered bool
+	// Guest means that it is a removed member which came with a peer's flows.
+	Guest bool
 }
 
 // Stopwatch measures time that can stand still. The zero value stands at zero.

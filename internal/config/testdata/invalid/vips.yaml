@@ -8,6 +8,7 @@ services:
   - {name: slip, listen: 192.0.2.1:82, pool: p, vip: route}
   - {name: tunnel, listen: 10.0.0.103:81, pool: p, forward: ipip, source: 10.0.0.104}
   - {name: tunnel-to-self, listen: 10.0.0.103:80, pool: self, forward: ipip}
+  - {name: routed-loopback, listen: 127.0.0.2:80, pool: p, vip: routed}
 pools:
   - {name: p, backends: [{address: 10.0.0.11:80}]}
   - {name: self, backends: [{address: 127.0.0.1:80}]}

@@ -1,0 +1,133 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Sync is the copying of flows between this node and its peers.
+type Sync struct {
+	// Joined is true once each peer's flows have arrived, or it has been given up on.
+	Joined bool `json:"joined"`
+	// Copies is how many of [Status.Flows] other nodes carry.
+	Copies int `json:"copies"`
+	// Peers leaves this node out.
+	Peers []Peer `json:"peers"`
+	// Sent and Received count records, each of which describes one flow.
+	Sent     uint64 `json:"sent"`
+	Received uint64 `json:"received"`
+	// Skipped counts the records that this node could not use, and Rejected the
+	// connections that it ended for what came over them, both by reason.
+	Skipped  map[string]uint64 `json:"skipped"`
+	Rejected map[string]uint64 `json:"rejected"`
+	// Error says why the file's node.sync is not in force.
+	Error string `json:"error,omitempty"`
+}
+
+// Peer is what this node gets from another.
+type Peer struct {
+	Address netip.AddrPort `json:"address"`
+	// Connected is true while its flows are arriving, and Complete once all of them have.
+	Connected bool `json:"connected"`
+	Complete  bool `json:"complete"`
+	// LagSeconds is the age of the newest moment up to which this node has all of its
+	// changes. It grows while the peer is away.
+	LagSeconds float64 `json:"lagSeconds"`
+	// Error says why it is not connected.
+	Error string `json:"error,omitempty"`
+}
+
+// VIP is a listen or source address that a node holds only at times.
+type VIP struct {
+	Address netip.Addr `json:"address"`
+	// Held is true while one of this node's interfaces has it.
+	Held bool `json:"held"`
+}
+
+func (s *Sync) text() string {
+	if s.Error != "" {
+		return "sync  not in force: " + s.Error + "\n"
+	}
+	state := "joining"
+	if s.Joined {
+		state = "joined"
+	}
+	text := fmt.Sprintf("sync  %s  %s copied from peers\n", state, quantity(s.Copies, "flow")) +
+		tally("Records skipped", s.Skipped) + tally("Connections rejected", s.Rejected)
+	if len(s.Peers) == 0 {
+		return text + "No peer but this node is listed, so no flow is copied to it.\n"
+	}
+	return text + "\n" + layOut([]column[Peer]{
+		{"PEER", false, func(p Peer) string { return p.Address.String() }},
+		{"STATE", false, Peer.state},
+		{"LAG", true, Peer.lag},
+		{"WHY", false, Peer.why},
+	}, s.Peers)
+}
+
+// tally is empty while all the counts are zero.
+func tally(what string, byReason map[string]uint64) string {
+	var parts []string
+	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
+		if n := byReason[reason]; n > 0 {
+			parts = append(parts, fmt.Sprint(reason, " ", n))
+		}
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return what + " since the start: " + strings.Join(parts, ", ") + "\n"
+}
+
+func (p Peer) state() string {
+	switch {
+	case !p.Connected:
+		return "away"
+	case !p.Complete:
+		return "copying"
+	}
+	return "in sync"
+}
+
+func (p Peer) lag() string {
+	lag := time.Duration(p.LagSeconds * float64(time.Second))
+	if lag >= 10*time.Second {
+		return lag.Round(time.Second).String()
+	}
+	return lag.Round(time.Millisecond).String()
+}
+
+func (p Peer) why() string {
+	if p.Connected {
+		return ""
+	}
+	return cmp.Or(p.Error, "no answer yet")
+}
+
+// holding is a line on the service's VIPs, and empty under vip: local.
+func (s Service) holding() string {
+	var held, others []string
+	for _, vip := range s.VIPs {
+		if vip.Held {
+			held = append(held, vip.Address.String())
+		} else {
+			others = append(others, vip.Address.String())
+		}
+	}
+	var parts []string
+	if len(held) > 0 {
+		parts = append(parts, "holds "+strings.Join(held, ", "))
+	}
+	if len(others) > 0 {
+		parts = append(parts, "does not hold "+strings.Join(others, ", "))
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("vip %s: this node %s\n", s.VIP, strings.Join(parts, " but "))
+}

@@ -1,0 +1,102 @@
+package daemon
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// rehearseSync refuses an address that next could not listen on. Sync can change only
+// after the services have, and by then there is no way back.
+func (p plan) rehearseSync(next *config.Sync) error {
+	if next == nil {
+		return nil
+	}
+	listen := next.Listen
+	if p.config != nil && p.config.Node.Sync != nil {
+		switch running := p.config.Node.Sync.Listen; {
+		case running == listen:
+			return nil
+		case running.Port() == listen.Port() && (running.Addr().IsUnspecified() || listen.Addr().IsUnspecified()):
+			listen = netip.AddrPortFrom(listen.Addr(), 0) // lbd itself holds the port
+		}
+	}
+	l, err := net.Listen("tcp", listen.String())
+	if err != nil {
+		return fmt.Errorf("node.sync.listen: %w; choose a free port on an address of this host", err)
+	}
+	return l.Close()
+}
+
+// sync puts node.sync in force. It changes nothing if that is so already.
+func (c *controller) sync() {
+	var options *l4.SyncOptions
+	if s := c.config.Node.Sync; s != nil {
+		options = &l4.SyncOptions{Listen: s.Listen, Peers: s.Peers, Key: s.Key}
+	}
+	err := c.tiers.path.Sync(options)
+	switch {
+	case err != nil && c.syncErr == nil && !c.stopping.Load():
+		c.log.Error("cannot put node.sync in force; will keep trying", "error", err)
+	case err == nil && c.syncErr != nil:
+		c.log.Info("node.sync is in force")
+	}
+	c.syncErr = err
+}
+
+// adoptGuests makes removed members of the backends that only a peer's flows name, so
+// that they are probed and shown, and have a drain clock. It reports whether there were any.
+func (g *group) adoptGuests(r reading, now time.Time) (adopted bool) {
+	for _, b := range r.guests {
+		key := target{b.Service, b.Address}
+		// The reading may be older than a reload or a discovery that made it a member.
+		if b.Connections == 0 || g.lingering[key] || !g.heldFor(b.Service) || g.hasCurrent(b.Address) {
+			continue
+		}
+		guest := pool.Member{Name: b.Address.String(), Address: b.Address}
+		g.keepWith(guest, pool.Record{State: pool.Draining, Since: now, Guest: true})
+		g.lingering[key], adopted = true, true
+	}
+	return adopted
+}
+
+// heldFor reports whether the L4 tier holds the pool for the service of that name.
+func (g *group) heldFor(service string) bool {
+	return slices.ContainsFunc(g.services, func(s config.Service) bool { return s.Name == service })
+}
+
+func (g *group) hasCurrent(address netip.AddrPort) bool {
+	return slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Address == address && !m.Removed })
+}
+
+// syncStatus is nil without node.sync. The caller holds c.mu.
+func (c *controller) syncStatus(stats *l4.SyncStats) *admin.Sync {
+	if c.config.Node.Sync == nil {
+		return nil
+	}
+	if stats == nil {
+		stats = &l4.SyncStats{}
+	}
+	status := &admin.Sync{
+		Joined: c.syncErr == nil && c.tiers.path.Joined(), Copies: stats.Copies, Peers: []admin.Peer{},
+		Sent: stats.Sent, Received: stats.Received, Skipped: byReason(stats.Skipped), Rejected: byReason(stats.Rejected),
+	}
+	if c.syncErr != nil {
+		status.Error = c.syncErr.Error()
+	}
+	for _, p := range stats.Peers {
+		peer := admin.Peer{Address: p.Address, Connected: p.Connected, Complete: p.Complete, LagSeconds: p.Lag.Seconds()}
+		if p.Err != nil {
+			peer.Error = p.Err.Error()
+		}
+		status.Peers = append(status.Peers, peer)
+	}
+	return status
+}
