@@ -245,10 +245,12 @@ func TestAnAbortedFlowAnswersWithResets(t *testing.T) {
 			r.Errorf("aborted %+v", got)
 		}
 		r.wantSent(arriving(c.up.bytes()), toSender(c.up.reversed().with(rst, backendNext, 0).bytes()))
-		r.wantDropped(arriving(c.up.with(rst, clientNext, 0).bytes()), "reset")
-		if r.path == PathNAT {
-			r.wantSent(arriving(c.down.bytes()), toSender(c.down.reversed().with(rst, clientNext, 0).bytes()))
+		if r.path != PathNAT {
+			r.forward(c.up.with(rst, clientNext, 0)) // it may answer a backend that doubts lbd's reset
+			return
 		}
+		r.wantDropped(arriving(c.up.with(rst, clientNext, 0).bytes()), "reset")
+		r.wantSent(arriving(c.down.bytes()), toSender(c.down.reversed().with(rst, clientNext, 0).bytes()))
 	})
 }
 
