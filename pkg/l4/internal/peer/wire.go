@@ -174,7 +174,7 @@ const (
 // A value's code on the wire is its index plus one, whatever pkg/maps numbers it.
 var (
 	wireStages = []maps.Stage{maps.StageOpen, maps.StageFinishing, maps.StageClosed, maps.StageAborted}
-	wirePaths  = []maps.Path{maps.PathNAT, maps.PathDSR, maps.PathDirect, maps.PathRelay}
+	wirePaths  = []maps.Path{maps.PathNAT, maps.PathDSR, maps.PathDirect, maps.PathRelay, maps.PathIPIP}
 )
 
 func flagIf(set bool, flag byte) byte {
