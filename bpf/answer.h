@@ -31,11 +31,6 @@ struct answer {
 
 MAP(PERCPU_ARRAY, __u32, struct answer, 1, 0) scratch SEC(".maps");
 
-INLINE __u32 sum_bytes(void *bytes, __u32 size)
-{
-	return bpf_csum_diff(NULL, 0, bytes, size, 0);
-}
-
 INLINE __u64 sum_pseudo_header(const struct tuple *tuple, __u8 protocol, __u16 size)
 {
 	return sum_addrs(&tuple->src, &tuple->dst) + bpf_htons(protocol) + bpf_htons(size);

@@ -6,6 +6,7 @@
 #include "classify.h"
 #include "translate.h"
 #include "transmit.h"
+#include "tunnel.h"
 
 INLINE void count_drop(enum drop reason)
 {
@@ -31,30 +32,59 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 		counts->replies++;
 }
 
+// refuse_size tells the sender, even one that allows fragments, since lbd cannot make them: it then
+// fragments at the source, or sends less. An error is never answered with an error.
+OUTLINE int refuse_size(struct frame frame, const struct packet *packet, __u32 mtu)
+{
+	count_drop(DROP_TOO_BIG);
+	// An IPv6 host would ignore less.
+	if (packet->ipv6 && mtu < IPV6_LEAST_MTU)
+		mtu = IPV6_LEAST_MTU;
+	if (packet->kind == PACKET_ICMP_ERROR || wire_length(frame, packet) <= mtu)
+		return verdict_drop(frame);
+	return answer_too_big(frame, packet, mtu);
+}
+
+INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
+			     const struct plan *plan, const struct hop *hop)
+{
+	struct target *target = element(targets, plan->target);
+	if (!target)
+		return drop(frame, DROP_NO_BACKEND);
+
+	__u32 outer = outer_size(target);
+	__u32 length = outer + wire_length(frame, packet);
+	__u32 mtu = tunnel_mtu(target, hop);
+	bool too_big = length > mtu;
+	if (too_big && (length > hop->mtu || !may_fragment(frame, packet, target)))
+		return refuse_size(frame, packet, mtu - outer);
+
+	if (!reframe(frame, packet, hop, outer) ||
+	    !write_outer(frame, network_offset(frame, hop), packet, target, too_big))
+		return drop(frame, DROP_KERNEL_ERROR);
+	count_packet(packet, plan);
+	return transmit(frame, hop);
+}
+
 INLINE int forward(struct frame frame, const struct packet *packet, const struct plan *plan,
-		   bool translated)
+		   enum action action)
 {
 	struct hop *hop = element(hops, plan->hop);
 	if (!hop || !hop->ifindex)
 		return drop(frame, DROP_NO_ROUTE);
 	if (!can_transmit(frame, hop))
 		return verdict_pass(frame);
+	if (action == ACTION_TUNNEL)
+		return forward_in_tunnel(frame, packet, plan, hop);
 
-	if (wire_length(frame, packet) > hop->mtu) {
-		// lbd cannot fragment, so a sender that allows it is told too: it then fragments at
-		// the source, or sends less. An error is never answered with an error.
-		count_drop(DROP_TOO_BIG);
-		return packet->kind == PACKET_ICMP_ERROR ? verdict_drop(frame)
-							 : answer_too_big(frame, packet, hop->mtu);
-	}
-
-	if (translated && !translate(frame, packet, &plan->tuple))
+	if (wire_length(frame, packet) > hop->mtu)
+		return refuse_size(frame, packet, hop->mtu);
+	if (action == ACTION_TRANSLATE && !translate(frame, packet, &plan->tuple))
 		return drop(frame, DROP_KERNEL_ERROR);
-	int verdict = transmit(frame, packet, hop);
-	if (verdict == NOT_SENT)
+	if (!reframe(frame, packet, hop, 0))
 		return drop(frame, DROP_KERNEL_ERROR);
 	count_packet(packet, plan);
-	return verdict;
+	return transmit(frame, hop);
 }
 
 INLINE int balance(struct frame frame)
@@ -66,6 +96,9 @@ INLINE int balance(struct frame frame)
 
 	struct packet packet = {};
 	packet.kind = parse_frame(frame, &packet);
+	// The host gets such an error too, as it may have tunnels of its own.
+	if (frame.hook == HOOK_TC && packet.kind == PACKET_TUNNEL_ERROR)
+		learn_path_mtu(frame, &packet);
 	if (packet.kind < PACKET_WHOLE)
 		return verdict_pass(frame);
 	packet.link = link;
@@ -75,7 +108,8 @@ INLINE int balance(struct frame frame)
 	switch (action) {
 	case ACTION_FORWARD:
 	case ACTION_TRANSLATE:
-		return forward(frame, &packet, &plan, action == ACTION_TRANSLATE);
+	case ACTION_TUNNEL:
+		return forward(frame, &packet, &plan, action);
 	case ACTION_DELIVER:
 		// What XDP passes, tc sees next.
 		if (frame.hook == HOOK_TC)

@@ -16,6 +16,7 @@ enum action {
 	ACTION_DELIVER,	  // to a backend on this node
 	ACTION_FORWARD,	  // as it is
 	ACTION_TRANSLATE, // and forward
+	ACTION_TUNNEL,	  // forward inside another IP header
 	ACTION_DROP,
 	ACTION_RESET, // drop, and tell the sender
 };
@@ -70,6 +71,8 @@ INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
 		return ACTION_TRANSLATE;
 	case PATH_DSR:
 		return ACTION_FORWARD;
+	case PATH_IPIP:
+		return ACTION_TUNNEL;
 	case PATH_DIRECT:
 		return ACTION_DELIVER;
 	default:
@@ -89,7 +92,7 @@ OUTLINE enum action by_hash_alone(const struct frontend *frontend, const struct 
 	if (!plan->target || !target)
 		return drop_for(plan, DROP_NO_BACKEND);
 	plan->hop = target->hop;
-	return ACTION_FORWARD;
+	return target->path == PATH_IPIP ? ACTION_TUNNEL : ACTION_FORWARD;
 }
 
 // path_for is the target's path, unless that is direct and nothing listens for this flow.

@@ -75,6 +75,15 @@ INLINE __u32 segment_size(struct frame frame)
 	return frame.hook == HOOK_TC ? frame.skb->gso_size : 0;
 }
 
+// wire_length is the size of the largest IP packet that the frame will become.
+INLINE __u32 wire_length(struct frame frame, const struct packet *packet)
+{
+	__u32 segment = segment_size(frame);
+	if (segment && segment < packet->payload)
+		return packet->length - packet->payload + segment;
+	return packet->length;
+}
+
 // frame_holds reports whether the frame has that many bytes. At XDP it takes a call to learn of
 // any beyond the first buffer.
 INLINE bool frame_holds(struct frame frame, __u32 bytes)

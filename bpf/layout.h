@@ -74,7 +74,7 @@ enum flow_path : __u8 {
 // A target is one backend behind one frontend.
 struct target {
 	union addr backend, listen;
-	union addr source; // for NAT, if the frontend has none
+	union addr source; // for IPIP, and for NAT if the frontend has none
 	__be16 backend_port, listen_port;
 	__u16 frontend;
 	__u16 hop;
@@ -199,6 +199,17 @@ struct hop {
 	bool resolved;
 };
 
+// The addresses of an outer IP header: this node's and a backend's.
+struct tunnel {
+	union addr entry, exit;
+};
+
+// What a router has said of a tunnel's path, and the tick at which that is forgotten.
+struct path_mtu {
+	__u32 mtu;
+	__u32 until;
+};
+
 // The key of a trie.
 struct prefix {
 	__u32 bits; // counted from the start of ipv6
@@ -226,7 +237,8 @@ struct node {
 struct clock {
 	struct bpf_timer timer;
 	__u32 now;
-	__u32 next_bucket; // to sweep
+	__u32 next_bucket;    // to sweep
+	__u32 narrowed_until; // the latest of any path_mtu
 };
 
 // Why a packet went no further. pkg/maps takes the metric labels from these names.
@@ -306,6 +318,7 @@ MAP(ARRAY, __u32, struct lane, LANES, 0) lanes SEC(".maps");
 MAP(ARRAY, __u32, struct load, MAX_TARGETS, BPF_F_MMAPABLE) loads SEC(".maps");
 MAP(ARRAY, __u32, struct occupancy, 1, 0) occupancy SEC(".maps");
 MAP(ARRAY, __u32, struct clock, 1, 0) clock SEC(".maps");
+MAP(LRU_HASH, struct tunnel, struct path_mtu, MAX_TARGETS, 0) path_mtus SEC(".maps");
 MAP(PERCPU_ARRAY, __u32, struct traffic, MAX_TARGETS, 0) traffic SEC(".maps");
 MAP(PERCPU_ARRAY, enum drop, __u64, DROP_REASONS, 0) drops SEC(".maps");
 

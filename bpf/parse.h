@@ -12,7 +12,8 @@ enum parse_limit {
 enum packet_kind : __u8 {
 	// These have no tuple, and so are never ours.
 	PACKET_OTHER,
-	PACKET_CUT, // the bytes end before the ports
+	PACKET_CUT,	     // the bytes end before the ports
+	PACKET_TUNNEL_ERROR, // ICMP about IP in IP that this node sent to tuple.src
 
 	PACKET_WHOLE,
 	PACKET_ICMP_ERROR,
@@ -190,8 +191,6 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 	struct tuple quoted = {};
 	struct ip_facts facts = {};
 	enum packet_kind kind = parse_ip(&cursor, packet->ipv6, &quoted, &facts);
-	if (kind == PACKET_WHOLE)
-		kind = parse_ports(cursor, &quoted);
 	if (kind != PACKET_WHOLE)
 		return kind;
 	// An error goes to the sender of what it quotes, and padding is no part of the quote.
@@ -201,6 +200,11 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 
 	// The error's own source is left to be read from the frame.
 	packet->tuple.src = quoted.dst;
+	if (quoted.protocol == IP_IPV4 || quoted.protocol == IP_IPV6)
+		return PACKET_TUNNEL_ERROR;
+	kind = parse_ports(cursor, &quoted);
+	if (kind != PACKET_WHOLE)
+		return kind;
 	packet->tuple.src_port = quoted.dst_port;
 	packet->tuple.dst_port = quoted.src_port;
 	packet->tuple.protocol = quoted.protocol;

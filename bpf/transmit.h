@@ -5,8 +5,6 @@
 #include "frame.h"
 #include "layout.h"
 
-#define NOT_SENT (-2) // no hook's verdict
-
 // can_transmit is false where XDP must leave the packet to the tc program behind it, which can
 // have the kernel resolve a neighbour, and can send on any device.
 INLINE bool can_transmit(struct frame frame, const struct hop *hop)
@@ -14,36 +12,53 @@ INLINE bool can_transmit(struct frame frame, const struct hop *hop)
 	return frame.hook == HOOK_TC || (hop->resolved && hop->xdp_ifindex);
 }
 
-// wire_length is the size of the largest IP packet that the frame will become.
-INLINE __u32 wire_length(struct frame frame, const struct packet *packet)
+// network_offset is where the first IP header starts in a frame that is ready for a hop. At tc, a
+// VLAN's own device adds the tag.
+INLINE __u32 network_offset(struct frame frame, const struct hop *hop)
 {
-	__u32 segment = segment_size(frame);
-	if (segment && segment < packet->payload)
-		return packet->length - packet->payload + segment;
-	return packet->length;
+	bool tagged = frame.hook == HOOK_XDP && hop->vlan;
+	return sizeof(struct ethernet) + (tagged ? sizeof(struct vlan) : 0);
 }
 
-INLINE int transmit_xdp(struct frame frame, const struct packet *packet, const struct hop *hop)
+INLINE bool make_room_in_skb(struct __sk_buff *skb, const struct packet *packet, __u32 outer)
 {
-	__be16 type = packet->ipv6 ? bpf_htons(ETHER_IPV6) : bpf_htons(ETHER_IPV4);
-	__u16 vlan = hop->vlan;
+	bool tag_in_frame = packet->at.network > sizeof(struct ethernet);
+	if ((skb->vlan_present || tag_in_frame) && bpf_skb_vlan_pop(skb))
+		return false;
+	if (skb->vlan_present && bpf_skb_vlan_pop(skb))
+		return false;
 
-	// The frame leaves with the hop's tag, or with none, whichever it came with.
-	int surplus =
-		packet->at.network - sizeof(struct ethernet) - (vlan ? sizeof(struct vlan) : 0);
-	if (surplus && bpf_xdp_adjust_head(frame.xdp, surplus))
-		return NOT_SENT;
+	// These tell the kernel how to cut a merged frame up again, into the segments that came.
+	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO |
+		      (outer == sizeof(struct ipv6) ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV6
+						    : BPF_F_ADJ_ROOM_ENCAP_L3_IPV4);
+	return !outer || !bpf_skb_adjust_room(skb, outer, BPF_ADJ_ROOM_MAC, flags);
+}
+
+// reframe gives a packet the hop's Ethernet header and tag, whichever it came with. Behind them it
+// leaves room for an outer IP header of that size, if any.
+INLINE bool reframe(struct frame frame, const struct packet *packet, const struct hop *hop,
+		    __u32 outer)
+{
+	if (frame.hook == HOOK_XDP) {
+		int surplus = packet->at.network - network_offset(frame, hop) - outer;
+		if (surplus && bpf_xdp_adjust_head(frame.xdp, surplus))
+			return false;
+	} else if (!make_room_in_skb(frame.skb, packet, outer)) {
+		return false;
+	}
 
 	struct ethernet *ethernet = frame_at(frame, 0, sizeof(*ethernet) + sizeof(struct vlan));
 	if (!ethernet)
-		return NOT_SENT;
+		return false;
+	bool ipv6 = outer ? outer == sizeof(struct ipv6) : packet->ipv6;
+	__be16 type = ipv6 ? bpf_htons(ETHER_IPV6) : bpf_htons(ETHER_IPV4);
+	__u16 vlan = frame.hook == HOOK_XDP ? hop->vlan : 0;
 	__builtin_memcpy(__builtin_assume_aligned(ethernet, 4), hop->macs, sizeof(hop->macs));
 	ethernet->type = vlan ? bpf_htons(ETHER_VLAN) : type;
 	if (vlan)
 		*(struct vlan *)(ethernet + 1) = (struct vlan){bpf_htons(vlan), type};
-
-	__u32 port = hop->xdp_ifindex;
-	return port == frame.xdp->ingress_ifindex ? XDP_TX : bpf_redirect(port, 0);
+	return true;
 }
 
 // transmit_by_kernel has the kernel resolve the neighbour, and hold the packet meanwhile.
@@ -60,30 +75,11 @@ OUTLINE int transmit_by_kernel(const struct hop *hop)
 	return bpf_redirect_neigh(hop->ifindex, &neighbour, sizeof(neighbour), 0);
 }
 
-INLINE int transmit_tc(struct frame frame, const struct packet *packet, const struct hop *hop)
+// transmit returns the hook's verdict for a frame that is ready for its hop.
+INLINE int transmit(struct frame frame, const struct hop *hop)
 {
-	// If the hop is on a VLAN, its own device tags the frame again.
-	bool tag_in_frame = packet->at.network > sizeof(struct ethernet);
-	if ((frame.skb->vlan_present || tag_in_frame) && bpf_skb_vlan_pop(frame.skb))
-		return NOT_SENT;
-	if (frame.skb->vlan_present && bpf_skb_vlan_pop(frame.skb))
-		return NOT_SENT;
-
-	if (hop->resolved) {
-		struct ethernet *ethernet = frame_at(frame, 0, sizeof(*ethernet));
-		if (!ethernet)
-			return NOT_SENT;
-		__builtin_memcpy(__builtin_assume_aligned(ethernet, 4), hop->macs,
-				 sizeof(hop->macs));
-		return bpf_redirect(hop->ifindex, 0);
-	}
-
-	return transmit_by_kernel(hop);
-}
-
-// transmit returns the hook's verdict, or NOT_SENT.
-INLINE int transmit(struct frame frame, const struct packet *packet, const struct hop *hop)
-{
-	return frame.hook == HOOK_XDP ? transmit_xdp(frame, packet, hop)
-				      : transmit_tc(frame, packet, hop);
+	if (frame.hook == HOOK_TC)
+		return hop->resolved ? bpf_redirect(hop->ifindex, 0) : transmit_by_kernel(hop);
+	__u32 port = hop->xdp_ifindex;
+	return port == frame.xdp->ingress_ifindex ? XDP_TX : bpf_redirect(port, 0);
 }

@@ -14,8 +14,10 @@ enum ether_type {
 enum ip_protocol {
 	IP_HOP_BY_HOP = 0,
 	IP_ICMP = 1,
+	IP_IPV4 = 4,
 	IP_TCP = 6,
 	IP_UDP = 17,
+	IP_IPV6 = 41,
 	IP_FRAGMENT = 44,
 	IP_ICMPV6 = 58,
 	IP_DESTINATION_OPTIONS = 60,
@@ -24,6 +26,12 @@ enum ip_protocol {
 enum address_family {
 	FAMILY_IPV4 = 2,
 	FAMILY_IPV6 = 10,
+};
+
+// What a host may take for granted of any path.
+enum least_mtu {
+	IPV4_LEAST_MTU = 576,
+	IPV6_LEAST_MTU = 1280,
 };
 
 struct ethernet {
@@ -123,6 +131,13 @@ enum icmp_code {
 	ICMP_FRAGMENTATION_NEEDED = 4,
 };
 
+INLINE bool is_too_big(const struct icmp *icmp, bool ipv6)
+{
+	if (ipv6)
+		return icmp->type == ICMPV6_TOO_BIG;
+	return icmp->type == ICMP_UNREACHABLE && icmp->code == ICMP_FRAGMENTATION_NEEDED;
+}
+
 INLINE __u32 checksum_offset(__u8 protocol)
 {
 	return protocol == IP_TCP ? offsetof(struct tcp, checksum) : offsetof(struct udp, checksum);
@@ -135,6 +150,11 @@ INLINE __u16 fold(__u64 sum)
 	sum = (sum & 0xffff) + (sum >> 16);
 	sum = (sum & 0xffff) + (sum >> 16);
 	return (sum & 0xffff) + (sum >> 16);
+}
+
+INLINE __u32 sum_bytes(void *bytes, __u32 size)
+{
+	return bpf_csum_diff(NULL, 0, bytes, size, 0);
 }
 
 // sum_addrs adds up both addresses. The prefix of a mapped IPv4 address is one's complement zero.

@@ -77,8 +77,10 @@ type bpfClock struct {
 		_ structs.HostLayout
 		_ [16]byte
 	}
-	Now        uint32
-	NextBucket uint32
+	Now           uint32
+	NextBucket    uint32
+	NarrowedUntil uint32
+	_             [4]byte
 }
 
 type bpfCopy struct {
@@ -284,6 +286,12 @@ const (
 	bpfOutcomeOUTCOME_PORT_TAKEN bpfOutcome = 3
 )
 
+type bpfPathMtu struct {
+	_     structs.HostLayout
+	Mtu   uint32
+	Until uint32
+}
+
 type bpfPrefix struct {
 	_    structs.HostLayout
 	Bits uint32
@@ -342,6 +350,12 @@ type bpfTraffic struct {
 	Replies uint64
 }
 
+type bpfTunnel struct {
+	_     structs.HostLayout
+	Entry bpfAddr
+	Exit  bpfAddr
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -363,6 +377,7 @@ const (
 	bpfMapNode            = "node"
 	bpfMapNotes           = "notes"
 	bpfMapOccupancy       = "occupancy"
+	bpfMapPathMtus        = "path_mtus"
 	bpfMapPinnedGeometry  = "pinned_geometry"
 	bpfMapRelays          = "relays"
 	bpfMapRoutes          = "routes"
@@ -465,6 +480,7 @@ type bpfMapSpecs struct {
 	Node           *ebpf.MapSpec `ebpf:"node"`
 	Notes          *ebpf.MapSpec `ebpf:"notes"`
 	Occupancy      *ebpf.MapSpec `ebpf:"occupancy"`
+	PathMtus       *ebpf.MapSpec `ebpf:"path_mtus"`
 	PinnedGeometry *ebpf.MapSpec `ebpf:"pinned_geometry"`
 	Relays         *ebpf.MapSpec `ebpf:"relays"`
 	Routes         *ebpf.MapSpec `ebpf:"routes"`
@@ -529,6 +545,7 @@ type bpfMaps struct {
 	Node           *ebpf.Map `ebpf:"node"`
 	Notes          *ebpf.Map `ebpf:"notes"`
 	Occupancy      *ebpf.Map `ebpf:"occupancy"`
+	PathMtus       *ebpf.Map `ebpf:"path_mtus"`
 	PinnedGeometry *ebpf.Map `ebpf:"pinned_geometry"`
 	Relays         *ebpf.Map `ebpf:"relays"`
 	Routes         *ebpf.Map `ebpf:"routes"`
@@ -560,6 +577,7 @@ func (m *bpfMaps) Close() error {
 		m.Node,
 		m.Notes,
 		m.Occupancy,
+		m.PathMtus,
 		m.PinnedGeometry,
 		m.Relays,
 		m.Routes,

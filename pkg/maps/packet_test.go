@@ -22,6 +22,14 @@ func toBackend(packet []byte, vlans ...uint16) []byte {
 	return framed(nodeMAC, backendMAC, packet, vlans...)
 }
 
+// toBackend is the frame that carries a packet on the rig's path.
+func (r *rig) toBackend(packet []byte, vlans ...uint16) []byte {
+	if r.path == PathIPIP {
+		packet = r.wrap(packet, outer{})
+	}
+	return toBackend(packet, vlans...)
+}
+
 func toClient(packet []byte) []byte { return framed(nodeMAC, gatewayMAC, packet) }
 
 func toSender(packet []byte, vlans ...uint16) []byte {
@@ -47,7 +55,7 @@ func TestAConnectionIsForwardedByteForByte(t *testing.T) {
 		} {
 			switch {
 			case s.dst == r.vip:
-				r.wantSent(arriving(s.bytes()), toBackend(r.onward(s).bytes()))
+				r.wantSent(arriving(s.bytes()), r.toBackend(r.onward(s).bytes()))
 			case r.path == PathNAT:
 				r.wantSent(arriving(s.bytes()), toClient(s.between(r.vip, r.client).bytes()))
 			default:
@@ -70,7 +78,7 @@ func TestAConnectionIsForwardedByteForByte(t *testing.T) {
 func TestPaddingIsKept(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		s, padding := r.opening(0), []byte{0, 0, 0, 0, 0, 0}
-		r.wantSent(append(arriving(s.bytes()), padding...), append(toBackend(r.onward(s).bytes()), padding...))
+		r.wantSent(append(arriving(s.bytes()), padding...), append(r.toBackend(r.onward(s).bytes()), padding...))
 	})
 }
 
@@ -81,12 +89,12 @@ func TestUDPChecksumsOfZero(t *testing.T) {
 			return
 		}
 		s, at := r.opening(0).carrying(2), r.headerBytes+6
-		r.wantSent(arriving(patched(s.bytes(), at, 0, 0)), toBackend(patched(r.onward(s).bytes(), at, 0, 0)))
+		r.wantSent(arriving(patched(s.bytes(), at, 0, 0)), r.toBackend(patched(r.onward(s).bytes(), at, 0, 0)))
 
 		// This payload makes the new checksum zero, which must be sent as all ones.
 		s.payload = []byte{0, 0}
 		s.payload = r.onward(s).bytes()[at : at+2]
-		r.wantSent(arriving(s.bytes()), toBackend(patched(r.onward(s).bytes(), at, 0xff, 0xff)))
+		r.wantSent(arriving(s.bytes()), r.toBackend(patched(r.onward(s).bytes(), at, 0xff, 0xff)))
 	})
 }
 
@@ -96,9 +104,9 @@ func TestAFrameLeavesWithTheTagOfItsNextHop(t *testing.T) {
 		for _, vlan := range []uint16{0, 300} {
 			r.frontend().Targets[0].Hop.VLAN = vlan
 			r.apply()
-			want := toBackend(r.onward(s).bytes())
+			want := r.toBackend(r.onward(s).bytes())
 			if vlan != 0 && r.hook == hookXDP { // at tc, the VLAN's own device adds it
-				want = toBackend(r.onward(s).bytes(), vlan)
+				want = r.toBackend(r.onward(s).bytes(), vlan)
 			}
 			for _, tags := range [][]uint16{nil, {100}, {100, 200}} {
 				r.wantSent(arriving(s.bytes(), tags...), want)
@@ -125,12 +133,12 @@ func TestICMPErrorsFollowTheFlowThatTheyQuote(t *testing.T) {
 			}
 
 			in := tooBig(r.router, r.vip.Addr(), 1280, quote(reply))
-			if r.path == PathDSR {
-				r.wantSent(arriving(in), toBackend(in))
+			if r.path != PathNAT {
+				r.wantSent(arriving(in), r.toBackend(in))
 				continue
 			}
 			r.wantSent(arriving(in),
-				toBackend(tooBig(r.nat.Addr(), r.backend.Addr(), 1280, translated(reply, reply.between(r.backend, r.nat)))))
+				r.toBackend(tooBig(r.nat.Addr(), r.backend.Addr(), 1280, translated(reply, reply.between(r.backend, r.nat)))))
 			r.wantSent(arriving(tooBig(r.router, r.nat.Addr(), 1280, quote(r.onward(up)))),
 				toClient(tooBig(r.vip.Addr(), r.client.Addr(), 1280, translated(r.onward(up), up))))
 		}
@@ -163,7 +171,7 @@ func TestAJumboFrameMaySpanBuffers(t *testing.T) {
 	r.apply()
 	s := r.connect(0).up.carrying(8000)
 	frame := arriving(s.bytes())
-	r.wantSent(frame, toBackend(r.onward(s).bytes()))
+	r.wantSent(frame, r.toBackend(r.onward(s).bytes()))
 	r.wantDropped(frame[:len(frame)-1], "malformed")
 }
 
@@ -174,9 +182,9 @@ func TestAMergedFrameIsJudgedByItsSegments(t *testing.T) {
 	fits := uint32(1400 - len(up.bytes()))
 
 	r.segmentBytes = fits
-	r.wantSent(arriving(packet), toBackend(packet))
+	r.wantSent(arriving(packet), r.toBackend(packet))
 	// One of over 64 KiB has no length.
-	r.wantSent(arriving(patched(packet, 2, 0, 0)), toBackend(patched(packet, 2, 0, 0)))
+	r.wantSent(arriving(patched(packet, 2, 0, 0)), r.toBackend(patched(packet, 2, 0, 0)))
 
 	r.segmentBytes = fits + 1
 	r.run(arriving(packet))
@@ -188,8 +196,9 @@ func TestAMergedFrameIsJudgedByItsSegments(t *testing.T) {
 func TestAPacketTooBigForItsHopIsAnswered(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		c := r.connect(0)
-		fits := 1400 - len(c.up.bytes())
-		r.wantSent(arriving(c.up.carrying(fits).bytes()), toBackend(r.onward(c.up.carrying(fits)).bytes()))
+		mtu := 1400 - r.overhead()
+		fits := mtu - len(c.up.bytes())
+		r.wantSent(arriving(c.up.carrying(fits).bytes()), r.toBackend(r.onward(c.up.carrying(fits)).bytes()))
 
 		tooLarge := []segment{c.up.carrying(fits + 1)}
 		if r.path == PathNAT {
@@ -197,7 +206,7 @@ func TestAPacketTooBigForItsHopIsAnswered(t *testing.T) {
 		}
 		before := r.counters().Drops["too_big"]
 		for _, s := range tooLarge {
-			answer := tooBig(s.dst.Addr(), s.src.Addr(), 1400, s.bytes()[:256])
+			answer := tooBig(s.dst.Addr(), s.src.Addr(), uint16(mtu), s.bytes()[:256])
 			r.wantSent(arriving(s.bytes()), toSender(answer))
 			r.wantSent(arriving(s.bytes(), 100), toSender(answer, 100))
 		}
@@ -267,7 +276,7 @@ func TestFragments(t *testing.T) {
 			r.wantDropped(arriving(fragment(c.down.bytes(), 0, true)), "fragment")
 		}
 		if r.name == ipv6.name { // an atomic fragment is a whole packet
-			r.wantSent(arriving(fragment(packet, 0, false)), toBackend(fragment(r.onward(c.up.carrying(64)).bytes(), 0, false)))
+			r.wantSent(arriving(fragment(packet, 0, false)), r.toBackend(fragment(r.onward(c.up.carrying(64)).bytes(), 0, false)))
 		}
 	})
 }
@@ -355,7 +364,7 @@ func TestXDPLeavesToTCWhatItCannotSend(t *testing.T) {
 			r.apply()
 			if r.hook == hookXDP {
 				r.wantPassed(arriving(s.bytes()))
-			} else if verdict, out := r.run(arriving(s.bytes())); verdict != sent || !bytes.Equal(out[14:], r.onward(s).bytes()) {
+			} else if verdict, out := r.run(arriving(s.bytes())); verdict != sent || !bytes.Equal(out[14:], r.toBackend(r.onward(s).bytes())[14:]) {
 				r.Errorf("the frame was %s: % x", verdict, out)
 			}
 		}

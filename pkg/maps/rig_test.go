@@ -270,7 +270,7 @@ func eachSetting(t *testing.T, test func(r *rig)) {
 	m := mapsForSettings(t)
 	for _, hook := range []hook{hookXDP, hookTC} {
 		for _, family := range []family{ipv4, ipv6} {
-			for mode, path := range map[string]Path{"nat": PathNAT, "dsr": PathDSR} {
+			for mode, path := range map[string]Path{"nat": PathNAT, "dsr": PathDSR, "ipip": PathIPIP} {
 				for protocol, udp := range map[string]bool{"tcp": false, "udp": true} {
 					m.used++
 					n := m.used

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// IP in IP (RFC 2003, 2473 and 4213): the outer header, and the MTU of the path that it takes.
+#pragma once
+
+#include "frame.h"
+#include "layout.h"
+
+enum tunnel_limit {
+	TUNNEL_TTL = 64,
+	ANY_MTU = 1 << 16,
+	PATH_MTU_TICKS = 600 * TICKS_PER_SECOND, // as long as Linux remembers one
+};
+
+// The outer family is the backend's.
+INLINE __u32 outer_size(const struct target *target)
+{
+	return addr_is_ipv4(&target->backend) ? sizeof(struct ipv4) : sizeof(struct ipv6);
+}
+
+INLINE bool is_recent(__u32 tick, __u32 until)
+{
+	return until - tick - 1 < PATH_MTU_TICKS;
+}
+
+// reported_mtu is what routers have lately said of the way between two addresses, or ANY_MTU.
+OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
+{
+	struct tunnel tunnel = {*entry, *exit};
+	struct path_mtu *path = bpf_map_lookup_elem(&path_mtus, &tunnel);
+	return path && is_recent(now(), path->until) ? path->mtu : ANY_MTU;
+}
+
+INLINE __u32 tunnel_mtu(const struct target *target, const struct hop *hop)
+{
+	// On most networks no router ever says anything, and a packet is spared the lookup.
+	struct clock *c = element(clock, 0);
+	if (!c || !is_recent(c->now, c->narrowed_until))
+		return hop->mtu;
+	__u32 reported = reported_mtu(&target->source, &target->backend);
+	return reported < hop->mtu ? reported : hop->mtu;
+}
+
+// learn_path_mtu takes in a PACKET_TUNNEL_ERROR. That cannot be relayed, since it need not quote
+// enough to name the client. So the sender of the next packet that will not fit is told instead.
+OUTLINE void learn_path_mtu(struct frame frame, const struct packet *packet)
+{
+	struct icmp *icmp = frame_at(frame, packet->at.transport, sizeof(*icmp));
+	struct clock *c = element(clock, 0);
+	if (!icmp || !c || !is_too_big(icmp, packet->ipv6))
+		return;
+
+	__u32 mtu = packet->ipv6 ? bpf_ntohl(icmp->mtu) : (__u16)bpf_ntohl(icmp->mtu);
+	__u32 least = packet->ipv6 ? IPV6_LEAST_MTU : IPV4_LEAST_MTU;
+	struct path_mtu path = {mtu < least ? least : mtu, c->now + PATH_MTU_TICKS};
+	struct tunnel tunnel = {packet->tuple.dst, packet->tuple.src};
+	if (path.mtu >= reported_mtu(&tunnel.entry, &tunnel.exit))
+		return;
+	bpf_map_update_elem(&path_mtus, &tunnel, &path, BPF_ANY);
+	c->narrowed_until = path.until;
+}
+
+// may_fragment reports whether routers may cut up the outer packet, as they can for IPv4: the
+// sender of the inner one allows that, or could not be asked for less.
+OUTLINE bool may_fragment(struct frame frame, const struct packet *packet,
+			  const struct target *target)
+{
+	if (!addr_is_ipv4(&target->backend))
+		return false;
+	if (packet->ipv6)
+		return wire_length(frame, packet) <= IPV6_LEAST_MTU;
+	struct ipv4 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
+	return ip && !(ip->fragment & bpf_htons(IPV4_DONT_FRAGMENT));
+}
+
+// traffic_class returns the DSCP and ECN bits of an IP header. The outer header takes both, and the
+// backend hands a congestion mark back to the inner one (RFC 6040).
+INLINE __u8 traffic_class(const __u8 header[2], bool ipv6)
+{
+	return ipv6 ? header[0] << 4 | header[1] >> 4 : header[1];
+}
+
+// length_field is zero for a merged frame that it cannot describe. Each segment gets its own.
+INLINE __be16 length_field(__u32 length)
+{
+	return length > 0xffff ? 0 : bpf_htons(length);
+}
+
+INLINE __u8 inner_protocol(const struct packet *packet)
+{
+	return packet->ipv6 ? IP_IPV6 : IP_IPV4;
+}
+
+INLINE bool write_outer_ipv4(struct frame frame, __u32 offset, const struct packet *packet,
+			     const struct target *target, bool fragmentable)
+{
+	// Only fragments need an identification (RFC 6864).
+	__be16 id = fragmentable ? bpf_get_prandom_u32() : 0;
+	struct ipv4 *ip = frame_at(frame, offset, sizeof(*ip) + 2);
+	if (!ip)
+		return false;
+
+	ip->version_length = 4 << 4 | sizeof(*ip) / 4;
+	ip->tos = traffic_class((__u8 *)(ip + 1), packet->ipv6);
+	ip->length = length_field(sizeof(*ip) + packet->length);
+	ip->id = id;
+	ip->fragment = fragmentable ? 0 : bpf_htons(IPV4_DONT_FRAGMENT);
+	ip->ttl = TUNNEL_TTL;
+	ip->protocol = inner_protocol(packet);
+	ip->src = target->source.words[3];
+	ip->dst = target->backend.words[3];
+	ip->checksum = ~fold((__u64)ip->src + ip->dst + ip->length + ip->id + ip->fragment +
+			     ip->version_length + ip->ttl + ((ip->tos + ip->protocol) << 8));
+	return true;
+}
+
+INLINE bool write_outer_ipv6(struct frame frame, __u32 offset, const struct packet *packet,
+			     const struct target *target)
+{
+	struct ipv6 *ip = frame_at(frame, offset, sizeof(*ip) + 2);
+	if (!ip)
+		return false;
+
+	// The label lets routers spread one backend's flows over their paths (RFC 6438).
+	__u32 label = hash_addr(0, &packet->tuple.src, packet->tuple.src_port) & 0xfffff;
+	__u32 class = traffic_class((__u8 *)(ip + 1), packet->ipv6);
+	*(__be32 *)ip = bpf_htonl(6 << 28 | class << 20 | label);
+	ip->payload_length = length_field(packet->length);
+	ip->next = inner_protocol(packet);
+	ip->hop_limit = TUNNEL_TTL;
+	ip->src = target->source;
+	ip->dst = target->backend;
+
+	// An skb may carry the sum of its bytes, to which an IPv4 header adds nothing.
+	if (frame.hook == HOOK_TC)
+		bpf_csum_update(frame.skb, sum_bytes(ip, sizeof(*ip)));
+	return true;
+}
+
+// write_outer fills the room at offset, which the packet follows.
+INLINE bool write_outer(struct frame frame, __u32 offset, const struct packet *packet,
+			const struct target *target, bool fragmentable)
+{
+	return addr_is_ipv4(&target->backend)
+		       ? write_outer_ipv4(frame, offset, packet, target, fragmentable)
+		       : write_outer_ipv6(frame, offset, packet, target);
+}

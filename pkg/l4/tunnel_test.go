@@ -1,0 +1,86 @@
+package l4_test
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// unwrap stands in for the tunnel devices, which this kernel may lack; test/vm has the
+// real ones. It hands m what comes inside an IP header from entry, of that family.
+func (m *machine) unwrap(t *testing.T, entry netip.Addr) {
+	t.Helper()
+	open := func(addr netip.Addr, protocol int) *net.IPConn {
+		network := map[bool]string{true: "ip4:", false: "ip6:"}[addr.Is4()]
+		socket, err := m.ListenPacket(fmt.Sprint(network, protocol), "")
+		must(t, err)
+		t.Cleanup(func() { socket.Close() })
+		return socket.(*net.IPConn)
+	}
+	for f, protocol := range map[family]int{ipv4: unix.IPPROTO_IPIP, ipv6: unix.IPPROTO_IPV6} {
+		from, to := open(entry, protocol), open(dsrVIP.in(f), unix.IPPROTO_RAW)
+		must(t, from.SetReadBuffer(1<<20))
+		go func() {
+			for packet := make([]byte, 1<<16); ; {
+				n, sender, err := from.ReadFromIP(packet)
+				if err != nil {
+					return
+				}
+				if sender.IP.Equal(entry.AsSlice()) {
+					_, _ = to.WriteToIP(packet[:n], &net.IPAddr{IP: dsrVIP.in(f).AsSlice()}) // the client notices a loss
+				}
+			}
+		}()
+	}
+}
+
+func TestIPIP(t *testing.T) {
+	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
+		r.holdVIPs(t)
+		for _, f := range families {
+			r.far.HoldVIP(dsrVIP.in(f).String())
+			r.far.unwrap(t, r.node.in(f))
+		}
+		r.serve(t, r.far, "far", dsrVIP.both(port)...)
+
+		for i, outer := range families {
+			s := l4.Service{Name: "ipip", Listen: dsrVIP.both(port), Forward: l4.IPIP, Backends: backends(r.far.at(outer, port))}
+			room := func(mtu int) int { return mtu - map[family]int{ipv4: 20, ipv6: 40}[outer] }
+			// A client remembers an MTU, so each family of backend gets another.
+			client := &machine{r.lab.Host("client-" + string(outer)), place{front, 3 + i}}
+			r.front.Join(client.Host, "eth0", client.prefixes()...)
+
+			t.Run("to a backend in "+string(outer), func(t *testing.T) {
+				r.applyWithUDP(t, s)
+				var open []*conn
+				for _, vip := range s.Listen {
+					session, c := client.reach(t, "far", l4.UDP, vip), client.reach(t, "far", l4.TCP, vip)
+					expectEqual(t, "the backend's UDP peer", session.seenAs(), session.from())
+					expectEqual(t, "the backend's TCP peer", c.seenAs(), c.from())
+					open = append(open, c)
+				}
+				transfer := func(what string, mtu int) {
+					for i, c := range open {
+						must(t, c.echo(1<<17))
+						expectEqual(t, what, client.routeTo(t, s.Listen[i].Addr()).MTU, mtu)
+					}
+				}
+				transfer("the client's MTU", room(1500))
+				r.router.narrow(t, r.far.in(outer), 1400)
+				transfer("the client's MTU, with less beyond the router", room(1400))
+
+				s.Backends = nil
+				r.apply(t, s)
+				r.expectReset(t, open...)
+			})
+		}
+
+		local := l4.Service{Name: "ipip", Listen: dsrVIP.both(port), Forward: l4.IPIP, Backends: backends(r.node.at(ipv4, port))}
+		expectError(t, r.Apply([]l4.Service{local}), "backend 10.1.0.1:80 is this node, which ipip cannot forward to; use forward: nat")
+	})
+}
