@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -22,6 +23,8 @@ const (
 
 	// goodbye is the line after which a backend closes the connection.
 	goodbye = "goodbye"
+	// trickle is the line after which it sends dots, until it gets the next line.
+	trickle = "trickle"
 )
 
 // backend is a process that answers each line with its name and that line. It
@@ -45,7 +48,11 @@ func (r *rig) addBackend() *backend {
 
 func (b *backend) start() {
 	b.t.Helper()
-	b.process = b.rig.start(b.host, asBackend.command(b.name))
+	args := []string{b.name, "tcp4"}
+	if b.rig.config.vip6 != "" {
+		args = append(args, "tcp6")
+	}
+	b.process = b.rig.start(b.host, asBackend.command(args...))
 	eventually(b.t, func() error {
 		_, err := b.call(http.MethodGet, "/readyz")
 		return err
@@ -81,40 +88,65 @@ func (b *backend) freeze() {
 }
 
 // serveBackend is the backend's own side. It returns nil after SIGTERM.
-func serveBackend(name string) error {
-	listener, err := net.Listen("tcp4", ":"+echoPort)
-	if err != nil {
-		return err
+func serveBackend(name string, networks []string) error {
+	failed := make(chan error)
+	for _, network := range networks {
+		listener, err := net.Listen(network, ":"+echoPort)
+		if err != nil {
+			return err
+		}
+		go func() { failed <- serveEcho(name, listener) }()
 	}
 	web, err := net.Listen("tcp4", ":"+webPort)
 	if err != nil {
 		return err
 	}
-	failed := make(chan error)
 	go func() { failed <- serveWeb(name, web) }()
 	go func() { failed <- http.ListenAndServe(":"+healthPort, healthHandler()) }()
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				failed <- err
-				return
-			}
-			go echo(name, conn.(*net.TCPConn))
-		}
-	}()
 	return <-failed
+}
+
+func serveEcho(name string, listener net.Listener) error {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		go echo(name, conn.(*net.TCPConn))
+	}
 }
 
 func echo(name string, conn *net.TCPConn) {
 	defer conn.Close()
 	_ = conn.SetKeepAlive(false) // An idle connection must be truly silent.
+	hush := func() {}
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
+		hush()
 		fmt.Fprintln(conn, name, lines.Text())
-		if lines.Text() == goodbye {
+		switch lines.Text() {
+		case goodbye:
 			return
+		case trickle:
+			hush = sendDots(conn)
 		}
 	}
+	hush()
+}
+
+// sendDots sends none once hush has returned.
+func sendDots(w io.Writer) (hush func()) {
+	hushed := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-hushed:
+				return
+			case <-time.After(100 * time.Millisecond):
+				_, _ = io.WriteString(w, ".") // The reader meets the error too.
+			}
+		}
+	}()
+	return sync.OnceFunc(func() { hushed <- struct{}{} })
 }
 
 func healthHandler() http.Handler {

@@ -26,11 +26,13 @@ type conn struct {
 }
 
 // dial connects, and learns which backend answered.
-func (r *rig) dial() (*conn, error) {
+func (r *rig) dial() (*conn, error) { return r.dialAt(vip) }
+
+func (r *rig) dialAt(ip string) (*conn, error) {
 	var socket net.Conn
 	err := r.client.Do(func() (err error) {
 		dialer := net.Dialer{Timeout: replyTimeout, KeepAlive: -1}
-		socket, err = dialer.Dial("tcp", net.JoinHostPort(vip, echoPort))
+		socket, err = dialer.Dial("tcp", net.JoinHostPort(ip, echoPort))
 		return err
 	})
 	if err != nil {
@@ -77,9 +79,15 @@ type conns []*conn
 // open makes n connections, which close when the test ends.
 func (r *rig) open(n int) conns {
 	r.t.Helper()
+	return r.openAt(n, vip)
+}
+
+// openAt is [rig.open] for addresses that take turns.
+func (r *rig) openAt(n int, ips ...string) conns {
+	r.t.Helper()
 	all := make(conns, n)
 	for i := range all {
-		c, err := r.dial()
+		c, err := r.dialAt(ips[i%len(ips)])
 		if err != nil {
 			r.t.Fatalf("new connection %d of %d: %v", i+1, n, err)
 		}

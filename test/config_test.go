@@ -5,6 +5,7 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -32,6 +33,13 @@ type config struct {
 	l7 []string
 	// kubernetes holds the keys of the top-level section, if there is one.
 	kubernetes []string
+	// node and service hold the other keys of those two.
+	node, service []string
+	// vip6 is a second listen address, if there is one.
+	vip6 string
+	// web holds the keys of a second service, "web", if there is one. It has the
+	// members' web servers as its pool.
+	web []string
 }
 
 type member struct {
@@ -81,6 +89,7 @@ func (c *config) setPoolKey(key, value string) {
 func (c config) clone() config {
 	c.members, c.canaries = slices.Clone(c.members), slices.Clone(c.canaries)
 	c.pool, c.l7, c.kubernetes = slices.Clone(c.pool), slices.Clone(c.l7), slices.Clone(c.kubernetes)
+	c.node, c.service, c.web = slices.Clone(c.node), slices.Clone(c.service), slices.Clone(c.web)
 	return c
 }
 
@@ -100,15 +109,27 @@ func (c config) yaml() []byte {
 	if len(c.canaries) > 0 {
 		pools += c.poolYAML("canary", c.canaries)
 	}
+	listen := strconv.Quote(net.JoinHostPort(c.vip, c.port))
+	if c.vip6 != "" {
+		listen = fmt.Sprintf("[%s, %q]", listen, net.JoinHostPort(c.vip6, c.port))
+	}
+	var web string
+	if len(c.web) > 0 {
+		web = fmt.Sprintf("  - {name: web, pool: web, listen: %q%s}\n", net.JoinHostPort(c.vip, webPort), moreKeys(c.web))
+		pools += config{port: webPort, pool: c.pool}.poolYAML("web", c.members)
+	}
 	return fmt.Appendf(nil, `version: 1
-node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTimeout: %v}
+node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTimeout: %v%s}
 services:
-  - {name: service, pool: pool, listen: %q, forward: %s, balance: %s%s}
-pools:
+  - {name: service, pool: pool, listen: %s, forward: %s, balance: %s%s%s}
+%spools:
 %s%s`,
-		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows, c.shutdownTimeout,
-		net.JoinHostPort(c.vip, c.port), c.mode.forward, c.mode.balance, l7, pools, kubernetes)
+		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows, c.shutdownTimeout, moreKeys(c.node),
+		listen, c.mode.forward, c.mode.balance, l7, moreKeys(c.service), web, pools, kubernetes)
 }
+
+// moreKeys continues a mapping on one line.
+func moreKeys(keys []string) string { return strings.Join(append([]string{""}, keys...), ", ") }
 
 func (c config) poolYAML(name string, members []member) string {
 	backends := make([]string, len(members))

@@ -41,16 +41,26 @@ func (r *rig) startLBD() {
 	r.t.Helper()
 	r.saveConfig()
 	r.lbd = r.start(r.node, r.command("run"))
+	r.awaitReady()
+}
+
+// awaitPage returns once lbd answers with 200.
+func (r *rig) awaitPage(path string) {
+	r.t.Helper()
 	eventually(r.t, func() error {
 		select {
 		case <-r.lbd.Done():
 			r.t.Fatalf("lbd ended: %v", r.lbd.Wait())
 		default:
 		}
-		_, err := r.get("/readyz")
+		_, err := r.get(path)
 		return err
 	})
+}
 
+func (r *rig) awaitReady() {
+	r.t.Helper()
+	r.awaitPage("/readyz")
 	hook := r.config.mode.hook
 	if got := r.status().Hook; got != string(hook) {
 		r.t.Fatalf("lbd uses hook %s, want %s", got, hook)

@@ -30,7 +30,7 @@ type role string
 const (
 	roleVariable = "LBD_TEST_ROLE"
 
-	asBackend         role = "backend"            // NAME
+	asBackend         role = "backend"            // NAME NETWORK...
 	withoutCapability role = "without-capability" // NUMBER PROGRAM ARGS...
 	onOldKernel       role = "on-old-kernel"      // PROGRAM ARGS...
 )
@@ -74,7 +74,7 @@ func (r role) play(args []string) (err error) {
 	runtime.LockOSThread()
 	switch r {
 	case asBackend:
-		return serveBackend(args[0])
+		return serveBackend(args[0], args[1:])
 	case withoutCapability:
 		err, args = dropCapability(args[0]), args[1:]
 	case onOldKernel:

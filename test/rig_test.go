@@ -108,7 +108,7 @@ func (r *rig) addServer(prefix string) (host *lab.Host, ip string) {
 	r.servers = append(r.servers, host)
 	r.lan.Join(host, "eth0", ip+"/24")
 	if r.config.mode.forward == l4.DSR {
-		host.HoldVIP(vip)
+		host.HoldVIP(r.config.vip)
 	}
 	r.config.members = append(r.config.members, member{name: name, ip: ip, weight: 1})
 	return host, ip

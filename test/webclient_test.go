@@ -43,7 +43,7 @@ func (r *rig) connect(c caller) *webConn {
 }
 
 func (r *rig) tryConnect(c caller) (_ *webConn, err error) {
-	scheme, address := "http", net.JoinHostPort(vip, webPort)
+	scheme, address := "http", net.JoinHostPort(r.config.vip, webPort)
 	if c.tls != nil {
 		scheme = "https"
 	}

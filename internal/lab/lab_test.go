@@ -107,6 +107,32 @@ func TestHeldVIPIsServedButNotClaimed(t *testing.T) {
 	}
 }
 
+func TestCutLinkKeepsItsCarrierAndMends(t *testing.T) {
+	l := labtest.New(t)
+	a, b := l.Host("a"), l.Host("b")
+	link := l.Connect(a, "eth0", b, "eth0")
+	a.AddAddress("eth0", "10.0.0.1/24")
+	b.AddAddress("eth0", "10.0.0.2/24")
+	transfer(t, a, b, "10.0.0.2:80")
+
+	link.Cut()
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	if _, err := a.Dial(ctx, "tcp", "10.0.0.2:80"); !os.IsTimeout(err) {
+		t.Errorf("dial over a cut link: %v, want a timeout", err)
+	}
+	check(t, a.Do(func() error {
+		eth0, err := net.InterfaceByName("eth0")
+		if err == nil && eth0.Flags&net.FlagRunning == 0 {
+			t.Error("the link lost its carrier")
+		}
+		return err
+	}))
+
+	link.Mend()
+	transfer(t, a, b, "10.0.0.2:81")
+}
+
 func TestCurrentNamespaceServesOneLabAfterAnother(t *testing.T) {
 	for range 2 {
 		l := labtest.New(t)

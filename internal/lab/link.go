@@ -42,9 +42,8 @@ func (s *Segment) Join(h *Host, name string, prefixes ...string) *Link {
 		nic.configure("set the offloads of", actAsNIC)
 		port.configure("set the offloads of", actAsPort)
 	}
-	port.configure("bridge", func(link netlink.Link) error { return netlink.LinkSetMaster(link, s.bridge) })
-
-	link := &Link{ends: []end{nic, port}}
+	link := &Link{ends: []end{nic, port}, port: port, bridge: s.bridge}
+	link.Mend()
 	link.configure("bring up", netlink.LinkSetUp)
 	link.configure("wait for", awaitCarrier)
 	for _, prefix := range prefixes {
@@ -57,12 +56,27 @@ func (s *Segment) Join(h *Host, name string, prefixes ...string) *Link {
 // names. A switch still sits between them, to play the wire.
 func (l *Lab) Connect(a *Host, aName string, b *Host, bName string) *Link {
 	wire := l.Segment(fmt.Sprintf("the link from %s to %s", a, b))
-	return &Link{ends: slices.Concat(wire.Join(a, aName).ends, wire.Join(b, bName).ends)}
+	link := wire.Join(a, aName)
+	link.ends = slices.Concat(link.ends, wire.Join(b, bName).ends)
+	return link
 }
 
 // Link is a cable.
 type Link struct {
 	ends []end
+	// port is the end at which it is cut, and belongs to bridge.
+	port   end
+	bridge *netlink.Bridge
+}
+
+// Cut makes the link lose every frame. It keeps its carrier, so no host is told.
+func (k *Link) Cut() {
+	k.port.configure("cut", netlink.LinkSetNoMaster)
+}
+
+// Mend undoes [Link.Cut].
+func (k *Link) Mend() {
+	k.port.configure("bridge", func(link netlink.Link) error { return netlink.LinkSetMaster(link, k.bridge) })
 }
 
 // SetMTU sets the MTU of the link, from end to end.
