@@ -152,3 +152,36 @@ groups:
             {{- else if eq $labels.reason "no_nat_port" }}Give the service more source addresses, or widen node.natPorts.
             {{- else if eq $labels.reason "sessions_full" }}Lower the UDP service's idleTimeout, or give it more listen addresses.
             {{- else }}Run `lbd doctor` there, and check the routes, neighbours and interfaces that it names.{{ end }}
+
+      - alert: LbdPeerAway
+        expr: lbd_sync_peer_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} gets no flows from its peer {{ $labels.peer }}."
+          description: >-
+            Connections that the peer has opened since would not survive a move to this node. `lbd status` gives the reason.
+            If the peer is gone for good, take it out of node.sync.peers and reload.
+
+      - alert: LbdPeerLagging
+        expr: lbd_sync_lag_seconds > 1 and lbd_sync_peer_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} is {{ $value | humanizeDuration }} behind its peer {{ $labels.peer }}."
+          description: >-
+            Connections younger than that may not survive a move to this node.
+            Check the CPU of both nodes, and the network between them.
+
+      # Rounds repeat what was skipped. One burst is a reload that reached the nodes in turn.
+      - alert: LbdSyncSkipping
+        expr: increase(lbd_sync_skipped_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} cannot copy some of its peers' flows: {{ $labels.reason }}."
+          description: >-
+            Those connections would not survive a move to this node.
+            {{ if eq $labels.reason "table_full" }}Give every node the same node.maxFlows, with room for the flows of all.
+            {{- else if eq $labels.reason "nat_port" }}Give every node the same node.maxFlows, and check that only one holds the VIP.
+            {{- else }}Give every node the same services.{{ end }}

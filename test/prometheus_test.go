@@ -74,6 +74,9 @@ func TestPrometheusAlertsOnSkewAndFeedsTheDashboard(t *testing.T) {
 	r.config.setPoolKey("retryConstraint", "{budget: {percent: 0}, minRetryRate: {count: 1, interval: 1h}}")
 	r.config.setPoolKey("lease", "{selector: app=b}")
 	r.config.kubernetes = []string{"kubeconfig: " + r.write("kubeconfig", []byte(absentAPI))}
+	// A peer that is away is enough for the series about sync.
+	r.config.node = []string{fmt.Sprintf("sync: {listen: 127.0.0.1:9181, peers: [127.0.0.1:9182], keyFile: %q}", r.write("sync.key", []byte("sixteen-bytes-ok")))}
+	r.config.service = []string{"vip: external"}
 	r.reload()
 	r.awaitState(ready, "b1", "b2", "b3")
 	conn := r.connect(caller{})
@@ -81,6 +84,7 @@ func TestPrometheusAlertsOnSkewAndFeedsTheDashboard(t *testing.T) {
 		p.expectDataInEveryPanel(d)
 		p.expectEverySeriesOfTheRules()
 		p.await(`ALERTS{alertname="LbdRetryBudgetSpent", alertstate="firing", pool="pool"}`)
+		p.await(`ALERTS{alertname="LbdPeerAway", alertstate="firing", peer="127.0.0.1:9182"}`)
 	}, func() error {
 		time.Sleep(20 * time.Millisecond) // a light load
 		_, err := conn.call(http.MethodGet, "/fail", "")

@@ -183,6 +183,7 @@ func TestExamplesLoad(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			text := contentOf(t, path)
 			inKubeconfigDir(t)
+			write(t, "sync.key", someKey)
 			writeKeyPair(t, "orders")
 			writeKeyPair(t, "front-proxy-client")
 			expectUsable(t, mustLoad(t, strings.NewReplacer("/etc/kubernetes/pki/", "", "pki/", "").Replace(text)))

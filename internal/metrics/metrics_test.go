@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -162,5 +163,30 @@ func TestEndpoints(t *testing.T) {
 		if got := call(h, tc.method, tc.path).Code; got != tc.want {
 			t.Errorf("%+v: status %d", tc, got)
 		}
+	}
+}
+
+func TestSyncSeries(t *testing.T) {
+	status := admin.Status{
+		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
+			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 9, Copies: 7}},
+		}}},
+		Sync: &admin.Sync{
+			Peers: []admin.Peer{{Address: netip.MustParseAddrPort("10.0.0.3:9181"), Connected: true, LagSeconds: 0.25}},
+			Sent:  3, Received: 4, Skipped: map[string]uint64{"table_full": 5}, Rejected: map[string]uint64{"key": 6},
+		},
+	}
+	const want = `
+lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 2
+lbd_backend_copies{backend="a",pool="p",service="web"} 7
+lbd_sync_lag_seconds{peer="10.0.0.3:9181"} 0.25
+lbd_sync_peer_up{peer="10.0.0.3:9181"} 1
+lbd_sync_records_total{direction="received"} 4
+lbd_sync_records_total{direction="sent"} 3
+lbd_sync_rejected_total{reason="key"} 6
+lbd_sync_skipped_total{reason="table_full"} 5
+`
+	if got := scrape(status, "lbd_backend_co", "lbd_sync_"); got != want {
+		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }
