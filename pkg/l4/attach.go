@@ -23,7 +23,7 @@ type port struct {
 func (k *kernel) portIndexes() []int { return slices.Sorted(maps.Keys(k.ports)) }
 
 // wantedLinks returns the links named in the options, or else those that lead to
-// the listen addresses' networks and to the backends.
+// the listen addresses' networks, or for routed ones to routers, and to the backends.
 func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 	var indexes []int
 	for _, name := range k.opts.Interfaces {
@@ -32,8 +32,7 @@ func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 	}
 	if len(k.opts.Interfaces) == 0 {
 		for _, f := range frontends {
-			home, _ := n.homeOf(f.Address.Addr())
-			indexes = append(indexes, home, n.held[f.Address.Addr()].Link)
+			indexes = append(indexes, n.entrances(f)...)
 		}
 		for _, f := range frontends {
 			for _, backend := range f.service.Backends {
@@ -51,6 +50,18 @@ func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 			links = append(links, n.links[index])
 		}
 		seen[index] = true
+	}
+	return links
+}
+
+// entrances returns the links on which a frontend's clients may come in.
+func (n *network) entrances(f *frontend) []int {
+	addr := f.Address.Addr()
+	home, _ := n.homeOf(addr)
+	links := []int{home, n.held[addr].Link}
+	// Only the routers know which of them have a route to the address.
+	if f.service.VIP == VIPRouted {
+		links = append(links, n.table.Uplinks...)
 	}
 	return links
 }

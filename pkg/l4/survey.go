@@ -66,7 +66,7 @@ func Survey(opts Options, services []Service) (Placement, error) {
 	}
 	for _, f := range frontends {
 		// Its verdict is the same for each of a service's listen addresses.
-		if f.service.Forward == DSR && f.Address == f.service.Listen[0] {
+		if f.service.Forward != NAT && f.Address == f.service.Listen[0] {
 			p.RouteErr = errors.Join(p.RouteErr, checkDSR(n, f, nil))
 		}
 	}

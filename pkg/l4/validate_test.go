@@ -55,7 +55,11 @@ func expectInvalid(t *testing.T, opts l4.Options, edits map[string]edit) {
 func TestBadServices(t *testing.T) {
 	expectInvalid(t, l4.Options{Hook: l4.HookUserspace}, map[string]edit{
 		`service "web": unknown protocol "sctp"`: func(s *l4.Service) { s.Protocol = "sctp" },
-		`unknown forward "ipip"`:                 func(s *l4.Service) { s.Forward = "ipip" },
+		`unknown forward "gre"`:                  func(s *l4.Service) { s.Forward = "gre" },
+		`unknown vip "bgp"`:                      func(s *l4.Service) { s.VIP = "bgp" },
+		"no router can be told of 127.0.0.1":     func(s *l4.Service) { s.VIP = l4.VIPRouted },
+		"no router can be told of ::;":           func(s *l4.Service) { s.VIP, s.Listen = l4.VIPRouted, addrPorts("[::]:8080") },
+		"ipip, dsr and source addresses need":    func(s *l4.Service) { s.Forward = l4.IPIP },
 		`unknown balance "random"`:               func(s *l4.Service) { s.Balance = "random" },
 		"idle timeout 1ms is not from 1s":        func(s *l4.Service) { s.IdleTimeout = time.Millisecond },
 		"idle timeout 8760h0m0s is not from":     func(s *l4.Service) { s.IdleTimeout = 365 * 24 * time.Hour },
@@ -98,6 +102,8 @@ func TestBadServicesForTheKernel(t *testing.T) {
 	expectInvalid(t, l4.Options{Hook: l4.HookTC, PinDir: labtest.BPFFS(t), MaxFlows: 64}, map[string]edit{
 		"cannot listen on 0.0.0.0:80":                     listenOn("0.0.0.0:80"),
 		"dsr cannot change the port":                      func(s *l4.Service) { s.Forward = l4.DSR },
+		"ipip cannot change the port":                     func(s *l4.Service) { s.Forward = l4.IPIP },
+		"ipip keeps the client's address":                 func(s *l4.Service) { s.Forward, s.Sources = l4.IPIP, []netip.Addr{source} },
 		"dsr keeps the client's address":                  func(s *l4.Service) { s.Forward, s.Sources = l4.DSR, []netip.Addr{source} },
 		"source ::1 is no address that a backend":         sendFrom(netip.IPv6Loopback()),
 		"source 0.0.0.0 is no address that a backend":     sendFrom(netip.IPv4Unspecified()),
@@ -110,8 +116,9 @@ func TestEveryFaultIsReportedAtOnce(t *testing.T) {
 	must(t, err)
 	defer balancer.Close()
 	listen := addrPorts("127.0.0.1:8080")
-	err = balancer.Apply([]l4.Service{{Name: "a"}, {Name: "b", Listen: listen}, {Name: "b", Listen: listen}})
+	err = balancer.Apply([]l4.Service{{Name: "a"}, {Name: "b", Listen: listen}, {Name: "b", Listen: listen, VIP: l4.VIPExternal}})
 	expectError(t, err, `service "a": it has no listen address`)
+	expectError(t, err, `service "b": 127.0.0.1 has vip: external here and vip: local in service "b"`)
 	expectError(t, err, `two services are named "b"`)
 	expectError(t, err, `127.0.0.1:8080 is already a listen address of "b"`)
 }

@@ -11,7 +11,7 @@ import (
 
 // startGrace bounds how long routed addresses are renewed without a call of Attract.
 // It covers the wait for absent peers, and the copying of a full flow table.
-const startGrace = 30 * time.Second
+var startGrace = 30 * time.Second
 
 // routedAddresses is the state of the addresses under VIPRouted.
 type routedAddresses struct {

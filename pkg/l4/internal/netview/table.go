@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -19,6 +20,8 @@ type Table struct {
 	// Policy4 and Policy6 say that the family has rules, other than the default
 	// ones, which could steer an unmarked packet away from the main table.
 	Policy4, Policy6 bool
+	// Uplinks holds, in order, the links on which any route has a gateway.
+	Uplinks []int
 }
 
 // Route is the way to a prefix.
@@ -44,6 +47,11 @@ func Routes() (Table, error) {
 		return Table{}, fmt.Errorf("list routes: %w", err)
 	}
 	table := Table{Routes: bestRoutes(entries)}
+	for _, e := range entries {
+		table.Uplinks = append(table.Uplinks, e.uplinks...)
+	}
+	slices.Sort(table.Uplinks)
+	table.Uplinks = slices.Compact(table.Uplinks)
 	if table.Policy4, err = hasPolicy(netlink.FAMILY_V4); err != nil {
 		return Table{}, err
 	}
@@ -59,6 +67,7 @@ type entry struct {
 	metric uint32
 	// selective routes match only some packets, and for those beat any metric.
 	selective bool
+	uplinks   []int
 }
 
 // bestRoutes keeps a route for each prefix, in the order first seen.
@@ -134,6 +143,7 @@ func newEntry(header *nl.RtMsg, attrs attributes) (entry, error) {
 		Route:     Route{Prefix: netip.PrefixFrom(dst, int(header.Dst_len))},
 		metric:    attrs.number(unix.RTA_PRIORITY),
 		selective: header.Src_len != 0 || header.Tos != 0,
+		uplinks:   attrs.uplinks(),
 	}
 	// A route with several next hops names no link of its own.
 	link := int(attrs.number(unix.RTA_OIF))
@@ -160,6 +170,19 @@ func parseAttributes(b []byte) (attributes, error) {
 		attrs[a.Attr.Type&nl.NLA_TYPE_MASK] = a.Value
 	}
 	return attrs, err
+}
+
+// uplinks returns the links of a route's gateways.
+func (a attributes) uplinks() (links []int) {
+	if a[unix.RTA_GATEWAY] != nil || a[unix.RTA_VIA] != nil {
+		links = append(links, int(a.number(unix.RTA_OIF)))
+	}
+	for hops := a[unix.RTA_MULTIPATH]; len(hops) >= unix.SizeofRtNexthop; {
+		hop := nl.DeserializeRtNexthop(hops)
+		links = append(links, int(hop.Ifindex))
+		hops = hops[min(max(int(hop.RtNexthop.Len), unix.SizeofRtNexthop), len(hops)):]
+	}
+	return links
 }
 
 // number returns a 32-bit attribute, or zero if it is absent.

@@ -1,6 +1,7 @@
 package netview
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -76,16 +77,29 @@ func openSocket(groups uint32) (*os.File, error) {
 }
 
 // signalMessages signals each message until socket is closed. What a message
-// says does not matter, so ENOBUFS, which stands for lost ones, is as good.
+// says hardly matters, so ENOBUFS, which stands for lost ones, is as good.
 func signalMessages(socket *os.File, changed chan<- struct{}) {
-	var truncated [1]byte
+	var truncated [unix.SizeofNlMsghdr + unix.SizeofIfAddrmsg]byte
 	for {
-		if _, err := socket.Read(truncated[:]); errors.Is(err, os.ErrClosed) {
+		n, err := socket.Read(truncated[:])
+		if errors.Is(err, os.ErrClosed) {
 			return
+		}
+		if n == len(truncated) && isRenewal(truncated[:]) {
+			continue
 		}
 		select {
 		case changed <- struct{}{}:
 		default:
 		}
 	}
+}
+
+// isRenewal reports whether a message is about an address with a lifetime on lo. Routed
+// addresses are renewed every second, and a new one also brings a route.
+func isRenewal(message []byte) bool {
+	const typeAt, flagsAt, linkAt, loopback = 4, 2, 4, 1
+	address := message[unix.SizeofNlMsghdr:]
+	return binary.NativeEndian.Uint16(message[typeAt:]) == unix.RTM_NEWADDR &&
+		address[flagsAt]&unix.IFA_F_PERMANENT == 0 && binary.NativeEndian.Uint32(address[linkAt:]) == loopback
 }

@@ -63,6 +63,30 @@ func TestWatchSignalsEachKindOfChange(t *testing.T) {
 	})
 }
 
+func TestWatchPassesOverRenewalsOnLoopback(t *testing.T) {
+	onQuietNode(t, func() {
+		lease := func(address string) {
+			must(t, netlink.AddrReplace(linkNamed(t, "lo"), &netlink.Addr{IPNet: cidr(address), ValidLft: 100, Flags: unix.IFA_F_NODAD}))
+		}
+		socket, err := openSocket(unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_ROUTE)
+		must(t, err)
+		defer socket.Close()
+		lease("10.0.0.9/32")
+		lease("10.0.0.9/32")
+		must(t, addBlackhole("10.1.0.0/16"))
+
+		// The new address and its route, the renewal, and the last route.
+		for i, want := range []bool{true, false, true, false} {
+			message := make([]byte, os.Getpagesize())
+			_, err := socket.Read(message)
+			must(t, err)
+			if isRenewal(message) != want {
+				t.Errorf("message %d: isRenewal is %v", i, !want)
+			}
+		}
+	})
+}
+
 func TestWatchSurvivesOverflow(t *testing.T) {
 	onQuietNode(t, func() {
 		socket, err := openSocket(topologyGroups)

@@ -17,6 +17,9 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/dump"
 )
 
+// loopback is the index of lo in every network namespace.
+const loopback = 1
+
 // Address is one of the node's addresses.
 type Address struct {
 	Addr netip.Addr
@@ -81,7 +84,12 @@ func Add(link int, addr netip.Addr, lifetime time.Duration) error {
 	if addr.Is4() {
 		a.PreferedLft = a.ValidLft
 	} else {
-		a.Flags = unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE
+		a.Flags = unix.IFA_F_NODAD
+	}
+	// On lo it may be for a routing daemon, and later releases of FRR pass over an
+	// address that has this flag.
+	if addr.Is6() && (link != loopback || lifetime == 0) {
+		a.Flags |= unix.IFA_F_NOPREFIXROUTE
 	}
 	if err := netlink.AddrReplace(nil, a); err != nil {
 		return fmt.Errorf("add address %s to %s: %w%s", addr, LinkName(link), err, hint(err))
