@@ -1,9 +1,12 @@
 package test
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -104,12 +107,13 @@ func (s *site) join(n, peer *siteNode, held conns) {
 func (s *site) failOverL7(n, other *siteNode) {
 	t := s.t
 	t.Helper()
-	byAddress := map[string]*webConn{}
+	byAddress := map[string]net.Conn{}
 	for range 30 {
-		c := s.connect(caller{})
-		c.mustPost(t)
-		byAddress[c.wire.LocalAddr().String()] = c
+		c, err := s.client.Dial(t.Context(), "tcp", net.JoinHostPort(s.config.vip, webPort))
+		check(t, err)
 		defer c.Close()
+		check(t, bareRequest(c))
+		byAddress[c.LocalAddr().String()] = c
 	}
 	flows := n.flows("web")
 	if len(flows) == 0 {
@@ -120,8 +124,7 @@ func (s *site) failOverL7(n, other *siteNode) {
 	var longest time.Duration
 	for _, flow := range flows {
 		watch := startStopwatch(t)
-		c := byAddress[flow.Client.String()]
-		if _, err := c.post(); !errors.Is(err, syscall.ECONNRESET) {
+		if err := bareRequest(byAddress[flow.Client.String()]); !errors.Is(err, syscall.ECONNRESET) {
 			t.Fatalf("an L7 connection of a node that is cut off got %v, want a reset", err)
 		}
 		longest = max(longest, watch.elapsed())
@@ -136,6 +139,21 @@ func (s *site) failOverL7(n, other *siteNode) {
 	s.awaitSettled(s.nodes...)
 	n.awaitPeers()
 	other.awaitPeers()
+}
+
+// bareRequest does without an HTTP client, whose reader would meet a reset first and hide it.
+func bareRequest(c net.Conn) error {
+	if err := c.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
+		return err
+	}
+	if _, err := io.WriteString(c, "HEAD / HTTP/1.1\r\nHost: site\r\n\r\n"); err != nil {
+		return err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(c), &http.Request{Method: http.MethodHead})
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
 }
 
 // disturb makes every backend unready for longer than a dead lbd is borne with.
