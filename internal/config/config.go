@@ -70,8 +70,9 @@ type Sync struct {
 	Listen netip.AddrPort
 	// Peers may include this node.
 	Peers []netip.AddrPort
-	// Key is a secret.
-	Key []byte
+	// Key is the secret that KeyFile held.
+	Key     []byte
+	KeyFile string
 }
 
 // Kubernetes says how lbd reaches the API.

@@ -95,7 +95,7 @@ func describe(cfg *Config) string {
 	node.Sync = nil
 	fmt.Fprintf(&b, "node %s\n", withoutNils(node))
 	if sync := cfg.Node.Sync; sync != nil {
-		fmt.Fprintf(&b, "  sync {Listen:%v Peers:%v Key:%q}\n", sync.Listen, sync.Peers, sync.Key)
+		fmt.Fprintf(&b, "  sync {Listen:%v Peers:%v Key:%q KeyFile:%s}\n", sync.Listen, sync.Peers, sync.Key, sync.KeyFile)
 	}
 	if cfg.Kubernetes != nil {
 		fmt.Fprintf(&b, "kubernetes %+v\n", *cfg.Kubernetes)

@@ -31,7 +31,10 @@ func readSync(v value, node Node) *Sync {
 	sync := &Sync{}
 	sync.Listen, _ = parsed(listen, parseAddrPort)
 	sync.Peers = readPeers(m.require("peers", "[10.0.0.3:9181]"), sync.Listen)
-	sync.Key = readSyncKey(m.require("keyFile", "sync.key"))
+	keyFile := m.require("keyFile", "sync.key")
+	if sync.KeyFile = keyFile.filePath(""); sync.KeyFile != "" {
+		sync.Key = readSyncKey(keyFile, sync.KeyFile)
+	}
 
 	remote := slices.IndexFunc(sync.Peers, func(peer netip.AddrPort) bool { return !peer.Addr().IsLoopback() })
 	switch {
@@ -67,11 +70,7 @@ func readPeers(v value, own netip.AddrPort) []netip.AddrPort {
 
 // readSyncKey returns the file's content, less the white space around it. No
 // message quotes any of it.
-func readSyncKey(v value) []byte {
-	path := v.filePath("")
-	if path == "" {
-		return nil
-	}
+func readSyncKey(v value, path string) []byte {
 	// Opening a pipe would wait for a writer, and a device gives each node another key.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		v.errorf("%s is not a regular file; name the file that holds the key", path)
