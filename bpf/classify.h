@@ -259,12 +259,21 @@ INLINE enum action from_client(struct frame frame, const struct frontend *fronte
 	return action;
 }
 
-INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
+// is_stray reports whether a packet may be a backend's, for a flow whose copy is still on its way.
+// The host would end that connection with a reset. What XDP passes, tc sees next, so only tc asks.
+INLINE bool is_stray(struct frame frame, const struct packet *packet)
+{
+	return frame.hook == HOOK_TC && packet->kind == PACKET_WHOLE && !is_syn(packet) &&
+	       bpf_map_lookup_elem(&floating, &packet->tuple.dst) &&
+	       host_socket(frame.context, &packet->tuple) == SOCKET_NONE;
+}
+
+INLINE enum action from_backend(struct frame frame, const struct packet *packet, struct plan *plan)
 {
 	struct found found;
 	struct target *target = find_nat_flow(&packet->tuple, &found);
 	if (!target)
-		return ACTION_PASS;
+		return is_stray(frame, packet) ? drop_for(plan, DROP_NO_FLOW) : ACTION_PASS;
 	if (is_defective(packet))
 		return drop_defective(plan, packet);
 	if (phase(found.state) == PHASE_ABORTED)
@@ -283,5 +292,6 @@ INLINE enum action from_backend(const struct packet *packet, struct plan *plan)
 INLINE enum action classify(struct frame frame, struct packet *packet, struct plan *plan)
 {
 	struct frontend *frontend = find_frontend(&packet->tuple);
-	return frontend ? from_client(frame, frontend, packet, plan) : from_backend(packet, plan);
+	return frontend ? from_client(frame, frontend, packet, plan)
+			: from_backend(frame, packet, plan);
 }

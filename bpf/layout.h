@@ -11,6 +11,7 @@ enum limit {
 	MAX_TARGETS = 16384, // id 0 means none
 	MAX_MEMBERS = 1024,
 	MAX_SOURCES = 8,
+	MAX_FLOATING = MAX_FRONTENDS * MAX_SOURCES,
 	MAX_DIVERT_SOURCES = 1024,
 	MAX_LINKS = 32,
 	MAX_HOPS = 65536, // id 0 means none
@@ -276,6 +277,8 @@ MAP(ARRAY, __u32, struct hop, MAX_HOPS, 0) hops SEC(".maps");
 MAP(LPM_TRIE, struct prefix, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");
 MAP(ARRAY, __u32, struct node, 1, 0) node SEC(".maps");
 MAP(ARRAY, __u32, struct nat_ports, 1, 0) nat_ports SEC(".maps");
+// The NAT sources that move between nodes. The value means nothing.
+MAP(HASH, union addr, __u8, MAX_FLOATING, BPF_F_NO_PREALLOC) floating SEC(".maps");
 MAP(SOCKMAP, __u32, __u64, MAX_FRONTENDS, 0) relays SEC(".maps");
 
 // One inner map for each frontend, so that memory is spent only on those in use.

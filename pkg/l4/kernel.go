@@ -151,6 +151,7 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 			LeastConn:   f.leastConn,
 			Stateless:   f.service.Balance == Maglev && f.service.Forward != NAT,
 			Sources:     f.sources(),
+			Floating:    f.service.VIP == VIPExternal,
 			IdleTimeout: f.service.IdleTimeout,
 			Targets:     k.targets(n, f),
 			Table:       f.table,

@@ -30,6 +30,9 @@ func (m *Maps) Apply(config Config) error {
 	if err := m.setRoutes(config.Links, config.Routes); err != nil {
 		return fmt.Errorf("write the routes: %w", err)
 	}
+	if err := m.setFloating(config.Frontends); err != nil {
+		return fmt.Errorf("write the floating sources: %w", err)
+	}
 	if err := m.setFrontends(config.Frontends, placed); err != nil {
 		return err
 	}

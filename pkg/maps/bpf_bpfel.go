@@ -223,6 +223,7 @@ const (
 	bpfLimitMAX_TARGETS        bpfLimit = 16384
 	bpfLimitMAX_MEMBERS        bpfLimit = 1024
 	bpfLimitMAX_SOURCES        bpfLimit = 8
+	bpfLimitMAX_FLOATING       bpfLimit = 32768
 	bpfLimitMAX_DIVERT_SOURCES bpfLimit = 1024
 	bpfLimitMAX_LINKS          bpfLimit = 32
 	bpfLimitMAX_HOPS           bpfLimit = 65536
@@ -366,6 +367,7 @@ const (
 	bpfMapChoiceTables    = "choice_tables"
 	bpfMapClock           = "clock"
 	bpfMapDrops           = "drops"
+	bpfMapFloating        = "floating"
 	bpfMapFlows           = "flows"
 	bpfMapFrontends       = "frontends"
 	bpfMapHops            = "hops"
@@ -469,6 +471,7 @@ type bpfMapSpecs struct {
 	ChoiceTables   *ebpf.MapSpec `ebpf:"choice_tables"`
 	Clock          *ebpf.MapSpec `ebpf:"clock"`
 	Drops          *ebpf.MapSpec `ebpf:"drops"`
+	Floating       *ebpf.MapSpec `ebpf:"floating"`
 	Flows          *ebpf.MapSpec `ebpf:"flows"`
 	Frontends      *ebpf.MapSpec `ebpf:"frontends"`
 	Hops           *ebpf.MapSpec `ebpf:"hops"`
@@ -534,6 +537,7 @@ type bpfMaps struct {
 	ChoiceTables   *ebpf.Map `ebpf:"choice_tables"`
 	Clock          *ebpf.Map `ebpf:"clock"`
 	Drops          *ebpf.Map `ebpf:"drops"`
+	Floating       *ebpf.Map `ebpf:"floating"`
 	Flows          *ebpf.Map `ebpf:"flows"`
 	Frontends      *ebpf.Map `ebpf:"frontends"`
 	Hops           *ebpf.Map `ebpf:"hops"`
@@ -566,6 +570,7 @@ func (m *bpfMaps) Close() error {
 		m.ChoiceTables,
 		m.Clock,
 		m.Drops,
+		m.Floating,
 		m.Flows,
 		m.Frontends,
 		m.Hops,

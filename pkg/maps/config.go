@@ -31,10 +31,14 @@ type Frontend struct {
 	// LeastConn picks the target with the fewest flows for its weight, and
 	// leaves only ties to Table.
 	LeastConn bool
-	// Stateless forwards a packet that has no flow by Table alone, as PathDSR does.
+	// Stateless forwards a packet that has no flow by Table alone, as PathDSR does, or
+	// in a tunnel if that is the target's Path.
 	Stateless bool
 	// Sources holds at most 8 addresses for PathNAT, in place of each target's own.
 	Sources []netip.Addr
+	// Floating says that Sources move between nodes. A packet to one of them that has
+	// neither a flow nor a socket is then dropped, where the host would refuse it.
+	Floating bool
 	// IdleTimeout is how long a silent flow is kept.
 	IdleTimeout time.Duration
 	// Targets holds each backend once. At most 1,024 may have a weight.
@@ -51,7 +55,7 @@ type Target struct {
 	Backend netip.AddrPort
 	// Path applies to new flows. A flow keeps the path that it began with.
 	Path Path
-	// Source is this node's address for PathNAT.
+	// Source is this node's address for PathNAT and PathIPIP.
 	Source netip.Addr
 	// Hop leads to the backend. With the zero Hop, its packets are dropped.
 	Hop Hop
