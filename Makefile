@@ -32,7 +32,7 @@ TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-roll l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-roll bench-sync l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -97,7 +97,7 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/maps
 
-bench: bench-l4 bench-l7 bench-roll
+bench: bench-l4 bench-l7 bench-roll bench-sync
 
 bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
@@ -108,6 +108,9 @@ bench-l7: build l7-peers
 
 bench-roll: build l7-peers $(APISERVER)
 	go -C test run $(AS_ROOT) ./rollbench $(BENCHFLAGS)
+
+bench-sync:
+	go -C test run $(AS_ROOT) ./syncbench $(BENCHFLAGS)
 
 l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server
