@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
@@ -67,6 +68,9 @@ func (b *Balancer) resetFlows(backends resetting) error {
 
 // tellEnds counts aborted flows, and sends their resets. It returns the first error.
 func (b *Balancer) tellEnds(flows []maps.Flow, reason func(maps.TargetKey) ResetReason) (err error) {
+	if slices.ContainsFunc(flows, func(f maps.Flow) bool { return f.Path == maps.PathDSR }) {
+		b.followNeighbours() // the kernel may have resolved the backend a moment ago
+	}
 	for _, flow := range flows {
 		if flow.Path == maps.PathRelay {
 			continue // the proxy resets and counts its own

@@ -28,6 +28,7 @@ func TestResets(t *testing.T) {
 				r.testIdleResets(t, l4.NAT, r.node)
 			})
 			t.Run("half-closed under dsr", r.testHalfClosed)
+			t.Run("backend just resolved", r.testNewNeighbour)
 		}
 		t.Run("service removed", r.testServiceRemoved)
 	})
@@ -100,6 +101,18 @@ func (r *rig) testBusyReset(t *testing.T, forward l4.Forward) {
 			t.Errorf("the backend got %v, want a reset", err)
 		}
 	})
+}
+
+// Under DSR the backend's reset goes to its MAC address.
+func (r *rig) testNewNeighbour(t *testing.T) {
+	s := service(l4.DSR, r.one)
+	r.apply(t, s)
+	c := r.client.reach(t, "one", l4.TCP, s.Listen[0])
+	r.awaitSilence(t, time.Second/4) // or the backend finds out by sending again
+	l4.ForgetNeighbours(r.Balancer)
+	change(s, r.one, func(b *l4.Backend) { b.Reset = l4.ResetDown })
+	r.apply(t, s)
+	r.expectReset(t, c)
 }
 
 func (r *rig) testUDPMoves(t *testing.T, forward l4.Forward) {
