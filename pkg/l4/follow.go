@@ -70,15 +70,18 @@ func (b *Balancer) followNeighbours() {
 func (b *Balancer) upkeep() {
 	b.report("renew addresses", b.addresses.renew())
 	b.addresses.announce()
-	if b.kernel == nil {
-		return
+	if b.kernel != nil {
+		b.tendFlows()
 	}
+	b.report("keep the addresses up to date", b.releaseAddresses())
+}
+
+func (b *Balancer) tendFlows() {
 	b.network.resolve()
 	b.report("find silent connections", b.kernel.askSilentClients(b.syncing.options != nil))
 	b.report("forget the backends of other nodes", b.dismissGuests())
 	// A flow can open on another CPU just as its backend is taken out.
 	b.report("reset connections", b.resetFlows(b.kernel.stragglers(b.frontends)))
-	b.report("remove addresses", b.releaseAddresses())
 }
 
 // releaseAddresses removes those that no service names and no NAT flow uses. The
