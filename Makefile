@@ -116,7 +116,7 @@ l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server
 
 e2e-programs:
-	tools/apt-install prometheus keepalived bird2 curl iproute2 procps \
+	tools/apt-install prometheus keepalived bird2 frr curl iproute2 procps \
 		bash-completion fish git man-db shellcheck systemd zsh
 
 clean:
