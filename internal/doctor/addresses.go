@@ -26,27 +26,32 @@ type claim struct {
 	by   net.HardwareAddr
 }
 
-// checkAddresses finds the other hosts that answer for a listen or source address.
-func checkAddresses(_ context.Context, e *exam) (found []finding) {
+// checkAddresses holds each listen and source address to its service's vip.
+func checkAddresses(_ context.Context, e *exam) []finding {
+	local := func() []finding { return e.byHome(e.addressesUnder(l4.VIPLocal), e.checkAddressesOn) }
+	return slices.Concat(each([]func() []finding{local, e.checkExternal, e.checkRouted}, func(f func() []finding) []finding { return f() })...)
+}
+
+// byHome checks the addresses that belong on one interface together.
+func (e *exam) byHome(addrs []netip.Addr, check func(*netlink.LinkAttrs, []netip.Addr) []finding) []finding {
 	byLink := map[string][]netip.Addr{}
-	for _, addr := range slices.SortedFunc(maps.Keys(e.placement.Homes), netip.Addr.Compare) {
+	for _, addr := range addrs {
 		byLink[e.placement.Homes[addr]] = append(byLink[e.placement.Homes[addr]], addr)
 	}
 	return slices.Concat(each(slices.Sorted(maps.Keys(byLink)), func(name string) []finding {
 		if link := e.network.named(name); link != nil {
-			return e.checkAddressesOn(link.Attrs(), byLink[name])
+			return check(link.Attrs(), byLink[name])
 		}
 		return nil
 	})...)
 }
 
+// checkAddressesOn finds the other hosts that answer for an address that lbd would add.
 func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (found []finding) {
-	var names []string
 	for _, addr := range addrs {
-		names = append(names, addr.String())
 		switch r := e.network.routeTo(addr); {
 		case r.broadcast:
-			found = append(found, problem("it is the broadcast address of a network on %s", r.link.Name).about(addr.String()).fixedBy("Choose a host's address."))
+			found = append(found, isBroadcast(r).about(addr.String()))
 		case isEthernet(link) || r.local:
 		case len(e.checkLinkTo(addr)) > 0:
 			found = append(found, unchecked("the link to its network is down").about(addr.String()))
@@ -55,20 +60,39 @@ func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (fo
 				about(addr.String()).fixedBy("Choose an address in one of this node's networks, or route this one here."))
 		}
 	}
-	switch {
-	case !isEthernet(link):
-		return orElse(found, fine("%s on %s", list(names), link.Name))
-	case len(lacking(capNetRaw)) > 0:
-		return append(found, unchecked("to ask whether another host has %s, %s", list(names), needsRoot))
+	if !isEthernet(link) {
+		return orElse(found, fine("%s on %s", names(addrs), link.Name))
 	}
-	claims, err := e.askWhoHas(link, addrs)
-	if err != nil {
-		return append(found, unchecked("cannot ask on %s who has %s: %v", link.Name, list(names), err))
-	}
+	claims, hindrances := e.askAbout(link, addrs)
+	found = append(found, hindrances...)
 	for _, c := range claims {
 		found = append(found, e.explainClaim(c))
 	}
-	return orElse(found, fine("no other host on %s answers for %s", link.Name, list(names)))
+	return orElse(found, fine("no other host on %s answers for %s", link.Name, names(addrs)))
+}
+
+func isBroadcast(r route) finding {
+	return problem("it is the broadcast address of a network on %s", r.link.Name).fixedBy("Choose a host's address.")
+}
+
+func names(addrs []netip.Addr) string {
+	texts := make([]string, len(addrs))
+	for i, addr := range addrs {
+		texts[i] = addr.String()
+	}
+	return list(texts)
+}
+
+// askAbout returns the other hosts' claims, or why it could not ask.
+func (e *exam) askAbout(link *netlink.LinkAttrs, addrs []netip.Addr) ([]claim, []finding) {
+	if len(lacking(capNetRaw)) > 0 {
+		return nil, []finding{unchecked("to ask whether another host has %s, %s", names(addrs), needsRoot)}
+	}
+	claims, err := e.askWhoHas(link, addrs)
+	if err != nil {
+		return nil, []finding{unchecked("cannot ask on %s who has %s: %v", link.Name, names(addrs), err)}
+	}
+	return claims, nil
 }
 
 func (e *exam) askWhoHas(link *netlink.LinkAttrs, addrs []netip.Addr) (claims []claim, err error) {
@@ -98,21 +122,32 @@ func (e *exam) askWhoHas(link *netlink.LinkAttrs, addrs []netip.Addr) (claims []
 	return claims, nil
 }
 
+// directBackendAt returns the backend that has this MAC and holds listen addresses, or nil.
+func (e *exam) directBackendAt(mac net.HardwareAddr) *backend {
+	if i := slices.IndexFunc(e.backends(), func(b *backend) bool { return b.isAt(mac) && e.forwardsDirectly(b) }); i >= 0 {
+		return e.backends()[i]
+	}
+	return nil
+}
+
+func (b *backend) isAt(mac net.HardwareAddr) bool {
+	return !b.route.gateway.IsValid() && slices.Equal(b.mac, mac)
+}
+
 func (e *exam) explainClaim(c claim) finding {
-	holder := "the host at " + c.by.String()
-	for _, b := range e.backends() {
-		if b.route.gateway.IsValid() || !slices.Equal(b.mac, c.by) {
-			continue
-		}
-		if holder = b.label(); !e.forwardsTo(b, l4.DSR) {
-			continue
-		}
-		f := problem("it answers %s for %v, and so takes clients past lbd", resolution(c.addr), c.addr).about(holder)
+	if b := e.directBackendAt(c.by); b != nil {
+		f := problem("it answers %s for %v, and so takes clients past lbd", resolution(c.addr), c.addr).about(b.label())
 		if c.addr.Is4() {
 			return f.fixedBy("With the address on lo alone, run on the backend:", quietARP)
 		}
 		return f.fixedBy(fmt.Sprintf("On the backend, keep %v on lo and on no other interface.", c.addr))
 	}
+	holder := "the host at " + c.by.String()
+	for _, b := range e.backends() {
+		if b.isAt(c.by) {
+			holder = b.label()
+		}
+	}
 	return problem("it answers %s for %v", resolution(c.addr), c.addr).about(holder).
-		fixedBy("Stop what holds the address there, such as keepalived or another lbd, or choose another address.")
+		fixedBy("Stop what holds the address there, or choose another. If keepalived moves it between nodes, set vip: external.")
 }

@@ -40,7 +40,9 @@ var checks = []check{
 	{"nat ports", checkNATPorts},
 	{"certificates", checkCertificates},
 	{"probes", checkProbes},
-	{"dsr", checkDSR},
+	{"dsr", checkDirect(l4.DSR)},
+	{"ipip", checkDirect(l4.IPIP)},
+	{"sync", checkSync},
 	{"kubernetes", checkKubernetes},
 }
 
@@ -97,7 +99,7 @@ func stopAt(topic string, err error) Report {
 func (e *exam) survey() (err error) {
 	var services []l4.Service
 	for _, s := range e.Services {
-		service := l4.Service{Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward, Sources: s.Sources}
+		service := l4.Service{Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward, VIP: s.VIP, Sources: s.Sources}
 		for _, b := range e.Pool(s.L4Pool()).Backends {
 			backend := l4.Backend{Address: b.Address}
 			if !s.OnlyL7() {
@@ -134,6 +136,11 @@ func (e *exam) forwards(s config.Service, way l4.Forward) bool {
 // forwardsTo reports whether the kernel forwards to a backend in that way.
 func (e *exam) forwardsTo(b *backend, way l4.Forward) bool {
 	return slices.ContainsFunc(e.Services, func(s config.Service) bool { return s.Pool == b.pool.Name && e.forwards(s, way) })
+}
+
+// forwardsDirectly reports whether a backend holds listen addresses, and replies past lbd.
+func (e *exam) forwardsDirectly(b *backend) bool {
+	return e.forwardsTo(b, l4.DSR) || e.forwardsTo(b, l4.IPIP)
 }
 
 // each calls f for the items side by side, and keeps their order.

@@ -14,9 +14,14 @@ import (
 
 const quietARP = "sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2"
 
-// checkDSR sends each backend a SYN for each listen address, as lbd would.
-func checkDSR(ctx context.Context, e *exam) (found []finding) {
-	services := slices.DeleteFunc(slices.Clone(e.Services), func(s config.Service) bool { return !e.forwards(s, l4.DSR) })
+// checkDirect returns the check of DSR or of IPIP.
+func checkDirect(way l4.Forward) func(context.Context, *exam) []finding {
+	return func(ctx context.Context, e *exam) []finding { return e.knockOnBackends(ctx, way) }
+}
+
+// knockOnBackends sends each backend a SYN for each listen address, as lbd would.
+func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []finding) {
+	services := slices.DeleteFunc(slices.Clone(e.Services), func(s config.Service) bool { return !e.forwards(s, way) })
 	if len(services) == 0 {
 		return nil
 	}
@@ -28,12 +33,14 @@ func checkDSR(ctx context.Context, e *exam) (found []finding) {
 	for _, s := range services {
 		for _, listen := range s.Listen {
 			for _, b := range e.dsrBackends(s, listen.Addr()) {
-				if b.mac == nil || b.route.gateway.IsValid() {
+				if way == l4.IPIP && b.mac == nil {
+					found = append(found, unchecked("found no Ethernet next hop towards it").about(b.label()))
+				} else if way == l4.DSR && (b.mac == nil || b.route.gateway.IsValid()) {
 					found = append(found, unchecked("not found on this node's segments").about(b.label()))
 				} else if origin, ok := e.originFor(b, listen.Addr()); !ok {
 					found = append(found, unchecked("this node has no address from which to ask for %v", listen.Addr()).about(b.label()))
 				} else {
-					byOrigin[origin] = append(byOrigin[origin], &knock{backend: b, listen: listen, protocol: s.Protocol})
+					byOrigin[origin] = append(byOrigin[origin], &knock{backend: b, listen: listen, protocol: s.Protocol, tunnelled: way == l4.IPIP})
 				}
 			}
 		}
@@ -99,6 +106,9 @@ func (k *knock) judge() []finding {
 			fixedBy("Have the server listen on that address, or on all. On the backend, this shows what listens:", "ss -ltnp")
 	case !b.answersTCP() && (k.protocol == l4.UDP || b.probe.Outcome != pool.Passed):
 		f = unchecked("it answers no TCP on port %d, so its silence for %v proves nothing", k.listen.Port(), addr)
+	case k.tunnelled:
+		f = problem("it does not answer for %v through a tunnel: it lacks the device or the address, or a firewall drops IP in IP or the replies", addr).
+			fixedBy("Copy examples/backend/lbd-backend to the backend, and run there:", fmt.Sprintf("sh lbd-backend ipip %v", addr))
 	default:
 		commands := []string{fmt.Sprintf("ip address replace %v/%d dev lo", addr, addr.BitLen())}
 		if addr.Is4() {

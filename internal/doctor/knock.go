@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -24,7 +25,17 @@ type knock struct {
 	backend  *backend
 	listen   netip.AddrPort
 	protocol l4.Protocol
-	answer   answer
+	// tunnelled puts it inside a packet to the backend's own address.
+	tunnelled bool
+	answer    answer
+}
+
+// frame sends a segment the way that the knock goes.
+func (k *knock) frame(s segment, to net.HardwareAddr, hops uint8) frame {
+	if k.tunnelled {
+		return s.frame(k.backend.mac, hops).inside(k.backend.route.source, k.backend.Address.Addr())
+	}
+	return s.frame(to, hops)
 }
 
 type answer int
@@ -97,7 +108,7 @@ func (k knocker) round(knocks []*knock, hops uint8) error {
 		}
 		syn := segment{from: k.from, to: next.listen, seq: rand.Uint32(), flags: flagSYN}
 		k.awaited[syn.seq+1] = sentKnock{next, hops}
-		if err := k.send(syn.frame(next.backend.mac, hops)); err != nil {
+		if err := k.send(next.frame(syn, next.backend.mac, hops)); err != nil {
 			return err
 		}
 		unanswered++
@@ -129,7 +140,7 @@ func (k knocker) hear(f frame) bool {
 			holder = sent.backend.mac
 		}
 		// If this is lost, the backend gives up by itself.
-		_ = k.send(segment{from: k.from, to: s.from, seq: s.ack, flags: flagRST}.frame(holder, sent.hops))
+		_ = k.send(sent.frame(segment{from: k.from, to: s.from, seq: s.ack, flags: flagRST}, holder, sent.hops))
 	}
 	if !itself || sent.answer != silence {
 		return false

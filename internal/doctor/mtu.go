@@ -22,7 +22,7 @@ func checkMTU(_ context.Context, e *exam) (found []finding) {
 	}
 	compared := false
 	for _, b := range e.backends() {
-		if b.mtu > 0 && b.route.needsNeighbour() && !b.route.gateway.IsValid() && (e.forwardsTo(b, l4.NAT) || e.forwardsTo(b, l4.DSR)) {
+		if b.mtu > 0 && b.route.needsNeighbour() && !b.route.gateway.IsValid() && (e.forwardsTo(b, l4.NAT) || e.forwardsDirectly(b)) {
 			found, compared = append(found, b.checkMTU()...), true
 		}
 	}

@@ -55,6 +55,10 @@ func (n network) link(index int) *netlink.LinkAttrs {
 
 func isEthernet(link *netlink.LinkAttrs) bool { return link.EncapType == "ether" }
 
+func (n network) holds(addr netip.Addr) bool {
+	return slices.ContainsFunc(n.addresses, func(own netlink.Addr) bool { return toAddr(own.IP) == addr })
+}
+
 func (n network) ownsMAC(mac net.HardwareAddr) bool {
 	return slices.ContainsFunc(n.links, func(l netlink.Link) bool { return slices.Equal(l.Attrs().HardwareAddr, mac) })
 }

@@ -111,6 +111,21 @@ func (f frame) datagram() datagram {
 func ipFrame(to net.HardwareAddr, d datagram, hops uint8, checksumAt int) frame {
 	addresses, length := slices.Concat(d.from.AsSlice(), d.to.AsSlice()), uint16(len(d.payload))
 	be.PutUint16(d.payload[checksumAt:], checksum(slices.Concat(addresses, be.AppendUint16([]byte{0, d.protocol}, length), d.payload)))
+	return d.frame(to, hops)
+}
+
+// inside wraps a frame's packet in a tunnel's header.
+func (f frame) inside(from, to netip.Addr) frame {
+	d := datagram{from, to, unix.IPPROTO_IPV6, f.packet}
+	if f.etherType == unix.ETH_P_IP {
+		d.protocol = unix.IPPROTO_IPIP
+	}
+	const hops = 64
+	return d.frame(f.peer, hops)
+}
+
+func (d datagram) frame(to net.HardwareAddr, hops uint8) frame {
+	addresses, length := slices.Concat(d.from.AsSlice(), d.to.AsSlice()), uint16(len(d.payload))
 	if d.to.Is6() {
 		header := []byte{0: 6 << 4, 6: d.protocol, 7: hops}
 		be.PutUint16(header[4:], length)

@@ -90,8 +90,8 @@ func (b *backend) explainProbe() finding {
 // checkOwnPort finds a backend that lbd would call ready on the word of another port.
 func (b *backend) checkOwnPort(e *exam) []finding {
 	connects := slices.ContainsFunc(e.Services, func(s config.Service) bool {
-		// Under DSR a server may listen on the listen address alone.
-		return s.Protocol == l4.TCP && slices.Contains(s.Pools(), b.pool.Name) && !e.forwards(s, l4.DSR)
+		// Without NAT a server may listen on the listen address alone.
+		return s.Protocol == l4.TCP && slices.Contains(s.Pools(), b.pool.Name) && !e.forwards(s, l4.DSR) && !e.forwards(s, l4.IPIP)
 	})
 	if b.dialErr == nil || b.late || !connects {
 		return nil

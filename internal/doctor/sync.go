@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+func checkSync(ctx context.Context, e *exam) (found []finding) {
+	sync := e.Node.Sync
+	if sync == nil {
+		return nil
+	}
+	switch addr := sync.Listen.Addr(); {
+	case !addr.IsUnspecified() && !e.network.routeTo(addr).local:
+		found = append(found, problem("%v is not an address of this node", addr).about("node.sync.listen").
+			fixedBy("Write this node's own address, or a wildcard, which lets the nodes share one file."))
+	case e.stopped():
+		found = checkPort("node.sync.listen", sync.Listen, l4.TCP)
+	}
+	const others = 0o007
+	if info, err := os.Stat(sync.KeyFile); err == nil && info.Mode()&others != 0 {
+		commands := "chmod o-rwx " + word(sync.KeyFile)
+		if owner, known := e.owner(); known && owner != 0 {
+			commands = fmt.Sprintf("chgrp %s %s && chmod g+r,o-rwx %[2]s", word(lookUp(owner).group), word(sync.KeyFile))
+		}
+		found = append(found, warning("every user can read %s, and with that key steer or reset connections", sync.KeyFile).fixedBy("Shut the others out:", commands))
+	}
+
+	peers := slices.DeleteFunc(slices.Clone(sync.Peers), func(peer netip.AddrPort) bool {
+		return peer == sync.Listen || peer.Port() == sync.Listen.Port() && e.network.routeTo(peer.Addr()).local
+	})
+	return append(found, each(peers, func(peer netip.AddrPort) finding { return e.checkPeer(ctx, peer).about(peer.String()) })...)
+}
+
+// checkPeer takes a running lbd's word, since only that has tried the key.
+func (e *exam) checkPeer(ctx context.Context, address netip.AddrPort) finding {
+	if e.status.Sync != nil {
+		if i := slices.IndexFunc(e.status.Sync.Peers, func(p admin.Peer) bool { return p.Address == address }); i >= 0 {
+			return judgePeer(e.status.Sync.Peers[i])
+		}
+	}
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address.String())
+	switch {
+	case err == nil:
+		_ = conn.Close()
+		return fine("it takes connections; only a running lbd tries the key")
+	case errors.Is(err, unix.ECONNREFUSED):
+		return unchecked("the host answers, and its lbd is not listening yet")
+	}
+	return warning("it cannot be reached, so its connections would not survive it").
+		fixedBy("Start that node and its lbd, and let TCP through to its node.sync.listen.")
+}
+
+func judgePeer(p admin.Peer) finding {
+	switch {
+	case p.Connected && p.Complete:
+		return fine("this node has its flows")
+	case p.Connected:
+		return fine("its flows are arriving")
+	}
+	// The error names the next step. Unless the peer is merely away, it is the config's fault.
+	f := refusals(errors.New("no flows come from it: " + p.Error))[0]
+	return f.mildIf(!strings.Contains(p.Error, "node.sync.keyFile") && !strings.Contains(p.Error, "same release"))
+}
