@@ -43,7 +43,7 @@ func parseFlags(args []string) (plan, error) {
 	flags.IntVar(&p.packets, "packets", 1_000_000, "packets in a sample")
 	flags.IntVar(&p.cpu, "cpu", runtime.NumCPU()-1, "the CPU to run on")
 	cases := flags.String("cases", "one,million,new", "the traffic to send")
-	modes := flags.String("modes", "dsr,nat,reply", "the paths through lbd to measure")
+	modes := flags.String("modes", "dsr,ipip,nat,reply", "the paths through lbd to measure")
 	if err := flags.Parse(args); err != nil {
 		return p, err
 	}

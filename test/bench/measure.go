@@ -23,6 +23,7 @@ var (
 	katranSubject = subject{key: "katran", title: "Katran"}
 	lbdSubjects   = []subject{
 		{"dsr", "lbd `dsr`", mode{forward: l4.DSR}, 0.7},
+		{"ipip", "lbd `ipip`", mode{forward: l4.IPIP}, 0.5},
 		{"nat", "lbd `nat`, to the backend", mode{forward: l4.NAT}, 1},
 		{"reply", "lbd `nat`, to the client", mode{forward: l4.NAT, reply: true}, 1},
 	}
