@@ -91,6 +91,7 @@ func (l *link) run() {
 		return
 	}
 	for {
+		began := time.Now()
 		err := l.connect()
 		if l.ctx.Err() != nil {
 			l.update(func(s *linkState) { s.err, s.complete = net.ErrClosed, false })
@@ -102,7 +103,7 @@ func (l *link) run() {
 			pause = redialAfter
 		}
 		l.update(func(s *linkState) { s.err, s.self, s.complete = err, self, false })
-		if !sleep(l.ctx, pause) {
+		if !sleep(l.ctx, pause-time.Since(began)) {
 			return
 		}
 	}
@@ -127,7 +128,7 @@ func (l *link) report(err error) {
 func (l *link) connect() error {
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
-	raw, err := l.dial()
+	raw, err := l.node.reach(ctx, l.address)
 	if err != nil {
 		return err
 	}
@@ -162,19 +163,6 @@ func (l *link) connect() error {
 	l.update(func(s *linkState) { s.err, s.self, s.connected, s.advanced = nil, false, start, start })
 	l.node.running.Go(func() { beat(ctx, conn, start) })
 	return l.receive(conn, theirs.table, &clock{start: start})
-}
-
-func (l *link) dial() (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(l.ctx, dialTimeout)
-	defer cancel()
-	raw, err := l.node.dial(ctx, l.address)
-	if err != nil {
-		if op, ok := errors.AsType[*net.OpError](err); ok {
-			err = op.Err
-		}
-		return nil, fmt.Errorf("it cannot be reached (%w); check that lbd runs there with that node.sync.listen, and any firewall between", err)
-	}
-	return raw, nil
 }
 
 // claim makes l the only link to a table. With two, the end of one's round would

@@ -29,9 +29,6 @@ const (
 	beatEvery = 500 * time.Millisecond
 	// deadAfter ends a connection that is silent, or whose handshake takes so long.
 	deadAfter = 3 * time.Second
-	// dialTimeout keeps a dial out of the kernel's growing waits between SYNs.
-	dialTimeout = time.Second
-	redialAfter = 250 * time.Millisecond
 )
 
 // Table is a node's flow table. Its methods are called from several goroutines
@@ -51,7 +48,7 @@ type Table interface {
 	Read(records []maps.Record, slots []uint32) ([]maps.Record, error)
 	// Scan appends the open and finishing flows in the slots from first up to end
 	// (multiples of 64): those that this node carries, and with copies set the
-	// others too.
+	// others too. It appends at most one record for a slot.
 	Scan(records []maps.Record, first, end int, copies bool) ([]maps.Record, error)
 	// Store takes in what the table from sent. It counts what it cannot use; an
 	// error ends the connection. It may block.
@@ -142,11 +139,6 @@ func Open(o Options) (*Node, error) {
 	n.running.Go(func() { n.feed.run(n.ctx, n.table) })
 	n.running.Go(n.accept)
 	return n, nil
-}
-
-func dialTCP(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
-	var dialer net.Dialer
-	return dialer.DialContext(ctx, "tcp", address.String())
 }
 
 // SetPeers replaces [Options.Peers]. Those that stay keep their connections. It

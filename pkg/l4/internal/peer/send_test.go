@@ -163,14 +163,15 @@ func TestAPartitionHeals(t *testing.T) {
 		if !errors.Is(n.peer().Err, errSilent) {
 			t.Errorf("the cause: %v", n.peer().Err)
 		}
-		time.Sleep(time.Minute - deadAfter)
+		// The worst moment to heal is just after a dial.
+		time.Sleep(time.Minute - deadAfter + tick/2)
 		within(t, "the lag", n.peer().Lag, time.Minute-2*tick, time.Minute+2*tick)
 		if n.peer().Complete || !n.Joined() || to.copyCount() != 2 || sender.subscribers() != 0 {
 			t.Errorf("cut off, with %d copies, and %d subscribers at the sender", to.copyCount(), sender.subscribers())
 		}
 
 		lan.heal()
-		within(t, "healing took", eventually(t, "it heals", func() bool { return n.peer().Complete }), 0, 1300*time.Millisecond)
+		within(t, "healing took", eventually(t, "it heals", func() bool { return n.peer().Complete }), 0, redialAfter)
 		time.Sleep(shortestRound + 2*tick)
 		if to.has(0) || !to.has(1) || !to.has(2) {
 			t.Error("the copies are not the sender's flows")
