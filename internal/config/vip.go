@@ -75,9 +75,6 @@ func (r *serviceReader) checkReplies(s Service, vip, source value) {
 	case s.VIP == l4.VIPRouted && r.sync != nil:
 		vip.errorf("nat flows cannot move between routed nodes: replies to a shared source could reach any node, and those to a node's own address end with it; " +
 			"use forward: dsr or ipip, or vip: external with a source, or remove node.sync")
-	case s.VIP == l4.VIPRouted && len(s.Sources) > 0:
-		source.errorf("a routed source is announced like the VIP, so replies could reach any node; " +
-			"remove source, so that each node uses its own address, or use forward: dsr or ipip")
 	case r.sync != nil:
 		for _, family := range []struct {
 			name string

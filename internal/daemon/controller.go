@@ -139,7 +139,7 @@ func (c *controller) step() {
 		c.hear(g)
 		g.requests = c.requests(g.config, now)
 		discovered := c.discover(g, now)
-		adopted := g.adoptGuests(c.traffic.reading, now)
+		adopted := c.knowsMembers(g) && g.adoptGuests(c.traffic.reading, now)
 		g.decide(reports[g.config.Name], c.traffic, now)
 		logChanges(c.log, g.config.Name, before, g.snapshot)
 		changed = changed || adopted || !sameEffect(before, g.snapshot)

@@ -51,6 +51,15 @@ func (c *controller) sync() {
 	c.syncErr = err
 }
 
+// knowsMembers is false while the API has never said who belongs to the pool. Any guest may then.
+func (c *controller) knowsMembers(g *group) bool {
+	if g.config.Endpoints == nil {
+		return true
+	}
+	_, known := c.memory.endpoints[*g.config.Endpoints]
+	return known
+}
+
 // adoptGuests makes removed members of the backends that only a peer's flows name, so
 // that they are probed and shown, and have a drain clock. It reports whether there were any.
 func (g *group) adoptGuests(r reading, now time.Time) (adopted bool) {

@@ -99,6 +99,8 @@ func TestAGuestCanBecomeAMember(t *testing.T) {
 	d := boot(t, path, t.TempDir(), clustered(1))
 	d.readTraffic()
 	d.step()
+	path.expect(t, "1=100") // they may well be members, so no drain clock starts
+	d.list()
 	path.expect(t, "1=100 2=0 3=0")
 	d.list(pod("c", 3))
 	path.expect(t, "1=100 3=100 2=0")

@@ -3,7 +3,7 @@ services:
   - {name: a, listen: 10.0.0.100:80, pool: p, vip: external, source: 10.0.0.101}
   - {name: two-modes, listen: [10.0.0.100:81, 10.0.0.100:82], pool: p}
   - {name: source-in-two-modes, listen: 10.0.0.102:80, pool: p, source: 10.0.0.101}
-  - {name: routed-source, listen: 192.0.2.1:80, pool: p, vip: routed, source: 192.0.2.9}
+  - {name: routed-source-is-fine, listen: 192.0.2.1:80, pool: p, vip: routed, source: 192.0.2.9}
   - {name: routed-nat-is-fine, listen: 192.0.2.1:81, pool: p, vip: routed}
   - {name: slip, listen: 192.0.2.1:82, pool: p, vip: route}
   - {name: tunnel, listen: 10.0.0.103:81, pool: p, forward: ipip, source: 10.0.0.104}
