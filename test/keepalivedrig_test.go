@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -22,7 +23,10 @@ import (
 	"github.com/lbd/lbd/internal/lab"
 )
 
-const migrationGuide = "../docs/from-haproxy.md"
+const (
+	migrationGuide = "../docs/from-haproxy.md"
+	guideSource    = "10.0.0.101"
+)
 
 // guideBlock returns the guide's code block that begins with a comment.
 func guideBlock(t *testing.T, comment string) string {
@@ -48,8 +52,10 @@ type pair struct {
 
 type pairNode struct {
 	*rig
-	ip, priority, caFile string
-	haproxy, keepalived  *lab.Process
+	ip, priority string
+	// Both nodes have these files.
+	caFile, keyFile     string
+	haproxy, keepalived *lab.Process
 }
 
 func newPair(t *testing.T) *pair {
@@ -72,39 +78,37 @@ func newPair(t *testing.T) *pair {
 		}()
 		t.Cleanup(func() { server.Close() })
 	}
-	caFile := r.write("ca.crt", chain)
+	caFile, keyFile := r.write("ca.crt", chain), filepath.Join(r.dir, "sync.key")
 	p := &pair{
 		rig: r, tls: &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "kubernetes"},
-		active:  &pairNode{rig: r, ip: nodeIP, priority: "101", caFile: caFile},
-		standby: &pairNode{rig: r.addSecondNode(), ip: secondNodeIP, priority: "100", caFile: caFile},
+		active:  &pairNode{rig: r, ip: nodeIP, priority: "101", caFile: caFile, keyFile: keyFile},
+		standby: &pairNode{rig: r.addSecondNode(), ip: secondNodeIP, priority: "100", caFile: caFile, keyFile: keyFile},
 	}
 	p.tls.RootCAs.AppendCertsFromPEM(chain)
 	for _, n := range []*pairNode{p.active, p.standby} {
-		n.startHAProxy()
-		n.startKeepalived("")
+		n.restoreHAProxy()
+		n.startKeepalived()
 	}
-	p.awaitHolder(p.active)
+	p.awaitHolder(p.active, p.active.ip)
 	return p
 }
 
-func (n *pairNode) startHAProxy() {
+// restoreHAProxy starts HAProxy, and gives keepalived the file that goes with it.
+func (n *pairNode) restoreHAProxy() {
 	n.t.Helper()
 	file := n.write("haproxy.cfg", []byte(guideBlock(n.t, "/etc/haproxy")))
 	n.haproxy = n.start(n.node, installed(n.t, "haproxy", "-db", "-f", file))
 	n.endBeforeItsFolder(n.haproxy)
+	n.write("keepalived.conf", []byte(strings.ReplaceAll(guideBlock(n.t, "/etc/keepalived"), "priority 101", "priority "+n.priority)))
 }
 
-// startKeepalived takes a line in place of the guide's first script, or "".
-func (n *pairNode) startKeepalived(script string) {
+func (n *pairNode) startKeepalived() {
 	n.t.Helper()
-	conf := strings.ReplaceAll(guideBlock(n.t, "/etc/keepalived"), "priority 101", "priority "+n.priority)
-	if script != "" {
-		conf = regexp.MustCompile(`script ".*"`).ReplaceAllLiteralString(conf, script)
-	}
-	n.keepalived = n.start(n.node, installed(n.t, "keepalived", "--dont-fork", "--log-console", "--no-syslog", "--vrrp",
-		"--use-file", n.write("keepalived.conf", []byte(conf)),
-		"--pid", filepath.Join(n.dir, "keepalived.pid"), "--vrrp_pid", filepath.Join(n.dir, "vrrp.pid")))
-	n.endBeforeItsFolder(n.keepalived)
+	log, err := os.CreateTemp(n.logs, "")
+	check(n.t, errors.Join(err, log.Close()))
+	n.keepalived = n.startEngine(n.node, log.Name(), "keepalived", "--dont-fork", "--log-console", "--no-syslog", "--vrrp",
+		"--use-file", filepath.Join(n.dir, "keepalived.conf"),
+		"--pid", filepath.Join(n.dir, "keepalived.pid"), "--vrrp_pid", filepath.Join(n.dir, "vrrp.pid"))
 }
 
 // stopKeepalived removes the process id files, which would keep the next one from starting.
@@ -129,23 +133,41 @@ func (n *pairNode) shell(script string) string {
 	return output
 }
 
-// saveGuideConfig changes only where the config's files are, and how long lbd takes to stop.
-func (n *pairNode) saveGuideConfig(config string) {
+// moveToLBD takes steps 1 to 3. It changes only where files are, the nodes'
+// addresses, the size of the flow table, and how long lbd takes to stop.
+func (n *pairNode) moveToLBD() {
 	n.t.Helper()
-	config = strings.ReplaceAll(config, "/etc/kubernetes/pki/ca.crt", n.caFile)
-	dirs := fmt.Sprintf("\nnode:\n  stateDir: %s\n  pinDir: %s\n  shutdownTimeout: 1s\n", n.config.stateDir, n.config.pinDir)
-	n.write(configName, []byte(strings.Replace(config, "\nnode:\n", dirs, 1)))
+	examples, err := filepath.Abs("../examples")
+	check(n.t, err)
+	here := strings.NewReplacer(
+		"sudo ", "", "-g lbd ", "", "/etc/lbd/sync.key", n.keyFile, "keyFile: sync.key", "keyFile: "+n.keyFile,
+		"/etc/keepalived", n.dir, "/usr/share/doc/lbd/examples", examples, "/etc/kubernetes/pki/ca.crt", n.caFile,
+		"10.0.0.2:", nodeIP+":", "10.0.0.3:", secondNodeIP+":",
+		"\nnode:\n", fmt.Sprintf("\nnode:\n  stateDir: %s\n  pinDir: %s\n  maxFlows: 8192\n  shutdownTimeout: 1s\n", n.config.stateDir, n.config.pinDir))
+
+	n.write(configName, []byte(here.Replace(guideBlock(n.t, "/etc/lbd"))))
+	if _, err := os.Stat(n.keyFile); err != nil {
+		n.shell(here.Replace(guideBlock(n.t, "Make the key")))
+	}
+
+	_ = n.haproxy.Stop(syscall.SIGTERM)
+	n.stopKeepalived()
+	n.doctorBy(n.command("doctor")).expectCalm()
+	n.lbd = n.start(n.node, n.command("run"))
+	n.awaitPage("/readyz")
+	n.awaitState(ready, "cp-1", "cp-2", "cp-3")
+
+	n.shell(here.Replace(guideBlock(n.t, "Take the shipped file")))
 }
 
-func (n *pairNode) startGuideLBD(config string) {
+func (n *pairNode) awaitPeer() {
 	n.t.Helper()
-	n.saveGuideConfig(config)
-	n.lbd = n.start(n.node, n.command("run"))
 	eventually(n.t, func() error {
-		_, err := n.get("/readyz")
-		return err
+		if peers := n.status().Sync.Peers; len(peers) != 1 || !peers[0].Complete {
+			return fmt.Errorf("the peers of %s are %+v, want one whose flows have come", n.node, peers)
+		}
+		return nil
 	})
-	n.awaitState(ready, "cp-1", "cp-2", "cp-3")
 }
 
 func (n *pairNode) holdsTheAddress() bool {
@@ -153,8 +175,8 @@ func (n *pairNode) holdsTheAddress() bool {
 	return n.shell("ip -brief address show dev eth0 to "+vip) != ""
 }
 
-// awaitHolder returns once n alone has the address, and a client gets through.
-func (p *pair) awaitHolder(n *pairNode) {
+// awaitHolder returns once n alone has the address, and a client gets through from source.
+func (p *pair) awaitHolder(n *pairNode, source string) {
 	p.t.Helper()
 	eventually(p.t, func() error {
 		active, standby := p.active.holdsTheAddress(), p.standby.holdsTheAddress()
@@ -167,8 +189,8 @@ func (p *pair) awaitHolder(n *pairNode) {
 			return err
 		}
 		defer c.Close()
-		if c.seenAs != n.ip {
-			return fmt.Errorf("the client came through %s, want %s", c.seenAs, n.ip)
+		if c.seenAs != source {
+			return fmt.Errorf("the client came through %s, want %s", c.seenAs, source)
 		}
 		return nil
 	})
