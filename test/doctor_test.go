@@ -165,13 +165,17 @@ func TestDoctorNamesEachFault(t *testing.T) {
 			r.doctorBy(r.editConfig(append(few, "forward:", "source: [10.0.0.200, 10.0.0.201], forward:")...)).
 				expectCalm().expect(diagnosedFine, "nat ports", "1200")
 		}},
+		{"external addresses", natAtTC, externalFaults},
+		{"routed addresses", dsrAtXDP, routedFaults},
+		{"sync", dsrAtXDP, syncFaults},
+		{"ipip backends", mode{l4.IPIP, l4.HookTC, l4.Maglev}, ipipFaults},
 		{"failing probes", natAtTC, probeFaults},
 		{"dsr backends", dsrAtXDP, dsrFaults},
 		{"dsr backends for IPv6 and UDP", dsrAtXDP, dsrFaultsInOtherProtocols},
 		{"dsr behind a router", dsrAtXDP, func(r *rig, _ []*backend) {
 			r.addRemoteClient()
 			r.config.members = append(r.config.members, member{"far", "10.1.0.2", 1})
-			r.doctor().expect(diagnosedProblem, "routes", "10.1.0.2", "behind the router", "forward: nat")
+			r.doctor().expect(diagnosedProblem, "routes", "10.1.0.2", "behind the router", "forward: ipip or nat")
 		}},
 	} {
 		t.Run(fault.name, func(t *testing.T) {

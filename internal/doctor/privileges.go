@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 const needsRoot = "run this as root"
@@ -43,10 +45,12 @@ func lacking(wanted ...capability) (names []string) {
 func (e *exam) neededCapabilities() (needed []capability) {
 	lowest, _ := strconv.Atoi(sysctl("net/ipv4/ip_unprivileged_port_start"))
 	binds, adds := int(e.Node.Metrics.Port()) < lowest, false
+	binds = binds || e.Node.Sync != nil && int(e.Node.Sync.Listen.Port()) < lowest
 	for _, s := range e.Services {
 		for _, listen := range s.Listen {
 			binds = binds || !e.usesKernel() && int(listen.Port()) < lowest
-			adds = adds || !listen.Addr().IsUnspecified() && !e.network.routeTo(listen.Addr()).local
+			adds = adds || s.VIP == l4.VIPRouted ||
+				s.VIP == l4.VIPLocal && !listen.Addr().IsUnspecified() && !e.network.routeTo(listen.Addr()).local
 		}
 	}
 	if e.usesKernel() {
