@@ -34,6 +34,19 @@ func addRoutes(t *testing.T, link int) {
 	}
 }
 
+func TestUplinksAreTheLinksWithAGateway(t *testing.T) {
+	onNode(t, func(n network) {
+		table, err := Routes()
+		if len(table.Uplinks) != 0 || err != nil {
+			t.Errorf("without a gateway, got %v, %v", table.Uplinks, err)
+		}
+		must(t, netlink.RouteAdd(&netlink.Route{Dst: cidr("10.3.0.0/16"), MultiPath: []*netlink.NexthopInfo{{Gw: gateway2}, {Gw: gateway3}}}))
+		if table, err = Routes(); !slices.Equal(table.Uplinks, []int{n.index}) || err != nil {
+			t.Errorf("got %v, %v; want only %d", table.Uplinks, err, n.index)
+		}
+	})
+}
+
 func TestRouteTo(t *testing.T) {
 	onNode(t, func(n network) {
 		addRoutes(t, n.index)
