@@ -32,9 +32,9 @@ func (n *Node) reach(ctx context.Context, address netip.AddrPort) (net.Conn, err
 		err  error
 	}
 	outcomes := make(chan outcome)
-	for i := range time.Duration(overlappingDials) {
+	for i := range overlappingDials {
 		go func() {
-			if i > 0 && !sleep(ctx, i*redialAfter) {
+			if i > 0 && !sleep(ctx, time.Duration(i)*redialAfter) {
 				outcomes <- outcome{err: ctx.Err()}
 				return
 			}

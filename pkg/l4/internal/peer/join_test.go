@@ -34,7 +34,7 @@ func TestJoined(t *testing.T) {
 		{name: "late, with a long round", peer: slowPeer(4, second), late: 4*second - tick, want: 8 * second, whole: true},
 		{name: "trickling", peer: slowPeer(32, 2*second), want: time.Minute},
 		{name: "stalled", peer: slowPeer(2, 0), store: func() func([]maps.Record) error { return slowStore(20 * second) }, want: 5 * second},
-		{name: "breaking off", peer: slowPeer(4, second), want: 6 * second, store: func() func([]maps.Record) error {
+		{name: "breaking off", peer: slowPeer(4, 1002*time.Millisecond), want: 6012 * time.Millisecond, store: func() func([]maps.Record) error {
 			return func(records []maps.Record) error {
 				if slotOf(records[0]) > 0 {
 					return errors.New("broken")

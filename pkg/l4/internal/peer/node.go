@@ -107,7 +107,7 @@ func Open(o Options) (*Node, error) {
 		return nil, errors.New("a node needs a table and a listener")
 	}
 	if len(o.Key) < MinKeyLength {
-		return nil, fmt.Errorf("the key has %d bytes and needs at least %d; make one with `openssl rand -hex 32`", len(o.Key), MinKeyLength)
+		return nil, fmt.Errorf("the key has %d bytes and needs at least %d", len(o.Key), MinKeyLength)
 	}
 	identity, err := newIdentity(o.Key)
 	if err != nil {

@@ -44,10 +44,10 @@ func malformed(format string, args ...any) error {
 		"); check that it is lbd's node.sync, and that nothing on the way alters the stream"}
 }
 
-// The alerts of RFC 8446, section 6.
+// The alerts bad_certificate and no_application_protocol of RFC 8446, section 6.
 const (
-	alertBadCertificate        = tls.AlertError(42)
-	alertNoApplicationProtocol = tls.AlertError(120)
+	errAlertCertificate = tls.AlertError(42)
+	errAlertProtocol    = tls.AlertError(120)
 )
 
 // explain sorts an error of a TLS connection into a break and a rejection. A
@@ -67,9 +67,9 @@ func explain(err error) error {
 	case ok && (op.Op == "read" || op.Op == "write"):
 		return fmt.Errorf("the connection broke (%w); check that node and the network to it", op.Err)
 	// crypto/tls gives a received alert a type of its own, with the same text.
-	case ok && op.Err.Error() == alertBadCertificate.Error():
+	case ok && op.Err.Error() == errAlertCertificate.Error():
 		return errKey
-	case ok && op.Err.Error() == alertNoApplicationProtocol.Error():
+	case ok && op.Err.Error() == errAlertProtocol.Error():
 		return errVersion
 	}
 	return malformed("%v", err)

@@ -221,10 +221,11 @@ func TestDelayTellsDriftFromBacklog(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				clock := clock{start: time.Now()}
-				for i := time.Duration(1); i <= 1000; i++ {
-					written, held := i*time.Second, i*c.backlog
+				var written, held, sent time.Duration
+				for range 1000 {
+					written, held, sent = written+time.Second, held+c.backlog, sent+c.second
 					time.Sleep(written + held - clock.now())
-					got, err := clock.delay(&frame{sent: i * c.second, echo: written - tick})
+					got, err := clock.delay(&frame{sent: sent, echo: written - tick})
 					if err != nil || got < held || got > held+tick {
 						t.Fatalf("after %v: %v, %v; want %v", written, got, err, held)
 					}

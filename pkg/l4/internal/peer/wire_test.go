@@ -128,7 +128,7 @@ func unsoundFrames() map[string][]byte {
 
 func TestNoPrefixOfAFrameDecodes(t *testing.T) {
 	whole := encode(kindRound, goldenFrame().records...)
-	for size := range len(whole) {
+	for size := range whole {
 		if f, err := decode(whole[:size]); !errors.Is(err, errClosed) {
 			t.Fatalf("%d bytes: %+v, %v", size, f, err)
 		}
