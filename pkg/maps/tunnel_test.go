@@ -1,6 +1,7 @@
 package maps
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
@@ -124,7 +125,9 @@ func TestTheOuterHeader(t *testing.T) {
 		r.frontend().Targets[0].Hop.MTU = 9000
 		r.frontend().Stateless = true
 		r.apply()
-		r.wantRoom(c.up, 9000-r.overhead())
+		if r.hook == hookXDP { // on Linux 6.1, a test run at tc takes one page at most
+			r.wantRoom(c.up, 9000-r.overhead())
+		}
 
 		r.client = r.opening(1).src
 		flowless := c.up.between(r.client, r.vip).bytes()
@@ -183,15 +186,17 @@ func TestAPathNarrowerThanAClientCanGo(t *testing.T) {
 		}
 		switch {
 		case r.backend.Addr().Is4():
-			_, out := r.run(arriving(stubborn))
-			_, again := r.run(arriving(stubborn))
-			_, third := r.run(arriving(stubborn))
-			id := binary.BigEndian.Uint16(out[14+4:])
-			if want := toBackend(r.wrap(stubborn, outer{fragmentable: true, id: id})); string(out) != string(want) {
-				r.Errorf("sent % x\nwant % x", out, want)
+			ids := map[uint16]bool{}
+			for range 4 {
+				_, out := r.run(arriving(stubborn))
+				id := binary.BigEndian.Uint16(out[14+4:])
+				ids[id] = true
+				if want := toBackend(r.wrap(stubborn, outer{fragmentable: true, id: id})); !bytes.Equal(out, want) {
+					r.Errorf("sent % x\nwant % x", out, want)
+				}
 			}
-			if string(out) == string(again) && string(out) == string(third) {
-				r.Errorf("three packets have the identification %d", id)
+			if len(ids) == 1 {
+				r.Errorf("all packets have one identification: %v", ids)
 			}
 		case r.name == ipv4.name:
 			r.wantTooBig(stubborn, room)
