@@ -126,6 +126,15 @@ type recorder struct {
 	received []byte
 }
 
+// Write holds back any answer until it returns. Go's HTTP/1.1 client closes a
+// connection whose response comes 50 ms before the end of the request's write,
+// and a busy machine can pause the writer for that long. Tests write too little to block.
+func (r *recorder) Write(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.Conn.Write(p)
+}
+
 func (r *recorder) Read(p []byte) (int, error) {
 	n, err := r.Conn.Read(p)
 	r.mu.Lock()
