@@ -5,20 +5,26 @@ package vm
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
-// Linux 6.1 is the oldest kernel that lbd supports, and has the VLANs that the
-// machine itself may lack.
+// Linux 6.1 is the oldest kernel that lbd supports, and has the VLANs and tunnel
+// devices that the machine itself may lack.
 func TestPacketsOnLinux61(t *testing.T) {
 	t.Parallel()
-	g := newSite(t).boot(t)
+	s := newSite(t)
+	far := s.lab.Segment("far")
+	g := s.boot(t, far)
 	g.awaitBoot(t)
 	g.expect(t, "uname -r | cut -d . -f 1,2", "6.1")
 
-	t.Run("maps", func(t *testing.T) { g.runTests(t, "maps.test -one-load", testsIn(t, "../../pkg/maps/packet_test.go")) })
+	t.Run("maps", func(t *testing.T) {
+		g.runTests(t, "maps.test -one-load", slices.Concat(testsIn(t, "../../pkg/maps/packet_test.go"), testsIn(t, "../../pkg/maps/tunnel_test.go")))
+	})
 	t.Run("l4", func(t *testing.T) { g.runTests(t, "l4.test", []string{"TestVLANs"}) })
+	t.Run("ipip", func(t *testing.T) { testIPIP(t, g, far) })
 }
 
 func testsIn(t *testing.T, file string) (names []string) {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/lab"
 )
 
 // guest is a machine with its own kernel and systemd. The image fixes its name
@@ -21,7 +23,8 @@ const shortcuts = "mitigations=off nokaslr init_on_alloc=0 cryptomgr.notests fsc
 	"modprobe.blacklist=ata_piix,ata_generic,kvm_amd,kvm_intel,button,evdev,serio_raw"
 
 // boot starts a guest. Its disk is the image, with changes kept only until it ends.
-func (s *site) boot(t *testing.T) guest {
+// It is on the given segments too, as eth2 and on.
+func (s *site) boot(t *testing.T, more ...*lab.Segment) guest {
 	t.Helper()
 	sharedDisk := filepath.Join(s.dir, "shared.ext4")
 	local(t, "mkfs.ext4", "-q", "-d", s.shared, sharedDisk, "512M")
@@ -36,8 +39,9 @@ func (s *site) boot(t *testing.T) guest {
 		"-drive", "if=virtio,format=raw,readonly=on,file="+sharedDisk,
 		"-device", "virtio-rng-pci")
 	// Native XDP wants a second queue to send on.
-	addNIC(cmd, s.management.Tap(2))
-	addNIC(cmd, s.lan.Tap(2))
+	for _, segment := range append([]*lab.Segment{s.management, s.lan}, more...) {
+		addNIC(cmd, segment.Tap(2))
+	}
 	g := guest{s.start(t, "balancer", 10, s.workstation, cmd)}
 	t.Cleanup(func() { g.report(t) })
 	return g

@@ -163,6 +163,13 @@ func (m *machine) expect(t *testing.T, script, want string) {
 	}
 }
 
+func (m *machine) write(t *testing.T, path, content string) {
+	t.Helper()
+	if output, err := m.site.try(content, "ssh", "-F", m.site.sshConfig(), m.name, "cat >"+path); err != nil {
+		t.Fatalf("write %s on %s: %v\n%s", path, m.name, err, output)
+	}
+}
+
 // provision runs a script of the Vagrantfile's as Vagrant does: uploaded, and as root.
 func (m *machine) provision(t *testing.T, role string) {
 	t.Helper()
