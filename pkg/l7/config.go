@@ -83,10 +83,12 @@ type Route struct {
 	Name string
 	// Host is a name, or "*.example.com" for any one label. Empty matches all.
 	Host string
-	// Path must equal the request's. PathPrefix must equal its first whole
-	// segments. At most one may be set. They are compared with the path decoded
-	// and cleaned, so they should be in that form.
-	Path, PathPrefix string
+	// Path must equal the request's, PathPrefix its first whole segments, and
+	// PathStart its first bytes. At most one may be set. They are compared with the
+	// path decoded and cleaned, so they should be in that form.
+	Path, PathPrefix, PathStart string
+	// RequireTLS answers a cleartext request with a redirect (308) to https, on port 443.
+	RequireTLS bool
 	// Pool is the service's if empty.
 	Pool string
 	// Canary and Retry are off if nil.
@@ -116,6 +118,8 @@ type Retry struct {
 	Attempts int
 	// Methods holds those that are retried after a reset, a timeout or one of Codes.
 	Methods []string
+	// SkipResets and SkipTimeouts leave out that kind of failure.
+	SkipResets, SkipTimeouts bool
 	// Codes holds HTTP statuses.
 	Codes []int
 	// GRPCCodes holds the gRPC statuses that are retried, whatever Methods says,

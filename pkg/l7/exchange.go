@@ -71,6 +71,10 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 		x.reply(noTunnels, nil)
 	case x.leg.Value().pool == "":
 		x.reply(noRoute, nil)
+	case x.route.redirects && head.Authority == "":
+		x.reply(noHost, nil)
+	case x.route.redirects:
+		x.reply(useTLS, nil)
 	default:
 		if timeout := x.route.timeouts.Request; timeout > 0 {
 			x.deadline = w.After(timeout, func() { x.reply(tooSlow, nil) })

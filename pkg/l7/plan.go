@@ -44,6 +44,7 @@ type route struct {
 	rules          *policy.Canary
 	retry          policy.Retry
 	timeouts       Timeouts
+	redirects      bool
 }
 
 // leg is where a request is sent. It is a handle so that counting by it is cheap.
@@ -102,7 +103,7 @@ func newService(spec Service, previous *service) *service {
 
 	var matches []policy.Match
 	for _, r := range spec.Routes {
-		matches = append(matches, policy.Match{Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix})
+		matches = append(matches, policy.Match{Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix, PathStart: r.PathStart})
 		s.routes = append(s.routes, newRoute(spec, r))
 	}
 	s.router = policy.NewRouter(matches)
@@ -120,7 +121,7 @@ func (s *service) clientCAs() *x509.CertPool {
 
 func newRoute(service Service, spec Route) route {
 	stable := unique.Make(legNames{service: service.Name, route: spec.Name, pool: cmp.Or(spec.Pool, service.Pool)})
-	r := route{stable: stable, canary: stable, timeouts: spec.Timeouts}
+	r := route{stable: stable, canary: stable, timeouts: spec.Timeouts, redirects: spec.RequireTLS && service.TLS == nil}
 	if c := spec.Canary; c != nil {
 		r.canary = unique.Make(legNames{service: service.Name, route: spec.Name, pool: c.Pool, canary: true})
 		r.rules = &policy.Canary{
@@ -130,7 +131,7 @@ func newRoute(service Service, spec Route) route {
 	}
 	if retry := spec.Retry; retry != nil {
 		r.retry = policy.Retry{
-			Attempts: retry.Attempts, Backoff: retry.Backoff,
+			Attempts: retry.Attempts, Backoff: retry.Backoff, SkipResets: retry.SkipResets, SkipTimeouts: retry.SkipTimeouts,
 			Methods: slices.Clone(retry.Methods), Codes: slices.Clone(retry.Codes), GRPCCodes: slices.Clone(retry.GRPCCodes),
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/pkg/l7/internal/policy"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -36,6 +37,8 @@ func (r *refusal) Error() string { return r.text }
 var (
 	noRoute      = &refusal{status: http.StatusNotFound, grpc: grpcUnimplemented, text: "no route matches the request"}
 	noTunnels    = &refusal{status: http.StatusNotImplemented, grpc: grpcUnimplemented, text: "CONNECT is not supported"}
+	useTLS       = &refusal{status: http.StatusPermanentRedirect, grpc: grpcUnimplemented, text: "this route needs TLS"}
+	noHost       = &refusal{status: http.StatusBadRequest, grpc: grpcUnimplemented, text: "this route needs TLS, and the request names no host"}
 	headTooLarge = &refusal{status: http.StatusRequestHeaderFieldsTooLarge, grpc: grpcResourceExhausted, text: "the headers are too large"}
 	noAnswer     = &refusal{status: http.StatusBadGateway, grpc: grpcUnavailable, text: "the backend gave no valid response"}
 	tooSlow      = &refusal{status: http.StatusGatewayTimeout, grpc: grpcDeadlineExceeded, text: "no response came in time"}
@@ -51,6 +54,9 @@ func (x *exchange) reply(r *refusal, cause error) {
 	// client-go resends even a POST when it sees this header.
 	if r.passing && !x.mayHaveRun {
 		head.Fields = append(head.Fields, stream.Field{Name: "retry-after", Value: "1"})
+	}
+	if r == useTLS {
+		head.Fields = append(head.Fields, stream.Field{Name: "location", Value: policy.OverTLS(x.head.Authority, x.head.Target)})
 	}
 	x.try.abandon(http2.ErrCodeCancel)
 	x.commit(r.status)

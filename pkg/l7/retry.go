@@ -76,12 +76,13 @@ func (x *exchange) recover(failure stream.Failure) {
 	if routine := x.try.up != nil && failure.Fate == stream.Unsent; !routine {
 		x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
 	}
-	if step := x.decide(failure.Fate, nil); step != policy.Stop {
+	timedOut := errors.Is(failure.Err, errTryTimeout)
+	if step := x.decide(policy.Case{Fate: failure.Fate, TimedOut: timedOut}); step != policy.Stop {
 		x.take(step, failure.Err)
 		return
 	}
 	switch {
-	case errors.Is(failure.Err, errTryTimeout):
+	case timedOut:
 		x.reply(tooSlow, failure.Err)
 	case failure.Fate == stream.MayHaveRun:
 		x.reply(noAnswer, failure.Err)
@@ -92,7 +93,7 @@ func (x *exchange) recover(failure stream.Failure) {
 
 // turnDown reports whether a response is to be retried, and then sees to that.
 func (x *exchange) turnDown(response *stream.Head) bool {
-	step := x.decide(stream.MayHaveRun, response)
+	step := x.decide(policy.Case{Fate: stream.MayHaveRun, Response: response})
 	if step == policy.Stop {
 		return false
 	}
@@ -101,8 +102,8 @@ func (x *exchange) turnDown(response *stream.Head) bool {
 	return true
 }
 
-func (x *exchange) decide(fate stream.Fate, response *stream.Head) policy.Step {
-	failed := policy.Case{Fate: fate, Method: x.head.Method, Response: response, Replayable: !x.body.dropped}
+func (x *exchange) decide(failed policy.Case) policy.Step {
+	failed.Method, failed.Replayable = x.head.Method, !x.body.dropped
 	pool := x.pool()
 	if !pool.takesWork() {
 		return policy.Stop

@@ -74,6 +74,10 @@ func TestAPostThatMayHaveRunIsRetriedOnlyByPolicy(t *testing.T) {
 			_, server, result = firstTry(t, "twice", withRoute(l7.Route{Retry: &l7.Retry{Attempts: 1, Methods: []string{"POST"}}}))
 			must(t, fail(server))
 			(<-result).want(t, 200, "twice")
+
+			_, server, result = firstTry(t, "once", withRoute(l7.Route{Retry: &l7.Retry{Attempts: 1, Methods: []string{"POST"}, SkipResets: true}}))
+			must(t, fail(server))
+			(<-result).want(t, 502, "lbd: the backend gave no valid response\n")
 		})
 	}
 }
@@ -179,10 +183,14 @@ func TestTimeouts(t *testing.T) {
 	r := start(t, h1, h2.pool("p", backend),
 		withRoute(l7.Route{Path: "/second", Retry: &retryGET, Timeouts: l7.Timeouts{BackendRequest: time.Second}}),
 		withRoute(l7.Route{Path: "/try", Timeouts: l7.Timeouts{BackendRequest: 50 * time.Millisecond}}),
+		withRoute(l7.Route{Path: "/skipped", Retry: &l7.Retry{Attempts: 1, Methods: []string{"GET"}, SkipTimeouts: true},
+			Timeouts: l7.Timeouts{BackendRequest: 50 * time.Millisecond}}),
 		withRoute(l7.Route{Path: "/all", Retry: &l7.Retry{Attempts: 1, Methods: []string{"GET"}, Backoff: time.Hour},
 			Timeouts: l7.Timeouts{Request: 200 * time.Millisecond, BackendRequest: 50 * time.Millisecond}}))
 	r.get("/second").want(t, 200, "in time")
 	r.get("/try").want(t, 504, "lbd: no response came in time\n")
+	r.get("/skipped").want(t, 504, "lbd: no response came in time\n")
+	equal(t, "retries", r.Stats().Pools[0].Retried, 1)
 	r.get("/all").want(t, 504, "lbd: no response came in time\n")
 	equal(t, "open requests", r.open(), 0)
 }

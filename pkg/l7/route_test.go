@@ -2,6 +2,7 @@ package l7_test
 
 import (
 	"math"
+	"net/http"
 	"regexp"
 	"sync/atomic"
 	"testing"
@@ -153,4 +154,18 @@ func TestARetryStaysOnItsSide(t *testing.T) {
 		withRoute(l7.Route{Retry: &retryGET, Canary: &l7.Canary{Pool: "canary", Weight: 50, Header: "X-Canary"}}))
 	r.get("/", "X-Canary", "always").want(t, 500, "broken\n")
 	equal(t, "tries", seen.Load(), 4)
+}
+
+func TestRequireTLSRedirectsOnlyCleartext(t *testing.T) {
+	for _, front := range allWires {
+		r := start(t, front, namedPool(t, "p", 1), withRoute(l7.Route{PathStart: "/sec", RequireTLS: true}))
+		r.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		r.get("/open").want(t, 200, "p")
+		got := r.get("/secret?a=b", "Host", "example.com:8080")
+		if front.tls {
+			got.want(t, 200, "p")
+			continue
+		}
+		equal(t, "Location", got.want(t, 308, "lbd: this route needs TLS\n").header.Get("Location"), "https://example.com/secret?a=b")
+	}
 }

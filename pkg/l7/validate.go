@@ -109,15 +109,15 @@ func (l Limits) check() error {
 }
 
 func (r Route) check(pools names) error {
-	switch path := r.Path + r.PathPrefix; {
+	switch path := cmp.Or(r.Path, r.PathPrefix, r.PathStart); {
 	case r.Pool == "":
 		return errors.New("neither it nor its service names a pool")
 	case !pools[r.Pool]:
 		return fmt.Errorf("there is no pool %q", r.Pool)
 	case r.Host == "*." || strings.Contains(strings.TrimPrefix(r.Host, "*."), "*"):
 		return fmt.Errorf("host %q: a wildcard must be the first label of several", r.Host)
-	case r.Path != "" && r.PathPrefix != "":
-		return errors.New("it has both Path and PathPrefix")
+	case path != r.Path+r.PathPrefix+r.PathStart:
+		return errors.New("it has more than one of Path, PathPrefix and PathStart")
 	case path != "" && path[0] != '/':
 		return fmt.Errorf("path %q does not begin with a slash", path)
 	case r.Timeouts.Request < 0 || r.Timeouts.BackendRequest < 0:

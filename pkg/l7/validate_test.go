@@ -35,7 +35,7 @@ func TestABadConfigNamesItsFaultAndChangesNothing(t *testing.T) {
 		"neither it nor its service names a pool":       {Name: "s", Routes: []l7.Route{{Name: "r"}}},
 		`route "r": the name is used twice`:             {Name: "s", Pool: "p", Routes: []l7.Route{{Name: "r"}, {Name: "r"}}},
 		`host "a.*.com"`:                                route(l7.Route{Host: "a.*.com"}),
-		"both Path and PathPrefix":                      route(l7.Route{Path: "/", PathPrefix: "/"}),
+		"more than one of Path":                         route(l7.Route{Path: "/", PathPrefix: "/"}),
 		"does not begin with a slash":                   route(l7.Route{PathPrefix: "api"}),
 		`no pool "q" for the canary`:                    route(l7.Route{Canary: &l7.Canary{Pool: "q"}}),
 		`route "r": a canary weight of 101 out of 100`:  route(l7.Route{Canary: &l7.Canary{Pool: "p", Weight: 101}}),

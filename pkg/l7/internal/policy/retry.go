@@ -21,6 +21,8 @@ type Retry struct {
 	Codes     []int
 	GRPCCodes []int
 	Backoff   time.Duration
+
+	SkipResets, SkipTimeouts bool
 }
 
 // History is what has been done for one request.
@@ -48,6 +50,8 @@ const (
 type Case struct {
 	Fate   stream.Fate
 	Method string
+	// TimedOut means that the backend's time for it ran out.
+	TimedOut bool
 	// Response is the backend's answer, if it gave one.
 	Response *stream.Head
 	// Replayable means that all of the body so far has been kept.
@@ -89,7 +93,8 @@ func (h *History) resend(fate stream.Fate, pay func() bool) Step {
 
 func (r *Retry) covers(c Case) bool {
 	if c.Response == nil {
-		return slices.Contains(r.Methods, c.Method)
+		skipped := c.TimedOut && r.SkipTimeouts || !c.TimedOut && r.SkipResets
+		return !skipped && slices.Contains(r.Methods, c.Method)
 	}
 	if len(r.GRPCCodes) > 0 {
 		if code, err := strconv.Atoi(c.Response.Fields.Get("grpc-status")); err == nil && slices.Contains(r.GRPCCodes, code) {

@@ -3,127 +3,127 @@
 package policy
 
 import (
-	"net"
-	"path"
-	"strconv"
+	"cmp"
+	"slices"
 	"strings"
 )
 
 // Match is what a route asks of a request. An empty part asks nothing.
 type Match struct {
-	Host, Path, PathPrefix string
+	Host string
+	// At most one is set: the whole path, its first whole segments, or its first bytes.
+	Path, PathPrefix, PathStart string
 }
 
-// Router finds the first route that matches, without trying those of other hosts.
+// Router finds the first route that matches, in a time that hardly depends on how many there are.
 type Router struct {
-	matches []Match
-	// byHost holds the indexes of matches, in order. Wildcards are there without their star.
-	byHost map[string][]int
-	// anyHost holds those that name no host.
-	anyHost []int
+	// none is the number of routes.
+	none int
+	// byHost has wildcards without their star.
+	byHost  map[string]*paths
+	anyHost paths
 }
 
-// NewRouter keeps matches.
+// paths indexes the routes of one host by the text that a request's path must begin with.
+type paths struct {
+	byText map[string]firsts
+	// lengths holds those of the texts, each once, the shortest first.
+	lengths []textLength
+}
+
+// firsts holds the first route of each kind that has one text.
+type firsts struct{ whole, segments, start int }
+
+type textLength struct {
+	bytes int
+	// midSegment is set if a text of this length may end inside a segment.
+	midSegment bool
+}
+
+// NewRouter indexes matches.
 func NewRouter(matches []Match) *Router {
-	r := &Router{matches: matches, byHost: map[string][]int{}}
+	r := &Router{none: len(matches), byHost: map[string]*paths{}}
 	for i, m := range matches {
+		p := &r.anyHost
 		if host := hostName(strings.TrimPrefix(m.Host, "*")); host != "" {
-			r.byHost[host] = append(r.byHost[host], i)
-		} else {
-			r.anyHost = append(r.anyHost, i)
+			if p = r.byHost[host]; p == nil {
+				p = &paths{}
+				r.byHost[host] = p
+			}
 		}
+		p.add(m, i, r.none)
 	}
 	return r
 }
 
+func (p *paths) add(m Match, route, none int) {
+	text := cmp.Or(m.Path, m.PathStart, strings.TrimSuffix(m.PathPrefix, "/"))
+	f, known := p.byText[text]
+	if !known {
+		f = firsts{none, none, none}
+	}
+	midSegment := m.PathStart != "" || text == ""
+	switch {
+	case m.Path != "":
+		f.whole = min(f.whole, route)
+	case midSegment:
+		f.start = min(f.start, route)
+	default:
+		f.segments = min(f.segments, route)
+	}
+	if p.byText == nil {
+		p.byText = map[string]firsts{}
+	}
+	p.byText[text] = f
+
+	i, known := slices.BinarySearchFunc(p.lengths, len(text), func(l textLength, bytes int) int { return l.bytes - bytes })
+	if !known {
+		p.lengths = slices.Insert(p.lengths, i, textLength{bytes: len(text)})
+	}
+	p.lengths[i].midSegment = p.lengths[i].midSegment || midSegment
+}
+
 // Find returns the index of a request's route, or the number of routes if none matches.
 func (r *Router) Find(authority, target string) int {
-	first := len(r.matches)
-	if first == 0 {
+	if r.none == 0 {
 		return 0
 	}
 	path := cleanPath(target)
-	try := func(candidates []int) {
-		for _, i := range candidates {
-			if i < first && r.matches[i].takes(path) {
-				first = i
-			}
-			if i >= first {
-				return
-			}
-		}
-	}
+	first := r.anyHost.find(path, r.none)
 	if host := hostName(authority); len(r.byHost) > 0 && !strings.HasPrefix(host, ".") {
-		try(r.byHost[host])
+		first = r.byHost[host].find(path, first)
 		if dot := strings.IndexByte(host, '.'); dot > 0 {
-			try(r.byHost[host[dot:]])
+			first = r.byHost[host[dot:]].find(path, first)
 		}
 	}
-	try(r.anyHost)
 	return first
 }
 
-func (m Match) takes(path string) bool {
-	if m.Path != "" {
-		return path == m.Path
+// find returns the first route that takes path, unless the given one comes before it.
+func (p *paths) find(path string, first int) int {
+	if p == nil {
+		return first
 	}
-	prefix := strings.TrimSuffix(m.PathPrefix, "/")
-	rest, ok := strings.CutPrefix(path, prefix)
-	return prefix == "" || ok && (rest == "" || rest[0] == '/')
-}
-
-func hostName(authority string) string {
-	if strings.Contains(authority, ":") {
-		if host, _, err := net.SplitHostPort(authority); err == nil {
-			authority = host
+	for _, l := range p.lengths {
+		if l.bytes > len(path) {
+			break
+		}
+		whole := l.bytes == len(path)
+		segmentEnds := whole || path[l.bytes] == '/'
+		if !segmentEnds && !l.midSegment {
+			continue
+		}
+		f, ok := p.byText[path[:l.bytes]]
+		if !ok {
+			continue
+		}
+		first = min(first, f.start)
+		if segmentEnds {
+			first = min(first, f.segments)
+		}
+		if whole {
+			first = min(first, f.whole)
 		}
 	}
-	return strings.ToLower(strings.Trim(strings.TrimSuffix(authority, "."), "[]"))
-}
-
-// cleanPath reads a target as a backend is likely to, so that "/a/../b" and
-// "/%62" cannot slip past a route for "/b".
-func cleanPath(target string) string {
-	p, _, _ := strings.Cut(target, "?")
-	p, _, _ = strings.Cut(p, "#")
-	if strings.Contains(p, "%") {
-		p = unescape(p)
-	}
-	if !strings.Contains(p, "/.") && !strings.Contains(p, "//") {
-		return p
-	}
-	cleaned := path.Clean(p)
-	if strings.HasSuffix(p, "/") && cleaned != "/" {
-		cleaned += "/"
-	}
-	return cleaned
-}
-
-// unescape passes over a bad escape, where url.PathUnescape would decode nothing.
-func unescape(p string) string {
-	decoded := make([]byte, 0, len(p))
-	for i := 0; i < len(p); i++ {
-		c := p[i]
-		if c == '%' && i+2 < len(p) {
-			if n, err := strconv.ParseUint(p[i+1:i+3], 16, 8); err == nil {
-				c, i = byte(n), i+2
-			}
-		}
-		decoded = append(decoded, c)
-	}
-	return string(decoded)
-}
-
-// IsWatch reports whether a target is a Kubernetes watch, which stays open for minutes.
-func IsWatch(target string) bool {
-	if !strings.Contains(target, "watch") {
-		return false
-	}
-	path, query, _ := strings.Cut(target, "?")
-	for pair := range strings.SplitSeq(query, "&") {
-		if name, value, _ := strings.Cut(pair, "="); name == "watch" {
-			return value != "0" && !strings.EqualFold(value, "false")
-		}
-	}
-	return strings.Contains(path, "/watch/")
+	return first
 }
