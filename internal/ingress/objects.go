@@ -1,0 +1,55 @@
+// Package ingress turns Kubernetes objects into routes, pools and certificates.
+// It does no I/O and reads no clock. Whatever the objects hold, the L7 tier
+// accepts the result, so a bad object costs only itself.
+package ingress
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Objects is what the cluster holds, in any order, with no name twice in a list.
+// An object must never change: its next version is another pointer.
+type Objects struct {
+	// Ingresses may be of any class.
+	Ingresses      []*networkingv1.Ingress
+	Services       []*corev1.Service
+	EndpointSlices []*discoveryv1.EndpointSlice
+	Secrets        []*corev1.Secret
+	Policies       []*Policy
+}
+
+// Kind is that of an object that can have a [Problem].
+type Kind string
+
+// The kinds.
+const (
+	KindIngress Kind = "Ingress"
+	KindPolicy  Kind = "XBackendTrafficPolicy"
+)
+
+// APIVersion returns the kind's group and version.
+func (k Kind) APIVersion() string {
+	if k == KindPolicy {
+		return PolicyGroup + "/" + PolicyVersion
+	}
+	return networkingv1.SchemeGroupVersion.String()
+}
+
+// Ref names an object, and stays the same across its versions. The zero value names none.
+type Ref struct {
+	Kind      Kind      `json:"kind"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid,omitempty"`
+}
+
+func refTo(kind Kind, meta *metav1.ObjectMeta) Ref {
+	return Ref{Kind: kind, Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID}
+}
+
+// String returns "namespace/name".
+func (r Ref) String() string { return r.Namespace + "/" + r.Name }
