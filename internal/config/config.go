@@ -22,7 +22,8 @@ const DefaultPath = "/etc/lbd/lbd.yaml"
 // Config is a valid file. Its lists keep the file's order.
 type Config struct {
 	Node Node
-	// Kubernetes is nil without the key. No pool then has Endpoints or a Lease.
+	// Kubernetes is nil without the key. No pool then has Endpoints or a Lease,
+	// and no service an Ingress.
 	Kubernetes *Kubernetes
 	Services   []Service
 	Pools      []Pool
@@ -36,6 +37,17 @@ func (c *Config) Pool(name string) *Pool {
 		}
 	}
 	return nil
+}
+
+// IngressClasses returns the classes that services take routes from, each once.
+func (c *Config) IngressClasses() []string {
+	var classes []string
+	for _, s := range c.Services {
+		if class := s.IngressClass(); class != "" && !slices.Contains(classes, class) {
+			classes = append(classes, class)
+		}
+	}
+	return classes
 }
 
 // Dirs says where a running lbd keeps its state.
@@ -90,7 +102,7 @@ type Service struct {
 	Listen   []netip.AddrPort
 	Protocol l4.Protocol
 	// Pool is the name of one of [Config.Pools]. It may be empty if every flow is
-	// L7's and there are routes.
+	// L7's and there are routes or an Ingress class.
 	Pool        string
 	Forward     l4.Forward
 	Balance     l4.Balance
@@ -102,7 +114,7 @@ type Service struct {
 }
 
 // Pools names each pool behind the service once: its own, and then its routes'.
-// There is at least one.
+// Only a service with an Ingress class may have none.
 func (s Service) Pools() []string {
 	var names []string
 	add := func(name string) {
@@ -124,7 +136,21 @@ func (s Service) Pools() []string {
 
 // L4Pool names the pool that the L4 tier holds for the service. It holds one even
 // for [Service.OnlyL7], to pin its states and to keep flows from before a reload.
-func (s Service) L4Pool() string { return s.Pools()[0] }
+// It is empty if the file gives the service no pool at all.
+func (s Service) L4Pool() string {
+	if pools := s.Pools(); len(pools) > 0 {
+		return pools[0]
+	}
+	return ""
+}
+
+// IngressClass is empty for a service that takes no routes from the cluster.
+func (s Service) IngressClass() string {
+	if s.L7 == nil || s.L7.Ingress == nil {
+		return ""
+	}
+	return s.L7.Ingress.Class
+}
 
 // OnlyL7 reports whether the L7 tier takes every new flow.
 func (s Service) OnlyL7() bool {
@@ -148,6 +174,14 @@ type L7 struct {
 	AccessLog   bool
 	// Routes each have a name and a pool.
 	Routes []l7.Route
+	// Ingress is nil when the file holds all the routes.
+	Ingress *Ingress
+}
+
+// Ingress says which of the cluster's Ingresses add routes to a service.
+type Ingress struct {
+	// Class is never empty. Several services may have the same.
+	Class string
 }
 
 // Select picks flows that meet both of its conditions.
@@ -159,7 +193,7 @@ type Select struct {
 
 // ServerTLS is how a service ends its clients' TLS.
 type ServerTLS struct {
-	// Certificates has at least one entry.
+	// Certificates may be empty only if the service has an Ingress class.
 	Certificates []KeyPair
 	// ClientCAs is nil when clients are asked for no certificate.
 	ClientCAs *x509.CertPool

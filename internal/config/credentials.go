@@ -31,17 +31,26 @@ func (p *draftPool) readTLS(v value) (forProbes *tls.Config) {
 }
 
 // readServerTLS reads a service's l7.tls key, and returns nil without one.
-// frontProxies are the front-proxy pools that the service reaches.
-func readServerTLS(v value, frontProxies []*draftPool) *ServerTLS {
+// frontProxies are the front-proxy pools that the service reaches. With secrets,
+// the cluster supplies certificates too.
+func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS {
 	if !v.present() {
 		return nil
+	}
+	if secrets && v.blank() {
+		v.errorf("has no value; write {} for the Ingresses' certificates alone, or remove it for cleartext")
 	}
 	m := v.mapping()
 	defer m.close()
 
 	server := &ServerTLS{}
-	certificates := m.require("certificates", "[{certFile: a.crt, keyFile: a.key}]")
-	certificates.needItems("certificate")
+	certificates := m.get("certificates")
+	if !secrets {
+		m.need("certificates", `add it, as in "certificates: [{certFile: a.crt, keyFile: a.key}]"`)
+		certificates.needItems("certificate")
+	} else if certificates.present() && certificates.blank() {
+		certificates.errorf("has no value; write [] for none, or remove it")
+	}
 	for _, item := range certificates.list() {
 		files := item.mapping()
 		if pair, ok := readKeyPair(files.require("certFile", "a.crt"), files.require("keyFile", "a.key")); ok {

@@ -35,10 +35,13 @@ func readKubernetes(v value, pools poolSet, services []Service) *Kubernetes {
 		pool.errorf("pool %s has only endpoints, which lbd learns from the API itself; list at least one apiserver under its backends", quote(k.Pool))
 	}
 	if pool.present() {
+		if k.Pool != "" && len(pools.list) == 0 && !needPools(services) {
+			pool.errorf("unknown pool %s; add it under pools, or remove this key", quote(k.Pool))
+		}
 		return k
 	}
 	for _, s := range services {
-		if s.receives(server) && pools.discoveredOnly(s.Pools()) {
+		if s.receives(server) && (pools.discoveredOnly(s.Pools()) || !needPools([]Service{s})) {
 			kubeconfig.errorf("its server %v is lbd's own service %s, whose backends lbd learns from the API itself; "+
 				"list at least one apiserver under the pool's backends, and name that pool in kubernetes.pool", server, quote(s.Name))
 		}
@@ -47,14 +50,36 @@ func readKubernetes(v value, pools poolSet, services []Service) *Kubernetes {
 }
 
 // refuseAPIUsers reports the keys that need the API, in a file that has none.
-func refuseAPIUsers(pools poolSet) {
+func refuseAPIUsers(pools poolSet, users []value) {
 	for _, pool := range pools.list {
-		for _, v := range pool.apiUsers {
-			if v.present() {
-				v.errorf(`needs the Kubernetes API; add "kubernetes: {kubeconfig: lbd.conf}" at the top level, or "kubernetes: {}" in a pod`)
-			}
+		users = append(users, pool.apiUsers...)
+	}
+	for _, v := range users {
+		if v.present() {
+			v.errorf(`needs the Kubernetes API; add "kubernetes: {kubeconfig: lbd.conf}" at the top level, or "kubernetes: {}" in a pod`)
 		}
 	}
+}
+
+// readIngress reads a service's l7.ingress key.
+func readIngress(v value) *Ingress {
+	if !v.present() {
+		return &Ingress{}
+	}
+	if v.single() {
+		v.errorf("has keys; write it as in {class: lbd}")
+		return &Ingress{}
+	}
+	m := v.mapping()
+	defer m.close()
+
+	class, _ := parsed(m.require("class", "lbd"), func(s string) (string, error) {
+		if len(validation.IsDNS1123Subdomain(s)) > 0 {
+			return "", errors.New(`cannot name a class; write the Ingresses' ingressClassName, in lower-case letters, digits, "-" and "."`)
+		}
+		return s, nil
+	})
+	return &Ingress{Class: class}
 }
 
 // readEndpoints reads a pool's endpoints key, and returns nil without one.

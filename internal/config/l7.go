@@ -9,15 +9,15 @@ import (
 )
 
 // readL7 reads a service's l7 key, and returns nil without one.
-func readL7(v value, routes routeReader) *L7 {
+// ingress is its key of that name, present or not.
+func readL7(v value, routes routeReader) (proxy *L7, ingress value) {
 	if !v.present() {
-		return nil
+		return nil, v
 	}
 	m := v.section()
 	defer m.close()
 
-	m.refuse("ingress")
-	proxy := &L7{Select: readSelect(m.get("select"))}
+	proxy = &L7{Select: readSelect(m.get("select"))}
 	serverTLS := m.get("tls")
 	proxy.Balance = enum(m.get("balance"), []l7.Balance{l7.PerRequest, l7.PerConnection})
 	proxy.MoveWatches = m.get("moveWatches").boolean()
@@ -25,13 +25,17 @@ func readL7(v value, routes routeReader) *L7 {
 	proxy.Limits = readLimits(m.get("limits"))
 	proxy.AccessLog = m.get("accessLog").boolean()
 	proxy.Routes = routes.readAll(m.get("routes"))
+	ingress = m.get("ingress")
+	if m.mentions("ingress") { // a slip for it is one mistake, not also a lack of pools
+		proxy.Ingress = readIngress(ingress)
+	}
 
 	frontProxies := routes.pools.frontProxies(Service{Pool: routes.servicePool, L7: proxy}.Pools())
 	if len(frontProxies) > 0 {
 		m.need("tls", "add it with certificates and a clientCAFile, "+toVerifyClients(frontProxies[0]))
 	}
-	proxy.TLS = readServerTLS(serverTLS, frontProxies)
-	return proxy
+	proxy.TLS = readServerTLS(serverTLS, frontProxies, proxy.Ingress != nil)
+	return proxy, ingress
 }
 
 func readSelect(v value) Select {

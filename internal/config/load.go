@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -88,18 +89,31 @@ func readConfig(root value) *Config {
 
 	readVersion(m.require("version", "1"))
 	node := readNode(m.get("node"))
-	pools := readPools(m.require("pools", "[{name: web, backends: [{address: 10.0.0.11:80}]}]"))
-	services := readServices(m.require("services", "[{name: web, listen: 10.0.0.100:80, pool: web}]"), node, pools)
+	poolList := m.get("pools")
+	pools := readPools(poolList)
+	services, apiUsers := readServices(m.get("services"), node, pools)
+	if needPools(services) {
+		m.need("pools", `add it, as in "pools: [{name: web, backends: [{address: 10.0.0.11:80}]}]"`)
+		poolList.needItems("pool")
+	}
+	m.need("services", `add it, as in "services: [{name: web, listen: 10.0.0.100:80, pool: web}]"`)
 
 	cfg := &Config{Node: node, Services: services}
 	cfg.Kubernetes = readKubernetes(m.get("kubernetes"), pools, services)
 	if !m.mentions("kubernetes") {
-		refuseAPIUsers(pools)
+		refuseAPIUsers(pools, apiUsers)
 	}
 	for _, pool := range pools.list {
 		cfg.Pools = append(cfg.Pools, pool.finish())
 	}
 	return cfg
+}
+
+// needPools is false if the cluster supplies every pool.
+func needPools(services []Service) bool {
+	return len(services) == 0 || slices.ContainsFunc(services, func(s Service) bool {
+		return s.L7 == nil || s.L7.Ingress == nil || len(s.Pools()) > 0
+	})
 }
 
 func readVersion(v value) {

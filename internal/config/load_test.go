@@ -126,9 +126,15 @@ func describe(cfg *Config) string {
 }
 
 func describeL7(b *strings.Builder, proxy L7) {
-	routes := proxy.Routes
-	proxy.Routes = nil
+	routes, ingress, server := proxy.Routes, proxy.Ingress, proxy.TLS
+	proxy.Routes, proxy.Ingress, proxy.TLS = nil, nil, nil
 	fmt.Fprintf(b, "  l7 %s\n", strings.Replace(withoutNils(proxy), " Routes:[]", "", 1))
+	if server != nil {
+		fmt.Fprintf(b, "  tls with %d certificates\n", len(server.Certificates))
+	}
+	if ingress != nil {
+		fmt.Fprintf(b, "  ingress %+v\n", *ingress)
+	}
 	for _, route := range routes {
 		canary, retry := route.Canary, route.Retry
 		route.Canary, route.Retry = nil, nil
@@ -247,7 +253,7 @@ func FuzzLoad(f *testing.F) {
 func expectUsable(t *testing.T, cfg *Config) {
 	t.Helper()
 	for _, s := range cfg.Services {
-		if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || len(s.Pools()) == 0 {
+		if s.Name == "" || len(s.Listen) == 0 || s.IdleTimeout <= 0 || len(s.Pools()) == 0 && s.IngressClass() == "" {
 			t.Errorf("unusable service %+v", s)
 		}
 		for _, name := range s.Pools() {

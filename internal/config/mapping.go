@@ -13,7 +13,6 @@ type mapping struct {
 	value
 	entries map[string]entry
 	known   []string
-	refused []string
 	missing []requirement
 	// malformed is set if the value is no mapping, which has been reported.
 	malformed bool
@@ -125,26 +124,17 @@ func (m *mapping) mentions(key string) bool {
 	return false
 }
 
-// refuse names keys of features that this version lacks.
-func (m *mapping) refuse(keys ...string) {
-	m.refused = append(m.refused, keys...)
-}
-
-// close reports unknown, refused and missing keys. A misspelt key is one
+// close reports unknown and missing keys. A misspelt key is one
 // mistake, so it is not reported as missing too.
 func (m *mapping) close() {
 	meant := map[string]bool{}
 	for name, e := range m.entries {
-		key := m.r.value(e.key, m.path)
-		switch {
-		case slices.Contains(m.known, name):
-		case slices.Contains(m.refused, name):
-			key.errorf("%q is not supported by this version; remove it", name)
-		default:
-			key.errorf("unknown key %s%s", quote(name), hint(name, m.known))
-			if best, ok := closest(name, m.known); ok {
-				meant[best] = true
-			}
+		if slices.Contains(m.known, name) {
+			continue
+		}
+		m.r.value(e.key, m.path).errorf("unknown key %s%s", quote(name), hint(name, m.known))
+		if best, ok := closest(name, m.known); ok {
+			meant[best] = true
 		}
 	}
 	for _, need := range m.missing {

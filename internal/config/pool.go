@@ -54,7 +54,6 @@ func (p *draftPool) finish() Pool {
 }
 
 func readPools(v value) poolSet {
-	v.needItems("pool")
 	pools := poolSet{byName: map[string]*draftPool{}}
 	names := unique[string]{}
 	for _, item := range v.list() {

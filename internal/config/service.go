@@ -23,15 +23,16 @@ type serviceReader struct {
 	holders   map[netip.Addr]holder
 	// targets counts the pairs of a listen address and a backend.
 	targets int
+	// apiUsers holds the keys that need the Kubernetes API, present or not.
+	apiUsers []value
 }
 
-func readServices(v value, node Node, pools poolSet) []Service {
+func readServices(v value, node Node, pools poolSet) (services []Service, apiUsers []value) {
 	v.needItems("service")
 	r := serviceReader{
 		hook: node.Hook, sync: node.Sync, pools: pools,
 		names: unique[string]{}, frontends: frontendSet{}, holders: map[netip.Addr]holder{},
 	}
-	var services []Service
 	for _, item := range v.list() {
 		services = append(services, r.read(item))
 	}
@@ -48,7 +49,7 @@ func readServices(v value, node Node, pools poolSet) []Service {
 	if r.targets > limit.Targets {
 		v.errorf("there are %d pairs of a listen address and a backend; use at most %d in all", r.targets, limit.Targets)
 	}
-	return services
+	return services, r.apiUsers
 }
 
 func (r *serviceReader) read(v value) Service {
@@ -71,7 +72,9 @@ func (r *serviceReader) read(v value) Service {
 	s.VIP = enum(vip, []l4.VIP{l4.VIPLocal, l4.VIPExternal, l4.VIPRouted})
 	s.IdleTimeout = readIdleTimeout(m.get("idleTimeout"), s.Protocol)
 	proxy := m.get("l7")
-	s.L7 = readL7(proxy, routeReader{pools: r.pools, servicePool: s.Pool, poolless: !pool.present()})
+	var ingress value
+	s.L7, ingress = readL7(proxy, routeReader{pools: r.pools, servicePool: s.Pool, poolless: !pool.present()})
+	r.apiUsers = append(r.apiUsers, ingress)
 
 	if s.L7 != nil && s.Protocol == l4.UDP {
 		proxy.errorf("the L7 tier speaks HTTP over TCP; remove l7, or use protocol: tcp")
@@ -81,8 +84,8 @@ func (r *serviceReader) read(v value) Service {
 		m.need("pool", `add it, as in "pool: web"`)
 	case !s.OnlyL7():
 		m.need("pool", "add it for the flows that l7.select leaves out")
-	case len(s.L7.Routes) == 0:
-		m.need("pool", `add it, as in "pool: web", or add l7.routes`)
+	case len(s.L7.Routes) == 0 && s.L7.Ingress == nil:
+		m.need("pool", `add it, as in "pool: web", or add l7.routes or l7.ingress`)
 	}
 	if direct(s.Forward) && r.hook == l4.HookUserspace {
 		forward.errorf("%s needs the kernel's data path; use nat, or a node.hook other than userspace", s.Forward)
@@ -97,7 +100,7 @@ func (r *serviceReader) read(v value) Service {
 
 // checkForwarding checks the pool that the L4 tier holds for s.
 func (r *serviceReader) checkForwarding(s Service, forward value) {
-	if len(s.Pools()) == 0 || r.pools.byName[s.L4Pool()] == nil {
+	if r.pools.byName[s.L4Pool()] == nil {
 		return
 	}
 	pool := r.pools.byName[s.L4Pool()]

@@ -1,6 +1,6 @@
 version: 2
 services:
-  - {name: a, listen: 10.0.0.100:1, pool: p, l7: {ingress: {class: lbd}}}
+  - {name: a, listen: 10.0.0.100:1, pool: p}
 pools:
   - name: p
     backends: [{address: 10.0.0.11:80}]
