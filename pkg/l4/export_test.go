@@ -1,8 +1,11 @@
 package l4
 
 import (
+	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // SetMaxSilence lasts until the test ends. Call it before Open.
@@ -12,9 +15,25 @@ func SetMaxSilence(t *testing.T, d time.Duration) {
 	t.Cleanup(func() { maxSilence = usual })
 }
 
+// SetGiveUpAfter does likewise.
+func SetGiveUpAfter(t *testing.T, d time.Duration) {
+	usual := giveUpAfter
+	giveUpAfter = d
+	t.Cleanup(func() { giveUpAfter = usual })
+}
+
 // ForgetNeighbours leaves b as it is when the kernel has only just resolved them.
 func ForgetNeighbours(b *Balancer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clear(b.network.neighbours)
+}
+
+// Admit does what a peer's records of TCP flows to those backends would.
+func Admit(b *Balancer, listen netip.AddrPort, backends []netip.AddrPort) {
+	targets := map[maps.TargetKey]bool{}
+	for _, backend := range backends {
+		targets[maps.TargetKey{Listener: maps.Listener{Address: listen}, Backend: backend}] = true
+	}
+	b.ifApplied(func() { b.admit(targets) })
 }

@@ -63,7 +63,7 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	reason := func(key maps.TargetKey) ResetReason {
 		return cmp.Or(backends[key], b.kernel.doubts[key].reason, resetRemoved)
 	}
-	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, reason))
+	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, backends))
 }
 
 // tellEnds counts aborted flows, and sends their resets. It returns the first error.

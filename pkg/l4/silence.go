@@ -8,8 +8,13 @@ import (
 	datapath "github.com/lbd/lbd/pkg/maps"
 )
 
-// maxSilence is how long a client may send nothing before it is asked. Tests shorten it.
-var maxSilence = 30 * time.Second
+// Tests shorten these.
+var (
+	// maxSilence is how long a client may send nothing before it is asked.
+	maxSilence = 30 * time.Second
+	// giveUpAfter is how long the clients of a backend that is being reset have to answer.
+	giveUpAfter = 10 * time.Second
+)
 
 const (
 	// askedPerUpkeep bounds the packets that a table full of idle flows causes.
@@ -17,8 +22,6 @@ const (
 	// doubtAfter is the silence after which another node may be getting a flow's packets.
 	// It covers the upkeep that follows an answer.
 	doubtAfter = 2 * upkeepInterval
-	// giveUpAfter is how long the clients of a backend that is being reset have to answer.
-	giveUpAfter = 10 * time.Second
 )
 
 // doubt is about a backend whose silent flows wait for their reset.
@@ -54,13 +57,13 @@ func (k *kernel) ask(flow datapath.Flow) {
 // askSpared stands in for the reset of flows that may be alive and well on another
 // node. Only the node that gets a client's answer goes on to reset it, and only if it
 // too has given up on the backend. So a node that is cut off harms nothing.
-func (k *kernel) askSpared(spared []datapath.Entry, reason func(datapath.TargetKey) ResetReason) error {
+func (k *kernel) askSpared(spared []datapath.Entry, backends resetting) error {
 	now, again := time.Now(), 0
 	var lost []datapath.EntryID
 	for _, entry := range spared {
 		d, known := k.doubts[entry.Target]
 		if !known {
-			d = doubt{reason: reason(entry.Target), first: now}
+			d = doubt{reason: backends[entry.Target], first: now}
 		}
 		repeat := d.first != now
 		if repeat && d.last != now && now.Sub(d.last) < upkeepInterval/2 {
@@ -69,10 +72,12 @@ func (k *kernel) askSpared(spared []datapath.Entry, reason func(datapath.TargetK
 		d.last = now
 		k.doubts[entry.Target] = d
 
-		switch {
-		case entry.Target.UDP && !entry.Copy, min(now.Sub(d.first), entry.Idle) >= giveUpAfter:
+		// A copy stays for as long as its backend may come back: the answer went elsewhere.
+		_, mayReturn := backends[entry.Target]
+		switch unanswered := entry.Target.UDP || min(now.Sub(d.first), entry.Idle) >= giveUpAfter; {
+		case unanswered && entry.Copy && mayReturn:
+		case unanswered:
 			lost = append(lost, entry.ID)
-		case entry.Target.UDP:
 		case !repeat:
 			k.ask(entry.Flow)
 		case again < askedPerUpkeep:

@@ -102,6 +102,41 @@ func TestOnlyTheNodeThatGetsAFlowsPacketsResetsIt(t *testing.T) {
 	p.standby.awaitCopies(t, 0)
 }
 
+func TestACutOffStandbyKeepsItsCopiesWhileTheirBackendMayReturn(t *testing.T) {
+	l4.SetGiveUpAfter(t, time.Nanosecond)
+	p := newPair(t)
+	s, down := service(l4.DSR, p.active.one), service(l4.DSR, p.active.one)
+	change(down, p.active.one, func(b *l4.Backend) { b.Reset = l4.ResetDown })
+	p.start(t, s, s)
+	c := p.active.client.reach(t, "one", l4.TCP, s.Listen[0])
+	p.standby.awaitCopies(t, 1)
+	must(t, p.active.Sync(nil))
+
+	p.standby.apply(t, down)
+	p.standby.awaitSilence(t, 4*time.Second) // two upkeeps after it was first asked
+	expectEqual(t, "copies", p.standby.stats(t).Sync.Copies, 1)
+
+	p.standby.apply(t, service(l4.DSR))
+	eventually(t, "the copy has gone with its backend", func() bool { return p.standby.stats(t).Flows == 0 })
+	expectAlive(t, c)
+}
+
+func TestGuestsAreAdmittedTogether(t *testing.T) {
+	p := newPair(t)
+	s := service(l4.DSR, p.active.one)
+	p.standby.apply(t, s)
+	var guests []netip.AddrPort
+	for i := range 1000 {
+		guests = append(guests, place{front, 12}.at(ipv4, uint16(1000+i)))
+	}
+	l4.Admit(p.standby.Balancer, s.Listen[0], guests)
+	expectEqual(t, "backends", len(p.standby.stats(t).Backends), len(s.Backends)+len(guests))
+
+	// dsr cannot reach the last, which must not keep the others out.
+	l4.Admit(p.standby.Balancer, s.Listen[0], append(p.active.two.both(port), p.active.far.at(ipv4, port)))
+	expectEqual(t, "backends", len(p.standby.stats(t).Backends), len(s.Backends)+len(guests)+2)
+}
+
 func TestABackendThatOnlyAPeerKnowsIsAGuest(t *testing.T) {
 	p := newPair(t)
 	theirs, ours := service(l4.DSR, p.active.one), service(l4.DSR, p.active.two)
