@@ -10,6 +10,11 @@ GOLANGCI_LINT := $(shell sed -n 's|.*/golangci-lint/v2 v\([0-9.]*\).*|\1|p' tool
 TOOLS         := .tools/bin
 VM            := .tools/vm
 
+# Neither module can require it, since it wants a newer client-go.
+GATEWAY_API     := sigs.k8s.io/gateway-api@v1.6.3
+GATEWAY_API_SUM := h1:lKpJa5bGlraC/QeACvCpsHLdmO6y0iKfzVl6gzaFEYc=
+POLICY_CRD      := .tools/xbackendtrafficpolicies.yaml
+
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT  = -exec '$(SUDO) env "PATH=$(CURDIR)/$(TOOLS):$(PATH):/usr/sbin" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
@@ -59,7 +64,13 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL)
+test-programs: l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL) $(POLICY_CRD)
+
+$(POLICY_CRD): Makefile
+	mkdir -p $(@D)
+	go -C / mod download -json $(GATEWAY_API) | grep -qF '"Sum": "$(GATEWAY_API_SUM)"' || \
+		{ echo 'cannot download $(GATEWAY_API) with the checksum $(GATEWAY_API_SUM)' >&2; exit 1; }
+	install -m 644 "$$(go env GOMODCACHE)/$(GATEWAY_API)/config/crd/experimental/gateway.networking.x-k8s.io_$(@F)" $@
 
 test-e2e: build test-programs
 	go -C test $(COMPILE) ./... >/dev/null
