@@ -4,6 +4,8 @@
 package ingress
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -53,3 +55,27 @@ func refTo(kind Kind, meta *metav1.ObjectMeta) Ref {
 
 // String returns "namespace/name".
 func (r Ref) String() string { return r.Namespace + "/" + r.Name }
+
+func (r Ref) compare(o Ref) int {
+	switch {
+	case r.Kind != o.Kind:
+		return cmp.Compare(r.Kind, o.Kind)
+	case r.Namespace != o.Namespace:
+		return cmp.Compare(r.Namespace, o.Namespace)
+	}
+	return cmp.Compare(r.Name, o.Name)
+}
+
+// key names an object of a known kind.
+type key struct{ namespace, name string }
+
+func (k key) String() string { return k.namespace + "/" + k.name }
+
+// byKey indexes objects.
+func byKey[T metav1.Object](objects []T) map[key]T {
+	index := make(map[key]T, len(objects))
+	for _, o := range objects {
+		index[key{o.GetNamespace(), o.GetName()}] = o
+	}
+	return index
+}

@@ -1,0 +1,123 @@
+package ingress
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	annotationPrefix = "nginx.ingress.kubernetes.io/"
+	classAnnotation  = "kubernetes.io/ingress.class"
+)
+
+// canaryRules holds the annotations that say which requests a canary takes.
+var canaryRules = []string{
+	"canary-by-cookie", "canary-by-header", "canary-by-header-pattern", "canary-by-header-value",
+	"canary-weight", "canary-weight-total",
+}
+
+var implemented = append([]string{
+	"backend-protocol", "canary", "proxy-next-upstream", "proxy-next-upstream-tries", "ssl-redirect",
+}, canaryRules...)
+
+// harmless holds those that tune nginx, and change neither who may ask, nor which
+// Service answers, nor what it is sent. docs/ingress.md lists them.
+var harmless = []string{
+	"client-body-buffer-size", "connection-proxy-header", "enable-access-log", "enable-opentelemetry",
+	"enable-opentracing", "enable-rewrite-log", "http2-push-preload", "load-balance",
+	"opentelemetry-operation-name", "opentelemetry-trust-incoming-span", "opentracing-trust-incoming-span",
+	"proxy-body-size", "proxy-buffer-size", "proxy-buffering", "proxy-buffers-number", "proxy-busy-buffers-size",
+	"proxy-connect-timeout", "proxy-http-version", "proxy-max-temp-file-size", "proxy-next-upstream-timeout",
+	"proxy-read-timeout", "proxy-request-buffering", "proxy-send-timeout", "service-upstream",
+}
+
+// annotations holds those under the prefix, without it. An empty value counts as none.
+type annotations map[string]string
+
+func annotationsOf(all map[string]string) annotations {
+	a := annotations{}
+	for key, value := range all {
+		if name, ok := strings.CutPrefix(key, annotationPrefix); ok {
+			a[name] = strings.TrimSpace(value)
+		}
+	}
+	return a
+}
+
+// readAnnotations fills in the settings, and says what is wrong with them.
+func (e *entry) readAnnotations(a annotations) {
+	var ignored, refused []string
+	for _, name := range slices.Sorted(maps.Keys(a)) {
+		switch {
+		case slices.Contains(implemented, name):
+		case slices.Contains(harmless, name):
+			ignored = append(ignored, name)
+		default:
+			refused = append(refused, name)
+		}
+	}
+	if len(ignored) > 0 {
+		e.warn(IgnoredAnnotation, "lbd ignores %s, which only tunes nginx; nothing need be done", listed(ignored))
+	}
+
+	marked, ok := a.boolean("canary", false)
+	if e.isCanary = marked || !ok; !ok {
+		e.refuse(InvalidAnnotation, a.cite("canary")+" is neither true nor false", "write one of those")
+	}
+	if len(refused) > 0 {
+		e.refuse(UnsupportedAnnotation, "lbd does not implement "+listed(refused), "do that in the backend and remove the annotation, or use another class")
+	}
+	if e.isCanary {
+		e.readCanary(a) // the rest is the main Ingress's to say
+		return
+	}
+
+	// Flagger has parked canaries with "false" and a weight of 0.
+	idle := slices.DeleteFunc(slices.Clone(canaryRules), func(name string) bool { return a[name] == "" || a[name] == "0" })
+	if len(idle) > 0 {
+		e.warn(IgnoredAnnotation, `%s has no effect, since this is no canary; set %scanary to "true"`, listed(idle), annotationPrefix)
+	}
+	if e.redirects, ok = a.boolean("ssl-redirect", true); !ok {
+		e.warn(InvalidAnnotation, "%s is neither true nor false, so it counts as true; write one of those", a.cite("ssl-redirect"))
+	}
+	switch e.protocol = Protocol(strings.ToUpper(a["backend-protocol"])); e.protocol {
+	case HTTP, HTTPS, GRPC, GRPCS:
+	case "":
+		e.protocol = HTTP
+	default:
+		e.refuse(InvalidAnnotation, a.cite("backend-protocol")+" is not one that lbd speaks", "use HTTP, HTTPS, GRPC or GRPCS")
+	}
+	e.readRetry(a)
+}
+
+// boolean returns the fallback for a bad value too.
+func (a annotations) boolean(name string, fallback bool) (value, ok bool) {
+	value, err := strconv.ParseBool(a[name])
+	if err != nil {
+		return fallback, a[name] == ""
+	}
+	return value, true
+}
+
+func (a annotations) integer(name string, fallback int) (value int, ok bool) {
+	n, err := strconv.ParseInt(a[name], 10, 32)
+	if err != nil {
+		return fallback, a[name] == ""
+	}
+	return int(n), true
+}
+
+// cite returns an annotation and its value, for a message.
+func (a annotations) cite(name string) string { return annotationPrefix + name + " " + quote(a[name]) }
+
+// listed returns some annotations' names, for a message.
+func listed(names []string) string {
+	const most = 8
+	text := annotationPrefix + strings.Join(names[:min(len(names), most)], ", ")
+	if len(names) > most {
+		text += " and " + strconv.Itoa(len(names)-most) + " more"
+	}
+	return text
+}

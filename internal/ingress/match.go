@@ -1,0 +1,139 @@
+package ingress
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"path"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// pathKind is in the order in which paths of one length are tried.
+type pathKind uint8
+
+const (
+	exact pathKind = iota
+	segments
+	start
+	// rest is a default backend's, and has no path.
+	rest
+)
+
+// match is what a rule asks of a request. Rules that ask the same have equal ones.
+type match struct {
+	host, path string
+	kind       pathKind
+}
+
+func validHost(host string) bool {
+	return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) == 0
+}
+
+// matchOf returns the path in the form that requests are matched by.
+func matchOf(host string, p networkingv1.HTTPIngressPath) (match, error) {
+	m := match{host: host, path: cmp.Or(p.Path, "/")}
+	if decoded, err := url.PathUnescape(m.path); err == nil {
+		m.path = decoded
+	}
+	whole := m.path // a request's path that it should match
+	switch ptr.Deref(p.PathType, networkingv1.PathTypeImplementationSpecific) {
+	case networkingv1.PathTypeExact:
+		m.kind = exact
+	case networkingv1.PathTypePrefix:
+		m.kind, m.path = segments, cmp.Or(strings.TrimSuffix(m.path, "/"), "/")
+	case networkingv1.PathTypeImplementationSpecific:
+		m = startMatch(host, m.path)
+		whole += "x"
+	default:
+		return m, errors.New("has an unknown pathType; use Exact, Prefix or ImplementationSpecific")
+	}
+	switch clean := path.Clean(whole); {
+	case whole[0] != '/':
+		return m, errors.New("does not begin with a slash; add one")
+	case !utf8.ValidString(whole), strings.ContainsFunc(whole, unicode.IsControl):
+		return m, errors.New("does not decode to printable UTF-8; use the segments before that as a Prefix")
+	case whole != clean && whole != strings.TrimSuffix(clean, "/")+"/":
+		return m, errors.New(`would match nothing, since requests are matched without "//", "." and ".."; remove those`)
+	}
+	return m, nil
+}
+
+func startMatch(host, text string) match {
+	if text == "/" {
+		return match{host, text, segments}
+	}
+	return match{host, text, start}
+}
+
+// asPattern returns a match for the text that precedes a regular expression's
+// first operator. It is not ok if the path has none.
+func (m match) asPattern() (_ match, ok bool) {
+	i := strings.IndexAny(m.path, `\+*?(|[{^$`)
+	if i < 0 {
+		return m, false
+	}
+	if i > 1 && (m.path[i-1] == '.' || strings.Contains("*?{", m.path[i:i+1])) {
+		_, size := utf8.DecodeLastRuneInString(m.path[:i])
+		i -= size
+	}
+	return startMatch(m.host, m.path[:i]), true
+}
+
+// compare orders matches as they are to be tried.
+func (m match) compare(o match) int {
+	if m.host != o.host {
+		return cmp.Or(cmp.Compare(m.breadth(), o.breadth()), strings.Compare(m.host, o.host))
+	}
+	return cmp.Or(cmp.Compare(len(o.path), len(m.path)), cmp.Compare(m.kind, o.kind), strings.Compare(m.path, o.path))
+}
+
+func (m match) breadth() int {
+	switch {
+	case m.host == "":
+		return 2
+	case m.host[0] == '*':
+		return 1
+	}
+	return 0
+}
+
+// route returns one that asks this of a request.
+func (m match) route() l7.Route {
+	r := l7.Route{Host: m.host}
+	switch m.kind {
+	case exact:
+		r.Path = m.path
+	case segments:
+		r.PathPrefix = m.path
+	case start:
+		r.PathStart = m.path
+	case rest:
+	}
+	return r
+}
+
+// escapeStars keeps a path's own stars apart from those that show its kind.
+var escapeStars = strings.NewReplacer("%", "%25", "*", "%2A")
+
+// String differs for matches that do.
+func (m match) String() string {
+	text := m.host + escapeStars.Replace(m.path)
+	switch m.kind {
+	case segments:
+		return strings.TrimSuffix(text, "/") + "/*"
+	case start:
+		return text + "**"
+	case rest:
+		return text + "(default)"
+	default:
+		return text
+	}
+}

@@ -1,0 +1,99 @@
+package ingress
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+const maxMinRetries = 1_000_000
+
+var defaultBudget = l7.RetryBudget{
+	Percent: limit.DefaultBudgetPercent, Interval: limit.DefaultBudgetInterval,
+	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
+}
+
+// constraint is what one version of a policy says.
+type constraint struct {
+	origin
+	spec   *PolicySpec
+	budget l7.RetryBudget
+	err    error
+}
+
+func newConstraint(p *Policy) *constraint {
+	c := &constraint{origin: originOf(KindPolicy, &p.ObjectMeta), spec: &p.Spec, budget: defaultBudget}
+	if r, b := p.Spec.RetryConstraint, &c.budget; r != nil {
+		c.err = cmp.Or(
+			readCount(&b.Percent, "budget.percent", r.Budget.Percent, 0, 100),
+			readDuration(&b.Interval, "budget.interval", r.Budget.Interval, time.Second),
+			readCount(&b.MinRetries, "minRetryRate.count", r.MinRetryRate.Count, 1, maxMinRetries),
+			readDuration(&b.MinInterval, "minRetryRate.interval", r.MinRetryRate.Interval, time.Millisecond),
+		)
+	}
+	return c
+}
+
+func readCount(to *int, field string, n *int64, least, most int64) error {
+	if n == nil {
+		return nil
+	}
+	if *n < least || *n > most {
+		return fmt.Errorf("retryConstraint.%s is %d; give %d to %d", field, *n, least, most)
+	}
+	*to = int(*n)
+	return nil
+}
+
+// gatewayDuration is the part of Go's syntax that GEP-2257 allows.
+var gatewayDuration = regexp.MustCompile(`^(\d{1,5}(h|m|s|ms)){1,4}$`)
+
+func readDuration(to *time.Duration, field, text string, least time.Duration) error {
+	if text == "" {
+		return nil
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || !gatewayDuration.MatchString(text) || d < least || d > time.Hour {
+		return fmt.Errorf("retryConstraint.%s is %s; give %v to 1h in whole units, as in 1m30s", field, quote(text), least)
+	}
+	*to = d
+	return nil
+}
+
+// settle returns the policy in force for each Service in use. One that names none
+// of those is another controller's, and gets no Event.
+func settle(all []*constraint, inUse map[key]bool, found *problems) map[key]*constraint {
+	slices.SortFunc(all, func(a, b *constraint) int { return a.compare(&b.origin) })
+	inForce := map[key]*constraint{}
+	for _, c := range all {
+		for _, target := range c.spec.TargetRefs {
+			service := key{c.ref.Namespace, target.Name}
+			if !inUse[service] {
+				continue
+			}
+			if target.Group != "" || target.Kind != "Service" {
+				found.add(c.ref, InvalidPolicy, `the target %s has group %s and kind %s, which lbd ignores; for the Service, give group "" and kind Service`,
+					target.Name, quote(target.Group), quote(target.Kind))
+				continue
+			}
+			if c.spec.SessionPersistence != nil {
+				found.add(c.ref, InvalidPolicy, "lbd does not implement sessionPersistence, so clients do not stay with one pod; remove it")
+			}
+			switch older := inForce[service]; {
+			case c.spec.RetryConstraint == nil, older == c:
+			case c.err != nil:
+				found.add(c.ref, InvalidPolicy, "this policy has no effect: %v", c.err)
+			case older != nil:
+				found.add(c.ref, Conflict, "the older policy %s sets the retry budget of the Service %s, so this one does not; remove one of them", older.ref, service)
+			default:
+				inForce[service] = c
+			}
+		}
+	}
+	return inForce
+}

@@ -1,0 +1,74 @@
+package ingress
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// keyPair is what a Secret holds.
+type keyPair struct {
+	key    key
+	source *corev1.Secret
+	// certificate is nil if err is not.
+	certificate *tls.Certificate
+	// names holds the hosts that it is for, in order.
+	names []string
+	err   error
+}
+
+func (p *keyPair) covers(host string) bool {
+	_, named := slices.BinarySearch(p.names, host)
+	_, under := slices.BinarySearch(p.names, wildcardOver(host))
+	return named || under
+}
+
+// secrets parses those that one translation asks for.
+type secrets struct {
+	all          map[key]*corev1.Secret
+	before, used map[key]*keyPair
+}
+
+func (s *secrets) get(k key) *keyPair {
+	if pair := s.used[k]; pair != nil {
+		return pair
+	}
+	pair, secret := s.before[k], s.all[k]
+	if pair == nil || !sameKeys(pair.source, secret) {
+		pair = parseSecret(k, secret)
+	}
+	pair.source, s.used[k] = secret, pair
+	return pair
+}
+
+func sameKeys(a, b *corev1.Secret) bool {
+	return a == b || a != nil && b != nil &&
+		bytes.Equal(a.Data[corev1.TLSCertKey], b.Data[corev1.TLSCertKey]) &&
+		bytes.Equal(a.Data[corev1.TLSPrivateKeyKey], b.Data[corev1.TLSPrivateKeyKey])
+}
+
+func parseSecret(k key, secret *corev1.Secret) *keyPair {
+	if secret == nil {
+		return &keyPair{key: k, err: errors.New("does not exist with type kubernetes.io/tls; create it, or correct the name")}
+	}
+	certificate, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	if err != nil {
+		return &keyPair{key: k, err: fmt.Errorf("holds no usable pair (%w); put a certificate in tls.crt and its key in tls.key, as PEM", err)}
+	}
+	pair, names := &keyPair{key: k, certificate: &certificate}, certificate.Leaf.DNSNames
+	if len(names) == 0 {
+		names = []string{certificate.Leaf.Subject.CommonName}
+	}
+	for _, name := range names {
+		if name = strings.ToLower(name); validHost(name) {
+			pair.names = append(pair.names, name)
+		}
+	}
+	slices.Sort(pair.names)
+	return pair
+}
