@@ -26,7 +26,7 @@ func TestLayering(t *testing.T) {
 		{"internal/admin", []string{"internal/admin"}, outside},
 		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool"}, []string{"github.com/cilium/"}},
 		{"internal/config", []string{"internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-		{"internal/kube", []string{"internal/kube", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/kube", []string{"internal/kube", "internal/ingress", "internal/endpoint", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()
@@ -43,7 +43,7 @@ func TestLayering(t *testing.T) {
 }
 
 // TestOnlyTheAPIGroupsInUseAreLinked keeps out the typed clientsets, each of which
-// brings every group. The two that lbd reads need core.
+// brings every group.
 func TestOnlyTheAPIGroupsInUseAreLinked(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-test", module+"...").Output()
 	if err != nil {
@@ -56,7 +56,7 @@ func TestOnlyTheAPIGroupsInUseAreLinked(t *testing.T) {
 		}
 	}
 	slices.Sort(groups)
-	if want := []string{"coordination/v1", "core/v1", "discovery/v1"}; !slices.Equal(groups, want) {
+	if want := []string{"coordination/v1", "core/v1", "discovery/v1", "networking/v1"}; !slices.Equal(groups, want) {
 		t.Errorf("the module links the API groups %q, want %q", groups, want)
 	}
 }

@@ -1,5 +1,6 @@
-// Package kube reads Leases and EndpointSlices from the Kubernetes API, and writes
-// drain requests. It reports what is there, and leaves the judging to package pool.
+// Package kube reads Leases, EndpointSlices, Ingresses and what they name from the
+// Kubernetes API, and writes drain requests, Events and the status of Ingresses. It
+// reports what is there, and leaves the judging to packages pool and ingress.
 package kube
 
 import (
@@ -27,9 +28,11 @@ type Client struct {
 	heartbeats map[heartbeatQuery]*feed[[]pool.Lease]
 	drains     map[string]*feed[[]Drain] // by namespace
 	endpoints  map[config.Endpoints]*feed[Membership]
+	ingress    *ingressSide // nil without l7.ingress
 	informers  []*informer
+	writers    []*writer
 
-	mu     sync.Mutex // guards each informer's contact too
+	mu     sync.Mutex // guards how each informer and writer fares too
 	outage outage
 }
 
@@ -65,6 +68,9 @@ func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) 
 			c.heartbeats[q] = followHeartbeats(c, q)
 		}
 	}
+	if len(cfg.IngressClasses()) > 0 {
+		c.ingress = followIngresses(c, cfg)
+	}
 	return c, nil
 }
 
@@ -89,18 +95,39 @@ func (c *Client) Run(ctx context.Context) {
 	for _, i := range c.informers {
 		running.Go(func() { c.keepInformed(ctx, i) })
 	}
+	for _, w := range c.writers {
+		running.Go(func() { c.keepWriting(ctx, w) })
+	}
 	<-ctx.Done()
 	running.Wait()
 }
 
-// Err is nil while every watch is open. Otherwise it says why one is not.
+// Err is nil while every watch that lbd needs is open. Otherwise it says why one is not.
 func (c *Client) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.informers) == 0 {
-		return errors.New("not in use, since no pool has lease or endpoints")
+		return errors.New("not in use, since no pool has lease or endpoints, and no service l7.ingress")
 	}
 	return c.trouble()
+}
+
+// Shortfalls says what lbd goes on without, though the API answers: Secrets or policies
+// that it may not read, and Events or status that it cannot write. Each has been logged.
+func (c *Client) Shortfalls() (all []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, i := range c.informers {
+		if isShortfall(i.contact) {
+			all = append(all, i.contact.Error())
+		}
+	}
+	for _, w := range c.writers {
+		if w.failing != nil {
+			all = append(all, w.failing.Error())
+		}
+	}
+	return all
 }
 
 var errConnecting = errors.New("connecting")
@@ -108,6 +135,9 @@ var errConnecting = errors.New("connecting")
 // trouble prefers a failure to the lack of any result.
 func (c *Client) trouble() (err error) {
 	for _, i := range c.informers {
+		if isShortfall(i.contact) || errors.Is(i.contact, errAbsent) {
+			continue
+		}
 		if i.contact != nil && !errors.Is(i.contact, errConnecting) {
 			return i.contact
 		}

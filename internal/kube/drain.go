@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"math"
 	"net/http"
@@ -15,7 +14,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 )
 
@@ -46,7 +44,7 @@ func (c *Client) Drains(namespace string) ([]Drain, bool) {
 }
 
 func followDrains(c *Client, namespace string) *feed[[]Drain] {
-	i := &informer{resource: leases, namespace: namespace, selector: drainLabel, example: &coordinationv1.Lease{}}
+	i := &informer{resource: leases, namespace: namespace, selector: drainLabel}
 	return follow(c, i, func(found []*coordinationv1.Lease) (drains []Drain) {
 		for _, l := range found {
 			drains = append(drains, drainOf(l))
@@ -75,9 +73,7 @@ func (c *Client) RequestDrain(ctx context.Context, namespace, pool, backend stri
 		if !apierrors.IsAlreadyExists(err) {
 			return err
 		}
-		patch, _ := json.Marshal(lease) // it has just been encoded
-		return l.request(http.MethodPatch, leases, namespace).Name(lease.Name).
-			SetHeader("Content-Type", string(types.MergePatchType)).Body(patch).Do(ctx).Error()
+		return mergePatch(l.request(http.MethodPatch, leases, namespace).Name(lease.Name), lease).Do(ctx).Error()
 	})
 	if err != nil {
 		return Drain{}, fmt.Errorf("write the Lease %s/%s: %w", namespace, lease.Name, err)

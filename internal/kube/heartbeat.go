@@ -19,7 +19,7 @@ func (c *Client) Heartbeats(l config.Lease) ([]pool.Lease, bool) {
 
 func followHeartbeats(c *Client, q heartbeatQuery) *feed[[]pool.Lease] {
 	// A drain request names its backend as a heartbeat does, and is never one.
-	i := &informer{resource: leases, namespace: q.namespace, selector: q.selector + ",!" + drainLabel, example: &coordinationv1.Lease{}}
+	i := &informer{resource: leases, namespace: q.namespace, selector: q.selector + ",!" + drainLabel}
 	return follow(c, i, heartbeatsOf)
 }
 

@@ -1,19 +1,28 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/lbd/lbd/internal/ingress"
 )
 
 // client-go's own transport takes 45 s to give up on a frozen server.
@@ -41,7 +50,7 @@ func newLink(settings *rest.Config, server url.URL, address netip.AddrPort) (*li
 		server.Host = address.String()
 	}
 	settings = rest.CopyConfig(settings)
-	settings.Host, settings.APIPath, settings.UserAgent = server.String(), "/apis", "lbd"
+	settings.Host, settings.UserAgent = server.String(), "lbd"
 	settings.NegotiatedSerializer, settings.WarningHandler = newCodecs(), rest.NoWarnings{}
 	settings.QPS = -1 // the callers pace themselves
 
@@ -50,8 +59,11 @@ func newLink(settings *rest.Config, server url.URL, address netip.AddrPort) (*li
 	if err != nil {
 		return nil, err
 	}
-	for _, group := range []schema.GroupVersion{coordinationv1.SchemeGroupVersion, discoveryv1.SchemeGroupVersion} {
-		settings.GroupVersion = &group
+	for _, group := range []schema.GroupVersion{leases.group, endpointSlices.group, ingresses.group, services.group, policies.group} {
+		settings.GroupVersion, settings.APIPath = &group, "/apis"
+		if group.Group == corev1.GroupName {
+			settings.APIPath = "/api"
+		}
 		if l.clients[group], err = rest.RESTClientForConfigAndClient(settings, client); err != nil {
 			return nil, err
 		}
@@ -106,11 +118,42 @@ type resource struct {
 var (
 	leases         = resource{coordinationv1.SchemeGroupVersion, "leases"}
 	endpointSlices = resource{discoveryv1.SchemeGroupVersion, "endpointslices"}
+	ingresses      = resource{networkingv1.SchemeGroupVersion, "ingresses"}
+	services       = resource{corev1.SchemeGroupVersion, "services"}
+	secrets        = resource{corev1.SchemeGroupVersion, "secrets"}
+	events         = resource{corev1.SchemeGroupVersion, "events"}
+	policies       = resource{schema.GroupVersion{Group: ingress.PolicyGroup, Version: ingress.PolicyVersion}, ingress.PolicyResource}
 )
+
+// custom reports whether the resource exists only while its CRD does.
+func (r resource) custom() bool { return r == policies }
+
+// serves asks the API whether it has a resource of a named group. Any user may.
+func (l *link) serves(ctx context.Context, r resource) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	text, err := l.clients[r.group].Get().MaxRetries(0).DoRaw(ctx)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	var list metav1.APIResourceList
+	err = cmp.Or(err, json.Unmarshal(text, &list))
+	return slices.ContainsFunc(list.APIResources, func(served metav1.APIResource) bool { return served.Name == r.plural }), err
+}
 
 // request is tried once: a server that says to come back later is better left.
 func (l *link) request(method string, r resource, namespace string) *rest.Request {
 	return l.clients[r.group].Verb(method).Namespace(namespace).Resource(r.plural).MaxRetries(0)
+}
+
+// precondition is the metadata of a patch that is for one version of an object alone.
+type precondition struct {
+	ResourceVersion string `json:"resourceVersion"`
+}
+
+func mergePatch[T any](r *rest.Request, patch T) *rest.Request {
+	text, _ := json.Marshal(patch) // the API's types always encode
+	return r.SetHeader("Content-Type", string(types.MergePatchType)).Body(text)
 }
 
 // serversFault reports whether another server, or a new connection, might do better.
