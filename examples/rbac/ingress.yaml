@@ -1,0 +1,23 @@
+# Only for l7.ingress, as the user "lbd". In a pod, name its service account under
+# subjects instead.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: lbd-ingress}
+rules:
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  # The routes are served without any of the rest.
+  - {apiGroups: [gateway.networking.x-k8s.io], resources: [xbackendtrafficpolicies], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+  # RBAC cannot select by type, so this lets lbd read EVERY SECRET IN THE CLUSTER.
+  # It is needed only if a service has both l7.ingress and l7.tls.
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: lbd-ingress}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lbd-ingress}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: lbd}
