@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // streamsPerConnection is lbd's default limit for clients, and net/http's.
@@ -37,7 +39,7 @@ func (p plan) measureMemory() (memory growth, err error) {
 	}
 
 	log.Printf("opening %d idle streams", p.streams)
-	if memory.before, err = px.resident(); err != nil {
+	if memory.before, err = gauge.Resident(px.Pid); err != nil {
 		return memory, err
 	}
 	var clients []*watcher
@@ -52,7 +54,7 @@ func (p plan) measureMemory() (memory growth, err error) {
 			return memory, fmt.Errorf("connection %d: %w", len(clients), err)
 		}
 	}
-	if memory.after, err = px.resident(); err != nil {
+	if memory.after, err = gauge.Resident(px.Pid); err != nil {
 		return memory, err
 	}
 

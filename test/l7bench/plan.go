@@ -6,6 +6,8 @@ import (
 	"log"
 	"os/exec"
 	"time"
+
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // plan is what to measure.
@@ -95,17 +97,10 @@ func (p plan) measureCPU() (samples map[cell][]time.Duration, err error) {
 }
 
 // sample returns the proxy's CPU time per request.
-func (s *site) sample(px *proxy, l load, requests int) (time.Duration, error) {
-	before, err := px.cpuTime()
+func (s *site) sample(px *proxy, l gauge.Load, requests int) (time.Duration, error) {
+	used, err := gauge.CPUDuring(px.Pid, func() error { return s.send(l, requests, px.address) })
 	if err != nil {
 		return 0, err
 	}
-	if err := s.send(l, requests, px.address); err != nil {
-		return 0, err
-	}
-	after, err := px.cpuTime()
-	if err != nil {
-		return 0, err
-	}
-	return (after - before) / time.Duration(requests), px.account(requests)
+	return used / time.Duration(requests), px.account(requests)
 }

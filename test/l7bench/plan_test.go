@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/lab/labtest"
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 func TestMain(m *testing.M) {
@@ -47,7 +48,7 @@ func TestEveryProxyIsMeasuredUnderEveryLoad(t *testing.T) {
 func TestAShortOrMissingReplyFailsTheSample(t *testing.T) {
 	for name, spoil := range map[string]func(path string) error{
 		"missing": os.Remove,
-		"short":   func(path string) error { return os.Truncate(path, replyBytes-1) },
+		"short":   func(path string) error { return os.Truncate(path, gauge.ReplyBytes-1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, err := newSite(shortPlan(t))

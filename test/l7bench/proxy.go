@@ -50,7 +50,7 @@ func (s *site) startProxy(sub subject, backend netip.AddrPort) (px *proxy, err e
 	if err != nil {
 		return nil, err
 	}
-	cmd := s.proxyCPU.command(args...)
+	cmd := s.proxyCPU.Command(args...)
 	cmd.Env = env
 	px.Process, err = s.start(cmd, px.ready)
 	return px, err

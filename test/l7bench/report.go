@@ -2,9 +2,10 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // streamGoalKiB is the most that an idle stream may take.
@@ -16,7 +17,7 @@ var goals = map[subject]float64{haproxy: 1.3, reverseProxy: 0.25}
 
 type cell struct {
 	subject subject
-	load    load
+	load    gauge.Load
 }
 
 // report holds the measurements, and prints as Markdown.
@@ -38,50 +39,36 @@ func (r *report) String() string {
 	if r.streams > 0 {
 		kib := float64(r.memory.after-r.memory.before) / 1024 / float64(r.streams)
 		parts = append(parts, fmt.Sprintf("With %d idle streams, lbd grows from %d to %d MiB: %.2f KiB a stream (%s).\n",
-			r.streams, r.memory.before>>20, r.memory.after>>20, kib, judge(kib, streamGoalKiB)))
+			r.streams, r.memory.before>>20, r.memory.after>>20, kib, gauge.Judge(kib, streamGoalKiB)))
 	}
 	return strings.Join(parts, "\n")
 }
 
 func table(title string, rows []subject, format func(cell) string) string {
 	var t strings.Builder
-	row := func(first string, text func(load) string) {
+	row := func(first string, text func(gauge.Load) string) {
 		t.WriteString("| " + first)
 		for _, l := range loads {
 			t.WriteString(" | " + text(l))
 		}
 		t.WriteString(" |\n")
 	}
-	row(title, load.String)
+	row(title, gauge.Load.String)
 	t.WriteString("|---" + strings.Repeat("|--:", len(loads)) + "|\n")
 	for _, sub := range rows {
-		row(string(sub), func(l load) string { return format(cell{sub, l}) })
+		row(string(sub), func(l gauge.Load) string { return format(cell{sub, l}) })
 	}
 	return t.String()
 }
 
 func (r *report) cost(c cell) string {
-	samples := r.samples[c]
-	micro := func(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
-	return fmt.Sprintf("%.1f (%.1f to %.1f)", micro(median(samples)), micro(slices.Min(samples)), micro(slices.Max(samples)))
+	return gauge.Spread(r.samples[c], time.Microsecond)
 }
 
 func (r *report) ratio(c cell) string {
-	ratio := float64(median(r.samples[cell{lbd, c.load}])) / float64(median(r.samples[c]))
+	ratio := float64(gauge.Median(r.samples[cell{lbd, c.load}])) / float64(gauge.Median(r.samples[c]))
 	if c.load != multiplexed {
 		return fmt.Sprintf("%.2f", ratio)
 	}
-	return fmt.Sprintf("%.2f (%s)", ratio, judge(ratio, goals[c.subject]))
-}
-
-func judge(value, goal float64) string {
-	if value <= goal {
-		return fmt.Sprintf("goal %g: met", goal)
-	}
-	return fmt.Sprintf("goal %g: **missed**", goal)
-}
-
-func median(samples []time.Duration) time.Duration {
-	sorted := slices.Sorted(slices.Values(samples))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, goals[c.subject]))
 }

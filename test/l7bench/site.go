@@ -9,13 +9,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // patience bounds each wait that is not timed.
@@ -27,16 +24,13 @@ type site struct {
 	lab *lab.Lab
 	dir string
 	// proxyCPU is where the proxies run, and otherCPUs where all else does.
-	proxyCPU, otherCPUs cpus
+	proxyCPU, otherCPUs gauge.CPUs
 }
-
-// cpus is a list of CPU numbers. An empty one means any.
-type cpus []string
 
 func newSite(p plan) (s *site, err error) {
 	s = &site{plan: p, lab: lab.New()}
 	if p.pin {
-		if s.proxyCPU, s.otherCPUs, err = divideCPUs(); err != nil {
+		if s.proxyCPU, s.otherCPUs, err = gauge.DivideCPUs(); err != nil {
 			return nil, err
 		}
 	}
@@ -49,31 +43,6 @@ func (s *site) close() error { return errors.Join(s.lab.Close(), os.RemoveAll(s.
 func (s *site) write(name string, content []byte) (path string, err error) {
 	path = filepath.Join(s.dir, name)
 	return path, os.WriteFile(path, content, 0o600)
-}
-
-func divideCPUs() (last, others cpus, err error) {
-	var allowed unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return nil, nil, fmt.Errorf("list the CPUs: %w", err)
-	}
-	var all cpus
-	for cpu := 0; len(all) < allowed.Count(); cpu++ {
-		if allowed.IsSet(cpu) {
-			all = append(all, strconv.Itoa(cpu))
-		}
-	}
-	if len(all) < 2 {
-		return nil, nil, errors.New("pinning needs two CPUs; pass -pin=false")
-	}
-	return all[len(all)-1:], all[:len(all)-1], nil
-}
-
-// command runs a program on these CPUs.
-func (c cpus) command(args ...string) *exec.Cmd {
-	if len(c) > 0 {
-		args = append([]string{"taskset", "--cpu-list", strings.Join(c, ",")}, args...)
-	}
-	return exec.Command(args[0], args[1:]...)
 }
 
 // freeAddress keeps off 127.0.0.1, where an outgoing connection could take the
@@ -120,25 +89,4 @@ func accepts(address netip.AddrPort) error {
 		return err
 	}
 	return conn.Close()
-}
-
-// cpuTime is the user and system time of all the server's threads.
-func (s server) cpuTime() (time.Duration, error) {
-	const schedulerClock = 2 // CPUCLOCK_SCHED, as clock_getcpuclockid(3) encodes it
-	var t unix.Timespec
-	if err := unix.ClockGettime(int32(^s.Pid<<3|schedulerClock), &t); err != nil {
-		return 0, fmt.Errorf("read the CPU time of process %d: %w", s.Pid, err)
-	}
-	return time.Duration(t.Nano()), nil
-}
-
-// resident is the server's RSS in bytes.
-func (s server) resident() (int, error) {
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.Pid))
-	if err != nil {
-		return 0, err
-	}
-	var size, pages int
-	_, err = fmt.Sscan(string(statm), &size, &pages)
-	return pages * os.Getpagesize(), err
 }
