@@ -37,7 +37,7 @@ TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-roll bench-sync l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -108,7 +108,7 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/maps
 
-bench: bench-l4 bench-l7 bench-roll bench-sync
+bench: bench-l4 bench-l7 bench-ingress bench-roll bench-sync
 
 bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
@@ -116,6 +116,9 @@ bench-l4:
 # Debian keeps haproxy and nghttpd in /usr/sbin.
 bench-l7: build l7-peers
 	PATH="$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
+
+bench-ingress: build l7-peers $(APISERVER)
+	go -C test run $(AS_ROOT) ./ingressbench $(BENCHFLAGS)
 
 bench-roll: build l7-peers $(APISERVER)
 	go -C test run $(AS_ROOT) ./rollbench $(BENCHFLAGS)

@@ -1,0 +1,60 @@
+// Ingressbench measures lbd with thousands of Ingresses on a real kube-apiserver:
+// how soon a change is in force, and what they cost. It prints Markdown and needs
+// root. docs/performance-ingress.md describes the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+func main() {
+	log.SetFlags(log.Ltime | log.Lmsgprefix)
+	log.SetPrefix("ingressbench: ")
+	p, err := parseFlags(os.Args[1:])
+	if err != nil {
+		log.Print(err)
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	r, err := p.run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(r)
+}
+
+func parseFlags(args []string) (p plan, err error) {
+	flags := flag.NewFlagSet("ingressbench", flag.ExitOnError)
+	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
+	flags.IntVar(&p.ingresses, "ingresses", 5000, "Ingresses, each with a Service and an EndpointSlice")
+	flags.IntVar(&p.changes, "changes", 15, "samples of each kind of change")
+	flags.IntVar(&p.rounds, "rounds", 9, "samples of the CPU per request")
+	flags.IntVar(&p.requests, "requests", 50_000, "requests in such a sample")
+	flags.DurationVar(&p.idle, "idle", 10*time.Second, "how long to watch an idle lbd")
+	flags.BoolVar(&p.adopt, "adopt", false, "leave every status for lbd to write, while the first changes are timed")
+	flags.BoolVar(&p.pin, "pin", runtime.NumCPU() > 1, "give lbd a CPU to itself while requests are timed")
+	if err := flags.Parse(args); err != nil {
+		return p, err
+	}
+	switch least := load.Connections * load.Streams; {
+	case flags.NArg() > 0:
+		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
+	case p.ingresses < leastIngresses || p.ingresses > mostIngresses:
+		return p, fmt.Errorf("-ingresses must be from %d to %d", leastIngresses, mostIngresses)
+	case p.changes < 1 || p.rounds < 1 || p.idle <= 0:
+		return p, errors.New("-changes, -rounds and -idle must be above 0")
+	case p.requests < least:
+		return p, fmt.Errorf("-requests must be at least %d, to fill every stream", least)
+	}
+	return p, nil
+}
