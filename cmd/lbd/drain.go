@@ -62,9 +62,11 @@ func backendArgument(into *admin.DrainRequest) cobra.PositionalArgs {
 		if len(args) != 1 {
 			return errors.New("name one backend, as POOL/BACKEND; `lbd status` shows them")
 		}
-		if into.Pool, into.Backend, _ = strings.Cut(args[0], "/"); into.Pool == "" || into.Backend == "" {
+		slash := strings.LastIndexByte(args[0], '/') // an Ingress's pool has one in its name
+		if slash <= 0 || slash == len(args[0])-1 {
 			return fmt.Errorf("%q is not POOL/BACKEND, such as apiservers/cp-1", args[0])
 		}
+		into.Pool, into.Backend = args[0][:slash], args[0][slash+1:]
 		return nil
 	}
 }

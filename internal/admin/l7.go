@@ -9,6 +9,8 @@ type L7 struct {
 	Percent int            `json:"percent"`
 	TLS     bool           `json:"tls"`
 	Balance string         `json:"balance"`
+	// IngressClass is empty if the file holds all the routes.
+	IngressClass string `json:"ingressClass,omitempty"`
 	// Pools names the service's own pool, and then those of its routes.
 	Pools  []string `json:"pools"`
 	Routes []Route  `json:"routes"`
@@ -21,14 +23,22 @@ type L7 struct {
 	WatchMoves map[string]uint64 `json:"watchMoves"`
 }
 
-// Route is a configured route.
+// Route is one from the file or from an Ingress.
 type Route struct {
-	Name       string  `json:"name"`
-	Host       string  `json:"host,omitempty"`
-	Path       string  `json:"path,omitempty"`
-	PathPrefix string  `json:"pathPrefix,omitempty"`
-	Pool       string  `json:"pool"`
-	Canary     *Canary `json:"canary,omitempty"`
+	Name string `json:"name"`
+	// Source is [FromFile] or [FromIngress], and Ingress then "namespace/name".
+	Source     Source `json:"source"`
+	Ingress    string `json:"ingress,omitempty"`
+	Host       string `json:"host,omitempty"`
+	Path       string `json:"path,omitempty"`
+	PathPrefix string `json:"pathPrefix,omitempty"`
+	PathStart  string `json:"pathStart,omitempty"`
+	// RequireTLS is true if it redirects cleartext requests.
+	RequireTLS bool `json:"requireTLS,omitempty"`
+	// Unserved is true if it answers 503 in place of an Ingress that lbd cannot serve.
+	Unserved bool    `json:"unserved,omitempty"`
+	Pool     string  `json:"pool"`
+	Canary   *Canary `json:"canary,omitempty"`
 	// Retries is how many may follow a request's first try.
 	Retries int `json:"retries"`
 }
@@ -42,6 +52,10 @@ type Canary struct {
 	Cookie      string `json:"cookie,omitempty"`
 	// Suspended is true while Pool has no ready backend and the route's own has.
 	Suspended bool `json:"suspended"`
+	// EffectiveWeight is the one in force: Weight, or 0 while Pool gets no requests.
+	EffectiveWeight int `json:"effectiveWeight"`
+	// Ingress is "namespace/name", or empty for a canary in the file.
+	Ingress string `json:"ingress,omitempty"`
 }
 
 // Leg is where requests were sent.
@@ -84,4 +98,16 @@ type Retries struct {
 	Denied  uint64 `json:"denied"`
 	// Resent had provably not run, and needed no budget.
 	Resent uint64 `json:"resent"`
+}
+
+// RetryBudget is a pool's. Retries may be Percent of the tries in an interval, or else
+// MinRetries in another.
+type RetryBudget struct {
+	Percent            int     `json:"percent"`
+	IntervalSeconds    float64 `json:"intervalSeconds"`
+	MinRetries         int     `json:"minRetries"`
+	MinIntervalSeconds float64 `json:"minIntervalSeconds"`
+	// Source is [FromDefault], [FromFile] or [FromPolicy], and Policy then "namespace/name".
+	Source Source `json:"source"`
+	Policy string `json:"policy,omitempty"`
 }

@@ -32,6 +32,8 @@ type Status struct {
 	Resets map[string]uint64 `json:"resets"`
 	// Kubernetes is nil when the config has no such key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
+	// Ingress is nil when no service has l7.ingress.
+	Ingress *Ingress `json:"ingress,omitempty"`
 	// Sync is nil when the config has no node.sync.
 	Sync *Sync `json:"sync,omitempty"`
 }
@@ -103,6 +105,10 @@ type Traffic struct {
 // Pool is a set of backends and their states.
 type Pool struct {
 	Name string `json:"name"`
+	// Source is [FromFile] or [FromIngress].
+	Source Source `json:"source"`
+	// RetryBudget is nil for a pool that the L7 tier does not use.
+	RetryBudget *RetryBudget `json:"retryBudget,omitempty"`
 	// Skew is the most connections per unit of weight among the ready
 	// backends, over their mean. An even or idle pool has 1.
 	Skew float64 `json:"skew"`

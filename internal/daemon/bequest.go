@@ -19,12 +19,15 @@ func (c *controller) bequeath() handover.State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	state := handover.State{Ready: c.ready(), Pools: map[string][]handover.Backend{}}
-	for _, g := range c.groups {
+	for _, g := range c.allGroups() {
 		current := slices.DeleteFunc(slices.Clone(g.snapshot.Backends), func(b pool.Backend) bool { return b.Removed })
 		state.Pools[g.config.Name] = describe(current)
 	}
 	for _, s := range c.config.Services {
-		held := describe(c.group(s.L4Pool()).backendsOf(s.Name))
+		var held []handover.Backend
+		for _, b := range c.held[s.Name].forL4(s.Name) {
+			held = append(held, handover.Backend{Address: b.Address, Note: b.Note, Weight: b.Weight})
+		}
 		for _, listen := range s.Listen {
 			state.Listeners = append(state.Listeners, handover.Listener{Protocol: string(s.Protocol), Address: listen, Backends: held})
 		}
@@ -70,7 +73,7 @@ func (b bequest) seed(g *group, now time.Time) {
 		name, record := decodeNote(asHeld(known), now)
 		was := pool.Member{Name: name, Address: known.Address, Discovered: record.Discovered}
 		configured := slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Address == was.Address })
-		if !configured && (!was.Discovered || g.config.Endpoints == nil) {
+		if !configured && (!was.Discovered || !g.discovers()) {
 			continue
 		}
 		if record.State == pool.Ready || record.FailOpen || record.LeaseOnly {

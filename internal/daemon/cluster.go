@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/pool"
 )
@@ -30,6 +31,11 @@ func (c *controller) restore(stateDir string) error {
 	if err := c.memory.load(stateDir); err != nil {
 		c.log.Warn("starting without what the Kubernetes API last said", "error", err)
 	}
+	i := &c.intake
+	i.store = ingressfile.New(stateDir, c.log)
+	if i.objects, i.known, i.unread = i.store.Load(); i.unread != nil {
+		c.log.Warn("starting without the Ingresses that the Kubernetes API last listed", "error", i.unread)
+	}
 	return c.local.load(stateDir)
 }
 
@@ -38,7 +44,7 @@ func (c *controller) newClient(cfg *config.Config) (*kube.Client, error) {
 	if cfg.Kubernetes == nil {
 		return nil, nil
 	}
-	return kube.New(cfg, c.log, func() { nudge(c.news) })
+	return kube.New(cfg, c.log, func() { nudge(c.news); nudge(c.intake.news) })
 }
 
 // useClient replaces the one that runs. It may be nil.
@@ -66,7 +72,7 @@ func (c *controller) steer() {
 // in it. A server unlists itself as it stops, and only the API can say that it is back.
 func (c *controller) servers(name string) []pool.Backend {
 	servers := slices.Clone(c.snapshot(name).Backends)
-	if c.config.Pool(name).Endpoints == nil {
+	if c.group(name).config.Endpoints == nil {
 		return servers
 	}
 	current := func(address netip.AddrPort) bool {
@@ -153,7 +159,8 @@ func (c *controller) kubernetesStatus() *admin.Kubernetes {
 	if err != nil {
 		troubles = append(troubles, err.Error())
 	}
-	for _, g := range c.groups {
+	troubles = append(troubles, c.cluster.client.Shortfalls()...)
+	for _, g := range c.groups.list {
 		for _, trouble := range []string{g.found.trouble(), g.strayLeases()} {
 			if trouble != "" {
 				troubles = append(troubles, "pool "+g.config.Name+": "+trouble)

@@ -3,13 +3,18 @@ package daemon
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l7"
 )
+
+// adoptedPatience is how long a restart waits for its first probes. A frozen backend
+// may hold one out for longer than keepalived leaves the VIP on a node that is not ready.
+const adoptedPatience = 4 * time.Second
 
 // controller moves data one way: from the config, the probes and the cluster,
 // through [pool.Decide], to the two tiers.
@@ -22,16 +27,20 @@ type controller struct {
 	// turned has a value when the controller has decided since it was last taken.
 	turned chan struct{}
 	readiness
+	intake intake
 
 	mu sync.Mutex
 	plan
 	traffic  traffic
+	answers  answers
 	applyErr error // set while a tier lags behind the groups
 	syncErr  error // set while the data path lags behind node.sync
 	statsErr error
 	cluster  cluster
 	memory   *memory
 	local    localRequests
+	// patientUntil is zero unless the start adopted states. Readiness then waits no longer for a probe.
+	patientUntil time.Time
 	// bequest serves the first configure alone.
 	bequest bequest
 }
@@ -40,6 +49,7 @@ func newController(t tiers, log *slog.Logger) *controller {
 	return &controller{
 		tiers: t, log: log, probes: newProbes(), memory: newMemory(),
 		news: make(chan struct{}, 1), turned: make(chan struct{}, 1), readiness: readiness{changed: make(chan struct{}, 1)},
+		intake: intake{news: make(chan struct{}, 1), store: ingressfile.New("", log)},
 	}
 }
 
@@ -57,30 +67,43 @@ func (c *controller) configure(cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
+	c.intake.mu.Lock()
+	defer c.intake.mu.Unlock()
+	translated := c.intake.translator.Translate(c.intake.objects, cfg.IngressClasses())
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.rehearseSync(cfg.Node.Sync); err != nil {
 		return err
 	}
 	now := time.Now()
-	next := plan{config: cfg, groups: newGroups(cfg, c.plan, c.bequest.over(c.tiers.path), now), keyrings: newKeyrings(cfg)}
-	for _, g := range next.groups {
+	next := newPlan(cfg, c.plan, c.bequest.over(c.tiers.path), now)
+	for _, g := range next.groups.list {
 		c.bequest.seed(g, now)
 		g.resume(next, c.memory)
 		g.requests = c.requests(g.config, now)
 		g.decide(nil, c.traffic, now)
 	}
+	next.ingress = c.nextIngresses(translated, next.layout, true, now)
+	next.lendCertificates()
 	if err := c.tiers.replace(next); err != nil {
 		return err
 	}
-	for _, g := range next.groups {
+	for _, g := range next.groups.list {
 		logChanges(c.log, g.config.Name, c.snapshot(g.config.Name), g.snapshot)
 	}
+	if c.config == nil && next.adopts() {
+		c.patientUntil = now.Add(adoptedPatience)
+	}
+	logIngresses(c.log, c.ingress, next.ingress)
 	c.plan, c.applyErr, c.bequest = next, nil, bequest{}
 	c.sync()
-	c.probes.watch(c.groups)
+	c.probes.watch(c.groups.list)
 	c.memory.narrow(cfg.Pools)
 	c.useClient(client)
+	for _, g := range c.groups.list {
+		c.hear(g) // or a probe's report could make lbd ready before it knows what it awaits
+	}
+	c.intake.follow(sourceOf(client, next.layout.classes), next.layout.classes)
 	c.warnOfIdleRequests()
 	if client != nil {
 		nudge(c.news) // remembered backends may be waiting to be admitted
@@ -98,9 +121,9 @@ func (c *controller) run(ctx context.Context) {
 			c.stop()
 			return
 		case <-c.probes.arrived:
-			c.step()
+			c.advance(reported)
 		case <-c.news:
-			c.step()
+			c.advance(heard)
 		case <-ticker.C:
 			c.readTraffic()
 			c.step()
@@ -116,10 +139,22 @@ func (c *controller) stop() {
 	c.useClient(nil)
 }
 
+// readTraffic reads the L7 tier whole only for the request skew, and outside the lock.
 func (c *controller) readTraffic() {
 	c.mu.Lock()
+	due := c.answers.due(len(c.ingress.groups.list), time.Now())
+	c.mu.Unlock()
+	var counts map[member]uint64
+	if due {
+		counts = answered(c.tiers.proxy.Stats())
+	}
+
+	c.mu.Lock()
 	defer c.mu.Unlock()
-	r, err := c.tiers.read()
+	if due {
+		c.answers = c.answers.add(counts, time.Now())
+	}
+	r, err := c.tiers.read(l7.Stats{Backends: c.tiers.proxy.Stats().Backends})
 	if err == nil {
 		c.traffic = c.traffic.next(r, time.Now())
 	} else if c.statsErr == nil && !c.stopping.Load() {
@@ -128,37 +163,63 @@ func (c *controller) readTraffic() {
 	c.statsErr = err
 }
 
+// followed names the pools whose decisions depend on their traffic at L7.
+func (p plan) followed() (names []string) {
+	for _, g := range p.groups.list {
+		if g.proxied {
+			names = append(names, g.config.Name)
+		}
+	}
+	now := time.Now()
+	for _, g := range p.ingress.groups.list {
+		if g.snapshot.Due(now) {
+			names = append(names, g.config.Name)
+		}
+	}
+	return names
+}
+
+// occasion is what brings on a step. Each covers the pools of the one before.
+type occasion int
+
+const (
+	reported occasion = iota // those with reports from their probes
+	heard                    // those that follow the cluster
+	ticked                   // all
+)
+
 // step decides every pool afresh, and applies the result if it is news.
-func (c *controller) step() {
+func (c *controller) step() { c.advance(ticked) }
+
+// advance is step for the pools that an occasion concerns.
+func (c *controller) advance(on occasion) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	reports, now := c.probes.take(), time.Now()
-	changed, regrouped, probed := false, false, true
-	for _, g := range c.groups {
-		before := g.snapshot
-		c.hear(g)
-		g.requests = c.requests(g.config, now)
-		discovered := c.discover(g, now)
-		adopted := c.knowsMembers(g) && g.adoptGuests(c.traffic.reading, now)
-		g.decide(reports[g.config.Name], c.traffic, now)
-		logChanges(c.log, g.config.Name, before, g.snapshot)
-		changed = changed || adopted || !sameEffect(before, g.snapshot)
-		regrouped = regrouped || discovered || adopted || len(g.snapshot.Backends) < len(before.Backends)
-		probed = probed && g.snapshot.Probed() && !g.found.awaited
+	var groups []*group
+	for _, g := range c.groups.list {
+		if on == ticked || on == heard && (g.config.Endpoints != nil || g.config.Lease != nil) || reports[g.config.Name] != nil {
+			groups = append(groups, g)
+		}
 	}
-	c.groups = slices.DeleteFunc(c.groups, (*group).finished)
-	if changed || c.applyErr != nil {
+	n, regrouped := c.stepGroups(groups, reports, now)
+	if on == ticked && c.stepIngresses(now) {
+		n.l7 = true
+	}
+	if c.applyErr != nil {
 		c.apply()
+	} else {
+		c.update(n)
 	}
 	if c.syncErr != nil {
 		c.sync()
 	}
 	c.steer()
 	if regrouped {
-		c.probes.watch(c.groups)
+		c.probes.watch(c.groups.list)
 	}
 	c.turn(c.applyErr)
-	if probed && c.applyErr == nil {
+	if !c.probed.Load() && c.applyErr == nil && c.informed(now) {
 		c.probed.Store(true)
 	}
 	if c.probed.Load() && c.syncErr == nil && c.tiers.path.Joined() && !c.joined.Swap(true) {
@@ -167,8 +228,47 @@ func (c *controller) step() {
 	}
 }
 
-func (c *controller) apply() {
-	err := c.tiers.update(c.plan)
+// stepGroups decides some of the file's pools, and reports whether their members changed.
+func (c *controller) stepGroups(groups []*group, reports map[string][]pool.Probe, now time.Time) (n news, regrouped bool) {
+	before, swept := make([]pool.Snapshot, len(groups)), false
+	for i, g := range groups {
+		before[i] = g.snapshot
+		c.hear(g)
+		g.requests = c.requests(g.config, now)
+	}
+	regrouped = c.discover(groups, now)
+	for i, g := range groups {
+		adopted := c.knowsMembers(g) && g.adoptGuests(c.traffic.reading, now)
+		g.decide(reports[g.config.Name], c.traffic, now)
+		logChanges(c.log, g.config.Name, before[i], g.snapshot)
+		if adopted || !sameEffect(before[i], g.snapshot) {
+			n = news{l4: n.l4 || len(g.services) > 0, l7: n.l7 || g.proxied}
+		}
+		regrouped = regrouped || adopted || len(g.snapshot.Backends) < len(before[i].Backends)
+		swept = swept || g.finished()
+	}
+	if swept {
+		c.groups.sweep()
+	}
+	return n, regrouped
+}
+
+// informed reports whether the first probes and the API's first answers are in.
+func (c *controller) informed(now time.Time) bool {
+	patient := c.patientUntil.IsZero() || now.Before(c.patientUntil)
+	for _, g := range c.groups.list {
+		if g.found.awaited || patient && !g.snapshot.Probed() {
+			return false
+		}
+	}
+	return !c.intake.awaited.Load()
+}
+
+// apply gives both tiers the whole plan.
+func (c *controller) apply() { c.update(news{l4: true, l7: true}) }
+
+func (c *controller) update(n news) {
+	err := c.tiers.update(c.plan, n)
 	switch {
 	case err != nil && c.applyErr == nil && !c.stopping.Load():
 		c.log.Error("cannot update the data path; will keep trying", "error", err)

@@ -74,6 +74,8 @@ func Run(file string, log *slog.Logger) error {
 	defer stop()
 	controlling.Go(func() { d.run(ctx) })
 	controlling.Go(func() { d.keepMemory(ctx) })
+	controlling.Go(func() { d.followIngresses(ctx) })
+	controlling.Go(func() { d.intake.store.Run(ctx) })
 	controlling.Go(func() { d.watchForFaults(ctx, d.systemd.isExcused) })
 	controlling.Go(func() { d.attract(ctx) })
 	go d.systemd.follow(ctx, d.controller)
@@ -160,6 +162,9 @@ func (d *daemon) control(cfg *config.Config, known bequest, log *slog.Logger) er
 	d.probed.Store(known.Ready)
 	d.joined.Store(known.Ready)
 	if err := d.restore(d.node.StateDir); err != nil {
+		return err
+	}
+	if err := d.intake.inherits(known, cfg); err != nil {
 		return err
 	}
 	if err := d.configure(cfg); err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -64,13 +65,46 @@ func (g *group) resume(p plan, known *memory) {
 		g.found.endpoints = endpoints
 	}
 	held := g.addresses(func(pool.Member) bool { return true })
-	fit, _ := p.vet(g, held)
+	fit, _ := p.vet(g, held, limit.Targets) // the room concerns only newcomers
 	g.enlist(slices.DeleteFunc(fit, func(e kube.Endpoint) bool { return !held[e.Address] }))
 }
 
-// discover makes the members follow the last good membership, and reports whether
-// they may have changed.
-func (c *controller) discover(g *group, now time.Time) bool {
+// discover makes the members of groups follow their last good memberships, and
+// reports whether any may have changed.
+func (c *controller) discover(groups []*group, now time.Time) bool {
+	due := slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return !c.rediscovers(g, now) })
+	if len(due) == 0 {
+		return false
+	}
+	troubles, admitted, spare := make([]string, len(due)), map[*group][]kube.Endpoint{}, c.spareTargets()
+	var newcomers []newcomer
+	for i, g := range due {
+		troubles[i] = g.found.trouble()
+		current := g.addresses(func(m pool.Member) bool { return !m.Removed })
+		var fit []kube.Endpoint
+		fit, g.found.leftOut = c.vet(g, current, spare)
+		for _, e := range fit {
+			if current[e.Address] {
+				admitted[g] = append(admitted[g], e)
+			} else {
+				newcomers, spare = append(newcomers, newcomer{g, e}), spare-g.frontends()
+			}
+		}
+		g.enlist(admitted[g])
+	}
+	c.admit(admitted, newcomers, now)
+	for i, g := range due {
+		g.found.settled = now
+		if trouble := g.found.trouble(); trouble != troubles[i] && len(g.found.leftOut) > 0 && g.found.err == nil {
+			c.log.Warn("cannot use every discovered backend", "pool", g.config.Name, "error", trouble)
+		}
+	}
+	return true
+}
+
+// rediscovers takes in a group's last good membership, and reports whether that is
+// news, or it is time to try again the endpoints that were left out.
+func (c *controller) rediscovers(g *group, now time.Time) bool {
 	if g.config.Endpoints == nil {
 		return false
 	}
@@ -81,52 +115,50 @@ func (c *controller) discover(g *group, now time.Time) bool {
 			c.log.Warn("the Service has no endpoints left", "pool", g.config.Name)
 		}
 	}
-	if !found.settled.IsZero() && (len(found.leftOut) == 0 || now.Sub(found.settled) < admissionRetry) {
-		return false
-	}
-
-	before, current := found.trouble(), g.addresses(func(m pool.Member) bool { return !m.Removed })
-	var fit, staying, newcomers []kube.Endpoint
-	fit, found.leftOut = c.vet(g, current)
-	for _, e := range fit {
-		if current[e.Address] {
-			staying = append(staying, e)
-		} else {
-			newcomers = append(newcomers, e)
-		}
-	}
-	g.enlist(staying)
-	c.admit(g, staying, newcomers, now)
-	found.settled = now
-	if trouble := found.trouble(); trouble != before && len(found.leftOut) > 0 && found.err == nil {
-		c.log.Warn("cannot use every discovered backend", "pool", g.config.Name, "error", trouble)
-	}
-	return true
+	return found.settled.IsZero() || len(found.leftOut) > 0 && now.Sub(found.settled) >= admissionRetry
 }
 
-// admit adds to the discovered members all the newcomers that the data path takes,
-// and returns the result. The data path refuses a plan whole, so halving finds the
-// ones to blame, which would otherwise hold up every later change of state.
-func (c *controller) admit(g *group, members, newcomers []kube.Endpoint, now time.Time) []kube.Endpoint {
+// newcomer is an endpoint that is fit to join a group.
+type newcomer struct {
+	group *group
+	kube.Endpoint
+}
+
+// admit adds to each group's admitted endpoints all the newcomers that the data path
+// takes. That refuses a plan whole, so halving finds the ones to blame, which would
+// otherwise hold up every later change of state.
+func (c *controller) admit(admitted map[*group][]kube.Endpoint, newcomers []newcomer, now time.Time) {
 	if len(newcomers) == 0 {
-		return members
+		return
 	}
-	all, before := slices.Concat(members, newcomers), *g
-	g.enlist(all)
-	g.decide(nil, c.traffic, now)
+	tried, before := map[*group][]kube.Endpoint{}, map[*group]group{}
+	for _, n := range newcomers {
+		if tried[n.group] == nil {
+			tried[n.group], before[n.group] = slices.Clone(admitted[n.group]), *n.group
+		}
+		tried[n.group] = append(tried[n.group], n.Endpoint)
+	}
+	for g, endpoints := range tried {
+		g.enlist(endpoints)
+		g.decide(nil, c.traffic, now)
+	}
 	err := c.tiers.path.Apply(c.forL4(c.tiers.proxy.Serve))
 	if err == nil {
-		return all
+		maps.Copy(admitted, tried)
+		return
 	}
-	*g = before
+	for g, was := range before {
+		*g = was
+	}
 	if len(newcomers) == 1 || c.applyErr != nil {
-		for _, e := range newcomers {
-			g.found.leftOut[e.Address] = err
+		for _, n := range newcomers {
+			n.group.found.leftOut[n.Address] = err
 		}
-		return members
+		return
 	}
 	half := len(newcomers) / 2
-	return c.admit(g, c.admit(g, members, newcomers[:half], now), newcomers[half:], now)
+	c.admit(admitted, newcomers[:half], now)
+	c.admit(admitted, newcomers[half:], now)
 }
 
 // enlist makes endpoints the discovered members. Any that were before stay as
@@ -154,7 +186,12 @@ func (g *group) enlist(endpoints []kube.Endpoint) {
 		if _, ok := leaving[m.Address]; !ok {
 			continue
 		}
-		g.keep(m).Adopt = m.Adopt
+		name := m.Name
+		for taken[name] {
+			name += "@" + m.Address.String()
+		}
+		taken[name] = true
+		g.members = append(g.members, pool.Member{Name: name, Address: m.Address, Removed: true, Discovered: m.Discovered, Adopt: m.Adopt})
 		for _, s := range g.services {
 			if !m.Removed {
 				g.lingering[target{s.Name, m.Address}] = true

@@ -85,6 +85,8 @@ type subject struct {
 	// client is nil if the pool follows no Leases.
 	client    *kube.Client
 	namespace string
+	// ofIngress means that the pool is an Ingress's, and so can follow none.
+	ofIngress bool
 }
 
 func (c *controller) subjectOf(asked admin.DrainRequest) subject {
@@ -94,9 +96,10 @@ func (c *controller) subjectOf(asked admin.DrainRequest) subject {
 	s := subject{pool: asked.Pool, member: pool.Member{Name: given.Backend, Address: given.Address}}
 	g := c.group(asked.Pool)
 	if g == nil {
-		s.unknown = fmt.Errorf("there is no pool %q; %s", asked.Pool, choices(c.groups, func(g *group) string { return g.config.Name }))
+		s.unknown = fmt.Errorf("there is no pool %q; %s", asked.Pool, choices(c.shownGroups(), func(g *group) string { return g.config.Name }))
 		return s
 	}
+	s.ofIngress = g.origin != nil
 	if g.config.Lease != nil {
 		s.client, s.namespace = c.cluster.client, g.config.Lease.Namespace
 	}
@@ -154,11 +157,11 @@ func (d *daemon) undrainLocal(s subject) (found bool, _ error) {
 
 // replaceLocal saves first, so that no request is in force that a restart would lose.
 func (d *daemon) replaceLocal(requests []request) error {
-	if err := d.local.file.write(localRequestsContent{Version: localRequestsVersion, Requests: requests}); err != nil {
+	if err := d.local.file.Write(localRequestsContent{Version: localRequestsVersion, Requests: requests}); err != nil {
 		return fmt.Errorf("save the drain requests: %w; nothing has changed, so make node.stateDir writable and try again", err)
 	}
 	d.mu.Lock()
-	d.local.list = requests
+	d.local.list, d.local.changed = requests, true
 	d.mu.Unlock()
 	return d.enforce()
 }
@@ -175,6 +178,9 @@ func (c *controller) enforce() error {
 }
 
 func (s subject) errNoLeases() error {
+	if s.ofIngress {
+		return fmt.Errorf("the pool %s comes from an Ingress, and follows no Leases; leave out --cluster, or take the pod out of its Service", s.pool)
+	}
 	return fmt.Errorf("the pool %s follows no Leases; give it a lease key, as in \"lease: {}\", on every node, or leave out --cluster", s.pool)
 }
 

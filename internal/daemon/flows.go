@@ -61,10 +61,10 @@ func (c *controller) directory() directory {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	d := directory{backends: map[member]string{}, l4Pools: map[string]string{}}
-	for _, s := range c.config.Services {
-		d.l4Pools[s.Name] = s.L4Pool()
+	for service, g := range c.held {
+		d.l4Pools[service] = g.config.Name
 	}
-	for _, g := range c.groups {
+	for _, g := range c.allGroups() {
 		for _, b := range g.snapshot.Backends {
 			d.backends[member{g.config.Name, b.Address}] = b.Name
 		}

@@ -6,14 +6,20 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
+// defaultDrainTimeout is the file's default, for the pools that the file does not describe.
+const defaultDrainTimeout = 5 * time.Minute
+
 // group is a pool at run time.
 type group struct {
 	config config.Pool
+	// origin is nil unless the pool comes from Ingresses.
+	origin *ingress.Pool
 	// services holds those for which the L4 tier holds the pool.
 	services []config.Service
 	// proxied is set once a service has used the pool at L7. It stays set, since
@@ -28,6 +34,8 @@ type group struct {
 	// lingering says which services still hold which removed members at L4.
 	lingering map[target]bool
 	snapshot  pool.Snapshot
+	// notes goes with snapshot.Backends. It is nil until the L4 tier needs it.
+	notes []string
 
 	found    discovery
 	requests []request
@@ -45,36 +53,43 @@ type target struct {
 
 // newGroups returns the groups that follow those of the running plan, undecided.
 // A pool that leaves the config stays while the L7 tier may have requests on it.
-func newGroups(cfg *config.Config, running plan, path dataPath, now time.Time) []*group {
-	var groups []*group
+func newGroups(next, running plan, path dataPath, now time.Time) roster {
+	cfg := next.config
+	groups := newRoster(len(cfg.Pools))
 	for _, p := range cfg.Pools {
-		g := newGroup(p, running.group(p.Name))
+		g := newGroup(p, running.groups.byName[p.Name])
 		g.leaseSource = leaseSource(cfg, p)
-		for _, s := range cfg.Services {
-			g.proxied = g.proxied || s.L7 != nil && slices.Contains(s.Pools(), p.Name)
-			if s.L4Pool() == p.Name {
-				g.adopt(s, path, soleUser(cfg, s), now)
-			}
-		}
-		groups = append(groups, g)
+		g.proxied = g.proxied || slices.ContainsFunc(next.layout.users[p.Name], func(s config.Service) bool { return s.L7 != nil })
+		groups.add(g)
 	}
-	for _, old := range running.groups {
-		if old.proxied && cfg.Pool(old.config.Name) == nil {
+	for _, s := range cfg.Services {
+		if name := s.L4Pool(); name != "" {
+			groups.byName[name].adopt(s, path, len(next.layout.users[name]) == 1, now)
+		} else if g := formerGroup(s, running.held[s.Name]); len(heldBy(s, path)) > 0 {
+			g.adopt(s, path, false, now)
+			groups.add(g)
+		}
+	}
+	for _, old := range running.groups.list {
+		if old.proxied && groups.byName[old.config.Name] == nil {
 			emptied := old.config
 			emptied.Backends, emptied.Endpoints, emptied.Lease = nil, nil, nil
 			g := newGroup(emptied, old)
 			g.removed = true
-			groups = append(groups, g)
+			groups.add(g)
 		}
 	}
 	return groups
 }
 
-// soleUser reports whether no other service uses the pool that L4 holds for s.
-func soleUser(cfg *config.Config, s config.Service) bool {
-	return !slices.ContainsFunc(cfg.Services, func(other config.Service) bool {
-		return other.Name != s.Name && slices.Contains(other.Pools(), s.L4Pool())
-	})
+// formerGroup is where the L4 connections of a service drain once it has only
+// Ingresses, and so no pool to lay over them. old may be nil.
+func formerGroup(s config.Service, old *group) *group {
+	p := config.Pool{Name: s.Name + "+former", Health: config.Health{Type: config.ProbeNone}, DrainTimeout: defaultDrainTimeout}
+	if old != nil {
+		p.DrainTimeout = old.config.DrainTimeout
+	}
+	return &group{config: p, removed: true, lingering: map[target]bool{}}
 }
 
 // newGroup carries on from old, unless that is nil.
@@ -157,14 +172,7 @@ func (g *group) freeName(name string, address netip.AddrPort) string {
 
 // decide advances the snapshot, and forgets removed members that have finished.
 func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
-	for _, b := range g.snapshot.Backends {
-		if b.Finished {
-			g.members = slices.DeleteFunc(g.members, func(m pool.Member) bool { return m.Removed && m.Address == b.Address })
-			for _, s := range g.services {
-				delete(g.lingering, target{s.Name, b.Address})
-			}
-		}
-	}
+	g.forgetFinished()
 	for i := range g.members {
 		m := &g.members[i]
 		m.Connections, m.LastPayload = g.carried(m.Address, seen.reading).Connections, seen.payload[m.Address]
@@ -173,10 +181,32 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 			m.DrainRequest = r.describe(now)
 		}
 	}
-	g.snapshot = pool.Decide(g.snapshot, pool.Signals{
+	before := g.snapshot
+	g.snapshot = pool.Decide(before, pool.Signals{
 		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed,
 	}, now)
+	if !sameEffect(before, g.snapshot) {
+		g.notes = nil
+	}
 }
+
+func (g *group) forgetFinished() {
+	finished := map[netip.AddrPort]bool{}
+	for i := range g.snapshot.Backends {
+		if b := &g.snapshot.Backends[i]; b.Finished {
+			finished[b.Address] = true
+			for _, s := range g.services {
+				delete(g.lingering, target{s.Name, b.Address})
+			}
+		}
+	}
+	if len(finished) > 0 {
+		g.members = slices.DeleteFunc(g.members, func(m pool.Member) bool { return m.Removed && finished[m.Address] })
+	}
+}
+
+// discovers reports whether EndpointSlices give the pool members.
+func (g *group) discovers() bool { return g.config.Endpoints != nil || g.origin != nil }
 
 // finished reports whether the pool has left the config and has no member left.
 func (g *group) finished() bool { return g.removed && len(g.members) == 0 }
@@ -190,11 +220,4 @@ func (g *group) policy() pool.Policy {
 		p.StaleAfter, p.LeaseSource = l.StaleAfter, g.leaseSource
 	}
 	return p
-}
-
-// backendsOf returns the members that the L4 tier holds for one of g.services.
-func (g *group) backendsOf(service string) []pool.Backend {
-	return slices.DeleteFunc(slices.Clone(g.snapshot.Backends), func(b pool.Backend) bool {
-		return b.Removed && !g.lingering[target{service, b.Address}]
-	})
 }

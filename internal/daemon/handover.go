@@ -91,6 +91,9 @@ func (d *daemon) handOver(ctx context.Context) (pid int, err error) {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it had not put its config in force %v after loading it, and was killed", limit))
 	defer cancel()
+	if err := d.intake.store.Lend(); err != nil {
+		return 0, err
+	}
 	d.lendMemory()
 	d.balancer.Suspend()
 	if err := next.Yield(ctx, d.bequeath()); err != nil {
@@ -119,6 +122,7 @@ func (d *daemon) offer(ctx context.Context, next *handover.Successor) error {
 // resume takes the work back from a successor that is dead.
 func (d *daemon) resume() error {
 	d.reclaimMemory()
+	d.intake.store.Reclaim()
 	if err := d.balancer.Resume(); err != nil {
 		return fmt.Errorf("put the old data path back: %w; restart lbd", err)
 	}
@@ -128,6 +132,7 @@ func (d *daemon) resume() error {
 // leave stops taking work, so that whoever hears of the handover next reaches the successor.
 func (d *daemon) leave() {
 	d.successor.Store(admin.NewClient(d.node.StateDir))
+	d.intake.muted.Store(true)
 	if err := d.balancer.Leave(); err != nil {
 		d.log.Error("cannot pass the proxied connections on", "error", err)
 	}

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"log/slog"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -24,6 +24,8 @@ const renewalCheck = time.Second
 type keyring struct {
 	config *tls.Config
 	pairs  []*followedPair
+	// class has the certificates of its Ingresses, and is nil if it takes none.
+	class atomic.Pointer[ingress.Class]
 }
 
 // followedPair is one certificate of a keyring.
@@ -66,7 +68,8 @@ func newKeyring(server *config.ServerTLS) *keyring {
 }
 
 // choose prefers a certificate that holds the very name to one with a wildcard,
-// and falls back on the first.
+// and either to a Secret's. It falls back on the first. If there is none, nil has
+// the client told that its name is unknown.
 func (k *keyring) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	var fitting *tls.Certificate
 	for _, pair := range k.pairs {
@@ -78,7 +81,13 @@ func (k *keyring) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			fitting = certificate
 		}
 	}
-	return cmp.Or(fitting, k.pairs[0].current.Load()), nil
+	if class := k.class.Load(); fitting == nil && class != nil {
+		fitting = class.Certificate(hello.ServerName)
+	}
+	if fitting == nil && len(k.pairs) > 0 {
+		fitting = k.pairs[0].current.Load()
+	}
+	return fitting, nil
 }
 
 // followKeyrings keeps the certificates of the config in force up to date, until

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -65,5 +66,24 @@ func conditionOf(s pool.Snapshot) condition {
 		return failingOpen
 	default:
 		return exhausted
+	}
+}
+
+// logIngresses tells of the pools that changed, and of new problems. A pool that
+// arrives well gets no line, since thousands may at once.
+func logIngresses(log *slog.Logger, before, after ingressPlan) {
+	for _, g := range after.groups.list {
+		if old := before.groups.byName[g.config.Name]; old != nil && old != g {
+			logChanges(log, g.config.Name, old.snapshot, g.snapshot)
+		}
+	}
+	known := make(map[ingress.Problem]bool, len(before.problems))
+	for _, p := range before.problems {
+		known[p] = true
+	}
+	for _, p := range after.problems {
+		if !known[p] {
+			log.Warn("an object has a problem", "kind", p.Object.Kind, "object", p.Object.String(), "reason", p.Reason, "error", p.Message)
+		}
 	}
 }

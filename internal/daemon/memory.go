@@ -3,11 +3,8 @@ package daemon
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -15,6 +12,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/statefile"
 )
 
 const (
@@ -37,7 +35,7 @@ type memory struct {
 	changed chan struct{}
 
 	saving sync.Mutex // guards the rest, and comes before the controller's lock
-	file   stateFile[memoryContent]
+	file   statefile.File[memoryContent]
 	// foreign is set while the file holds what this lbd could not read.
 	foreign bool
 	failing bool
@@ -66,8 +64,8 @@ func newMemory() *memory {
 
 // load reads what an earlier process kept. After an error, m is usable and empty.
 func (m *memory) load(stateDir string) error {
-	m.file = stateFile[memoryContent]{filepath.Join(stateDir, "kubernetes.json"), memoryVersion}
-	content, err := m.file.read()
+	m.file = statefile.File[memoryContent]{Path: filepath.Join(stateDir, "kubernetes.json"), Version: memoryVersion}
+	content, err := m.file.Read()
 	m.foreign = err != nil
 	maps.Copy(m.drains, content.Drains)
 	m.servers = content.Servers
@@ -117,12 +115,17 @@ func (m *memory) addServer(address netip.AddrPort, current func(netip.AddrPort) 
 // narrow forgets what no pool follows any longer, since it would go out of date.
 func (m *memory) narrow(pools []config.Pool) {
 	before := len(m.drains) + len(m.endpoints)
-	maps.DeleteFunc(m.drains, func(namespace string, _ []kube.Drain) bool {
-		return !slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Lease != nil && p.Lease.Namespace == namespace })
-	})
-	maps.DeleteFunc(m.endpoints, func(source config.Endpoints, _ []kube.Endpoint) bool {
-		return !slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Endpoints != nil && *p.Endpoints == source })
-	})
+	namespaces, sources := map[string]bool{}, map[config.Endpoints]bool{}
+	for _, p := range pools {
+		if p.Lease != nil {
+			namespaces[p.Lease.Namespace] = true
+		}
+		if p.Endpoints != nil {
+			sources[*p.Endpoints] = true
+		}
+	}
+	maps.DeleteFunc(m.drains, func(namespace string, _ []kube.Drain) bool { return !namespaces[namespace] })
+	maps.DeleteFunc(m.endpoints, func(source config.Endpoints, _ []kube.Endpoint) bool { return !sources[source] })
 	if len(m.drains)+len(m.endpoints) < before {
 		m.touch()
 	}
@@ -170,7 +173,7 @@ func (c *controller) saveMemory() {
 	}
 	err := c.setAsideForeign()
 	if err == nil {
-		err = m.file.write(content)
+		err = m.file.Write(content)
 	}
 	if err != nil && !m.failing {
 		c.log.Error("cannot save what the Kubernetes API said, which a start without the API needs; will keep trying", "error", err)
@@ -197,12 +200,12 @@ func (c *controller) setAsideForeign() error {
 	if !m.foreign {
 		return nil
 	}
-	aside := m.file.path + ".unread-" + time.Now().UTC().Format("20060102T150405")
-	switch err := os.Rename(m.file.path, aside); {
-	case err == nil:
-		c.log.Warn("set aside a file that this lbd could not read", "file", aside)
-	case !errors.Is(err, fs.ErrNotExist):
+	aside, err := m.file.SetAside()
+	if err != nil {
 		return err
+	}
+	if aside != "" {
+		c.log.Warn("set aside a file that this lbd could not read", "file", aside)
 	}
 	m.foreign = false
 	return nil

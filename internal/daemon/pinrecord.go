@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/statefile"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -97,7 +98,7 @@ func (r pinRecord) read() (string, error) {
 }
 
 func (r pinRecord) write(pinDir string) error {
-	return stateFile[pinRecordContent]{path: string(r)}.write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
+	return statefile.File[pinRecordContent]{Path: string(r)}.Write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
 }
 
 // sameDir sees through symbolic links, such as /var/run.

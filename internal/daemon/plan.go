@@ -4,8 +4,10 @@ import (
 	"crypto/tls"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -14,18 +16,49 @@ import (
 // plan is a config with the decisions on its pools: all that the tiers are told.
 type plan struct {
 	config *config.Config
+	layout layout
 	// groups is in the order of config.Pools, and then holds the removed ones.
-	groups []*group
+	groups roster
+	// held has the group that the L4 tier holds for a service, if any, by its name.
+	held    map[string]*group
+	ingress ingressPlan
 	// keyrings holds one for each service that ends TLS, by its name.
 	keyrings map[string]*keyring
 }
 
+// newPlan returns what follows running, undecided and without its Ingresses.
+func newPlan(cfg *config.Config, running plan, path dataPath, now time.Time) plan {
+	p := plan{config: cfg, layout: newLayout(cfg), held: map[string]*group{}, keyrings: newKeyrings(cfg)}
+	p.groups = newGroups(p, running, path, now)
+	for _, g := range p.groups.list {
+		for _, s := range g.services {
+			p.held[s.Name] = g
+		}
+	}
+	return p
+}
+
+// adopts reports whether any member starts from what the data path held.
+func (p plan) adopts() bool {
+	return slices.ContainsFunc(p.groups.list, func(g *group) bool {
+		return slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Adopt != nil })
+	})
+}
+
 // group returns nil if no pool has that name.
 func (p plan) group(name string) *group {
-	if i := slices.IndexFunc(p.groups, func(g *group) bool { return g.config.Name == name }); i >= 0 {
-		return p.groups[i]
+	if g := p.groups.byName[name]; g != nil {
+		return g
 	}
-	return nil
+	return p.ingress.groups.byName[name]
+}
+
+// allGroups returns the file's, and then the Ingresses'.
+func (p plan) allGroups() []*group { return slices.Concat(p.groups.list, p.ingress.groups.list) }
+
+// shownGroups leaves out the one that only serves to answer 503.
+func (p plan) shownGroups() []*group {
+	return slices.DeleteFunc(p.allGroups(), func(g *group) bool { return g.config.Name == ingress.UnservedPool })
 }
 
 // snapshot is empty if no pool has that name.
@@ -44,12 +77,11 @@ func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
 			Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward,
 			Balance: s.Balance, Sources: s.Sources, VIP: s.VIP, IdleTimeout: s.IdleTimeout,
 		}
-		for _, b := range p.group(s.L4Pool()).backendsOf(s.Name) {
-			backend := l4.Backend{Address: b.Address, Reset: resetReason(b), Note: encodeNote(b.Name, b.Record)}
-			if !s.OnlyL7() {
-				backend.Weight = b.EffectiveWeight
+		service.Backends = p.held[s.Name].forL4(s.Name)
+		if s.OnlyL7() {
+			for i := range service.Backends {
+				service.Backends[i].Weight = 0
 			}
-			service.Backends = append(service.Backends, backend)
 		}
 		if s.L7 != nil {
 			service.Divert = &l4.Divert{
@@ -60,6 +92,24 @@ func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
 		services = append(services, service)
 	}
 	return services
+}
+
+// forL4 returns the members that the L4 tier holds for one of g.services. g may be nil.
+func (g *group) forL4(service string) (backends []l4.Backend) {
+	if g == nil {
+		return nil
+	}
+	if g.notes == nil {
+		for _, b := range g.snapshot.Backends {
+			g.notes = append(g.notes, encodeNote(b.Name, b.Record))
+		}
+	}
+	for i, b := range g.snapshot.Backends {
+		if !b.Removed || g.lingering[target{service, b.Address}] {
+			backends = append(backends, l4.Backend{Address: b.Address, Weight: b.EffectiveWeight, Reset: resetReason(b), Note: g.notes[i]})
+		}
+	}
+	return backends
 }
 
 // resetReason is empty for a backend that keeps its connections.
@@ -85,7 +135,7 @@ func (p plan) forL7() l7.Config {
 			})
 		}
 	}
-	for _, g := range p.groups {
+	for _, g := range p.allGroups() {
 		if g.proxied {
 			cfg.Pools = append(cfg.Pools, g.forL7())
 		}
@@ -100,10 +150,14 @@ func (p plan) serverTLS(s config.Service) *tls.Config {
 	return nil
 }
 
-// routes suspends each canary that has no ready backend while its route's own
-// pool has one. Failing open is for when there is nothing better.
+// routes has the file's first. It suspends each canary that has no ready backend while
+// its route's own pool has one. Failing open is for when there is nothing better.
 func (p plan) routes(s config.Service) []l7.Route {
-	routes := slices.Clone(s.L7.Routes)
+	more := p.ingress.routes(s)
+	routes := append(make([]l7.Route, 0, len(s.L7.Routes)+len(more)), s.L7.Routes...)
+	for i := range more {
+		routes = append(routes, more[i].Route)
+	}
 	for i, r := range routes {
 		if p.suspended(r) {
 			routes[i].Canary = &l7.Canary{Pool: r.Canary.Pool}

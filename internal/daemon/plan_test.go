@@ -17,7 +17,7 @@ func TestOnlyAFrontProxyLeavesClientCertificatesToTheL7Tier(t *testing.T) {
 		cfg.Pools[1].Identity = identity
 		cfg.Services[0].L7 = &config.L7{TLS: &config.ServerTLS{ClientCAs: authorities}, Routes: []l7.Route{{Name: "r", Pool: "routed"}}}
 
-		got := plan{config: cfg, groups: newGroups(cfg, plan{}, &recorder{}, time.Now()), keyrings: newKeyrings(cfg)}.forL7()
+		got := newPlan(cfg, plan{}, &recorder{}, time.Now()).forL7()
 		if server := got.Services[0].TLS; server.ClientAuth != want || server.ClientCAs != authorities || got.Pools[1].Identity != identity {
 			t.Errorf("under %s: %v, and the pool has %s", identity, server.ClientAuth, got.Pools[1].Identity)
 		}

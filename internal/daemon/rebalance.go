@@ -66,21 +66,51 @@ func (c *controller) fitToRebalance(s config.Service) (admin.Status, error) {
 	case status.Error != "":
 		return status, fmt.Errorf("the data path lags behind the backends' states: %s; fix that first", status.Error)
 	}
-	for _, t := range targetsOf(s, status) {
-		if p, _ := status.Pool(t.Pool); p.FailOpen && t.Connections > 0 {
+	busy := busyPools(s, status)
+	for _, p := range status.Pools {
+		if p.FailOpen && busy[p.Name] {
 			return status, fmt.Errorf("pool %s has no ready backend and is failing open, so a client that is moved may not get back; rebalance once one is ready", p.Name)
 		}
 	}
 	return status, nil
 }
 
-func targetsOf(s config.Service, status admin.Status) []admin.Target {
+func statusOf(s config.Service, status admin.Status) admin.Service {
 	for _, service := range status.Services {
 		if service.Name == s.Name {
-			return service.Backends
+			return service
 		}
 	}
-	return nil
+	return admin.Service{}
+}
+
+func targetsOf(s config.Service, status admin.Status) []admin.Target {
+	return statusOf(s, status).Backends
+}
+
+// busyPools returns those in which the service has connections.
+func busyPools(s config.Service, status admin.Status) map[string]bool {
+	busy := map[string]bool{}
+	for _, t := range targetsOf(s, status) {
+		if t.Connections > 0 {
+			busy[t.Pool] = true
+		}
+	}
+	return busy
+}
+
+// poolsToLevel returns the file's for the service, and the Ingresses' that it has load in.
+func poolsToLevel(s config.Service, status admin.Status) []string {
+	pools := s.Pools()
+	if proxy := statusOf(s, status).L7; proxy != nil {
+		busy := busyPools(s, status)
+		for _, name := range proxy.Pools {
+			if busy[name] && !slices.Contains(pools, name) {
+				pools = append(pools, name)
+			}
+		}
+	}
+	return pools
 }
 
 // remarksOn names the load that a rebalance of the service does not touch.
@@ -92,8 +122,9 @@ func remarksOn(s config.Service, status admin.Status) (notes []string) {
 	if s.OnlyL7() && slices.ContainsFunc(targetsOf(s, status), forwarded) {
 		notes = append(notes, "Its L4 connections are from before l7.select took every flow, and stay where they are.")
 	}
+	pools := poolsToLevel(s, status)
 	for _, other := range status.Services {
-		shares := func(t admin.Target) bool { return t.Connections > 0 && slices.Contains(s.Pools(), t.Pool) }
+		shares := func(t admin.Target) bool { return t.Connections > 0 && slices.Contains(pools, t.Pool) }
 		if i := slices.IndexFunc(other.Backends, shares); i >= 0 && other.Name != s.Name {
 			notes = append(notes, fmt.Sprintf("Service %s also uses pool %s, and none of its clients is moved; `lbd rebalance %[1]s` does that.", other.Name, other.Backends[i].Pool))
 		}

@@ -24,7 +24,7 @@ func (c *controller) levelL7(ctx context.Context, s config.Service, dryRun bool)
 	}
 	moves := c.tiers.proxy.Rebalance(s.Name, l7.RebalanceOptions{DryRun: dryRun})
 	var all []*levelling
-	for _, name := range s.Pools() {
+	for _, name := range poolsToLevel(s, status) {
 		if s.L7.Balance == l7.PerConnection {
 			all = append(all, newLevelling(s, name, admin.L7Connections, status, dryRun))
 		}

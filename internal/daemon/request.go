@@ -10,6 +10,7 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/statefile"
 )
 
 const localRequestsVersion = 1
@@ -55,15 +56,21 @@ func leased(namespace string, d kube.Drain) request {
 // requests returns those in force for a pool, the longest-lived first.
 func (c *controller) requests(p config.Pool, now time.Time) []request {
 	var all []request
+	for _, r := range c.local.list {
+		if r.Pool == p.Name {
+			all = append(all, r)
+		}
+	}
 	if p.Lease != nil {
+		local := len(all)
 		for _, d := range c.memory.drains[p.Lease.Namespace] {
-			if now.Before(d.Until) {
+			if d.Pool == p.Name && now.Before(d.Until) {
 				all = append(all, leased(p.Lease.Namespace, d))
 			}
 		}
-		slices.SortStableFunc(all, func(a, b request) int { return b.until.Compare(a.until) })
+		slices.SortStableFunc(all[local:], func(a, b request) int { return b.until.Compare(a.until) })
 	}
-	return slices.DeleteFunc(slices.Concat(c.local.list, all), func(r request) bool { return r.Pool != p.Name })
+	return all
 }
 
 // requestFor returns the first of a group's requests that covers a member.
@@ -76,9 +83,11 @@ func (g *group) requestFor(m pool.Member) (request, bool) {
 
 // localRequests holds those that `lbd drain` made for this node alone.
 type localRequests struct {
-	file stateFile[localRequestsContent]
+	file statefile.File[localRequestsContent]
 	// list is replaced under the controller's lock, and never changed.
 	list []request
+	// changed is set until every pool has been decided with list.
+	changed bool
 }
 
 type localRequestsContent struct {
@@ -87,8 +96,8 @@ type localRequestsContent struct {
 }
 
 func (l *localRequests) load(stateDir string) error {
-	l.file = stateFile[localRequestsContent]{filepath.Join(stateDir, "drains.json"), localRequestsVersion}
-	content, err := l.file.read()
+	l.file = statefile.File[localRequestsContent]{Path: filepath.Join(stateDir, "drains.json"), Version: localRequestsVersion}
+	content, err := l.file.Read()
 	if err != nil {
 		return fmt.Errorf("read the drain requests: %w; restore the file, or remove it, which ends every request that `lbd drain` made on this node", err)
 	}
@@ -100,7 +109,7 @@ func (l *localRequests) load(stateDir string) error {
 func (c *controller) warnOfIdleRequests() {
 	for _, r := range c.local.list {
 		g := c.group(r.Pool)
-		if g == nil || g.removed || g.config.Endpoints == nil && !slices.ContainsFunc(g.members, r.covers) {
+		if g == nil || g.removed || !g.discovers() && !slices.ContainsFunc(g.members, r.covers) {
 			c.log.Warn("a drain request names no backend in the config, and waits for one; `lbd undrain` ends it", "pool", r.Pool, "backend", r.Backend)
 		}
 	}

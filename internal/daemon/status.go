@@ -3,48 +3,73 @@ package daemon
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// Status joins the latest decisions with a fresh reading of the counters.
+// view is a copy of a plan, which can be described without the controller's lock.
+type view struct {
+	plan
+	answers answers
+}
+
+func (c *controller) view() view {
+	v := view{c.plan, c.answers}
+	v.groups, v.ingress.groups, v.held = c.groups.copy(), c.ingress.groups.copy(), map[string]*group{}
+	for service, g := range c.held {
+		v.held[service] = v.groups.byName[g.config.Name]
+	}
+	return v
+}
+
+// Status joins the latest decisions with a fresh reading of the counters. That comes
+// second, so that a backend is never shown as drained with a load from before.
 func (c *controller) Status() (admin.Status, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	r, err := c.tiers.read()
+	v, applyErr, kubernetes := c.view(), c.applyErr, c.kubernetesStatus()
+	c.mu.Unlock()
+	r, err := c.tiers.read(c.tiers.proxy.Stats())
 	if err != nil {
 		return admin.Status{}, err
 	}
-	held, err := heldAddresses(c.config.Services)
+	held, err := heldAddresses(v.config.Services)
 	if err != nil {
 		return admin.Status{}, err
 	}
 	stats, unready := r.l4, c.unready()
 	status := admin.Status{
-		Ready: unready == nil, Hook: hookInUse(c.config.Node.Hook, stats.Interfaces),
+		Ready: unready == nil, Hook: hookInUse(v.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
-		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Pools: []admin.Pool{}, Kubernetes: c.kubernetesStatus(),
-		Sync: c.syncStatus(stats.Sync),
+		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Kubernetes: kubernetes,
+		Ingress: v.ingress.status(c.intake.listed.Load()),
 	}
+	c.mu.Lock()
+	status.Sync = c.syncStatus(stats.Sync)
+	c.mu.Unlock()
 	if unready != nil {
 		status.NotReady = unready.Error()
 	}
-	if c.applyErr != nil {
-		status.Error = c.applyErr.Error()
+	if applyErr != nil {
+		status.Error = applyErr.Error()
 	}
 	for _, i := range stats.Interfaces {
 		status.Interfaces = append(status.Interfaces, admin.Interface{Name: i.Name, Hook: string(i.Hook)})
 	}
-	for _, s := range c.config.Services {
-		status.Services = append(status.Services, c.serviceStatus(s, r, held))
+	groups := v.shownGroups()
+	counts := newL7Counts(r.l7, groups)
+	for _, s := range v.config.Services {
+		status.Services = append(status.Services, v.serviceStatus(s, r, counts, held))
 	}
-	recent := c.traffic.recent(r)
-	for _, g := range c.groups {
-		status.Pools = append(status.Pools, g.status(r, recent))
+	recent := v.answers.recent(r.l7, time.Now())
+	status.Pools = make([]admin.Pool, 0, len(groups))
+	for _, g := range groups {
+		status.Pools = append(status.Pools, g.status(r, recent, counts.retries[g.config.Name]))
 	}
 	return status, nil
 }
@@ -72,33 +97,58 @@ func byReason[Reason ~string](counts map[Reason]uint64) map[string]uint64 {
 	return named
 }
 
-func (p plan) serviceStatus(s config.Service, r reading, held map[netip.Addr]bool) admin.Service {
+func (p plan) serviceStatus(s config.Service, r reading, counts l7Counts, held map[netip.Addr]bool) admin.Service {
+	pools, used := p.poolsOf(s)
 	status := admin.Service{
 		Name: s.Name, Listen: s.Listen, Protocol: string(s.Protocol),
-		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool, L7: p.l7Status(s, r.l7),
+		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool, L7: p.l7Status(s, pools, counts),
 		VIP: string(s.VIP), VIPs: vipsOf(s, held), Backends: []admin.Target{},
 	}
-	pools := s.Pools()
 	for _, name := range pools {
-		status.Backends = append(status.Backends, p.group(name).targets(s, r)...)
+		status.Backends = append(status.Backends, p.targets(s, p.group(name), r)...)
 	}
-	// Requests may outlast the route that sent them to another pool.
-	for _, g := range p.groups {
-		if g.proxied && !slices.Contains(pools, g.config.Name) {
+	// Connections may outlast the pool or the route that sent them to another pool.
+	former := slices.Clone(counts.busy[s.Name])
+	if g := p.held[s.Name]; g != nil && g.removed {
+		former = append(former, g.config.Name)
+	}
+	for _, name := range former {
+		if g := p.group(name); g != nil && !used[name] {
 			idle := func(t admin.Target) bool { return t.Connections == 0 }
-			status.Backends = append(status.Backends, slices.DeleteFunc(g.targets(s, r), idle)...)
+			status.Backends = append(status.Backends, slices.DeleteFunc(p.targets(s, g, r), idle)...)
 		}
 	}
 	return status
 }
 
+// poolsOf names each pool behind a service once, the file's first, as a list and a set.
+func (p plan) poolsOf(s config.Service) (names []string, used map[string]bool) {
+	routes := p.ingress.routes(s)
+	names, used = []string{}, make(map[string]bool, len(routes))
+	add := func(name string) {
+		if !used[name] && name != ingress.UnservedPool {
+			names, used[name] = append(names, name), true
+		}
+	}
+	for _, name := range s.Pools() {
+		add(name)
+	}
+	for i := range routes {
+		add(routes[i].Pool)
+		if canary := routes[i].Canary; canary != nil {
+			add(canary.Pool)
+		}
+	}
+	return names, used
+}
+
 // targets returns the traffic between a service and each member that it may use.
-func (g *group) targets(s config.Service, r reading) []admin.Target {
+func (p plan) targets(s config.Service, g *group, r reading) []admin.Target {
 	var targets []admin.Target
 	total := 0
 	for _, b := range g.snapshot.Backends {
 		t := admin.Target{Pool: g.config.Name, Name: b.Name, Address: b.Address}
-		if s.L4Pool() == g.config.Name {
+		if p.held[s.Name] == g {
 			addL4(&t.Traffic, r.forwarded[target{s.Name, b.Address}])
 		}
 		addL7(&t.Traffic, r.proxied[member{g.config.Name, b.Address}].Connections[s.Name])
@@ -113,15 +163,16 @@ func (g *group) targets(s config.Service, r reading) []admin.Target {
 }
 
 // status takes the requests that each member has lately answered.
-func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
+func (g *group) status(r reading, recent map[member]uint64, retries admin.Retries) admin.Pool {
 	name := g.config.Name
-	status := admin.Pool{Name: name, FailOpen: g.snapshot.FailOpen, Removed: g.removed, Retries: retriesOf(name, r.l7)}
+	status := admin.Pool{
+		Name: name, Source: admin.FromFile, FailOpen: g.snapshot.FailOpen, Removed: g.removed, Retries: retries, RetryBudget: g.budgetStatus(),
+	}
+	if g.origin != nil {
+		status.Source = admin.FromIngress
+	}
 	if lease := g.config.Lease; lease != nil && lease.Selector != "" {
 		status.Leases = &admin.Leases{Fresh: g.snapshot.Leases.Fresh, Stale: g.snapshot.Leases.Stale}
-	}
-	aliases := map[netip.AddrPort]string{}
-	for _, m := range g.members {
-		aliases[m.Address] = m.Alias
 	}
 	status.Backends = []admin.Backend{}
 	total := 0
@@ -132,7 +183,7 @@ func (g *group) status(r reading, recent map[member]uint64) admin.Pool {
 			Name: b.Name, Address: b.Address, State: string(b.State), Reason: b.Reason, Since: b.Since, ResetAt: b.ResetAt,
 			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
 			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: carried,
-			Alias: aliases[b.Address], Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
+			Alias: b.Alias, Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
 			Watches: r.proxied[key].Watches, Requests: r.proxied[key].Requests, RecentRequests: recent[key],
 		})
 	}

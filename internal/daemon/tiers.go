@@ -7,6 +7,7 @@ import (
 	"iter"
 	"net"
 	"net/netip"
+	"sync"
 
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -45,8 +46,9 @@ type tiers struct {
 // longer has. The proxy refuses a config only for what that says, which can be
 // rehearsed; the data path also depends on the host, so it changes first.
 func (t tiers) replace(p plan) error {
-	forL7 := p.forL7()
-	if err := rehearse(forL7); err != nil {
+	own := p
+	own.ingress = ingressPlan{} // any translation is acceptable
+	if err := rehearse(own.forL7()); err != nil {
 		return err
 	}
 	// A new service's first connections wait until the proxy knows it.
@@ -59,7 +61,7 @@ func (t tiers) replace(p plan) error {
 	if err != nil {
 		return err
 	}
-	return t.proxy.Apply(forL7)
+	return t.proxy.Apply(p.forL7())
 }
 
 // rehearse applies cfg to a proxy that has no clients, and so dials nobody.
@@ -69,19 +71,35 @@ func rehearse(cfg l7.Config) error {
 	return standIn.Apply(cfg)
 }
 
-// update passes on new states. Trouble in one tier does not hold back the other.
-func (t tiers) update(p plan) error {
-	err := t.proxy.Apply(p.forL7())
-	if errors.Is(err, l7.ErrClosed) {
-		err = nil // it is the first to finish a shutdown
+// news says which tiers lag behind a plan.
+type news struct{ l4, l7 bool }
+
+// update passes on new states. Neither trouble nor a long list in one tier holds back the other.
+func (t tiers) update(p plan, n news) error {
+	var forL4, forL7 error
+	var updating sync.WaitGroup
+	if n.l7 {
+		updating.Go(func() { forL7 = t.updateL7(p) })
 	}
-	return errors.Join(err, t.path.Apply(p.forL4(t.proxy.Serve)))
+	if n.l4 {
+		forL4 = t.path.Apply(p.forL4(t.proxy.Serve))
+	}
+	updating.Wait()
+	return errors.Join(forL7, forL4)
 }
 
-func (t tiers) read() (reading, error) {
+func (t tiers) updateL7(p plan) error {
+	if err := t.proxy.Apply(p.forL7()); !errors.Is(err, l7.ErrClosed) {
+		return err
+	}
+	return nil // it is the first to finish a shutdown
+}
+
+// read takes the data path's counters, and joins them with the proxy's.
+func (t tiers) read(proxy l7.Stats) (reading, error) {
 	stats, err := t.path.Stats()
 	if err != nil {
 		return reading{}, fmt.Errorf("read the data path's counters: %w", err)
 	}
-	return newReading(stats, t.proxy.Stats()), nil
+	return newReading(stats, proxy), nil
 }

@@ -42,6 +42,10 @@ func (p *proxyRecorder) Stats() l7.Stats {
 	return p.stats
 }
 
+func (p *proxyRecorder) Loads(pools ...string) []l7.BackendStats {
+	return slices.DeleteFunc(slices.Clone(p.Stats().Backends), func(b l7.BackendStats) bool { return !slices.Contains(pools, b.Pool) })
+}
+
 func (p *proxyRecorder) count(stats l7.Stats) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -17,22 +16,17 @@ import (
 
 // vet holds a group's endpoints to the rules that a backend in the file must meet.
 // Those that are static backends or listen addresses are neither fit nor left out.
-// If there are too many, those in held go first.
-func (p plan) vet(g *group, held map[netip.AddrPort]bool) (fit []kube.Endpoint, leftOut map[netip.AddrPort]error) {
+// If there are too many, those in held go first; the rest share the spare targets.
+func (p plan) vet(g *group, held map[netip.AddrPort]bool, targets int) (fit []kube.Endpoint, leftOut map[netip.AddrPort]error) {
 	ignored := map[netip.AddrPort]bool{}
 	for _, b := range g.config.Backends {
 		ignored[b.Address] = true
 	}
-	for _, s := range p.config.Services {
-		for _, listen := range s.Listen {
-			ignored[listen] = true
-		}
-	}
 	leftOut = map[netip.AddrPort]error{}
-	places, targets := limit.Backends-len(g.config.Backends), p.spareTargets()
+	places := limit.Backends - len(g.config.Backends)
 	for _, first := range []bool{true, false} {
 		for _, e := range g.found.endpoints {
-			if held[e.Address] != first || ignored[e.Address] {
+			if held[e.Address] != first || ignored[e.Address] || p.layout.listeners[e.Address] != "" {
 				continue
 			}
 			switch err := p.check(g, e); {
@@ -62,25 +56,33 @@ func (g *group) frontends() (n int) {
 
 func (p plan) spareTargets() int {
 	spare := limit.Targets
-	for _, g := range p.groups {
+	for _, g := range p.groups.list {
 		spare -= g.frontends() * len(g.members)
 	}
 	return spare
 }
 
-func (p plan) check(g *group, e kube.Endpoint) error {
-	addr := e.Address.Addr()
-	if addr.Zone() != "" || !addr.IsGlobalUnicast() && !addr.IsLoopback() || e.Address.Port() == 0 {
+// checkAddress holds for a backend of either tier.
+func (l layout) checkAddress(address netip.AddrPort) error {
+	addr := address.Addr()
+	if addr.Zone() != "" || !addr.IsGlobalUnicast() && !addr.IsLoopback() || address.Port() == 0 {
 		return errors.New("it is not one host's address")
 	}
-	for _, s := range p.config.Services {
-		covers := func(listen netip.AddrPort) bool {
-			return listen.Addr().IsUnspecified() && listen.Addr().Is4() == addr.Is4() && listen.Port() == e.Address.Port()
-		}
-		if slices.ContainsFunc(s.Listen, covers) && routeTo(addr).Type == unix.RTN_LOCAL {
-			return fmt.Errorf("it is this node, where the service %s listens on that port, so lbd would forward to itself", s.Name)
-		}
-		if slices.Contains(s.Pools(), g.config.Name) && (s.Protocol == l4.UDP && !e.UDP || s.Protocol == l4.TCP && !e.TCP) {
+	if service := l.listeners[address]; service != "" {
+		return fmt.Errorf("the service %s listens there, so lbd would forward to itself", service)
+	}
+	if service := l.wildcardOver(address); service != "" && routeTo(addr).Type == unix.RTN_LOCAL {
+		return fmt.Errorf("it is this node, where the service %s listens on that port, so lbd would forward to itself", service)
+	}
+	return nil
+}
+
+func (p plan) check(g *group, e kube.Endpoint) error {
+	if err := p.layout.checkAddress(e.Address); err != nil {
+		return err
+	}
+	for _, s := range p.layout.users[g.config.Name] {
+		if s.Protocol == l4.UDP && !e.UDP || s.Protocol == l4.TCP && !e.TCP {
 			return fmt.Errorf("its port is not listed for %s, which the service %s balances; name another in endpoints.port", s.Protocol, s.Name)
 		}
 	}

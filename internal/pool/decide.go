@@ -26,7 +26,7 @@ const (
 )
 
 // Decide returns the snapshot that follows prev. It changes neither argument.
-// Call it when a signal changes, and at least every [Tick].
+// Call it when a signal changes, and at least every [Tick] while [Snapshot.Due].
 func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 	next := Snapshot{Backends: carry(prev, in.Members, now), at: now, resumed: prev.resumed, policy: in.Policy}
 	if !prev.at.IsZero() && now.Sub(prev.at) > pause {
@@ -48,7 +48,23 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 		b.weigh(in.Policy.SlowStart, now)
 		b.retire(m, in.Counted, next.resumed, now)
 	}
+	next.due = next.nextDue(now)
 	return next
+}
+
+func (s *Snapshot) nextDue(now time.Time) (due time.Time) {
+	if s.policy.Interval > 0 || s.policy.StaleAfter > 0 {
+		return now
+	}
+	for i := range s.Backends {
+		switch b := &s.Backends[i]; {
+		case b.Removed, b.State == Ready && b.EffectiveWeight < b.Weight*WeightScale:
+			return now
+		case !b.ResetAt.IsZero() && (due.IsZero() || b.ResetAt.Before(due)):
+			due = b.ResetAt
+		}
+	}
+	return due
 }
 
 // carry returns a backend for each member, with what prev knew of its address.
@@ -62,7 +78,7 @@ func carry(prev Snapshot, members []Member, now time.Time) []Backend {
 		} else {
 			*b = newBackend(m.Adopt, now)
 		}
-		b.Name, b.Address, b.Weight, b.Removed = m.Name, m.Address, m.Weight, m.Removed
+		b.Name, b.Alias, b.Address, b.Weight, b.Removed = m.Name, m.Alias, m.Address, m.Weight, m.Removed
 		b.Discovered, b.listing, b.DrainRequested = m.Discovered, m.Listing, m.DrainRequest != ""
 		b.Guest = b.Guest && m.Removed
 	}

@@ -46,11 +46,16 @@ type Snapshot struct {
 
 	at      time.Time // when it was made
 	resumed time.Time // when lbd last came out of a pause
+	due     time.Time // when time alone may next change it; zero for never
 	policy  Policy
 
 	heartbeats []heartbeat
 	listed     bool // the Leases have been, at some time
 }
+
+// Due reports whether a decision now may differ although no signal has changed. A
+// pool without probes or Leases needs none until then.
+func (s Snapshot) Due(now time.Time) bool { return !s.due.IsZero() && !now.Before(s.due) }
 
 // Probed reports whether every current member has had its first verdict.
 func (s Snapshot) Probed() bool {
@@ -65,6 +70,7 @@ func (s Snapshot) Probed() bool {
 // Backend is the decision on one member.
 type Backend struct {
 	Name    string
+	Alias   string
 	Address netip.AddrPort
 	Weight  uint32
 	Removed bool

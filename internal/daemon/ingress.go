@@ -1,0 +1,198 @@
+package daemon
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// ingressPlan is the part of a plan that comes from Ingresses.
+type ingressPlan struct {
+	// result is nil until there has been a config.
+	result *ingress.Result
+	// groups is in the order of result.Pools, and then holds the removed ones.
+	groups roster
+	// problems holds those of result, and then those of the endpoints that were left out.
+	problems []ingress.Problem
+}
+
+// class is nil for a service that takes no Ingresses.
+func (p ingressPlan) class(s config.Service) *ingress.Class {
+	if p.result == nil {
+		return nil
+	}
+	return p.result.Classes[s.IngressClass()]
+}
+
+// routes returns those that follow the service's own.
+func (p ingressPlan) routes(s config.Service) []ingress.Route {
+	if class := p.class(s); class != nil {
+		return class.Routes
+	}
+	return nil
+}
+
+// nextIngresses returns what follows c.ingress, decided, under the listen addresses
+// of l. It copies each group that it changes, so the result can be thrown away.
+// Unless revet is set, it shares the groups whose pools are as they were.
+func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool, now time.Time) ingressPlan {
+	running := c.ingress.groups
+	next := ingressPlan{result: result, groups: newRoster(len(result.Pools))}
+	settle := func(g *group) {
+		g.requests = c.requests(g.config, now)
+		g.decide(nil, c.traffic, now)
+	}
+	for _, p := range result.Pools {
+		g := running.byName[p.Name]
+		if g == nil || g.origin != p || g.removed || revet {
+			g = newIngressGroup(p, g)
+			c.bequest.seed(g, now)
+			g.enlist(l.vetIngress(g, p.Endpoints))
+			settle(g)
+		}
+		next.groups.add(g)
+	}
+	for _, g := range running.list {
+		if next.groups.byName[g.config.Name] != nil {
+			continue
+		}
+		if !g.removed {
+			g = newIngressGroup(g.origin, g)
+			g.removed = true
+			g.enlist(nil)
+			settle(g)
+		}
+		if !g.finished() {
+			next.groups.add(g)
+		}
+	}
+	next.problems = slices.Concat(result.Problems, next.leftOutProblems())
+	return next
+}
+
+// newIngressGroup carries on from old, unless that is nil. Its members are still old's.
+func newIngressGroup(p *ingress.Pool, old *group) *group {
+	g := &group{origin: p, proxied: true, config: config.Pool{
+		Name: p.Name, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: defaultDrainTimeout,
+		Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: p.Budget, Identity: l7.NoIdentity,
+	}}
+	if old != nil {
+		g.members, g.snapshot = old.members, old.snapshot
+	}
+	return g
+}
+
+// vetIngress returns the endpoints that g may use, and tells it of the others.
+func (l layout) vetIngress(g *group, endpoints []kube.Endpoint) []kube.Endpoint {
+	return slices.DeleteFunc(slices.Clone(endpoints), func(e kube.Endpoint) bool {
+		err := l.checkAddress(e.Address)
+		if err != nil && g.found.leftOut == nil {
+			g.found.leftOut = map[netip.AddrPort]error{}
+		}
+		if err != nil {
+			g.found.leftOut[e.Address] = err
+		}
+		return err != nil
+	})
+}
+
+// leftOutProblems tells each Ingress of the endpoints that its routes do without.
+func (p ingressPlan) leftOutProblems() (problems []ingress.Problem) {
+	if !slices.ContainsFunc(p.groups.list, func(g *group) bool { return len(g.found.leftOut) > 0 }) {
+		return nil
+	}
+	told := map[ingress.Problem]bool{}
+	tell := func(object ingress.Ref, poolName string) {
+		g := p.groups.byName[poolName]
+		if g == nil || len(g.found.leftOut) == 0 {
+			return
+		}
+		message := fmt.Sprintf("the Service %s: %s; correct its EndpointSlices", g.origin.Service, g.found.trouble())
+		if problem := (ingress.Problem{Object: object, Reason: ingress.InvalidBackend, Message: message}); !told[problem] {
+			problems, told[problem] = append(problems, problem), true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.result.Classes)) {
+		for _, r := range p.result.Classes[name].Routes {
+			tell(r.Ingress, r.Pool)
+			if r.Canary != nil {
+				tell(r.CanaryIngress, r.Canary.Pool)
+			}
+		}
+	}
+	return problems
+}
+
+// serveIngresses puts a translation in force, and returns it with all its problems.
+// On an error, the last one stays.
+func (c *controller) serveIngresses(result *ingress.Result) (*ingress.Result, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if result == c.ingress.result {
+		return c.ingress.report(), nil
+	}
+	next := c.plan
+	next.ingress = c.nextIngresses(result, c.layout, false, time.Now())
+	// A new host's first client must find its certificate.
+	next.lendCertificates()
+	if next.ingress.differsAtL7(c.ingress) {
+		if err := c.tiers.updateL7(next); err != nil {
+			c.lendCertificates()
+			return nil, err
+		}
+	}
+	logIngresses(c.log, c.ingress, next.ingress)
+	c.plan = next
+	return c.ingress.report(), nil
+}
+
+func (p ingressPlan) report() *ingress.Result {
+	if len(p.problems) == len(p.result.Problems) {
+		return p.result
+	}
+	report := *p.result
+	report.Problems = p.problems
+	return &report
+}
+
+// differsAtL7 is false if only the problems do.
+func (p ingressPlan) differsAtL7(other ingressPlan) bool {
+	return !maps.Equal(p.result.Classes, other.result.Classes) || !slices.Equal(p.groups.list, other.groups.list)
+}
+
+// lendCertificates gives each keyring those of its service's class.
+func (p plan) lendCertificates() {
+	for _, s := range p.config.Services {
+		if k := p.keyrings[s.Name]; k != nil {
+			k.class.Store(p.ingress.class(s))
+		}
+	}
+}
+
+// stepIngresses decides the pools that time alone may have changed, and reports
+// whether the L7 tier must hear of it. The others cost next to nothing.
+func (c *controller) stepIngresses(now time.Time) (changed bool) {
+	swept := false
+	for _, g := range c.ingress.groups.list {
+		if !c.local.changed && !g.removed && !g.snapshot.Due(now) {
+			continue
+		}
+		before := g.snapshot
+		g.requests = c.requests(g.config, now)
+		g.decide(nil, c.traffic, now)
+		logChanges(c.log, g.config.Name, before, g.snapshot)
+		changed, swept = changed || !sameEffect(before, g.snapshot), swept || g.finished()
+	}
+	if swept {
+		c.ingress.groups.sweep()
+	}
+	c.local.changed = false
+	return changed
+}

@@ -1,0 +1,40 @@
+package daemon
+
+import (
+	"net/netip"
+
+	"github.com/lbd/lbd/internal/config"
+)
+
+// layout indexes a config's services, so that no question about one pool or one
+// endpoint goes through them all.
+type layout struct {
+	// users holds the services that name each pool.
+	users map[string][]config.Service
+	// listeners holds the name of a service for each listen address.
+	listeners map[netip.AddrPort]string
+	classes   []string
+}
+
+func newLayout(cfg *config.Config) layout {
+	l := layout{users: map[string][]config.Service{}, listeners: map[netip.AddrPort]string{}, classes: cfg.IngressClasses()}
+	for _, s := range cfg.Services {
+		for _, name := range s.Pools() {
+			l.users[name] = append(l.users[name], s)
+		}
+		for _, listen := range s.Listen {
+			l.listeners[listen] = s.Name
+		}
+	}
+	return l
+}
+
+// wildcardOver names the service, if any, that listens on every address of this node
+// with the family and the port of address.
+func (l layout) wildcardOver(address netip.AddrPort) string {
+	wildcard := netip.IPv6Unspecified()
+	if address.Addr().Is4() {
+		wildcard = netip.IPv4Unspecified()
+	}
+	return l.listeners[netip.AddrPortFrom(wildcard, address.Port())]
+}
