@@ -26,6 +26,7 @@ func TestLayering(t *testing.T) {
 		{"internal/admin", []string{"internal/admin"}, outside},
 		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool"}, []string{"github.com/cilium/"}},
 		{"internal/config", []string{"internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/ingress", []string{"internal/ingress", "internal/endpoint", "internal/pool", "internal/limit", "internal/even", "pkg/l7"}, []string{"github.com/prometheus/", "k8s.io/client-go"}},
 		{"internal/kube", []string{"internal/kube", "internal/ingress", "internal/endpoint", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/limit", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 	} {

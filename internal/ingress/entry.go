@@ -60,7 +60,8 @@ type rule struct {
 	guessed bool
 }
 
-func classOf(ing *networkingv1.Ingress) string {
+// ClassOf returns the class that the field names, or else the older annotation.
+func ClassOf(ing *networkingv1.Ingress) string {
 	return cmp.Or(ptr.Deref(ing.Spec.IngressClassName, ""), ing.Annotations[classAnnotation])
 }
 

@@ -54,7 +54,7 @@ func sameKeys(a, b *corev1.Secret) bool {
 
 func parseSecret(k key, secret *corev1.Secret) *keyPair {
 	if secret == nil {
-		return &keyPair{key: k, err: errors.New("does not exist with type kubernetes.io/tls; create it, or correct the name")}
+		return &keyPair{key: k, err: errors.New("does not exist, lacks tls.crt or tls.key, or may not be read by lbd; create it, or correct the name or the roles")}
 	}
 	certificate, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err != nil {

@@ -44,7 +44,7 @@ func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes []string
 	}
 	t.entries = make(map[*networkingv1.Ingress]*entry, len(before))
 	for _, ing := range all {
-		class := classOf(ing)
+		class := ClassOf(ing)
 		if entries, wanted := byClass[class]; wanted {
 			e := before[ing]
 			if e == nil {
