@@ -107,7 +107,7 @@ func (r *serviceReader) checkForwarding(s Service, forward value) {
 	r.targets += len(s.Listen) * len(pool.Backends)
 	// The L7 tier makes connections of its own, to any address and port.
 	if s.Direct() && s.Pool != "" {
-		checkDirect(forward, s, pool)
+		r.checkDirect(forward, s, pool)
 	}
 }
 
@@ -161,11 +161,16 @@ func readIdleTimeout(v value, protocol l4.Protocol) time.Duration {
 }
 
 // checkDirect reports the backends that a packet cannot reach with its own header unchanged.
-func checkDirect(forward value, s Service, pool *draftPool) {
+func (r *serviceReader) checkDirect(forward value, s Service, pool *draftPool) {
 	for _, backend := range pool.Backends {
 		address := backend.Address
 		if address.Addr().IsLoopback() {
 			forward.errorf("%s cannot reach this node itself, and %s is %v; use forward: nat", s.Forward, pool.addresses[address].where(), address)
+			continue
+		}
+		if r.namesNode(address.Addr()) {
+			forward.errorf("%s cannot reach a node itself, and node.sync takes %v of %s for one node's own address; move that backend, or use forward: nat",
+				s.Forward, address.Addr(), pool.addresses[address].where())
 			continue
 		}
 		for _, vip := range s.Listen {

@@ -45,6 +45,18 @@ func (r *serviceReader) checkVIP(s Service, vip, listen, source value) {
 		r.hold(addr, s.VIP, source)
 		if r.namesNode(addr) {
 			source.errorf("node.sync takes %v for one node's own address, which does not move with the VIP; use a spare address that does", addr)
+		} else if r.sync != nil { // a lone node's own address may be both
+			r.checkSpare(addr, source)
+		}
+	}
+}
+
+// checkSpare reports a source that is a backend's address too.
+func (r *serviceReader) checkSpare(addr netip.Addr, source value) {
+	for _, pool := range r.pools.list {
+		if i := slices.IndexFunc(pool.Backends, func(b Backend) bool { return b.Address.Addr() == addr }); i >= 0 {
+			source.errorf("%v belongs to %s, and a source moves between nodes; use a spare address", addr, pool.addresses[pool.Backends[i].Address].where())
+			return
 		}
 	}
 }
