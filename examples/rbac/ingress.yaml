@@ -12,7 +12,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
   # RBAC cannot select by type, so this lets lbd read EVERY SECRET IN THE CLUSTER.
-  # It is needed only if a service has both l7.ingress and l7.tls.
+  # Without it, only the certificates in lbd's own file are served.
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

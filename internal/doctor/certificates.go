@@ -118,14 +118,18 @@ func (e *exam) checkServedNames(s config.Service) (found []finding) {
 			return c.VerifyHostname(sample) == nil ||
 				sample != route.Host && slices.ContainsFunc(c.DNSNames, func(name string) bool { return strings.HasSuffix(name, route.Host[1:]) })
 		}
-		if route.Host != "" && !slices.ContainsFunc(leaves, covers) {
+		// An Ingress's Secret may hold it.
+		if route.Host != "" && s.IngressClass() == "" && !slices.ContainsFunc(leaves, covers) {
 			found = append(found, problem("no certificate holds %s, the host of a route", route.Host).about("service "+s.Name).
 				fixedBy("Add one for that name to l7.tls.certificates."))
 		}
 	}
 	// A client that calls an address sends no SNI, and gets the first certificate.
 	for _, addr := range e.calledAddresses(s) {
-		if leaves[0].VerifyHostname(addr.String()) != nil {
+		if len(leaves) == 0 {
+			found = append(found, warning("clients that call %v send no name, and so get no certificate", addr).about("service "+s.Name).
+				fixedBy("Add one for that address to l7.tls.certificates."))
+		} else if leaves[0].VerifyHostname(addr.String()) != nil {
 			found = append(found, lacksAddress(addr).about(s.L7.TLS.Certificates[0].CertFile))
 		}
 	}

@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -100,7 +101,7 @@ func (e *exam) survey() (err error) {
 	var services []l4.Service
 	for _, s := range e.Services {
 		service := l4.Service{Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward, VIP: s.VIP, Sources: s.Sources}
-		for _, b := range e.Pool(s.L4Pool()).Backends {
+		for _, b := range cmp.Or(e.Pool(s.L4Pool()), &config.Pool{}).Backends {
 			backend := l4.Backend{Address: b.Address}
 			if !s.OnlyL7() {
 				backend.Weight = b.Weight

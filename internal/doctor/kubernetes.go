@@ -7,15 +7,18 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/pool"
 )
@@ -31,6 +34,8 @@ type cluster struct {
 	// follow and drain are what lbd needs, as in [kube.Client.Rights].
 	follow, drain, lacking []kube.Right
 	endpoints              map[config.Endpoints]kube.Membership
+	// policies is set if the API serves them. It is asked only for l7.ingress.
+	policies bool
 }
 
 func (e *exam) askCluster(ctx context.Context) cluster {
@@ -64,6 +69,11 @@ func (e *exam) callCluster(ctx context.Context) (c cluster) {
 	}
 	if c.user, c.lacking, c.err = client.Review(ctx, slices.Concat(c.follow, c.drain)); c.err != nil {
 		return c
+	}
+	if len(e.IngressClasses()) > 0 {
+		if c.policies, c.err = client.HasPolicyCRD(ctx); c.err != nil {
+			return c
+		}
 	}
 	c.endpoints = map[config.Endpoints]kube.Membership{}
 	for _, p := range e.Pools {
@@ -129,7 +139,7 @@ func checkKubernetes(_ context.Context, e *exam) (found []finding) {
 	case c.setUpErr != nil:
 		return refusals(c.setUpErr)
 	case len(c.follow) == 0:
-		return []finding{fine("not in use, since no pool has lease or endpoints")}
+		return []finding{fine("not in use, since no pool has lease or endpoints, and no service l7.ingress")}
 	case c.err != nil:
 		return []finding{e.explainOutOfTouch(c.err)}
 	}
@@ -138,6 +148,12 @@ func checkKubernetes(_ context.Context, e *exam) (found []finding) {
 	if running := e.status.Kubernetes; running != nil && running.Error != "" && found[0].level == levelFine {
 		found = append(found, warning("the running lbd reports: %s", running.Error).
 			fixedBy("If that is from before a change to the file or the credentials, run:", e.command("reload")))
+	}
+	switch {
+	case c.policies:
+		found = append(found, fine("the CRD of %s is installed", ingress.KindPolicy))
+	case len(e.IngressClasses()) > 0:
+		found = append(found, fine("the CRD of %s is not installed, so each Ingress's Service has the default retry budget", ingress.KindPolicy))
 	}
 	for _, p := range e.Pools {
 		if p.Endpoints == nil {
@@ -174,30 +190,51 @@ func (e *exam) explainOutOfTouch(err error) finding {
 func (c cluster) checkRights() (found []finding) {
 	user, verbs := cmp.Or(c.user, "USER"), map[kube.Right][]string{}
 	var places []kube.Right
-	mayDrain := true
+	mayDrain, mayReadPolicies := true, true
 	for _, right := range c.lacking {
 		if !slices.Contains(c.follow, right) {
 			mayDrain = false
 			continue
 		}
-		place := kube.Right{Group: right.Group, Resource: right.Resource, Namespace: right.Namespace}
+		if right.Resource == ingress.PolicyResource && !c.policies {
+			mayReadPolicies = false
+			continue
+		}
+		place := right
+		place.Verb = ""
 		if verbs[place] = append(verbs[place], right.Verb); len(verbs[place]) == 1 {
 			places = append(places, place)
 		}
 	}
 	for _, p := range places {
-		role := fmt.Sprintf("lbd-%s-%s", strings.Join(verbs[p], "-"), p.Resource)
-		found = append(found, problem("the user %s may not %s %s in %s", user, strings.Join(verbs[p], " or "), p.Resource, p.Namespace).
-			fixedBy("As the cluster's administrator, run:",
-				fmt.Sprintf("kubectl -n %s create role %s --verb=%s --resource=%s.%s", p.Namespace, role, strings.Join(verbs[p], ","), p.Resource, p.Group),
-				fmt.Sprintf("kubectl -n %s create rolebinding %s --role=%[2]s --user=%s", p.Namespace, role, word(user))))
+		found = append(found, lacksRights(user, p, verbs[p]))
 	}
-	well := fine("the user %s may watch all that the pools follow", user)
+	well := fine("the user %s may watch all that the config follows", user)
 	switch {
 	case !mayDrain:
 		well.cause += "; it may not write Leases, which only `lbd drain --cluster` needs"
 	case len(c.drain) > 0:
 		well.cause += ", and write drain Leases"
 	}
+	if !mayReadPolicies {
+		well.cause += "; it may not watch policies, which matters once their CRD is installed"
+	}
 	return orElse(found, well)
+}
+
+// lacksRights says how to grant the verbs in one place.
+func lacksRights(user string, p kube.Right, verbs []string) finding {
+	kubectl, role, where := "kubectl", "clusterrole", "all namespaces"
+	if p.Namespace != "" {
+		kubectl, role, where = "kubectl -n "+p.Namespace, "role", p.Namespace
+	}
+	name := fmt.Sprintf("lbd-%s-%s", strings.Join(verbs, "-"), p.Resource)
+	resource := path.Join(schema.GroupResource{Group: p.Group, Resource: p.Resource}.String(), p.Subresource)
+	f := problem("the user %s may not %s %s in %s", user, strings.Join(verbs, " or "), path.Join(p.Resource, p.Subresource), where)
+	if p.Without != "" {
+		f.cause += ", so " + p.Without
+	}
+	return f.mildIf(p.Without != "").fixedBy("As the cluster's administrator, run:",
+		fmt.Sprintf("%s create %s %s --verb=%s --resource=%s", kubectl, role, name, strings.Join(verbs, ","), resource),
+		fmt.Sprintf("%s create %sbinding %s --%[2]s=%[3]s --user=%s", kubectl, role, name, word(user)))
 }

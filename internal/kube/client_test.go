@@ -2,6 +2,7 @@ package kube
 
 import (
 	"crypto/tls"
+	"flag"
 	"log/slog"
 	"net"
 	"net/http"
@@ -137,6 +138,7 @@ var fromClientGo journal
 
 func TestMain(m *testing.M) {
 	RouteLogs(slog.New(slog.NewTextHandler(&fromClientGo, nil)))
+	_ = flag.Set("test.parallel", "32") // the tests wait far more than they compute
 	m.Run()
 }
 

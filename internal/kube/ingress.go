@@ -31,6 +31,8 @@ type ingressSide struct {
 	secrets   *store[*corev1.Secret, corev1.Secret]
 	policies  *store[*ingress.Policy, ingress.Policy]
 
+	standings *store[*networkingv1.Ingress, standing]
+
 	secretInformer, policyInformer *informer
 
 	reported       atomic.Pointer[ingress.Result]
@@ -58,9 +60,9 @@ func followIngresses(c *Client, cfg *config.Config) *ingressSide {
 		policyInformer: &informer{resource: policies, resumes: true, without: "retry budgets are not followed"},
 	}
 	status := newStatusWriter(cfg)
-	s.events, s.status = newEventWriter().writer, status.writer
+	s.events, s.status, s.standings = newEventWriter().writer, status.writer, status.standings
 
-	c.inform(&informer{resource: ingresses, resumes: true}, status.standings, s.ingresses)
+	c.inform(&informer{resource: ingresses, resumes: true}, s.standings, s.ingresses)
 	c.inform(&informer{resource: services, resumes: true}, s.services)
 	c.inform(&informer{resource: endpointSlices, selector: discoveryv1.LabelServiceName, resumes: true}, s.slices)
 	c.inform(s.secretInformer, s.secrets)

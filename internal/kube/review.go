@@ -16,28 +16,36 @@ import (
 
 // Right is a thing that the API may allow, as a SelfSubjectAccessReview words it.
 type Right struct {
-	Verb      string `json:"verb"`
-	Group     string `json:"group"`
-	Resource  string `json:"resource"`
+	Verb        string `json:"verb"`
+	Group       string `json:"group"`
+	Resource    string `json:"resource"`
+	Subresource string `json:"subresource,omitempty"`
+	// Namespace is empty for all of them.
 	Namespace string `json:"namespace"`
+	// Without says what is lost for lack of it. It is empty if lbd cannot do without.
+	Without string `json:"-"`
 }
 
 // Rights returns what the client needs to follow its config, and what it needs
 // besides to write drain requests.
 func (c *Client) Rights() (follow, drain []Right) {
-	add := func(to []Right, r resource, namespace string, verbs ...string) []Right {
+	add := func(to []Right, right Right, r resource, verbs ...string) []Right {
 		for _, verb := range verbs {
-			if right := (Right{verb, r.group.Group, r.plural, namespace}); !slices.Contains(to, right) {
+			if right.Verb, right.Group, right.Resource = verb, r.group.Group, r.plural; !slices.Contains(to, right) {
 				to = append(to, right)
 			}
 		}
 		return to
 	}
 	for _, i := range c.informers {
-		follow = add(follow, i.resource, i.namespace, "list", "watch")
+		follow = add(follow, Right{Namespace: i.namespace, Without: i.without}, i.resource, "list", "watch")
+	}
+	if c.ingress != nil {
+		follow = add(follow, Right{Subresource: "status", Without: "Ingresses show no address"}, ingresses, "patch")
+		follow = add(follow, Right{Without: "a bad object gets no Event"}, events, "get", "create", "patch")
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(c.drains)) {
-		drain = add(drain, leases, namespace, "create", "patch", "delete")
+		drain = add(drain, Right{Namespace: namespace}, leases, "create", "patch", "delete")
 	}
 	return follow, drain
 }
@@ -92,6 +100,15 @@ func (l *link) review(ctx context.Context, path string, spec *reviewSpec) (revie
 	var answer review
 	err = cmp.Or(err, json.Unmarshal(text, &answer))
 	return answer.Status, err
+}
+
+// HasPolicyCRD asks whether the API serves XBackendTrafficPolicies.
+func (c *Client) HasPolicyCRD(ctx context.Context) (served bool, err error) {
+	err = c.write(ctx, func(ctx context.Context, l *link) (err error) {
+		served, err = l.serves(ctx, policies)
+		return err
+	})
+	return served, err
 }
 
 // ListEndpoints reads a Service's slices once, for a client that does not run.

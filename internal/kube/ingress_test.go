@@ -1,0 +1,211 @@
+package kube
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/lbd/lbd/internal/ingress"
+)
+
+func serviceNames(objects ingress.Objects) string {
+	var names []string
+	for _, s := range objects.Services {
+		names = append(names, s.Name)
+	}
+	slices.Sort(names)
+	return strings.Join(names, " ")
+}
+
+func (n node) awaitServices(t *testing.T, names string) ingress.Objects {
+	t.Helper()
+	return n.await(t, "the Services "+names, func(o ingress.Objects) bool { return serviceNames(o) == names })
+}
+
+func service(name string) *corev1.Service { return &corev1.Service{ObjectMeta: named(name)} }
+
+func TestWithoutAClassNoIngressIsFollowed(t *testing.T) {
+	s := newStandIn(t, "a")
+	c, err := New(s.configFor(t, "server: '"+s.URL+"'"), slog.Default(), func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.Report(&ingress.Result{})
+	follow, _ := c.Rights()
+	if _, ok := c.IngressObjects(); ok || c.AwaitsIngresses() || slices.ContainsFunc(follow, func(r Right) bool { return r.Resource != "leases" }) {
+		t.Errorf("it has objects (%t), or needs %v", ok, follow)
+	}
+}
+
+func TestHalfAListNeverShows(t *testing.T) {
+	a := newMiniAPI(t)
+	for i := range pageSize + 1 {
+		a.put(services, service(fmt.Sprint("s", i)))
+	}
+	a.answer("continue services", http.StatusGone)
+	n := a.start(vip)
+	await(t, "a second try", func() bool { return a.count("continue services") > 1 })
+	if objects, ok := n.IngressObjects(); ok || !n.AwaitsIngresses() {
+		t.Fatalf("it shows %d Services, or does not wait", len(objects.Services))
+	}
+	a.answer("continue services", 0)
+	before := n.listed(t)
+
+	var tried int
+	a.interrupt(func() {
+		a.version++
+		a.oldest, a.answers["continue services"], tried = a.version, http.StatusGone, a.counts["continue services"]
+	})
+	await(t, "a second try", func() bool { return a.count("continue services") > tried+1 })
+	if now, _ := n.IngressObjects(); len(now.Services) != pageSize+1 || !SameObjects(before, now) {
+		t.Errorf("%d Services show", len(now.Services))
+	}
+}
+
+func TestAWatchResumesUnlessItCannot(t *testing.T) {
+	a := newMiniAPI(t)
+	for _, name := range []string{"a", "b", "c"} {
+		a.put(services, service(name))
+	}
+	n := a.start(vip)
+	first := n.listed(t)
+	expectLists := func(want int) {
+		t.Helper()
+		if got := a.count("list services"); got != want {
+			t.Errorf("%d lists, want %d", got, want)
+		}
+	}
+
+	a.interrupt(func() { a.record(services, watch.Deleted, service("a")) })
+	n.awaitServices(t, "b c")
+	expectLists(1)
+
+	a.interrupt(func() {
+		a.record(services, watch.Deleted, service("c"))
+		a.oldest = a.version
+	})
+	if kept := n.awaitServices(t, "b"); kept.Services[0] != first.Services[1] {
+		t.Error("a list replaced an object that had not changed")
+	}
+	expectLists(2)
+	await(t, "the watch after that list", func() bool { return a.count("watch services") == 4 })
+
+	a.interrupt(func() { // etcd is restored
+		a.version, a.oldest, a.history = 1, 0, nil
+		a.record(services, watch.Added, service("old"))
+	})
+	n.awaitServices(t, "b old")
+	expectLists(3)
+	if serviceNames(first) != "a b c" {
+		t.Errorf("an earlier result became %q", serviceNames(first))
+	}
+}
+
+func TestAnOutageKeepsTheObjectsAndNeedsNoList(t *testing.T) {
+	a := newMiniAPI(t)
+	a.put(services, service("a"))
+	n := a.start(vip)
+	before := n.listed(t)
+	a.interrupt(func() { a.answers["check services"] = http.StatusServiceUnavailable })
+	await(t, "an error", func() bool { return n.Err() != nil })
+	if now, ok := n.IngressObjects(); !ok || !SameObjects(before, now) {
+		t.Errorf("in the outage: %v, %v", now, ok)
+	}
+	a.put(services, service("b"))
+	a.answer("check services", 0)
+	if n.awaitServices(t, "a b"); a.count("list services") != 1 {
+		t.Errorf("%d lists", a.count("list services"))
+	}
+}
+
+func TestOnlyWhatIsReadIsKept(t *testing.T) {
+	a := newMiniAPI(t)
+	web := ingressOf("web", "")
+	web.Annotations = map[string]string{classAnnotation: "lbd", nginxPrefix + "canary": "true", "note": "unread"}
+	a.put(ingresses, web)
+	a.put(ingresses, ingressOf("unread", "other"))
+	a.put(services, &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{ClusterIP: "unread"}})
+	a.put(endpointSlices, &discoveryv1.EndpointSlice{ObjectMeta: named("web"), Endpoints: []discoveryv1.Endpoint{{NodeName: new("unread")}}})
+	a.put(secrets, &corev1.Secret{ObjectMeta: named("unread"), Data: map[string][]byte{"tls.key": {1}, "password": {1}}})
+	a.put(secrets, &corev1.Secret{ObjectMeta: named("web"), Type: corev1.SecretTypeOpaque, Data: map[string][]byte{"tls.crt": {1}, "tls.key": {2}, "unread": {3}}})
+	n := a.start(vip)
+	before := n.listed(t)
+	text, _ := json.Marshal(before)
+	if strings.Contains(string(text), "unread") || !strings.Contains(string(text), "/canary") || len(before.Secrets) != 1 {
+		t.Errorf("it keeps %s", text)
+	}
+
+	web.Annotations["note"], web.Status = "changed", ingressOf("", "", "10.0.0.1").Status
+	a.put(ingresses, web)
+	await(t, "the status", func() bool {
+		return slices.ContainsFunc(*n.ingress.standings.all(), func(s *standing) bool { return len(s.shown) > 0 })
+	})
+	if !SameObjects(before, n.listed(t)) {
+		t.Error("a change to what is not read is news")
+	}
+	web.Annotations[nginxPrefix+"canary"] = "false"
+	a.put(ingresses, web)
+	n.await(t, "the change", func(now ingress.Objects) bool { return !SameObjects(before, now) })
+	a.put(secrets, &corev1.Secret{ObjectMeta: named("web")})
+	n.await(t, "the Secret to go with its keys", func(now ingress.Objects) bool { return len(now.Secrets) == 0 })
+}
+
+func TestTheCRDMayComeAndGo(t *testing.T) {
+	a := newMiniAPI(t)
+	a.with(func() { a.noCRD = true })
+	n := a.start(vip)
+	n.listed(t)
+	a.with(func() { a.noCRD = false })
+	a.put(policies, &ingress.Policy{ObjectMeta: named("p"), Spec: ingress.PolicySpec{TargetRefs: []ingress.TargetRef{{Name: "web"}}}})
+	n.await(t, "the policy", func(o ingress.Objects) bool {
+		return len(o.Policies) == 1 && o.Policies[0].Spec.TargetRefs[0].Name == "web"
+	})
+	a.interrupt(func() { a.noCRD = true })
+	n.await(t, "the policy to go", func(o ingress.Objects) bool { return len(o.Policies) == 0 })
+	if n.Err() != nil || len(n.Shortfalls()) > 0 || strings.Contains(n.logged.String(), "WARN") {
+		t.Errorf("%v, %q, and the log is:\n%s", n.Err(), n.Shortfalls(), n.logged)
+	}
+}
+
+func TestWhatIsRefusedShowsAndHoldsUpOnlyIfNeeded(t *testing.T) {
+	for _, tc := range []struct {
+		request string
+		status  int
+		noCRD   bool
+		ok      bool
+		want    string
+	}{
+		{"list secrets", http.StatusForbidden, false, true, "certificates are not followed: watch secrets in all namespaces"},
+		{"list " + policies.plural, http.StatusForbidden, false, true, "retry budgets are not followed"},
+		{"list " + policies.plural, http.StatusInternalServerError, false, true, "retry budgets are not followed"},
+		{"list " + policies.plural, http.StatusForbidden, true, true, ""},
+		{"list secrets", http.StatusInternalServerError, false, false, "watch secrets"},
+		{"list services", http.StatusForbidden, false, false, "examples/rbac"},
+	} {
+		t.Run(fmt.Sprint(tc.request, tc.status, tc.noCRD), func(t *testing.T) {
+			a := newMiniAPI(t)
+			a.with(func() { a.answers[tc.request], a.noCRD = tc.status, tc.noCRD })
+			n := a.start(vip)
+			if !tc.ok {
+				await(t, tc.want, func() bool { return strings.Contains(fmt.Sprint(n.Err()), tc.want) })
+				if _, ok := n.IngressObjects(); ok || n.AwaitsIngresses() {
+					t.Errorf("it has objects (%t), or still waits", ok)
+				}
+				return
+			}
+			n.listed(t)
+			got := strings.Join(n.Shortfalls(), "\n")
+			if !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") || !strings.Contains(n.logged.String(), tc.want) {
+				t.Errorf("it says %q, and logs:\n%s", got, n.logged)
+			}
+		})
+	}
+}
