@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/ingress"
@@ -48,7 +46,7 @@ func followIngresses(c *Client, cfg *config.Config) *ingressSide {
 	}
 	s := &ingressSide{
 		ingresses: trimmed(c, func(o *networkingv1.Ingress) *networkingv1.Ingress {
-			if !slices.Contains(classes, classOf(o)) {
+			if !slices.Contains(classes, ingress.ClassOf(o)) {
 				return nil
 			}
 			return trimIngress(o)
@@ -69,10 +67,6 @@ func followIngresses(c *Client, cfg *config.Config) *ingressSide {
 	c.inform(s.policyInformer, s.policies)
 	c.writers = []*writer{s.events, s.status}
 	return s
-}
-
-func classOf(o *networkingv1.Ingress) string {
-	return cmp.Or(ptr.Deref(o.Spec.IngressClassName, ""), o.Annotations[classAnnotation])
 }
 
 func trimmed[V any, O interface {

@@ -99,7 +99,7 @@ func sameAddress(a, b networkingv1.IngressLoadBalancerIngress) bool {
 func sameAddresses(a, b balancers) bool { return slices.EqualFunc(a, b, sameAddress) }
 
 func (w *statusWriter) standingOf(o *networkingv1.Ingress, before *standing) *standing {
-	s := &standing{key: keyOf(o), uid: o.UID, version: o.ResourceVersion, class: classOf(o), shown: o.Status.LoadBalancer.Ingress}
+	s := &standing{key: keyOf(o), uid: o.UID, version: o.ResourceVersion, class: ingress.ClassOf(o), shown: o.Status.LoadBalancer.Ingress}
 	vips, ours := w.vips[s.class]
 	if ours && len(vips) > 0 {
 		s.wanted = vips

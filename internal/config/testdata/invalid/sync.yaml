@@ -12,7 +12,7 @@ services:
   - {name: on-a-peer, listen: 10.0.0.3:80, pool: p, vip: external, forward: dsr}
   - {name: same-port, listen: 10.0.0.2:9181, pool: p, vip: external, l7: {}}
   - {name: backend-source, listen: 10.0.0.100:85, pool: p, vip: external, source: 10.0.0.11}
-  - {name: to-nodes, listen: 10.0.0.104:80, pool: nodes, vip: external, forward: ipip}
+  - {name: to-nodes, listen: 10.0.0.104:90, pool: nodes, vip: external, forward: ipip}
 pools:
   - {name: p, backends: [{address: 10.0.0.11:80}, {address: "[fd00::11]:80"}]}
-  - {name: nodes, backends: [{address: 10.0.0.2:80}, {address: 10.0.0.3:80}]}
+  - {name: nodes, backends: [{address: 10.0.0.2:90}, {address: 10.0.0.3:90}]}
