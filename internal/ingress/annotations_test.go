@@ -20,7 +20,7 @@ func annotated(annotations ...string) *Result {
 func TestBackendProtocol(t *testing.T) {
 	for value, want := range map[string]string{
 		"": "shop/a:80 http1 false", "HTTP": "shop/a:80 http1 false", "https": "shop/a:80+https http1 true",
-		"GRPC": "shop/a:80+grpc h2 false", " GRPCS ": "shop/a:80+grpcs h2 true",
+		"GRPC": "shop/a:80+grpc h2 false", "GRPCS\n": "shop/a:80+grpcs h2 true",
 	} {
 		r := annotated("backend-protocol=" + value)
 		p := r.Pools[0]

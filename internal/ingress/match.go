@@ -80,7 +80,7 @@ func (m match) asPattern() (_ match, ok bool) {
 	if i < 0 {
 		return m, false
 	}
-	if i > 1 && (m.path[i-1] == '.' || strings.Contains("*?{", m.path[i:i+1])) {
+	if i > 1 && (m.path[i-1] == '.' || strings.ContainsAny(m.path[i:i+1], "*?{")) {
 		_, size := utf8.DecodeLastRuneInString(m.path[:i])
 		i -= size
 	}
