@@ -3,7 +3,7 @@ package main
 import "github.com/spf13/cobra"
 
 func statusCommand() *cobra.Command {
-	var asJSON, watch bool
+	var asJSON, watch, all bool
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show each backend's state, reason, load and share",
@@ -13,15 +13,18 @@ func statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			p := printer(cmd, asJSON)
+			p.All = all
 			if !watch {
-				return printer(cmd, asJSON).Once(cmd.Context(), client)
+				return p.Once(cmd.Context(), client)
 			}
 			ctx, stop := interruptible(cmd)
 			defer stop()
-			return printer(cmd, asJSON).Watch(ctx, client)
+			return p.Watch(ctx, client)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&all, "all", false, "show every route, pool and problem of the Ingresses, as JSON always does")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "print again every second, until interrupted")
 	return cmd
 }

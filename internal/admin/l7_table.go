@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -10,18 +11,38 @@ import (
 	"time"
 )
 
-// l7Text lays out a service with an L7 tier: its routes, and then each pool.
-func (s Status) l7Text(service Service, now time.Time) string {
-	sections := []string{s.heading(service) + "\n" + service.holding() + service.L7.summary() + "\n"}
+// l7Text lays out a service with an L7 tier: its routes, and then each of the file's pools.
+func (p page) l7Text(service Service, now time.Time) string {
+	sections := []string{p.heading(service) + "\n" + service.holding() + service.L7.summary() + "\n"}
 	if len(service.L7.Routes) > 0 || service.L7.refused() > 0 {
-		sections = append(sections, routeTable(service.routeRows()))
+		rows := service.routeRows()
+		shown := p.fewRoutes(rows)
+		sections = append(sections, routeTable(shown)+leftOut(len(rows)-len(shown), "route"))
 	}
 	for _, name := range service.L7.Pools {
-		p, _ := s.Pool(name)
-		heading := fmt.Sprintf("pool %s  skew %.2f  request skew %.2f%s%s\n", p.Name, p.Skew, p.RequestSkew, p.watchSummary(), p.Retries.summary())
-		sections = append(sections, heading+warning(p, "new work")+table(service.join(p), true, now))
+		if pool := p.pools[name]; pool.Source != FromIngress {
+			sections = append(sections, pool.l7Heading()+table(service.join(pool), true, now))
+		}
 	}
 	return strings.Join(sections, "\n")
+}
+
+func (p Pool) l7Heading() string {
+	return fmt.Sprintf("pool %s  skew %.2f  request skew %.2f%s%s\n%s%s",
+		p.Name, p.Skew, p.RequestSkew, p.watchSummary(), p.Retries.summary(), p.RetryBudget.summary(), warning(p, "new work"))
+}
+
+// summary is a line, or empty for the default.
+func (b *RetryBudget) summary() string {
+	if b == nil || b.Source == FromDefault {
+		return ""
+	}
+	source := "the file"
+	if b.Source == FromPolicy {
+		source = "XBackendTrafficPolicy " + b.Policy
+	}
+	span := func(seconds float64) time.Duration { return time.Duration(math.Round(seconds * float64(time.Second))) }
+	return fmt.Sprintf("retry budget %d%% over %v, or %d in %v, from %s\n", b.Percent, span(b.IntervalSeconds), b.MinRetries, span(b.MinIntervalSeconds), source)
 }
 
 func (l *L7) takesEveryFlow() bool { return l.Percent == 100 && len(l.Sources) == 0 }
@@ -38,7 +59,11 @@ func (l *L7) summary() string {
 	if l.TLS {
 		transport = "tls"
 	}
-	return fmt.Sprintf("l7  %s  %s  balance %s", flows, transport, l.Balance)
+	summary := fmt.Sprintf("l7  %s  %s  balance %s", flows, transport, l.Balance)
+	if l.IngressClass != "" {
+		summary += "  ingress class " + l.IngressClass
+	}
+	return summary
 }
 
 func (b Backend) hasWatches() bool { return b.Watches > 0 }
@@ -62,8 +87,9 @@ func (r Retries) summary() string {
 // routeRow is a route, or a way for a request to take none.
 type routeRow struct {
 	Route
-	takes    string
-	requests uint64
+	takes     string
+	requests  uint64
+	redirects bool
 }
 
 // routeRows accounts for every request. It leaves out the rows that tell nothing.
@@ -74,14 +100,14 @@ func (s Service) routeRows() []routeRow {
 	}
 	var rows []routeRow
 	for _, r := range s.L7.Routes {
-		rows = append(rows, routeRow{r, r.match(), requests[r.Name]})
+		rows = append(rows, routeRow{r, r.match(), requests[r.Name], r.RequireTLS && !s.L7.TLS})
 	}
 	refused := s.L7.refused()
 	if unmatched := requests[""] - refused; unmatched > 0 || !slices.ContainsFunc(s.L7.Routes, Route.matchesAll) {
-		rows = append(rows, routeRow{Route{Name: "-", Pool: cmp.Or(s.Pool, "(404)")}, "no route", unmatched})
+		rows = append(rows, routeRow{Route{Name: "-", Pool: cmp.Or(s.Pool, "(404)")}, "no route", unmatched, false})
 	}
 	if refused > 0 {
-		rows = append(rows, routeRow{Route{Name: "-", Pool: "(refused)"}, "bad request", refused})
+		rows = append(rows, routeRow{Route{Name: "-", Pool: "(refused)"}, "bad request", refused, false})
 	}
 	return rows
 }
@@ -96,20 +122,49 @@ func (l *L7) refused() (n uint64) {
 	return n
 }
 
+// routeTable says where each route came from, unless all are the file's.
 func routeTable(rows []routeRow) string {
+	first := column[routeRow]{"ROUTE", false, func(r routeRow) string { return r.Name }}
+	if slices.ContainsFunc(rows, routeRow.ofIngress) {
+		first = column[routeRow]{"FROM", false, routeRow.origin}
+	}
 	return layOut([]column[routeRow]{
-		{"ROUTE", false, func(r routeRow) string { return r.Name }},
+		first,
 		{"MATCH", false, func(r routeRow) string { return r.takes }},
-		{"POOL", false, func(r routeRow) string { return r.Pool }},
+		{"POOL", false, routeRow.destination},
 		{"REQUESTS", true, func(r routeRow) string { return strconv.FormatUint(r.requests, 10) }},
 		{"RETRY", true, func(r routeRow) string { return strconv.Itoa(r.Retries) }},
 		{"CANARY", false, func(r routeRow) string { return r.Canary.summary() }},
 	}, rows)
 }
 
+func (r routeRow) origin() string {
+	switch r.Source {
+	case FromIngress:
+		return "Ingress " + r.Ingress
+	case FromFile:
+		return "file, route " + r.Name
+	default:
+		return r.Name
+	}
+}
+
+func (r routeRow) destination() string {
+	switch {
+	case r.redirects:
+		return "(308 to https)"
+	case r.Unserved:
+		return "(503, unserved)"
+	}
+	return r.Pool
+}
+
 func (r Route) matchesAll() bool { return r.Host == "" && r.Path == "" && r.match() == "/*" }
 
 func (r Route) match() string {
+	if r.PathStart != "" {
+		return r.Host + r.PathStart + "*"
+	}
 	return r.Host + cmp.Or(r.Path, strings.TrimSuffix(r.PathPrefix, "/")+"/*")
 }
 
@@ -118,8 +173,12 @@ func (c *Canary) summary() string {
 	if c == nil {
 		return ""
 	}
-	if c.Suspended {
-		return c.Pool + " gets nothing until a backend is ready"
+	name := c.Pool
+	if c.Ingress != "" {
+		name += " (Ingress " + c.Ingress + ")"
+	}
+	if c.Suspended || c.Ingress != "" && c.EffectiveWeight < c.Weight {
+		return name + " gets nothing until a backend is ready"
 	}
 	var rules []string
 	if c.Header != "" {
@@ -129,5 +188,5 @@ func (c *Canary) summary() string {
 		rules = append(rules, "cookie "+c.Cookie)
 	}
 	rules = append(rules, fmt.Sprintf("weight %d/%d", c.Weight, c.WeightTotal))
-	return c.Pool + " by " + strings.Join(rules, ", ")
+	return name + " by " + strings.Join(rules, ", ")
 }

@@ -24,6 +24,15 @@ const (
 type Printer struct {
 	Out, Err io.Writer
 	JSON     bool
+	// All has the text of a status leave nothing out.
+	All bool
+}
+
+func (p Printer) text(status Status, now time.Time) string {
+	if p.All {
+		return status.FullText(now)
+	}
+	return status.Text(now)
 }
 
 // Once prints one reading.
@@ -37,7 +46,7 @@ func (p Printer) Once(ctx context.Context, c *Client) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(status)
 	}
-	_, err = io.WriteString(p.Out, status.Text(time.Now()))
+	_, err = io.WriteString(p.Out, p.text(status, time.Now()))
 	return err
 }
 
@@ -76,7 +85,7 @@ func (p Printer) frame(status Status) error {
 		return json.NewEncoder(p.Out).Encode(status)
 	}
 	now := time.Now()
-	text := now.Format(time.DateTime) + "\n\n" + status.Text(now) + "\n"
+	text := now.Format(time.DateTime) + "\n\n" + p.text(status, now) + "\n"
 	if isTerminal(p.Out) {
 		// Writing over the last frame does not flicker, as clearing it first would.
 		text = cursorHome + strings.ReplaceAll(text, "\n", clearRight+"\n") + clearBelow

@@ -4,7 +4,6 @@ package admin
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 )
 
@@ -67,11 +66,6 @@ type Service struct {
 	Backends []Target `json:"backends"`
 	// L7 is nil when no new flow goes to the L7 tier.
 	L7 *L7 `json:"l7,omitempty"`
-}
-
-// Uses reports whether the service sends anything to the pool.
-func (s Service) Uses(pool string) bool {
-	return s.Pool == pool || s.L7 != nil && slices.Contains(s.L7.Pools, pool)
 }
 
 // Target is the traffic between one service and one backend.

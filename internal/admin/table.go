@@ -12,36 +12,67 @@ import (
 )
 
 // Text lays a status out for people: a heading and a table for each service,
-// and for each pool that none uses. Ages are counted up to now.
-func (s Status) Text(now time.Time) string {
+// and for each pool that none uses. Ages are counted up to now. Of what comes from
+// Ingresses, it shows as much as a person would read.
+func (s Status) Text(now time.Time) string { return newPage(s, false).text(now) }
+
+// FullText is Text with nothing left out.
+func (s Status) FullText(now time.Time) string { return newPage(s, true).text(now) }
+
+// page is a status that is being laid out.
+type page struct {
+	Status
+	all   bool
+	pools map[string]Pool
+}
+
+func newPage(s Status, all bool) page {
+	p := page{s, all, make(map[string]Pool, len(s.Pools))}
+	for _, pool := range s.Pools {
+		p.pools[pool.Name] = pool
+	}
+	return p
+}
+
+func (p page) text(now time.Time) string {
 	var sections []string
-	if s.NotReady != "" {
-		sections = append(sections, "This node is not ready: "+s.NotReady+"\n")
+	if p.NotReady != "" {
+		sections = append(sections, "This node is not ready: "+p.NotReady+"\n")
 	}
-	if s.Error != "" {
-		sections = append(sections, "The data path lags behind the states below: "+s.Error+"\n")
+	if p.Error != "" {
+		sections = append(sections, "The data path lags behind the states below: "+p.Error+"\n")
 	}
-	if s.Kubernetes != nil {
-		sections = append(sections, s.Kubernetes.text())
+	if p.Kubernetes != nil {
+		sections = append(sections, p.Kubernetes.text())
 	}
-	if s.Sync != nil {
-		sections = append(sections, s.Sync.text())
+	if p.Ingress != nil {
+		sections = append(sections, p.ingressText())
 	}
-	for _, service := range s.Services {
+	if p.Sync != nil {
+		sections = append(sections, p.Sync.text())
+	}
+	used := map[string]bool{}
+	for _, service := range p.Services {
+		used[service.Pool] = true
 		if service.L7 != nil {
-			sections = append(sections, s.l7Text(service, now))
+			for _, name := range service.L7.Pools {
+				used[name] = true
+			}
+			sections = append(sections, p.l7Text(service, now))
 			continue
 		}
-		p, _ := s.Pool(service.Pool)
-		heading := fmt.Sprintf("%s  skew %.2f\n", s.heading(service), p.Skew)
-		sections = append(sections, heading+service.holding()+warning(p, "connections, so new ones are reset")+"\n"+table(service.join(p), false, now))
+		pool := p.pools[service.Pool]
+		heading := fmt.Sprintf("%s  skew %.2f\n", p.heading(service), pool.Skew)
+		sections = append(sections, heading+service.holding()+warning(pool, "connections, so new ones are reset")+"\n"+table(service.join(pool), false, now))
 	}
-	for _, p := range s.Pools {
+	sections = append(sections, p.ingressPools(now)...)
+	for _, pool := range p.Pools {
 		switch {
-		case p.Removed:
-			sections = append(sections, "pool "+p.Name+"  removed from the config\n\n"+table(p.Backends, true, now))
-		case !slices.ContainsFunc(s.Services, func(service Service) bool { return service.Uses(p.Name) }):
-			sections = append(sections, "pool "+p.Name+"  no service uses it\n\n"+table(p.Backends, false, now))
+		case pool.Source == FromIngress:
+		case pool.Removed:
+			sections = append(sections, "pool "+pool.Name+"  removed from the config\n\n"+table(pool.Backends, true, now))
+		case !used[pool.Name]:
+			sections = append(sections, "pool "+pool.Name+"  no service uses it\n\n"+table(pool.Backends, false, now))
 		}
 	}
 	return strings.Join(sections, "\n")
@@ -59,10 +90,14 @@ func (k *Kubernetes) text() string {
 
 // join returns the service's backends in p with their states, and its own traffic.
 func (s Service) join(p Pool) []Backend {
+	named := make(map[string]Backend, len(p.Backends))
+	for _, b := range p.Backends {
+		named[b.Name] = b
+	}
 	var backends []Backend
 	for _, t := range s.Backends {
 		if t.Pool == p.Name {
-			b, _ := p.Backend(t.Name)
+			b := named[t.Name]
 			b.Traffic = t.Traffic
 			backends = append(backends, b)
 		}

@@ -18,7 +18,7 @@ type bequest struct{ handover.State }
 func (c *controller) bequeath() handover.State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	state := handover.State{Ready: c.ready(), Pools: map[string][]handover.Backend{}}
+	state := handover.State{Ready: c.ready(), Ingresses: len(c.ingress.groups.list) > 0, Pools: map[string][]handover.Backend{}}
 	for _, g := range c.allGroups() {
 		current := slices.DeleteFunc(slices.Clone(g.snapshot.Backends), func(b pool.Backend) bool { return b.Removed })
 		state.Pools[g.config.Name] = describe(current)

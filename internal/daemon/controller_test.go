@@ -260,3 +260,20 @@ func TestOnlyGrowingRepliesArePayload(t *testing.T) {
 		}
 	}
 }
+
+func TestAFrozenBackendDoesNotHoldUpARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := &recorder{}
+		for _, restart := range []bool{false, true} {
+			d := boot(t, path, t.TempDir(), unprobed("p", 1))
+			// No watcher runs for it, so its first probe is out for ever.
+			d.group("p").config.Health = config.Health{Type: config.ProbeTCP, Interval: time.Second, DownAfter: time.Hour}
+			if d.pass(3 * time.Second); d.ready() {
+				t.Errorf("with restart %v, it did not wait for the probe", restart)
+			}
+			if d.pass(2 * time.Second); d.ready() != restart {
+				t.Errorf("with restart %v, ready is %v after 5 s", restart, d.ready())
+			}
+		}
+	})
+}

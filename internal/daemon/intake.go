@@ -1,7 +1,9 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -141,8 +143,8 @@ func (c *controller) takeIngresses() {
 
 // inherits refuses a handover that would lose routes which the old process serves.
 func (i *intake) inherits(known bequest, cfg *config.Config) error {
-	if known.Pools != nil && i.unread != nil && len(cfg.IngressClasses()) > 0 {
-		return fmt.Errorf("read the old lbd's Ingresses: %w; restart lbd, which lists them anew", i.unread)
+	if !known.Ingresses || len(i.known) > 0 || len(cfg.IngressClasses()) == 0 {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("read the old lbd's Ingresses: %w; restart lbd, which lists them anew", cmp.Or(i.unread, errors.New("their file in node.stateDir is gone")))
 }

@@ -54,6 +54,8 @@ type Offer struct {
 type State struct {
 	// Ready is what its /readyz answered.
 	Ready bool `json:"ready"`
+	// Ingresses is set if it serves routes from Ingresses, which it has saved in stateDir.
+	Ingresses bool `json:"ingresses,omitempty"`
 	// Pools holds the current members of each pool, by its name.
 	Pools map[string][]Backend `json:"pools,omitempty"`
 	// Listeners holds what the L4 tier had behind each listen address.

@@ -1,8 +1,6 @@
 package metrics
 
 import (
-	"slices"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lbd/lbd/internal/admin"
@@ -19,6 +17,7 @@ var (
 	required     = gauge("lbd_pool_required", "1 if a service or a route depends on the pool; 0 for a canary's or an unused one.", "pool")
 	leases       = gauge("lbd_pool_leases", "Backends by the state of their heartbeat Lease.", "pool", "state")
 	apiUp        = gauge("lbd_kubernetes_connected", "1 while lbd's own watches on the API work.")
+	ingresses    = gauge("lbd_ingresses", "Ingresses of the services' classes, by whether lbd serves them.", "state")
 	datapath     = gauge("lbd_datapath_info", "The hook in use on each interface.", "interface", "hook")
 
 	packets  = counter("lbd_l4_packets_total", "Packets forwarded, in both directions.", "service", "backend")
@@ -68,10 +67,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	collectNode(out, status)
+	needed, atL7 := poolRoles(status.Services)
 	for _, p := range status.Pools {
 		collectPool(out, p)
-		out <- required.sample(indicator(isRequired(p.Name, status.Services)), p.Name)
-		if slices.ContainsFunc(status.Services, func(s admin.Service) bool { return s.L7 != nil && s.Uses(p.Name) }) {
+		out <- required.sample(indicator(needed[p.Name]), p.Name)
+		if atL7[p.Name] {
 			collectL7Pool(out, p)
 		}
 	}
@@ -99,6 +99,10 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 	if status.Kubernetes != nil {
 		out <- apiUp.sample(indicator(status.Kubernetes.Connected))
 	}
+	if i := status.Ingress; i != nil {
+		out <- ingresses.sample(float64(i.Ingresses-len(i.Unserved)), "served")
+		out <- ingresses.sample(float64(len(i.Unserved)), "unserved")
+	}
 	out <- flows.sample(float64(status.Flows))
 	out <- maxFlows.sample(float64(status.MaxFlows))
 }
@@ -119,12 +123,27 @@ func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
 	}
 }
 
-// isRequired leaves out canaries, whose requests fall back on the route's own pool.
-func isRequired(pool string, services []admin.Service) bool {
-	leadsThere := func(r admin.Route) bool { return r.Pool == pool }
-	return slices.ContainsFunc(services, func(s admin.Service) bool {
-		return s.Pool == pool || s.L7 != nil && slices.ContainsFunc(s.L7.Routes, leadsThere)
-	})
+// poolRoles returns the pools that something depends on, and those used at L7. The
+// first leaves out canaries, whose requests fall back on the route's own pool, and the
+// pool of an Ingress whose canary has the whole weight, which a rollout may empty.
+func poolRoles(services []admin.Service) (needed, atL7 map[string]bool) {
+	needed, atL7 = map[string]bool{}, map[string]bool{}
+	for _, s := range services {
+		needed[s.Pool] = true
+		if s.L7 == nil {
+			continue
+		}
+		atL7[s.Pool] = true
+		for _, name := range s.L7.Pools {
+			atL7[name] = true
+		}
+		for _, r := range s.L7.Routes {
+			if c := r.Canary; r.Source != admin.FromIngress || c == nil || c.EffectiveWeight < c.WeightTotal {
+				needed[r.Pool] = true
+			}
+		}
+	}
+	return needed, atL7
 }
 
 // collectService also covers a tier that a reload took from the service, for as

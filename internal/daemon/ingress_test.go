@@ -1,0 +1,320 @@
+package daemon
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+func TestIngressRoutesFollowTheFiles(t *testing.T) {
+	cfg := proxying(unprobed("p", 1), 100, unprobed("q", 2))
+	cfg.Services[0].L7.Ingress = &config.Ingress{Class: "lbd"}
+	n := bootNode(t, t.TempDir(), cfg)
+	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 3) })
+	n.expectRoutes(" q", "a.test n/web:80")
+	proxyOf(n.controller).expect(t, "p: 1=100", "q: 2=100", "n/web:80: 3=100")
+	if applies := n.tiers.path.(*recorder).applies; applies != 1 {
+		t.Errorf("the data path had %d applies, though only the first concerned it", applies)
+	}
+}
+
+func TestWhatLeavesAnIngressFinishesItsRequests(t *testing.T) {
+	for name, tc := range map[string]struct {
+		leave func(*ingress.Objects)
+		pools []string
+	}{
+		"endpoint": {func(o *ingress.Objects) { o.EndpointSlices = nil }, []string{"n/web:80"}},
+		"pool":     {func(o *ingress.Objects) { o.Ingresses = nil }, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := bootNode(t, t.TempDir(), ingressOnly())
+				proxy := proxyOf(n.controller)
+				n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1, 2) })
+				proxy.count(clientsOn("n/web:80", 2, 1))
+				n.pass(10 * time.Second)
+				n.edit(tc.leave)
+				n.pass(time.Minute)
+				proxy.expect(t, "n/web:80: 2=0")
+				n.load(ingressOnly()) // which must not restart the clock
+				n.pass(defaultDrainTimeout - time.Minute)
+				proxy.expect(t, "n/web:80: 2=reset")
+				n.pass(3 * time.Second)
+				n.expectPools(tc.pools...)
+			})
+		})
+	}
+}
+
+func TestATerminatingPodDrainsUnlessItIsTheLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := bootNode(t, t.TempDir(), ingressOnly())
+		proxy := proxyOf(n.controller)
+		terminate := func(port uint16) {
+			s := sliceOf("web", port)
+			c := &s.Endpoints[0].Conditions
+			c.Ready, c.Serving, c.Terminating = new(false), new(true), new(true)
+			n.edit(func(o *ingress.Objects) { o.EndpointSlices = put(o.EndpointSlices, s) })
+		}
+		n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1, 2) })
+		terminate(1)
+		n.pass(defaultDrainTimeout - time.Second)
+		proxy.expect(t, "n/web:80: 1=0 2=100")
+		n.pass(time.Second)
+		proxy.expect(t, "n/web:80: 1=reset 2=100")
+		terminate(2)
+		proxy.expect(t, "n/web:80: 1=100 2=100")
+	})
+}
+
+func TestAnIngressBackendCanBeDrained(t *testing.T) {
+	n := bootNode(t, t.TempDir(), ingressOnly())
+	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1, 2) })
+	request := admin.DrainRequest{Pool: "n/web:80", Backend: "pod1"}
+	if err := n.Drain(t.Context(), request); err != nil {
+		t.Fatal(err)
+	}
+	proxyOf(n.controller).expect(t, "n/web:80: 1=0 2=100")
+	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 3) })
+	proxyOf(n.controller).expect(t, "n/web:80: 1=0 2=100 3=100")
+	if err := n.Undrain(t.Context(), request); err != nil {
+		t.Fatal(err)
+	}
+	proxyOf(n.controller).expect(t, "n/web:80: 1=100 2=100 3=100")
+	request.Cluster = true
+	if err := n.Drain(t.Context(), request); err == nil || !strings.Contains(err.Error(), "comes from an Ingress") {
+		t.Errorf("with --cluster: %v", err)
+	}
+}
+
+func TestACanaryHasItsWeightWhileItHasPods(t *testing.T) {
+	n := bootNode(t, t.TempDir(), ingressOnly())
+	expect := func(route string, weight int) {
+		t.Helper()
+		n.expectRoutes(route)
+		status, _ := n.Status()
+		r := status.Services[0].L7.Routes[0]
+		if r.Source != admin.FromIngress || r.Ingress != "n/web" || r.Canary.Ingress != "n/next" || r.Canary.Weight != 100 || r.Canary.EffectiveWeight != weight {
+			t.Fatalf("the route is %+v with %+v, want a weight in force of %d", r, r.Canary, weight)
+		}
+	}
+	n.edit(func(o *ingress.Objects) {
+		app(o, ingressTo("web", "a.test"), 1)
+		app(o, ingressTo("next", "a.test", "canary", "true", "canary-weight", "100"))
+	})
+	expect("a.test n/web:80, n/next:80 0", 0)
+	n.edit(func(o *ingress.Objects) {
+		o.EndpointSlices = put(without(o.EndpointSlices, "web-1"), sliceOf("next", 2))
+	})
+	expect("a.test n/web:80, n/next:80 100", 100)
+}
+
+func TestAnEndpointThatIsLbdIsLeftOut(t *testing.T) {
+	n := bootNode(t, t.TempDir(), ingressOnly())
+	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 80, 81, 82) })
+	proxyOf(n.controller).expect(t, "n/web:80: 81=100 82=100")
+	if p := n.api.reported.Problems; len(p) != 1 || p[0].Object.Name != "web" || !strings.Contains(p[0].Message, "forward to itself") {
+		t.Errorf("the problems are %+v", p)
+	}
+
+	cfg := ingressOnly()
+	cfg.Services[0].Listen = []netip.AddrPort{netip.MustParseAddrPort("0.0.0.0:81")}
+	n.load(cfg)
+	proxyOf(n.controller).expect(t, "n/web:80: 80=100 82=100 81=0")
+}
+
+func TestAFailedReloadLeavesTheIngressesAlone(t *testing.T) {
+	n := bootNode(t, t.TempDir(), ingressOnly())
+	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1) })
+	path := n.tiers.path.(*recorder)
+	path.fault = errors.New("no room")
+	if n.configure(unprobed("p", 2)) == nil {
+		t.Fatal("the reload succeeded")
+	}
+	path.fault = nil
+	n.apply()
+	proxyOf(n.controller).expect(t, "n/web:80: 1=100")
+	n.expectRoutes("a.test n/web:80")
+}
+
+func TestL4ConnectionsDrainWhenOnlyIngressesAreLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := bootNode(t, t.TempDir(), unprobed("p", 1))
+		path := n.tiers.path.(*recorder)
+		path.connect(1)
+		n.load(ingressOnly())
+		n.pass(59 * time.Second)
+		path.expect(t, "1=0")
+		n.pass(5 * time.Second)
+		path.expect(t, "")
+		if status, _ := n.Status(); len(status.Pools) != 0 {
+			t.Errorf("the pools are %+v", status.Pools)
+		}
+	})
+}
+
+func TestStatusNamesWhatIsUnserved(t *testing.T) {
+	n := bootNode(t, t.TempDir(), ingressOnly())
+	n.edit(func(o *ingress.Objects) {
+		app(o, ingressTo("web", "a.test"), 1)
+		app(o, ingressTo("guarded", "b.test", "auth-type", "basic"), 2)
+		o.Policies = []*ingress.Policy{{ObjectMeta: meta("thrifty"), Spec: ingress.PolicySpec{
+			TargetRefs:      []ingress.TargetRef{{Kind: "Service", Name: "web"}},
+			RetryConstraint: &ingress.RetryConstraint{Budget: ingress.Budget{Percent: new(int64(5))}},
+		}}}
+	})
+	status, _ := n.Status()
+	if i := status.Ingress; !i.Listed || i.Ingresses != 2 || len(i.Unserved) != 1 || i.Unserved[0].Ingress != "n/guarded" || !strings.Contains(i.Unserved[0].Cause, "auth-type") {
+		t.Errorf("the Ingresses are %+v", i)
+	}
+	if len(status.Pools) != 1 {
+		t.Fatalf("the pools are %+v", status.Pools)
+	}
+	if b := status.Pools[0].RetryBudget; b.Percent != 5 || b.Source != admin.FromPolicy || b.Policy != "n/thrifty" {
+		t.Errorf("the budget is %+v", b)
+	}
+}
+
+// secretFor returns a Secret, and the certificate in it.
+func secretFor(t *testing.T, host string) (*corev1.Secret, *tls.Certificate) {
+	t.Helper()
+	public, private, _ := ed25519.GenerateKey(nil)
+	template := &x509.Certificate{DNSNames: []string{host}, NotAfter: time.Now().Add(time.Hour)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
+		t.Fatal(err)
+	}
+	key, _ := x509.MarshalPKCS8PrivateKey(private)
+	certPEM, keyPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	certificate, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &corev1.Secret{ObjectMeta: meta("cert"), Data: map[string][]byte{corev1.TLSCertKey: certPEM, corev1.TLSPrivateKeyKey: keyPEM}}, &certificate
+}
+
+func TestSecretsFollowTheFilesCertificates(t *testing.T) {
+	_, own := secretFor(t, "own.a.test")
+	cfg := ingressOnly()
+	cfg.Services[0].L7.TLS = &config.ServerTLS{Certificates: []config.KeyPair{{Certificate: own}}}
+	n := bootNode(t, t.TempDir(), cfg)
+	expect := func(name string, want *tls.Certificate) {
+		t.Helper()
+		got, err := n.keyrings["web"].choose(&tls.ClientHelloInfo{
+			ServerName: name, SupportedVersions: []uint16{tls.VersionTLS13}, SignatureSchemes: []tls.SignatureScheme{tls.Ed25519},
+		})
+		if err != nil || (got == nil) != (want == nil) || got != nil && !got.Leaf.Equal(want.Leaf) {
+			t.Errorf("%s got the wrong certificate, or %v", name, err)
+		}
+	}
+	var renewed *tls.Certificate
+	for range 2 {
+		var secret *corev1.Secret
+		secret, renewed = secretFor(t, "*.a.test")
+		n.edit(func(o *ingress.Objects) {
+			i := ingressTo("web", "*.a.test")
+			i.Spec.TLS = []networkingv1.IngressTLS{{Hosts: []string{"*.a.test"}, SecretName: "cert"}}
+			app(o, i, 1)
+			o.Secrets = put(o.Secrets, secret)
+		})
+		expect("x.a.test", renewed)
+		expect("own.a.test", own)
+		expect("b.test", own)
+	}
+	cfg = ingressOnly()
+	cfg.Services[0].L7.TLS = &config.ServerTLS{}
+	n.load(cfg)
+	expect("own.a.test", renewed)
+	expect("b.test", nil)
+}
+
+func TestReadinessWaitsOnlyForAnAPIThatMayAnswer(t *testing.T) {
+	for name, end := range map[string]func(*api){"listed": func(a *api) { a.listed = true }, "away": func(a *api) { a.failed = true }} {
+		n := bootNode(t, t.TempDir(), ingressOnly())
+		n.takeIngresses()
+		if n.step(); n.ready() {
+			t.Errorf("%s: ready before the API's answer", name)
+		}
+		end(n.api)
+		if n.step(); n.ready() {
+			t.Errorf("%s: ready before the answer is in force", name)
+		}
+		n.takeIngresses()
+		if n.step(); !n.ready() {
+			t.Errorf("%s: not ready", name)
+		}
+	}
+}
+
+func TestIngressesOutlastTheAPI(t *testing.T) {
+	dir := t.TempDir()
+	n := bootNode(t, dir, ingressOnly())
+	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1) })
+	n.load(ingressOnly())
+	n.takeIngresses()
+	n.expectRoutes("a.test n/web:80")
+
+	for range 2 {
+		n.save()
+		n = bootNode(t, dir, ingressOnly())
+		n.expectRoutes("a.test n/web:80")
+		proxyOf(n.controller).expect(t, "n/web:80: 1=100")
+		n.takeIngresses()
+		n.step()
+		if status, _ := n.Status(); !status.Ready || status.Ingress.Listed || n.api.reported != nil {
+			t.Errorf("ready is %v with %+v, and the API was told %v", status.Ready, status.Ingress, n.api.reported)
+		}
+	}
+
+	n.load(unprobed("p", 1))
+	n.save()
+	if _, err := os.Stat(filepath.Join(dir, "ingresses.json")); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("without l7.ingress, the file: %v", err)
+	}
+}
+
+func TestAHandoverCarriesTheIngresses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		old := bootNode(t, dir, ingressOnly())
+		old.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1, 2) })
+		if err := errors.Join(old.Drain(t.Context(), admin.DrainRequest{Pool: "n/web:80", Backend: "pod1"}), old.intake.store.Lend()); err != nil {
+			t.Fatal(err)
+		}
+		old.pass(time.Minute)
+		proxy := &proxyRecorder{Proxy: l7.New(l7.Options{})}
+		defer proxy.Close()
+		known := bequest{old.bequeath()}
+
+		if err := newNode(t, &recorder{}, proxy, t.TempDir()).intake.inherits(known, ingressOnly()); err == nil {
+			t.Error("a process without the routes may take over")
+		}
+		n := newNode(t, &recorder{}, proxy, dir)
+		if err := n.intake.inherits(known, ingressOnly()); err != nil {
+			t.Fatal(err)
+		}
+		n.bequest = known
+		n.load(ingressOnly())
+		proxy.expect(t, "n/web:80: 1=0 2=100")
+		n.pass(defaultDrainTimeout - time.Minute)
+		proxy.expect(t, "n/web:80: 1=reset 2=100")
+	})
+}
