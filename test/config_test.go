@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -40,6 +41,8 @@ type config struct {
 	// web holds the keys of a second service, "web", if there is one. It has the
 	// members' web servers as its pool.
 	web []string
+	// body replaces the services and pools, if it is set.
+	body string
 }
 
 type member struct {
@@ -97,13 +100,21 @@ func (c config) clone() config {
 func withCanary(c *config) { c.members, c.canaries = c.members[:2], c.members[2:] }
 
 func (c config) yaml() []byte {
-	var l7 string
-	if len(c.l7) > 0 {
-		l7 = ", l7: {" + strings.Join(c.l7, ", ") + "}"
-	}
 	var kubernetes string
 	if len(c.kubernetes) > 0 {
 		kubernetes = "kubernetes: {" + strings.Join(c.kubernetes, ", ") + "}\n"
+	}
+	return fmt.Appendf(nil, `version: 1
+node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTimeout: %v%s}
+%s%s`,
+		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows, c.shutdownTimeout, moreKeys(c.node),
+		cmp.Or(c.body, c.servicesAndPools()), kubernetes)
+}
+
+func (c config) servicesAndPools() string {
+	var l7 string
+	if len(c.l7) > 0 {
+		l7 = ", l7: {" + strings.Join(c.l7, ", ") + "}"
 	}
 	pools := c.poolYAML("pool", c.members)
 	if len(c.canaries) > 0 {
@@ -118,14 +129,11 @@ func (c config) yaml() []byte {
 		web = fmt.Sprintf("  - {name: web, pool: web, listen: %q%s}\n", net.JoinHostPort(c.vip, webPort), moreKeys(c.web))
 		pools += config{port: webPort, pool: c.pool}.poolYAML("web", c.members)
 	}
-	return fmt.Appendf(nil, `version: 1
-node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTimeout: %v%s}
-services:
+	return fmt.Sprintf(`services:
   - {name: service, pool: pool, listen: %s, forward: %s, balance: %s%s%s}
 %spools:
-%s%s`,
-		c.mode.hook, c.stateDir, c.pinDir, c.metrics, c.maxFlows, c.shutdownTimeout, moreKeys(c.node),
-		listen, c.mode.forward, c.mode.balance, l7, moreKeys(c.service), web, pools, kubernetes)
+%s`,
+		listen, c.mode.forward, c.mode.balance, l7, moreKeys(c.service), web, pools)
 }
 
 // moreKeys continues a mapping on one line.
