@@ -1,6 +1,7 @@
 package l7_test
 
 import (
+	"fmt"
 	"math"
 	"net/http"
 	"regexp"
@@ -168,4 +169,15 @@ func TestRequireTLSRedirectsOnlyCleartext(t *testing.T) {
 		}
 		equal(t, "Location", got.want(t, 308, "lbd: this route needs TLS\n").header.Get("Location"), "https://example.com/secret?a=b")
 	}
+}
+
+func TestLoadsIsAPartOfStats(t *testing.T) {
+	r := start(t, h2, namedPool(t, "a", 2), withPool(namedPool(t, "b", 1)), withRoute(l7.Route{Path: "/b", Pool: "b"}),
+		func(r *rig) { r.service.Balance = l7.PerConnection })
+	r.get("/").want(t, 200, "a")
+	r.get("/b").want(t, 200, "b")
+	eventually(t, "both have ended", func() bool { return r.open() == 0 })
+	got := r.Loads("b", "gone")
+	equal(t, "the loads", fmt.Sprint(got), fmt.Sprint(r.Stats().Backends[2:]))
+	equal(t, "clients kept on b", got[0].Connections[r.service.Name], 1)
 }

@@ -111,6 +111,34 @@ func (p *Proxy) Stats() Stats {
 	return stats
 }
 
+// Loads returns those of [Stats.Backends] that are in the named pools. With thousands of
+// pools it is much cheaper.
+func (p *Proxy) Loads(pools ...string) []BackendStats {
+	named := map[string]bool{}
+	for _, name := range pools {
+		named[name] = true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	backends, connections := map[backendKey]*backend{}, map[connectionKey]int{}
+	for key, b := range p.backends {
+		if named[key.pool] && (!b.removed || b.requests() > 0) {
+			backends[key] = b
+		}
+	}
+	for _, w := range p.workers {
+		w.Do(func() {
+			for key, n := range w.counts.connections {
+				if backends[key.backend.backendKey] == key.backend {
+					connections[key] += n
+				}
+			}
+		})
+	}
+	return backendStats(backends, connections)
+}
+
 func backendStats(backends map[backendKey]*backend, connections map[connectionKey]int) (all []BackendStats) {
 	byService := map[*backend]map[string]int{}
 	for _, b := range backends {
