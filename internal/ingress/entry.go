@@ -115,9 +115,11 @@ func (e *entry) readPaths(host string, paths []networkingv1.HTTPIngressPath, pat
 }
 
 func (e *entry) add(r rule) {
-	r.name = "ingress:" + e.ref.String() + ":" + r.String()
+	r.name = e.nameOf(r.match)
 	e.rules = append(e.rules, r)
 }
+
+func (e *entry) nameOf(m match) string { return "ingress:" + e.ref.String() + ":" + m.String() }
 
 func (e *entry) readBackend(b networkingv1.IngressBackend) backend {
 	switch s := b.Service; {

@@ -46,7 +46,11 @@ func TestRequestsFindTheirService(t *testing.T) {
 			[][]string{{"default c"}, {"a.test/x Prefix a", "default b"}, {"a.test/y Prefix c", "*.test/z Prefix a"}},
 			answers{"a.test/x": "a", "a.test/y": "c", "a.test/z": "b", "b.test/z": "a", "b.test/x": "c"},
 		},
-		"a default keeps to its hosts": {[][]string{{"a.test/x Prefix a", "default b"}}, answers{"b.test/": "404"}},
+		"the oldest default takes other hosts": {
+			[][]string{{"u.test/ Prefix a", "default a", "auth-url=x"}, {"a.test/x Prefix a", "default b"}, {"c.test/x Prefix a", "default c"}},
+			answers{"b.test/": "b", "c.test/": "c"},
+		},
+		"unless one has no rules":      {[][]string{{"a.test/x Prefix a", "default b"}, {"default c"}}, answers{"a.test/": "b", "b.test/": "c"}},
 		"the older wins":               {[][]string{{"h/x/ Prefix b"}, {"h/x Prefix a", "h/y Prefix a"}}, answers{"h/x": "b", "h/y": "a"}},
 		"a bad backend costs its path": {[][]string{{"/ Prefix a", "/x Prefix gone", "/y Prefix resource"}}, answers{"h/": "a", "h/x": "503", "h/y": "503"}},
 		"unserved keeps its paths": {

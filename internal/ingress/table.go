@@ -42,6 +42,7 @@ func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems)
 			t.hosts.add(e)
 		}
 	}
+	t.catchRest(entries)
 	for _, e := range entries {
 		if e.isCanary && !e.unserved {
 			t.join(e)
@@ -71,6 +72,18 @@ func (t *table) claim(e *entry) {
 			t.problems.add(e.ref, Conflict, "the older Ingress %s has %s, so this one is not used there; remove one of them, or mark this one as a canary", held.entry.ref, r.match)
 		case !t.pools.same(held.rule.backend, r.backend):
 			t.problems.add(e.ref, Conflict, "%s is listed with two backends, and the first is used; remove one", r.match)
+		}
+	}
+}
+
+// catchRest gives the hosts that nobody names to the oldest default backend, unless an Ingress has asked for them.
+func (t *table) catchRest(byAge []*entry) {
+	anyHost := match{kind: rest}
+	for _, e := range byAge {
+		i := slices.IndexFunc(e.rules, func(r rule) bool { return r.kind == rest })
+		if t.slots[anyHost] == nil && i >= 0 && !e.isCanary && !e.unserved {
+			held := &slot{entry: e, rule: &rule{match: anyHost, name: e.nameOf(anyHost), backend: e.rules[i].backend}}
+			t.slots[anyHost], t.order = held, append(t.order, held)
 		}
 	}
 }
