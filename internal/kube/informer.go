@@ -100,7 +100,9 @@ func (c *Client) attempt(ctx context.Context, i *informer) error {
 	case expired(err):
 		i.version = ""
 		return nil
-	case errors.Is(err, errWatchEnded), l.givenUp(), ctx.Err() != nil:
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, errWatchEnded), l.givenUp():
 		return nil
 	case i.custom() && absent(ctx, l, i.resource, err):
 		i.version = ""
