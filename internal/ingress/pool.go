@@ -67,9 +67,12 @@ func newPools(objects Objects, before map[poolKey]builtPool, found *problems) *p
 func (p *pools) resolve(b backend) (backend, *corev1.ServicePort) {
 	if s := p.services[b.service]; s != nil && s.Spec.Type != corev1.ServiceTypeExternalName {
 		for i := range s.Spec.Ports {
-			port := &s.Spec.Ports[i]
-			if isTCP(port.Protocol) && (b.portName == "" && port.Port == b.portNumber || b.portName != "" && port.Name == b.portName) {
-				return backend{service: b.service, portNumber: port.Port}, port
+			switch port := &s.Spec.Ports[i]; {
+			case !isTCP(port.Protocol):
+			case b.portName == "" && port.Port == b.portNumber:
+				return b, port
+			case b.portName != "" && port.Name == b.portName:
+				return p.resolve(backend{service: b.service, portNumber: port.Port}) // a number has one pool
 			}
 		}
 	}
