@@ -24,6 +24,7 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"drain p/a p/b":                     "name one backend",
 		"drain a":                           `"a" is not POOL/BACKEND`,
 		"drain p/":                          "is not POOL/BACKEND",
+		"drain shop/web:80/":                "is not POOL/BACKEND",
 		"undrain /a":                        "is not POOL/BACKEND",
 		"undrain p/a --wait":                "unknown flag: --wait",
 		"drain p/a --for 1m":                "--for needs --cluster",

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"time"
 
 	"github.com/lbd/lbd/pkg/l7"
@@ -10,7 +11,7 @@ const (
 	// skewWindow is the time over which requests count as load.
 	skewWindow = 10 * time.Second
 	// manyPools is where a sample becomes too dear to take every second.
-	manyPools = 1000
+	manyPools = 500
 )
 
 // answers holds samples from the start of skewWindow on. None ever changes.
@@ -22,16 +23,23 @@ type sample struct {
 	counts map[member]uint64
 }
 
-func (a answers) due(pools int, now time.Time) bool {
-	gap := time.Second
-	if pools >= manyPools {
-		gap *= 2
+// sampleAnswers keeps c.answers up to date until ctx ends. It counts outside the lock.
+func (c *controller) sampleAnswers(ctx context.Context) {
+	for {
+		next := sample{time.Now(), answered(c.tiers.proxy.Stats())}
+		gap := time.Second
+		c.mu.Lock()
+		c.answers = append(c.answers, next).within(next.at)
+		if len(c.ingress.groups.list) >= manyPools {
+			gap *= 2
+		}
+		c.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(gap):
+		}
 	}
-	return len(a) == 0 || now.Sub(a[len(a)-1].at) >= gap
-}
-
-func (a answers) add(counts map[member]uint64, now time.Time) answers {
-	return append(a, sample{now, counts}).within(now)
 }
 
 func (a answers) within(now time.Time) answers {

@@ -9,7 +9,6 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/pool"
-	"github.com/lbd/lbd/pkg/l7"
 )
 
 // adoptedPatience is how long a restart waits for its first probes. A frozen backend
@@ -137,46 +136,6 @@ func (c *controller) stop() {
 	defer c.mu.Unlock()
 	c.probes.watch(nil)
 	c.useClient(nil)
-}
-
-// readTraffic reads the L7 tier whole only for the request skew, and outside the lock.
-func (c *controller) readTraffic() {
-	c.mu.Lock()
-	due := c.answers.due(len(c.ingress.groups.list), time.Now())
-	c.mu.Unlock()
-	var counts map[member]uint64
-	if due {
-		counts = answered(c.tiers.proxy.Stats())
-	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if due {
-		c.answers = c.answers.add(counts, time.Now())
-	}
-	r, err := c.tiers.read(l7.Stats{Backends: c.tiers.proxy.Stats().Backends})
-	if err == nil {
-		c.traffic = c.traffic.next(r, time.Now())
-	} else if c.statsErr == nil && !c.stopping.Load() {
-		c.log.Error("cannot follow the traffic; will keep trying", "error", err)
-	}
-	c.statsErr = err
-}
-
-// followed names the pools whose decisions depend on their traffic at L7.
-func (p plan) followed() (names []string) {
-	for _, g := range p.groups.list {
-		if g.proxied {
-			names = append(names, g.config.Name)
-		}
-	}
-	now := time.Now()
-	for _, g := range p.ingress.groups.list {
-		if g.snapshot.Due(now) {
-			names = append(names, g.config.Name)
-		}
-	}
-	return names
 }
 
 // occasion is what brings on a step. Each covers the pools of the one before.

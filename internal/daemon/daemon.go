@@ -73,6 +73,7 @@ func Run(file string, log *slog.Logger) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	controlling.Go(func() { d.run(ctx) })
+	controlling.Go(func() { d.sampleAnswers(ctx) })
 	controlling.Go(func() { d.keepMemory(ctx) })
 	controlling.Go(func() { d.followIngresses(ctx) })
 	controlling.Go(func() { d.intake.store.Run(ctx) })

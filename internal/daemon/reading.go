@@ -20,7 +20,10 @@ type reading struct {
 }
 
 func newReading(path l4.Stats, proxy l7.Stats) reading {
-	r := reading{l4: path, l7: proxy, forwarded: map[target]l4.BackendStats{}, proxied: map[member]l7.BackendStats{}}
+	r := reading{
+		l4: path, l7: proxy,
+		forwarded: make(map[target]l4.BackendStats, len(path.Backends)), proxied: make(map[member]l7.BackendStats, len(proxy.Backends)),
+	}
 	for _, b := range path.Backends {
 		r.forwarded[target{b.Service, b.Address}] = b
 		if b.Guest {

@@ -179,6 +179,7 @@ func start(t *testing.T, path *recorder, cfg *config.Config) (c *controller, sto
 	var running sync.WaitGroup
 	running.Go(func() { c.run(ctx) })
 	running.Go(func() { c.watchForFaults(ctx, func() bool { return false }) })
+	running.Go(func() { c.sampleAnswers(ctx) })
 	running.Go(func() { c.attract(ctx) })
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)

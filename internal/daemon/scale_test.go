@@ -44,11 +44,11 @@ func manyServices(n, backends int) *config.Config {
 	return cfg
 }
 
-func TestAnIdleStepCostsNothingForAnIngress(t *testing.T) {
+func TestAnIdleTickCostsNothingForAnIngress(t *testing.T) {
 	n := bootNode(t, t.TempDir(), ingressOnly())
 	n.edit(manyApps(200))
-	if allocations := testing.AllocsPerRun(5, n.step); allocations > 50 {
-		t.Errorf("a step makes %v allocations", allocations)
+	if allocations := testing.AllocsPerRun(5, func() { n.readTraffic(); n.step() }); allocations > 50 {
+		t.Errorf("a tick makes %v allocations", allocations)
 	}
 }
 

@@ -174,7 +174,7 @@ func (g *group) status(r reading, recent map[member]uint64, retries admin.Retrie
 	if lease := g.config.Lease; lease != nil && lease.Selector != "" {
 		status.Leases = &admin.Leases{Fresh: g.snapshot.Leases.Fresh, Stale: g.snapshot.Leases.Stale}
 	}
-	status.Backends = []admin.Backend{}
+	status.Backends = make([]admin.Backend, 0, len(g.snapshot.Backends))
 	total := 0
 	for _, b := range g.snapshot.Backends {
 		key, carried := member{name, b.Address}, g.carried(b.Address, r)

@@ -30,6 +30,7 @@ type httpProxy interface {
 	Apply(l7.Config) error
 	Serve(service string, conn net.Conn)
 	Stats() l7.Stats
+	Loads(pools ...string) []l7.BackendStats
 	Clients() []l7.ClientStats
 	Rebalance(string, l7.RebalanceOptions) []l7.Moves
 }

@@ -236,7 +236,7 @@ func TestRequestSkewCoversTenSeconds(t *testing.T) {
 			first, second uint64
 			wait          time.Duration
 			skew          float64
-		}{{0, 0, time.Second, 1}, {300, 100, 8 * time.Second, 1.5}, {300, 100, 3 * time.Second, 1}, {300, 110, time.Second, 2}} {
+		}{{0, 0, 1500 * time.Millisecond, 1}, {300, 100, 8 * time.Second, 1.5}, {300, 100, 3 * time.Second, 1}, {300, 110, time.Second, 2}} {
 			proxyOf(c).count(l7.Stats{Requests: []l7.RequestStats{{Pool: "p", Responses: []l7.ResponseStats{
 				{Backend: loopback(1), Count: step.first}, {Backend: loopback(2), Count: step.second}, {Backend: netip.AddrPort{}, Count: 9},
 			}}}})

@@ -3,6 +3,8 @@ package daemon
 import (
 	"net/netip"
 	"time"
+
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // traffic is the latest reading, and what the earlier ones add to it.
@@ -17,7 +19,10 @@ type traffic struct {
 
 // next returns the traffic that follows t.
 func (t traffic) next(r reading, now time.Time) traffic {
-	next := traffic{reading: r, at: now, packets: map[target]time.Time{}, payload: map[netip.AddrPort]time.Time{}}
+	next := traffic{
+		reading: r, at: now,
+		packets: make(map[target]time.Time, len(t.packets)), payload: make(map[netip.AddrPort]time.Time, len(t.payload)),
+	}
 	note := func(address netip.AddrPort, grown bool) {
 		if grown {
 			next.payload[address] = now
@@ -38,6 +43,34 @@ func (t traffic) next(r reading, now time.Time) traffic {
 		note(b.Address, b.Replies > t.proxied[key].Replies)
 	}
 	return next
+}
+
+// readTraffic takes from the L7 tier only what a decision may turn on.
+func (c *controller) readTraffic() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r, err := c.tiers.read(l7.Stats{Backends: c.tiers.proxy.Loads(c.followed(time.Now())...)})
+	if err == nil {
+		c.traffic = c.traffic.next(r, time.Now())
+	} else if c.statsErr == nil && !c.stopping.Load() {
+		c.log.Error("cannot follow the traffic; will keep trying", "error", err)
+	}
+	c.statsErr = err
+}
+
+// followed names the file's pools at L7, and those of Ingresses that have members to retire.
+func (p plan) followed(now time.Time) (names []string) {
+	for _, g := range p.groups.list {
+		if g.proxied {
+			names = append(names, g.config.Name)
+		}
+	}
+	for _, g := range p.ingress.groups.list {
+		if g.snapshot.Due(now) {
+			names = append(names, g.config.Name)
+		}
+	}
+	return names
 }
 
 // lastPacket returns when one of the pool's services last forwarded for a member.

@@ -4,9 +4,7 @@ package ingressfile
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"maps"
 	"os"
@@ -136,8 +134,8 @@ func (s *Store) save() error {
 		err = s.write(latest)
 	case !s.foreign:
 		s.encoder = encoder{}
-		if err = os.Remove(s.file.Path); errors.Is(err, fs.ErrNotExist) {
-			err = nil
+		if _, absent := os.Lstat(s.file.Path); absent == nil {
+			err = os.Remove(s.file.Path)
 		}
 	}
 	if err == nil {

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -47,9 +48,12 @@ func histogram(service string, l admin.Latency) prometheus.Metric {
 
 func collectL7Pool(out chan<- prometheus.Metric, p admin.Pool) {
 	out <- skew.sample(p.RequestSkew, p.Name, "requests")
-	out <- skew.sample(p.WatchSkew, p.Name, "watches")
-	for _, b := range p.Backends {
-		out <- watches.sample(float64(b.Watches), p.Name, b.Name)
+	// There may be thousands of Ingresses, and hardly any leads to a Kubernetes API.
+	if p.Source != admin.FromIngress || slices.ContainsFunc(p.Backends, func(b admin.Backend) bool { return b.Watches > 0 }) {
+		out <- skew.sample(p.WatchSkew, p.Name, "watches")
+		for _, b := range p.Backends {
+			out <- watches.sample(float64(b.Watches), p.Name, b.Name)
+		}
 	}
 	out <- retries.sample(float64(p.Retries.Retried), p.Name, "retried")
 	out <- retries.sample(float64(p.Retries.Denied), p.Name, "denied")

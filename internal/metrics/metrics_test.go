@@ -190,3 +190,27 @@ lbd_sync_skipped_total{reason="table_full"} 5
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }
+
+func TestIngressSeries(t *testing.T) {
+	route := func(pool string, weight int) admin.Route {
+		return admin.Route{Source: admin.FromIngress, Pool: pool, Canary: &admin.Canary{Weight: 100, WeightTotal: 100, EffectiveWeight: weight}}
+	}
+	status := admin.Status{
+		Ingress:  &admin.Ingress{Ingresses: 5, Unserved: []admin.Unserved{{}}},
+		Services: []admin.Service{{L7: &admin.L7{Pools: []string{"promoted", "stuck"}, Routes: []admin.Route{route("promoted", 100), route("stuck", 0)}}}},
+		Pools: []admin.Pool{
+			{Name: "promoted", Source: admin.FromIngress, Backends: []admin.Backend{{Name: "a"}}},
+			{Name: "stuck", Source: admin.FromIngress, Backends: []admin.Backend{{Name: "a", Watches: 2}}},
+		},
+	}
+	want := `
+lbd_backend_watches{backend="a",pool="stuck"} 2
+lbd_ingresses{state="served"} 4
+lbd_ingresses{state="unserved"} 1
+lbd_pool_required{pool="promoted"} 0
+lbd_pool_required{pool="stuck"} 1
+`
+	if got := scrape(status, "lbd_backend_watches", "lbd_ingresses", "lbd_pool_required"); got != want {
+		t.Errorf("got:%s\nwant:%s", got, want)
+	}
+}
