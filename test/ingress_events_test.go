@@ -61,7 +61,7 @@ func (g *ingressRig) reportBadObjects() {
 		g.expect(url+"/"+c.name, "stable")
 		g.awaitEvent("Ingress", c.name, c.cause)
 	}
-	g.awaitEvent("Ingress", "garbled.test", "Secret", "garbled.test")
+	g.awaitEvent("Ingress", "garbled.test", "Secret", "garbled.test", "PEM")
 	g.awaitEvent("Ingress", "no-secret.test", "Secret", "no-secret.test")
 	g.awaitEvent("Ingress", "a-twin", g.namespace+"/open")
 	g.expect(url, "first")

@@ -60,13 +60,14 @@ func (g *ingressRig) followThePolicy() {
 	g.sync()
 	g.awaitBudget("targeted", defaultPercent)
 
+	// A short interval would keep forgetting, and a wrong budget's rate could then swing past the goal.
 	g.kubectl("", "wait", "--for=condition=Established", "crd/xbackendtrafficpolicies.gateway.networking.x-k8s.io")
 	g.kubectl(`apiVersion: gateway.networking.x-k8s.io/v1alpha1
 kind: XBackendTrafficPolicy
 metadata: {name: budget}
 spec:
   targetRefs: [{group: "", kind: Service, name: targeted}]
-  retryConstraint: {budget: {percent: 10}}
+  retryConstraint: {budget: {percent: 10, interval: 1h}}
 `, "create", "--validate=false", "-f", "-")
 	g.awaitBudget("targeted", 10)
 	g.awaitBudget("bystander", defaultPercent)
@@ -83,7 +84,7 @@ spec:
 // first allows all or none. It may pass through the goal on its way, but not stay there.
 func (g *ingressRig) awaitBudget(service string, percent float64) {
 	g.t.Helper()
-	const batch, batchesInARow, slack = 200, 2, 2
+	const batch, batchesInARow, slack = 200, 3, 2
 	pod, began, inARow := g.pod(service), time.Now(), 0
 	eventually(g.t, func() error {
 		pod.requests.Store(0)
@@ -99,4 +100,7 @@ func (g *ingressRig) awaitBudget(service string, percent float64) {
 		g.t.Logf("after %v, %.1f%% of the tries at %s are retries", ms(time.Since(began)), got, service)
 		return nil
 	})
+	if pool, _ := g.status().Pool(g.namespace + "/" + service + ":80"); pool.RetryBudget == nil || float64(pool.RetryBudget.Percent) != percent {
+		g.t.Errorf("the status has the budget %+v for %s", pool.RetryBudget, service)
+	}
 }

@@ -33,6 +33,7 @@ func TestIngress(t *testing.T) {
 	g.subtest("rollout", (*ingressRig).stepAWeightUnderLoad)
 	g.subtest("tries", (*ingressRig).retryAsAnnotated)
 	g.subtest("budget", (*ingressRig).followThePolicy)
+	g.subtest("doctor", (*ingressRig).askTheDoctor)
 	g.subtest("outage", (*ingressRig).serveWithoutTheAPI)
 }
 
@@ -81,6 +82,7 @@ func (g *ingressRig) matchPaths() {
 			g.put(ingress)
 		}
 		g.sync()
+		g.expect("http://unnamed.test", fallback)
 		for i, example := range examples {
 			for path, want := range example.want {
 				if want == none {

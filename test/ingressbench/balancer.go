@@ -39,8 +39,9 @@ func (s *site) configure(u setup, dir, address, metrics string) string {
 		return head + fmt.Sprintf("kubernetes: {kubeconfig: %q}\nservices: [{name: bench, listen: %q, l7: {ingress: {class: %s}}}]\n",
 			s.kubeconfig, address, objects.Class)
 	}
+	// An Ingress's route retries after a reset, so this one does too.
 	path := u.layout.path(s.lastApp(), "")
-	return head + fmt.Sprintf(`services: [{name: bench, listen: %q, l7: {routes: [{host: %s, pathPrefix: %s, pool: app}]}}]
+	return head + fmt.Sprintf(`services: [{name: bench, listen: %q, l7: {routes: [{host: %s, pathPrefix: %s, pool: app, retry: {codes: []}}]}}]
 pools: [{name: app, protocol: h2, backends: [{address: %q}]}]
 `, address, path.Host, path.Path, podAddress(s.lastApp().ip()))
 }
