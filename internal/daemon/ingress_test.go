@@ -239,7 +239,10 @@ func TestSecretsFollowTheFilesCertificates(t *testing.T) {
 		expect("own.a.test", own)
 		expect("b.test", own)
 	}
-	cfg = ingressOnly()
+	_, wide := secretFor(t, "*.a.test")
+	cfg.Services[0].L7.TLS.Certificates = []config.KeyPair{{Certificate: own}, {Certificate: wide}}
+	n.load(cfg)
+	expect("x.a.test", wide)
 	cfg.Services[0].L7.TLS = &config.ServerTLS{}
 	n.load(cfg)
 	expect("own.a.test", renewed)

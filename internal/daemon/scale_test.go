@@ -90,7 +90,8 @@ func TestAStormOfChangesComesInBatches(t *testing.T) {
 func BenchmarkIngresses(b *testing.B) {
 	proxy := l7.New(l7.Options{})
 	defer proxy.Close()
-	n, cfg := newNode(b, &recorder{}, proxy, b.TempDir()), ingressOnly()
+	dir := b.TempDir()
+	n, cfg := newNode(b, &recorder{}, proxy, dir), ingressOnly()
 	second := cfg.Services[0]
 	second.Name, second.Listen = "second", []netip.AddrPort{loopback(443)}
 	cfg.Services = append(cfg.Services, second)
@@ -116,6 +117,7 @@ func BenchmarkIngresses(b *testing.B) {
 	run("scrape", func() { scrapeOnce(b, n) })
 	run("save", func() { _ = n.intake.store.Lend() })
 	run("reload", func() { _ = n.configure(cfg) })
+	run("start", func() { newNode(b, &recorder{}, proxy, dir).load(cfg) })
 }
 
 // BenchmarkServices has 500 services and 5,000 backends. It leaves out the data path's own work.
