@@ -2,11 +2,8 @@ package l4
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
-
-	"github.com/lbd/lbd/pkg/maps"
 )
 
 // Apply makes services the whole desired state, and returns once it is in force.
@@ -106,35 +103,21 @@ func (b *Balancer) extend(next []*frontend) (err error) {
 
 // addsTo reports whether next needs anything of the host that previous did not.
 func addsTo(previous, next []*frontend) bool {
-	type need struct {
-		maps.TargetKey
-		forward Forward
-		sources string
-	}
-	needs := func(f *frontend) []need {
-		own := need{maps.TargetKey{Listener: f.Listener}, f.service.Forward, fmt.Sprint(f.service.VIP, f.service.Sources)}
-		all := []need{own}
-		for _, backend := range f.service.Backends {
-			own.Backend = backend.Address
-			all = append(all, own)
-		}
-		return all
-	}
+	had := byListener(previous)
+	return slices.ContainsFunc(next, func(f *frontend) bool {
+		old := had[f.Listener]
+		return old == nil || f.service.addsTo(old.service)
+	})
+}
 
-	had := map[need]bool{}
-	for _, f := range previous {
-		for _, n := range needs(f) {
-			had[n] = true
-		}
+func (s Service) addsTo(old Service) bool {
+	switch {
+	case s.Forward != old.Forward || s.VIP != old.VIP || !slices.Equal(s.Sources, old.Sources):
+		return true
+	case slices.EqualFunc(s.Backends, old.Backends, func(a, b Backend) bool { return a.Address == b.Address }):
+		return false
 	}
-	for _, f := range next {
-		for _, n := range needs(f) {
-			if !had[n] {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.Backends, func(b Backend) bool { return !old.has(b.Address) })
 }
 
 // report logs the failure of a step that nothing waits for, or that comes after

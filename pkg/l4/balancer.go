@@ -42,6 +42,9 @@ type Balancer struct {
 	services  []Service // as last applied
 	frontends []*frontend
 	network   *network
+	// outdated is set while the network has changed in a way that could not be followed.
+	outdated  bool
+	landmarks landmarks
 	addresses *addresses
 	proxy     *proxy
 	kernel    *kernel // nil under HookUserspace
@@ -92,7 +95,7 @@ func Open(opts Options) (_ *Balancer, err error) {
 	if err != nil {
 		return nil, errors.Join(err, b.kernel.close())
 	}
-	b.proxy = newProxy(b.kernel)
+	b.proxy = newProxy(b.kernel, opts.Logger)
 	if in.conduit != nil {
 		gate := make(chan struct{})
 		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.conduit, in.sockets, gate

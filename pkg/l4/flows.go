@@ -111,15 +111,12 @@ func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
 	if k == nil {
 		return nil
 	}
-	byListener := map[maps.Listener]*frontend{}
-	for _, f := range frontends {
-		byListener[f.Listener] = f
-	}
+	wanted := byListener(frontends)
 	for entry, err := range k.maps.Entries() {
 		if err != nil {
 			return err
 		}
-		f := byListener[entry.Target.Listener]
+		f := wanted[entry.Target.Listener]
 		if f == nil {
 			continue
 		}

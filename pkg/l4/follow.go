@@ -2,7 +2,12 @@ package l4
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 const (
@@ -28,6 +33,7 @@ func (b *Balancer) follow(ctx context.Context) {
 		case <-ticker.C:
 			b.ifApplied(b.upkeep)
 		}
+		b.ifApplied(b.remark)
 		time.Sleep(settleTime)
 	}
 }
@@ -43,17 +49,24 @@ func (b *Balancer) ifApplied(step func()) {
 func (b *Balancer) followTopology() {
 	network, err := readNetwork()
 	if err != nil {
-		b.report("read the network", err)
+		b.followed("read the network", err)
 		return
 	}
-	b.network = network
+	b.network, b.outdated = network, false
 
 	_, err = b.addresses.claim(network, addressesOf(b.frontends))
-	b.report("restore addresses", err)
+	b.followed("restore addresses", err)
 	_, err = b.kernel.attach(network, b.frontends)
-	b.report("attach to interfaces", err)
-	b.report("follow the routes", b.kernel.program(network, b.frontends))
+	b.followed("attach to interfaces", err)
+	b.followed("follow the routes", b.kernel.program(network, b.frontends))
 	b.addresses.announce()
+}
+
+// followed reports a step's failure. If that was for a shortage, which passes with no
+// word from the kernel, the upkeep tries again.
+func (b *Balancer) followed(step string, err error) {
+	b.outdated = b.outdated || descriptor.Spent(err) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOBUFS)
+	b.report(step, err)
 }
 
 func (b *Balancer) followNeighbours() {
@@ -64,10 +77,13 @@ func (b *Balancer) followNeighbours() {
 	if changed {
 		err = b.kernel.program(b.network, b.frontends)
 	}
-	b.report("follow the neighbours", err)
+	b.followed("follow the neighbours", err)
 }
 
 func (b *Balancer) upkeep() {
+	if b.outdated {
+		b.followTopology()
+	}
 	b.report("renew addresses", b.addresses.renew())
 	b.addresses.announce()
 	if b.kernel != nil {

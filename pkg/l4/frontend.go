@@ -15,7 +15,7 @@ type frontend struct {
 	service Service
 	// members holds the backends that take new connections, in the service's order.
 	members []maglev.Member
-	// table holds indexes into members. Frontends with equal members share one.
+	// table holds indexes into members. Frontends that come to have equal members share one.
 	table []uint16
 	// leastConn is set under LeastConn, and while a Rebalance places successors.
 	leastConn bool
@@ -23,24 +23,32 @@ type frontend struct {
 
 // newFrontends reuses the Maglev tables of previous where it can. aimed is [Balancer.aimed].
 func newFrontends(services []Service, previous []*frontend, aimed string) []*frontend {
-	tables := map[string][]uint16{}
-	for _, f := range previous {
-		tables[fmt.Sprint(f.members)] = f.table
-	}
-
+	before, built := byListener(previous), map[string][]uint16{}
 	var frontends []*frontend
 	for _, s := range services {
 		for _, listen := range s.Listen {
 			f := &frontend{Listener: s.listener(listen), service: s, members: membersFor(listen.Addr(), s.Backends)}
-			key := fmt.Sprint(f.members)
-			if tables[key] == nil {
-				tables[key] = maglev.Table(f.members)
+			if old := before[f.Listener]; old != nil && slices.Equal(old.members, f.members) {
+				f.table = old.table
+			} else {
+				key := fmt.Sprint(f.members)
+				if built[key] == nil {
+					built[key] = maglev.Table(f.members)
+				}
+				f.table = built[key]
 			}
-			f.table = tables[key]
 			frontends = append(frontends, f.aimedAt(aimed))
 		}
 	}
 	return frontends
+}
+
+func byListener(frontends []*frontend) map[maps.Listener]*frontend {
+	all := make(map[maps.Listener]*frontend, len(frontends))
+	for _, f := range frontends {
+		all[f.Listener] = f
+	}
+	return all
 }
 
 // aimedAt returns a copy of f that picks as it should while the named service is

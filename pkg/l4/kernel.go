@@ -158,6 +158,10 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 			Divert:      f.service.Divert.selection(),
 		})
 	}
+	if err := n.unasked; err != nil {
+		n.unasked = nil // the next call asks again
+		return err
+	}
 	return k.maps.Apply(config)
 }
 

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
 )
@@ -25,6 +26,8 @@ type network struct {
 	// wanted holds the backends and gateways that traffic will need. The kernel
 	// sees none of that traffic, so it has to be told to keep them resolved.
 	wanted map[netview.Hop]bool
+	// unasked is why a path could not be asked for, and so is wrongly missing.
+	unasked error
 }
 
 func readNetwork() (*network, error) {
@@ -72,8 +75,12 @@ func (n *network) pathTo(dst, src netip.Addr) netview.Path {
 	key := [2]netip.Addr{dst, src}
 	path, known := n.paths[key]
 	if !known {
-		path, _ = netview.RouteTo(dst, src) // the data path counts what it cannot route
-		n.paths[key] = path
+		var err error
+		if path, err = netview.RouteTo(dst, src); descriptor.Spent(err) {
+			n.unasked = err
+		} else {
+			n.paths[key] = path // the data path counts what it cannot route
+		}
 	}
 	return path
 }

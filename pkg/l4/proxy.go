@@ -3,8 +3,12 @@ package l4
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"os"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
 	"github.com/lbd/lbd/pkg/maps"
@@ -23,6 +27,8 @@ type proxy struct {
 	// accepted until gate is closed, unless that is nil.
 	inherited map[string]*os.File
 	gate      <-chan struct{}
+	// short warns of a lack of descriptors.
+	short func(error)
 }
 
 type socket struct {
@@ -30,17 +36,23 @@ type socket struct {
 	picker *picker
 }
 
-// turnedAway counts TCP connections that found no backend, and datagrams that
-// found no room for a session.
-type turnedAway struct{ refused, overflows uint64 }
+// turnedAway counts TCP connections that found no backend, datagrams that found
+// no room for a session, and clients that found no descriptor.
+type turnedAway struct{ refused, overflows, shed uint64 }
 
 func (t *turnedAway) add(s *socket) {
 	t.refused += s.picker.refused.Load()
 	t.overflows += s.Overflows()
+	t.shed += s.Shed()
 }
 
-func newProxy(k *kernel) *proxy {
-	return &proxy{kernel: k, sockets: map[maps.Listener]*socket{}}
+func newProxy(k *kernel, log *slog.Logger) *proxy {
+	warnings := rate.NewLimiter(rate.Every(10*time.Second), 1)
+	return &proxy{kernel: k, sockets: map[maps.Listener]*socket{}, short: func(err error) {
+		if warnings.Allow() {
+			log.Warn("out of file descriptors; new connections cannot be proxied until others end; raise the limit (LimitNOFILE, ulimit -n)", "error", err)
+		}
+	}}
 }
 
 // open makes the sockets that frontends lack. The function that it returns closes them.
@@ -71,7 +83,7 @@ func (p *proxy) listen(f *frontend) (*socket, error) {
 	s := &socket{picker: &picker{kernel: p.kernel}}
 	config := relay.Config{
 		Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout,
-		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate,
+		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate, Short: p.short,
 	}
 	if p.kernel != nil {
 		config.Address = netip.AddrPortFrom(loopbackOf(f.Address.Addr()), 0)

@@ -59,6 +59,9 @@ type BackendStats struct {
 // dropSessionsFull is the proxy's one reason. Package maps names the others.
 const dropSessionsFull DropReason = "sessions_full"
 
+// resetNoDescriptor is for a client that the proxy could not afford.
+const resetNoDescriptor ResetReason = "no_descriptor"
+
 // Stats reads the counters.
 func (b *Balancer) Stats() (Stats, error) {
 	b.mu.Lock()
@@ -77,6 +80,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	byProxy := b.proxy.turnedAway()
 	stats.Drops[dropSessionsFull] = byProxy.overflows
 	stats.Resets[resetNoBackend] += byProxy.refused
+	stats.Resets[resetNoDescriptor] = byProxy.shed
 
 	var counters maps.Counters
 	if b.kernel != nil {
@@ -114,7 +118,7 @@ func (b *Balancer) interfaceStats() []InterfaceStats {
 // backendStats adds up the kernel's and the proxy's counts over each service's
 // listen addresses, whose frontends are adjacent.
 func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
-	var all []BackendStats
+	all := make([]BackendStats, 0, len(counters.Traffic))
 	for _, f := range b.frontends {
 		backends := f.service.Backends
 		if f.Address == f.service.Listen[0] {
@@ -123,16 +127,12 @@ func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
 
 		proxied := b.proxy.sockets[f.Listener].picker.stats()
 		for i, backend := range backends {
-			key := f.key(backend.Address)
-			inKernel, inProxy := counters.Traffic[key], proxied[backend.Address]
+			inKernel, inProxy := counters.Traffic[f.key(backend.Address)], proxied[backend.Address]
 
 			sum := &all[len(all)-len(backends)+i]
 			sum.Service, sum.Address = f.service.Name, backend.Address
-			sum.Connections += inProxy.Open
-			if b.kernel != nil {
-				sum.Connections += max(b.kernel.maps.OpenFlows(key), inProxy.Adopted)
-				sum.Copies += b.kernel.maps.Copies(key)
-			}
+			sum.Connections += inProxy.Open + max(inKernel.Flows, inProxy.Adopted)
+			sum.Copies += inKernel.Copies
 			sum.Guest = b.guests[guest{f.service.Name, backend.Address}] != time.Time{}
 			sum.Proxied += inProxy.Open + inProxy.Adopted
 			sum.Opened += inKernel.Opened + inProxy.Opened

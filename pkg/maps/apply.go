@@ -51,7 +51,7 @@ func (m *Maps) check(config Config) error {
 
 	targets := len(m.targets)
 	for _, f := range config.Frontends {
-		if err := f.check(); err != nil {
+		if err := f.check(m.frontends[f.Listener]); err != nil {
 			return fmt.Errorf("%v: %w", f.Address, err)
 		}
 		for _, t := range f.Targets {
@@ -67,7 +67,8 @@ func (m *Maps) check(config Config) error {
 	return nil
 }
 
-func (f *Frontend) check() error {
+// check takes what the maps hold for f, or nil.
+func (f *Frontend) check(held *frontend) error {
 	members := 0
 	for _, t := range f.Targets {
 		if len(t.Note) > limit.NoteBytes {
@@ -87,6 +88,7 @@ func (f *Frontend) check() error {
 		return fmt.Errorf("idle timeout %v is not from %v to %v", f.IdleTimeout, limit.MinIdleTimeout, limit.MaxIdleTimeout)
 	case members > 0 && len(f.Table) != int(bpfLimitMAGLEV_SIZE):
 		return fmt.Errorf("the table has %d entries, not %d", len(f.Table), bpfLimitMAGLEV_SIZE)
+	case held.has(f.Table) && members >= len(held.members):
 	case len(f.Table) > 0 && int(slices.Max(f.Table)) >= members:
 		return fmt.Errorf("the table names more than the %d targets that have a weight", members)
 	}

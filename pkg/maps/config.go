@@ -44,7 +44,8 @@ type Frontend struct {
 	// Targets holds each backend once. At most 1,024 may have a weight.
 	Targets []Target
 	// Table holds 65,537 indexes into those Targets that have a weight, of which
-	// a client's hash selects one. It is empty if there are none.
+	// a client's hash selects one. It is empty if there are none. Apply keeps
+	// it, and passes over it when given it again, so it must not be changed.
 	Table []uint16
 	// Divert, if not nil, takes some connections before any Target does.
 	Divert *Divert

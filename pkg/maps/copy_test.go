@@ -69,9 +69,11 @@ func (r *rig) store(from *rig, records []Record) {
 	}
 }
 
+func (r *rig) copies() int { return r.counters().Traffic[r.key(0)].Copies }
+
 func (r *rig) wantCopies(flows, copies int) {
 	r.Helper()
-	if gotFlows, gotCopies := r.OpenFlows(r.key(0)), r.Copies(r.key(0)); gotFlows != flows || gotCopies != copies {
+	if gotFlows, gotCopies := r.OpenFlows(r.key(0)), r.copies(); gotFlows != flows || gotCopies != copies {
 		r.Fatalf("%d flows of which %d are copies, want %d and %d", gotFlows, gotCopies, flows, copies)
 	}
 }
@@ -166,7 +168,7 @@ func TestTheLaterPacketDecidesWhoCarries(t *testing.T) {
 	a.wantCopies(1, 0)
 	eventually(t, "a gave way", func() bool {
 		a.store(b, aged(taken, 0))
-		return a.Copies(a.key(0)) == 1
+		return a.copies() == 1
 	})
 	if idle := a.entries()[c.up.src].Idle; idle > time.Minute || len(a.round(false)) > 0 {
 		t.Errorf("the copy is idle for %v, and a still claims %+v", idle, a.round(false))
@@ -202,7 +204,7 @@ func TestTwoFlowsNeverShareANATPort(t *testing.T) {
 	wantReplyTo(ours)
 	eventually(t, "the later flow got the port", func() bool {
 		b.store(a, aged(records, 0))
-		return b.Copies(b.key(0)) == 1
+		return b.copies() == 1
 	})
 	wantReplyTo(theirs)
 }

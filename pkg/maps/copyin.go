@@ -142,13 +142,3 @@ func (m *Maps) forget(slot, state uint32) error {
 func (m *Maps) carrier(slot uint32) *uint32 {
 	return &m.shared.carriers[slot/bucketSlots].OfSlot[slot%bucketSlots]
 }
-
-// Copies returns how many of a target's [Maps.OpenFlows] another node carries.
-func (m *Maps) Copies(key TargetKey) int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if t := m.targets[key]; t != nil {
-		return int(int32(atomic.LoadUint32(&m.shared.loads[t.id].Copies)))
-	}
-	return 0
-}

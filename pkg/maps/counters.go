@@ -2,6 +2,9 @@ package maps
 
 import (
 	"fmt"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
 )
 
 // Counters is what the data path has counted since its maps were made.
@@ -18,6 +21,8 @@ type Counters struct {
 
 // Traffic is what the data path has forwarded for one target.
 type Traffic struct {
+	// Flows is how many are half-open or open now, and Copies how many of those another node carries.
+	Flows, Copies int
 	// Packets and Bytes count both directions, from the IP header on.
 	Packets, Bytes uint64
 	// Opened counts new flows, but for the TCP ones that [Maps.HandOver] takes.
@@ -50,7 +55,7 @@ func (m *Maps) Counters() (Counters, error) {
 	if err := m.objects.Occupancy.Lookup(only, &occupancy); err != nil {
 		return Counters{}, fmt.Errorf("read the flow count: %w", err)
 	}
-	counters := Counters{Flows: int(int32(occupancy.Flows)), Drops: map[string]uint64{}, Traffic: map[TargetKey]Traffic{}}
+	counters := Counters{Flows: int(int32(occupancy.Flows)), Drops: map[string]uint64{}, Traffic: make(map[TargetKey]Traffic, len(m.targets))}
 
 	for reason, name := range dropNames {
 		var perCPU []uint64
@@ -65,22 +70,48 @@ func (m *Maps) Counters() (Counters, error) {
 		}
 	}
 
-	for key, t := range m.targets {
-		if t.retired {
-			continue
-		}
-		var perCPU []bpfTraffic
-		if err := m.objects.Traffic.Lookup(uint32(t.id), &perCPU); err != nil {
-			return Counters{}, fmt.Errorf("read the counters of %v: %w", key.Backend, err)
-		}
-		var sum Traffic
-		for _, cpu := range perCPU {
-			sum.Packets += cpu.Packets
-			sum.Bytes += cpu.Bytes
-			sum.Opened += cpu.Opened
-			sum.Replies += cpu.Replies
-		}
-		counters.Traffic[key] = sum
+	if err := m.readTraffic(counters.Traffic); err != nil {
+		return Counters{}, fmt.Errorf("read the backends' counters: %w", err)
 	}
 	return counters, nil
+}
+
+// trafficBatch is how many targets' counters one system call reads.
+const trafficBatch = 256
+
+func (m *Maps) readTraffic(sums map[TargetKey]Traffic) error {
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return err
+	}
+	var cursor ebpf.MapBatchCursor
+	ids, perCPU := make([]uint32, trafficBatch), make([]bpfTraffic, trafficBatch*cpus)
+	for left := len(m.targets); left > 0; {
+		n, err := m.objects.Traffic.BatchLookup(&cursor, ids, perCPU, nil)
+		if absentIsFine(err) != nil || n == 0 {
+			return err
+		}
+		for i, id := range ids[:n] {
+			t := m.targets[m.keys[id]]
+			if t == nil {
+				continue
+			}
+			if left--; !t.retired {
+				sum, load := sumTraffic(perCPU[i*cpus:][:cpus]), &m.shared.loads[id]
+				sum.Flows, sum.Copies = int(int32(atomic.LoadUint32(&load.Flows))), int(int32(atomic.LoadUint32(&load.Copies)))
+				sums[m.keys[id]] = sum
+			}
+		}
+	}
+	return nil
+}
+
+func sumTraffic(perCPU []bpfTraffic) (sum Traffic) {
+	for _, cpu := range perCPU {
+		sum.Packets += cpu.Packets
+		sum.Bytes += cpu.Bytes
+		sum.Opened += cpu.Opened
+		sum.Replies += cpu.Replies
+	}
+	return sum
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/pkg/l4/internal/dump"
 )
@@ -31,6 +32,8 @@ type Link struct {
 	Ethernet bool
 	// Up says that the link is enabled. It may still lack a carrier.
 	Up bool
+	// NoCarrier says that it is enabled, and yet cannot send.
+	NoCarrier bool
 	// Parent and VLAN are the underlying link and the tag of an 802.1Q device.
 	// Both are zero for any other, and where the parent is in another namespace.
 	Parent int
@@ -61,6 +64,7 @@ func newLink(l netlink.Link) Link {
 		Kind:  l.Type(),
 		Up:    attrs.Flags&net.FlagUp != 0,
 	}
+	link.NoCarrier = link.Up && attrs.RawFlags&unix.IFF_LOWER_UP == 0
 	if attrs.EncapType == "ether" && len(attrs.HardwareAddr) == len(MAC{}) {
 		link.Ethernet, link.MAC = true, MAC(attrs.HardwareAddr)
 	}

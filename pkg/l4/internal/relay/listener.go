@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // errorPause is the rest after a failed accept or receive. The usual cause is a
@@ -44,6 +46,8 @@ type Config struct {
 	// IdleTimeout ends a connection on which neither side has sent payload for so
 	// long. Zero means never.
 	IdleTimeout time.Duration
+	// Short, unless nil, hears of each lack of descriptors. It is called from many goroutines.
+	Short func(error)
 
 	// MaxSessions bounds the UDP sessions. None is evicted: datagrams from
 	// further clients are dropped. Zero means 16,384.
@@ -63,7 +67,10 @@ type Listener struct {
 	picker  Picker
 	// overflows counts the datagrams dropped for want of room for a session.
 	overflows atomic.Uint64
-	sessions  *sessions
+	// shed counts the clients turned away for want of a descriptor.
+	shed     atomic.Uint64
+	short    func(error)
+	sessions *sessions
 	// work is the loop that serves socket, and each connection.
 	work sync.WaitGroup
 	// graceful says that connections can outlive socket.
@@ -76,7 +83,7 @@ type Listener struct {
 
 // newListener has serve run once the gate opens.
 func newListener(config Config, socket listeningSocket, address netip.AddrPort, serve func(*Listener)) *Listener {
-	l := &Listener{socket: socket, address: address, picker: config.Picker, sessions: newSessions(config.IdleTimeout)}
+	l := &Listener{socket: socket, address: address, picker: config.Picker, short: config.Short, sessions: newSessions(config.IdleTimeout)}
 	_, l.graceful = socket.(*net.TCPListener)
 	l.left, l.leave = context.WithCancel(context.Background())
 	l.shut, l.unbar = context.WithCancel(l.left)
@@ -116,6 +123,18 @@ func (l *Listener) SetIdleTimeout(d time.Duration) { l.sessions.idleTimeout.Stor
 // Overflows counts the datagrams dropped because of [Config.MaxSessions].
 func (l *Listener) Overflows() uint64 { return l.overflows.Load() }
 
+// Shed counts the connections and UDP sessions refused for want of a descriptor.
+func (l *Listener) Shed() uint64 { return l.shed.Load() }
+
+// lacks reports whether err is a lack of descriptors, and if so tells [Config.Short].
+func (l *Listener) lacks(err error) bool {
+	spent := descriptor.Spent(err)
+	if spent && l.short != nil {
+		l.short(err)
+	}
+	return spent
+}
+
 // Shutdown closes the socket, waits for TCP connections to end, and resets those
 // that are left when ctx is done, unless they were diverted. UDP sessions end at
 // once, except after Leave. Nothing of the listener's own runs any more when it returns.
@@ -144,13 +163,18 @@ func (l *Listener) connect(s *session, network string, claim *Claim) socket {
 	for tried := []*Upstream(nil); claim != nil; claim = l.picker.Pick(s.client, tried) {
 		claim.session.Store(s)
 		untie := context.AfterFunc(s.ctx, claim.cancel)
-		if backend, err := claim.dial(network); err == nil {
+		backend, err := claim.dial(network)
+		if err == nil {
 			s.claim = claim
 			s.touch()
 			return backend
 		}
 		untie()
 		claim.release()
+		if l.lacks(err) {
+			l.shed.Add(1) // no other upstream would fare better
+			break
+		}
 		if s.ctx.Err() != nil {
 			break
 		}

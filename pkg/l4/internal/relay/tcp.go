@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // lastWords is how long a peer gets to take what the other sent before it broke.
@@ -42,7 +44,11 @@ func (l *Listener) accept(ln *net.TCPListener) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
+			l.lacks(err)
 			time.Sleep(errorPause)
+		case l.lacks(descriptor.AdmitClient(client)):
+			l.shed.Add(1)
+			abort(client)
 		default:
 			l.work.Go(func() { l.serve(client) })
 		}

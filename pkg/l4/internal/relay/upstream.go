@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 const dialTimeout = 2 * time.Second
@@ -154,7 +156,7 @@ func (c *Claim) release() {
 // dial connects to the upstream, unless the claim ends first.
 func (c *Claim) dial(network string) (socket, error) {
 	u := c.upstream
-	dialer := net.Dialer{Timeout: dialTimeout}
+	dialer := net.Dialer{Timeout: dialTimeout, Control: descriptor.AdmitBackend}
 	conn, err := dialer.DialContext(c.ctx, network, u.Address.String())
 	if err != nil {
 		return nil, err
