@@ -81,27 +81,27 @@ type rig struct {
 	segmentBytes uint32
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
+func must(tb testing.TB, err error) {
+	tb.Helper()
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 }
 
-func openMaps(t *testing.T, maxFlows int) *Maps {
-	t.Helper()
-	dir := labtest.BPFFS(t)
-	t.Cleanup(func() { must(t, Remove(dir, nil)) })
-	m := reopen(t, dir, maxFlows)
-	must(t, m.Start())
+func openMaps(tb testing.TB, maxFlows int) *Maps {
+	tb.Helper()
+	dir := labtest.BPFFS(tb)
+	tb.Cleanup(func() { must(tb, Remove(dir, nil)) })
+	m := reopen(tb, dir, maxFlows)
+	must(tb, m.Start())
 	return m
 }
 
-func reopen(t *testing.T, dir string, maxFlows int) *Maps {
-	t.Helper()
+func reopen(tb testing.TB, dir string, maxFlows int) *Maps {
+	tb.Helper()
 	m, err := Open(Options{PinDir: dir, MaxFlows: maxFlows})
-	must(t, err)
-	t.Cleanup(func() { must(t, m.Close()) })
+	must(tb, err)
+	tb.Cleanup(func() { must(tb, m.Close()) })
 	return m
 }
 
