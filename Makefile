@@ -37,7 +37,7 @@ TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -108,7 +108,7 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/maps
 
-bench: bench-l4 bench-l7 bench-ingress bench-roll bench-sync
+bench: bench-l4 bench-state bench-l7 bench-ingress bench-roll bench-sync
 
 bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
@@ -122,6 +122,9 @@ bench-ingress: build l7-peers $(APISERVER)
 
 bench-roll: build l7-peers $(APISERVER)
 	go -C test run $(AS_ROOT) ./rollbench $(BENCHFLAGS)
+
+bench-state: build
+	go -C test run $(AS_ROOT) ./statebench $(BENCHFLAGS)
 
 bench-sync:
 	go -C test run $(AS_ROOT) ./syncbench $(BENCHFLAGS)

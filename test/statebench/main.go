@@ -1,0 +1,54 @@
+// Statebench measures how soon the kernel's maps hold a change of state, among
+// thousands of backends. It prints Markdown and needs root.
+// docs/performance-nat.md describes the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	log.SetFlags(log.Ltime | log.Lmsgprefix)
+	log.SetPrefix("statebench: ")
+	p, err := parseFlags(os.Args[1:])
+	if err != nil {
+		log.Print(err)
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	r, err := p.run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(r)
+}
+
+func parseFlags(args []string) (p plan, err error) {
+	flags := flag.NewFlagSet("statebench", flag.ExitOnError)
+	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
+	flags.IntVar(&p.services, "services", 500, fmt.Sprintf("services, each with %d backends of its own", poolSize))
+	flags.IntVar(&p.changes, "changes", 30, "samples of each kind of change")
+	flags.DurationVar(&p.interval, "interval", time.Second, "the time between two probes of a backend")
+	flags.DurationVar(&p.idle, "idle", 5*time.Second, "how long to watch an lbd that only probes")
+	if err := flags.Parse(args); err != nil {
+		return p, err
+	}
+	switch {
+	case flags.NArg() > 0:
+		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
+	case p.changes < 1 || p.changes > p.services:
+		return p, errors.New("-changes must be from 1 to the number of services")
+	case p.interval <= 0 || p.idle <= 0:
+		return p, errors.New("-interval and -idle must be above 0")
+	}
+	return p, nil
+}
