@@ -36,7 +36,9 @@ func (p page) ingressText() string {
 	i := p.Ingress
 	var text strings.Builder
 	fmt.Fprintf(&text, "ingress  %s, %d unserved", quantity(i.Ingresses, "Ingress"), len(i.Unserved))
-	if !i.Listed {
+	if !i.Listed && i.Ingresses == 0 {
+		text.WriteString("; the API has yet to list them")
+	} else if !i.Listed {
 		text.WriteString("; the API has yet to list them, so these are the last that lbd knew")
 	}
 	text.WriteString("\n")

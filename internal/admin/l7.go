@@ -27,12 +27,13 @@ type L7 struct {
 type Route struct {
 	Name string `json:"name"`
 	// Source is [FromFile] or [FromIngress], and Ingress then "namespace/name".
-	Source     Source `json:"source"`
-	Ingress    string `json:"ingress,omitempty"`
-	Host       string `json:"host,omitempty"`
-	Path       string `json:"path,omitempty"`
-	PathPrefix string `json:"pathPrefix,omitempty"`
-	PathStart  string `json:"pathStart,omitempty"`
+	Source      Source `json:"source"`
+	Ingress     string `json:"ingress,omitempty"`
+	Host        string `json:"host,omitempty"`
+	Path        string `json:"path,omitempty"`
+	PathPrefix  string `json:"pathPrefix,omitempty"`
+	PathStart   string `json:"pathStart,omitempty"`
+	PathPattern string `json:"pathPattern,omitempty"`
 	// RequireTLS is true if it redirects cleartext requests.
 	RequireTLS bool `json:"requireTLS,omitempty"`
 	// Unserved is true if it answers 503 in place of an Ingress that lbd cannot serve.

@@ -162,6 +162,9 @@ func (r routeRow) destination() string {
 func (r Route) matchesAll() bool { return r.Host == "" && r.Path == "" && r.match() == "/*" }
 
 func (r Route) match() string {
+	if r.PathPattern != "" {
+		return r.Host + "~" + r.PathPattern
+	}
 	if r.PathStart != "" {
 		return r.Host + r.PathStart + "*"
 	}

@@ -85,7 +85,7 @@ func (k *Kubernetes) text() string {
 	case k.Connected:
 		return "kubernetes  connected\n"
 	}
-	return "kubernetes  not connected: " + cmp.Or(k.Error, "no answer yet") + "\nUntil it is, new Leases and endpoints go unseen.\n"
+	return "kubernetes  not connected: " + cmp.Or(k.Error, "no answer yet") + "\nUntil it is, changes in the cluster go unseen.\n"
 }
 
 // join returns the service's backends in p with their states, and its own traffic.

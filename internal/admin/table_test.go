@@ -157,7 +157,7 @@ func TestTextOfLeasesAndWatches(t *testing.T) {
 	status.Kubernetes = &admin.Kubernetes{Error: "connection refused"}
 	expectText(t, status, `
 kubernetes  not connected: connection refused
-Until it is, new Leases and endpoints go unseen.
+Until it is, changes in the cluster go unseen.
 
 kube-api  10.0.0.100:6443  xdp on eth0
 l7  every flow  cleartext  balance request

@@ -38,6 +38,7 @@ type controller struct {
 	cluster  cluster
 	memory   *memory
 	local    localRequests
+	began    time.Time
 	// patientUntil is zero unless the start adopted states. Readiness then waits no longer for a probe.
 	patientUntil time.Time
 	// bequest serves the first configure alone.
@@ -48,7 +49,7 @@ func newController(t tiers, log *slog.Logger) *controller {
 	return &controller{
 		tiers: t, log: log, probes: newProbes(), memory: newMemory(),
 		news: make(chan struct{}, 1), turned: make(chan struct{}, 1), readiness: readiness{changed: make(chan struct{}, 1)},
-		intake: intake{news: make(chan struct{}, 1), store: ingressfile.New("", log)},
+		began: time.Now(), intake: intake{news: make(chan struct{}, 1), store: ingressfile.New("", log)},
 	}
 }
 
@@ -220,7 +221,7 @@ func (c *controller) informed(now time.Time) bool {
 			return false
 		}
 	}
-	return !c.intake.awaited.Load()
+	return !c.intake.awaited.Load() || c.intake.remembered.Load() && now.Sub(c.began) >= adoptedPatience
 }
 
 // apply gives both tiers the whole plan.

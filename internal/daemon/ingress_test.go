@@ -239,6 +239,10 @@ func TestSecretsFollowTheFilesCertificates(t *testing.T) {
 		expect("own.a.test", own)
 		expect("b.test", own)
 	}
+	n.load(cfg)
+	n.edit(func(o *ingress.Objects) { o.Secrets = nil }) // the new client is refused them
+	expect("x.a.test", renewed)
+
 	_, wide := secretFor(t, "*.a.test")
 	cfg.Services[0].L7.TLS.Certificates = []config.KeyPair{{Certificate: own}, {Certificate: wide}}
 	n.load(cfg)
@@ -281,6 +285,10 @@ func TestIngressesOutlastTheAPI(t *testing.T) {
 		n.expectRoutes("a.test n/web:80")
 		proxyOf(n.controller).expect(t, "n/web:80: 1=100")
 		n.takeIngresses()
+		if n.step(); n.ready() {
+			t.Error("ready with stored routes, though the API may be about to answer")
+		}
+		n.began = n.began.Add(-adoptedPatience)
 		n.step()
 		if status, _ := n.Status(); !status.Ready || status.Ingress.Listed || n.api.reported != nil {
 			t.Errorf("ready is %v with %+v, and the API was told %v", status.Ready, status.Ingress, n.api.reported)

@@ -47,6 +47,8 @@ type intake struct {
 	// awaited is set while the API's first answer is all that is missing, and listed
 	// while the routes are those of the present client's lists.
 	awaited, listed atomic.Bool
+	// remembered is set if there are routes to serve meanwhile.
+	remembered atomic.Bool
 	// muted is set while a successor speaks for this node.
 	muted atomic.Bool
 
@@ -69,7 +71,8 @@ type intake struct {
 func (i *intake) follow(source ingressSource, classes []string) {
 	i.source, i.classes = source, classes
 	i.listed.Store(false)
-	i.awaited.Store(source != nil && !i.knows(classes))
+	i.awaited.Store(source != nil)
+	i.remembered.Store(i.knows(classes))
 	if len(classes) == 0 {
 		i.objects, i.known, i.translator = ingress.Objects{}, nil, ingress.Translator{}
 		i.store.Forget()
@@ -119,6 +122,13 @@ func (c *controller) takeIngresses() {
 	}
 	defer i.awaited.Store(false)
 
+	// An apiserver that is starting refuses anything for a moment.
+	if objects.Secrets == nil {
+		objects.Secrets = i.objects.Secrets
+	}
+	if objects.Policies == nil {
+		objects.Policies = i.objects.Policies
+	}
 	if i.listed.Load() && kube.SameObjects(objects, i.objects) {
 		return
 	}

@@ -91,6 +91,9 @@ func (p plan) routeStatus(r l7.Route) admin.Route {
 		Name: r.Name, Source: admin.FromFile, Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix, PathStart: r.PathStart,
 		Pool: r.Pool, RequireTLS: r.RequireTLS,
 	}
+	if r.PathPattern != nil {
+		status.PathPattern = r.PathPattern.String()
+	}
 	if c := r.Canary; c != nil {
 		status.Canary = &admin.Canary{
 			Pool: c.Pool, Weight: c.Weight, WeightTotal: cmp.Or(c.WeightTotal, limit.DefaultWeightTotal),

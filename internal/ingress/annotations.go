@@ -64,6 +64,7 @@ func (e *entry) readAnnotations(a annotations) {
 
 	marked, ok := a.boolean("canary", false)
 	if e.isCanary = marked || !ok; !ok {
+		e.mayBeMain = true
 		e.refuse(InvalidAnnotation, a.cite("canary")+" is neither true nor false", "write one of those")
 	}
 	if len(refused) > 0 {
@@ -73,6 +74,8 @@ func (e *entry) readAnnotations(a annotations) {
 		e.readCanary(a) // the rest is the main Ingress's to say
 		return
 	}
+
+	e.guardsHosts = slices.ContainsFunc(refused, func(name string) bool { return strings.HasPrefix(name, "auth-tls-") })
 
 	// Flagger has parked canaries with "false" and a weight of 0.
 	idle := slices.DeleteFunc(slices.Clone(canaryRules), func(name string) bool { return a[name] == "" || a[name] == "0" })

@@ -122,7 +122,7 @@ func TestJoining(t *testing.T) {
 				{"web", "h/ Prefix a", "default c", "ssl-redirect=false"},
 				{"web-canary", "h/ Prefix b", "default c", "ssl-redirect=false", canary, "canary-weight=5"},
 			},
-			[]string{"shop/a:80 5 to shop/b:80 by web-canary", "shop/c:80", "shop/c:80"},
+			[]string{"shop/a:80 5 to shop/b:80 by web-canary", "shop/c:80"},
 			nil,
 		},
 		"an old Flagger between rollouts": {

@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -36,6 +37,10 @@ func (o *origin) compare(other *origin) int {
 type entry struct {
 	origin
 	isCanary, unserved bool
+	// mayBeMain marks an unserved canary whose mark is neither true nor false.
+	mayBeMain bool
+	// guardsHosts is set if it asks for client certificates, which nginx does for a whole host.
+	guardsHosts bool
 	// canary lacks its Pool.
 	canary l7.Canary
 	// A canary has none of these three.
@@ -56,8 +61,8 @@ type rule struct {
 	name string
 	// backend is zero if it cannot be used.
 	backend backend
-	// guessed marks the stand-in for a regular expression, which may match too much.
-	guessed bool
+	// expression is nil unless the match is a pattern.
+	expression *regexp.Regexp
 }
 
 // ClassOf returns the class that the field names, or else the older annotation.
@@ -93,6 +98,11 @@ func newEntry(ing *networkingv1.Ingress) *entry {
 		}
 	}
 	e.hosts = slices.DeleteFunc(e.hosts, func(host string) bool { return host == "" })
+	if e.guardsHosts && ing.Spec.DefaultBackend == nil {
+		for _, host := range e.hosts {
+			e.add(rule{match: match{host: host, kind: rest}})
+		}
+	}
 	if !e.isCanary {
 		e.readTLS(ing.Spec.TLS)
 	}
@@ -101,25 +111,22 @@ func newEntry(ing *networkingv1.Ingress) *entry {
 
 func (e *entry) readPaths(host string, paths []networkingv1.HTTPIngressPath, patterns bool) {
 	for _, p := range paths {
+		if patterns { // which leave it unserved, and must not let its requests through to a laxer route
+			e.add(rule{match: match{host, p.Path, pattern}, expression: patternOf(p.Path)})
+		}
 		m, err := matchOf(host, p)
 		if err != nil {
 			e.warn(InvalidRule, "the path %s is left out: it %v", quote(p.Path), err)
 			continue
 		}
-		r := rule{match: m, backend: e.readBackend(p.Backend)}
-		if patterns { // which leave it unserved, and must not let its requests through to a laxer route
-			r.match, r.guessed = m.asPattern()
-		}
-		e.add(r)
+		e.add(rule{match: m, backend: e.readBackend(p.Backend)})
 	}
 }
 
 func (e *entry) add(r rule) {
-	r.name = e.nameOf(r.match)
+	r.name = "ingress:" + e.ref.String() + ":" + r.String()
 	e.rules = append(e.rules, r)
 }
-
-func (e *entry) nameOf(m match) string { return "ingress:" + e.ref.String() + ":" + m.String() }
 
 func (e *entry) readBackend(b networkingv1.IngressBackend) backend {
 	switch s := b.Service; {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"path"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -23,6 +24,8 @@ const (
 	exact pathKind = iota
 	segments
 	start
+	// pattern is for the unserved alone.
+	pattern
 	// rest is a default backend's, and has no path.
 	rest
 )
@@ -73,18 +76,18 @@ func startMatch(host, text string) match {
 	return match{host, text, start}
 }
 
-// asPattern returns a match for the text that precedes a regular expression's
-// first operator. It is not ok if the path has none.
-func (m match) asPattern() (_ match, ok bool) {
-	i := strings.IndexAny(m.path, `\+*?(|[{^$`)
-	if i < 0 {
-		return m, false
+// patternOf returns what ingress-nginx would match with a path that is a regular expression:
+// from the start, in any letter case. One that RE2 cannot read stands for all that begins
+// with the text before its first operator.
+func patternOf(path string) *regexp.Regexp {
+	if pattern, err := regexp.Compile("(?i)^" + path); err == nil {
+		return pattern
 	}
-	if i > 1 && (m.path[i-1] == '.' || strings.ContainsAny(m.path[i:i+1], "*?{")) {
-		_, size := utf8.DecodeLastRuneInString(m.path[:i])
-		i -= size
+	i := strings.IndexAny(path, `\+*?(|[{^$.)`)
+	if i > 0 && strings.ContainsAny(path[i:i+1], "*?{") {
+		i-- // the character before it is optional
 	}
-	return startMatch(m.host, m.path[:i]), true
+	return regexp.MustCompile("(?i)^" + regexp.QuoteMeta(strings.ToValidUTF8(path[:max(i, 0)], "")))
 }
 
 // compare orders matches as they are to be tried.
@@ -115,7 +118,7 @@ func (m match) route() l7.Route {
 		r.PathPrefix = m.path
 	case start:
 		r.PathStart = m.path
-	case rest:
+	case pattern, rest:
 	}
 	return r
 }
@@ -131,6 +134,8 @@ func (m match) String() string {
 		return strings.TrimSuffix(text, "/") + "/*"
 	case start:
 		return text + "**"
+	case pattern:
+		return m.host + "~" + strings.ReplaceAll(url.PathEscape(m.path), "%2F", "/")
 	case rest:
 		return text + "(default)"
 	default:

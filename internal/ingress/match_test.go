@@ -46,11 +46,7 @@ func TestRequestsFindTheirService(t *testing.T) {
 			[][]string{{"default c"}, {"a.test/x Prefix a", "default b"}, {"a.test/y Prefix c", "*.test/z Prefix a"}},
 			answers{"a.test/x": "a", "a.test/y": "c", "a.test/z": "b", "b.test/z": "a", "b.test/x": "c"},
 		},
-		"the oldest default takes other hosts": {
-			[][]string{{"u.test/ Prefix a", "default a", "auth-url=x"}, {"a.test/x Prefix a", "default b"}, {"c.test/x Prefix a", "default c"}},
-			answers{"b.test/": "b", "c.test/": "c"},
-		},
-		"unless one has no rules":      {[][]string{{"a.test/x Prefix a", "default b"}, {"default c"}}, answers{"a.test/": "b", "b.test/": "c"}},
+		"a default keeps to its hosts": {[][]string{{"a.test/x Prefix a", "default b"}}, answers{"b.test/": "404"}},
 		"the older wins":               {[][]string{{"h/x/ Prefix b"}, {"h/x Prefix a", "h/y Prefix a"}}, answers{"h/x": "b", "h/y": "a"}},
 		"a bad backend costs its path": {[][]string{{"/ Prefix a", "/x Prefix gone", "/y Prefix resource"}}, answers{"h/": "a", "h/x": "503", "h/y": "503"}},
 		"unserved keeps its paths": {
@@ -62,7 +58,22 @@ func TestRequestsFindTheirService(t *testing.T) {
 				{"h/api(/|$)(.*) ImplementationSpecific b", "h/v1.0/?.* ImplementationSpecific b", "h/(x|y) ImplementationSpecific b", "rewrite-target=/$2"},
 				{"h/ Prefix a"},
 			},
-			answers{"h/": "a", "h/api/x": "503", "h/v1.0": "503", "h/v1": "a"},
+			answers{"h/": "a", "h/api/x": "503", "h/v1.0": "503", "h/v1": "a", "h/x": "503", "h/apix": "a"},
+		},
+		"a pattern goes by its length, in any case": {
+			[][]string{
+				{"h/ Prefix a", "h/api/v1 Prefix a", "h/admin/open Prefix c"},
+				{"h/api/v[0-9]+/admin ImplementationSpecific b", "h/admin Prefix b", "h/old/(?!new) ImplementationSpecific b", "use-regex=true"},
+			},
+			answers{"h/api/v1/admin": "503", "h/api/v1/x": "a", "h/ADMIN": "503", "h/admin.php": "503", "h/admin/open": "c", "h/old/x": "503", "h/x": "a"},
+		},
+		"client certificates close a whole host": {
+			[][]string{{"h/api Prefix a", "g/ Prefix a", "/ Prefix c"}, {"h/x Prefix b", "auth-tls-verify-client=on"}},
+			answers{"h/api": "503", "h/x": "503", "h/other": "503", "g/": "a"},
+		},
+		"a bad canary mark keeps the free paths": {
+			[][]string{{"h/ Prefix b", "h/admin Prefix b", "canary=no"}, {"h/ Prefix a"}},
+			answers{"h/": "a", "h/admin": "503"},
 		},
 		"a canary alone":   {[][]string{{"h/ Prefix b", "canary=true", "canary-weight=100"}}, answers{"h/": "404"}},
 		"a canary at 100%": {[][]string{{"h/ Prefix b", "canary=true", "canary-weight=100"}, {"h/ Prefix a"}}, answers{"h/": "b"}},

@@ -10,9 +10,11 @@ const acmePath = "/.well-known/acme-challenge"
 
 // table gathers the routes of one class.
 type table struct {
-	slots    map[match]*slot
-	order    []*slot
-	hosts    hosts
+	slots map[match]*slot
+	order []*slot
+	hosts hosts
+	// guards holds, by host, an Ingress that wants client certificates for all of it.
+	guards   map[string]*entry
 	pools    *pools
 	problems *problems
 }
@@ -25,7 +27,7 @@ type slot struct {
 
 func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems) *Class {
 	t := &table{
-		slots: make(map[match]*slot, len(entries)), pools: pools, problems: found,
+		slots: make(map[match]*slot, len(entries)), pools: pools, problems: found, guards: map[string]*entry{},
 		hosts: hosts{sites: make(map[string]site, len(entries)), denied: map[key]bool{}, secrets: secrets, problems: found},
 	}
 	class := &Class{Ingresses: make([]Ref, 0, len(entries))}
@@ -40,9 +42,14 @@ func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems)
 		if !e.isCanary {
 			t.claim(e)
 			t.hosts.add(e)
+			t.guard(e)
 		}
 	}
-	t.catchRest(entries)
+	for _, e := range entries {
+		if e.mayBeMain {
+			t.claim(e)
+		}
+	}
 	for _, e := range entries {
 		if e.isCanary && !e.unserved {
 			t.join(e)
@@ -65,9 +72,7 @@ func (t *table) claim(e *entry) {
 		case held == nil:
 			held = &slot{entry: e, rule: r}
 			t.slots[r.match], t.order = held, append(t.order, held)
-		case r.guessed:
-		case held.rule.guessed:
-			held.entry, held.rule = e, r
+		case r.kind == pattern, e.mayBeMain:
 		case held.entry != e:
 			t.problems.add(e.ref, Conflict, "the older Ingress %s has %s, so this one is not used there; remove one of them, or mark this one as a canary", held.entry.ref, r.match)
 		case !t.pools.same(held.rule.backend, r.backend):
@@ -76,14 +81,11 @@ func (t *table) claim(e *entry) {
 	}
 }
 
-// catchRest gives the hosts that nobody names to the oldest default backend, unless an Ingress has asked for them.
-func (t *table) catchRest(byAge []*entry) {
-	anyHost := match{kind: rest}
-	for _, e := range byAge {
-		i := slices.IndexFunc(e.rules, func(r rule) bool { return r.kind == rest })
-		if t.slots[anyHost] == nil && i >= 0 && !e.isCanary && !e.unserved {
-			held := &slot{entry: e, rule: &rule{match: anyHost, name: e.nameOf(anyHost), backend: e.rules[i].backend}}
-			t.slots[anyHost], t.order = held, append(t.order, held)
+// guard closes e's hosts, but not those that another namespace named first.
+func (t *table) guard(e *entry) {
+	for _, host := range e.hosts {
+		if e.guardsHosts && t.guards[host] == nil && t.hosts.sites[host].owner.ref.Namespace == e.ref.Namespace {
+			t.guards[host] = e
 		}
 	}
 }
@@ -91,8 +93,12 @@ func (t *table) catchRest(byAge []*entry) {
 func (t *table) route(s *slot) Route {
 	e := s.entry
 	r := Route{Route: s.rule.route(), Ingress: e.ref}
-	r.Name = s.rule.name
-	if e.unserved {
+	r.Name, r.PathPattern = s.rule.name, s.rule.expression
+	guard := t.guards[r.Host]
+	if guard != nil && !e.unserved {
+		t.problems.add(e.ref, Conflict, "the Ingress %s asks for client certificates on all of %s, which lbd cannot, so the paths there answer 503; use another class for that host", guard.ref, r.Host)
+	}
+	if e.unserved || guard != nil {
 		r.Pool = t.pools.use(backend{}, HTTP, e.ref)
 		return r
 	}

@@ -81,7 +81,8 @@ func trimmed[V any, O interface {
 // until one of those fields differs; see [SameObjects].
 //
 // It is not ok without l7.ingress, or until every kind has been listed whole. Secrets
-// and policies that the API refuses hold nothing up; see [Client.Shortfalls].
+// and policies that the API refuses hold nothing up, and are nil until
+// they have been listed; see [Client.Shortfalls].
 func (c *Client) IngressObjects() (objects ingress.Objects, ok bool) {
 	s := c.ingress
 	if s == nil {
@@ -99,7 +100,9 @@ func (c *Client) IngressObjects() (objects ingress.Objects, ok bool) {
 
 func fill[T any](to, from *[]T) bool {
 	if from != nil {
-		*to = *from
+		if *to = *from; *to == nil {
+			*to = []T{}
+		}
 	}
 	return from != nil
 }

@@ -202,6 +202,9 @@ func TestWhatIsRefusedShowsAndHoldsUpOnlyIfNeeded(t *testing.T) {
 				return
 			}
 			n.listed(t)
+			if objects, _ := n.IngressObjects(); (objects.Secrets == nil) != (tc.request == "list secrets") {
+				t.Errorf("the Secrets are %#v; only those that were refused may be nil", objects.Secrets)
+			}
 			got := strings.Join(n.Shortfalls(), "\n")
 			if !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") || !strings.Contains(n.logged.String(), tc.want) {
 				t.Errorf("it says %q, and logs:\n%s", got, n.logged)

@@ -87,6 +87,8 @@ type Route struct {
 	// PathStart its first bytes. At most one may be set. They are compared with the
 	// path decoded and cleaned, so they should be in that form.
 	Path, PathPrefix, PathStart string
+	// PathPattern, in place of those, must match that path. Such routes are tried one by one.
+	PathPattern *regexp.Regexp
 	// RequireTLS answers a cleartext request with a redirect (308) to https, on port 443.
 	RequireTLS bool
 	// Pool is the service's if empty.

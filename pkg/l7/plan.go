@@ -103,7 +103,7 @@ func newService(spec Service, previous *service) *service {
 
 	var matches []policy.Match
 	for _, r := range spec.Routes {
-		matches = append(matches, policy.Match{Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix, PathStart: r.PathStart})
+		matches = append(matches, policy.Match{Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix, PathStart: r.PathStart, PathPattern: r.PathPattern})
 		s.routes = append(s.routes, newRoute(spec, r))
 	}
 	s.router = policy.NewRouter(matches)

@@ -116,8 +116,8 @@ func (r Route) check(pools names) error {
 		return fmt.Errorf("there is no pool %q", r.Pool)
 	case r.Host == "*." || strings.Contains(strings.TrimPrefix(r.Host, "*."), "*"):
 		return fmt.Errorf("host %q: a wildcard must be the first label of several", r.Host)
-	case path != r.Path+r.PathPrefix+r.PathStart:
-		return errors.New("it has more than one of Path, PathPrefix and PathStart")
+	case path != r.Path+r.PathPrefix+r.PathStart, path != "" && r.PathPattern != nil:
+		return errors.New("it has more than one of Path, PathPrefix, PathStart and PathPattern")
 	case path != "" && path[0] != '/':
 		return fmt.Errorf("path %q does not begin with a slash", path)
 	case r.Timeouts.Request < 0 || r.Timeouts.BackendRequest < 0:

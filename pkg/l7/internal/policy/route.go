@@ -4,6 +4,7 @@ package policy
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -11,8 +12,9 @@ import (
 // Match is what a route asks of a request. An empty part asks nothing.
 type Match struct {
 	Host string
-	// At most one is set: the whole path, its first whole segments, or its first bytes.
+	// At most one is set: the whole path, its first whole segments, its first bytes, or a pattern.
 	Path, PathPrefix, PathStart string
+	PathPattern                 *regexp.Regexp
 }
 
 // Router finds the first route that matches, in a time that hardly depends on how many there are.
@@ -29,6 +31,13 @@ type paths struct {
 	byText map[string]firsts
 	// lengths holds those of the texts, each once, the shortest first.
 	lengths []textLength
+	// patterns cannot be indexed.
+	patterns []pattern
+}
+
+type pattern struct {
+	*regexp.Regexp
+	route int
 }
 
 // firsts holds the first route of each kind that has one text.
@@ -57,6 +66,10 @@ func NewRouter(matches []Match) *Router {
 }
 
 func (p *paths) add(m Match, route, none int) {
+	if m.PathPattern != nil {
+		p.patterns = append(p.patterns, pattern{m.PathPattern, route})
+		return
+	}
 	text := cmp.Or(m.Path, m.PathStart, strings.TrimSuffix(m.PathPrefix, "/"))
 	f, known := p.byText[text]
 	if !known {
@@ -123,6 +136,11 @@ func (p *paths) find(path string, first int) int {
 		}
 		if whole {
 			first = min(first, f.whole)
+		}
+	}
+	for _, pattern := range p.patterns {
+		if pattern.route < first && pattern.MatchString(path) {
+			return pattern.route
 		}
 	}
 	return first

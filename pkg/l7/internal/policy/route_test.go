@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,8 @@ func (m Match) takes(host, path string) bool {
 	switch prefix := strings.TrimSuffix(m.PathPrefix, "/"); {
 	case m.Host != "" && m.Host != host && m.Host != "*."+parent:
 		return false
+	case m.PathPattern != nil:
+		return m.PathPattern.MatchString(path)
 	case m.Path != "":
 		return path == m.Path
 	case m.PathStart != "":
@@ -27,7 +30,11 @@ func TestTheRouterFindsWhatASearchInOrderWould(t *testing.T) {
 	paths := rapid.StringMatching(`/([ab]{1,2}/){0,2}[ab]{0,2}`)
 	matches := rapid.Custom(func(t *rapid.T) Match {
 		m := Match{Host: rapid.SampledFrom([]string{"", "x.com", "*.com", "*.x.com"}).Draw(t, "host")}
-		*rapid.SampledFrom([]*string{&m.Path, &m.PathPrefix, &m.PathStart}).Draw(t, "kind") = paths.Draw(t, "path")
+		var text string
+		*rapid.SampledFrom([]*string{&m.Path, &m.PathPrefix, &m.PathStart, &text}).Draw(t, "kind") = paths.Draw(t, "path")
+		if text != "" {
+			m.PathPattern = regexp.MustCompile(text)
+		}
 		return m
 	})
 	rapid.Check(t, func(t *rapid.T) {
