@@ -12,7 +12,7 @@ import (
 // askTheDoctor examines a config with no pool, whose user has no rights until
 // doctor's own commands grant them. It needs the CRD.
 func (g *ingressRig) askTheDoctor() {
-	g.rig.doctor().expect(diagnosedFine, "kubernetes", "may watch all")
+	g.doctor().expect(diagnosedFine, "kubernetes", "may watch all")
 	saved := g.config
 	defer func() { g.config = saved; g.saveConfig() }()
 
@@ -23,7 +23,7 @@ func (g *ingressRig) askTheDoctor() {
 	g.config.kubernetes = []string{fmt.Sprintf("kubeconfig: %q", kubeconfig)}
 	g.config.body = fmt.Sprintf("services: [{name: https, listen: %q, l7: {ingress: {class: lbd}, tls: {}}}]\n", net.JoinHostPort(vip, tlsPort))
 
-	report := g.rig.doctor()
+	report := g.doctor()
 	report.expect(diagnosedFine, "kubernetes", "XBackendTrafficPolicy is installed")
 	for words, level := range map[string]string{
 		"watch ingresses": diagnosedProblem, "watch services": diagnosedProblem, "watch endpointslices": diagnosedProblem,
@@ -35,7 +35,7 @@ func (g *ingressRig) askTheDoctor() {
 		}
 	}
 	eventually(g.t, func() error {
-		if !strings.Contains(g.rig.doctor().output, "newcomer may watch all") {
+		if !strings.Contains(g.doctor().output, "newcomer may watch all") {
 			return errors.New("doctor's commands did not grant newcomer every right")
 		}
 		return nil

@@ -40,7 +40,7 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.IntVar(&p.changes, "changes", 40, "samples of each kind of change")
 	flags.IntVar(&p.rounds, "rounds", 15, "samples of the CPU per request")
 	flags.IntVar(&p.requests, "requests", 50_000, "requests in such a sample")
-	flags.DurationVar(&p.idle, "idle", 30*time.Second, "how long to watch an idle lbd")
+	flags.DurationVar(&p.idle, "idle", 20*time.Second, "how long to watch an idle lbd")
 	flags.BoolVar(&p.adopt, "adopt", false, "leave every status for lbd to write, while the first changes are timed")
 	flags.BoolVar(&p.pin, "pin", runtime.NumCPU() > 1, "give lbd a CPU to itself while requests are timed")
 	if err := flags.Parse(args); err != nil {

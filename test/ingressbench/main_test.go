@@ -44,7 +44,7 @@ func TestReportJudgesTheWorstChangeAndTheMedianCost(t *testing.T) {
 	for _, want := range []string{
 		"| A change to an EndpointSlice, ms | 30.0 (20.0 to 900.0) | 30.0 (20.0 to 1200.0) |",
 		"| 0.90 (goal 1: met) | 1.20 (goal 1: **missed**) |",
-		"| 1.15 (goal 1.1: **missed**) | 1.05 (goal 1.1: met) |",
+		"| 1.15 (1.00 to 9.00; goal 1.1: **missed**) | 1.05 (1.00 to 9.00; goal 1.1: met) |",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the report lacks %q:\n%s", want, text)

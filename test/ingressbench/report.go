@@ -57,8 +57,13 @@ func (r *report) String() string {
 	row("CPU per request, µs", func(r *result) string { return gauge.Spread(r.many, time.Microsecond) })
 	row("The same with one route, µs", func(r *result) string { return gauge.Spread(r.one, time.Microsecond) })
 	row("Their ratio", func(r *result) string {
-		ratio := float64(gauge.Median(r.many)) / float64(gauge.Median(r.one))
-		return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, costGoal))
+		// A round's two samples share any slow spell of the machine, which their ratio cancels.
+		ratios := make([]float64, len(r.many))
+		for i := range ratios {
+			ratios[i] = float64(r.many[i]) / float64(r.one[i])
+		}
+		median := gauge.Median(ratios)
+		return fmt.Sprintf("%.2f (%.2f to %.2f; %s)", median, slices.Min(ratios), slices.Max(ratios), gauge.Judge(median, costGoal))
 	})
 	row("From start to serving, s", func(r *result) string { return fmt.Sprintf("%.2f", r.start.Seconds()) })
 	row("Idle CPU, % of a core", func(r *result) string { return fmt.Sprintf("%.1f", 100*r.idleCores) })

@@ -31,11 +31,14 @@ func (l Load) Command(requests int, url string) []string {
 
 // CheckLoad fails unless h2load's output says that every request got the whole
 // reply. It exits with 0 whatever becomes of them.
-func CheckLoad(output string, requests int) error {
+func CheckLoad(output string, requests int) error { return CheckReplies(output, requests, ReplyBytes) }
+
+// CheckReplies is [CheckLoad] for replies of any size.
+func CheckReplies(output string, requests, replyBytes int) error {
 	for _, want := range []string{
 		fmt.Sprintf(" %d succeeded, 0 failed,", requests),
 		fmt.Sprintf("status codes: %d 2xx,", requests),
-		fmt.Sprintf("(%d) data", requests*ReplyBytes),
+		fmt.Sprintf("(%d) data", requests*replyBytes),
 	} {
 		if !strings.Contains(output, want) {
 			return fmt.Errorf("not every request succeeded: h2load did not say %q:\n%s", want, output)
