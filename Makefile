@@ -114,8 +114,8 @@ bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
 
 # Debian keeps haproxy and nghttpd in /usr/sbin.
-bench-l7: build l7-peers
-	PATH="$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
+bench-l7: build l7-peers $(if $(shell command -v micromamba),$(TOOLS)/traefik $(TOOLS)/caddy)
+	PATH="$(CURDIR)/$(TOOLS):$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
 
 bench-ingress: build l7-peers $(APISERVER)
 	go -C test run $(AS_ROOT) ./ingressbench $(BENCHFLAGS)
@@ -156,6 +156,12 @@ $(TOOLS)/kube-apiserver:
 
 $(TOOLS)/kubectl:
 	$(call from-conda,kubernetes-client,$(KUBERNETES).3)
+
+$(TOOLS)/traefik:
+	$(call from-conda,traefik,3.7.1)
+
+$(TOOLS)/caddy:
+	$(call from-conda,caddy,2.11.2)
 else
 $(TOOLS)/golangci-lint: tools/go.mod
 	go -C tools build -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint

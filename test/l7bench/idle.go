@@ -33,7 +33,7 @@ func (p plan) measureMemory() (memory growth, err error) {
 		return memory, errors.Join(err, s.close())
 	}
 	defer func() { err = errors.Join(err, s.close(), backend.Close()) }()
-	px, err := s.startProxy(lbd, backend.address())
+	px, err := s.startProxy(lbd, work{wire: cleartext}, backend.address())
 	if err != nil {
 		return memory, err
 	}

@@ -4,29 +4,41 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"strconv"
 	"strings"
 )
 
-func (s *site) configureLBD(px *proxy, backend netip.AddrPort) (args []string, err error) {
+func (s *site) configureLBD(px *proxy) (args []string, err error) {
 	if px.metrics, err = freeAddress(); err != nil {
 		return nil, err
 	}
-	path, err := s.write("lbd.yaml", fmt.Appendf(nil, `version: 1
-node: {hook: userspace, stateDir: state, metrics: %q}
+	front, back := "", "protocol: h2"
+	switch px.wire {
+	case cleartext:
+	case secure:
+		front = fmt.Sprintf(", tls: {certificates: [{certFile: %q, keyFile: %q}]}", s.certificate.CertFile, s.certificate.KeyFile)
+		back += fmt.Sprintf(", tls: {caFile: %q}", s.authority.CertFile)
+	case http1:
+		back = "protocol: http1"
+	}
+	program, name := s.lbd, "lbd"
+	if px.subject == oldLBD {
+		program, name = s.before, "before"
+	}
+	path, err := s.write(name+".yaml", fmt.Appendf(nil, `version: 1
+node: {hook: userspace, stateDir: %s, metrics: %q}
 services:
-  - {name: bench, listen: %q, pool: bench, l7: {balance: request}}
+  - {name: bench, listen: %q, pool: bench, l7: {balance: request%s}}
 pools:
-  - {name: bench, protocol: h2, backends: [{address: %q}]}
-`, px.metrics, px.address, backend))
-	return []string{s.lbd, "run", "-c", path}, err
+  - {name: bench, %s, backends: [{address: %q}]}
+`, name, px.metrics, px.address, front, back, px.backend))
+	return []string{program, "run", "-c", path}, err
 }
 
 // account checks that lbd's L7 tier has served so many more requests. Relaying
 // their bytes at L4 would satisfy the client too, and cost far less.
 func (px *proxy) account(requests int) error {
-	if px.subject != lbd {
+	if !px.metrics.IsValid() {
 		return nil
 	}
 	px.sent += requests

@@ -4,39 +4,69 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
+	"path/filepath"
+	"strings"
 
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-const (
-	replyName = "reply"
-	// minRequests gives each stream of each load a request.
-	minRequests = 256
-)
+// cipher is the one that Go prefers, which all are held to.
+const cipher = "TLS_AES_128_GCM_SHA256"
 
-var (
-	multiplexed = gauge.Load{Connections: 16, Streams: 16}
-	loads       = []gauge.Load{multiplexed, {Connections: 64, Streams: 1}}
-)
-
-func (s *site) startNghttpd() (backend server, err error) {
-	if _, err := s.write(replyName, bytes.Repeat([]byte("x"), gauge.ReplyBytes)); err != nil {
-		return backend, err
+// startBackend runs nghttpd, or for HTTP/1.1 an HAProxy that answers by itself.
+func (s *site) startBackend(w wire, replies ...reply) (backend server, err error) {
+	for _, r := range replies {
+		if _, err := s.write(r.name, bytes.Repeat([]byte("x"), r.bytes)); err != nil {
+			return backend, err
+		}
 	}
 	if backend.address, err = freeAddress(); err != nil {
 		return backend, err
 	}
-	cmd := s.otherCPUs.Command("nghttpd", "--no-tls", "--htdocs", s.dir,
-		"--address", backend.address.Addr().String(), fmt.Sprint(backend.address.Port()))
-	backend.Process, err = s.start(cmd, func() error { return accepts(backend.address) })
+	args := []string{"nghttpd", "--htdocs", s.dir, "--address", backend.address.Addr().String(), fmt.Sprint(backend.address.Port())}
+	switch w {
+	case cleartext:
+		args = append(args, "--no-tls")
+	case secure:
+		args = append(args, s.certificate.KeyFile, s.certificate.CertFile)
+	case http1:
+		args, err = s.haproxyCommand("backend.cfg", "", fmt.Sprintf("bind %s", backend.address),
+			fmt.Sprintf("http-request return content-type text/plain file %q", filepath.Join(s.dir, small.name)))
+		if err != nil {
+			return backend, err
+		}
+	}
+	backend.Process, err = s.start(s.otherCPUs.Command(args...), func() error { return accepts(backend.address) })
 	return backend, err
 }
 
-// send runs h2load, and fails unless every request got the whole reply.
-func (s *site) send(l gauge.Load, requests int, to netip.AddrPort) error {
-	output, err := s.otherCPUs.Command(l.Command(requests, fmt.Sprintf("http://%s/%s", to, replyName))...).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("h2load: %w:\n%s", err, output)
+// send runs h2load and returns its requests a second. It fails unless every request got the whole reply.
+func (s *site) send(w work, requests int, to netip.AddrPort) (rate float64, err error) {
+	scheme, protocol := "http", "Application protocol: h2c\n"
+	var options []string
+	switch w.wire {
+	case cleartext:
+	case secure:
+		scheme, protocol, options = "https", "Application protocol: h2\n", []string{"--tls13-ciphers", cipher}
+	case http1:
+		protocol, options = "Application protocol: http/1.1\n", []string{"--h1"}
 	}
-	return gauge.CheckLoad(string(output), requests)
+	args := w.load.Command(requests, fmt.Sprintf("%s://%s/%s", scheme, to, w.reply.name))
+	raw, err := s.otherCPUs.Command(append(args, options...)...).CombinedOutput()
+	output := string(raw)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("h2load: %w:\n%s", err, output)
+	case !strings.Contains(output, protocol):
+		return 0, fmt.Errorf("h2load did not say %q:\n%s", protocol, output)
+	}
+	if err := gauge.CheckReplies(output, requests, w.reply.bytes); err != nil {
+		return 0, err
+	}
+	_, summary, _ := strings.Cut(output, "finished in ")
+	var elapsed string
+	if _, err := fmt.Sscanf(summary, "%s %f req/s", &elapsed, &rate); err != nil {
+		return 0, fmt.Errorf("h2load gave no rate: %w:\n%s", err, output)
+	}
+	return rate, nil
 }

@@ -1,6 +1,6 @@
-// L7bench measures what lbd's L7 tier costs per request, beside HAProxy and
-// httputil.ReverseProxy, and per idle stream. It prints Markdown and needs no
-// privileges. docs/performance-l7.md describes the method.
+// L7bench measures what lbd's L7 tier costs in CPU and latency, beside HAProxy,
+// Traefik, Caddy and httputil.ReverseProxy, and in memory. It prints Markdown and
+// needs no privileges. docs/performance-l7.md describes the method.
 package main
 
 import (
@@ -9,13 +9,14 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"regexp"
 	"runtime"
 )
 
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("l7bench: ")
-	becomeReverseProxyIfAsked()
+	playRoleIfAsked()
 	p, err := parseFlags(os.Args[1:])
 	if err != nil {
 		log.Print(err)
@@ -31,12 +32,18 @@ func main() {
 func parseFlags(args []string) (p plan, err error) {
 	flags := flag.NewFlagSet("l7bench", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
-	flags.IntVar(&p.rounds, "rounds", 5, "samples of each proxy under each load; 0 leaves out CPU")
-	flags.IntVar(&p.requests, "requests", 50_000, "requests in a sample")
+	flags.StringVar(&p.before, "before", "", "the `path` of another lbd, to measure beside it")
+	flags.Func("only", "measure only the rows whose names match this `regexp`", func(text string) (err error) {
+		p.only, err = regexp.Compile(text)
+		return err
+	})
+	flags.BoolVar(&p.slow, "slow", true, "measure Traefik, Caddy and httputil.ReverseProxy too")
+	flags.IntVar(&p.rounds, "rounds", 7, "samples of each proxy in each row; 0 leaves out CPU and latency")
+	flags.IntVar(&p.requests, "requests", 30_000, "requests in a sample; slow proxies get a tenth")
 	flags.IntVar(&p.streams, "streams", 100_000, "idle streams to open; 0 leaves out memory")
 	flags.BoolVar(&p.pin, "pin", runtime.NumCPU() > 1, "give the proxy a CPU to itself")
-	flags.BoolFunc("quick", "short for -rounds 3 -requests 10000 -streams 0, which takes seconds", func(string) error {
-		p.rounds, p.requests, p.streams = 3, 10_000, 0
+	flags.BoolFunc("quick", "short for -rounds 3 -requests 10000 -streams 0 -slow=false", func(string) error {
+		p.rounds, p.requests, p.streams, p.slow = 3, 10_000, 0, false
 		return nil
 	})
 	if err := flags.Parse(args); err != nil {
@@ -47,8 +54,10 @@ func parseFlags(args []string) (p plan, err error) {
 		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.rounds < 0 || p.streams < 0 || p.rounds+p.streams == 0:
 		return p, errors.New("-rounds and -streams must not be negative, nor both 0")
-	case p.requests < minRequests:
-		return p, fmt.Errorf("-requests must be at least %d, to fill every stream", minRequests)
+	case p.requests < minRequests || p.requests > maxRequests:
+		return p, fmt.Errorf("-requests must be from %d, which fills every stream, to %d", minRequests, maxRequests)
+	case p.rounds > 0 && len(p.works()) == 0:
+		return p, fmt.Errorf("-only %q matches no row; docs/performance-l7.md has their names", p.only)
 	}
 	return p, nil
 }

@@ -5,16 +5,16 @@ import (
 	"fmt"
 	"log"
 	"os/exec"
-	"time"
-
-	"github.com/lbd/lbd/test/internal/gauge"
+	"regexp"
+	"slices"
 )
 
 // plan is what to measure.
 type plan struct {
-	lbd                       string
+	lbd, before               string
 	rounds, requests, streams int
-	pin                       bool
+	only                      *regexp.Regexp
+	slow, pin                 bool
 }
 
 // checkPrograms names every program that is missing, and where to get it.
@@ -25,6 +25,9 @@ func (p plan) checkPrograms() (err error) {
 		}
 	}
 	need(p.lbd, "run `make build`")
+	if p.before != "" {
+		need(p.before, "give -before the path of an lbd")
+	}
 	if p.pin {
 		need("taskset", "install Debian's util-linux, or pass -pin=false")
 	}
@@ -36,15 +39,45 @@ func (p plan) checkPrograms() (err error) {
 	return err
 }
 
+// subjects returns the proxies to measure, and those that are not installed.
+func (p plan) subjects() (present, missing []subject) {
+	present = []subject{lbd}
+	if p.before != "" {
+		present = append(present, oldLBD)
+	}
+	present = append(present, haproxy)
+	if !p.slow {
+		return present, nil
+	}
+	optional := func(sub subject, program string) {
+		if _, err := exec.LookPath(program); err != nil {
+			missing = append(missing, sub)
+		} else {
+			present = append(present, sub)
+		}
+	}
+	optional(traefik, "traefik")
+	optional(caddy, "caddy")
+	return append(present, reverseProxy), missing
+}
+
+func (p plan) works() []work {
+	return slices.DeleteFunc(slices.Clone(works), func(w work) bool { return p.rounds == 0 || p.only != nil && !p.only.MatchString(w.name) })
+}
+
 func (p plan) run() (r *report, err error) {
 	if err := p.checkPrograms(); err != nil {
 		return nil, err
 	}
 	r = &report{plan: p}
-	if p.rounds > 0 {
-		if r.samples, err = p.measureCPU(); err != nil {
-			return nil, err
+	r.subjects, r.missing = p.subjects()
+	for _, w := range p.works() {
+		log.Printf("%s: timing %d rounds", w.name, p.rounds)
+		result, err := p.measure(w, r.subjects)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", w.name, err)
 		}
+		r.results = append(r.results, result)
 	}
 	if p.streams > 0 {
 		if r.memory, err = p.measureMemory(); err != nil {
@@ -52,55 +85,4 @@ func (p plan) run() (r *report, err error) {
 		}
 	}
 	return r, nil
-}
-
-// measureCPU interleaves the proxies, so that a slow spell of the machine falls
-// on all alike.
-func (p plan) measureCPU() (samples map[cell][]time.Duration, err error) {
-	s, err := newSite(p)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, s.close()) }()
-	backend, err := s.startNghttpd()
-	if err != nil {
-		return nil, err
-	}
-	running := make([]*proxy, len(subjects))
-	for i, sub := range subjects {
-		if running[i], err = s.startProxy(sub, backend.address); err != nil {
-			return nil, err
-		}
-	}
-
-	samples = map[cell][]time.Duration{}
-	for _, l := range loads {
-		log.Printf("%s: timing %d rounds", l, p.rounds)
-		// Round 0 is a short warm-up, which opens the connections to the backend.
-		for round := range p.rounds + 1 {
-			requests := p.requests
-			if round == 0 {
-				requests = max(requests/10, minRequests)
-			}
-			for _, px := range running {
-				cost, err := s.sample(px, l, requests)
-				if err != nil {
-					return nil, fmt.Errorf("%s at %s: %w", px.subject, l, err)
-				}
-				if c := (cell{px.subject, l}); round > 0 {
-					samples[c] = append(samples[c], cost)
-				}
-			}
-		}
-	}
-	return samples, nil
-}
-
-// sample returns the proxy's CPU time per request.
-func (s *site) sample(px *proxy, l gauge.Load, requests int) (time.Duration, error) {
-	used, err := gauge.CPUDuring(px.Pid, func() error { return s.send(l, requests, px.address) })
-	if err != nil {
-		return 0, err
-	}
-	return used / time.Duration(requests), px.account(requests)
 }

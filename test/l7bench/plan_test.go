@@ -12,7 +12,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	becomeReverseProxyIfAsked()
+	playRoleIfAsked()
 	m.Run()
 }
 
@@ -33,10 +33,16 @@ func TestEveryProxyIsMeasuredUnderEveryLoad(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, sub := range subjects {
-		for _, l := range loads {
-			if samples := r.samples[cell{sub, l}]; len(samples) != 1 || samples[0] <= 0 {
-				t.Errorf("%s at %s: samples %v, want one cost", sub, l, samples)
+	if len(r.results) != len(works) {
+		t.Errorf("got %d results, want %d", len(r.results), len(works))
+	}
+	for _, result := range r.results {
+		for _, sub := range r.subjects {
+			if top := result.top[sub]; top > 0 && top < result.pace() {
+				continue
+			}
+			if samples := result.samples[sub]; len(samples) != 1 || samples[0] <= 0 {
+				t.Errorf("%s, %s: samples %v, want one", result.name, sub, samples)
 			}
 		}
 	}
@@ -56,12 +62,16 @@ func TestAShortOrMissingReplyFailsTheSample(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer s.close()
-			backend, err := s.startNghttpd()
-			if err := cmp.Or(err, spoil(filepath.Join(s.dir, replyName))); err != nil {
+			backend, err := s.startBackend(cleartext, small)
+			if err := cmp.Or(err, spoil(filepath.Join(s.dir, small.name))); err != nil {
 				t.Fatal(err)
 			}
-			if err := s.send(multiplexed, minRequests, backend.address); err == nil || !strings.Contains(err.Error(), "not every request succeeded") {
-				t.Errorf("send gave %v, want it to notice", err)
+			_, sent := s.send(works[0], minRequests, backend.address)
+			_, paced := s.pace(backend.address, 10_000, multiplexed.Connections)
+			for client, err := range map[string]error{"h2load": sent, "the pacer": paced} {
+				if err == nil || !strings.Contains(err.Error(), "not every request succeeded") {
+					t.Errorf("%s gave %v, want it to notice", client, err)
+				}
 			}
 		})
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,30 +12,30 @@ import (
 // streamGoalKiB is the most that an idle stream may take.
 const streamGoalKiB = 4
 
-// goals holds the most that lbd may cost under the multiplexed load, as a
-// multiple of another proxy's cost.
-var goals = map[subject]float64{haproxy: 1.3, reverseProxy: 0.25}
-
-type cell struct {
-	subject subject
-	load    gauge.Load
-}
-
 // report holds the measurements, and prints as Markdown.
 type report struct {
 	plan
-	// samples holds the CPU time per request of each round.
-	samples map[cell][]time.Duration
-	memory  growth
+	subjects, missing []subject
+	results           []result
+	memory            growth
 }
 
 func (r *report) String() string {
 	var parts []string
-	if r.rounds > 0 {
-		parts = append(parts,
-			fmt.Sprintf("Microseconds of proxy CPU per request: the median (and range) of %d rounds of %d requests.\n", r.rounds, r.requests),
-			table("Connections × streams", subjects, r.cost),
-			table("lbd's cost as a multiple of", []subject{haproxy, reverseProxy}, r.ratio))
+	costs := slices.DeleteFunc(slices.Clone(r.results), func(result result) bool { return result.paced })
+	if len(costs) > 0 {
+		parts = append(parts, fmt.Sprintf("Proxy CPU: the median (and range) of %d rounds.\n", r.rounds), r.costTable(costs))
+	}
+	for _, result := range r.results {
+		if result.paced {
+			parts = append(parts, fmt.Sprintf("Latency at %.0f requests a second, which is half of HAProxy's top rate: the median (and range) of %d rounds.\n",
+				result.pace(), r.rounds), r.latencyTable(result))
+		}
+	}
+	if len(r.results) > 0 {
+		for _, sub := range r.missing {
+			parts = append(parts, fmt.Sprintf("%s is left out: it is not installed, and make installs it only with micromamba.\n", sub))
+		}
 	}
 	if r.streams > 0 {
 		kib := float64(r.memory.after-r.memory.before) / 1024 / float64(r.streams)
@@ -44,31 +45,64 @@ func (r *report) String() string {
 	return strings.Join(parts, "\n")
 }
 
-func table(title string, rows []subject, format func(cell) string) string {
-	var t strings.Builder
-	row := func(first string, text func(gauge.Load) string) {
-		t.WriteString("| " + first)
-		for _, l := range loads {
-			t.WriteString(" | " + text(l))
+func (r *report) costTable(results []result) string {
+	t := newTable(r.subjects)
+	for _, result := range results {
+		title, unit := result.name+", µs a request", time.Microsecond
+		if result.reply == large {
+			title, unit = result.name+", ms a response", time.Millisecond
 		}
-		t.WriteString(" |\n")
-	}
-	row(title, gauge.Load.String)
-	t.WriteString("|---" + strings.Repeat("|--:", len(loads)) + "|\n")
-	for _, sub := range rows {
-		row(string(sub), func(l gauge.Load) string { return format(cell{sub, l}) })
+		t.row(title, result.verdict(), func(sub subject) string { return gauge.Spread(result.samples[sub], unit) })
 	}
 	return t.String()
 }
 
-func (r *report) cost(c cell) string {
-	return gauge.Spread(r.samples[c], time.Microsecond)
+func (r *report) latencyTable(result result) string {
+	t := newTable(slices.Concat(r.subjects, []subject{direct}))
+	t.row("Top rate, requests a second", fmt.Sprintf("%.2f", result.top[lbd]/result.top[haproxy]), func(sub subject) string {
+		if sub == direct {
+			return ""
+		}
+		return fmt.Sprintf("%.0f", result.top[sub])
+	})
+	t.row(result.name+", µs", result.verdict(), func(sub subject) string {
+		if result.samples[sub] == nil {
+			return "too slow"
+		}
+		return gauge.Spread(result.samples[sub], time.Microsecond)
+	})
+	return t.String()
 }
 
-func (r *report) ratio(c cell) string {
-	ratio := float64(gauge.Median(r.samples[cell{lbd, c.load}])) / float64(gauge.Median(r.samples[c]))
-	if c.load != multiplexed {
+// verdict compares lbd's median with HAProxy's.
+func (r result) verdict() string {
+	if r.samples[lbd] == nil {
+		return "**missed**"
+	}
+	ratio := float64(gauge.Median(r.samples[lbd])) / float64(gauge.Median(r.samples[haproxy]))
+	if r.goal == 0 {
 		return fmt.Sprintf("%.2f", ratio)
 	}
-	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, goals[c.subject]))
+	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, r.goal))
+}
+
+// table has a column for each proxy.
+type table struct {
+	strings.Builder
+	columns []subject
+}
+
+func newTable(columns []subject) *table {
+	t := &table{columns: columns}
+	t.row("Work", "lbd ÷ HAProxy", func(sub subject) string { return string(sub) })
+	t.WriteString("|---" + strings.Repeat("|--:", len(columns)+1) + "|\n")
+	return t
+}
+
+func (t *table) row(title, ratio string, cell func(subject) string) {
+	t.WriteString("| " + title + " | " + ratio)
+	for _, sub := range t.columns {
+		t.WriteString(" | " + cell(sub))
+	}
+	t.WriteString(" |\n")
 }

@@ -10,29 +10,35 @@ import (
 func TestReportJudgesMediansAgainstTheGoals(t *testing.T) {
 	const us = time.Microsecond
 	r := report{
-		plan: plan{rounds: 3, requests: 1000, streams: 1024},
-		samples: map[cell][]time.Duration{
-			{lbd, loads[0]}:          {90 * us, 14 * us, 13 * us},
-			{haproxy, loads[0]}:      {10 * us, 9 * us, 11 * us},
-			{reverseProxy, loads[0]}: {100 * us, 100 * us, 100 * us},
-			{lbd, loads[1]}:          {30 * us, 30 * us, 30 * us},
-			{haproxy, loads[1]}:      {20 * us, 20 * us, 20 * us},
-			{reverseProxy, loads[1]}: {60 * us, 60 * us, 60 * us},
+		plan:     plan{rounds: 3, requests: 1000, streams: 1024},
+		subjects: []subject{lbd, haproxy, caddy},
+		missing:  []subject{traefik},
+		results: []result{
+			{work: work{name: "Small", reply: small, goal: 1}, samples: samples{lbd: {90 * us, 14 * us, 13 * us}, haproxy: {10 * us, 9 * us, 11 * us}, caddy: {100 * us}}},
+			{work: work{name: "Large", reply: large}, samples: samples{lbd: {3000 * us}, haproxy: {2000 * us}, caddy: {6000 * us}}},
+			{
+				work:    work{name: "p99", goal: 1.2, paced: true},
+				samples: samples{lbd: {550 * us}, haproxy: {500 * us}, direct: {200 * us}},
+				top:     map[subject]float64{lbd: 900, haproxy: 1000, caddy: 100},
+			},
 		},
 		memory: growth{before: 20 << 20, after: 23 << 20},
 	}
-	const want = `Microseconds of proxy CPU per request: the median (and range) of 3 rounds of 1000 requests.
+	const want = `Proxy CPU: the median (and range) of 3 rounds.
 
-| Connections × streams | 16 × 16 | 64 × 1 |
-|---|--:|--:|
-| lbd | 14.0 (13.0 to 90.0) | 30.0 (30.0 to 30.0) |
-| HAProxy | 10.0 (9.0 to 11.0) | 20.0 (20.0 to 20.0) |
-| ` + string(reverseProxy) + ` | 100.0 (100.0 to 100.0) | 60.0 (60.0 to 60.0) |
+| Work | lbd ÷ HAProxy | lbd | HAProxy | Caddy |
+|---|--:|--:|--:|--:|
+| Small, µs a request | 1.40 (goal 1: **missed**) | 14.0 (13.0 to 90.0) | 10.0 (9.0 to 11.0) | 100.0 (100.0 to 100.0) |
+| Large, ms a response | 1.50 | 3.0 (3.0 to 3.0) | 2.0 (2.0 to 2.0) | 6.0 (6.0 to 6.0) |
 
-| lbd's cost as a multiple of | 16 × 16 | 64 × 1 |
-|---|--:|--:|
-| HAProxy | 1.40 (goal 1.3: **missed**) | 1.50 |
-| ` + string(reverseProxy) + ` | 0.14 (goal 0.25: met) | 0.50 |
+Latency at 500 requests a second, which is half of HAProxy's top rate: the median (and range) of 3 rounds.
+
+| Work | lbd ÷ HAProxy | lbd | HAProxy | Caddy | No proxy |
+|---|--:|--:|--:|--:|--:|
+| Top rate, requests a second | 0.90 | 900 | 1000 | 100 |  |
+| p99, µs | 1.10 (goal 1.2: met) | 550.0 (550.0 to 550.0) | 500.0 (500.0 to 500.0) | too slow | 200.0 (200.0 to 200.0) |
+
+Traefik is left out: it is not installed, and make installs it only with micromamba.
 
 With 1024 idle streams, lbd grows from 20 to 23 MiB: 3.00 KiB a stream (goal 4: met).
 `

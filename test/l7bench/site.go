@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
@@ -25,6 +26,9 @@ type site struct {
 	dir string
 	// proxyCPU is where the proxies run, and otherCPUs where all else does.
 	proxyCPU, otherCPUs gauge.CPUs
+	// The proxies and the backend share one certificate.
+	authority   *controlplane.Authority
+	certificate *controlplane.Certificate
 }
 
 func newSite(p plan) (s *site, err error) {
@@ -34,8 +38,16 @@ func newSite(p plan) (s *site, err error) {
 			return nil, err
 		}
 	}
-	s.dir, err = os.MkdirTemp("", "lbd-l7bench-")
-	return s, err
+	if s.dir, err = os.MkdirTemp("", "lbd-l7bench-"); err != nil {
+		return nil, err
+	}
+	if s.authority, err = controlplane.NewAuthority(s.dir, "bench-ca"); err == nil {
+		s.certificate, err = s.authority.IssueServing("bench", host)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
 }
 
 func (s *site) close() error { return errors.Join(s.lab.Close(), os.RemoveAll(s.dir)) }
@@ -45,10 +57,11 @@ func (s *site) write(name string, content []byte) (path string, err error) {
 	return path, os.WriteFile(path, content, 0o600)
 }
 
-// freeAddress keeps off 127.0.0.1, where an outgoing connection could take the
-// port before its server does.
+// host is not 127.0.0.1, where an outgoing connection could take a port before its server does.
+const host = "127.0.0.2"
+
 func freeAddress() (netip.AddrPort, error) {
-	listener, err := net.Listen("tcp", "127.0.0.2:0")
+	listener, err := net.Listen("tcp", host+":0")
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("find a free port: %w", err)
 	}

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+)
+
+// role is a first argument that makes this program a part of its own measurement.
+type role string
+
+const (
+	reverseProxyRole role = "as-reverse-proxy"
+	pacerRole        role = "as-pacer"
+)
+
+// self is the command that runs this program in a role.
+func self(r role, args ...string) []string {
+	return append([]string{fmt.Sprintf("/proc/%d/exe", os.Getpid()), string(r)}, args...)
+}
+
+// playRoleIfAsked returns only if the arguments name no role.
+func playRoleIfAsked() {
+	var err error
+	switch a := os.Args[1:]; {
+	case len(a) == 6 && role(a[0]) == reverseProxyRole:
+		err = runReverseProxy(a[1], a[2], a[3], a[4], a[5])
+	case len(a) == 4 && role(a[0]) == pacerRole:
+		err = runPacer(a[1], a[2], a[3])
+	default:
+		return
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	os.Exit(0)
+}
