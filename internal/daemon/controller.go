@@ -47,7 +47,7 @@ type controller struct {
 
 func newController(t tiers, log *slog.Logger) *controller {
 	return &controller{
-		tiers: t, log: log, probes: newProbes(), memory: newMemory(),
+		tiers: t, log: log, probes: newProbes(log), memory: newMemory(),
 		news: make(chan struct{}, 1), turned: make(chan struct{}, 1), readiness: readiness{changed: make(chan struct{}, 1)},
 		began: time.Now(), intake: intake{news: make(chan struct{}, 1), store: ingressfile.New("", log)},
 	}

@@ -158,7 +158,7 @@ func (d *daemon) undrainLocal(s subject) (found bool, _ error) {
 // replaceLocal saves first, so that no request is in force that a restart would lose.
 func (d *daemon) replaceLocal(requests []request) error {
 	if err := d.local.file.Write(localRequestsContent{Version: localRequestsVersion, Requests: requests}); err != nil {
-		return fmt.Errorf("save the drain requests: %w; nothing has changed, so make node.stateDir writable and try again", err)
+		return fmt.Errorf("save the drain requests: %w; nothing has changed, so make node.stateDir writable, with room to spare, and try again", err)
 	}
 	d.mu.Lock()
 	d.local.list, d.local.changed = requests, true

@@ -175,8 +175,11 @@ func (c *controller) saveMemory() {
 	if err == nil {
 		err = m.file.Write(content)
 	}
-	if err != nil && !m.failing {
+	switch {
+	case err != nil && !m.failing:
 		c.log.Error("cannot save what the Kubernetes API said, which a start without the API needs; will keep trying", "error", err)
+	case err == nil && m.failing:
+		c.log.Info("what the Kubernetes API said is saved again")
 	}
 	m.failing = err != nil
 }

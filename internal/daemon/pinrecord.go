@@ -64,7 +64,7 @@ func (r pinRecord) claim(node config.Node) error {
 		return nil
 	}
 	if err := r.write(node.PinDir); err != nil {
-		return fmt.Errorf("record node.pinDir: %w; name a node.stateDir that this user can write", err)
+		return fmt.Errorf("record node.pinDir: %w; name a node.stateDir that this user can write, with room to spare", err)
 	}
 	return nil
 }

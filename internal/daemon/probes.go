@@ -1,8 +1,12 @@
 package daemon
 
 import (
+	"log/slog"
 	"net/netip"
 	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/pool"
@@ -11,6 +15,9 @@ import (
 
 // probes keeps a watcher on each member of each pool, and collects the reports.
 type probes struct {
+	log *slog.Logger
+	// unsent spaces the warnings about probes that could not be made.
+	unsent rate.Sometimes
 	// arrived has a value when reports may be waiting.
 	arrived chan struct{}
 	// watchers belongs to whoever holds the controller's lock.
@@ -26,8 +33,8 @@ type member struct {
 	address netip.AddrPort
 }
 
-func newProbes() *probes {
-	return &probes{arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{}}
+func newProbes(log *slog.Logger) *probes {
+	return &probes{log: log, unsent: rate.Sometimes{Interval: 10 * time.Second}, arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{}}
 }
 
 // watch makes the members of groups the ones that are probed.
@@ -57,6 +64,11 @@ func (p *probes) watch(groups []*group) {
 
 func (p *probes) reportTo(poolName string) probe.Report {
 	return func(report pool.Probe) {
+		if report.Outcome == pool.Unsent {
+			p.unsent.Do(func() {
+				p.log.Warn("this node lacks the means to probe; backends keep their states meanwhile", "pool", poolName, "address", report.Address, "error", report.Detail)
+			})
+		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.reports[poolName] = append(p.reports[poolName], report)

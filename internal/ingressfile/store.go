@@ -118,8 +118,11 @@ func (s *Store) saveChanges() (ok bool) {
 		return true
 	}
 	err := s.save()
-	if err != nil && !s.failing {
+	switch {
+	case err != nil && !s.failing:
 		s.log.Error("cannot save the Ingresses, which a start without the API needs; will keep trying", "error", err)
+	case err == nil && s.failing:
+		s.log.Info("the Ingresses are saved again")
 	}
 	s.failing = err != nil
 	return err == nil

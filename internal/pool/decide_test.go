@@ -47,6 +47,12 @@ func TestProbesDecideStates(t *testing.T) {
 		{"one lost probe of the witness restarts nothing", "PP P. .. P.*4", "ready down"},
 		{"total silence revives nobody", "PP P.*6 SS*10", "open down"},
 
+		{"an unsent probe drains and downs nobody", "PP PU*30", "ready ready"},
+		{"nor does it make one ready", "PP PF PU*5", "ready draining"},
+		{"the clock restarts after it", "PP P.*4 PU P.*4", "ready ready"},
+		{"no drain expires on an old verdict", "PP PF PU*30", "ready draining"},
+		{"but on a new one", "PP PF PU*30 PF", "ready expired"},
+
 		{"all failing fails open", "PPP FFF", "open open open"},
 		{"never to one that refuses", "PPP FRB", "open draining open"},
 		{"never to one shutting down", "PPP FXF", "open draining open"},

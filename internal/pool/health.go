@@ -26,6 +26,7 @@ type health struct {
 	detail   string    // the latest verdict in words
 	latest   time.Time // the start of the probe that gave it
 	heard    time.Time // the latest answer to any probe
+	unsent   time.Time // the latest probe that this node could not make
 }
 
 // newBackend returns the starting point of a member that the pool has not had.
@@ -48,6 +49,13 @@ func newBackend(adopt *Record, now time.Time) Backend {
 func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 	h := &b.health
 	h.heard = later(h.heard, p.Heard)
+	if p.Outcome == Unsent {
+		h.unsent, b.quiet = later(h.unsent, p.Started), later(b.quiet, p.Started)
+		// The last verdict stands. Without one, readiness would wait for good.
+		if !h.latest.IsZero() || h.good {
+			return
+		}
+	}
 	// A slow verdict describes an earlier moment than one already taken, and a
 	// probe that spanned a pause has timed out through no fault of the backend.
 	overtaken := p.Started.Before(h.latest)
@@ -97,9 +105,9 @@ func (h *health) fail(outcome Outcome, detail string) {
 }
 
 // failingSince reports whether the latest verdict is a failure, of a probe that
-// started no earlier than t.
+// started no earlier than t, and after any that went unsent.
 func (h *health) failingSince(t time.Time) bool {
-	return !h.good && h.passes == 0 && !h.latest.IsZero() && !h.latest.Before(t)
+	return !h.good && h.passes == 0 && !h.latest.IsZero() && !h.latest.Before(t) && h.latest.After(h.unsent)
 }
 
 func later(a, b time.Time) time.Time {

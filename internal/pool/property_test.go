@@ -50,7 +50,10 @@ func (h *history) step(t *rapid.T) []pool.Probe {
 	default:
 		outcome := rapid.SampledFrom(slices.Sorted(maps.Values(outcomes))).Draw(t, "outcome")
 		p := h.probe(i, outcome, time.Duration(rapid.IntRange(0, 2000).Draw(t, "age"))*time.Millisecond)
-		if outcome != pool.Silent {
+		if outcome == pool.Unsent && !h.latest[i].Started.IsZero() {
+			return []pool.Probe{p}
+		}
+		if outcome != pool.Silent && outcome != pool.Unsent {
 			h.heard[i] = h.now
 		}
 		h.passed[i] = h.passed[i] || outcome == pool.Passed

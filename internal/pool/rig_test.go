@@ -19,7 +19,7 @@ var (
 // probe that hangs.
 var outcomes = map[rune]pool.Outcome{
 	'P': pool.Passed, 'F': pool.Failed, 'X': pool.ShuttingDown,
-	'B': pool.Broken, 'R': pool.Refused, 'S': pool.Silent, '~': pool.Pending,
+	'B': pool.Broken, 'R': pool.Refused, 'S': pool.Silent, '~': pool.Pending, 'U': pool.Unsent,
 }
 
 // rig drives Decide as the daemon does, on a clock of its own.
@@ -54,7 +54,7 @@ func (r *rig) decide(probes ...pool.Probe) {
 // probe returns a report that arrives now, of a probe that started age ago.
 func (r *rig) probe(member int, outcome pool.Outcome, age time.Duration) pool.Probe {
 	p := pool.Probe{Address: r.members[member].Address, Outcome: outcome, Detail: "bad", Started: r.now.Add(-age)}
-	if outcome != pool.Silent {
+	if outcome != pool.Silent && outcome != pool.Unsent {
 		p.Heard = r.now
 	}
 	return p

@@ -109,6 +109,9 @@ const (
 	Refused
 	// Silent means that nothing came back, or that the host is unreachable.
 	Silent
+	// Unsent means that this node lacked the means to probe, such as a descriptor.
+	// It says nothing of the backend.
+	Unsent
 )
 
 // Probe is a report from one probe: at most one that is [Pending], and then

@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -70,6 +71,9 @@ func (p *Prober) target(backend netip.AddrPort) netip.AddrPort {
 
 func (p *Prober) ask(ctx context.Context, target netip.AddrPort, e *ear) (verdict, error) {
 	raw, err := new(net.Dialer).DialContext(ctx, "tcp", target.String())
+	if isShortage(err, target) {
+		return verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
+	}
 	if err != nil {
 		e.notice(0, err)
 		return verdict{}, err
@@ -87,6 +91,13 @@ func (p *Prober) ask(ctx context.Context, target netip.AddrPort, e *ear) (verdic
 		e.hear() // the handshake is the answer
 		return verdict{outcome: pool.Passed}, nil
 	}
+}
+
+// isShortage reports whether a dial failed for want of a descriptor, memory or a port.
+// Under IPv6, the error for a port also stands for a missing address.
+func isShortage(err error, target netip.AddrPort) bool {
+	return descriptor.Spent(err) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM) ||
+		errors.Is(err, syscall.EADDRNOTAVAIL) && target.Addr().Is4()
 }
 
 // secure runs the TLS handshake, if the pool has TLS.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/pkg/l7/internal/h1"
 	"github.com/lbd/lbd/pkg/l7/internal/h2"
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
@@ -70,7 +71,7 @@ func (k *Link) connect() {
 
 // dial leaves its deadline on the connection.
 func (s Spec) dial(ctx context.Context) (*socket.Conn, Protocol, error) {
-	dialer := net.Dialer{Deadline: time.Now().Add(dialTimeout)}
+	dialer := net.Dialer{Deadline: time.Now().Add(dialTimeout), Control: descriptor.AdmitBackend}
 	raw, err := dialer.DialContext(ctx, "tcp", s.Address.String())
 	if err != nil {
 		return nil, "", err

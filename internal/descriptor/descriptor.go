@@ -1,0 +1,49 @@
+// Package descriptor keeps traffic from taking the process's last file descriptors.
+// Probes, /readyz and the renewal of addresses need those, whatever the load.
+//
+// The kernel always gives out the lowest free number. A socket with a high one thus
+// shows that all below it are taken, and nothing has to be counted.
+package descriptor
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"syscall"
+)
+
+// errReserved reads as the kernel's own refusal does.
+var errReserved = fmt.Errorf("%w, but for lbd's reserve", syscall.EMFILE)
+
+// Spent reports whether err comes of a lack of descriptors.
+func Spent(err error) bool { return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) }
+
+// AdmitClient fails for a new client's socket that should be closed again. Clients
+// stop a share short of backends, so that those admitted can still be served.
+func AdmitClient(conn syscall.Conn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return admit(raw, 2)
+}
+
+// AdmitBackend is the Control of a [net.Dialer] that dials for a client.
+func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, 1) }
+
+func admit(raw syscall.RawConn, shares uint64) error {
+	// It is read each time, since prlimit can change it.
+	limit := syscall.Rlimit{Cur: math.MaxInt32}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // without it, there is no reserve
+	var number uint64
+	if err := raw.Control(func(fd uintptr) { number = uint64(fd) }); err != nil {
+		return err
+	}
+	if number >= limit.Cur-shares*share(limit.Cur) {
+		return errReserved
+	}
+	return nil
+}
+
+// share is a sixteenth of the limit, but at least 32 if that leaves clients half.
+func share(limit uint64) uint64 { return max(limit/16, min(32, limit/4)) }
