@@ -121,14 +121,20 @@ func (u *upgradeRig) latestSuccessor() *successor {
 	found := regexp.MustCompile(`msg="handing over".* successor=(\d+)\n`).FindAllSubmatch(text, -1)
 	pid, err := strconv.Atoi(string(found[len(found)-1][1]))
 	check(u.t, err)
-	s := &successor{}
-	s.Process, err = os.FindProcess(pid)
-	check(u.t, err)
+	return u.successorWith(pid)
+}
+
+// successorWith has a process that the rig's lbd started end with the test.
+func (r *rig) successorWith(pid int) *successor {
+	r.t.Helper()
+	process, err := os.FindProcess(pid)
+	check(r.t, err)
+	s := &successor{Process: process}
 	s.pidfd, err = unix.PidfdOpen(pid, 0)
-	check(u.t, err)
-	u.t.Cleanup(func() {
+	check(r.t, err)
+	r.t.Cleanup(func() {
 		_ = s.Kill()
-		eventually(u.t, s.hasExited)
+		eventually(r.t, s.hasExited)
 		unix.Close(s.pidfd)
 	})
 	return s

@@ -68,6 +68,8 @@ type rig struct {
 	lan          *lab.Segment
 	client, node *lab.Host
 	servers      []*lab.Host
+	// cable joins the node to lan.
+	cable *lab.Link
 
 	// dir holds the config, stateDir and pinDir, and logs holds all else.
 	dir, logs string
@@ -81,7 +83,7 @@ func newRig(t *testing.T, m mode) *rig {
 	r.config = defaultConfig(m, r.dir)
 	r.client, r.node, r.lan = r.lab.Host("client"), r.lab.Host("node"), r.lab.Segment("lan")
 	r.lan.Join(r.client, "eth0", clientIP+"/24")
-	r.lan.Join(r.node, "eth0", nodeIP+"/24")
+	r.cable = r.lan.Join(r.node, "eth0", nodeIP+"/24")
 	check(t, r.lab.Err())
 	return r
 }
@@ -126,7 +128,7 @@ func (r *rig) addSecondNode() *rig {
 			_ = second.lbd.Stop(os.Kill)
 		}
 	})
-	r.lan.Join(second.node, "eth0", secondNodeIP+"/24")
+	second.cable = r.lan.Join(second.node, "eth0", secondNodeIP+"/24")
 	check(r.t, r.lab.Err())
 
 	own := defaultConfig(r.config.mode, second.dir)

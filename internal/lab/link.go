@@ -79,6 +79,12 @@ func (k *Link) Mend() {
 	k.port.configure("bridge", func(link netlink.Link) error { return netlink.LinkSetMaster(link, k.bridge) })
 }
 
+// Unplug takes the link's carrier away, which its host is told of.
+func (k *Link) Unplug() { k.port.configure("unplug", netlink.LinkSetDown) }
+
+// Plug undoes [Link.Unplug].
+func (k *Link) Plug() { k.port.configure("plug in", netlink.LinkSetUp) }
+
 // SetMTU sets the MTU of the link, from end to end.
 func (k *Link) SetMTU(mtu int) {
 	k.configure("set the MTU of", func(link netlink.Link) error { return netlink.LinkSetMTU(link, mtu) })
