@@ -37,8 +37,8 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.IntVar(&p.services, "services", 500, fmt.Sprintf("services, each with %d backends of its own", poolSize))
 	flags.IntVar(&p.changes, "changes", 30, "samples of each kind of change")
-	flags.DurationVar(&p.interval, "interval", time.Second, "the time between two probes of a backend")
-	flags.DurationVar(&p.idle, "idle", 5*time.Second, "how long to watch an lbd that only probes")
+	flags.DurationVar(&p.interval, "interval", 2*time.Second, "the time between two probes of a backend")
+	flags.DurationVar(&p.idle, "idle", 4*time.Second, "how long to watch an lbd that only probes")
 	if err := flags.Parse(args); err != nil {
 		return p, err
 	}
