@@ -37,7 +37,7 @@ TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -75,6 +75,12 @@ $(POLICY_CRD): Makefile
 test-e2e: build test-programs
 	go -C test $(COMPILE) ./... >/dev/null
 	go -C test $(TEST) -p 1 -parallel 4 $(TESTFLAGS) ./...
+
+# SEED=0 draws one. Each wait has a limit of its own, so LENGTH may be hours.
+SEED   ?= 0
+LENGTH ?= 10m
+soak: build test-programs
+	go -C test $(TEST) -timeout 0 -parallel 2 -v -run '^TestSoak$$|^TestFaults' $(TESTFLAGS) . -soak.seed '$(SEED)' -soak.length '$(LENGTH)'
 
 # The guests see $(VM)/shared as /vagrant.
 test-vm: test-labs $(VM)/root.ext4

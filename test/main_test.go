@@ -31,6 +31,7 @@ const (
 	roleVariable = "LBD_TEST_ROLE"
 
 	asBackend         role = "backend"            // NAME NETWORK...
+	asSoakBackend     role = "soak-backend"       // NAME RECORDS
 	withoutCapability role = "without-capability" // NUMBER PROGRAM ARGS...
 	onOldKernel       role = "on-old-kernel"      // PROGRAM ARGS...
 )
@@ -75,6 +76,8 @@ func (r role) play(args []string) (err error) {
 	switch r {
 	case asBackend:
 		return serveBackend(args[0], args[1:])
+	case asSoakBackend:
+		return serveSoak(args[0], args[1])
 	case withoutCapability:
 		err, args = dropCapability(args[0]), args[1:]
 	case onOldKernel:

@@ -1,0 +1,185 @@
+package test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/lab"
+)
+
+var (
+	soakLength = flag.Duration("soak.length", time.Minute, "how long TestSoak keeps up its load")
+	soakSeed   = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults and requests; 0 draws one")
+)
+
+// The last backend is the one that reloads change.
+var (
+	soakBackends = []string{"b1", "b2", "b3", "b4"}
+	soakVictims  = soakBackends[:3]
+)
+
+const (
+	// soakAttempts is the retries that a GET may have.
+	soakAttempts = 2
+	soakClock    = "15:04:05.000"
+)
+
+// docs/soak.md says what this proves.
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	s := newSoak(t)
+	start := s.levels()
+	stopLoad := s.startLoad()
+	// What the clients saw also explains a run that ends early.
+	defer func() { s.account(stopLoad()) }()
+
+	began := time.Now()
+	s.disturb(*soakLength*2/5, true)
+	// A handover would hide what a process has leaked, so the last has to live through every fault.
+	s.note("no more handovers")
+	s.disturb(*soakLength-time.Since(began), false)
+	stopLoad()
+
+	check(t, s.reloadWith(firstSoakSettings))
+	s.awaitAllReady()
+	s.expectCleanExits()
+	s.awaitLevels(start)
+}
+
+// soak is a rig with backends that keep records.
+type soak struct {
+	*rig
+	seed, randoms uint64
+	admin         *admin.Client
+	log           string
+	processes     map[string]*lab.Process
+	successors    []*successor
+	freezes       []soakFreeze
+}
+
+func newSoak(t *testing.T) *soak {
+	t.Helper()
+	seed := *soakSeed
+	if seed == 0 {
+		seed = 1 + rand.Uint64N(1e9)
+	}
+	m := modes[1-seed%2]
+	announce := func() {
+		t.Logf("seed %d, hook %s; to replay: make soak SEED=%d LENGTH=%v", seed, m.hook, seed, *soakLength)
+	}
+	announce()
+	t.Cleanup(announce)
+
+	r := newRig(t, m)
+	s := &soak{
+		rig: r, seed: seed, admin: admin.NewClient(r.config.stateDir),
+		log: filepath.Join(r.logs, "lbd"), processes: map[string]*lab.Process{},
+	}
+	r.client.AddAddress("eth0", l4ClientIP+"/24")
+	for _, name := range soakBackends {
+		host, _ := r.addServer("b")
+		host.HoldVIP(secondVIP)
+		s.startBackend(name)
+	}
+
+	check(t, s.save(firstSoakSettings))
+	log, err := os.Create(s.log)
+	check(t, err)
+	defer log.Close()
+	cmd := r.command("run")
+	cmd.Stderr = log
+	r.lbd, err = r.node.Start(cmd)
+	check(t, err)
+	r.showOnFailure("lbd", s.log)
+	t.Cleanup(func() {
+		for _, next := range s.successors {
+			_ = next.Kill()
+			eventually(t, next.hasExited)
+			unix.Close(next.pidfd)
+		}
+	})
+	r.awaitReady()
+	s.awaitAllReady()
+	return s
+}
+
+// newRandom gives each actor a sequence of its own, so that none depends on another's pace.
+func (s *soak) newRandom() *rand.Rand {
+	s.randoms++
+	return rand.New(rand.NewPCG(s.seed, s.randoms))
+}
+
+func (s *soak) note(format string, args ...any) {
+	s.t.Helper()
+	s.t.Log(time.Now().Format(soakClock), fmt.Sprintf(format, args...))
+}
+
+func (s *soak) recordsOf(name string) string { return filepath.Join(s.logs, name+".records") }
+
+func (s *soak) hostOf(name string) *lab.Host { return s.servers[slices.Index(soakBackends, name)] }
+
+func (s *soak) startBackend(name string) {
+	s.t.Helper()
+	s.processes[name] = s.start(s.hostOf(name), asSoakBackend.command(name, s.recordsOf(name)))
+	eventually(s.t, func() error { return s.passesProbes(name) })
+}
+
+func (s *soak) passesProbes(name string) error {
+	_, err := fetch(s.hostOf(name), http.MethodGet, "http://"+net.JoinHostPort("127.0.0.1", webPort)+"/readyz")
+	return err
+}
+
+// awaitEverywhere returns once a backend has that state in each pool.
+func (s *soak) awaitEverywhere(name, state string) {
+	s.t.Helper()
+	eventually(s.t, func() error {
+		for _, pool := range s.status().Pools {
+			if b, _ := pool.Backend(name); b.State != state {
+				return fmt.Errorf("%s is %q (%s) in the pool %s, want %s", name, b.State, b.Reason, pool.Name, state)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *soak) awaitAllReady() {
+	s.t.Helper()
+	for _, name := range soakBackends {
+		s.awaitEverywhere(name, ready)
+	}
+}
+
+// expectCleanExits checks the processes that have handed over. One that had lost track of
+// a request or a connection would wait for it until shutdownTimeout.
+func (s *soak) expectCleanExits() {
+	s.t.Helper()
+	if len(s.successors) == 0 {
+		s.t.Fatal("lbd was never handed over")
+	}
+	s.awaitCleanExit()
+	for _, old := range s.successors[:len(s.successors)-1] {
+		eventually(s.t, old.hasExited)
+	}
+	text, err := os.ReadFile(s.log)
+	check(s.t, err)
+	for line := range strings.Lines(string(text)) {
+		if strings.Contains(line, "level=ERROR") || strings.Contains(line, "the wait is over") || strings.Contains(line, "panic") {
+			s.t.Errorf("lbd logged: %s", line)
+		}
+	}
+	if stops := strings.Count(string(text), "msg=stopped"); stops != len(s.successors) {
+		s.t.Errorf("%d processes handed over, and %d stopped in good order", len(s.successors), stops)
+	}
+}

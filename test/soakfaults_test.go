@@ -1,0 +1,216 @@
+package test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// disturb strikes one backend at a time, with each kind of fault at least once, for about
+// that long. Meanwhile, on a clock of its own, lbd is reloaded and perhaps handed over.
+func (s *soak) disturb(length time.Duration, handovers bool) {
+	s.t.Helper()
+	random, lbdsRandom := s.newRandom(), s.newRandom()
+	ctx, stop := context.WithCancel(s.t.Context())
+	var changing sync.WaitGroup
+	defer changing.Wait()
+	defer stop()
+	changing.Go(func() {
+		if err := s.keepChanging(ctx, lbdsRandom, handovers); err != nil {
+			s.t.Error(err)
+		}
+	})
+
+	faults := []func(string, *rand.Rand){s.restart, s.freeze, s.pause, s.flap}
+	for i, began := 0, time.Now(); (i < len(faults) || time.Since(began) < length) && !s.t.Failed(); i++ {
+		if i%len(faults) == 0 {
+			random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
+		}
+		time.Sleep(soakUpTo(random, time.Second))
+		victim := soakVictims[random.IntN(len(soakVictims))]
+		faults[i%len(faults)](victim, random)
+		s.awaitEverywhere(victim, ready)
+	}
+}
+
+// restart is graceful: the backend fails its probes, and serves until it is unused.
+func (s *soak) restart(name string, _ *rand.Rand) {
+	s.note("restart %s", name)
+	process := s.processes[name]
+	s.setProbes(name, false)
+	s.awaitEverywhere(name, draining)
+	check(s.t, process.Signal(syscall.SIGTERM))
+	select {
+	case <-process.Done():
+		check(s.t, process.Wait())
+	case <-time.After(2 * patience):
+		s.t.Fatalf("%s is draining, yet it is still in use", name)
+	}
+	s.startBackend(name)
+}
+
+// freeze lasts until lbd has found the backend down.
+func (s *soak) freeze(name string, random *rand.Rand) {
+	s.note("freeze %s", name)
+	s.freezes = append(s.freezes, s.stopDuring(name, func() {
+		s.awaitEverywhere(name, down)
+		time.Sleep(soakUpTo(random, time.Second))
+	}))
+}
+
+// pause is a freeze too short to cost a request, unless a busy machine stretches it.
+func (s *soak) pause(name string, random *rand.Rand) {
+	s.note("pause %s", name)
+	stop := s.stopDuring(name, func() { time.Sleep(soakUpTo(random, time.Second)) })
+	if length := stop.until.Sub(stop.from); length > downAfter-2*probeInterval {
+		s.note("that took %v, and counts as a freeze", ms(length))
+		s.freezes = append(s.freezes, stop)
+	}
+}
+
+func (s *soak) stopDuring(name string, wait func()) soakFreeze {
+	from := time.Now()
+	check(s.t, s.processes[name].Signal(syscall.SIGSTOP))
+	wait()
+	check(s.t, s.processes[name].Signal(syscall.SIGCONT))
+	return soakFreeze{name, from, time.Now()}
+}
+
+func (s *soak) flap(name string, random *rand.Rand) {
+	s.note("flap %s", name)
+	for range 3 {
+		s.setProbes(name, false)
+		s.awaitEverywhere(name, draining)
+		s.setProbes(name, true)
+		time.Sleep(soakUpTo(random, 3*probeInterval))
+	}
+}
+
+// setProbes waits for the effect, since signals keep no order.
+func (s *soak) setProbes(name string, pass bool) {
+	s.t.Helper()
+	signal := soakFailProbes
+	if pass {
+		signal = soakPassProbes
+	}
+	check(s.t, s.processes[name].Signal(signal))
+	eventually(s.t, func() error {
+		if passes := s.passesProbes(name) == nil; passes != pass {
+			return fmt.Errorf("%s has not obeyed %v", name, signal)
+		}
+		return nil
+	})
+}
+
+// keepChanging makes its first round of changes even if ctx has ended.
+func (s *soak) keepChanging(ctx context.Context, random *rand.Rand, handovers bool) error {
+	const round = 4
+	for i := 0; i < round || ctx.Err() == nil; i++ {
+		time.Sleep(soakUpTo(random, 3*time.Second))
+		settings := randomSoakSettings(random)
+		change := s.reloadWith
+		if handovers && i%round == 1 {
+			change = s.handOverWith
+		}
+		if err := change(settings); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *soak) save(settings soakSettings) error {
+	c := s.config
+	c.body = settings.yaml(c.members)
+	return os.WriteFile(filepath.Join(s.dir, configName), c.yaml(), 0o644)
+}
+
+func (s *soak) reloadWith(settings soakSettings) error {
+	s.note("reload with %+v", settings)
+	if err := s.save(settings); err != nil {
+		return err
+	}
+	return s.admin.Reload(s.t.Context())
+}
+
+func (s *soak) handOverWith(settings soakSettings) error {
+	s.note("hand over with %+v", settings)
+	if err := s.save(settings); err != nil {
+		return err
+	}
+	done, err := s.admin.Handover(s.t.Context(), admin.HandoverRequest{})
+	if err != nil {
+		return err
+	}
+	s.note("process %d has taken over", done.To)
+	next := &successor{}
+	if next.Process, err = os.FindProcess(done.To); err != nil {
+		return err
+	}
+	next.pidfd, err = unix.PidfdOpen(done.To, 0)
+	s.successors = append(s.successors, next)
+	return err
+}
+
+// soakSettings is what reloads change.
+type soakSettings struct {
+	// spare is the weight of the last backend, which no fault strikes. -1 removes it.
+	spare int
+	// http1 is the percentage of L7 requests that reach their backend by HTTP/1.1.
+	http1         int
+	leastConn     bool
+	perConnection bool
+}
+
+var firstSoakSettings = soakSettings{spare: 1, http1: 50}
+
+func randomSoakSettings(random *rand.Rand) soakSettings {
+	return soakSettings{random.IntN(5) - 1, 20 + random.IntN(61), random.IntN(2) == 0, random.IntN(3) == 0}
+}
+
+func (c soakSettings) yaml(members []member) string {
+	members = slices.Clone(members)
+	if members[len(members)-1].weight = c.spare; c.spare < 0 {
+		members = members[:len(members)-1]
+	}
+	balance, l7Balance := l4.Maglev, "request"
+	if c.leastConn {
+		balance = l4.LeastConn
+	}
+	if c.perConnection {
+		l7Balance = "connection"
+	}
+	// The budget is to deny nothing: a freeze makes many retries at once.
+	pool := func(protocol string) string {
+		return config{port: webPort, pool: []string{
+			"protocol: " + protocol, "retryConstraint: {minRetryRate: {count: 1000}}",
+			fmt.Sprintf("health: {path: /readyz, interval: %v, downAfter: %v}", probeInterval, downAfter),
+		}}.poolYAML(protocol, members)
+	}
+	return fmt.Sprintf(`services:
+  - name: both
+    listen: %[1]s:%[3]s
+    pool: h2
+    balance: %[4]s
+    l7:
+      select: {sources: [%[5]s/32]}
+      balance: %[6]s
+      goaway: {chance: 0.005}
+      routes:
+        - {pathPrefix: /retry, canary: {pool: http1, weight: %[7]d}, retry: {attempts: %[8]d}}
+        - {pathPrefix: /once, canary: {pool: http1, weight: %[7]d}}
+  - {name: dsr, listen: "%[2]s:%[3]s", pool: h2, forward: dsr, balance: %[4]s}
+pools:
+%[9]s`, vip, secondVIP, webPort, balance, clientIP, l7Balance, c.http1, soakAttempts, pool("h2")+pool("http1"))
+}

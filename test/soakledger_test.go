@@ -1,0 +1,131 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// soakFreeze lasts from just before a SIGSTOP until just after the SIGCONT.
+type soakFreeze struct {
+	backend     string
+	from, until time.Time
+}
+
+// soakTrail holds the backends that recorded each stage of a request, once for each time.
+type soakTrail map[soakStage][]string
+
+func (s *soak) readRecords(requests int) []soakTrail {
+	s.t.Helper()
+	trails := make([]soakTrail, requests)
+	for _, name := range soakBackends {
+		text, err := os.ReadFile(s.recordsOf(name))
+		check(s.t, err)
+		for line := range strings.Lines(string(text)) {
+			stage, number, _ := strings.Cut(strings.TrimSpace(line), " ")
+			id, err := strconv.Atoi(number)
+			if err != nil || id >= requests {
+				s.t.Fatalf("%s recorded %q, which is no request of this run", name, line)
+			}
+			if trails[id] == nil {
+				trails[id] = soakTrail{}
+			}
+			trails[id][soakStage(stage)] = append(trails[id][soakStage(stage)], name)
+		}
+	}
+	return trails
+}
+
+// soakVerdict is what became of a request that is accounted for.
+type soakVerdict string
+
+const (
+	soakRanOnce soakVerdict = "ran once"
+	soakRetried soakVerdict = "retried by its policy"
+	soakFrozen  soakVerdict = "failed on a frozen backend"
+)
+
+func (q *soakRequest) mayBeRetried() bool {
+	return q.path.tier == tierL7 && q.retryRoute && q.method == http.MethodGet
+}
+
+// frozenUnder returns the backends that had the request, and were frozen while it was open.
+// At L4 a connection has one backend, and is reset as a whole.
+func (q *soakRequest) frozenUnder(trail soakTrail, freezes []soakFreeze) (frozen []string) {
+	for _, f := range freezes {
+		had := slices.Contains(trail[soakArrived], f.backend) && q.began.Before(f.until) ||
+			q.path.tier == tierL4 && q.previous == f.backend && q.connected.Before(f.until)
+		if had && q.ended.After(f.from) {
+			frozen = append(frozen, f.backend)
+		}
+	}
+	return frozen
+}
+
+// judge returns an error for a request that breaks a promise.
+func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze) (soakVerdict, error) {
+	runs, frozen := trail[soakRan], q.frozenUnder(trail, freezes)
+	isFrozen := func(name string) bool { return slices.Contains(frozen, name) }
+	sound := slices.DeleteFunc(slices.Clone(runs), func(name string) bool { return name == q.refuser || isFrozen(name) })
+	switch {
+	case len(runs) > 1 && !q.mayBeRetried():
+		return "", errors.New("ran more than once, with no policy for that")
+	case len(runs) > 1+soakAttempts:
+		return "", errors.New("ran more often than its policy allows")
+	case len(sound) > 1:
+		return "", errors.New("ran again, though its backend neither refused it nor froze")
+	case q.err == nil && !slices.Contains(runs, q.backend):
+		return "", fmt.Errorf("has an answer from %q, where it never ran", q.backend)
+	case q.err == nil && q.refused && q.mayBeRetried():
+		return "", errors.New("got a 503 that its policy retries")
+	case q.err == nil && len(runs) > 1:
+		return soakRetried, nil
+	case q.err == nil:
+		return soakRanOnce, nil
+	case len(frozen) == 0 || errors.Is(q.err, errSoakWrongAnswer):
+		return "", fmt.Errorf("failed: %w", q.err)
+	case errors.Is(q.err, os.ErrDeadlineExceeded) || errors.Is(q.err, context.DeadlineExceeded):
+		return "", fmt.Errorf("was left hanging: %w", q.err)
+	case q.mayBeRetried() && !slices.ContainsFunc(trail[soakAnswered], isFrozen):
+		return "", fmt.Errorf("failed, though a retry was due: %w", q.err)
+	}
+	return soakFrozen, nil
+}
+
+// account judges each request by the backends' records.
+func (s *soak) account(requests []*soakRequest) {
+	s.t.Helper()
+	const shown = 20
+	tally, totals, broken := map[string]map[soakVerdict]int{}, map[soakVerdict]int{}, 0
+	for id, trail := range s.readRecords(len(requests)) {
+		q := requests[id]
+		verdict, err := q.judge(trail, s.freezes)
+		if err != nil {
+			if broken++; broken <= shown {
+				s.t.Errorf("%v %v; the backends recorded %v", q, err, trail)
+			}
+			continue
+		}
+		if tally[q.path.name] == nil {
+			tally[q.path.name] = map[soakVerdict]int{}
+		}
+		tally[q.path.name][verdict]++
+		totals[verdict]++
+	}
+	for _, path := range slices.Sorted(maps.Keys(tally)) {
+		s.t.Logf("%-7s %v", path, tally[path])
+	}
+	s.t.Logf("%d requests, of which %d broke a promise: %v", len(requests), broken, totals)
+	for _, verdict := range []soakVerdict{soakRanOnce, soakRetried, soakFrozen} {
+		if totals[verdict] == 0 {
+			s.t.Errorf("no request %s, so the run proves too little", verdict)
+		}
+	}
+}
