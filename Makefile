@@ -37,7 +37,7 @@ TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat nat-peers l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -64,7 +64,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: l7-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL) $(POLICY_CRD)
+test-programs: l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL) $(POLICY_CRD)
 
 $(POLICY_CRD): Makefile
 	mkdir -p $(@D)
@@ -114,7 +114,7 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/maps
 
-bench: bench-l4 bench-state bench-l7 bench-ingress bench-roll bench-sync
+bench: bench-l4 bench-nat bench-state bench-l7 bench-ingress bench-roll bench-sync
 
 bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
@@ -129,11 +129,17 @@ bench-ingress: build l7-peers $(APISERVER)
 bench-roll: build l7-peers $(APISERVER)
 	go -C test run $(AS_ROOT) ./rollbench $(BENCHFLAGS)
 
+bench-nat: build nat-peers
+	go -C test run $(AS_ROOT) ./natbench $(BENCHFLAGS)
+
 bench-state: build
 	go -C test run $(AS_ROOT) ./statebench $(BENCHFLAGS)
 
 bench-sync:
 	go -C test run $(AS_ROOT) ./syncbench $(BENCHFLAGS)
+
+nat-peers:
+	tools/apt-install haproxy nftables
 
 l7-peers:
 	tools/apt-install haproxy nghttp2-client nghttp2-server

@@ -19,7 +19,7 @@ import (
 
 const (
 	// leastTimeout keeps a short -interval from failing probes on a busy machine.
-	leastTimeout = 5 * time.Second
+	leastTimeout = 10 * time.Second
 	// patience bounds one change, beyond the wait for a probe.
 	patience = 20 * time.Second
 )

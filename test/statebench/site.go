@@ -18,7 +18,7 @@ const (
 	poolSize    = 10
 	backendPort = 8080
 	// drainable is how many members of each pool are kept for drains. The others may fail probes.
-	drainable = 3
+	drainable = 2
 )
 
 // backend is one member of one service's pool.

@@ -1,0 +1,53 @@
+// Natbench measures the whole machine's CPU time per request through lbd's NAT, beside
+// HAProxy in TCP mode and nftables. It prints Markdown and needs root.
+// docs/performance-nat.md describes the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	log.SetFlags(log.Ltime | log.Lmsgprefix)
+	log.SetPrefix("natbench: ")
+	p, err := parseFlags(os.Args[1:])
+	if err != nil {
+		log.Print(err)
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	r, err := p.run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(r)
+}
+
+func parseFlags(args []string) (p plan, err error) {
+	flags := flag.NewFlagSet("natbench", flag.ExitOnError)
+	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
+	flags.IntVar(&p.rounds, "rounds", 25, "samples of each path under each load")
+	flags.DurationVar(&p.sample, "sample", 500*time.Millisecond, "how long each lasts")
+	flags.IntVar(&p.connections, "connections", 64, "connections at a time")
+	if err := flags.Parse(args); err != nil {
+		return p, err
+	}
+	switch {
+	case flags.NArg() > 0:
+		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
+	case p.rounds < 1 || p.sample <= 0:
+		return p, errors.New("-rounds and -sample must be above 0")
+	case p.connections < 1 || p.connections > mostConnections:
+		return p, fmt.Errorf("-connections must be from 1 to %d", mostConnections)
+	}
+	return p, nil
+}
