@@ -68,14 +68,16 @@ type site struct {
 }
 
 func (s *site) build(ctx context.Context) error {
-	s.client, s.backend = withoutTimeWait(s.lab.Host("client")), withoutTimeWait(s.lab.Host("backend"))
+	s.client, s.backend = s.lab.Host("client"), s.lab.Host("backend")
+	// Five paths share the backend, and none may be spared TIME-WAIT by a full table.
+	s.backend.Sysctl("net/ipv4/tcp_max_tw_buckets", "1000000")
 	if err := cable(s.client, "direct", direct.client(), s.backend, "direct", direct.front()); err != nil {
 		return fmt.Errorf("build the network, which needs root: %w", err)
 	}
 	var nodes [paths]*lab.Host
 	for p := routed; p < paths; p++ {
 		name := fmt.Sprintf("node%d", p)
-		nodes[p] = withoutTimeWait(s.lab.Router(name))
+		nodes[p] = s.lab.Router(name)
 		if err := cable(s.client, name, p.client(), nodes[p], "front", p.front()); err != nil {
 			return err
 		}
@@ -95,12 +97,6 @@ func (s *site) build(ctx context.Context) error {
 		return err
 	}
 	return s.startLBD(ctx, nodes[viaLBD])
-}
-
-// withoutTimeWait keeps one sample's sockets from holding ports, or expiring, during another.
-func withoutTimeWait(h *lab.Host) *lab.Host {
-	h.Sysctl("net/ipv4/tcp_max_tw_buckets", "0")
-	return h
 }
 
 // cable joins two hosts by a bare veth pair, with its default offloads. A lab's
