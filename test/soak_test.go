@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -67,6 +68,8 @@ type soak struct {
 	processes     map[string]*lab.Process
 	successors    []*successor
 	freezes       []soakFreeze
+	// dialling is read-locked by a client at L4 while it connects.
+	dialling sync.RWMutex
 }
 
 func newSoak(t *testing.T) *soak {

@@ -103,7 +103,7 @@ type soakConn struct {
 	connected time.Time
 	// It has one of these two.
 	reader *bufio.Reader
-	h2     *http2.ClientConn
+	h2     *http.ClientConn
 
 	// turn is held from the decision to send a request until its head is written, so
 	// that none follows the answer to the PING that comes with a GOAWAY.
@@ -129,7 +129,10 @@ func (p soakPath) dial(http1 bool) (*soakConn, error) {
 	case http1:
 		c.reader = bufio.NewReader(c.Conn)
 	default:
-		c.h2, err = (&http2.Transport{AllowHTTP: true}).NewClientConn(c)
+		transport := &http.Transport{Protocols: new(http.Protocols)}
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return c, nil }
+		c.h2, err = transport.NewClientConn(context.Background(), "http", c.RemoteAddr().String())
 	}
 	return c, err
 }

@@ -37,7 +37,8 @@ func (s *soak) disturb(length time.Duration, handovers bool) {
 		if i%len(faults) == 0 {
 			random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
 		}
-		time.Sleep(soakUpTo(random, time.Second))
+		// By then a process that has handed over has seen the last victim return too.
+		time.Sleep(probeInterval + soakUpTo(random, probeInterval))
 		victim := soakVictims[random.IntN(len(soakVictims))]
 		faults[i%len(faults)](victim, random)
 		s.awaitEverywhere(victim, ready)
@@ -64,9 +65,19 @@ func (s *soak) restart(name string, _ *rand.Rand) {
 func (s *soak) freeze(name string, random *rand.Rand) {
 	s.note("freeze %s", name)
 	s.freezes = append(s.freezes, s.stopDuring(name, func() {
-		s.awaitEverywhere(name, down)
+		s.awaitDown(name)
 		time.Sleep(soakUpTo(random, time.Second))
 	}))
+}
+
+// awaitDown lets no connection begin at L4 as the resets draw near. One that was reset
+// before its first byte would leave no record of which backend it had.
+func (s *soak) awaitDown(name string) {
+	s.t.Helper()
+	time.Sleep(downAfter / 3)
+	s.dialling.Lock()
+	defer s.dialling.Unlock()
+	s.awaitEverywhere(name, down)
 }
 
 // pause is a freeze too short to cost a request, unless a busy machine stretches it.

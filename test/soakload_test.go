@@ -18,7 +18,8 @@ type soakHabit struct {
 
 // soakLoad is the clients, and all the requests that they have made.
 type soakLoad struct {
-	clients sync.WaitGroup
+	clients  sync.WaitGroup
+	dialling *sync.RWMutex
 
 	mu       sync.Mutex
 	requests []*soakRequest
@@ -26,7 +27,7 @@ type soakLoad struct {
 
 // startLoad returns a function that stops the clients, and waits for them.
 func (s *soak) startLoad() (stop func() []*soakRequest) {
-	load := &soakLoad{}
+	load := &soakLoad{dialling: &s.dialling}
 	ctx, cancel := context.WithCancel(s.t.Context())
 	const think = 200 * time.Millisecond
 	longest := min(*soakLength/15, 20*time.Second)
@@ -104,13 +105,21 @@ func (c *soakClient) run(ctx context.Context) {
 
 func (c *soakClient) reserve() (*soakConn, error) {
 	for len(c.conns) == 0 || !c.conns[len(c.conns)-1].reserve() {
-		conn, err := c.path.dial(c.http1)
+		conn, err := c.dial()
 		if err != nil {
 			return nil, err
 		}
 		c.conns = append(c.conns, conn)
 	}
 	return c.conns[len(c.conns)-1], nil
+}
+
+func (c *soakClient) dial() (*soakConn, error) {
+	if c.path.tier == tierL4 {
+		c.load.dialling.RLock()
+		defer c.load.dialling.RUnlock()
+	}
+	return c.path.dial(c.http1)
 }
 
 func (c *soakClient) closeAllBut(n int) {
