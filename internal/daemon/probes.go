@@ -13,6 +13,9 @@ import (
 	"github.com/lbd/lbd/internal/probe"
 )
 
+// probeSpacing is the most that one new member delays the first probes of later pools.
+const probeSpacing = 500 * time.Microsecond
+
 // probes keeps a watcher on each member of each pool, and collects the reports.
 type probes struct {
 	log *slog.Logger
@@ -39,7 +42,7 @@ func newProbes(log *slog.Logger) *probes {
 
 // watch makes the members of groups the ones that are probed.
 func (p *probes) watch(groups []*group) {
-	next := map[member]*probe.Watcher{}
+	next, delays := map[member]*probe.Watcher{}, p.stagger(groups)
 	for _, g := range groups {
 		if g.config.Health.Type == config.ProbeNone {
 			continue
@@ -50,7 +53,7 @@ func (p *probes) watch(groups []*group) {
 			if ok {
 				w.Use(g.prober)
 			} else {
-				w = probe.Watch(g.prober, m.Address, p.reportTo(key.pool))
+				w = probe.Watch(g.prober, m.Address, delays[g], p.reportTo(key.pool))
 			}
 			next[key] = w
 			delete(p.watchers, key)
@@ -60,6 +63,27 @@ func (p *probes) watch(groups []*group) {
 		w.Stop()
 	}
 	p.watchers = next
+}
+
+// stagger returns how long each pool's new members wait for their first probes, which is less than
+// its interval. Thousands at one moment would hold up every answer, and again in each interval.
+// A pool's own go together, so that a fault of them all leaves no last one with all the traffic.
+func (p *probes) stagger(groups []*group) map[*group]time.Duration {
+	ahead, total := map[*group]time.Duration{}, time.Duration(0)
+	for _, g := range groups {
+		for _, m := range g.members {
+			if g.config.Health.Type != config.ProbeNone && p.watchers[member{g.config.Name, m.Address}] == nil {
+				if _, ok := ahead[g]; !ok {
+					ahead[g] = total
+				}
+				total++
+			}
+		}
+	}
+	for g := range ahead {
+		ahead[g] *= min(probeSpacing, g.config.Health.Interval/total)
+	}
+	return ahead
 }
 
 func (p *probes) reportTo(poolName string) probe.Report {

@@ -14,12 +14,13 @@ type Watcher struct {
 	running sync.WaitGroup
 }
 
-// Watch starts a probe at once and another every interval, whether or not the
+// Watch starts a probe after delay and another every interval, whether or not the
 // earlier ones have ended. report must not block.
-func Watch(p *Prober, backend netip.AddrPort, report Report) *Watcher {
+func Watch(p *Prober, backend netip.AddrPort, delay time.Duration, report Report) *Watcher {
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Watcher{probers: make(chan *Prober), stop: stop}
-	w.running.Go(func() { w.run(ctx, p, backend, report) })
+	first := time.Now().Add(delay)
+	w.running.Go(func() { w.run(ctx, p, backend, first, delay, report) })
 	return w
 }
 
@@ -35,25 +36,24 @@ func (w *Watcher) Stop() {
 	w.running.Wait()
 }
 
-func (w *Watcher) run(ctx context.Context, p *Prober, backend netip.AddrPort, report Report) {
-	start := func(p *Prober) {
-		w.running.Go(func() { p.Probe(ctx, backend, report) })
-	}
-	ticker := time.NewTicker(p.health.Interval)
-	defer ticker.Stop()
-	start(p)
+func (w *Watcher) run(ctx context.Context, p *Prober, backend netip.AddrPort, due time.Time, delay time.Duration, report Report) {
+	timer := time.NewTimer(time.Until(due))
+	defer timer.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
-			start(p)
+		case <-timer.C:
+			prober, interval := p, p.health.Interval
+			w.running.Go(func() { prober.Probe(ctx, backend, report) })
+			// A late probe moves no later one, or a stall would bring all watchers into step.
+			due = due.Add(time.Since(due).Truncate(interval) + interval)
 		case next := <-w.probers:
 			if next.health.Interval != p.health.Interval {
-				ticker.Reset(next.health.Interval)
-				start(next)
+				due = time.Now().Add(delay % next.health.Interval)
 			}
 			p = next
 		}
+		timer.Reset(time.Until(due))
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 func TestProbesOverlapAndStopWithoutAVerdict(t *testing.T) {
 	l := listen(t).(*net.TCPListener)
-	w := probe.Watch(probe.New(health(config.ProbeHTTP)), addressOf(l), func(r pool.Probe) {
+	w := probe.Watch(probe.New(health(config.ProbeHTTP)), addressOf(l), 0, func(r pool.Probe) {
 		t.Errorf("report %+v from a server that said nothing", r)
 	})
 	defer w.Stop()
@@ -30,7 +30,7 @@ func TestUseChangesSettingsAndPace(t *testing.T) {
 	details := make(chan string, 1)
 	h := health(config.ProbeHTTP)
 	h.Interval = time.Hour
-	w := probe.Watch(probe.New(h), serveRaw(t, respond(500, "")), func(r pool.Probe) {
+	w := probe.Watch(probe.New(h), serveRaw(t, respond(500, "")), 0, func(r pool.Probe) {
 		if r.Outcome != pool.Pending {
 			select {
 			case details <- r.Detail:
@@ -55,4 +55,28 @@ func TestUseChangesSettingsAndPace(t *testing.T) {
 	w.Use(probe.New(h))
 	await("/livez 500")
 	await("/livez 500")
+}
+
+func TestTheDelaySetsTheRhythm(t *testing.T) {
+	const delay = 100 * time.Millisecond
+	h := health(config.ProbeTCP)
+	h.Interval = 150 * time.Millisecond
+	starts := make(chan time.Time, 3)
+	backend, began := addressOf(listen(t)), time.Now()
+	w := probe.Watch(probe.New(h), backend, delay, func(r pool.Probe) {
+		if r.Outcome != pool.Pending {
+			select {
+			case starts <- r.Started:
+			default:
+			}
+		}
+	})
+	defer w.Stop()
+	var last time.Duration
+	for i := range cap(starts) {
+		last = max(last, (<-starts).Sub(began))
+		if earliest := delay + time.Duration(i)*h.Interval; last < earliest {
+			t.Errorf("%d probes had started after %v, want no sooner than %v", i+1, last, earliest)
+		}
+	}
 }
