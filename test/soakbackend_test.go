@@ -158,7 +158,7 @@ func (s *soakServer) noteState(conn net.Conn, state http.ConnState) {
 }
 
 func (s *soakServer) record(stage soakStage, id soakID) {
-	if _, err := fmt.Fprintln(s.records, stage, int(id)); err != nil {
+	if _, err := fmt.Fprintln(s.records, stage, int(id), time.Now().UnixNano()); err != nil {
 		log.Fatal(err)
 	}
 }

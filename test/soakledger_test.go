@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -22,22 +21,29 @@ type soakFreeze struct {
 // soakTrail holds the backends that recorded each stage of a request, once for each time.
 type soakTrail map[soakStage][]string
 
-func (s *soak) readRecords(requests int) []soakTrail {
+func (s *soak) readRecords(requests []*soakRequest) []soakTrail {
 	s.t.Helper()
-	trails := make([]soakTrail, requests)
+	trails := make([]soakTrail, len(requests))
 	for _, name := range soakBackends {
 		text, err := os.ReadFile(s.recordsOf(name))
 		check(s.t, err)
 		for line := range strings.Lines(string(text)) {
-			stage, number, _ := strings.Cut(strings.TrimSpace(line), " ")
-			id, err := strconv.Atoi(number)
-			if err != nil || id >= requests {
+			var (
+				stage soakStage
+				id    int
+				at    int64
+			)
+			if _, err := fmt.Sscan(line, &stage, &id, &at); err != nil || id >= len(requests) {
 				s.t.Fatalf("%s recorded %q, which is no request of this run", name, line)
+			}
+			// A backend that thaws answers what its clients have long given up.
+			if stage == soakAnswered && at > requests[id].ended.UnixNano() {
+				continue
 			}
 			if trails[id] == nil {
 				trails[id] = soakTrail{}
 			}
-			trails[id][soakStage(stage)] = append(trails[id][soakStage(stage)], name)
+			trails[id][stage] = append(trails[id][stage], name)
 		}
 	}
 	return trails
@@ -104,7 +110,7 @@ func (s *soak) account(requests []*soakRequest) {
 	s.t.Helper()
 	const shown = 20
 	tally, totals, broken := map[string]map[soakVerdict]int{}, map[soakVerdict]int{}, 0
-	for id, trail := range s.readRecords(len(requests)) {
+	for id, trail := range s.readRecords(requests) {
 		q := requests[id]
 		verdict, err := q.judge(trail, s.freezes)
 		if err != nil {

@@ -17,7 +17,8 @@ var soakGauges = []struct {
 	name  string
 	slack float64
 }{
-	{"go_goroutines", 0},
+	// A scrape counts its own, whose number varies.
+	{"go_goroutines", 2},
 	{"process_open_fds", 0},
 	// This is twice what the last collection found in use.
 	{"go_memstats_next_gc_bytes", 2 << 20},
