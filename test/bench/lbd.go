@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // mode is a path through lbd's program.
@@ -61,6 +63,11 @@ func (t *lbd) attach() error {
 	if err := t.balancer.Apply([]l4.Service{service}); err != nil {
 		return err
 	}
+	if t.forward != l4.NAT {
+		if err := t.stopSteering(); err != nil {
+			return err
+		}
+	}
 	link, err := netlink.LinkByName(t.site.linkName())
 	if err != nil {
 		return fmt.Errorf("read %s: %w", t.site.linkName(), err)
@@ -71,6 +78,12 @@ func (t *lbd) attach() error {
 	}
 	t.attached = program{Program: p, loadFlags: unix.BPF_F_XDP_HAS_FRAGS, ifindex: link.Attrs().Index}
 	return nil
+}
+
+// stopSteering detaches a program that this mode's packets never run. A node has one, but
+// here the socket lookup of a new NAT flow would run that of every lbd in the benchmark.
+func (t *lbd) stopSteering() error {
+	return os.Remove(filepath.Join(t.pinDir, fmt.Sprint("lbd-v", maps.Layout()), "links", "steer-0"))
 }
 
 func (t *lbd) program() program { return t.attached }

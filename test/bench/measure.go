@@ -22,10 +22,10 @@ var (
 	floorSubject  = subject{key: "floor", title: "floor (wrapper and MAC swap)"}
 	katranSubject = subject{key: "katran", title: "Katran"}
 	lbdSubjects   = []subject{
-		{"dsr", "lbd `dsr`", mode{forward: l4.DSR}, 0.7},
+		{"dsr", "lbd `dsr`", mode{forward: l4.DSR}, 0.5},
 		{"ipip", "lbd `ipip`", mode{forward: l4.IPIP}, 0.5},
-		{"nat", "lbd `nat`, to the backend", mode{forward: l4.NAT}, 1},
-		{"reply", "lbd `nat`, to the client", mode{forward: l4.NAT, reply: true}, 1},
+		{"nat", "lbd `nat`, to the backend", mode{forward: l4.NAT}, 0.8},
+		{"reply", "lbd `nat`, to the client", mode{forward: l4.NAT, reply: true}, 0.8},
 	}
 )
 

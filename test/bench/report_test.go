@@ -19,7 +19,7 @@ func TestReportSubtractsTheFloorBeforeComparing(t *testing.T) {
 	for _, want := range []string{
 		"| floor (wrapper and MAC swap) | 20 (19 to 50) | n/a |",
 		"| Katran | 100 (90 to 880) | n/a |",
-		"| lbd `dsr` | 0.75 (goal 0.7: **missed**) | n/a |",
+		"| lbd `dsr` | 0.75 (goal 0.5: **missed**) | n/a |",
 		"100.0 MiB at the default `maxFlows` (goal 200: met)",
 	} {
 		if got := r.String(); !strings.Contains(got, want) {
