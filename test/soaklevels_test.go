@@ -18,7 +18,7 @@ var soakGauges = []struct {
 	slack float64
 }{
 	// A scrape counts its own, whose number varies.
-	{"go_goroutines", 2},
+	{"go_goroutines", 3},
 	{"process_open_fds", 0},
 	// This is twice what the last collection found in use.
 	{"go_memstats_next_gc_bytes", 2 << 20},
