@@ -69,7 +69,7 @@ func (p *probes) watch(groups []*group) {
 // its interval. Thousands at one moment would hold up every answer, and again in each interval.
 // A pool's own go together, so that a fault of them all leaves no last one with all the traffic.
 func (p *probes) stagger(groups []*group) map[*group]time.Duration {
-	ahead, total := map[*group]time.Duration{}, time.Duration(0)
+	ahead, total := map[*group]int{}, 0
 	for _, g := range groups {
 		for _, m := range g.members {
 			if g.config.Health.Type != config.ProbeNone && p.watchers[member{g.config.Name, m.Address}] == nil {
@@ -80,10 +80,11 @@ func (p *probes) stagger(groups []*group) map[*group]time.Duration {
 			}
 		}
 	}
-	for g := range ahead {
-		ahead[g] *= min(probeSpacing, g.config.Health.Interval/total)
+	delays := map[*group]time.Duration{}
+	for g, members := range ahead {
+		delays[g] = time.Duration(members) * min(probeSpacing, g.config.Health.Interval/time.Duration(total))
 	}
-	return ahead
+	return delays
 }
 
 func (p *probes) reportTo(poolName string) probe.Report {

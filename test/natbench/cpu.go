@@ -26,12 +26,12 @@ func machineBusy() (time.Duration, error) {
 }
 
 func busyAfter(elapsed time.Duration, stat string) (time.Duration, error) {
-	var user, nice, system, idle, iowait, irq, softirq, steal time.Duration
+	var user, nice, system, idle, iowait, irq, softirq, steal int64
 	if _, err := fmt.Sscanf(stat, "cpu %d %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &iowait, &irq, &softirq, &steal); err != nil {
 		return 0, fmt.Errorf("read /proc/stat: %w", err)
 	}
-	cpus := time.Duration(strings.Count(stat, "\ncpu"))
-	return cpus*elapsed - (idle+iowait+steal)*userTick, nil
+	cpus := strings.Count(stat, "\ncpu")
+	return time.Duration(cpus)*elapsed - time.Duration(idle+iowait+steal)*userTick, nil
 }
 
 // lastCPU is the last of those that this process may use.

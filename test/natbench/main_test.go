@@ -38,10 +38,10 @@ func TestEveryPathIsMeasured(t *testing.T) {
 
 func TestReportJudgesWhatIsAddedWithinEachRound(t *testing.T) {
 	var r report
-	for l, added := range [loads][paths]time.Duration{{0, 1, 2, 4, 10}, {0, 1, 6, 5, 20}} {
+	for l, added := range [loads][paths]int{{0, 1, 2, 4, 10}, {0, 1, 6, 5, 20}} {
 		for p := range paths {
-			for _, base := range []time.Duration{10, 50, 20} {
-				took := (base + added[p]) * time.Microsecond
+			for _, base := range []int{10, 50, 20} {
+				took := time.Duration(base+added[p]) * time.Microsecond
 				r.costs[l][p] = append(r.costs[l][p], cost{took, took})
 			}
 		}

@@ -51,8 +51,9 @@ func (p path) target() netip.Addr {
 		return netip.MustParseAddr(p.front())
 	case routed:
 		return netip.MustParseAddr(p.backend())
+	default:
+		return netip.MustParseAddr(p.vip())
 	}
-	return netip.MustParseAddr(p.vip())
 }
 
 // site is one client and one backend, with every path between them.
