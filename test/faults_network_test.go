@@ -77,12 +77,16 @@ func TestFaultsGatewayChangesItsMAC(t *testing.T) {
 				f.node.Sysctl("net/ipv4/neigh/eth0/base_reachable_time_ms", "600000")
 			} else {
 				// With the kernel's own timers, this would take up to a minute.
-				f.node.Sysctl("net/ipv4/neigh/eth0/base_reachable_time_ms", "500")
+				f.node.Sysctl("net/ipv4/neigh/eth0/base_reachable_time_ms", "2500")
 				f.node.Sysctl("net/ipv4/neigh/eth0/delay_first_probe_time", "1")
 				f.node.Sysctl("net/ipv4/neigh/eth0/retrans_time_ms", "300")
 			}
 			f.launch()
 			e := f.establish()
+			if !announced {
+				// Or the kernel would check the entry by itself, having just used it for the L7 tier.
+				time.Sleep(3 * time.Second)
+			}
 
 			// The router asks for no address from here on, which would give its own away.
 			router.Sysctl("net/ipv4/neigh/eth0/mcast_solicit", "0")
@@ -102,6 +106,9 @@ func TestFaultsGatewayChangesItsMAC(t *testing.T) {
 
 			// No connection is in use yet, so the node's kernel has no reason of its own to ask.
 			f.awaitLog("a next hop has a new MAC address", "address="+gateway, fmt.Sprint("to=", mac))
+			if took := time.Since(began); took > 12*time.Second {
+				t.Errorf("that took %v, which is when a keep-alive of the L7 tier has the kernel ask", ms(took))
+			}
 			e.conns.expectAlive(t, "the change")
 			t.Logf("connections went on after %v", ms(time.Since(began)))
 			f.expectRecovery(e)
