@@ -68,7 +68,7 @@ func greet(s *socket.Conn, handshake *tls.Config) (multiplexed bool, err error) 
 	if handshake == nil {
 		return sniff(s)
 	}
-	secure := tls.Server(s.Raw, handshake)
+	secure := tls.Server(s.ForTLS(), handshake)
 	s.Conn = secure
 	err = secure.Handshake()
 	return secure.ConnectionState().NegotiatedProtocol == http2.NextProtoTLS, err

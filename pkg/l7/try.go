@@ -49,7 +49,7 @@ func (t *try) Headers(head *stream.Head, end bool) {
 	switch {
 	case !t.hear(0):
 	case !end && policy.MayBeShutdownNotice(head):
-		t.notice = &notice{head: head}
+		t.notice = &notice{head: head.Clone()}
 	default:
 		t.respond(head, end)
 	}

@@ -47,7 +47,7 @@ func (b *bridge) init(l *loop.Loop, s *socket.Conn) {
 
 // Headers implements [stream.Peer].
 func (b *bridge) Headers(head *stream.Head, end bool) {
-	b.heads, b.ended = append(b.heads, head), end
+	b.heads, b.ended = append(b.heads, head.Clone()), end
 	b.changed.Broadcast()
 }
 

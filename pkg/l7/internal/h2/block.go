@@ -1,7 +1,6 @@
 package h2
 
 import (
-	"bytes"
 	"strconv"
 
 	"golang.org/x/net/http2"
@@ -29,15 +28,16 @@ type headerBlock struct {
 	fields          stream.Fields
 	size            int
 	encoded, frames int
+	// lent is the response that fields belong to.
+	lent stream.Head
 }
 
 func (b *headerBlock) tooLarge() bool { return b.size > b.limit }
 
-func (c *conn) beginBlock(f *http2.HeadersFrame) {
-	c.block = headerBlock{
-		limit: c.block.limit, fields: c.block.fields, id: f.StreamID, end: f.StreamEnded(),
-		selfDependent: f.HasPriority() && f.Priority.StreamDep == f.StreamID,
-	}
+func (c *conn) beginBlock(header http2.FrameHeader, selfDependent bool) {
+	b := &c.block
+	b.id, b.end, b.selfDependent = header.StreamID, header.Flags.Has(http2.FlagHeadersEndStream), selfDependent
+	b.size, b.encoded, b.frames = 0, 0, 0
 	c.decoder.SetEmitEnabled(true)
 }
 
@@ -81,6 +81,7 @@ func (c *conn) receiveFragment(fragment []byte, last bool) error {
 
 func (b *headerBlock) forget() {
 	clear(b.fields)
+	b.lent.Fields = nil
 	if b.fields = b.fields[:0]; cap(b.fields) > keptFields {
 		b.fields = nil
 	}
@@ -96,23 +97,19 @@ var statusTexts = func() (texts [1000]string) {
 
 // encode adds a pseudo-header to the next block that is sent.
 func (c *conn) encode(name, value string) {
-	_ = c.encoder.WriteField(stream.Field{Name: name, Value: value})
+	c.encoder.write(stream.Field{Name: name, Value: value})
 }
 
 func (c *conn) sendBlock(id uint32, fields stream.Fields, end bool) {
 	for _, field := range fields {
-		_ = c.encoder.WriteField(field)
+		c.encoder.write(field)
 	}
-	fragment := c.encoded.Next(maxFrameLen)
-	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{
-		StreamID: id, BlockFragment: fragment, EndStream: end, EndHeaders: c.encoded.Len() == 0,
-	})
-	for c.encoded.Len() > 0 {
-		fragment = c.encoded.Next(maxFrameLen)
-		_ = c.framer.WriteContinuation(id, c.encoded.Len() == 0, fragment)
-	}
-	if c.encoded.Reset(); c.encoded.Cap() > maxFrameLen {
-		c.encoded = bytes.Buffer{}
+	block := c.encoder.finish()
+	n := min(len(block), maxFrameLen)
+	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block[:n], EndStream: end, EndHeaders: n == len(block)})
+	for block = block[n:]; len(block) > 0; block = block[n:] {
+		n = min(len(block), maxFrameLen)
+		_ = c.framer.WriteContinuation(id, n == len(block), block[:n])
 	}
 	c.chatter = 0
 }

@@ -6,7 +6,6 @@
 package h2
 
 import (
-	"bytes"
 	"container/list"
 	"errors"
 	"fmt"
@@ -71,8 +70,7 @@ type conn struct {
 	framer  *http2.Framer
 	decoder *hpack.Decoder
 	block   headerBlock // being received
-	encoder *hpack.Encoder
-	encoded bytes.Buffer // the block being sent
+	encoder encoder
 
 	out output
 	// drained wakes a reader that waits for out to shrink.
@@ -118,7 +116,7 @@ func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 	c.framer.SetMaxReadFrameSize(maxFrameLen)
 	c.block.limit = headerBytes
 	c.decoder = hpack.NewDecoder(tableSize, c.collect)
-	c.encoder = hpack.NewEncoder(&c.encoded)
+	c.encoder.limit = tableSize
 	c.out.init(l)
 	c.drained = sync.NewCond(l)
 	c.streams = map[uint32]*Stream{}

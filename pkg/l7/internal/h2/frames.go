@@ -59,6 +59,10 @@ func (c *conn) receiveFrame() error {
 	case header.Type == http2.FrameData:
 		// Not through the framer, which would copy the payload.
 		return c.receiveData(header, c.in.next(int(header.Length)))
+	case header.Type == http2.FrameHeaders && header.StreamID != 0 && header.Flags&(http2.FlagHeadersPadded|http2.FlagHeadersPriority) == 0:
+		// Nor when it is nothing but a fragment.
+		c.beginBlock(header, false)
+		return c.receiveFragment(c.in.next(int(header.Length)), header.Flags.Has(http2.FlagHeadersEndHeaders))
 	}
 
 	frame, err := c.framer.ReadFrameForHeader(header)
@@ -71,7 +75,7 @@ func (c *conn) receiveFrame() error {
 
 	switch f := frame.(type) {
 	case *http2.HeadersFrame:
-		c.beginBlock(f)
+		c.beginBlock(header, f.HasPriority() && f.Priority.StreamDep == f.StreamID)
 		return c.receiveFragment(f.HeaderBlockFragment(), f.HeadersEnded())
 	case *http2.ContinuationFrame:
 		return c.receiveFragment(f.HeaderBlockFragment(), f.HeadersEnded())
@@ -186,7 +190,7 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 		case http2.SettingInitialWindowSize:
 			return c.moveWindows(int64(setting.Val))
 		case http2.SettingHeaderTableSize:
-			c.encoder.SetMaxDynamicTableSize(setting.Val)
+			c.encoder.resize(setting.Val)
 		case http2.SettingMaxConcurrentStreams:
 			c.peer.streams = setting.Val
 		case http2.SettingMaxHeaderListSize:

@@ -82,7 +82,7 @@ func (a *auditor) Headers(head *stream.Head, end bool) {
 		a.t.Errorf("%+v is not safe in HTTP/1.1", head)
 	}
 	if !head.Interim() {
-		a.head = head
+		a.head = head.Clone()
 		a.advance(0, end)
 		a.echo.Headers(&stream.Head{Status: 200}, end)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,26 +20,15 @@ var errLength = errors.New("the body does not match its content-length")
 
 // request checks the block as the head of a request.
 func (b *headerBlock) request() (*stream.Head, error) {
-	head := &stream.Head{Framed: true}
-	var scheme string
-	rest, err := b.pseudo(func(name string) *string {
-		switch name {
-		case ":method":
-			return &head.Method
-		case ":scheme":
-			return &scheme
-		case ":authority":
-			return &head.Authority
-		case ":path":
-			return &head.Target
-		}
-		return nil
-	})
+	var values [4]string
+	rest, err := b.pseudo(values[:], ":method", ":scheme", ":authority", ":path")
 	if err != nil {
 		return nil, err
 	}
 
-	head.Fields = make(stream.Fields, 0, len(rest)+stream.SpareFields)
+	head := &stream.Head{Framed: true, Fields: make(stream.Fields, 0, len(rest)+stream.SpareFields)}
+	var scheme string
+	head.Method, scheme, head.Authority, head.Target = values[0], values[1], values[2], values[3]
 	for _, f := range rest {
 		switch {
 		case f.Name != "host":
@@ -76,19 +66,15 @@ func checkRequestLine(head *stream.Head, scheme string) error {
 	return nil
 }
 
-// response checks the block as the head of a response.
+// response checks the block as the head of a response, which is valid until forget.
 func (b *headerBlock) response() (*stream.Head, error) {
-	var status string
-	rest, err := b.pseudo(func(name string) *string {
-		if name == ":status" {
-			return &status
-		}
-		return nil
-	})
+	var values [1]string
+	rest, err := b.pseudo(values[:], ":status")
 	if err != nil {
 		return nil, err
 	}
-	head := &stream.Head{Framed: true, Fields: append(stream.Fields(nil), rest...)}
+	head, status := &b.lent, values[0]
+	*head = stream.Head{Framed: true, Fields: rest}
 	head.Status, _ = strconv.Atoi(status)
 	switch {
 	case len(status) != 3 || head.Status < 100 || head.Status == http.StatusSwitchingProtocols:
@@ -104,7 +90,7 @@ func (b *headerBlock) trailers() (stream.Fields, error) {
 	if !b.end {
 		return nil, errors.New("a second head does not end the stream")
 	}
-	rest, err := b.pseudo(func(string) *string { return nil })
+	rest, err := b.pseudo(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -113,8 +99,8 @@ func (b *headerBlock) trailers() (stream.Fields, error) {
 	return head.Fields, err
 }
 
-// pseudo stores each pseudo-header where place says, and returns the other fields.
-func (b *headerBlock) pseudo(place func(name string) *string) (stream.Fields, error) {
+// pseudo stores the value of each of these pseudo-headers, and returns the other fields.
+func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, error) {
 	switch {
 	case b.tooLarge():
 		return nil, fmt.Errorf("more than %d bytes of headers", b.limit)
@@ -125,11 +111,11 @@ func (b *headerBlock) pseudo(place func(name string) *string) (stream.Fields, er
 		if !f.IsPseudo() {
 			return b.fields[i:], nil
 		}
-		value := place(f.Name)
-		if value == nil || *value != "" || f.Value == "" && f.Name != ":authority" {
+		n := slices.Index(names, f.Name)
+		if n < 0 || values[n] != "" || f.Value == "" && f.Name != ":authority" {
 			return nil, fmt.Errorf("%q is unknown, repeated or empty", f.Name)
 		}
-		*value = f.Value
+		values[n] = f.Value
 	}
 	return nil, nil
 }

@@ -89,7 +89,7 @@ func (c *conn) writeFrames() {
 			if batch == nil {
 				break
 			}
-			if _, err := c.socket.Write(batch); err != nil {
+			if err := c.socket.WriteBatch(batch); err != nil {
 				// The reader ends the connection, since a GOAWAY may still wait for it.
 				_ = c.socket.SetReadDeadline(time.Now().Add(lastWords))
 			}

@@ -28,6 +28,8 @@ type Conn struct {
 	Raw net.Conn
 	// Unread is what Read returns first.
 	Unread []byte
+	// records is nil without TLS.
+	records *records
 }
 
 // New wraps a connection that has no TLS yet.

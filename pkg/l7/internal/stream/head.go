@@ -2,6 +2,7 @@ package stream
 
 import (
 	"net/http"
+	"slices"
 
 	"golang.org/x/net/http2/hpack"
 )
@@ -24,6 +25,13 @@ type Head struct {
 	Length int64
 	// Framed means that trailers may follow although Length is known, as in HTTP/2.
 	Framed bool
+}
+
+// Clone returns a copy with fields of its own.
+func (h *Head) Clone() *Head {
+	clone := *h
+	clone.Fields = slices.Clone(h.Fields)
+	return &clone
 }
 
 // Interim reports whether another head follows this response.

@@ -11,7 +11,8 @@ import (
 //
 // A codec never calls a Peer from within a call by that Peer, nor after Reset.
 type Peer interface {
-	// Headers passes a head, which the sender must not change afterwards.
+	// Headers passes a head. A request's is given away. A response's is only lent for
+	// the call, so whoever keeps one keeps a [Head.Clone].
 	Headers(head *Head, end bool)
 	// Data takes all of p, and copies what it must keep. It returns how much has
 	// gone on already. The rest is owed, and is paid by calls to Credit.

@@ -82,7 +82,7 @@ func (s Spec) dial(ctx context.Context) (*socket.Conn, Protocol, error) {
 		return conn, s.Protocols[0], nil
 	}
 
-	secure := tls.Client(raw, s.tlsConfig())
+	secure := tls.Client(conn.ForTLS(), s.tlsConfig())
 	conn.Conn = secure
 	err = secure.HandshakeContext(ctx)
 	protocol := HTTP1
