@@ -150,7 +150,8 @@ func (s *soakServer) leave() {
 }
 
 func (s *soakServer) noteState(conn net.Conn, state http.ConnState) {
-	if state == http.StateIdle {
+	// A new one stays so if the request that lbd opened it for found room elsewhere.
+	if state == http.StateIdle || state == http.StateNew {
 		s.idle.Store(conn, nil)
 	} else {
 		s.idle.Delete(conn)

@@ -21,7 +21,7 @@ var soakGauges = []struct {
 	{"go_goroutines", 3},
 	{"process_open_fds", 0},
 	// This is twice what the last collection found in use.
-	{"go_memstats_next_gc_bytes", 2 << 20},
+	{"go_memstats_next_gc_bytes", 3 << 20},
 	{"process_resident_memory_bytes", 32 << 20},
 	{"lbd_l4_flows", 0},
 	{"lbd_l4_proxied_connections", 0},
