@@ -77,9 +77,11 @@ type strictLog struct {
 }
 
 func (l *strictLog) Write(line []byte) (int, error) {
-	if bytes.Contains(line, []byte("XDP on a veth")) {
+	switch {
+	case bytes.Contains(line, []byte("XDP on a veth")):
 		l.ofVeths.Add(1)
-	} else {
+	case bytes.Contains(line, []byte("interface is down")): // the test's own doing
+	default:
 		l.t.Errorf("%s", bytes.TrimSpace(line))
 	}
 	return len(line), nil
