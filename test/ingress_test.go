@@ -82,7 +82,7 @@ func (g *ingressRig) matchPaths() {
 			g.put(ingress)
 		}
 		g.sync()
-		g.expect("http://unnamed.test", fallback)
+		g.expect("http://unnamed.test", none) // it keeps to its own hosts
 		for i, example := range examples {
 			for path, want := range example.want {
 				if want == none {
