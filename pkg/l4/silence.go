@@ -32,9 +32,7 @@ type doubt struct {
 
 // flowsMayMove reports whether another node may take this one's packets. The caller holds mu.
 func (b *Balancer) flowsMayMove() bool {
-	return b.syncing.options != nil || slices.ContainsFunc(b.frontends, func(f *frontend) bool {
-		return f.service.VIP == VIPExternal || f.service.VIP == VIPRouted
-	})
+	return b.syncing.options != nil || slices.ContainsFunc(b.frontends, func(f *frontend) bool { return f.service.VIP != VIPLocal })
 }
 
 // askSilentClients finds the connections that a backend has reset where its replies

@@ -1,11 +1,8 @@
 package maps
 
 import (
-	"net"
 	"net/netip"
 	"testing"
-
-	"github.com/vishvananda/netlink"
 )
 
 func TestTheHostIsSparedStraysToAFloatingSource(t *testing.T) {
@@ -42,20 +39,7 @@ func TestTheHostKeepsItsOwnConnectionsFromAFloatingSource(t *testing.T) {
 	r := newRig(t, openMaps(t, 64), hookTC, ipv4, PathNAT, false)
 	r.frontend().Sources, r.frontend().Floating = []netip.Addr{r.nat.Addr()}, true
 	r.apply()
-	lo, err := netlink.LinkByIndex(testInterface)
-	must(t, err)
-	for _, addr := range []netip.Addr{r.nat.Addr(), r.backend.Addr()} {
-		address := &netlink.Addr{IPNet: netlink.NewIPNet(addr.AsSlice())}
-		must(t, netlink.AddrAdd(lo, address))
-		t.Cleanup(func() { must(t, netlink.AddrDel(lo, address)) })
-	}
-	server, err := net.Listen("tcp", r.backend.String())
-	must(t, err)
-	defer server.Close()
-	own, err := net.DialTCP("tcp", net.TCPAddrFromAddrPort(r.nat), net.TCPAddrFromAddrPort(r.backend))
-	must(t, err)
-	defer own.Close()
-	must(t, own.SetLinger(0))
+	own := r.connectHost(t)
 
 	reply := arriving(r.opening(0).between(r.backend, r.nat).with(ack, 1, 1).bytes())
 	r.wantPassed(reply)

@@ -431,8 +431,9 @@ func TestNATPortsAreAllottedPerSourceAndBackend(t *testing.T) {
 	r.wantDropped(arriving(r.opening(99).bytes()), "no_nat_port")
 }
 
-func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
-	r := flowRig(t, PathNAT, 64, 2)
+// connectHost has the host itself connect to the backend, from the NAT address and port.
+func (r *rig) connectHost(t *testing.T) *net.TCPConn {
+	t.Helper()
 	lo, err := netlink.LinkByIndex(testInterface)
 	must(t, err)
 	for _, addr := range []netip.Addr{r.nat.Addr(), r.backend.Addr()} {
@@ -442,11 +443,17 @@ func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
 	}
 	server, err := net.Listen("tcp", r.backend.String())
 	must(t, err)
-	defer server.Close()
+	t.Cleanup(func() { server.Close() })
 	own, err := net.DialTCP("tcp", net.TCPAddrFromAddrPort(r.nat), net.TCPAddrFromAddrPort(r.backend))
 	must(t, err)
-	defer own.Close()
+	t.Cleanup(func() { own.Close() })
 	must(t, own.SetLinger(0))
+	return own
+}
+
+func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 2)
+	own := r.connectHost(t)
 
 	if c := r.connect(0); c.down.dst == r.nat {
 		t.Errorf("the flow got %v, which the host is connected from", r.nat)

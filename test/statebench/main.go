@@ -4,33 +4,15 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"log"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
+
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-func main() {
-	log.SetFlags(log.Ltime | log.Lmsgprefix)
-	log.SetPrefix("statebench: ")
-	p, err := parseFlags(os.Args[1:])
-	if err != nil {
-		log.Print(err)
-		os.Exit(2)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	r, err := p.run(ctx)
-	stop()
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Print(r)
-}
+func main() { gauge.Main("statebench", parseFlags, plan.run) }
 
 func parseFlags(args []string) (p plan, err error) {
 	flags := flag.NewFlagSet("statebench", flag.ExitOnError)
