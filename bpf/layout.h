@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The maps and their records. They are pinned and outlive the program, so a change to their size
-// or meaning, the hash functions included, needs a new layout version in pkg/maps.
+// or meaning, the hash functions included, needs a new layout version in pkg/internal/datapath.
 #pragma once
 
 #include "base.h"
@@ -242,7 +242,7 @@ struct clock {
 	__u32 narrowed_until; // the latest of any path_mtu
 };
 
-// Why a packet went no further. pkg/maps takes the metric labels from these names.
+// Why a packet went no further. pkg/internal/datapath takes the metric labels from these names.
 enum drop {
 	DROP_MALFORMED,
 	DROP_FRAGMENT,
@@ -267,7 +267,7 @@ enum drop {
 		__uint(map_flags, flags);                                                          \
 	}
 
-#define BY_GEOMETRY 1 // pkg/maps sets the size
+#define BY_GEOMETRY 1 // pkg/internal/datapath sets the size
 
 // lbd writes these.
 MAP(ARRAY, __u32, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
@@ -336,7 +336,7 @@ MAP(HASH, __u32, struct note, MAX_TARGETS, BPF_F_NO_PREALLOC) notes SEC(".maps")
 // The addresses that lbd added to the node, and to which interface.
 MAP(HASH, union addr, __u32, MAX_TARGETS, BPF_F_NO_PREALLOC) addresses SEC(".maps");
 
-// Types that no map names, and that pkg/maps needs.
+// Types that no map names, and that pkg/internal/datapath needs.
 const enum limit *const keep_limit;
 const enum ticks *const keep_ticks;
 const enum flow_state *const keep_flow_state;

@@ -65,7 +65,7 @@ func checkBPFFS(_ context.Context, e *exam) []finding {
 // checkPinned finds maps that the next start would refuse.
 func (e *exam) checkPinned() (found []finding) {
 	dir := e.Node.PinDir
-	err := maps.CheckPinned(maps.Options{PinDir: dir, MaxFlows: e.Node.MaxFlows})
+	err := maps.Check(dir, e.Node.MaxFlows)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil

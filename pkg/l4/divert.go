@@ -7,7 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/lbd/lbd/internal/limit"
-	"github.com/lbd/lbd/pkg/maps"
+	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
 // Divert hands some of a [Service]'s connections to the caller, while the others
@@ -67,9 +67,9 @@ func (d *Divert) check(protocol Protocol) error {
 }
 
 // selection returns the rule that the data path and the proxy both go by.
-func (d *Divert) selection() *maps.Divert {
+func (d *Divert) selection() *datapath.Divert {
 	if d == nil {
 		return nil
 	}
-	return &maps.Divert{Sources: d.Sources, Percent: d.Percent}
+	return &datapath.Divert{Sources: d.Sources, Percent: d.Percent}
 }

@@ -4,18 +4,18 @@ import (
 	"cmp"
 	"net/netip"
 
+	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
-	"github.com/lbd/lbd/pkg/maps"
 )
 
 // hop describes the way to a neighbour on a link. Without a neighbour, the kernel
 // routes each packet. Without an MTU, the link's applies.
-func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.Hop {
+func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) datapath.Hop {
 	link, ok := n.links[index]
 	if !ok {
-		return maps.Hop{}
+		return datapath.Hop{}
 	}
-	hop := maps.Hop{Interface: index, MTU: min(cmp.Or(mtu, link.MTU), link.MTU), Neighbour: neighbour, SourceMAC: link.MAC}
+	hop := datapath.Hop{Interface: index, MTU: min(cmp.Or(mtu, link.MTU), link.MTU), Neighbour: neighbour, SourceMAC: link.MAC}
 	if link.Ethernet {
 		hop.MAC = n.neighbours[netview.Hop{Link: index, Address: neighbour}].MAC
 	}
@@ -29,10 +29,10 @@ func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.
 	return hop
 }
 
-func (k *kernel) links(n *network) []maps.Hop {
-	var links []maps.Hop
+func (k *kernel) links(n *network) []datapath.Hop {
+	var links []datapath.Hop
 	for _, index := range k.portIndexes() {
-		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (maps.Hop{}) {
+		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (datapath.Hop{}) {
 			links = append(links, hop)
 		}
 	}
@@ -41,12 +41,12 @@ func (k *kernel) links(n *network) []maps.Hop {
 
 // clientRoutes mirrors the main routing table, with a host route to each known
 // neighbour. A family with policy rules is left out, so the kernel routes it.
-func (k *kernel) clientRoutes(n *network) []maps.Route {
+func (k *kernel) clientRoutes(n *network) []datapath.Route {
 	mirrored := func(addr netip.Addr) bool {
 		return addr.Is4() && !n.table.Policy4 || addr.Is6() && !n.table.Policy6
 	}
 
-	hops := map[netip.Prefix]maps.Hop{}
+	hops := map[netip.Prefix]datapath.Hop{}
 	for prefix, route := range n.routes {
 		if !mirrored(prefix.Addr()) {
 			continue
@@ -64,9 +64,9 @@ func (k *kernel) clientRoutes(n *network) []maps.Route {
 		}
 	}
 
-	routes := make([]maps.Route, 0, len(hops))
+	routes := make([]datapath.Route, 0, len(hops))
 	for prefix, hop := range hops {
-		routes = append(routes, maps.Route{Prefix: prefix, Hop: hop})
+		routes = append(routes, datapath.Route{Prefix: prefix, Hop: hop})
 	}
 	return routes
 }

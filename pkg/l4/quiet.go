@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/maps"
+	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
 // listenFor is how long flows are watched, to tell the quiet ones.
@@ -22,7 +22,7 @@ type candidate struct {
 }
 
 // quietestFirst watches the open flows of some targets of a service, and ranks each target's.
-func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[maps.TargetKey][]candidate, error) {
+func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[datapath.TargetKey][]candidate, error) {
 	type mark struct {
 		progress uint32
 		idle     time.Duration
@@ -41,7 +41,7 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 		return nil, err
 	}
 
-	ranked := map[maps.TargetKey][]candidate{}
+	ranked := map[datapath.TargetKey][]candidate{}
 	err = b.visit(service, func(s sighting) bool {
 		if m, ok := marks[s.id]; ok {
 			if s.Protocol == UDP {

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
-	"github.com/lbd/lbd/pkg/maps"
 )
 
 // resetting holds the backends whose connections are to be reset, and why.
-type resetting map[maps.TargetKey]ResetReason
+type resetting map[datapath.TargetKey]ResetReason
 
 func resettingOf(frontends []*frontend) resetting {
 	all := resetting{}
@@ -50,7 +50,7 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	if b.kernel == nil {
 		return nil
 	}
-	keys := make([]maps.TargetKey, 0, len(backends))
+	keys := make([]datapath.TargetKey, 0, len(backends))
 	for key := range backends {
 		keys = append(keys, key)
 	}
@@ -60,19 +60,19 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	}
 	flows, spared, err := b.kernel.maps.Abort(keys, doubt)
 	// A removed backend may have been reset for another reason first.
-	reason := func(key maps.TargetKey) ResetReason {
+	reason := func(key datapath.TargetKey) ResetReason {
 		return cmp.Or(backends[key], b.kernel.doubts[key].reason, resetRemoved)
 	}
 	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, backends))
 }
 
 // tellEnds counts aborted flows, and sends their resets. It returns the first error.
-func (b *Balancer) tellEnds(flows []maps.Flow, reason func(maps.TargetKey) ResetReason) (err error) {
-	if slices.ContainsFunc(flows, func(f maps.Flow) bool { return f.Path == maps.PathDSR }) {
+func (b *Balancer) tellEnds(flows []datapath.Flow, reason func(datapath.TargetKey) ResetReason) (err error) {
+	if slices.ContainsFunc(flows, func(f datapath.Flow) bool { return f.Path == datapath.PathDSR }) {
 		b.followNeighbours() // the kernel may have resolved the backend a moment ago
 	}
 	for _, flow := range flows {
-		if flow.Path == maps.PathRelay {
+		if flow.Path == datapath.PathRelay {
 			continue // the proxy resets and counts its own
 		}
 		if !flow.Finishing {
@@ -87,20 +87,20 @@ func (b *Balancer) tellEnds(flows []maps.Flow, reason func(maps.TargetKey) Reset
 
 // sendResets tells both ends, since an idle one would never find out. If a number
 // is stale, that end has a packet under way, which the data path answers.
-func (k *kernel) sendResets(n *network, flow maps.Flow) error {
+func (k *kernel) sendResets(n *network, flow datapath.Flow) error {
 	listen, backend := flow.Target.Address, flow.Target.Backend
 	err := k.sender.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects)
 
 	// Errors are passed over: the backend is often the very host that cannot be reached.
 	switch flow.Path {
-	case maps.PathNAT:
+	case datapath.PathNAT:
 		_ = k.sender.Reset(flow.Source, backend, flow.BackendExpects, flow.ClientExpects)
-	case maps.PathDSR:
+	case datapath.PathDSR:
 		link := n.pathTo(backend.Addr(), netip.Addr{}).Link
 		if neighbour, ok := n.neighbours[netview.Hop{Link: link, Address: backend.Addr()}]; ok {
 			_ = k.sender.ResetVia(link, neighbour.MAC, flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 		}
-	case maps.PathIPIP:
+	case datapath.PathIPIP:
 		_ = k.resetInTunnel(n, flow)
 	default:
 		_ = k.sender.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)

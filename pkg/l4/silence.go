@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	datapath "github.com/lbd/lbd/pkg/maps"
+	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
 // Tests shorten these.

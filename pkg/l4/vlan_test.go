@@ -34,7 +34,7 @@ func TestVLANs(t *testing.T) {
 	// A kernel that has VLANs complains of the missing parent instead.
 	labtest.NeedRoot(t)
 	if err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: netlink.LinkAttrs{Name: "probe"}}); errors.Is(err, unix.EOPNOTSUPP) {
-		t.Skip("this kernel lacks 802.1Q (CONFIG_VLAN_8021Q); the packet tables of pkg/maps still cover tags")
+		t.Skip("this kernel lacks 802.1Q (CONFIG_VLAN_8021Q); the packet tables of pkg/internal/datapath still cover tags")
 	}
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		r.node.joinVLAN(t, red)

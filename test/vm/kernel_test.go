@@ -20,8 +20,9 @@ func TestPacketsOnLinux61(t *testing.T) {
 	g.awaitBoot(t)
 	g.expect(t, "uname -r | cut -d . -f 1,2", "6.1")
 
-	t.Run("maps", func(t *testing.T) {
-		g.runTests(t, "maps.test -one-load", slices.Concat(testsIn(t, "../../pkg/maps/packet_test.go"), testsIn(t, "../../pkg/maps/tunnel_test.go")))
+	t.Run("datapath", func(t *testing.T) {
+		const dir = "../../pkg/internal/datapath/"
+		g.runTests(t, "datapath.test -one-load", slices.Concat(testsIn(t, dir+"packet_test.go"), testsIn(t, dir+"tunnel_test.go")))
 	})
 	t.Run("l4", func(t *testing.T) { g.runTests(t, "l4.test", []string{"TestVLANs"}) })
 	t.Run("ipip", func(t *testing.T) { testIPIP(t, g, far) })

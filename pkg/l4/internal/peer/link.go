@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lbd/lbd/pkg/maps"
+	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
 // recheckSelf is how often an address that led to this node is dialled again.
@@ -167,7 +167,7 @@ func (l *link) connect() error {
 
 // claim makes l the only link to a table. With two, the end of one's round would
 // sweep away what the other's has yet to name.
-func (l *link) claim(table maps.TableID) error {
+func (l *link) claim(table datapath.TableID) error {
 	for {
 		l.node.mu.Lock()
 		holder := l.node.sources[table]
@@ -186,7 +186,7 @@ func (l *link) claim(table maps.TableID) error {
 	}
 }
 
-func (l *link) release(table maps.TableID) {
+func (l *link) release(table datapath.TableID) {
 	l.node.mu.Lock()
 	defer l.node.mu.Unlock()
 	delete(l.node.sources, table)
@@ -201,7 +201,7 @@ func beat(ctx context.Context, conn net.Conn, start time.Time) {
 	}
 }
 
-func (l *link) receive(conn net.Conn, from maps.TableID, clock *clock) error {
+func (l *link) receive(conn net.Conn, from datapath.TableID, clock *clock) error {
 	frames := frameReader{r: conn}
 	for conn.SetReadDeadline(time.Now().Add(deadAfter)) == nil {
 		f, err := frames.next()
@@ -235,7 +235,7 @@ func (l *link) receive(conn net.Conn, from maps.TableID, clock *clock) error {
 	return errClosed
 }
 
-func (l *link) store(from maps.TableID, f *frame, delay time.Duration) error {
+func (l *link) store(from datapath.TableID, f *frame, delay time.Duration) error {
 	if len(f.records) > 0 {
 		// A record that was held up must not pass for news of a later packet.
 		delay = delay.Truncate(idleUnit)

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbd/lbd/pkg/maps"
+	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
 const (
@@ -45,7 +45,7 @@ type sender struct {
 	upTo time.Duration
 
 	slots   []uint32
-	records []maps.Record
+	records []datapath.Record
 	buffer  []byte
 }
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/maps"
+	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
 // The layout of version 1. Numbers are big-endian. A time is in nanoseconds on
@@ -39,7 +39,7 @@ const (
 var be = binary.BigEndian
 
 type hello struct {
-	table    maps.TableID
+	table    datapath.TableID
 	maxFlows uint32
 }
 
@@ -55,14 +55,14 @@ func readHello(r io.Reader) (hello, error) {
 	if _, err := io.ReadFull(r, b[:]); err != nil {
 		return hello{}, explain(err)
 	}
-	h := hello{maps.TableID(be.Uint32(b[:])), be.Uint32(b[4:])}
+	h := hello{datapath.TableID(be.Uint32(b[:])), be.Uint32(b[4:])}
 	if !validTable(h.table) {
 		return hello{}, malformed("a hello from table %#x", h.table)
 	}
 	return h, nil
 }
 
-func validTable(id maps.TableID) bool { return id != 0 && id <= math.MaxInt32 }
+func validTable(id datapath.TableID) bool { return id != 0 && id <= math.MaxInt32 }
 
 func writeBeat(w io.Writer, now time.Duration) error {
 	_, err := w.Write(be.AppendUint64(nil, uint64(now)))
@@ -95,7 +95,7 @@ type frame struct {
 	// sent is when the records were read. All changes before upTo are in this
 	// frame or an earlier one. echo is the last beat that came before sent.
 	sent, upTo, echo time.Duration
-	records          []maps.Record
+	records          []datapath.Record
 }
 
 // append encodes f, which has at most maxRecords. It leaves out the records that
@@ -123,7 +123,7 @@ type frameReader struct {
 	r       io.Reader
 	header  [headerSize]byte
 	body    []byte
-	records []maps.Record
+	records []datapath.Record
 }
 
 // next returns a frame only if all of it is there and is sound.
@@ -166,15 +166,14 @@ const (
 	flagAnswered
 	flagClientFIN
 	flagBackendFIN
-	flagFinishing
 	flagSource
 	flagsEnd
 )
 
-// A value's code on the wire is its index plus one, whatever pkg/maps numbers it.
+// A value's code on the wire is its index plus one, whatever pkg/internal/datapath numbers it.
 var (
-	wireStages = []maps.Stage{maps.StageOpen, maps.StageFinishing, maps.StageClosed, maps.StageAborted}
-	wirePaths  = []maps.Path{maps.PathNAT, maps.PathDSR, maps.PathDirect, maps.PathRelay, maps.PathIPIP}
+	wireStages = []datapath.Stage{datapath.StageOpen, datapath.StageFinishing, datapath.StageClosed, datapath.StageAborted}
+	wirePaths  = []datapath.Path{datapath.PathNAT, datapath.PathDSR, datapath.PathDirect, datapath.PathRelay, datapath.PathIPIP}
 )
 
 func flagIf(set bool, flag byte) byte {
@@ -189,7 +188,7 @@ func isSource(a netip.AddrPort) bool { return a.IsValid() && !a.Addr().IsUnspeci
 
 // endpoints returns r's addresses in their order on the wire. Bit i of a
 // record's families says that the one with index i is IPv6.
-func endpoints(r *maps.Record, flags byte) (all [4]*netip.AddrPort, count int) {
+func endpoints(r *datapath.Record, flags byte) (all [4]*netip.AddrPort, count int) {
 	all = [...]*netip.AddrPort{&r.Target.Address, &r.Target.Backend, &r.Client, &r.Source}
 	if flags&flagSource == 0 {
 		return all, 3
@@ -197,14 +196,14 @@ func endpoints(r *maps.Record, flags byte) (all [4]*netip.AddrPort, count int) {
 	return all, 4
 }
 
-func appendRecord(b []byte, r *maps.Record) ([]byte, bool) {
+func appendRecord(b []byte, r *datapath.Record) ([]byte, bool) {
 	stage, path := slices.Index(wireStages, r.Stage)+1, slices.Index(wirePaths, r.Path)+1
 	if stage == 0 || path == 0 || !validTable(r.Carrier) {
 		return b, false
 	}
 	flags := flagIf(r.Target.UDP, flagUDP) | flagIf(r.Answered, flagAnswered) |
 		flagIf(r.ClientFIN, flagClientFIN) | flagIf(r.BackendFIN, flagBackendFIN) |
-		flagIf(r.Finishing, flagFinishing) | flagIf(isSource(r.Source), flagSource)
+		flagIf(isSource(r.Source), flagSource)
 
 	start := len(b)
 	b = append(b, flags, 0, byte(stage), byte(path))
@@ -232,7 +231,7 @@ func appendRecord(b []byte, r *maps.Record) ([]byte, bool) {
 }
 
 // cutRecord decodes the record that b starts with, and returns what follows it.
-func cutRecord(b []byte, r *maps.Record) ([]byte, bool) {
+func cutRecord(b []byte, r *datapath.Record) ([]byte, bool) {
 	if len(b) < recordHead {
 		return nil, false
 	}
@@ -240,18 +239,17 @@ func cutRecord(b []byte, r *maps.Record) ([]byte, bool) {
 	if flags >= flagsEnd || stage == 0 || stage > len(wireStages) || path == 0 || path > len(wirePaths) {
 		return nil, false
 	}
-	*r = maps.Record{
-		Flow: maps.Flow{
+	*r = datapath.Record{
+		Flow: datapath.Flow{
 			Path:           wirePaths[path-1],
 			ClientExpects:  be.Uint32(b[12:]),
 			BackendExpects: be.Uint32(b[16:]),
-			Finishing:      flags&flagFinishing != 0,
 		},
 		Stage:      wireStages[stage-1],
 		Answered:   flags&flagAnswered != 0,
 		ClientFIN:  flags&flagClientFIN != 0,
 		BackendFIN: flags&flagBackendFIN != 0,
-		Carrier:    maps.TableID(be.Uint32(b[4:])),
+		Carrier:    datapath.TableID(be.Uint32(b[4:])),
 		Idle:       time.Duration(be.Uint32(b[8:])) * idleUnit,
 	}
 	r.Target.UDP = flags&flagUDP != 0

@@ -1,0 +1,155 @@
+// Package datapath loads lbd's BPF programs, pins them, and gives typed access to
+// their maps. It alone knows how those are laid out, and package l4 decides what goes
+// into them.
+//
+// It needs Linux 6.1, and the capabilities CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN.
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// Layout is the version of what is pinned. It rises with any change to
+// bpf/layout.h that an earlier or later lbd would misread.
+const Layout = 1
+
+// Options says where the data path is pinned, and how large it is.
+type Options struct {
+	// PinDir is a directory on a bpffs. If it is on none, one is mounted there,
+	// which takes CAP_SYS_ADMIN.
+	PinDir string
+	// MaxFlows bounds the flow table. It must match what is already pinned.
+	MaxFlows int
+	// Locks, unless empty, holds copies of another's [Maps.Locks], which Close closes.
+	// Open then shares its lock, and changes nothing. Call [Maps.Reread] before all
+	// else, once the other has stopped writing.
+	Locks []*os.File
+}
+
+// Maps is the loaded data path. Its methods are safe for concurrent use.
+type Maps struct {
+	mu sync.Mutex
+
+	dir       *pinDir
+	fresh     bool // nothing was pinned before Open
+	id        TableID
+	slotCount int
+	objects   bpfObjects
+	choices   *ebpf.MapSpec // of one frontend's table
+	selection *ebpf.MapSpec // of one frontend's Divert
+	shared    shared
+
+	frontends   map[Listener]*frontend
+	records     map[uint16]bpfFrontend // those that are not zero, by id
+	targets     map[TargetKey]*target
+	keys        []TargetKey // of the targets, by id
+	hops        hopTable
+	routes      map[bpfPrefix]uint32
+	node        bpfNode
+	routesMoved bool // and flows have yet to be told
+	natPorts    []uint16
+
+	silentCursor uint32 // the next slot for Silent
+}
+
+// Open locks opts.PinDir, and loads the data path against the maps pinned
+// there, or against new ones. Programs that are already attached run on until
+// [Maps.Attach] and [Maps.Start] replace them. If Open fails, nothing has changed.
+func Open(opts Options) (*Maps, error) {
+	return open(opts, loadBpf)
+}
+
+func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, error) {
+	if opts.MaxFlows < limit.MinFlows || opts.MaxFlows > limit.MaxFlows {
+		return nil, fmt.Errorf("maxFlows is %d; it must be from %d to %d", opts.MaxFlows, limit.MinFlows, limit.MaxFlows)
+	}
+	if err := checkHost(); err != nil {
+		return nil, err
+	}
+	spec, err := loadSpec()
+	if err != nil {
+		return nil, err
+	}
+	var dir *pinDir
+	shared := len(opts.Locks) > 0
+	if shared {
+		dir, err = sharePinDir(opts.PinDir, opts.Locks)
+	} else {
+		dir, err = claimPinDir(opts.PinDir)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	m := &Maps{dir: dir, fresh: !dir.holdsState()}
+	if err := m.load(spec, opts.MaxFlows); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	if shared {
+		return m, nil
+	}
+	if err := m.Reread(); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// Locks returns the files that hold the lock on the directory, for a successor's
+// [Options.Locks]. The lock lasts until every copy is closed, and the caller may
+// close these early. From now on, Close removes nothing.
+func (m *Maps) Locks() []*os.File {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return nil
+	}
+	m.fresh = false
+	return slices.Clone(m.dir.locks)
+}
+
+// Reread takes in what another process has written, as Open does. Like Open, it
+// sets each count of [Maps.SetRelayed] to zero.
+func (m *Maps) Reread() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return errClosed
+	}
+	for _, f := range m.frontends {
+		_ = f.choices.Close() // the data path holds it for as long as it needs it
+	}
+	m.natPorts = nil
+	if err := m.adopt(); err != nil {
+		return fmt.Errorf("read the maps in %s: %w", m.dir.path, err)
+	}
+	return nil
+}
+
+// Close unlocks the directory, and leaves the kernel forwarding. Maps that Open
+// created and that hold no frontend are removed.
+func (m *Maps) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return nil
+	}
+
+	errs := []error{m.shared.unmap(), m.objects.Close()}
+	for _, f := range m.frontends {
+		errs = append(errs, f.choices.Close())
+	}
+	if m.fresh && len(m.frontends) == 0 {
+		errs = append(errs, m.dir.clear())
+	}
+	m.dir.unlock()
+	m.dir = nil
+	return errors.Join(errs...)
+}
