@@ -60,7 +60,7 @@ INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
 		return refuse_size(frame, packet, mtu - outer);
 
 	if (!reframe(frame, packet, hop, outer) ||
-	    !write_outer(frame, network_offset(frame, hop), packet, target, too_big))
+	    !write_outer(frame, network_offset(frame, hop), outer, packet, target, too_big))
 		return drop(frame, DROP_KERNEL_ERROR);
 	count_packet(packet, plan);
 	return transmit(frame, hop);

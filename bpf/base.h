@@ -34,6 +34,15 @@
 		(typeof((map).value))bpf_map_lookup_elem(&(map), &key_);                           \
 	})
 
+// sole returns the value of an array map that has only one. The loader makes the map's address that
+// of its value, which spares a lookup a dozen instructions. direct.go lists the maps so treated.
+#define sole(map)                                                                                  \
+	({                                                                                         \
+		typeof((map).value) value_;                                                        \
+		asm volatile("%0 = " #map " ll" : "=r"(value_));                                   \
+		value_;                                                                            \
+	})
+
 // What a bpf_loop callback returns.
 enum loop {
 	LOOP_CONTINUE,

@@ -198,7 +198,6 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	plan->place = place_of(&key);
 	if (is_syn(packet))
 		prefetch_oldest();
-	prefetch_slot(plan->place.home);
 	if (!find_flow(&key, plan->place, &found))
 		return ACTION_UNDECIDED;
 

@@ -59,7 +59,8 @@ INLINE struct cursor frame_cursor(struct frame frame, __u32 offset)
 INLINE void *frame_at(struct frame frame, __u32 offset, __u32 size)
 {
 	// No header starts this far in, but the verifier has forgotten that.
-	barrier_var(offset);
+	if (!__builtin_constant_p(offset))
+		barrier_var(offset);
 	struct cursor cursor = frame_cursor(frame, offset & 0x7fff);
 	return take(&cursor, size);
 }

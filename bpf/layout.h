@@ -236,10 +236,13 @@ struct node {
 };
 
 struct clock {
-	struct bpf_timer timer;
 	__u32 now;
-	__u32 next_bucket;    // to sweep
 	__u32 narrowed_until; // the latest of any path_mtu
+};
+
+struct sweeper {
+	struct bpf_timer timer;
+	__u32 next_bucket;
 };
 
 // Why a packet went no further. pkg/internal/datapath takes the metric labels from these names.
@@ -321,6 +324,7 @@ MAP(ARRAY, __u32, struct lane, LANES, 0) lanes SEC(".maps");
 MAP(ARRAY, __u32, struct load, MAX_TARGETS, BPF_F_MMAPABLE) loads SEC(".maps");
 MAP(ARRAY, __u32, struct occupancy, 1, 0) occupancy SEC(".maps");
 MAP(ARRAY, __u32, struct clock, 1, 0) clock SEC(".maps");
+MAP(ARRAY, __u32, struct sweeper, 1, 0) sweeper SEC(".maps");
 MAP(LRU_HASH, struct tunnel, struct path_mtu, MAX_TARGETS, 0) path_mtus SEC(".maps");
 MAP(PERCPU_ARRAY, __u32, struct traffic, MAX_TARGETS, 0) traffic SEC(".maps");
 MAP(PERCPU_ARRAY, enum drop, __u64, DROP_REASONS, 0) drops SEC(".maps");
@@ -345,8 +349,7 @@ const struct choices *const keep_choices;
 
 INLINE __u32 now(void)
 {
-	struct clock *c = element(clock, 0);
-	return c ? ONCE(c->now) : 0;
+	return ONCE(sole(clock)->now);
 }
 
 // ticks_since is signed, because another CPU may have stamped a later tick than this one read.

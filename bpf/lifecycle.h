@@ -27,10 +27,9 @@ INLINE void recount(__u32 target, __u32 old, __u32 new)
 	if (load && is_live_copy(new) != is_live_copy(old))
 		atomic_add(&load->copies, is_live_copy(new) ? 1 : -1);
 
-	struct occupancy *table = element(occupancy, 0);
 	int half_open = (phase(new) == PHASE_HALF_OPEN) - (phase(old) == PHASE_HALF_OPEN);
-	if (table && (flows || half_open))
-		atomic_add((__u64 *)&table->flows, flows + half_open * (1ll << 32));
+	if (flows || half_open)
+		atomic_add((__u64 *)&sole(occupancy)->flows, flows + half_open * (1ll << 32));
 }
 
 // mark_changed is all that copying flows to other nodes costs a packet. It cannot overflow, and
@@ -101,18 +100,14 @@ INLINE bool ticket_holder(const struct ticket *ticket, struct found *found)
 // prefetch_oldest prepares for the eviction that the next new flow may need.
 INLINE void prefetch_oldest(void)
 {
-	struct occupancy *table = element(occupancy, 0);
-	struct ticket *ticket = table ? ticket_at(ONCE(table->head)) : NULL;
+	struct ticket *ticket = ticket_at(ONCE(sole(occupancy)->head));
 	if (ticket)
 		prefetch_slot(ticket->slot);
 }
 
 static enum loop evict_oldest(__u64 round, void *unused)
 {
-	struct occupancy *table = element(occupancy, 0);
-	if (!table)
-		return LOOP_BREAK;
-
+	struct occupancy *table = sole(occupancy);
 	__u64 head = ONCE(table->head), tail = ONCE(table->tail);
 	if (head - tail > geometry.max_half_open)
 		tail = head - geometry.max_half_open;
@@ -158,8 +153,7 @@ GLOBAL bool reclaim_slot(__u32 home)
 
 INLINE bool is_full(void)
 {
-	struct occupancy *table = element(occupancy, 0);
-	return !table || ONCE(table->flows) >= geometry.max_flows;
+	return ONCE(sole(occupancy)->flows) >= geometry.max_flows;
 }
 
 INLINE bool claim_if_free(__u32 slot)
@@ -207,8 +201,8 @@ INLINE __u32 claim_slot(__u32 home)
 // room. Otherwise it must make way, and its ticket is left where the newcomer's was.
 INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 {
-	struct occupancy *table = element(occupancy, 0);
-	struct ticket *ticket = table ? ticket_at(__sync_fetch_and_add(&table->head, 1)) : NULL;
+	struct occupancy *table = sole(occupancy);
+	struct ticket *ticket = ticket_at(__sync_fetch_and_add(&table->head, 1));
 	if (!ticket)
 		return LOOP_BREAK;
 

@@ -21,9 +21,9 @@ INLINE __be16 port_at(const struct nat_ports *list, __u64 lane_hash, __u32 posit
 
 static enum loop evict_at_tail(__u64 round, __u64 *hash)
 {
-	struct nat_ports *list = element(nat_ports, 0);
+	struct nat_ports *list = sole(nat_ports);
 	struct lane *lane = lane_of(*hash);
-	if (!list || !lane)
+	if (!lane)
 		return LOOP_BREAK;
 
 	__u32 head = ONCE(lane->head), tail = ONCE(lane->tail);
@@ -101,9 +101,9 @@ struct port_search {
 
 INLINE enum loop try_port(__u64 round, struct port_search *search)
 {
-	struct nat_ports *list = element(nat_ports, 0);
+	struct nat_ports *list = sole(nat_ports);
 	struct lane *lane = lane_of(search->lane_hash);
-	if (!list || !lane)
+	if (!lane)
 		return LOOP_BREAK;
 
 	// CPUs that race here try the same port, and the cell decides between them.
@@ -129,9 +129,9 @@ INLINE bool try_source(struct port_search *search)
 	search->flow->source = reply->dst;
 	search->lane_hash = lane_hash(&reply->dst, &reply->src, reply->src_port, reply->protocol);
 
-	struct nat_ports *list = element(nat_ports, 0);
+	struct nat_ports *list = sole(nat_ports);
 	struct lane *lane = lane_of(search->lane_hash);
-	if (!list || !lane || (__u32)ticks_since(ONCE(lane->spent_at)) < SPENT_PAUSE)
+	if (!lane || (__u32)ticks_since(ONCE(lane->spent_at)) < SPENT_PAUSE)
 		return false;
 
 	bound_half_open(lane, &search->lane_hash, list->count);

@@ -14,8 +14,8 @@ INLINE __u64 mac_word(const __u8 mac[6])
 
 GLOBAL __u32 search_links(__u64 mac)
 {
-	struct node *self = element(node, 0);
-	for (__u32 i = 1; self && i < MAX_LINKS && i < self->link_count; i++)
+	struct node *self = sole(node);
+	for (__u32 i = 1; i < MAX_LINKS && i < self->link_count; i++)
 		if (mac_word(self->links[i].mac) == mac)
 			return i;
 	return NO_LINK;
@@ -25,15 +25,14 @@ GLOBAL __u32 search_links(__u64 mac)
 // meant for others, and under DSR those carry our addresses.
 INLINE __u32 find_link(__u64 mac)
 {
-	struct node *self = element(node, 0);
-	return self && self->link_count && mac_word(self->links[0].mac) == mac ? 0
-									       : search_links(mac);
+	struct node *self = sole(node);
+	return self->link_count && mac_word(self->links[0].mac) == mac ? 0 : search_links(mac);
 }
 
 GLOBAL __u32 look_up_client(const struct flow *flow)
 {
-	struct node *self = element(node, 0);
-	if (!flow || !self)
+	struct node *self = sole(node);
+	if (!flow)
 		return 0;
 
 	struct prefix key = whole_address(&flow->client);
@@ -44,11 +43,7 @@ GLOBAL __u32 look_up_client(const struct flow *flow)
 // client_hop returns the hop for a flow's replies, and remembers it until the routes change.
 INLINE __u32 client_hop(struct flow *flow)
 {
-	struct node *self = element(node, 0);
-	if (!self)
-		return 0;
-
-	__u32 epoch = ONCE(self->route_epoch);
+	__u32 epoch = ONCE(sole(node)->route_epoch);
 	if (flow->route_epoch != epoch) {
 		flow->client_hop = look_up_client(flow);
 		flow->route_epoch = epoch;

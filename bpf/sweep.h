@@ -65,36 +65,36 @@ GLOBAL int sweep_bucket(__u32 bucket)
 
 static enum loop sweep_next(__u64 round, void *unused)
 {
-	struct clock *c = element(clock, 0);
-	if (!c)
+	struct sweeper *s = element(sweeper, 0);
+	if (!s)
 		return LOOP_BREAK;
-	c->next_bucket = (c->next_bucket + 1) % geometry.buckets;
-	sweep_bucket(c->next_bucket);
+	s->next_bucket = (s->next_bucket + 1) % geometry.buckets;
+	sweep_bucket(s->next_bucket);
 	return LOOP_CONTINUE;
 }
 
-INLINE long wind(struct clock *c)
+INLINE long wind(struct sweeper *s)
 {
-	ONCE(c->now) = bpf_ktime_get_ns() / TICK_NS;
-	return bpf_timer_start(&c->timer, TICK_NS, 0);
+	ONCE(sole(clock)->now) = bpf_ktime_get_ns() / TICK_NS;
+	return bpf_timer_start(&s->timer, TICK_NS, 0);
 }
 
-static int tick(void *map, __u32 *key, struct clock *c)
+static int tick(void *map, __u32 *key, struct sweeper *s)
 {
 	__u32 buckets = geometry.buckets / TICKS_PER_SWEEP;
 	bpf_loop(buckets > MIN_BUCKETS_PER_TICK ? buckets : MIN_BUCKETS_PER_TICK, sweep_next, NULL,
 		 0);
-	wind(c);
+	wind(s);
 	return 0;
 }
 
 // take_over_clock makes this program's tick the one that the timer calls. It returns an errno.
 INLINE long take_over_clock(void)
 {
-	struct clock *c = element(clock, 0);
-	if (!c)
+	struct sweeper *s = element(sweeper, 0);
+	if (!s)
 		return -1;
 	// This fails, and no harm done, if an earlier lbd has set the timer up.
-	bpf_timer_init(&c->timer, &clock, CLOCK_MONOTONIC);
-	return bpf_timer_set_callback(&c->timer, tick) ?: wind(c);
+	bpf_timer_init(&s->timer, &sweeper, CLOCK_MONOTONIC);
+	return bpf_timer_set_callback(&s->timer, tick) ?: wind(s);
 }

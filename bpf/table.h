@@ -61,6 +61,13 @@ INLINE struct place place_of(const struct flow_key *key)
 }
 
 #define EACH_BYTE 0x0101010101010101ull
+#define TOP_BITS  (0x80 * EACH_BYTE)
+
+// zero_bytes sets the top bit of a word's lowest zero byte, and of no byte below it.
+INLINE __u64 zero_bytes(__u64 word)
+{
+	return (word - EACH_BYTE) & ~word;
+}
 
 // has_tag reports whether any slot of the bucket has the tag, which is quicker than finding which.
 INLINE bool has_tag(const union tags *bucket, __u8 tag)
@@ -69,11 +76,10 @@ INLINE bool has_tag(const union tags *bucket, __u8 tag)
 
 #pragma unroll
 	for (int i = 0; i < BUCKET_SLOTS / 8; i++) {
-		__u64 difference = ONCE(bucket->words[i]) ^ tag * EACH_BYTE;
-		borrows |= (difference - EACH_BYTE) & ~difference;
+		borrows |= zero_bytes(ONCE(bucket->words[i]) ^ tag * EACH_BYTE);
 		barrier_var(borrows); // or all eight words wait on the stack
 	}
-	return borrows & 0x80 * EACH_BYTE;
+	return borrows & TOP_BITS;
 }
 
 // slots_tagged returns a bit for each slot of the bucket that has the tag, eight at a time.
@@ -154,11 +160,15 @@ INLINE bool read_slot(__u32 slot, struct found *found)
 	return in_use(found->state);
 }
 
+INLINE bool has_key(const struct flow *flow, const struct flow_key *key)
+{
+	return flow->client_port == key->client_port && flow->frontend == key->frontend &&
+	       addr_equal(&flow->client, &key->client);
+}
+
 INLINE bool slot_holds(__u32 slot, const struct flow_key *key, struct found *found)
 {
-	return read_slot(slot, found) && found->flow->client_port == key->client_port &&
-	       found->flow->frontend == key->frontend &&
-	       addr_equal(&found->flow->client, &key->client);
+	return read_slot(slot, found) && has_key(found->flow, key);
 }
 
 GLOBAL __u32 search_bucket(const struct flow_key *key, __u32 home, __u8 tag)
@@ -175,14 +185,33 @@ GLOBAL __u32 search_bucket(const struct flow_key *key, __u32 home, __u8 tag)
 	return NO_SLOT;
 }
 
-// find_flow branches on the tags first: they are nearer in the cache than a prefetched slot.
+// nearby returns the first of eight slots around home that has the tag, or NO_SLOT. It is so short
+// that this slot's cache miss overlaps with that of home.
+INLINE __u32 nearby(const union tags *bucket, struct place place)
+{
+	__u64 first = place.home % BUCKET_SLOTS;
+	barrier_var(first); // keeps the bound that the verifier needs
+	if (first > BUCKET_SLOTS - 8)
+		first = BUCKET_SLOTS - 8;
+	__u64 equal =
+		zero_bytes(*(__u64 *)&bucket->bytes[first] ^ place.tag * EACH_BYTE) & TOP_BITS;
+	// The product moves the number of the lowest byte that is set into the top byte.
+	__u32 distance = ((equal & -equal) >> 7) * 0x0001020304050607 >> 56;
+	return equal ? place.home - place.home % BUCKET_SLOTS + first + distance : NO_SLOT;
+}
+
+// find_flow branches on the tags first: they are nearer in the cache than a slot.
 INLINE bool find_flow(const struct flow_key *key, struct place place, struct found *found)
 {
 	union tags *bucket = element(tags, place.home / BUCKET_SLOTS);
 	if (!bucket)
 		return false;
-	if (bucket->bytes[place.home % BUCKET_SLOTS] == place.tag &&
-	    slot_holds(place.home, key, found))
+	// Home is read whatever its tag, so that the two cache misses overlap.
+	bool used = read_slot(place.home, found);
+	if (bucket->bytes[place.home % BUCKET_SLOTS] == place.tag && used &&
+	    has_key(found->flow, key))
+		return true;
+	if (slot_holds(nearby(bucket, place), key, found))
 		return true;
 	return has_tag(bucket, place.tag) &&
 	       slot_holds(search_bucket(key, place.home, place.tag), key, found);

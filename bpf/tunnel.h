@@ -33,8 +33,8 @@ OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
 INLINE __u32 tunnel_mtu(const struct target *target, const struct hop *hop)
 {
 	// On most networks no router ever says anything, and a packet is spared the lookup.
-	struct clock *c = element(clock, 0);
-	if (!c || !is_recent(c->now, c->narrowed_until))
+	struct clock *c = sole(clock);
+	if (!is_recent(c->now, c->narrowed_until))
 		return hop->mtu;
 	__u32 reported = reported_mtu(&target->source, &target->backend);
 	return reported < hop->mtu ? reported : hop->mtu;
@@ -45,8 +45,8 @@ INLINE __u32 tunnel_mtu(const struct target *target, const struct hop *hop)
 OUTLINE void learn_path_mtu(struct frame frame, const struct packet *packet)
 {
 	struct icmp *icmp = frame_at(frame, packet->at.transport, sizeof(*icmp));
-	struct clock *c = element(clock, 0);
-	if (!icmp || !c || !is_too_big(icmp, packet->ipv6))
+	struct clock *c = sole(clock);
+	if (!icmp || !is_too_big(icmp, packet->ipv6))
 		return;
 
 	__u32 mtu = packet->ipv6 ? bpf_ntohl(icmp->mtu) : (__u16)bpf_ntohl(icmp->mtu);
@@ -94,22 +94,24 @@ INLINE bool write_outer_ipv4(struct frame frame, __u32 offset, const struct pack
 			     const struct target *target, bool fragmentable)
 {
 	// Only fragments need an identification (RFC 6864).
-	__be16 id = fragmentable ? bpf_get_prandom_u32() : 0;
+	__be32 fragment =
+		fragmentable ? (__u16)bpf_get_prandom_u32() : bpf_htonl(IPV4_DONT_FRAGMENT);
 	struct ipv4 *ip = frame_at(frame, offset, sizeof(*ip) + 2);
 	if (!ip)
 		return false;
 
-	ip->version_length = 4 << 4 | sizeof(*ip) / 4;
-	ip->tos = traffic_class((__u8 *)(ip + 1), packet->ipv6);
-	ip->length = length_field(sizeof(*ip) + packet->length);
-	ip->id = id;
-	ip->fragment = fragmentable ? 0 : bpf_htons(IPV4_DONT_FRAGMENT);
-	ip->ttl = TUNNEL_TTL;
-	ip->protocol = inner_protocol(packet);
-	ip->src = target->source.words[3];
-	ip->dst = target->backend.words[3];
-	ip->checksum = ~fold((__u64)ip->src + ip->dst + ip->length + ip->id + ip->fragment +
-			     ip->version_length + ip->ttl + ((ip->tos + ip->protocol) << 8));
+	// Whole words take half the instructions of single fields. The objects are little-endian.
+	__u32 tos = traffic_class((__u8 *)(ip + 1), packet->ipv6);
+	__u32 length = length_field(sizeof(*ip) + packet->length);
+	__u32 first = (4 << 4 | sizeof(*ip) / 4) | tos << 8 | length << 16;
+	__u32 third = TUNNEL_TTL | inner_protocol(packet) << 8;
+	__u32 src = target->source.words[3], dst = target->backend.words[3];
+	__u32 *words = (__u32 *)ip;
+	words[0] = first;
+	words[1] = fragment;
+	words[2] = third | ~fold((__u64)src + dst + fragment + third + first) << 16;
+	words[3] = src;
+	words[4] = dst;
 	return true;
 }
 
@@ -137,10 +139,10 @@ INLINE bool write_outer_ipv6(struct frame frame, __u32 offset, const struct pack
 }
 
 // write_outer fills the room at offset, which the packet follows.
-INLINE bool write_outer(struct frame frame, __u32 offset, const struct packet *packet,
+INLINE bool write_outer(struct frame frame, __u32 offset, __u32 size, const struct packet *packet,
 			const struct target *target, bool fragmentable)
 {
-	return addr_is_ipv4(&target->backend)
+	return size == sizeof(struct ipv4)
 		       ? write_outer_ipv4(frame, offset, packet, target, fragmentable)
 		       : write_outer_ipv6(frame, offset, packet, target);
 }

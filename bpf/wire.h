@@ -143,10 +143,9 @@ INLINE __u32 checksum_offset(__u8 protocol)
 	return protocol == IP_TCP ? offsetof(struct tcp, checksum) : offsetof(struct udp, checksum);
 }
 
-// fold reduces a one's complement sum to 16 bits.
+// fold reduces a one's complement sum of fewer than 32,768 words of 32 bits to 16 bits.
 INLINE __u16 fold(__u64 sum)
 {
-	sum = (sum & 0xffffffff) + (sum >> 32);
 	sum = (sum & 0xffff) + (sum >> 16);
 	sum = (sum & 0xffff) + (sum >> 16);
 	return (sum & 0xffff) + (sum >> 16);

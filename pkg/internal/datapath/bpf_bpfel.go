@@ -72,15 +72,9 @@ type bpfChoices struct {
 }
 
 type bpfClock struct {
-	_     structs.HostLayout
-	Timer struct {
-		_ structs.HostLayout
-		_ [16]byte
-	}
+	_             structs.HostLayout
 	Now           uint32
-	NextBucket    uint32
 	NarrowedUntil uint32
-	_             [4]byte
 }
 
 type bpfCopy struct {
@@ -311,6 +305,16 @@ type bpfSpans struct {
 	OfHome [4096]uint8
 }
 
+type bpfSweeper struct {
+	_     structs.HostLayout
+	Timer struct {
+		_ structs.HostLayout
+		_ [16]byte
+	}
+	NextBucket uint32
+	_          [4]byte
+}
+
 type bpfTags struct {
 	_     structs.HostLayout
 	Bytes [64]uint8
@@ -386,6 +390,7 @@ const (
 	bpfMapScratch         = "scratch"
 	bpfMapSelections      = "selections"
 	bpfMapSpans           = "spans"
+	bpfMapSweeper         = "sweeper"
 	bpfMapTags            = "tags"
 	bpfMapTargets         = "targets"
 	bpfMapTickets         = "tickets"
@@ -490,6 +495,7 @@ type bpfMapSpecs struct {
 	Scratch        *ebpf.MapSpec `ebpf:"scratch"`
 	Selections     *ebpf.MapSpec `ebpf:"selections"`
 	Spans          *ebpf.MapSpec `ebpf:"spans"`
+	Sweeper        *ebpf.MapSpec `ebpf:"sweeper"`
 	Tags           *ebpf.MapSpec `ebpf:"tags"`
 	Targets        *ebpf.MapSpec `ebpf:"targets"`
 	Tickets        *ebpf.MapSpec `ebpf:"tickets"`
@@ -556,6 +562,7 @@ type bpfMaps struct {
 	Scratch        *ebpf.Map `ebpf:"scratch"`
 	Selections     *ebpf.Map `ebpf:"selections"`
 	Spans          *ebpf.Map `ebpf:"spans"`
+	Sweeper        *ebpf.Map `ebpf:"sweeper"`
 	Tags           *ebpf.Map `ebpf:"tags"`
 	Targets        *ebpf.Map `ebpf:"targets"`
 	Tickets        *ebpf.Map `ebpf:"tickets"`
@@ -589,6 +596,7 @@ func (m *bpfMaps) Close() error {
 		m.Scratch,
 		m.Selections,
 		m.Spans,
+		m.Sweeper,
 		m.Tags,
 		m.Targets,
 		m.Tickets,

@@ -69,6 +69,7 @@ func (m *Maps) load(spec *ebpf.CollectionSpec, maxFlows int) error {
 	if err := spec.Variables[bpfVarGeometry].Set(geometry); err != nil {
 		return err
 	}
+	addressDirectly(spec)
 	m.id, m.slotCount = geometry.tableID(), int(geometry.Buckets*bucketSlots)
 	m.choices = spec.Maps[bpfMapChoiceTables].InnerMap.Copy()
 	m.selection = spec.Maps[bpfMapSelections].InnerMap.Copy()
