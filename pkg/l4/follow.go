@@ -3,6 +3,7 @@ package l4
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,7 @@ func (b *Balancer) follow(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-b.watcher.Topology:
-			b.ifApplied(b.followTopology)
+			b.followTopology()
 		case <-b.watcher.Neighbours:
 			b.ifApplied(b.followNeighbours)
 		case <-ticker.C:
@@ -46,12 +47,36 @@ func (b *Balancer) ifApplied(step func()) {
 	}
 }
 
+// followTopology asks for the way to each backend before it takes the lock. That is a
+// system call apiece, for which an Apply should not wait. An answer that goes stale
+// meanwhile brings another signal.
 func (b *Balancer) followTopology() {
+	var (
+		before    *network
+		frontends []*frontend
+	)
+	b.ifApplied(func() {
+		if b.kernel != nil {
+			before, frontends = b.network, b.frontends
+		}
+	})
+	asked := pathsTo(frontends)
+	b.ifApplied(func() {
+		if b.network != before {
+			asked = nil // an Apply may have had later answers
+		}
+		b.refit(asked)
+	})
+}
+
+// refit reads the network but for the paths given, and fits the applied state to it.
+func (b *Balancer) refit(asked paths) {
 	network, err := readNetwork()
 	if err != nil {
 		b.followed("read the network", err)
 		return
 	}
+	maps.Copy(network.paths, asked)
 	b.network, b.outdated = network, false
 
 	_, err = b.addresses.claim(network, addressesOf(b.frontends))
@@ -82,7 +107,7 @@ func (b *Balancer) followNeighbours() {
 
 func (b *Balancer) upkeep() {
 	if b.outdated {
-		b.followTopology()
+		b.refit(nil)
 	}
 	b.report("renew addresses", b.addresses.renew())
 	b.addresses.announce()

@@ -22,7 +22,7 @@ type network struct {
 	routes     map[netip.Prefix]netview.Route
 	neighbours map[netview.Hop]netview.Neighbour
 
-	paths map[[2]netip.Addr]netview.Path // by destination and source
+	paths paths
 	// wanted holds the backends and gateways that traffic will need. The kernel
 	// sees none of that traffic, so it has to be told to keep them resolved.
 	wanted map[netview.Hop]bool
@@ -30,12 +30,26 @@ type network struct {
 	unasked error
 }
 
+// paths holds the kernel's answers, by destination and source.
+type paths map[[2]netip.Addr]netview.Path
+
+// pathsTo asks for the way to every backend.
+func pathsTo(frontends []*frontend) paths {
+	n := &network{paths: paths{}}
+	for _, f := range frontends {
+		for _, backend := range f.service.Backends {
+			f.pathTo(n, backend.Address)
+		}
+	}
+	return n.paths
+}
+
 func readNetwork() (*network, error) {
 	n := &network{
 		links:  map[int]netview.Link{},
 		held:   map[netip.Addr]vip.Address{},
 		routes: map[netip.Prefix]netview.Route{},
-		paths:  map[[2]netip.Addr]netview.Path{},
+		paths:  paths{},
 		wanted: map[netview.Hop]bool{},
 	}
 	links, linksErr := netview.Links()

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
@@ -40,6 +41,20 @@ func BenchmarkApply(b *testing.B) {
 		for b.Loop() {
 			change()
 		}
+	})
+	b.Run("change after a route", func(b *testing.B) {
+		var routes byte
+		var waited time.Duration
+		for b.Loop() {
+			routes++
+			node.AddRoute(fmt.Sprintf("198.18.%d.0/24", routes), "10.1.0.254")
+			time.Sleep(10 * time.Millisecond) // for the Balancer to begin following it
+			start := time.Now()
+			change()
+			waited += time.Since(start)
+			time.Sleep(time.Second)
+		}
+		b.ReportMetric(float64(waited)/float64(b.N), "ns/op")
 	})
 	b.Run("stats", func(b *testing.B) {
 		for b.Loop() {
