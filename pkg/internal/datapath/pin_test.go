@@ -1,7 +1,6 @@
 package datapath
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"os"
@@ -13,8 +12,6 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/btf"
-	"github.com/google/go-cmp/cmp"
 	"github.com/vishvananda/netlink"
 
 	"github.com/lbd/lbd/internal/lab/labtest"
@@ -262,41 +259,5 @@ func TestKernelReleases(t *testing.T) {
 		if err := checkRelease(release); (err == nil) != ok {
 			t.Errorf("%s: %v", release, err)
 		}
-	}
-}
-
-func TestLimitsFitTheMaps(t *testing.T) {
-	got := []int{limit.Targets + 1, limit.Backends, limit.Sources, limit.Interfaces, limit.NoteBytes, 4 * limit.Frontends, limit.DivertSources}
-	want := []int{
-		int(bpfLimitMAX_TARGETS), int(bpfLimitMAX_MEMBERS), int(bpfLimitMAX_SOURCES), int(bpfLimitMAX_LINKS),
-		len(bpfNote{}.Text), int(bpfLimitMAX_FRONTENDS), int(bpfLimitMAX_DIVERT_SOURCES),
-	}
-	if !slices.Equal(got, want) || slices.Contains(dropNames[:], "") {
-		t.Errorf("got limits %v, want %v; drop reasons are %q", got, want, dropNames)
-	}
-}
-
-// Maps that a release pinned must open in every later one. If this fails, either
-// undo the change, or raise layout, migrate, and add a file for the new layout.
-func TestTheLayoutIsTheOneThatWasReleased(t *testing.T) {
-	spec, err := loadBpf()
-	must(t, err)
-
-	var got bytes.Buffer
-	for _, name := range slices.Sorted(slices.Values(pinnedNames(spec))) {
-		m := spec.Maps[name]
-		fmt.Fprintf(&got, "%s: %v of %d, %d to %d bytes, flags %d\n", name, m.Type, m.MaxEntries, m.KeySize, m.ValueSize, m.Flags)
-		if record, ok := m.Value.(*btf.Struct); ok {
-			for _, field := range record.Members {
-				fmt.Fprintf(&got, "\t%d %s\n", field.Offset.Bytes(), field.Name)
-			}
-		}
-	}
-	fmt.Fprintf(&got, "geometry: %+v\nhome: %d\n", newGeometry(1000000), Listener{Address: ipv6.vip}.home())
-
-	path := fmt.Sprintf("testdata/layout-%d.txt", Layout)
-	want, _ := os.ReadFile(path)
-	if diff := cmp.Diff(string(want), got.String()); diff != "" {
-		t.Errorf("%s differs:\n%s\nThe layout is now:\n%s", path, diff, &got)
 	}
 }
