@@ -199,7 +199,7 @@ func (c *controller) stepGroups(groups []*group, reports map[string][]pool.Probe
 	regrouped = c.discover(groups, now)
 	for i, g := range groups {
 		adopted := c.knowsMembers(g) && g.adoptGuests(c.traffic.reading, now)
-		g.decide(reports[g.config.Name], c.traffic, now)
+		g.decide(c.probes.withOverdue(g.config.Name, reports[g.config.Name], now), c.traffic, now)
 		logChanges(c.log, g.config.Name, before[i], g.snapshot)
 		if adopted || !sameEffect(before[i], g.snapshot) {
 			n = news{l4: n.l4 || len(g.services) > 0, l7: n.l7 || g.proxied}

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -16,15 +17,23 @@ import (
 // probeSpacing is the most that one new member delays the first probes of later pools.
 const probeSpacing = 500 * time.Microsecond
 
+// probeWarningGap is the least time between two warnings of a kind.
+const probeWarningGap = 10 * time.Second
+
 // probes keeps a watcher on each member of each pool, and collects the reports.
 type probes struct {
 	log *slog.Logger
 	// unsent spaces the warnings about probes that could not be made.
 	unsent rate.Sometimes
+	gate   *probe.Gate
+	// skipped counts the probes left out since the last warning, and behind spaces those warnings.
+	skipped atomic.Int64
+	behind  rate.Sometimes
 	// arrived has a value when reports may be waiting.
 	arrived chan struct{}
-	// watchers belongs to whoever holds the controller's lock.
+	// watchers and byPool belong to whoever holds the controller's lock.
 	watchers map[member]*probe.Watcher
+	byPool   map[string][]*probe.Watcher
 
 	mu      sync.Mutex
 	reports map[string][]pool.Probe // by pool
@@ -37,12 +46,25 @@ type member struct {
 }
 
 func newProbes(log *slog.Logger) *probes {
-	return &probes{log: log, unsent: rate.Sometimes{Interval: 10 * time.Second}, arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{}}
+	p := &probes{
+		log: log, unsent: rate.Sometimes{Interval: probeWarningGap}, behind: rate.Sometimes{Interval: probeWarningGap},
+		arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{},
+	}
+	p.gate = probe.NewGate(p.warnOfSkipped)
+	return p
+}
+
+func (p *probes) warnOfSkipped(count int) {
+	p.skipped.Add(int64(count))
+	p.behind.Do(func() {
+		p.log.Warn("lbd is short of CPU and skips probes, so it sees failures later; give it more CPU or raise health.interval", "skipped", p.skipped.Swap(0))
+	})
 }
 
 // watch makes the members of groups the ones that are probed.
 func (p *probes) watch(groups []*group) {
 	next, delays := map[member]*probe.Watcher{}, p.stagger(groups)
+	p.byPool = map[string][]*probe.Watcher{}
 	for _, g := range groups {
 		if g.config.Health.Type == config.ProbeNone {
 			continue
@@ -53,9 +75,9 @@ func (p *probes) watch(groups []*group) {
 			if ok {
 				w.Use(g.prober)
 			} else {
-				w = probe.Watch(g.prober, m.Address, delays[g], p.reportTo(key.pool))
+				w = p.gate.Watch(g.prober, m.Address, delays[g], p.reportTo(key.pool))
 			}
-			next[key] = w
+			next[key], p.byPool[key.pool] = w, append(p.byPool[key.pool], w)
 			delete(p.watchers, key)
 		}
 	}
@@ -99,6 +121,16 @@ func (p *probes) reportTo(poolName string) probe.Report {
 		p.reports[poolName] = append(p.reports[poolName], report)
 		nudge(p.arrived)
 	}
+}
+
+// withOverdue adds to a pool's reports one for each member whose probe is overdue.
+func (p *probes) withOverdue(poolName string, reports []pool.Probe, now time.Time) []pool.Probe {
+	for _, w := range p.byPool[poolName] {
+		if report, overdue := w.Overdue(now); overdue {
+			reports = append(reports, report)
+		}
+	}
+	return reports
 }
 
 // take returns the reports since the last call, by pool.

@@ -109,7 +109,7 @@ const (
 	Refused
 	// Silent means that nothing came back, or that the host is unreachable.
 	Silent
-	// Unsent means that this node lacked the means to probe, such as a descriptor.
+	// Unsent means that this node lacked the means to probe, such as a descriptor or CPU time.
 	// It says nothing of the backend.
 	Unsent
 )

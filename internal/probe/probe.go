@@ -49,13 +49,13 @@ func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Repor
 	e := &ear{first: func(at time.Time) {
 		report(pool.Probe{Address: backend, Outcome: pool.Pending, Started: started, Heard: at})
 	}}
-	timed, cancel := context.WithTimeout(ctx, p.health.Timeout)
+	timed, cancel := withTimeout(ctx, p.health.Timeout)
 	defer cancel()
 
 	v, err := p.ask(timed, p.target(backend), e)
 	heard := e.finish()
 	if err != nil {
-		v = p.classify(err, !heard.IsZero(), time.Since(started) >= p.health.Timeout)
+		v = p.classify(err, !heard.IsZero(), timed.Err() != nil)
 	}
 	if ctx.Err() == nil {
 		report(pool.Probe{Address: backend, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard})

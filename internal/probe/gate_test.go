@@ -1,0 +1,90 @@
+package probe
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// crowd sends probes that hang through a gate, each once the one before has
+// come to rest. It returns a function that lists those that have started.
+func crowd(t *testing.T, g *Gate, probes int) (started func() []int) {
+	var mu sync.Mutex
+	var order []int
+	for i := range probes {
+		go func() {
+			if g.enter(t.Context(), time.Second) {
+				g.hold(func() {
+					mu.Lock()
+					order = append(order, i)
+					mu.Unlock()
+					<-t.Context().Done()
+				})
+			}
+		}()
+		synctest.Wait()
+	}
+	return func() []int {
+		synctest.Wait()
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Clone(order)
+	}
+}
+
+func TestProbesWaitInOrderWhileTheProcessIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var skipped atomic.Int64
+		g, cpu := NewGate(func(probes int) { skipped.Add(int64(probes)) }), make(chan struct{})
+		defer close(cpu)
+		g.catchUp = func() { <-cpu }
+		turns := cap(g.turns)
+		started := crowd(t, g, turns+10)
+		time.Sleep(3 * time.Second)
+		if got := len(started()); got != turns {
+			t.Fatalf("%d probes have started, want %d", got, turns)
+		}
+		for next := turns; next < turns+10; next++ {
+			cpu <- struct{}{}
+			if got := started()[turns:]; got[len(got)-1] != next || len(got) != next-turns+1 {
+				t.Fatalf("of those that waited %v have started, want all up to %d", got, next)
+			}
+		}
+		if got := skipped.Load(); got != 30 {
+			t.Errorf("%d probes were skipped, want 3 for each of 10", got)
+		}
+	})
+}
+
+func TestFrozenBackendsHoldUpNoOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewGate(func(int) { t.Error("a probe was skipped") })
+		probes := 10 * cap(g.turns)
+		started := crowd(t, g, probes)
+		time.Sleep(50 * time.Millisecond)
+		if got := len(started()); got != probes {
+			t.Errorf("%d probes have started, want %d", got, probes)
+		}
+	})
+}
+
+func TestAWatcherWithoutATurnIsOverdueAndCanBeStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, p := NewGate(func(int) {}), &Prober{}
+		g.turns = nil
+		p.health.Interval, p.health.DownAfter = time.Second, 6*time.Second
+		w := g.Watch(p, netip.MustParseAddrPort("127.0.0.1:1"), 0, nil)
+		defer w.Stop()
+		for _, want := range []bool{false, true} {
+			time.Sleep(2 * time.Second)
+			w.Use(p)
+			if _, overdue := w.Overdue(time.Now()); overdue != want {
+				t.Errorf("overdue is %v, want %v", overdue, want)
+			}
+		}
+	})
+}
