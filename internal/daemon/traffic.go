@@ -26,17 +26,18 @@ func (t traffic) next(r reading, now time.Time) traffic {
 	note := func(address netip.AddrPort, grown bool) {
 		if grown {
 			next.payload[address] = now
-		} else if _, ok := next.payload[address]; !ok {
-			next.payload[address] = t.payload[address]
+		} else if at, ok := t.payload[address]; ok && next.payload[address].IsZero() {
+			next.payload[address] = at
 		}
 	}
 	for key, b := range r.forwarded {
 		// A counter's first value is no sign of life, since it may have been pinned long ago.
 		before, ok := t.forwarded[key]
 		note(b.Address, ok && b.Replies > before.Replies)
-		next.packets[key] = t.packets[key]
 		if ok && b.Packets > before.Packets {
 			next.packets[key] = now
+		} else if at, ok := t.packets[key]; ok {
+			next.packets[key] = at
 		}
 	}
 	for key, b := range r.proxied {

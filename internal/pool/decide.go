@@ -69,11 +69,11 @@ func (s *Snapshot) nextDue(now time.Time) (due time.Time) {
 
 // carry returns a backend for each member, with what prev knew of its address.
 func carry(prev Snapshot, members []Member, now time.Time) []Backend {
-	known := byAddress(prev.Backends)
+	known := finder{backends: prev.Backends}
 	backends := make([]Backend, len(members))
 	for i, m := range members {
 		b := &backends[i]
-		if old, ok := known[m.Address]; ok {
+		if old := known.find(m.Address); old != nil {
 			*b = *old
 		} else {
 			*b = newBackend(m.Adopt, now)
@@ -85,12 +85,30 @@ func carry(prev Snapshot, members []Member, now time.Time) []Backend {
 	return backends
 }
 
-func byAddress(backends []Backend) map[netip.AddrPort]*Backend {
-	index := make(map[netip.AddrPort]*Backend, len(backends))
-	for i := range backends {
-		index[backends[i].Address] = &backends[i]
+// finder finds backends by address. It builds an index only for a large pool.
+type finder struct {
+	backends []Backend
+	index    map[netip.AddrPort]*Backend
+}
+
+// find returns nil if there is none.
+func (f *finder) find(address netip.AddrPort) *Backend {
+	const small = 32
+	if len(f.backends) <= small {
+		for i := range f.backends {
+			if f.backends[i].Address == address {
+				return &f.backends[i]
+			}
+		}
+		return nil
 	}
-	return index
+	if f.index == nil {
+		f.index = make(map[netip.AddrPort]*Backend, len(f.backends))
+		for i := range f.backends {
+			f.index[f.backends[i].Address] = &f.backends[i]
+		}
+	}
+	return f.index[address]
 }
 
 // restartSilence discards silence that is no evidence: lbd was not listening,
@@ -107,9 +125,9 @@ func (s *Snapshot) restartSilence(prev Snapshot, now time.Time) {
 }
 
 func (s *Snapshot) observe(probes []Probe) {
-	index := byAddress(s.Backends)
+	known := finder{backends: s.Backends}
 	for _, p := range probes {
-		if b, ok := index[p.Address]; ok {
+		if b := known.find(p.Address); b != nil {
 			b.observe(p, s.policy.Rise, s.resumed)
 		}
 	}

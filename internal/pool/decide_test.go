@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -283,4 +284,14 @@ func TestAFailureFromBeforeAPauseResetsNothing(t *testing.T) {
 	r.now = r.now.Add(time.Minute)
 	r.decide(r.probe(1, pool.Failed, time.Minute))
 	r.expect(t, "ready draining")
+}
+
+func TestALargePoolKeepsItsBackendsApart(t *testing.T) {
+	r := newRig(100)
+	r.play(strings.Repeat("PF", 50))
+	slices.Reverse(r.members)
+	r.decide()
+	if got, want := r.states()+" ", strings.Repeat("draining ready ", 50); got != want {
+		t.Errorf("states are %q, want %q", got, want)
+	}
 }

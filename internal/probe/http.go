@@ -2,6 +2,7 @@ package probe
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -18,6 +19,8 @@ import (
 const (
 	// maxResponse bounds what a probe reads, headers and body together.
 	maxResponse = 256 << 10
+	// readSize holds most responses whole.
+	readSize = 1 << 10
 	// maxChecks bounds the failed checks that a reason names.
 	maxChecks = 3
 )
@@ -41,10 +44,14 @@ func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPo
 	if conn, err = p.secure(ctx, conn, target, "http/1.1"); err != nil {
 		return verdict{}, err
 	}
-	if err := req.Write(conn); err != nil {
+	var request bytes.Buffer // or Write would allocate 4 KiB
+	if err := req.Write(&request); err != nil {
 		return verdict{}, err
 	}
-	code, body, err := readResponse(bufio.NewReader(io.LimitReader(conn, maxResponse)))
+	if _, err := request.WriteTo(conn); err != nil {
+		return verdict{}, err
+	}
+	code, body, err := readResponse(bufio.NewReaderSize(io.LimitReader(conn, maxResponse), readSize))
 	if err != nil {
 		return verdict{}, err
 	}

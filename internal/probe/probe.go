@@ -70,7 +70,8 @@ func (p *Prober) target(backend netip.AddrPort) netip.AddrPort {
 }
 
 func (p *Prober) ask(ctx context.Context, target netip.AddrPort, e *ear) (verdict, error) {
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", target.String())
+	dialer := net.Dialer{KeepAlive: -1} // which saves four system calls
+	raw, err := dialer.DialContext(ctx, "tcp", target.String())
 	if isShortage(err, target) {
 		return verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
 	}
