@@ -1,8 +1,12 @@
 package test
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"math"
+	"net"
+	"net/http"
 	"slices"
 	"syscall"
 	"testing"
@@ -40,6 +44,34 @@ func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
 			r.connectMany(kernelIP, 10).expectAtL7(t, 0, 0)
 		}
 	})
+}
+
+func TestSIGTERMServesConnectionsThatLBDHasYetToSee(t *testing.T) {
+	t.Parallel()
+	r, _ := serving(t, usualMode, withL7("balance: request"))
+	check(t, r.lbd.Signal(syscall.SIGSTOP))
+	queued := make([]net.Conn, 100)
+	for i := range queued {
+		conn, err := r.client.Dial(t.Context(), "tcp", net.JoinHostPort(vip, webPort))
+		check(t, err)
+		t.Cleanup(func() { conn.Close() })
+		check(t, conn.SetDeadline(time.Now().Add(patience)))
+		_, err = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+		check(t, err)
+		queued[i] = conn
+	}
+	check(t, r.lbd.Signal(syscall.SIGTERM))
+	check(t, r.lbd.Signal(syscall.SIGCONT))
+
+	for _, conn := range queued {
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		check(t, err)
+		if response.Body.Close(); response.StatusCode != http.StatusOK {
+			t.Fatalf("got %s", response.Status)
+		}
+		conn.Close()
+	}
+	r.awaitCleanExit()
 }
 
 func TestShutdownTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {

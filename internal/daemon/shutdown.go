@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/lbd/lbd/internal/latecomer"
 )
 
 const (
@@ -53,14 +55,16 @@ func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) err
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	graceful, endGrace := context.WithTimeout(ctx, grace)
+	lastDiverted := make(chan struct{})
 	var draining sync.WaitGroup
 	draining.Go(func() {
 		d.askToReconnect(graceful)
-		if d.proxy.Shutdown(ctx) != nil {
+		if d.proxy.Shutdown(latecomer.Expect(ctx, lastDiverted)) != nil {
 			d.log.Warn("the wait is over; reset the HTTP requests that were still open")
 		}
 	})
 	err := d.balancer.Shutdown(ctx)
+	close(lastDiverted)
 	endGrace()
 	draining.Wait()
 	if err != nil && !errors.Is(err, ctx.Err()) {

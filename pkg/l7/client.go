@@ -40,6 +40,7 @@ func newClient(w *worker, s *service, conn net.Conn) *client {
 	w.clients[c] = struct{}{}
 	c.beginLife()
 	if w.stopping {
+		c.awaitFirstRequest()
 		c.dismiss(GoAwayShutdown)
 	}
 	return c
@@ -48,6 +49,8 @@ func newClient(w *worker, s *service, conn net.Conn) *client {
 // Begin implements [stream.Handler].
 func (c *client) Begin(down stream.Peer) stream.Peer {
 	c.open++
+	c.life.begun = true
+	c.stopAwaiting()
 	c.drawGoAway()
 	return &exchange{client: c, down: down, began: c.worker.Now()}
 }
@@ -171,6 +174,7 @@ func (c *client) close() {
 // leave follows the end of the connection, and of all its exchanges.
 func (c *client) leave() {
 	c.life.timer.Stop()
+	c.life.awaited.Stop()
 	c.private.keepOnly(nil)
 	for pool := range c.pins {
 		c.unpin(pool)

@@ -29,6 +29,13 @@ func (d *door) leave() {
 	}
 }
 
+func (d *door) shutIfEmpty() bool {
+	d.Lock()
+	defer d.Unlock()
+	d.shut = d.shut || d.inside == 0
+	return d.inside == 0
+}
+
 func (d *door) shutWhenEmpty() {
 	d.Lock()
 	defer d.Unlock()

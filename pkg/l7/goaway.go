@@ -46,6 +46,9 @@ type life struct {
 	timer   *loop.Timer
 	// told means that it has been asked to go, and dismissed that it must.
 	told, dismissed bool
+	// begun means that it has sent a request. While awaited is set, its codec is told nothing.
+	begun   bool
+	awaited *loop.Timer
 }
 
 func (c *client) beginLife() {
@@ -56,13 +59,36 @@ func (c *client) beginLife() {
 
 // speak gives the client its codec, which has not yet heard what was decided.
 func (c *client) speak(codec stream.Downstream) {
-	c.codec = codec
-	switch {
-	case c.life.dismissed:
+	if c.codec = codec; c.life.dismissed {
 		c.life.timer.Stop()
-		codec.Dismiss()
+	}
+	c.tell()
+}
+
+// tell passes on to the codec what has been decided.
+func (c *client) tell() {
+	switch {
+	case c.codec == nil || c.life.awaited != nil:
+	case c.life.dismissed:
+		c.codec.Dismiss()
 	case c.life.told:
-		codec.GoAway()
+		c.codec.GoAway()
+	}
+}
+
+// awaitFirstRequest holds back the news of a shutdown. Clients send a request again
+// if a used connection closes under it, but take that for a failure on a new one.
+func (c *client) awaitFirstRequest() {
+	if l := &c.life; !l.begun && !l.told {
+		l.awaited = c.worker.After(lastGreeting, c.stopAwaiting)
+	}
+}
+
+func (c *client) stopAwaiting() {
+	if l := &c.life; l.awaited != nil {
+		l.awaited.Stop()
+		l.awaited = nil
+		c.tell()
 	}
 }
 
@@ -109,9 +135,7 @@ func (c *client) goAway(reason GoAwayReason) {
 	}
 	c.markTold()
 	c.worker.counts.goAways[goAwayKey{c.service.Name, reason}]++
-	if c.codec != nil {
-		c.codec.GoAway()
-	}
+	c.tell()
 }
 
 func (c *client) markTold() {
@@ -146,7 +170,6 @@ func (c *client) showOut() {
 	l.dismissed = true
 	if l.timer.Stop(); c.codec == nil {
 		l.timer = c.worker.After(lastGreeting, c.close)
-		return
 	}
-	c.codec.Dismiss()
+	c.tell()
 }

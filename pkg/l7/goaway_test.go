@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/http2"
 	rpc "google.golang.org/grpc/interop/grpc_testing"
 
+	"github.com/lbd/lbd/internal/latecomer"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -79,16 +80,22 @@ func TestShutdownTellsASilentStreamAtOnceAndLetsItGoOn(t *testing.T) {
 
 func TestShutdownEndsClientsThatSayNothing(t *testing.T) {
 	t.Parallel()
-	r := start(t, h1, h1.pool("p", h1.serve(t, named("x"))), oneWorker)
+	r := start(t, h1, h1.pool("p", h1.serve(t, named(""))), oneWorker)
 	mute, deaf := r.dialRaw(""), r.dial()
-	deaf.Sync()
+	deaf.Get(1, "/")
+	deaf.WantStatus(1, "200")
+	unused := r.dial()
+	unused.Sync()
 	idle := r.dialRaw("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n")
 	readHead(t, idle)
 
-	must(t, r.Shutdown(t.Context()))
+	done := r.shutDown(t.Context())
+	unused.Pong(wantNotice(unused))
+	unused.Want(http2.FrameGoAway, 0)
+	must(t, <-done)
 	equal(t, "what the others were sent", readAll(t, mute)+readAll(t, idle), "")
 	wantNotice(deaf)
-	deaf.Want(http2.FrameGoAway, 0)
+	deaf.Want(http2.FrameGoAway, 1)
 }
 
 func TestMaxAge(t *testing.T) {
@@ -243,4 +250,46 @@ func TestShutdownWaitsForALateConnection(t *testing.T) {
 	}
 	finish(late)
 	must(t, <-done)
+}
+
+func TestShutdownServesTheFirstRequestOfANewConnection(t *testing.T) {
+	t.Parallel()
+	for name, stop := range map[string]func(*rig){"SIGTERM": func(*rig) {}, "handover": (*rig).GoAway} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := start(t, h1, h1.pool("p", h1.serve(t, named(""))))
+			multiplexed, slow := r.dial(), r.dialRaw("HEAD / HTTP/1.1\r\n")
+			eventually(t, "both were accepted", func() bool { return len(r.Clients()) == 2 })
+			stop(r)
+			done := r.shutDown(t.Context())
+			time.Sleep(1200 * time.Millisecond) // more than an idle connection gets
+
+			_, _ = io.WriteString(slow, "Host: a\r\n\r\n")
+			head := readAll(t, slow)
+			equal(t, "served and told: "+head, strings.Contains(head, "200 OK") && strings.Contains(head, "Connection: close"), true)
+			equal(t, "frames before the first request", len(multiplexed.Sync()), 0)
+			multiplexed.Get(1, "/")
+			ping := wantNotice(multiplexed)
+			multiplexed.WantStatus(1, "200")
+			multiplexed.Pong(ping)
+			multiplexed.Want(http2.FrameGoAway, 1)
+			must(t, <-done)
+		})
+	}
+}
+
+func TestShutdownStaysOpenForAConnectionThatIsOnItsWay(t *testing.T) {
+	for _, front := range allWires {
+		r := start(t, front, h1.pool("p", h1.serve(t, named("served"))))
+		last := make(chan struct{})
+		done := r.shutDown(latecomer.Expect(t.Context(), last))
+		select {
+		case err := <-done:
+			t.Fatalf("Shutdown returned %v with a connection to come", err)
+		case <-time.After(50 * time.Millisecond):
+		}
+		r.post("/", "once").want(t, 200, "served")
+		close(last)
+		must(t, <-done)
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/latecomer"
 )
 
 // lastEvents is how long a shutdown that is out of time waits for watches to end.
@@ -89,11 +90,13 @@ func (p *Proxy) Apply(config Config) error {
 // GoAway asks every present client to reconnect, and closes nothing: an idle HTTP/1.1
 // client hears of it with its next response. Where another process has taken over
 // the listener, call it some time before [Proxy.Shutdown], which closes idle
-// connections and so can cross a request.
+// connections and so can cross a request. Both give a client that has sent no request
+// five seconds for its first, and ask it only then.
 func (p *Proxy) GoAway() {
 	for _, w := range p.workers {
 		w.Do(func() {
 			for c := range w.clients {
+				c.awaitFirstRequest()
 				c.goAway(GoAwayShutdown)
 			}
 		})
@@ -103,17 +106,21 @@ func (p *Proxy) GoAway() {
 // Shutdown tells every client to reconnect, and closes the Proxy when their open
 // requests have ended. If ctx ends first, it gives Kubernetes watches a second to end
 // between two events, resets all else, and returns ctx's error.
-// The caller should have stopped accepting: a late connection is served, and told too.
+// The caller should have stopped accepting. A late connection is served, and told too,
+// unless all others have ended by then.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	for _, w := range p.workers {
 		w.Do(w.shutDown)
+	}
+	defer p.Close()
+	if latecomer.Await(ctx); p.door.shutIfEmpty() {
+		return nil
 	}
 	emptied := make(chan struct{})
 	go func() {
 		p.door.shutWhenEmpty()
 		close(emptied)
 	}()
-	defer p.Close()
 	select {
 	case <-emptied:
 		return nil

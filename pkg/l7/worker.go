@@ -42,6 +42,7 @@ func (w *worker) follow(p *plan) {
 func (w *worker) shutDown() {
 	w.stopping = true
 	for c := range w.clients {
+		c.awaitFirstRequest()
 		c.dismiss(GoAwayShutdown)
 	}
 }

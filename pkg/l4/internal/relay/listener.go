@@ -135,12 +135,15 @@ func (l *Listener) lacks(err error) bool {
 	return spent
 }
 
-// Shutdown closes the socket, waits for TCP connections to end, and resets those
-// that are left when ctx is done, unless they were diverted. UDP sessions end at
-// once, except after Leave. Nothing of the listener's own runs any more when it returns.
+// Shutdown closes the socket once its queue is empty, waits for TCP connections to end,
+// and resets those that are left when ctx is done, unless they were diverted. UDP sessions
+// end at once, except after Leave. Nothing of the listener's own runs any more when it returns.
 func (l *Listener) Shutdown(ctx context.Context) {
 	left := l.left.Err() != nil
 	if !left {
+		if l.graceful {
+			l.awaitEmptyQueue(ctx)
+		}
 		l.closeSocket()
 	}
 	if l.graceful || left {

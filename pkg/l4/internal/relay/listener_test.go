@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -41,6 +42,23 @@ func TestShutdownWaitsAndThenResets(t *testing.T) {
 		t.Errorf("%d connections are open after Shutdown", s.Open())
 	}
 	expectReset(t, client, backend)
+}
+
+func TestShutdownTakesWhatWaitsInTheQueue(t *testing.T) {
+	gate := make(chan struct{})
+	l := start(t, Listen, Config{Gate: gate, Picker: pickFunc(func(netip.AddrPort, []*Upstream) *Claim {
+		return Divert(func(conn net.Conn) {
+			defer conn.Close()
+			_, _ = io.WriteString(conn, "served")
+		})
+	})})
+	clients := []net.Conn{dial(t, l), dial(t, l)}
+	eventually(t, "the queue fills", l.hasQueue)
+	time.AfterFunc(50*time.Millisecond, func() { close(gate) })
+	l.Shutdown(t.Context())
+	for _, client := range clients {
+		expect(t, client, "served")
+	}
 }
 
 // The caller may remove the address next, and a later reset would have no route.

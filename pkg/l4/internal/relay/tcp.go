@@ -17,6 +17,9 @@ import (
 // lastWords is how long a peer gets to take what the other sent before it broke.
 const lastWords = time.Second
 
+// lastAccepts is how long a shutdown goes on accepting if the queue never empties.
+const lastAccepts = 5 * time.Second
+
 // Listen starts to relay TCP connections. Each side sees the other's half-close
 // as a half-close, and its reset as a reset.
 func Listen(config Config) (*Listener, error) {
@@ -53,6 +56,27 @@ func (l *Listener) accept(ln *net.TCPListener) {
 			l.work.Go(func() { l.serve(client) })
 		}
 	}
+}
+
+// awaitEmptyQueue lets accept take the connections that the kernel has established,
+// which closing the socket would reset.
+func (l *Listener) awaitEmptyQueue(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lastAccepts)
+	defer cancel()
+	for ctx.Err() == nil && l.hasQueue() {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (l *Listener) hasQueue() (queued bool) {
+	if raw, err := l.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // A closed socket has none.
+			// For a listening socket, Unacked is the length of the queue.
+			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+			queued = err == nil && info.Unacked > 0
+		})
+	}
+	return queued
 }
 
 func (l *Listener) serve(client *net.TCPConn) {
