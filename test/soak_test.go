@@ -1,6 +1,7 @@
 package test
 
 import (
+	"crypto/tls"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -41,7 +42,7 @@ const (
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	s := newSoak(t)
-	start := s.levels()
+	start, descriptors := s.levels()
 	stopLoad := s.startLoad()
 	// What the clients saw also explains a run that ends early.
 	defer func() { s.account(stopLoad()) }()
@@ -56,7 +57,7 @@ func TestSoak(t *testing.T) {
 	check(t, s.reloadWith(firstSoakSettings))
 	s.awaitAllReady()
 	s.expectCleanExits()
-	s.awaitLevels(start)
+	s.awaitLevels(start, descriptors)
 }
 
 // soak is a rig with backends that keep records.
@@ -65,6 +66,7 @@ type soak struct {
 	seed, randoms uint64
 	admin         *admin.Client
 	log           string
+	trust         *tls.Config
 	processes     map[string]*lab.Process
 	successors    []*successor
 	freezes       []soakFreeze
@@ -91,11 +93,18 @@ func newSoak(t *testing.T) *soak {
 		log: filepath.Join(r.logs, "lbd"), processes: map[string]*lab.Process{},
 	}
 	r.client.AddAddress("eth0", l4ClientIP+"/24")
+	r.client.AddAddress("eth0", twin(clientIP)+"/64")
+	r.client.AddAddress("eth0", twin(l4ClientIP)+"/64")
+	r.node.AddAddress("eth0", twin(nodeIP)+"/64")
+	s.trust = trusting(r.writeCertificate(proxyName)).tls
 	for _, name := range soakBackends {
-		host, _ := r.addServer("b")
+		host, ip := r.addServer("b")
+		host.AddAddress("eth0", twin(ip)+"/64")
 		host.HoldVIP(secondVIP)
+		host.HoldVIP(twin(secondVIP))
 		s.startBackend(name)
 	}
+	check(t, r.lab.Err())
 
 	check(t, s.save(firstSoakSettings))
 	log, err := os.Create(s.log)
@@ -135,7 +144,9 @@ func (s *soak) hostOf(name string) *lab.Host { return s.servers[slices.Index(soa
 
 func (s *soak) startBackend(name string) {
 	s.t.Helper()
-	s.processes[name] = s.start(s.hostOf(name), asSoakBackend.command(name, s.recordsOf(name)))
+	cmd := asSoakBackend.command(name, s.recordsOf(name))
+	cmd.Dir = s.dir // It shows lbd's certificate.
+	s.processes[name] = s.start(s.hostOf(name), cmd)
 	eventually(s.t, func() error { return s.passesProbes(name) })
 }
 

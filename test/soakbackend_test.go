@@ -2,6 +2,7 @@ package test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +42,7 @@ func parseSoakID(text string) (id soakID, err error) {
 }
 
 const (
+	soakTLSPort     = "7443"
 	soakLargestBody = 128 << 10
 	// soakPieceGap is the time between the pieces of a stream.
 	soakPieceGap = 200 * time.Millisecond
@@ -94,14 +96,18 @@ func serveSoak(name, records string) (err error) {
 	if s.records, err = os.OpenFile(records, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644); err != nil {
 		return err
 	}
-	listener, err := listenRoomily()
-	if err != nil {
+	plain, errPlain := listenRoomily(webPort)
+	secure, errSecure := listenRoomily(soakTLSPort)
+	certificate, err := tls.LoadX509KeyPair("lbd.crt", "lbd.key")
+	if err := errors.Join(err, errPlain, errSecure); err != nil {
 		return err
 	}
+	config := &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}
 	server := &http.Server{Handler: s, Protocols: new(http.Protocols), ConnState: s.noteState, ErrorLog: log.New(io.Discard, "", 0)}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	go func() { log.Fatal(server.Serve(soakListener{listener, s})) }()
+	go func() { log.Fatal(server.Serve(soakListener{plain, s, nil})) }()
+	go func() { log.Fatal(server.Serve(soakListener{secure, s, config})) }()
 
 	for {
 		switch got := <-signals; got {
@@ -110,7 +116,7 @@ func serveSoak(name, records string) (err error) {
 			return nil
 		case soakCloseIdle:
 			for conn := range s.idle.Range {
-				_ = conn.(*soakSocket).Conn.Close()
+				_ = conn.(*soakSocket).raw.Close()
 			}
 		default:
 			s.unready.Store(got == soakFailProbes)
@@ -119,18 +125,19 @@ func serveSoak(name, records string) (err error) {
 }
 
 // listenRoomily makes sockets that take in all that is sent to a frozen process.
-func listenRoomily() (net.Listener, error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+func listenRoomily(portText string) (net.Listener, error) {
+	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), "listener")
 	defer file.Close()
-	port, err := strconv.Atoi(webPort)
+	port, err := strconv.Atoi(portText)
 	if err := errors.Join(err,
+		unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20),
-		unix.Bind(fd, &unix.SockaddrInet4{Port: port}), unix.Listen(fd, unix.SOMAXCONN)); err != nil {
+		unix.Bind(fd, &unix.SockaddrInet6{Port: port}), unix.Listen(fd, unix.SOMAXCONN)); err != nil {
 		return nil, err
 	}
 	return net.FileListener(file)
@@ -212,16 +219,26 @@ func (s *soakServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 type soakListener struct {
 	net.Listener
 	server *soakServer
+	tls    *tls.Config
 }
 
 func (l soakListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return &soakSocket{Conn: conn, server: l.server}, err
+	if err != nil {
+		return nil, err
+	}
+	socket := &soakSocket{Conn: conn, raw: conn.(*net.TCPConn), server: l.server}
+	if l.tls != nil {
+		socket.Conn = tls.Server(conn, l.tls)
+	}
+	return socket, nil
 }
 
 // soakSocket records the ids that arrive on a connection, even those that HTTP never reads.
 type soakSocket struct {
+	// Conn is raw, or TLS over it.
 	net.Conn
+	raw    *net.TCPConn
 	server *soakServer
 
 	mu           sync.Mutex
@@ -255,7 +272,7 @@ func (c *soakSocket) Read(p []byte) (int, error) {
 
 // Close first reads what is left, which Linux keeps even after a reset.
 func (c *soakSocket) Close() error {
-	_ = c.Conn.(*net.TCPConn).CloseRead() // Reads then never wait.
+	_ = c.raw.CloseRead() // Reads then never wait.
 	_ = c.SetReadDeadline(time.Time{})
 	_, _ = io.Copy(io.Discard, c)
 	c.mu.Lock()

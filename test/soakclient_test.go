@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,8 @@ type soakPath struct {
 	host      *lab.Host
 	from, vip string
 	tier      tier
+	// tls is nil for cleartext.
+	tls *tls.Config
 }
 
 // soakRequest is a request, and what its client saw of it.
@@ -121,20 +124,38 @@ func (p soakPath) dial(http1 bool) (*soakConn, error) {
 	c := &soakConn{connected: time.Now()}
 	dialer := net.Dialer{Timeout: patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(p.from)}}
 	err := p.host.Do(func() (err error) {
-		c.Conn, err = dialer.Dial("tcp4", net.JoinHostPort(p.vip, webPort))
+		c.Conn, err = dialer.Dial("tcp", net.JoinHostPort(p.vip, webPort))
 		return err
 	})
+	if err == nil && p.tls != nil {
+		c.Conn, err = p.secure(c.Conn, http1)
+	}
 	switch {
 	case err != nil:
 	case http1:
 		c.reader = bufio.NewReader(c.Conn)
 	default:
+		// Any TLS lies below c, so that Read sees frames.
 		transport := &http.Transport{Protocols: new(http.Protocols)}
 		transport.Protocols.SetUnencryptedHTTP2(true)
 		transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return c, nil }
 		c.h2, err = transport.NewClientConn(context.Background(), "http", c.RemoteAddr().String())
 	}
 	return c, err
+}
+
+func (p soakPath) secure(raw net.Conn, http1 bool) (net.Conn, error) {
+	config := p.tls.Clone()
+	if !http1 {
+		config.NextProtos = []string{http2.NextProtoTLS}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		return nil, errors.Join(err, raw.Close())
+	}
+	return conn, nil
 }
 
 // Read looks out for a GOAWAY, on behalf of HTTP/2.

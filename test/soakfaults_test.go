@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -178,13 +180,13 @@ func (s *soak) handOverWith(settings soakSettings) error {
 type soakSettings struct {
 	// spare is the weight of the last backend, which no fault strikes. -1 removes it.
 	spare int
-	// http1 is the percentage of L7 requests that reach their backend by HTTP/1.1.
-	http1         int
+	// canary is the percentage of L7 requests that reach their backend by HTTP/1.1, or over TLS.
+	canary        int
 	leastConn     bool
 	perConnection bool
 }
 
-var firstSoakSettings = soakSettings{spare: 1, http1: 50}
+var firstSoakSettings = soakSettings{spare: 1, canary: 50}
 
 func randomSoakSettings(random *rand.Rand) soakSettings {
 	return soakSettings{random.IntN(5) - 1, 20 + random.IntN(61), random.IntN(2) == 0, random.IntN(3) == 0}
@@ -203,25 +205,36 @@ func (c soakSettings) yaml(members []member) string {
 		l7Balance = "connection"
 	}
 	// The budget is to deny nothing: a freeze makes many retries at once.
-	pool := func(protocol string) string {
-		return config{port: webPort, pool: []string{
-			"protocol: " + protocol, "retryConstraint: {minRetryRate: {count: 1000}}",
+	pool := func(name, port, key string, members []member) string {
+		return config{port: port, pool: []string{
+			key, "retryConstraint: {minRetryRate: {count: 1000}}",
 			fmt.Sprintf("health: {path: /readyz, interval: %v, downAfter: %v}", probeInterval, downAfter),
-		}}.poolYAML(protocol, members)
+		}}.poolYAML(name, members)
 	}
-	return fmt.Sprintf(`services:
-  - name: both
-    listen: %[1]s:%[3]s
-    pool: h2
+	// Each family has two services and two pools.
+	services := func(pool, canary string, in func(ip string) string, tls string) string {
+		client := netip.MustParseAddr(in(clientIP))
+		return fmt.Sprintf(`  - name: both-%[1]s
+    listen: %[2]q
+    pool: %[1]s
     balance: %[4]s
     l7:
-      select: {sources: [%[5]s/32]}
+      select: {sources: [%[5]q]}
       balance: %[6]s
       goaway: {chance: 0.005}
       routes:
-        - {pathPrefix: /retry, canary: {pool: http1, weight: %[7]d}, retry: {attempts: %[8]d}}
-        - {pathPrefix: /once, canary: {pool: http1, weight: %[7]d}}
-  - {name: dsr, listen: "%[2]s:%[3]s", pool: h2, forward: dsr, balance: %[4]s}
-pools:
-%[9]s`, vip, secondVIP, webPort, balance, clientIP, l7Balance, c.http1, soakAttempts, pool("h2")+pool("http1"))
+        - {pathPrefix: /retry, canary: {pool: %[10]s, weight: %[7]d}, retry: {attempts: %[8]d}}
+        - {pathPrefix: /once, canary: {pool: %[10]s, weight: %[7]d}}
+      %[9]s
+  - {name: dsr-%[1]s, listen: %[3]q, pool: %[1]s, forward: dsr, balance: %[4]s}
+`, pool, net.JoinHostPort(in(vip), webPort), net.JoinHostPort(in(secondVIP), webPort), balance,
+			netip.PrefixFrom(client, client.BitLen()), l7Balance, c.canary, soakAttempts, tls, canary)
+	}
+	twins := slices.Clone(members)
+	for i := range twins {
+		twins[i].ip = twin(twins[i].ip)
+	}
+	return "services:\n" + services("h2", "http1", func(ip string) string { return ip }, "") + services("ipv6", "tls", twin, proxyTLS) +
+		"pools:\n" + pool("h2", webPort, "protocol: h2", members) + pool("http1", webPort, "protocol: http1", members) +
+		pool("ipv6", webPort, "protocol: h2", twins) + pool("tls", soakTLSPort, "tls: {caFile: lbd.crt, serverName: "+proxyName+"}", twins)
 }

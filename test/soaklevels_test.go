@@ -38,10 +38,11 @@ const (
 
 type soakLevels map[string]float64
 
-// levels returns the least of each gauge over some readings, since probes come and go.
-func (s *soak) levels() soakLevels {
+// levels returns the least of each gauge over some readings, since probes come and go,
+// and the descriptors that were open throughout.
+func (s *soak) levels() (soakLevels, soakDescriptors) {
 	s.t.Helper()
-	least := soakLevels{}
+	least, lasting := soakLevels{}, s.descriptors()
 	for _, gauge := range soakGauges {
 		least[gauge.name] = math.Inf(1)
 	}
@@ -58,7 +59,8 @@ func (s *soak) levels() soakLevels {
 			least[name] = min(least[name], value)
 		}
 	}
-	return least
+	lasting.keepOnly(s.descriptors())
+	return least, lasting
 }
 
 // bringOnCollections has lbd make garbage in small pieces, for three collections or so.
@@ -115,7 +117,7 @@ func (s *soak) openRequests() (n float64) {
 }
 
 // awaitLevels follows the end of the load.
-func (s *soak) awaitLevels(start soakLevels) {
+func (s *soak) awaitLevels(start soakLevels, first soakDescriptors) {
 	s.t.Helper()
 	// lbd keeps an unused connection to a backend for so long. A short run cannot wait.
 	const unusedFor = 90 * time.Second
@@ -130,7 +132,7 @@ func (s *soak) awaitLevels(start soakLevels) {
 				check(s.t, process.Signal(soakCloseIdle))
 			}
 		}
-		end := s.levels()
+		end, lasting := s.levels()
 		var err error
 		for _, gauge := range soakGauges {
 			if end[gauge.name] > start[gauge.name]+gauge.slack {
@@ -144,7 +146,7 @@ func (s *soak) awaitLevels(start soakLevels) {
 			s.t.Logf("%-30s %9.0f at the start, %9.0f at the end", gauge.name, start[gauge.name], end[gauge.name])
 		}
 		if err != nil {
-			s.t.Error(err)
+			s.t.Errorf("%v\nlasting descriptors that lbd did not have at the start: %q", err, lasting.beyond(first))
 		}
 		return
 	}

@@ -29,13 +29,16 @@ type soakLoad struct {
 func (s *soak) startLoad() (stop func() []*soakRequest) {
 	load := &soakLoad{dialling: &s.dialling}
 	ctx, cancel := context.WithCancel(s.t.Context())
-	const think = 200 * time.Millisecond
+	const think = 400 * time.Millisecond
 	longest := min(*soakLength/15, 20*time.Second)
 	for _, path := range []soakPath{
-		{"l7", s.client, clientIP, vip, tierL7},
-		{"nat", s.client, l4ClientIP, vip, tierL4},
-		{"dsr", s.client, l4ClientIP, secondVIP, tierL4},
-		{"proxied", s.node, nodeIP, vip, tierL4},
+		{"l7", s.client, clientIP, vip, tierL7, nil},
+		{"nat", s.client, l4ClientIP, vip, tierL4, nil},
+		{"dsr", s.client, l4ClientIP, secondVIP, tierL4, nil},
+		{"proxied", s.node, nodeIP, vip, tierL4, nil},
+		{"tls6", s.client, twin(clientIP), twin(vip), tierL7, s.trust},
+		{"nat6", s.client, twin(l4ClientIP), twin(vip), tierL4, nil},
+		{"dsr6", s.client, twin(l4ClientIP), twin(secondVIP), tierL4, nil},
 	} {
 		// Nothing asks a client at L4 to leave, so a backend that stops waits for it.
 		habits := []soakHabit{{think: think}, {think: think, keep: 2 * time.Second}, {think: think, stream: longest}}
