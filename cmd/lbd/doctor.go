@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/doctor"
 	"github.com/lbd/lbd/internal/kube"
 )
@@ -37,10 +37,5 @@ what it could not check. The exit status is 1 for a problem, and 0 for warnings 
 }
 
 func takesColour(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" {
-		return false
-	}
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
+	return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && admin.IsTerminal(w)
 }

@@ -22,7 +22,7 @@ func manCommand() *cobra.Command {
 			if seconds, err := strconv.ParseInt(os.Getenv("SOURCE_DATE_EPOCH"), 10, 64); err == nil {
 				date = time.Unix(seconds, 0)
 			}
-			version, _ := identity()
+			version, _ := versionAndCommit()
 			_, err := fmt.Fprint(cmd.OutOrStdout(), manual.Page(cmd.Root(), version, date))
 			return err
 		},

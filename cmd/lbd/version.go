@@ -19,14 +19,14 @@ func versionCommand() *cobra.Command {
 		Short: "Print the version, the commit and the map layout",
 		Args:  cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
-			version, commit := identity()
+			version, commit := versionAndCommit()
 			fmt.Fprintf(cmd.OutOrStdout(), "lbd %s\ncommit %s\nmap layout %d\n", version, commit, maps.Layout())
 		},
 	}
 }
 
-// identity returns this binary's version and commit.
-func identity() (string, string) {
+// versionAndCommit prefers what a packager set to what the toolchain recorded.
+func versionAndCommit() (string, string) {
 	builtVersion, builtCommit := buildInfo()
 	return cmp.Or(version, builtVersion, "unknown"), cmp.Or(commit, builtCommit, "unknown")
 }

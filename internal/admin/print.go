@@ -86,7 +86,7 @@ func (p Printer) frame(status Status) error {
 	}
 	now := time.Now()
 	text := now.Format(time.DateTime) + "\n\n" + p.text(status, now) + "\n"
-	if isTerminal(p.Out) {
+	if IsTerminal(p.Out) {
 		// Writing over the last frame does not flicker, as clearing it first would.
 		text = cursorHome + strings.ReplaceAll(text, "\n", clearRight+"\n") + clearBelow
 	}
@@ -94,7 +94,8 @@ func (p Printer) frame(status Status) error {
 	return err
 }
 
-func isTerminal(w io.Writer) bool {
+// IsTerminal reports whether w takes colours and cursor movements.
+func IsTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	if !ok {
 		return false

@@ -33,7 +33,7 @@ type drainWait struct {
 // awaitDrain returns nil only if the backend is empty and takes nothing new.
 func (p Printer) awaitDrain(ctx context.Context, read func(context.Context) (Status, error), r DrainRequest) error {
 	now := time.Now()
-	w := &drainWait{request: r, line: progressLine{out: p.Out, overwrite: isTerminal(p.Out)}, started: now, answered: now, requested: now}
+	w := &drainWait{request: r, line: progressLine{out: p.Out, overwrite: IsTerminal(p.Out)}, started: now, answered: now, requested: now}
 	defer w.line.finish()
 	for {
 		status, err := read(ctx)

@@ -11,10 +11,12 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
+// DefaultDrainTimeout is that of a pool which names none.
+const DefaultDrainTimeout = 5 * time.Minute
+
 const (
-	defaultDrainTimeout = 5 * time.Minute
-	minDrainTimeout     = 5 * time.Second
-	maxWeight           = 1000
+	minDrainTimeout = 5 * time.Second
+	maxWeight       = 1000
 )
 
 // poolSet is the file's pools, as its services need them.
@@ -127,7 +129,7 @@ func readPool(v value, names unique[string]) *draftPool {
 	health := m.get("health")
 	pool.hasHealth = health.present()
 	pool.Health, pool.probeCertFile = readHealth(health, pool.readTLS(poolTLS))
-	pool.DrainTimeout = m.get("drainTimeout").duration(defaultDrainTimeout, minDrainTimeout, forever)
+	pool.DrainTimeout = m.get("drainTimeout").duration(DefaultDrainTimeout, minDrainTimeout, forever)
 	pool.SlowStart = m.get("slowStart").duration(0, 0, forever)
 	lease := m.get("lease")
 	pool.Lease = readLease(lease, name)

@@ -100,10 +100,10 @@ func (r *serviceReader) read(v value) Service {
 
 // checkForwarding checks the pool that the L4 tier holds for s.
 func (r *serviceReader) checkForwarding(s Service, forward value) {
-	if r.pools.byName[s.L4Pool()] == nil {
+	pool := r.pools.byName[s.L4Pool()]
+	if pool == nil {
 		return
 	}
-	pool := r.pools.byName[s.L4Pool()]
 	r.targets += len(s.Listen) * len(pool.Backends)
 	// The L7 tier makes connections of its own, to any address and port.
 	if s.Direct() && s.Pool != "" {

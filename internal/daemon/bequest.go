@@ -21,7 +21,7 @@ func (c *controller) bequeath() handover.State {
 	state := handover.State{Ready: c.ready(), Ingresses: len(c.ingress.groups.list) > 0, Pools: map[string][]handover.Backend{}}
 	for _, g := range c.allGroups() {
 		current := slices.DeleteFunc(slices.Clone(g.snapshot.Backends), func(b pool.Backend) bool { return b.Removed })
-		state.Pools[g.config.Name] = describe(current)
+		state.Pools[g.config.Name] = asBequeathed(current)
 	}
 	for _, s := range c.config.Services {
 		var held []handover.Backend
@@ -35,7 +35,7 @@ func (c *controller) bequeath() handover.State {
 	return state
 }
 
-func describe(backends []pool.Backend) []handover.Backend {
+func asBequeathed(backends []pool.Backend) []handover.Backend {
 	var all []handover.Backend
 	for _, b := range backends {
 		all = append(all, handover.Backend{Address: b.Address, Note: encodeNote(b.Name, b.Record), Weight: b.EffectiveWeight})
@@ -76,7 +76,7 @@ func (b bequest) seed(g *group, now time.Time) {
 		if !configured && (!was.Discovered || !g.discovers()) {
 			continue
 		}
-		if record.State == pool.Ready || record.FailOpen || record.LeaseOnly {
+		if mayStandIn(record) {
 			g.standIn(was)
 		}
 		g.keepWith(was, record)

@@ -80,8 +80,7 @@ func (c *controller) configure(cfg *config.Config) error {
 	for _, g := range next.groups.list {
 		c.bequest.seed(g, now)
 		g.resume(next, c.memory)
-		g.requests = c.requests(g.config, now)
-		g.decide(nil, c.traffic, now)
+		c.decideUnprobed(g, now)
 	}
 	next.ingress = c.nextIngresses(translated, next.layout, true, now)
 	next.lendCertificates()
@@ -211,6 +210,12 @@ func (c *controller) stepGroups(groups []*group, reports map[string][]pool.Probe
 		c.groups.sweep()
 	}
 	return n, regrouped
+}
+
+// decideUnprobed decides a group with its drain requests, and no news from its probes.
+func (c *controller) decideUnprobed(g *group, now time.Time) {
+	g.requests = c.requests(g.config, now)
+	g.decide(nil, c.traffic, now)
 }
 
 // informed reports whether the first probes and the API's first answers are in.

@@ -46,6 +46,9 @@ func (d discovery) trouble() string {
 	return fmt.Sprintf("left out the endpoint %v: %v", first, d.leftOut[first])
 }
 
+// mayStandIn reports whether a backend that an earlier process left is fit for [group.standIn].
+func mayStandIn(r pool.Record) bool { return r.State == pool.Ready || r.FailOpen || r.LeaseOnly }
+
 // standIn keeps a backend in service until the API says whether it belongs. That is
 // one that was discovered, or any if the pool would otherwise have nobody.
 func (g *group) standIn(m pool.Member) {

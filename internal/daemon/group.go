@@ -13,7 +13,7 @@ import (
 )
 
 // defaultDrainTimeout is the file's default, for the pools that the file does not describe.
-const defaultDrainTimeout = 5 * time.Minute
+const defaultDrainTimeout = config.DefaultDrainTimeout
 
 // group is a pool at run time.
 type group struct {
@@ -123,7 +123,7 @@ func (g *group) adopt(s config.Service, path dataPath, sole bool, now time.Time)
 	for _, held := range heldBy(s, path) {
 		name, record := decodeNote(held, now)
 		was := pool.Member{Name: name, Address: held.Address, Discovered: record.Discovered}
-		if sole && (record.State == pool.Ready || record.FailOpen || record.LeaseOnly) {
+		if sole && mayStandIn(record) {
 			g.standIn(was)
 		}
 		if g.keepWith(was, record).Removed {

@@ -45,17 +45,13 @@ func (p ingressPlan) routes(s config.Service) []ingress.Route {
 func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool, now time.Time) ingressPlan {
 	running := c.ingress.groups
 	next := ingressPlan{result: result, groups: newRoster(len(result.Pools))}
-	settle := func(g *group) {
-		g.requests = c.requests(g.config, now)
-		g.decide(nil, c.traffic, now)
-	}
 	for _, p := range result.Pools {
 		g := running.byName[p.Name]
 		if g == nil || g.origin != p || g.removed || revet {
 			g = newIngressGroup(p, g)
 			c.bequest.seed(g, now)
 			g.enlist(l.vetIngress(g, p.Endpoints))
-			settle(g)
+			c.decideUnprobed(g, now)
 		}
 		next.groups.add(g)
 	}
@@ -67,7 +63,7 @@ func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool,
 			g = newIngressGroup(g.origin, g)
 			g.removed = true
 			g.enlist(nil)
-			settle(g)
+			c.decideUnprobed(g, now)
 		}
 		if !g.finished() {
 			next.groups.add(g)
@@ -93,13 +89,14 @@ func newIngressGroup(p *ingress.Pool, old *group) *group {
 func (l layout) vetIngress(g *group, endpoints []kube.Endpoint) []kube.Endpoint {
 	return slices.DeleteFunc(slices.Clone(endpoints), func(e kube.Endpoint) bool {
 		err := l.checkAddress(e.Address)
-		if err != nil && g.found.leftOut == nil {
+		if err == nil {
+			return false
+		}
+		if g.found.leftOut == nil {
 			g.found.leftOut = map[netip.AddrPort]error{}
 		}
-		if err != nil {
-			g.found.leftOut[e.Address] = err
-		}
-		return err != nil
+		g.found.leftOut[e.Address] = err
+		return true
 	})
 }
 
@@ -185,8 +182,7 @@ func (c *controller) stepIngresses(now time.Time) (changed bool) {
 			continue
 		}
 		before := g.snapshot
-		g.requests = c.requests(g.config, now)
-		g.decide(nil, c.traffic, now)
+		c.decideUnprobed(g, now)
 		logChanges(c.log, g.config.Name, before, g.snapshot)
 		changed, swept = changed || !sameEffect(before, g.snapshot), swept || g.finished()
 	}

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -50,6 +49,16 @@ func Detach(dirs config.Dirs) error {
 	return os.Remove(string(record))
 }
 
+// StrayedPinDir returns an earlier pinDir that still holds a data path, for which
+// [Run] would refuse to start, or "". It changes nothing.
+func StrayedPinDir(dirs config.Dirs) (string, error) {
+	recorded, err := pinRecordIn(dirs.StateDir).read()
+	if recorded == "" || !maps.Pinned(recorded) || sameDir(recorded, dirs.PinDir) {
+		return "", err
+	}
+	return recorded, nil
+}
+
 // claim refuses a node whose data path is pinned elsewhere, and otherwise records
 // its pinDir. The caller holds the lock on stateDir.
 func (r pinRecord) claim(node config.Node) error {
@@ -79,26 +88,29 @@ func (r pinRecord) tidy() {
 // read returns the recorded pinDir, or "" if there is no record.
 func (r pinRecord) read() (string, error) {
 	const advice = "remove the file if node.pinDir is still the one that lbd last ran with"
-	text, err := os.ReadFile(string(r))
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
+	content, err := r.file().Read()
+	if content.Version != 0 && !filepath.IsAbs(content.PinDir) {
+		err = r.file().Damaged()
 	}
-	if err != nil {
+	_, unreadable := errors.AsType[*fs.PathError](err)
+	switch {
+	case err == nil:
+		return content.PinDir, nil
+	case unreadable:
 		return "", fmt.Errorf("node.stateDir: %w; run this as root, or as the user that runs lbd", err)
+	case errors.Is(err, statefile.ErrDamaged):
+		return "", fmt.Errorf("%w; %s", err, advice)
+	default:
+		return "", fmt.Errorf("%w; run the lbd that wrote it, or %s", err, advice)
 	}
-	var content pinRecordContent
-	switch err := json.Unmarshal(text, &content); {
-	case content.Version > pinRecordVersion:
-		return "", fmt.Errorf("%s has version %d, and this lbd knows version %d; run the lbd that wrote it, or %s",
-			r, content.Version, pinRecordVersion, advice)
-	case err != nil, content.Version != pinRecordVersion, !filepath.IsAbs(content.PinDir):
-		return "", fmt.Errorf("%s is damaged; %s", r, advice)
-	}
-	return content.PinDir, nil
 }
 
 func (r pinRecord) write(pinDir string) error {
-	return statefile.File[pinRecordContent]{Path: string(r)}.Write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
+	return r.file().Write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
+}
+
+func (r pinRecord) file() statefile.File[pinRecordContent] {
+	return statefile.File[pinRecordContent]{Path: string(r), Version: pinRecordVersion}
 }
 
 // sameDir sees through symbolic links, such as /var/run.

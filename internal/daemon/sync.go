@@ -4,12 +4,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
-	"time"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -49,40 +46,6 @@ func (c *controller) sync() {
 		c.log.Info("node.sync is in force")
 	}
 	c.syncErr = err
-}
-
-// knowsMembers is false while the API has never said who belongs to the pool. Any guest may then.
-func (c *controller) knowsMembers(g *group) bool {
-	if g.config.Endpoints == nil {
-		return true
-	}
-	_, known := c.memory.endpoints[*g.config.Endpoints]
-	return known
-}
-
-// adoptGuests makes removed members of the backends that only a peer's flows name, so
-// that they are probed and shown, and have a drain clock. It reports whether there were any.
-func (g *group) adoptGuests(r reading, now time.Time) (adopted bool) {
-	for _, b := range r.guests {
-		key := target{b.Service, b.Address}
-		// The reading may be older than a reload or a discovery that made it a member.
-		if b.Connections == 0 || g.lingering[key] || !g.heldFor(b.Service) || g.hasCurrent(b.Address) {
-			continue
-		}
-		guest := pool.Member{Name: b.Address.String(), Address: b.Address}
-		g.keepWith(guest, pool.Record{State: pool.Draining, Since: now, Guest: true})
-		g.lingering[key], adopted = true, true
-	}
-	return adopted
-}
-
-// heldFor reports whether the L4 tier holds the pool for the service of that name.
-func (g *group) heldFor(service string) bool {
-	return slices.ContainsFunc(g.services, func(s config.Service) bool { return s.Name == service })
-}
-
-func (g *group) hasCurrent(address netip.AddrPort) bool {
-	return slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Address == address && !m.Removed })
 }
 
 // syncStatus is nil without node.sync. The caller holds c.mu.

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lbd/lbd/internal/admin"
 )
 
@@ -39,16 +37,7 @@ type screen struct {
 }
 
 func newScreen(out io.Writer) *screen {
-	return &screen{out: out, terminal: isTerminal(out), start: time.Now()}
-}
-
-func isTerminal(out io.Writer) bool {
-	file, ok := out.(*os.File)
-	if !ok || os.Getenv("TERM") == "dumb" {
-		return false
-	}
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
+	return &screen{out: out, terminal: admin.IsTerminal(out) && os.Getenv("TERM") != "dumb", start: time.Now()}
 }
 
 // follow shows what lbd reports until ctx ends.

@@ -62,7 +62,7 @@ func (s *Store) Load() (_ ingress.Objects, classes []string, _ error) {
 	defer s.mu.Unlock()
 	c, err := s.file.Read()
 	if err == nil && !c.whole() {
-		c, err = content{}, fmt.Errorf("%s is damaged", s.file.Path)
+		c, err = content{}, s.file.Damaged()
 	}
 	s.foreign = err != nil
 	return ingress.Objects{

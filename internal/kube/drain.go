@@ -67,7 +67,7 @@ func (c *Client) RequestDrain(ctx context.Context, namespace, pool, backend stri
 		ObjectMeta: metav1.ObjectMeta{Name: leaseName(pool, backend), Labels: map[string]string{drainLabel: pool}},
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &backend, LeaseDurationSeconds: &seconds},
 	}
-	err := c.write(ctx, func(ctx context.Context, l *link) error {
+	err := c.call(ctx, func(ctx context.Context, l *link) error {
 		lease.Spec.RenewTime = new(metav1.NewMicroTime(time.Now().Truncate(time.Microsecond)))
 		err := l.request(http.MethodPost, leases, namespace).Body(lease).Do(ctx).Error()
 		if !apierrors.IsAlreadyExists(err) {
@@ -95,7 +95,7 @@ func leaseName(pool, backend string) string {
 // DeleteDrains deletes each of the requests that unwanted picks, whoever made it,
 // and returns them.
 func (c *Client) DeleteDrains(ctx context.Context, namespace string, unwanted func(Drain) bool) (deleted []Drain, err error) {
-	err = c.write(ctx, func(ctx context.Context, l *link) error {
+	err = c.call(ctx, func(ctx context.Context, l *link) error {
 		var list coordinationv1.LeaseList
 		if err := l.request(http.MethodGet, leases, namespace).Param("labelSelector", drainLabel).Do(ctx).Into(&list); err != nil {
 			return err
@@ -117,15 +117,15 @@ func (c *Client) DeleteDrains(ctx context.Context, namespace string, unwanted fu
 	return deleted, nil
 }
 
-// write makes a change that is safe to repeat, at another server if one fails.
-func (c *Client) write(ctx context.Context, change func(context.Context, *link) error) error {
+// call makes requests that are safe to repeat, at another server if one fails.
+func (c *Client) call(ctx context.Context, requests func(context.Context, *link) error) error {
 	for try := 1; ; try++ {
 		l, err := c.route.link()
 		if err != nil {
 			return err
 		}
 		timed, cancel := context.WithTimeout(ctx, writeTimeout)
-		err = change(timed, l)
+		err = requests(timed, l)
 		cancel()
 		switch {
 		case err == nil, ctx.Err() != nil:

@@ -53,7 +53,7 @@ func (c *Client) Rights() (follow, drain []Right) {
 // Review asks the API which of the rights the client lacks, and what it calls the
 // client. An API before 1.28 gives no name.
 func (c *Client) Review(ctx context.Context, rights []Right) (user string, lacking []Right, err error) {
-	err = c.write(ctx, func(ctx context.Context, l *link) error {
+	err = c.call(ctx, func(ctx context.Context, l *link) error {
 		lacking = nil
 		for _, right := range rights {
 			verdict, err := l.review(ctx, "authorization.k8s.io/v1/selfsubjectaccessreviews", &reviewSpec{right})
@@ -104,7 +104,7 @@ func (l *link) review(ctx context.Context, path string, spec *reviewSpec) (revie
 
 // HasPolicyCRD asks whether the API serves XBackendTrafficPolicies.
 func (c *Client) HasPolicyCRD(ctx context.Context) (served bool, err error) {
-	err = c.write(ctx, func(ctx context.Context, l *link) (err error) {
+	err = c.call(ctx, func(ctx context.Context, l *link) (err error) {
 		served, err = l.serves(ctx, policies)
 		return err
 	})
@@ -114,7 +114,7 @@ func (c *Client) HasPolicyCRD(ctx context.Context) (served bool, err error) {
 // ListEndpoints reads a Service's slices once, for a client that does not run.
 func (c *Client) ListEndpoints(ctx context.Context, e config.Endpoints) (Membership, error) {
 	var list discoveryv1.EndpointSliceList
-	err := c.write(ctx, func(ctx context.Context, l *link) error {
+	err := c.call(ctx, func(ctx context.Context, l *link) error {
 		return l.request(http.MethodGet, endpointSlices, e.Namespace).Param("labelSelector", c.endpoints[e].selector).Do(ctx).Into(&list)
 	})
 	if err != nil {

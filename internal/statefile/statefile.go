@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// ErrDamaged is in the error for a file that no lbd would have written.
+var ErrDamaged = errors.New("damaged")
+
 // File is a JSON file whose content has a "version" at its top.
 type File[Content any] struct {
 	Path string
@@ -37,10 +40,13 @@ func (f File[Content]) Read() (Content, error) {
 	case top.Version > f.Version:
 		return none, fmt.Errorf("%s has version %d, and this lbd knows version %d", f.Path, top.Version, f.Version)
 	case err != nil, top.Version != f.Version, json.Unmarshal(text, &content) != nil:
-		return none, fmt.Errorf("%s is damaged", f.Path)
+		return none, f.Damaged()
 	}
 	return content, nil
 }
+
+// Damaged returns the error for content that makes no sense.
+func (f File[Content]) Damaged() error { return fmt.Errorf("%s is %w", f.Path, ErrDamaged) }
 
 // Write replaces the file whole, whenever the power may fail.
 func (f File[Content]) Write(content Content) error {

@@ -1,0 +1,37 @@
+package admin
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+)
+
+// VIP is a listen or source address that a node holds only at times.
+type VIP struct {
+	Address netip.Addr `json:"address"`
+	// Held is true while one of this node's interfaces has it.
+	Held bool `json:"held"`
+}
+
+// holding is a line on the service's VIPs, and empty under vip: local.
+func (s Service) holding() string {
+	var held, others []string
+	for _, vip := range s.VIPs {
+		if vip.Held {
+			held = append(held, vip.Address.String())
+		} else {
+			others = append(others, vip.Address.String())
+		}
+	}
+	var parts []string
+	if len(held) > 0 {
+		parts = append(parts, "holds "+strings.Join(held, ", "))
+	}
+	if len(others) > 0 {
+		parts = append(parts, "does not hold "+strings.Join(others, ", "))
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("vip %s: this node %s\n", s.VIP, strings.Join(parts, " but "))
+}
