@@ -12,6 +12,11 @@ const (
 	classAnnotation  = "kubernetes.io/ingress.class"
 )
 
+// ReadsAnnotation reports whether an annotation can affect a translation.
+func ReadsAnnotation(key string) bool {
+	return key == classAnnotation || strings.HasPrefix(key, annotationPrefix)
+}
+
 // canaryRules holds the annotations that say which requests a canary takes.
 var canaryRules = []string{
 	"canary-by-cookie", "canary-by-header", "canary-by-header-pattern", "canary-by-header-value",

@@ -129,7 +129,7 @@ func TestAnOutageKeepsTheObjectsAndNeedsNoList(t *testing.T) {
 func TestOnlyWhatIsReadIsKept(t *testing.T) {
 	a := newMiniAPI(t)
 	web := ingressOf("web", "")
-	web.Annotations = map[string]string{classAnnotation: "lbd", nginxPrefix + "canary": "true", "note": "unread"}
+	web.Annotations = map[string]string{"kubernetes.io/ingress.class": "lbd", "nginx.ingress.kubernetes.io/canary": "true", "note": "unread"}
 	a.put(ingresses, web)
 	a.put(ingresses, ingressOf("unread", "other"))
 	a.put(services, &corev1.Service{ObjectMeta: named("web"), Spec: corev1.ServiceSpec{ClusterIP: "unread"}})
@@ -151,7 +151,7 @@ func TestOnlyWhatIsReadIsKept(t *testing.T) {
 	if !SameObjects(before, n.listed(t)) {
 		t.Error("a change to what is not read is news")
 	}
-	web.Annotations[nginxPrefix+"canary"] = "false"
+	web.Annotations["nginx.ingress.kubernetes.io/canary"] = "false"
 	a.put(ingresses, web)
 	n.await(t, "the change", func(now ingress.Objects) bool { return !SameObjects(before, now) })
 	a.put(secrets, &corev1.Secret{ObjectMeta: named("web")})

@@ -1,8 +1,6 @@
 package kube
 
 import (
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -15,11 +13,6 @@ import (
 // anything else, such as a status, no news. None keeps its argument, which may be
 // part of a whole page.
 
-const (
-	classAnnotation = "kubernetes.io/ingress.class"
-	nginxPrefix     = "nginx.ingress.kubernetes.io/"
-)
-
 func identityOf(o object) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), CreationTimestamp: o.GetCreationTimestamp()}
 }
@@ -27,7 +20,7 @@ func identityOf(o object) metav1.ObjectMeta {
 func trimIngress(o *networkingv1.Ingress) *networkingv1.Ingress {
 	kept := &networkingv1.Ingress{ObjectMeta: identityOf(o), Spec: o.Spec}
 	for key, value := range o.Annotations {
-		if key == classAnnotation || strings.HasPrefix(key, nginxPrefix) {
+		if ingress.ReadsAnnotation(key) {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
 	}

@@ -32,7 +32,7 @@ func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []fin
 	byOrigin := map[hop][]*knock{}
 	for _, s := range services {
 		for _, listen := range s.Listen {
-			for _, b := range e.dsrBackends(s, listen.Addr()) {
+			for _, b := range e.directBackends(s, listen.Addr()) {
 				if way == l4.IPIP && b.mac == nil {
 					found = append(found, unchecked("found no Ethernet next hop towards it").about(b.label()))
 				} else if way == l4.DSR && (b.mac == nil || b.route.gateway.IsValid()) {
@@ -61,9 +61,9 @@ func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []fin
 	return orElse(found, fine("each backend holds the listen addresses"))
 }
 
-// dsrBackends returns those that serve a listen address, each host once. Those of
+// directBackends returns those that serve a listen address, each host once. Those of
 // its family come first, as they do in lbd.
-func (e *exam) dsrBackends(s config.Service, listen netip.Addr) (chosen []*backend) {
+func (e *exam) directBackends(s config.Service, listen netip.Addr) (chosen []*backend) {
 	seen := map[string]bool{}
 	for _, ownFamily := range []bool{true, false} {
 		for _, b := range e.backends() {
