@@ -13,7 +13,9 @@ import (
 )
 
 func TestReleasedGoAPI(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}", module+"pkg/...").Output()
+	list := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}", module+"pkg/...")
+	list.Env = append(os.Environ(), "CGO_ENABLED=0") // as for a release, whose compiled packages it shares
+	out, err := list.Output()
 	if err != nil {
 		t.Fatalf("go list: %v", err)
 	}
