@@ -15,6 +15,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/internal/handover"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/metrics"
@@ -60,9 +61,9 @@ func Run(file string, log *slog.Logger) error {
 		return err
 	}
 	defer d.socket.Release()
-	callers := serve(d.socket, admin.Handler(front{d}), log)
+	callers := serve(d.socket, admin.Handler(front{d}), anyNumber, log)
 	defer callers.Close()
-	scrapers := serve(d.metrics, metrics.Handler(front{d}.Status, front{d}.unready), log)
+	scrapers := serve(d.metrics, metrics.Handler(front{d}.Status, front{d}.unready), descriptor.Scrapers, log)
 	defer scrapers.Close()
 	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(d.socket.Lock().Name()), "pid", os.Getpid())
 

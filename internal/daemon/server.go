@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -18,13 +20,23 @@ type server struct {
 	*http.Server
 	// busy counts the loop that accepts, and each connection.
 	busy sync.WaitGroup
+
+	most func() int
+	mu   sync.Mutex
+	// open holds the connections, the longest unchanged first.
+	open []net.Conn
 }
 
-func serve(l net.Listener, handler http.Handler, log *slog.Logger) *server {
-	s := &server{}
+// anyNumber is for the admin socket, whose callers are trusted.
+func anyNumber() int { return math.MaxInt }
+
+// serve keeps at most most() connections. The stalest makes way for a new one, so that
+// callers who hold theirs can neither take all descriptors nor shut /readyz.
+func serve(l net.Listener, handler http.Handler, most func() int, log *slog.Logger) *server {
+	s := &server{most: most}
 	s.Server = &http.Server{
 		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, ConnState: s.count,
+		ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, ConnState: s.track,
 	}
 	s.busy.Go(func() {
 		if err := s.Serve(l); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
@@ -34,14 +46,22 @@ func serve(l net.Listener, handler http.Handler, log *slog.Logger) *server {
 	return s
 }
 
-func (s *server) count(_ net.Conn, state http.ConnState) {
+func (s *server) track(conn net.Conn, state http.ConnState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open = slices.DeleteFunc(s.open, func(c net.Conn) bool { return c == conn })
 	switch state {
-	case http.StateNew:
-		s.busy.Add(1)
 	case http.StateClosed, http.StateHijacked:
 		s.busy.Done()
+		return
+	case http.StateNew:
+		s.busy.Add(1)
+		for most := s.most(); len(s.open) >= most; s.open = s.open[1:] {
+			_ = s.open[0].Close()
+		}
 	default:
 	}
+	s.open = append(s.open, conn)
 }
 
 // finish answers the connections that were accepted before the listener closed,

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/lbd/lbd/internal/latecomer"
 )
 
 const (
@@ -55,18 +53,18 @@ func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) err
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	graceful, endGrace := context.WithTimeout(ctx, grace)
-	lastDiverted := make(chan struct{})
-	var draining sync.WaitGroup
-	draining.Go(func() {
+	var dismissing sync.WaitGroup
+	dismissing.Go(func() {
 		d.askToReconnect(graceful)
-		if d.proxy.Shutdown(latecomer.Expect(ctx, lastDiverted)) != nil {
-			d.log.Warn("the wait is over; reset the HTTP requests that were still open")
-		}
+		d.proxy.Dismiss()
 	})
+	// The L7 tier stays open until the L4 tier has passed it the last connection.
 	err := d.balancer.Shutdown(ctx)
-	close(lastDiverted)
 	endGrace()
-	draining.Wait()
+	dismissing.Wait()
+	if d.proxy.Shutdown(ctx) != nil {
+		d.log.Warn("the wait is over; reset the HTTP requests that were still open")
+	}
 	if err != nil && !errors.Is(err, ctx.Err()) {
 		return err
 	}

@@ -31,18 +31,27 @@ func AdmitClient(conn syscall.Conn) error {
 // AdmitBackend is the Control of a [net.Dialer] that dials for a client.
 func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, 1) }
 
+// Scrapers is how many connections the metrics port may hold: half of the last share,
+// and from 4 to 1,024.
+func Scrapers() int { return int(min(max(share(readLimit())/2, 4), 1024)) }
+
 func admit(raw syscall.RawConn, shares uint64) error {
-	// It is read each time, since prlimit can change it.
-	limit := syscall.Rlimit{Cur: math.MaxInt32}
-	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // without it, there is no reserve
+	limit := readLimit()
 	var number uint64
 	if err := raw.Control(func(fd uintptr) { number = uint64(fd) }); err != nil {
 		return err
 	}
-	if number >= limit.Cur-shares*share(limit.Cur) {
+	if number >= limit-shares*share(limit) {
 		return errReserved
 	}
 	return nil
+}
+
+// readLimit is called each time, since prlimit can change the limit.
+func readLimit() uint64 {
+	limit := syscall.Rlimit{Cur: math.MaxInt32}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // without it, there is no reserve
+	return limit.Cur
 }
 
 // share is a sixteenth of the limit, but at least 32 if that leaves clients half.

@@ -2,6 +2,7 @@ package l7_test
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"log"
 	"net"
@@ -54,4 +55,28 @@ func ExampleProxy_GoAway() {
 	// Output:
 	// 200 OK last: false
 	// 200 OK last: true
+}
+
+// A connection that comes after Dismiss gets one response, which is its last.
+func ExampleProxy_Dismiss() {
+	proxy := l7.New(l7.Options{})
+	if err := proxy.Apply(l7.Config{Services: []l7.Service{{Name: "web"}}}); err != nil {
+		log.Panic(err)
+	}
+	proxy.Dismiss()
+
+	client, accepted := net.Pipe()
+	go proxy.Serve("web", accepted)
+	fmt.Fprint(client, "HEAD / HTTP/1.1\r\nHost: web\r\n\r\n")
+	response, err := http.ReadResponse(bufio.NewReader(client), &http.Request{Method: http.MethodHead})
+	if err != nil {
+		log.Panic(err)
+	}
+	response.Body.Close()
+	client.Close()
+	fmt.Println(response.Status, "last:", response.Close)
+	fmt.Println("shutdown:", proxy.Shutdown(context.Background()))
+	// Output:
+	// 404 Not Found last: true
+	// shutdown: <nil>
 }

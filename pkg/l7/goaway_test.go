@@ -16,7 +16,6 @@ import (
 	"golang.org/x/net/http2"
 	rpc "google.golang.org/grpc/interop/grpc_testing"
 
-	"github.com/lbd/lbd/internal/latecomer"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -278,18 +277,12 @@ func TestShutdownServesTheFirstRequestOfANewConnection(t *testing.T) {
 	}
 }
 
-func TestShutdownStaysOpenForAConnectionThatIsOnItsWay(t *testing.T) {
+func TestAConnectionThatComesAfterDismissIsServedAndTold(t *testing.T) {
 	for _, front := range allWires {
 		r := start(t, front, h1.pool("p", h1.serve(t, named("served"))))
-		last := make(chan struct{})
-		done := r.shutDown(latecomer.Expect(t.Context(), last))
-		select {
-		case err := <-done:
-			t.Fatalf("Shutdown returned %v with a connection to come", err)
-		case <-time.After(50 * time.Millisecond):
-		}
+		r.Dismiss()
 		r.post("/", "once").want(t, 200, "served")
-		close(last)
-		must(t, <-done)
+		eventually(t, "the client was sent away", func() bool { return len(r.Clients()) == 0 })
+		must(t, r.Shutdown(t.Context()))
 	}
 }

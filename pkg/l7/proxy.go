@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/even"
-	"github.com/lbd/lbd/internal/latecomer"
 )
 
 // lastEvents is how long a shutdown that is out of time waits for watches to end.
@@ -103,17 +102,23 @@ func (p *Proxy) GoAway() {
 	}
 }
 
-// Shutdown tells every client to reconnect, and closes the Proxy when their open
-// requests have ended. If ctx ends first, it gives Kubernetes watches a second to end
-// between two events, resets all else, and returns ctx's error.
-// The caller should have stopped accepting. A late connection is served, and told too,
-// unless all others have ended by then.
-func (p *Proxy) Shutdown(ctx context.Context) error {
+// Dismiss tells every client to reconnect, later ones too, and closes each connection
+// when its open requests have ended. The Proxy stays open. Call it where the source of
+// connections stops only once they have ended, as package l4 does, and then [Proxy.Shutdown].
+func (p *Proxy) Dismiss() {
 	for _, w := range p.workers {
 		w.Do(w.shutDown)
 	}
+}
+
+// Shutdown calls [Proxy.Dismiss], and closes the Proxy when the last client has
+// gone. If ctx ends first, it gives Kubernetes watches a second to end between two
+// events, resets all else, and returns ctx's error. The caller should have stopped
+// accepting: a late connection is served only while another is still open.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	p.Dismiss()
 	defer p.Close()
-	if latecomer.Await(ctx); p.door.shutIfEmpty() {
+	if p.door.shutIfEmpty() {
 		return nil
 	}
 	emptied := make(chan struct{})
