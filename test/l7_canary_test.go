@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
 )
 
 func canaryRoute(weight int) string {
@@ -60,5 +61,23 @@ func TestCanaryWeightChangesUnderLoadAndNothingIsLost(t *testing.T) {
 	check(t, stream.finish())
 	if got := r.metrics().sum("lbd_l7_goaways_total"); got != 0 {
 		t.Errorf("the reloads cost %v GOAWAYs", got)
+	}
+}
+
+// A pool's only backend is never down, so only its drain clock can free these requests.
+func TestAFrozenCanaryIsDrainedAndNotFailedOpen(t *testing.T) {
+	t.Parallel()
+	const drainTimeout = 5 * time.Second
+	r, backends := serving(t, usualMode, withL7("routes: ["+canaryRoute(50)+"]"), withCanary, withPoolKey("drainTimeout", drainTimeout))
+	conn := r.connect(caller{})
+	stream := conn.openStreamTo(t, "b3")
+
+	frozen := time.Now()
+	backends[2].freeze()
+	streams{stream}.expectResets(t, frozen, drainTimeout, drainTimeout+patience)
+	for _, p := range r.status().Pools {
+		if p.FailOpen {
+			t.Errorf("the pool %s fails open", p.Name)
+		}
 	}
 }

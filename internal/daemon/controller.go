@@ -82,6 +82,9 @@ func (c *controller) configure(cfg *config.Config) error {
 		g.resume(next, c.memory)
 		c.decideUnprobed(g, now)
 	}
+	for _, g := range next.markSpares() {
+		c.decideUnprobed(g, now)
+	}
 	next.ingress = c.nextIngresses(translated, next.layout, true, now)
 	next.lendCertificates()
 	if err := c.tiers.replace(next); err != nil {
@@ -208,6 +211,13 @@ func (c *controller) stepGroups(groups []*group, reports map[string][]pool.Probe
 	}
 	if swept {
 		c.groups.sweep()
+	}
+	if n.l7 {
+		// A canary fails open in the same step as the last backend of its route's own pool.
+		if canaries := c.markSpares(); len(canaries) > 0 {
+			_, more := c.stepGroups(canaries, nil, now)
+			regrouped = regrouped || more
+		}
 	}
 	return n, regrouped
 }

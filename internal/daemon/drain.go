@@ -23,7 +23,7 @@ func (d *daemon) Drain(ctx context.Context, asked admin.DrainRequest) error {
 		return s.unknown
 	}
 	if s.last && !asked.Force {
-		return fmt.Errorf("%s is the last ready backend of the pool %s, which would then refuse all new work; add --force if that is what you want", s.member.Name, asked.Pool)
+		return fmt.Errorf("%s is the last ready backend of the pool %s, which could then take no new work; add --force if that is what you want", s.member.Name, asked.Pool)
 	}
 	if asked.Cluster {
 		return d.drainCluster(ctx, s, asked.For)

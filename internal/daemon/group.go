@@ -27,7 +27,9 @@ type group struct {
 	proxied bool
 	// removed is set when the pool has left the config, and with it every member.
 	removed bool
-	prober  *probe.Prober
+	// spare is set while it is a canary that its routes can do without.
+	spare  bool
+	prober *probe.Prober
 	// members holds the configured backends, then the discovered ones, and then
 	// the removed ones.
 	members []pool.Member
@@ -101,7 +103,7 @@ func newGroup(p config.Pool, old *group) *group {
 	if old == nil {
 		return g
 	}
-	g.snapshot, g.proxied = old.snapshot, old.proxied
+	g.snapshot, g.proxied, g.spare = old.snapshot, old.proxied, old.spare
 	for _, m := range old.members {
 		if !m.Removed {
 			g.standIn(m)
@@ -183,7 +185,7 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	}
 	before := g.snapshot
 	g.snapshot = pool.Decide(before, pool.Signals{
-		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed,
+		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed, Spare: g.spare,
 	}, now)
 	if !sameEffect(before, g.snapshot) {
 		g.notes = nil

@@ -18,6 +18,8 @@ func logChanges(log *slog.Logger, name string, before, after pool.Snapshot) {
 		switch {
 		case is == failingOpen:
 			log.Warn("no backend is ready; failing open", "pool", name)
+		case is == replaced:
+			log.Warn("no backend of this canary is ready; its routes' own pools take its requests", "pool", name)
 		case is == exhausted:
 			log.Error("no backend can take new work; connections are reset, and HTTP requests get 503", "pool", name)
 		case is == serving && was != starting:
@@ -52,6 +54,7 @@ type condition int
 const (
 	serving  condition = iota
 	starting           // or removed from the config
+	replaced           // by the pools that it is a canary for
 	failingOpen
 	exhausted
 )
@@ -62,6 +65,8 @@ func conditionOf(s pool.Snapshot) condition {
 		return serving
 	case !slices.ContainsFunc(s.Backends, func(b pool.Backend) bool { return !b.Removed }) || !s.Probed():
 		return starting
+	case s.Spare:
+		return replaced
 	case s.FailOpen:
 		return failingOpen
 	default:

@@ -42,7 +42,9 @@ type Snapshot struct {
 	Backends []Backend
 	// FailOpen is true while none is ready and some take new work regardless.
 	FailOpen bool
-	Leases   LeaseCount
+	// Spare is [Signals.Spare].
+	Spare  bool
+	Leases LeaseCount
 
 	at      time.Time // when it was made
 	resumed time.Time // when lbd last came out of a pause
