@@ -77,13 +77,16 @@ func TestSIGTERMServesConnectionsThatLBDHasYetToSee(t *testing.T) {
 func TestShutdownTimeoutResetsTheStreamsThatAreLeft(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
-	r, _ := serving(t, usualMode, withL7("balance: request"), func(c *config) { c.shutdownTimeout = timeout })
-	s := r.connect(caller{}).openStream(t)
+	// Under hook: userspace the address leaves with lbd, and the resets must go first.
+	inModes(t, []mode{usualMode, l7Modes[2]}, func(t *testing.T, m mode) {
+		r, _ := serving(t, m, withL7("balance: request"), func(c *config) { c.shutdownTimeout = timeout })
+		s := r.connect(caller{}).openStream(t)
 
-	began := time.Now()
-	check(t, r.lbd.Signal(syscall.SIGTERM))
-	streams{s}.expectResets(t, began, timeout, patience)
-	r.awaitCleanExit()
+		began := time.Now()
+		check(t, r.lbd.Signal(syscall.SIGTERM))
+		streams{s}.expectResets(t, began, timeout, patience)
+		r.awaitCleanExit()
+	})
 }
 
 // awaitCleanExit gives up well before the usual shutdownTimeout.

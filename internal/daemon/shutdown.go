@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"os"
 	"os/signal"
 	"sync"
@@ -59,13 +58,16 @@ func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) err
 		d.proxy.Dismiss()
 	})
 	// The L7 tier stays open until the L4 tier has passed it the last connection.
-	err := d.balancer.Shutdown(ctx)
+	if d.balancer.Shutdown(ctx) != nil {
+		d.log.Warn("the wait is over; reset the proxied connections that were still open")
+	}
 	endGrace()
 	dismissing.Wait()
 	if d.proxy.Shutdown(ctx) != nil {
 		d.log.Warn("the wait is over; reset the HTTP requests that were still open")
 	}
-	if err != nil && !errors.Is(err, ctx.Err()) {
+	// Only now may the addresses go, by which those resets left.
+	if err := d.balancer.Close(); err != nil {
 		return err
 	}
 	d.log.Info("stopped")

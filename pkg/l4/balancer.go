@@ -17,6 +17,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lbd/lbd/pkg/internal/datapath"
@@ -133,9 +134,12 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 	return backends
 }
 
-// Shutdown stops accepting connections to proxy or divert. It waits until the
-// proxied ones have ended and each [Divert.Serve] has returned, or until ctx is
-// done, and then calls [Balancer.Close]. Apply and Stats work meanwhile.
+// Shutdown stops accepting connections to proxy or divert, and waits until the proxied
+// ones have ended and each [Divert.Serve] has returned. If ctx ends first, it resets
+// the proxied ones, and returns ctx's error if there were any. Apply and Stats go on working.
+//
+// Call [Balancer.Close] last, since that may remove the addresses on which the owner of
+// diverted connections has yet to end them.
 func (b *Balancer) Shutdown(ctx context.Context) error {
 	b.mu.Lock()
 	listeners := b.proxy.retire()
@@ -143,12 +147,21 @@ func (b *Balancer) Shutdown(ctx context.Context) error {
 	b.fromPredecessor.refuseMore()
 	b.succeeding.Wait()
 
-	var all sync.WaitGroup
+	var (
+		all sync.WaitGroup
+		cut atomic.Bool
+	)
 	for _, listener := range listeners {
-		all.Go(func() { listener.Shutdown(ctx) })
+		all.Go(func() {
+			if listener.Shutdown(ctx) {
+				cut.Store(true)
+			}
+		})
 	}
-	all.Wait()
-	return b.Close()
+	if all.Wait(); cut.Load() {
+		return ctx.Err()
+	}
+	return nil
 }
 
 // Close resets the proxied connections and leaves the kernel forwarding. If

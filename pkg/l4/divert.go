@@ -17,7 +17,7 @@ type Divert struct {
 	// Sources holds at most 1,024 networks whose clients may be diverted. Empty
 	// means all.
 	Sources []netip.Prefix
-	// Percent is the share of their connections to divert, from 0 to 100. It goes
+	// Percent is the share of their connections to divert, from 0, which is none, to 100. It goes
 	// by a hash of the client's address and port, so every node selects alike.
 	Percent int
 	// Serve is called in a goroutine of its own with each diverted connection, a

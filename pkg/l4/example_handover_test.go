@@ -46,7 +46,7 @@ func ExampleBalancer_Files() {
 		log.Panic(err) // or close the successor, and call old.Resume
 	}
 	fmt.Println(fetch(listen))
-	if err := errors.Join(old.Leave(), old.Shutdown(context.Background())); err != nil {
+	if err := errors.Join(old.Leave(), old.Shutdown(context.Background()), old.Close()); err != nil {
 		log.Panic(err)
 	}
 	fmt.Println(fetch(listen))

@@ -247,3 +247,9 @@ func fetch(address netip.AddrPort) string {
 	}
 	return string(text)
 }
+
+// This clears what an earlier Balancer may have pinned. Here there is nothing.
+func ExampleDetach() {
+	fmt.Println(l4.Detach("/run/example-bpf"))
+	// Output: <nil>
+}

@@ -39,7 +39,7 @@ func listenerNamed(name string) (datapath.Listener, bool) {
 // another process. They must keep their names, and the caller must close them.
 //
 // The successor opens. This Balancer then suspends, and the successor resumes and
-// applies. Last, this one leaves and shuts down. Up to then it accepts every
+// applies. Last, this one leaves, shuts down and closes. Up to then it accepts every
 // connection, and if the successor fails it resumes, once that has ended.
 func (b *Balancer) Files() (files []*os.File, err error) {
 	b.mu.Lock()

@@ -102,7 +102,7 @@ func TestBusyConnectionsMoveWithEveryByte(t *testing.T) {
 			stats, err := next.Stats()
 			return err == nil && stats.Backends[0].Proxied == count
 		})
-		must(t, b.Shutdown(t.Context()))
+		must(t, errors.Join(b.Shutdown(t.Context()), b.Close()))
 		b = next
 	}
 }
@@ -147,7 +147,7 @@ func TestWhatASuccessorGetsIsAsReleased(t *testing.T) {
 	expectEqual(t, "the names", fmt.Sprintf("%q", names), fmt.Sprintf(`["connections" "tcp %v" "udp %[1]v"]`, s.Listen[0]))
 
 	old.Suspend()
-	must(t, errors.Join(old.Leave(), old.Shutdown(t.Context())))
+	must(t, errors.Join(old.Leave(), old.Shutdown(t.Context()), old.Close()))
 	receive := func() (text string, peers []string) {
 		payload, control := make([]byte, 256), make([]byte, 256)
 		n, controlLen, _, _, err := unix.Recvmsg(int(conduit.Fd()), payload, control, unix.MSG_CMSG_CLOEXEC)

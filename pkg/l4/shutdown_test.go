@@ -66,6 +66,7 @@ func TestShutdownWaitsForItsOwnConnections(t *testing.T) {
 			must(t, r.ending(t, c))
 		}
 		must(t, <-done)
+		must(t, r.Close())
 		expectAlive(t, forwarded...)
 
 		expectError(t, r.Apply(nil), "closed")
@@ -85,7 +86,7 @@ func TestShutdownResetsWhatIsLeftAtTheDeadline(t *testing.T) {
 	done := r.beginShutdown(ctx, t, s)
 	expectWaiting(t, done)
 	cancel()
-	must(t, <-done)
+	expectError(t, <-done, context.Canceled.Error())
 	r.expectReset(t, proxied)
 	expectAlive(t, diverted)
 }

@@ -2,6 +2,7 @@ package l4_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"slices"
@@ -205,7 +206,7 @@ func (r *rig) testRoutedHandover(t *testing.T) {
 func (r *rig) testRoutedRestarts(t *testing.T) {
 	s := r.serviceAt(routedVIP, l4.VIPRouted)
 	restart := func() {
-		must(t, r.Shutdown(context.Background()))
+		must(t, errors.Join(r.Shutdown(context.Background()), r.Close()))
 		expectHeld(t, routedVIP, "lo", renewed)
 		r.open(t)
 		r.put(t, routedVIP, "lo", shortLease)
@@ -247,7 +248,8 @@ func TestRoutedAddressesLapseDuringAShutdown(t *testing.T) {
 	r.apply(t, s)
 	expectHeld(t, routedVIP, "lo", lapsing)
 	cancel()
-	must(t, <-done)
+	expectError(t, <-done, context.Canceled.Error())
+	must(t, r.Close())
 	r.take(t, routedVIP, "lo")
 }
 

@@ -138,7 +138,9 @@ func (l *Listener) lacks(err error) bool {
 // Shutdown closes the socket once its queue is empty, waits for TCP connections to end,
 // and resets those that are left when ctx is done, unless they were diverted. UDP sessions
 // end at once, except after Leave. Nothing of the listener's own runs any more when it returns.
-func (l *Listener) Shutdown(ctx context.Context) {
+// It reports whether it reset any.
+func (l *Listener) Shutdown(ctx context.Context) (cut bool) {
+	defer l.Close()
 	left := l.left.Err() != nil
 	if !left {
 		if l.graceful {
@@ -146,11 +148,16 @@ func (l *Listener) Shutdown(ctx context.Context) {
 		}
 		l.closeSocket()
 	}
-	if l.graceful || left {
-		defer context.AfterFunc(ctx, l.sessions.close)()
-		l.work.Wait()
+	if !l.graceful && !left {
+		return false
 	}
-	l.Close()
+	var open atomic.Bool
+	defer context.AfterFunc(ctx, func() {
+		open.Store(!l.sessions.none())
+		l.sessions.close()
+	})()
+	l.work.Wait()
+	return open.Load()
 }
 
 // Close is Shutdown without the wait. It also cuts a Shutdown short.

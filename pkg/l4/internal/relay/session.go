@@ -100,6 +100,12 @@ func (all *sessions) end(s *session) {
 	delete(all.live, s)
 }
 
+func (all *sessions) none() bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return len(all.live) == 0
+}
+
 // close tells every session, present or future, to end.
 func (all *sessions) close() {
 	all.cancel()
