@@ -13,7 +13,7 @@ func handoverCommand() *cobra.Command {
 	var request admin.HandoverRequest
 	cmd := &cobra.Command{
 		Use:   "handover",
-		Short: "Upgrade the running lbd without losing a request",
+		Short: "Upgrade the running lbd without refusing a connection",
 		Long: `Make the running lbd start the binary that is now at its path, with the same
 arguments, and give it the sockets, the maps and the backends' states. It returns
 once the new binary serves. If that fails, the old one goes on serving.`,

@@ -70,12 +70,15 @@ func needsRestart(running, next config.Node) error {
 	return fmt.Errorf("%s cannot change on a reload; %s, or undo the edit", strings.Join(changed, ", "), wayTo(running, next))
 }
 
-// wayTo says how to put next in force. A restart alone would be refused where the
-// pinned data path cannot be adopted.
+// wayTo says how to put next in force. A handover or a restart would be refused where
+// the pinned data path cannot be adopted.
 func wayTo(running, next config.Node) string {
-	adoptable := next.Hook != l4.HookUserspace && running.PinDir == next.PinDir && running.MaxFlows == next.MaxFlows
+	wasPinned, isPinned := running.Hook != l4.HookUserspace, next.Hook != l4.HookUserspace
+	sameMaps := wasPinned == isPinned && running.PinDir == next.PinDir && running.MaxFlows == next.MaxFlows
 	switch {
-	case running.Hook == l4.HookUserspace, adoptable:
+	case sameMaps && running.StateDir == next.StateDir:
+		return "run `lbd handover`"
+	case sameMaps, !wasPinned:
 		return "restart lbd"
 	case running.StateDir != next.StateDir && running.PinDir != next.PinDir: // next no longer leads to the pins
 		return "stop lbd, run `lbd detach` with the old file (it ends all connections) and start lbd again"

@@ -9,7 +9,7 @@ import (
 )
 
 func TestARefusedReloadAdvisesWhatWillStart(t *testing.T) {
-	const restart, detach = "; restart lbd", "lbd detach"
+	const handover, restart, detach = "lbd handover", "; restart lbd", "lbd detach"
 	for _, tc := range []struct {
 		key  string
 		hook l4.Hook
@@ -19,10 +19,11 @@ func TestARefusedReloadAdvisesWhatWillStart(t *testing.T) {
 		{"maxFlows", l4.HookAuto, func(n *config.Node) { n.MaxFlows++ }, detach},
 		{"pinDir", l4.HookAuto, func(n *config.Node) { n.PinDir = "/new" }, detach},
 		{"hook", l4.HookXDP, func(n *config.Node) { n.Hook = l4.HookUserspace }, detach},
-		{"hook", l4.HookXDP, func(n *config.Node) { n.Hook = l4.HookTC }, restart},
+		{"hook", l4.HookXDP, func(n *config.Node) { n.Hook = l4.HookTC }, handover},
+		{"stateDir", l4.HookXDP, func(n *config.Node) { n.StateDir = "/state" }, restart},
 		{"hook", l4.HookUserspace, func(n *config.Node) { n.Hook = l4.HookTC }, restart},
 		{"maxFlows", l4.HookUserspace, func(n *config.Node) { n.MaxFlows++ }, restart},
-		{"interfaces", l4.HookAuto, func(n *config.Node) { n.Interfaces = []string{"eth1"} }, restart},
+		{"interfaces", l4.HookAuto, func(n *config.Node) { n.Interfaces = []string{"eth1"} }, handover},
 		{"interfaces", l4.HookAuto, func(n *config.Node) { n.Interfaces, n.MaxFlows = []string{"eth1"}, 64 }, detach},
 		{"stateDir", l4.HookAuto, func(n *config.Node) { n.StateDir, n.PinDir = "/state", "/new" }, "lbd detach` with the old file"},
 	} {

@@ -119,6 +119,7 @@ type Retry struct {
 	// Attempts is how many retries may follow the first try.
 	Attempts int
 	// Methods holds those that are retried after a reset, a timeout or one of Codes.
+	// It has no default: if it is empty, only GRPCCodes are retried.
 	Methods []string
 	// SkipResets and SkipTimeouts leave out that kind of failure.
 	SkipResets, SkipTimeouts bool

@@ -38,7 +38,7 @@ type journal struct {
 
 func newJournal(logger *slog.Logger) *journal {
 	if logger == nil {
-		logger = slog.New(slog.DiscardHandler)
+		logger = slog.Default()
 	}
 	j := &journal{logger: logger, netHTTP: slog.NewLogLogger(logger.Handler(), slog.LevelDebug), refusals: newWarnings()}
 	j.records = make(chan slog.Record, journalBacklog)

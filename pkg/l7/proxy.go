@@ -25,8 +25,8 @@ var ErrClosed = errors.New("the proxy is closed")
 
 // Options holds what cannot change while a [Proxy] runs.
 type Options struct {
-	// Logger takes the access log, and warnings of backends that fail. Nil
-	// discards both.
+	// Logger takes the access log, and warnings of backends that fail. Nil means
+	// [slog.Default].
 	Logger *slog.Logger
 }
 
