@@ -38,7 +38,7 @@ func parseFlags(args []string) (p plan, err error) {
 		return err
 	})
 	flags.BoolVar(&p.slow, "slow", true, "measure Traefik, Caddy and httputil.ReverseProxy too")
-	flags.IntVar(&p.rounds, "rounds", 7, "samples of each proxy in each row; 0 leaves out CPU and latency")
+	flags.IntVar(&p.rounds, "rounds", 15, "samples of each proxy in each row; 0 leaves out CPU and latency")
 	flags.IntVar(&p.requests, "requests", 30_000, "requests in a sample; slow proxies get a tenth")
 	flags.IntVar(&p.streams, "streams", 100_000, "idle streams to open; 0 leaves out memory")
 	flags.BoolVar(&p.pin, "pin", runtime.NumCPU() > 1, "give the proxy a CPU to itself")
