@@ -212,17 +212,23 @@ func TestSkewWeighsOnlyReadyBackends(t *testing.T) {
 	})
 }
 
-func TestARestartAppliesWhatWasThere(t *testing.T) {
-	// Nothing accepts on these, so no probe ends while the test runs.
-	var ports []uint16
-	for range 3 {
+// mutePorts listens on loopback until the test ends, and accepts nothing.
+func mutePorts(t *testing.T, count int) (ports []uint16) {
+	t.Helper()
+	for range count {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer l.Close()
+		t.Cleanup(func() { l.Close() })
 		ports = append(ports, netip.MustParseAddrPort(l.Addr().String()).Port())
 	}
+	return ports
+}
+
+func TestARestartAppliesWhatWasThere(t *testing.T) {
+	// Nothing accepts on these, so no probe ends while the test runs.
+	ports := mutePorts(t, 3)
 	cfg := unprobed("p", ports...)
 	cfg.Pools[0].Health = config.Health{Type: config.ProbeHTTP, Path: "/", Interval: time.Hour, Timeout: time.Hour, Rise: 2, DownAfter: 2 * time.Hour}
 	since := time.Now().Add(-10 * time.Second)

@@ -12,9 +12,6 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// defaultDrainTimeout is the file's default, for the pools that the file does not describe.
-const defaultDrainTimeout = config.DefaultDrainTimeout
-
 // group is a pool at run time.
 type group struct {
 	config config.Pool
@@ -87,7 +84,7 @@ func newGroups(next, running plan, path dataPath, now time.Time) roster {
 // formerGroup is where the L4 connections of a service drain once it has only
 // Ingresses, and so no pool to lay over them. old may be nil.
 func formerGroup(s config.Service, old *group) *group {
-	p := config.Pool{Name: s.Name + "+former", Health: config.Health{Type: config.ProbeNone}, DrainTimeout: defaultDrainTimeout}
+	p := config.Pool{Name: s.Name + "+former", Health: config.Health{Type: config.ProbeNone}, DrainTimeout: config.DefaultDrainTimeout}
 	if old != nil {
 		p.DrainTimeout = old.config.DrainTimeout
 	}

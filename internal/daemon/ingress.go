@@ -76,7 +76,7 @@ func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool,
 // newIngressGroup carries on from old, unless that is nil. Its members are still old's.
 func newIngressGroup(p *ingress.Pool, old *group) *group {
 	g := &group{origin: p, proxied: true, config: config.Pool{
-		Name: p.Name, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: defaultDrainTimeout,
+		Name: p.Name, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: config.DefaultDrainTimeout,
 		Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: p.Budget, Identity: l7.NoIdentity,
 	}}
 	if old != nil {

@@ -55,7 +55,7 @@ func TestWhatLeavesAnIngressFinishesItsRequests(t *testing.T) {
 				n.pass(time.Minute)
 				proxy.expect(t, "n/web:80: 2=0")
 				n.load(ingressOnly()) // which must not restart the clock
-				n.pass(defaultDrainTimeout - time.Minute)
+				n.pass(config.DefaultDrainTimeout - time.Minute)
 				proxy.expect(t, "n/web:80: 2=reset")
 				n.pass(3 * time.Second)
 				n.expectPools(tc.pools...)
@@ -76,7 +76,7 @@ func TestATerminatingPodDrainsUnlessItIsTheLast(t *testing.T) {
 		}
 		n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1, 2) })
 		terminate(1)
-		n.pass(defaultDrainTimeout - time.Second)
+		n.pass(config.DefaultDrainTimeout - time.Second)
 		proxy.expect(t, "n/web:80: 1=0 2=100")
 		n.pass(time.Second)
 		proxy.expect(t, "n/web:80: 1=reset 2=100")
@@ -325,7 +325,7 @@ func TestAHandoverCarriesTheIngresses(t *testing.T) {
 		n.bequest = known
 		n.load(ingressOnly())
 		proxy.expect(t, "n/web:80: 1=0 2=100")
-		n.pass(defaultDrainTimeout - time.Minute)
+		n.pass(config.DefaultDrainTimeout - time.Minute)
 		proxy.expect(t, "n/web:80: 1=reset 2=100")
 	})
 }

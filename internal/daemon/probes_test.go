@@ -1,8 +1,6 @@
 package daemon
 
 import (
-	"net"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -12,15 +10,7 @@ import (
 )
 
 func TestABackendThatWaitsForItsProbeIsNotSilent(t *testing.T) {
-	var ports []uint16
-	for range 2 {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer l.Close()
-		ports = append(ports, netip.MustParseAddrPort(l.Addr().String()).Port())
-	}
+	ports := mutePorts(t, 2)
 	cfg := unprobed("p", ports...)
 	cfg.Pools[0].Health = config.Health{Type: config.ProbeTCP, Interval: time.Minute, Timeout: time.Minute, Rise: 1, DownAfter: 3 * time.Minute}
 	proxy := &proxyRecorder{Proxy: l7.New(l7.Options{})}
