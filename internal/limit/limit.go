@@ -17,6 +17,8 @@ const (
 	Interfaces = 32
 	// DivertSources bounds the prefixes by which one service selects flows for the L7 tier.
 	DivertSources = 1024
+	// AllowedPrefixes bounds the prefixes of one service's allow list.
+	AllowedPrefixes = 1024
 	// NoteBytes bounds the note that is pinned with a backend.
 	NoteBytes = 510
 

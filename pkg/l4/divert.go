@@ -27,22 +27,12 @@ type Divert struct {
 	Serve func(net.Conn)
 }
 
-// clone returns a copy that shares nothing with d, with its prefixes in the form
-// that a client's address is matched in.
+// clone returns a copy that shares nothing with d.
 func (d *Divert) clone() *Divert {
 	if d == nil {
 		return nil
 	}
-	clone := &Divert{Percent: d.Percent, Serve: d.Serve}
-	for _, prefix := range d.Sources {
-		clone.Sources = append(clone.Sources, unmapPrefix(prefix.Masked()))
-	}
-	return clone
-}
-
-func unmapPrefix(masked netip.Prefix) netip.Prefix {
-	addr := masked.Addr().Unmap()
-	return netip.PrefixFrom(addr, masked.Bits()-(masked.Addr().BitLen()-addr.BitLen()))
+	return &Divert{Sources: clientPrefixes(d.Sources), Percent: d.Percent, Serve: d.Serve}
 }
 
 func (d *Divert) check(protocol Protocol) error {

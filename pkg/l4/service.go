@@ -63,6 +63,9 @@ type ResetReason string
 const (
 	ResetDown         ResetReason = "down"
 	ResetDrainTimeout ResetReason = "drain_timeout"
+	// ResetRefused is for a UDP backend on which nothing listens. Its clients' next
+	// datagrams go to another.
+	ResetRefused ResetReason = "refused"
 )
 
 // The reasons that the balancer finds by itself.
@@ -90,6 +93,9 @@ type Service struct {
 	// the node as Listen is. A family with none uses the node's own address, and
 	// so do proxied connections.
 	Sources []netip.Addr
+	// Allow, unless empty, holds the only clients that may open a connection, diverted
+	// or not. It has at most 1,024 prefixes. Connections that are already open go on.
+	Allow []netip.Prefix
 	// IdleTimeout is how long a silent connection is remembered. Zero means 24
 	// hours for TCP and one minute for UDP. Where replies bypass this node, a TCP
 	// client is sent a keep-alive after 30 s, and its answer ends the silence.

@@ -54,6 +54,15 @@ type BackendStats struct {
 	Packets, Bytes uint64
 	// Replies grows whenever the backend sends payload through this node.
 	Replies uint64
+	// Refused counts the times that the backend refused a SYN or a datagram, with a
+	// reset or an ICMP error. Refusals that bypass this node are not seen.
+	Refused uint64
+	// Unanswered counts the SYNs that a client had to repeat while the backend answered
+	// no SYN at all.
+	Unanswered uint64
+	// PortsExhausted counts the new connections that found no free NAT port towards
+	// the backend.
+	PortsExhausted uint64
 }
 
 // dropSessionsFull is the proxy's one reason. Package maps names the others.

@@ -106,7 +106,7 @@ func (s Service) withDefaults() Service {
 	s.IdleTimeout = cmp.Or(s.IdleTimeout, 24*time.Hour)
 
 	s.Listen, s.Sources, s.Backends = slices.Clone(s.Listen), slices.Clone(s.Sources), slices.Clone(s.Backends)
-	s.Divert = s.Divert.clone()
+	s.Divert, s.Allow = s.Divert.clone(), clientPrefixes(s.Allow)
 	for i := range s.Listen {
 		s.Listen[i] = unmap(s.Listen[i])
 	}
@@ -153,7 +153,7 @@ func (s Service) check(hook Hook) error {
 			return fmt.Errorf("no router can be told of %v; listen on an address that clients can be routed to, or use vip: local", listen.Addr())
 		}
 	}
-	return cmp.Or(s.checkSources(), s.checkBackends())
+	return cmp.Or(s.checkAllow(), s.checkSources(), s.checkBackends())
 }
 
 func (s Service) checkSources() error {

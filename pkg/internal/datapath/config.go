@@ -98,6 +98,9 @@ type Hop struct {
 	// VLAN unless that is zero. If Port is zero, the packet goes on to tc.
 	Port int
 	VLAN uint16
+	// Redirect says that XDP can send on Port a frame that came in on another device.
+	// Without it, such a frame goes on to tc.
+	Redirect bool
 	MTU  int
 	// Neighbour is the next hop's address. If it is zero, the kernel routes the packet.
 	Neighbour netip.Addr
