@@ -72,7 +72,7 @@ func (c *controller) configure(cfg *config.Config) error {
 	translated := c.intake.translator.Translate(c.intake.objects, cfg.IngressClasses())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.rehearseSync(cfg.Node.Sync); err != nil {
+	if err := c.prepareSync(cfg.Node.Sync); err != nil {
 		return err
 	}
 	now := time.Now()

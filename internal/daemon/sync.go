@@ -10,15 +10,15 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// rehearseSync refuses an address that next could not listen on. Sync can change only
-// after the services have, and by then there is no way back.
-func (p plan) rehearseSync(next *config.Sync) error {
+// rehearseSync refuses an address that next could not listen on. A reload changes sync
+// after the services, and by then there is no way back.
+func rehearseSync(current, next *config.Sync) error {
 	if next == nil {
 		return nil
 	}
 	listen := next.Listen
-	if p.config != nil && p.config.Node.Sync != nil {
-		switch running := p.config.Node.Sync.Listen; {
+	if current != nil {
+		switch running := current.Listen; {
 		case running == listen:
 			return nil
 		case running.Port() == listen.Port() && (running.Addr().IsUnspecified() || listen.Addr().IsUnspecified()):
@@ -32,13 +32,25 @@ func (p plan) rehearseSync(next *config.Sync) error {
 	return l.Close()
 }
 
+// prepareSync comes before next's services are applied. On a start or a handover it tells
+// the data path of sync, which would otherwise reset the packets of the peers' flows.
+func (c *controller) prepareSync(next *config.Sync) error {
+	if c.config == nil {
+		return c.tiers.path.Sync(syncOptions(next))
+	}
+	return rehearseSync(c.config.Node.Sync, next)
+}
+
+func syncOptions(s *config.Sync) *l4.SyncOptions {
+	if s == nil {
+		return nil
+	}
+	return &l4.SyncOptions{Listen: s.Listen, Peers: s.Peers, Key: s.Key}
+}
+
 // sync puts node.sync in force. It changes nothing if that is so already.
 func (c *controller) sync() {
-	var options *l4.SyncOptions
-	if s := c.config.Node.Sync; s != nil {
-		options = &l4.SyncOptions{Listen: s.Listen, Peers: s.Peers, Key: s.Key}
-	}
-	err := c.tiers.path.Sync(options)
+	err := c.tiers.path.Sync(syncOptions(c.config.Node.Sync))
 	switch {
 	case err != nil && c.syncErr == nil && !c.stopping.Load():
 		c.log.Error("cannot put node.sync in force; will keep trying", "error", err)

@@ -108,3 +108,10 @@ func TestAGuestCanBecomeAMember(t *testing.T) {
 	d.step()
 	path.expect(t, "1=100 2=100 3=100")
 }
+
+func TestAStartAppliesNothingBeforeSyncIsInForce(t *testing.T) {
+	path := &recorder{syncFault: errors.New("in use")}
+	c := newController(tiers{path: path}, discard)
+	expectError(t, c.configure(synced(unprobed("p", 1), loopback(0), "key")), "in use")
+	path.expect(t)
+}

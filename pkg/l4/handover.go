@@ -110,7 +110,7 @@ func (b *Balancer) Resume() error {
 	b.setSuspended(false)
 	if !b.applied {
 		// Before the first Apply swaps the steering in, or that would find no socket.
-		return b.proxy.steerInherited()
+		return errors.Join(b.proxy.steerInherited(), b.resumeSync())
 	}
 	return errors.Join(b.reinstate(), b.resumeSync())
 }

@@ -27,10 +27,13 @@ type SyncOptions struct {
 // syncing is the state of [Balancer.Sync]. The Balancer's lock guards what is not atomic.
 type syncing struct {
 	options *SyncOptions
-	// node and table are nil without options, and while the Balancer is suspended.
-	node   atomic.Pointer[peer.Node]
-	table  *syncTable
-	joined atomic.Bool
+	// listener holds the port from a Sync before the first Apply until that Apply.
+	listener net.Listener
+	// node and table are nil without options, before the first Apply, and while the Balancer is suspended.
+	node  atomic.Pointer[peer.Node]
+	table *syncTable
+	// pending is set while there are options that await the first Apply.
+	pending, joined atomic.Bool
 	// before holds the counts of the nodes that have been closed.
 	before  peer.Stats
 	skipped skipped
@@ -41,12 +44,15 @@ type syncing struct {
 // The node that sees a flow's packets carries it, and only that one expires or resets
 // it. To keep that known, TCP clients get a keep-alive after 30 s of silence.
 //
-// Call it after the first Apply. A later call changes the options, or with nil stops.
-// If it fails, the previous options stay. A suspended Balancer copies nothing.
+// Call it before the first Apply, so that no packet is reset whose flow a peer has yet to
+// send. It then takes the port at once, and copying starts when that Apply succeeds.
+// A later call changes the options, or with nil stops. If it fails, the previous options
+// stay. A suspended Balancer copies nothing.
 func (b *Balancer) Sync(options *SyncOptions) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := &b.syncing
+	defer func() { s.pending.Store(s.options != nil && !b.applied) }()
 	switch {
 	case b.closed:
 		return errClosed
@@ -56,8 +62,6 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 		return nil
 	case b.kernel == nil:
 		return errors.New("only flows in the kernel can be copied; use another hook than userspace")
-	case !b.applied:
-		return errors.New("flows cannot be copied before the first Apply")
 	case len(options.Key) < peer.MinKeyLength:
 		return fmt.Errorf("the sync key has %d bytes; it needs at least %d", len(options.Key), peer.MinKeyLength)
 	}
@@ -81,30 +85,39 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 // have arrived, or it has been absent for 5 s. From then on it stays true. Without
 // [Balancer.Sync] it is true. It never waits for another call.
 func (b *Balancer) Joined() bool {
+	if b.syncing.pending.Load() {
+		return false
+	}
 	node := b.syncing.node.Load()
 	return node == nil || b.syncing.joined.Load() || node.Joined()
 }
 
-// resumeSync starts copying, if that is wanted and possible. The caller holds mu.
-func (b *Balancer) resumeSync() error {
+// resumeSync starts copying, if that is wanted and not under way. Before the first Apply
+// it only takes the port. The caller holds mu.
+func (b *Balancer) resumeSync() (err error) {
 	s := &b.syncing
-	if s.options == nil || b.suspended {
+	if s.options == nil || b.suspended || s.node.Load() != nil {
 		return nil
 	}
-	listener, err := net.Listen("tcp", s.options.Listen.String())
-	if err != nil {
-		return fmt.Errorf("node.sync.listen: %w; choose a free port on an address of this host", err)
+	if s.listener == nil {
+		if s.listener, err = net.Listen("tcp", s.options.Listen.String()); err != nil {
+			return fmt.Errorf("node.sync.listen: %w; choose a free port on an address of this host", err)
+		}
+	}
+	if !b.applied {
+		return nil
 	}
 	table := newSyncTable(b)
 	node, err := peer.Open(peer.Options{
-		Table: table, Listener: listener, Peers: s.options.Peers, Key: s.options.Key,
+		Table: table, Listener: s.listener, Peers: s.options.Peers, Key: s.options.Key,
 		Dial: dialFrom(s.options.Listen.Addr()), Logger: b.opts.Logger,
 	})
 	if err != nil {
-		return errors.Join(err, listener.Close())
+		return err
 	}
-	s.table = table
+	s.listener, s.table = nil, table
 	s.node.Store(node)
+	s.pending.Store(false)
 	return nil
 }
 
@@ -121,6 +134,10 @@ func dialFrom(own netip.Addr) func(context.Context, netip.AddrPort) (net.Conn, e
 
 // stop frees the port, and keeps the options.
 func (s *syncing) stop() {
+	if s.listener != nil {
+		_ = s.listener.Close() // it has accepted nothing
+		s.listener = nil
+	}
 	node := s.node.Load()
 	if node == nil {
 		return

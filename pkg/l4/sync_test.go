@@ -163,7 +163,6 @@ func TestABackendThatOnlyAPeerKnowsIsAGuest(t *testing.T) {
 
 func TestSyncSurvivesBadOptionsAndASuspension(t *testing.T) {
 	p := newPair(t)
-	expectError(t, p.standby.Sync(syncAs(1)), "before the first Apply")
 	s := service(l4.DSR, p.active.one)
 	p.start(t, s, s)
 	eventually(t, "the standby has joined", p.standby.Joined)
@@ -191,4 +190,33 @@ func TestSyncSurvivesBadOptionsAndASuspension(t *testing.T) {
 	if stats := p.standby.stats(t).Sync; stats != nil {
 		t.Errorf("without sync, its statistics are %+v", stats)
 	}
+}
+
+func TestSyncBeforeTheFirstApplyTakesThePortAndWaits(t *testing.T) {
+	p := newPair(t)
+	s := service(l4.DSR, p.active.one)
+	must(t, p.active.Sync(syncAs(0)))
+	expectError(t, p.standby.Sync(syncAs(0)), "address already in use")
+	expectEqual(t, "joined after a refused Sync", p.standby.Joined(), true)
+
+	must(t, p.standby.Sync(syncAs(1)))
+	p.active.apply(t, s)
+	p.active.client.reach(t, "one", l4.TCP, s.Listen[0])
+	expectError(t, p.standby.Apply([]l4.Service{s, s}), s.Name)
+	expectEqual(t, "joined before an Apply has succeeded", p.standby.Joined(), false)
+	expectEqual(t, "records received", p.standby.stats(t).Sync.Received, 0)
+
+	p.standby.apply(t, s)
+	p.standby.awaitCopies(t, 1)
+	eventually(t, "the standby has joined", p.standby.Joined)
+}
+
+func TestSyncThatEndsBeforeTheFirstApplyFreesThePort(t *testing.T) {
+	p := newPair(t)
+	must(t, p.active.Sync(syncAs(0)))
+	must(t, p.active.Sync(nil))
+	expectEqual(t, "joined without sync", p.active.Joined(), true)
+	must(t, p.standby.Sync(syncAs(0)))
+	must(t, p.standby.Close())
+	must(t, p.active.Sync(syncAs(0)))
 }
