@@ -109,9 +109,16 @@ type Service struct {
 	Sources     []netip.Addr
 	VIP         l4.VIP
 	IdleTimeout time.Duration
+	// Allow, unless empty, holds the only clients that may connect.
+	Allow []netip.Prefix
+	// AllowAny is set by "allow: any", which admits the same clients as no allow does.
+	AllowAny bool
 	// L7 is nil when no flow goes to the L7 tier.
 	L7 *L7
 }
+
+// StatesAllow reports whether the file says which clients may connect.
+func (s Service) StatesAllow() bool { return s.AllowAny || len(s.Allow) > 0 }
 
 // Pools names each pool behind the service once: its own, and then its routes'.
 // Only a service with an Ingress class may have none.

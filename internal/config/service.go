@@ -60,6 +60,7 @@ func (r *serviceReader) read(v value) Service {
 	s.Protocol = enum(m.get("protocol"), []l4.Protocol{l4.TCP, l4.UDP})
 	listen := m.require("listen", "10.0.0.100:80")
 	s.Listen = r.readListen(listen, s.Protocol)
+	s.Allow, s.AllowAny = readAllow(m.get("allow"))
 	pool := m.get("pool")
 	s.Pool = r.pools.use(pool, s.Protocol)
 	forward := m.get("forward")

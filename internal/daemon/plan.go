@@ -75,7 +75,7 @@ func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
 	for _, s := range p.config.Services {
 		service := l4.Service{
 			Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward,
-			Balance: s.Balance, Sources: s.Sources, VIP: s.VIP, IdleTimeout: s.IdleTimeout,
+			Balance: s.Balance, Sources: s.Sources, VIP: s.VIP, IdleTimeout: s.IdleTimeout, Allow: s.Allow,
 		}
 		service.Backends = p.held[s.Name].forL4(s.Name)
 		if s.OnlyL7() {

@@ -1,0 +1,47 @@
+package config
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// anyClient is the value of allow that admits every client.
+const anyClient = "any"
+
+// readAllow reads a service's allow key. It returns neither prefixes nor everyone
+// only if the key is absent or has been reported.
+func readAllow(v value) (prefixes []netip.Prefix, everyone bool) {
+	// An empty list could mean no client or every client.
+	v.needItems(`network, or write "allow: any" to admit every client`)
+	items := v.oneOrMore()
+	seen := map[netip.Prefix]bool{}
+	for _, item := range items {
+		if item.single() && strings.EqualFold(strings.TrimSpace(item.node.Value), anyClient) {
+			if _, everyone = item.scalar(); everyone && len(items) > 1 {
+				item.errorf(`any admits every client, so the other entries would shut nobody out; remove it, or write only "allow: any"`)
+			}
+		} else if prefix, ok := parsed(item, parseAllowed); ok && !seen[prefix] {
+			seen[prefix] = true
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	if len(prefixes) > limit.AllowedPrefixes {
+		v.errorf("has %d networks; list at most %d, by joining neighbours into larger ones", len(prefixes), limit.AllowedPrefixes)
+	}
+	return prefixes, everyone
+}
+
+// parseAllowed is parsePrefix with advice for the ways in which other programs write such lists.
+func parseAllowed(s string) (netip.Prefix, error) {
+	switch {
+	case slices.Contains([]string{"all", "*", "true", "yes"}, strings.ToLower(s)):
+		return netip.Prefix{}, errors.New(`is not a network; write "allow: any" to admit every client`)
+	case strings.ContainsAny(s, ", \n"):
+		return netip.Prefix{}, errors.New("has a comma or a space; write several networks as a list, as in [10.1.0.0/16, 10.2.0.7]")
+	}
+	return parsePrefix(s)
+}
