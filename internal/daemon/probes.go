@@ -37,6 +37,8 @@ type probes struct {
 
 	mu      sync.Mutex
 	reports map[string][]pool.Probe // by pool
+	// contacts has an entry for each watcher. Whoever replaces the map holds the controller's lock too.
+	contacts map[member]*contact
 }
 
 // member is one backend of one pool.
@@ -65,6 +67,7 @@ func (p *probes) warnOfSkipped(count int) {
 func (p *probes) watch(groups []*group) {
 	next, delays := map[member]*probe.Watcher{}, p.stagger(groups)
 	p.byPool = map[string][]*probe.Watcher{}
+	contacts := map[member]*contact{}
 	for _, g := range groups {
 		if g.config.Health.Type == config.ProbeNone {
 			continue
@@ -74,8 +77,10 @@ func (p *probes) watch(groups []*group) {
 			w, ok := p.watchers[key]
 			if ok {
 				w.Use(g.prober)
+				contacts[key] = p.contacts[key]
 			} else {
-				w = p.gate.Watch(g.prober, m.Address, delays[g], p.reportTo(key.pool))
+				contacts[key] = newContact(m)
+				w = p.gate.Watch(g.prober, m.Address, delays[g], p.reportTo(key.pool, contacts[key]))
 			}
 			next[key], p.byPool[key.pool] = w, append(p.byPool[key.pool], w)
 			delete(p.watchers, key)
@@ -85,6 +90,9 @@ func (p *probes) watch(groups []*group) {
 		w.Stop()
 	}
 	p.watchers = next
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.contacts = contacts
 }
 
 // stagger returns how long each pool's new members wait for their first probes, which is less than
@@ -109,7 +117,7 @@ func (p *probes) stagger(groups []*group) map[*group]time.Duration {
 	return delays
 }
 
-func (p *probes) reportTo(poolName string) probe.Report {
+func (p *probes) reportTo(poolName string, contact *contact) probe.Report {
 	return func(report pool.Probe) {
 		if report.Outcome == pool.Unsent {
 			p.unsent.Do(func() {
@@ -119,6 +127,7 @@ func (p *probes) reportTo(poolName string) probe.Report {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.reports[poolName] = append(p.reports[poolName], report)
+		contact.observe(report)
 		nudge(p.arrived)
 	}
 }

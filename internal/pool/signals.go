@@ -128,4 +128,6 @@ type Probe struct {
 	Started time.Time
 	// Heard is when its latest byte or reset arrived; zero if none has.
 	Heard time.Time
+	// Reached means that the backend's own host accepted or refused the connection.
+	Reached bool
 }

@@ -46,19 +46,30 @@ func New(health config.Health) *Prober {
 // arrives, and the verdict before it returns. If ctx ends, there is no verdict.
 func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Report) {
 	started := time.Now()
+	reached := false
 	e := &ear{first: func(at time.Time) {
-		report(pool.Probe{Address: backend, Outcome: pool.Pending, Started: started, Heard: at})
+		report(pool.Probe{Address: backend, Outcome: pool.Pending, Started: started, Heard: at, Reached: reached})
 	}}
 	timed, cancel := withTimeout(ctx, p.health.Timeout)
 	defer cancel()
 
-	v, err := p.ask(timed, p.target(backend), e)
+	var v verdict
+	target := p.target(backend)
+	conn, reached, err := connect(timed, target)
+	switch {
+	case isShortage(err, target):
+		v, err = verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
+	case err != nil:
+		e.notice(0, err)
+	default:
+		v, err = p.ask(timed, conn, target, e)
+	}
 	heard := e.finish()
 	if err != nil {
 		v = p.classify(err, !heard.IsZero(), timed.Err() != nil)
 	}
 	if ctx.Err() == nil {
-		report(pool.Probe{Address: backend, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard})
+		report(pool.Probe{Address: backend, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard, Reached: reached})
 	}
 }
 
@@ -69,16 +80,7 @@ func (p *Prober) target(backend netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(backend.Addr(), p.health.Port)
 }
 
-func (p *Prober) ask(ctx context.Context, target netip.AddrPort, e *ear) (verdict, error) {
-	dialer := net.Dialer{KeepAlive: -1} // which saves four system calls
-	raw, err := dialer.DialContext(ctx, "tcp", target.String())
-	if isShortage(err, target) {
-		return verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
-	}
-	if err != nil {
-		e.notice(0, err)
-		return verdict{}, err
-	}
+func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, e *ear) (verdict, error) {
 	defer raw.Close()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 
