@@ -16,13 +16,6 @@ func ExampleBalancer_Sync() {
 		log.Panic(err)
 	}
 	defer balancer.Close()
-	err = balancer.Apply([]l4.Service{{
-		Name: "web", Listen: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:443")}, Forward: l4.IPIP, VIP: l4.VIPRouted,
-		Backends: []l4.Backend{{Address: netip.MustParseAddrPort("10.1.0.11:443"), Weight: 1}},
-	}})
-	if err != nil {
-		log.Panic(err)
-	}
 
 	key, err := os.ReadFile("sync.key")
 	if err != nil {
@@ -30,6 +23,14 @@ func ExampleBalancer_Sync() {
 	}
 	nodes := []netip.AddrPort{netip.MustParseAddrPort("10.0.0.2:9181"), netip.MustParseAddrPort("10.0.0.3:9181")}
 	if err := balancer.Sync(&l4.SyncOptions{Listen: nodes[0], Peers: nodes, Key: key}); err != nil {
+		log.Panic(err)
+	}
+
+	err = balancer.Apply([]l4.Service{{
+		Name: "web", Listen: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:443")}, Forward: l4.IPIP, VIP: l4.VIPRouted,
+		Backends: []l4.Backend{{Address: netip.MustParseAddrPort("10.1.0.11:443"), Weight: 1}},
+	}})
+	if err != nil {
 		log.Panic(err)
 	}
 	for !balancer.Joined() {

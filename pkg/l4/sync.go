@@ -33,7 +33,8 @@ type syncing struct {
 	node  atomic.Pointer[peer.Node]
 	table *syncTable
 	// pending is set while there are options that await the first Apply.
-	pending, joined atomic.Bool
+	pending         atomic.Bool
+	joined, serving atomic.Bool
 	// before holds the counts of the nodes that have been closed.
 	before  peer.Stats
 	skipped skipped
@@ -92,6 +93,12 @@ func (b *Balancer) Joined() bool {
 	return node == nil || b.syncing.joined.Load() || node.Joined()
 }
 
+// SetServing tells the peers of [Balancer.Sync] whether this node is fit for traffic and
+// reaches backends. They see it as [PeerStats.Serving], so that one which reaches none can
+// tell its own fault from an outage of the backends. It starts as false, has no effect on
+// forwarding, and never waits for another call.
+func (b *Balancer) SetServing(serving bool) { b.syncing.serving.Store(serving) }
+
 // resumeSync starts copying, if that is wanted and not under way. Before the first Apply
 // it only takes the port. The caller holds mu.
 func (b *Balancer) resumeSync() (err error) {
@@ -110,7 +117,7 @@ func (b *Balancer) resumeSync() (err error) {
 	table := newSyncTable(b)
 	node, err := peer.Open(peer.Options{
 		Table: table, Listener: s.listener, Peers: s.options.Peers, Key: s.options.Key,
-		Dial: dialFrom(s.options.Listen.Addr()), Logger: b.opts.Logger,
+		Serving: s.serving.Load, Dial: dialFrom(s.options.Listen.Addr()), Logger: b.opts.Logger,
 	})
 	if err != nil {
 		return err

@@ -34,6 +34,9 @@ type PeerStats struct {
 	// Connected says that the peer's flows are arriving, and Complete that all of
 	// them have since the connection was made.
 	Connected, Complete bool
+	// Serving is what the peer last told [Balancer.SetServing]. It is false while the peer
+	// is away, and if its release of lbd has no such method.
+	Serving bool
 	// Lag is the age of the newest moment up to which this node has all of the
 	// peer's changes. It grows while the peer is away.
 	Lag time.Duration

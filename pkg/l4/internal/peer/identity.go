@@ -14,13 +14,19 @@ import (
 	"time"
 )
 
+// The versions of the protocol, as ALPN names them. Any change to wire.go's layout needs a new one.
 const (
-	// protocol is agreed by ALPN. Any change to wire.go's layout needs a new one.
-	protocol       = protocolFamily + "1"
 	protocolFamily = "lbd-sync/"
-
-	identityLabel = "lbd sync identity"
+	version1       = protocolFamily + "1"
+	version2       = protocolFamily + "2"
 )
+
+// versions has the preferred one first.
+var versions = []string{version2, version1}
+
+func spoken(version string) bool { return slices.Contains(versions, version) }
+
+const identityLabel = "lbd sync identity"
 
 // socketBuffer bounds what can queue ahead of a change, in each end's kernel.
 const socketBuffer = 256 << 10
@@ -53,7 +59,7 @@ func newIdentity(key []byte) (*identity, error) {
 func (id *identity) config() *tls.Config {
 	return &tls.Config{
 		MinVersion:                  tls.VersionTLS13,
-		NextProtos:                  []string{protocol},
+		NextProtos:                  versions,
 		Certificates:                []tls.Certificate{id.certificate},
 		ClientAuth:                  tls.RequireAnyClientCert,
 		InsecureSkipVerify:          true, // VerifyConnection takes the place of a chain.
@@ -65,8 +71,8 @@ func (id *identity) config() *tls.Config {
 
 func (id *identity) verify(state tls.ConnectionState) error {
 	switch {
-	case state.NegotiatedProtocol != protocol:
-		return malformed("TLS without %s", protocol)
+	case !spoken(state.NegotiatedProtocol):
+		return errNoProtocol
 	case len(state.PeerCertificates) == 0 || !id.public.Equal(state.PeerCertificates[0].PublicKey):
 		return errKey
 	}
@@ -85,10 +91,10 @@ func (id *identity) answer(raw net.Conn) (*tls.Conn, error) {
 	var otherVersion bool
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if !slices.ContainsFunc(hello.SupportedProtos, func(p string) bool { return strings.HasPrefix(p, protocolFamily) }) {
-			return nil, malformed("TLS without %s", protocol)
+			return nil, errNoProtocol
 		}
 		// crypto/tls goes on to send the alert that tells the caller.
-		otherVersion = !slices.Contains(hello.SupportedProtos, protocol)
+		otherVersion = !slices.ContainsFunc(hello.SupportedProtos, spoken)
 		return nil, nil
 	}
 	conn, err := shakeHands(tls.Server(raw, config))

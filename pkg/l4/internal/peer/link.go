@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -49,6 +50,8 @@ type linkState struct {
 	connected, advanced time.Time
 	// upTo is the moment up to which all of the peer's changes are stored.
 	upTo time.Time
+	// servingAt is when the latest frame was sent, if it said that the peer is serving.
+	servingAt time.Time
 }
 
 // news tells apart the things that are each worth one line in the log.
@@ -201,8 +204,9 @@ func beat(ctx context.Context, conn net.Conn, start time.Time) {
 	}
 }
 
-func (l *link) receive(conn net.Conn, from datapath.TableID, clock *clock) error {
-	frames := frameReader{r: conn}
+func (l *link) receive(conn *tls.Conn, from datapath.TableID, clock *clock) error {
+	defer l.update(func(s *linkState) { s.servingAt = time.Time{} })
+	frames := frameReader{r: conn, version: conn.ConnectionState().NegotiatedProtocol}
 	for conn.SetReadDeadline(time.Now().Add(deadAfter)) == nil {
 		f, err := frames.next()
 		if err != nil {
@@ -220,6 +224,9 @@ func (l *link) receive(conn net.Conn, from datapath.TableID, clock *clock) error
 			l.logged = newsComplete
 		}
 		l.update(func(s *linkState) {
+			if s.servingAt = (time.Time{}); f.serving {
+				s.servingAt = clock.local(f.sent)
+			}
 			if f.kind != kindChanges {
 				s.advanced = time.Now()
 			}

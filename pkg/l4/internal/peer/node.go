@@ -68,6 +68,9 @@ type Options struct {
 	Peers []netip.AddrPort
 	// Key has at least [MinKeyLength] bytes.
 	Key []byte
+	// Serving is asked for each frame, and its answer shows in the peers' [Status.Serving].
+	// It must not block. Nil means false.
+	Serving func() bool
 	// Dial makes a TCP connection. Nil means a [net.Dialer]'s.
 	Dial func(context.Context, netip.AddrPort) (net.Conn, error)
 	// Logger is [slog.Default] if nil.
@@ -80,6 +83,7 @@ type Node struct {
 	listener net.Listener
 	dial     func(context.Context, netip.AddrPort) (net.Conn, error)
 	identity *identity
+	serving  func() bool
 	log      *slog.Logger
 	// callerLog is for what callers can cause as often as they like.
 	callerLog *sparseLog
@@ -119,6 +123,7 @@ func Open(o Options) (*Node, error) {
 		listener: o.Listener,
 		dial:     o.Dial,
 		identity: identity,
+		serving:  o.Serving,
 		log:      cmp.Or(o.Logger, slog.Default()),
 		rejected: map[Reason]*atomic.Uint64{},
 		sources:  map[datapath.TableID]*link{},

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 )
 
 // Reason says why the other end of a connection was not believed.
@@ -33,7 +34,9 @@ func (e *rejectedError) Error() string { return e.text }
 
 var (
 	errKey     = &rejectedError{ReasonKey, "it has another key; give every node the same node.sync.keyFile"}
-	errVersion = &rejectedError{ReasonVersion, "it does not speak " + protocol + "; run the same release of lbd on every node"}
+	errVersion = &rejectedError{ReasonVersion, "it does not speak " + strings.Join(versions, " or ") + "; run the same release of lbd on every node"}
+
+	errNoProtocol = malformed("TLS without lbd-sync")
 
 	errSilent = fmt.Errorf("it was silent for %v; check that node and the network to it", deadAfter)
 	errClosed = errors.New("it closed the connection; check that lbd runs there")

@@ -92,7 +92,7 @@ func TestTheOtherEndMustProveTheKeyAndVersion(t *testing.T) {
 		{"the certificate without its key", func(c *tls.Config) {
 			c.Certificates[0].PrivateKey = configFor(t, wrongKey).Certificates[0].PrivateKey
 		}, ReasonMalformed},
-		{"another version", func(c *tls.Config) { c.NextProtos = []string{"lbd-sync/2"} }, ReasonVersion},
+		{"another version", func(c *tls.Config) { c.NextProtos = []string{"lbd-sync/99"} }, ReasonVersion},
 		{"no protocol", func(c *tls.Config) { c.NextProtos = nil }, ReasonMalformed},
 		{"TLS 1.2", func(c *tls.Config) { c.MinVersion, c.MaxVersion = tls.VersionTLS12, tls.VersionTLS12 }, ReasonMalformed},
 	} {

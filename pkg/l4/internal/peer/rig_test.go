@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -52,6 +53,8 @@ func slotOf(r datapath.Record) int {
 type fakeTable struct {
 	id              datapath.TableID
 	slots, maxFlows int
+	// serving is what a node of a [network] says of itself.
+	serving atomic.Bool
 
 	mu      sync.Mutex
 	flows   map[int]datapath.Record
@@ -346,7 +349,7 @@ func (n *network) open(table *fakeTable, peerIDs ...datapath.TableID) *testNode 
 	n.t.Helper()
 	l := &pipeListener{addressOf(table.id), make(chan net.Conn), make(chan struct{}), sync.Once{}}
 	n.route(l.address, l)
-	o := Options{Table: table, Listener: l, Dial: n.dial}
+	o := Options{Table: table, Listener: l, Dial: n.dial, Serving: table.serving.Load}
 	for _, id := range peerIDs {
 		o.Peers = append(o.Peers, addressOf(id))
 	}

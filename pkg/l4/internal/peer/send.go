@@ -36,6 +36,8 @@ type sender struct {
 	conn  io.Writer
 	inbox *inbox
 	start time.Time
+	// serving is nil if there is nothing to say, or the subscriber's version has no place for it.
+	serving func() bool
 	// echo is the subscriber's last beat.
 	echo atomic.Int64
 
@@ -167,6 +169,7 @@ func (s *sender) sendRound(slots int) (behind bool, err error) {
 
 func (s *sender) write(kind frameKind) error {
 	f := frame{kind: kind, upTo: s.upTo, echo: time.Duration(s.echo.Load()), records: s.records}
+	f.serving = s.serving != nil && s.serving()
 	f.sent = time.Since(s.start)
 
 	var kept int

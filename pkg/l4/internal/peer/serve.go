@@ -59,6 +59,9 @@ func (n *Node) serve(raw net.Conn) error {
 		return err
 	}
 	s := &sender{node: n, conn: conn, start: time.Now()}
+	if conn.ConnectionState().NegotiatedProtocol != version1 {
+		s.serving = n.serving
+	}
 	if err := helloOf(n.table).write(conn); err != nil {
 		return err
 	}

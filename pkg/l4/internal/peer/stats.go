@@ -22,6 +22,9 @@ type Status struct {
 	// Connected says that the peer's flows are arriving, and Complete that all of
 	// them have since the connection was made.
 	Connected, Complete bool
+	// Serving is the latest that the peer said of itself over this connection. It is false
+	// if that was over 3 s ago, and for a peer that speaks only version 1.
+	Serving bool
 	// Lag is the age of the newest moment up to which this node has all of the
 	// peer's changes. Before there is one, it counts from when the peer was named.
 	Lag time.Duration
@@ -41,6 +44,7 @@ func (n *Node) Stats() Stats {
 				Address:   l.address,
 				Connected: s.err == nil,
 				Complete:  s.complete,
+				Serving:   time.Since(s.servingAt) < deadAfter,
 				Lag:       time.Since(s.upTo),
 				Err:       s.err,
 			})

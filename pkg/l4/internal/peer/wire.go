@@ -11,7 +11,7 @@ import (
 	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
-// The layout of version 1. Numbers are big-endian. A time is in nanoseconds on
+// The layout of both versions. Numbers are big-endian. A time is in nanoseconds on
 // its writer's monotonic clock, from the sender's hello.
 //
 //	hello   table:4 maxFlows:4
@@ -22,6 +22,8 @@ import (
 //
 // The sender says hello and the subscriber answers with its own. From then on
 // the sender writes frames, and the subscriber beats.
+//
+// Version 2 adds one bit: the highest of kind is set while the sender is serving.
 const (
 	helloSize  = 8
 	beatSize   = 8
@@ -90,8 +92,13 @@ const (
 	kindRoundEnd
 )
 
+// flagServing shares a byte with the kind.
+const flagServing = 0x80
+
 type frame struct {
 	kind frameKind
+	// serving is what [Options.Serving] said. Version 1 cannot carry it.
+	serving bool
 	// sent is when the records were read. All changes before upTo are in this
 	// frame or an earlier one. echo is the last beat that came before sent.
 	sent, upTo, echo time.Duration
@@ -102,7 +109,7 @@ type frame struct {
 // the other end would refuse, and returns how many it kept.
 func (f *frame) append(b []byte) ([]byte, int) {
 	start := len(b)
-	b = append(b, byte(f.kind), 0, 0, 0, 0, 0, 0)
+	b = append(b, byte(f.kind)|flagIf(f.serving, flagServing), 0, 0, 0, 0, 0, 0)
 	for _, t := range [...]time.Duration{f.sent, f.upTo, f.echo} {
 		b = be.AppendUint64(b, uint64(t))
 	}
@@ -121,6 +128,7 @@ func (f *frame) append(b []byte) ([]byte, int) {
 // frameReader reuses its memory from one frame to the next.
 type frameReader struct {
 	r       io.Reader
+	version string
 	header  [headerSize]byte
 	body    []byte
 	records []datapath.Record
@@ -132,11 +140,12 @@ func (r *frameReader) next() (frame, error) {
 	if _, err := io.ReadFull(r.r, h); err != nil {
 		return frame{}, explain(err)
 	}
-	kind, count, size := frameKind(h[0]), int(be.Uint16(h[1:])), be.Uint32(h[3:])
+	kind, count, size := frameKind(h[0]&^flagServing), int(be.Uint16(h[1:])), be.Uint32(h[3:])
 	sent, upTo, echo := be.Uint64(h[7:]), be.Uint64(h[15:]), be.Uint64(h[23:])
+	serving := h[0]&flagServing != 0
 	switch {
-	case kind < kindChanges || kind > kindRoundEnd:
-		return frame{}, malformed("a frame of kind %d", kind)
+	case kind < kindChanges || kind > kindRoundEnd || serving && r.version == version1:
+		return frame{}, malformed("a frame of kind %d", h[0])
 	case count > maxRecords || size > uint32(count*maxRecordSize):
 		return frame{}, malformed("a frame of %d records in %d bytes", count, size)
 	case sent > maxTime || upTo > sent || echo > maxTime:
@@ -158,7 +167,7 @@ func (r *frameReader) next() (frame, error) {
 	if len(rest) > 0 {
 		return frame{}, malformed("%d bytes after a frame's last record", len(rest))
 	}
-	return frame{kind, time.Duration(sent), time.Duration(upTo), time.Duration(echo), r.records}, nil
+	return frame{kind, serving, time.Duration(sent), time.Duration(upTo), time.Duration(echo), r.records}, nil
 }
 
 const (

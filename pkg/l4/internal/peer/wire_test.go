@@ -23,7 +23,11 @@ func unhex(t testing.TB, text string) []byte {
 	return b
 }
 
-func decode(b []byte) (frame, error) { return (&frameReader{r: bytes.NewReader(b)}).next() }
+func decode(b []byte) (frame, error) { return decodeAs(version1, b) }
+
+func decodeAs(version string, b []byte) (frame, error) {
+	return (&frameReader{r: bytes.NewReader(b), version: version}).next()
+}
 
 // goldenFrame has every flag, stage and path.
 func goldenFrame() frame {
@@ -66,7 +70,7 @@ func TestVersion1(t *testing.T) {
 	if got, err := decode(golden); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("decoded %+v, %v\nwant %+v", got, err, want)
 	}
-	if kindChanges != 1 || kindRound != 2 || protocol != "lbd-sync/1" {
+	if kindChanges != 1 || kindRound != 2 || version1 != "lbd-sync/1" {
 		t.Error("a name or a number has changed")
 	}
 
@@ -88,6 +92,27 @@ func TestVersion1(t *testing.T) {
 	}
 }
 
+// TestVersion2 must never change either. All that it leaves out is as in version 1.
+func TestVersion2(t *testing.T) {
+	golden := unhex(t, `
+		83 0001 00000026 0000000000000300 0000000000000200 0000000000000100
+		04 00 02 02 00000002 00000000 00000000 00000000  c0000201 01bb  c000020b 20fb  0a000002 9c40`)
+	want := goldenFrame()
+	want.serving, want.records = true, want.records[1:2]
+	if got, _ := want.append(nil); !bytes.Equal(got, golden) {
+		t.Errorf("encoded\n%x, want\n%x", got, golden)
+	}
+	if got, err := decodeAs("lbd-sync/2", golden); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded %+v, %v\nwant %+v", got, err, want)
+	}
+	if got, err := decodeAs(version1, golden); err == nil {
+		t.Errorf("version 1 decoded %+v", got)
+	}
+	if !slices.Equal(versions, []string{"lbd-sync/2", "lbd-sync/1"}) {
+		t.Errorf("the versions are %q", versions)
+	}
+}
+
 // unsoundFrames each end a round, and have a sound record before any fault in another.
 func unsoundFrames() map[string][]byte {
 	sound := encode(kindRoundEnd, flowIn(0, 1), flowIn(1, 1))
@@ -105,6 +130,7 @@ func unsoundFrames() map[string][]byte {
 	return map[string][]byte{
 		"kind zero":               with(0, 0),
 		"an unknown kind":         with(0, 4),
+		"serving, of kind zero":   with(0, flagServing),
 		"too many records":        with(1, 0x04, 0x01),
 		"a record too few":        with(1, 0, 3),
 		"bytes left over":         with(1, 0, 1),
@@ -174,7 +200,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		stream := bytes.NewReader(b)
-		frame, err := (&frameReader{r: stream}).next()
+		frame, err := (&frameReader{r: stream, version: version2}).next()
 		if err != nil {
 			return
 		}
