@@ -14,6 +14,8 @@ import (
 type Sync struct {
 	// Joined is true once each peer's flows have arrived, or it has been given up on.
 	Joined bool `json:"joined"`
+	// CutOff is true while this node is not ready because it reaches no backend and a peer does.
+	CutOff bool `json:"cutOff"`
 	// Copies is how many of [Status.Flows] other nodes carry.
 	Copies int `json:"copies"`
 	// Peers leaves this node out.
@@ -35,6 +37,9 @@ type Peer struct {
 	// Connected is true while its flows are arriving, and Complete once all of them have.
 	Connected bool `json:"connected"`
 	Complete  bool `json:"complete"`
+	// Serving is true while it says that it is ready and that its probes reach a backend.
+	// One that speaks only version 1 of the protocol never does.
+	Serving bool `json:"serving"`
 	// LagSeconds is the age of the newest moment up to which this node has all of its
 	// changes. It grows while the peer is away.
 	LagSeconds float64 `json:"lagSeconds"`

@@ -32,6 +32,7 @@ type controller struct {
 	plan
 	traffic  traffic
 	answers  answers
+	cutOff   cutOffDetector
 	applyErr error // set while a tier lags behind the groups
 	syncErr  error // set while the data path lags behind node.sync
 	statsErr error
@@ -184,8 +185,15 @@ func (c *controller) advance(on occasion) {
 	if !c.probed.Load() && c.applyErr == nil && c.informed(now) {
 		c.probed.Store(true)
 	}
-	if c.probed.Load() && c.syncErr == nil && c.tiers.path.Joined() && !c.joined.Swap(true) {
-		c.log.Info("ready")
+	starting := !c.joined.Load() && c.probed.Load() && c.syncErr == nil && c.tiers.path.Joined()
+	if starting || on == ticked && c.joined.Load() {
+		c.judgePath(starting, now)
+	}
+	if starting {
+		c.joined.Store(true)
+		if c.pathFault.Load() == nil {
+			c.log.Info("ready")
+		}
 		nudge(c.changed)
 	}
 }

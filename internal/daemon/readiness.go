@@ -26,7 +26,8 @@ var (
 )
 
 // readiness is whether this node should get traffic. Only what is this node's own
-// counts: the state of the backends or of the API would move every node alike.
+// counts: the state of the backends or of the API would move every node alike. A path
+// to the backends is its own if a peer shows that they can be reached.
 type readiness struct {
 	// probed is set once the first probes are in, and joined once the peers' flows are
 	// too. Both stay set across reloads, so that no edit makes keepalived move the VIP.
@@ -38,26 +39,43 @@ type readiness struct {
 	failure atomic.Pointer[error]
 	// fault is set while a stall or a failure has lasted too long.
 	fault atomic.Pointer[error]
+	// pathFault is set while only its peers reach the backends, and reachesBackend while it does.
+	pathFault      atomic.Pointer[pathError]
+	reachesBackend atomic.Bool
 	// changed has a value when the answer may have.
 	changed chan struct{}
 }
 
 // unready is what /readyz answers: nil, or why not. It never waits for a reload.
 func (r *readiness) unready() error {
-	switch fault := r.fault.Load(); {
+	// A start sets pathFault before joined, so they are read in the other order.
+	switch fault, joined, pathFault := r.fault.Load(), r.joined.Load(), r.pathFault.Load(); {
 	case r.stopping.Load():
 		return errStopping
 	case fault != nil:
 		return *fault
 	case !r.probed.Load():
 		return errUnprobed
-	case !r.joined.Load():
+	case !joined:
 		return errUnjoined
+	case pathFault != nil:
+		return pathFault
 	}
 	return nil
 }
 
 func (r *readiness) ready() bool { return r.unready() == nil }
+
+// started is also true of a node that has done all it can, and leaves the traffic to a peer.
+func (r *readiness) started() bool {
+	_, yields := errors.AsType[*pathError](r.unready())
+	return yields || r.ready()
+}
+
+func (r *readiness) isCutOff() bool {
+	fault := r.pathFault.Load()
+	return fault != nil && fault.state == pathCutOff
+}
 
 // turn takes note of a decision, and of the error that keeps it from the tiers.
 func (r *readiness) turn(applyErr error) {
@@ -69,9 +87,9 @@ func (r *readiness) turn(applyErr error) {
 	}
 }
 
-// watchForFaults keeps c.fault up to date until ctx ends. It takes no lock, and counts
-// its own ticks, so time for which the whole process stood still is no evidence. Nor
-// is that for which the controller is excused.
+// watchForFaults keeps c.fault and what the peers are told up to date until ctx ends. It
+// takes no lock, and counts its own ticks, so time for which the whole process stood still
+// is no evidence. Nor is that for which the controller is excused.
 func (c *controller) watchForFaults(ctx context.Context, excused func() bool) {
 	ticker := time.NewTicker(pool.Tick)
 	defer ticker.Stop()
@@ -82,6 +100,7 @@ func (c *controller) watchForFaults(ctx context.Context, excused func() bool) {
 			return
 		case <-ticker.C:
 		}
+		c.tiers.path.SetServing(c.reachesBackend.Load() && c.ready())
 		if !excused() {
 			stalled, failing = stalled+pool.Tick, failing+pool.Tick
 		}
@@ -117,7 +136,7 @@ func (c *controller) attract(ctx context.Context) {
 	for {
 		switch {
 		case c.stopping.Load():
-		case c.fault.Load() != nil:
+		case c.fault.Load() != nil, c.isCutOff():
 			c.tiers.path.Attract(false)
 		case c.ready():
 			c.tiers.path.Attract(true)

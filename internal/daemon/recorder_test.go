@@ -33,6 +33,9 @@ type recorder struct {
 	synced    *l4.SyncOptions
 	syncFault error
 	joining   bool
+	// serving is what SetServing last took, and peers what Stats says of them.
+	serving bool
+	peers   []l4.PeerStats
 	// guests are reported for as long as no Apply names them.
 	guests []l4.BackendStats
 	// rebalance stands in for Rebalance.
@@ -61,6 +64,8 @@ func (r *recorder) Sync(options *l4.SyncOptions) error {
 	return r.syncFault
 }
 
+func (r *recorder) SetServing(serving bool) { r.with(func() { r.serving = serving }) }
+
 func (r *recorder) Joined() (joined bool) {
 	r.with(func() { joined = !r.joining })
 	return joined
@@ -82,6 +87,9 @@ func (r *recorder) Stats() (stats l4.Stats, _ error) {
 	defer r.mu.Unlock()
 	if r.blind != nil {
 		return stats, r.blind
+	}
+	if r.synced != nil {
+		stats.Sync = &l4.SyncStats{Peers: slices.Clone(r.peers)}
 	}
 	for _, s := range r.services {
 		for _, b := range s.Backends {

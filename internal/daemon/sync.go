@@ -69,14 +69,14 @@ func (c *controller) syncStatus(stats *l4.SyncStats) *admin.Sync {
 		stats = &l4.SyncStats{}
 	}
 	status := &admin.Sync{
-		Joined: c.syncErr == nil && c.tiers.path.Joined(), Copies: stats.Copies, Peers: []admin.Peer{},
+		Joined: c.syncErr == nil && c.tiers.path.Joined(), CutOff: c.isCutOff(), Copies: stats.Copies, Peers: []admin.Peer{},
 		Sent: stats.Sent, Received: stats.Received, Skipped: byReason(stats.Skipped), Rejected: byReason(stats.Rejected),
 	}
 	if c.syncErr != nil {
 		status.Error = c.syncErr.Error()
 	}
 	for _, p := range stats.Peers {
-		peer := admin.Peer{Address: p.Address, Connected: p.Connected, Complete: p.Complete, LagSeconds: p.Lag.Seconds()}
+		peer := admin.Peer{Address: p.Address, Connected: p.Connected, Complete: p.Complete, Serving: p.Serving, LagSeconds: p.Lag.Seconds()}
 		if p.Err != nil {
 			peer.Error = p.Err.Error()
 		}

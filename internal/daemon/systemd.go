@@ -69,7 +69,7 @@ func (s *systemd) follow(ctx context.Context, c *controller) {
 		case <-ctx.Done():
 			return
 		case <-c.turned:
-			if turned = true; c.ready() {
+			if turned = true; c.started() {
 				s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, "STATUS=Serving")
 			}
 		case <-due:

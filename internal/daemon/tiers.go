@@ -19,6 +19,7 @@ type dataPath interface {
 	Attract(bool)
 	Sync(*l4.SyncOptions) error
 	Joined() bool
+	SetServing(bool)
 	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
 	Stats() (l4.Stats, error)
 	Flows(service string) iter.Seq2[l4.Flow, error]

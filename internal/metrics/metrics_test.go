@@ -172,13 +172,15 @@ func TestSyncSeries(t *testing.T) {
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 9, Copies: 7}},
 		}}},
 		Sync: &admin.Sync{
-			Peers: []admin.Peer{{Address: netip.MustParseAddrPort("10.0.0.3:9181"), Connected: true, LagSeconds: 0.25}},
-			Sent:  3, Received: 4, Skipped: map[string]uint64{"table_full": 5}, Rejected: map[string]uint64{"key": 6},
+			CutOff: true,
+			Peers:  []admin.Peer{{Address: netip.MustParseAddrPort("10.0.0.3:9181"), Connected: true, LagSeconds: 0.25}},
+			Sent:   3, Received: 4, Skipped: map[string]uint64{"table_full": 5}, Rejected: map[string]uint64{"key": 6},
 		},
 	}
 	const want = `
 lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 2
 lbd_backend_copies{backend="a",pool="p",service="web"} 7
+lbd_sync_cut_off 1
 lbd_sync_lag_seconds{peer="10.0.0.3:9181"} 0.25
 lbd_sync_peer_up{peer="10.0.0.3:9181"} 1
 lbd_sync_records_total{direction="received"} 4

@@ -7,6 +7,7 @@ import (
 )
 
 var (
+	syncCutOff   = gauge("lbd_sync_cut_off", "1 while this node is not ready because it reaches no backend and a peer does.")
 	syncLag      = gauge("lbd_sync_lag_seconds", "Age of the newest moment up to which this node has all of the peer's changes.", "peer")
 	syncPeerUp   = gauge("lbd_sync_peer_up", "1 while the peer's flows are arriving.", "peer")
 	syncRecords  = counter("lbd_sync_records_total", "Flow records sent to peers and received from them.", "direction")
@@ -16,6 +17,7 @@ var (
 )
 
 func collectSync(out chan<- prometheus.Metric, sync *admin.Sync, services []admin.Service) {
+	out <- syncCutOff.sample(indicator(sync.CutOff))
 	for _, p := range sync.Peers {
 		out <- syncLag.sample(p.LagSeconds, p.Address.String())
 		out <- syncPeerUp.sample(indicator(p.Connected), p.Address.String())
