@@ -127,8 +127,8 @@ groups:
         annotations:
           summary: "Open connections hold {{ $value | humanizePercentage }} of the flow table on {{ $labels.instance }}."
           description: >-
-            A full table drops new connections. Look in `lbd flows` for a client that leaks them,
-            lower the service's idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.
+            A full table refuses new connections. Look in `lbd flows` for a client that leaks them,
+            lower the service's idleTimeout, or raise node.maxFlows and run `lbd handover`.
 
       - alert: LbdRetryBudgetSpent
         expr: sum without (instance, result) (rate(lbd_l7_retries_total{result="denied"}[3m])) > 0.1
@@ -148,10 +148,32 @@ groups:
         annotations:
           summary: 'lbd on {{ $labels.instance }} drops {{ $value | printf "%.1f" }} packets a second: {{ $labels.reason }}.'
           description: >-
-            {{ if eq $labels.reason "table_full" }}Lower the service's idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.
-            {{- else if eq $labels.reason "no_nat_port" }}Give the service more source addresses, or widen node.natPorts.
-            {{- else if eq $labels.reason "sessions_full" }}Lower the UDP service's idleTimeout, or give it more listen addresses.
-            {{- else }}Run `lbd doctor` there, and check the routes, neighbours and interfaces that it names.{{ end }}
+            {{ if eq $labels.reason "table_full" }}The flow table is full, so new connections are refused. Lower the service's idleTimeout, or raise node.maxFlows and run `lbd handover`.
+            {{- else if eq $labels.reason "no_nat_port" }}The NAT ports have run out, so new connections are refused. Give the service more source addresses, or widen node.natPorts.
+            {{- else if eq $labels.reason "sessions_full" }}A listen address holds all the proxied UDP sessions that it can. Lower the UDP service's idleTimeout, or give it more listen addresses.
+            {{- else if eq $labels.reason "no_route" }}There is no route or next hop towards a backend or a client. Run `lbd doctor` there, which names such a backend. For clients, add a default route.
+            {{- else }}The kernel would not rewrite or send them. Look in `dmesg` there, run `lbd doctor`, and try the hook tc.{{ end }}
+
+      # A backend that dies or restarts gives one burst, which ends with its next probe. One that
+      # keeps failing is passed over most of the time, so its rate is low however many clients come.
+      - alert: LbdBackendFailing
+        expr: count without (instance) (increase(lbd_l4_backend_failures_total[3m]) > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Backend {{ $labels.backend }} of service {{ $labels.service }} fails new connections from {{ $value }} of the lbd nodes: {{ $labels.reason }}."
+          description: >-
+            {{ if eq $labels.reason "refused" }}It refuses them, though it may pass its probes. Check that the server listens on the backend's port, and that no firewall rejects lbd.
+            {{- else if eq $labels.reason "unanswered" }}It leaves SYNs unanswered, though it may pass its probes. Check its firewall and the route of its replies, and run `lbd doctor`.
+            {{- else }}All NAT ports towards it are in use. Give the service more source addresses, widen node.natPorts, or add backends.{{ end }}
+
+      - alert: LbdOutOfDescriptors
+        expr: increase(lbd_l4_resets_total{reason="no_descriptor"}[3m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} is out of file descriptors."
+          description: New proxied and L7 connections are refused. Raise LimitNOFILE, or look in `lbd flows` for a client that leaks them.
 
       - alert: LbdPeerAway
         expr: lbd_sync_peer_up == 0

@@ -21,7 +21,7 @@ func (p page) l7Text(service Service, now time.Time) string {
 	}
 	for _, name := range service.L7.Pools {
 		if pool := p.pools[name]; pool.Source != FromIngress {
-			sections = append(sections, pool.l7Heading()+table(service.join(pool), true, now))
+			sections = append(sections, pool.l7Heading()+table(p.backendsOf(service, pool), true, now))
 		}
 	}
 	return strings.Join(sections, "\n")

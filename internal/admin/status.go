@@ -29,6 +29,8 @@ type Status struct {
 	// Drops counts packets and Resets connections, both by reason.
 	Drops  map[string]uint64 `json:"drops"`
 	Resets map[string]uint64 `json:"resets"`
+	// Failures holds the causes for which traffic fails, and then those that have lately passed.
+	Failures []Failure `json:"failures"`
 	// Kubernetes is nil when the config has no such key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 	// Ingress is nil when no service has l7.ingress.
@@ -94,6 +96,12 @@ type Traffic struct {
 	Opened  uint64 `json:"opened"`
 	Packets uint64 `json:"packets"`
 	Bytes   uint64 `json:"bytes"`
+	// Refused counts the SYNs and datagrams that it refused, Unanswered the SYNs that were
+	// repeated while it answered none, and PortsExhausted the connections that found no
+	// NAT port towards it. Another backend may have served those clients.
+	Refused        uint64 `json:"refused"`
+	Unanswered     uint64 `json:"unanswered"`
+	PortsExhausted uint64 `json:"portsExhausted"`
 }
 
 // Pool is a set of backends and their states.
@@ -162,6 +170,9 @@ type Backend struct {
 	Requests       int    `json:"requests"`
 	RecentRequests uint64 `json:"recentRequests"`
 	Traffic
+
+	// failing is set only in a service's table, to the causes for which its traffic fails.
+	failing string
 }
 
 // Pool returns the pool with the given name, and whether there is one.

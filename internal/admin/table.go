@@ -42,6 +42,9 @@ func (p page) text(now time.Time) string {
 	if p.Error != "" {
 		sections = append(sections, "The data path lags behind the states below: "+p.Error+"\n")
 	}
+	for _, f := range p.Failures {
+		sections = append(sections, f.text(now))
+	}
 	if p.Kubernetes != nil {
 		sections = append(sections, p.Kubernetes.text())
 	}
@@ -63,7 +66,7 @@ func (p page) text(now time.Time) string {
 		}
 		pool := p.pools[service.Pool]
 		heading := fmt.Sprintf("%s  skew %.2f\n", p.heading(service), pool.Skew)
-		sections = append(sections, heading+service.holding()+warning(pool, "connections, so new ones are reset")+"\n"+table(service.join(pool), false, now))
+		sections = append(sections, heading+service.holding()+warning(pool, "connections, so new ones are reset")+"\n"+table(p.backendsOf(service, pool), false, now))
 	}
 	sections = append(sections, p.ingressPools(now)...)
 	for _, pool := range p.Pools {
@@ -198,6 +201,8 @@ func (b Backend) resetIn(now time.Time) string {
 func why(b Backend, now time.Time) string {
 	age := now.Sub(b.Since).Truncate(time.Second)
 	switch {
+	case b.State == "ready" && b.failing != "":
+		return b.failing
 	case b.State == "ready" && b.EffectiveWeight < float64(b.Weight):
 		return fmt.Sprintf("slow start, at %.0f%% of its weight", 100*b.EffectiveWeight/float64(b.Weight))
 	case b.State == "ready":

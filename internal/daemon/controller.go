@@ -31,6 +31,7 @@ type controller struct {
 	mu sync.Mutex
 	plan
 	traffic  traffic
+	failures failures
 	answers  answers
 	cutOff   cutOffDetector
 	applyErr error // set while a tier lags behind the groups
@@ -48,7 +49,7 @@ type controller struct {
 
 func newController(t tiers, log *slog.Logger) *controller {
 	return &controller{
-		tiers: t, log: log, probes: newProbes(log), memory: newMemory(),
+		tiers: t, log: log, probes: newProbes(log), memory: newMemory(), failures: failures{},
 		news: make(chan struct{}, 1), turned: make(chan struct{}, 1), readiness: readiness{changed: make(chan struct{}, 1)},
 		began: time.Now(), intake: intake{news: make(chan struct{}, 1), store: ingressfile.New("", log)},
 	}

@@ -55,6 +55,9 @@ func addL4(sum *admin.Traffic, b l4.BackendStats) {
 	sum.Opened += b.Opened
 	sum.Packets += b.Packets
 	sum.Bytes += b.Bytes
+	sum.Refused += b.Refused
+	sum.Unanswered += b.Unanswered
+	sum.PortsExhausted += b.PortsExhausted
 }
 
 func addL7(sum *admin.Traffic, connections int) {

@@ -51,6 +51,7 @@ func (c *controller) Status() (admin.Status, error) {
 	}
 	c.mu.Lock()
 	status.Sync = c.syncStatus(stats.Sync)
+	status.Failures = c.failureStatus()
 	c.mu.Unlock()
 	if unready != nil {
 		status.NotReady = unready.Error()

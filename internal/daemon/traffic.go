@@ -52,7 +52,9 @@ func (c *controller) readTraffic() {
 	defer c.mu.Unlock()
 	r, err := c.tiers.read(l7.Stats{Backends: c.tiers.proxy.Loads(c.followed(time.Now())...)})
 	if err == nil {
-		c.traffic = c.traffic.next(r, time.Now())
+		previous := c.traffic
+		c.traffic = previous.next(r, time.Now())
+		c.followFailures(previous)
 	} else if c.statsErr == nil && !c.stopping.Load() {
 		c.log.Error("cannot follow the traffic; will keep trying", "error", err)
 	}

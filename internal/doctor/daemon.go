@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,13 +51,24 @@ func checkDaemon(_ context.Context, e *exam) []finding {
 		return refusals(e.statusErr)
 	case s.Error != "":
 		return []finding{problem("running, but cannot update the data path: %s", s.Error).fixedBy("lbd keeps trying, and its log has the details.")}
+	case slices.ContainsFunc(s.Failures, func(f admin.Failure) bool { return f.Active }):
+		return activeFailures(s.Failures)
 	case s.MaxFlows > 0 && s.Flows*100 >= s.MaxFlows*nearlyFull:
-		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are dropped", s.Flows, s.MaxFlows).
-			fixedBy("Lower the services' idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.")}
+		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are refused", s.Flows, s.MaxFlows).
+			fixedBy("Lower the services' idleTimeout, or raise node.maxFlows and run `lbd handover`.")}
 	case !s.Ready:
 		return []finding{fine("starting or stopping")}
 	}
 	return []finding{fine("running, with hook %s", s.Hook)}
+}
+
+func activeFailures(failures []admin.Failure) (found []finding) {
+	for _, f := range failures {
+		if f.Active {
+			found = append(found, problem("running, but traffic failed %v ago: %s", time.Since(f.Last).Round(time.Second), f.Summary()).fixedBy(f.Fix))
+		}
+	}
+	return found
 }
 
 func checkStopped(e *exam) (found []finding) {

@@ -24,6 +24,7 @@ var (
 	bytes    = counter("lbd_l4_bytes_total", "Bytes forwarded, in both directions.", "service", "backend")
 	opened   = counter("lbd_l4_connections_total", "Connections given to the backend.", "service", "backend")
 	proxied  = gauge("lbd_l4_proxied_connections", "Open connections that would end with the lbd process.", "service", "backend")
+	failures = counter("lbd_l4_backend_failures_total", "Times that the backend refused, left a SYN unanswered or had no free NAT port.", "service", "backend", "reason")
 	drops    = counter("lbd_l4_drops_total", "Packets dropped.", "reason")
 	resets   = counter("lbd_l4_resets_total", "Connections reset by lbd.", "reason")
 	flows    = gauge("lbd_l4_flows", "Entries in use in the flow table.")
@@ -159,6 +160,9 @@ func collectService(out chan<- prometheus.Metric, s admin.Service) {
 			out <- opened.sample(float64(b.Opened), s.Name, b.Name)
 			out <- packets.sample(float64(b.Packets), s.Name, b.Name)
 			out <- bytes.sample(float64(b.Bytes), s.Name, b.Name)
+			out <- failures.sample(float64(b.Refused), s.Name, b.Name, string(admin.Refused))
+			out <- failures.sample(float64(b.Unanswered), s.Name, b.Name, string(admin.Unanswered))
+			out <- failures.sample(float64(b.PortsExhausted), s.Name, b.Name, string(admin.PortsExhausted))
 		}
 	}
 	if s.L7 != nil {

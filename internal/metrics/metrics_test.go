@@ -36,7 +36,7 @@ func TestSeries(t *testing.T) {
 		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64, Kubernetes: &admin.Kubernetes{Connected: true},
 		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8},
 		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
-			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5}},
+			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5, Refused: 9, Unanswered: 10, PortsExhausted: 11}},
 		}}},
 		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Leases: &admin.Leases{Fresh: 2, Stale: 1}, Backends: []admin.Backend{{Name: "a", State: "draining", Weight: 3}}}},
 	}
@@ -50,6 +50,9 @@ lbd_backend_weight{backend="a",pool="p"} 3
 lbd_backend_withdrawn{backend="a",pool="p"} 0
 lbd_datapath_info{hook="xdp",interface="eth0"} 1
 lbd_kubernetes_connected 1
+lbd_l4_backend_failures_total{backend="a",reason="ports_exhausted",service="web"} 11
+lbd_l4_backend_failures_total{backend="a",reason="refused",service="web"} 9
+lbd_l4_backend_failures_total{backend="a",reason="unanswered",service="web"} 10
 lbd_l4_bytes_total{backend="a",service="web"} 5
 lbd_l4_connections_total{backend="a",service="web"} 3
 lbd_l4_drops_total{reason="no_flow"} 7

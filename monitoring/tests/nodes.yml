@@ -70,8 +70,8 @@ tests:
             exp_annotations:
               summary: "Open connections hold 90% of the flow table on a."
               description: &LbdFlowTableNearlyFull >-
-                A full table drops new connections. Look in `lbd flows` for a client that leaks them, lower the service's
-                idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections.
+                A full table refuses new connections. Look in `lbd flows` for a client that leaks them, lower the service's
+                idleTimeout, or raise node.maxFlows and run `lbd handover`.
 
   - name: flow table is quiet for a burst, and on a node that has no table
     interval: 1m
@@ -140,23 +140,23 @@ tests:
           - exp_labels: {instance: a, reason: table_full, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: table_full."
-              description: "Lower the service's idleTimeout, or raise node.maxFlows, which needs `lbd detach` and so ends all connections."
+              description: "The flow table is full, so new connections are refused. Lower the service's idleTimeout, or raise node.maxFlows and run `lbd handover`."
           - exp_labels: {instance: a, reason: no_nat_port, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: no_nat_port."
-              description: "Give the service more source addresses, or widen node.natPorts."
+              description: "The NAT ports have run out, so new connections are refused. Give the service more source addresses, or widen node.natPorts."
           - exp_labels: {instance: a, reason: sessions_full, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: sessions_full."
-              description: "Lower the UDP service's idleTimeout, or give it more listen addresses."
+              description: "A listen address holds all the proxied UDP sessions that it can. Lower the UDP service's idleTimeout, or give it more listen addresses."
           - exp_labels: {instance: a, reason: no_route, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: no_route."
-              description: "Run `lbd doctor` there, and check the routes, neighbours and interfaces that it names."
+              description: "There is no route or next hop towards a backend or a client. Run `lbd doctor` there, which names such a backend. For clients, add a default route."
           - exp_labels: {instance: a, reason: kernel_error, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: kernel_error."
-              description: "Run `lbd doctor` there, and check the routes, neighbours and interfaces that it names."
+              description: "The kernel would not rewrite or send them. Look in `dmesg` there, run `lbd doctor`, and try the hook tc."
 
   - name: drops are quiet for routine reasons
     interval: 1m
@@ -165,6 +165,7 @@ tests:
       - {series: 'lbd_l4_drops_total{instance="a", reason="fragment"}', values: 0+6000x60}
       - {series: 'lbd_l4_drops_total{instance="a", reason="no_flow"}', values: 0+6000x60}
       - {series: 'lbd_l4_drops_total{instance="a", reason="no_backend"}', values: 0+6000x60}
+      - {series: 'lbd_l4_drops_total{instance="a", reason="not_allowed"}', values: 0+6000x60}
       - {series: 'lbd_l4_drops_total{instance="a", reason="reset"}', values: 0+6000x60}
       - {series: 'lbd_l4_drops_total{instance="a", reason="too_big"}', values: 0+6000x60}
     promql_expr_test:

@@ -1,0 +1,90 @@
+package admin
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// FailureReason names a cause for which connections or packets fail.
+type FailureReason string
+
+// These concern the whole node. They are also keys of [Status.Drops] or [Status.Resets].
+const (
+	TableFull    FailureReason = "table_full"
+	NoNATPort    FailureReason = "no_nat_port"
+	SessionsFull FailureReason = "sessions_full"
+	NoRoute      FailureReason = "no_route"
+	KernelError  FailureReason = "kernel_error"
+	NoBackend    FailureReason = "no_backend"
+	NoDescriptor FailureReason = "no_descriptor"
+)
+
+// These concern the backends of one service.
+const (
+	Refused        FailureReason = "refused"
+	Unanswered     FailureReason = "unanswered"
+	PortsExhausted FailureReason = "ports_exhausted"
+)
+
+// Failure is a cause for which connections or packets fail now, or did a short while ago.
+type Failure struct {
+	Reason FailureReason `json:"reason"`
+	// Service and Backends are empty for a cause that concerns the whole node. Backends
+	// holds the names of those that fail, or that were the last to.
+	Service  string   `json:"service,omitempty"`
+	Backends []string `json:"backends,omitempty"`
+	// Active is false once it has passed.
+	Active bool `json:"active"`
+	// Count is how often it happened, from Since to Last.
+	Count uint64    `json:"count"`
+	Since time.Time `json:"since"`
+	Last  time.Time `json:"last"`
+	// Cause and Fix are for people, and their wording may change.
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
+}
+
+// BackendList names the first few of Backends.
+func (f Failure) BackendList() string {
+	const most = 5
+	if len(f.Backends) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(f.Backends[:most], ", "), len(f.Backends)-most)
+	}
+	return strings.Join(f.Backends, ", ")
+}
+
+// Summary is the cause, after the service and the backends that it concerns.
+func (f Failure) Summary() string {
+	if f.Service == "" {
+		return f.Cause
+	}
+	return fmt.Sprintf("service %s to %s: %s", f.Service, f.BackendList(), f.Cause)
+}
+
+func (f Failure) text(now time.Time) string {
+	ago := func(t time.Time) time.Duration { return max(now.Sub(t), 0).Truncate(time.Second) }
+	state := "FAILING"
+	if !f.Active {
+		state = "passed"
+	}
+	return fmt.Sprintf("%s  %s\n  %s: %s, first %v ago and last %v ago\n  %s\n",
+		state, f.Summary(), f.Reason, quantity(int(f.Count), "time"), ago(f.Since), ago(f.Last), f.Fix)
+}
+
+// backendsOf returns a service's backends in a pool, each with the causes for which it fails now.
+func (p page) backendsOf(service Service, pool Pool) []Backend {
+	causes := map[string][]string{}
+	for _, f := range p.Failures {
+		if f.Active && f.Service == service.Name && pool.Name == service.Pool {
+			for _, name := range f.Backends {
+				causes[name] = append(causes[name], f.Cause)
+			}
+		}
+	}
+	backends := service.join(pool)
+	for i, b := range backends {
+		backends[i].failing = strings.Join(causes[b.Name], "; ")
+	}
+	return backends
+}

@@ -1,0 +1,97 @@
+package daemon
+
+import (
+	"slices"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// explanation words a failure for an operator.
+type explanation struct{ cause, fix string }
+
+// nodeCause is a counter of the whole node that grows only when clients fail.
+type nodeCause struct {
+	reason  admin.FailureReason
+	counter func(l4.Stats) uint64
+	explanation
+}
+
+func dropCause(reason admin.FailureReason, cause, fix string) nodeCause {
+	return nodeCause{reason, func(s l4.Stats) uint64 { return s.Drops[l4.DropReason(reason)] }, explanation{cause, fix}}
+}
+
+func resetCause(reason admin.FailureReason, cause, fix string) nodeCause {
+	return nodeCause{reason, func(s l4.Stats) uint64 { return s.Resets[l4.ResetReason(reason)] }, explanation{cause, fix}}
+}
+
+const moreNATPorts = "Give the service more source addresses, widen node.natPorts, or add backends."
+
+// nodeCauses leaves out the drops that any network has, and those of clients that allow shuts out.
+var nodeCauses = []nodeCause{
+	dropCause(admin.TableFull, "the flow table is full, so new connections are refused",
+		"Look in `lbd flows` for a client that leaks connections, lower idleTimeout, or raise node.maxFlows and run `lbd handover`."),
+	dropCause(admin.NoNATPort, "the NAT ports have run out, so new connections are refused", moreNATPorts),
+	dropCause(admin.SessionsFull, "a listen address has all the proxied UDP sessions that it can hold, so new clients are not served",
+		"Lower the UDP service's idleTimeout, or give it more listen addresses."),
+	dropCause(admin.NoRoute, "there is no route or next hop towards a backend or a client",
+		"Add the route. `lbd doctor` names a backend that lacks one, and clients need a default route."),
+	dropCause(admin.KernelError, "the kernel would not rewrite or send packets",
+		"Look in `dmesg`, run `lbd doctor`, and try node.hook: tc."),
+	resetCause(admin.NoBackend, "no backend takes new connections, so they are refused",
+		"Read each backend's reason in `lbd status`, and run `lbd doctor`."),
+	resetCause(admin.NoDescriptor, "lbd is out of file descriptors, so new proxied connections are refused",
+		"Raise LimitNOFILE, or ulimit -n."),
+}
+
+// backendCause is such a counter of one service's backend.
+type backendCause struct {
+	reason  admin.FailureReason
+	counter func(l4.BackendStats) uint64
+	explain func(config.Node, config.Service) explanation
+}
+
+var backendCauses = []backendCause{
+	{admin.Refused, func(b l4.BackendStats) uint64 { return b.Refused }, explainRefused},
+	{admin.Unanswered, func(b l4.BackendStats) uint64 { return b.Unanswered }, explainUnanswered},
+	{admin.PortsExhausted, func(b l4.BackendStats) uint64 { return b.PortsExhausted }, explainPortsExhausted},
+}
+
+func explainRefused(_ config.Node, s config.Service) explanation {
+	refused := "connections"
+	if s.Protocol == l4.UDP {
+		refused = "datagrams"
+	}
+	return explanation{
+		refused + " are refused",
+		"Check that the server runs and listens on the backend's port, and that no firewall rejects lbd. Probes of another port (health.port) cannot tell.",
+	}
+}
+
+func explainUnanswered(_ config.Node, s config.Service) explanation {
+	fix := "Check that the backend's firewall admits the service's source address on that port, that its replies can reach this node, and that its listen queue is not full."
+	if s.Forward == l4.DSR || s.Forward == l4.IPIP {
+		fix = "Run `lbd doctor`, which checks that the backend holds the listen address. Check its firewall and its route to the clients too."
+	}
+	return explanation{"SYNs go unanswered", fix}
+}
+
+func explainPortsExhausted(node config.Node, _ config.Service) explanation {
+	if node.Hook == l4.HookUserspace {
+		return explanation{"all of this node's local ports are in use", "Widen net.ipv4.ip_local_port_range, lower idleTimeout, or add backends."}
+	}
+	return explanation{"all NAT ports are in use", moreNATPorts}
+}
+
+// explain also serves for a service that a reload has since removed.
+func (p plan) explain(key failureKey) explanation {
+	if key.service == "" {
+		return nodeCauses[slices.IndexFunc(nodeCauses, func(c nodeCause) bool { return c.reason == key.reason })].explanation
+	}
+	var service config.Service
+	if i := slices.IndexFunc(p.config.Services, func(s config.Service) bool { return s.Name == key.service }); i >= 0 {
+		service = p.config.Services[i]
+	}
+	return backendCauses[slices.IndexFunc(backendCauses, func(c backendCause) bool { return c.reason == key.reason })].explain(p.config.Node, service)
+}

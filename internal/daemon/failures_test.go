@@ -1,0 +1,126 @@
+package daemon
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// failureRig gives a controller readings on a clock of its own.
+type failureRig struct {
+	t     *testing.T
+	c     *controller
+	log   strings.Builder
+	now   time.Time
+	drops map[l4.DropReason]uint64
+	// backends holds the counters of b1, b2 and so on.
+	backends []l4.BackendStats
+}
+
+func newFailureRig(t *testing.T, backends int) *failureRig {
+	t.Helper()
+	r := &failureRig{t: t, now: time.Now(), drops: map[l4.DropReason]uint64{}}
+	var ports []uint16
+	for port := uint16(1); int(port) <= backends; port++ {
+		ports, r.backends = append(ports, port), append(r.backends, l4.BackendStats{Service: "web", Address: loopback(port)})
+	}
+	proxy := l7.New(l7.Options{})
+	t.Cleanup(proxy.Close)
+	r.c = newController(tiers{&recorder{}, proxy}, discard)
+	mustConfigure(t, r.c, unprobed("pool", ports...))
+	r.c.log = slog.New(slog.NewTextHandler(&r.log, nil))
+	return r
+}
+
+// run takes a reading on each tick, and calls the steps before each.
+func (r *failureRig) run(length time.Duration, steps ...func()) {
+	for range length / pool.Tick {
+		for _, step := range steps {
+			step()
+		}
+		stats := l4.Stats{Drops: maps.Clone(r.drops), Backends: r.backends}
+		r.now = r.now.Add(pool.Tick)
+		previous := r.c.traffic
+		r.c.traffic = previous.next(newReading(stats, l7.Stats{}), r.now)
+		r.c.followFailures(previous)
+	}
+}
+
+// expect takes each failure as its reason, backends, count and whether it is active.
+func (r *failureRig) expect(logLines int, want ...string) {
+	r.t.Helper()
+	var got []string
+	for _, f := range r.c.failureStatus() {
+		got = append(got, fmt.Sprintln(f.Reason, f.Backends, f.Count, f.Active))
+	}
+	if text := strings.TrimSpace(strings.Join(got, "")); text != strings.Join(want, "\n") {
+		r.t.Errorf("the failures are:\n%s\nwant %q", text, want)
+	}
+	if n := strings.Count(r.log.String(), "\n"); n != logLines {
+		r.t.Errorf("the log has %d lines, want %d:\n%s", n, logLines, &r.log)
+	}
+}
+
+func TestAFailureIsShownWhileItLastsAndForAWhileAfter(t *testing.T) {
+	r := newFailureRig(t, 1)
+	r.run(time.Second)
+	r.run(time.Minute, func() { r.drops["table_full"] += 2 })
+	r.run(shortestQuiet - pool.Tick)
+	r.expect(1, "table_full [] 600 true")
+	r.run(pool.Tick)
+	r.expect(2, "table_full [] 600 false")
+	r.run(failureMemory - pool.Tick)
+	r.expect(2, "table_full [] 600 false")
+	r.run(pool.Tick)
+	r.expect(2)
+}
+
+func TestInheritedAndRoutineCountsAreNoFailures(t *testing.T) {
+	r := newFailureRig(t, 2)
+	r.drops["no_nat_port"], r.backends[0].Refused, r.backends[1].Unanswered = 7, 8, 9
+	both := r.backends
+	r.backends = both[:1]
+	r.run(time.Second)
+	r.backends = both // A reload names a backend that has pinned counters.
+	r.run(time.Second)
+	r.backends[0].Refused = 0 // A reload takes one of the service's listen addresses away.
+	r.run(time.Second, func() {
+		for _, reason := range []l4.DropReason{"no_flow", "not_allowed", "reset", "too_big", "malformed", "fragment"} {
+			r.drops[reason]++
+		}
+	})
+	r.expect(0)
+}
+
+func TestAFailureNamesTheBackendsThatStillFail(t *testing.T) {
+	r := newFailureRig(t, 3)
+	r.run(time.Second)
+	r.run(time.Second, func() { r.backends[0].Refused++; r.backends[1].Refused++; r.backends[2].Unanswered++ })
+	r.expect(2, "refused [b1 b2] 10 true", "unanswered [b3] 5 true")
+	r.run(shortestQuiet, func() { r.backends[1].Refused++ })
+	r.expect(3, "refused [b2] 60 true", "unanswered [b3] 5 false")
+}
+
+func TestNeitherManyBackendsNorARareClientFloodTheLog(t *testing.T) {
+	r := newFailureRig(t, 100)
+	r.run(time.Second)
+	for range 100 {
+		r.run(pool.Tick, func() {
+			for i := range r.backends {
+				r.backends[i].PortsExhausted++
+			}
+		})
+		r.run(30 * time.Second)
+	}
+	// It passes after 10 s and after 20 s. From then on the gaps are too short.
+	if n := strings.Count(r.log.String(), "\n"); n != 5 || !strings.Contains(r.log.String(), `backends="b1, b2, b3, b4, b5 and 95 more"`) {
+		t.Errorf("the log has %d lines, want 5 that each name a few backends:\n%s", n, &r.log)
+	}
+}
