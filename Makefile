@@ -36,6 +36,8 @@ TEST    = test $(AS_ROOT) -vet off -count 1 -timeout 25m
 # A kubectl on PATH is common, and seldom of the right version.
 APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
+# setup-envtest lacks these two. Without micromamba, the test that needs them takes them from PATH or skips.
+LEADERS   := $(if $(shell command -v micromamba),$(TOOLS)/kube-controller-manager $(TOOLS)/kube-scheduler)
 
 .PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat nat-peers l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
@@ -64,7 +66,7 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(KUBECTL) $(POLICY_CRD)
+test-programs: l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD)
 
 $(POLICY_CRD): Makefile
 	mkdir -p $(@D)
@@ -163,8 +165,13 @@ endef
 $(TOOLS)/golangci-lint: tools/go.mod
 	$(call from-conda,golangci-lint,$(GOLANGCI_LINT))
 
-$(TOOLS)/kube-apiserver:
-	$(call from-conda,kubernetes-server,$(KUBERNETES).3)
+# One package has all three, and a kube-apiserver on PATH is not to be hidden by it.
+.tools/kubernetes-server/bin/kube-apiserver:
+	micromamba create --yes --quiet --prefix '$(CURDIR)/.tools/kubernetes-server' -c conda-forge kubernetes-server=$(KUBERNETES).3
+
+$(TOOLS)/kube-apiserver $(LEADERS): | .tools/kubernetes-server/bin/kube-apiserver
+	mkdir -p $(@D)
+	ln -sf ../kubernetes-server/bin/$(@F) $@
 
 $(TOOLS)/kubectl:
 	$(call from-conda,kubernetes-client,$(KUBERNETES).3)

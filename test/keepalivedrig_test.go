@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 const (
@@ -53,6 +55,8 @@ type pair struct {
 type pairNode struct {
 	*rig
 	ip, priority string
+	// hook replaces the guide's default, if it is set.
+	hook l4.Hook
 	// Both nodes have these files.
 	caFile, keyFile     string
 	haproxy, keepalived *lab.Process
@@ -78,18 +82,27 @@ func newPair(t *testing.T) *pair {
 		}()
 		t.Cleanup(func() { server.Close() })
 	}
-	caFile, keyFile := r.write("ca.crt", chain), filepath.Join(r.dir, "sync.key")
+	p := startPair(r, r.write("ca.crt", chain))
+	p.tls = &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "kubernetes"}
+	p.tls.RootCAs.AppendCertsFromPEM(chain)
+	p.awaitHolder(p.active, p.active.ip)
+	return p
+}
+
+// startPair starts HAProxy and keepalived on two nodes, and returns once the active one has the address.
+func startPair(r *rig, caFile string) *pair {
+	r.t.Helper()
+	keyFile := filepath.Join(r.dir, "sync.key")
 	p := &pair{
-		rig: r, tls: &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "kubernetes"},
+		rig:     r,
 		active:  &pairNode{rig: r, ip: nodeIP, priority: "101", caFile: caFile, keyFile: keyFile},
 		standby: &pairNode{rig: r.addSecondNode(), ip: secondNodeIP, priority: "100", caFile: caFile, keyFile: keyFile},
 	}
-	p.tls.RootCAs.AppendCertsFromPEM(chain)
 	for _, n := range []*pairNode{p.active, p.standby} {
 		n.restoreHAProxy()
 		n.startKeepalived()
 	}
-	p.awaitHolder(p.active, p.active.ip)
+	p.awaitAddress(p.active)
 	return p
 }
 
@@ -134,7 +147,7 @@ func (n *pairNode) shell(script string) string {
 }
 
 // moveToLBD takes steps 1 to 3. It changes only where files are, the nodes'
-// addresses, the size of the flow table, and how long lbd takes to stop.
+// addresses, the hook, the size of the flow table, and how long lbd takes to stop.
 func (n *pairNode) moveToLBD() {
 	n.t.Helper()
 	examples, err := filepath.Abs("../examples")
@@ -143,7 +156,8 @@ func (n *pairNode) moveToLBD() {
 		"sudo ", "", "-g lbd ", "", "/etc/lbd/sync.key", n.keyFile, "keyFile: sync.key", "keyFile: "+n.keyFile,
 		"/etc/keepalived", n.dir, "/usr/share/doc/lbd/examples", examples, "/etc/kubernetes/pki/ca.crt", n.caFile,
 		"10.0.0.2:", nodeIP+":", "10.0.0.3:", secondNodeIP+":",
-		"\nnode:\n", fmt.Sprintf("\nnode:\n  stateDir: %s\n  pinDir: %s\n  maxFlows: 8192\n  shutdownTimeout: 1s\n", n.config.stateDir, n.config.pinDir))
+		"\nnode:\n", fmt.Sprintf("\nnode:\n  stateDir: %s\n  pinDir: %s\n  maxFlows: 8192\n  shutdownTimeout: 1s\n  hook: %s\n",
+			n.config.stateDir, n.config.pinDir, cmp.Or(n.hook, l4.HookAuto)))
 
 	n.write(configName, []byte(here.Replace(guideBlock(n.t, "/etc/lbd"))))
 	if _, err := os.Stat(n.keyFile); err != nil {
@@ -175,8 +189,8 @@ func (n *pairNode) holdsTheAddress() bool {
 	return n.shell("ip -brief address show dev eth0 to "+vip) != ""
 }
 
-// awaitHolder returns once n alone has the address, and a client gets through from source.
-func (p *pair) awaitHolder(n *pairNode, source string) {
+// awaitAddress returns once n alone has the address.
+func (p *pair) awaitAddress(n *pairNode) {
 	p.t.Helper()
 	eventually(p.t, func() error {
 		active, standby := p.active.holdsTheAddress(), p.standby.holdsTheAddress()
@@ -184,6 +198,15 @@ func (p *pair) awaitHolder(n *pairNode, source string) {
 			time.Sleep(200 * time.Millisecond) // Each look starts four programs.
 			return fmt.Errorf("the first node has the address: %v; the second: %v; want it on %s", active, standby, n.node)
 		}
+		return nil
+	})
+}
+
+// awaitHolder returns once n alone has the address, and a client gets through from source.
+func (p *pair) awaitHolder(n *pairNode, source string) {
+	p.t.Helper()
+	p.awaitAddress(n)
+	eventually(p.t, func() error {
 		c, err := p.tryVisit(p.client)
 		if err != nil {
 			return err

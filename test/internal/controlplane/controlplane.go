@@ -9,8 +9,8 @@
 //	err = server.AwaitReady(ctx)
 //	client, err := core.NewForConfig(server.AdminConfig())
 //
-// There are no controllers: a namespace gets no service account, and is never
-// fully deleted.
+// No controller runs unless a test starts one with [Plane.Command]: a namespace gets no
+// service account, and is never fully deleted.
 package controlplane
 
 import (
@@ -43,7 +43,7 @@ const (
 	tokens = AdminToken + ",admin,1,system:masters\n" + UserToken + `,tom,2,"red,blue"` + "\n"
 )
 
-// ErrNotInstalled says that kube-apiserver or kubectl is missing.
+// ErrNotInstalled says that a program of Kubernetes is missing.
 var ErrNotInstalled = errors.New("not on PATH; `make test` installs it in .tools/bin")
 
 // Options describes a control plane.
