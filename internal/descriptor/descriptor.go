@@ -12,8 +12,8 @@ import (
 	"syscall"
 )
 
-// errReserved reads as the kernel's own refusal does.
-var errReserved = fmt.Errorf("%w, but for lbd's reserve", syscall.EMFILE)
+// ErrReserved is the refusal of a descriptor that traffic may not take. It reads as the kernel's own refusal does.
+var ErrReserved = fmt.Errorf("%w, but for lbd's reserve", syscall.EMFILE)
 
 // Spent reports whether err comes of a lack of descriptors.
 func Spent(err error) bool { return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) }
@@ -31,6 +31,12 @@ func AdmitClient(conn syscall.Conn) error {
 // AdmitBackend is the Control of a [net.Dialer] that dials for a client.
 func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, 1) }
 
+// ForClients is how many descriptors may be open when [AdmitClient] begins to fail.
+func ForClients() int {
+	limit := readLimit()
+	return int(min(limit-2*share(limit), math.MaxInt32))
+}
+
 // Scrapers is how many connections the metrics port may hold: half of the last share,
 // and from 4 to 1,024.
 func Scrapers() int { return int(min(max(share(readLimit())/2, 4), 1024)) }
@@ -42,7 +48,7 @@ func admit(raw syscall.RawConn, shares uint64) error {
 		return err
 	}
 	if number >= limit-shares*share(limit) {
-		return errReserved
+		return ErrReserved
 	}
 	return nil
 }

@@ -16,8 +16,9 @@ import (
 // rules as the data path.
 type picker struct {
 	kernel *kernel // nil under HookUserspace
-	// refused counts the TCP connections that found no backend.
-	refused atomic.Uint64
+	// refused counts the TCP connections that found no backend, and denied the connections
+	// and datagrams of clients outside [Service.Allow].
+	refused, denied atomic.Uint64
 
 	mu        sync.Mutex
 	frontend  *frontend
@@ -64,6 +65,10 @@ func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Cla
 	defer p.mu.Unlock()
 
 	if len(tried) == 0 {
+		if !allows(p.frontend.service.Allow, client.Addr()) {
+			p.denied.Add(1)
+			return relay.Denied
+		}
 		if claim := p.chosenByKernel(client); claim != nil {
 			return claim
 		}
@@ -78,6 +83,11 @@ func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Cla
 	return claim
 }
 
+func allows(allowed []netip.Prefix, client netip.Addr) bool {
+	client = client.Unmap().WithZone("")
+	return len(allowed) == 0 || slices.ContainsFunc(allowed, func(p netip.Prefix) bool { return p.Contains(client) })
+}
+
 func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
 	f := p.frontend
 	if len(f.members) == 0 {
@@ -85,16 +95,21 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 	}
 
 	first := int(f.table[hash(client)%maglev.Size])
-	if !f.leastConn && len(tried) == 0 {
-		return p.upstreams[f.members[first].Address].Acquire()
+	if hashed := p.upstreams[f.members[first].Address]; !f.leastConn && len(tried) == 0 && !hashed.PassedOver() {
+		return hashed.Acquire()
 	}
-	if lightest := p.lightest(first, tried); lightest != nil {
-		return lightest.Acquire()
+	best := p.lightest(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) || u.PassedOver() })
+	if best == nil {
+		best = p.lightest(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) })
 	}
-	return nil
+	if best == nil {
+		return nil
+	}
+	return best.Acquire()
 }
 
-// chosenByKernel keeps to the choice made for a flow that came in from outside.
+// chosenByKernel keeps to the choice made for a flow that came in from outside, unless
+// the proxy has seen that backend fail.
 func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
 	if p.kernel == nil {
 		return nil
@@ -104,15 +119,17 @@ func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
 	switch {
 	case !ok || upstream == nil || p.doomed[upstream] != "":
 		return nil
+	case upstream.PassedOver() && len(p.frontend.members) > 1:
+		return nil
 	case p.frontend.UDP:
 		return upstream.Adopt()
 	}
 	return upstream.Acquire()
 }
 
-// lightest returns an untried member with the fewest connections for its weight.
-// Ties go to the first from index first on.
-func (p *picker) lightest(first int, tried []*relay.Upstream) *relay.Upstream {
+// lightest returns the member with the fewest connections for its weight, of those not
+// skipped. Ties go to the first from index first on.
+func (p *picker) lightest(first int, skip func(*relay.Upstream) bool) *relay.Upstream {
 	var best *relay.Upstream
 	var bestLoad, bestWeight uint64
 
@@ -120,7 +137,7 @@ func (p *picker) lightest(first int, tried []*relay.Upstream) *relay.Upstream {
 	for i := range members {
 		member := members[(first+i)%len(members)]
 		upstream := p.upstreams[member.Address]
-		if slices.Contains(tried, upstream) {
+		if skip(upstream) {
 			continue
 		}
 		load, weight := uint64(upstream.Open()), uint64(member.Weight)

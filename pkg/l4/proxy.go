@@ -28,7 +28,9 @@ type proxy struct {
 	inherited map[string]*os.File
 	gate      <-chan struct{}
 	// short warns of a lack of descriptors.
-	short func(error)
+	short       func(error)
+	ports       relay.Ports
+	unreachable *unreachable
 }
 
 type socket struct {
@@ -37,18 +39,21 @@ type socket struct {
 }
 
 // turnedAway counts TCP connections that found no backend, datagrams that found
-// no room for a session, and clients that found no descriptor.
-type turnedAway struct{ refused, overflows, shed uint64 }
+// none, datagrams that found no room for a session, clients that found no descriptor,
+// and clients that were not allowed.
+type turnedAway struct{ refused, unserved, overflows, shed, denied uint64 }
 
 func (t *turnedAway) add(s *socket) {
 	t.refused += s.picker.refused.Load()
 	t.overflows += s.Overflows()
 	t.shed += s.Shed()
+	t.unserved += s.Unserved()
+	t.denied += s.picker.denied.Load()
 }
 
 func newProxy(k *kernel, log *slog.Logger) *proxy {
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 1)
-	return &proxy{kernel: k, sockets: map[datapath.Listener]*socket{}, short: func(err error) {
+	return &proxy{kernel: k, unreachable: newUnreachable(k), sockets: map[datapath.Listener]*socket{}, short: func(err error) {
 		if warnings.Allow() {
 			log.Warn("out of file descriptors; new connections cannot be proxied until others end; raise the limit (LimitNOFILE, ulimit -n)", "error", err)
 		}
@@ -62,6 +67,7 @@ func (p *proxy) open(frontends []*frontend) (func() error, error) {
 		for _, listener := range opened {
 			p.close(listener)
 		}
+		p.closeUnusedSender()
 		return nil
 	}
 
@@ -83,7 +89,7 @@ func (p *proxy) listen(f *frontend) (*socket, error) {
 	s := &socket{picker: &picker{kernel: p.kernel}}
 	config := relay.Config{
 		Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout,
-		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate, Short: p.short,
+		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate, Short: p.short, Ports: &p.ports,
 	}
 	if p.kernel != nil {
 		config.Address = netip.AddrPortFrom(loopbackOf(f.Address.Addr()), 0)
@@ -95,6 +101,7 @@ func (p *proxy) listen(f *frontend) (*socket, error) {
 
 	var err error
 	if f.UDP {
+		config.Unreachable = p.unreachable.senderFor(f.Address)
 		s.Listener, err = relay.ListenUDP(config)
 	} else {
 		s.Listener, err = relay.Listen(config)
@@ -167,9 +174,16 @@ func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
 			resets[resetRemoved] += p.close(listener)
 		}
 	}
+	p.closeUnusedSender()
 	inheritance{sockets: p.inherited}.close()
 	p.inherited = nil
 	return resets
+}
+
+func (p *proxy) closeUnusedSender() {
+	if len(p.sockets) == 0 {
+		p.unreachable.close()
+	}
 }
 
 // close returns how many connections it ended.

@@ -65,8 +65,12 @@ type BackendStats struct {
 	PortsExhausted uint64
 }
 
-// dropSessionsFull is the proxy's one reason. Package maps names the others.
-const dropSessionsFull DropReason = "sessions_full"
+// The proxy's reasons. The data path counts the last two as well, and names all others.
+const (
+	dropSessionsFull DropReason = "sessions_full"
+	dropNoBackend    DropReason = "no_backend"
+	dropNotAllowed   DropReason = "not_allowed"
+)
 
 // resetNoDescriptor is for a client that the proxy could not afford.
 const resetNoDescriptor ResetReason = "no_descriptor"
@@ -88,6 +92,8 @@ func (b *Balancer) Stats() (Stats, error) {
 	}
 	byProxy := b.proxy.turnedAway()
 	stats.Drops[dropSessionsFull] = byProxy.overflows
+	stats.Drops[dropNoBackend] = byProxy.unserved
+	stats.Drops[dropNotAllowed] = byProxy.denied
 	stats.Resets[resetNoBackend] += byProxy.refused
 	stats.Resets[resetNoDescriptor] = byProxy.shed
 
@@ -101,7 +107,7 @@ func (b *Balancer) Stats() (Stats, error) {
 		stats.Flows, stats.MaxFlows = counters.Flows, b.opts.MaxFlows
 		stats.Resets[resetNoBackend] += counters.Refused
 		for reason, count := range counters.Drops {
-			stats.Drops[DropReason(reason)] = count
+			stats.Drops[DropReason(reason)] += count
 		}
 	}
 	stats.Backends = b.backendStats(counters)
@@ -148,6 +154,9 @@ func (b *Balancer) backendStats(counters datapath.Counters) []BackendStats {
 			sum.Packets += inKernel.Packets + inProxy.Packets
 			sum.Bytes += inKernel.Bytes + inProxy.Bytes
 			sum.Replies += inKernel.Replies + inProxy.Replies
+			sum.Refused += inProxy.Refused
+			sum.Unanswered += inProxy.Unanswered
+			sum.PortsExhausted += inProxy.PortsExhausted
 		}
 	}
 	return all

@@ -4,6 +4,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,11 +26,13 @@ import (
 // lack of descriptors, which passes as connections end.
 const errorPause = 20 * time.Millisecond
 
+var errNoBackend = errors.New("no backend is left to try")
+
 // Picker chooses backends. It is called from many goroutines.
 type Picker interface {
 	// Pick returns a claim on an upstream that is not in tried, which holds
 	// those that this client has failed to reach. With nil, a TCP client gets a
-	// reset and a datagram is dropped.
+	// reset and a datagram is refused.
 	Pick(client netip.AddrPort, tried []*Upstream) *Claim
 }
 
@@ -48,25 +51,39 @@ type Config struct {
 	IdleTimeout time.Duration
 	// Short, unless nil, hears of each lack of descriptors. It is called from many goroutines.
 	Short func(error)
+	// Ports should be the same for all of a process's listeners, TCP ones too. With nil,
+	// the listener takes no account of the others.
+	Ports *Ports
 
-	// MaxSessions bounds the UDP sessions. None is evicted: datagrams from
-	// further clients are dropped. Zero means 16,384.
+	// PeerTimeout ends a half-closed TCP connection of which one end has answered
+	// nothing for so long. Zero means 160 s.
+	PeerTimeout time.Duration
+
+	// MaxSessions bounds the UDP sessions. If no one-shot session can be evicted,
+	// datagrams from further clients are refused. Zero means 16,384.
 	MaxSessions int
 	// Reply, unless nil, sends UDP replies in place of the listening socket, which
 	// has the wrong address when it is reached by sk_lookup. It is called from
 	// many goroutines, and must not keep payload.
 	Reply func(client netip.AddrPort, payload []byte)
+	// Unreachable, unless nil, is to tell a client that its datagram with size bytes of
+	// payload has reached no backend. listen is where the socket received that. It is
+	// called from many goroutines, and must not block.
+	Unreachable func(client, listen netip.AddrPort, size int)
 }
 
 // Listener relays what arrives at one TCP or UDP socket. Its methods are safe
 // for concurrent use. Close and Shutdown wait for calls to the Picker, so do not
 // hold a lock around them that Pick takes.
 type Listener struct {
-	socket  listeningSocket
-	address netip.AddrPort
-	picker  Picker
-	// overflows counts the datagrams dropped for want of room for a session.
-	overflows atomic.Uint64
+	socket      listeningSocket
+	address     netip.AddrPort
+	picker      Picker
+	ports       *Ports
+	peerTimeout time.Duration
+	// overflows counts the datagrams refused for want of room for a session, and unserved
+	// those for want of a backend.
+	overflows, unserved atomic.Uint64
 	// shed counts the clients turned away for want of a descriptor.
 	shed     atomic.Uint64
 	short    func(error)
@@ -84,6 +101,7 @@ type Listener struct {
 // newListener has serve run once the gate opens.
 func newListener(config Config, socket listeningSocket, address netip.AddrPort, serve func(*Listener)) *Listener {
 	l := &Listener{socket: socket, address: address, picker: config.Picker, short: config.Short, sessions: newSessions(config.IdleTimeout)}
+	l.ports, l.peerTimeout = cmp.Or(config.Ports, new(Ports)), cmp.Or(config.PeerTimeout, defaultPeerTimeout)
 	_, l.graceful = socket.(*net.TCPListener)
 	l.left, l.leave = context.WithCancel(context.Background())
 	l.shut, l.unbar = context.WithCancel(l.left)
@@ -120,8 +138,11 @@ func (l *Listener) SyscallConn() (syscall.RawConn, error) { return l.socket.Sysc
 // effect within a second.
 func (l *Listener) SetIdleTimeout(d time.Duration) { l.sessions.idleTimeout.Store(int64(d)) }
 
-// Overflows counts the datagrams dropped because of [Config.MaxSessions].
+// Overflows counts the datagrams refused because of [Config.MaxSessions], or for want of a port.
 func (l *Listener) Overflows() uint64 { return l.overflows.Load() }
+
+// Unserved counts the datagrams refused for want of a backend.
+func (l *Listener) Unserved() uint64 { return l.unserved.Load() }
 
 // Shed counts the connections and UDP sessions refused for want of a descriptor.
 func (l *Listener) Shed() uint64 { return l.shed.Load() }
@@ -168,29 +189,39 @@ func (l *Listener) Close() {
 }
 
 // connect tries upstreams, from that of claim on, until one answers, and ties its
-// claim to s. It returns nil if none is left, or s has ended.
-func (l *Listener) connect(s *session, network string, claim *Claim) socket {
-	for tried := []*Upstream(nil); claim != nil; claim = l.picker.Pick(s.client, tried) {
+// claim to s. It fails with errNoBackend if none is left, or s has ended.
+func (l *Listener) connect(s *session, network string, claim *Claim, tried []*Upstream) (socket, error) {
+	for ; claim != nil; claim = l.picker.Pick(s.client, tried) {
 		claim.session.Store(s)
 		untie := context.AfterFunc(s.ctx, claim.cancel)
 		backend, err := claim.dial(network)
+		if isShortage(network, err) && l.ports.reclaim() {
+			backend, err = claim.dial(network)
+		}
 		if err == nil {
 			s.claim = claim
 			s.touch()
-			return backend
+			return backend, nil
 		}
 		untie()
+		claim.failed(err)
 		claim.release()
-		if l.lacks(err) {
-			l.shed.Add(1) // no other upstream would fare better
-			break
+		if isShortage(network, err) {
+			l.lacks(err)
+			return nil, err
 		}
 		if s.ctx.Err() != nil {
 			break
 		}
 		tried = append(tried, claim.upstream)
 	}
-	return nil
+	return nil, errNoBackend
+}
+
+// isShortage reports whether no other upstream would fare better. Only TCP can use a
+// port again towards another upstream.
+func isShortage(network string, err error) bool {
+	return descriptor.Spent(err) || network == "udp" && errors.Is(err, errNoPort)
 }
 
 // option is a socket option that is turned on before binding.

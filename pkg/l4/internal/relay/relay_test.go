@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -47,6 +48,7 @@ func start(t *testing.T, listen func(Config) (*Listener, error), config Config) 
 	}
 	l, err := listen(config)
 	must(t, err)
+	context.AfterFunc(t.Context(), l.Close) // A test's other listeners end before the check too.
 	t.Cleanup(func() {
 		l.Close()
 		eventually(t, "the listener's goroutines are gone", func() bool {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"sync"
@@ -48,6 +49,24 @@ func receive(raw syscall.RawConn, g *grip, idle func()) (buf *buffer, n int, err
 		return nil, 0, err
 	}
 	return buf, n, nil
+}
+
+// withDescriptor calls f with the descriptor of conn, unless that is closed.
+func withDescriptor(conn syscall.Conn, f func(fd int) error) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) { err = f(int(fd)) })
+	return cmp.Or(controlErr, err)
+}
+
+func tcpInfo(conn syscall.Conn) (info *unix.TCPInfo, err error) {
+	err = withDescriptor(conn, func(fd int) (err error) {
+		info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		return err
+	})
+	return info, err
 }
 
 // abort closes s, with a reset if it is TCP. It may be called more than once.

@@ -47,15 +47,31 @@ func (l *Listener) accept(ln *net.TCPListener) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			l.lacks(err)
-			time.Sleep(errorPause)
-		case l.lacks(descriptor.AdmitClient(client)):
+			if !descriptor.Spent(err) || !l.ports.reclaim() {
+				l.lacks(err)
+				time.Sleep(errorPause)
+			}
+		case l.lacks(l.afford(client)):
 			l.shed.Add(1)
 			abort(client)
 		default:
 			l.work.Go(func() { l.serve(client) })
 		}
 	}
+}
+
+// afford fails if a new client's descriptor is one of the reserve. If one-shot UDP
+// sessions give theirs up, the client may take one of those kept for backends.
+func (l *Listener) afford(client *net.TCPConn) error {
+	err := descriptor.AdmitClient(client)
+	if !descriptor.Spent(err) || !l.ports.reclaim() {
+		return err
+	}
+	raw, err := client.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return descriptor.AdmitBackend("", "", raw)
 }
 
 // awaitEmptyQueue lets accept take the connections that the kernel has established,
@@ -68,28 +84,30 @@ func (l *Listener) awaitEmptyQueue(ctx context.Context) {
 	}
 }
 
-func (l *Listener) hasQueue() (queued bool) {
-	if raw, err := l.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // A closed socket has none.
-			// For a listening socket, Unacked is the length of the queue.
-			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-			queued = err == nil && info.Unacked > 0
-		})
-	}
-	return queued
+func (l *Listener) hasQueue() bool {
+	// For a listening socket, Unacked is the length of the queue. A closed one has none.
+	info, err := tcpInfo(l.socket)
+	return err == nil && info.Unacked > 0
 }
 
 func (l *Listener) serve(client *net.TCPConn) {
 	from := client.RemoteAddr().(*net.TCPAddr).AddrPort()
 	claim := l.picker.Pick(from, nil)
+	if claim == Denied {
+		abort(client)
+		return
+	}
 	if claim != nil && claim.serve != nil {
 		l.divert(client, claim.serve)
 		return
 	}
 	s := l.sessions.begin(from)
 	defer l.sessions.end(s)
-	backend := l.connect(s, "tcp", claim)
-	if backend == nil {
+	backend, err := l.connect(s, "tcp", claim, nil)
+	if err != nil {
+		if descriptor.Spent(err) {
+			l.shed.Add(1)
+		}
 		abort(client)
 		return
 	}
@@ -136,6 +154,7 @@ func (p *pair) run() {
 		p.abort()
 	})
 	defer context.AfterFunc(p.listener.left, p.tryToMove)()
+	defer p.watchPeers(p.listener.peerTimeout)()
 	var upload sync.WaitGroup
 	upload.Go(func() { p.relay(&p.backend, &p.client, toBackend) })
 	p.relay(&p.client, &p.backend, toClient)

@@ -116,8 +116,8 @@ func TestAFailedDialTriesAnotherUpstream(t *testing.T) {
 	l := start(t, Listen, Config{Picker: inOrder(refusing.Upstream, silent, good.Upstream), IdleTimeout: dialTimeout / 2})
 	must(t, refusing.listener.Close())
 	good.through(t, l)
-	expectStats(t, refusing.Upstream, Stats{})
-	expectStats(t, silent, Stats{})
+	expectStats(t, refusing.Upstream, Stats{Refused: 1})
+	expectStats(t, silent, Stats{Unanswered: 1})
 	expectStats(t, good.Upstream, Stats{Open: 1, Opened: 1, Packets: 1, Bytes: 1})
 }
 

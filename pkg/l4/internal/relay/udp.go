@@ -10,17 +10,22 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
-// defaultMaxSessions leaves the host some of its usual 28,000 ephemeral ports,
-// of which each session takes one.
-const defaultMaxSessions = 16384
+const (
+	// defaultMaxSessions leaves the host some of its usual 28,000 ephemeral ports,
+	// of which each session takes one.
+	defaultMaxSessions = 16384
+	// receiveBuffer holds some thousands of small datagrams. The usual one holds 256,
+	// which a short pause of the process would overflow.
+	receiveBuffer = 4 << 20
+)
 
 // ListenUDP starts to relay datagrams. A client stays with its backend until the
-// session is idle or reset, or the backend refuses a datagram.
+// session is idle, reset or evicted, or the backend refuses anyone's datagram.
 func ListenUDP(config Config) (*Listener, error) {
 	conn, err := bindUDP(config)
 	if err != nil {
@@ -35,7 +40,8 @@ func ListenUDP(config Config) (*Listener, error) {
 			Listener:    l,
 			conn:        udp,
 			reply:       config.Reply,
-			maxSessions: cmp.Or(config.MaxSessions, defaultMaxSessions),
+			unreachable: config.Unreachable,
+			quota:       quota{maxSessions: cmp.Or(config.MaxSessions, defaultMaxSessions)},
 			flows:       make(map[flowKey]*flow),
 		}
 		r.serve()
@@ -60,8 +66,10 @@ type udpRelay struct {
 	*Listener
 	conn        *net.UDPConn
 	reply       func(client netip.AddrPort, payload []byte)
-	maxSessions int
+	unreachable func(client, listen netip.AddrPort, size int)
+	quota       quota
 
+	// mu is held while a datagram is forwarded or redispatched.
 	mu    sync.Mutex
 	flows map[flowKey]*flow
 }
@@ -71,15 +79,22 @@ type flowKey struct {
 	// local is the address that the client wrote to. It is zero unless the
 	// socket is bound to a wildcard.
 	local netip.Addr
+	// broadcast says that local is a broadcast or multicast address.
+	broadcast bool
 }
 
 // flow is a UDP session, with a socket of its own towards the backend.
 type flow struct {
 	*session
+	key     flowKey
 	backend socket
+	port    *port
+	pending pending
 }
 
 func (r *udpRelay) serve() {
+	enlargeQueue(r.conn)
+	r.arrival() // The first call turns the socket's timestamps on.
 	payload := new(buffer)
 	control := make([]byte, unix.CmsgSpace(unix.SizeofInet6Pktinfo))
 	for {
@@ -90,125 +105,157 @@ func (r *udpRelay) serve() {
 		case err != nil:
 			time.Sleep(errorPause)
 		default:
-			r.forward(flowKey{client, destination(control[:controlLen])}, payload[:n])
+			local, broadcast := destination(control[:controlLen])
+			r.forward(flowKey{client, local, broadcast}, payload[:n])
 		}
 	}
 }
 
+func (r *udpRelay) arrival() time.Time { return lastArrival(r.conn) }
+
 func (r *udpRelay) forward(key flowKey, payload []byte) {
-	f := r.flowFor(key)
-	if f == nil {
-		return
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.flows[key]
+	switch {
+	case f == nil || f.claim.ctx.Err() != nil || !r.ports.noteRequest(f.port, r.arrival):
+		if f = r.admit(key, len(payload)); f == nil {
+			return
+		}
+	case f.claim.newlyRefused():
+		f = cmp.Or(r.move(f), f)
 	}
-	f.record(toBackend, len(payload))
-	if endsFlow(offer(f.backend, payload)) {
-		f.claim.release()
-	}
+	f.pending.keep(payload, time.Since(f.started))
+	r.send(f, payload)
 }
 
-// offer sends a datagram without waiting for room, so that a backend whose
-// neighbour entry is unresolved cannot hold up the clients of the others.
-func offer(backend socket, payload []byte) error {
-	raw, err := backend.SyscallConn()
-	if err != nil {
-		return err
+// send passes datagrams to f's backend. The caller holds mu.
+func (r *udpRelay) send(f *flow, datagrams ...[]byte) {
+	for _, payload := range datagrams {
+		f.record(toBackend, len(payload))
+		switch err := offer(f.backend, payload); {
+		case isRefusal(err):
+			r.redispatch(f, err)
+			return
+		case endsFlow(err):
+			f.claim.release()
+		}
 	}
-	var writeErr error
-	err = raw.Control(func(fd uintptr) { _, writeErr = unix.Write(int(fd), payload) })
-	return cmp.Or(err, writeErr)
 }
 
 // endsFlow excuses a datagram that was too large or found no room, which says
 // nothing of the next.
 func endsFlow(err error) bool {
-	return err != nil && !errors.Is(err, unix.EMSGSIZE) && !errors.Is(err, unix.EAGAIN)
+	return err != nil && !errors.Is(err, unix.EMSGSIZE) && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.ENOBUFS)
 }
 
-// flowFor finds or starts a flow. It returns nil if there is no room or backend.
-func (r *udpRelay) flowFor(key flowKey) *flow {
-	r.mu.Lock()
-	f, count := r.flows[key], len(r.flows)
-	r.mu.Unlock()
-	if f != nil && f.claim.ctx.Err() == nil {
+// admit starts a flow for a new client's datagram. If it cannot, it counts the cause
+// and tells the client, unless that is denied. The caller holds mu.
+func (r *udpRelay) admit(key flowKey, size int) *flow {
+	claim := r.picker.Pick(key.client, nil)
+	if claim == Denied {
+		return nil
+	}
+	err := errNoBackend
+	if claim != nil {
+		if err = r.ports.makeRoom(&r.quota); err != nil {
+			claim.failed(err)
+			claim.release()
+			r.lacks(err)
+		}
+	}
+	var f *flow
+	if err == nil {
+		f, err = r.start(key, claim, nil, nil)
+	}
+	switch {
+	case err == nil:
 		return f
-	}
-	if f == nil && count >= r.maxSessions {
+	case descriptor.Spent(err):
+		r.shed.Add(1)
+	case errors.Is(err, errNoBackend):
+		r.unserved.Add(1)
+	default:
 		r.overflows.Add(1)
-		return nil
 	}
-	s := r.sessions.begin(key.client)
-	backend := r.connect(s, "udp", r.picker.Pick(key.client, nil))
-	if backend == nil {
-		r.sessions.end(s)
-		return nil
-	}
-	f = &flow{s, backend}
-	r.mu.Lock()
-	r.flows[key] = f
-	r.mu.Unlock()
-	r.work.Go(func() {
-		r.relayReplies(key, f)
-		r.end(key, f)
-	})
-	return f
+	r.refuse(key, size)
+	return nil
 }
 
-func (r *udpRelay) end(key flowKey, f *flow) {
-	abort(f.backend)
-	r.mu.Lock()
-	if r.flows[key] == f { // A successor may have taken its place.
-		delete(r.flows, key)
+// refuse tells a client that its datagram was not delivered. As RFC 1122 requires, one
+// that went to many hosts gets no error.
+func (r *udpRelay) refuse(key flowKey, size int) {
+	if r.unreachable != nil && !key.broadcast {
+		r.unreachable(key.client, netip.AddrPortFrom(cmp.Or(key.local, r.address.Addr()), r.address.Port()), size)
 	}
-	r.mu.Unlock()
+}
+
+// start connects a flow, in place of any other with that key. The caller holds mu.
+func (r *udpRelay) start(key flowKey, claim *Claim, tried []*Upstream, replaces *port) (*flow, error) {
+	s := r.sessions.begin(key.client)
+	backend, err := r.connect(s, "udp", claim, tried)
+	if err != nil {
+		r.sessions.end(s)
+		return nil, err
+	}
+	f := &flow{session: s, key: key, backend: backend}
+	f.port = r.ports.add(&r.quota, replaces, func() {
+		s.claim.release()
+		abort(backend)
+	})
+	r.flows[key] = f
+	r.work.Go(func() {
+		r.relayReplies(f)
+		r.end(f)
+	})
+	return f, nil
+}
+
+func (r *udpRelay) end(f *flow) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.flows[f.key] == f { // A successor may have taken its place.
+		delete(r.flows, f.key)
+	}
+	r.ports.release(f.port, f.idleAt(time.Now()), f.backend)
 	r.sessions.end(f.session)
 }
 
-// relayReplies runs until the flow ends.
-func (r *udpRelay) relayReplies(key flowKey, f *flow) {
-	defer context.AfterFunc(f.claim.ctx, func() { abort(f.backend) })()
+// relayReplies runs until the flow ends, and leaves its socket open.
+func (r *udpRelay) relayReplies(f *flow) {
+	defer context.AfterFunc(f.claim.ctx, func() { _ = f.backend.SetReadDeadline(time.Now()) })()
 	raw, err := f.backend.SyscallConn()
 	if err != nil {
 		return
 	}
-	control := sendFrom(key.local)
-	for !endsFlow(err) {
-		var buf *buffer
-		var n int
-		if buf, n, err = receive(raw, nil, func() {}); err != nil {
-			continue
+	control := sendFrom(f.key.local)
+	for {
+		buf, n, err := receive(raw, nil, func() {})
+		switch {
+		case err == nil:
+			r.relayReply(f, buf[:n], control)
+			buffers.Put(buf)
+		case isRefusal(err):
+			discardErrors(raw)
+			r.mu.Lock()
+			r.redispatch(f, err)
+			r.mu.Unlock()
+		case endsFlow(err):
+			return
+		default:
+			discardErrors(raw)
 		}
-		f.record(toClient, n)
-		if r.reply != nil {
-			r.reply(key.client, buf[:n])
-		} else {
-			_, _, _ = r.conn.WriteMsgUDPAddrPort(buf[:n], control, key.client) // UDP may lose it.
-		}
-		buffers.Put(buf)
 	}
 }
 
-// destination returns the address that a datagram was sent to, if its control
-// message tells.
-func destination(control []byte) netip.Addr {
-	var v4 ipv4.ControlMessage
-	var v6 ipv6.ControlMessage
-	if len(control) == 0 || v4.Parse(control) != nil || v6.Parse(control) != nil {
-		return netip.Addr{}
+func (r *udpRelay) relayReply(f *flow, payload, control []byte) {
+	f.record(toClient, len(payload))
+	f.pending.answered.Store(true)
+	f.claim.succeeded()
+	r.ports.noteReply(f.port)
+	if r.reply != nil {
+		r.reply(f.client, payload)
+	} else {
+		_, _, _ = r.conn.WriteMsgUDPAddrPort(payload, control, f.client) // UDP may lose it.
 	}
-	if addr, ok := netip.AddrFromSlice(v4.Dst); ok {
-		return addr
-	}
-	addr, _ := netip.AddrFromSlice(v6.Dst)
-	return addr
-}
-
-// sendFrom returns the control message that sets a datagram's source, if any.
-func sendFrom(src netip.Addr) []byte {
-	switch {
-	case src.Is4():
-		return (&ipv4.ControlMessage{Src: src.AsSlice()}).Marshal()
-	case src.Is6():
-		return (&ipv6.ControlMessage{Src: src.AsSlice()}).Marshal()
-	}
-	return nil
 }

@@ -70,18 +70,7 @@ func TestEachClientKeepsItsBackendUntilReset(t *testing.T) {
 	}
 }
 
-func TestARefusalEndsTheSession(t *testing.T) {
-	a, gone := newEcho(t, "a")
-	b, _ := newEcho(t, "b")
-	client := dialUDP(t, start(t, ListenUDP, Config{Picker: inTurn(a, b)}))
-	ask(t, client, "one", "a")
-	must(t, gone.Close())
-	send(t, client, "lost")
-	eventually(t, "the session ends", func() bool { return a.Open() == 0 })
-	ask(t, client, "two", "b")
-}
-
-func TestAFullTableEvictsNobodyAndEmptiesByTimeout(t *testing.T) {
+func TestAFullTableEvictsNoActiveSessionAndEmptiesByTimeout(t *testing.T) {
 	a, _ := newEcho(t, "a")
 	l := start(t, ListenUDP, Config{Picker: inOrder(a), MaxSessions: 1})
 	first, second := dialUDP(t, l), dialUDP(t, l)

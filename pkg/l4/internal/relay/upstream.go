@@ -1,12 +1,16 @@
 package relay
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor"
 )
@@ -26,8 +30,11 @@ type Upstream struct {
 	mu     sync.Mutex
 	claims map[*Claim]struct{}
 
-	open, adopted                   atomic.Int64
-	opened, packets, bytes, replies atomic.Uint64
+	open, adopted                       atomic.Int64
+	opened, packets, bytes, replies     atomic.Uint64
+	refused, unanswered, portsExhausted atomic.Uint64
+	// backoff is nil unless the latest that is known of the upstream is a failure.
+	backoff atomic.Pointer[backoff]
 }
 
 // Stats is a reading of an [Upstream].
@@ -42,6 +49,10 @@ type Stats struct {
 	Packets, Bytes uint64
 	// Replies counts the Packets that came from the backend, as they arrive.
 	Replies uint64
+	// Refused counts the dials and datagrams that met a reset, an ICMP error or no route.
+	// Unanswered counts the dials that timed out, and PortsExhausted those that found no
+	// local port.
+	Refused, Unanswered, PortsExhausted uint64
 }
 
 // Claim is one connection's hold on an [Upstream]. A [Picker] makes it, and the
@@ -56,9 +67,18 @@ type Claim struct {
 	session atomic.Pointer[session]
 	// connected is guarded by upstream.mu.
 	connected bool
+	// refusals and backoff are the upstream's as the claim began. lastResort says that it
+	// was being passed over then.
+	refusals   uint64
+	backoff    *backoff
+	lastResort bool
 	// serve is set, and nothing else, in what Divert returns.
 	serve func(net.Conn)
 }
+
+// Denied is the claim for a client that may not use the listener. Its TCP connection is
+// reset, and its datagram is dropped unanswered. Only a first pick may return it.
+var Denied = new(Claim)
 
 // Divert returns a claim that gives a TCP connection to serve, which runs in a
 // goroutine of its own and owns it. Only a connection's first pick may return one.
@@ -87,12 +107,15 @@ func (u *Upstream) Recount() {
 // Stats reads the counters.
 func (u *Upstream) Stats() Stats {
 	return Stats{
-		Open:    u.Open(),
-		Adopted: int(u.adopted.Load()),
-		Opened:  u.opened.Load(),
-		Packets: u.packets.Load(),
-		Bytes:   u.bytes.Load(),
-		Replies: u.replies.Load(),
+		Open:           u.Open(),
+		Adopted:        int(u.adopted.Load()),
+		Opened:         u.opened.Load(),
+		Packets:        u.packets.Load(),
+		Bytes:          u.bytes.Load(),
+		Replies:        u.replies.Load(),
+		Refused:        u.refused.Load(),
+		Unanswered:     u.unanswered.Load(),
+		PortsExhausted: u.portsExhausted.Load(),
 	}
 }
 
@@ -115,6 +138,7 @@ func (u *Upstream) Reset() int {
 func (u *Upstream) claim(adopted bool) *Claim {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &Claim{upstream: u, adopted: adopted, ctx: ctx, cancel: cancel}
+	c.noteFailures()
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.claims == nil {
@@ -158,13 +182,23 @@ func (c *Claim) dial(network string) (socket, error) {
 	u := c.upstream
 	dialer := net.Dialer{Timeout: dialTimeout, Control: descriptor.AdmitBackend}
 	conn, err := dialer.DialContext(c.ctx, network, u.Address.String())
+	// These are how connect reports a lack of ports, for TCP and for UDP.
+	if network == "tcp" && errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAGAIN) {
+		return nil, errNoPort
+	}
 	if err != nil {
 		return nil, err
 	}
 	backend := conn.(socket)
+	if network == "udp" {
+		// The socket is all that a new UDP client takes, so it counts as the client's.
+		err = cmp.Or(descriptor.AdmitClient(backend), hearErrors(backend, u.Address.Addr()))
+	} else {
+		c.succeeded()
+	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if err := c.ctx.Err(); err != nil {
+	if err := cmp.Or(err, c.ctx.Err()); err != nil {
 		abort(backend)
 		return nil, err
 	}

@@ -1,0 +1,90 @@
+package relay
+
+import (
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// passOverFor is how long an upstream that has failed gets no new clients.
+	passOverFor = 2 * time.Second
+	// trialLimit is how long the next client's attempt may take to fail. It is longer
+	// than dialTimeout, and than the 3 s in which Linux gives up on a neighbour. An
+	// upstream that never replies, such as a syslog server, has passed the trial by then.
+	trialLimit = 4 * time.Second
+)
+
+// refusals holds the errors that stand for a reset, an ICMP error or a missing route.
+var refusals = []unix.Errno{
+	unix.ECONNREFUSED, unix.ECONNRESET, unix.EHOSTUNREACH, unix.ENETUNREACH,
+	unix.EHOSTDOWN, unix.ENONET, unix.ENOPROTOOPT, unix.EACCES,
+}
+
+func isRefusal(err error) bool {
+	errno, ok := errors.AsType[unix.Errno](err)
+	return ok && slices.Contains(refusals, errno)
+}
+
+// backoff is a time in which an upstream is passed over. One follows each failure. Then
+// a single client tries the upstream, so that one which is still dead delays no others.
+type backoff struct {
+	until time.Time
+	trial bool
+}
+
+func (b *backoff) inForce() bool { return b != nil && time.Now().Before(b.until) }
+
+// PassedOver reports whether u has failed a client so lately that it should get
+// a new one only if there is no other upstream.
+func (u *Upstream) PassedOver() bool { return u.backoff.Load().inForce() }
+
+// noteFailures records in a new claim how its upstream has fared, and makes it the
+// trial if one is due.
+func (c *Claim) noteFailures() {
+	u := c.upstream
+	c.refusals, c.backoff = u.refused.Load(), u.backoff.Load()
+	c.lastResort = c.backoff.inForce()
+	if c.backoff != nil && !c.lastResort && !c.backoff.trial {
+		trial := &backoff{until: time.Now().Add(trialLimit), trial: true}
+		u.backoff.CompareAndSwap(c.backoff, trial)
+		c.backoff = trial
+	}
+}
+
+// succeeded ends the backoff in which c began. It leaves a later one in force, since
+// an answer may have been under way when the upstream died.
+func (c *Claim) succeeded() {
+	if c.backoff != nil {
+		c.upstream.backoff.CompareAndSwap(c.backoff, nil)
+	}
+}
+
+// failed counts an error of c's socket, and starts a backoff if the upstream is to blame.
+func (c *Claim) failed(err error) {
+	u := c.upstream
+	netErr, _ := errors.AsType[net.Error](err)
+	switch {
+	case errors.Is(err, errNoPort):
+		u.portsExhausted.Add(1)
+		return
+	case isRefusal(err):
+		u.refused.Add(1)
+	case netErr != nil && netErr.Timeout():
+		u.unanswered.Add(1)
+	default:
+		return
+	}
+	u.backoff.Store(&backoff{until: time.Now().Add(passOverFor)})
+}
+
+// newlyRefused reports whether the upstream has refused any client since c began, or
+// since the last call. Hosts limit their ICMP errors, so most sessions never get their own.
+func (c *Claim) newlyRefused() bool {
+	before := c.refusals
+	c.refusals = c.upstream.refused.Load()
+	return c.refusals != before
+}

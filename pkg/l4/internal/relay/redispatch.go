@@ -1,0 +1,81 @@
+package relay
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxKept is the size of the largest datagram that is kept to be sent again.
+	maxKept = 1500
+	// maxResends bounds the further backends that get the same datagram.
+	maxResends = 3
+	// pairedWithin is how soon a session's second datagram must follow its first for
+	// both to be sent again. After longer, the first may well have been delivered.
+	pairedWithin = 100 * time.Millisecond
+)
+
+// pending is what a session's client has sent last, for another backend to get if this
+// one refuses it. The lock of the [udpRelay] guards all but answered.
+type pending struct {
+	datagrams [][]byte
+	// count is that of all the session's datagrams, and size the length of the latest.
+	count, size int
+	resends     int
+	answered    atomic.Bool
+}
+
+// keep notes a datagram that is about to be sent, in a session of the given age.
+func (p *pending) keep(payload []byte, age time.Duration) {
+	p.count++
+	if answered := p.answered.Swap(false); answered || p.count > oneShotRequests || age > pairedWithin {
+		p.datagrams = p.datagrams[:0]
+	}
+	if p.size, p.resends = len(payload), 0; p.size <= maxKept {
+		p.datagrams = append(p.datagrams, slices.Clone(payload))
+	}
+}
+
+// redispatch handles the refusal of one of f's datagrams. It sends what is pending to
+// another backend, or else tells the client. The caller holds mu.
+func (r *udpRelay) redispatch(f *flow, refusal error) {
+	if f.claim.ctx.Err() != nil {
+		return
+	}
+	f.claim.failed(refusal)
+	var next *flow
+	if f.pending.resends < maxResends {
+		next = r.move(f)
+	}
+	if next == nil {
+		r.refuse(f.key, f.pending.size)
+		return
+	}
+	next.pending.size, next.pending.resends = f.pending.size, f.pending.resends+1
+	if !f.pending.answered.Load() {
+		next.pending.datagrams = f.pending.datagrams
+		r.send(next, f.pending.datagrams...)
+	}
+}
+
+// move ends f and returns its successor at another backend. If none is any better, it
+// returns nil and f goes on. The caller holds mu.
+func (r *udpRelay) move(f *flow) *flow {
+	tried := []*Upstream{f.claim.upstream}
+	claim := r.picker.Pick(f.client, tried)
+	if claim == nil {
+		return nil
+	}
+	if claim.lastResort {
+		claim.release()
+		return nil
+	}
+	next, err := r.start(f.key, claim, tried, f.port)
+	if err != nil {
+		return nil
+	}
+	next.pending.count = f.pending.count
+	f.claim.release()
+	return next
+}

@@ -1,0 +1,105 @@
+package relay
+
+import (
+	"cmp"
+	"net/netip"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
+)
+
+// offer sends a datagram without waiting for room, so that a backend whose
+// neighbour entry is unresolved cannot hold up the clients of the others.
+func offer(backend socket, payload []byte) error {
+	raw, err := backend.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var writeErr error
+	err = raw.Control(func(fd uintptr) { _, writeErr = unix.Write(int(fd), payload) })
+	if writeErr != nil {
+		discardErrors(raw)
+	}
+	return cmp.Or(err, writeErr)
+}
+
+// hearErrors makes a socket report every ICMP error. Otherwise Linux keeps "host
+// unreachable" and "network unreachable" to itself.
+func hearErrors(backend socket, address netip.Addr) error {
+	o := option{unix.SOL_IPV6, unix.IPV6_RECVERR}
+	if address.Is4() {
+		o = option{unix.SOL_IP, unix.IP_RECVERR}
+	}
+	return withDescriptor(backend, func(fd int) error { return unix.SetsockoptInt(fd, o.level, o.name, 1) })
+}
+
+// discardErrors empties the queue that hearErrors fills, which takes room from replies.
+func discardErrors(raw syscall.RawConn) {
+	_ = raw.Control(func(fd uintptr) { // A closed socket has no queue.
+		for err := error(nil); err == nil; {
+			_, _, _, _, err = unix.Recvmsg(int(fd), nil, nil, unix.MSG_ERRQUEUE)
+		}
+	})
+}
+
+// enlargeQueue settles for net.core.rmem_max if the process lacks CAP_NET_ADMIN.
+func enlargeQueue(listener syscall.Conn) {
+	_ = withDescriptor(listener, func(fd int) error { // It fails only if closed already.
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) == nil {
+			return nil
+		}
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
+	})
+}
+
+// lastArrival returns when the host received the datagram that was read last, or else
+// the present. It needs no control message, which a process that shares the socket
+// during a handover may have no room for.
+func lastArrival(listener syscall.Conn) time.Time {
+	var stamp unix.Timespec
+	err := withDescriptor(listener, func(fd int) error {
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCGSTAMPNS, uintptr(unsafe.Pointer(&stamp))); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+	if err != nil {
+		return time.Now()
+	}
+	return time.Unix(stamp.Unix())
+}
+
+// destination returns the address that a datagram was sent to, if its control
+// message tells, and whether that stands for many hosts.
+func destination(control []byte) (_ netip.Addr, broadcast bool) {
+	if len(control) < unix.SizeofCmsghdr {
+		return netip.Addr{}, false
+	}
+	header, info, _, err := unix.ParseOneSocketControlMessage(control)
+	switch {
+	case err != nil:
+	case header.Level == unix.SOL_IP && len(info) == unix.SizeofInet4Pktinfo:
+		// After an interface's index come the address to answer from and that in the header.
+		own, addr := [4]byte(info[4:]), [4]byte(info[8:])
+		return netip.AddrFrom4(addr), addr != own
+	case header.Level == unix.SOL_IPV6 && len(info) == unix.SizeofInet6Pktinfo:
+		addr := netip.AddrFrom16([16]byte(info))
+		return addr, addr.IsMulticast()
+	}
+	return netip.Addr{}, false
+}
+
+// sendFrom returns the control message that sets a datagram's source, if any.
+func sendFrom(src netip.Addr) []byte {
+	switch {
+	case src.Is4():
+		return (&ipv4.ControlMessage{Src: src.AsSlice()}).Marshal()
+	case src.Is6():
+		return (&ipv6.ControlMessage{Src: src.AsSlice()}).Marshal()
+	}
+	return nil
+}
