@@ -114,9 +114,12 @@ func (c *controller) judgePath(starting bool, now time.Time) {
 	switch state := c.cutOff.state; {
 	case state == was:
 		return
+	case state == pathFine && e.reach == reachSome:
+		c.pathFault.Store(nil)
+		c.log.Info("this node reaches a backend, and may get traffic")
 	case state == pathFine:
 		c.pathFault.Store(nil)
-		c.log.Info("this node reaches a backend, or no ready peer does any more", "reaches", e.reach == reachSome)
+		c.log.Info("this node may get traffic, since no ready peer is known to reach more backends than it does")
 	default:
 		fault := &pathError{state, e.peer}
 		c.pathFault.Store(fault)
