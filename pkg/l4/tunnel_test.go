@@ -1,51 +1,21 @@
 package l4_test
 
 import (
-	"fmt"
-	"net"
-	"net/netip"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/pkg/l4"
 )
-
-// unwrap stands in for the tunnel devices, which this kernel may lack; test/vm has the
-// real ones. It hands m what comes inside an IP header from entry, of that family.
-func (m *machine) unwrap(t *testing.T, entry netip.Addr) {
-	t.Helper()
-	open := func(addr netip.Addr, protocol int) *net.IPConn {
-		network := map[bool]string{true: "ip4:", false: "ip6:"}[addr.Is4()]
-		socket, err := m.ListenPacket(fmt.Sprint(network, protocol), "")
-		must(t, err)
-		t.Cleanup(func() { socket.Close() })
-		return socket.(*net.IPConn)
-	}
-	for f, protocol := range map[family]int{ipv4: unix.IPPROTO_IPIP, ipv6: unix.IPPROTO_IPV6} {
-		from, to := open(entry, protocol), open(dsrVIP.in(f), unix.IPPROTO_RAW)
-		must(t, from.SetReadBuffer(1<<20))
-		go func() {
-			for packet := make([]byte, 1<<16); ; {
-				n, sender, err := from.ReadFromIP(packet)
-				if err != nil {
-					return
-				}
-				if sender.IP.Equal(entry.AsSlice()) {
-					_, _ = to.WriteToIP(packet[:n], &net.IPAddr{IP: dsrVIP.in(f).AsSlice()}) // the client notices a loss
-				}
-			}
-		}()
-	}
-}
 
 func TestIPIP(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		r.holdVIPs(t)
 		for _, f := range families {
 			r.far.HoldVIP(dsrVIP.in(f).String())
-			r.far.unwrap(t, r.node.in(f))
+			for _, outer := range families {
+				r.far.Unwrap(r.node.in(outer), dsrVIP.in(f))
+			}
 		}
+		must(t, r.lab.Err())
 		r.serve(t, r.far, "far", dsrVIP.both(port)...)
 
 		for i, outer := range families {
