@@ -15,6 +15,10 @@ GATEWAY_API     := sigs.k8s.io/gateway-api@v1.6.3
 GATEWAY_API_SUM := h1:lKpJa5bGlraC/QeACvCpsHLdmO6y0iKfzVl6gzaFEYc=
 POLICY_CRD      := .tools/xbackendtrafficpolicies.yaml
 
+# The tests upgrade from this commit, which is the first release.
+RELEASE      := c1c0ccbf061e9acd98e789b88cc464de2baa60a5
+RELEASED_LBD := $(TOOLS)/lbd-c1c0ccb
+
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT  = -exec '$(SUDO) env "PATH=$(CURDIR)/$(TOOLS):$(PATH):/usr/sbin" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
@@ -66,7 +70,13 @@ test-unit:
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD)
+test-programs: l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD)
+
+$(RELEASED_LBD):
+	git cat-file -e '$(RELEASE)^{commit}' || \
+		{ echo 'the upgrade tests build commit $(RELEASE), which this copy lacks; use a full clone, or run "git fetch --unshallow"' >&2; exit 1; }
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $(RELEASE) | tar -x -C "$$source" && \
+		go -C "$$source" build -buildvcs=false -o '$(CURDIR)/$@' -ldflags '-X main.commit=$(RELEASE)' ./cmd/lbd
 
 $(POLICY_CRD): Makefile
 	mkdir -p $(@D)

@@ -24,6 +24,8 @@ const (
 	cutOffReason = "probes from this node reach no backend"
 )
 
+var shortProbes = fmt.Sprintf("{type: http, port: %s, interval: %v, timeout: %v, downAfter: %v}", healthPort, probeInterval, shortProbeTimeout, downAfter)
+
 // backNetwork is a second segment, over which a site's nodes reach its backends.
 type backNetwork struct {
 	*site
@@ -48,7 +50,7 @@ func (s *site) addBackNetwork() backNetwork {
 		join(n.node, n.ip)
 		n.node.Sysctl("net/ipv6/conf/eth1/keep_addr_on_down", "1")
 		n.config.members = slices.Clone(s.config.members)
-		n.config.setPoolKey("health", fmt.Sprintf("{type: http, port: %s, interval: %v, timeout: %v}", healthPort, probeInterval, shortProbeTimeout))
+		n.config.setPoolKey("health", shortProbes)
 	}
 	check(s.t, s.lab.Err())
 	return back
@@ -142,7 +144,7 @@ func TestClusterKeepsANodeReadyUnlessAReadyPeerReachesABackend(t *testing.T) {
 	moved = s.watchForMoves()
 	var successors []*successor
 	for _, n := range []*siteNode{other, cut} {
-		successors = append(successors, (&upgradeRig{rig: n.rig, log: n.log}).handOver())
+		successors = append(successors, n.upgrades().handOver())
 		cut.awaitCutOff(other)
 	}
 	if moves := moved(); len(moves) > 0 {
@@ -169,7 +171,7 @@ func (n *siteNode) awaitCutOff(peer *siteNode) {
 	if got := n.metrics()["lbd_sync_cut_off"]; got != 1 {
 		n.t.Errorf("lbd_sync_cut_off is %v", got)
 	}
-	check(n.t, (&upgradeRig{log: n.log}).logHas(cutOffReason))
+	check(n.t, n.upgrades().logHas(cutOffReason))
 	_, err := peer.get("/readyz")
 	check(n.t, err)
 }

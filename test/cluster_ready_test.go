@@ -180,7 +180,7 @@ func (s *site) disturb(n *siteNode) *successor {
 		// The engine gets to see that.
 		letPass(t, 1500*time.Millisecond)
 	}
-	next := (&upgradeRig{rig: n.rig, log: n.log}).handOver()
+	next := n.upgrades().handOver()
 	unready.hold(t, deadLimit+reaction, func() error { return nil })
 
 	check(t, s.attracts(attracting...))

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -60,6 +61,8 @@ type siteNode struct {
 	// peers are where it gets flows from. Without any, it has no node.sync.
 	peers  []string
 	engine *lab.Process
+	// program is the path that lbd starts from, if it is not that of the build under test.
+	program string
 }
 
 // newSite starts the backends, and no node.
@@ -193,7 +196,8 @@ func (n *siteNode) launch() {
 	check(n.t, err)
 	defer log.Close()
 	cmd := n.command("run")
-	cmd.Stderr = log
+	cmd.Path, cmd.Stderr = cmp.Or(n.program, cmd.Path), log
+	cmd.Args[0] = cmd.Path
 	n.lbd, err = n.node.Start(cmd)
 	check(n.t, err)
 }
