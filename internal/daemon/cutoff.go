@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -99,8 +100,9 @@ func (e *pathError) Error() string {
 func (c *controller) judgePath(starting bool, now time.Time) {
 	e := pathEvidence{starting: starting}
 	if c.config.Node.Sync != nil {
-		e.reach = c.reach(now)
-		if e.reach != reachSome {
+		if e.reach = c.reach(now); e.reach == reachSome || c.hasReadyLocalBackend() {
+			e.reach = reachSome
+		} else {
 			e.lag = c.probeLag()
 		}
 	}
@@ -126,6 +128,18 @@ func (c *controller) judgePath(starting bool, now time.Time) {
 		c.log.Warn("not ready; this node should get no traffic", "error", fault)
 	}
 	nudge(c.changed)
+}
+
+// hasReadyLocalBackend reports whether a backend on this node passes its probes. The node
+// can then serve, whatever has become of its path to the others. The caller holds c.mu.
+func (c *controller) hasReadyLocalBackend() bool {
+	for key, contact := range c.probes.contacts {
+		if g := c.groups.byName[key.pool]; g != nil && contact.local &&
+			slices.ContainsFunc(g.snapshot.Backends, func(b pool.Backend) bool { return b.Address == key.address && b.State == pool.Ready }) {
+			return true
+		}
+	}
+	return false
 }
 
 // probeLag is the most by which two nodes differ in noticing that all backends have failed or

@@ -113,3 +113,19 @@ func TestACutOffNodeWithdrawsAndTellsItsPeers(t *testing.T) {
 		expect(time.Second, "shutting down", false, true)
 	})
 }
+
+func TestOnlyAReadyBackendOnTheNodeItselfKeepsItsTraffic(t *testing.T) {
+	for weight, unready := range []string{"reach no backend", ""} {
+		synctest.Test(t, func(t *testing.T) {
+			cfg := unprobed("p", 1)
+			cfg.Node.Sync, cfg.Pools[0].Backends[0].Weight = &config.Sync{}, uint32(weight)
+			c, _ := start(t, &recorder{peers: []l4.PeerStats{{Address: elsewhere, Serving: true}}}, cfg)
+			pretendToProbe(c, false)
+			c.mu.Lock()
+			c.probes.contacts[member{"p", loopback(1)}] = &contact{local: true, reached: time.Now()}
+			c.mu.Unlock()
+			time.Sleep(2 * defaultLag)
+			expectError(t, c.unready(), unready)
+		})
+	}
+}
