@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"encoding/binary"
 	"runtime"
 	"slices"
 	"unsafe"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -19,11 +19,11 @@ import (
 // device is an interface that gets the data path, and what its driver says of it.
 type device struct {
 	name, driver string
-	mtu          int
+	index, mtu   int
 	// hook is what node.hook asks for, and inUse what a running lbd has there.
 	hook, inUse l4.Hook
 	// xdp is what the driver can do. Before Linux 6.3 it is not known.
-	xdp      xdpFeatures
+	xdp      netdev.XDPFeatures
 	xdpKnown bool
 	program  program
 	// generic is set if that program runs outside the driver.
@@ -34,15 +34,6 @@ type device struct {
 	cpus              int
 	lro               bool
 }
-
-// xdpFeatures is the kernel's enum netdev_xdp_act.
-type xdpFeatures uint64
-
-const (
-	xdpBasic    xdpFeatures = 1 << 0
-	xdpTransmit xdpFeatures = 1 << 2
-	xdpJumbo    xdpFeatures = 1 << 5
-)
 
 // program says whose XDP program a device has.
 type program int
@@ -60,7 +51,7 @@ func (d device) triesXDP() bool {
 	return d.inUse != l4.HookXDP && d.program != ownProgram && (d.hook == l4.HookXDP || d.hook == l4.HookAuto && d.driver != "veth")
 }
 
-func (d device) lacks(feature xdpFeatures) bool { return d.xdpKnown && d.xdp&feature == 0 }
+func (d device) lacks(feature netdev.XDPFeatures) bool { return d.xdpKnown && d.xdp&feature == 0 }
 
 func (e *exam) readDevices() (devices []device) {
 	for _, name := range e.placement.Interfaces {
@@ -68,11 +59,11 @@ func (e *exam) readDevices() (devices []device) {
 		if link == nil {
 			continue
 		}
-		d := device{name: name, driver: link.Type(), mtu: link.Attrs().MTU, hook: e.Node.Hook, cpus: runtime.NumCPU()}
+		d := device{name: name, index: link.Attrs().Index, driver: link.Type(), mtu: link.Attrs().MTU, hook: e.Node.Hook, cpus: runtime.NumCPU()}
 		if i := slices.IndexFunc(e.status.Interfaces, func(i admin.Interface) bool { return i.Name == name }); i >= 0 {
 			d.inUse = l4.Hook(e.status.Interfaces[i].Hook)
 		}
-		d.xdp, d.xdpKnown = readXDPFeatures(link.Attrs().Index)
+		d.xdp, d.xdpKnown = netdev.ReadXDPFeatures(d.index)
 		d.program = e.programOn(link.Attrs(), d.inUse)
 		d.generic = d.program != noProgram && link.Attrs().Xdp.AttachMode == nl.XDP_ATTACHED_SKB
 		d.askDriver()
@@ -88,15 +79,10 @@ func (e *exam) programOn(link *netlink.LinkAttrs, inUse l4.Hook) program {
 	case inUse == l4.HookXDP:
 		return ownProgram
 	}
-	loaded, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Xdp.ProgId))
-	if err != nil {
-		return unknownProgram
-	}
-	defer loaded.Close()
-	switch info, err := loaded.Info(); {
+	switch name, err := netdev.ProgramName(ebpf.ProgramID(link.Xdp.ProgId)); {
 	case err != nil:
 		return unknownProgram
-	case info.Name != "lbd_xdp":
+	case name != netdev.XDPProgram:
 		return foreignProgram
 	case maps.Pinned(e.Node.PinDir):
 		return ownProgram
@@ -134,27 +120,4 @@ func ethtool(fd int, name string, request unsafe.Pointer) bool {
 	copy(ifreq.name[:], name)
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&ifreq)))
 	return errno == 0
-}
-
-// readXDPFeatures asks the generic netlink family "netdev".
-func readXDPFeatures(index int) (_ xdpFeatures, known bool) {
-	const commandGet, attributeIndex, attributeFeatures = 1, 1, 3
-	family, err := netlink.GenlFamilyGet("netdev")
-	if err != nil {
-		return 0, false
-	}
-	request := nl.NewNetlinkRequest(int(family.ID), 0)
-	request.AddRawData([]byte{commandGet, uint8(family.Version), 0, 0})
-	request.AddRawData(nl.NewRtAttr(attributeIndex, nl.Uint32Attr(uint32(index))).Serialize())
-	messages, err := request.Execute(unix.NETLINK_GENERIC, 0)
-	if err != nil || len(messages) == 0 {
-		return 0, false
-	}
-	attributes, _ := nl.ParseRouteAttr(messages[0][nl.SizeofGenlmsg:]) // then none is found
-	for _, a := range attributes {
-		if a.Attr.Type == attributeFeatures && len(a.Value) == 8 {
-			return xdpFeatures(binary.NativeEndian.Uint64(a.Value)), true
-		}
-	}
-	return 0, false
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -26,13 +27,13 @@ func TestHardware(t *testing.T) {
 		{"one queue, to leave one for XDP", func(d *device) { d.driver, d.queues, d.maxQueues = "gve", 1, 2 }, "", ""},
 		{"LRO", func(d *device) { d.lro = true }, levelWarning, "ethtool -K eth0 lro off"},
 		{"jumbo frames", func(d *device) { d.mtu = 9000 }, levelProblem, "ip link set dev eth0 mtu 3498"},
-		{"jumbo frames that the driver takes", func(d *device) { d.mtu, d.xdp = 9000, xdpBasic|xdpJumbo }, "", ""},
+		{"jumbo frames that the driver takes", func(d *device) { d.mtu, d.xdp = 9000, netdev.XDPBasic|netdev.XDPJumbo }, "", ""},
 		{"jumbo frames on an older kernel", func(d *device) { d.mtu, d.xdp, d.xdpKnown = 9000, 0, false }, levelWarning, "ip link set dev eth0 mtu 3498"},
 		{"jumbo frames that are seen to work", func(d *device) { d.mtu, d.inUse = 9000, l4.HookXDP }, "", ""},
 		{"no XDP, and none demanded", func(d *device) { d.mtu, d.xdp, d.hook = 9000, 0, l4.HookAuto }, "", ""},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			d := device{name: "eth0", driver: "virtio_net", mtu: 1500, hook: l4.HookXDP, xdp: xdpBasic, xdpKnown: true, queues: 4, maxQueues: 8, cpus: 4}
+			d := device{name: "eth0", driver: "virtio_net", mtu: 1500, hook: l4.HookXDP, xdp: netdev.XDPBasic, xdpKnown: true, queues: 4, maxQueues: 8, cpus: 4}
 			test.edit(&d)
 			found := slices.Concat(d.checkXDP(), d.checkQueues(), d.checkMTU(largest), []finding{d.checkOffloads()})
 			found = slices.DeleteFunc(found, func(f finding) bool { return f.level == levelFine })

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -29,15 +30,16 @@ func checkDrivers(_ context.Context, e *exam) (found []finding) {
 		}
 	}
 	for _, d := range e.devices {
-		for _, f := range orElse(slices.Concat(d.checkXDP(), d.checkQueues()), d.describe()) {
+		for _, f := range orElse(slices.Concat(d.checkXDP(), d.checkQueues(), d.checkTCOrder()), d.describe()) {
 			found = append(found, f.about(d.name))
 		}
 	}
+	found = append(found, checkRedirects(e.devices)...)
 	return orElse(found, fine("no Ethernet interface is involved, so lbd proxies every connection"))
 }
 
 func (d device) hasNoXDP() bool {
-	return d.lacks(xdpBasic) || slices.Contains(softwareDrivers, d.driver)
+	return d.lacks(netdev.XDPBasic) || slices.Contains(softwareDrivers, d.driver)
 }
 
 func (d device) describe() finding {

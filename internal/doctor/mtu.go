@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -37,7 +38,7 @@ func checkMTU(_ context.Context, e *exam) (found []finding) {
 
 // checkMTU finds frames too large for a driver that keeps each in one page.
 func (d device) checkMTU(largest int) []finding {
-	if d.mtu <= largest || !d.triesXDP() || d.hasNoXDP() || d.xdp&xdpJumbo != 0 {
+	if d.mtu <= largest || !d.triesXDP() || d.hasNoXDP() || d.xdp&netdev.XDPJumbo != 0 {
 		return nil
 	}
 	f := d.withoutXDP("MTU %d is too large for XDP in %s", d.mtu, d.driver)

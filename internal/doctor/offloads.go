@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -23,7 +24,7 @@ func (d device) checkOffloads() finding {
 			fixedBy("Turn it off:", fmt.Sprintf("ethtool -K %s lro off", word(d.name)))
 	case d.driver != "veth" || d.hook != l4.HookXDP:
 		return fine("none is in the way")
-	case d.lacks(xdpTransmit):
+	case d.lacks(netdev.XDPTransmit):
 		return problem("the other end of this veth has GRO off, so it drops all that XDP sends").
 			fixedBy("Set node.hook: auto, or run this where the other end is, with its name:", mendPeer)
 	case d.xdpKnown:

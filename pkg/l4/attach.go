@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 )
 
@@ -18,6 +19,13 @@ type port struct {
 	xdp bool
 	// link is the device that it was wanted for: itself, or a VLAN on it.
 	link int
+	// features is what its driver can do at XDP, if featuresKnown.
+	features      netdev.XDPFeatures
+	featuresKnown bool
+	// redirectObstacle is why XDP may not redirect frames to it, or "".
+	redirectObstacle string
+	// loggedObstacle and loggedOrder keep the log from repeating itself.
+	loggedObstacle, loggedOrder string
 }
 
 func (k *kernel) portIndexes() []int { return slices.Sorted(maps.Keys(k.ports)) }
@@ -79,6 +87,9 @@ func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error)
 			delete(k.ports, index)
 			errs = append(errs, k.maps.Detach(index))
 		}
+		if len(added) > 0 {
+			k.decideRedirects(n)
+		}
 		return errors.Join(errs...)
 	}
 	if k == nil {
@@ -101,25 +112,31 @@ func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error)
 		}
 	}
 
+	tried := map[int]bool{}
 	for _, link := range links {
 		device := n.portOf(link)
-		if _, done := k.ports[device.Index]; done {
+		if _, done := k.ports[device.Index]; done || tried[device.Index] {
 			continue
 		}
+		tried[device.Index] = true
 		if !pinned[device.Index] && isDataPath(device.XDP) {
 			errs = append(errs, fmt.Errorf("%s has the data path of an lbd with another pinDir, which would take the traffic; stop that lbd, and run \"lbd detach\" with its node.pinDir", device.Name))
 			continue
 		}
-		xdp, err := k.attachTo(device)
+		_, had := pinned[device.Index]
+		xdp, err := k.attachTo(device, had)
 		if err != nil {
 			errs = append(errs, err)
 			continue
 		}
 		k.ports[device.Index] = port{xdp: xdp, link: link.Index}
-		if _, had := pinned[device.Index]; !had {
+		if !had {
 			added = append(added, device.Index)
 		}
 	}
+
+	k.chooseLinks(n, frontends, links)
+	k.decideRedirects(n)
 
 	if err = errors.Join(errs...); err == nil && !k.started {
 		err = k.maps.Start()
@@ -128,41 +145,71 @@ func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error)
 	return undo, err
 }
 
-// attachTo reports whether it took XDP.
-func (k *kernel) attachTo(device netview.Link) (bool, error) {
+// chooseLinks gives each port the link on which its clients most likely come in. That is
+// decided anew each time, since a VLAN device may go, and come back with another index.
+func (k *kernel) chooseLinks(n *network, frontends []*frontend, wanted []netview.Link) {
+	var candidates []netview.Link
+	for _, f := range frontends {
+		for _, index := range n.entrances(f) {
+			candidates = append(candidates, n.links[index])
+		}
+	}
+	candidates = append(candidates, wanted...)
+	for index, p := range k.ports {
+		if i := slices.IndexFunc(candidates, func(link netview.Link) bool { return n.portOf(link).Index == index }); i >= 0 {
+			p.link = candidates[i].Index
+			k.ports[index] = p
+		}
+	}
+}
+
+// attachTo reports whether it took XDP. If had is set, an earlier process is attached there.
+func (k *kernel) attachTo(device netview.Link, had bool) (bool, error) {
 	if len(k.ports) == limit.Interfaces {
 		return false, fmt.Errorf("attach to %s: at most %d interfaces fit; name fewer in node.interfaces", device.Name, limit.Interfaces)
 	}
-
+	attachTC := func() error {
+		if err := k.maps.Attach(device.Index, false); err != nil {
+			return fmt.Errorf("attach to %s: %w", device.Name, err)
+		}
+		return nil
+	}
 	// The peer of a veth hands over packets whose checksums are unfinished, and only
 	// tc can tell.
-	if k.opts.Hook == HookXDP || k.opts.Hook == HookAuto && device.Kind != "veth" {
-		err := k.maps.Attach(device.Index, true)
-		if err == nil {
-			if device.Kind == "veth" {
-				k.opts.Logger.Warn(`XDP on a veth forwards only if its peer has "gro on" and "tx off" (ethtool -K); if not, set node.hook: tc`, "interface", device.Name)
-			}
-			return true, nil
+	if k.opts.Hook == HookTC || k.opts.Hook == HookAuto && device.Kind == "veth" {
+		return false, attachTC()
+	}
+	// XDP relies on the tc program behind it, so a refusal there comes before the driver is disturbed.
+	if !had {
+		if err := attachTC(); err != nil {
+			return false, err
 		}
-		cause, remedy := explainXDP(device, err)
-		if k.opts.Hook == HookXDP {
-			return false, fmt.Errorf("attach XDP to %s: %s; %s, or set node.hook: tc", device.Name, cause, remedy)
-		}
-		k.opts.Logger.Info("using tc in place of XDP", "interface", device.Name, "because", cause)
 	}
 
-	if err := k.maps.Attach(device.Index, false); err != nil {
-		return false, fmt.Errorf("attach to %s: %w", device.Name, err)
+	err := k.maps.Attach(device.Index, true)
+	if err == nil {
+		if device.Kind == "veth" {
+			k.opts.Logger.Warn(`XDP on a veth forwards only if its peer has "gro on" and "tx off" (ethtool -K); if not, set node.hook: tc`, "interface", device.Name)
+		}
+		return true, nil
 	}
-	return false, nil
+	cause, remedy := explainXDP(device, err)
+	if k.opts.Hook == HookAuto {
+		k.opts.Logger.Info("using tc in place of XDP", "interface", device.Name, "because", cause)
+		return false, attachTC()
+	}
+	err = fmt.Errorf("attach XDP to %s: %s; %s, or set node.hook: tc", device.Name, cause, remedy)
+	if !had {
+		err = errors.Join(err, k.maps.Detach(device.Index))
+	}
+	return false, err
 }
 
 func explainXDP(device netview.Link, err error) (cause, remedy string) {
-	const ethernetMTU = 1500
 	switch {
 	case errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EEXIST):
 		return "another XDP program is attached", "remove it"
-	case errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) && device.MTU > ethernetMTU:
+	case errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) && device.MTU > netdev.EthernetMTU:
 		return fmt.Sprintf("MTU %d is too large for this driver", device.MTU), "lower it"
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return "its driver has no XDP, or not with its present offloads", "use another interface"
@@ -173,13 +220,8 @@ func explainXDP(device netview.Link, err error) (cause, remedy string) {
 // isDataPath reports whether an XDP program is some lbd's. Without CAP_SYS_ADMIN it
 // cannot tell, and says no.
 func isDataPath(id uint32) bool {
-	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id))
-	if err != nil {
-		return false
-	}
-	defer program.Close()
-	info, err := program.Info()
-	return err == nil && info.Name == "lbd_xdp"
+	name, err := netdev.ProgramName(ebpf.ProgramID(id))
+	return err == nil && name == netdev.XDPProgram
 }
 
 // detachUnwanted takes the data path off the interfaces that an earlier process

@@ -31,7 +31,10 @@ func (b *Balancer) follow(ctx context.Context) {
 			b.followTopology()
 		case <-b.watcher.Neighbours:
 			b.ifApplied(b.followNeighbours)
+		case <-b.watcher.Filters:
+			b.ifApplied(b.keepFirst)
 		case <-ticker.C:
+			b.ifApplied(b.keepFirst)
 			b.ifApplied(b.upkeep)
 		}
 		b.ifApplied(b.remark)

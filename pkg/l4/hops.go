@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 
+	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 )
@@ -21,12 +22,43 @@ func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) datap
 	}
 	// Drivers take redirected frames only while they have a program of their own.
 	if port := n.portOf(link); k.ports[port.Index].xdp {
-		hop.Port = port.Index
+		hop.Port, hop.Redirect = port.Index, k.ports[port.Index].redirectObstacle == ""
 		if port.Index != index {
 			hop.VLAN = link.VLAN
 		}
 	}
 	return hop
+}
+
+// decideRedirects finds the ports to which XDP may redirect. It runs after the programs
+// are attached, since many drivers list that feature only then.
+func (k *kernel) decideRedirects(n *network) {
+	var indexes []int
+	var devices []netdev.Port
+	for _, index := range k.portIndexes() {
+		p, link := k.ports[index], n.links[index]
+		if !p.xdp {
+			continue
+		}
+		if features, known := netdev.ReadXDPFeatures(index); known {
+			p.features, p.featuresKnown = features, true
+			k.ports[index] = p
+		}
+		indexes = append(indexes, index)
+		devices = append(devices, netdev.Port{
+			Name: link.Name, MTU: link.MTU, Bond: link.Kind == "bond", Features: p.features, FeaturesKnown: p.featuresKnown,
+		})
+	}
+	for i, device := range devices {
+		p := k.ports[indexes[i]]
+		p.redirectObstacle = device.RedirectObstacle(devices)
+		if device.NeedsRedirect(devices) && p.redirectObstacle != p.loggedObstacle {
+			if p.loggedObstacle = p.redirectObstacle; p.redirectObstacle != "" {
+				k.opts.Logger.Info("using tc in place of XDP redirects", "to", device.Name, "because", p.redirectObstacle)
+			}
+		}
+		k.ports[indexes[i]] = p
+	}
 }
 
 func (k *kernel) links(n *network) []datapath.Hop {
@@ -49,6 +81,10 @@ func (k *kernel) clientRoutes(n *network) []datapath.Route {
 	hops := map[netip.Prefix]datapath.Hop{}
 	for prefix, route := range n.routes {
 		if !mirrored(prefix.Addr()) {
+			// A flow does not record its VLAN, so a VLAN's own networks name their link.
+			if link := n.links[route.Link]; route.Simple && !route.Gateway.IsValid() && n.portOf(link).HasVLANs {
+				hops[prefix] = k.hop(n, route.Link, netip.Addr{}, route.MTU)
+			}
 			continue
 		}
 		hops[prefix] = k.hop(n, route.Link, route.Gateway, route.MTU)

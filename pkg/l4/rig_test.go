@@ -53,7 +53,9 @@ func newRig(t *testing.T, opts l4.Options, options ...lab.Option) *rig {
 	}
 
 	r.opts.PinDir, r.opts.MaxFlows = labtest.BPFFS(t), 4096
-	r.opts.Logger = slog.New(slog.NewTextHandler(r.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	if opts.Logger == nil {
+		r.opts.Logger = slog.New(slog.NewTextHandler(r.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}
 	r.open(t)
 	t.Cleanup(func() {
 		must(t, r.Close())

@@ -63,10 +63,7 @@ func (m *Maps) Attach(index int, xdp bool) error {
 func (m *Maps) attachTC(index int) error {
 	if !exists(m.dir.link(linkFilter, index)) {
 		err := pinLink(m.dir.link(linkTCX, index), m.objects.LbdTc, func() (link.Link, error) {
-			// First in line, since a program ahead of this one could take its packets.
-			return link.AttachTCX(link.TCXOptions{
-				Program: m.objects.LbdTc, Interface: index, Attach: ebpf.AttachTCXIngress, Anchor: link.Head(),
-			})
+			return attachFirst(index, m.objects.LbdTc)
 		})
 		if !errors.Is(err, ebpf.ErrNotSupported) {
 			return err

@@ -38,6 +38,8 @@ type Link struct {
 	// Both are zero for any other, and where the parent is in another namespace.
 	Parent int
 	VLAN   uint16
+	// HasVLANs says that an 802.1Q or 802.1ad device in this namespace is on the link.
+	HasVLANs bool
 	// XDP is the id of the attached XDP program, or zero.
 	XDP uint32
 }
@@ -48,9 +50,16 @@ func Links() ([]Link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
+	hasVLANs := map[int]bool{}
+	for _, l := range found {
+		if attrs := l.Attrs(); l.Type() == "vlan" && attrs.NetNsID < 0 {
+			hasVLANs[attrs.ParentIndex] = true
+		}
+	}
 	links := make([]Link, len(found))
 	for i, l := range found {
 		links[i] = newLink(l)
+		links[i].HasVLANs = hasVLANs[links[i].Index]
 	}
 	return links, nil
 }

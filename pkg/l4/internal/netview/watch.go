@@ -17,6 +17,7 @@ const (
 		unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV6_ROUTE | 1<<(unix.RTNLGRP_IPV6_RULE-1) |
 		1<<(unix.RTNLGRP_NEXTHOP-1)
 	neighbourGroups = unix.RTMGRP_NEIGH
+	filterGroups    = unix.RTMGRP_TC
 )
 
 // Watcher tells when it is worth reading the kernel's state again. Any number
@@ -27,6 +28,8 @@ type Watcher struct {
 	Topology <-chan struct{}
 	// Neighbours signals a change of neighbours, which is far more frequent.
 	Neighbours <-chan struct{}
+	// Filters signals a change of qdiscs or classic tc filters. The kernel signals none of tcx.
+	Filters <-chan struct{}
 
 	sockets []*os.File
 	readers sync.WaitGroup
@@ -38,6 +41,9 @@ func Watch() (*Watcher, error) {
 	var err error
 	if w.Topology, err = w.subscribe(topologyGroups); err == nil {
 		w.Neighbours, err = w.subscribe(neighbourGroups)
+	}
+	if err == nil {
+		w.Filters, err = w.subscribe(filterGroups)
 	}
 	if err != nil {
 		w.Close()

@@ -1,0 +1,58 @@
+package netdev
+
+import "fmt"
+
+// EthernetMTU is the largest MTU at which every driver keeps a frame in one buffer.
+const EthernetMTU = 1500
+
+// Port is a device that has an XDP program.
+type Port struct {
+	Name string
+	MTU  int
+	Bond bool
+	// Features is zero unless FeaturesKnown is set.
+	Features      XDPFeatures
+	FeaturesKnown bool
+}
+
+// RedirectObstacle says why XDP may be unable to redirect to p a frame that came in on one
+// of ports, which include p. It returns "" if every such redirect is known to work. The
+// kernel drops a frame whose redirect fails, and the program never learns of it.
+func (p Port) RedirectObstacle(ports []Port) string {
+	for _, from := range ports {
+		if obstacle := redirectObstacle(from, p); obstacle != "" {
+			return obstacle
+		}
+	}
+	return ""
+}
+
+// NeedsRedirect reports whether some frames reach p at XDP only by a redirect. A bond's
+// program runs on its members, so even a frame that leaves by the same bond needs one.
+func (p Port) NeedsRedirect(ports []Port) bool { return p.Bond || len(ports) > 1 }
+
+func redirectObstacle(from, to Port) string {
+	for _, p := range []Port{from, to} {
+		if !p.FeaturesKnown && !p.Bond {
+			return fmt.Sprintf("before Linux 6.3 the kernel does not say whether the driver of %s supports XDP redirects", p.Name)
+		}
+	}
+	switch {
+	case !from.has(XDPRedirect):
+		return fmt.Sprintf("the driver of %s cannot redirect at XDP", from.Name)
+	case !to.has(XDPTransmit):
+		return fmt.Sprintf("the driver of %s takes no XDP redirects", to.Name)
+	case min(from.MTU, to.MTU) > EthernetMTU && from.has(XDPJumbo) && !to.has(XDPTransmitJumbo):
+		return fmt.Sprintf("XDP cannot redirect jumbo frames from %s to %s", from.Name, to.Name)
+	}
+	return ""
+}
+
+func (p Port) has(feature XDPFeatures) bool {
+	if !p.FeaturesKnown && p.Bond {
+		// Before Linux 6.3, a bond takes a program only if all its members take redirects,
+		// and each such driver also makes them. None redirects a frame of several buffers.
+		return feature != XDPTransmitJumbo
+	}
+	return p.Features&feature != 0
+}

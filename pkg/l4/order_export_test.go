@@ -1,0 +1,4 @@
+package l4
+
+// KeepFirst does at once what the next second would bring.
+func KeepFirst(b *Balancer) { b.ifApplied(b.keepFirst) }
