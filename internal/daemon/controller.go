@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -32,6 +33,7 @@ type controller struct {
 	plan
 	traffic  traffic
 	failures failures
+	sources  heldSources
 	answers  answers
 	cutOff   cutOffDetector
 	applyErr error // set while a tier lags behind the groups
@@ -101,6 +103,7 @@ func (c *controller) configure(cfg *config.Config) error {
 	logIngresses(c.log, c.ingress, next.ingress)
 	c.plan, c.applyErr, c.bequest = next, nil, bequest{}
 	c.sync()
+	c.followSources(true)
 	c.probes.watch(c.groups.list)
 	c.memory.narrow(cfg.Pools)
 	c.useClient(client)
@@ -166,6 +169,7 @@ func (c *controller) advance(on occasion) {
 			groups = append(groups, g)
 		}
 	}
+	moved := on == ticked && c.followSources(false)
 	n, regrouped := c.stepGroups(groups, reports, now)
 	if on == ticked && c.stepIngresses(now) {
 		n.l7 = true
@@ -179,7 +183,7 @@ func (c *controller) advance(on occasion) {
 		c.sync()
 	}
 	c.steer()
-	if regrouped {
+	if regrouped || moved {
 		c.probes.watch(c.groups.list)
 	}
 	c.turn(c.applyErr)
@@ -210,12 +214,13 @@ func (c *controller) stepGroups(groups []*group, reports map[string][]pool.Probe
 	regrouped = c.discover(groups, now)
 	for i, g := range groups {
 		adopted := c.knowsMembers(g) && g.adoptGuests(c.traffic.reading, now)
+		resets := g.resets
 		g.decide(c.probes.withOverdue(g.config.Name, reports[g.config.Name], now), c.traffic, now)
 		logChanges(c.log, g.config.Name, before[i], g.snapshot)
-		if adopted || !sameEffect(before[i], g.snapshot) {
+		if adopted || !sameEffect(before[i], g.snapshot) || !maps.Equal(resets, g.resets) {
 			n = news{l4: n.l4 || len(g.services) > 0, l7: n.l7 || g.proxied}
 		}
-		regrouped = regrouped || adopted || len(g.snapshot.Backends) < len(before[i].Backends)
+		regrouped = regrouped || adopted || !sameProbes(before[i], g.snapshot)
 		swept = swept || g.finished()
 	}
 	if swept {

@@ -35,6 +35,11 @@ type group struct {
 	snapshot  pool.Snapshot
 	// notes goes with snapshot.Backends. It is nil until the L4 tier needs it.
 	notes []string
+	// sources and fromNode say which members get connections from which NAT sources.
+	sources  heldSources
+	fromNode map[target]bool
+	// resets holds the UDP flows that end sooner than the snapshot says.
+	resets map[target]l4.ResetReason
 
 	found    discovery
 	requests []request
@@ -101,6 +106,7 @@ func newGroup(p config.Pool, old *group) *group {
 		return g
 	}
 	g.snapshot, g.proxied, g.spare = old.snapshot, old.proxied, old.spare
+	g.sources = old.sources
 	for _, m := range old.members {
 		if !m.Removed {
 			g.standIn(m)
@@ -172,10 +178,13 @@ func (g *group) freeName(name string, address netip.AddrPort) string {
 // decide advances the snapshot, and forgets removed members that have finished.
 func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	g.forgetFinished()
+	g.fromNode = seen.fromNode
 	for i := range g.members {
 		m := &g.members[i]
 		m.Connections, m.LastPayload = g.carried(m.Address, seen.reading).Connections, seen.payload[m.Address]
 		m.LastPacket, m.DrainRequest = g.lastPacket(m.Address, seen), ""
+		m.Paths = g.paths(m.Address)
+		g.noteSetbacks(m, seen)
 		if r, ok := g.requestFor(*m); ok {
 			m.DrainRequest = r.describe(now)
 		}
@@ -184,6 +193,7 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	g.snapshot = pool.Decide(before, pool.Signals{
 		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed, Spare: g.spare,
 	}, now)
+	g.resets = g.udpResets(seen)
 	if !sameEffect(before, g.snapshot) {
 		g.notes = nil
 	}

@@ -27,13 +27,14 @@ type note struct {
 	LeaseOnly    bool            `json:"leaseOnly,omitempty"`
 	Discovered   bool            `json:"discovered,omitempty"`
 	Guest        bool            `json:"guest,omitempty"`
+	Refusing     bool            `json:"refusing,omitempty"`
 }
 
 func encodeNote(name string, r pool.Record) string {
 	n := note{
 		Version: noteVersion, Name: name, State: r.State, Since: r.Since.UnixMilli(),
 		FailOpen: r.FailOpen, Proven: r.Proven, DrainBanked: r.Drain.Banked.Milliseconds(),
-		Lease: r.Lease, LeaseOnly: r.LeaseOnly, Discovered: r.Discovered, Guest: r.Guest,
+		Lease: r.Lease, LeaseOnly: r.LeaseOnly, Discovered: r.Discovered, Guest: r.Guest, Refusing: r.Refusing,
 	}
 	if !r.Drain.Started.IsZero() {
 		n.DrainStarted = r.Drain.Started.UnixMilli()
@@ -56,7 +57,7 @@ func decodeNote(b l4.Backend, now time.Time) (string, pool.Record) {
 		return b.Address.String(), pool.Record{State: impliedState(b), Since: now, Proven: true}
 	}
 	r := pool.Record{State: n.State, Since: past(n.Since, now), FailOpen: n.FailOpen, Proven: n.Proven}
-	r.Lease, r.LeaseOnly, r.Discovered, r.Guest = n.Lease, n.LeaseOnly, n.Discovered, n.Guest
+	r.Lease, r.LeaseOnly, r.Discovered, r.Guest, r.Refusing = n.Lease, n.LeaseOnly, n.Discovered, n.Guest, n.Refusing
 	r.Drain.Banked = time.Duration(n.DrainBanked) * time.Millisecond
 	if n.DrainStarted != 0 {
 		r.Drain.Started = past(n.DrainStarted, now)

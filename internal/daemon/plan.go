@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"crypto/tls"
 	"net"
 	"slices"
@@ -104,23 +105,29 @@ func (g *group) forL4(service string) (backends []l4.Backend) {
 			g.notes = append(g.notes, encodeNote(b.Name, b.Record))
 		}
 	}
-	for i, b := range g.snapshot.Backends {
-		if !b.Removed || g.lingering[target{service, b.Address}] {
-			backends = append(backends, l4.Backend{Address: b.Address, Weight: b.EffectiveWeight, Reset: resetReason(b), Note: g.notes[i]})
+	s := &g.services[slices.IndexFunc(g.services, func(s config.Service) bool { return s.Name == service })]
+	for i := range g.snapshot.Backends {
+		b := &g.snapshot.Backends[i]
+		if key := (target{service, b.Address}); !b.Removed || g.lingering[key] {
+			weight, reset := effect(b, g.path(s, b.Address))
+			backends = append(backends, l4.Backend{Address: b.Address, Weight: weight, Reset: cmp.Or(reset, g.resets[key]), Note: g.notes[i]})
 		}
 	}
 	return backends
 }
 
-// resetReason is empty for a backend that keeps its connections.
-func resetReason(b pool.Backend) l4.ResetReason {
+// effect returns a backend's weight on one path, and why its connections there are reset, if they are.
+func effect(b *pool.Backend, path pool.Path) (weight uint32, reset l4.ResetReason) {
+	if b.Admits(path) {
+		weight = b.EffectiveWeight
+	}
 	switch {
 	case b.State == pool.Down:
-		return l4.ResetDown
-	case b.Expired:
-		return l4.ResetDrainTimeout
+		reset = l4.ResetDown
+	case b.ExpiredOn(path):
+		reset = l4.ResetDrainTimeout
 	}
-	return ""
+	return weight, reset
 }
 
 // forL7 returns the proxy's part.
@@ -199,8 +206,10 @@ func (g *group) forL7() l7.Pool {
 		Name: g.config.Name, Protocol: g.config.Protocol, TLS: g.config.TLS, Identity: g.config.Identity,
 		RetryBudget: &g.config.RetryBudget, DrainTimeout: g.config.DrainTimeout,
 	}
-	for _, b := range g.snapshot.Backends {
-		p.Backends = append(p.Backends, l7.Backend{Address: b.Address, Weight: b.EffectiveWeight, Reset: resetReason(b) != "", Leaving: b.Leaving})
+	for i := range g.snapshot.Backends {
+		b := &g.snapshot.Backends[i]
+		weight, reset := effect(b, g.ownPath(b.Address))
+		p.Backends = append(p.Backends, l7.Backend{Address: b.Address, Weight: weight, Reset: reset != "", Leaving: b.Leaving})
 	}
 	return p
 }
@@ -209,6 +218,7 @@ func (g *group) forL7() l7.Pool {
 func sameEffect(a, b pool.Snapshot) bool {
 	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
 		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight &&
-			a.Expired == b.Expired && a.Leaving == b.Leaving && a.Name == b.Name
+			a.Expired == b.Expired && a.Leaving == b.Leaving && a.Name == b.Name &&
+			slices.Equal(a.Sources, b.Sources) && slices.Equal(a.Barriers, b.Barriers)
 	})
 }

@@ -1,8 +1,10 @@
 package daemon
 
 import (
+	"iter"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,12 +34,13 @@ type probes struct {
 	// arrived has a value when reports may be waiting.
 	arrived chan struct{}
 	// watchers and byPool belong to whoever holds the controller's lock.
-	watchers map[member]*probe.Watcher
-	byPool   map[string][]*probe.Watcher
+	watchers  map[watched]*probe.Watcher
+	byPool    map[string][]*probe.Watcher
+	datagrams datagramProbes
 
 	mu      sync.Mutex
 	reports map[string][]pool.Probe // by pool
-	// contacts has an entry for each watcher. Whoever replaces the map holds the controller's lock too.
+	// contacts has an entry for each probed member. Whoever replaces the map holds the controller's lock too.
 	contacts map[member]*contact
 }
 
@@ -45,6 +48,12 @@ type probes struct {
 type member struct {
 	pool    string
 	address netip.AddrPort
+}
+
+// watched is a member and the address that it is probed from, which is zero for the node's own.
+type watched struct {
+	member
+	source netip.Addr
 }
 
 func newProbes(log *slog.Logger) *probes {
@@ -65,22 +74,26 @@ func (p *probes) warnOfSkipped(count int) {
 
 // watch makes the members of groups the ones that are probed.
 func (p *probes) watch(groups []*group) {
-	next, delays := map[member]*probe.Watcher{}, p.stagger(groups)
+	next, delays := map[watched]*probe.Watcher{}, p.stagger(groups)
 	p.byPool = map[string][]*probe.Watcher{}
 	contacts := map[member]*contact{}
 	for _, g := range groups {
-		if g.config.Health.Type == config.ProbeNone {
-			continue
-		}
-		for _, m := range g.members {
-			key := member{g.config.Name, m.Address}
+		for key := range g.watched() {
+			prober := g.prober
+			var reach *contact
+			if key.source.IsValid() {
+				prober = prober.From(g.sources.to(probe.Target(g.config.Health, key.address), key.source))
+			} else {
+				if reach = p.contacts[key.member]; reach == nil {
+					reach = newContact(key.address.Addr())
+				}
+				contacts[key.member] = reach
+			}
 			w, ok := p.watchers[key]
 			if ok {
-				w.Use(g.prober)
-				contacts[key] = p.contacts[key]
+				w.Use(prober)
 			} else {
-				contacts[key] = newContact(m)
-				w = p.gate.Watch(g.prober, m.Address, delays[g], p.reportTo(key.pool, contacts[key]))
+				w = p.gate.Watch(prober, key.address, delays[g], p.reportTo(key.pool, reach))
 			}
 			next[key], p.byPool[key.pool] = w, append(p.byPool[key.pool], w)
 			delete(p.watchers, key)
@@ -90,9 +103,34 @@ func (p *probes) watch(groups []*group) {
 		w.Stop()
 	}
 	p.watchers = next
+	p.watchDatagrams(groups)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.contacts = contacts
+}
+
+// watched yields each member of a probed pool with each address that it is probed from.
+func (g *group) watched() iter.Seq[watched] {
+	return func(yield func(watched) bool) {
+		if g.config.Health.Type == config.ProbeNone {
+			return
+		}
+		for _, m := range g.members {
+			// The node's own address is always among them.
+			for _, source := range origins(append(slices.Clip(m.Paths), pool.Path{})) {
+				if !yield(watched{member{g.config.Name, m.Address}, source}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// sameProbes reports whether two snapshots of a pool call for the same probes.
+func sameProbes(a, b pool.Snapshot) bool {
+	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
+		return a.Address == b.Address && a.Removed == b.Removed && a.Refusing == b.Refusing && slices.Equal(a.Sources, b.Sources)
+	})
 }
 
 // stagger returns how long each pool's new members wait for their first probes, which is less than
@@ -101,8 +139,8 @@ func (p *probes) watch(groups []*group) {
 func (p *probes) stagger(groups []*group) map[*group]time.Duration {
 	ahead, total := map[*group]int{}, 0
 	for _, g := range groups {
-		for _, m := range g.members {
-			if g.config.Health.Type != config.ProbeNone && p.watchers[member{g.config.Name, m.Address}] == nil {
+		for key := range g.watched() {
+			if p.watchers[key] == nil {
 				if _, ok := ahead[g]; !ok {
 					ahead[g] = total
 				}
@@ -117,6 +155,7 @@ func (p *probes) stagger(groups []*group) map[*group]time.Duration {
 	return delays
 }
 
+// reportTo takes a nil contact for probes that show nothing of the reach of the node's own address.
 func (p *probes) reportTo(poolName string, contact *contact) probe.Report {
 	return func(report pool.Probe) {
 		if report.Outcome == pool.Unsent {
@@ -127,7 +166,9 @@ func (p *probes) reportTo(poolName string, contact *contact) probe.Report {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.reports[poolName] = append(p.reports[poolName], report)
-		contact.observe(report)
+		if contact != nil {
+			contact.observe(report)
+		}
 		nudge(p.arrived)
 	}
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
@@ -33,8 +34,8 @@ type contact struct {
 	missed int
 }
 
-func newContact(m pool.Member) *contact {
-	local, _ := probe.IsLocal(m.Address.Addr()) // most backends are not
+func newContact(backend netip.Addr) *contact {
+	local, _ := probe.IsLocal(backend) // most backends are not
 	return &contact{local: local}
 }
 

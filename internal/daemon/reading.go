@@ -17,15 +17,20 @@ type reading struct {
 	proxied   map[member]l7.BackendStats
 	// guests holds those of forwarded that only a peer knows.
 	guests []l4.BackendStats
+	// fromNode holds those of forwarded that their service's sources do not apply to.
+	fromNode map[target]bool
 }
 
 func newReading(path l4.Stats, proxy l7.Stats) reading {
 	r := reading{
-		l4: path, l7: proxy,
+		l4: path, l7: proxy, fromNode: map[target]bool{},
 		forwarded: make(map[target]l4.BackendStats, len(path.Backends)), proxied: make(map[member]l7.BackendStats, len(proxy.Backends)),
 	}
 	for _, b := range path.Backends {
 		r.forwarded[target{b.Service, b.Address}] = b
+		if b.FromNode {
+			r.fromNode[target{b.Service, b.Address}] = true
+		}
 		if b.Guest {
 			r.guests = append(r.guests, b)
 		}

@@ -106,6 +106,8 @@ func (r *recorder) Stats() (stats l4.Stats, _ error) {
 	return stats, nil
 }
 
+func (r *recorder) SparePorts() (l4.SparePorts, error) { return l4.SparePorts{}, nil }
+
 func (r *recorder) Flows(string) iter.Seq2[l4.Flow, error] {
 	return func(func(l4.Flow, error) bool) {}
 }

@@ -136,7 +136,7 @@ func BenchmarkServices(b *testing.B) {
 	run("tick", func() { n.readTraffic(); n.step() })
 	run("change", func() {
 		n.group("s7").members[0].Weight ^= 1
-		n.probes.reportTo("s7", new(contact))(pool.Probe{})
+		n.probes.reportTo("s7", nil)(pool.Probe{})
 		n.advance(reported)
 	})
 	run("status", func() { _, _ = n.Status() })

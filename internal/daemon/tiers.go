@@ -22,6 +22,7 @@ type dataPath interface {
 	SetServing(bool)
 	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
 	Stats() (l4.Stats, error)
+	SparePorts() (l4.SparePorts, error)
 	Flows(service string) iter.Seq2[l4.Flow, error]
 	Rebalance(context.Context, string, l4.RebalanceOptions) ([]l4.Shift, error)
 }

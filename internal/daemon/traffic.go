@@ -15,6 +15,8 @@ type traffic struct {
 	packets map[target]time.Time
 	// payload is when each backend's replies were last seen to grow.
 	payload map[netip.AddrPort]time.Time
+	// setbacks leaves out the targets that have had none.
+	setbacks map[target]setbacks
 }
 
 // next returns the traffic that follows t.
@@ -22,6 +24,7 @@ func (t traffic) next(r reading, now time.Time) traffic {
 	next := traffic{
 		reading: r, at: now,
 		packets: make(map[target]time.Time, len(t.packets)), payload: make(map[netip.AddrPort]time.Time, len(t.payload)),
+		setbacks: make(map[target]setbacks, len(t.setbacks)),
 	}
 	note := func(address netip.AddrPort, grown bool) {
 		if grown {
@@ -38,6 +41,9 @@ func (t traffic) next(r reading, now time.Time) traffic {
 			next.packets[key] = now
 		} else if at, ok := t.packets[key]; ok {
 			next.packets[key] = at
+		}
+		if met := t.setbacks[key].next(before, b, now); ok && met != (setbacks{}) {
+			next.setbacks[key] = met
 		}
 	}
 	for key, b := range r.proxied {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +35,8 @@ type backend struct {
 	mac net.HardwareAddr
 	// probe is Pending if none was made.
 	probe pool.Probe
+	// sources holds the probes from each NAT source that its connections leave from.
+	sources []sourceProbe
 	// dialErr is the result of a TCP connect to its own address.
 	dialErr error
 	// mtu is the largest packet that it asks for, or zero if that is not known.
@@ -114,21 +117,26 @@ func (e *exam) visit(ctx context.Context, b *backend) {
 	b.resting = b.Weight == 0 || state.DrainRequested
 	b.route = e.network.routeTo(b.Address.Addr())
 
-	dialled := make(chan struct{})
-	go func() {
-		defer close(dialled)
-		b.mtu, b.dialErr = measure(ctx, b.Address)
-	}()
+	var calls sync.WaitGroup
+	calls.Go(func() { b.mtu, b.dialErr = measure(ctx, b.Address) })
 	if health := b.pool.Health; health.Type != config.ProbeNone && !e.lacksCredentials(b.pool) {
 		health.Timeout = min(health.Timeout, longestProbe)
-		probe.New(health).Probe(ctx, b.Address, func(report pool.Probe) {
-			if report.Outcome != pool.Pending {
-				b.probe = report
-			}
-		})
+		prober := probe.New(health)
+		calls.Go(func() { b.sources = e.probeFromSources(ctx, prober, b) })
+		b.probe = probeOnce(ctx, prober, b.Address)
 	}
-	<-dialled
+	calls.Wait()
 	b.late = ctx.Err() != nil
+}
+
+// probeOnce returns a report that is Pending if there was no verdict.
+func probeOnce(ctx context.Context, prober *probe.Prober, address netip.AddrPort) (verdict pool.Probe) {
+	prober.Probe(ctx, address, func(report pool.Probe) {
+		if report.Outcome != pool.Pending {
+			verdict = report
+		}
+	})
+	return verdict
 }
 
 // lacksCredentials reports whether a pool's probes may need a file that this user cannot read.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -34,9 +35,14 @@ func (e *exam) checkPool(p *config.Pool) (found []finding) {
 			continue
 		}
 		all++
+		fromSources, blamesNode := b.checkSources(e)
+		found = append(found, fromSources...)
 		switch {
+		case blamesNode:
 		case b.probe.Outcome == pool.Passed:
-			passed++
+			if !slices.ContainsFunc(b.sources, sourceProbe.failed) {
+				passed++
+			}
 			found = append(found, b.checkOwnPort(e)...)
 		case b.probe.Outcome == pool.Pending:
 			found = append(found, unchecked("time ran out").about(b.label()))
@@ -55,12 +61,7 @@ func (e *exam) checkPool(p *config.Pool) (found []finding) {
 }
 
 // probeTarget is where its probes go.
-func (b *backend) probeTarget() netip.AddrPort {
-	if b.pool.Health.Port == 0 {
-		return b.Address
-	}
-	return netip.AddrPortFrom(b.Address.Addr(), b.pool.Health.Port)
-}
+func (b *backend) probeTarget() netip.AddrPort { return probe.Target(b.pool.Health, b.Address) }
 
 func (b *backend) explainProbe() finding {
 	port, detail := b.probeTarget().Port(), b.probe.Detail

@@ -8,6 +8,7 @@ package pool
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -33,7 +34,7 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 		next.resumed = now
 	}
 	next.restartSilence(prev, now)
-	next.observe(in.Probes)
+	next.observe(in, now)
 	next.followLeases(prev, in, now)
 
 	witnesses := findWitnesses(next.Backends)
@@ -81,6 +82,8 @@ func carry(prev Snapshot, members []Member, now time.Time) []Backend {
 		b.Name, b.Alias, b.Address, b.Weight, b.Removed = m.Name, m.Alias, m.Address, m.Weight, m.Removed
 		b.Discovered, b.listing, b.DrainRequested = m.Discovered, m.Listing, m.DrainRequest != ""
 		b.Guest = b.Guest && m.Removed
+		b.followSources(m.Paths, now)
+		b.followRefusals(m, now)
 	}
 	return backends
 }
@@ -124,12 +127,19 @@ func (s *Snapshot) restartSilence(prev Snapshot, now time.Time) {
 	}
 }
 
-func (s *Snapshot) observe(probes []Probe) {
+func (s *Snapshot) observe(in Signals, now time.Time) {
 	known := finder{backends: s.Backends}
-	for _, p := range probes {
-		if b := known.find(p.Address); b != nil {
+	for _, p := range in.Probes {
+		switch b := known.find(p.Address); {
+		case b == nil:
+		case p.Datagram:
+			b.observeDatagram(p, now)
+		default:
 			b.observe(p, s.policy.Rise, s.resumed)
 		}
+	}
+	for i, m := range in.Members {
+		s.Backends[i].compareOrigins(s.policy, m, now)
 	}
 }
 
@@ -139,11 +149,16 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 		b.health = health{good: true, prospect: accepting, detail: "not probed"}
 	}
 	state := Draining
-	b.LeaseOnly = false
-	switch {
+	b.LeaseOnly, b.partial = false, false
+	b.unusable = len(b.Barriers) > 0 && !slices.ContainsFunc(m.Paths, b.Admits)
+	switch unproven := b.unproven(m.Paths); {
 	case p.Interval > 0 && b.silent(p, m.LastPayload, witness, now):
 		state, b.Reason = Down, fmt.Sprintf("no answer to any probe for %v", p.DownAfter)
-		b.health.fail(Silent, "back from silence, awaiting a probe")
+		const detail = "back from silence, awaiting a probe"
+		b.health.fail(Silent, detail)
+		for i := range b.origins {
+			b.origins[i].fail(Silent, detail)
+		}
 	case b.Guest:
 		b.Reason = "known only from a peer's flows"
 	case b.Removed && b.Discovered:
@@ -161,11 +176,15 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	case b.listing == ListedUnready:
 		b.Reason = "not ready, says its EndpointSlice"
 	case !b.health.good:
-		b.Reason = b.health.detail
+		b.Reason = b.healthDetail()
+	case unproven != nil:
+		b.Reason, b.partial = b.explain(unproven), true
+	case b.Refusing:
+		b.Reason, b.partial = b.datagrams.reason(), true
 	case b.Lease == LeaseStale:
 		b.Reason, b.LeaseOnly = b.verdict.detail, true
 	default:
-		state, b.Reason = Ready, b.health.detail
+		state, b.Reason = Ready, b.healthDetail()
 	}
 	if state != b.State {
 		b.State, b.Since = state, now
@@ -190,8 +209,14 @@ func (s *Snapshot) failOpen() {
 }
 
 func (b *Backend) prospect() prospect {
-	if b.LeaseOnly {
+	switch {
+	case b.LeaseOnly:
 		return passing
+	case b.unusable:
+		return closed
+	case b.Refusing:
+		// Its clients' datagrams find out soonest that it listens again.
+		return min(b.health.prospect, doubtful)
 	}
 	return b.health.prospect
 }
@@ -217,7 +242,7 @@ func (b *Backend) runDrainClock(timeout time.Duration, resumed, now time.Time) {
 	b.Expired, b.ResetAt = false, time.Time{}
 	spent := b.Drain.elapsed(now) >= timeout
 	switch {
-	case b.State != Draining, b.LeaseOnly:
+	case b.State != Draining, b.LeaseOnly, b.partial:
 		b.Drain = Stopwatch{}
 	case b.FailOpen && spent:
 		// The connections that the clock timed are gone; new ones get it whole.

@@ -31,7 +31,7 @@ type health struct {
 
 // newBackend returns the starting point of a member that the pool has not had.
 func newBackend(adopt *Record, now time.Time) Backend {
-	b := Backend{quiet: now, busy: now, verdict: leaseVerdict{renewed: now}}
+	b := Backend{quiet: now, busy: now, verdict: leaseVerdict{renewed: now}, datagrams: datagrams{refused: now}}
 	if adopt == nil {
 		b.health = health{prospect: doubtful, detail: "awaiting its first probe"}
 		return b
@@ -47,13 +47,29 @@ func newBackend(adopt *Record, now time.Time) Backend {
 
 // observe takes in one report.
 func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
-	h := &b.health
+	if len(b.origins) > 0 || p.Source.IsValid() {
+		b.observeFrom(p, rise, resumed)
+		return
+	}
+	if p.Outcome == Unsent {
+		b.quiet = later(b.quiet, p.Started)
+	}
+	if !b.Proven {
+		rise = 1
+	}
+	if b.health.observe(p, rise, resumed) && p.Outcome == Passed {
+		b.Proven = true
+	}
+}
+
+// observe reports whether it took p as the latest verdict.
+func (h *health) observe(p Probe, rise int, resumed time.Time) bool {
 	h.heard = later(h.heard, p.Heard)
 	if p.Outcome == Unsent {
-		h.unsent, b.quiet = later(h.unsent, p.Started), later(b.quiet, p.Started)
+		h.unsent = later(h.unsent, p.Started)
 		// The last verdict stands. Without one, readiness would wait for good.
 		if !h.latest.IsZero() || h.good {
-			return
+			return false
 		}
 	}
 	// A slow verdict describes an earlier moment than one already taken, and a
@@ -61,17 +77,15 @@ func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 	overtaken := p.Started.Before(h.latest)
 	interrupted := p.Started.Before(resumed) && (p.Outcome == Silent || p.Outcome == Broken)
 	if p.Outcome == Pending || overtaken || interrupted {
-		return
+		return false
 	}
 	h.latest = p.Started
-	if p.Outcome != Passed {
+	if p.Outcome == Passed {
+		h.pass(rise)
+	} else {
 		h.fail(p.Outcome, p.Detail)
-		return
 	}
-	if !b.Proven {
-		b.Proven, rise = true, 1
-	}
-	h.pass(rise)
+	return true
 }
 
 func (h *health) pass(rise int) {

@@ -132,7 +132,7 @@ func TestDecideIsPure(t *testing.T) {
 	eachDecision(t, func(t *rapid.T, h *history, before pool.Snapshot, probes []pool.Probe) {
 		kept := slices.Clone(before.Backends)
 		again := pool.Decide(before, pool.Signals{Policy: h.policy, Members: h.members, Counted: h.now, Probes: probes}, h.now)
-		if !reflect.DeepEqual(again, h.snapshot) || !slices.Equal(kept, before.Backends) {
+		if !reflect.DeepEqual(again, h.snapshot) || !reflect.DeepEqual(kept, before.Backends) {
 			t.Fatal("Decide changed its input, or gave two answers")
 		}
 	})

@@ -89,6 +89,13 @@ type Member struct {
 	LastPacket time.Time
 	// LastPayload is when it was last seen to send payload through lbd.
 	LastPayload time.Time
+	// Paths holds each way in which it gets connections. It may be empty if none has a source.
+	Paths []Path
+	// LastUnanswered is when it last left a client's SYN unanswered.
+	LastUnanswered time.Time
+	// UDP says that it has UDP clients, and LastRefusal when it last sent one an ICMP error.
+	UDP         bool
+	LastRefusal time.Time
 	// Adopt, unless nil, is where it starts if the pool does not know it yet.
 	Adopt *Record
 }
@@ -121,7 +128,11 @@ const (
 // its verdict.
 type Probe struct {
 	Address netip.AddrPort
-	Outcome Outcome
+	// Source is the NAT source that it left from, or zero for the node's own address.
+	Source netip.Addr
+	// Datagram marks an empty UDP datagram to a backend that is [Record.Refusing].
+	Datagram bool
+	Outcome  Outcome
 	// Detail says in words why a probe did not pass.
 	Detail string
 	// Started orders the probes, which overlap and may end in any order.

@@ -61,8 +61,8 @@ func (s Snapshot) Due(now time.Time) bool { return !s.due.IsZero() && !now.Befor
 
 // Probed reports whether every current member has had its first verdict.
 func (s Snapshot) Probed() bool {
-	for _, b := range s.Backends {
-		if s.policy.Interval > 0 && !b.Removed && b.health.latest.IsZero() {
+	for i := range s.Backends {
+		if b := &s.Backends[i]; s.policy.Interval > 0 && !b.Removed && (b.health.latest.IsZero() || b.awaitsSource(s.at)) {
 			return false
 		}
 	}
@@ -96,6 +96,18 @@ type Backend struct {
 	// Finished marks a removed member that has no connections left to keep,
 	// and can be left out from now on.
 	Finished bool
+	// Sources holds the NAT sources to probe it from, besides the node's own address.
+	Sources []netip.Addr
+	// Barriers holds the addresses that it shuts out.
+	Barriers []Barrier
+
+	// origins is empty unless there are Sources. health is then that of the best one.
+	origins   []origin
+	datagrams datagrams
+	// partial means that it is held out for a fault that only some of its clients meet.
+	partial bool
+	// unusable means that it admits none of its paths.
+	unusable bool
 
 	listing Listing
 	verdict leaseVerdict
@@ -122,6 +134,8 @@ type Record struct {
 	Discovered bool
 	// Guest means that it is a removed member which came with a peer's flows.
 	Guest bool
+	// Refusing means that it has refused a UDP client's datagram, and has not been seen to listen since.
+	Refusing bool
 }
 
 // Stopwatch measures time that can stand still. The zero value stands at zero.

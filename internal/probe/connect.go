@@ -25,17 +25,16 @@ func IsLocal(addr netip.Addr) (bool, error) {
 
 // connect opens a TCP connection. reached says that the target's own host accepted or
 // refused it, and is false for an ICMP error from a router or from this node's firewall.
-func connect(ctx context.Context, target netip.AddrPort) (conn net.Conn, reached bool, err error) {
+// It is known only for the zero source.
+func connect(ctx context.Context, source Source, target netip.AddrPort) (conn net.Conn, reached bool, err error) {
 	// A dial that fails closes its socket, and only the socket knows who refused it.
 	duplicate := -1
-	dialer := net.Dialer{
-		KeepAlive: -1, // which saves four system calls
-		Control: func(_, _ string, socket syscall.RawConn) (err error) {
-			closed := socket.Control(func(fd uintptr) { duplicate, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-			return errors.Join(closed, err)
-		},
-	}
-	conn, err = dialer.DialContext(ctx, "tcp", target.String())
+	conn, err = source.dial(ctx, "tcp", target, func(fd int) (err error) {
+		if !source.Addr.IsValid() {
+			duplicate, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		}
+		return err
+	})
 	if duplicate < 0 {
 		return conn, false, err
 	}

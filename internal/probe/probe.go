@@ -28,7 +28,8 @@ type Report func(pool.Probe)
 // Prober probes the backends of one pool. It is safe for concurrent use.
 type Prober struct {
 	health config.Health
-	token  atomic.Pointer[string] // the last that could be read
+	source Source
+	token  *atomic.Pointer[string] // the last that could be read
 }
 
 // verdict is what a backend said of itself.
@@ -39,23 +40,29 @@ type verdict struct {
 
 // New returns a prober for a pool's health settings.
 func New(health config.Health) *Prober {
-	return &Prober{health: health}
+	return &Prober{health: health, token: new(atomic.Pointer[string])}
+}
+
+// From returns a prober like p whose probes leave from source.
+func (p *Prober) From(source Source) *Prober {
+	return &Prober{health: p.health, source: source, token: p.token}
 }
 
 // Probe makes one probe on a new connection. It reports the first answer as it
-// arrives, and the verdict before it returns. If ctx ends, there is no verdict.
+// arrives, and the verdict before it returns. If ctx ends, or the prober's source
+// leaves the node, there is no verdict.
 func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Report) {
 	started := time.Now()
 	reached := false
 	e := &ear{first: func(at time.Time) {
-		report(pool.Probe{Address: backend, Outcome: pool.Pending, Started: started, Heard: at, Reached: reached})
+		report(pool.Probe{Address: backend, Source: p.source.Addr, Outcome: pool.Pending, Started: started, Heard: at, Reached: reached})
 	}}
 	timed, cancel := withTimeout(ctx, p.health.Timeout)
 	defer cancel()
 
 	var v verdict
-	target := p.target(backend)
-	conn, reached, err := connect(timed, target)
+	target := Target(p.health, backend)
+	conn, reached, err := connect(timed, p.source, target)
 	switch {
 	case isShortage(err, target):
 		v, err = verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
@@ -68,16 +75,17 @@ func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Repor
 	if err != nil {
 		v = p.classify(err, !heard.IsZero(), timed.Err() != nil)
 	}
-	if ctx.Err() == nil {
-		report(pool.Probe{Address: backend, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard, Reached: reached})
+	if ctx.Err() == nil && (v.outcome == pool.Passed || !p.source.gone()) {
+		report(pool.Probe{Address: backend, Source: p.source.Addr, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard, Reached: reached})
 	}
 }
 
-func (p *Prober) target(backend netip.AddrPort) netip.AddrPort {
-	if p.health.Port == 0 {
+// Target returns where a backend's probes go.
+func Target(health config.Health, backend netip.AddrPort) netip.AddrPort {
+	if health.Port == 0 {
 		return backend
 	}
-	return netip.AddrPortFrom(backend.Addr(), p.health.Port)
+	return netip.AddrPortFrom(backend.Addr(), health.Port)
 }
 
 func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, e *ear) (verdict, error) {
@@ -99,7 +107,7 @@ func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, e
 // isShortage reports whether a dial failed for want of a descriptor, memory or a port.
 // Under IPv6, the error for a port also stands for a missing address.
 func isShortage(err error, target netip.AddrPort) bool {
-	return descriptor.Spent(err) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM) ||
+	return descriptor.Spent(err) || errors.Is(err, errNoPort) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM) ||
 		errors.Is(err, syscall.EADDRNOTAVAIL) && target.Addr().Is4()
 }
 

@@ -48,12 +48,13 @@ func (w *Watcher) Use(p *Prober) {
 // soon pass for the backend's silence. Ask before each decision: a watcher that is short
 // of CPU could not say so in time.
 func (w *Watcher) Overdue(now time.Time) (pool.Probe, bool) {
-	h := &w.prober.Load().health
+	p := w.prober.Load()
+	h := &p.health
 	slack := max(h.DownAfter-h.Interval, h.Interval/2)
 	if now.Sub(*w.due.Load()) <= slack/2 {
 		return pool.Probe{}, false
 	}
-	return pool.Probe{Address: w.backend, Outcome: pool.Unsent, Detail: "cannot probe: lbd is short of CPU", Started: now}, true
+	return pool.Probe{Address: w.backend, Source: p.source.Addr, Outcome: pool.Unsent, Detail: "cannot probe: lbd is short of CPU", Started: now}, true
 }
 
 // Stop ends the probes under way. Nothing is reported once it has returned.

@@ -16,10 +16,10 @@ func (r PortRange) covers(other PortRange) bool {
 	return r.contains(other.First) && r.contains(other.Last)
 }
 
-// natPorts lists the configured ports, or else the unprivileged ones outside the
+// offeredPorts lists the configured ports, or else the unprivileged ones outside the
 // host's ephemeral range. It leaves out the ports of listen addresses, where a
 // reply would be taken for a client's packet.
-func natPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) []uint16 {
+func offeredPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) []uint16 {
 	var usable [math.MaxUint16 + 1]bool
 	mark := func(r PortRange, value bool) {
 		for port := int(r.First); port <= int(r.Last); port++ {

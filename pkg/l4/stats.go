@@ -48,6 +48,9 @@ type BackendStats struct {
 	// Guest says that no Apply named the backend. It is here, with no weight, for as
 	// long as it has connections that began on another node.
 	Guest bool
+	// FromNode says that the service has sources, and that none of the backend's connections
+	// leave from them: it is on this node, or is reached through this process.
+	FromNode bool
 	// Opened counts the connections given to the backend.
 	Opened uint64
 	// Packets and Bytes count both directions, as far as they pass this node.
@@ -84,7 +87,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	}
 
 	stats := Stats{Drops: map[DropReason]uint64{}, Resets: map[ResetReason]uint64{}}
-	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, resetRemoved, resetNoBackend, resetRebalance} {
+	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, ResetRefused, resetRemoved, resetNoBackend, resetRebalance} {
 		stats.Resets[reason] = 0
 	}
 	for reason, count := range b.resets {
@@ -149,6 +152,7 @@ func (b *Balancer) backendStats(counters datapath.Counters) []BackendStats {
 			sum.Connections += inProxy.Open + max(inKernel.Flows, inProxy.Adopted)
 			sum.Copies += inKernel.Copies
 			sum.Guest = b.guests[guest{f.service.Name, backend.Address}] != time.Time{}
+			sum.FromNode = (sum.FromNode || f.Address == f.service.Listen[0]) && b.bypassesSources(f, backend.Address)
 			sum.Proxied += inProxy.Open + inProxy.Adopted
 			sum.Opened += inKernel.Opened + inProxy.Opened
 			sum.Packets += inKernel.Packets + inProxy.Packets

@@ -17,6 +17,8 @@ type Placement struct {
 	Homes map[netip.Addr]string
 	// NATPorts is how many ports NAT has for each source address and backend.
 	NATPorts int
+	// SparePorts is what [Balancer.SparePorts] would return with no flows open.
+	SparePorts SparePorts
 	// NATErr and RouteErr are what [Balancer.Apply] would refuse: the NAT ports,
 	// and backends that this host cannot forward to in the way asked.
 	NATErr, RouteErr error
@@ -58,6 +60,7 @@ func Survey(opts Options, services []Service) (Placement, error) {
 	}
 	ephemeral := PortRange{first, last}
 	p.NATPorts = len(natPorts(opts.NATPorts, ephemeral, frontends))
+	p.SparePorts = SparePorts{ports: sparePorts(opts.NATPorts, ephemeral, frontends)}
 	p.NATErr = checkNATPorts(opts.NATPorts, ephemeral, frontends)
 	for _, link := range (&kernel{opts: opts}).wantedLinks(n, frontends) {
 		if name := n.portOf(link).Name; !slices.Contains(p.Interfaces, name) {

@@ -1,0 +1,110 @@
+package daemon
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// replyWait is how long a datagram may go without a reply. A backend is silent once that
+// has happened twice in a row, since the last datagram of an exchange gets none.
+const replyWait = time.Second
+
+// setbacks is what one service's clients have met at one backend, as the counters show it.
+type setbacks struct {
+	// refused and unanswered are when the counters of those names last grew.
+	refused, unanswered time.Time
+	// sent is when the clients first sent after the backend's latest reply, and sentAgain
+	// when they first did so replyWait later.
+	sent, sentAgain time.Time
+}
+
+func (s setbacks) next(before, after l4.BackendStats, now time.Time) setbacks {
+	if after.Refused > before.Refused {
+		s.refused = now
+	}
+	if after.Unanswered > before.Unanswered {
+		s.unanswered = now
+	}
+	switch {
+	case after.Replies > before.Replies:
+		s.sent, s.sentAgain = time.Time{}, time.Time{}
+	case after.Packets <= before.Packets:
+	case s.sent.IsZero():
+		s.sent = now
+	case s.sentAgain.IsZero() && now.Sub(s.sent) >= replyWait:
+		s.sentAgain = now
+	}
+	return s
+}
+
+func (s setbacks) silent(now time.Time) bool {
+	return !s.sentAgain.IsZero() && now.Sub(s.sentAgain) >= replyWait
+}
+
+// noteSetbacks tells a member what the clients of the pool's services have met there.
+func (g *group) noteSetbacks(m *pool.Member, seen traffic) {
+	m.UDP, m.LastRefusal, m.LastUnanswered = false, time.Time{}, time.Time{}
+	for i := range g.services {
+		s := &g.services[i]
+		met := seen.setbacks[target{s.Name, m.Address}]
+		if met.unanswered.After(m.LastUnanswered) {
+			m.LastUnanswered = met.unanswered
+		}
+		if s.Protocol == l4.UDP {
+			m.UDP = true
+			if met.refused.After(m.LastRefusal) {
+				m.LastRefusal = met.refused
+			}
+		}
+	}
+}
+
+// udpResets returns the backends whose UDP flows are to end before their connections would,
+// so that each client's next datagram goes to another backend.
+func (g *group) udpResets(seen traffic) map[target]l4.ResetReason {
+	var resets map[target]l4.ResetReason
+	for i := range g.services {
+		s := &g.services[i]
+		if s.Protocol != l4.UDP {
+			continue
+		}
+		elsewhere := g.snapshot.FailOpen || conditionOf(g.snapshot) == serving
+		for j := range g.snapshot.Backends {
+			b := &g.snapshot.Backends[j]
+			if reason := g.udpReset(s, b, seen, elsewhere); reason != "" {
+				if resets == nil {
+					resets = map[target]l4.ResetReason{}
+				}
+				resets[target{s.Name, b.Address}] = reason
+			}
+		}
+	}
+	return resets
+}
+
+// udpReset acts on a probe's word only if the clients can go elsewhere, since it asks another port.
+func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, elsewhere bool) l4.ResetReason {
+	switch {
+	case b.EffectiveWeight > 0:
+	case b.Refusing, b.RefusesProbes() && elsewhere:
+		return l4.ResetRefused
+	case !seen.silent(s, b.Address):
+	case b.Removed:
+		return l4.ResetRemoved
+	case b.Obstructs(g.path(s, b.Address)) && elsewhere:
+		return l4.ResetDown
+	}
+	return ""
+}
+
+// silent reports whether a service's clients send to a backend and get no replies. That is
+// not known where replies bypass lbd.
+func (t traffic) silent(s *config.Service, address netip.AddrPort) bool {
+	return !repliesBypass(s) && t.setbacks[target{s.Name, address}].silent(t.at)
+}
+
+func repliesBypass(s *config.Service) bool { return s.Forward == l4.DSR || s.Forward == l4.IPIP }

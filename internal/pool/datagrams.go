@@ -1,0 +1,66 @@
+package pool
+
+import (
+	"cmp"
+	"time"
+)
+
+const (
+	// datagramRise is how many datagram probes in a row must draw no ICMP error. One is
+	// not enough, since hosts limit the rate of those errors.
+	datagramRise = 3
+	// mostRelapses bounds how often that number doubles.
+	mostRelapses = 3
+	// relapseWithin is how soon a new refusal shows that the passes meant nothing.
+	relapseWithin = time.Minute
+)
+
+// datagrams is what ICMP errors have shown of a backend's UDP port.
+type datagrams struct {
+	// refused is the latest refusal, and recovered when the backend was last let back in.
+	refused, recovered time.Time
+	passes, relapses   int
+	// detail is empty unless a datagram probe has failed.
+	detail string
+}
+
+func (d *datagrams) reason() string {
+	return cmp.Or(d.detail, "refuses UDP datagrams (ICMP unreachable)")
+}
+
+// followRefusals holds the backend out if it has refused a client's datagram since the last decision.
+func (b *Backend) followRefusals(m Member, now time.Time) {
+	d := &b.datagrams
+	switch {
+	case !m.UDP:
+		b.Refusing, *d = false, datagrams{refused: now}
+	case !m.LastRefusal.After(d.refused):
+	case b.Refusing:
+		d.refused, d.passes = m.LastRefusal, 0
+	default:
+		relapses := 0
+		if m.LastRefusal.Sub(d.recovered) < relapseWithin && !m.LastPayload.After(d.recovered) {
+			relapses = min(d.relapses+1, mostRelapses)
+		}
+		b.Refusing, *d = true, datagrams{refused: m.LastRefusal, relapses: relapses}
+	}
+}
+
+// observeDatagram takes in the verdict of a datagram probe.
+func (b *Backend) observeDatagram(p Probe, now time.Time) {
+	d := &b.datagrams
+	switch {
+	case p.Outcome == Unsent, !b.Refusing:
+	case p.Outcome != Passed:
+		d.passes, d.detail = 0, p.Detail
+	case p.Started.After(d.refused):
+		if d.passes++; d.passes >= datagramRise<<d.relapses {
+			b.Refusing, d.recovered = false, now
+		}
+	}
+}
+
+// RefusesProbes reports whether the backend's latest answer to a probe was a refusal.
+func (b *Backend) RefusesProbes() bool {
+	return b.health.going && b.health.prospect == closed
+}

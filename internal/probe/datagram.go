@@ -1,0 +1,88 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// DatagramWait is how long a datagram probe waits for an ICMP error. It is also the least
+// time between two of them to one host, since Linux sends each peer one such error a second.
+const DatagramWait = 1100 * time.Millisecond
+
+// Datagram sends the backend an empty UDP datagram from each of sources, and passes unless
+// one draws an ICMP error. It sends one from the node's own address too, to tell a firewall
+// that rejects a source from a closed port.
+func Datagram(backend netip.AddrPort, sources []Source) pool.Probe {
+	report := pool.Probe{Address: backend, Datagram: true, Outcome: pool.Passed, Started: time.Now()}
+	all := sources
+	if !slices.ContainsFunc(all, func(s Source) bool { return !s.Addr.IsValid() }) {
+		all = append(slices.Clip(all), Source{})
+	}
+	errs := make([]error, len(all))
+	var sending sync.WaitGroup
+	for i, source := range all {
+		sending.Go(func() { errs[i] = sendEmpty(backend, source) })
+	}
+	sending.Wait()
+
+	accepted := slices.Index(errs, nil)
+	for i, source := range sources {
+		switch err := errs[i]; {
+		case err == nil:
+			continue
+		case isShortage(err, backend) || source.gone():
+			report.Outcome, report.Detail = pool.Unsent, "cannot probe: "+describe(err)
+		case accepted >= 0:
+			report.Outcome, report.Detail = pool.Refused, fmt.Sprintf("refuses UDP datagrams from %s (%s), but not from %s",
+				pool.DescribeOrigin(source.Addr), describeICMP(err), pool.DescribeOrigin(all[accepted].Addr))
+		default:
+			report.Outcome, report.Detail = pool.Refused, fmt.Sprintf("refuses UDP datagrams (%s)", describeICMP(err))
+		}
+		break
+	}
+	return report
+}
+
+// sendEmpty returns nil for a reply, and for silence.
+func sendEmpty(backend netip.AddrPort, source Source) error {
+	ctx := context.Background()
+	conn, err := source.dial(ctx, "udp", backend, func(fd int) error {
+		// Without this, a socket is not told that the host is unreachable.
+		if backend.Addr().Is4() {
+			return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_RECVERR, 1)
+		}
+		return unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 1)
+	})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	waiting, cancel := withTimeout(ctx, DatagramWait)
+	defer cancel()
+	context.AfterFunc(waiting, func() { _ = conn.SetReadDeadline(time.Now()) })
+	if _, err := conn.Write(nil); err != nil {
+		return err
+	}
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	return nil
+}
+
+func describeICMP(err error) string {
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return "ICMP port unreachable"
+	}
+	return describe(err)
+}

@@ -1,0 +1,63 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+var errNoPort = errors.New("no port is free on the service's source")
+
+// Source is where a probe leaves from. The zero value lets the kernel choose.
+type Source struct {
+	Addr netip.Addr
+	// Ports holds those that no NAT flow to the backend can have.
+	Ports []uint16
+}
+
+// dial connects from the first port that is free, from a random start. prepare sees each
+// socket before it connects.
+func (s Source) dial(ctx context.Context, network string, target netip.AddrPort, prepare func(fd int) error) (net.Conn, error) {
+	dialer := net.Dialer{
+		KeepAlive: -1, // which saves four system calls
+		Control: func(_, _ string, socket syscall.RawConn) (err error) {
+			closed := socket.Control(func(fd uintptr) {
+				if s.Addr.IsValid() {
+					// The probes of all backends share the few ports.
+					err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+				}
+				err = errors.Join(err, prepare(int(fd)))
+			})
+			return errors.Join(closed, err)
+		},
+	}
+	if !s.Addr.IsValid() {
+		return dialer.DialContext(ctx, network, target.String())
+	}
+	first := rand.IntN(max(len(s.Ports), 1))
+	for i := range s.Ports {
+		local := netip.AddrPortFrom(s.Addr, s.Ports[(first+i)%len(s.Ports)])
+		if dialer.LocalAddr = net.TCPAddrFromAddrPort(local); network == "udp" {
+			dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
+		}
+		conn, err := dialer.DialContext(ctx, network, target.String())
+		if taken := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL); !taken || s.gone() {
+			return conn, err
+		}
+	}
+	return nil, errNoPort
+}
+
+// gone reports whether the address has left this node. A probe from it then shows nothing.
+func (s Source) gone() bool {
+	if !s.Addr.IsValid() {
+		return false
+	}
+	held, err := IsLocal(s.Addr)
+	return err == nil && !held
+}
