@@ -43,7 +43,7 @@ KUBECTL   := $(TOOLS)/kubectl
 # setup-envtest lacks these two. Without micromamba, the test that needs them takes them from PATH or skips.
 LEADERS   := $(if $(shell command -v micromamba),$(TOOLS)/kube-controller-manager $(TOOLS)/kube-scheduler)
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat nat-peers l7-peers e2e-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -126,7 +126,7 @@ lint: $(TOOLS)/golangci-lint
 generate:
 	go generate ./pkg/internal/datapath
 
-bench: bench-l4 bench-nat bench-state bench-l7 bench-ingress bench-roll bench-sync
+bench: bench-l4 bench-nat bench-udp bench-state bench-l7 bench-ingress bench-roll bench-sync
 
 bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
@@ -143,6 +143,9 @@ bench-roll: build l7-peers $(APISERVER)
 
 bench-nat: build nat-peers
 	go -C test run $(AS_ROOT) ./natbench $(BENCHFLAGS)
+
+bench-udp: build
+	go -C test run $(AS_ROOT) ./udpbench $(BENCHFLAGS)
 
 bench-state: build
 	go -C test run $(AS_ROOT) ./statebench $(BENCHFLAGS)

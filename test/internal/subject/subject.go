@@ -1,4 +1,4 @@
-// Package subject runs the lbd that a benchmark measures, with its data path in the kernel.
+// Package subject runs the lbd that a benchmark measures.
 package subject
 
 import (
@@ -30,9 +30,14 @@ type LBD struct {
 
 // Start returns once lbd is ready. body is its file from "services" on, and dir an empty directory.
 func Start(ctx context.Context, node *lab.Host, program, dir, body string) (*LBD, error) {
+	return StartAt(ctx, "auto", node, program, dir, body)
+}
+
+// StartAt is Start with the given node.hook.
+func StartAt(ctx context.Context, hook string, node *lab.Host, program, dir, body string) (*LBD, error) {
 	state, pins := filepath.Join(dir, "state"), filepath.Join(dir, "pins")
 	l := &LBD{Admin: admin.NewClient(state), Config: filepath.Join(dir, "lbd.yaml"), log: filepath.Join(dir, "lbd.log")}
-	head := fmt.Sprintf("version: 1\nnode: {stateDir: %q, pinDir: %q}\n", state, pins)
+	head := fmt.Sprintf("version: 1\nnode: {stateDir: %q, pinDir: %q, hook: %q}\n", state, pins, hook)
 	if err := os.WriteFile(l.Config, []byte(head+body), 0o600); err != nil {
 		return nil, err
 	}
