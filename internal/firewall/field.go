@@ -1,0 +1,139 @@
+package firewall
+
+import (
+	"bytes"
+	"slices"
+)
+
+// likelihood says for which clients something holds.
+type likelihood uint8
+
+const (
+	never likelihood = iota
+	// rarely is for the clients that a rule lists, and for a test that lbd cannot judge.
+	rarely
+	// usually is for all clients but those that a rule lists.
+	usually
+	always
+)
+
+func (l likelihood) not() likelihood { return always - l }
+
+// origin says what is known of a byte of the packet.
+type origin uint8
+
+const (
+	// unknown bytes, such as the TTL, may hold anything.
+	unknown origin = iota
+	// fixed bytes are the same for every client.
+	fixed
+	// listenPort bytes are fixed, and hold the destination port.
+	listenPort
+	// client bytes hold the source address, which is usually none that a rule lists.
+	client
+)
+
+type octet struct {
+	value  byte
+	origin origin
+}
+
+// field is a part of a packet or of its metadata, as far as it is known.
+type field []octet
+
+func fieldOf(o origin, value ...byte) field {
+	f := make(field, len(value))
+	for i, v := range value {
+		f[i] = octet{v, o}
+	}
+	return f
+}
+
+// part returns length bytes from offset on. Those beyond the end are unknown.
+func (f field) part(offset, length int) field {
+	part := make(field, length)
+	copy(part, f[min(offset, len(f)):])
+	return part
+}
+
+// masked returns f with each byte ANDed with that of mask.
+func (f field) masked(mask []byte) field {
+	f = f.part(0, len(mask))
+	for i, bits := range mask {
+		if f[i].value &= bits; bits == 0 {
+			f[i].origin = fixed
+		}
+	}
+	return f
+}
+
+func (f field) bytes() []byte {
+	values := make([]byte, len(f))
+	for i, b := range f {
+		values[i] = b.value
+	}
+	return values
+}
+
+func (f field) has(o origin) bool {
+	return slices.ContainsFunc(f, func(b octet) bool { return b.origin == o })
+}
+
+func (f field) equals(value []byte) match { return f.within(value, value) }
+
+// within compares f with two bounds of its own length, in network byte order. Both are included.
+func (f field) within(low, high []byte) match {
+	m := match{likelihood: always, unknown: f.has(unknown), port: f.has(listenPort), client: f.has(client)}
+	if m.unknown || m.client {
+		m.likelihood = rarely
+	}
+	single := bytes.Equal(low, high)
+	for i, b := range f {
+		if single && (b.origin == fixed || b.origin == listenPort) && b.value != low[i] {
+			m.likelihood = never
+		}
+	}
+	if value := f.bytes(); m.likelihood == always && (bytes.Compare(value, low) < 0 || bytes.Compare(value, high) > 0) {
+		m.likelihood = never
+	}
+	return m
+}
+
+// match is the result of a test, and what the test looked at.
+type match struct {
+	likelihood            likelihood
+	unknown, port, client bool
+}
+
+var (
+	// unjudged is the result of a test that lbd does not know.
+	unjudged = match{likelihood: rarely, unknown: true}
+	// listedClient is the result of looking for the client in a list.
+	listedClient = match{likelihood: rarely, client: true}
+)
+
+func matchIf(holds bool) match {
+	if holds {
+		return match{likelihood: always}
+	}
+	return match{likelihood: never}
+}
+
+func (m match) and(other match) match {
+	return match{min(m.likelihood, other.likelihood), m.unknown || other.unknown, m.port || other.port, m.client || other.client}
+}
+
+func (m match) or(other match) match {
+	either := m.and(other)
+	either.likelihood = max(m.likelihood, other.likelihood)
+	return either
+}
+
+// not leaves a test of unknown bytes rare, since such rules single out odd packets
+// whichever way they are written.
+func (m match) not() match {
+	if !m.unknown || m.likelihood != rarely {
+		m.likelihood = m.likelihood.not()
+	}
+	return m
+}

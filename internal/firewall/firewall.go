@@ -1,0 +1,97 @@
+// Package firewall reads the node's input firewall, and tells whether it restricts who
+// may connect to an address. It knows nftables, which iptables-nft, ufw and firewalld
+// also write to, and the filter table of iptables-legacy.
+//
+// It follows the first packet of a connection through the input chains as the kernel
+// would, without knowing the client's address. It needs CAP_NET_ADMIN, and works in the
+// calling thread's network namespace.
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// Kind is a way in which a firewall restricts an address. A greater one says more about
+// that address in particular.
+type Kind int
+
+const (
+	// Open means that no rule concerns the address.
+	Open Kind = iota
+	// DropsSources means that it drops the clients that it lists, whatever their port.
+	DropsSources
+	// DropsByDefault means that it drops or rejects a client that no rule lists.
+	DropsByDefault
+	// NamesPort means that a rule tests for the port, whatever the rule then does.
+	NamesPort
+)
+
+// Restriction is what a firewall does about one address.
+type Restriction struct {
+	Kind Kind
+	// Chain says where, as in "nftables chain inet filter input".
+	Chain string
+}
+
+// or returns the one of the greater kind, and r if they are equal.
+func (r Restriction) or(other Restriction) Restriction {
+	if other.Kind > r.Kind {
+		return other
+	}
+	return r
+}
+
+// Firewall is a copy of the input chains, and of all that they lead to.
+type Firewall struct {
+	inputs []input
+	links  []link
+}
+
+// input is a chain that the kernel runs for each packet to this node.
+type input struct {
+	*chain
+	// family is an NFPROTO value. NFPROTO_INET covers both IPv4 and IPv6.
+	family     uint8
+	dropPolicy bool
+}
+
+// Read copies the firewall, to judge the packets that come in by the named interfaces.
+// If the node has none of them, it judges those from every interface but loopback.
+func Read(interfaces []string) (*Firewall, error) {
+	links, err := receivingLinks(interfaces)
+	if err != nil {
+		return nil, fmt.Errorf("list the interfaces: %w", err)
+	}
+	inputs, err := readNftables()
+	if err != nil {
+		return nil, fmt.Errorf("read nftables: %w", err)
+	}
+	for _, layout := range legacyLayouts {
+		legacy, err := layout.read()
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", layout.program, err)
+		}
+		inputs = append(inputs, legacy...)
+	}
+	return &Firewall{inputs: inputs, links: links}, nil
+}
+
+// Restriction judges new TCP connections to an address, or UDP ones if udp is set.
+func (f *Firewall) Restriction(address netip.AddrPort, udp bool) (found Restriction) {
+	for _, l := range f.links {
+		w := walk{packet: newPacket(address, udp, l), outcomes: map[*chain]outcome{}}
+		for _, in := range f.inputs {
+			if in.family != unix.NFPROTO_INET && in.family != w.packet.family {
+				continue
+			}
+			if in.dropPolicy {
+				found = found.or(Restriction{DropsByDefault, in.name})
+			}
+			found = found.or(w.through(in.chain).restriction())
+		}
+	}
+	return found
+}

@@ -1,0 +1,45 @@
+package firewall
+
+import (
+	"errors"
+	"net"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+)
+
+// link is an interface as the firewall sees it. The zero value is one that no rule names.
+type link struct {
+	name  string
+	index uint32
+}
+
+// receivingLinks returns the named interfaces and those stacked on them, since the
+// firewall sees a packet on the VLAN, bond or bridge above the port that it came in by.
+func receivingLinks(names []string) ([]link, error) {
+	all, err := netlink.LinkList()
+	// Containers' interfaces come and go all the time, and none of those matters here.
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, err
+	}
+	found := slices.DeleteFunc(slices.Clone(all), func(l netlink.Link) bool { return !slices.Contains(names, l.Attrs().Name) })
+	if len(found) == 0 {
+		found = slices.DeleteFunc(slices.Clone(all), func(l netlink.Link) bool { return l.Attrs().Flags&net.FlagLoopback != 0 })
+	}
+	var links []link
+	for i := 0; i < len(found); i++ {
+		lower := found[i].Attrs()
+		links = append(links, link{lower.Name, uint32(lower.Index)})
+		for _, upper := range all {
+			// A veth gives its peer as its parent.
+			stacked := upper.Attrs().Index == lower.MasterIndex || upper.Attrs().ParentIndex == lower.Index && upper.Type() != "veth"
+			if stacked && !slices.Contains(found, upper) {
+				found = append(found, upper)
+			}
+		}
+	}
+	if len(links) == 0 {
+		return []link{{}}, nil
+	}
+	return links, nil
+}

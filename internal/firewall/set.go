@@ -1,0 +1,132 @@
+package firewall
+
+import (
+	"bytes"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Attributes and flags that package unix lacks.
+const (
+	attrSetDescConcat = 2
+	attrSetFieldLen   = 1
+	attrElementKeyEnd = 10
+	flagCatchAll      = 2
+)
+
+// set is a set or a map of nftables.
+type set struct {
+	// lengths holds the length of each field of a key. A key without ranges counts as one field.
+	lengths  []int
+	elements []element
+	// catchAll is the verdict for the keys that no element has, if there is one.
+	catchAll *verdict
+}
+
+// element holds the keys from low to high.
+type element struct {
+	low, high []byte
+	verdict   verdict
+}
+
+func (t *table) set(name string) *set {
+	if s := t.sets[name]; s != nil {
+		return s
+	}
+	s := &set{}
+	t.sets[name] = s
+	intervals := false
+	for _, m := range t.query(unix.NFT_MSG_GETSET, 0, name) {
+		intervals = m.number(unix.NFTA_SET_FLAGS)&unix.NFT_SET_INTERVAL != 0
+		for _, f := range m.nested(unix.NFTA_SET_DESC).list(attrSetDescConcat) {
+			s.lengths = append(s.lengths, int(f.number(attrSetFieldLen)))
+		}
+		if len(s.lengths) == 0 {
+			s.lengths = []int{int(m.number(unix.NFTA_SET_KEY_LEN))}
+		}
+	}
+
+	// A range of one field is stored as two elements: its first key, and the key after its last.
+	var ends [][]byte
+	for _, m := range t.query(unix.NFT_MSG_GETSETELEM, unix.NLM_F_DUMP, name) {
+		for _, a := range m.list(unix.NFTA_SET_ELEM_LIST_ELEMENTS) {
+			e := element{a.value(unix.NFTA_SET_ELEM_KEY), a.value(attrElementKeyEnd), t.verdict(a.nested(unix.NFTA_SET_ELEM_DATA))}
+			switch flags := a.number(unix.NFTA_SET_ELEM_FLAGS); {
+			case flags&flagCatchAll != 0:
+				s.catchAll = &e.verdict
+			case flags&unix.NFT_SET_ELEM_INTERVAL_END != 0:
+				ends = append(ends, e.low)
+			default:
+				if e.high == nil && (!intervals || len(s.lengths) > 1) {
+					e.high = e.low
+				}
+				s.elements, ends = append(s.elements, e), append(ends, e.low)
+			}
+		}
+	}
+	s.closeRanges(ends)
+	return s
+}
+
+// closeRanges ends each open range before the next of the keys, or else at the highest value.
+func (s *set) closeRanges(keys [][]byte) {
+	slices.SortFunc(keys, bytes.Compare)
+	keys = slices.CompactFunc(keys, bytes.Equal)
+	for i, e := range s.elements {
+		if e.high != nil {
+			continue
+		}
+		s.elements[i].high = highest(len(e.low))
+		if own, _ := slices.BinarySearchFunc(keys, e.low, bytes.Compare); own+1 < len(keys) {
+			s.elements[i].high = predecessor(keys[own+1])
+		}
+	}
+}
+
+func predecessor(key []byte) []byte {
+	key = slices.Clone(key)
+	for i := len(key) - 1; i >= 0; i-- {
+		if key[i]--; key[i] != 0xff {
+			break
+		}
+	}
+	return key
+}
+
+// lookup tests whether the set has a key, and takes the verdict or the value that it maps that to.
+func (s *set) lookup(a attributes) expression {
+	isMap, result := a.has(unix.NFTA_LOOKUP_DREG), a.number(unix.NFTA_LOOKUP_DREG)
+	return func(e *evaluation) {
+		key := e.register(a.number(unix.NFTA_LOOKUP_SREG))
+		var found match
+		for _, candidate := range s.elements {
+			m := s.compare(key, candidate)
+			if found = found.or(m); m.likelihood == never {
+				continue
+			}
+			if !isMap {
+				break // the other elements could match no better
+			}
+			e.branches = append(e.branches, branch{candidate.verdict, min(e.matches, m.likelihood)})
+		}
+		if s.catchAll != nil {
+			e.branches = append(e.branches, branch{*s.catchAll, min(e.matches, found.likelihood.not())})
+			found = match{likelihood: always, port: found.port && found.likelihood != never, client: found.client}
+		}
+		e.require(found, a.number(unix.NFTA_LOOKUP_FLAGS)&unix.NFT_LOOKUP_F_INV != 0)
+		if isMap && result != unix.NFT_REG_VERDICT {
+			e.store(result, nil)
+		}
+	}
+}
+
+func (s *set) compare(key field, e element) match {
+	m, start := matchIf(true), 0
+	for _, length := range s.lengths {
+		end := start + length
+		m = m.and(key.part(start, length).within(e.low[start:end], e.high[start:end]))
+		start += padded(length)
+	}
+	return m
+}

@@ -1,0 +1,88 @@
+package firewall
+
+// walk follows one packet through the chains.
+type walk struct {
+	packet *packet
+	// outcomes saves running a chain again for each rule that jumps to it.
+	outcomes map[*chain]outcome
+}
+
+// outcome is what a chain does with the packets that enter it.
+type outcome struct {
+	// dropped says whose packets it drops, and dropper names the chain that drops the most.
+	dropped likelihood
+	dropper string
+	// decided says whose packets it accepts or drops, and so does not return.
+	decided likelihood
+	// found is a NamesPort or a DropsSources, if there is either.
+	found Restriction
+}
+
+func (o outcome) restriction() Restriction {
+	if o.dropped >= usually {
+		return o.found.or(Restriction{DropsByDefault, o.dropper})
+	}
+	return o.found
+}
+
+// through runs a chain. The kernel admits no loops among chains.
+func (w walk) through(c *chain) outcome {
+	o, known := w.outcomes[c]
+	if known {
+		return o
+	}
+	// reach says whose packets get as far as the rule. onlyListed is set once an
+	// earlier rule has taken all but the clients that it lists.
+	reach, onlyListed := always, false
+	for _, r := range c.rules {
+		e := r.evaluate(w.packet)
+		if e.namesPort && e.relevant != never {
+			o.found = o.found.or(Restriction{NamesPort, c.name})
+		}
+		leave := never
+		for _, b := range e.branches {
+			taken := min(reach, b.likelihood)
+			if taken == never {
+				continue
+			}
+			next := w.follow(b.verdict, c)
+			o.add(next, taken, e.testsClient || onlyListed)
+			if b.action == actionReturn || b.action == actionGoto {
+				next.decided = always
+			}
+			leave = max(leave, min(b.likelihood, next.decided))
+		}
+		onlyListed = onlyListed || e.testsClient && leave == usually
+		if reach = min(reach, leave.not()); reach == never {
+			break
+		}
+	}
+	w.outcomes[c] = o
+	return o
+}
+
+// follow returns what a verdict in the chain from does.
+func (w walk) follow(v verdict, from *chain) outcome {
+	switch v.action {
+	case actionAccept:
+		return outcome{decided: always}
+	case actionDrop:
+		return outcome{decided: always, dropped: always, dropper: from.name}
+	case actionJump, actionGoto:
+		return w.through(v.chain)
+	default:
+		return outcome{}
+	}
+}
+
+// add counts what happens on a branch that some packets take, perhaps by their source.
+func (o *outcome) add(next outcome, taken likelihood, bySource bool) {
+	o.found = o.found.or(next.found)
+	o.decided = max(o.decided, min(taken, next.decided))
+	if dropped := min(taken, next.dropped); dropped > o.dropped {
+		o.dropped, o.dropper = dropped, next.dropper
+	}
+	if bySource && next.dropped != never {
+		o.found = o.found.or(Restriction{DropsSources, next.dropper})
+	}
+}
