@@ -2,9 +2,16 @@ package test
 
 import (
 	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 )
+
+// forgetServed removes the list of served addresses, which a detach must keep.
+func (r *rig) forgetServed() {
+	r.t.Helper()
+	check(r.t, os.Remove(filepath.Join(r.config.stateDir, "served.json")))
+}
 
 func TestDetachLeavesNothing(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, m mode) {
@@ -23,6 +30,7 @@ func TestDetachLeavesNothing(t *testing.T) {
 		check(t, r.lbd.Stop(syscall.SIGTERM))
 		t.Logf("a stopped lbd leaves %d things in place", len(r.footprint())-len(fresh))
 		r.mustRun("detach")
+		r.forgetServed()
 		r.expectFootprint(fresh)
 		r.mustRun("detach")
 		r.expectFootprint(fresh)

@@ -41,8 +41,9 @@ type daemon struct {
 	successor atomic.Pointer[admin.Client]
 	left      chan struct{}
 
-	reloading sync.Mutex // guards node, and is held for the length of a reload, a drain request or a handover
+	reloading sync.Mutex // guards node and served, and is held for the length of a reload, a drain request or a handover
 	node      config.Node
+	served    *servedRecord
 }
 
 // Run balances as the file says, until SIGTERM, SIGINT or a handover. It takes over
@@ -82,6 +83,7 @@ func Run(file string, log *slog.Logger) error {
 	controlling.Go(func() { d.attract(ctx) })
 	go d.systemd.follow(ctx, d.controller)
 	go d.followKeyrings(ctx)
+	go d.retryServed(ctx)
 	// Both log their errors.
 	go obey(ctx, hangups, func() { _ = front{d}.Reload() })
 	go obey(ctx, upgrades, func() { _, _ = d.Handover(admin.HandoverRequest{}) })
@@ -110,12 +112,14 @@ func (d *daemon) begin(log *slog.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	d.node = cfg.Node
+	d.node, d.served = cfg.Node, loadServed(cfg.Node.Dirs)
 	if old != nil {
-		return d.takeOver(old, cfg, log)
-	}
-	if err = d.start(cfg, log); err != nil {
+		err = d.takeOver(old, cfg, log)
+	} else if err = d.start(cfg, log); err != nil {
 		d.abandon()
+	}
+	if err == nil {
+		d.served.record(cfg, log)
 	}
 	return err
 }
@@ -130,6 +134,9 @@ func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
 		return err
 	}
 	if err := d.listenForMetrics(); err != nil {
+		return err
+	}
+	if err := checkFirewall(cfg, d.served); err != nil {
 		return err
 	}
 	if err := pinRecordIn(d.node.StateDir).claim(d.node); err != nil {

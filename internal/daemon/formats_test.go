@@ -11,6 +11,7 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 // The texts in this file are what released versions wrote, and must never change.
@@ -28,6 +29,30 @@ func TestPinRecordOfVersion1(t *testing.T) {
 	dir := stateDirWith(t, "pindir.json", `{"version":1,"pinDir":"/sys/fs/bpf/lbd"}`)
 	if got, err := pinRecordIn(dir).read(); got != "/sys/fs/bpf/lbd" || err != nil {
 		t.Errorf("read %q, %v", got, err)
+	}
+}
+
+func TestPinRecordOfTheFirstReleaseProvesThatTheNodeServed(t *testing.T) {
+	for text, want := range map[string]bool{
+		`{"version":1,"pinDir":"/sys/fs/bpf/lbd"}`:                    true,
+		`{"version":1,"pinDir":"/sys/fs/bpf/lbd","listsServed":true}`: false,
+	} {
+		if got := loadServed(config.Dirs{StateDir: stateDirWith(t, "pindir.json", text)}).has(onPort(80)); got != want {
+			t.Errorf("with %s, served is %t", text, got)
+		}
+	}
+}
+
+func TestServedRecordOfVersion1(t *testing.T) {
+	dir := stateDirWith(t, "served.json", `{"version":1,"listeners":[
+		{"protocol":"tcp","address":"10.0.0.100:6443"},{"protocol":"udp","address":"[fd00::100]:53"}]}`)
+	want := servedContent{Version: 1, Listeners: []listener{onPort(6443), {l4.UDP, netip.MustParseAddrPort("[fd00::100]:53")}}}
+	if got := loadServed(config.Dirs{StateDir: dir}); got.unread != nil || !reflect.DeepEqual(got.servedContent, want) {
+		t.Errorf("read %+v, %v", got.servedContent, got.unread)
+	}
+	dir = stateDirWith(t, "served.json", `{"version":1,"listeners":null,"unlisted":true}`)
+	if got := loadServed(config.Dirs{StateDir: dir}); got.unread != nil || !got.Unlisted {
+		t.Errorf("read %+v, %v", got.servedContent, got.unread)
 	}
 }
 

@@ -24,6 +24,8 @@ type pinRecord string
 type pinRecordContent struct {
 	Version int    `json:"version"`
 	PinDir  string `json:"pinDir"`
+	// ListsServed is set by every lbd that keeps a [servedRecord]. The first release kept none.
+	ListsServed bool `json:"listsServed,omitempty"`
 }
 
 func pinRecordIn(stateDir string) pinRecord {
@@ -31,20 +33,30 @@ func pinRecordIn(stateDir string) pinRecord {
 }
 
 // Detach removes what a stopped lbd left in the kernel, both under dirs.PinDir
-// and under the pinDir that it ran with.
+// and under the pinDir that it ran with. The node still counts as having served
+// the same addresses.
 func Detach(dirs config.Dirs) error {
 	record := pinRecordIn(dirs.StateDir)
 	recorded, err := record.read()
 	if err != nil {
 		return err
 	}
-	if recorded != "" {
-		if err := l4.Detach(recorded); err != nil {
-			return err
-		}
+	if recorded == "" {
+		return l4.Detach(dirs.PinDir)
 	}
-	if err := l4.Detach(dirs.PinDir); err != nil || recorded == "" {
+	served := loadServed(config.Dirs{StateDir: dirs.StateDir, PinDir: recorded})
+	if err := l4.Detach(recorded); err != nil {
 		return err
+	}
+	if err := l4.Detach(dirs.PinDir); err != nil {
+		return err
+	}
+	// A full disk must not stop a detach. What is in stateDir then has to do.
+	if served.unread == nil {
+		_, _ = served.save()
+	}
+	if record.isOnlyProofOfServing() {
+		return nil
 	}
 	return os.Remove(string(record))
 }
@@ -78,9 +90,17 @@ func (r pinRecord) claim(node config.Node) error {
 	return nil
 }
 
-// tidy removes a record that leads to nothing.
+// isOnlyProofOfServing reports whether the record is the first release's, and no list of
+// served addresses has been saved since. That release removed it when a start failed.
+func (r pinRecord) isOnlyProofOfServing() bool {
+	content, _ := r.file().Read() // read reports the error
+	_, err := os.Stat(servedFileIn(filepath.Dir(string(r))).Path)
+	return content.Version != 0 && !content.ListsServed && errors.Is(err, fs.ErrNotExist)
+}
+
+// tidy removes a record that leads to nothing, and proves nothing.
 func (r pinRecord) tidy() {
-	if recorded, _ := r.read(); recorded != "" && !maps.Pinned(recorded) {
+	if recorded, _ := r.read(); recorded != "" && !maps.Pinned(recorded) && !r.isOnlyProofOfServing() {
 		_ = os.Remove(string(r)) // one that stays does no harm
 	}
 }
@@ -106,7 +126,7 @@ func (r pinRecord) read() (string, error) {
 }
 
 func (r pinRecord) write(pinDir string) error {
-	return r.file().Write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir})
+	return r.file().Write(pinRecordContent{Version: pinRecordVersion, PinDir: pinDir, ListsServed: !r.isOnlyProofOfServing()})
 }
 
 func (r pinRecord) file() statefile.File[pinRecordContent] {

@@ -42,10 +42,14 @@ func (d *daemon) readAgain() error {
 	if err := needsRestart(d.node, cfg.Node); err != nil {
 		return err
 	}
+	if err := checkFirewall(cfg, d.served); err != nil {
+		return err
+	}
 	if err := d.configure(cfg); err != nil {
 		return err
 	}
 	d.node = cfg.Node
+	d.served.record(cfg, d.log)
 	return nil
 }
 

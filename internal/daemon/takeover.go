@@ -31,6 +31,9 @@ func (d *daemon) takeOver(old *handover.Predecessor, cfg *config.Config, log *sl
 	if err := d.inheritFiles(offer, slices.Clone(files), log); err != nil {
 		return err
 	}
+	if err := checkFirewall(cfg, d.served); err != nil {
+		return err
+	}
 
 	state, err := old.AwaitTurn()
 	if err != nil && !errors.Is(err, handover.ErrGone) {

@@ -3,7 +3,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/daemon"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -38,6 +38,7 @@ var checks = []check{
 	{"mtu", checkMTU},
 	{"addresses", checkAddresses},
 	{"routes", checkRoutes},
+	{"firewall", checkFirewall},
 	{"nat ports", checkNATPorts},
 	{"certificates", checkCertificates},
 	{"probes", checkProbes},
@@ -98,20 +99,7 @@ func stopAt(topic string, err error) Report {
 
 // survey learns what the L4 tier would make of this host.
 func (e *exam) survey() (err error) {
-	var services []l4.Service
-	for _, s := range e.Services {
-		service := l4.Service{Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward, VIP: s.VIP, Sources: s.Sources}
-		for _, b := range cmp.Or(e.Pool(s.L4Pool()), &config.Pool{}).Backends {
-			backend := l4.Backend{Address: b.Address}
-			if !s.OnlyL7() {
-				backend.Weight = b.Weight
-			}
-			service.Backends = append(service.Backends, backend)
-		}
-		services = append(services, service)
-	}
-	options := l4.Options{Hook: e.Node.Hook, Interfaces: e.Node.Interfaces, NATPorts: e.Node.NATPorts}
-	if e.placement, err = l4.Survey(options, services); err != nil {
+	if e.placement, err = daemon.Survey(e.Config); err != nil {
 		return err
 	}
 	if e.network, err = readNetwork(); err != nil {

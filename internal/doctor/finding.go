@@ -73,12 +73,15 @@ func refusals(err error) (found []finding) {
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		cause, fix, ok := strings.Cut(line, "; ")
 		if ok && fix != "" {
-			fix = strings.ToUpper(fix[:1]) + fix[1:] + "."
+			fix = sentence(fix)
 		}
 		found = append(found, problem("%s", cause).fixedBy(fix))
 	}
 	return found
 }
+
+// sentence makes one of the next step with which an error ends.
+func sentence(step string) string { return strings.ToUpper(step[:1]) + step[1:] + "." }
 
 // orElse returns found, or if that is empty, the word that all is well.
 func orElse(found []finding, well finding) []finding {
