@@ -1,77 +1,112 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Turning a packet into an answer to its sender: a TCP reset, or ICMP's "too big".
+// Dropping a packet, and telling its sender as a plain host would: by a TCP reset or an ICMP error.
 #pragma once
 
-#include "frame.h"
-#include "layout.h"
+#include "compose.h"
+#include "rate.h"
 
-enum answer_limit {
-	QUOTE_BYTES = 256,
-	ANSWER_TTL = 64,
-};
-
-// An answer is built here, since the stack is too small. Either IP header ends where the
-// payload starts.
-struct answer {
-	union {
-		struct ipv6 ipv6;
-		struct {
-			__u8 unused[sizeof(struct ipv6) - sizeof(struct ipv4)];
-			struct ipv4 ipv4;
-		};
-	};
-	union {
-		struct tcp tcp;
-		struct {
-			struct icmp icmp;
-			__u8 quote[QUOTE_BYTES];
-		};
-	};
-};
-
-MAP(PERCPU_ARRAY, __u32, struct answer, 1, 0) scratch SEC(".maps");
-
-INLINE __u64 sum_pseudo_header(const struct tuple *tuple, __u8 protocol, __u16 size)
+INLINE void count_drop(enum drop reason)
 {
-	return sum_addrs(&tuple->src, &tuple->dst) + bpf_htons(protocol) + bpf_htons(size);
+	__u64 *count = element(drops, reason);
+	if (count)
+		++*count;
 }
 
-// send_answer puts an IP header before size bytes of payload, and sends them the way that the
-// packet came, VLAN tags and all.
-INLINE int send_answer(struct frame frame, const struct packet *packet, struct answer *answer,
-		       __u8 protocol, __u16 size)
+INLINE int drop(struct frame frame, enum drop reason)
 {
-	const struct tuple *tuple = &packet->tuple;
-	bool replaced;
+	count_drop(reason);
+	return verdict_drop(frame);
+}
 
-	if (packet->ipv6) {
-		answer->ipv6 = (struct ipv6){
-			.version_class = 6 << 4,
-			.payload_length = bpf_htons(size),
-			.next = protocol,
-			.hop_limit = ANSWER_TTL,
-			.src = tuple->dst,
-			.dst = tuple->src,
-		};
-		replaced = frame_replace(frame, packet->at.network, &answer->ipv6,
-					 sizeof(struct ipv6) + size);
-	} else {
-		answer->ipv4 = (struct ipv4){
-			.version_length = 4 << 4 | sizeof(struct ipv4) / 4,
-			.length = bpf_htons(sizeof(struct ipv4) + size),
-			.fragment = bpf_htons(IPV4_DONT_FRAGMENT),
-			.ttl = ANSWER_TTL,
-			.protocol = protocol,
-			.src = tuple->dst.words[3],
-			.dst = tuple->src.words[3],
-		};
-		answer->ipv4.checksum = ~fold(sum_bytes(&answer->ipv4, sizeof(struct ipv4)));
-		replaced = frame_replace(frame, packet->at.network, &answer->ipv4,
-					 sizeof(struct ipv4) + size);
-	}
+INLINE bool is_one_host(const union addr *addr)
+{
+	if (addr_is_ipv4(addr))
+		return addr->bytes[12] && addr->bytes[12] < 224; // not 0/8, multicast or above
+	return !addr_is_zero(addr) && addr->bytes[0] != 0xff;
+}
 
+// is_answerable leaves out what no host answers: resets, ICMP errors, later fragments, and packets
+// that claim to come from many hosts or from none (RFC 1122, 3.2.2).
+INLINE bool is_answerable(const struct packet *packet)
+{
+	return packet->kind == PACKET_WHOLE && !(packet->tcp_flags & TCP_RST) &&
+	       is_one_host(&packet->tuple.src);
+}
+
+// draft_reset answers as a closed port does (RFC 9293, 3.10.7.1), and returns the size.
+INLINE __u32 draft_reset(struct draft *draft, const struct packet *packet)
+{
+	bool acked = packet->tcp_flags & TCP_ACK;
+	draft->tcp = (struct tcp){
+		.ports = {packet->tuple.dst_port, packet->tuple.src_port},
+		.seq = acked ? bpf_htonl(packet->ack) : 0,
+		.ack = acked ? 0 : bpf_htonl(seq_after(packet)),
+		.length = sizeof(struct tcp) / 4 << 4,
+		.flags = acked ? TCP_RST : TCP_RST | TCP_ACK,
+	};
+	draft->tcp.checksum = ~fold(sum_pseudo_header(&packet->tuple, IP_TCP, sizeof(struct tcp)) +
+				    sum_bytes(&draft->tcp, sizeof(struct tcp)));
+	return sizeof(struct tcp);
+}
+
+// quote_size keeps an ICMP error no larger than its cause. The exception is a packet so small that
+// the error could then not quote its IP header and 8 bytes more, without which no host accepts it.
+INLINE __u64 quote_size(const struct packet *packet)
+{
+	__s64 size = (__s64)packet->length - ip_header_size(packet) - sizeof(struct icmp);
+	__s64 least = packet->at.transport - packet->at.network + 8;
+	size = (size > least ? size : least) & ~3; // sum_bytes takes whole words
+	return size < QUOTE_BYTES ? size : QUOTE_BYTES;
+}
+
+// draft_error finishes the ICMP error whose header is in the draft. It returns the size, or 0.
+INLINE __u32 draft_error(struct frame frame, struct draft *draft, const struct packet *packet)
+{
+	__u64 quoted = quote_size(packet);
+	barrier_var(quoted); // keeps the check that the verifier needs
+	if (quoted < 1 || quoted > QUOTE_BYTES ||
+	    !frame_load(frame, packet->at.network, draft->quote, quoted))
+		return 0;
+
+	__u32 size = sizeof(struct icmp) + quoted;
+	__u64 pseudo_header = packet->ipv6 ? sum_pseudo_header(&packet->tuple, IP_ICMPV6, size) : 0;
+	draft->icmp.checksum = ~fold(pseudo_header + sum_bytes(&draft->icmp, size));
+	return size;
+}
+
+INLINE struct icmp too_big_header(const struct packet *packet, __u32 mtu)
+{
+	if (packet->ipv6)
+		return (struct icmp){.type = ICMPV6_TOO_BIG, .mtu = bpf_htonl(mtu)};
+	return (struct icmp){ICMP_UNREACHABLE, ICMP_FRAGMENTATION_NEEDED, .mtu = bpf_htonl(mtu)};
+}
+
+// unreachable_header names the port for UDP, since sockets ignore all else. For TCP it names the
+// host, which an open connection outlasts.
+INLINE struct icmp unreachable_header(const struct packet *packet)
+{
+	bool udp = packet->tuple.protocol == IP_UDP;
+	if (packet->ipv6)
+		return (struct icmp){ICMPV6_UNREACHABLE,
+				     udp ? ICMPV6_PORT_UNREACHABLE : ICMPV6_HOST_UNREACHABLE};
+	return (struct icmp){ICMP_UNREACHABLE, udp ? ICMP_PORT_UNREACHABLE : ICMP_HOST_UNREACHABLE};
+}
+
+INLINE enum answer_kind answer_for(const struct packet *packet, enum drop reason)
+{
+	if (reason == DROP_TOO_BIG)
+		return ANSWER_TOO_BIG;
+	// A route may come back, so its loss resets no open connection.
+	if (packet->tuple.protocol == IP_UDP || (reason == DROP_NO_ROUTE && !is_syn(packet)))
+		return ANSWER_UNREACHABLE;
+	return ANSWER_RESET;
+}
+
+// send_back sends a frame the way that it came, VLAN tags and all.
+INLINE int send_back(struct frame frame)
+{
 	struct ethernet *ethernet = frame_at(frame, 0, sizeof(*ethernet));
-	if (!replaced || !ethernet)
+	if (!ethernet)
 		return verdict_drop(frame);
 	struct ethernet old = *ethernet;
 	__builtin_memcpy(ethernet->dst, old.src, sizeof(old.src));
@@ -79,41 +114,37 @@ INLINE int send_answer(struct frame frame, const struct packet *packet, struct a
 	return frame.hook == HOOK_XDP ? XDP_TX : bpf_redirect(frame.skb->ifindex, 0);
 }
 
-// answer_reset answers as a closed port does (RFC 9293, 3.10.7.1).
-OUTLINE int answer_reset(struct frame frame, const struct packet *packet)
+// refuse drops a packet, and answers it unless that is wrong or over the rate limit. mtu is for
+// DROP_TOO_BIG. It returns the hook's verdict.
+INLINE int refuse(struct frame frame, const struct packet *packet, enum drop reason, __u32 mtu)
 {
-	struct answer *answer = element(scratch, 0);
-	if (!answer)
-		return verdict_drop(frame);
+	struct draft *draft = element(scratch, 0);
+	if (!draft || !packet || !is_answerable(packet))
+		return drop(frame, reason);
 
-	bool acked = packet->tcp_flags & TCP_ACK;
-	answer->tcp = (struct tcp){
-		.ports = {packet->tuple.dst_port, packet->tuple.src_port},
-		.seq = acked ? bpf_htonl(packet->ack) : 0,
-		.ack = acked ? 0 : bpf_htonl(seq_after(packet)),
-		.length = sizeof(struct tcp) / 4 << 4,
-		.flags = acked ? TCP_RST : TCP_RST | TCP_ACK,
-	};
-	answer->tcp.checksum = ~fold(sum_pseudo_header(&packet->tuple, IP_TCP, sizeof(struct tcp)) +
-				     sum_bytes(&answer->tcp, sizeof(struct tcp)));
-	return send_answer(frame, packet, answer, IP_TCP, sizeof(struct tcp));
-}
+	// Most NICs strip a VLAN tag before XDP. Only the tc program behind it can put that back.
+	bool left_to_tc = frame.hook == HOOK_XDP && !sole(settings)->no_vlans;
+	enum answer_kind kind = answer_for(packet, reason);
+	if (!may_answer(kind, !left_to_tc))
+		return drop(frame, reason);
+	if (left_to_tc)
+		return verdict_pass(frame);
+	count_drop(reason);
 
-OUTLINE int answer_too_big(struct frame frame, const struct packet *packet, __u32 mtu)
-{
-	const __u16 size = sizeof(struct icmp) + QUOTE_BYTES;
-	struct answer *answer = element(scratch, 0);
-	if (!answer || !frame_load(frame, packet->at.network, answer->quote, QUOTE_BYTES))
-		return verdict_drop(frame);
-
-	__u64 pseudo_header = 0;
-	if (packet->ipv6) {
-		answer->icmp = (struct icmp){.type = ICMPV6_TOO_BIG, .mtu = bpf_htonl(mtu)};
-		pseudo_header = sum_pseudo_header(&packet->tuple, IP_ICMPV6, size);
+	__u32 size;
+	__u8 protocol = IP_TCP;
+	if (kind == ANSWER_RESET) {
+		size = draft_reset(draft, packet);
 	} else {
-		answer->icmp = (struct icmp){ICMP_UNREACHABLE, ICMP_FRAGMENTATION_NEEDED, 0,
-					     bpf_htonl(mtu)};
+		draft->icmp = kind == ANSWER_TOO_BIG ? too_big_header(packet, mtu)
+						     : unreachable_header(packet);
+		size = draft_error(frame, draft, packet);
+		protocol = packet->ipv6 ? IP_ICMPV6 : IP_ICMP;
 	}
-	answer->icmp.checksum = ~fold(pseudo_header + sum_bytes(&answer->icmp, size));
-	return send_answer(frame, packet, answer, packet->ipv6 ? IP_ICMPV6 : IP_ICMP, size);
+	if (!size || !replace_packet(frame, packet, draft, &packet->tuple.dst, &packet->tuple.src,
+				     protocol, size))
+		return verdict_drop(frame);
+	return send_back(frame);
 }
+AT_EACH_HOOK(int, refuse, (const struct packet *packet, enum drop reason, __u32 mtu),
+	     (packet, reason, mtu))

@@ -8,19 +8,6 @@
 #include "transmit.h"
 #include "tunnel.h"
 
-INLINE void count_drop(enum drop reason)
-{
-	__u64 *count = element(drops, reason);
-	if (count)
-		++*count;
-}
-
-INLINE int drop(struct frame frame, enum drop reason)
-{
-	count_drop(reason);
-	return verdict_drop(frame);
-}
-
 INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 {
 	struct traffic *counts = element(traffic, plan->target);
@@ -33,16 +20,15 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 }
 
 // refuse_size tells the sender, even one that allows fragments, since lbd cannot make them: it then
-// fragments at the source, or sends less. An error is never answered with an error.
-OUTLINE int refuse_size(struct frame frame, const struct packet *packet, __u32 mtu)
+// fragments at the source, or sends less.
+INLINE int refuse_size(struct frame frame, const struct packet *packet, __u32 mtu)
 {
-	count_drop(DROP_TOO_BIG);
 	// An IPv6 host would ignore less.
 	if (packet->ipv6 && mtu < IPV6_LEAST_MTU)
 		mtu = IPV6_LEAST_MTU;
-	if (packet->kind == PACKET_ICMP_ERROR || wire_length(frame, packet) <= mtu)
-		return verdict_drop(frame);
-	return answer_too_big(frame, packet, mtu);
+	if (wire_length(frame, packet) <= mtu)
+		return drop(frame, DROP_TOO_BIG);
+	return call_at_hook(refuse, frame, packet, DROP_TOO_BIG, mtu);
 }
 
 INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
@@ -71,7 +57,7 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 {
 	struct hop *hop = element(hops, plan->hop);
 	if (!hop || !hop->ifindex)
-		return drop(frame, DROP_NO_ROUTE);
+		return call_at_hook(refuse, frame, packet, DROP_NO_ROUTE, 0);
 	if (!can_transmit(frame, hop))
 		return verdict_pass(frame);
 	if (action == ACTION_TUNNEL)
@@ -101,6 +87,8 @@ INLINE int balance(struct frame frame)
 		learn_path_mtu(frame, &packet);
 	if (packet.kind < PACKET_WHOLE)
 		return verdict_pass(frame);
+	if (packet.fragment_at && !call_at_hook(follow_fragment, frame, &packet))
+		return verdict_pass(frame);
 	packet.link = link;
 
 	struct plan plan = {};
@@ -115,9 +103,8 @@ INLINE int balance(struct frame frame)
 		if (frame.hook == HOOK_TC)
 			count_packet(&packet, &plan);
 		return verdict_pass(frame);
-	case ACTION_RESET:
-		count_drop(plan.reason);
-		return answer_reset(frame, &packet);
+	case ACTION_REFUSE:
+		return call_at_hook(refuse, frame, &packet, plan.reason, 0);
 	case ACTION_DROP:
 		return drop(frame, plan.reason);
 	default:

@@ -91,6 +91,7 @@ struct tuple {
 	union addr src, dst;
 	__be16 src_port, dst_port;
 	__u8 protocol;
+	__u8 zero[3]; // a tuple is also the key of a map
 };
 
 // set_ends writes in place, where a compound literal would go through a copy on the stack.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "table.h"
+#include "wire.h"
 
 // A cell holds a kind in its top bits, over a slot or a tick.
 enum cell : __u32 {
@@ -15,6 +16,18 @@ enum cell : __u32 {
 	CELL_ENDED = 3u << 30,
 	CELL_KIND = 3u << 30,
 };
+
+// The least time between the last packet of one flow on a port and the first of the next. TCP's
+// sequence numbers tell a late packet from a new one, but nothing in UDP does.
+enum port_rest {
+	TCP_PORT_REST = TICKS_PER_SECOND,
+	UDP_PORT_REST = 2 * TICKS_PER_SECOND + 2, // the clock may be a tick or so behind
+};
+
+INLINE __u32 port_rest(__u8 protocol)
+{
+	return protocol == IP_UDP ? UDP_PORT_REST : TCP_PORT_REST;
+}
 
 // lane_hash is not keyed by the secret: flows that share no cell here must share none on the nodes
 // that copy them. No client has a say in it.
@@ -35,14 +48,28 @@ INLINE struct lane *lane_of(__u64 hash)
 	return element(lanes, (hash >> 32) % LANES);
 }
 
-// cell_of keeps neighbouring ports in one cache line. An odd stride scatters a lane's lines
+// cell_line_index keeps neighbouring ports in one cache line. An odd stride scatters a lane's lines
 // without repeating one, so that two lanes share few cells rather than none or all.
+INLINE __u32 cell_line_index(__u64 hash, __be16 port, __u32 lines)
+{
+	__u32 stride = hash >> 40 | 1;
+	return ((__u32)hash + bpf_ntohs(port) / LINE_CELLS * stride) & (lines - 1);
+}
+
+INLINE __u32 *cell_in(struct cell_line *line, __be16 port)
+{
+	return line ? &line->cells[bpf_ntohs(port) % LINE_CELLS] : NULL;
+}
+
 INLINE __u32 *cell_of(__u64 hash, __be16 port)
 {
-	__u32 number = bpf_ntohs(port), stride = hash >> 40 | 1;
-	__u32 index = ((__u32)hash + number / LINE_CELLS * stride) & (geometry.cell_lines - 1);
-	struct cell_line *line = element(cell_lines, index);
-	return line ? &line->cells[number % LINE_CELLS] : NULL;
+	return cell_in(element(cell_lines, cell_line_index(hash, port, geometry.cell_lines)), port);
+}
+
+INLINE bool is_rested(__u32 cell, __u32 rest)
+{
+	return (cell & CELL_KIND) == CELL_VACANT &&
+	       (!cell || (ticks_since(cell) & ~CELL_KIND) >= rest);
 }
 
 // cell_owner finds the flow that a cell points to, which may be of another lane.
@@ -89,11 +116,12 @@ INLINE void move_cell(const struct flow *flow, __u32 slot, enum cell kind)
 		if (kind != CELL_VACANT && kind <= old_kind)
 			break;
 		// A port that carried no connection needs no rest, or a SYN flood would spend them
-		// all.
-		if (kind == CELL_ENDED && old_kind == CELL_HALF_OPEN)
+		// all. A single datagram may yet be answered.
+		bool unused = old_kind == CELL_HALF_OPEN && target->protocol == IP_TCP;
+		if (kind == CELL_ENDED && unused)
 			break;
 		if (kind == CELL_VACANT)
-			new = old_kind == CELL_HALF_OPEN ? 0 : flow->seen & ~CELL_KIND;
+			new = unused ? 0 : flow->seen & ~CELL_KIND;
 
 		if (compare_and_swap(cell, old, new)) {
 			if (old_kind == CELL_HALF_OPEN)

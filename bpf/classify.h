@@ -1,171 +1,41 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Deciding what becomes of a packet. This changes flows, and never the frame.
+// Deciding what becomes of a packet. This changes flows. It changes the frame only to turn a
+// backend's refusal into a SYN for another.
 #pragma once
 
+#include "allow.h"
 #include "divert.h"
-#include "frame.h"
 #include "frontend.h"
-#include "pick.h"
-#include "ports.h"
+#include "open.h"
 #include "route.h"
-#include "track.h"
+#include "stray.h"
 
-enum action {
-	ACTION_UNDECIDED,
-	ACTION_PASS,	  // not ours, or for lbd's own socket
-	ACTION_DELIVER,	  // to a backend on this node
-	ACTION_FORWARD,	  // as it is
-	ACTION_TRANSLATE, // and forward
-	ACTION_TUNNEL,	  // forward inside another IP header
-	ACTION_DROP,
-	ACTION_RESET, // drop, and tell the sender
-};
-
-// What an action needs to know.
-struct plan {
-	struct tuple tuple; // to translate to
-	__u32 target, hop;
-	enum side side;
-	enum drop reason;
-	struct place place; // for a new flow
-};
-
-INLINE enum action drop_for(struct plan *plan, enum drop reason)
+// try_next_table hands over a packet whose flow is not in this table, and does not return, if the
+// flows are moving to another. See resize.h.
+INLINE void try_next_table(struct frame frame)
 {
-	plan->reason = reason;
-	return ACTION_DROP;
-}
-
-// reset_for answers only what TCP would answer.
-INLINE enum action reset_for(struct plan *plan, const struct packet *packet, enum drop reason)
-{
-	plan->reason = reason;
-	bool answer = packet->kind == PACKET_WHOLE && packet->tuple.protocol == IP_TCP &&
-		      !(packet->tcp_flags & TCP_RST);
-	return answer ? ACTION_RESET : ACTION_DROP;
-}
-
-INLINE bool is_defective(const struct packet *packet)
-{
-	return packet->kind == PACKET_FIRST_FRAGMENT || packet->kind == PACKET_MALFORMED;
-}
-
-INLINE enum action drop_defective(struct plan *plan, const struct packet *packet)
-{
-	return drop_for(plan, packet->kind == PACKET_MALFORMED ? DROP_MALFORMED : DROP_FRAGMENT);
-}
-
-// to_backend plans the way of a client's packet on a flow.
-INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
-{
-	plan->target = flow->target;
-	struct target *target = element(targets, plan->target);
-	if (!target)
-		return drop_for(plan, DROP_NO_BACKEND);
-	plan->hop = target->hop;
-
-	switch (flow->path) {
-	case PATH_NAT:
-		set_ends(&plan->tuple, &flow->source, flow->source_port, &target->backend,
-			 target->backend_port);
-		return ACTION_TRANSLATE;
-	case PATH_DSR:
-		return ACTION_FORWARD;
-	case PATH_IPIP:
-		return ACTION_TUNNEL;
-	case PATH_DIRECT:
-		return ACTION_DELIVER;
-	default:
-		return ACTION_PASS;
-	}
+	if (frame.hook == HOOK_XDP)
+		bpf_tail_call_static(frame.xdp, &next_xdp, 0);
+	else
+		bpf_tail_call_static(frame.skb, &next_tc, 0);
 }
 
 // by_hash_alone forwards a packet that has no flow, where that can work.
-OUTLINE enum action by_hash_alone(const struct frontend *frontend, const struct packet *packet,
-				  struct plan *plan, enum drop otherwise)
-{
-	if (!frontend->stateless)
-		return drop_for(plan, otherwise);
-
-	plan->target = pick_target(frontend, &packet->tuple);
-	struct target *target = element(targets, plan->target);
-	if (!plan->target || !target)
-		return drop_for(plan, DROP_NO_BACKEND);
-	plan->hop = target->hop;
-	return target->path == PATH_IPIP ? ACTION_TUNNEL : ACTION_FORWARD;
-}
-
-// path_for is the target's path, unless that is direct and nothing listens for this flow.
-INLINE enum flow_path path_for(void *context, const struct target *target, struct packet *packet)
-{
-	if (target->path != PATH_DIRECT)
-		return target->path;
-
-	__be16 port = packet->tuple.src_port;
-	packet->tuple.src_port = UNSTEERED_PORT;
-	enum host_socket socket = host_socket(context, &packet->tuple);
-	packet->tuple.src_port = port;
-	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
-}
-
-// open_flow plans a packet by a new flow, or returns ACTION_UNDECIDED if the table has no room.
-INLINE enum action open_flow(void *context, const struct frontend *frontend, struct packet *packet,
-			     struct plan *plan)
+GLOBAL enum action by_hash_alone(const struct frontend *frontend, const struct packet *packet,
+				 struct plan *plan, enum drop otherwise)
 {
 	if (!frontend || !packet || !plan)
 		return ACTION_DROP;
-	__u32 id = pick_target(frontend, &packet->tuple);
-	struct target *target = element(targets, id);
-	if (!id || !target)
-		return reset_for(plan, packet, is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND);
-	// With no route there is no source address yet, and a flow would keep the lack of one.
-	if (target->path == PATH_NAT && !target->hop)
-		return drop_for(plan, DROP_NO_ROUTE);
+	if (!frontend->stateless)
+		return refuse_for(plan, otherwise);
 
-	__u32 slot = claim_slot(plan->place.home);
-	struct flow *flow = element(flows, slot);
-	if (!flow)
-		return ACTION_UNDECIDED;
-
-	flow->client = packet->tuple.src;
-	flow->client_port = packet->tuple.src_port;
-	flow->frontend = frontend->id;
-	flow->target = id;
-	flow->seen = now();
-	flow->client_next = seq_after(packet);
-	flow->client_ack = 0;
-	flow->route_epoch = 0;
-	flow->link = packet->link;
-	flow->path = path_for(context, target, packet);
-	if (flow->path == PATH_NAT &&
-	    !assign_source(context, frontend, target, flow, slot, &plan->tuple)) {
-		vacate(flow, slot);
-		return drop_for(plan, DROP_NO_NAT_PORT);
-	}
-
-	// lbd counts a TCP connection that it relays when it takes the flow over.
-	struct traffic *counts = element(traffic, id);
-	if (counts && (flow->path != PATH_RELAY || packet->tuple.protocol == IP_UDP))
-		counts->opened++;
-
-	enum action action = to_backend(flow, plan);
-	publish_flow(flow, slot, plan->place.tag);
-	return action;
-}
-
-// Opening a flow is long, and the verifier should see it once. A GLOBAL function must name
-// the type of its context, so each hook has its own.
-
-GLOBAL enum action open_at_xdp(struct xdp_md *xdp, const struct frontend *frontend,
-			       struct packet *packet, struct plan *plan)
-{
-	return open_flow(xdp, frontend, packet, plan);
-}
-
-GLOBAL enum action open_at_tc(struct __sk_buff *skb, const struct frontend *frontend,
-			      struct packet *packet, struct plan *plan)
-{
-	return open_flow(skb, frontend, packet, plan);
+	plan->target =
+		pick_by_hash(frontend->id, client_hash(&packet->tuple.src, packet->tuple.src_port));
+	struct target *target = element(targets, plan->target);
+	if (!plan->target || !target)
+		return refuse_for(plan, DROP_NO_BACKEND);
+	plan->hop = target->hop;
+	return target->path == PATH_IPIP ? ACTION_TUNNEL : ACTION_FORWARD;
 }
 
 // supersedes reports whether a packet that may open a flow starts a new one in place of this one.
@@ -201,14 +71,15 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	if (!find_flow(&key, plan->place, &found))
 		return ACTION_UNDECIDED;
 
-	if (may_open(packet) && supersedes(packet, &found))
+	if (may_open(packet) &&
+	    (supersedes(packet, &found) || moves_elsewhere(packet, &found, plan)))
 		return release_flow(found.slot, found.state) ? ACTION_UNDECIDED
 							     : drop_for(plan, DROP_NO_FLOW);
 	if (phase(found.state) == PHASE_ABORTED) {
 		// A backend that doubts lbd's reset asks again. Unless its replies pass here, it
 		// asks the client, whose answer must reach it.
 		if (found.flow->path == PATH_NAT || !(packet->tcp_flags & TCP_RST))
-			return reset_for(plan, packet, DROP_ABORTED);
+			return refuse_for(plan, DROP_ABORTED);
 	} else if (packet->kind == PACKET_WHOLE) {
 		track(&found, packet, FROM_CLIENT);
 	}
@@ -226,36 +97,50 @@ INLINE bool is_for_host(void *context, const struct frontend *frontend, const st
 	return selection_of(frontend->id) && returns_cookie(context, packet);
 }
 
+// without_flow plans a client's packet that has no flow and cannot open one.
+INLINE enum action without_flow(struct frame frame, const struct frontend *frontend,
+				const struct packet *packet, struct plan *plan)
+{
+	if (!frontend || !packet || !plan)
+		return ACTION_DROP;
+	if (is_for_host(frame.context, frontend, packet))
+		return ACTION_PASS;
+	if (!is_allowed(frontend->id, &packet->tuple))
+		return drop_for(plan, DROP_NOT_ALLOWED);
+	// Some stacks open a connection on a SYN with FIN, which would get round the selection.
+	if (packet->tcp_flags & TCP_SYN)
+		return refuse_for(plan, DROP_NO_FLOW);
+
+	enum drop reason = packet->kind == PACKET_LATER_FRAGMENT ? DROP_FRAGMENT : DROP_NO_FLOW;
+	enum action action = by_hash_alone(frontend, packet, plan, reason);
+	// Another node may yet have the flow, but a selected connection has ended with its socket.
+	if (action == ACTION_REFUSE && !is_selected(frontend->id, &packet->tuple) &&
+	    awaits_copy(packet))
+		return ACTION_DROP;
+	return action;
+}
+AT_EACH_HOOK(enum action, without_flow,
+	     (const struct frontend *frontend, const struct packet *packet, struct plan *plan),
+	     (frontend, packet, plan))
+
 INLINE enum action from_client(struct frame frame, const struct frontend *frontend,
 			       struct packet *packet, struct plan *plan)
 {
-	if (is_defective(packet))
-		return drop_defective(plan, packet);
-
+	if (packet->kind == PACKET_MALFORMED)
+		return drop_for(plan, DROP_MALFORMED);
 	enum action action = on_flow(frontend, packet, plan);
 	if (action != ACTION_UNDECIDED)
 		return action;
-	if (may_open(packet)) {
-		if (diverts(frame.context, frontend, &packet->tuple))
-			return ACTION_PASS;
-		if (frame.hook == HOOK_XDP)
-			action = open_at_xdp(frame.xdp, frontend, packet, plan);
-		else
-			action = open_at_tc(frame.skb, frontend, packet, plan);
-		if (action != ACTION_UNDECIDED)
-			return action;
-		return by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
-	}
-	if (is_for_host(frame.context, frontend, packet))
+
+	try_next_table(frame);
+	if (!may_open(packet))
+		return call_at_hook(without_flow, frame, frontend, packet, plan);
+	if (!is_allowed(frontend->id, &packet->tuple))
+		return drop_for(plan, DROP_NOT_ALLOWED);
+	if (diverts(frame.context, frontend, &packet->tuple))
 		return ACTION_PASS;
-	// Some stacks open a connection on a SYN with FIN, which would get round the selection.
-	if (packet->tcp_flags & TCP_SYN)
-		return drop_for(plan, DROP_NO_FLOW);
-	action = by_hash_alone(frontend, packet, plan, DROP_NO_FLOW);
-	// Another node may yet have the flow, but a selected connection has ended with its socket.
-	if (action == ACTION_DROP && is_selected(frontend->id, &packet->tuple))
-		return reset_for(plan, packet, DROP_NO_FLOW);
-	return action;
+	return open_flow(frame, frontend, packet, plan)
+		       ?: by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
 }
 
 // is_stray reports whether a packet may be a backend's, for a flow whose copy is still on its way.
@@ -264,20 +149,33 @@ INLINE bool is_stray(struct frame frame, const struct packet *packet)
 {
 	return frame.hook == HOOK_TC && packet->kind == PACKET_WHOLE && !is_syn(packet) &&
 	       bpf_map_lookup_elem(&floating, &packet->tuple.dst) &&
-	       host_socket(frame.context, &packet->tuple) == SOCKET_NONE;
+	       host_socket(frame.context, &packet->tuple) == SOCKET_NONE && awaits_copy(packet);
 }
 
-INLINE enum action from_backend(struct frame frame, const struct packet *packet, struct plan *plan)
+// from_backend returns ACTION_UNDECIDED if it has made the packet a client's SYN.
+INLINE enum action from_backend(struct frame frame, struct packet *packet, struct plan *plan)
 {
 	struct found found;
 	struct target *target = find_nat_flow(&packet->tuple, &found);
-	if (!target)
+	if (!target) {
+		try_next_table(frame);
 		return is_stray(frame, packet) ? drop_for(plan, DROP_NO_FLOW) : ACTION_PASS;
-	if (is_defective(packet))
-		return drop_defective(plan, packet);
+	}
+	if (packet->kind == PACKET_MALFORMED)
+		return drop_for(plan, DROP_MALFORMED);
 	if (phase(found.state) == PHASE_ABORTED)
-		return reset_for(plan, packet, DROP_ABORTED);
+		return refuse_for(plan, DROP_ABORTED);
 
+	if (is_refusal(packet, &found)) {
+		switch (call_at_hook(redispatch, frame, packet, plan, found.slot, found.state)) {
+		case REDISPATCH_DONE:
+			return ACTION_UNDECIDED;
+		case REDISPATCH_FAILED:
+			return drop_for(plan, DROP_NO_FLOW);
+		case REDISPATCH_NONE:
+			break;
+		}
+	}
 	if (packet->kind == PACKET_WHOLE)
 		track(&found, packet, FROM_BACKEND);
 	set_ends(&plan->tuple, &target->listen, target->listen_port, &found.flow->client,
@@ -288,9 +186,22 @@ INLINE enum action from_backend(struct frame frame, const struct packet *packet,
 	return still_current(&found) ? ACTION_TRANSLATE : drop_for(plan, DROP_NO_FLOW);
 }
 
+GLOBAL __u32 frontend_id(const struct tuple *tuple)
+{
+	struct frontend *frontend = tuple ? find_frontend(tuple) : NULL;
+	return frontend ? frontend->id : MAX_FRONTENDS;
+}
+
 INLINE enum action classify(struct frame frame, struct packet *packet, struct plan *plan)
 {
 	struct frontend *frontend = find_frontend(&packet->tuple);
-	return frontend ? from_client(frame, frontend, packet, plan)
-			: from_backend(frame, packet, plan);
+	if (!frontend) {
+		enum action action = from_backend(frame, packet, plan);
+		if (action != ACTION_UNDECIDED)
+			return action;
+		frontend = element(frontends, frontend_id(&packet->tuple));
+		if (!frontend)
+			return drop_for(plan, DROP_NO_BACKEND);
+	}
+	return from_client(frame, frontend, packet, plan);
 }

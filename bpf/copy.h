@@ -3,36 +3,14 @@
 // from the node that saw the later packet holds.
 #pragma once
 
+#include "inbox.h"
 #include "track.h"
 
-enum copy_limit {
-	INBOX_COPIES = 512,
+enum copy_ticks {
 	// Times from another node are estimates. Two nodes that both carry a flow do no harm, but
 	// if each gave way to the other, neither would refresh it.
 	CARRIER_MARGIN = TICKS_PER_SECOND,
 };
-
-enum outcome {
-	OUTCOME_STORED,
-	OUTCOME_NO_NEWS,
-	OUTCOME_TABLE_FULL,
-	OUTCOME_PORT_TAKEN,
-};
-
-struct copy {
-	struct flow flow; // lbd leaves its idle time in seen, and no generation in state
-	__u32 carrier;
-	bool hearsay; // from a node that has only a copy itself
-	enum outcome outcome;
-};
-
-MAP(ARRAY, __u32, struct copy, INBOX_COPIES, BPF_F_MMAPABLE) inbox SEC(".maps");
-
-INLINE __u32 *carrier_of(__u32 slot)
-{
-	struct carriers *bucket = element(carriers, slot / BUCKET_SLOTS);
-	return bucket ? &bucket->of_slot[slot % BUCKET_SLOTS] : NULL;
-}
 
 INLINE void set_carrier(__u32 slot, __u32 table)
 {
@@ -97,7 +75,7 @@ GLOBAL enum outcome take_named_port(__u32 slot)
 		bool same_tuple = other && flow_lane_hash(owner.flow, other) == hash;
 		if (same_tuple && !later(flow->seen, owner.flow->seen))
 			return OUTCOME_NO_NEWS;
-		if (same_tuple || has_ended(owner.state))
+		if (same_tuple || has_ended(owner.state) || is_one_shot(owner.state))
 			release_flow(owner.slot, owner.state);
 	}
 
@@ -122,7 +100,7 @@ INLINE enum outcome insert_copy(struct copy *copy, struct place place)
 		return outcome;
 	}
 	set_carrier(slot, copy->carrier);
-	reveal_flow(flow, slot, place.tag, (copy->flow.state & -FLOW_GENERATION) | state);
+	publish_flow(flow, slot, place.tag, (copy->flow.state & -FLOW_GENERATION) | state);
 	return OUTCOME_STORED;
 }
 

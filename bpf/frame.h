@@ -21,6 +21,23 @@ struct frame {
 	};
 };
 
+// AT_EACH_HOOK makes a GLOBAL function for each hook out of one that takes a frame first. A GLOBAL
+// function must name the type of its context. call_at_hook calls the right one.
+#define AT_EACH_HOOK(type, name, parameters, arguments)                                            \
+	GLOBAL type name##_xdp(struct xdp_md *xdp, SPREAD parameters)                              \
+	{                                                                                          \
+		return name((struct frame){HOOK_XDP, .xdp = xdp}, SPREAD arguments);               \
+	}                                                                                          \
+	GLOBAL type name##_tc(struct __sk_buff *skb, SPREAD parameters)                            \
+	{                                                                                          \
+		return name((struct frame){HOOK_TC, .skb = skb}, SPREAD arguments);                \
+	}
+#define SPREAD(...) __VA_ARGS__
+
+#define call_at_hook(name, frame, ...)                                                             \
+	((frame).hook == HOOK_XDP ? name##_xdp((frame).xdp, __VA_ARGS__)                           \
+				  : name##_tc((frame).skb, __VA_ARGS__))
+
 // Enough for the headers of anything but a long chain of IPv6 options.
 #define PULL_BYTES 256
 
@@ -116,7 +133,7 @@ INLINE enum packet_kind parse_frame(struct frame frame, struct packet *packet)
 {
 	enum packet_kind kind = frame.hook == HOOK_XDP ? parse(frame_cursor(frame, 0), 0, packet)
 						       : parse_skb(frame.skb, packet);
-	if (kind != PACKET_WHOLE && kind != PACKET_ICMP_ERROR)
+	if (kind < PACKET_WHOLE || kind == PACKET_MALFORMED)
 		return kind;
 	if (frame_holds(frame, packet->at.network + packet->length))
 		return kind;

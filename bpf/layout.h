@@ -13,9 +13,13 @@ enum limit {
 	MAX_SOURCES = 8,
 	MAX_FLOATING = MAX_FRONTENDS * MAX_SOURCES,
 	MAX_DIVERT_SOURCES = 1024,
+	MAX_ALLOWED_PREFIXES = 1024,
 	MAX_LINKS = 32,
 	MAX_HOPS = 65536, // id 0 means none
 	MAX_ROUTES = 131072,
+	MAX_DROP_REASONS = 32,
+	MAX_DATAGRAMS = 16384, // whose fragments are under way
+	MAX_STRAYS = 16384,
 	MAGLEV_SIZE = 65537,
 	BUCKET_SLOTS = 64, // a page of flows, and a cache line of their tags
 	LINE_CELLS = 16,   // a cache line of port cells
@@ -36,6 +40,10 @@ volatile const struct geometry geometry;
 // Time is counted in ticks, which wrap: only differences mean anything.
 enum ticks {
 	TICKS_PER_SECOND = 100,
+	// How long a packet that has no flow waits for a peer's copy of that flow.
+	COPY_WAIT = TICKS_PER_SECOND,
+	// How long a flow lasts after one FIN, unless its ends show that they are alive.
+	HALF_CLOSE_TIMEOUT = 120 * TICKS_PER_SECOND,
 };
 
 // A frontend is one listen address. Its id is its index, which is at or soon after the home that
@@ -98,6 +106,17 @@ struct traffic {
 	__u64 replies; // packets with payload from the backend
 };
 
+// What the data path has seen go wrong with a target.
+struct health {
+	__u64 refused;	       // SYNs and datagrams
+	__u64 unanswered;      // SYNs that were repeated while it answered none
+	__u64 ports_exhausted; // new flows that found no NAT port
+	// These are ticks.
+	__u32 answered_at;    // its latest answer to a SYN
+	__u32 avoided_until;  // new flows go elsewhere if they can
+	__u32 refusing_until; // and so do open UDP flows
+};
+
 // A flow's state is one word, changed only by compare-and-swap: a phase, flags, and a generation
 // that tells one user of a slot from the next.
 enum flow_state {
@@ -106,7 +125,9 @@ enum flow_state {
 	PHASE_HALF_OPEN,
 	PHASE_OPEN,
 	// From here on a flow has ended: it counts as no connection, and gives up its slot on need.
-	PHASE_FINISHING, // the client has sent FIN, and the backend's side does not pass here
+	// A flow is finishing if its backend's side does not pass here, and its client has sent FIN
+	// or has stopped answering keep-alives. In the second case, a packet opens it again.
+	PHASE_FINISHING,
 	PHASE_CLOSED,
 	PHASE_ABORTED, // by lbd; its packets are answered with resets
 	PHASE_MASK = 7,
@@ -114,11 +135,27 @@ enum flow_state {
 	FLOW_ANSWERED = 1 << 3, // the backend has sent SYN-ACK
 	FLOW_CLIENT_FIN = 1 << 4,
 	FLOW_BACKEND_FIN = 1 << 5,
-	FLOW_RESYNC =
-		1 << 6,	    // sequence numbers may start anew, as after a SYN that came while open
+	// Both FINs close a TCP flow. On an open flow they mark UDP whose only request has been
+	// answered, which gives up its port and its slot on need.
+	FLOW_ONE_SHOT = FLOW_CLIENT_FIN | FLOW_BACKEND_FIN,
+	// Sequence numbers may start anew, as after a SYN that came while the flow was open.
+	FLOW_RESYNC = 1 << 6,
 	FLOW_COPY = 1 << 7, // another node carries it, until a packet comes here
 
 	FLOW_GENERATION = 1 << 8,
+};
+
+enum syn_flag : __u8 {
+	SYN_KNOWN = 1 << 0, // the SYN's options were read, and so it can be made again
+	SYN_WINDOW_SCALE = 1 << 1,
+	SYN_SACK = 1 << 2,
+};
+
+// The options of a client's SYN that both ends must agree on.
+struct syn_options {
+	__be16 mss; // 0 if it had none
+	__u8 window_scale;
+	__u8 flags;
 };
 
 struct flow {
@@ -131,8 +168,19 @@ struct flow {
 	__be16 source_port;
 	__u32 seen;	   // the tick of the last packet
 	__u32 client_next; // the sequence number that the backend expects
-	__u32 client_ack;  // the sequence number that the client expects
-	__u32 route_epoch; // of client_hop
+	union {
+		__u32 client_ack;	// the sequence number that the client expects
+		struct syn_options syn; // under NAT, until the backend answers
+	};
+	__u16 route_epoch; // of client_hop
+	union {
+		__u8 tries;    // TCP: how many backends have been sent its SYN
+		__u8 requests; // UDP: the datagrams before the first reply; 0 in a longer session
+	};
+	union {
+		bool awaits_client; // TCP: the client has yet to answer the backend or a keep-alive
+		bool refused;	    // UDP: the backend's latest answer was an ICMP error
+	};
 	__u16 client_hop;
 	enum flow_path path;
 	__u8 link; // where the first packet came in
@@ -160,7 +208,7 @@ struct carriers {
 	__u32 of_slot[BUCKET_SLOTS];
 };
 
-// An entry in the queue of half-open flows. It is stale once the slot's generation has moved on.
+// An entry in a queue of flows. It is stale once the slot's generation has moved on.
 struct ticket {
 	__u32 slot;
 	__u32 state;
@@ -170,6 +218,10 @@ struct occupancy {
 	__u64 head, tail; // of the queue of half-open flows
 	__u32 flows;	  // half-open and open
 	__u32 half_open;  // in one word with flows, so that one addition changes both
+};
+
+struct one_shot_queue {
+	__u64 head, tail;
 };
 
 // A lane is the NAT ports of one source address towards one backend.
@@ -198,6 +250,7 @@ struct hop {
 	__u32 mtu;
 	__u16 vlan;
 	bool resolved;
+	bool redirect; // XDP can send here a frame that came in on another port
 };
 
 // The addresses of an outer IP header: this node's and a backend's.
@@ -232,7 +285,46 @@ struct link {
 struct node {
 	struct link links[MAX_LINKS];
 	__u32 link_count;
-	__u32 route_epoch; // moves when the routes do
+	__u32 route_epoch; // moves when the routes do; its lower half is never zero
+};
+
+// The zero value of each setting is the cautious one.
+struct settings {
+	// These are ticks.
+	__u32 copying_until; // a peer's first round of copies is still arriving
+	// Layout 1 sent no keep-alives to half-closed flows, so none expires until lbd has had the
+	// time to send some.
+	__u32 half_closed_kept_until;
+	bool alone;    // no peer sends copies
+	bool no_vlans; // no NIC can have stripped a tag from a frame before XDP sees it
+};
+
+// A stray is a packet that has no flow, and waits for a peer's copy of that flow.
+struct stray {
+	__u32 since; // a tick
+	__u32 ack;   // of the latest such packet, which is the number that a reset needs
+};
+
+// A datagram that travels in fragments.
+struct datagram_key {
+	union addr src, dst;
+	__u32 id;
+	__u32 protocol; // 0 for IPv6, whose fragments need not name it
+};
+
+// What only a datagram's first fragment says.
+struct datagram {
+	__u32 until; // a tick
+	__be16 src_port, dst_port;
+	__u8 protocol;
+};
+
+// Each kind of lbd's own answers has a rate limit of its own, so that none can starve another.
+enum answer_kind {
+	ANSWER_RESET,
+	ANSWER_UNREACHABLE,
+	ANSWER_TOO_BIG,
+	ANSWER_KINDS,
 };
 
 struct clock {
@@ -251,13 +343,14 @@ enum drop {
 	DROP_FRAGMENT,
 	DROP_NO_FLOW,
 	DROP_NO_BACKEND,
-	DROP_REFUSED, // as DROP_NO_BACKEND, but answered with a reset
+	DROP_REFUSED, // as DROP_NO_BACKEND, for a SYN
 	DROP_ABORTED,
 	DROP_TABLE_FULL,
 	DROP_NO_NAT_PORT,
 	DROP_NO_ROUTE,
 	DROP_TOO_BIG,
 	DROP_KERNEL_ERROR,
+	DROP_NOT_ALLOWED,
 	DROP_REASONS,
 };
 
@@ -279,39 +372,42 @@ MAP(ARRAY, __u32, struct target, MAX_TARGETS, 0) targets SEC(".maps");
 MAP(ARRAY, __u32, struct hop, MAX_HOPS, 0) hops SEC(".maps");
 MAP(LPM_TRIE, struct prefix, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".maps");
 MAP(ARRAY, __u32, struct node, 1, 0) node SEC(".maps");
+MAP(ARRAY, __u32, struct settings, 1, 0) settings SEC(".maps");
 MAP(ARRAY, __u32, struct nat_ports, 1, 0) nat_ports SEC(".maps");
 // The NAT sources that move between nodes. The value means nothing.
 MAP(HASH, union addr, __u8, MAX_FLOATING, BPF_F_NO_PREALLOC) floating SEC(".maps");
 MAP(SOCKMAP, __u32, __u64, MAX_FRONTENDS, 0) relays SEC(".maps");
 
+#define MAP_OF_MAPS(maps, kind, key_type, value_type, entries, flags)                              \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                                          \
+		__type(key, __u32);                                                                \
+		__uint(max_entries, maps);                                                         \
+		__array(                                                                           \
+			values, struct {                                                           \
+				__uint(type, BPF_MAP_TYPE_##kind);                                 \
+				__uint(key_size, sizeof(key_type));                                \
+				__uint(value_size, sizeof(value_type));                            \
+				__uint(max_entries, entries);                                      \
+				__uint(map_flags, flags);                                          \
+			});                                                                        \
+	}
+
 // One inner map for each frontend, so that memory is spent only on those in use.
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__type(key, __u32);
-	__uint(max_entries, MAX_FRONTENDS);
-	__array(
-		values, struct {
-			__uint(type, BPF_MAP_TYPE_ARRAY);
-			__uint(key_size, sizeof(__u32));
-			__uint(value_size, sizeof(struct choices));
-			__uint(max_entries, 1);
-		});
-} choice_tables SEC(".maps");
+MAP_OF_MAPS(MAX_FRONTENDS, ARRAY, __u32, struct choices, 1, 0) choice_tables SEC(".maps");
 
 // For each frontend that diverts, or has done so: the percent of each source's connections.
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__type(key, __u32);
-	__uint(max_entries, MAX_FRONTENDS);
-	__array(
-		values, struct {
-			__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-			__uint(key_size, sizeof(struct prefix));
-			__uint(value_size, sizeof(__u32));
-			__uint(max_entries, MAX_DIVERT_SOURCES);
-			__uint(map_flags, BPF_F_NO_PREALLOC);
-		});
-} selections SEC(".maps");
+MAP_OF_MAPS(MAX_FRONTENDS, LPM_TRIE, struct prefix, __u32, MAX_DIVERT_SOURCES, BPF_F_NO_PREALLOC)
+selections SEC(".maps");
+
+// For each frontend that admits only some clients: their prefixes. The value means nothing.
+MAP_OF_MAPS(MAX_FRONTENDS, LPM_TRIE, struct prefix, __u32, MAX_ALLOWED_PREFIXES, BPF_F_NO_PREALLOC)
+allow_lists SEC(".maps");
+
+// While the flows move to a table of another size, these hold that table's programs.
+MAP(PROG_ARRAY, __u32, __u32, 1, 0) next_xdp SEC(".maps");
+MAP(PROG_ARRAY, __u32, __u32, 1, 0) next_tc SEC(".maps");
+MAP(PROG_ARRAY, __u32, __u32, 1, 0) next_steer SEC(".maps");
 
 // The data path writes these.
 MAP(ARRAY, __u32, struct flow, BY_GEOMETRY, BPF_F_MMAPABLE) flows SEC(".maps");
@@ -320,14 +416,22 @@ MAP(ARRAY, __u32, struct marks, BY_GEOMETRY, BPF_F_MMAPABLE) marks SEC(".maps");
 MAP(ARRAY, __u32, struct carriers, BY_GEOMETRY, BPF_F_MMAPABLE) carriers SEC(".maps");
 MAP(ARRAY, __u32, struct cell_line, BY_GEOMETRY, BPF_F_MMAPABLE) cell_lines SEC(".maps");
 MAP(ARRAY, __u32, struct ticket, BY_GEOMETRY, 0) tickets SEC(".maps");
+MAP(ARRAY, __u32, struct ticket, BY_GEOMETRY, 0) one_shots SEC(".maps");
+MAP(ARRAY, __u32, struct one_shot_queue, 1, 0) one_shot_queue SEC(".maps");
 MAP(ARRAY, __u32, struct lane, LANES, 0) lanes SEC(".maps");
 MAP(ARRAY, __u32, struct load, MAX_TARGETS, BPF_F_MMAPABLE) loads SEC(".maps");
+MAP(ARRAY, __u32, struct health, MAX_TARGETS, BPF_F_MMAPABLE) health SEC(".maps");
 MAP(ARRAY, __u32, struct occupancy, 1, 0) occupancy SEC(".maps");
 MAP(ARRAY, __u32, struct clock, 1, 0) clock SEC(".maps");
 MAP(ARRAY, __u32, struct sweeper, 1, 0) sweeper SEC(".maps");
 MAP(LRU_HASH, struct tunnel, struct path_mtu, MAX_TARGETS, 0) path_mtus SEC(".maps");
 MAP(PERCPU_ARRAY, __u32, struct traffic, MAX_TARGETS, 0) traffic SEC(".maps");
-MAP(PERCPU_ARRAY, enum drop, __u64, DROP_REASONS, 0) drops SEC(".maps");
+MAP(PERCPU_ARRAY, enum drop, __u64, MAX_DROP_REASONS, 0) drops SEC(".maps");
+MAP(LRU_HASH, struct datagram_key, struct datagram, MAX_DATAGRAMS, 0) datagrams SEC(".maps");
+MAP(LRU_HASH, struct tuple, struct stray, MAX_STRAYS, 0) strays SEC(".maps");
+// How many answers of each kind have been sent, counted as rate.h describes.
+MAP(ARRAY, enum answer_kind, __u32, ANSWER_KINDS, 0) answers_spent SEC(".maps");
+MAP(PERCPU_ARRAY, __u32, __u64, 1, 0) suppressed SEC(".maps"); // answers over the limit
 
 // The data path never reads these: they are what the next lbd needs to know.
 struct note {
@@ -356,4 +460,11 @@ INLINE __u32 now(void)
 INLINE __s32 ticks_since(__u32 tick)
 {
 	return now() - tick;
+}
+
+// is_before reports whether a deadline, which was set at most span ticks ahead, is still to come.
+// One that was never set, or passed long ago, is not.
+INLINE bool is_before(__u32 deadline, __u32 span)
+{
+	return deadline - now() - 1 < span;
 }

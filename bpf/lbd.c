@@ -57,6 +57,48 @@ int lbd_forget(struct slot_request *request)
 	return in_use(state) && release_flow(slot, state);
 }
 
+// lbd_note_keep_alive records that lbd sends a keep-alive to the client of a flow whose backend's
+// side does not pass here. One that has long left them unanswered stops counting as a connection.
+SEC("syscall")
+int lbd_note_keep_alive(struct slot_request *request)
+{
+	__u32 slot = request->slot, state = request->state;
+	struct found found;
+	if (!read_slot(slot, &found) || found.state != state)
+		return 0;
+	if (found.flow->awaits_client && phase(state) == PHASE_OPEN &&
+	    ticks_since(found.flow->seen) > HALF_CLOSE_TIMEOUT)
+		change_state(slot, state, with_phase(state, PHASE_FINISHING));
+	found.flow->awaits_client = true;
+	return 0;
+}
+
+// lbd_has_flow returns whether a packet with that tuple, from either side, would find a flow.
+SEC("syscall")
+int lbd_has_flow(struct tuple *request)
+{
+	struct tuple tuple = *request;
+	struct flow_key key = {tuple.src, tuple.src_port, frontend_id(&tuple)};
+	struct found found;
+	return find_flow(&key, place_of(&key), &found) || find_nat_flow(&tuple, &found);
+}
+
+// lbd_move_in and lbd_move_out do so for the first count flows of the inbox. See resize.h.
+
+SEC("syscall")
+int lbd_move_in(__u32 *count)
+{
+	bpf_loop(*count, move_in_next, NULL, 0);
+	return 0;
+}
+
+SEC("syscall")
+int lbd_move_out(__u32 *count)
+{
+	bpf_loop(*count, move_out_next, NULL, 0);
+	return 0;
+}
+
 // lbd_store takes in the first count copies of the inbox, and leaves an outcome with each.
 SEC("syscall")
 int lbd_store(__u32 *count)
@@ -86,5 +128,6 @@ int lbd_hand_over(struct flow_key *request)
 const struct slot_request *const keep_slot_request;
 const enum copy_limit *const keep_copy_limit;
 const struct flow_key *const keep_flow_key;
+const enum answer_rate *const keep_answer_rate;
 
 char licence[] SEC("license") = "Dual MIT/GPL";

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // How a flow gets a slot, changes phase and gives the slot up. Nothing here takes a lock, and
-// nothing takes the slot of an open flow.
+// nothing takes the slot of an open flow, unless that is one-shot UDP.
 #pragma once
 
 #include "cells.h"
+#include "health.h"
 
 enum lifecycle_limit {
 	// A slot that ended this long ago is taken without looking for an older one.
@@ -41,6 +42,16 @@ INLINE void mark_changed(__u32 slot)
 		ONCE(bucket->of_slot[slot % BUCKET_SLOTS]) = 1;
 }
 
+// enqueue_one_shot adds to a ring with room for maxFlows. A flow whose ticket is overwritten there
+// just keeps its slot until it expires.
+INLINE void enqueue_one_shot(__u32 slot, __u32 state)
+{
+	__u64 position = __sync_fetch_and_add(&sole(one_shot_queue)->head, 1);
+	struct ticket *ticket = element(one_shots, position % geometry.max_flows);
+	if (ticket)
+		*ticket = (struct ticket){slot, state};
+}
+
 // change_state moves a flow on from the state it was found in, and keeps the counts and its NAT
 // port in step. It returns false if another CPU changed the flow first.
 GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
@@ -58,6 +69,10 @@ GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 	mark_changed(slot);
 	if (nat && phase(new) != phase(old))
 		move_cell(flow, slot, has_ended(new) ? CELL_ENDED : CELL_OPEN);
+	if (is_one_shot(new) && !is_one_shot(old))
+		enqueue_one_shot(slot, new);
+	if (phase(old) == PHASE_HALF_OPEN && is_live(new))
+		note_answer(target);
 	return true;
 }
 
@@ -89,12 +104,16 @@ INLINE struct ticket *ticket_at(__u64 position)
 	return element(tickets, position % geometry.max_half_open);
 }
 
-// ticket_holder finds the flow that a ticket names, if that is still half-open.
+// ticket_holder finds the flow that a ticket names, if that is still in its slot.
 INLINE bool ticket_holder(const struct ticket *ticket, struct found *found)
 {
-	return ticket->state && read_slot(ticket->slot, found) &&
-	       same_generation(found->state, ticket->state) &&
-	       phase(found->state) == PHASE_HALF_OPEN;
+	return ticket && ticket->state && read_slot(ticket->slot, found) &&
+	       same_generation(found->state, ticket->state);
+}
+
+INLINE bool half_open_holder(const struct ticket *ticket, struct found *found)
+{
+	return ticket_holder(ticket, found) && phase(found->state) == PHASE_HALF_OPEN;
 }
 
 // prefetch_oldest prepares for the eviction that the next new flow may need.
@@ -105,19 +124,40 @@ INLINE void prefetch_oldest(void)
 		prefetch_slot(ticket->slot);
 }
 
-static enum loop evict_oldest(__u64 round, void *unused)
+// dequeue takes the oldest position off a ring of that length, unless it is empty.
+INLINE bool dequeue(const __u64 *head, __u64 *tail, __u32 length, __u64 *position)
+{
+	__u64 end = ONCE(*head), oldest = ONCE(*tail);
+	if (end - oldest > length)
+		oldest = end - length;
+	if (oldest == end)
+		return false;
+	ONCE(*tail) = oldest + 1;
+	*position = oldest;
+	return true;
+}
+
+static enum loop evict_half_open(__u64 round, void *unused)
 {
 	struct occupancy *table = sole(occupancy);
-	__u64 head = ONCE(table->head), tail = ONCE(table->tail);
-	if (head - tail > geometry.max_half_open)
-		tail = head - geometry.max_half_open;
-	if (tail == head)
-		return LOOP_BREAK;
-	ONCE(table->tail) = tail + 1;
-
-	struct ticket *ticket = ticket_at(tail);
+	__u64 position;
 	struct found found;
-	if (ticket && ticket_holder(ticket, &found) && release_flow(found.slot, found.state))
+	if (!dequeue(&table->head, &table->tail, geometry.max_half_open, &position))
+		return LOOP_BREAK;
+	if (half_open_holder(ticket_at(position), &found) && release_flow(found.slot, found.state))
+		return LOOP_BREAK;
+	return LOOP_CONTINUE;
+}
+
+static enum loop evict_one_shot(__u64 round, void *unused)
+{
+	struct one_shot_queue *queue = sole(one_shot_queue);
+	__u64 position;
+	struct found found;
+	if (!dequeue(&queue->head, &queue->tail, geometry.max_flows, &position))
+		return LOOP_BREAK;
+	if (ticket_holder(element(one_shots, position % geometry.max_flows), &found) &&
+	    is_one_shot(found.state) && release_flow(found.slot, found.state))
 		return LOOP_BREAK;
 	return LOOP_CONTINUE;
 }
@@ -184,16 +224,27 @@ GLOBAL __u32 claim_nearby(__u32 home)
 	return NO_SLOT;
 }
 
-// claim_slot makes a free slot at or near home busy. The caller fills it and then publishes or
+// make_room evicts the oldest one-shot flow, or else the oldest half-open one, and reports whether
+// the table has room then.
+GLOBAL bool make_room(void)
+{
+	bpf_loop(MAX_TICKET_SEARCH, evict_one_shot, NULL, 0);
+	if (is_full())
+		bpf_loop(MAX_TICKET_SEARCH, evict_half_open, NULL, 0);
+	return !is_full();
+}
+
+// claim_any_slot makes a free slot at or near home busy. The caller fills it and then publishes or
 // vacates it.
+INLINE __u32 claim_any_slot(__u32 home)
+{
+	return claim_if_free(home) ? home : claim_nearby(home);
+}
+
+// claim_slot is claim_any_slot within maxFlows.
 INLINE __u32 claim_slot(__u32 home)
 {
-	if (is_full()) {
-		bpf_loop(MAX_TICKET_SEARCH, evict_oldest, NULL, 0);
-		if (is_full())
-			return NO_SLOT;
-	}
-	return claim_if_free(home) ? home : claim_nearby(home);
+	return !is_full() || make_room() ? claim_any_slot(home) : NO_SLOT;
 }
 
 // enqueue tries the next place in the queue of half-open flows, which is a ring with room for a
@@ -208,7 +259,7 @@ INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 
 	struct found holder;
 	struct ticket displaced = {NO_SLOT};
-	if (ticket_holder(ticket, &holder)) {
+	if (half_open_holder(ticket, &holder)) {
 		bool crowded = ONCE(table->half_open) >=
 			       geometry.max_half_open - geometry.max_half_open / 8;
 		if (!crowded && round < MAX_TICKET_SEARCH - 1)
@@ -220,22 +271,19 @@ INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 	return LOOP_BREAK;
 }
 
-// reveal_flow lets packets find a slot that this CPU has filled.
-INLINE void reveal_flow(struct flow *flow, __u32 slot, __u8 tag, __u32 state)
+// publish_flow lets packets find a slot that this CPU has filled.
+INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag, __u32 state)
 {
+	if (phase(state) == PHASE_HALF_OPEN) {
+		struct ticket in_hand = {slot, state};
+		try_then_loop(MAX_TICKET_SEARCH, enqueue, &in_hand);
+		if (in_hand.slot != NO_SLOT)
+			release_flow(in_hand.slot, in_hand.state);
+	}
 	recount(flow->target, PHASE_BUSY, state);
 	set_tag(slot, tag);
 	// An exchange, so that no CPU sees the state before it sees the rest.
 	__sync_lock_test_and_set(&flow->state, state);
-}
-
-// publish_flow makes a filled slot a half-open flow.
-INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag)
-{
-	__u32 state = with_phase(flow->state, PHASE_HALF_OPEN);
-	struct ticket in_hand = {slot, state};
-	try_then_loop(MAX_TICKET_SEARCH, enqueue, &in_hand);
-	if (in_hand.slot != NO_SLOT)
-		release_flow(in_hand.slot, in_hand.state);
-	reveal_flow(flow, slot, tag, state);
+	if (is_one_shot(state))
+		enqueue_one_shot(slot, state);
 }

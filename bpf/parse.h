@@ -15,9 +15,9 @@ enum packet_kind : __u8 {
 	PACKET_CUT,	     // the bytes end before the ports
 	PACKET_TUNNEL_ERROR, // ICMP about IP in IP that this node sent to tuple.src
 
-	PACKET_WHOLE,
+	PACKET_WHOLE, // as far as its headers go: a first fragment is one too
 	PACKET_ICMP_ERROR,
-	PACKET_FIRST_FRAGMENT,
+	PACKET_LATER_FRAGMENT, // fragment.h finds its ports
 	PACKET_MALFORMED,
 };
 
@@ -37,7 +37,9 @@ struct packet {
 	__u8 tcp_flags;
 	enum packet_kind kind;
 	bool ipv6;
-	__u8 link; // where it came in
+	__u8 link;	   // where it came in
+	__u16 fragment_at; // in a fragment, where the IPv4 header or IPv6's fragment header starts
+	bool unreachable;  // it is an ICMP error that says so
 };
 
 // A cursor owns the bounds checks.
@@ -63,7 +65,7 @@ INLINE void *take(struct cursor *cursor, __u32 size)
 struct ip_facts {
 	struct layers at;
 	__u32 length;
-	bool first_fragment;
+	__u16 fragment_at;
 };
 
 INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
@@ -76,16 +78,16 @@ INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
 	__u32 header = (ip->version_length & 0xf) * 4;
 	if (ip->version_length >> 4 != 4 || header < sizeof(*ip))
 		return PACKET_OTHER;
-	if (ip->fragment & bpf_htons(IPV4_OFFSET))
-		return PACKET_OTHER;
 	cursor->offset += (header - sizeof(*ip)) & 0x3f;
 
 	addr_set_ipv4(&tuple->src, ip->src);
 	addr_set_ipv4(&tuple->dst, ip->dst);
 	tuple->protocol = ip->protocol;
 	facts->length = bpf_ntohs(ip->length);
-	facts->first_fragment = ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS);
-	return PACKET_WHOLE;
+	if (!(ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_OFFSET)))
+		return PACKET_WHOLE;
+	facts->fragment_at = facts->at.network;
+	return ip->fragment & bpf_htons(IPV4_OFFSET) ? PACKET_LATER_FRAGMENT : PACKET_WHOLE;
 }
 
 INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
@@ -110,12 +112,13 @@ INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
 		if (!extension)
 			return PACKET_CUT;
 
-		if (next != IP_FRAGMENT)
+		if (next != IP_FRAGMENT) {
 			cursor->offset += extension->length * 8;
-		else if (extension->fragment & bpf_htons(IPV6_OFFSET))
-			return PACKET_OTHER;
-		else if (extension->fragment & bpf_htons(IPV6_MORE_FRAGMENTS))
-			facts->first_fragment = true;
+		} else if (extension->fragment & bpf_htons(IPV6_MORE_FRAGMENTS | IPV6_OFFSET)) {
+			facts->fragment_at = cursor->offset - sizeof(*extension);
+			if (extension->fragment & bpf_htons(IPV6_OFFSET))
+				return PACKET_LATER_FRAGMENT;
+		}
 		next = extension->next;
 	}
 	tuple->protocol = next;
@@ -187,12 +190,13 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 		return PACKET_CUT;
 	if (!is_icmp_error(icmp->type, packet->ipv6))
 		return PACKET_OTHER;
+	packet->unreachable = is_unreachable(icmp, packet->ipv6);
 
 	struct tuple quoted = {};
 	struct ip_facts facts = {};
 	enum packet_kind kind = parse_ip(&cursor, packet->ipv6, &quoted, &facts);
 	if (kind != PACKET_WHOLE)
-		return kind;
+		return kind == PACKET_CUT ? kind : PACKET_OTHER;
 	// An error goes to the sender of what it quotes, and padding is no part of the quote.
 	if (!addr_equal(&quoted.src, &packet->tuple.dst) ||
 	    facts.at.transport + sizeof(struct ports) > packet->at.network + packet->length)
@@ -235,25 +239,26 @@ INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct 
 	bool ipv6 = type == bpf_htons(ETHER_IPV6);
 	struct ip_facts facts = {};
 	enum packet_kind kind = parse_ip(&cursor, ipv6, &packet->tuple, &facts);
-	if (kind != PACKET_WHOLE)
+	if (kind < PACKET_WHOLE)
 		return kind;
 
 	packet->ipv6 = ipv6;
 	packet->at = facts.at;
+	packet->fragment_at = facts.fragment_at;
 	// A merged frame of over 64 KiB has a length field of zero.
 	packet->length =
 		merged_length && !facts.length ? merged_length - facts.at.network : facts.length;
 
 	if (packet->tuple.protocol == (ipv6 ? IP_ICMPV6 : IP_ICMP)) {
-		if (facts.first_fragment)
+		if (facts.fragment_at)
 			return PACKET_OTHER;
 		return parse_icmp(cursor.start, cursor.end, cursor.offset, packet);
 	}
+	if (kind == PACKET_LATER_FRAGMENT)
+		return kind;
 
 	kind = parse_ports(cursor, &packet->tuple);
-	if (kind != PACKET_WHOLE)
-		return kind;
-	return facts.first_fragment ? PACKET_FIRST_FRAGMENT : parse_transport(&cursor, packet);
+	return kind == PACKET_WHOLE ? parse_transport(&cursor, packet) : kind;
 }
 
 INLINE bool is_syn(const struct packet *packet)

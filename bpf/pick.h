@@ -2,7 +2,7 @@
 // Choosing the target of a new flow.
 #pragma once
 
-#include "layout.h"
+#include "health.h"
 
 INLINE struct choices *choices_of(__u32 frontend)
 {
@@ -13,19 +13,26 @@ INLINE struct choices *choices_of(__u32 frontend)
 
 struct lightest {
 	const struct choices *choices;
-	__u32 first; // member to look at
-	__u32 target;
-	__u64 connections, weight;
+	__u64 connections;
+	__u32 weight;
+	__u16 target;
+	__u16 first; // member to look at
+	__u16 excluded;
 };
+
+// An avoided target counts as having this many connections more, so any other goes before it.
+#define AVOIDED_LOAD (1ull << 31)
 
 // weigh makes a target the lightest if it has fewer connections for its weight.
 INLINE void weigh(struct lightest *lightest, __u32 target)
 {
 	struct load *load = element(loads, target);
-	if (!load)
+	if (!load || target == lightest->excluded)
 		return;
 	__u64 connections = (__u64)ONCE(load->flows) + ONCE(load->relayed);
 	__u64 weight = ONCE(load->weight);
+	if (is_avoided(target))
+		connections += AVOIDED_LOAD;
 
 	if (connections * lightest->weight < lightest->connections * weight) {
 		lightest->target = target;
@@ -44,35 +51,57 @@ static enum loop weigh_member(__u64 round, struct lightest *lightest)
 	return lightest->connections ? LOOP_CONTINUE : LOOP_BREAK;
 }
 
-// pick_lightest leaves ties to Maglev's choice, so that an idle pool still fills by weight.
-GLOBAL __u32 pick_lightest(__u32 frontend, __u32 hashed, __u32 uniform)
+// pick_lightest leaves ties to Maglev's choice, so that an idle pool still fills by weight. It
+// returns 0 if there is none but the excluded target.
+GLOBAL __u32 pick_lightest(__u32 frontend, __u32 hashed, __u32 uniform, __u32 excluded)
 {
 	struct choices *choices = choices_of(frontend);
 	if (!choices)
 		return 0;
 
 	// The search starts from one connection at no weight, which any target beats.
-	struct lightest lightest = {choices, scale(uniform, choices->member_count), hashed, 1, 0};
+	struct lightest lightest = {
+		.choices = choices,
+		.connections = 1,
+		.target = hashed,
+		.first = scale(uniform, choices->member_count),
+		.excluded = excluded,
+	};
 	weigh(&lightest, hashed);
 	bpf_loop(choices->member_count, weigh_member, &lightest, 0);
 	return lightest.target;
 }
 
-// pick_target returns a target of the frontend, or 0 if none takes new flows.
-INLINE __u32 pick_target(const struct frontend *frontend, const struct tuple *tuple)
+// client_hash is not keyed by the secret: every node must pick alike.
+INLINE __u64 client_hash(const union addr *client, __be16 port)
 {
-	struct choices *choices = choices_of(frontend->id);
-	if (!choices)
-		return 0;
+	return hash_addr(0, client, port);
+}
 
-	// Not keyed by the secret: every node must pick alike.
-	__u64 hash = hash_addr(0, &tuple->src, tuple->src_port);
+// pick_by_hash returns Maglev's choice, or 0 if no target of the frontend takes new flows.
+INLINE __u32 pick_by_hash(__u32 frontend, __u64 hash)
+{
+	struct choices *choices = choices_of(frontend);
 	__u64 entry = scale(hash >> 32, MAGLEV_SIZE);
 	barrier_var(entry); // keeps the check that the verifier needs
-	if (entry >= MAGLEV_SIZE)
-		return 0;
-	__u32 hashed = choices->maglev[entry];
-	return hashed && frontend->least_conn ? pick_lightest(frontend->id, hashed, hash) : hashed;
+	return choices && entry < MAGLEV_SIZE ? choices->maglev[entry] : 0;
+}
+
+// pick_target returns the target for a new flow, or 0. It is an avoided one only if all are.
+INLINE __u32 pick_target(const struct frontend *frontend, const struct tuple *tuple)
+{
+	__u64 hash = client_hash(&tuple->src, tuple->src_port);
+	__u32 hashed = pick_by_hash(frontend->id, hash);
+	if (hashed && (frontend->least_conn || is_avoided(hashed)))
+		return pick_lightest(frontend->id, hashed, hash, 0);
+	return hashed;
+}
+
+// pick_other returns the best target for a flow that leaves its own, or 0.
+INLINE __u32 pick_other(const struct flow *flow)
+{
+	return pick_lightest(flow->frontend, 0, client_hash(&flow->client, flow->client_port),
+			     flow->target);
 }
 
 INLINE bool takes_new_flows(__u32 target)

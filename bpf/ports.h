@@ -5,9 +5,9 @@
 
 #include "host.h"
 #include "lifecycle.h"
+#include "resize.h"
 
 enum port_ticks {
-	PORT_REST = TICKS_PER_SECOND,	     // the least time between two connections on a port
 	SPENT_PAUSE = TICKS_PER_SECOND / 10, // between searches of a lane that had no port
 };
 
@@ -53,29 +53,27 @@ INLINE void bound_half_open(const struct lane *lane, __u64 *hash, __u32 ports)
 		bpf_loop(ports, evict_at_tail, hash, 0);
 }
 
-// free_if_rested releases the ended flow that a cell points to, if it has been silent long enough.
-GLOBAL bool free_if_rested(__u32 cell)
+// free_if_rested releases the ended or one-shot flow that a cell points to, if it has been silent
+// for that long.
+GLOBAL bool free_if_rested(__u32 cell, __s32 rest)
 {
 	struct found found;
-	return cell_owner(cell, &found) && has_ended(found.state) &&
-	       ticks_since(found.flow->seen) >= PORT_REST && release_flow(found.slot, found.state);
+	return cell_owner(cell, &found) && (has_ended(found.state) || is_one_shot(found.state)) &&
+	       ticks_since(found.flow->seen) >= rest && release_flow(found.slot, found.state);
 }
 
 // take_port points the port's cell at a slot, if the port is free and has rested.
-INLINE bool take_port(struct lane *lane, __u32 *cell, __u32 slot)
+INLINE bool take_port(struct lane *lane, __u32 *cell, __u32 slot, __u8 protocol)
 {
 	if (!cell)
 		return false;
 
-	__u32 value = ONCE(*cell);
-	if ((value & CELL_KIND) == CELL_ENDED && free_if_rested(value))
+	__u32 value = ONCE(*cell), kind = value & CELL_KIND, rest = port_rest(protocol);
+	bool may_give_way = kind == CELL_ENDED || (kind == CELL_OPEN && protocol == IP_UDP);
+	if (may_give_way && free_if_rested(value, rest))
 		value = ONCE(*cell);
 
-	if ((value & CELL_KIND) != CELL_VACANT)
-		return false;
-	if (value && (ticks_since(value) & ~CELL_KIND) < PORT_REST)
-		return false;
-	if (!compare_and_swap(cell, value, CELL_HALF_OPEN | slot))
+	if (!is_rested(value, rest) || !compare_and_swap(cell, value, CELL_HALF_OPEN | slot))
 		return false;
 	atomic_add(&lane->half_open, 1);
 	return true;
@@ -110,7 +108,10 @@ INLINE enum loop try_port(__u64 round, struct port_search *search)
 	__u32 position = ONCE(lane->head);
 	ONCE(lane->head) = position + 1;
 	__be16 port = port_at(list, search->lane_hash, position);
-	if (!take_port(lane, cell_of(search->lane_hash, port), search->slot))
+	__u8 protocol = search->reply->protocol;
+	if (previous_cell_lines && taken_in_previous_table(search->lane_hash, port, protocol))
+		return LOOP_CONTINUE;
+	if (!take_port(lane, cell_of(search->lane_hash, port), search->slot, protocol))
 		return LOOP_CONTINUE;
 
 	search->flow->source_port = search->reply->dst_port = port;

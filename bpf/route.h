@@ -43,7 +43,7 @@ GLOBAL __u32 look_up_client(const struct flow *flow)
 // client_hop returns the hop for a flow's replies, and remembers it until the routes change.
 INLINE __u32 client_hop(struct flow *flow)
 {
-	__u32 epoch = ONCE(sole(node)->route_epoch);
+	__u16 epoch = ONCE(sole(node)->route_epoch);
 	if (flow->route_epoch != epoch) {
 		flow->client_hop = look_up_client(flow);
 		flow->route_epoch = epoch;

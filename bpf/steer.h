@@ -4,6 +4,7 @@
 // no service's port, and a backend on the node may.
 #pragma once
 
+#include "allow.h"
 #include "divert.h"
 #include "frontend.h"
 #include "table.h"
@@ -37,8 +38,15 @@ INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 
 	struct flow_key key = {tuple.src, tuple.src_port, frontend->id};
 	struct found found;
-	if (find_flow(&key, place_of(&key), &found) && found.flow->path == PATH_DIRECT)
+	if (!find_flow(&key, place_of(&key), &found)) {
+		bpf_tail_call_static(lookup, &next_steer, 0); // see resize.h
+		// Clients on the node, or behind an interface that is not attached, meet no other
+		// check.
+		if (!is_allowed(frontend->id, &tuple))
+			return SK_DROP;
+	} else if (found.flow->path == PATH_DIRECT) {
 		return SK_PASS;
+	}
 
 	// There is no socket while lbd is stopped. The kernel then looks for one as usual, but that
 	// must not give a selected connection to a backend on the node.

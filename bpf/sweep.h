@@ -14,7 +14,6 @@ enum linger {
 	LINGER_HALF_OPEN = 5 * TICKS_PER_SECOND,
 	LINGER_CLOSED = 10 * TICKS_PER_SECOND,
 	LINGER_ABORTED = 30 * TICKS_PER_SECOND,
-	LINGER_FINISHING = 120 * TICKS_PER_SECOND,
 	// On top of that for a copy, which hears of packets late.
 	LINGER_COPY = 120 * TICKS_PER_SECOND,
 };
@@ -24,6 +23,13 @@ enum sweep_pace {
 	MIN_BUCKETS_PER_TICK = 16,
 };
 
+// The connections that have timed out, for lbd to reset: a timer cannot send a packet.
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__type(value, struct flow);
+	__uint(max_entries, 16384);
+} timed_out SEC(".maps");
+
 INLINE __s32 linger(__u32 state, const struct target *target)
 {
 	__s32 grace = state & FLOW_COPY ? LINGER_COPY : 0;
@@ -32,9 +38,12 @@ INLINE __s32 linger(__u32 state, const struct target *target)
 	case PHASE_HALF_OPEN:
 		return target->protocol == IP_TCP ? LINGER_HALF_OPEN : target->idle_ticks;
 	case PHASE_OPEN:
+		if (is_half_closed(state) && target->idle_ticks > HALF_CLOSE_TIMEOUT &&
+		    !is_before(sole(settings)->half_closed_kept_until, HALF_CLOSE_TIMEOUT))
+			return HALF_CLOSE_TIMEOUT + grace;
 		return target->idle_ticks + grace;
 	case PHASE_FINISHING:
-		return LINGER_FINISHING + grace;
+		return (is_unresponsive(state) ? target->idle_ticks : HALF_CLOSE_TIMEOUT) + grace;
 	case PHASE_ABORTED:
 		return LINGER_ABORTED;
 	default:
@@ -48,8 +57,13 @@ GLOBAL int expire_flow(__u32 slot)
 	if (!read_slot(slot, &found))
 		return 0;
 	struct target *target = element(targets, found.flow->target);
-	if (target && ticks_since(found.flow->seen) > linger(found.state, target))
-		release_flow(slot, found.state);
+	if (!target || ticks_since(found.flow->seen) <= linger(found.state, target))
+		return 0;
+
+	bool open = phase(found.state) == PHASE_OPEN || is_unresponsive(found.state);
+	if (open && target->protocol == IP_TCP && !(found.state & FLOW_COPY))
+		bpf_map_push_elem(&timed_out, found.flow, 0);
+	release_flow(slot, found.state);
 	return 0;
 }
 

@@ -35,6 +35,24 @@ INLINE bool is_live(__u32 state)
 	return in_use(state) && !has_ended(state);
 }
 
+// is_half_closed is true only under NAT. Elsewhere the client's FIN makes a flow finishing.
+INLINE bool is_half_closed(__u32 state)
+{
+	__u32 fins = state & (FLOW_CLIENT_FIN | FLOW_BACKEND_FIN);
+	return fins && fins != FLOW_ONE_SHOT && phase(state) == PHASE_OPEN;
+}
+
+INLINE bool is_one_shot(__u32 state)
+{
+	return (state & (PHASE_MASK | FLOW_ONE_SHOT)) == (PHASE_OPEN | FLOW_ONE_SHOT);
+}
+
+// is_unresponsive reports whether a flow has ended only because its client answers no keep-alive.
+INLINE bool is_unresponsive(__u32 state)
+{
+	return (state & (PHASE_MASK | FLOW_CLIENT_FIN)) == PHASE_FINISHING;
+}
+
 INLINE bool same_generation(__u32 a, __u32 b)
 {
 	return (a ^ b) < FLOW_GENERATION;

@@ -80,6 +80,8 @@ INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct p
 	state = resync(flow, state, packet);
 	if (!near(packet->seq, flow->client_next, DATA_WINDOW))
 		return state;
+	if (is_unresponsive(state))
+		state = with_phase(state, PHASE_OPEN);
 	if (later(seq_after(packet), flow->client_next))
 		flow->client_next = seq_after(packet);
 	if (packet->tcp_flags & TCP_ACK && later(packet->ack, flow->client_ack))
@@ -93,8 +95,10 @@ INLINE __u32 after_backend_segment(struct flow *flow, __u32 state, const struct 
 	bool half_open = phase(state) == PHASE_HALF_OPEN;
 
 	// The backend may still be talking to an earlier user of the port.
-	if (half_open && !near(packet->ack, flow->client_next, HANDSHAKE_WINDOW))
+	if (half_open && !near(packet->ack, flow->client_next, HANDSHAKE_WINDOW)) {
+		note_answer(flow->target);
 		return state;
+	}
 	bool answers_syn = half_open || state & FLOW_RESYNC;
 	if (packet->tcp_flags & TCP_RST) {
 		bool genuine = answers_syn || near(packet->seq, flow->client_ack, DATA_WINDOW);
@@ -111,18 +115,33 @@ INLINE __u32 after_backend_segment(struct flow *flow, __u32 state, const struct 
 	return packet->tcp_flags & TCP_FIN ? after_fins(flow, state | FLOW_BACKEND_FIN) : state;
 }
 
-enum side {
+enum side : __u8 {
 	FROM_CLIENT,
 	FROM_BACKEND,
 };
 
-// A UDP flow is half-open until its second datagram, from either side.
+// A resolver sends its A and AAAA queries together, from one socket.
+#define ONE_SHOT_REQUESTS 2
+
+// after_datagram ends the half-open phase, and tells one-shot flows from longer sessions. A flow is
+// one-shot from its first reply on, until the client sends again or the backend does much later.
 INLINE __u32 after_datagram(struct flow *flow, __u32 state, const struct packet *packet,
 			    enum side side)
 {
-	if (phase(state) == PHASE_HALF_OPEN)
-		return with_phase(state, PHASE_OPEN);
-	return side == FROM_CLIENT ? resync(flow, state, packet) : state;
+	if (phase(state) > PHASE_OPEN)
+		return state;
+	state = with_phase(state, PHASE_OPEN);
+
+	if (side == FROM_CLIENT) {
+		bool asking =
+			flow->requests && flow->requests < ONE_SHOT_REQUESTS && !is_one_shot(state);
+		flow->requests = asking ? flow->requests + 1 : 0;
+		return resync(flow, state, packet) & ~FLOW_ONE_SHOT;
+	}
+	flow->refused = false;
+	if (is_one_shot(state) && ticks_since(flow->seen) >= UDP_PORT_REST)
+		flow->requests = 0;
+	return flow->requests ? state | FLOW_ONE_SHOT : state & ~FLOW_ONE_SHOT;
 }
 
 INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet,
@@ -150,14 +169,31 @@ GLOBAL int retrack(__u32 slot, __u32 first_state, const struct packet *packet, e
 	return 0;
 }
 
+// shows_life reports whether a packet that changes no state puts off its flow's timeout.
+INLINE bool shows_life(struct flow *flow, __u32 state, const struct packet *packet, enum side side)
+{
+	if (packet->tuple.protocol == IP_UDP)
+		return true;
+
+	// After one FIN it takes both ends: the client must answer something of the backend's.
+	bool half_closed = is_half_closed(state);
+	if (side == FROM_CLIENT) {
+		bool answers = flow->awaits_client;
+		flow->awaits_client = false;
+		return !half_closed || answers;
+	}
+	if (half_closed || packet->payload)
+		flow->awaits_client = true;
+	// A bare ACK or a repeated SYN-ACK says nothing of the client.
+	return !half_closed && packet->payload;
+}
+
 // track applies a packet to a flow that has not been aborted.
 INLINE void track(const struct found *found, const struct packet *packet, enum side side)
 {
-	// A backend repeats its SYN-ACK for half a minute, and that keeps no flow alive.
-	if (side == FROM_CLIENT || !(packet->tcp_flags & TCP_SYN))
-		found->flow->seen = now();
-
 	__u32 state = after_packet(found->flow, found->state, packet, side);
+	if (shows_life(found->flow, found->state, packet, side) || state != found->state)
+		found->flow->seen = now();
 	if (state != found->state && !change_state(found->slot, found->state, state))
 		retrack(found->slot, found->state, packet, side);
 }

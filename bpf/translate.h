@@ -2,7 +2,7 @@
 // Rewriting a packet's addresses and ports.
 #pragma once
 
-#include "frame.h"
+#include "fragment.h"
 
 // write_addrs sets the addresses of the IP header at offset, whose sum thereby gains change.
 INLINE bool write_addrs(struct frame frame, __u32 offset, bool ipv6, const union addr *src,
@@ -60,10 +60,7 @@ INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, str
 		return checksum;
 	}
 
-	// Only the kernel knows whether this skb's checksum is finished. Its helper also expects an
-	// IP checksum to have made up for the addresses in the sum of the whole skb; IPv6 has none.
-	if (packet->ipv6)
-		bpf_csum_update(frame.skb, change.addrs);
+	// Only the kernel knows whether this skb's checksum is finished.
 	__u64 flags = protocol == IP_UDP ? BPF_F_MARK_MANGLED_0 : 0;
 	return !bpf_l4_csum_replace(frame.skb, offset, 0, change.addrs, flags | BPF_F_PSEUDO_HDR) &&
 	       !bpf_l4_csum_replace(frame.skb, offset, 0, change.ports, flags);
@@ -117,9 +114,16 @@ INLINE bool translate(struct frame frame, const struct packet *packet, const str
 	if (packet->kind == PACKET_ICMP_ERROR)
 		return translate_error(frame, packet, to);
 
+	if (packet->fragment_at && !call_at_hook(renumber_fragment, frame, packet))
+		return false;
+
 	struct change change = change_between(&packet->tuple, to);
-	return write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst,
-			   change.addrs) &&
-	       write_ports(frame, packet->at.transport, to->src_port, to->dst_port) &&
-	       adjust_checksum(frame, packet, change);
+	if (!write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst, change.addrs))
+		return false;
+	// An skb may carry the sum of its bytes. IPv4's checksum makes up for the addresses there.
+	if (frame.hook == HOOK_TC && packet->ipv6)
+		bpf_csum_update(frame.skb, change.addrs);
+	return packet->kind == PACKET_LATER_FRAGMENT ||
+	       (write_ports(frame, packet->at.transport, to->src_port, to->dst_port) &&
+		adjust_checksum(frame, packet, change));
 }

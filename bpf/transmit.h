@@ -9,7 +9,10 @@
 // have the kernel resolve a neighbour, and can send on any device.
 INLINE bool can_transmit(struct frame frame, const struct hop *hop)
 {
-	return frame.hook == HOOK_TC || (hop->resolved && hop->xdp_ifindex);
+	if (frame.hook == HOOK_TC)
+		return true;
+	return hop->resolved && hop->xdp_ifindex &&
+	       (hop->xdp_ifindex == frame.xdp->ingress_ifindex || hop->redirect);
 }
 
 // network_offset is where the first IP header starts in a frame that is ready for a hop. At tc, a

@@ -17,24 +17,18 @@ INLINE __u32 outer_size(const struct target *target)
 	return addr_is_ipv4(&target->backend) ? sizeof(struct ipv4) : sizeof(struct ipv6);
 }
 
-INLINE bool is_recent(__u32 tick, __u32 until)
-{
-	return until - tick - 1 < PATH_MTU_TICKS;
-}
-
 // reported_mtu is what routers have lately said of the way between two addresses, or ANY_MTU.
 OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
 {
 	struct tunnel tunnel = {*entry, *exit};
 	struct path_mtu *path = bpf_map_lookup_elem(&path_mtus, &tunnel);
-	return path && is_recent(now(), path->until) ? path->mtu : ANY_MTU;
+	return path && is_before(path->until, PATH_MTU_TICKS) ? path->mtu : ANY_MTU;
 }
 
 INLINE __u32 tunnel_mtu(const struct target *target, const struct hop *hop)
 {
 	// On most networks no router ever says anything, and a packet is spared the lookup.
-	struct clock *c = sole(clock);
-	if (!is_recent(c->now, c->narrowed_until))
+	if (!is_before(sole(clock)->narrowed_until, PATH_MTU_TICKS))
 		return hop->mtu;
 	__u32 reported = reported_mtu(&target->source, &target->backend);
 	return reported < hop->mtu ? reported : hop->mtu;

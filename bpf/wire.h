@@ -76,7 +76,7 @@ struct ipv6_extension {
 	__u8 next;
 	__u8 length;	 // in units of eight bytes, after the first
 	__be16 fragment; // in a fragment header
-	__be32 unused;
+	__be32 id;	 // likewise
 };
 
 enum ipv6_fragment {
@@ -105,6 +105,14 @@ enum tcp_flag {
 	TCP_ACK = 0x10,
 };
 
+enum tcp_option {
+	TCP_OPTION_END = 0,
+	TCP_OPTION_NOP = 1,
+	TCP_OPTION_MSS = 2,
+	TCP_OPTION_WINDOW_SCALE = 3,
+	TCP_OPTION_SACK_PERMITTED = 4,
+};
+
 struct udp {
 	struct ports ports;
 	__be16 length;
@@ -128,7 +136,12 @@ enum icmp_type {
 };
 
 enum icmp_code {
+	ICMP_HOST_UNREACHABLE = 1,
+	ICMP_PORT_UNREACHABLE = 3,
 	ICMP_FRAGMENTATION_NEEDED = 4,
+
+	ICMPV6_HOST_UNREACHABLE = 3,
+	ICMPV6_PORT_UNREACHABLE = 4,
 };
 
 INLINE bool is_too_big(const struct icmp *icmp, bool ipv6)
@@ -136,6 +149,12 @@ INLINE bool is_too_big(const struct icmp *icmp, bool ipv6)
 	if (ipv6)
 		return icmp->type == ICMPV6_TOO_BIG;
 	return icmp->type == ICMP_UNREACHABLE && icmp->code == ICMP_FRAGMENTATION_NEEDED;
+}
+
+INLINE bool is_unreachable(const struct icmp *icmp, bool ipv6)
+{
+	return icmp->type == (ipv6 ? ICMPV6_UNREACHABLE : ICMP_UNREACHABLE) &&
+	       !is_too_big(icmp, ipv6);
 }
 
 INLINE __u32 checksum_offset(__u8 protocol)

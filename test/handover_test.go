@@ -83,7 +83,6 @@ func TestFailedHandoverUnderLoadLosesNoRequest(t *testing.T) {
 				u.installText(`#!/bin/sh`+"\n"+`printf '\0\0\0\37{"kind":"hello","versions":[2]}' >&3; exec sleep 60`, 0o755)
 			}, want: "handover versions [2]"},
 			{spoil: func() { u.write(configName, u.config.withTwoMistakes()) }, want: `unknown key "drainTimout"`},
-			{spoil: edit(func(c *config) { c.maxFlows *= 2 }), want: "maxFlows is 131072, but the table pinned in " + good.pinDir + " was made for 65536"},
 			{spoil: func() { check(t, os.Mkdir(otherLayout, 0o755)) }, want: "holds maps of layout 99, and this lbd knows layout"},
 			{spoil: edit(func(c *config) { c.pinDir += "/other" }), want: "node.pinDir cannot be made by a handover; stop lbd, run `lbd detach`"},
 			{spoil: edit(func(c *config) { c.mode.hook = l4.HookUserspace }), want: "node.hook cannot be made by a handover"},

@@ -78,7 +78,7 @@ func needsRestart(running, next config.Node) error {
 // the pinned data path cannot be adopted.
 func wayTo(running, next config.Node) string {
 	wasPinned, isPinned := running.Hook != l4.HookUserspace, next.Hook != l4.HookUserspace
-	sameMaps := wasPinned == isPinned && running.PinDir == next.PinDir && running.MaxFlows == next.MaxFlows
+	sameMaps := wasPinned == isPinned && running.PinDir == next.PinDir
 	switch {
 	case sameMaps && running.StateDir == next.StateDir:
 		return "run `lbd handover`"

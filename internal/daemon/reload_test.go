@@ -16,15 +16,15 @@ func TestARefusedReloadAdvisesWhatWillStart(t *testing.T) {
 		edit func(*config.Node)
 		want string
 	}{
-		{"maxFlows", l4.HookAuto, func(n *config.Node) { n.MaxFlows++ }, detach},
+		{"maxFlows", l4.HookAuto, func(n *config.Node) { n.MaxFlows++ }, handover},
 		{"pinDir", l4.HookAuto, func(n *config.Node) { n.PinDir = "/new" }, detach},
 		{"hook", l4.HookXDP, func(n *config.Node) { n.Hook = l4.HookUserspace }, detach},
 		{"hook", l4.HookXDP, func(n *config.Node) { n.Hook = l4.HookTC }, handover},
 		{"stateDir", l4.HookXDP, func(n *config.Node) { n.StateDir = "/state" }, restart},
 		{"hook", l4.HookUserspace, func(n *config.Node) { n.Hook = l4.HookTC }, restart},
-		{"maxFlows", l4.HookUserspace, func(n *config.Node) { n.MaxFlows++ }, restart},
+		{"maxFlows", l4.HookUserspace, func(n *config.Node) { n.MaxFlows++ }, handover},
 		{"interfaces", l4.HookAuto, func(n *config.Node) { n.Interfaces = []string{"eth1"} }, handover},
-		{"interfaces", l4.HookAuto, func(n *config.Node) { n.Interfaces, n.MaxFlows = []string{"eth1"}, 64 }, detach},
+		{"interfaces", l4.HookAuto, func(n *config.Node) { n.Interfaces, n.PinDir = []string{"eth1"}, "/new" }, detach},
 		{"stateDir", l4.HookAuto, func(n *config.Node) { n.StateDir, n.PinDir = "/state", "/new" }, "lbd detach` with the old file"},
 	} {
 		running := config.Node{Hook: tc.hook}

@@ -46,6 +46,7 @@ func (b *Balancer) apply(services []Service, guests map[guest]time.Time) (err er
 
 	previous := b.frontends
 	b.frontends, b.applied = next, true
+	b.migrate()
 	b.report("start to copy flows", b.resumeSync())
 	b.count(b.proxy.set(next))
 	b.report("reset connections", b.resetFlows(newlyReset(previous, next)))
@@ -93,7 +94,7 @@ func (b *Balancer) extend(next []*frontend) (err error) {
 		}
 	}
 
-	if err := b.kernel.program(network, next); err != nil {
+	if err := errors.Join(b.announceCopying(), b.kernel.program(network, next)); err != nil {
 		return err
 	}
 	b.network = network

@@ -29,10 +29,10 @@ var errClosed = errors.New("the balancer is closed")
 
 // Balancer is the L4 tier. Its methods are safe for concurrent use.
 type Balancer struct {
-	opts    Options
-	watcher *netview.Watcher
-	stop    context.CancelFunc
-	stopped chan struct{}
+	opts      Options
+	watcher   *netview.Watcher
+	stop      context.CancelFunc
+	following sync.WaitGroup
 	// rebalancing is held for the length of a Rebalance that resets.
 	rebalancing sync.Mutex
 	succeeding  sync.WaitGroup
@@ -57,12 +57,18 @@ type Balancer struct {
 	aimed string
 	// suspended is set while another Balancer may be writing.
 	suspended bool
+	// awaitsPredecessor is set until a predecessor has left or is gone.
+	awaitsPredecessor bool
 	// Either is nil unless there has been a handover in that direction.
 	fromPredecessor, toSuccessor *conduit
 }
 
 // Open loads the data path against what is pinned in opts.PinDir, and locks
 // that directory. Forwarding does not change until the first [Balancer.Apply].
+//
+// Maps of an earlier layout or of another MaxFlows are migrated with all their flows, at
+// the end of that Apply or once a predecessor has left. Open refuses a MaxFlows that is
+// too small for the open flows.
 func Open(opts Options) (_ *Balancer, err error) {
 	if opts, err = opts.complete(); err != nil {
 		return nil, err
@@ -76,7 +82,7 @@ func Open(opts Options) (_ *Balancer, err error) {
 			in.close()
 		}
 	}()
-	b := &Balancer{opts: opts, stopped: make(chan struct{}), resets: map[ResetReason]uint64{}}
+	b := &Balancer{opts: opts, resets: map[ResetReason]uint64{}}
 	b.guests, b.turnedAway = map[guest]time.Time{}, map[guest]time.Time{}
 
 	switch {
@@ -100,13 +106,17 @@ func Open(opts Options) (_ *Balancer, err error) {
 	if in.conduit != nil {
 		gate := make(chan struct{})
 		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.conduit, in.sockets, gate
+		b.awaitsPredecessor = true
 		b.setSuspended(true)
 		b.succeeding.Go(func() { b.succeed(in.conduit, gate) })
 	}
 
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(context.Background())
-	go b.follow(ctx)
+	b.following.Go(func() { b.follow(ctx) })
+	if b.kernel != nil {
+		b.following.Go(func() { b.followStrays(ctx) })
+	}
 	return b, nil
 }
 
@@ -169,7 +179,7 @@ func (b *Balancer) Shutdown(ctx context.Context) error {
 // it also leaves the node's addresses.
 func (b *Balancer) Close() error {
 	b.stop()
-	<-b.stopped
+	b.following.Wait()
 
 	b.mu.Lock()
 	defer b.mu.Unlock()

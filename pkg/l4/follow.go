@@ -19,7 +19,6 @@ const (
 
 // follow keeps the applied state true as the node's network changes.
 func (b *Balancer) follow(ctx context.Context) {
-	defer close(b.stopped)
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
 
@@ -121,8 +120,10 @@ func (b *Balancer) upkeep() {
 }
 
 func (b *Balancer) tendFlows() {
+	b.migrate()
 	b.network.resolve()
-	b.report("find silent connections", b.kernel.askSilentClients(b.syncing.options != nil))
+	b.report("find silent connections", b.kernel.askSilentEnds(b.syncing.options != nil))
+	b.report("reset idle connections", b.resetTimedOut())
 	b.report("forget the backends of other nodes", b.dismissGuests())
 	// A flow can open on another CPU just as its backend is taken out.
 	b.report("reset connections", b.resetFlows(b.kernel.stragglers(b.frontends)))

@@ -47,6 +47,7 @@ func (b *Balancer) Files() (files []*os.File, err error) {
 	if err := b.writable(); err != nil {
 		return nil, err
 	}
+	b.migrate()
 	b.toSuccessor.close()
 	var theirs *os.File
 	if b.toSuccessor, theirs, err = newConduit(); err != nil {
@@ -233,6 +234,10 @@ func (b *Balancer) succeed(from *conduit, gate chan<- struct{}) {
 		return
 	}
 	close(gate)
+	b.mu.Lock()
+	b.awaitsPredecessor = false
+	b.migrate()
+	b.mu.Unlock()
 	for c, err := range from.connections() {
 		if err != nil {
 			b.report("take over a connection", err)

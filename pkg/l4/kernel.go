@@ -144,12 +144,14 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 		Links:    k.links(n),
 		Routes:   k.clientRoutes(n),
 		NATPorts: natPorts(k.opts.NATPorts, k.ephemeral, frontends),
+		VLANs:    n.hasVLANs(),
 	}
 	for _, f := range frontends {
 		config.Frontends = append(config.Frontends, datapath.Frontend{
 			Listener:    f.Listener,
 			LeastConn:   f.leastConn,
 			Stateless:   f.service.Balance == Maglev && f.service.Forward != NAT,
+			Allow:       f.service.Allow,
 			Sources:     f.sources(),
 			Floating:    f.service.VIP == VIPExternal,
 			IdleTimeout: f.service.IdleTimeout,

@@ -150,6 +150,15 @@ func (n *network) linkNamed(name string) (netview.Link, bool) {
 	return netview.Link{}, false
 }
 
+func (n *network) hasVLANs() bool {
+	for _, link := range n.links {
+		if link.Kind == "vlan" {
+			return true
+		}
+	}
+	return false
+}
+
 // portOf returns the device on which a link's frames can be taken earliest. For a
 // VLAN that is the device below it, which has the driver.
 func (n *network) portOf(link netview.Link) netview.Link {

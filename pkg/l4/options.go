@@ -37,7 +37,7 @@ type Options struct {
 	// there unless it is on one. Only HookUserspace can do without it.
 	PinDir string
 	// MaxFlows bounds the connections forwarded in the kernel. Zero means
-	// 1,048,576.
+	// 1,048,576. A pinned table of another size is resized.
 	MaxFlows int
 	// NATPorts holds the source ports for NAT. Empty means 1024 and up, less
 	// the host's ephemeral range.

@@ -66,6 +66,18 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, backends))
 }
 
+// resetTimedOut tells both ends of the connections that the data path has forgotten for their
+// silence. Where flows may move it tells neither, since they may be alive on another node.
+func (b *Balancer) resetTimedOut() error {
+	flows, err := b.kernel.maps.TimedOut()
+	if b.flowsMayMove() {
+		return err
+	}
+	// A client that has vanished may have no route, which is no fault to report.
+	_ = b.tellEnds(flows, func(datapath.TargetKey) ResetReason { return resetIdleTimeout })
+	return err
+}
+
 // tellEnds counts aborted flows, and sends their resets. It returns the first error.
 func (b *Balancer) tellEnds(flows []datapath.Flow, reason func(datapath.TargetKey) ResetReason) (err error) {
 	if slices.ContainsFunc(flows, func(f datapath.Flow) bool { return f.Path == datapath.PathDSR }) {

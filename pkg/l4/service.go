@@ -72,9 +72,10 @@ const (
 
 // The reasons that the balancer finds by itself.
 const (
-	resetRemoved               = ResetRemoved
-	resetNoBackend ResetReason = "no_backend"
-	resetRebalance ResetReason = "rebalance"
+	resetRemoved                 = ResetRemoved
+	resetNoBackend   ResetReason = "no_backend"
+	resetRebalance   ResetReason = "rebalance"
+	resetIdleTimeout ResetReason = "idle_timeout"
 )
 
 // Service is a set of addresses whose connections go to a set of backends.
@@ -98,7 +99,7 @@ type Service struct {
 	// Allow, unless empty, holds the only clients that may open a connection, diverted
 	// or not. It has at most 1,024 prefixes. Connections that are already open go on.
 	Allow []netip.Prefix
-	// IdleTimeout is how long a silent connection is remembered. Zero means 24
+	// IdleTimeout is how long a connection may be silent before it is reset. Zero means 24
 	// hours for TCP and one minute for UDP. Where replies bypass this node, a TCP
 	// client is sent a keep-alive after 30 s, and its answer ends the silence.
 	IdleTimeout time.Duration

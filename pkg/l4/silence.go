@@ -17,7 +17,7 @@ var (
 )
 
 const (
-	// askedPerUpkeep bounds the packets that a table full of idle flows causes.
+	// askedPerUpkeep bounds the flows of each kind that are sent a keep-alive in one upkeep.
 	askedPerUpkeep = 1000
 	// doubtAfter is the silence after which another node may be getting a flow's packets.
 	// It covers the upkeep that follows an answer.
@@ -35,19 +35,40 @@ func (b *Balancer) flowsMayMove() bool {
 	return b.syncing.options != nil || slices.ContainsFunc(b.frontends, func(f *frontend) bool { return f.service.VIP != VIPLocal })
 }
 
-// askSilentClients finds the connections that a backend has reset where its replies
-// bypass this node, and which would count until their idle timeout. A client that
-// has lost its socket answers with a reset, and that ends the flow. Among peers it
-// asks all, since the answer also shows which node is to carry the flow.
-func (k *kernel) askSilentClients(all bool) error {
-	flows, err := k.maps.Silent(maxSilence, all, askedPerUpkeep)
-	for _, flow := range flows {
-		k.ask(flow)
+// askSilentEnds finds the connections that have ended unseen, and which would count until
+// their idle timeout. An end that has lost its socket answers a keep-alive with a reset, and
+// that ends the flow. Among peers it asks every client, since the answer also shows which
+// node is to carry the flow.
+func (k *kernel) askSilentEnds(amongPeers bool) error {
+	open := datapath.SilentDirect
+	if amongPeers {
+		open = datapath.SilentOpen
 	}
-	return err
+	for kind, asks := range map[datapath.SilenceKind][]func(datapath.Flow){
+		open:                          {k.askClient},
+		datapath.SilentFinishing:      {k.askClient},
+		datapath.SilentUnacknowledged: {k.askBackend},
+		datapath.SilentHalfClosed:     {k.askBackend, k.askClient},
+	} {
+		flows, err := k.maps.Silent(kind, maxSilence, askedPerUpkeep)
+		if err != nil {
+			return err
+		}
+		for _, ask := range asks {
+			for _, flow := range flows {
+				ask(flow)
+			}
+		}
+	}
+	return nil
 }
 
-func (k *kernel) ask(flow datapath.Flow) {
+// askBackend is for NAT flows. A backend that cannot be reached is left to its probes.
+func (k *kernel) askBackend(flow datapath.Flow) {
+	_ = k.sender.KeepAlive(flow.Source, flow.Target.Backend, flow.BackendExpects, flow.ClientExpects)
+}
+
+func (k *kernel) askClient(flow datapath.Flow) {
 	// A client that cannot be reached is left to a timeout.
 	_ = k.sender.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects)
 }
@@ -77,10 +98,10 @@ func (k *kernel) askSpared(spared []datapath.Entry, backends resetting) error {
 		case unanswered:
 			lost = append(lost, entry.ID)
 		case !repeat:
-			k.ask(entry.Flow)
+			k.askClient(entry.Flow)
 		case again < askedPerUpkeep:
 			again++
-			k.ask(entry.Flow)
+			k.askClient(entry.Flow)
 		}
 	}
 	maps.DeleteFunc(k.doubts, func(_ datapath.TargetKey, d doubt) bool { return now.Sub(d.last) > doubtAfter })

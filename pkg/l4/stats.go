@@ -18,6 +18,9 @@ type Stats struct {
 	Flows, MaxFlows int
 	// Drops counts dropped packets by reason.
 	Drops map[DropReason]uint64
+	// SuppressedAnswers counts the dropped packets whose senders were not told, because
+	// the data path had reached its rate limit for resets or ICMP errors.
+	SuppressedAnswers uint64
 	// Resets counts reset connections by reason.
 	Resets map[ResetReason]uint64
 	// Sync is nil unless [Balancer.Sync] is in force.
@@ -87,7 +90,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	}
 
 	stats := Stats{Drops: map[DropReason]uint64{}, Resets: map[ResetReason]uint64{}}
-	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, ResetRefused, resetRemoved, resetNoBackend, resetRebalance} {
+	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, ResetRefused, resetRemoved, resetNoBackend, resetRebalance, resetIdleTimeout} {
 		stats.Resets[reason] = 0
 	}
 	for reason, count := range b.resets {
@@ -109,6 +112,7 @@ func (b *Balancer) Stats() (Stats, error) {
 		stats.Interfaces = b.interfaceStats()
 		stats.Flows, stats.MaxFlows = counters.Flows, b.opts.MaxFlows
 		stats.Resets[resetNoBackend] += counters.Refused
+		stats.SuppressedAnswers = counters.Suppressed
 		for reason, count := range counters.Drops {
 			stats.Drops[DropReason(reason)] += count
 		}
@@ -158,9 +162,9 @@ func (b *Balancer) backendStats(counters datapath.Counters) []BackendStats {
 			sum.Packets += inKernel.Packets + inProxy.Packets
 			sum.Bytes += inKernel.Bytes + inProxy.Bytes
 			sum.Replies += inKernel.Replies + inProxy.Replies
-			sum.Refused += inProxy.Refused
-			sum.Unanswered += inProxy.Unanswered
-			sum.PortsExhausted += inProxy.PortsExhausted
+			sum.Refused += inKernel.Refused + inProxy.Refused
+			sum.Unanswered += inKernel.Unanswered + inProxy.Unanswered
+			sum.PortsExhausted += inKernel.PortsExhausted + inProxy.PortsExhausted
 		}
 	}
 	return all

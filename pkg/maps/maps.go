@@ -8,7 +8,7 @@ package maps
 
 import "github.com/lbd/lbd/pkg/internal/datapath"
 
-// Layout returns the version of the layout that this build pins and reads.
+// Layout returns the version of the layout that this build pins. It migrates earlier ones.
 func Layout() int { return datapath.Layout }
 
 // Pinned reports whether a data path is pinned in dir, as far as this process may look.

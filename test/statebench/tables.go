@@ -11,6 +11,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 const (
@@ -30,7 +32,7 @@ type tables struct {
 }
 
 func openTables(pinDir string) (*tables, error) {
-	dir := filepath.Join(pinDir, "lbd-v1", "maps")
+	dir := filepath.Join(pinDir, fmt.Sprint("lbd-v", maps.Layout()), "maps")
 	targets, err := ebpf.LoadPinnedMap(filepath.Join(dir, "targets"), nil)
 	if err != nil {
 		return nil, fmt.Errorf("open the pinned targets: %w", err)

@@ -15,7 +15,7 @@ import (
 // silent for that long, since another node may have its packets now. Of both
 // kinds, the silent ones are returned as spared.
 //
-// Finishing flows of a retired target go on while their frontend lasts: they
+// Half-closed flows without NAT of a retired target go on while their frontend lasts: they
 // count as no connection, so the caller could not wait for them.
 func (m *Maps) Abort(targets []TargetKey, doubt time.Duration) (aborted []Flow, spared []Entry, _ error) {
 	m.mu.Lock()
@@ -34,7 +34,7 @@ func (m *Maps) Abort(targets []TargetKey, doubt time.Duration) (aborted []Flow, 
 			continue
 		}
 		flow, err := m.abortSlot(slot, func(flow *bpfFlow) bool {
-			if phase(flow.State) > doomed[flow.Target] {
+			if phase(flow.State) > doomed[flow.Target] && !flow.isUnresponsive() {
 				return false
 			}
 			silent := phase(flow.State) != bpfFlowStatePHASE_HALF_OPEN && flow.idle(now) >= doubt
@@ -84,7 +84,7 @@ func (m *Maps) AbortEntries(ids []EntryID) ([]Flow, error) {
 	var aborted []Flow
 	for _, id := range ids {
 		flow, err := m.abortSlot(id.slot, func(flow *bpfFlow) bool {
-			return generation(flow.State) == id.generation && phase(flow.State) <= bpfFlowStatePHASE_OPEN
+			return generation(flow.State) == id.generation && flow.isLive()
 		})
 		if err != nil {
 			return aborted, err

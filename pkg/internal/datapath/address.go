@@ -38,7 +38,7 @@ func readAddresses(records *ebpf.Map) (map[netip.Addr]int, error) {
 }
 
 func (d *pinDir) addresses() (map[netip.Addr]int, error) {
-	path := d.state("maps", bpfMapAddresses)
+	path := d.state(mapsName, bpfMapAddresses)
 	if !exists(path) {
 		return nil, nil
 	}

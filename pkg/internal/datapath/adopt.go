@@ -18,7 +18,7 @@ func (m *Maps) adopt() error {
 	// An earlier process may have died between changing a route and telling the flows.
 	m.routesMoved = true
 
-	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes()); err != nil {
+	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes(), m.objects.Settings.Lookup(only, &m.settings)); err != nil {
 		return err
 	}
 	m.hops.ids.used = m.hopsInUse()

@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -25,6 +26,11 @@ func (m *Maps) Apply(config Config) error {
 	}
 	if err := m.setNATPorts(config.NATPorts); err != nil {
 		return fmt.Errorf("write the NAT ports: %w", err)
+	}
+	settings := m.settings
+	settings.NoVlans = !config.VLANs
+	if err := m.setSettings(settings); err != nil {
+		return err
 	}
 	// A link must be known before a flow is sent by it, or the reply goes to the host.
 	if err := m.setRoutes(config.Links, config.Routes); err != nil {
@@ -92,7 +98,7 @@ func (f *Frontend) check(held *frontend) error {
 	case len(f.Table) > 0 && int(slices.Max(f.Table)) >= members:
 		return fmt.Errorf("the table names more than the %d targets that have a weight", members)
 	}
-	return f.Divert.check(f.Listener)
+	return cmp.Or(f.Divert.check(f.Listener), checkPrefixes(f.Allow, limit.AllowedPrefixes, "allow"))
 }
 
 func (m *Maps) setNATPorts(ports []uint16) error {

@@ -26,7 +26,7 @@ const (
 )
 
 func (d *pinDir) link(kind linkKind, index int) string {
-	return d.state("links", fmt.Sprintf("%s-%d", kind, index))
+	return d.state(linksName, fmt.Sprintf("%s-%d", kind, index))
 }
 
 // Attach puts the data path on the interface with that index, at tc ingress and,
@@ -99,7 +99,7 @@ func (m *Maps) Detach(index int) error {
 }
 
 func (d *pinDir) attached() (map[int]bool, error) {
-	entries, err := os.ReadDir(d.state("links"))
+	entries, err := os.ReadDir(d.state(linksName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

@@ -18,35 +18,20 @@ type bpfAddr struct {
 	Bytes [16]uint8
 }
 
-type bpfAnswer struct {
-	_    structs.HostLayout
-	Ipv6 struct {
-		_             structs.HostLayout
-		VersionClass  uint8
-		Label         [3]uint8
-		PayloadLength uint16
-		Next          uint8
-		HopLimit      uint8
-		Src           bpfAddr
-		Dst           bpfAddr
-	}
-	Tcp struct {
-		_     structs.HostLayout
-		Ports struct {
-			_   structs.HostLayout
-			Src uint16
-			Dst uint16
-		}
-		Seq      uint32
-		Ack      uint32
-		Length   uint8
-		Flags    uint8
-		Window   uint16
-		Checksum uint16
-		Urgent   uint16
-	}
-	_ [244]byte
-}
+type bpfAnswerKind uint32
+
+const (
+	bpfAnswerKindANSWER_RESET       bpfAnswerKind = 0
+	bpfAnswerKindANSWER_UNREACHABLE bpfAnswerKind = 1
+	bpfAnswerKindANSWER_TOO_BIG     bpfAnswerKind = 2
+	bpfAnswerKindANSWER_KINDS       bpfAnswerKind = 3
+)
+
+type bpfAnswerRate uint32
+
+const (
+	bpfAnswerRateANSWERS_PER_SECOND bpfAnswerRate = 10000
+)
 
 type bpfCarrier uint32
 
@@ -81,18 +66,64 @@ type bpfCopy struct {
 	_       structs.HostLayout
 	Flow    bpfFlow
 	Carrier uint32
+	Slot    uint32
 	Hearsay bool
 	_       [3]byte
 	Outcome bpfOutcome
-	_       [4]byte
 }
 
 type bpfCopyLimit uint32
 
 const (
-	bpfCopyLimitINBOX_COPIES   bpfCopyLimit = 512
-	bpfCopyLimitCARRIER_MARGIN bpfCopyLimit = 100
+	bpfCopyLimitINBOX_COPIES bpfCopyLimit = 512
 )
+
+type bpfDatagram struct {
+	_        structs.HostLayout
+	Until    uint32
+	SrcPort  uint16
+	DstPort  uint16
+	Protocol uint8
+	_        [3]byte
+}
+
+type bpfDatagramKey struct {
+	_        structs.HostLayout
+	Src      bpfAddr
+	Dst      bpfAddr
+	Id       uint32
+	Protocol uint32
+}
+
+type bpfDraft struct {
+	_    structs.HostLayout
+	Ipv6 struct {
+		_             structs.HostLayout
+		VersionClass  uint8
+		Label         [3]uint8
+		PayloadLength uint16
+		Next          uint8
+		HopLimit      uint8
+		Src           bpfAddr
+		Dst           bpfAddr
+	}
+	Tcp struct {
+		_     structs.HostLayout
+		Ports struct {
+			_   structs.HostLayout
+			Src uint16
+			Dst uint16
+		}
+		Seq      uint32
+		Ack      uint32
+		Length   uint8
+		Flags    uint8
+		Window   uint16
+		Checksum uint16
+		Urgent   uint16
+	}
+	_ [244]byte
+}
 
 type bpfDrop uint32
 
@@ -108,25 +139,28 @@ const (
 	bpfDropDROP_NO_ROUTE     bpfDrop = 8
 	bpfDropDROP_TOO_BIG      bpfDrop = 9
 	bpfDropDROP_KERNEL_ERROR bpfDrop = 10
-	bpfDropDROP_REASONS      bpfDrop = 11
+	bpfDropDROP_NOT_ALLOWED  bpfDrop = 11
+	bpfDropDROP_REASONS      bpfDrop = 12
 )
 
 type bpfFlow struct {
-	_          structs.HostLayout
-	Client     bpfAddr
-	Source     bpfAddr
-	State      uint32
-	ClientPort uint16
-	Frontend   uint16
-	Target     uint16
-	SourcePort uint16
-	Seen       uint32
-	ClientNext uint32
-	ClientAck  uint32
-	RouteEpoch uint32
-	ClientHop  uint16
-	Path       bpfFlowPath
-	Link       uint8
+	_            structs.HostLayout
+	Client       bpfAddr
+	Source       bpfAddr
+	State        uint32
+	ClientPort   uint16
+	Frontend     uint16
+	Target       uint16
+	SourcePort   uint16
+	Seen         uint32
+	ClientNext   uint32
+	ClientAck    uint32
+	RouteEpoch   uint16
+	Tries        uint8
+	AwaitsClient bool
+	ClientHop    uint16
+	Path         bpfFlowPath
+	Link         uint8
 }
 
 type bpfFlowKey struct {
@@ -161,6 +195,7 @@ const (
 	bpfFlowStateFLOW_ANSWERED    bpfFlowState = 8
 	bpfFlowStateFLOW_CLIENT_FIN  bpfFlowState = 16
 	bpfFlowStateFLOW_BACKEND_FIN bpfFlowState = 32
+	bpfFlowStateFLOW_ONE_SHOT    bpfFlowState = 48
 	bpfFlowStateFLOW_RESYNC      bpfFlowState = 64
 	bpfFlowStateFLOW_COPY        bpfFlowState = 128
 	bpfFlowStateFLOW_GENERATION  bpfFlowState = 256
@@ -189,6 +224,17 @@ type bpfGeometry struct {
 	CellLines   uint32
 }
 
+type bpfHealth struct {
+	_              structs.HostLayout
+	Refused        uint64
+	Unanswered     uint64
+	PortsExhausted uint64
+	AnsweredAt     uint32
+	AvoidedUntil   uint32
+	RefusingUntil  uint32
+	_              [4]byte
+}
+
 type bpfHop struct {
 	_          structs.HostLayout
 	Neighbour  bpfAddr
@@ -198,7 +244,8 @@ type bpfHop struct {
 	Mtu        uint32
 	Vlan       uint16
 	Resolved   bool
-	_          [5]byte
+	Redirect   bool
+	_          [4]byte
 }
 
 type bpfLane struct {
@@ -212,20 +259,24 @@ type bpfLane struct {
 type bpfLimit uint32
 
 const (
-	bpfLimitMAX_FRONTENDS      bpfLimit = 4096
-	bpfLimitMAX_SPAN           bpfLimit = 255
-	bpfLimitMAX_TARGETS        bpfLimit = 16384
-	bpfLimitMAX_MEMBERS        bpfLimit = 1024
-	bpfLimitMAX_SOURCES        bpfLimit = 8
-	bpfLimitMAX_FLOATING       bpfLimit = 32768
-	bpfLimitMAX_DIVERT_SOURCES bpfLimit = 1024
-	bpfLimitMAX_LINKS          bpfLimit = 32
-	bpfLimitMAX_HOPS           bpfLimit = 65536
-	bpfLimitMAX_ROUTES         bpfLimit = 131072
-	bpfLimitMAGLEV_SIZE        bpfLimit = 65537
-	bpfLimitBUCKET_SLOTS       bpfLimit = 64
-	bpfLimitLINE_CELLS         bpfLimit = 16
-	bpfLimitLANES              bpfLimit = 262144
+	bpfLimitMAX_FRONTENDS        bpfLimit = 4096
+	bpfLimitMAX_SPAN             bpfLimit = 255
+	bpfLimitMAX_TARGETS          bpfLimit = 16384
+	bpfLimitMAX_MEMBERS          bpfLimit = 1024
+	bpfLimitMAX_SOURCES          bpfLimit = 8
+	bpfLimitMAX_FLOATING         bpfLimit = 32768
+	bpfLimitMAX_DIVERT_SOURCES   bpfLimit = 1024
+	bpfLimitMAX_ALLOWED_PREFIXES bpfLimit = 1024
+	bpfLimitMAX_LINKS            bpfLimit = 32
+	bpfLimitMAX_HOPS             bpfLimit = 65536
+	bpfLimitMAX_ROUTES           bpfLimit = 131072
+	bpfLimitMAX_DROP_REASONS     bpfLimit = 32
+	bpfLimitMAX_DATAGRAMS        bpfLimit = 16384
+	bpfLimitMAX_STRAYS           bpfLimit = 16384
+	bpfLimitMAGLEV_SIZE          bpfLimit = 65537
+	bpfLimitBUCKET_SLOTS         bpfLimit = 64
+	bpfLimitLINE_CELLS           bpfLimit = 16
+	bpfLimitLANES                bpfLimit = 262144
 )
 
 type bpfLoad struct {
@@ -272,6 +323,12 @@ type bpfOccupancy struct {
 	HalfOpen uint32
 }
 
+type bpfOneShotQueue struct {
+	_    structs.HostLayout
+	Head uint64
+	Tail uint64
+}
+
 type bpfOutcome uint32
 
 const (
@@ -294,6 +351,15 @@ type bpfPrefix struct {
 	Addr bpfAddr
 }
 
+type bpfSettings struct {
+	_                   structs.HostLayout
+	CopyingUntil        uint32
+	HalfClosedKeptUntil uint32
+	Alone               bool
+	NoVlans             bool
+	_                   [2]byte
+}
+
 type bpfSlotRequest struct {
 	_     structs.HostLayout
 	Slot  uint32
@@ -303,6 +369,12 @@ type bpfSlotRequest struct {
 type bpfSpans struct {
 	_      structs.HostLayout
 	OfHome [4096]uint8
+}
+
+type bpfStray struct {
+	_     structs.HostLayout
+	Since uint32
+	Ack   uint32
 }
 
 type bpfSweeper struct {
@@ -344,7 +416,9 @@ type bpfTicket struct {
 type bpfTicks uint32
 
 const (
-	bpfTicksTICKS_PER_SECOND bpfTicks = 100
+	bpfTicksTICKS_PER_SECOND   bpfTicks = 100
+	bpfTicksCOPY_WAIT          bpfTicks = 100
+	bpfTicksHALF_CLOSE_TIMEOUT bpfTicks = 12000
 )
 
 type bpfTraffic struct {
@@ -361,57 +435,87 @@ type bpfTunnel struct {
 	Exit  bpfAddr
 }
 
+type bpfTuple struct {
+	_        structs.HostLayout
+	Src      bpfAddr
+	Dst      bpfAddr
+	SrcPort  uint16
+	DstPort  uint16
+	Protocol uint8
+	Zero     [3]uint8
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapAddresses       = "addresses"
-	bpfMapCarriers        = "carriers"
-	bpfMapCellLines       = "cell_lines"
-	bpfMapChoiceTables    = "choice_tables"
-	bpfMapClock           = "clock"
-	bpfMapDrops           = "drops"
-	bpfMapFloating        = "floating"
-	bpfMapFlows           = "flows"
-	bpfMapFrontends       = "frontends"
-	bpfMapHops            = "hops"
-	bpfMapInbox           = "inbox"
-	bpfMapLanes           = "lanes"
-	bpfMapLoads           = "loads"
-	bpfMapMarks           = "marks"
-	bpfMapNatPorts        = "nat_ports"
-	bpfMapNode            = "node"
-	bpfMapNotes           = "notes"
-	bpfMapOccupancy       = "occupancy"
-	bpfMapPathMtus        = "path_mtus"
-	bpfMapPinnedGeometry  = "pinned_geometry"
-	bpfMapRelays          = "relays"
-	bpfMapRoutes          = "routes"
-	bpfMapScratch         = "scratch"
-	bpfMapSelections      = "selections"
-	bpfMapSpans           = "spans"
-	bpfMapSweeper         = "sweeper"
-	bpfMapTags            = "tags"
-	bpfMapTargets         = "targets"
-	bpfMapTickets         = "tickets"
-	bpfMapTraffic         = "traffic"
-	bpfProgLbdAbort       = "lbd_abort"
-	bpfProgLbdForget      = "lbd_forget"
-	bpfProgLbdHandOver    = "lbd_hand_over"
-	bpfProgLbdStartClock  = "lbd_start_clock"
-	bpfProgLbdSteer       = "lbd_steer"
-	bpfProgLbdStore       = "lbd_store"
-	bpfProgLbdTc          = "lbd_tc"
-	bpfProgLbdXdp         = "lbd_xdp"
-	bpfVarGeometry        = "geometry"
-	bpfVarKeepCarrier     = "keep_carrier"
-	bpfVarKeepChoices     = "keep_choices"
-	bpfVarKeepCopyLimit   = "keep_copy_limit"
-	bpfVarKeepFlowKey     = "keep_flow_key"
-	bpfVarKeepFlowState   = "keep_flow_state"
-	bpfVarKeepLimit       = "keep_limit"
-	bpfVarKeepSlotRequest = "keep_slot_request"
-	bpfVarKeepTicks       = "keep_ticks"
+	bpfMapAddresses         = "addresses"
+	bpfMapAllowLists        = "allow_lists"
+	bpfMapAnswersSpent      = "answers_spent"
+	bpfMapCarriers          = "carriers"
+	bpfMapCellLines         = "cell_lines"
+	bpfMapChoiceTables      = "choice_tables"
+	bpfMapClock             = "clock"
+	bpfMapDatagrams         = "datagrams"
+	bpfMapDrops             = "drops"
+	bpfMapFloating          = "floating"
+	bpfMapFlows             = "flows"
+	bpfMapFrontends         = "frontends"
+	bpfMapHealth            = "health"
+	bpfMapHops              = "hops"
+	bpfMapInbox             = "inbox"
+	bpfMapLanes             = "lanes"
+	bpfMapLoads             = "loads"
+	bpfMapMarks             = "marks"
+	bpfMapNatPorts          = "nat_ports"
+	bpfMapNextSteer         = "next_steer"
+	bpfMapNextTc            = "next_tc"
+	bpfMapNextXdp           = "next_xdp"
+	bpfMapNode              = "node"
+	bpfMapNotes             = "notes"
+	bpfMapOccupancy         = "occupancy"
+	bpfMapOneShotQueue      = "one_shot_queue"
+	bpfMapOneShots          = "one_shots"
+	bpfMapPathMtus          = "path_mtus"
+	bpfMapPinnedGeometry    = "pinned_geometry"
+	bpfMapPreviousCells     = "previous_cells"
+	bpfMapRelays            = "relays"
+	bpfMapRoutes            = "routes"
+	bpfMapScratch           = "scratch"
+	bpfMapSelections        = "selections"
+	bpfMapSettings          = "settings"
+	bpfMapSpans             = "spans"
+	bpfMapStrays            = "strays"
+	bpfMapSuppressed        = "suppressed"
+	bpfMapSweeper           = "sweeper"
+	bpfMapTags              = "tags"
+	bpfMapTargets           = "targets"
+	bpfMapTickets           = "tickets"
+	bpfMapTimedOut          = "timed_out"
+	bpfMapTraffic           = "traffic"
+	bpfProgLbdAbort         = "lbd_abort"
+	bpfProgLbdForget        = "lbd_forget"
+	bpfProgLbdHandOver      = "lbd_hand_over"
+	bpfProgLbdHasFlow       = "lbd_has_flow"
+	bpfProgLbdMoveIn        = "lbd_move_in"
+	bpfProgLbdMoveOut       = "lbd_move_out"
+	bpfProgLbdNoteKeepAlive = "lbd_note_keep_alive"
+	bpfProgLbdStartClock    = "lbd_start_clock"
+	bpfProgLbdSteer         = "lbd_steer"
+	bpfProgLbdStore         = "lbd_store"
+	bpfProgLbdTc            = "lbd_tc"
+	bpfProgLbdXdp           = "lbd_xdp"
+	bpfVarGeometry          = "geometry"
+	bpfVarKeepAnswerRate    = "keep_answer_rate"
+	bpfVarKeepCarrier       = "keep_carrier"
+	bpfVarKeepChoices       = "keep_choices"
+	bpfVarKeepCopyLimit     = "keep_copy_limit"
+	bpfVarKeepFlowKey       = "keep_flow_key"
+	bpfVarKeepFlowState     = "keep_flow_state"
+	bpfVarKeepLimit         = "keep_limit"
+	bpfVarKeepSlotRequest   = "keep_slot_request"
+	bpfVarKeepTicks         = "keep_ticks"
+	bpfVarPreviousCellLines = "previous_cell_lines"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -456,14 +560,18 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
-	LbdAbort      *ebpf.ProgramSpec `ebpf:"lbd_abort"`
-	LbdForget     *ebpf.ProgramSpec `ebpf:"lbd_forget"`
-	LbdHandOver   *ebpf.ProgramSpec `ebpf:"lbd_hand_over"`
-	LbdStartClock *ebpf.ProgramSpec `ebpf:"lbd_start_clock"`
-	LbdSteer      *ebpf.ProgramSpec `ebpf:"lbd_steer"`
-	LbdStore      *ebpf.ProgramSpec `ebpf:"lbd_store"`
-	LbdTc         *ebpf.ProgramSpec `ebpf:"lbd_tc"`
-	LbdXdp        *ebpf.ProgramSpec `ebpf:"lbd_xdp"`
+	LbdAbort         *ebpf.ProgramSpec `ebpf:"lbd_abort"`
+	LbdForget        *ebpf.ProgramSpec `ebpf:"lbd_forget"`
+	LbdHandOver      *ebpf.ProgramSpec `ebpf:"lbd_hand_over"`
+	LbdHasFlow       *ebpf.ProgramSpec `ebpf:"lbd_has_flow"`
+	LbdMoveIn        *ebpf.ProgramSpec `ebpf:"lbd_move_in"`
+	LbdMoveOut       *ebpf.ProgramSpec `ebpf:"lbd_move_out"`
+	LbdNoteKeepAlive *ebpf.ProgramSpec `ebpf:"lbd_note_keep_alive"`
+	LbdStartClock    *ebpf.ProgramSpec `ebpf:"lbd_start_clock"`
+	LbdSteer         *ebpf.ProgramSpec `ebpf:"lbd_steer"`
+	LbdStore         *ebpf.ProgramSpec `ebpf:"lbd_store"`
+	LbdTc            *ebpf.ProgramSpec `ebpf:"lbd_tc"`
+	LbdXdp           *ebpf.ProgramSpec `ebpf:"lbd_xdp"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
@@ -471,34 +579,48 @@ type bpfProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
 	Addresses      *ebpf.MapSpec `ebpf:"addresses"`
+	AllowLists     *ebpf.MapSpec `ebpf:"allow_lists"`
+	AnswersSpent   *ebpf.MapSpec `ebpf:"answers_spent"`
 	Carriers       *ebpf.MapSpec `ebpf:"carriers"`
 	CellLines      *ebpf.MapSpec `ebpf:"cell_lines"`
 	ChoiceTables   *ebpf.MapSpec `ebpf:"choice_tables"`
 	Clock          *ebpf.MapSpec `ebpf:"clock"`
+	Datagrams      *ebpf.MapSpec `ebpf:"datagrams"`
 	Drops          *ebpf.MapSpec `ebpf:"drops"`
 	Floating       *ebpf.MapSpec `ebpf:"floating"`
 	Flows          *ebpf.MapSpec `ebpf:"flows"`
 	Frontends      *ebpf.MapSpec `ebpf:"frontends"`
+	Health         *ebpf.MapSpec `ebpf:"health"`
 	Hops           *ebpf.MapSpec `ebpf:"hops"`
 	Inbox          *ebpf.MapSpec `ebpf:"inbox"`
 	Lanes          *ebpf.MapSpec `ebpf:"lanes"`
 	Loads          *ebpf.MapSpec `ebpf:"loads"`
 	Marks          *ebpf.MapSpec `ebpf:"marks"`
 	NatPorts       *ebpf.MapSpec `ebpf:"nat_ports"`
+	NextSteer      *ebpf.MapSpec `ebpf:"next_steer"`
+	NextTc         *ebpf.MapSpec `ebpf:"next_tc"`
+	NextXdp        *ebpf.MapSpec `ebpf:"next_xdp"`
 	Node           *ebpf.MapSpec `ebpf:"node"`
 	Notes          *ebpf.MapSpec `ebpf:"notes"`
 	Occupancy      *ebpf.MapSpec `ebpf:"occupancy"`
+	OneShotQueue   *ebpf.MapSpec `ebpf:"one_shot_queue"`
+	OneShots       *ebpf.MapSpec `ebpf:"one_shots"`
 	PathMtus       *ebpf.MapSpec `ebpf:"path_mtus"`
 	PinnedGeometry *ebpf.MapSpec `ebpf:"pinned_geometry"`
+	PreviousCells  *ebpf.MapSpec `ebpf:"previous_cells"`
 	Relays         *ebpf.MapSpec `ebpf:"relays"`
 	Routes         *ebpf.MapSpec `ebpf:"routes"`
 	Scratch        *ebpf.MapSpec `ebpf:"scratch"`
 	Selections     *ebpf.MapSpec `ebpf:"selections"`
+	Settings       *ebpf.MapSpec `ebpf:"settings"`
 	Spans          *ebpf.MapSpec `ebpf:"spans"`
+	Strays         *ebpf.MapSpec `ebpf:"strays"`
+	Suppressed     *ebpf.MapSpec `ebpf:"suppressed"`
 	Sweeper        *ebpf.MapSpec `ebpf:"sweeper"`
 	Tags           *ebpf.MapSpec `ebpf:"tags"`
 	Targets        *ebpf.MapSpec `ebpf:"targets"`
 	Tickets        *ebpf.MapSpec `ebpf:"tickets"`
+	TimedOut       *ebpf.MapSpec `ebpf:"timed_out"`
 	Traffic        *ebpf.MapSpec `ebpf:"traffic"`
 }
 
@@ -506,15 +628,17 @@ type bpfMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	Geometry        *ebpf.VariableSpec `ebpf:"geometry"`
-	KeepCarrier     *ebpf.VariableSpec `ebpf:"keep_carrier"`
-	KeepChoices     *ebpf.VariableSpec `ebpf:"keep_choices"`
-	KeepCopyLimit   *ebpf.VariableSpec `ebpf:"keep_copy_limit"`
-	KeepFlowKey     *ebpf.VariableSpec `ebpf:"keep_flow_key"`
-	KeepFlowState   *ebpf.VariableSpec `ebpf:"keep_flow_state"`
-	KeepLimit       *ebpf.VariableSpec `ebpf:"keep_limit"`
-	KeepSlotRequest *ebpf.VariableSpec `ebpf:"keep_slot_request"`
-	KeepTicks       *ebpf.VariableSpec `ebpf:"keep_ticks"`
+	Geometry          *ebpf.VariableSpec `ebpf:"geometry"`
+	KeepAnswerRate    *ebpf.VariableSpec `ebpf:"keep_answer_rate"`
+	KeepCarrier       *ebpf.VariableSpec `ebpf:"keep_carrier"`
+	KeepChoices       *ebpf.VariableSpec `ebpf:"keep_choices"`
+	KeepCopyLimit     *ebpf.VariableSpec `ebpf:"keep_copy_limit"`
+	KeepFlowKey       *ebpf.VariableSpec `ebpf:"keep_flow_key"`
+	KeepFlowState     *ebpf.VariableSpec `ebpf:"keep_flow_state"`
+	KeepLimit         *ebpf.VariableSpec `ebpf:"keep_limit"`
+	KeepSlotRequest   *ebpf.VariableSpec `ebpf:"keep_slot_request"`
+	KeepTicks         *ebpf.VariableSpec `ebpf:"keep_ticks"`
+	PreviousCellLines *ebpf.VariableSpec `ebpf:"previous_cell_lines"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -538,68 +662,96 @@ func (o *bpfObjects) Close() error {
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
 	Addresses      *ebpf.Map `ebpf:"addresses"`
+	AllowLists     *ebpf.Map `ebpf:"allow_lists"`
+	AnswersSpent   *ebpf.Map `ebpf:"answers_spent"`
 	Carriers       *ebpf.Map `ebpf:"carriers"`
 	CellLines      *ebpf.Map `ebpf:"cell_lines"`
 	ChoiceTables   *ebpf.Map `ebpf:"choice_tables"`
 	Clock          *ebpf.Map `ebpf:"clock"`
+	Datagrams      *ebpf.Map `ebpf:"datagrams"`
 	Drops          *ebpf.Map `ebpf:"drops"`
 	Floating       *ebpf.Map `ebpf:"floating"`
 	Flows          *ebpf.Map `ebpf:"flows"`
 	Frontends      *ebpf.Map `ebpf:"frontends"`
+	Health         *ebpf.Map `ebpf:"health"`
 	Hops           *ebpf.Map `ebpf:"hops"`
 	Inbox          *ebpf.Map `ebpf:"inbox"`
 	Lanes          *ebpf.Map `ebpf:"lanes"`
 	Loads          *ebpf.Map `ebpf:"loads"`
 	Marks          *ebpf.Map `ebpf:"marks"`
 	NatPorts       *ebpf.Map `ebpf:"nat_ports"`
+	NextSteer      *ebpf.Map `ebpf:"next_steer"`
+	NextTc         *ebpf.Map `ebpf:"next_tc"`
+	NextXdp        *ebpf.Map `ebpf:"next_xdp"`
 	Node           *ebpf.Map `ebpf:"node"`
 	Notes          *ebpf.Map `ebpf:"notes"`
 	Occupancy      *ebpf.Map `ebpf:"occupancy"`
+	OneShotQueue   *ebpf.Map `ebpf:"one_shot_queue"`
+	OneShots       *ebpf.Map `ebpf:"one_shots"`
 	PathMtus       *ebpf.Map `ebpf:"path_mtus"`
 	PinnedGeometry *ebpf.Map `ebpf:"pinned_geometry"`
+	PreviousCells  *ebpf.Map `ebpf:"previous_cells"`
 	Relays         *ebpf.Map `ebpf:"relays"`
 	Routes         *ebpf.Map `ebpf:"routes"`
 	Scratch        *ebpf.Map `ebpf:"scratch"`
 	Selections     *ebpf.Map `ebpf:"selections"`
+	Settings       *ebpf.Map `ebpf:"settings"`
 	Spans          *ebpf.Map `ebpf:"spans"`
+	Strays         *ebpf.Map `ebpf:"strays"`
+	Suppressed     *ebpf.Map `ebpf:"suppressed"`
 	Sweeper        *ebpf.Map `ebpf:"sweeper"`
 	Tags           *ebpf.Map `ebpf:"tags"`
 	Targets        *ebpf.Map `ebpf:"targets"`
 	Tickets        *ebpf.Map `ebpf:"tickets"`
+	TimedOut       *ebpf.Map `ebpf:"timed_out"`
 	Traffic        *ebpf.Map `ebpf:"traffic"`
 }
 
 func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.Addresses,
+		m.AllowLists,
+		m.AnswersSpent,
 		m.Carriers,
 		m.CellLines,
 		m.ChoiceTables,
 		m.Clock,
+		m.Datagrams,
 		m.Drops,
 		m.Floating,
 		m.Flows,
 		m.Frontends,
+		m.Health,
 		m.Hops,
 		m.Inbox,
 		m.Lanes,
 		m.Loads,
 		m.Marks,
 		m.NatPorts,
+		m.NextSteer,
+		m.NextTc,
+		m.NextXdp,
 		m.Node,
 		m.Notes,
 		m.Occupancy,
+		m.OneShotQueue,
+		m.OneShots,
 		m.PathMtus,
 		m.PinnedGeometry,
+		m.PreviousCells,
 		m.Relays,
 		m.Routes,
 		m.Scratch,
 		m.Selections,
+		m.Settings,
 		m.Spans,
+		m.Strays,
+		m.Suppressed,
 		m.Sweeper,
 		m.Tags,
 		m.Targets,
 		m.Tickets,
+		m.TimedOut,
 		m.Traffic,
 	)
 }
@@ -608,29 +760,35 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	Geometry        *ebpf.Variable `ebpf:"geometry"`
-	KeepCarrier     *ebpf.Variable `ebpf:"keep_carrier"`
-	KeepChoices     *ebpf.Variable `ebpf:"keep_choices"`
-	KeepCopyLimit   *ebpf.Variable `ebpf:"keep_copy_limit"`
-	KeepFlowKey     *ebpf.Variable `ebpf:"keep_flow_key"`
-	KeepFlowState   *ebpf.Variable `ebpf:"keep_flow_state"`
-	KeepLimit       *ebpf.Variable `ebpf:"keep_limit"`
-	KeepSlotRequest *ebpf.Variable `ebpf:"keep_slot_request"`
-	KeepTicks       *ebpf.Variable `ebpf:"keep_ticks"`
+	Geometry          *ebpf.Variable `ebpf:"geometry"`
+	KeepAnswerRate    *ebpf.Variable `ebpf:"keep_answer_rate"`
+	KeepCarrier       *ebpf.Variable `ebpf:"keep_carrier"`
+	KeepChoices       *ebpf.Variable `ebpf:"keep_choices"`
+	KeepCopyLimit     *ebpf.Variable `ebpf:"keep_copy_limit"`
+	KeepFlowKey       *ebpf.Variable `ebpf:"keep_flow_key"`
+	KeepFlowState     *ebpf.Variable `ebpf:"keep_flow_state"`
+	KeepLimit         *ebpf.Variable `ebpf:"keep_limit"`
+	KeepSlotRequest   *ebpf.Variable `ebpf:"keep_slot_request"`
+	KeepTicks         *ebpf.Variable `ebpf:"keep_ticks"`
+	PreviousCellLines *ebpf.Variable `ebpf:"previous_cell_lines"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
-	LbdAbort      *ebpf.Program `ebpf:"lbd_abort"`
-	LbdForget     *ebpf.Program `ebpf:"lbd_forget"`
-	LbdHandOver   *ebpf.Program `ebpf:"lbd_hand_over"`
-	LbdStartClock *ebpf.Program `ebpf:"lbd_start_clock"`
-	LbdSteer      *ebpf.Program `ebpf:"lbd_steer"`
-	LbdStore      *ebpf.Program `ebpf:"lbd_store"`
-	LbdTc         *ebpf.Program `ebpf:"lbd_tc"`
-	LbdXdp        *ebpf.Program `ebpf:"lbd_xdp"`
+	LbdAbort         *ebpf.Program `ebpf:"lbd_abort"`
+	LbdForget        *ebpf.Program `ebpf:"lbd_forget"`
+	LbdHandOver      *ebpf.Program `ebpf:"lbd_hand_over"`
+	LbdHasFlow       *ebpf.Program `ebpf:"lbd_has_flow"`
+	LbdMoveIn        *ebpf.Program `ebpf:"lbd_move_in"`
+	LbdMoveOut       *ebpf.Program `ebpf:"lbd_move_out"`
+	LbdNoteKeepAlive *ebpf.Program `ebpf:"lbd_note_keep_alive"`
+	LbdStartClock    *ebpf.Program `ebpf:"lbd_start_clock"`
+	LbdSteer         *ebpf.Program `ebpf:"lbd_steer"`
+	LbdStore         *ebpf.Program `ebpf:"lbd_store"`
+	LbdTc            *ebpf.Program `ebpf:"lbd_tc"`
+	LbdXdp           *ebpf.Program `ebpf:"lbd_xdp"`
 }
 
 func (p *bpfPrograms) Close() error {
@@ -638,6 +796,10 @@ func (p *bpfPrograms) Close() error {
 		p.LbdAbort,
 		p.LbdForget,
 		p.LbdHandOver,
+		p.LbdHasFlow,
+		p.LbdMoveIn,
+		p.LbdMoveOut,
+		p.LbdNoteKeepAlive,
 		p.LbdStartClock,
 		p.LbdSteer,
 		p.LbdStore,

@@ -16,6 +16,9 @@ type Config struct {
 	Routes []Route
 	// NATPorts holds the source ports for NAT.
 	NATPorts []uint16
+	// VLANs says that frames may come to XDP with their tag stripped by the NIC. It then
+	// leaves lbd's own answers to tc, which knows the tag.
+	VLANs bool
 }
 
 // Listener is an address that clients connect to.
@@ -34,10 +37,13 @@ type Frontend struct {
 	// Stateless forwards a packet that has no flow by Table alone, as PathDSR does, or
 	// in a tunnel if that is the target's Path.
 	Stateless bool
+	// Allow, unless empty, holds at most 1,024 prefixes, one of which must cover a client
+	// for it to open a connection. The packets of all others are dropped unanswered.
+	Allow []netip.Prefix
 	// Sources holds at most 8 addresses for PathNAT, in place of each target's own.
 	Sources []netip.Addr
 	// Floating says that Sources move between nodes. A packet to one of them that has
-	// neither a flow nor a socket is then dropped, where the host would refuse it.
+	// neither a flow nor a socket then waits for a copy, where the host would refuse it.
 	Floating bool
 	// IdleTimeout is how long a silent flow is kept.
 	IdleTimeout time.Duration
@@ -101,7 +107,7 @@ type Hop struct {
 	// Redirect says that XDP can send on Port a frame that came in on another device.
 	// Without it, such a frame goes on to tc.
 	Redirect bool
-	MTU  int
+	MTU      int
 	// Neighbour is the next hop's address. If it is zero, the kernel routes the packet.
 	Neighbour netip.Addr
 	// MAC is the neighbour's. If it is zero, the kernel resolves it.

@@ -348,6 +348,7 @@ func TestCopiesAndTheTableIDOutliveTheProcess(t *testing.T) {
 func TestASelectedConnectionOfAnotherNodeIsReset(t *testing.T) {
 	r := flowRig(t, PathNAT, 64, 100)
 	stray := r.opening(0).with(ack, clientNext, backendNext)
+	must(t, r.SetCopying(CopyingChanges))
 	r.wantDropped(arriving(stray.bytes()), "no_flow")
 	r.divert(&Divert{Percent: 100})
 	r.wantSent(arriving(stray.bytes()), toSender(stray.reversed().with(rst, backendNext, 0).bytes()))

@@ -101,7 +101,7 @@ func (r *Record) encode(t *target) bpfFlow {
 // Sweep drops the copies of a table's flows that no Store has named since the last
 // Sweep. Call it each time that the table has listed all that it carries.
 func (m *Maps) Sweep(of TableID) error {
-	for bucket := 0; bucket < m.slotCount/int(bucketSlots); bucket += listedBuckets {
+	for bucket := 0; bucket < int(m.geometry.Buckets); bucket += listedBuckets {
 		if err := m.sweepPiece(of, bucket); err != nil {
 			return fmt.Errorf("drop copies of flows: %w", err)
 		}

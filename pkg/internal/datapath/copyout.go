@@ -11,7 +11,7 @@ import (
 func (m *Maps) ID() TableID { return m.id }
 
 // Slots returns the length of the flow table, a multiple of 64.
-func (m *Maps) Slots() int { return m.slotCount }
+func (m *Maps) Slots() int { return int(m.geometry.slots()) }
 
 // Flows returns about how many slots hold a flow, ended ones and copies included.
 func (m *Maps) Flows() int {

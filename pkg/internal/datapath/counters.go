@@ -15,6 +15,8 @@ type Counters struct {
 	Refused uint64
 	// Drops counts dropped packets by reason, such as "no_flow".
 	Drops map[string]uint64
+	// Suppressed counts the resets and ICMP errors that were left out for the rate limit.
+	Suppressed uint64
 	// Traffic has an entry for each target that is not retired.
 	Traffic map[TargetKey]Traffic
 }
@@ -29,6 +31,9 @@ type Traffic struct {
 	Opened uint64
 	// Replies counts the backend's packets that had payload.
 	Replies uint64
+	// Refused counts the SYNs and datagrams that the backend turned away, Unanswered the SYNs
+	// that were repeated while it answered none, and PortsExhausted the flows that found no NAT port.
+	Refused, Unanswered, PortsExhausted uint64
 }
 
 // dropNames holds the reasons as metrics show them.
@@ -44,6 +49,7 @@ var dropNames = [bpfDropDROP_REASONS]string{
 	bpfDropDROP_NO_ROUTE:     "no_route",
 	bpfDropDROP_TOO_BIG:      "too_big",
 	bpfDropDROP_KERNEL_ERROR: "kernel_error",
+	bpfDropDROP_NOT_ALLOWED:  "not_allowed",
 }
 
 // Counters reads the counters, and adds up those of all CPUs.
@@ -58,22 +64,33 @@ func (m *Maps) Counters() (Counters, error) {
 	counters := Counters{Flows: int(int32(occupancy.Flows)), Drops: map[string]uint64{}, Traffic: make(map[TargetKey]Traffic, len(m.targets))}
 
 	for reason, name := range dropNames {
-		var perCPU []uint64
-		if err := m.objects.Drops.Lookup(uint32(reason), &perCPU); err != nil {
+		count, err := sumOverCPUs(m.objects.Drops, uint32(reason))
+		if err != nil {
 			return Counters{}, fmt.Errorf("read the drop counters: %w", err)
 		}
-		for _, count := range perCPU {
-			counters.Drops[name] += count
-			if bpfDrop(reason) == bpfDropDROP_REFUSED {
-				counters.Refused += count
-			}
+		counters.Drops[name] += count
+		if bpfDrop(reason) == bpfDropDROP_REFUSED {
+			counters.Refused = count
 		}
 	}
 
+	var err error
+	if counters.Suppressed, err = sumOverCPUs(m.objects.Suppressed, only); err != nil {
+		return Counters{}, fmt.Errorf("read the count of suppressed answers: %w", err)
+	}
 	if err := m.readTraffic(counters.Traffic); err != nil {
 		return Counters{}, fmt.Errorf("read the backends' counters: %w", err)
 	}
 	return counters, nil
+}
+
+func sumOverCPUs(counters *ebpf.Map, index uint32) (sum uint64, _ error) {
+	var perCPU []uint64
+	err := counters.Lookup(index, &perCPU)
+	for _, count := range perCPU {
+		sum += count
+	}
+	return sum, err
 }
 
 // trafficBatch is how many targets' counters one system call reads.
@@ -99,6 +116,9 @@ func (m *Maps) readTraffic(sums map[TargetKey]Traffic) error {
 			if left--; !t.retired {
 				sum, load := sumTraffic(perCPU[i*cpus:][:cpus]), &m.shared.loads[id]
 				sum.Flows, sum.Copies = int(int32(atomic.LoadUint32(&load.Flows))), int(int32(atomic.LoadUint32(&load.Copies)))
+				health := &m.shared.health[id]
+				sum.Refused, sum.Unanswered = atomic.LoadUint64(&health.Refused), atomic.LoadUint64(&health.Unanswered)
+				sum.PortsExhausted = atomic.LoadUint64(&health.PortsExhausted)
 				sums[m.keys[id]] = sum
 			}
 		}

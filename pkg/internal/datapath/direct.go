@@ -8,7 +8,7 @@ import (
 )
 
 // soleMaps are the arrays of one value that the programs reach by sole, in bpf/base.h.
-var soleMaps = []string{bpfMapClock, bpfMapNatPorts, bpfMapNode, bpfMapOccupancy, bpfMapSpans}
+var soleMaps = []string{bpfMapClock, bpfMapNatPorts, bpfMapNode, bpfMapOccupancy, bpfMapOneShotQueue, bpfMapSettings, bpfMapSpans}
 
 // addressDirectly has each load of such a map yield its value, as the load of a global
 // variable does. Real variables would not do: a loader writes their initial values

@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/cilium/ebpf"
-
 	"github.com/lbd/lbd/internal/limit"
 )
 
@@ -54,20 +52,12 @@ func (d *Divert) check(listener Listener) error {
 		return errors.New("only TCP connections can be diverted")
 	case d.Percent < 0 || d.Percent > 100:
 		return fmt.Errorf("the percent to divert is %d; it must be from 0 to 100", d.Percent)
-	case len(d.Sources) > limit.DivertSources:
-		return fmt.Errorf("%d prefixes to divert; at most %d fit", len(d.Sources), limit.DivertSources)
 	}
-	for _, source := range d.Sources {
-		if !source.IsValid() || source.Addr().Is4In6() {
-			return fmt.Errorf("cannot divert %v: give a plain IPv4 or IPv6 prefix", source)
-		}
-	}
-	return nil
+	return checkPrefixes(d.Sources, limit.DivertSources, "divert")
 }
 
-// setDivert swaps a whole selection in, so that a SYN meets the old one or the new
-// one. A frontend that stops diverting keeps an empty one, which tells the data
-// path that the host may still hold its connections.
+// setDivert leaves a frontend that stops diverting an empty selection, which tells the
+// data path that the host may still hold its connections.
 func (m *Maps) setDivert(f *frontend, divert *Divert) error {
 	var want Divert
 	if divert != nil {
@@ -77,29 +67,15 @@ func (m *Maps) setDivert(f *frontend, divert *Divert) error {
 		return nil
 	}
 
-	var current ebpf.MapID
-	if err := absentIsFine(m.objects.Selections.Lookup(uint32(f.id), &current)); err != nil {
+	hasDiverted, err := hasInner(m.objects.Selections, f.id)
+	if err != nil {
 		return err
 	}
-	if divert != nil || current != 0 {
-		if err := m.putSelection(f.id, want); err != nil {
+	if divert != nil || hasDiverted {
+		if err := putPrefixes(m.objects.Selections, m.selection, f.id, want.Sources, uint32(want.Percent)); err != nil {
 			return err
 		}
 	}
 	f.divert = &want
 	return nil
-}
-
-func (m *Maps) putSelection(id uint16, divert Divert) error {
-	selection, err := ebpf.NewMap(m.selection)
-	if err != nil {
-		return err
-	}
-	defer selection.Close()
-	for _, source := range divert.Sources {
-		if err := selection.Put(encodePrefix(source), uint32(divert.Percent)); err != nil {
-			return err
-		}
-	}
-	return m.objects.Selections.Put(uint32(id), selection)
 }

@@ -125,7 +125,7 @@ func TestAKernelFlowStaysOneUntilItEnds(t *testing.T) {
 		if r.path == PathDSR { // as after a failover from another node
 			r.forward(r.opening(2).with(ack, clientNext, backendNext))
 		}
-		r.wantDropped(arriving(r.opening(2).with(syn|fin, 0, 0).bytes()), "no_flow")
+		r.wantRefused(r.opening(2).with(syn|fin, 0, 0), "no_flow")
 
 		r.close(open)
 		r.wantPassed(arriving(r.opening(0).bytes()))
@@ -257,10 +257,7 @@ func TestADivertedConnectionStaysWithTheHost(t *testing.T) {
 		must(w.T, server.Close())
 		_, err := io.ReadAll(client)
 		must(w.T, errors.Join(err, client.Close()))
-		eventually(w.T, "the tuple could open a kernel flow", func() bool {
-			verdict, _ := w.run(arriving(first.bytes()))
-			return verdict == sent
-		})
+		eventually(w.T, "the tuple could open a kernel flow", func() bool { return w.goesOn(first) })
 		_, _, err = w.Abort([]TargetKey{w.key(0)}, 0)
 		must(w.T, err)
 	})

@@ -67,6 +67,7 @@ func (h Hop) encode() bpfHop {
 		Mtu:        uint32(h.MTU),
 		Vlan:       h.VLAN,
 		Resolved:   h.MAC != [6]byte{},
+		Redirect:   h.Redirect,
 	}
 	copy(record.Macs[:6], h.MAC[:])
 	copy(record.Macs[6:], h.SourceMAC[:])

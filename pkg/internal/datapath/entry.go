@@ -60,7 +60,7 @@ func (m *Maps) readEntries(entries []Entry, first int) (_ []Entry, more bool, _ 
 
 	end := min(first+listedBuckets, len(m.shared.tags))
 	for slot := range m.slotsIn(first, end) {
-		if flow, ok := m.snapshot(slot); ok && phase(flow.State) <= bpfFlowStatePHASE_OPEN {
+		if flow, ok := m.snapshot(slot); ok && flow.isLive() {
 			entries = append(entries, m.entry(slot, &flow, now))
 		}
 	}

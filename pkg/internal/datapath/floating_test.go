@@ -17,6 +17,9 @@ func TestTheHostIsSparedStraysToAFloatingSource(t *testing.T) {
 
 		r.frontend().Floating = true
 		r.apply()
+		r.hear(stray.bytes()) // with no peer, no copy can come
+
+		must(r.T, r.SetCopying(CopyingAll))
 		if r.hook == hookXDP {
 			r.wantPassed(arriving(stray.bytes())) // to tc
 		} else {
@@ -39,6 +42,7 @@ func TestTheHostKeepsItsOwnConnectionsFromAFloatingSource(t *testing.T) {
 	r := newRig(t, openMaps(t, 64), hookTC, ipv4, PathNAT, false)
 	r.frontend().Sources, r.frontend().Floating = []netip.Addr{r.nat.Addr()}, true
 	r.apply()
+	must(t, r.SetCopying(CopyingChanges))
 	own := r.connectHost(t)
 
 	reply := arriving(r.opening(0).between(r.backend, r.nat).with(ack, 1, 1).bytes())

@@ -18,8 +18,8 @@ type Flow struct {
 	// ClientExpects and BackendExpects are the TCP sequence numbers that each
 	// side would accept a reset with.
 	ClientExpects, BackendExpects uint32
-	// Finishing says that the client has sent FIN, and that the backend's side
-	// does not pass this node. Most such connections have already ended.
+	// Finishing says that the client has sent FIN or stopped answering, and that the
+	// backend's side does not pass this node. Most such connections have already ended.
 	Finishing bool
 }
 
@@ -42,17 +42,33 @@ func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
 	}
 }
 
-// snapshot reads a slot, and reports whether it held one flow throughout.
-func (m *Maps) snapshot(slot uint32) (bpfFlow, bool) {
+// readSlot reads a slot, and reports whether it held one flow throughout.
+func (m *Maps) readSlot(slot uint32) (bpfFlow, bool) {
+	if int(slot) >= len(m.shared.flows) { // it is of a table that has been resized
+		return bpfFlow{}, false
+	}
 	live := &m.shared.flows[slot]
 	state := atomic.LoadUint32(&live.State)
 	flow := *live
 	flow.State = state
-	return flow, phase(state) >= bpfFlowStatePHASE_HALF_OPEN && generation(atomic.LoadUint32(&live.State)) == generation(state) &&
-		m.keys[flow.Target].Backend.IsValid()
+	return flow, phase(state) >= bpfFlowStatePHASE_HALF_OPEN && generation(atomic.LoadUint32(&live.State)) == generation(state)
+}
+
+// snapshot is readSlot for a flow whose target is known.
+func (m *Maps) snapshot(slot uint32) (bpfFlow, bool) {
+	flow, ok := m.readSlot(slot)
+	return flow, ok && m.keys[flow.Target].Backend.IsValid()
 }
 
 func (f *bpfFlow) has(flag bpfFlowState) bool { return bpfFlowState(f.State)&flag != 0 }
+
+// isLive reports whether a flow counts as a connection.
+func (f *bpfFlow) isLive() bool { return phase(f.State) <= bpfFlowStatePHASE_OPEN }
+
+// isUnresponsive is as its namesake in bpf/table.h.
+func (f *bpfFlow) isUnresponsive() bool {
+	return phase(f.State) == bpfFlowStatePHASE_FINISHING && !f.has(bpfFlowStateFLOW_CLIENT_FIN)
+}
 
 func (f *bpfFlow) isCopy() bool { return f.has(bpfFlowStateFLOW_COPY) }
 

@@ -137,7 +137,7 @@ func TestAResetForAnEarlierUserOfTheNATPortEndsNothing(t *testing.T) {
 	down := r.begin(r.opening(0)).down
 	r.forward(down.with(rst|ack, 0, 1<<30))
 	r.wantFlows(1)
-	r.forward(down.with(rst|ack, 0, clientNext))
+	r.forward(down.with(rst|ack, 0, clientNext)) // there is no other backend to try
 	r.wantFlows(0)
 }
 
@@ -153,8 +153,8 @@ func TestAFlowBelongsToOneFrontend(t *testing.T) {
 	for i := range 200 {
 		c := r.connect(i)
 		for _, other := range r.config.Frontends[1:] {
-			if verdict, _ := r.run(arriving(c.up.between(c.up.src, other.Address).bytes())); verdict != dropped {
-				t.Fatalf("a packet from %v to %v was %s", c.up.src, other.Address, verdict)
+			if r.goesOn(c.up.between(c.up.src, other.Address)) {
+				t.Fatalf("a packet from %v to %v was forwarded", c.up.src, other.Address)
 			}
 		}
 		r.close(c)
@@ -283,7 +283,7 @@ func TestANATFlowWaitsForARouteAndItsSource(t *testing.T) {
 	r.frontend().Targets[0].Hop, r.frontend().Targets[0].Source = Hop{}, netip.Addr{}
 	r.apply()
 	first := r.opening(0)
-	r.wantDropped(arriving(first.bytes()), "no_route")
+	r.wantRefused(first, "no_route")
 	r.weigh(1)
 	r.wantSent(arriving(first.bytes()), toBackend(r.onward(first).bytes()))
 }
@@ -317,7 +317,7 @@ func TestHalfOpenFlowsHoldAQuarterOfTheTable(t *testing.T) {
 	r.wantHalfOpen(64)
 	r.forward(idle.up)
 	r.forward(flood[1000-64].up)
-	r.wantDropped(arriving(flood[1000-65].up.bytes()), "no_flow")
+	r.wantRefused(flood[1000-65].up, "no_flow")
 }
 
 func TestASlowHandshakeOutlastsAnyNumberOfQuickOnes(t *testing.T) {
@@ -359,8 +359,8 @@ func TestAFullTableEvictsNoOpenFlow(t *testing.T) {
 		all = append(all, r.connect(60+i))
 	}
 	r.wantFlows(64)
-	r.wantDropped(arriving(r.opening(64).bytes()), "table_full")
-	r.wantDropped(arriving(r.opening(64).with(ack, 1, 1).bytes()), "no_flow")
+	r.wantRefused(r.opening(64), "table_full")
+	r.wantRefused(r.opening(64).with(ack, 1, 1), "no_flow")
 
 	r.frontend().Stateless = true
 	r.apply()
@@ -393,7 +393,7 @@ func TestANATPortRestsBeforeItIsUsedAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := flowRig(t, PathNAT, 64, 1)
 			c := r.connect(0)
-			r.wantDropped(arriving(r.opening(1).bytes()), "no_nat_port")
+			r.wantRefused(r.opening(1), "no_nat_port")
 
 			closing := time.Now()
 			r.close(c)
@@ -408,10 +408,7 @@ func TestANATPortRestsBeforeItIsUsedAgain(t *testing.T) {
 
 func (r *rig) eventuallyOpens(client int) {
 	r.Helper()
-	eventually(r.T, "a NAT port was given out", func() bool {
-		verdict, _ := r.run(arriving(r.opening(client).bytes()))
-		return verdict == sent
-	})
+	eventually(r.T, "a NAT port was given out", func() bool { return r.goesOn(r.opening(client)) })
 }
 
 func TestNATPortsAreAllottedPerSourceAndBackend(t *testing.T) {
@@ -428,7 +425,7 @@ func TestNATPortsAreAllottedPerSourceAndBackend(t *testing.T) {
 	if len(tuples) != 32 {
 		t.Errorf("32 flows got %d tuples", len(tuples))
 	}
-	r.wantDropped(arriving(r.opening(99).bytes()), "no_nat_port")
+	r.wantRefused(r.opening(99), "no_nat_port")
 }
 
 // connectHost has the host itself connect to the backend, from the NAT address and port.
@@ -458,7 +455,7 @@ func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
 	if c := r.connect(0); c.down.dst == r.nat {
 		t.Errorf("the flow got %v, which the host is connected from", r.nat)
 	}
-	r.wantDropped(arriving(r.opening(1).bytes()), "no_nat_port")
+	r.wantRefused(r.opening(1), "no_nat_port")
 	r.wantPassed(arriving(r.opening(0).between(r.backend, r.nat).with(ack, 1, 1).bytes()))
 
 	must(t, own.Close())
@@ -558,7 +555,7 @@ func TestCountsSurviveCPUsRacing(t *testing.T) {
 			for i := range 3000 {
 				first := r.opening(i % 200)
 				verdict, out, err := r.tryRun(arriving(first.bytes()))
-				if err != nil || verdict != sent || i%5 == 0 {
+				if err != nil || !isForwarded(verdict, out) || i%5 == 0 {
 					continue
 				}
 				src, dst := ends(out)

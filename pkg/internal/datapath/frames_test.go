@@ -2,6 +2,7 @@ package datapath
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"net"
 	"net/netip"
 	"slices"
@@ -40,6 +41,9 @@ type segment struct {
 	payload  []byte
 	// options adds an IPv4 option or an IPv6 extension header.
 	options bool
+	// tcpOptions are those of a SYN.
+	tcpOptions []layers.TCPOption
+	window     uint16
 }
 
 func (s segment) between(src, dst netip.AddrPort) segment {
@@ -70,6 +74,7 @@ func (s segment) bytes() []byte {
 	tcp := &layers.TCP{
 		SrcPort: layers.TCPPort(s.src.Port()), DstPort: layers.TCPPort(s.dst.Port()), Seq: s.seq, Ack: s.ack,
 		FIN: s.flags&fin != 0, SYN: s.flags&syn != 0, RST: s.flags&rst != 0, ACK: s.flags&ack != 0,
+		Options: s.tcpOptions, Window: s.window,
 	}
 	return ipPacket(s.src.Addr(), s.dst.Addr(), layers.IPProtocolTCP, s.options, tcp, s.payload)
 }
@@ -85,6 +90,36 @@ func tooBig(src, dst netip.Addr, mtu uint16, quote []byte) []byte {
 	}
 	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypePacketTooBig, 0)}
 	return ipPacket(src, dst, layers.IPProtocolICMPv6, false, icmp, append(binary.BigEndian.AppendUint32(nil, uint32(mtu)), quote...))
+}
+
+// unreachable is the ICMP error that says that dst's port, or else its host, cannot be reached.
+func unreachable(src, dst netip.Addr, port bool, quote []byte) []byte {
+	if src.Is4() {
+		code := map[bool]uint8{true: layers.ICMPv4CodePort, false: layers.ICMPv4CodeHost}[port]
+		icmp := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeDestinationUnreachable, code)}
+		return ipPacket(src, dst, layers.IPProtocolICMPv4, false, icmp, quote)
+	}
+	code := map[bool]uint8{true: layers.ICMPv6CodePortUnreachable, false: layers.ICMPv6CodeAddressUnreachable}[port]
+	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeDestinationUnreachable, code)}
+	return ipPacket(src, dst, layers.IPProtocolICMPv6, false, icmp, append(make([]byte, 4), quote...))
+}
+
+// unreachableFor is that error about a short segment, with the IP header and 8 bytes as its quote.
+func unreachableFor(s segment, port bool) []byte {
+	header := map[bool]int{true: ipv4.headerBytes, false: ipv6.headerBytes}[s.src.Addr().Is4()]
+	return unreachable(s.dst.Addr(), s.src.Addr(), port, s.bytes()[:header+8])
+}
+
+// refusalOf is what a closed port answers to a short segment.
+func refusalOf(s segment) []byte {
+	reset := segment{src: s.dst, dst: s.src}
+	switch {
+	case s.udp:
+		return unreachableFor(s, true)
+	case s.flags&ack != 0:
+		return reset.with(rst, s.ack, 0).bytes()
+	}
+	return reset.with(rst|ack, 0, s.seq+uint32(len(s.payload)+bits.OnesCount8(uint8(s.flags&(syn|fin))))).bytes()
 }
 
 func ping(src, dst netip.Addr) []byte {
@@ -157,19 +192,25 @@ func patched(data []byte, offset int, bytes ...byte) []byte {
 	return data
 }
 
-// fragment marks an IP packet as the piece at an offset, in units of eight bytes.
+// fragment marks an IP packet as the piece at an offset, in units of eight bytes. Its id is 0.
 func fragment(packet []byte, offset uint16, more bool) []byte {
 	var flag uint16
 	if more {
 		flag = 1
 	}
 	if packet[0]>>4 == 4 {
-		return patched(packet, 6, binary.BigEndian.AppendUint16(nil, flag<<13|offset)...)
+		return withIPv4Checksum(patched(packet, 6, binary.BigEndian.AppendUint16(nil, flag<<13|offset)...))
 	}
-	header := append(binary.BigEndian.AppendUint16([]byte{packet[6], 0}, offset<<3|flag), 0, 0, 0, 1)
+	header := append(binary.BigEndian.AppendUint16([]byte{packet[6], 0}, offset<<3|flag), 0, 0, 0, 0)
 	packet = slices.Concat(packet[:40], header, packet[40:])
 	binary.BigEndian.PutUint16(packet[4:], uint16(len(packet)-40))
 	return patched(packet, 6, byte(layers.IPProtocolIPv6Fragment))
+}
+
+func withIPv4Checksum(packet []byte) []byte {
+	packet = patched(packet, 10, 0, 0)
+	binary.BigEndian.PutUint16(packet[10:], gopacket.FoldChecksum(gopacket.ComputeChecksum(packet[:4*(packet[0]&0xf)], 0)))
+	return packet
 }
 
 // ends reads the addresses and ports of a frame.

@@ -3,6 +3,7 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -17,8 +18,9 @@ type frontend struct {
 	choices *ebpf.Map
 	members []uint16 // target ids
 	table   []uint16 // indexes into members
-	// divert is nil until this process has written it.
+	// divert and allow are nil until this process has written them.
 	divert *Divert
+	allow  *[]netip.Prefix
 }
 
 // has reports whether table is the very one that was last written. Reading 500 takes 30 ms.
@@ -100,6 +102,9 @@ func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *ids) error {
 		m.frontends[want.Listener] = &frontend{id: id}
 	}
 	f := m.frontends[want.Listener]
+	if err := m.setAllow(f, want.Allow); err != nil {
+		return err
+	}
 
 	// One of the two may hand its connections to the other, so the taker goes first.
 	if len(members) == 0 {
@@ -204,8 +209,9 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 func (m *Maps) removeFrontend(listener Listener) error {
 	f := m.frontends[listener]
 	if err := errors.Join(
-		absentIsFine(m.objects.ChoiceTables.Delete(uint32(f.id))),
-		absentIsFine(m.objects.Selections.Delete(uint32(f.id))),
+		deleteInner(m.objects.ChoiceTables, f.id),
+		deleteInner(m.objects.Selections, f.id),
+		deleteInner(m.objects.AllowLists, f.id),
 	); err != nil {
 		return fmt.Errorf("remove %v from the maps: %w", listener.Address, err)
 	}

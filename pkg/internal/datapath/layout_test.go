@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"testing"
@@ -16,10 +17,10 @@ import (
 )
 
 func TestLimitsFitTheMaps(t *testing.T) {
-	got := []int{limit.Targets + 1, limit.Backends, limit.Sources, limit.Interfaces, limit.NoteBytes, 4 * limit.Frontends, limit.DivertSources}
+	got := []int{limit.Targets + 1, limit.Backends, limit.Sources, limit.Interfaces, limit.NoteBytes, 4 * limit.Frontends, limit.DivertSources, limit.AllowedPrefixes}
 	want := []int{
 		int(bpfLimitMAX_TARGETS), int(bpfLimitMAX_MEMBERS), int(bpfLimitMAX_SOURCES), int(bpfLimitMAX_LINKS),
-		len(bpfNote{}.Text), int(bpfLimitMAX_FRONTENDS), int(bpfLimitMAX_DIVERT_SOURCES),
+		len(bpfNote{}.Text), int(bpfLimitMAX_FRONTENDS), int(bpfLimitMAX_DIVERT_SOURCES), int(bpfLimitMAX_ALLOWED_PREFIXES),
 	}
 	if !slices.Equal(got, want) || slices.Contains(dropNames[:], "") {
 		t.Errorf("got limits %v, want %v; drop reasons are %q", got, want, dropNames)
@@ -55,13 +56,24 @@ func TestTheLayoutIsTheOneThatWasReleased(t *testing.T) {
 }
 
 func describeMaps(w io.Writer, spec *ebpf.CollectionSpec) {
-	for _, name := range slices.Sorted(slices.Values(pinnedNames(spec))) {
+	for _, name := range slices.Sorted(maps.Keys(spec.Maps)) {
+		if !isPinned(name) {
+			continue
+		}
 		m := spec.Maps[name]
 		fmt.Fprintf(w, "%s: %v of %d, %d to %d bytes, flags %d\n", name, m.Type, m.MaxEntries, m.KeySize, m.ValueSize, m.Flags)
 		if record, ok := m.Value.(*btf.Struct); ok {
-			for _, field := range record.Members {
-				fmt.Fprintf(w, "\t%d %s\n", field.Offset.Bytes(), field.Name)
-			}
+			describeFields(w, 0, record.Members)
+		}
+	}
+}
+
+func describeFields(w io.Writer, base uint32, fields []btf.Member) {
+	for _, field := range fields {
+		if union, ok := field.Type.(*btf.Union); ok && field.Name == "" {
+			describeFields(w, base+field.Offset.Bytes(), union.Members)
+		} else {
+			fmt.Fprintf(w, "\t%d %s\n", base+field.Offset.Bytes(), field.Name)
 		}
 	}
 }

@@ -18,15 +18,16 @@ import (
 )
 
 // Layout is the version of what is pinned. It rises with any change to
-// bpf/layout.h that an earlier or later lbd would misread.
-const Layout = 1
+// bpf/layout.h that an earlier or later lbd would misread. Every earlier one is migrated.
+const Layout = 2
 
 // Options says where the data path is pinned, and how large it is.
 type Options struct {
 	// PinDir is a directory on a bpffs. If it is on none, one is mounted there,
 	// which takes CAP_SYS_ADMIN.
 	PinDir string
-	// MaxFlows bounds the flow table. It must match what is already pinned.
+	// MaxFlows bounds the flow table. A pinned table of another size is resized by
+	// [Maps.Migrate], unless this is too small for its open flows.
 	MaxFlows int
 	// Locks, unless empty, holds copies of another's [Maps.Locks], which Close closes.
 	// Open then shares its lock, and changes nothing. Call [Maps.Reread] before all
@@ -38,14 +39,15 @@ type Options struct {
 type Maps struct {
 	mu sync.Mutex
 
+	*table
+	// next is the table that the flows are to move to, if MaxFlows has changed.
+	next      *table
 	dir       *pinDir
 	fresh     bool // nothing was pinned before Open
 	id        TableID
-	slotCount int
-	objects   bpfObjects
 	choices   *ebpf.MapSpec // of one frontend's table
 	selection *ebpf.MapSpec // of one frontend's Divert
-	shared    shared
+	allowList *ebpf.MapSpec // of one frontend's Allow
 
 	frontends   map[Listener]*frontend
 	records     map[uint16]bpfFrontend // those that are not zero, by id
@@ -56,8 +58,9 @@ type Maps struct {
 	node        bpfNode
 	routesMoved bool // and flows have yet to be told
 	natPorts    []uint16
+	settings    bpfSettings
 
-	silentCursor uint32 // the next slot for Silent
+	silentCursors [silenceKinds]uint32 // the next slot for Silent
 }
 
 // Open locks opts.PinDir, and loads the data path against the maps pinned
@@ -90,9 +93,10 @@ func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, e
 	}
 
 	m := &Maps{dir: dir, fresh: !dir.holdsState()}
-	if err := m.load(spec, opts.MaxFlows); err != nil {
+	if err := m.load(spec, opts.MaxFlows, !shared); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
+	m.id = m.geometry.tableID()
 	if shared {
 		return m, nil
 	}
@@ -127,7 +131,7 @@ func (m *Maps) Reread() error {
 		_ = f.choices.Close() // the data path holds it for as long as it needs it
 	}
 	m.natPorts = nil
-	if err := m.adopt(); err != nil {
+	if err := errors.Join(m.convert(), m.adopt()); err != nil {
 		return fmt.Errorf("read the maps in %s: %w", m.dir.path, err)
 	}
 	return nil
@@ -142,7 +146,7 @@ func (m *Maps) Close() error {
 		return nil
 	}
 
-	errs := []error{m.shared.unmap(), m.objects.Close()}
+	errs := []error{m.close(), m.next.close()}
 	for _, f := range m.frontends {
 		errs = append(errs, f.choices.Close())
 	}

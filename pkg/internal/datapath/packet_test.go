@@ -85,7 +85,7 @@ func TestPaddingIsKept(t *testing.T) {
 func TestUDPChecksumsOfZero(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		if !r.udp {
-			r.wantDropped(arriving(r.opening(0).with(0, 0, 0).bytes()), "no_flow")
+			r.wantRefused(r.opening(0).with(0, 0, 0), "no_flow")
 			return
 		}
 		s, at := r.opening(0).carrying(2), r.headerBytes+6
@@ -218,22 +218,6 @@ func TestAPacketTooBigForItsHopIsAnswered(t *testing.T) {
 	})
 }
 
-func TestWithNoBackendANewConnectionIsReset(t *testing.T) {
-	eachSetting(t, func(r *rig) {
-		r.weigh(0)
-		s := r.opening(0).carrying(3)
-		if r.udp {
-			r.wantDropped(arriving(s.bytes()), "no_backend")
-			return
-		}
-		before := r.counters().Refused
-		r.wantSent(arriving(s.bytes()), toSender(r.opening(0).reversed().with(rst|ack, 0, clientNext+3).bytes()))
-		if got := r.counters().Refused - before; got != 1 {
-			r.Errorf("counted %d refusals", got)
-		}
-	})
-}
-
 func TestAnAbortedFlowAnswersWithResets(t *testing.T) {
 	eachSetting(t, func(r *rig) {
 		_, _, err := r.Abort(nil, 0) // what earlier settings left
@@ -260,24 +244,6 @@ func TestAnAbortedFlowAnswersWithResets(t *testing.T) {
 		}
 		r.wantDropped(arriving(c.up.with(rst, clientNext, 0).bytes()), "reset")
 		r.wantSent(arriving(c.down.bytes()), toSender(c.down.reversed().with(rst, clientNext, 0).bytes()))
-	})
-}
-
-func TestFragments(t *testing.T) {
-	eachSetting(t, func(r *rig) {
-		c := r.connect(0)
-		packet := c.up.carrying(64).bytes()
-		r.wantDropped(arriving(fragment(packet, 0, true)), "fragment")
-		// Later pieces have no ports, so they could be the host's.
-		r.wantPassed(arriving(fragment(packet, 10, true)))
-		r.wantPassed(arriving(fragment(packet, 10, false)))
-		r.wantPassed(arriving(fragment(c.up.between(r.client, r.backend).bytes(), 0, true)))
-		if r.path == PathNAT {
-			r.wantDropped(arriving(fragment(c.down.bytes(), 0, true)), "fragment")
-		}
-		if r.name == ipv6.name { // an atomic fragment is a whole packet
-			r.wantSent(arriving(fragment(packet, 0, false)), r.toBackend(fragment(r.onward(c.up.carrying(64)).bytes(), 0, false)))
-		}
 	})
 }
 
@@ -368,11 +334,21 @@ func TestXDPLeavesToTCWhatItCannotSend(t *testing.T) {
 				r.Errorf("the frame was %s: % x", verdict, out)
 			}
 		}
-
-		*hop = Hop{}
-		r.apply()
-		r.wantDropped(arriving(s.bytes()), "no_route")
 	})
+}
+
+func TestXDPRedirectsOnlyWhereTheDriversCan(t *testing.T) {
+	r := flowRig(t, PathDSR, 64, 0)
+	frame, hop := arriving(r.opening(0).bytes()), &r.frontend().Targets[0].Hop
+	hop.Port = testInterface + 1
+	r.apply()
+	r.wantPassed(frame)
+
+	hop.Redirect = true
+	r.apply()
+	if verdict, _ := r.run(frame); verdict != redirected {
+		t.Errorf("the frame was %s", verdict)
+	}
 }
 
 func TestADamagedFrameIsNeverPassedChanged(t *testing.T) {

@@ -107,7 +107,7 @@ func TestManyFrontendsAreAllFound(t *testing.T) {
 
 	var displaced []int
 	for i, f := range r.config.Frontends {
-		r.wantDropped(arriving(segment{src: r.client, dst: f.Address, udp: true}.bytes()), "no_backend")
+		r.wantRefused(segment{src: r.client, dst: f.Address, udp: true}, "no_backend")
 		if r.frontends[f.Listener].id != f.home() {
 			displaced = append(displaced, i)
 		}
@@ -124,11 +124,11 @@ func TestManyFrontendsAreAllFound(t *testing.T) {
 	}
 	r.apply()
 	for i, f := range all {
-		frame := arriving(segment{src: r.client, dst: f.Address, udp: true}.bytes())
+		datagram := segment{src: r.client, dst: f.Address, udp: true}
 		if slices.Contains(displaced, i) {
-			r.wantDropped(frame, "no_backend")
+			r.wantRefused(datagram, "no_backend")
 		} else {
-			r.wantPassed(frame)
+			r.wantPassed(arriving(datagram.bytes()))
 		}
 	}
 }
@@ -140,6 +140,7 @@ func TestARefusedConfigChangesNothing(t *testing.T) {
 		"source addresses":   func(f *Frontend) { f.Sources = make([]netip.Addr, limit.Sources+1) },
 		"idle timeout":       func(f *Frontend) { f.IdleTimeout = 0 },
 		"entries":            func(f *Frontend) { f.Table = f.Table[:7] },
+		"prefixes to allow":  func(f *Frontend) { f.Allow = make([]netip.Prefix, limit.AllowedPrefixes+1) },
 		"0 to 100":           func(f *Frontend) { f.Divert = &Divert{Percent: 101} },
 		"prefixes to divert": func(f *Frontend) { f.Divert = &Divert{Sources: make([]netip.Prefix, limit.DivertSources+1)} },
 		"cannot divert": func(f *Frontend) {
@@ -188,8 +189,6 @@ func TestOpenRefusesWhatItCannotTakeOver(t *testing.T) {
 	wantError(t, Remove(dir, nil), "already running")
 
 	must(t, r.Close())
-	wantError(t, try(128), "maxFlows is 128", "made for 64", "lbd detach")
-
 	later := filepath.Join(dir, "lbd-v99")
 	must(t, os.Mkdir(later, 0o700))
 	wantError(t, try(64), "layout 99")
@@ -231,6 +230,15 @@ func TestNothingIsLeftOfAMountThatOpenMade(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(root, "precious"), nil, 0o600))
 	_, err := Open(Options{PinDir: root, MaxFlows: 64})
 	wantError(t, err, "would hide its files")
+}
+
+func TestPinnedTakesADirectorysNameLiterally(t *testing.T) {
+	root := t.TempDir()
+	must(t, os.MkdirAll(filepath.Join(root, "pins[1]", "lbd-v1"), 0o700))
+	must(t, os.Mkdir(filepath.Join(root, "pins*"), 0o700))
+	if !Pinned(filepath.Join(root, "pins[1]")) || Pinned(filepath.Join(root, "pins*")) {
+		t.Error("the name was taken for a pattern")
+	}
 }
 
 // Kernels with tcx take this way only for an interface that already has a filter.

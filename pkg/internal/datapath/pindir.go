@@ -16,26 +16,36 @@ import (
 // The entries that lbd makes in its directory, which it may share with other
 // programs. A bpffs holds no plain files, so empty directories serve as marks.
 const (
-	statePrefix = "lbd-v"       // and the layout: holds maps/ and links/
-	stagingName = "lbd-staging" // becomes the above, whole or not at all
+	statePrefix = "lbd-v"       // and the layout: holds the three below
+	stagingName = "lbd-staging" // holds pins that are being made or removed, and that nothing reads
 	mountedMark = "lbd-mounted" // lbd mounted this bpffs
 	createdMark = "lbd-made-"   // and how many levels of the path lbd created
+)
+
+// The directories in the state's.
+const (
+	mapsName    = "maps"
+	linksName   = "links"
+	resizedName = "resized" // takes the place of maps, once all flows have moved to its table
 )
 
 // pinDir is a directory on a bpffs, locked against other processes.
 type pinDir struct {
 	path    string
+	layout  int // of what is pinned, or will be
 	locks   []*os.File
 	mounted bool
 	created int
 }
+
+func newPinDir(path string) *pinDir { return &pinDir{path: filepath.Clean(path), layout: Layout} }
 
 // claimPinDir locks the directory, creating and mounting it as need be.
 func claimPinDir(path string) (*pinDir, error) {
 	if path == "" {
 		return nil, errors.New("pinDir is empty; name a directory for the state that outlives lbd")
 	}
-	d := &pinDir{path: filepath.Clean(path)}
+	d := newPinDir(path)
 	for p := d.path; !exists(p) && p != filepath.Dir(p); p = filepath.Dir(p) {
 		d.created++
 	}
@@ -53,7 +63,8 @@ func claimPinDir(path string) (*pinDir, error) {
 
 // sharePinDir takes a directory that another process has locked, and pinned maps in.
 func sharePinDir(path string, locks []*os.File) (*pinDir, error) {
-	d := &pinDir{path: filepath.Clean(path), locks: locks}
+	d := newPinDir(path)
+	d.locks = locks
 	info, err := os.Stat(d.path)
 	if err != nil || !slices.ContainsFunc(locks, func(f *os.File) bool {
 		locked, err := f.Stat()
@@ -97,7 +108,7 @@ func (d *pinDir) prepare() error {
 	return nil
 }
 
-// readMarks learns what an earlier lbd set up, and refuses another layout.
+// readMarks learns what an earlier lbd set up, and refuses a layout that it does not know.
 func (d *pinDir) readMarks() error {
 	entries, err := os.ReadDir(d.path)
 	if err != nil {
@@ -105,9 +116,13 @@ func (d *pinDir) readMarks() error {
 	}
 	for _, entry := range entries {
 		name := entry.Name()
-		if version, ok := strings.CutPrefix(name, statePrefix); ok && version != strconv.Itoa(Layout) {
-			return fmt.Errorf("pinDir %s holds maps of layout %s, and this lbd knows layout %d; run the lbd that pinned them, or its \"lbd detach\", which ends their connections",
-				d.path, version, Layout)
+		if version, ok := strings.CutPrefix(name, statePrefix); ok {
+			layout, _ := strconv.Atoi(version)
+			if layout < 1 || layout > Layout {
+				return fmt.Errorf("pinDir %s holds maps of layout %s, and this lbd knows layouts up to %d; run the lbd that pinned them, or its \"lbd detach\", which ends their connections",
+					d.path, version, Layout)
+			}
+			d.layout = layout
 		}
 		if levels, ok := strings.CutPrefix(name, createdMark); ok {
 			d.created, _ = strconv.Atoi(levels)
@@ -141,8 +156,10 @@ func (d *pinDir) join(names ...string) string {
 	return filepath.Join(append([]string{d.path}, names...)...)
 }
 
+func stateName(layout int) string { return statePrefix + strconv.Itoa(layout) }
+
 func (d *pinDir) state(names ...string) string {
-	return d.join(statePrefix+strconv.Itoa(Layout), filepath.Join(names...))
+	return d.join(stateName(d.layout), filepath.Join(names...))
 }
 
 func (d *pinDir) holdsState() bool { return exists(d.state()) }

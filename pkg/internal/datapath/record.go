@@ -16,7 +16,7 @@ type Stage uint8
 // The stages. A half-open flow has no record.
 const (
 	StageOpen Stage = iota + 1
-	// StageFinishing follows the client's FIN, where the backend's side does not pass.
+	// StageFinishing follows the client's FIN or its long silence, where the backend's side does not pass.
 	StageFinishing
 	StageClosed
 	// StageAborted follows a reset by the node that carried the flow.

@@ -22,6 +22,9 @@ func Remove(dir string, release func(addr netip.Addr, index int) error) error {
 	}
 	defer d.unlock()
 
+	if err := d.finishRenaming(); err != nil {
+		return fmt.Errorf("pinDir %s: %w", dir, err)
+	}
 	addresses, err := d.addresses()
 	if err != nil {
 		return fmt.Errorf("pinDir %s: %w", dir, err)

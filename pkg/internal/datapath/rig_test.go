@@ -32,10 +32,12 @@ const (
 	passed  verdict = "passed"
 	dropped verdict = "dropped"
 	sent    verdict = "sent"
+	// redirected is for XDP. At tc that is how every frame is sent.
+	redirected verdict = "redirected"
 )
 
 var verdicts = map[hook]map[int32]verdict{
-	hookXDP: {1: dropped, 2: passed, 3: sent, 4: "redirected"},
+	hookXDP: {1: dropped, 2: passed, 3: sent, 4: redirected},
 	hookTC:  {-1: passed, 2: dropped, 7: sent},
 }
 
@@ -115,6 +117,7 @@ func newRig(t *testing.T, m *Maps, hook hook, family family, path Path, udp bool
 		Routes:    []Route{{family.everyone, hopTo(gatewayMAC)}},
 		NATPorts:  []uint16{family.nat.Port()},
 	}
+	must(t, m.SetCopying(CopyingOff))
 	r.weigh(1)
 	return r
 }
@@ -203,6 +206,21 @@ func (r *rig) wantDropped(in []byte, reason string) {
 	}
 }
 
+// wantRefused expects the answer of a host on which nothing listens.
+func (r *rig) wantRefused(s segment, reason string) {
+	r.Helper()
+	r.wantAnswer(s, refusalOf(s), reason)
+}
+
+func (r *rig) wantAnswer(s segment, answer []byte, reason string) {
+	r.Helper()
+	before := r.counters().Drops[reason]
+	r.wantSent(arriving(s.bytes()), toSender(answer))
+	if drops := r.counters().Drops; drops[reason] != before+1 {
+		r.Errorf("the packet was not counted as %s; drops are %v", reason, drops)
+	}
+}
+
 func (r *rig) counters() Counters {
 	r.Helper()
 	counters, err := r.Counters()
@@ -254,11 +272,42 @@ func (r *rig) connect(client int) connection {
 	return c
 }
 
+// isForwarded tells a frame that goes on from an answer to its sender.
+func isForwarded(verdict verdict, out []byte) bool {
+	return verdict == sent && mac(out[:6]) != senderMAC
+}
+
+func (r *rig) goesOn(s segment) bool {
+	r.Helper()
+	return isForwarded(r.run(arriving(s.bytes())))
+}
+
+// age makes every flow's last packet that much older.
+func (r *rig) age(d time.Duration) {
+	r.Helper()
+	for slot, live := range r.slots() {
+		flow := *live
+		flow.Seen -= uint32(d / tick)
+		must(r.T, r.objects.Flows.Put(slot, flow))
+	}
+}
+
+// sweep waits until the data path's timer has visited every flow of a small table.
+func (r *rig) sweep() {
+	r.Helper()
+	start, err := r.now()
+	must(r.T, err)
+	eventually(r.T, "the clock moved on", func() bool {
+		now, err := r.now()
+		return err == nil && now-start > 30
+	})
+}
+
 // forward sends a segment that must go on, and returns the frame that does.
 func (r *rig) forward(s segment) []byte {
 	r.Helper()
 	verdict, out := r.run(arriving(s.bytes()))
-	if verdict != sent || mac(out[:6]) == senderMAC {
+	if !isForwarded(verdict, out) {
 		r.Fatalf("a packet from %v to %v was %s, not forwarded; drops are %v", s.src, s.dst, verdict, r.counters().Drops)
 	}
 	return out

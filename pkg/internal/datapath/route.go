@@ -127,7 +127,7 @@ func (m *Maps) setRoutes(links []Hop, routes []Route) error {
 	if !m.routesMoved && node == m.node {
 		return nil
 	}
-	node.RouteEpoch = max(node.RouteEpoch+1, 1) // a new flow holds epoch 0
+	node.RouteEpoch = uint32(max(uint16(node.RouteEpoch+1), 1)) // a new flow holds epoch 0
 	if err := m.objects.Node.Put(only, node); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ type shared struct {
 	flows    []bpfFlow
 	tags     []bpfTags
 	loads    []bpfLoad
+	health   []bpfHealth
 	marks    []bpfMarks
 	carriers []bpfCarriers
 	inbox    []bpfCopy
@@ -27,13 +28,14 @@ func (s *shared) mapInto(maps *bpfMaps) error {
 		mapArray(s, &s.flows, maps.Flows, unix.PROT_READ),
 		mapArray(s, &s.tags, maps.Tags, unix.PROT_READ),
 		mapArray(s, &s.loads, maps.Loads, unix.PROT_READ|unix.PROT_WRITE),
+		mapArray(s, &s.health, maps.Health, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.marks, maps.Marks, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.carriers, maps.Carriers, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.inbox, maps.Inbox, unix.PROT_READ|unix.PROT_WRITE),
 	)
 }
 
-func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfMarks | bpfCarriers | bpfCopy](s *shared, into *[]T, array *ebpf.Map, protection int) error {
+func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy](s *shared, into *[]T, array *ebpf.Map, protection int) error {
 	count := int(array.MaxEntries())
 	memory, err := unix.Mmap(array.FD(), 0, count*int(array.ValueSize()), protection, unix.MAP_SHARED)
 	if err != nil {

@@ -31,6 +31,7 @@ func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs 
 		if err := m.objects.Traffic.Put(uint32(t.id), []bpfTraffic{}); err != nil {
 			return 0, err
 		}
+		m.shared.health[t.id] = bpfHealth{}
 	}
 
 	hop, err := m.hopID(want.Hop)

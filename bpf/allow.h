@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Which clients may open a connection.
+#pragma once
+
+#include "layout.h"
+
+GLOBAL bool is_listed(__u32 frontend, const struct tuple *tuple)
+{
+	void *list = bpf_map_lookup_elem(&allow_lists, &frontend);
+	if (!list || !tuple)
+		return true;
+	struct prefix key = whole_address(&tuple->src);
+	return bpf_map_lookup_elem(list, &key);
+}
+
+// is_allowed spares the call where there is no list.
+INLINE bool is_allowed(__u32 frontend, const struct tuple *tuple)
+{
+	return !bpf_map_lookup_elem(&allow_lists, &frontend) || is_listed(frontend, tuple);
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Fragments. Only the first of a datagram has the ports, so it leaves them in a small table for the
+// others. Each fragment then finds its flow as a whole packet does, or else passes to the host.
+#pragma once
+
+#include "frame.h"
+#include "layout.h"
+
+enum fragment_ticks {
+	DATAGRAM_LIFETIME = 5 * TICKS_PER_SECOND,
+};
+
+INLINE bool read_datagram_key(struct frame frame, const struct packet *packet,
+			      struct datagram_key *key)
+{
+	key->src = packet->tuple.src;
+	key->dst = packet->tuple.dst;
+	if (packet->ipv6) {
+		struct ipv6_extension *header =
+			frame_at(frame, packet->fragment_at, sizeof(*header));
+		if (header)
+			key->id = header->id;
+		return header;
+	}
+	struct ipv4 *header = frame_at(frame, packet->fragment_at, sizeof(*header));
+	if (header)
+		key->id = header->id;
+	key->protocol = packet->tuple.protocol;
+	return header;
+}
+
+// follow_fragment notes a first fragment's ports, and gives them to a later one. It returns false
+// for a later fragment whose first has not come this way.
+INLINE bool follow_fragment(struct frame frame, struct packet *packet)
+{
+	struct datagram_key key = {};
+	if (!packet || !read_datagram_key(frame, packet, &key))
+		return false;
+	struct tuple *tuple = &packet->tuple;
+
+	if (packet->kind != PACKET_LATER_FRAGMENT) {
+		struct datagram first = {};
+		first.until = now() + DATAGRAM_LIFETIME;
+		first.src_port = tuple->src_port;
+		first.dst_port = tuple->dst_port;
+		first.protocol = tuple->protocol;
+		bpf_map_update_elem(&datagrams, &key, &first, BPF_ANY);
+		return true;
+	}
+
+	struct datagram *first = bpf_map_lookup_elem(&datagrams, &key);
+	if (!first || !is_before(first->until, DATAGRAM_LIFETIME))
+		return false;
+	tuple->src_port = first->src_port;
+	tuple->dst_port = first->dst_port;
+	tuple->protocol = first->protocol;
+	return true;
+}
+AT_EACH_HOOK(bool, follow_fragment, (struct packet * packet), (packet))
+
+// renumber_fragment changes the id of a fragment that NAT is about to translate. NAT gives many
+// senders one address, and the receiver would join their fragments if they chose the same id.
+INLINE bool renumber_fragment(struct frame frame, const struct packet *packet)
+{
+	if (!packet)
+		return false;
+	__u32 shift = hash_addr(geometry.secret, &packet->tuple.src, 0);
+
+	if (packet->ipv6) {
+		struct ipv6_extension *header =
+			frame_at(frame, packet->fragment_at, sizeof(*header));
+		if (!header)
+			return false;
+		__be32 old = header->id, new = old + shift;
+		header->id = new;
+		if (frame.hook == HOOK_TC)
+			bpf_csum_update(frame.skb, sum_change(old, new));
+		return true;
+	}
+
+	struct ipv4 *header = frame_at(frame, packet->fragment_at, sizeof(*header));
+	if (!header)
+		return false;
+	__be16 old = header->id, new = old + shift;
+	header->id = new;
+	header->checksum = adjust(header->checksum, sum_change(old, new));
+	return true;
+}
+AT_EACH_HOOK(bool, renumber_fragment, (const struct packet *packet), (packet))

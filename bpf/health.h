@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What the data path learns of a backend by itself. It acts on that for a short while, which covers
+// the time until lbd's probes notice, and works while lbd is stopped.
+#pragma once
+
+#include "layout.h"
+
+enum health_ticks {
+	AVOID_FOR = 2 * TICKS_PER_SECOND,
+};
+
+INLINE bool is_avoided(__u32 target)
+{
+	struct health *seen = element(health, target);
+	return seen && is_before(ONCE(seen->avoided_until), AVOID_FOR);
+}
+
+INLINE bool is_refusing(__u32 target)
+{
+	struct health *seen = element(health, target);
+	return seen && is_before(ONCE(seen->refusing_until), AVOID_FOR);
+}
+
+INLINE void avoid(__u32 target)
+{
+	struct health *seen = element(health, target);
+	if (seen)
+		seen->avoided_until = now() + AVOID_FOR;
+}
+
+INLINE void note_refusal(__u32 target)
+{
+	struct health *seen = element(health, target);
+	if (!seen)
+		return;
+	atomic_add(&seen->refused, 1);
+	seen->refusing_until = seen->avoided_until = now() + AVOID_FOR;
+}
+
+INLINE void note_no_port(__u32 target)
+{
+	struct health *seen = element(health, target);
+	if (seen)
+		atomic_add(&seen->ports_exhausted, 1);
+}
+
+INLINE void note_answer(__u32 target)
+{
+	struct health *seen = element(health, target);
+	// All CPUs read this line, so it is written once a tick at most.
+	if (seen && seen->answered_at != now())
+		seen->answered_at = now();
+}
+
+// note_unanswered takes in a SYN that was sent at a tick and has had no answer. It reports whether
+// the target is to blame: one that has answered another SYN since then has only lost a packet.
+INLINE bool note_unanswered(__u32 target, __u32 sent_at)
+{
+	struct health *seen = element(health, target);
+	if (!seen || (__u32)ticks_since(seen->answered_at) <= (__u32)ticks_since(sent_at))
+		return false;
+	atomic_add(&seen->unanswered, 1);
+	return true;
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Opening a flow for a client's first packet.
+#pragma once
+
+#include "pick.h"
+#include "plan.h"
+#include "ports.h"
+#include "redispatch.h"
+
+// path_for is the target's path, unless that is direct and nothing listens for this flow.
+INLINE enum flow_path path_for(void *context, const struct target *target, struct packet *packet)
+{
+	if (target->path != PATH_DIRECT)
+		return target->path;
+
+	__be16 port = packet->tuple.src_port;
+	packet->tuple.src_port = UNSTEERED_PORT;
+	enum host_socket socket = host_socket(context, &packet->tuple);
+	packet->tuple.src_port = port;
+	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
+}
+
+// open_to plans a packet by a new flow to the plan's target. It returns ACTION_UNDECIDED if the
+// table has no room, and ACTION_REFUSE if that target cannot take the flow.
+INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
+			   struct packet *packet, struct plan *plan)
+{
+	if (!frontend || !packet || !plan)
+		return ACTION_DROP;
+	struct target *target = element(targets, plan->target);
+	// With no route there is no source address yet, and a flow would keep the lack of one.
+	if (!target || (target->path == PATH_NAT && !target->hop))
+		return refuse_for(plan, DROP_NO_ROUTE);
+
+	__u32 slot = claim_slot(plan->place.home);
+	struct flow *flow = element(flows, slot);
+	if (!flow)
+		return ACTION_UNDECIDED;
+
+	flow->client = packet->tuple.src;
+	flow->client_port = packet->tuple.src_port;
+	flow->frontend = frontend->id;
+	flow->target = plan->target;
+	flow->seen = now();
+	flow->client_next = packet->seq + 1; // a backend may ignore data that comes with the SYN
+	flow->client_ack = 0;
+	flow->route_epoch = 0;
+	flow->tries = plan->tries + 1; // for UDP, the first request
+	flow->awaits_client = false;
+	flow->link = packet->link;
+	flow->path = path_for(frame.context, target, packet);
+	if (flow->path == PATH_NAT) {
+		if (!assign_source(frame.context, frontend, target, flow, slot, &plan->tuple)) {
+			vacate(flow, slot);
+			note_no_port(plan->target);
+			return refuse_for(plan, DROP_NO_NAT_PORT);
+		}
+		if (packet->tuple.protocol == IP_TCP)
+			keep_syn_options(frame, packet, flow, slot);
+	}
+
+	// lbd counts a TCP connection that it relays when it takes the flow over.
+	struct traffic *counts = element(traffic, plan->target);
+	if (counts && (flow->path != PATH_RELAY || packet->tuple.protocol == IP_UDP))
+		counts->opened++;
+
+	enum action action = to_backend(flow, plan);
+	publish_flow(flow, slot, plan->place.tag, with_phase(flow->state, PHASE_HALF_OPEN));
+	return action;
+}
+AT_EACH_HOOK(enum action, open_to,
+	     (const struct frontend *frontend, struct packet *packet, struct plan *plan),
+	     (frontend, packet, plan))
+
+// pick_instead avoids a target that cannot take a flow. It returns one that is not avoided, or 0.
+GLOBAL __u32 pick_instead(__u32 frontend, __u32 target)
+{
+	avoid(target);
+	__u32 other = pick_lightest(frontend, 0, bpf_get_prandom_u32(), target);
+	return is_avoided(other) ? 0 : other;
+}
+
+// open_flow plans a packet by a new flow, or returns ACTION_UNDECIDED if the table has no room.
+// The plan may name the target already.
+INLINE enum action open_flow(struct frame frame, const struct frontend *frontend,
+			     struct packet *packet, struct plan *plan)
+{
+	plan->target = plan->target ?: pick_target(frontend, &packet->tuple);
+	if (!plan->target)
+		return refuse_for(plan, is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND);
+
+#pragma nounroll
+	for (int i = 0; i < MAX_TRIES && plan->target; i++) {
+		enum action action = call_at_hook(open_to, frame, frontend, packet, plan);
+		if (action != ACTION_REFUSE)
+			return action;
+		plan->target = pick_instead(frontend->id, plan->target);
+	}
+	return ACTION_REFUSE;
+}

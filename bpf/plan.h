@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// What is to become of a packet.
+#pragma once
+
+#include "track.h"
+
+enum action {
+	ACTION_UNDECIDED,
+	ACTION_PASS,	  // not ours, or for lbd's own socket
+	ACTION_DELIVER,	  // to a backend on this node
+	ACTION_FORWARD,	  // as it is
+	ACTION_TRANSLATE, // and forward
+	ACTION_TUNNEL,	  // forward inside another IP header
+	ACTION_DROP,
+	ACTION_REFUSE, // drop, and tell the sender
+};
+
+// What an action needs to know.
+struct plan {
+	struct tuple tuple; // to translate to
+	__u32 target, hop;
+	enum drop reason;
+	struct place place; // for a new flow
+	enum side side;
+	__u8 tries; // of a flow that is being redispatched, so far
+};
+
+INLINE enum action drop_for(struct plan *plan, enum drop reason)
+{
+	plan->reason = reason;
+	return ACTION_DROP;
+}
+
+INLINE enum action refuse_for(struct plan *plan, enum drop reason)
+{
+	plan->reason = reason;
+	return ACTION_REFUSE;
+}
+
+// to_backend plans the way of a client's packet on a flow.
+INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
+{
+	plan->target = flow->target;
+	struct target *target = element(targets, plan->target);
+	if (!target)
+		return refuse_for(plan, DROP_NO_BACKEND);
+	plan->hop = target->hop;
+
+	switch (flow->path) {
+	case PATH_NAT:
+		set_ends(&plan->tuple, &flow->source, flow->source_port, &target->backend,
+			 target->backend_port);
+		return ACTION_TRANSLATE;
+	case PATH_DSR:
+		return ACTION_FORWARD;
+	case PATH_IPIP:
+		return ACTION_TUNNEL;
+	case PATH_DIRECT:
+		return ACTION_DELIVER;
+	default:
+		return ACTION_PASS;
+	}
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Moving a NAT flow off a backend that refuses it or does not answer. The flow is released, and the
+// plan names the target of the flow that takes its place.
+#pragma once
+
+#include "pick.h"
+#include "plan.h"
+#include "syn.h"
+
+enum redispatch_limit {
+	MAX_TRIES = 8,
+	// A SYN that comes again sooner is a duplicate, or the same packet at tc after XDP.
+	RETRANSMISSION_GAP = TICKS_PER_SECOND / 2,
+};
+
+INLINE bool is_unanswered(__u32 state)
+{
+	return phase(state) == PHASE_HALF_OPEN && !(state & FLOW_ANSWERED);
+}
+
+// next_to_try returns the target that gets an unanswered flow's SYN next, or 0. If all the others
+// are avoided, it still tries one, which may have come back.
+INLINE __u32 next_to_try(const struct flow *flow)
+{
+	if (flow->tries >= MAX_TRIES)
+		return 0;
+	__u32 other = pick_other(flow);
+	return flow->tries > 1 && is_avoided(other) ? 0 : other;
+}
+
+// after_retransmission takes in a SYN that repeats that of an unanswered flow. It returns the
+// target to move to, or 0. Without NAT an answer may have gone by unseen, so the flow stays.
+GLOBAL __u32 after_retransmission(__u32 slot)
+{
+	struct flow *flow = element(flows, slot);
+	if (!flow || ticks_since(flow->seen) < RETRANSMISSION_GAP || flow->path == PATH_RELAY)
+		return 0;
+	bool silent = note_unanswered(flow->target, flow->seen);
+	if (flow->path != PATH_NAT)
+		return 0;
+	if (silent)
+		avoid(flow->target);
+	return next_to_try(flow);
+}
+
+// after_refused_datagram returns the target that a UDP flow of a refusing backend moves to, or 0.
+GLOBAL __u32 after_refused_datagram(__u32 slot)
+{
+	struct flow *flow = element(flows, slot);
+	__u32 other = flow ? pick_other(flow) : 0;
+	return is_avoided(other) ? 0 : other;
+}
+
+// moves_elsewhere reports whether a client's SYN or datagram takes its live flow to another target.
+INLINE bool moves_elsewhere(const struct packet *packet, const struct found *found,
+			    struct plan *plan)
+{
+	const struct flow *flow = found->flow;
+
+	// A host sends few ICMP errors, so one that is about any flow speaks for all of them.
+	if (packet->tuple.protocol == IP_UDP) {
+		if (flow->path == PATH_NAT && (flow->refused || is_refusing(flow->target)))
+			plan->target = after_refused_datagram(found->slot);
+	} else if (is_unanswered(found->state)) {
+		plan->target = after_retransmission(found->slot);
+		plan->tries = flow->tries;
+	}
+	return plan->target;
+}
+
+// is_refusal reports whether a backend's packet turns a flow's SYN or datagram away.
+INLINE bool is_refusal(const struct packet *packet, const struct found *found)
+{
+	if (packet->tuple.protocol == IP_UDP)
+		return packet->unreachable;
+	if (!is_unanswered(found->state))
+		return false;
+	return packet->unreachable ||
+	       (packet->tcp_flags & TCP_RST &&
+		near(packet->ack, found->flow->client_next, HANDSHAKE_WINDOW));
+}
+
+enum redispatch {
+	REDISPATCH_NONE,   // the refusal goes on to the client
+	REDISPATCH_DONE,   // the frame and the packet are now the client's SYN
+	REDISPATCH_FAILED, // the frame is spoilt
+};
+
+// redispatch takes in a refusal. For TCP, it turns that into the client's SYN if there is another
+// backend to try. A datagram cannot be made again, so there the client's next one moves the flow.
+INLINE enum redispatch redispatch(struct frame frame, struct packet *packet, struct plan *plan,
+				  __u32 slot, __u32 state)
+{
+	struct flow *flow = element(flows, slot);
+	struct target *target = flow ? element(targets, flow->target) : NULL;
+	if (!packet || !plan || !target)
+		return REDISPATCH_NONE;
+
+	note_refusal(flow->target);
+	if (target->protocol == IP_UDP) {
+		flow->refused = true;
+		return REDISPATCH_NONE;
+	}
+	struct syn_options syn = flow->syn;
+	plan->target = syn.flags & SYN_KNOWN ? next_to_try(flow) : 0;
+	if (!plan->target)
+		return REDISPATCH_NONE;
+
+	plan->tries = flow->tries;
+	set_ends(&packet->tuple, &flow->client, flow->client_port, &target->listen,
+		 target->listen_port);
+	packet->seq = flow->client_next - 1;
+	packet->link = flow->link;
+	return release_flow(slot, state) && replace_with_syn(frame, packet, syn)
+		       ? REDISPATCH_DONE
+		       : REDISPATCH_FAILED;
+}
+AT_EACH_HOOK(enum redispatch, redispatch,
+	     (struct packet * packet, struct plan *plan, __u32 slot, __u32 state),
+	     (packet, plan, slot, state))

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Packets that have no flow here, while a peer's copy of that flow may still be on its way.
+// Once the wait is over, lbd resets their senders, who may not send again for a long time.
+#pragma once
+
+#include "answer.h"
+
+// awaits_copy reports whether such a packet must go unanswered for now.
+GLOBAL bool awaits_copy(const struct packet *packet)
+{
+	struct settings *node_settings = sole(settings);
+	if (!packet || node_settings->alone)
+		return false;
+	if (!is_answerable(packet))
+		return true;
+
+	struct stray *known = bpf_map_lookup_elem(&strays, &packet->tuple);
+	if (known) {
+		known->ack = packet->ack;
+		return ticks_since(known->since) < COPY_WAIT ||
+		       is_before(node_settings->copying_until, COPY_WAIT);
+	}
+	if (may_answer(ANSWER_RESET, 1)) {
+		struct stray first = {now(), packet->ack};
+		bpf_map_update_elem(&strays, &packet->tuple, &first, BPF_NOEXIST);
+	}
+	return true;
+}
