@@ -40,13 +40,14 @@ type socket struct {
 
 // turnedAway counts TCP connections that found no backend, datagrams that found
 // none, datagrams that found no room for a session, clients that found no descriptor,
-// and clients that were not allowed.
-type turnedAway struct{ refused, unserved, overflows, shed, denied uint64 }
+// clients that were not allowed, and datagrams that found a socket's queue full.
+type turnedAway struct{ refused, unserved, overflows, shed, denied, queueFull uint64 }
 
 func (t *turnedAway) add(s *socket) {
 	t.refused += s.picker.refused.Load()
 	t.overflows += s.Overflows()
 	t.shed += s.Shed()
+	t.queueFull += s.QueueDrops()
 	t.unserved += s.Unserved()
 	t.denied += s.picker.denied.Load()
 }

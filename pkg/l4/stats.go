@@ -74,6 +74,7 @@ type BackendStats struct {
 // The proxy's reasons. The data path counts the last two as well, and names all others.
 const (
 	dropSessionsFull DropReason = "sessions_full"
+	dropQueueFull    DropReason = "queue_full"
 	dropNoBackend    DropReason = "no_backend"
 	dropNotAllowed   DropReason = "not_allowed"
 )
@@ -98,6 +99,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	}
 	byProxy := b.proxy.turnedAway()
 	stats.Drops[dropSessionsFull] = byProxy.overflows
+	stats.Drops[dropQueueFull] = byProxy.queueFull
 	stats.Drops[dropNoBackend] = byProxy.unserved
 	stats.Drops[dropNotAllowed] = byProxy.denied
 	stats.Resets[resetNoBackend] += byProxy.refused

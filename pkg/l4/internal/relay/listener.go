@@ -84,6 +84,8 @@ type Listener struct {
 	// overflows counts the datagrams refused for want of room for a session, and unserved
 	// those for want of a backend.
 	overflows, unserved atomic.Uint64
+	// queueDrops is the latest reading of the socket's own count.
+	queueDrops atomic.Uint32
 	// shed counts the clients turned away for want of a descriptor.
 	shed     atomic.Uint64
 	short    func(error)
@@ -119,6 +121,7 @@ func newListener(config Config, socket listeningSocket, address netip.AddrPort, 
 }
 
 func (l *Listener) closeSocket() {
+	l.QueueDrops()       // This takes the last reading.
 	_ = l.socket.Close() // It fails only if closed already.
 	l.unbar()
 }

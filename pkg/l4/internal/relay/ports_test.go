@@ -248,7 +248,9 @@ func TestOneShotSessionsGiveUpTheirDescriptors(t *testing.T) {
 	// The clients' own sockets take descriptors too, so those run out before the quota does.
 	clients := 0
 	fill := func() {
-		for clients++; attempt(t, dialFrom(t, clients, udp), udp); clients++ {
+		for served := true; served; {
+			clients++
+			served = attempt(t, dialFrom(t, clients, udp), udp)
 		}
 		time.Sleep(portRest)
 	}

@@ -86,6 +86,22 @@ func TestAFullTableEvictsNoActiveSessionAndEmptiesByTimeout(t *testing.T) {
 	ask(t, second, "three", "a")
 }
 
+func TestAnOverflowOfTheSocketIsCounted(t *testing.T) {
+	const sent = 200
+	a, _ := newEcho(t, "a")
+	gate := make(chan struct{})
+	l := start(t, ListenUDP, Config{Picker: inOrder(a), Gate: gate, Reply: func(netip.AddrPort, []byte) {}})
+	client := dialUDP(t, l)
+	for range sent {
+		send(t, client, strings.Repeat("x", 60000))
+	}
+	close(gate)
+	eventually(t, "each datagram is relayed or counted", func() bool {
+		stats := a.Stats()
+		return l.QueueDrops() > 0 && stats.Packets-stats.Replies+l.QueueDrops() == sent
+	})
+}
+
 func TestRepliesCanBypassTheSocket(t *testing.T) {
 	a, _ := newEcho(t, "a")
 	replies := make(chan string, 1)

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"cmp"
+	"net"
 	"net/netip"
 	"syscall"
 	"time"
@@ -54,6 +55,24 @@ func enlargeQueue(listener syscall.Conn) {
 		}
 		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
 	})
+}
+
+// QueueDrops counts the datagrams that the kernel dropped because the listener read too
+// slowly. It is zero for TCP.
+func (l *Listener) QueueDrops() uint64 {
+	if udp, ok := l.socket.(*net.UDPConn); ok {
+		_ = withDescriptor(udp, func(fd int) error { // The last reading of a closed socket stands.
+			var info [unix.SK_MEMINFO_VARS]uint32
+			size := uint32(unsafe.Sizeof(info))
+			if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+				uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0); errno != 0 {
+				return errno
+			}
+			l.queueDrops.Store(info[unix.SK_MEMINFO_DROPS])
+			return nil
+		})
+	}
+	return uint64(l.queueDrops.Load())
 }
 
 // lastArrival returns when the host received the datagram that was read last, or else
