@@ -124,7 +124,7 @@ func TestBackendsThatShutOutASourceAreNotReady(t *testing.T) {
 		}
 		r.awaitState(ready, "b1", "b2", "b3", "b4")
 		r.expectOnlyBackend(r.config.vip6, "b4")
-		r.doctor().expectCalm()
+		r.doctor().expect(diagnosedFine, "probes", "4 of 4 backends passed")
 	})
 }
 
@@ -201,6 +201,10 @@ func TestAHealthPortsFirewallAloneCostsNoClient(t *testing.T) {
 		r.startLBD()
 		r.awaitStateBecause("b1", draining, "source "+firstSource, "pass from")
 		r.expectOnlyBackend(vip, "b1")
+
+		// The first client's unanswered SYN shows that its own port is shut too.
+		r.setInputRules(b1.host, "ip saddr "+firstSource+" drop")
+		r.expectConnectionRefused(vip)
 	})
 }
 

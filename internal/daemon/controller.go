@@ -51,7 +51,7 @@ type controller struct {
 
 func newController(t tiers, log *slog.Logger) *controller {
 	return &controller{
-		tiers: t, log: log, probes: newProbes(log), memory: newMemory(), failures: failures{},
+		tiers: t, log: log, probes: newProbes(t.path, log), memory: newMemory(), failures: failures{},
 		news: make(chan struct{}, 1), turned: make(chan struct{}, 1), readiness: readiness{changed: make(chan struct{}, 1)},
 		began: time.Now(), intake: intake{news: make(chan struct{}, 1), store: ingressfile.New("", log)},
 	}
@@ -122,6 +122,7 @@ func (c *controller) configure(cfg *config.Config) error {
 func (c *controller) run(ctx context.Context) {
 	ticker := time.NewTicker(pool.Tick)
 	defer ticker.Stop()
+	c.readTraffic() // since only growth from a first reading counts
 	for {
 		select {
 		case <-ctx.Done():

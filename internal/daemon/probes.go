@@ -24,7 +24,8 @@ const probeWarningGap = 10 * time.Second
 
 // probes keeps a watcher on each member of each pool, and collects the reports.
 type probes struct {
-	log *slog.Logger
+	path dataPath
+	log  *slog.Logger
 	// unsent spaces the warnings about probes that could not be made.
 	unsent rate.Sometimes
 	gate   *probe.Gate
@@ -56,9 +57,9 @@ type watched struct {
 	source netip.Addr
 }
 
-func newProbes(log *slog.Logger) *probes {
+func newProbes(path dataPath, log *slog.Logger) *probes {
 	p := &probes{
-		log: log, unsent: rate.Sometimes{Interval: probeWarningGap}, behind: rate.Sometimes{Interval: probeWarningGap},
+		path: path, log: log, unsent: rate.Sometimes{Interval: probeWarningGap}, behind: rate.Sometimes{Interval: probeWarningGap},
 		arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{},
 	}
 	p.gate = probe.NewGate(p.warnOfSkipped)

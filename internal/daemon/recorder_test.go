@@ -108,6 +108,10 @@ func (r *recorder) Stats() (stats l4.Stats, _ error) {
 
 func (r *recorder) SparePorts() (l4.SparePorts, error) { return l4.SparePorts{}, nil }
 
+func (r *recorder) RefusesUDP(context.Context, netip.AddrPort, netip.AddrPort) (bool, error) {
+	return false, nil
+}
+
 func (r *recorder) Flows(string) iter.Seq2[l4.Flow, error] {
 	return func(func(l4.Flow, error) bool) {}
 }

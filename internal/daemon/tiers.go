@@ -23,6 +23,7 @@ type dataPath interface {
 	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
 	Stats() (l4.Stats, error)
 	SparePorts() (l4.SparePorts, error)
+	RefusesUDP(ctx context.Context, listen, backend netip.AddrPort) (bool, error)
 	Flows(service string) iter.Seq2[l4.Flow, error]
 	Rebalance(context.Context, string, l4.RebalanceOptions) ([]l4.Shift, error)
 }

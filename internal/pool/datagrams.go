@@ -50,10 +50,10 @@ func (b *Backend) followRefusals(m Member, now time.Time) {
 func (b *Backend) observeDatagram(p Probe, now time.Time) {
 	d := &b.datagrams
 	switch {
-	case p.Outcome == Unsent, !b.Refusing:
+	case p.Outcome == Unsent:
 	case p.Outcome != Passed:
-		d.passes, d.detail = 0, p.Detail
-	case p.Started.After(d.refused):
+		b.Refusing, d.passes, d.detail = true, 0, p.Detail
+	case b.Refusing && p.Started.After(d.refused):
 		if d.passes++; d.passes >= datagramRise<<d.relapses {
 			b.Refusing, d.recovered = false, now
 		}

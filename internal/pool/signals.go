@@ -130,7 +130,7 @@ type Probe struct {
 	Address netip.AddrPort
 	// Source is the NAT source that it left from, or zero for the node's own address.
 	Source netip.Addr
-	// Datagram marks an empty UDP datagram to a backend that is [Record.Refusing].
+	// Datagram marks an empty UDP datagram to the backend, whose verdict sets or clears [Record.Refusing].
 	Datagram bool
 	Outcome  Outcome
 	// Detail says in words why a probe did not pass.

@@ -134,7 +134,7 @@ type Record struct {
 	Discovered bool
 	// Guest means that it is a removed member which came with a peer's flows.
 	Guest bool
-	// Refusing means that it has refused a UDP client's datagram, and has not been seen to listen since.
+	// Refusing means that it has refused a UDP datagram, and has not been seen to listen since.
 	Refusing bool
 }
 

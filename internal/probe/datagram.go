@@ -11,8 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -59,10 +57,7 @@ func sendEmpty(backend netip.AddrPort, source Source) error {
 	ctx := context.Background()
 	conn, err := source.dial(ctx, "udp", backend, func(fd int) error {
 		// Without this, a socket is not told that the host is unreachable.
-		if backend.Addr().Is4() {
-			return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_RECVERR, 1)
-		}
-		return unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 1)
+		return queueErrors(fd, backend, 1)
 	})
 	if err != nil {
 		return err

@@ -93,18 +93,7 @@ func (s *Sender) KeepAlive(src, dst netip.AddrPort, seq, ack uint32) error {
 // ResetVia hands the reset to a neighbour on a link, whatever the routes say of
 // dst. That reaches a DSR backend, whose dst this host holds too.
 func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, ack uint32) error {
-	d, etherType := tcpReset(src, dst, seq, ack), uint16(unix.ETH_P_IPV6)
-	if d.dst.Is4() {
-		etherType = unix.ETH_P_IP
-	}
-	to := &unix.SockaddrLinklayer{Ifindex: link, Protocol: NetworkOrder(etherType), Halen: uint8(len(mac))}
-	copy(to.Addr[:], mac[:])
-
-	err := d.check()
-	if err == nil {
-		err = s.write(&s.frames, d.packet(), to)
-	}
-	if err != nil {
+	if err := s.sendVia(link, mac, tcpReset(src, dst, seq, ack)); err != nil {
 		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, net.HardwareAddr(mac[:]), err)
 	}
 	return nil
@@ -113,12 +102,7 @@ func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, a
 // ResetInside sends the reset through an IP-in-IP tunnel from entry to exit, which
 // may be of the other family.
 func (s *Sender) ResetInside(entry, exit netip.Addr, src, dst netip.AddrPort, seq, ack uint32) error {
-	d := tcpReset(src, dst, seq, ack)
-	err := d.check()
-	if err == nil {
-		err = s.send(d.inside(entry, exit))
-	}
-	if err != nil {
+	if err := s.sendInside(entry, exit, tcpReset(src, dst, seq, ack)); err != nil {
 		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, exit, err)
 	}
 	return nil
@@ -154,6 +138,30 @@ func (d datagram) check() error {
 		return unix.EMSGSIZE
 	}
 	return nil
+}
+
+func (s *Sender) sendVia(link int, mac [6]byte, d datagram) error {
+	if err := d.check(); err != nil {
+		return err
+	}
+	to := &unix.SockaddrLinklayer{Ifindex: link, Protocol: etherTypeOf(d.dst), Halen: uint8(len(mac))}
+	copy(to.Addr[:], mac[:])
+	return s.write(&s.frames, d.packet(), to)
+}
+
+// etherTypeOf returns that of addr's family, in network order.
+func etherTypeOf(addr netip.Addr) uint16 {
+	if addr.Is4() {
+		return NetworkOrder(unix.ETH_P_IP)
+	}
+	return NetworkOrder(unix.ETH_P_IPV6)
+}
+
+func (s *Sender) sendInside(entry, exit netip.Addr, d datagram) error {
+	if err := d.check(); err != nil {
+		return err
+	}
+	return s.send(d.inside(entry, exit))
 }
 
 // send leaves the way to the kernel's routes.

@@ -1,0 +1,61 @@
+package probe_test
+
+import (
+	"net/netip"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/internal/lab/labtest"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
+)
+
+func TestOnlyTheBackendsOwnHostCountsAsReached(t *testing.T) {
+	l := labtest.New(t)
+	node, router, backend, near, far := l.Host("node"), l.Router("router"), l.Host("backend"), l.Segment("near"), l.Segment("far")
+	near.Join(node, "eth0", "10.0.0.1/24", "fd00::1/64")
+	near.Join(router, "eth0", "10.0.0.254/24", "fd00::254/64")
+	far.Join(router, "eth1", "10.1.0.254/24", "fd01::254/64")
+	far.Join(backend, "eth0", "10.1.0.1/24", "fd01::1/64")
+	node.AddRoute("0.0.0.0/0", "10.0.0.254")
+	node.AddRoute("::/0", "fd00::254")
+	backend.AddRoute("0.0.0.0/0", "10.1.0.254")
+	backend.AddRoute("::/0", "fd01::254")
+	const closed, byBackend, byRouter, byNode = 1, 2, 3, 4
+	reject(t, backend, "input", "2")
+	reject(t, router, "forward", "3")
+	reject(t, node, "output", "4")
+
+	for _, ip := range []string{"10.1.0.1", "fd01::1"} {
+		for port, want := range map[uint16]bool{closed: true, byBackend: true, byRouter: false, byNode: false} {
+			h := health(config.ProbeTCP)
+			h.Timeout = 10 * time.Second
+			var last pool.Probe
+			err := node.Do(func() error {
+				probe.New(h).Probe(t.Context(), netip.AddrPortFrom(netip.MustParseAddr(ip), port), func(p pool.Probe) { last = p })
+				return nil
+			})
+			if err != nil || last.Outcome != pool.Refused || last.Reached != want {
+				t.Errorf("got %+v, %v; want a refusal with Reached %v", last, err, want)
+			}
+		}
+	}
+}
+
+// reject has a host's firewall answer a TCP port with "port unreachable".
+func reject(t *testing.T, host *lab.Host, hook, port string) {
+	t.Helper()
+	if _, err := exec.LookPath("nft"); err != nil {
+		labtest.Skip(t, "nft is not on PATH; install nftables")
+	}
+	nft, err := host.Start(exec.Command("nft", "table inet t { chain c { type filter hook "+hook+" priority 0; tcp dport "+port+" reject; }; }"))
+	if err == nil {
+		err = nft.Wait()
+	}
+	if err != nil {
+		t.Fatalf("nft on %s: %v", host, err)
+	}
+}

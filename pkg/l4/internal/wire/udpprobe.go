@@ -1,0 +1,85 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// EmptyUDPVia hands an empty datagram to a neighbour on a link, as [Sender.ResetVia] does a reset.
+func (s *Sender) EmptyUDPVia(link int, mac [6]byte, src, dst netip.AddrPort) error {
+	return s.sendVia(link, mac, udpDatagram(src, dst, nil))
+}
+
+// EmptyUDPInside sends an empty datagram through a tunnel, as [Sender.ResetInside] does a reset.
+func (s *Sender) EmptyUDPInside(entry, exit netip.Addr, src, dst netip.AddrPort) error {
+	return s.sendInside(entry, exit, udpDatagram(src, dst, nil))
+}
+
+// Refusals hears the ICMP errors that say "port unreachable" of datagrams from one port. It is
+// a packet socket, since the host's own stack drops an error that comes from a listen address.
+type Refusals struct{ socket *os.File }
+
+// ListenForRefusals starts to listen for errors about the datagrams from src.
+func ListenForRefusals(src netip.AddrPort) (Refusals, error) {
+	program, err := bpf.Assemble(refusalsOf(src))
+	if err != nil {
+		return Refusals{}, err
+	}
+	filter := make([]unix.SockFilter, len(program))
+	for i, in := range program {
+		filter[i] = unix.SockFilter{Code: in.Op, Jt: in.Jt, Jf: in.Jf, K: in.K}
+	}
+	// It gets no packet until it is bound, by when it has its filter.
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return Refusals{}, fmt.Errorf("open a packet socket: %w", err)
+	}
+	if err := errors.Join(
+		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
+		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: etherTypeOf(src.Addr())}),
+	); err != nil {
+		return Refusals{}, fmt.Errorf("set up a packet socket: %w", errors.Join(err, unix.Close(fd)))
+	}
+	return Refusals{os.NewFile(uintptr(fd), "packet socket")}, nil
+}
+
+// refusalsOf is a filter for IP packets without options or extension headers.
+func refusalsOf(src netip.AddrPort) []bpf.Instruction {
+	const icmpHeaderLen, ipv6HeaderLen = 8, 40
+	headerLen, protocolAt, protocol, kind := uint32(ipv6HeaderLen), uint32(6), uint32(unix.IPPROTO_ICMPV6), portUnreachable6
+	if src.Addr().Is4() {
+		headerLen, protocolAt, protocol, kind = ipv4HeaderLen, 9, unix.IPPROTO_ICMP, portUnreachable4
+	}
+	quoted := headerLen + icmpHeaderLen
+	var program []bpf.Instruction
+	require := func(at uint32, size int, value uint32) {
+		program = append(program, bpf.LoadAbsolute{Off: at, Size: size}, bpf.JumpIf{Val: value, SkipTrue: 1}, bpf.RetConstant{Val: 0})
+	}
+	require(protocolAt, 1, protocol)
+	require(headerLen, 2, uint32(be.Uint16(kind[:])))
+	require(quoted+protocolAt, 1, unix.IPPROTO_UDP)
+	require(quoted+headerLen, 2, uint32(src.Port()))
+	// An IP header ends with the source address, and then the destination.
+	address := src.Addr().AsSlice()
+	for i := 0; i < len(address); i += 4 {
+		require(quoted+headerLen-uint32(2*len(address)-i), 4, be.Uint32(address[i:]))
+	}
+	return append(program, bpf.RetConstant{Val: 1})
+}
+
+// Await reports whether an error comes before ctx ends.
+func (r Refusals) Await(ctx context.Context) bool {
+	defer context.AfterFunc(ctx, func() { _ = r.socket.SetReadDeadline(time.Now()) })()
+	_, err := r.socket.Read(make([]byte, 1))
+	return err == nil
+}
+
+// Close closes the socket.
+func (r Refusals) Close() error { return r.socket.Close() }
