@@ -13,7 +13,8 @@ const (
 	FilterName = "lbd"
 	// FilterHandle is its usual handle. It alternates with SpareFilterHandle, so that the
 	// filter can be added in a new place before it is removed from the old one.
-	FilterHandle, SpareFilterHandle = 0x1bd, 0x1be
+	FilterHandle      = 0x1bd
+	SpareFilterHandle = 0x1be
 	// FilterPriority is its priority unless another filter would run first.
 	FilterPriority = 0x1bd
 )

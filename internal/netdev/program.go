@@ -3,7 +3,10 @@ package netdev
 import "github.com/cilium/ebpf"
 
 // The names of lbd's programs in the kernel.
-const XDPProgram, TCProgram = "lbd_xdp", "lbd_tc"
+const (
+	XDPProgram = "lbd_xdp"
+	TCProgram  = "lbd_tc"
+)
 
 // ProgramName returns the name of a loaded program. It needs CAP_SYS_ADMIN.
 func ProgramName(id ebpf.ProgramID) (string, error) {

@@ -20,6 +20,8 @@ import (
 type network struct {
 	lab         *lab.Lab
 	front, back *lab.Segment
+	// cables holds the link of each machine's eth0.
+	cables map[*machine]*lab.Link
 
 	node, router, client, one, two, three, far *machine
 }
@@ -91,7 +93,7 @@ type machine struct {
 
 func newNetwork(t *testing.T, options ...lab.Option) *network {
 	l := labtest.New(t, options...)
-	n := &network{lab: l, front: l.Segment("front"), back: l.Segment("back")}
+	n := &network{lab: l, front: l.Segment("front"), back: l.Segment("back"), cables: map[*machine]*lab.Link{}}
 	wide := l.Segment("wan")
 	segments := map[subnet]*lab.Segment{front: n.front, back: n.back, wan: wide}
 
@@ -101,7 +103,7 @@ func newNetwork(t *testing.T, options ...lab.Option) *network {
 	}
 	join := func(h *lab.Host, p place) *machine {
 		m := &machine{h, p}
-		segments[p.subnet].Join(h, "eth0", p.prefixes()...)
+		n.cables[m] = segments[p.subnet].Join(h, "eth0", p.prefixes()...)
 		m.routeVia(place{p.subnet, 254})
 		return m
 	}

@@ -2,9 +2,10 @@ package l4_test
 
 import (
 	"log/slog"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -16,34 +17,29 @@ import (
 // closedPort is one on which no machine listens.
 const closedPort = 9
 
-// recordedLog keeps all that a balancer logs.
-type recordedLog struct {
-	mu   sync.Mutex
-	text strings.Builder
+// recordedLog is the file that a balancer logs to.
+type recordedLog struct{ path string }
+
+func (l recordedLog) String() string {
+	text, _ := os.ReadFile(l.path) // The test then misses what it looks for.
+	return string(text)
 }
 
-func (l *recordedLog) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *recordedLog) count(words string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), words)
-}
+func (l recordedLog) count(words string) int { return strings.Count(l.String(), words) }
 
 // newRecordedRig is newRig for a test that expects something in the log.
-func newRecordedRig(t *testing.T, hook l4.Hook) (*rig, *recordedLog) {
+func newRecordedRig(t *testing.T, hook l4.Hook) (*rig, recordedLog) {
 	t.Helper()
-	log := &recordedLog{}
+	log := recordedLog{filepath.Join(t.TempDir(), "log")}
+	file, err := os.Create(log.path)
+	must(t, err)
 	t.Cleanup(func() {
+		must(t, file.Close())
 		if t.Failed() {
-			t.Logf("the log:\n%s", &log.text)
+			t.Logf("the log:\n%s", log)
 		}
 	})
-	r := newRig(t, l4.Options{Hook: hook, Logger: slog.New(slog.NewTextHandler(log, nil))})
+	r := newRig(t, l4.Options{Hook: hook, Logger: slog.New(slog.NewTextHandler(file, nil))})
 	r.holdVIPs(t)
 	return r, log
 }

@@ -119,7 +119,7 @@ func testIPIP(t *testing.T, g guest, far *lab.Segment) {
 		g.write(t, "/root/"+name, string(content))
 	}
 	g.write(t, "/root/nginx.conf", tunnelServerConfig)
-	g.run(t, tunnelNetwork+tunnelBackend+tunnelServer+"\ndpkg --install /vagrant/dist/lbd_*.deb")
+	g.run(t, tunnelNetwork+tunnelBackend+tunnelServer)
 
 	for _, hook := range []string{"xdp", "tc"} {
 		t.Run(hook, func(t *testing.T) { s.testHook(t, hook) })

@@ -10,13 +10,13 @@ import (
 	"testing"
 )
 
-// Linux 6.1 is the oldest kernel that lbd supports, and has the VLANs and tunnel
-// devices that the machine itself may lack.
+// Linux 6.1 is the oldest kernel that lbd supports. It has no tcx, and has the VLANs, bonds
+// and tunnel devices that the machine itself may lack.
 func TestPacketsOnLinux61(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	far := s.lab.Segment("far")
-	g := s.boot(t, far)
+	far, outside, inside := s.lab.Segment("far"), s.lab.Segment("outside"), s.lab.Segment("inside")
+	g := s.boot(t, far, outside, inside)
 	g.awaitBoot(t)
 	g.expect(t, "uname -r | cut -d . -f 1,2", "6.1")
 
@@ -24,7 +24,11 @@ func TestPacketsOnLinux61(t *testing.T) {
 		const dir = "../../pkg/internal/datapath/"
 		g.runTests(t, "datapath.test -one-load", slices.Concat(testsIn(t, dir+"packet_test.go"), testsIn(t, dir+"tunnel_test.go")))
 	})
-	t.Run("l4", func(t *testing.T) { g.runTests(t, "l4.test", []string{"TestVLANs"}) })
+	t.Run("l4", func(t *testing.T) {
+		g.runTests(t, "l4.test", []string{"TestVLANs", "TestBonds", "TestXDPRedirectsOnlyWhereThatWorks", "TestTheFilterRunsBeforeOthers"})
+	})
+	g.run(t, "dpkg --install /vagrant/dist/lbd_*.deb")
+	t.Run("virtio", func(t *testing.T) { testVirtio(t, g, outside, inside) })
 	t.Run("ipip", func(t *testing.T) { testIPIP(t, g, far) })
 }
 
