@@ -31,6 +31,8 @@ type daemon struct {
 	socket   *admin.Socket
 	metrics  *net.TCPListener
 	systemd  *systemd
+	// pins is empty until a start has got as far as claiming its pinDir.
+	pins pinRecord
 
 	// binary is the path that lbd was started from.
 	binary string
@@ -139,7 +141,8 @@ func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
 	if err := checkFirewall(cfg, d.served); err != nil {
 		return err
 	}
-	if err := pinRecordIn(d.node.StateDir).claim(d.node); err != nil {
+	d.pins = pinRecordIn(d.node.StateDir)
+	if err := d.pins.claim(d.node); err != nil {
 		return err
 	}
 	return d.control(cfg, bequest{}, log)
@@ -193,8 +196,10 @@ func (d *daemon) abandon() {
 	if d.balancer != nil {
 		_ = d.balancer.Close() // before the socket: pinDir may be inside stateDir
 	}
+	if d.pins != "" {
+		d.pins.tidy()
+	}
 	if d.socket != nil {
-		pinRecordIn(d.node.StateDir).tidy()
 		d.socket.Abandon()
 	}
 }
