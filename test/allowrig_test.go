@@ -177,8 +177,8 @@ func (r allowRig) expectAdmitted(host *lab.Host, ip string, entrances ...entranc
 	return visits
 }
 
-// expectShutOut expects silence from each entrance in each family. A connection that only
-// lbd's proxy can judge has been accepted by then, and may be reset.
+// expectShutOut expects silence from each entrance in each family. A client whose packets
+// have reached the node's own stack before lbd judges them may be refused instead.
 func (r allowRig) expectShutOut(host *lab.Host, ip string, entrances ...entrance) {
 	r.t.Helper()
 	proxied := host == r.node || r.config.mode.hook == l4.HookUserspace
@@ -187,7 +187,7 @@ func (r allowRig) expectShutOut(host *lab.Host, ip string, entrances ...entrance
 		for _, from := range bothFamilies(ip) {
 			attempts.Go(func() error {
 				_, err := r.tryVisit(host, from, e, 500*time.Millisecond)
-				if proxied && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+				if proxied && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNREFUSED)) {
 					return nil
 				}
 				if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
