@@ -5,6 +5,9 @@ services:
   - name: kube-api
     listen: 10.0.0.100:6443
     pool: apiservers
+    # Forwarded packets bypass the node's firewall. On a node that has one, lbd
+    # requires this key: the clients' networks, the node's own included, or "any".
+    #allow: [10.0.0.0/24]
     # Clients keep one connection for hours, so a restarted server should get
     # the new ones until it has caught up.
     balance: least-conn

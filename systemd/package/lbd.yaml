@@ -32,6 +32,9 @@ services:
     # to the node and announces it, so no other host may have it.
     listen: 127.0.0.1:16443
     pool: apiservers
+    # The clients that may connect, or "any". What the kernel forwards bypasses
+    # the node's firewall, so lbd requires this key on a node that has one.
+    #allow: [10.0.0.0/24]
     # Gives a restarted server the new connections until it has caught up.
     balance: least-conn
 
