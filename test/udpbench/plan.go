@@ -75,10 +75,11 @@ func (p plan) run(ctx context.Context) (*report, error) {
 		return nil, err
 	}
 	defer server.Close()
+	// The idle timeout is the default, unless the longer sessions need more to outlast the run.
 	daemon, err := subject.StartAt(ctx, p.hook, node, p.lbd, dir, fmt.Sprintf(`
-services: [{name: dns, listen: %q, protocol: udp, pool: dns, forward: nat}]
+services: [{name: dns, listen: %q, protocol: udp, pool: dns, forward: nat, idleTimeout: %v}]
 pools: [{name: dns, backends: [{address: %q}]}]
-`, listenAddress, backendAddress))
+`, listenAddress, max(p.length+2*queryTimeout, time.Minute), backendAddress))
 	if err != nil {
 		return nil, err
 	}

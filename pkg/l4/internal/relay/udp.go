@@ -19,9 +19,10 @@ const (
 	// defaultMaxSessions leaves the host some of its usual 28,000 ephemeral ports,
 	// of which each session takes one.
 	defaultMaxSessions = 16384
-	// receiveBuffer holds some thousands of small datagrams. The usual one holds 256,
-	// which a short pause of the process would overflow.
-	receiveBuffer = 4 << 20
+	// receiveBuffer holds about 2,500 small datagrams. The usual one holds 256, which a
+	// short pause of the process would overflow. In a larger one, an overloaded listener
+	// would keep each datagram until its client had given up.
+	receiveBuffer = 1 << 20
 )
 
 // ListenUDP starts to relay datagrams. A client stays with its backend until the
