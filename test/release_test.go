@@ -135,6 +135,7 @@ func TestDetachClearsWhatTheReleaseLeft(t *testing.T) {
 		held.expectAlive(t, "a refused detach and a stop")
 
 		r.mustRun("detach")
+		r.forgetServed()
 		r.expectFootprint(fresh)
 		r.startLBD()
 		r.sample(10)
@@ -180,6 +181,10 @@ func TestClusterIsUpgradedOneNodeAtATime(t *testing.T) {
 		upgrade := func(n *siteNode) {
 			t.Helper()
 			n.install(lbdBinary())
+			if m.forward == l4.NAT { // One of the two modes grows its tables on the way.
+				n.config.maxFlows *= 2
+				n.saveConfig()
+			}
 			held.underLoad(t, "the upgrade of "+n.String(), func() {
 				n.upgrades().handOver()
 				n.awaitOwnLayout()

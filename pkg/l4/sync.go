@@ -32,8 +32,8 @@ type syncing struct {
 	// node and table are nil without options, before the first Apply, and while the Balancer is suspended.
 	node  atomic.Pointer[peer.Node]
 	table *syncTable
-	// pending is set while there are options that await the first Apply.
-	pending         atomic.Bool
+	// wanted is set while there are options.
+	wanted          atomic.Bool
 	joined, serving atomic.Bool
 	// before holds the counts of the nodes that have been closed.
 	before  peer.Stats
@@ -53,7 +53,7 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := &b.syncing
-	defer func() { s.pending.Store(s.options != nil && !b.applied) }()
+	defer func() { s.wanted.Store(s.options != nil) }()
 	switch {
 	case b.closed:
 		return errClosed
@@ -86,11 +86,9 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 // have arrived, or it has been absent for 5 s. From then on it stays true. Without
 // [Balancer.Sync] it is true. It never waits for another call.
 func (b *Balancer) Joined() bool {
-	if b.syncing.pending.Load() {
-		return false
-	}
-	node := b.syncing.node.Load()
-	return node == nil || b.syncing.joined.Load() || node.Joined()
+	s := &b.syncing
+	node := s.node.Load()
+	return !s.wanted.Load() || s.joined.Load() || node != nil && node.Joined()
 }
 
 // SetServing tells the peers of [Balancer.Sync] whether this node is fit for traffic and
@@ -124,7 +122,6 @@ func (b *Balancer) resumeSync() (err error) {
 	}
 	s.listener, s.table = nil, table
 	s.node.Store(node)
-	s.pending.Store(false)
 	return nil
 }
 

@@ -220,3 +220,15 @@ func TestSyncThatEndsBeforeTheFirstApplyFreesThePort(t *testing.T) {
 	must(t, p.standby.Close())
 	must(t, p.active.Sync(syncAs(0)))
 }
+
+func TestAPauseInCopyingDoesNotCountAsHavingJoined(t *testing.T) {
+	p := newPair(t)
+	must(t, p.standby.Sync(syncAs(1)))
+	began := time.Now()
+	p.standby.apply(t, service(l4.DSR, p.active.one))
+	p.standby.Suspend()
+	if p.standby.Joined() && time.Since(began) < 5*time.Second {
+		t.Error("it has joined without its peer's flows")
+	}
+	must(t, p.standby.Resume())
+}
