@@ -4,6 +4,7 @@
 
 #include "answer.h"
 #include "classify.h"
+#include "split.h"
 #include "translate.h"
 #include "transmit.h"
 #include "tunnel.h"
@@ -19,10 +20,18 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 		counts->replies++;
 }
 
-// refuse_size tells the sender, even one that allows fragments, since lbd cannot make them: it then
-// fragments at the source, or sends less.
-INLINE int refuse_size(struct frame frame, const struct packet *packet, __u32 mtu)
+// too_big cuts a fragment to size. The sender of any other packet is told, even one that allows
+// fragments: it then makes them itself, or sends less.
+INLINE int too_big(struct frame frame, const struct packet *packet, __u32 mtu)
 {
+	if (can_split(packet, mtu)) {
+		if (frame.hook == HOOK_XDP)
+			return verdict_pass(frame);
+		return split_fragment(frame.skb, packet, mtu)
+			       ? bpf_redirect(frame.skb->ifindex, BPF_F_INGRESS)
+			       : drop(frame, DROP_KERNEL_ERROR);
+	}
+
 	// An IPv6 host would ignore less.
 	if (packet->ipv6 && mtu < IPV6_LEAST_MTU)
 		mtu = IPV6_LEAST_MTU;
@@ -41,12 +50,12 @@ INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
 	__u32 outer = outer_size(target);
 	__u32 length = outer + wire_length(frame, packet);
 	__u32 mtu = tunnel_mtu(target, hop);
-	bool too_big = length > mtu;
-	if (too_big && (length > hop->mtu || !may_fragment(frame, packet, target)))
-		return refuse_size(frame, packet, mtu - outer);
+	bool exceeds = length > mtu;
+	if (exceeds && (length > hop->mtu || !may_fragment(frame, packet, target)))
+		return too_big(frame, packet, mtu - outer);
 
 	if (!reframe(frame, packet, hop, outer) ||
-	    !write_outer(frame, network_offset(frame, hop), outer, packet, target, too_big))
+	    !write_outer(frame, network_offset(frame, hop), outer, packet, target, exceeds))
 		return drop(frame, DROP_KERNEL_ERROR);
 	count_packet(packet, plan);
 	return transmit(frame, hop);
@@ -64,7 +73,7 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 		return forward_in_tunnel(frame, packet, plan, hop);
 
 	if (wire_length(frame, packet) > hop->mtu)
-		return refuse_size(frame, packet, hop->mtu);
+		return too_big(frame, packet, hop->mtu);
 	if (action == ACTION_TRANSLATE && !translate(frame, packet, &plan->tuple))
 		return drop(frame, DROP_KERNEL_ERROR);
 	if (!reframe(frame, packet, hop, 0))

@@ -147,11 +147,25 @@ INLINE bool frame_load(struct frame frame, __u32 offset, void *to, __u32 size)
 	return !bpf_skb_load_bytes(frame.skb, offset, to, size);
 }
 
+// resize_xdp keeps a frame's first bytes, which are its link headers, and gives it that length.
+// It grows at the front, since only there is a driver bound to leave room.
+INLINE bool resize_xdp(struct xdp_md *xdp, __u64 kept, __u32 length)
+{
+	int growth = length - bpf_xdp_get_buff_len(xdp);
+	if (growth <= 0)
+		return !bpf_xdp_adjust_tail(xdp, growth);
+
+	__u8 headers[sizeof(struct ethernet) + MAX_VLAN_TAGS * sizeof(struct vlan)] = {};
+	barrier_var(kept); // keeps the check that the verifier needs
+	return kept >= 1 && kept <= sizeof(headers) && !bpf_xdp_load_bytes(xdp, 0, headers, kept) &&
+	       !bpf_xdp_adjust_head(xdp, -growth) && !bpf_xdp_store_bytes(xdp, 0, headers, kept);
+}
+
 // frame_replace makes the given bytes all that follows offset.
 INLINE bool frame_replace(struct frame frame, __u32 offset, void *bytes, __u32 size)
 {
 	if (frame.hook == HOOK_XDP)
-		return !bpf_xdp_adjust_tail(frame.xdp, offset + size - frame_length(frame)) &&
+		return resize_xdp(frame.xdp, offset, offset + size) &&
 		       !bpf_xdp_store_bytes(frame.xdp, offset, bytes, size);
 
 	// The skb may still ask for its old checksum to be finished, which would spoil the new

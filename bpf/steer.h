@@ -38,22 +38,18 @@ INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 
 	struct flow_key key = {tuple.src, tuple.src_port, frontend->id};
 	struct found found;
-	if (!find_flow(&key, place_of(&key), &found)) {
+	bool has_flow = find_flow(&key, place_of(&key), &found);
+	if (!has_flow)
 		bpf_tail_call_static(lookup, &next_steer, 0); // see resize.h
-		// Clients on the node, or behind an interface that is not attached, meet no other
-		// check.
-		if (!is_allowed(frontend->id, &tuple))
-			return SK_DROP;
-	} else if (found.flow->path == PATH_DIRECT) {
+	else if (found.flow->path == PATH_DIRECT)
 		return SK_PASS;
-	}
 
 	// There is no socket while lbd is stopped. The kernel then looks for one as usual, but that
-	// must not give a selected connection to a backend on the node.
+	// must not give a backend on the node a connection that is selected, or is not allowed.
 	__u32 id = frontend->id;
 	struct bpf_sock *relay = bpf_map_lookup_elem(&relays, &id);
 	if (!relay)
-		return is_selected(id, &tuple) ? SK_DROP : SK_PASS;
+		return is_selected(id, &tuple) || !is_allowed(id, &tuple) ? SK_DROP : SK_PASS;
 	bpf_sk_assign(lookup, relay, 0);
 	bpf_sk_release(relay);
 	return SK_PASS;

@@ -53,17 +53,21 @@ func letPass(t *testing.T, d time.Duration) {
 // the other end had not acknowledged. The two kernels decide that between them,
 // however late the programs at either end get to run.
 func (c *conn) unacknowledged() (time.Duration, error) {
-	raw, err := c.Conn.(*net.TCPConn).SyscallConn()
+	info, err := c.tcpInfo()
 	if err != nil {
 		return 0, err
 	}
-	var info *unix.TCPInfo
+	return time.Duration(info.Busy_time) * time.Microsecond, nil
+}
+
+func (c *conn) tcpInfo() (info *unix.TCPInfo, _ error) {
+	raw, err := c.Conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return nil, err
+	}
 	var infoErr error
 	err = raw.Control(func(fd uintptr) { info, infoErr = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
-	if err = errors.Join(err, infoErr); err != nil {
-		return 0, err
-	}
-	return time.Duration(info.Busy_time) * time.Microsecond, nil
+	return info, errors.Join(err, infoErr)
 }
 
 // timedPing returns how long the ping took to reach the backend and be acknowledged.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -21,7 +20,6 @@ func TestForwarding(t *testing.T) {
 		t.Run("to another port", r.testPortChange)
 		t.Run("a backend's refusal reaches the client", r.testClosedPort)
 		t.Run("dsr to a backend named in the other family", r.testDSRAcrossFamilies)
-		t.Run("fragments are dropped", r.testFragments)
 	})
 }
 
@@ -126,17 +124,6 @@ func (r *rig) testDSRAcrossFamilies(t *testing.T) {
 	})
 }
 
-func (r *rig) testFragments(t *testing.T) {
-	r.applyWithUDP(t, service(l4.DSR, r.one))
-	for _, to := range dsrVIP.both(port) {
-		c := r.client.reach(t, "one", l4.UDP, to)
-		_, err := c.Write(make([]byte, 2000))
-		must(t, err)
-		expectAlive(t, c) // an echo of the zeros would come first
-	}
-	expectEqual(t, "dropped fragments", r.stats(t).Drops["fragment"], 2)
-}
-
 func TestNATPorts(t *testing.T) {
 	ports := l4.PortRange{First: 2000, Last: 2007}
 	r := newRig(t, l4.Options{Hook: l4.HookXDP, NATPorts: []l4.PortRange{ports}})
@@ -165,9 +152,7 @@ func TestNATPorts(t *testing.T) {
 		}
 	}
 
-	if _, err := r.client.tryDial(l4.TCP, s.Listen[0], time.Second/10); err == nil {
-		t.Error("a ninth connection found a port")
-	}
-	eventually(t, "the drop is counted", func() bool { return r.stats(t).Drops["no_nat_port"] > 0 })
+	r.client.expectRefused(t, s.Listen[0])
+	expectEqual(t, "the drops for want of a port", r.stats(t).Drops["no_nat_port"], 1)
 	expectAlive(t, open...)
 }

@@ -53,3 +53,40 @@ func TestAResetThatBypassesTheNodeIsFoundOut(t *testing.T) {
 		must(t, (&conn{Conn: client}).echo(100))
 	}
 }
+
+// A backend that cannot deliver its response gives the connection up without a FIN or a reset.
+func TestABackendThatGaveUpOnAVanishedClientIsFoundOut(t *testing.T) {
+	l4.SetMaxSilence(t, time.Second/10)
+	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
+		const port = 81
+		r.holdVIPs(t)
+		s := l4.Service{Name: "nat", Listen: natVIP.both(port), Backends: backends(r.one.both(port)...)}
+		r.apply(t, s)
+		r.one.Sysctl("net/ipv4/tcp_retries2", "1")
+		listener, err := r.one.Listen("tcp", fmt.Sprint(":", port))
+		must(t, err)
+		defer listener.Close()
+
+		vanishing := &machine{r.lab.Host("vanishing"), place{front, 3}}
+		cable := r.front.Join(vanishing.Host, "eth0", vanishing.prefixes()...)
+		var servers []net.Conn
+		for _, to := range s.Listen {
+			client, err := vanishing.Dial(t.Context(), "tcp", to.String())
+			must(t, err)
+			defer client.Close()
+			server, err := listener.Accept()
+			must(t, err)
+			defer server.Close()
+			servers = append(servers, server)
+		}
+		cable.Cut()
+		must(t, r.lab.Err())
+		r.awaitLoad(t, load{connections: len(servers)})
+
+		for _, server := range servers {
+			_, err := io.WriteString(server, "response")
+			must(t, err)
+		}
+		r.awaitLoad(t, load{})
+	})
+}

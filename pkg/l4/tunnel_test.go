@@ -6,17 +6,23 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
+// tunnelToFar makes far a backend for ipip.
+func (r *rig) tunnelToFar(t *testing.T) {
+	t.Helper()
+	for _, f := range families {
+		r.far.HoldVIP(dsrVIP.in(f).String())
+		for _, outer := range families {
+			r.far.Unwrap(r.node.in(outer), dsrVIP.in(f))
+		}
+	}
+	must(t, r.lab.Err())
+	r.serve(t, r.far, "far", dsrVIP.both(port)...)
+}
+
 func TestIPIP(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		r.holdVIPs(t)
-		for _, f := range families {
-			r.far.HoldVIP(dsrVIP.in(f).String())
-			for _, outer := range families {
-				r.far.Unwrap(r.node.in(outer), dsrVIP.in(f))
-			}
-		}
-		must(t, r.lab.Err())
-		r.serve(t, r.far, "far", dsrVIP.both(port)...)
+		r.tunnelToFar(t)
 
 		for i, outer := range families {
 			s := l4.Service{Name: "ipip", Listen: dsrVIP.both(port), Forward: l4.IPIP, Backends: backends(r.far.at(outer, port))}

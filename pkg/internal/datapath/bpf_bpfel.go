@@ -351,6 +351,11 @@ type bpfPrefix struct {
 	Addr bpfAddr
 }
 
+type bpfSecondPart struct {
+	_     structs.HostLayout
+	Bytes [9216]uint8
+}
+
 type bpfSettings struct {
 	_                   structs.HostLayout
 	CopyingUntil        uint32
@@ -482,6 +487,7 @@ const (
 	bpfMapRelays            = "relays"
 	bpfMapRoutes            = "routes"
 	bpfMapScratch           = "scratch"
+	bpfMapSecondPart        = "second_part"
 	bpfMapSelections        = "selections"
 	bpfMapSettings          = "settings"
 	bpfMapSpans             = "spans"
@@ -611,6 +617,7 @@ type bpfMapSpecs struct {
 	Relays         *ebpf.MapSpec `ebpf:"relays"`
 	Routes         *ebpf.MapSpec `ebpf:"routes"`
 	Scratch        *ebpf.MapSpec `ebpf:"scratch"`
+	SecondPart     *ebpf.MapSpec `ebpf:"second_part"`
 	Selections     *ebpf.MapSpec `ebpf:"selections"`
 	Settings       *ebpf.MapSpec `ebpf:"settings"`
 	Spans          *ebpf.MapSpec `ebpf:"spans"`
@@ -694,6 +701,7 @@ type bpfMaps struct {
 	Relays         *ebpf.Map `ebpf:"relays"`
 	Routes         *ebpf.Map `ebpf:"routes"`
 	Scratch        *ebpf.Map `ebpf:"scratch"`
+	SecondPart     *ebpf.Map `ebpf:"second_part"`
 	Selections     *ebpf.Map `ebpf:"selections"`
 	Settings       *ebpf.Map `ebpf:"settings"`
 	Spans          *ebpf.Map `ebpf:"spans"`
@@ -742,6 +750,7 @@ func (m *bpfMaps) Close() error {
 		m.Relays,
 		m.Routes,
 		m.Scratch,
+		m.SecondPart,
 		m.Selections,
 		m.Settings,
 		m.Spans,
