@@ -121,9 +121,9 @@ func (l legacyLayout) decode(info legacyInfo, entries xtInfo) input {
 	in.name = l.program + " chain INPUT"
 
 	current := in.chain
-	for offset, next := int(info.firstRule[unix.NF_INET_LOCAL_IN]), 0; offset < len(entries); offset = next {
-		entry := entries[offset:]
-		next = offset + int(entry.uint16(l.targetOffsetAt+2))
+	for next := int(info.firstRule[unix.NF_INET_LOCAL_IN]); next < len(entries); {
+		offset, entry := next, entries[next:]
+		next += int(entry.uint16(l.targetOffsetAt + 2))
 		target, _, data := extension(entry[entry.uint16(l.targetOffsetAt):])
 		switch {
 		case target == "ERROR": // it stands before a chain of the user's, and holds its name

@@ -86,7 +86,7 @@ func (s *set) closeRanges(keys [][]byte) {
 
 func predecessor(key []byte) []byte {
 	key = slices.Clone(key)
-	for i := len(key) - 1; i >= 0; i-- {
+	for i := range slices.Backward(key) {
 		if key[i]--; key[i] != 0xff {
 			break
 		}
