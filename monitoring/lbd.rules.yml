@@ -150,7 +150,7 @@ groups:
           description: >-
             {{ if eq $labels.reason "table_full" }}The flow table is full, so new connections are refused. Lower the service's idleTimeout, or raise node.maxFlows and run `lbd handover`.
             {{- else if eq $labels.reason "no_nat_port" }}The NAT ports have run out, so new connections are refused. Give the service more source addresses, or widen node.natPorts.
-            {{- else if eq $labels.reason "sessions_full" }}A listen address holds all the proxied UDP sessions that it can. Lower the UDP service's idleTimeout, or give it more listen addresses.
+            {{- else if eq $labels.reason "sessions_full" }}There is no room or no local port for another proxied UDP session. Lower the UDP service's idleTimeout, give it more listen addresses, or widen net.ipv4.ip_local_port_range.
             {{- else if eq $labels.reason "no_route" }}There is no route or next hop towards a backend or a client. Run `lbd doctor` there, which names such a backend. For clients, add a default route.
             {{- else }}The kernel would not rewrite or send them. Look in `dmesg` there, run `lbd doctor`, and try the hook tc.{{ end }}
 
@@ -174,6 +174,16 @@ groups:
         annotations:
           summary: "lbd on {{ $labels.instance }} is out of file descriptors."
           description: New proxied and L7 connections are refused. Raise LimitNOFILE, or look in `lbd flows` for a client that leaks them.
+
+      - alert: LbdAnswersSuppressed
+        expr: increase(lbd_l4_suppressed_answers_total[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} is over its rate limit for resets and ICMP errors."
+          description: >-
+            Some clients that it turns away hang until they try again. See which reason of lbd_l4_drops_total rises,
+            and mend that. Shut a sender that floods out with allow.
 
       - alert: LbdPeerAway
         expr: lbd_sync_peer_up == 0

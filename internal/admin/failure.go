@@ -9,15 +9,16 @@ import (
 // FailureReason names a cause for which connections or packets fail.
 type FailureReason string
 
-// These concern the whole node. They are also keys of [Status.Drops] or [Status.Resets].
+// These concern the whole node. All but the last are also keys of [Status.Drops] or [Status.Resets].
 const (
-	TableFull    FailureReason = "table_full"
-	NoNATPort    FailureReason = "no_nat_port"
-	SessionsFull FailureReason = "sessions_full"
-	NoRoute      FailureReason = "no_route"
-	KernelError  FailureReason = "kernel_error"
-	NoBackend    FailureReason = "no_backend"
-	NoDescriptor FailureReason = "no_descriptor"
+	TableFull         FailureReason = "table_full"
+	NoNATPort         FailureReason = "no_nat_port"
+	SessionsFull      FailureReason = "sessions_full"
+	NoRoute           FailureReason = "no_route"
+	KernelError       FailureReason = "kernel_error"
+	NoBackend         FailureReason = "no_backend"
+	NoDescriptor      FailureReason = "no_descriptor"
+	AnswersSuppressed FailureReason = "answers_suppressed"
 )
 
 // These concern the backends of one service.

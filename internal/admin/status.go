@@ -29,6 +29,9 @@ type Status struct {
 	// Drops counts packets and Resets connections, both by reason.
 	Drops  map[string]uint64 `json:"drops"`
 	Resets map[string]uint64 `json:"resets"`
+	// SuppressedAnswers counts the dropped packets whose senders got no reset or ICMP error,
+	// because of the rate limit on those.
+	SuppressedAnswers uint64 `json:"suppressedAnswers"`
 	// Failures holds the causes for which traffic fails, and then those that have lately passed.
 	Failures []Failure `json:"failures"`
 	// Kubernetes is nil when the config has no such key.

@@ -33,8 +33,8 @@ var nodeCauses = []nodeCause{
 	dropCause(admin.TableFull, "the flow table is full, so new connections are refused",
 		"Look in `lbd flows` for a client that leaks connections, lower idleTimeout, or raise node.maxFlows and run `lbd handover`."),
 	dropCause(admin.NoNATPort, "the NAT ports have run out, so new connections are refused", moreNATPorts),
-	dropCause(admin.SessionsFull, "a listen address has all the proxied UDP sessions that it can hold, so new clients are not served",
-		"Lower the UDP service's idleTimeout, or give it more listen addresses."),
+	dropCause(admin.SessionsFull, "there is no room or no local port for another proxied UDP session, so new clients are refused",
+		"Lower the UDP service's idleTimeout, give it more listen addresses, or widen net.ipv4.ip_local_port_range."),
 	dropCause(admin.NoRoute, "there is no route or next hop towards a backend or a client",
 		"Add the route. `lbd doctor` names a backend that lacks one, and clients need a default route."),
 	dropCause(admin.KernelError, "the kernel would not rewrite or send packets",
@@ -43,6 +43,10 @@ var nodeCauses = []nodeCause{
 		"Read each backend's reason in `lbd status`, and run `lbd doctor`."),
 	resetCause(admin.NoDescriptor, "lbd is out of file descriptors, so new proxied connections are refused",
 		"Raise LimitNOFILE, or ulimit -n."),
+	{admin.AnswersSuppressed, func(s l4.Stats) uint64 { return s.SuppressedAnswers }, explanation{
+		"resets and ICMP errors are over their rate limit, so some clients that lbd turns away are not told",
+		"See which of the drops in `lbd status --json` rises, and mend that. Shut a sender that floods out with allow.",
+	}},
 }
 
 // backendCause is such a counter of one service's backend.

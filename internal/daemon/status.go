@@ -46,7 +46,7 @@ func (c *controller) Status() (admin.Status, error) {
 	status := admin.Status{
 		Ready: unready == nil, Hook: hookInUse(v.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
-		Interfaces: []admin.Interface{}, Services: []admin.Service{}, Kubernetes: kubernetes,
+		SuppressedAnswers: stats.SuppressedAnswers, Interfaces: []admin.Interface{}, Services: []admin.Service{}, Kubernetes: kubernetes,
 		Ingress: v.ingress.status(c.intake.listed.Load()),
 	}
 	c.mu.Lock()

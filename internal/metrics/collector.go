@@ -20,15 +20,16 @@ var (
 	ingresses    = gauge("lbd_ingresses", "Ingresses of the services' classes, by whether lbd serves them.", "state")
 	datapath     = gauge("lbd_datapath_info", "The hook in use on each interface.", "interface", "hook")
 
-	packets  = counter("lbd_l4_packets_total", "Packets forwarded, in both directions.", "service", "backend")
-	bytes    = counter("lbd_l4_bytes_total", "Bytes forwarded, in both directions.", "service", "backend")
-	opened   = counter("lbd_l4_connections_total", "Connections given to the backend.", "service", "backend")
-	proxied  = gauge("lbd_l4_proxied_connections", "Open connections that would end with the lbd process.", "service", "backend")
-	failures = counter("lbd_l4_backend_failures_total", "Times that the backend refused, left a SYN unanswered or had no free NAT port.", "service", "backend", "reason")
-	drops    = counter("lbd_l4_drops_total", "Packets dropped.", "reason")
-	resets   = counter("lbd_l4_resets_total", "Connections reset by lbd.", "reason")
-	flows    = gauge("lbd_l4_flows", "Entries in use in the flow table.")
-	maxFlows = gauge("lbd_l4_max_flows", "Size of the flow table.")
+	packets    = counter("lbd_l4_packets_total", "Packets forwarded, in both directions.", "service", "backend")
+	bytes      = counter("lbd_l4_bytes_total", "Bytes forwarded, in both directions.", "service", "backend")
+	opened     = counter("lbd_l4_connections_total", "Connections given to the backend.", "service", "backend")
+	proxied    = gauge("lbd_l4_proxied_connections", "Open connections that would end with the lbd process.", "service", "backend")
+	failures   = counter("lbd_l4_backend_failures_total", "Times that the backend refused, left a SYN unanswered or had no free NAT port.", "service", "backend", "reason")
+	drops      = counter("lbd_l4_drops_total", "Packets dropped.", "reason")
+	suppressed = counter("lbd_l4_suppressed_answers_total", "Resets and ICMP errors left out because of their rate limit.")
+	resets     = counter("lbd_l4_resets_total", "Connections reset by lbd.", "reason")
+	flows      = gauge("lbd_l4_flows", "Entries in use in the flow table.")
+	maxFlows   = gauge("lbd_l4_max_flows", "Size of the flow table.")
 )
 
 // family is a metric's name, type and labels.
@@ -104,6 +105,7 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 		out <- ingresses.sample(float64(i.Ingresses-len(i.Unserved)), "served")
 		out <- ingresses.sample(float64(len(i.Unserved)), "unserved")
 	}
+	out <- suppressed.sample(float64(status.SuppressedAnswers))
 	out <- flows.sample(float64(status.Flows))
 	out <- maxFlows.sample(float64(status.MaxFlows))
 }

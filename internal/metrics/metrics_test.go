@@ -34,7 +34,7 @@ func scrape(status admin.Status, prefixes ...string) string {
 func TestSeries(t *testing.T) {
 	status := admin.Status{
 		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64, Kubernetes: &admin.Kubernetes{Connected: true},
-		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8},
+		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8}, SuppressedAnswers: 12,
 		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5, Refused: 9, Unanswered: 10, PortsExhausted: 11}},
 		}}},
@@ -61,6 +61,7 @@ lbd_l4_max_flows 64
 lbd_l4_packets_total{backend="a",service="web"} 4
 lbd_l4_proxied_connections{backend="a",service="web"} 1
 lbd_l4_resets_total{reason="down"} 8
+lbd_l4_suppressed_answers_total 12
 lbd_pool_fail_open{pool="p"} 1
 lbd_pool_leases{pool="p",state="fresh"} 2
 lbd_pool_leases{pool="p",state="stale"} 1

@@ -54,3 +54,19 @@ tests:
             exp_annotations:
               summary: "lbd on a is out of file descriptors."
               description: "New proxied and L7 connections are refused. Raise LimitNOFILE, or look in `lbd flows` for a client that leaks them."
+
+  - name: suppressed answers fire while they go on, and not for the burst after a detach
+    interval: 1m
+    input_series:
+      - {series: 'lbd_l4_suppressed_answers_total{instance="a"}', values: 0+600x15 9000x10}
+      - {series: 'lbd_l4_suppressed_answers_total{instance="b"}', values: 0x3 90000x22}
+    alert_rule_test:
+      - {alertname: LbdAnswersSuppressed, eval_time: 4m, exp_alerts: []}
+      - {alertname: LbdAnswersSuppressed, eval_time: 20m, exp_alerts: []}
+      - alertname: LbdAnswersSuppressed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "lbd on a is over its rate limit for resets and ICMP errors."
+              description: "Some clients that it turns away hang until they try again. See which reason of lbd_l4_drops_total rises, and mend that. Shut a sender that floods out with allow."

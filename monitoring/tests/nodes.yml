@@ -148,7 +148,7 @@ tests:
           - exp_labels: {instance: a, reason: sessions_full, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: sessions_full."
-              description: "A listen address holds all the proxied UDP sessions that it can. Lower the UDP service's idleTimeout, or give it more listen addresses."
+              description: "There is no room or no local port for another proxied UDP session. Lower the UDP service's idleTimeout, give it more listen addresses, or widen net.ipv4.ip_local_port_range."
           - exp_labels: {instance: a, reason: no_route, severity: critical}
             exp_annotations:
               summary: "lbd on a drops 2.0 packets a second: no_route."
