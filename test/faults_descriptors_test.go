@@ -54,6 +54,7 @@ func TestFaultsClientsSpendTheDescriptors(t *testing.T) {
 			t.Error("want some refused, and each of them counted")
 		}
 		f.awaitLog("out of file descriptors", "LimitNOFILE")
+		f.awaitLog(failureBegins, "reason=no_descriptor")
 		for range limit { // Callers of the metrics port must not take the rest.
 			c, err := f.node.Dial(t.Context(), "tcp", f.config.metrics)
 			check(t, err)

@@ -1,70 +1,77 @@
 package test
 
 import (
+	"errors"
 	"net"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/admin"
 )
+
+// room is how many connections fit in the tests below.
+const room = 64
 
 func TestFaultsFullFlowTable(t *testing.T) {
 	t.Parallel()
-	f := newFaultRig(t, usualMode)
-	f.config.maxFlows = 64
-	f.launch()
-	f.runOutOf("table_full")
+	inModes(t, modes[:2], func(t *testing.T, m mode) {
+		t.Parallel()
+		f := newFaultRig(t, m)
+		f.config.maxFlows = room
+		f.launch()
+		f.runOutOf(report{admin.TableFull, "", "flow table is full", "node.maxFlows", "LbdDroppingPackets"})
+	})
 }
 
 func TestFaultsSpentNATPorts(t *testing.T) {
 	t.Parallel()
-	f := newFaultRig(t, modes[1])
-	f.config.node = []string{"natPorts: 2000-2063"}
-	f.addBackend()
-	f.launch()
-	f.runOutOf("no_nat_port")
+	inModes(t, modes[:2], func(t *testing.T, m mode) {
+		t.Parallel()
+		f := newFaultRig(t, m)
+		f.config.node = []string{"natPorts: 2000-2063"}
+		f.addBackend()
+		f.launch()
+		f.runOutOf(
+			report{admin.NoNATPort, "", "NAT ports have run out", "node.natPorts", "LbdDroppingPackets"},
+			report{admin.PortsExhausted, "b1", "NAT ports are in use", "node.natPorts", "LbdBackendFailing"})
+	})
 }
 
-// runOutOf opens connections until the data path drops for a reason, and closes them again.
-func (f *faultRig) runOutOf(reason string) {
+// runOutOf opens connections until lbd refuses one, and closes them again.
+func (f *faultRig) runOutOf(reports ...report) {
 	t := f.t
 	t.Helper()
-	const room = 64
 	e := f.establish()
-	dropped := func() bool { return f.metrics()[`lbd_l4_drops_total{reason="`+reason+`"}`] > 0 }
-	if dropped() {
-		t.Fatalf("lbd counts %s before the fault", reason)
-	}
+	f.expectNoFailure()
 
 	var crowd conns
-	var waiting chan error
-	for waiting == nil {
-		if len(crowd)+len(e.conns) > room {
-			t.Fatalf("more than %d connections fit", room)
+	for {
+		began := time.Now()
+		c, err := f.dial()
+		if errors.Is(err, syscall.ECONNREFUSED) && time.Since(began) < atOnce {
+			break
+		} else if err != nil {
+			t.Fatalf("after %v: %v; want a refusal at once\ndrops: %v", ms(time.Since(began)), err, nonzero(f.status().Drops))
 		}
-		var c *conn
-		dialed := make(chan error, 1)
-		go func() {
-			var err error
-			c, err = f.dial()
-			dialed <- err
-		}()
-		for before := len(crowd); len(crowd) == before && waiting == nil; {
-			select {
-			case err := <-dialed:
-				if err != nil {
-					t.Fatalf("%v\ndrops: %v", err, nonzero(f.status().Drops))
-				}
-				crowd = append(crowd, c)
-			case <-time.After(100 * time.Millisecond):
-				if dropped() {
-					waiting = dialed
-				}
-			}
+		if crowd = append(crowd, c); len(crowd)+len(e.conns) > room {
+			t.Fatalf("more than %d connections fit", room)
 		}
 	}
 	t.Logf("%d connections fit; drops: %v", len(crowd)+len(e.conns), nonzero(f.status().Drops))
 
-	e.conns.expectAlive(t, reason)
-	crowd.expectAlive(t, reason)
+	f.expectReports(reports, func() error {
+		// A slot or a port that was resting may yet admit one.
+		c, err := f.dial()
+		if err == nil {
+			crowd = append(crowd, c)
+		} else if !errors.Is(err, syscall.ECONNREFUSED) {
+			return err
+		}
+		return nil
+	})
+	e.conns.expectAlive(t, "the fault")
+	crowd.expectAlive(t, "the fault")
 	check(t, f.postAfresh()) // The L7 tier needs neither.
 	f.expectNodeReady()
 
@@ -72,8 +79,7 @@ func (f *faultRig) runOutOf(reason string) {
 		check(t, c.Conn.(*net.TCPConn).SetLinger(0))
 	}
 	crowd.close()
-	// Its repeated SYN gets through, unless a busy machine has used up its time.
-	t.Logf("the client that waited ended its dial with the error %v", <-waiting)
 	f.expectRecovery(e)
 	f.expectNoResets()
+	f.expectToPass(reports)
 }
