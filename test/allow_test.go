@@ -4,14 +4,15 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
 // expectCountedOut is expectShutOut for a running lbd, which must count each attempt.
-func (r allowRig) expectCountedOut(ip string, entrances ...entrance) {
+func (r allowRig) expectCountedOut(host *lab.Host, ip string, entrances ...entrance) {
 	r.t.Helper()
 	want := r.status().Drops["not_allowed"] + uint64(2*len(entrances))
-	r.expectShutOut(r.client, ip, entrances...)
+	r.expectShutOut(host, ip, entrances...)
 	eventually(r.t, func() error {
 		if got := r.status().Drops["not_allowed"]; got < want {
 			return fmt.Errorf("lbd counts %d drops as not_allowed, want %d or more", got, want)
@@ -29,15 +30,14 @@ func TestAllowShutsOutOtherClientsOfBothTiers(t *testing.T) {
 			r.configure(only(friendIP), allEntrances...)
 			r.startUp()
 			held := r.expectAdmitted(r.client, friendIP, allEntrances...)
-			r.expectCountedOut(strangerIP, allEntrances...)
-			r.expectShutOut(r.node, r.ip, allEntrances...)
+			r.expectCountedOut(r.client, strangerIP, allEntrances...)
+			r.expectCountedOut(r.node, r.ip, allEntrances...)
 
 			r.configure(only(strangerIP, r.ip), allEntrances...)
 			r.reload()
 			r.expectAdmitted(r.client, strangerIP, allEntrances...)
-			own := r.expectAdmitted(r.node, r.ip, tcpEntrance, webEntrance)
-			r.expectAdmitted(r.node, r.ip, udpEntrance)
-			r.expectCountedOut(friendIP, allEntrances...)
+			own := r.expectAdmitted(r.node, r.ip, allEntrances...)
+			r.expectCountedOut(r.client, friendIP, allEntrances...)
 			r.expectOpen(held, "a reload that left their client out")
 
 			r.configure(only(strangerIP), allEntrances...)
@@ -61,10 +61,10 @@ func TestAllowHoldsWhileLBDIsStoppedAndAfterAHandover(t *testing.T) {
 		r.expectShutOut(r.client, strangerIP, allEntrances...)
 
 		r.startUp()
-		r.expectCountedOut(strangerIP, allEntrances...)
+		r.expectCountedOut(r.client, strangerIP, allEntrances...)
 		r.upgrades().handOver()
 		r.expectAdmitted(r.client, friendIP, allEntrances...)
-		r.expectCountedOut(strangerIP, allEntrances...)
+		r.expectCountedOut(r.client, strangerIP, allEntrances...)
 	})
 }
 
@@ -77,6 +77,6 @@ func TestAllowKeepsOutTheClientThatTheFirewallDid(t *testing.T) {
 		r.configure(only(friendIP), allEntrances...)
 		r.startUp()
 		r.expectAdmitted(r.client, friendIP, allEntrances...)
-		r.expectCountedOut(strangerIP, allEntrances...)
+		r.expectCountedOut(r.client, strangerIP, allEntrances...)
 	})
 }
