@@ -62,10 +62,8 @@ INLINE __u64 quote_size(const struct packet *packet)
 // draft_error finishes the ICMP error whose header is in the draft. It returns the size, or 0.
 INLINE __u32 draft_error(struct frame frame, struct draft *draft, const struct packet *packet)
 {
-	__u64 quoted = quote_size(packet);
-	barrier_var(quoted); // keeps the check that the verifier needs
-	if (quoted < 1 || quoted > QUOTE_BYTES ||
-	    !frame_load(frame, packet->at.network, draft->quote, quoted))
+	__u64 quoted = checked_size(quote_size(packet), QUOTE_BYTES);
+	if (!quoted || !frame_load(frame, packet->at.network, draft->quote, quoted))
 		return 0;
 
 	__u32 size = sizeof(struct icmp) + quoted;

@@ -43,6 +43,18 @@
 		value_;                                                                            \
 	})
 
+// checked_size returns a size that is from 1 to most, and 0 for any other. It checks one less than
+// the size, since Linux 6.1 learns nothing from a comparison with zero.
+INLINE __u64 checked_size(__u64 size, __u32 most)
+{
+	__u64 less = size - 1;
+	barrier_var(less);
+	if (less >= most)
+		return 0;
+	barrier_var(less);
+	return less + 1;
+}
+
 // What a bpf_loop callback returns.
 enum loop {
 	LOOP_CONTINUE,

@@ -111,8 +111,10 @@ INLINE bool frame_holds(struct frame frame, __u32 bytes)
 	       bytes <= frame_length(frame);
 }
 
-OUTLINE enum packet_kind parse_in_reach(struct __sk_buff *skb, struct packet *packet)
+GLOBAL enum packet_kind parse_in_reach(struct __sk_buff *skb, struct packet *packet)
 {
+	if (!packet)
+		return PACKET_OTHER;
 	struct frame frame = {HOOK_TC, .skb = skb};
 	return parse(frame_cursor(frame, 0), segment_size(frame) ? skb->len : 0, packet);
 }
@@ -156,8 +158,8 @@ INLINE bool resize_xdp(struct xdp_md *xdp, __u64 kept, __u32 length)
 		return !bpf_xdp_adjust_tail(xdp, growth);
 
 	__u8 headers[sizeof(struct ethernet) + MAX_VLAN_TAGS * sizeof(struct vlan)] = {};
-	barrier_var(kept); // keeps the check that the verifier needs
-	return kept >= 1 && kept <= sizeof(headers) && !bpf_xdp_load_bytes(xdp, 0, headers, kept) &&
+	kept = checked_size(kept, sizeof(headers));
+	return kept && !bpf_xdp_load_bytes(xdp, 0, headers, kept) &&
 	       !bpf_xdp_adjust_head(xdp, -growth) && !bpf_xdp_store_bytes(xdp, 0, headers, kept);
 }
 

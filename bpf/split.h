@@ -87,10 +87,9 @@ GLOBAL bool split_fragment(struct __sk_buff *skb, const struct packet *packet, _
 		return false;
 
 	__u32 data_at = fragment_data_at(packet), first = first_part(packet, mtu);
-	__u64 second = packet->at.network + packet->length - data_at - first;
-	barrier_var(second); // keeps the check that the verifier needs
-	if (second < 1 || second > MAX_SECOND_PART ||
-	    !frame_load(frame, data_at + first, room->bytes, second))
+	__u64 second = checked_size(packet->at.network + packet->length - data_at - first,
+				    MAX_SECOND_PART);
+	if (!second || !frame_load(frame, data_at + first, room->bytes, second))
 		return false;
 
 	// IPv6 has the offset above its flags, so that the field counts in bytes.

@@ -14,7 +14,8 @@ GLOBAL bool awaits_copy(const struct packet *packet)
 	if (!is_answerable(packet))
 		return true;
 
-	struct stray *known = bpf_map_lookup_elem(&strays, &packet->tuple);
+	struct tuple key = packet->tuple; // Linux 6.1 wants it on the stack
+	struct stray *known = bpf_map_lookup_elem(&strays, &key);
 	if (known) {
 		known->ack = packet->ack;
 		return ticks_since(known->since) < COPY_WAIT ||
@@ -22,7 +23,7 @@ GLOBAL bool awaits_copy(const struct packet *packet)
 	}
 	if (may_answer(ANSWER_RESET, 1)) {
 		struct stray first = {now(), packet->ack};
-		bpf_map_update_elem(&strays, &packet->tuple, &first, BPF_NOEXIST);
+		bpf_map_update_elem(&strays, &key, &first, BPF_NOEXIST);
 	}
 	return true;
 }

@@ -24,11 +24,7 @@ enum sweep_pace {
 };
 
 // The connections that have timed out, for lbd to reset: a timer cannot send a packet.
-struct {
-	__uint(type, BPF_MAP_TYPE_QUEUE);
-	__type(value, struct flow);
-	__uint(max_entries, 16384);
-} timed_out SEC(".maps");
+MAP(HASH, struct ticket, struct flow, 16384, 0) timed_out SEC(".maps");
 
 INLINE __s32 linger(__u32 state, const struct target *target)
 {
@@ -62,7 +58,8 @@ GLOBAL int expire_flow(__u32 slot)
 
 	bool open = phase(found.state) == PHASE_OPEN || is_unresponsive(found.state);
 	if (open && target->protocol == IP_TCP && !(found.state & FLOW_COPY))
-		bpf_map_push_elem(&timed_out, found.flow, 0);
+		bpf_map_update_elem(&timed_out, &(struct ticket){slot, found.state}, found.flow,
+				    BPF_ANY);
 	release_flow(slot, found.state);
 	return 0;
 }

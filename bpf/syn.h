@@ -57,9 +57,8 @@ INLINE bool read_syn_options(struct frame frame, const struct packet *packet, __
 	if (!packet || !room || !flow)
 		return false;
 
-	__u64 size = options_size(packet);
-	barrier_var(size); // keeps the check that the verifier needs
-	if (size < 1 || size > OPTION_BYTES ||
+	__u64 size = checked_size(options_size(packet), OPTION_BYTES);
+	if (!size ||
 	    !frame_load(frame, packet->at.transport + sizeof(struct tcp), room->options, size))
 		return false;
 	struct option_reader reader = {room->options, &flow->syn, .size = size};

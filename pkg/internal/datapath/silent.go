@@ -1,7 +1,6 @@
 package datapath
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -102,17 +101,14 @@ func (m *Maps) TimedOut() ([]Flow, error) {
 	}
 
 	var flows []Flow
-	for range m.objects.TimedOut.MaxEntries() {
-		var flow bpfFlow
-		err := m.objects.TimedOut.LookupAndDelete(nil, &flow)
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			break
-		} else if err != nil {
-			return flows, fmt.Errorf("read the flows that have timed out: %w", err)
-		}
+	err := eachEntry(m.objects.TimedOut, func(ticket bpfTicket, flow bpfFlow) error {
 		if key := m.keys[flow.Target]; key.Backend.IsValid() {
 			flows = append(flows, flow.decode(key))
 		}
+		return m.objects.TimedOut.Delete(ticket)
+	})
+	if err != nil {
+		return flows, fmt.Errorf("read the flows that have timed out: %w", err)
 	}
 	return flows, nil
 }

@@ -57,9 +57,6 @@ type Stray struct {
 	Ack uint32
 }
 
-// strayBatch is how many strays one system call reads.
-const strayBatch = 256
-
 // TakeStrays returns the packets whose wait is over, for the caller to reset their
 // senders, and forgets those whose flow has come.
 func (m *Maps) TakeStrays() ([]Stray, error) {
@@ -71,25 +68,18 @@ func (m *Maps) TakeStrays() ([]Stray, error) {
 	}
 
 	var overdue []Stray
-	var cursor ebpf.MapBatchCursor
-	tuples, strays := make([]bpfTuple, strayBatch), make([]bpfStray, strayBatch)
-	for more := true; more; {
-		n, err := m.objects.Strays.BatchLookup(&cursor, tuples, strays, nil)
-		if more = err == nil; absentIsFine(err) != nil {
-			return overdue, fmt.Errorf("read the packets that have no flow: %w", err)
+	err = eachEntry(m.objects.Strays, func(tuple bpfTuple, stray bpfStray) error {
+		if int32(now-stray.Since) < int32(bpfTicksCOPY_WAIT) {
+			return nil
 		}
-		for i, tuple := range tuples[:n] {
-			if int32(now-strays[i].Since) < int32(bpfTicksCOPY_WAIT) {
-				continue
-			}
-			hasFlow, err := m.objects.LbdHasFlow.Run(&ebpf.RunOptions{Context: tuple})
-			if err := errors.Join(err, absentIsFine(m.objects.Strays.Delete(tuple))); err != nil {
-				return overdue, fmt.Errorf("look for a packet's flow: %w", err)
-			}
-			if hasFlow == 0 && tuple.Protocol == unix.IPPROTO_TCP {
-				overdue = append(overdue, Stray{decodeAddrPort(tuple.Src, tuple.SrcPort), decodeAddrPort(tuple.Dst, tuple.DstPort), strays[i].Ack})
-			}
+		hasFlow, err := m.objects.LbdHasFlow.Run(&ebpf.RunOptions{Context: tuple})
+		if err == nil && hasFlow == 0 && tuple.Protocol == unix.IPPROTO_TCP {
+			overdue = append(overdue, Stray{decodeAddrPort(tuple.Src, tuple.SrcPort), decodeAddrPort(tuple.Dst, tuple.DstPort), stray.Ack})
 		}
+		return errors.Join(err, absentIsFine(m.objects.Strays.Delete(tuple)))
+	})
+	if err != nil {
+		return overdue, fmt.Errorf("read the packets that have no flow: %w", err)
 	}
 	return overdue, nil
 }
