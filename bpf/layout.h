@@ -40,8 +40,10 @@ volatile const struct geometry geometry;
 // Time is counted in ticks, which wrap: only differences mean anything.
 enum ticks {
 	TICKS_PER_SECOND = 100,
-	// How long a packet that has no flow waits for a peer's copy of that flow.
-	COPY_WAIT = TICKS_PER_SECOND,
+	// How long a packet that has no flow waits for a peer's copy of that flow. After a
+	// partition it takes up to a second to resolve the peer's MAC, and a quarter more to dial
+	// it.
+	COPY_WAIT = 3 * TICKS_PER_SECOND / 2,
 	// How long a flow lasts after one FIN, unless its ends show that they are alive.
 	HALF_CLOSE_TIMEOUT = 120 * TICKS_PER_SECOND,
 };
@@ -264,16 +266,23 @@ struct path_mtu {
 	__u32 until;
 };
 
+enum prefix_kind : __u32 {
+	PREFIX_IPV4,
+	PREFIX_IPV6,
+	PREFIX_LISTEN, // among the routes: a listen address on a VLAN, which leads to that VLAN
+};
+
 // The key of a trie.
 struct prefix {
-	__u32 bits; // counted from the start of ipv6
-	__u32 ipv6;
+	__u32 bits; // counted from the start of kind
+	enum prefix_kind kind;
 	union addr addr;
 };
 
 INLINE struct prefix whole_address(const union addr *addr)
 {
-	return (struct prefix){8 * (sizeof(__u32) + sizeof(*addr)), !addr_is_ipv4(addr), *addr};
+	return (struct prefix){8 * (sizeof(__u32) + sizeof(*addr)),
+			       addr_is_ipv4(addr) ? PREFIX_IPV4 : PREFIX_IPV6, *addr};
 }
 
 // A link is an attached interface.

@@ -29,15 +29,26 @@ INLINE __u32 find_link(__u64 mac)
 	return self->link_count && mac_word(self->links[0].mac) == mac ? 0 : search_links(mac);
 }
 
+// look_up_client falls back on the link that the flow came in on. A NIC's VLANs share that link, so
+// there it goes by the VLAN of the listen address.
 GLOBAL __u32 look_up_client(const struct flow *flow)
 {
-	struct node *self = sole(node);
 	if (!flow)
 		return 0;
-
 	struct prefix key = whole_address(&flow->client);
-	__u32 *hop = bpf_map_lookup_elem(&routes, &key);
-	return hop && *hop ? *hop : self->links[flow->link % MAX_LINKS].hop;
+	__u32 *id = bpf_map_lookup_elem(&routes, &key);
+	if (id && *id)
+		return *id;
+
+	struct link *link = &sole(node)->links[flow->link % MAX_LINKS];
+	struct target *target = element(targets, flow->target);
+	if (!target)
+		return link->hop;
+	key.kind = PREFIX_LISTEN;
+	key.addr = target->listen;
+	id = bpf_map_lookup_elem(&routes, &key);
+	struct hop *vlan = id ? element(hops, *id) : NULL;
+	return vlan && mac_word(vlan->macs + 6) == mac_word(link->mac) ? *id : link->hop;
 }
 
 // client_hop returns the hop for a flow's replies, and remembers it until the routes change.

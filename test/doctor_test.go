@@ -207,13 +207,16 @@ func attachForeignXDP(r *rig) {
 
 func stoppedLBDFaults(r *rig, _ []*backend) {
 	r.startLBD()
+	r.open(100)
 	check(r.t, r.lbd.Stop(syscall.SIGTERM))
 	r.doctor().expectOnly(diagnosedWarning, "lbd", "not running", "goes on forwarding")
 
 	r.doctorBy(r.editConfig("/pins", "/other-pins")).expectOnly(diagnosedProblem, "bpffs", r.config.pinDir+" would still take the traffic")
 
-	r.config.maxFlows /= 2
-	r.doctor().expect(diagnosedProblem, "bpffs", "maxFlows", "lbd detach")
+	r.config.maxFlows = 100
+	r.doctor().expectOnly(diagnosedWarning, "lbd", "not running")
+	r.config.maxFlows = 99
+	r.doctor().expect(diagnosedProblem, "bpffs", "too small for the 100 flows", "node.maxFlows")
 
 	r.config.mode.hook = l4.HookUserspace
 	fix := r.doctor().expectOnly(diagnosedProblem, "bpffs", "holds a data path")

@@ -71,6 +71,16 @@ func (k *kernel) links(n *network) []datapath.Hop {
 	return links
 }
 
+func (k *kernel) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]datapath.Hop {
+	hops := map[netip.Addr]datapath.Hop{}
+	for _, f := range frontends {
+		if home, onLink := n.homeOf(f.Address.Addr()); onLink && n.links[home].VLAN != 0 {
+			hops[f.Address.Addr()] = k.hop(n, home, netip.Addr{}, 0)
+		}
+	}
+	return hops
+}
+
 // clientRoutes mirrors the main routing table, with a host route to each known
 // neighbour. A family with policy rules is left out, so the kernel routes it.
 func (k *kernel) clientRoutes(n *network) []datapath.Route {

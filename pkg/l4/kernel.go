@@ -141,10 +141,11 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 		return nil
 	}
 	config := datapath.Config{
-		Links:    k.links(n),
-		Routes:   k.clientRoutes(n),
-		NATPorts: natPorts(k.opts.NATPorts, k.ephemeral, frontends),
-		VLANs:    n.hasVLANs(),
+		Links:       k.links(n),
+		Routes:      k.clientRoutes(n),
+		ListenVLANs: k.listenVLANs(n, frontends),
+		NATPorts:    natPorts(k.opts.NATPorts, k.ephemeral, frontends),
+		VLANs:       n.hasVLANs(),
 	}
 	for _, f := range frontends {
 		config.Frontends = append(config.Frontends, datapath.Frontend{

@@ -44,7 +44,7 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 	}
 	for address, upstream := range p.upstreams {
 		if upstreams[address] == nil {
-			doomed[upstream] = resetRemoved
+			doomed[upstream] = ResetRemoved
 		}
 	}
 	p.frontend, p.upstreams, p.doomed = f, upstreams, doomed
@@ -192,7 +192,7 @@ func (p *picker) claim(backend netip.AddrPort) (*relay.Claim, ResetReason) {
 	defer p.mu.Unlock()
 	switch upstream := p.upstreams[backend]; {
 	case upstream == nil:
-		return nil, resetRemoved
+		return nil, ResetRemoved
 	case p.doomed[upstream] != "":
 		return nil, p.doomed[upstream]
 	default:

@@ -146,7 +146,7 @@ func (p *proxy) steerInherited() error {
 // carryOn relays a predecessor's connection, or else resets it and says why.
 func (p *proxy) carryOn(c movedConnection) ResetReason {
 	var claim *relay.Claim
-	s, reason := p.sockets[datapath.Listener{Address: c.listen}], resetRemoved
+	s, reason := p.sockets[datapath.Listener{Address: c.listen}], ResetRemoved
 	if s != nil {
 		claim, reason = s.picker.claim(c.upstream)
 	}
@@ -172,7 +172,7 @@ func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
 	}
 	for listener := range p.sockets {
 		if !wanted[listener] {
-			resets[resetRemoved] += p.close(listener)
+			resets[ResetRemoved] += p.close(listener)
 		}
 	}
 	p.closeUnusedSender()

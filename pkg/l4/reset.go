@@ -61,7 +61,7 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	flows, spared, err := b.kernel.maps.Abort(keys, doubt)
 	// A removed backend may have been reset for another reason first.
 	reason := func(key datapath.TargetKey) ResetReason {
-		return cmp.Or(backends[key], b.kernel.doubts[key].reason, resetRemoved)
+		return cmp.Or(backends[key], b.kernel.doubts[key].reason, ResetRemoved)
 	}
 	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, backends))
 }

@@ -66,13 +66,13 @@ const (
 	// ResetRefused is for a UDP backend on which nothing listens. Its clients' next
 	// datagrams go to another.
 	ResetRefused ResetReason = "refused"
-	// ResetRemoved is for a backend that has left its pool. The balancer also gives it for one that is left out of a service.
+	// ResetRemoved is for a backend that has left its pool. The balancer also gives it
+	// for one that is left out of a service.
 	ResetRemoved ResetReason = "removed"
 )
 
 // The reasons that the balancer finds by itself.
 const (
-	resetRemoved                 = ResetRemoved
 	resetNoBackend   ResetReason = "no_backend"
 	resetRebalance   ResetReason = "rebalance"
 	resetIdleTimeout ResetReason = "idle_timeout"

@@ -91,7 +91,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	}
 
 	stats := Stats{Drops: map[DropReason]uint64{}, Resets: map[ResetReason]uint64{}}
-	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, ResetRefused, resetRemoved, resetNoBackend, resetRebalance, resetIdleTimeout} {
+	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, ResetRefused, ResetRemoved, resetNoBackend, resetRebalance, resetIdleTimeout} {
 		stats.Resets[reason] = 0
 	}
 	for reason, count := range b.resets {

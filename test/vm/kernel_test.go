@@ -22,7 +22,13 @@ func TestPacketsOnLinux61(t *testing.T) {
 
 	t.Run("datapath", func(t *testing.T) {
 		const dir = "../../pkg/internal/datapath/"
-		g.runTests(t, "datapath.test -one-load", slices.Concat(testsIn(t, dir+"packet_test.go"), testsIn(t, dir+"tunnel_test.go")))
+		// Loading the programs is slow here, so of the other files it takes the tests that share one load.
+		const all, sharing = "", `\*testing.T\) \{\n\teach`
+		g.runTests(t, "datapath.test -one-load", slices.Concat(
+			testsIn(t, dir+"packet_test.go", all), testsIn(t, dir+"tunnel_test.go", all),
+			testsIn(t, dir+"answer_test.go", sharing), testsIn(t, dir+"fragment_test.go", sharing), testsIn(t, dir+"redispatch_test.go", sharing),
+			[]string{"TestFlowsGoOnAndOpenInTheMiddleOfAResize"},
+		))
 	})
 	t.Run("l4", func(t *testing.T) {
 		g.runTests(t, "l4.test", []string{"TestVLANs", "TestBonds", "TestXDPRedirectsOnlyWhereThatWorks", "TestTheFilterRunsBeforeOthers"})
@@ -32,11 +38,12 @@ func TestPacketsOnLinux61(t *testing.T) {
 	t.Run("ipip", func(t *testing.T) { testIPIP(t, g, far) })
 }
 
-func testsIn(t *testing.T, file string) (names []string) {
+// testsIn returns the tests of a file whose text, from the type of their parameter on, matches a pattern.
+func testsIn(t *testing.T, file, pattern string) (names []string) {
 	t.Helper()
 	source, err := os.ReadFile(file)
 	check(t, err)
-	for _, match := range regexp.MustCompile(`(?m)^func (Test\w+)\(t `).FindAllSubmatch(source, -1) {
+	for _, match := range regexp.MustCompile(`(?m)^func (Test\w+)\(t `+pattern).FindAllSubmatch(source, -1) {
 		names = append(names, string(match[1]))
 	}
 	if len(names) == 0 {

@@ -33,7 +33,7 @@ func (m *Maps) Apply(config Config) error {
 		return err
 	}
 	// A link must be known before a flow is sent by it, or the reply goes to the host.
-	if err := m.setRoutes(config.Links, config.Routes); err != nil {
+	if err := m.setRoutes(config); err != nil {
 		return fmt.Errorf("write the routes: %w", err)
 	}
 	if err := m.setFloating(config.Frontends); err != nil {

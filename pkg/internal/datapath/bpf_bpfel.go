@@ -347,9 +347,17 @@ type bpfPathMtu struct {
 type bpfPrefix struct {
 	_    structs.HostLayout
 	Bits uint32
-	Ipv6 uint32
+	Kind bpfPrefixKind
 	Addr bpfAddr
 }
+
+type bpfPrefixKind uint32
+
+const (
+	bpfPrefixKindPREFIX_IPV4   bpfPrefixKind = 0
+	bpfPrefixKindPREFIX_IPV6   bpfPrefixKind = 1
+	bpfPrefixKindPREFIX_LISTEN bpfPrefixKind = 2
+)
 
 type bpfSecondPart struct {
 	_     structs.HostLayout
@@ -422,7 +430,7 @@ type bpfTicks uint32
 
 const (
 	bpfTicksTICKS_PER_SECOND   bpfTicks = 100
-	bpfTicksCOPY_WAIT          bpfTicks = 100
+	bpfTicksCOPY_WAIT          bpfTicks = 150
 	bpfTicksHALF_CLOSE_TIMEOUT bpfTicks = 12000
 )
 

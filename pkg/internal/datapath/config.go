@@ -14,6 +14,9 @@ type Config struct {
 	Links []Hop
 	// Routes leads NAT replies to their clients. The longest prefix wins.
 	Routes []Route
+	// ListenVLANs holds a hop for each listen address that is on a VLAN. It takes the place
+	// of the link below that VLAN, for replies to a client that no route covers.
+	ListenVLANs map[netip.Addr]Hop
 	// NATPorts holds the source ports for NAT.
 	NATPorts []uint16
 	// VLANs says that frames may come to XDP with their tag stripped by the NIC. It then

@@ -80,7 +80,7 @@ func encodePrefix(prefix netip.Prefix) bpfPrefix {
 	if prefix.Addr().Is4() {
 		key.Bits += mappedBits
 	} else {
-		key.Ipv6 = 1
+		key.Kind = bpfPrefixKindPREFIX_IPV6
 	}
 	return key
 }

@@ -543,6 +543,22 @@ func TestAReplyWithNoRouteLeavesByTheLinkOfItsFlow(t *testing.T) {
 	}
 }
 
+func TestAReplyWithNoRouteLeavesOnTheVLANOfItsListenAddress(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 1)
+	c := r.connect(0)
+	reply, vlan := c.down.between(r.vip, r.client).bytes(), hopTo(gatewayMAC)
+	vlan.VLAN = 200
+	r.config.Routes, r.config.Links, r.config.ListenVLANs = nil, []Hop{hopTo(gatewayMAC)}, map[netip.Addr]Hop{r.vip.Addr(): vlan}
+	r.apply()
+	r.wantSent(arriving(c.down.bytes()), framed(nodeMAC, gatewayMAC, reply, 200))
+
+	// That VLAN is on another NIC than the flow came in on.
+	vlan.SourceMAC[4]++
+	r.config.ListenVLANs[r.vip.Addr()] = vlan
+	r.apply()
+	r.wantSent(arriving(c.down.bytes()), toClient(reply))
+}
+
 func TestCountsSurviveCPUsRacing(t *testing.T) {
 	r := flowRig(t, PathNAT, 128, 300)
 	r.frontend().LeastConn = true

@@ -35,7 +35,7 @@ func TestTheLayoutIsTheOneThatWasReleased(t *testing.T) {
 
 	var got bytes.Buffer
 	describeMaps(&got, spec)
-	for _, name := range []string{"limit", "ticks", "flow_path", "flow_state", "carrier", "drop"} {
+	for _, name := range []string{"limit", "ticks", "flow_path", "flow_state", "prefix_kind", "carrier", "drop"} {
 		var enum *btf.Enum
 		must(t, spec.Types.TypeByName(name, &enum))
 		fmt.Fprintf(&got, "enum %s:\n", name)

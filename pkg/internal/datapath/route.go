@@ -3,7 +3,10 @@ package datapath
 import (
 	"cmp"
 	"errors"
+	"net/netip"
 	"slices"
+
+	"github.com/lbd/lbd/internal/limit"
 )
 
 // hopTable gives each distinct hop an id. A record never changes while it is in
@@ -14,10 +17,10 @@ type hopTable struct {
 }
 
 // Hops and routes are bounded so that an old set and a new one fit side by side,
-// with room for every target's hop.
+// with room for the hop of every target, link and listen address.
 const (
-	maxRouteHops = int(bpfLimitMAX_HOPS)/2 - int(bpfLimitMAX_TARGETS) - int(bpfLimitMAX_LINKS)
-	maxRoutes    = int(bpfLimitMAX_ROUTES) / 2
+	maxRouteHops = int(bpfLimitMAX_HOPS)/2 - int(bpfLimitMAX_TARGETS) - int(bpfLimitMAX_LINKS) - limit.Frontends
+	maxRoutes    = int(bpfLimitMAX_ROUTES)/2 - limit.Frontends
 )
 
 func (m *Maps) hopID(hop Hop) (uint16, error) {
@@ -93,12 +96,21 @@ func (m *Maps) encodeRoutes(routes []Route) (map[bpfPrefix]uint32, error) {
 	return encoded, nil
 }
 
-func (m *Maps) setRoutes(links []Hop, routes []Route) error {
-	want, err := m.encodeRoutes(routes)
+func (m *Maps) setRoutes(config Config) error {
+	want, err := m.encodeRoutes(config.Routes)
 	if err != nil {
 		return err
 	}
-	node, err := m.encodeLinks(links)
+	for addr, hop := range config.ListenVLANs {
+		id, err := m.hopID(hop)
+		if err != nil {
+			return err
+		}
+		key := encodePrefix(netip.PrefixFrom(addr, addr.BitLen()))
+		key.Kind = bpfPrefixKindPREFIX_LISTEN
+		want[key] = uint32(id)
+	}
+	node, err := m.encodeLinks(config.Links)
 	if err != nil {
 		return err
 	}
