@@ -115,6 +115,7 @@ INLINE int balance(struct frame frame)
 	case ACTION_REFUSE:
 		return call_at_hook(refuse, frame, &packet, plan.reason, 0);
 	case ACTION_DROP:
+		try_next_table(frame); // its flow may have moved there just after it was found
 		return drop(frame, plan.reason);
 	default:
 		return verdict_pass(frame);

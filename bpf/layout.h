@@ -40,10 +40,9 @@ volatile const struct geometry geometry;
 // Time is counted in ticks, which wrap: only differences mean anything.
 enum ticks {
 	TICKS_PER_SECOND = 100,
-	// How long a packet that has no flow waits for a peer's copy of that flow. After a
-	// partition it takes up to a second to resolve the peer's MAC, and a quarter more to dial
-	// it.
-	COPY_WAIT = 3 * TICKS_PER_SECOND / 2,
+	// How long a packet that has no flow waits for a peer's copy of that flow. Its reset is due
+	// within 2 s, and after a partition the peers may need most of that to be heard again.
+	COPY_WAIT = TICKS_PER_SECOND * 7 / 4,
 	// How long a flow lasts after one FIN, unless its ends show that they are alive.
 	HALF_CLOSE_TIMEOUT = 120 * TICKS_PER_SECOND,
 };

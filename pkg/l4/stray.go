@@ -10,7 +10,7 @@ import (
 )
 
 // strayInterval is how often the packets that wait for a peer's copy of their flow are looked at.
-const strayInterval = 100 * time.Millisecond
+const strayInterval = 50 * time.Millisecond
 
 // followStrays resets the senders of packets whose flow no peer has sent in time, until ctx
 // ends. The data path would reset their next packet, but that may be long in coming.

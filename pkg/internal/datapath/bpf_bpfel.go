@@ -430,7 +430,7 @@ type bpfTicks uint32
 
 const (
 	bpfTicksTICKS_PER_SECOND   bpfTicks = 100
-	bpfTicksCOPY_WAIT          bpfTicks = 150
+	bpfTicksCOPY_WAIT          bpfTicks = 175
 	bpfTicksHALF_CLOSE_TIMEOUT bpfTicks = 12000
 )
 

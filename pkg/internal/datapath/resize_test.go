@@ -167,8 +167,7 @@ func TestNoPacketMissesItsFlowWhileTheFlowsMove(t *testing.T) {
 	var sending sync.WaitGroup
 	sending.Go(func() {
 		for i := 0; !moved.Load(); i++ {
-			// A packet that meets its flow in the very moment of the move is dropped, and sent again.
-			if verdict, out, err := r.tryRun(frames[i*7919%len(frames)]); err != nil || verdict != dropped && !isForwarded(verdict, out) {
+			if verdict, out, err := r.tryRun(frames[i*7919%len(frames)]); err != nil || !isForwarded(verdict, out) {
 				t.Errorf("a packet was %s, to % x (%v)", verdict, out[:6], err)
 				return
 			}

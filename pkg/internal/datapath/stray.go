@@ -16,7 +16,7 @@ type Copying int
 const (
 	// CopyingOff resets such a packet at once.
 	CopyingOff Copying = iota
-	// CopyingChanges lets it wait for 1.5 s.
+	// CopyingChanges lets it wait for 1.75 s.
 	CopyingChanges
 	// CopyingAll is for a peer's first round, and lets it wait until that is in. It falls
 	// back to CopyingChanges unless it is set again within that time.
