@@ -69,16 +69,16 @@ func only(ips ...string) string {
 
 // configure saves a config with the services. They have no allow if it is empty.
 func (r allowRig) configure(allow string, entrances ...entrance) {
-	body := "services:\n"
+	var services strings.Builder
 	for _, e := range entrances {
 		if allow != "" {
 			e.keys += ", allow: " + allow
 		}
-		body += fmt.Sprintf("  - {name: %s, protocol: %s, listen: [%q, %q], %s}\n",
+		fmt.Fprintf(&services, "  - {name: %s, protocol: %s, listen: [%q, %q], %s}\n",
 			e.name, e.protocol, net.JoinHostPort(vip, e.port), net.JoinHostPort(twin(vip), e.port), e.keys)
 	}
 	web := config{port: webPort, pool: r.config.pool}
-	r.config.body = body + "pools:\n" + r.config.poolYAML("echo", r.config.members) + web.poolYAML("web", r.config.members[:1])
+	r.config.body = "services:\n" + services.String() + "pools:\n" + r.config.poolYAML("echo", r.config.members) + web.poolYAML("web", r.config.members[:1])
 	r.saveConfig()
 }
 
