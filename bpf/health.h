@@ -7,6 +7,7 @@
 
 enum health_ticks {
 	AVOID_FOR = 2 * TICKS_PER_SECOND,
+	EVICTING_FOR = 10 * TICKS_PER_SECOND,
 };
 
 INLINE bool is_avoided(__u32 target)
@@ -19,6 +20,19 @@ INLINE bool is_refusing(__u32 target)
 {
 	struct health *seen = element(health, target);
 	return seen && is_before(ONCE(seen->refusing_until), AVOID_FOR);
+}
+
+INLINE bool is_evicting(__u32 target)
+{
+	struct health *seen = element(health, target);
+	return seen && is_before(ONCE(seen->evicting_until), EVICTING_FOR);
+}
+
+INLINE void note_eviction(__u32 target)
+{
+	struct health *seen = element(health, target);
+	if (seen && seen->evicting_until != now() + EVICTING_FOR)
+		seen->evicting_until = now() + EVICTING_FOR;
 }
 
 INLINE void avoid(__u32 target)

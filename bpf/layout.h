@@ -116,6 +116,7 @@ struct health {
 	__u32 answered_at;    // its latest answer to a SYN
 	__u32 avoided_until;  // new flows go elsewhere if they can
 	__u32 refusing_until; // and so do open UDP flows
+	__u32 evicting_until; // its one-shot flows have had to make way
 };
 
 // A flow's state is one word, changed only by compare-and-swap: a phase, flags, and a generation
@@ -168,10 +169,12 @@ struct flow {
 	__u16 target;
 	__be16 source_port;
 	__u32 seen;	   // the tick of the last packet
-	__u32 client_next; // the sequence number that the backend expects
+	__u32 client_next; // the sequence number that the backend expects; for UDP, the next IPv4
+			   // id
 	union {
 		__u32 client_ack;	// the sequence number that the client expects
 		struct syn_options syn; // under NAT, until the backend answers
+		__u32 follow_ups; // one-shot UDP: requests in a row that came soon after a reply
 	};
 	__u16 route_epoch; // of client_hop
 	union {

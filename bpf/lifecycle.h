@@ -149,6 +149,14 @@ static enum loop evict_half_open(__u64 round, void *unused)
 	return LOOP_CONTINUE;
 }
 
+// evict releases a flow that gives way to a new one.
+INLINE bool evict(const struct found *found)
+{
+	if (is_one_shot(found->state))
+		note_eviction(found->flow->target);
+	return release_flow(found->slot, found->state);
+}
+
 static enum loop evict_one_shot(__u64 round, void *unused)
 {
 	struct one_shot_queue *queue = sole(one_shot_queue);
@@ -157,7 +165,7 @@ static enum loop evict_one_shot(__u64 round, void *unused)
 	if (!dequeue(&queue->head, &queue->tail, geometry.max_flows, &position))
 		return LOOP_BREAK;
 	if (ticket_holder(element(one_shots, position % geometry.max_flows), &found) &&
-	    is_one_shot(found.state) && release_flow(found.slot, found.state))
+	    is_one_shot(found.state) && evict(&found))
 		return LOOP_BREAK;
 	return LOOP_CONTINUE;
 }

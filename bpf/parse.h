@@ -31,9 +31,9 @@ struct packet {
 	// just as a packet from the same side would.
 	struct tuple tuple;
 	struct layers at, quoted_at;
-	__u32 length;  // from the IP header on
-	__u32 payload; // after the TCP or UDP header
-	__u32 seq, ack;
+	__u32 length;	// from the IP header on
+	__u32 payload;	// after the TCP or UDP header
+	__u32 seq, ack; // for UDP, seq is the IPv4 id
 	__u8 tcp_flags;
 	enum packet_kind kind;
 	bool ipv6;
@@ -66,6 +66,7 @@ struct ip_facts {
 	struct layers at;
 	__u32 length;
 	__u16 fragment_at;
+	__u16 id; // IPv4's
 };
 
 INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
@@ -84,6 +85,7 @@ INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
 	addr_set_ipv4(&tuple->dst, ip->dst);
 	tuple->protocol = ip->protocol;
 	facts->length = bpf_ntohs(ip->length);
+	facts->id = bpf_ntohs(ip->id);
 	if (!(ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_OFFSET)))
 		return PACKET_WHOLE;
 	facts->fragment_at = facts->at.network;
@@ -245,6 +247,7 @@ INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct 
 	packet->ipv6 = ipv6;
 	packet->at = facts.at;
 	packet->fragment_at = facts.fragment_at;
+	packet->seq = facts.id;
 	// A merged frame of over 64 KiB has a length field of zero.
 	packet->length =
 		merged_length && !facts.length ? merged_length - facts.at.network : facts.length;

@@ -59,7 +59,7 @@ GLOBAL bool free_if_rested(__u32 cell, __s32 rest)
 {
 	struct found found;
 	return cell_owner(cell, &found) && (has_ended(found.state) || is_one_shot(found.state)) &&
-	       ticks_since(found.flow->seen) >= rest && release_flow(found.slot, found.state);
+	       ticks_since(found.flow->seen) >= rest && evict(&found);
 }
 
 // take_port points the port's cell at a slot, if the port is free and has rested.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "lifecycle.h"
+#include "one_shot.h"
 #include "parse.h"
 
 // How far a client's sequence number may be from the expected one and still change the flow.
@@ -120,28 +121,17 @@ enum side : __u8 {
 	FROM_BACKEND,
 };
 
-// A resolver sends its A and AAAA queries together, from one socket.
-#define ONE_SHOT_REQUESTS 2
-
-// after_datagram ends the half-open phase, and tells one-shot flows from longer sessions. A flow is
-// one-shot from its first reply on, until the client sends again or the backend does much later.
+// after_datagram ends the half-open phase, and tells one-shot flows from longer sessions.
 INLINE __u32 after_datagram(struct flow *flow, __u32 state, const struct packet *packet,
 			    enum side side)
 {
 	if (phase(state) > PHASE_OPEN)
 		return state;
 	state = with_phase(state, PHASE_OPEN);
-
-	if (side == FROM_CLIENT) {
-		bool asking =
-			flow->requests && flow->requests < ONE_SHOT_REQUESTS && !is_one_shot(state);
-		flow->requests = asking ? flow->requests + 1 : 0;
-		return resync(flow, state, packet) & ~FLOW_ONE_SHOT;
-	}
+	if (side == FROM_CLIENT)
+		return after_request(flow, resync(flow, state, packet), packet);
 	flow->refused = false;
-	if (is_one_shot(state) && ticks_since(flow->seen) >= UDP_PORT_REST)
-		flow->requests = 0;
-	return flow->requests ? state | FLOW_ONE_SHOT : state & ~FLOW_ONE_SHOT;
+	return after_reply(flow, state);
 }
 
 INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet,

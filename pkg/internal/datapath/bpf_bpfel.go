@@ -232,7 +232,7 @@ type bpfHealth struct {
 	AnsweredAt     uint32
 	AvoidedUntil   uint32
 	RefusingUntil  uint32
-	_              [4]byte
+	EvictingUntil  uint32
 }
 
 type bpfHop struct {

@@ -61,6 +61,40 @@ func TestWhichUDPFlowsGiveUpTheirPort(t *testing.T) {
 	}
 }
 
+// A new socket with the port of a recent query must not pass for a session, once ports are short.
+func TestWhileOneShotFlowsAreEvictedASessionNeedsASignOfOneSocket(t *testing.T) {
+	// A negative gap stays short however long the test is held up.
+	const slow, quick = time.Second, -time.Minute
+	type request struct {
+		id  byte
+		gap time.Duration
+	}
+	for name, row := range map[string]struct {
+		requests []request
+		givesWay bool
+	}{
+		"queries now and then": {[]request{{7, slow}, {3, quick}, {9, slow}, {5, quick}, {2, quick}}, true},
+		"the next id":          {[]request{{7, slow}, {8, slow}}, false},
+		"quick exchanges":      {[]request{{7, quick}, {3, quick}, {9, quick}}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := udpRig(t, 64, 1)
+			r.query(0)
+			r.age(2 * udpPortRest)
+			c := r.query(1)
+			for _, request := range row.requests {
+				r.age(request.gap)
+				r.run(arriving(withIPv4Checksum(patched(c.up.bytes(), 5, request.id))))
+				r.forward(c.down)
+			}
+			r.age(2 * udpPortRest)
+			if got := r.goesOn(r.opening(2)); got != row.givesWay {
+				t.Errorf("it gave way: %v, want %v", got, row.givesWay)
+			}
+		})
+	}
+}
+
 func TestALateReplyReachesNoOtherClient(t *testing.T) {
 	for name, first := range map[string]func(r *rig) connection{
 		"answered":   func(r *rig) connection { return r.query(0) },

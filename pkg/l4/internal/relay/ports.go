@@ -19,6 +19,11 @@ const (
 	portRest = 2 * time.Second
 	// oneShotRequests is 2 because glibc asks for A and AAAA records on one socket.
 	oneShotRequests = 2
+	// For evictingFor after an eviction, a session takes sessionFollowUps requests in a row
+	// that each come within followUpGap of a reply. bpf/one_shot.h has the same figures.
+	evictingFor      = 10 * time.Second
+	sessionFollowUps = 3
+	followUpGap      = 100 * time.Millisecond
 	// reclaimBatch bounds the time that one shortage spends on closing sockets.
 	reclaimBatch = 1024
 )
@@ -34,12 +39,17 @@ var (
 // A session is one-shot while its client has sent at most two datagrams, and none after
 // a reply, and its backend has not ended a silence of portRest. Once it has been silent
 // for portRest it is evicted on need, the longest silent first. No other session is.
+//
+// A busy client often picks the source port of a recent query for a new one. If all those
+// made longer sessions they would soon hold every port, so while sessions are being
+// evicted, a request after a reply counts as a new query unless several come quickly.
 type Ports struct {
 	mu sync.Mutex
 	// oneShots holds a *port for each one-shot session, the longest silent first.
 	oneShots list.List
 	// longer counts the other sessions, and resting the sockets of ended ones.
 	longer, resting int
+	evictedAt       time.Time
 	// ephemeral is the size of the host's range, as it was at readAt.
 	ephemeral int
 	readAt    time.Time
@@ -61,9 +71,9 @@ type port struct {
 	removed bool
 
 	// The rest is for one-shot sessions only.
-	requests           int
-	firstReply, active time.Time
-	inAll, inQuota     *list.Element
+	requests, followUps int
+	firstReply, active  time.Time
+	inAll, inQuota      *list.Element
 }
 
 // makeRoom evicts what a new session of q needs, or says what has run out.
@@ -118,7 +128,7 @@ func (all *Ports) takeRested(from *list.List, n int) (taken []*port) {
 			break
 		}
 		all.remove(p)
-		taken = append(taken, p)
+		taken, all.evictedAt = append(taken, p), time.Now()
 	}
 	return taken
 }
@@ -158,9 +168,21 @@ func (all *Ports) add(q *quota, replaces *port, evict func()) *port {
 // have waited in the listener's queue while the reply to the first went out.
 func (all *Ports) noteRequest(p *port, arrival func() time.Time) bool {
 	return all.note(p, func() bool {
+		if !p.firstReply.IsZero() && arrival().After(p.firstReply) {
+			return p.askAgain() || time.Since(all.evictedAt) >= evictingFor
+		}
 		p.requests++
-		return p.requests > oneShotRequests || !p.firstReply.IsZero() && arrival().After(p.firstReply)
+		return p.requests > oneShotRequests
 	})
+}
+
+// askAgain starts another exchange, and reports whether enough have followed each other quickly.
+func (p *port) askAgain() bool {
+	if p.followUps++; time.Since(p.active) >= followUpGap {
+		p.followUps = 0
+	}
+	p.requests, p.firstReply = 1, time.Time{}
+	return p.followUps >= sessionFollowUps
 }
 
 // noteReply records a datagram from the backend, before it is passed on.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -127,6 +128,26 @@ func TestOnlyRestedOneShotSessionsAreEvictedOldestFirst(t *testing.T) {
 	}
 	send(t, dialUDP(t, l), "refused")
 	eventually(t, "a further client is refused", func() bool { return l.Overflows() == 1 })
+}
+
+func TestWhileSessionsAreEvictedAReusedPortIsANewQuery(t *testing.T) {
+	s := newUDPServer(t)
+	l := start(t, ListenUDP, Config{Picker: inOrder(s.Upstream), MaxSessions: 2})
+	s.play(t, dialUDP(t, l), "><")
+	s.play(t, dialUDP(t, l), "><")
+	time.Sleep(portRest)
+
+	session, reused := dialUDP(t, l), dialUDP(t, l)
+	s.play(t, session, strings.Repeat("><", 50))
+	for range 2 * sessionFollowUps {
+		s.play(t, reused, ">><<")
+		time.Sleep(followUpGap)
+	}
+	time.Sleep(portRest)
+	s.play(t, dialUDP(t, l), "><")
+	if !hasSession(s.Upstream, session) || hasSession(s.Upstream, reused) {
+		t.Errorf("the sessions are %+v, want %v and not %v", s.Connections(), session.LocalAddr(), reused.LocalAddr())
+	}
 }
 
 // glibc sends both queries at once, and a near backend can answer the first before the

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Telling one-shot UDP flows, such as DNS queries, from longer sessions. A flow is one-shot from
+// its first reply on, until the client sends again or the backend does much later.
+#pragma once
+
+#include "cells.h"
+#include "health.h"
+#include "parse.h"
+
+enum one_shot_limit {
+	// A resolver sends its A and AAAA queries together, from one socket.
+	ONE_SHOT_REQUESTS = 2,
+	FOLLOW_UP_GAP = TICKS_PER_SECOND / 10,
+	SESSION_FOLLOW_UPS = 3,
+};
+
+// starts_session takes in a request that follows a one-shot flow's reply.
+//
+// A busy client often picks the source port of a recent query for a new one, and if all those made
+// sessions, they would soon hold every port. So while one-shot flows are being evicted, it takes a
+// sign of the same socket: the next IPv4 id, or several quick exchanges.
+INLINE bool starts_session(struct flow *flow, const struct packet *packet)
+{
+	if (!is_evicting(flow->target) || packet->seq == (__u16)flow->client_next)
+		return true;
+	flow->follow_ups = ticks_since(flow->seen) < FOLLOW_UP_GAP ? flow->follow_ups + 1 : 0;
+	return flow->follow_ups >= SESSION_FOLLOW_UPS;
+}
+
+INLINE __u32 after_request(struct flow *flow, __u32 state, const struct packet *packet)
+{
+	if (is_one_shot(state))
+		flow->requests = starts_session(flow, packet) ? 0 : 1;
+	else if (flow->requests)
+		flow->requests = flow->requests < ONE_SHOT_REQUESTS ? flow->requests + 1 : 0;
+
+	if (flow->requests)
+		flow->client_next = packet->seq + 1;
+	return state & ~FLOW_ONE_SHOT;
+}
+
+INLINE __u32 after_reply(struct flow *flow, __u32 state)
+{
+	if (is_one_shot(state) && ticks_since(flow->seen) >= UDP_PORT_REST)
+		flow->requests = 0;
+	return flow->requests ? state | FLOW_ONE_SHOT : state & ~FLOW_ONE_SHOT;
+}
