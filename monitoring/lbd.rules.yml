@@ -142,7 +142,7 @@ groups:
 
       # The other reasons are what clients and networks send on any day, or follow from LbdNoReadyBackend.
       - alert: LbdDroppingPackets
-        expr: rate(lbd_l4_drops_total{reason=~"table_full|no_nat_port|sessions_full|no_route|kernel_error"}[3m]) > 0.1
+        expr: rate(lbd_l4_drops_total{reason=~"table_full|no_nat_port|sessions_full|queue_full|no_route|kernel_error"}[3m]) > 0.1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -151,6 +151,7 @@ groups:
             {{ if eq $labels.reason "table_full" }}The flow table is full, so new connections are refused. Lower the service's idleTimeout, or raise node.maxFlows and run `lbd handover`.
             {{- else if eq $labels.reason "no_nat_port" }}The NAT ports have run out, so new connections are refused. Give the service more source addresses, or widen node.natPorts.
             {{- else if eq $labels.reason "sessions_full" }}There is no room or no local port for another proxied UDP session. Lower the UDP service's idleTimeout, give it more listen addresses, or widen net.ipv4.ip_local_port_range.
+            {{- else if eq $labels.reason "queue_full" }}Datagrams come faster than the proxy reads them. Give lbd more CPU time, or forward them in the kernel.
             {{- else if eq $labels.reason "no_route" }}There is no route or next hop towards a backend or a client. Run `lbd doctor` there, which names such a backend. For clients, add a default route.
             {{- else }}The kernel would not rewrite or send them. Look in `dmesg` there, run `lbd doctor`, and try the hook tc.{{ end }}
 

@@ -14,6 +14,7 @@ const (
 	TableFull         FailureReason = "table_full"
 	NoNATPort         FailureReason = "no_nat_port"
 	SessionsFull      FailureReason = "sessions_full"
+	QueueFull         FailureReason = "queue_full"
 	NoRoute           FailureReason = "no_route"
 	KernelError       FailureReason = "kernel_error"
 	NoBackend         FailureReason = "no_backend"

@@ -35,6 +35,8 @@ var nodeCauses = []nodeCause{
 	dropCause(admin.NoNATPort, "the NAT ports have run out, so new connections are refused", moreNATPorts),
 	dropCause(admin.SessionsFull, "there is no room or no local port for another proxied UDP session, so new clients are refused",
 		"Lower the UDP service's idleTimeout, give it more listen addresses, or widen net.ipv4.ip_local_port_range."),
+	dropCause(admin.QueueFull, "datagrams come faster than the proxy reads them, so some are lost",
+		"Give lbd more CPU time, or forward them in the kernel. Without CAP_NET_ADMIN, raise net.core.rmem_max."),
 	dropCause(admin.NoRoute, "there is no route or next hop towards a backend or a client",
 		"Add the route. `lbd doctor` names a backend that lacks one, and clients need a default route."),
 	dropCause(admin.KernelError, "the kernel would not rewrite or send packets",

@@ -64,10 +64,10 @@ type BackendStats struct {
 	// reset or an ICMP error. Refusals that bypass this node are not seen.
 	Refused uint64
 	// Unanswered counts the SYNs that a client had to repeat while the backend answered
-	// no SYN at all.
+	// no SYN at all, and the proxy's dials that timed out.
 	Unanswered uint64
-	// PortsExhausted counts the new connections that found no free NAT port towards
-	// the backend.
+	// PortsExhausted counts the new connections that found no free port towards the
+	// backend: a NAT port, or for the proxy an ephemeral one.
 	PortsExhausted uint64
 }
 
