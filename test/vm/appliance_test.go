@@ -43,6 +43,7 @@ func TestThePackagesLife(t *testing.T) {
 		{"upgrade", a.upgrade},
 		{"confinement", a.confinement},
 		{"watchdog", a.feedsWatchdog},
+		{"firewall", a.meetsFirewall},
 		{"reboot", a.survivesReboot},
 		{"purge", a.purge},
 	} {
