@@ -65,14 +65,14 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 		   enum action action)
 {
 	struct hop *hop = element(hops, plan->hop);
-	if (!hop || !hop->ifindex)
+	if (unlikely(!hop || !hop->ifindex))
 		return call_at_hook(refuse, frame, packet, DROP_NO_ROUTE, 0);
 	if (!can_transmit(frame, hop))
 		return verdict_pass(frame);
 	if (action == ACTION_TUNNEL)
 		return forward_in_tunnel(frame, packet, plan, hop);
 
-	if (wire_length(frame, packet) > hop->mtu)
+	if (unlikely(wire_length(frame, packet) > hop->mtu))
 		return too_big(frame, packet, hop->mtu);
 	if (action == ACTION_TRANSLATE && !translate(frame, packet, &plan->tuple))
 		return drop(frame, DROP_KERNEL_ERROR);
@@ -96,7 +96,7 @@ INLINE int balance(struct frame frame)
 		learn_path_mtu(frame, &packet);
 	if (packet.kind < PACKET_WHOLE)
 		return verdict_pass(frame);
-	if (packet.fragment_at && !call_at_hook(follow_fragment, frame, &packet))
+	if (unlikely(packet.fragment_at) && !call_at_hook(follow_fragment, frame, &packet))
 		return verdict_pass(frame);
 	packet.link = link;
 

@@ -21,6 +21,9 @@
 // the verifier's work. On Linux 6.1 it must return a number and check each pointer for NULL.
 #define GLOBAL __attribute__((noinline))
 
+// unlikely moves a branch's code out of the way of the usual packet's.
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
 // ONCE accesses memory that another CPU, or lbd, may be writing.
 #define ONCE(x) (*(volatile typeof(x) *)&(x))
 

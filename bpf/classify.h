@@ -75,7 +75,7 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	    (supersedes(packet, &found) || moves_elsewhere(packet, &found, plan)))
 		return release_flow(found.slot, found.state) ? ACTION_UNDECIDED
 							     : drop_for(plan, DROP_NO_FLOW);
-	if (phase(found.state) == PHASE_ABORTED) {
+	if (unlikely(phase(found.state) == PHASE_ABORTED)) {
 		// A backend that doubts lbd's reset asks again. Unless its replies pass here, it
 		// asks the client, whose answer must reach it.
 		if (found.flow->path == PATH_NAT || !(packet->tcp_flags & TCP_RST))
@@ -166,7 +166,7 @@ INLINE enum action from_backend(struct frame frame, struct packet *packet, struc
 	if (phase(found.state) == PHASE_ABORTED)
 		return refuse_for(plan, DROP_ABORTED);
 
-	if (is_refusal(packet, &found)) {
+	if (unlikely(is_refusal(packet, &found))) {
 		switch (call_at_hook(redispatch, frame, packet, plan, found.slot, found.state)) {
 		case REDISPATCH_DONE:
 			return ACTION_UNDECIDED;

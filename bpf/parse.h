@@ -55,7 +55,7 @@ INLINE void *take(struct cursor *cursor, __u32 size)
 
 	// Keeps the compiler from checking one register and then using another.
 	barrier_var(next);
-	if (next + size > cursor->end)
+	if (unlikely(next + size > cursor->end))
 		return NULL;
 	cursor->offset += size;
 	return next;
@@ -65,8 +65,7 @@ INLINE void *take(struct cursor *cursor, __u32 size)
 struct ip_facts {
 	struct layers at;
 	__u32 length;
-	__u16 fragment_at;
-	__u16 id; // IPv4's
+	__u16 *fragment_at; // is written only for a fragment
 };
 
 INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
@@ -85,11 +84,12 @@ INLINE enum packet_kind parse_ipv4(struct cursor *cursor, struct tuple *tuple,
 	addr_set_ipv4(&tuple->dst, ip->dst);
 	tuple->protocol = ip->protocol;
 	facts->length = bpf_ntohs(ip->length);
-	facts->id = bpf_ntohs(ip->id);
-	if (!(ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_OFFSET)))
-		return PACKET_WHOLE;
-	facts->fragment_at = facts->at.network;
-	return ip->fragment & bpf_htons(IPV4_OFFSET) ? PACKET_LATER_FRAGMENT : PACKET_WHOLE;
+	if (unlikely(ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_OFFSET))) {
+		*facts->fragment_at = facts->at.network;
+		if (ip->fragment & bpf_htons(IPV4_OFFSET))
+			return PACKET_LATER_FRAGMENT;
+	}
+	return PACKET_WHOLE;
 }
 
 INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
@@ -117,7 +117,7 @@ INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
 		if (next != IP_FRAGMENT) {
 			cursor->offset += extension->length * 8;
 		} else if (extension->fragment & bpf_htons(IPV6_MORE_FRAGMENTS | IPV6_OFFSET)) {
-			facts->fragment_at = cursor->offset - sizeof(*extension);
+			*facts->fragment_at = cursor->offset - sizeof(*extension);
 			if (extension->fragment & bpf_htons(IPV6_OFFSET))
 				return PACKET_LATER_FRAGMENT;
 		}
@@ -165,8 +165,12 @@ INLINE enum packet_kind parse_transport(struct cursor *cursor, struct packet *pa
 		packet->seq = bpf_ntohl(tcp->seq);
 		packet->ack = bpf_ntohl(tcp->ack);
 		packet->tcp_flags = tcp->flags;
-	} else if (!take(cursor, header)) {
-		return PACKET_MALFORMED;
+	} else {
+		if (!take(cursor, header))
+			return PACKET_MALFORMED;
+		cursor->offset = packet->at.network & 0xff; // the verifier needs the bound
+		struct ipv4 *ip = packet->ipv6 ? NULL : take(cursor, sizeof(*ip));
+		packet->seq = ip ? bpf_ntohs(ip->id) : 0;
 	}
 
 	__u32 headers = packet->at.transport - packet->at.network + header;
@@ -195,7 +199,8 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 	packet->unreachable = is_unreachable(icmp, packet->ipv6);
 
 	struct tuple quoted = {};
-	struct ip_facts facts = {};
+	__u16 unused;
+	struct ip_facts facts = {.fragment_at = &unused};
 	enum packet_kind kind = parse_ip(&cursor, packet->ipv6, &quoted, &facts);
 	if (kind != PACKET_WHOLE)
 		return kind == PACKET_CUT ? kind : PACKET_OTHER;
@@ -239,25 +244,23 @@ INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct 
 		return PACKET_OTHER;
 
 	bool ipv6 = type == bpf_htons(ETHER_IPV6);
-	struct ip_facts facts = {};
+	struct ip_facts facts = {.fragment_at = &packet->fragment_at};
 	enum packet_kind kind = parse_ip(&cursor, ipv6, &packet->tuple, &facts);
 	if (kind < PACKET_WHOLE)
 		return kind;
 
 	packet->ipv6 = ipv6;
 	packet->at = facts.at;
-	packet->fragment_at = facts.fragment_at;
-	packet->seq = facts.id;
 	// A merged frame of over 64 KiB has a length field of zero.
 	packet->length =
 		merged_length && !facts.length ? merged_length - facts.at.network : facts.length;
 
-	if (packet->tuple.protocol == (ipv6 ? IP_ICMPV6 : IP_ICMP)) {
-		if (facts.fragment_at)
+	if (unlikely(packet->tuple.protocol == (ipv6 ? IP_ICMPV6 : IP_ICMP))) {
+		if (packet->fragment_at)
 			return PACKET_OTHER;
 		return parse_icmp(cursor.start, cursor.end, cursor.offset, packet);
 	}
-	if (kind == PACKET_LATER_FRAGMENT)
+	if (unlikely(kind == PACKET_LATER_FRAGMENT))
 		return kind;
 
 	kind = parse_ports(cursor, &packet->tuple);

@@ -57,6 +57,18 @@ INLINE __u32 resync(struct flow *flow, __u32 state, const struct packet *packet)
 	return state & ~FLOW_RESYNC;
 }
 
+// advance notes the numbers of a client's segment, which next follows, if they are believable.
+INLINE bool advance(struct flow *flow, const struct packet *packet, __u32 next)
+{
+	if (!near(packet->seq, flow->client_next, DATA_WINDOW))
+		return false;
+	if (later(next, flow->client_next))
+		flow->client_next = next;
+	if (packet->tcp_flags & TCP_ACK && later(packet->ack, flow->client_ack))
+		flow->client_ack = packet->ack;
+	return true;
+}
+
 // after_client_segment notes a segment's numbers in the flow, and returns the state it leads to.
 INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct packet *packet)
 {
@@ -79,14 +91,10 @@ INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct p
 	}
 
 	state = resync(flow, state, packet);
-	if (!near(packet->seq, flow->client_next, DATA_WINDOW))
+	if (!advance(flow, packet, seq_after(packet)))
 		return state;
 	if (is_unresponsive(state))
 		state = with_phase(state, PHASE_OPEN);
-	if (later(seq_after(packet), flow->client_next))
-		flow->client_next = seq_after(packet);
-	if (packet->tcp_flags & TCP_ACK && later(packet->ack, flow->client_ack))
-		flow->client_ack = packet->ack;
 	return packet->tcp_flags & TCP_FIN ? after_fins(flow, state | FLOW_CLIENT_FIN) : state;
 }
 
@@ -144,21 +152,6 @@ INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *p
 				   : after_backend_segment(flow, state, packet);
 }
 
-// retrack takes over when two CPUs changed a flow at once, as the two FINs of a connection can.
-GLOBAL int retrack(__u32 slot, __u32 first_state, const struct packet *packet, enum side side)
-{
-	for (int i = 0; packet && i < 4; i++) {
-		struct found found;
-		if (!read_slot(slot, &found) || !same_generation(found.state, first_state) ||
-		    phase(found.state) == PHASE_ABORTED)
-			break;
-		if (change_state(slot, found.state,
-				 after_packet(found.flow, found.state, packet, side)))
-			break;
-	}
-	return 0;
-}
-
 // shows_life reports whether a packet that changes no state puts off its flow's timeout.
 INLINE bool shows_life(struct flow *flow, __u32 state, const struct packet *packet, enum side side)
 {
@@ -178,12 +171,44 @@ INLINE bool shows_life(struct flow *flow, __u32 state, const struct packet *pack
 	return !half_closed && packet->payload;
 }
 
+// track_change is track for any packet. It tries again if another CPU changes the flow at the same
+// time, as the two FINs of a connection can.
+GLOBAL int track_change(__u32 slot, __u32 first_state, const struct packet *packet, enum side side)
+{
+	for (int i = 0; packet && i < 4; i++) {
+		struct found found;
+		if (!read_slot(slot, &found) || !same_generation(found.state, first_state) ||
+		    phase(found.state) == PHASE_ABORTED)
+			break;
+		__u32 state = after_packet(found.flow, found.state, packet, side);
+		if (shows_life(found.flow, found.state, packet, side) || state != found.state)
+			found.flow->seen = now();
+		if (state == found.state || change_state(slot, found.state, state))
+			break;
+	}
+	return 0;
+}
+
+// is_steady reports whether a packet is in the middle of a connection or a longer UDP session, as
+// nearly all are, and so cannot change its flow's state.
+INLINE bool is_steady(const struct found *found, const struct packet *packet)
+{
+	if ((found->state % FLOW_GENERATION & ~FLOW_ANSWERED) != PHASE_OPEN)
+		return false;
+	if (packet->tuple.protocol == IP_UDP)
+		return !found->flow->requests && !found->flow->refused;
+	return !(packet->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST));
+}
+
 // track applies a packet to a flow that has not been aborted.
 INLINE void track(const struct found *found, const struct packet *packet, enum side side)
 {
-	__u32 state = after_packet(found->flow, found->state, packet, side);
-	if (shows_life(found->flow, found->state, packet, side) || state != found->state)
+	if (unlikely(!is_steady(found, packet))) {
+		track_change(found->slot, found->state, packet, side);
+		return;
+	}
+	if (side == FROM_CLIENT && packet->tuple.protocol != IP_UDP)
+		advance(found->flow, packet, packet->seq + packet->payload);
+	if (shows_life(found->flow, PHASE_OPEN, packet, side))
 		found->flow->seen = now();
-	if (state != found->state && !change_state(found->slot, found->state, state))
-		retrack(found->slot, found->state, packet, side);
 }

@@ -114,7 +114,7 @@ INLINE bool translate(struct frame frame, const struct packet *packet, const str
 	if (packet->kind == PACKET_ICMP_ERROR)
 		return translate_error(frame, packet, to);
 
-	if (packet->fragment_at && !call_at_hook(renumber_fragment, frame, packet))
+	if (unlikely(packet->fragment_at) && !call_at_hook(renumber_fragment, frame, packet))
 		return false;
 
 	struct change change = change_between(&packet->tuple, to);
