@@ -67,7 +67,7 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 	struct hop *hop = element(hops, plan->hop);
 	if (unlikely(!hop || !hop->ifindex))
 		return call_at_hook(refuse, frame, packet, DROP_NO_ROUTE, 0);
-	if (!can_transmit(frame, hop))
+	if (unlikely(!can_transmit(frame, hop)))
 		return verdict_pass(frame);
 	if (action == ACTION_TUNNEL)
 		return forward_in_tunnel(frame, packet, plan, hop);
@@ -86,7 +86,7 @@ INLINE int balance(struct frame frame)
 {
 	struct ethernet *ethernet = frame_at(frame, 0, sizeof(*ethernet));
 	__u32 link = ethernet ? find_link(mac_word(ethernet->dst)) : NO_LINK;
-	if (link == NO_LINK)
+	if (unlikely(link == NO_LINK))
 		return verdict_pass(frame);
 
 	struct packet packet = {};
@@ -94,11 +94,13 @@ INLINE int balance(struct frame frame)
 	// The host gets such an error too, as it may have tunnels of its own.
 	if (frame.hook == HOOK_TC && packet.kind == PACKET_TUNNEL_ERROR)
 		learn_path_mtu(frame, &packet);
-	if (packet.kind < PACKET_WHOLE)
+	if (unlikely(packet.kind < PACKET_WHOLE))
 		return verdict_pass(frame);
 	if (unlikely(packet.fragment_at) && !call_at_hook(follow_fragment, frame, &packet))
 		return verdict_pass(frame);
 	packet.link = link;
+	if (frame.hook == HOOK_TC && packet.tuple.protocol == IP_UDP)
+		packet.seen_at_xdp = link_has_xdp(link);
 
 	struct plan plan = {};
 	enum action action = classify(frame, &packet, &plan);

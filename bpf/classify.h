@@ -46,7 +46,7 @@ INLINE bool supersedes(const struct packet *packet, const struct found *found)
 	if (has_ended(found->state))
 		return true;
 	if (packet->tuple.protocol == IP_UDP)
-		return false;
+		return may_be_evicted(found);
 	if (phase(found->state) == PHASE_HALF_OPEN &&
 	    !near(packet->seq, flow->client_next, HANDSHAKE_WINDOW))
 		return true;
@@ -66,7 +66,7 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	struct found found;
 
 	plan->place = place_of(&key);
-	if (is_syn(packet))
+	if (unlikely(is_syn(packet)))
 		prefetch_oldest();
 	if (!find_flow(&key, plan->place, &found))
 		return ACTION_UNDECIDED;
@@ -126,7 +126,7 @@ AT_EACH_HOOK(enum action, without_flow,
 INLINE enum action from_client(struct frame frame, const struct frontend *frontend,
 			       struct packet *packet, struct plan *plan)
 {
-	if (packet->kind == PACKET_MALFORMED)
+	if (unlikely(packet->kind == PACKET_MALFORMED))
 		return drop_for(plan, DROP_MALFORMED);
 	enum action action = on_flow(frontend, packet, plan);
 	if (action != ACTION_UNDECIDED)
@@ -161,10 +161,12 @@ INLINE enum action from_backend(struct frame frame, struct packet *packet, struc
 		try_next_table(frame);
 		return is_stray(frame, packet) ? drop_for(plan, DROP_NO_FLOW) : ACTION_PASS;
 	}
-	if (packet->kind == PACKET_MALFORMED)
+	if (unlikely(packet->kind == PACKET_MALFORMED))
 		return drop_for(plan, DROP_MALFORMED);
 	if (phase(found.state) == PHASE_ABORTED)
 		return refuse_for(plan, DROP_ABORTED);
+	if (may_be_evicted(&found))
+		return drop_for(plan, DROP_NO_FLOW);
 
 	if (unlikely(is_refusal(packet, &found))) {
 		switch (call_at_hook(redispatch, frame, packet, plan, found.slot, found.state)) {

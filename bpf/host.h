@@ -11,7 +11,7 @@ enum host_socket {
 	SOCKET_TIME_WAIT,
 };
 
-// A lookup from this port sees past lbd's own steering; no real packet comes from it.
+// A lookup from this port sees past lbd's own steering. No ordinary client uses it.
 #define UNSTEERED_PORT 0
 
 // find_socket returns what would receive a packet with this tuple, for the caller to release.

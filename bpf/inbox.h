@@ -22,6 +22,7 @@ struct copy {
 	__u32 carrier;
 	__u32 slot;   // in the previous table
 	bool hearsay; // from a node that has only a copy itself
+	bool retry;   // it was moved before, and changed in the previous table meanwhile
 	enum outcome outcome;
 };
 

@@ -45,3 +45,11 @@ INLINE __u32 after_reply(struct flow *flow, __u32 state)
 		flow->requests = 0;
 	return flow->requests ? state | FLOW_ONE_SHOT : state & ~FLOW_ONE_SHOT;
 }
+
+// may_be_evicted reports whether a flow is the copy of a one-shot one that its carrier may have
+// evicted. Peers are not told of that, and its port may be another client's by now.
+INLINE bool may_be_evicted(const struct found *found)
+{
+	return unlikely(found->state & FLOW_COPY) && is_one_shot(found->state) &&
+	       ticks_since(found->flow->seen) >= UDP_PORT_REST;
+}

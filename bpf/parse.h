@@ -21,6 +21,13 @@ enum packet_kind : __u8 {
 	PACKET_MALFORMED,
 };
 
+// Who says, in an ICMP error, that a packet's destination is unreachable.
+enum unreachable : __u8 {
+	UNREACHABLE_NO,
+	UNREACHABLE_BY_OTHER, // a router, or anyone at all
+	UNREACHABLE_BY_DESTINATION,
+};
+
 // Where an IP header and its payload start in the frame.
 struct layers {
 	__u16 network, transport;
@@ -39,7 +46,8 @@ struct packet {
 	bool ipv6;
 	__u8 link;	   // where it came in
 	__u16 fragment_at; // in a fragment, where the IPv4 header or IPv6's fragment header starts
-	bool unreachable;  // it is an ICMP error that says so
+	enum unreachable unreachable;
+	bool seen_at_xdp; // it is a datagram that XDP has tracked, and passed on to tc
 };
 
 // A cursor owns the bounds checks.
@@ -58,6 +66,7 @@ INLINE void *take(struct cursor *cursor, __u32 size)
 	if (unlikely(next + size > cursor->end))
 		return NULL;
 	cursor->offset += size;
+	__builtin_assume(next); // so that the caller's check for NULL is the one above
 	return next;
 }
 
@@ -196,7 +205,7 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 		return PACKET_CUT;
 	if (!is_icmp_error(icmp->type, packet->ipv6))
 		return PACKET_OTHER;
-	packet->unreachable = is_unreachable(icmp, packet->ipv6);
+	bool unreachable = is_unreachable(icmp, packet->ipv6);
 
 	struct tuple quoted = {};
 	__u16 unused;
@@ -209,6 +218,10 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 	    facts.at.transport + sizeof(struct ports) > packet->at.network + packet->length)
 		return PACKET_OTHER;
 
+	if (unreachable)
+		packet->unreachable = addr_equal(&packet->tuple.src, &quoted.dst)
+					      ? UNREACHABLE_BY_DESTINATION
+					      : UNREACHABLE_BY_OTHER;
 	// The error's own source is left to be read from the frame.
 	packet->tuple.src = quoted.dst;
 	if (quoted.protocol == IP_IPV4 || quoted.protocol == IP_IPV6)

@@ -75,8 +75,9 @@ INLINE bool is_refusal(const struct packet *packet, const struct found *found)
 		return packet->unreachable;
 	if (!is_unanswered(found->state))
 		return false;
+	// Without ACK, a reset answers some other segment, which the client may have made up.
 	return packet->unreachable ||
-	       (packet->tcp_flags & TCP_RST &&
+	       ((packet->tcp_flags & (TCP_RST | TCP_ACK)) == (TCP_RST | TCP_ACK) &&
 		near(packet->ack, found->flow->client_next, HANDSHAKE_WINDOW));
 }
 
@@ -96,7 +97,9 @@ INLINE enum redispatch redispatch(struct frame frame, struct packet *packet, str
 	if (!packet || !plan || !target)
 		return REDISPATCH_NONE;
 
-	note_refusal(flow->target);
+	// Any host can send an ICMP error, so only the backend's own speaks for its other flows.
+	if (packet->unreachable != UNREACHABLE_BY_OTHER)
+		note_refusal(flow->target);
 	if (target->protocol == IP_UDP) {
 		flow->refused = true;
 		return REDISPATCH_NONE;

@@ -57,9 +57,13 @@ GLOBAL enum outcome move_in(__u32 index)
 		return OUTCOME_NO_NEWS;
 	struct flow_key key = {copy->flow.client, copy->flow.client_port, copy->flow.frontend};
 	struct place place = place_of(&key);
-	struct found earlier; // try, after which the flow changed in the previous table
-	if (find_flow(&key, place, &earlier))
-		release_flow(earlier.slot, earlier.state);
+	struct found present;
+	if (find_flow(&key, place, &present)) {
+		// Unless an earlier try put it here, it is a new flow that has replaced this one.
+		if (!copy->retry)
+			return OUTCOME_STORED;
+		release_flow(present.slot, present.state);
+	}
 
 	__u32 slot = claim_any_slot(place.home);
 	struct flow *flow = element(flows, slot);

@@ -29,6 +29,12 @@ INLINE __u32 find_link(__u64 mac)
 	return self->link_count && mac_word(self->links[0].mac) == mac ? 0 : search_links(mac);
 }
 
+INLINE bool link_has_xdp(__u32 link)
+{
+	struct hop *hop = element(hops, sole(node)->links[link % MAX_LINKS].hop);
+	return hop && hop->xdp_ifindex;
+}
+
 // look_up_client falls back on the link that the flow came in on. A NIC's VLANs share that link, so
 // there it goes by the VLAN of the listen address.
 GLOBAL __u32 look_up_client(const struct flow *flow)

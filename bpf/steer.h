@@ -33,8 +33,10 @@ INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 	struct tuple tuple = {};
 	read_lookup(lookup, &tuple);
 	struct frontend *frontend = find_frontend(&tuple);
-	if (!frontend || tuple.src_port == UNSTEERED_PORT)
+	if (!frontend)
 		return SK_PASS;
+	if (tuple.src_port == UNSTEERED_PORT)
+		return is_allowed(frontend->id, &tuple) ? SK_PASS : SK_DROP;
 
 	struct flow_key key = {tuple.src, tuple.src_port, frontend->id};
 	struct found found;

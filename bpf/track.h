@@ -133,7 +133,7 @@ enum side : __u8 {
 INLINE __u32 after_datagram(struct flow *flow, __u32 state, const struct packet *packet,
 			    enum side side)
 {
-	if (phase(state) > PHASE_OPEN)
+	if (phase(state) > PHASE_OPEN || packet->seen_at_xdp)
 		return state;
 	state = with_phase(state, PHASE_OPEN);
 	if (side == FROM_CLIENT)

@@ -57,8 +57,6 @@ type Balancer struct {
 	aimed string
 	// suspended is set while another Balancer may be writing.
 	suspended bool
-	// awaitsPredecessor is set until a predecessor has left or is gone.
-	awaitsPredecessor bool
 	// Either is nil unless there has been a handover in that direction.
 	fromPredecessor, toSuccessor *conduit
 }
@@ -106,7 +104,6 @@ func Open(opts Options) (_ *Balancer, err error) {
 	if in.conduit != nil {
 		gate := make(chan struct{})
 		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.conduit, in.sockets, gate
-		b.awaitsPredecessor = true
 		b.setSuspended(true)
 		b.succeeding.Go(func() { b.succeed(in.conduit, gate) })
 	}

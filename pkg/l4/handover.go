@@ -234,10 +234,7 @@ func (b *Balancer) succeed(from *conduit, gate chan<- struct{}) {
 		return
 	}
 	close(gate)
-	b.mu.Lock()
-	b.awaitsPredecessor = false
-	b.migrate()
-	b.mu.Unlock()
+	b.ifApplied(b.migrate)
 	for c, err := range from.connections() {
 		if err != nil {
 			b.report("take over a connection", err)

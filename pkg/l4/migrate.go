@@ -4,7 +4,7 @@ package l4
 // Balancer's programs are attached and a predecessor has left, since a predecessor that resumes
 // needs the maps as they were. The upkeep tries again after a failure. The caller holds mu.
 func (b *Balancer) migrate() {
-	if b.kernel == nil || !b.applied || b.writable() != nil || b.awaitsPredecessor || !b.kernel.maps.NeedsMigration() {
+	if b.kernel == nil || !b.applied || b.writable() != nil || b.predecessorMayResume() || !b.kernel.maps.NeedsMigration() {
 		return
 	}
 	// The peers' connections go by the table's slots.

@@ -68,7 +68,8 @@ type bpfCopy struct {
 	Carrier uint32
 	Slot    uint32
 	Hearsay bool
-	_       [3]byte
+	Retry   bool
+	_       [2]byte
 	Outcome bpfOutcome
 }
 

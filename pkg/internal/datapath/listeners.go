@@ -26,7 +26,7 @@ func PinnedListeners(dir string) (listeners []Listener, err error) {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if err == nil && strings.HasPrefix(entry.Name(), statePrefix) {
-			listeners, err = appendListeners(listeners, filepath.Join(dir, entry.Name(), "maps", "frontends"))
+			listeners, err = appendListeners(listeners, filepath.Join(dir, entry.Name(), mapsName, bpfMapFrontends))
 		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -95,6 +95,35 @@ func TestWhileOneShotFlowsAreEvictedASessionNeedsASignOfOneSocket(t *testing.T) 
 	}
 }
 
+func TestADatagramThatXDPLeavesToTCCountsOnce(t *testing.T) {
+	xdp := udpRig(t, 64, 1)
+	xdp.config.Links[0].Port, xdp.frontend().Targets[0].Hop.Port = testInterface, 0
+	xdp.apply()
+	tc := *xdp
+	tc.hook = hookTC
+
+	var c connection
+	for range 2 {
+		xdp.wantPassed(arriving(xdp.opening(0).bytes()))
+		c = tc.begin(xdp.opening(0))
+	}
+	xdp.forward(c.down)
+	xdp.age(2 * udpPortRest)
+	if !tc.goesOn(xdp.opening(1)) {
+		t.Error("two queries made a longer session")
+	}
+}
+
+// The carrier may have given the port to another client, whose query it had no time to copy.
+func TestAnOldCopyOfAOneShotFlowGetsNoReply(t *testing.T) {
+	a := udpRig(t, 64, 1)
+	b := a.twin(openOther(t, 64))
+	c := a.query(0)
+	_, err := b.Store(a.ID(), aged(a.changes(), 2*udpPortRest))
+	must(t, err)
+	b.wantDropped(arriving(c.down.bytes()), "no_flow")
+}
+
 func TestALateReplyReachesNoOtherClient(t *testing.T) {
 	for name, first := range map[string]func(r *rig) connection{
 		"answered":   func(r *rig) connection { return r.query(0) },

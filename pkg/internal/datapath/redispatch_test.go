@@ -140,6 +140,27 @@ func TestAResetOfAnAnsweredConnectionIsNotRedispatched(t *testing.T) {
 	r.wantSent(arriving(c.refusal().bytes()), toClient(c.refusal().between(r.vip, r.client).bytes()))
 }
 
+// A listener answers a stray ACK with a bare reset, whose field for the acknowledgement is zero.
+func TestAClientCannotMakeABackendSeemToRefuse(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 100)
+	r.weigh(1, 1)
+	c := r.begin(r.opening(0).with(syn, 5, 0))
+	r.run(arriving(c.down.with(rst, 77, 0).bytes()))
+	if got := r.traffic(c.backend).Refused; got != 0 {
+		t.Errorf("%d refusals were counted", got)
+	}
+}
+
+func TestAnotherHostsICMPErrorMovesOnlyItsOwnFlow(t *testing.T) {
+	r := udpRig(t, 64, 100)
+	quoted, other := r.connect(0), r.connect(1)
+	r.weigh(1, 1)
+	r.run(arriving(unreachable(r.router, r.nat.Addr(), false, quoted.down.reversed().bytes())))
+	if r.begin(quoted.up).backend != 1 || r.begin(other.up).backend != 0 || r.traffic(0).Refused != 0 {
+		t.Errorf("the backend has %+v", r.traffic(0))
+	}
+}
+
 func TestARepeatedSYNGoesElsewhereIfItWasNotAnswered(t *testing.T) {
 	r := flowRig(t, PathNAT, 64, 100)
 	r.weigh(1, 0)

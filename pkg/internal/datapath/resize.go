@@ -120,47 +120,55 @@ func (m *Maps) forwardToNext() error {
 	)
 }
 
+// moveProgress is what the batches of one moveFlows have left over.
+type moveProgress struct {
+	changed map[EntryID]bool // need another try
+	lost    int
+}
+
 // moveFlows empties the table into the next. It goes round again for the flows that changed
 // their state on the way.
-func (m *Maps) moveFlows() (lost int, err error) {
-	batch := m.shared.inbox[:0]
-	flush := func() {
-		if err == nil {
-			var n int
-			n, err = m.moveBatch(batch)
-			lost += n
-		}
-		batch = batch[:0]
-	}
-	for found := true; found && err == nil; {
+func (m *Maps) moveFlows() (lost int, _ error) {
+	progress := moveProgress{changed: map[EntryID]bool{}}
+	for found := true; found; {
 		found = false
+		batch := m.shared.inbox[:0]
 		for slot := range m.slots() {
 			if flow, ok := m.readSlot(slot); ok {
-				found, batch = true, append(batch, bpfCopy{Flow: flow, Carrier: *m.carrier(slot), Slot: slot})
+				retry := progress.changed[EntryID{slot, generation(flow.State)}]
+				found, batch = true, append(batch, bpfCopy{Flow: flow, Carrier: *m.carrier(slot), Slot: slot, Retry: retry})
 			}
-			if len(batch) == cap(batch) {
-				flush()
+			if len(batch) < cap(batch) {
+				continue
 			}
+			if err := m.moveBatch(batch, &progress); err != nil {
+				return progress.lost, err
+			}
+			batch = batch[:0]
 		}
-		flush()
+		if err := m.moveBatch(batch, &progress); err != nil {
+			return progress.lost, err
+		}
 	}
-	return lost, err
+	return progress.lost, nil
 }
 
 // moveBatch moves the flows at the start of the inbox.
-func (m *Maps) moveBatch(batch []bpfCopy) (lost int, _ error) {
+func (m *Maps) moveBatch(batch []bpfCopy, progress *moveProgress) error {
 	for _, program := range []*ebpf.Program{m.next.objects.LbdMoveIn, m.objects.LbdMoveOut} {
 		if _, err := program.Run(&ebpf.RunOptions{Context: uint32(len(batch))}); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	for i := range batch {
-		outcome := batch[i].Outcome
-		if batch[i].Flow.isLive() && (outcome == bpfOutcomeOUTCOME_TABLE_FULL || outcome == bpfOutcomeOUTCOME_PORT_TAKEN) {
-			lost++
+		switch entry := &batch[i]; {
+		case entry.Outcome == bpfOutcomeOUTCOME_NO_NEWS:
+			progress.changed[EntryID{entry.Slot, generation(entry.Flow.State)}] = true
+		case entry.Outcome != bpfOutcomeOUTCOME_STORED && entry.Flow.isLive():
+			progress.lost++
 		}
 	}
-	return lost, nil
+	return nil
 }
 
 // attachNext swaps the next table's programs in wherever the data path is attached.

@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"sync"
@@ -53,7 +54,7 @@ func TestAResizeKeepsEveryFlowAsItIs(t *testing.T) {
 		open = append(open, r.connect(i))
 	}
 	r.forward(open[1].up.with(fin|ack, clientNext, backendNext))
-	r.age(time.Minute)
+	r.age(90 * time.Second) // less than a half-closed flow lasts
 
 	id := r.ID()
 	for _, maxFlows := range []int{100_000, 256} {
@@ -181,6 +182,22 @@ func TestNoPacketMissesItsFlowWhileTheFlowsMove(t *testing.T) {
 	}
 	r.migrate()
 	r.wantFlows(flows)
+}
+
+func TestAMoveKeepsAFlowThatHasReplacedTheMovedOne(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 100)
+	r.close(r.connect(0))
+	r.restart(128)
+	must(t, errors.Join(r.pinNext(), r.forwardToNext()))
+
+	batch := r.shared.inbox[:0]
+	for slot, flow := range r.slots() {
+		batch = append(batch, bpfCopy{Flow: *flow, Slot: slot})
+	}
+	successor := r.connect(0)
+	must(t, r.moveBatch(batch, &moveProgress{changed: map[EntryID]bool{}}))
+	r.migrate()
+	r.wantOnItsFlow(successor)
 }
 
 func TestAResizeSwapsTheNewProgramsIn(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,9 @@ const (
 	// to retryLimit.
 	retryPause = time.Millisecond
 	retryLimit = 100 * time.Millisecond
+	// After a packet has waited in vain, none waits for this long. A full neighbour table
+	// looks like a full queue, and a batch of thousands must not wait for each.
+	retryBackoff = time.Second
 
 	noSocket = -1
 )
@@ -31,6 +35,8 @@ type Sender struct {
 	v4, v6 int
 	// frames sends to a MAC address, past the routes.
 	frames int
+	// gaveUp is when a packet last waited in vain.
+	gaveUp atomic.Pointer[time.Time]
 }
 
 // NewSender opens raw sockets in the calling thread's network namespace, which
@@ -195,7 +201,11 @@ func (s *Sender) write(fd *int, packet []byte, to unix.Sockaddr) error {
 	for deadline := time.Now().Add(retryLimit); ; time.Sleep(retryPause) {
 		err := unix.Sendto(*fd, packet, 0, to)
 		full := errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOBUFS)
-		if !full || time.Now().After(deadline) {
+		if last := s.gaveUp.Load(); !full || last != nil && time.Since(*last) < retryBackoff {
+			return err
+		}
+		if now := time.Now(); now.After(deadline) {
+			s.gaveUp.Store(&now)
 			return err
 		}
 	}
