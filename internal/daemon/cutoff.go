@@ -100,7 +100,8 @@ func (e *pathError) Error() string {
 func (c *controller) judgePath(starting bool, now time.Time) {
 	e := pathEvidence{starting: starting}
 	if c.config.Node.Sync != nil {
-		if e.reach = c.reach(now); e.reach == reachSome || c.hasReadyLocalBackend() {
+		e.reach = c.reach(now)
+		if e.reach == reachSome || c.hasReadyLocalBackend() {
 			e.reach = reachSome
 		} else {
 			e.lag = c.probeLag()

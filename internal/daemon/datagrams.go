@@ -70,7 +70,8 @@ func (p *probes) watchDatagrams(groups []*group) {
 	for _, g := range groups {
 		for i := range g.snapshot.Backends {
 			if send := p.datagramProbeOf(g, &g.snapshot.Backends[i]); send != nil {
-				host, report := g.snapshot.Backends[i].Address.Addr(), p.reportTo(g.config.Name, nil)
+				host := g.snapshot.Backends[i].Address.Addr()
+				report := p.reportTo(g.config.Name, nil)
 				wanted[host] = append(wanted[host], func() { report(send()) })
 			}
 		}

@@ -76,7 +76,8 @@ func (fs failures) add(before, after reading, now time.Time) (begun []failureKey
 				quiet = min(2*f.quiet, failureMemory)
 			}
 			f = &failure{active: true, since: now, quiet: quiet, backends: map[netip.AddrPort]time.Time{}}
-			fs[key], begun = f, append(begun, key)
+			fs[key] = f
+			begun = append(begun, key)
 		}
 		f.count, f.last = f.count+is-was, now
 		if backend.IsValid() {
@@ -105,7 +106,8 @@ func (fs failures) age(now time.Time) (passed []failureKey) {
 			// One backend may recover while another fails on.
 			maps.DeleteFunc(f.backends, func(_ netip.AddrPort, last time.Time) bool { return f.last.Sub(last) >= f.quiet })
 		case f.active:
-			f.active, passed = false, append(passed, key)
+			f.active = false
+			passed = append(passed, key)
 		case quiet >= f.quiet+failureMemory:
 			delete(fs, key)
 		}

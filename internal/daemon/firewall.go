@@ -67,7 +67,7 @@ func findBypasses(cfg *config.Config, services []config.Service, served *servedR
 		var gravest Bypass
 		for _, l := range forwardedListeners(cfg.Node, s) {
 			b := Bypass{Service: s.Name, Protocol: l.Protocol, Address: l.Address, Restriction: rules.Restriction(l.Address, l.Protocol == l4.UDP)}
-			b.Refused = b.Kind >= firewall.DropsByDefault && !served.has(l)
+			b.Refused = b.Kind >= firewall.DropsByDefault && !served.mayHaveServed(l)
 			if b.Refused || b.Kind > gravest.Kind {
 				gravest = b
 			}
@@ -86,7 +86,7 @@ func findBypasses(cfg *config.Config, services []config.Service, served *servedR
 // firewall shuts out. If the firewall cannot be read, it takes that to be so.
 func checkFirewall(cfg *config.Config, served *servedRecord) error {
 	added := slices.DeleteFunc(unguarded(cfg), func(s config.Service) bool {
-		return !slices.ContainsFunc(forwardedListeners(cfg.Node, s), func(l listener) bool { return !served.has(l) })
+		return !slices.ContainsFunc(forwardedListeners(cfg.Node, s), func(l listener) bool { return !served.mayHaveServed(l) })
 	})
 	bypasses, err := findBypasses(cfg, added, served)
 	var refusals []error

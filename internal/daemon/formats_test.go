@@ -37,7 +37,7 @@ func TestPinRecordOfTheFirstReleaseProvesThatTheNodeServed(t *testing.T) {
 		`{"version":1,"pinDir":"/sys/fs/bpf/lbd"}`:                    true,
 		`{"version":1,"pinDir":"/sys/fs/bpf/lbd","listsServed":true}`: false,
 	} {
-		if got := loadServed(config.Dirs{StateDir: stateDirWith(t, "pindir.json", text)}).has(onPort(80)); got != want {
+		if got := loadServed(config.Dirs{StateDir: stateDirWith(t, "pindir.json", text)}).mayHaveServed(onPort(80)); got != want {
 			t.Errorf("with %s, served is %t", text, got)
 		}
 	}

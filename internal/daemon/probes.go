@@ -85,7 +85,8 @@ func (p *probes) watch(groups []*group) {
 			if key.source.IsValid() {
 				prober = prober.From(g.sources.to(probe.Target(g.config.Health, key.address), key.source))
 			} else {
-				if reach = p.contacts[key.member]; reach == nil {
+				reach = p.contacts[key.member]
+				if reach == nil {
 					reach = newContact(key.address.Addr())
 				}
 				contacts[key.member] = reach
@@ -96,7 +97,8 @@ func (p *probes) watch(groups []*group) {
 			} else {
 				w = p.gate.Watch(prober, key.address, delays[g], p.reportTo(key.pool, reach))
 			}
-			next[key], p.byPool[key.pool] = w, append(p.byPool[key.pool], w)
+			next[key] = w
+			p.byPool[key.pool] = append(p.byPool[key.pool], w)
 			delete(p.watchers, key)
 		}
 	}

@@ -85,15 +85,22 @@ func loadServed(dirs config.Dirs) *servedRecord {
 	return r
 }
 
-func (r *servedRecord) has(l listener) bool { return r.Unlisted || slices.Contains(r.Listeners, l) }
+// mayHaveServed reports whether l is in the list. It is true of every listener if the node
+// has served without leaving a list.
+func (r *servedRecord) mayHaveServed(l listener) bool {
+	return r.Unlisted || slices.Contains(r.Listeners, l)
+}
 
-// add takes all the listeners that the node serves at one time.
+// add takes all the listeners that the node serves at one time. Unless there are none, it
+// also clears Unlisted, since they are now the best account of what the node has served.
 func (r *servedRecord) add(current []listener) {
-	if !slices.ContainsFunc(current, func(l listener) bool { return r.Unlisted || !r.has(l) }) {
+	anyNew := slices.ContainsFunc(current, func(l listener) bool { return !slices.Contains(r.Listeners, l) })
+	if len(current) == 0 || !anyNew && !r.Unlisted {
 		return
 	}
 	all := append(slices.DeleteFunc(r.Listeners, func(l listener) bool { return slices.Contains(current, l) }), current...)
-	r.Listeners, r.Unlisted, r.unsaved = all[max(0, len(all)-maxServed):], false, true
+	r.Listeners = all[max(0, len(all)-maxServed):]
+	r.Unlisted, r.unsaved = false, true
 }
 
 // save writes what is new. It first sets aside a file that could not be read, and returns its new path.

@@ -28,7 +28,7 @@ func expectServed(t *testing.T, dirs config.Dirs, want map[listener]bool) {
 	t.Helper()
 	record := loadServed(dirs)
 	for l, served := range want {
-		if record.has(l) != served {
+		if record.mayHaveServed(l) != served {
 			t.Errorf("%v: served is %t", l, !served)
 		}
 	}

@@ -25,25 +25,30 @@ func (h heldSources) to(target netip.AddrPort, addr netip.Addr) probe.Source {
 // followSources notes which sources the node holds now, and reports whether that has
 // changed. After a new config, the ports are read again even if it has not.
 func (c *controller) followSources(configured bool) (changed bool) {
-	next, asked, gained := heldSources{addresses: map[netip.Addr]bool{}, ports: c.sources.ports}, map[netip.Addr]bool{}, false
+	next := heldSources{addresses: map[netip.Addr]bool{}, ports: c.sources.ports}
+	asked := map[netip.Addr]bool{}
+	readPorts := false
 	for _, s := range c.config.Services {
 		for _, source := range s.Sources {
 			if asked[source] {
 				continue
 			}
 			asked[source] = true
-			if held, err := probe.IsLocal(source); held || err != nil && c.sources.addresses[source] {
-				next.addresses[source], gained = true, gained || configured || !c.sources.addresses[source]
+			wasHeld := c.sources.addresses[source]
+			if held, err := probe.IsLocal(source); held || err != nil && wasHeld {
+				next.addresses[source] = true
+				readPorts = readPorts || configured || !wasHeld
 			}
 		}
 	}
-	if gained {
+	if readPorts {
 		var err error
 		if next.ports, err = c.tiers.path.SparePorts(); err != nil {
 			next = heldSources{} // the next tick tries again, and readTraffic logs what is wrong with the maps
 		}
 	}
-	changed, c.sources = !maps.Equal(next.addresses, c.sources.addresses), next
+	changed = !maps.Equal(next.addresses, c.sources.addresses)
+	c.sources = next
 	for _, g := range c.groups.list {
 		g.sources = next
 	}
@@ -88,7 +93,8 @@ func hasSources(s config.Service) bool { return len(s.Sources) > 0 }
 // origins returns the addresses that paths leave from. The node's own is the zero value.
 func origins(paths []pool.Path) (all []netip.Addr) {
 	for _, p := range paths {
-		if all = append(all, p.Sources...); len(p.Sources) == 0 {
+		all = append(all, p.Sources...)
+		if len(p.Sources) == 0 {
 			all = append(all, netip.Addr{})
 		}
 	}

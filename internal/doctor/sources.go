@@ -71,7 +71,8 @@ func (b *backend) checkSources(e *exam) (found []finding, blamesNode bool) {
 			f := problem("the probe of port %d from %s fails (%s), but passes from %s", b.probeTarget().Port(), from, p.Detail, pool.DescribeOrigin(all[passing].source))
 			fix := fmt.Sprintf("Admit %v in the backend's firewall and access lists, and see that its replies to that address come to this node.", p.source)
 			if !p.source.IsValid() {
-				blamesNode, f = true, f.mildIf(!e.connectsFromNode(b))
+				blamesNode = true
+				f = f.mildIf(!e.connectsFromNode(b))
 				fix = fmt.Sprintf("Admit %v in the backend's firewall and access lists too. Proxied and L7 connections leave from it, and so do a standby's probes.", b.route.source)
 			}
 			found = append(found, f.fixedBy(fix).mildIf(b.resting).about(b.label()))

@@ -60,7 +60,8 @@ func (f field) part(offset, length int) field {
 func (f field) masked(mask []byte) field {
 	f = f.part(0, len(mask))
 	for i, bits := range mask {
-		if f[i].value &= bits; bits == 0 {
+		f[i].value &= bits
+		if bits == 0 {
 			f[i].origin = fixed
 		}
 	}

@@ -53,7 +53,8 @@ type evaluation struct {
 func (r rule) evaluate(p *packet) *evaluation {
 	e := &evaluation{packet: p, matches: always, relevant: always}
 	for _, x := range r {
-		if x(e); e.relevant == never {
+		x(e)
+		if e.relevant == never {
 			break
 		}
 	}

@@ -102,7 +102,8 @@ func (s *set) lookup(a attributes) expression {
 		var found match
 		for _, candidate := range s.elements {
 			m := s.compare(key, candidate)
-			if found = found.or(m); m.likelihood == never {
+			found = found.or(m)
+			if m.likelihood == never {
 				continue
 			}
 			if !isMap {

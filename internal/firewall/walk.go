@@ -53,7 +53,8 @@ func (w walk) through(c *chain) outcome {
 			leave = max(leave, min(b.likelihood, next.decided))
 		}
 		onlyListed = onlyListed || e.testsClient && leave == usually
-		if reach = min(reach, leave.not()); reach == never {
+		reach = min(reach, leave.not())
+		if reach == never {
 			break
 		}
 	}

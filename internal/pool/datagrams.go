@@ -54,7 +54,8 @@ func (b *Backend) observeDatagram(p Probe, now time.Time) {
 	case p.Outcome != Passed:
 		b.Refusing, d.passes, d.detail = true, 0, p.Detail
 	case b.Refusing && p.Started.After(d.refused):
-		if d.passes++; d.passes >= datagramRise<<d.relapses {
+		d.passes++
+		if d.passes >= datagramRise<<d.relapses {
 			b.Refusing, d.recovered = false, now
 		}
 	}

@@ -42,7 +42,8 @@ func (s Source) dial(ctx context.Context, network string, target netip.AddrPort,
 	first := rand.IntN(max(len(s.Ports), 1))
 	for i := range s.Ports {
 		local := netip.AddrPortFrom(s.Addr, s.Ports[(first+i)%len(s.Ports)])
-		if dialer.LocalAddr = net.TCPAddrFromAddrPort(local); network == "udp" {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(local)
+		if network == "udp" {
 			dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
 		}
 		conn, err := dialer.DialContext(ctx, network, target.String())

@@ -53,7 +53,8 @@ func (k *kernel) decideRedirects(n *network) {
 		p := k.ports[indexes[i]]
 		p.redirectObstacle = device.RedirectObstacle(devices)
 		if device.NeedsRedirect(devices) && p.redirectObstacle != p.loggedObstacle {
-			if p.loggedObstacle = p.redirectObstacle; p.redirectObstacle != "" {
+			p.loggedObstacle = p.redirectObstacle
+			if p.redirectObstacle != "" {
 				k.opts.Logger.Info("using tc in place of XDP redirects", "to", device.Name, "because", p.redirectObstacle)
 			}
 		}

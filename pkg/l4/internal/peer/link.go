@@ -224,7 +224,8 @@ func (l *link) receive(conn *tls.Conn, from datapath.TableID, clock *clock) erro
 			l.logged = newsComplete
 		}
 		l.update(func(s *linkState) {
-			if s.servingAt = (time.Time{}); f.serving {
+			s.servingAt = time.Time{}
+			if f.serving {
 				s.servingAt = clock.local(f.sent)
 			}
 			if f.kind != kindChanges {

@@ -87,7 +87,8 @@ func (all *Ports) makeRoom(q *quota) error {
 	defer all.mu.Unlock()
 
 	if q.sessions >= q.maxSessions {
-		if evicted = all.takeRested(&q.oneShots, 1); len(evicted) == 0 {
+		evicted = all.takeRested(&q.oneShots, 1)
+		if len(evicted) == 0 {
 			return errSessionsFull
 		}
 	}
@@ -128,7 +129,8 @@ func (all *Ports) takeRested(from *list.List, n int) (taken []*port) {
 			break
 		}
 		all.remove(p)
-		taken, all.evictedAt = append(taken, p), time.Now()
+		taken = append(taken, p)
+		all.evictedAt = time.Now()
 	}
 	return taken
 }
@@ -178,7 +180,8 @@ func (all *Ports) noteRequest(p *port, arrival func() time.Time) bool {
 
 // askAgain starts another exchange, and reports whether enough have followed each other quickly.
 func (p *port) askAgain() bool {
-	if p.followUps++; time.Since(p.active) >= followUpGap {
+	p.followUps++
+	if time.Since(p.active) >= followUpGap {
 		p.followUps = 0
 	}
 	p.requests, p.firstReply = 1, time.Time{}

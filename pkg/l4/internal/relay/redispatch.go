@@ -32,7 +32,8 @@ func (p *pending) keep(payload []byte, age time.Duration) {
 	if answered := p.answered.Swap(false); answered || p.count > oneShotRequests || age > pairedWithin {
 		p.datagrams = p.datagrams[:0]
 	}
-	if p.size, p.resends = len(payload), 0; p.size <= maxKept {
+	p.size, p.resends = len(payload), 0
+	if p.size <= maxKept {
 		p.datagrams = append(p.datagrams, slices.Clone(payload))
 	}
 }

@@ -120,7 +120,8 @@ func (r *udpRelay) forward(key flowKey, payload []byte) {
 	f := r.flows[key]
 	switch {
 	case f == nil || f.claim.ctx.Err() != nil || !r.ports.noteRequest(f.port, r.arrival):
-		if f = r.admit(key, len(payload)); f == nil {
+		f = r.admit(key, len(payload))
+		if f == nil {
 			return
 		}
 	case f.claim.newlyRefused():
