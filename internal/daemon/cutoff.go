@@ -134,8 +134,8 @@ func (c *controller) judgePath(starting bool, now time.Time) {
 // hasReadyLocalBackend reports whether a backend on this node passes its probes. The node
 // can then serve, whatever has become of its path to the others. The caller holds c.mu.
 func (c *controller) hasReadyLocalBackend() bool {
-	for key, contact := range c.probes.contacts {
-		if g := c.groups.byName[key.pool]; g != nil && contact.local &&
+	for key, r := range c.probes.reachability {
+		if g := c.groups.byName[key.pool]; g != nil && r.local &&
 			slices.ContainsFunc(g.snapshot.Backends, func(b pool.Backend) bool { return b.Address == key.address && b.State == pool.Ready }) {
 			return true
 		}
@@ -147,8 +147,8 @@ func (c *controller) hasReadyLocalBackend() bool {
 // returned. Their probes are up to an interval apart, and one may time out where the other
 // fails at once, or be lost. It is zero if no other host is probed. The caller holds c.mu.
 func (c *controller) probeLag() (lag time.Duration) {
-	for key, contact := range c.probes.contacts {
-		if g := c.groups.byName[key.pool]; g != nil && !contact.local {
+	for key, r := range c.probes.reachability {
+		if g := c.groups.byName[key.pool]; g != nil && !r.local {
 			h := g.config.Health
 			lag = max(lag, h.Interval+max(h.Timeout, h.Interval)+reportSlack)
 		}

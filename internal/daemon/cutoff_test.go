@@ -70,11 +70,11 @@ func pretendToProbe(c *controller, reached bool) {
 	defer c.mu.Unlock()
 	g := c.groups.list[0]
 	g.config.Health.Interval, g.config.Health.Timeout = time.Second, 5*time.Second
-	seen := &contact{missed: lostProbes}
+	seen := &reachability{missed: lostProbes}
 	if reached {
-		seen = &contact{reached: time.Now()}
+		seen = &reachability{reached: time.Now()}
 	}
-	c.probes.contacts = map[member]*contact{{g.config.Name, elsewhere}: seen}
+	c.probes.reachability = map[member]*reachability{{g.config.Name, elsewhere}: seen}
 }
 
 func TestACutOffNodeWithdrawsAndTellsItsPeers(t *testing.T) {
@@ -122,7 +122,7 @@ func TestOnlyAReadyBackendOnTheNodeItselfKeepsItsTraffic(t *testing.T) {
 			c, _ := start(t, &recorder{peers: []l4.PeerStats{{Address: elsewhere, Serving: true}}}, cfg)
 			pretendToProbe(c, false)
 			c.mu.Lock()
-			c.probes.contacts[member{"p", loopback(1)}] = &contact{local: true, reached: time.Now()}
+			c.probes.reachability[member{"p", loopback(1)}] = &reachability{local: true, reached: time.Now()}
 			c.mu.Unlock()
 			time.Sleep(2 * defaultLag)
 			expectError(t, c.unready(), unready)

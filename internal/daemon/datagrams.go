@@ -129,7 +129,7 @@ func (g *group) datagramSources(address netip.AddrPort) (sources []probe.Source)
 			paths = append(paths, g.path(s, address))
 		}
 	}
-	for _, addr := range origins(paths) {
+	for _, addr := range sourceAddresses(paths) {
 		sources = append(sources, g.sources.to(address, addr))
 	}
 	return sources

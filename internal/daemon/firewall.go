@@ -38,7 +38,8 @@ func (b Bypass) String() string {
 	return fmt.Sprintf("the node's firewall %s (%s), but lbd takes packets for %s %v before the firewall sees them", does, b.Chain, b.Protocol, b.Address)
 }
 
-// Bypasses returns the gravest one of each service. It changes nothing.
+// Bypasses returns at most one bypass for each service: the first that would be refused, or
+// else the one of the greatest [firewall.Kind]. It changes nothing.
 func Bypasses(cfg *config.Config) ([]Bypass, error) {
 	return findBypasses(cfg, unguarded(cfg), loadServed(cfg.Node.Dirs))
 }
@@ -64,19 +65,19 @@ func findBypasses(cfg *config.Config, services []config.Service, served *servedR
 		return nil, err
 	}
 	for _, s := range services {
-		var gravest Bypass
+		var worst Bypass
 		for _, l := range forwardedListeners(cfg.Node, s) {
 			b := Bypass{Service: s.Name, Protocol: l.Protocol, Address: l.Address, Restriction: rules.Restriction(l.Address, l.Protocol == l4.UDP)}
 			b.Refused = b.Kind >= firewall.DropsByDefault && !served.mayHaveServed(l)
-			if b.Refused || b.Kind > gravest.Kind {
-				gravest = b
+			if b.Refused || b.Kind > worst.Kind {
+				worst = b
 			}
 			if b.Refused {
 				break
 			}
 		}
-		if gravest.Kind != firewall.Open {
-			bypasses = append(bypasses, gravest)
+		if worst.Kind != firewall.Open {
+			bypasses = append(bypasses, worst)
 		}
 	}
 	return bypasses, nil

@@ -184,7 +184,7 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 		m.Connections, m.LastPayload = g.carried(m.Address, seen.reading).Connections, seen.payload[m.Address]
 		m.LastPacket, m.DrainRequest = g.lastPacket(m.Address, seen), ""
 		m.Paths = g.paths(m.Address)
-		g.noteSetbacks(m, seen)
+		g.noteBackendErrors(m, seen)
 		if r, ok := g.requestFor(*m); ok {
 			m.DrainRequest = r.describe(now)
 		}

@@ -39,7 +39,7 @@ func logBackends(log *slog.Logger, before, after pool.Snapshot) {
 		if b.State != was.State {
 			log.Info("backend is "+string(b.State), "backend", b.Name, "address", b.Address, "reason", b.Reason)
 		}
-		logBarriers(log, was, b)
+		logBlockedSources(log, was, b)
 		if b.Expired && !was.Expired {
 			log.Warn("drainTimeout has passed; resetting any connections", "backend", b.Name, "address", b.Address)
 		}

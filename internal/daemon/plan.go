@@ -219,6 +219,6 @@ func sameEffect(a, b pool.Snapshot) bool {
 	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
 		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight &&
 			a.Expired == b.Expired && a.Leaving == b.Leaving && a.Name == b.Name &&
-			slices.Equal(a.Sources, b.Sources) && slices.Equal(a.Barriers, b.Barriers)
+			slices.Equal(a.Sources, b.Sources) && slices.Equal(a.BlockedSources, b.BlockedSources)
 	})
 }

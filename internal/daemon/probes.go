@@ -41,8 +41,8 @@ type probes struct {
 
 	mu      sync.Mutex
 	reports map[string][]pool.Probe // by pool
-	// contacts has an entry for each probed member. Whoever replaces the map holds the controller's lock too.
-	contacts map[member]*contact
+	// reachability has an entry for each probed member. Whoever replaces the map holds the controller's lock too.
+	reachability map[member]*reachability
 }
 
 // member is one backend of one pool.
@@ -77,19 +77,19 @@ func (p *probes) warnOfSkipped(count int) {
 func (p *probes) watch(groups []*group) {
 	next, delays := map[watched]*probe.Watcher{}, p.stagger(groups)
 	p.byPool = map[string][]*probe.Watcher{}
-	contacts := map[member]*contact{}
+	nextReach := map[member]*reachability{}
 	for _, g := range groups {
 		for key := range g.watched() {
 			prober := g.prober
-			var reach *contact
+			var reach *reachability
 			if key.source.IsValid() {
 				prober = prober.From(g.sources.to(probe.Target(g.config.Health, key.address), key.source))
 			} else {
-				reach = p.contacts[key.member]
+				reach = p.reachability[key.member]
 				if reach == nil {
-					reach = newContact(key.address.Addr())
+					reach = newReachability(key.address.Addr())
 				}
-				contacts[key.member] = reach
+				nextReach[key.member] = reach
 			}
 			w, ok := p.watchers[key]
 			if ok {
@@ -109,7 +109,7 @@ func (p *probes) watch(groups []*group) {
 	p.watchDatagrams(groups)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.contacts = contacts
+	p.reachability = nextReach
 }
 
 // watched yields each member of a probed pool with each address that it is probed from.
@@ -120,7 +120,7 @@ func (g *group) watched() iter.Seq[watched] {
 		}
 		for _, m := range g.members {
 			// The node's own address is always among them.
-			for _, source := range origins(append(slices.Clip(m.Paths), pool.Path{})) {
+			for _, source := range sourceAddresses(append(slices.Clip(m.Paths), pool.Path{})) {
 				if !yield(watched{member{g.config.Name, m.Address}, source}) {
 					return
 				}
@@ -158,8 +158,9 @@ func (p *probes) stagger(groups []*group) map[*group]time.Duration {
 	return delays
 }
 
-// reportTo takes a nil contact for probes that show nothing of the reach of the node's own address.
-func (p *probes) reportTo(poolName string, contact *contact) probe.Report {
+// reportTo queues each report for a pool, and also records it in reach. That is nil for
+// datagram probes, and for probes from a NAT source.
+func (p *probes) reportTo(poolName string, reach *reachability) probe.Report {
 	return func(report pool.Probe) {
 		if report.Outcome == pool.Unsent {
 			p.unsent.Do(func() {
@@ -169,8 +170,8 @@ func (p *probes) reportTo(poolName string, contact *contact) probe.Report {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.reports[poolName] = append(p.reports[poolName], report)
-		if contact != nil {
-			contact.observe(report)
+		if reach != nil {
+			reach.observe(report)
 		}
 		nudge(p.arrived)
 	}

@@ -24,8 +24,8 @@ const (
 // lostProbes is how many probes in a row must miss a backend before it is out of reach.
 const lostProbes = 2
 
-// contact records whether the probes from the node's own address get to one backend.
-type contact struct {
+// reachability records whether the probes from the node's own address get to one backend.
+type reachability struct {
 	// local is set if the backend is on this node, where an answer says nothing of the network.
 	local bool
 	// reached and unsent are when the latest probe with that result started.
@@ -34,28 +34,28 @@ type contact struct {
 	missed int
 }
 
-func newContact(backend netip.Addr) *contact {
+func newReachability(backend netip.Addr) *reachability {
 	local, _ := probe.IsLocal(backend) // most backends are not
-	return &contact{local: local}
+	return &reachability{local: local}
 }
 
-func (c *contact) observe(p pool.Probe) {
+func (r *reachability) observe(p pool.Probe) {
 	switch {
-	case p.Started.Before(c.reached) || p.Started.Before(c.unsent):
+	case p.Started.Before(r.reached) || p.Started.Before(r.unsent):
 	case p.Outcome == pool.Unsent:
-		c.unsent, c.missed = p.Started, 0
+		r.unsent, r.missed = p.Started, 0
 	case p.Reached:
-		c.reached, c.missed = p.Started, 0
+		r.reached, r.missed = p.Started, 0
 	case p.Outcome != pool.Pending:
-		c.missed++
+		r.missed++
 	}
 }
 
-func (c *contact) reach(h config.Health, now time.Time) backendReach {
+func (r *reachability) reach(h config.Health, now time.Time) backendReach {
 	switch {
-	case c.missed >= lostProbes:
+	case r.missed >= lostProbes:
 		return reachNone
-	case now.Sub(c.reached) <= (lostProbes+1)*h.Interval+h.Timeout:
+	case now.Sub(r.reached) <= (lostProbes+1)*h.Interval+h.Timeout:
 		return reachSome // the probes that would show otherwise have not yet timed out
 	}
 	return reachUnknown
@@ -66,9 +66,9 @@ func (c *controller) reach(now time.Time) backendReach {
 	c.probes.mu.Lock()
 	defer c.probes.mu.Unlock()
 	seen := map[backendReach]bool{}
-	for key, contact := range c.probes.contacts {
-		if g := c.groups.byName[key.pool]; g != nil && !contact.local {
-			reach := contact.reach(g.config.Health, now)
+	for key, r := range c.probes.reachability {
+		if g := c.groups.byName[key.pool]; g != nil && !r.local {
+			reach := r.reach(g.config.Health, now)
 			if reach == reachSome {
 				return reachSome
 			}

@@ -90,8 +90,8 @@ func (g *group) paths(address netip.AddrPort) (paths []pool.Path) {
 
 func hasSources(s config.Service) bool { return len(s.Sources) > 0 }
 
-// origins returns the addresses that paths leave from. The node's own is the zero value.
-func origins(paths []pool.Path) (all []netip.Addr) {
+// sourceAddresses returns the addresses that paths leave from. The node's own is the zero value.
+func sourceAddresses(paths []pool.Path) (all []netip.Addr) {
 	for _, p := range paths {
 		all = append(all, p.Sources...)
 		if len(p.Sources) == 0 {

@@ -15,8 +15,8 @@ type traffic struct {
 	packets map[target]time.Time
 	// payload is when each backend's replies were last seen to grow.
 	payload map[netip.AddrPort]time.Time
-	// setbacks leaves out the targets that have had none.
-	setbacks map[target]setbacks
+	// backendErrors leaves out the targets that have had none.
+	backendErrors map[target]backendErrors
 }
 
 // next returns the traffic that follows t.
@@ -24,7 +24,7 @@ func (t traffic) next(r reading, now time.Time) traffic {
 	next := traffic{
 		reading: r, at: now,
 		packets: make(map[target]time.Time, len(t.packets)), payload: make(map[netip.AddrPort]time.Time, len(t.payload)),
-		setbacks: make(map[target]setbacks, len(t.setbacks)),
+		backendErrors: make(map[target]backendErrors, len(t.backendErrors)),
 	}
 	note := func(address netip.AddrPort, grown bool) {
 		if grown {
@@ -42,8 +42,8 @@ func (t traffic) next(r reading, now time.Time) traffic {
 		} else if at, ok := t.packets[key]; ok {
 			next.packets[key] = at
 		}
-		if met := t.setbacks[key].next(before, b, now); ok && met != (setbacks{}) {
-			next.setbacks[key] = met
+		if errs := t.backendErrors[key].next(before, b, now); ok && errs != (backendErrors{}) {
+			next.backendErrors[key] = errs
 		}
 	}
 	for key, b := range r.proxied {

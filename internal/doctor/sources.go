@@ -67,8 +67,8 @@ func (b *backend) checkSources(e *exam) (found []finding, blamesNode bool) {
 		case p.source.IsValid() && p.Outcome == pool.Unsent:
 			found = append(found, unchecked("from source %v: %s", p.source, p.Detail).about(b.label()))
 		case p.failed() && passing >= 0:
-			from := pool.DescribeOrigin(p.source)
-			f := problem("the probe of port %d from %s fails (%s), but passes from %s", b.probeTarget().Port(), from, p.Detail, pool.DescribeOrigin(all[passing].source))
+			from := pool.DescribeSource(p.source)
+			f := problem("the probe of port %d from %s fails (%s), but passes from %s", b.probeTarget().Port(), from, p.Detail, pool.DescribeSource(all[passing].source))
 			fix := fmt.Sprintf("Admit %v in the backend's firewall and access lists, and see that its replies to that address come to this node.", p.source)
 			if !p.source.IsValid() {
 				blamesNode = true

@@ -19,12 +19,12 @@ const (
 
 func (l likelihood) not() likelihood { return always - l }
 
-// origin says what is known of a byte of the packet.
-type origin uint8
+// byteKind says what is known of a byte of the packet.
+type byteKind uint8
 
 const (
 	// unknown bytes, such as the TTL, may hold anything.
-	unknown origin = iota
+	unknown byteKind = iota
 	// fixed bytes are the same for every client.
 	fixed
 	// listenPort bytes are fixed, and hold the destination port.
@@ -34,17 +34,17 @@ const (
 )
 
 type octet struct {
-	value  byte
-	origin origin
+	value byte
+	kind  byteKind
 }
 
 // field is a part of a packet or of its metadata, as far as it is known.
 type field []octet
 
-func fieldOf(o origin, value ...byte) field {
+func fieldOf(kind byteKind, value ...byte) field {
 	f := make(field, len(value))
 	for i, v := range value {
-		f[i] = octet{v, o}
+		f[i] = octet{v, kind}
 	}
 	return f
 }
@@ -62,7 +62,7 @@ func (f field) masked(mask []byte) field {
 	for i, bits := range mask {
 		f[i].value &= bits
 		if bits == 0 {
-			f[i].origin = fixed
+			f[i].kind = fixed
 		}
 	}
 	return f
@@ -76,8 +76,8 @@ func (f field) bytes() []byte {
 	return values
 }
 
-func (f field) has(o origin) bool {
-	return slices.ContainsFunc(f, func(b octet) bool { return b.origin == o })
+func (f field) has(kind byteKind) bool {
+	return slices.ContainsFunc(f, func(b octet) bool { return b.kind == kind })
 }
 
 func (f field) equals(value []byte) match { return f.within(value, value) }
@@ -90,7 +90,7 @@ func (f field) within(low, high []byte) match {
 	}
 	single := bytes.Equal(low, high)
 	for i, b := range f {
-		if single && (b.origin == fixed || b.origin == listenPort) && b.value != low[i] {
+		if single && (b.kind == fixed || b.kind == listenPort) && b.value != low[i] {
 			m.likelihood = never
 		}
 	}

@@ -139,7 +139,7 @@ func (s *Snapshot) observe(in Signals, now time.Time) {
 		}
 	}
 	for i, m := range in.Members {
-		s.Backends[i].compareOrigins(s.policy, m, now)
+		s.Backends[i].compareSources(s.policy, m, now)
 	}
 }
 
@@ -150,14 +150,14 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	}
 	state := Draining
 	b.LeaseOnly, b.partial = false, false
-	b.unusable = len(b.Barriers) > 0 && !slices.ContainsFunc(m.Paths, b.Admits)
+	b.unusable = len(b.BlockedSources) > 0 && !slices.ContainsFunc(m.Paths, b.Admits)
 	switch unproven := b.unproven(m.Paths); {
 	case p.Interval > 0 && b.silent(p, m.LastPayload, witness, now):
 		state, b.Reason = Down, fmt.Sprintf("no answer to any probe for %v", p.DownAfter)
 		const detail = "back from silence, awaiting a probe"
 		b.health.fail(Silent, detail)
-		for i := range b.origins {
-			b.origins[i].fail(Silent, detail)
+		for i := range b.probeSources {
+			b.probeSources[i].fail(Silent, detail)
 		}
 	case b.Guest:
 		b.Reason = "known only from a peer's flows"

@@ -47,7 +47,7 @@ func newBackend(adopt *Record, now time.Time) Backend {
 
 // observe takes in one report.
 func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
-	if len(b.origins) > 0 || p.Source.IsValid() {
+	if len(b.probeSources) > 0 || p.Source.IsValid() {
 		b.observeFrom(p, rise, resumed)
 		return
 	}

@@ -98,12 +98,12 @@ type Backend struct {
 	Finished bool
 	// Sources holds the NAT sources to probe it from, besides the node's own address.
 	Sources []netip.Addr
-	// Barriers holds the addresses that it shuts out.
-	Barriers []Barrier
+	// BlockedSources holds those of this node's addresses whose probes fail while others do better.
+	BlockedSources []BlockedSource
 
-	// origins is empty unless there are Sources. health is then that of the best one.
-	origins   []origin
-	datagrams datagrams
+	// probeSources is empty unless there are Sources. health is then that of the best one.
+	probeSources []probeSource
+	datagrams    datagrams
 	// partial means that it is held out for a fault that only some of its clients meet.
 	partial bool
 	// unusable means that it admits none of its paths.

@@ -43,7 +43,7 @@ func Datagram(backend netip.AddrPort, sources []Source) pool.Probe {
 			report.Outcome, report.Detail = pool.Unsent, "cannot probe: "+describe(err)
 		case accepted >= 0:
 			report.Outcome, report.Detail = pool.Refused, fmt.Sprintf("refuses UDP datagrams from %s (%s), but not from %s",
-				pool.DescribeOrigin(source.Addr), describeICMP(err), pool.DescribeOrigin(all[accepted].Addr))
+				pool.DescribeSource(source.Addr), describeICMP(err), pool.DescribeSource(all[accepted].Addr))
 		default:
 			report.Outcome, report.Detail = pool.Refused, fmt.Sprintf("refuses UDP datagrams (%s)", describeICMP(err))
 		}

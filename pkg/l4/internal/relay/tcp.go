@@ -51,7 +51,7 @@ func (l *Listener) accept(ln *net.TCPListener) {
 				l.lacks(err)
 				time.Sleep(errorPause)
 			}
-		case l.lacks(l.afford(client)):
+		case l.lacks(l.admitClient(client)):
 			l.shed.Add(1)
 			abort(client)
 		default:
@@ -60,9 +60,9 @@ func (l *Listener) accept(ln *net.TCPListener) {
 	}
 }
 
-// afford fails if a new client's descriptor is one of the reserve. If one-shot UDP
+// admitClient fails if a new client's descriptor is one of the reserve. If one-shot UDP
 // sessions give theirs up, the client may take one of those kept for backends.
-func (l *Listener) afford(client *net.TCPConn) error {
+func (l *Listener) admitClient(client *net.TCPConn) error {
 	err := descriptor.AdmitClient(client)
 	if !descriptor.Spent(err) || !l.ports.reclaim() {
 		return err

@@ -192,7 +192,7 @@ func (c *Claim) dial(network string) (socket, error) {
 	backend := conn.(socket)
 	if network == "udp" {
 		// The socket is all that a new UDP client takes, so it counts as the client's.
-		err = cmp.Or(descriptor.AdmitClient(backend), hearErrors(backend, u.Address.Addr()))
+		err = cmp.Or(descriptor.AdmitClient(backend), queueErrors(backend, u.Address.Addr()))
 	} else {
 		c.succeeded()
 	}

@@ -13,8 +13,9 @@ import (
 // has happened twice in a row, since the last datagram of an exchange gets none.
 const replyWait = time.Second
 
-// setbacks is what one service's clients have met at one backend, as the counters show it.
-type setbacks struct {
+// backendErrors records the refusals and missing replies that one service's clients have
+// had from one backend, as the counters show them.
+type backendErrors struct {
 	// refused and unanswered are when the counters of those names last grew.
 	refused, unanswered time.Time
 	// sent is when the clients first sent after the backend's latest reply, and sentAgain
@@ -22,42 +23,43 @@ type setbacks struct {
 	sent, sentAgain time.Time
 }
 
-func (s setbacks) next(before, after l4.BackendStats, now time.Time) setbacks {
+func (e backendErrors) next(before, after l4.BackendStats, now time.Time) backendErrors {
 	if after.Refused > before.Refused {
-		s.refused = now
+		e.refused = now
 	}
 	if after.Unanswered > before.Unanswered {
-		s.unanswered = now
+		e.unanswered = now
 	}
 	switch {
 	case after.Replies > before.Replies:
-		s.sent, s.sentAgain = time.Time{}, time.Time{}
+		e.sent, e.sentAgain = time.Time{}, time.Time{}
 	case after.Packets <= before.Packets:
-	case s.sent.IsZero():
-		s.sent = now
-	case s.sentAgain.IsZero() && now.Sub(s.sent) >= replyWait:
-		s.sentAgain = now
+	case e.sent.IsZero():
+		e.sent = now
+	case e.sentAgain.IsZero() && now.Sub(e.sent) >= replyWait:
+		e.sentAgain = now
 	}
-	return s
+	return e
 }
 
-func (s setbacks) silent(now time.Time) bool {
-	return !s.sentAgain.IsZero() && now.Sub(s.sentAgain) >= replyWait
+func (e backendErrors) silent(now time.Time) bool {
+	return !e.sentAgain.IsZero() && now.Sub(e.sentAgain) >= replyWait
 }
 
-// noteSetbacks tells a member what the clients of the pool's services have met there.
-func (g *group) noteSetbacks(m *pool.Member, seen traffic) {
+// noteBackendErrors records in m the latest errors that the clients of any of the pool's
+// services have had from it.
+func (g *group) noteBackendErrors(m *pool.Member, seen traffic) {
 	m.UDP, m.LastRefusal, m.LastUnanswered = false, time.Time{}, time.Time{}
 	for i := range g.services {
 		s := &g.services[i]
-		met := seen.setbacks[target{s.Name, m.Address}]
-		if met.unanswered.After(m.LastUnanswered) {
-			m.LastUnanswered = met.unanswered
+		errs := seen.backendErrors[target{s.Name, m.Address}]
+		if errs.unanswered.After(m.LastUnanswered) {
+			m.LastUnanswered = errs.unanswered
 		}
 		if s.Protocol == l4.UDP {
 			m.UDP = true
-			if met.refused.After(m.LastRefusal) {
-				m.LastRefusal = met.refused
+			if errs.refused.After(m.LastRefusal) {
+				m.LastRefusal = errs.refused
 			}
 		}
 	}
@@ -95,7 +97,7 @@ func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, elsew
 	case !seen.silent(s, b.Address):
 	case b.Removed:
 		return l4.ResetRemoved
-	case b.Obstructs(g.path(s, b.Address)) && elsewhere:
+	case b.Blocks(g.path(s, b.Address)) && elsewhere:
 		return l4.ResetDown
 	}
 	return ""
@@ -104,7 +106,7 @@ func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, elsew
 // silent reports whether a service's clients send to a backend and get no replies. That is
 // not known where replies bypass lbd.
 func (t traffic) silent(s *config.Service, address netip.AddrPort) bool {
-	return !repliesBypass(s) && t.setbacks[target{s.Name, address}].silent(t.at)
+	return !repliesBypass(s) && t.backendErrors[target{s.Name, address}].silent(t.at)
 }
 
 func repliesBypass(s *config.Service) bool { return s.Forward == l4.DSR || s.Forward == l4.IPIP }

@@ -12,7 +12,7 @@ func TestOnlyRepeatedDatagramsWithoutAReplyAreSilence(t *testing.T) {
 	for history, want := range map[string]bool{
 		"sssss": true, "s.......s..": true, "ssss": false, "rs........": false, "rs........sr..": false, "sssssr": false,
 	} {
-		var met setbacks
+		var errs backendErrors
 		var counted l4.BackendStats
 		now := time.Now()
 		for _, step := range history {
@@ -24,9 +24,9 @@ func TestOnlyRepeatedDatagramsWithoutAReplyAreSilence(t *testing.T) {
 				counted.Replies++
 			}
 			now = now.Add(replyWait / 2)
-			met = met.next(before, counted, now)
+			errs = errs.next(before, counted, now)
 		}
-		if met.silent(now) != want {
+		if errs.silent(now) != want {
 			t.Errorf("%s: silent is %v", history, !want)
 		}
 	}

@@ -17,9 +17,9 @@ var (
 	indirectly = pool.Path{Sources: viaSource.Sources, Indirect: true}
 )
 
-// playOrigins is [rig.play] for the first member. In each round the node's own address
+// playSources is [rig.play] for the first member. In each round the node's own address
 // probes first, and the source a moment later. It returns every reason that it saw.
-func (r *rig) playOrigins(rounds string) (reasons string) {
+func (r *rig) playSources(rounds string) (reasons string) {
 	for round := range strings.FieldsSeq(rounds) {
 		letters, count, _ := strings.Cut(round, "*")
 		times := 1
@@ -64,7 +64,7 @@ func TestProbesFromASource(t *testing.T) {
 	} {
 		r := newRig(1)
 		r.members[0].Paths = c.paths
-		r.playOrigins(c.rounds)
+		r.playSources(c.rounds)
 		if got := r.snapshot.Backends[0].Reason; r.states() != c.state || got != c.reason {
 			t.Errorf("%s: it is %s (%s), want %s (%s)", name, r.states(), got, c.state, c.reason)
 		}
@@ -75,8 +75,8 @@ func TestARestartOfTheBackendBlamesNoAddress(t *testing.T) {
 	for _, rounds := range []string{"PR RR*3 RP PP*2", "RR*3 PP*2", "PS SS*3 SP PP*2", "PX XX RR FF FP PP*2"} {
 		r := newRig(1)
 		r.members[0].Paths = []pool.Path{viaSource, fromNode}
-		r.playOrigins("PP*3")
-		if reasons := r.playOrigins(rounds); strings.Contains(reasons, "from") || r.states() != "ready" {
+		r.playSources("PP*3")
+		if reasons := r.playSources(rounds); strings.Contains(reasons, "from") || r.states() != "ready" {
 			t.Errorf("%s: it ends %s, after the reasons\n%s", rounds, r.states(), reasons)
 		}
 	}
@@ -94,15 +94,15 @@ func TestADroppedSourceDoesNotDelayReadiness(t *testing.T) {
 	}
 }
 
-func TestClientsConfirmAnIndirectBarrierForAWhile(t *testing.T) {
+func TestClientsConfirmABlockedSourceOnAnIndirectPathForAWhile(t *testing.T) {
 	r := newRig(1)
 	r.members[0].Paths = []pool.Path{indirectly}
-	r.playOrigins("PS*3")
+	r.playSources("PS*3")
 	r.members[0].LastUnanswered = r.now
-	if r.playOrigins("PS*25"); r.snapshot.FailOpen || r.snapshot.Backends[0].ExpiredOn(indirectly) {
+	if r.playSources("PS*25"); r.snapshot.FailOpen || r.snapshot.Backends[0].ExpiredOn(indirectly) {
 		t.Errorf("after an unanswered SYN it is %+v, want it unused and its connections kept", r.snapshot.Backends[0])
 	}
-	if r.playOrigins("PS*6"); !r.snapshot.FailOpen {
+	if r.playSources("PS*6"); !r.snapshot.FailOpen {
 		t.Error("one unanswered SYN holds it out for good")
 	}
 }

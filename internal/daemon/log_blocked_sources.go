@@ -1,0 +1,18 @@
+package daemon
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// logBlockedSources warns of each address that a backend has begun to shut out. Its state may not change then.
+func logBlockedSources(log *slog.Logger, before, after pool.Backend) {
+	for _, blocked := range after.BlockedSources {
+		if !slices.ContainsFunc(before.BlockedSources, func(old pool.BlockedSource) bool { return old.Source == blocked.Source }) {
+			log.Warn("a backend fails the probes from one of this node's addresses; admit that address in its firewall, and check the route back",
+				"backend", after.Name, "address", after.Address, "from", pool.DescribeSource(blocked.Source), "reason", after.Reason)
+		}
+	}
+}

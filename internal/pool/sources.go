@@ -1,0 +1,274 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+const (
+	// firstSourceVerdict is how long a new backend counts as unprobed for want of a verdict from
+	// a source. It is short, since a firewall that drops the source must not delay the node's readiness.
+	firstSourceVerdict = 500 * time.Millisecond
+	// clientEvidence is how long a client's unanswered SYN confirms that a source is blocked.
+	clientEvidence = 30 * time.Second
+)
+
+// Path is the way from one user of a pool, such as a service or the L7 tier, to a member.
+type Path struct {
+	// Sources holds the NAT sources that its connections leave from, as far as this node
+	// can probe from them. With none, the node's own address stands for the path.
+	Sources []netip.Addr
+	// Indirect means that the probes go to another port or protocol than the connections
+	// do, which a firewall may treat differently.
+	Indirect bool
+}
+
+func (p Path) uses(source netip.Addr) bool {
+	return slices.Contains(p.Sources, source) || len(p.Sources) == 0 && !source.IsValid()
+}
+
+// BlockedSource is an address whose probes fail while those from another address do better.
+type BlockedSource struct {
+	// Source is zero for the node's own address.
+	Source netip.Addr
+	// Closed means that its probes get no connection at all.
+	Closed bool
+	// Confirmed means that clients have lately got none either.
+	Confirmed bool
+	// Expired means that it has been closed for the drain timeout.
+	Expired bool
+}
+
+// Blocks reports whether the probes from one of a path's sources get no connection, while others do.
+func (b *Backend) Blocks(p Path) bool {
+	return slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Closed && p.uses(x.Source) })
+}
+
+// Admits is false if a new connection on the path would hang or be refused. The backend
+// then has no weight there, even while its pool fails open.
+func (b *Backend) Admits(p Path) bool {
+	return !slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Closed && p.uses(x.Source) && (!p.Indirect || x.Confirmed) })
+}
+
+// ExpiredOn is [Backend.Expired] for the connections of one path.
+func (b *Backend) ExpiredOn(p Path) bool {
+	return b.Expired || !p.Indirect && slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Expired && p.uses(x.Source) })
+}
+
+// grade ranks verdicts by how far the probe got.
+type grade int
+
+const (
+	ungraded grade = iota
+	unconnected
+	answered
+	passed
+)
+
+func gradeOf(o Outcome) grade {
+	switch o {
+	case Passed:
+		return passed
+	case Silent, Refused:
+		return unconnected
+	default:
+		return answered
+	}
+}
+
+// probeSource is what the probes from one address have shown of a backend.
+type probeSource struct {
+	// source is zero for the node's own address.
+	source netip.Addr
+	health
+	// fresh is set until it passes, if the backend had never passed when it was added.
+	fresh bool
+	added time.Time
+	// cannotProbe is set while this node cannot probe from it.
+	cannotProbe bool
+	// grade is that of its latest verdict. since is when the verdicts began to have that
+	// grade, and connectedSince when they began to be answered or passed.
+	grade                 grade
+	since, connectedSince time.Time
+	// blocked is set from when another source does better until this one is good.
+	blocked bool
+}
+
+func (s *probeSource) String() string { return DescribeSource(s.source) }
+
+// DescribeSource names a NAT source, or the node's own address for the zero value.
+func DescribeSource(source netip.Addr) string {
+	if source.IsValid() {
+		return "source " + source.String()
+	}
+	return "the node's own address"
+}
+
+// followSources gives the backend a probeSource for each source of paths, after one for the
+// node's own address. A new one starts from what that one has shown, so that an address
+// which comes or goes changes no state by itself.
+func (b *Backend) followSources(paths []Path, now time.Time) {
+	b.Sources = nil
+	for _, p := range paths {
+		for _, source := range p.Sources {
+			if !slices.Contains(b.Sources, source) {
+				b.Sources = append(b.Sources, source)
+			}
+		}
+	}
+	known := b.probeSources
+	if len(known) == 0 && len(b.Sources) == 0 {
+		return
+	}
+	own := probeSource{health: b.health, fresh: !b.Proven}
+	if len(known) > 0 {
+		own = known[0]
+		own.heard = b.health.heard
+	}
+	if len(b.Sources) == 0 {
+		b.health, b.probeSources = own.health, nil
+		return
+	}
+	b.probeSources = append(make([]probeSource, 0, 1+len(b.Sources)), own)
+	for _, source := range b.Sources {
+		s := probeSource{source: source, health: own.health, fresh: own.fresh, added: now}
+		if i := slices.IndexFunc(known, func(s probeSource) bool { return s.source == source }); i >= 0 {
+			s = known[i]
+		}
+		b.probeSources = append(b.probeSources, s)
+	}
+}
+
+// observeFrom takes in a report for a backend that is probed from several addresses.
+func (b *Backend) observeFrom(p Probe, rise int, resumed time.Time) {
+	i := slices.IndexFunc(b.probeSources, func(s probeSource) bool { return s.source == p.Source })
+	if i < 0 {
+		return // the node no longer holds that source
+	}
+	s := &b.probeSources[i]
+	if p.Outcome == Unsent {
+		if i == 0 || b.probeSources[0].blocked {
+			b.quiet = later(b.quiet, p.Started)
+		}
+		s.cannotProbe = true
+	}
+	if s.fresh {
+		rise = 1
+	}
+	if !s.observe(p, rise, resumed) || p.Outcome == Unsent {
+		return
+	}
+	g := gradeOf(p.Outcome)
+	if g != s.grade {
+		s.since = p.Started
+	}
+	if g >= answered && s.grade < answered {
+		s.connectedSince = p.Started
+	}
+	s.grade, s.cannotProbe = g, false
+	if g == passed {
+		s.fresh, b.Proven = false, true
+	}
+}
+
+// doesBetterThan reports whether s did better than a failing source, both before and after
+// that one failed. A backend that stops or starts between two probes cannot bring that about.
+func (s *probeSource) doesBetterThan(failing *probeSource, margin time.Duration) bool {
+	since := s.since
+	if failing.grade == unconnected {
+		since = s.connectedSince
+	}
+	return failing.grade != ungraded && s.grade > failing.grade &&
+		failing.latest.Sub(since) >= margin && s.latest.Sub(failing.since) >= margin
+}
+
+// compareSources finds the blocked sources, and sets b.health to what is true of the backend itself.
+func (b *Backend) compareSources(p Policy, m Member, now time.Time) {
+	b.BlockedSources = nil
+	if len(b.probeSources) == 0 {
+		return
+	}
+	heard := b.health.heard
+	for i := range b.probeSources {
+		s := &b.probeSources[i]
+		heard = later(heard, s.heard)
+		s.blocked = !s.good && (s.blocked || slices.ContainsFunc(b.probeSources, func(other probeSource) bool { return other.doesBetterThan(s, p.Interval/2) }))
+		if s.blocked {
+			closed := s.grade == unconnected
+			b.BlockedSources = append(b.BlockedSources, BlockedSource{
+				Source: s.source, Closed: closed, Expired: closed && s.latest.Sub(s.since) >= p.DrainTimeout,
+				Confirmed: closed && m.LastUnanswered.After(s.since) && now.Sub(m.LastUnanswered) < clientEvidence,
+			})
+		}
+	}
+	b.health = b.bestSource().health
+	b.health.heard = heard
+}
+
+// bestSource returns the one that the firewalls hinder least. What the backend answers to the
+// node's own address counts at once, as it does where there are no sources.
+func (b *Backend) bestSource() *probeSource {
+	best := &b.probeSources[0]
+	if best.grade == answered && !best.blocked {
+		return best
+	}
+	for i := range b.probeSources {
+		switch s := &b.probeSources[i]; {
+		case s.grade == ungraded, best.good:
+		case s.good, s.grade > best.grade, s.grade == best.grade && s.prospect < best.prospect:
+			best = s
+		}
+	}
+	return best
+}
+
+// unproven returns a source that some path uses and whose probes do not pass, or nil. One
+// that is blocked comes first.
+func (b *Backend) unproven(paths []Path) (found *probeSource) {
+	for i := range b.probeSources {
+		switch s := &b.probeSources[i]; {
+		case s.good || !slices.ContainsFunc(paths, func(p Path) bool { return p.uses(s.source) }):
+		case s.blocked:
+			return s
+		case !s.cannotProbe:
+			found = cmp.Or(found, s)
+		}
+	}
+	return found
+}
+
+// explain says why a source is not good. It blames the address only if that makes the difference.
+func (b *Backend) explain(s *probeSource) string {
+	best := b.bestSource()
+	switch {
+	case s.grade == ungraded:
+		return fmt.Sprintf("awaiting a probe from %v", s)
+	case s.blocked && s.grade == passed:
+		return fmt.Sprintf("%s from %v", s.detail, s)
+	case s.blocked && best.grade == passed:
+		return fmt.Sprintf("probes from %v fail (%s), but pass from %v", s, s.detail, best)
+	case s.blocked && best.grade > s.grade:
+		return fmt.Sprintf("probes from %v fail (%s), but are answered from %v (%s)", s, s.detail, best, best.detail)
+	}
+	return s.detail
+}
+
+// healthDetail is the latest verdict in words, with a blocked source if there is one.
+func (b *Backend) healthDetail() string {
+	for i := range b.probeSources {
+		if s := &b.probeSources[i]; s.blocked && b.bestSource().grade > s.grade {
+			return b.explain(s)
+		}
+	}
+	return b.health.detail
+}
+
+// awaitsSource reports whether the first verdict from a source on a new backend is still due.
+func (b *Backend) awaitsSource(now time.Time) bool {
+	return slices.ContainsFunc(b.probeSources, func(s probeSource) bool {
+		return s.fresh && s.grade == ungraded && now.Sub(s.added) < firstSourceVerdict
+	})
+}
