@@ -74,10 +74,10 @@ func (g *group) udpResets(seen traffic) map[target]l4.ResetReason {
 		if s.Protocol != l4.UDP {
 			continue
 		}
-		elsewhere := g.snapshot.FailOpen || conditionOf(g.snapshot) == serving
+		hasAlternative := g.snapshot.FailOpen || conditionOf(g.snapshot) == serving
 		for j := range g.snapshot.Backends {
 			b := &g.snapshot.Backends[j]
-			if reason := g.udpReset(s, b, seen, elsewhere); reason != "" {
+			if reason := g.udpReset(s, b, seen, hasAlternative); reason != "" {
 				if resets == nil {
 					resets = map[target]l4.ResetReason{}
 				}
@@ -88,16 +88,18 @@ func (g *group) udpResets(seen traffic) map[target]l4.ResetReason {
 	return resets
 }
 
-// udpReset acts on a probe's word only if the clients can go elsewhere, since it asks another port.
-func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, elsewhere bool) l4.ResetReason {
+// udpReset returns why a service's UDP flows to b are to end now, or "" if they are not.
+// A health probe uses TCP, so its failure does not prove that the UDP port is dead. It
+// ends the flows only if hasAlternative says that the pool can serve their clients anew.
+func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, hasAlternative bool) l4.ResetReason {
 	switch {
 	case b.EffectiveWeight > 0:
-	case b.Refusing, b.RefusesProbes() && elsewhere:
+	case b.Refusing, b.RefusesProbes() && hasAlternative:
 		return l4.ResetRefused
 	case !seen.silent(s, b.Address):
 	case b.Removed:
 		return l4.ResetRemoved
-	case b.Blocks(g.path(s, b.Address)) && elsewhere:
+	case b.Blocks(g.path(s, b.Address)) && hasAlternative:
 		return l4.ResetDown
 	}
 	return ""

@@ -26,14 +26,14 @@ const (
 	// pathUnproven is that of a node which has reached no backend since it started, while a
 	// peer does. It is not ready yet, and like any node that starts, it withdraws nothing.
 	pathUnproven
-	// pathCutOff has the node give its traffic up.
+	// pathCutOff is that of a node which reaches no backend while a peer does. It gives its traffic up.
 	pathCutOff
 )
 
-// pathEvidence is what one decision on the path goes by.
+// pathEvidence is the input of one decision of a [cutOffDetector].
 type pathEvidence struct {
 	reach backendReach
-	// peer is a ready one that reaches a backend. It is invalid if there is none.
+	// peer is a ready peer that reaches a backend. It is invalid if there is none.
 	peer netip.AddrPort
 	// lag is how much later than another node this one may notice a change of the backends.
 	lag time.Duration
@@ -41,9 +41,9 @@ type pathEvidence struct {
 	starting bool
 }
 
-// cutOffDetector compares this node's probes with its peers'. A node speaks as serving only
-// while it reaches a backend, and is cut off only while it reaches none. So two nodes cannot
-// both be cut off on each other's word.
+// cutOffDetector compares this node's probes with its peers'. A node is cut off when it
+// reaches no backend while a peer reports that it is serving. A node reports that only while
+// it reaches a backend, so two nodes cannot each withdraw in favour of the other.
 type cutOffDetector struct {
 	state pathState
 	// lastMissed is when the node last reached no backend, or started. It is zero once it reaches one.

@@ -14,8 +14,8 @@ import (
 
 // datagramProbes sends empty datagrams to the UDP backends that are held out for refusing
 // their clients' datagrams, to learn when they listen again, and to removed ones whose refusals
-// bypass lbd. The backends of one host take turns,
-// or its limit on ICMP errors would make a closed port look open.
+// bypass lbd. The backends of one host take turns, or its limit on ICMP errors would make a
+// closed port look open.
 type datagramProbes struct {
 	mu sync.Mutex
 	// hosts has an entry for each host that a goroutine serves.

@@ -90,7 +90,7 @@ func explainPortsExhausted(node config.Node, _ config.Service) explanation {
 	return explanation{"all NAT ports are in use", moreNATPorts}
 }
 
-// explain also serves for a service that a reload has since removed.
+// explain returns the cause and the fix of a failure, even if a reload has since removed its service.
 func (p plan) explain(key failureKey) explanation {
 	if key.service == "" {
 		return nodeCauses[slices.IndexFunc(nodeCauses, func(c nodeCause) bool { return c.reason == key.reason })].explanation

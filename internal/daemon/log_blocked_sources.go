@@ -7,7 +7,8 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// logBlockedSources warns of each address that a backend has begun to shut out. Its state may not change then.
+// logBlockedSources warns of each address that a backend has begun to shut out.
+// That needs its own line in the log, since the backend's state may stay the same.
 func logBlockedSources(log *slog.Logger, before, after pool.Backend) {
 	for _, blocked := range after.BlockedSources {
 		if !slices.ContainsFunc(before.BlockedSources, func(old pool.BlockedSource) bool { return old.Source == blocked.Source }) {

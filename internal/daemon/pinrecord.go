@@ -98,7 +98,8 @@ func (r pinRecord) isOnlyProofOfServing() bool {
 	return content.Version != 0 && !content.ListsServed && errors.Is(err, fs.ErrNotExist)
 }
 
-// tidy removes a record that leads to nothing, and proves nothing.
+// tidy removes the record if no maps are pinned in the pinDir that it names. It keeps one
+// that is the only sign that this node has served, since the firewall check needs that.
 func (r pinRecord) tidy() {
 	if recorded, _ := r.read(); recorded != "" && !maps.Pinned(recorded) && !r.isOnlyProofOfServing() {
 		_ = os.Remove(string(r)) // one that stays does no harm

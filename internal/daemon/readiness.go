@@ -26,8 +26,8 @@ var (
 )
 
 // readiness is whether this node should get traffic. Only what is this node's own
-// counts: the state of the backends or of the API would move every node alike. A path
-// to the backends is its own if a peer shows that they can be reached.
+// counts: the state of the backends or of the API would move every node alike. Failing
+// to reach the backends counts only if a peer shows that they can be reached.
 type readiness struct {
 	// probed is set once the first probes are in, and joined once the peers' flows are
 	// too. Both stay set across reloads, so that no edit makes keepalived move the VIP.
@@ -66,7 +66,7 @@ func (r *readiness) unready() error {
 
 func (r *readiness) ready() bool { return r.unready() == nil }
 
-// started is also true of a node that has done all it can, and leaves the traffic to a peer.
+// started reports whether the node is ready, or would be but that only its peers reach the backends.
 func (r *readiness) started() bool {
 	_, yields := errors.AsType[*pathError](r.unready())
 	return yields || r.ready()

@@ -42,7 +42,7 @@ type servedContent struct {
 	Version int `json:"version"`
 	// Listeners has the latest last.
 	Listeners []listener `json:"listeners"`
-	// Unlisted is set if the node has served, and nothing tells what.
+	// Unlisted is set if the node has served, but there is no record of which listeners.
 	Unlisted bool `json:"unlisted,omitempty"`
 }
 

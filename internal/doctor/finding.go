@@ -80,7 +80,7 @@ func refusals(err error) (found []finding) {
 	return found
 }
 
-// sentence makes one of the next step with which an error ends.
+// sentence turns the advice at the end of an error into a sentence, with a capital and a full stop.
 func sentence(step string) string { return strings.ToUpper(step[:1]) + step[1:] + "." }
 
 // orElse returns found, or if that is empty, the word that all is well.

@@ -9,9 +9,10 @@ const (
 	// datagramRise is how many datagram probes in a row must draw no ICMP error. One is
 	// not enough, since hosts limit the rate of those errors.
 	datagramRise = 3
-	// mostRelapses bounds how often that number doubles.
+	// mostRelapses bounds how often datagramRise doubles.
 	mostRelapses = 3
-	// relapseWithin is how soon a new refusal shows that the passes meant nothing.
+	// relapseWithin is how soon after a recovery a new refusal counts as a relapse, which
+	// doubles the number of probes that the next recovery needs.
 	relapseWithin = time.Minute
 )
 
