@@ -15,17 +15,17 @@ import (
 // backend answers "port unreachable" before ctx ends. A next hop whose MAC address is unknown
 // until then counts as a refusal too. The two addresses must be of one family.
 func (b *Balancer) RefusesUDP(ctx context.Context, listen, backend netip.AddrPort) (bool, error) {
-	way, err := b.directWay(listen, backend)
+	hop, err := b.nextHop(listen, backend)
 	if err != nil {
 		return false, err
 	}
 	// The socket keeps the port from others, and takes the reply of a server that listens.
-	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(way.own, 0)))
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(hop.own, 0)))
 	if err != nil {
 		return false, err
 	}
 	defer socket.Close()
-	from := netip.AddrPortFrom(way.own, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
+	from := netip.AddrPortFrom(hop.own, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
 	refusals, err := wire.ListenForRefusals(from)
 	if err != nil {
 		return false, err
@@ -33,14 +33,14 @@ func (b *Balancer) RefusesUDP(ctx context.Context, listen, backend netip.AddrPor
 	defer refusals.Close()
 
 	switch {
-	case way.unresolved:
+	case hop.unresolved:
 		<-ctx.Done()
-		way, err = b.directWay(listen, backend)
-		return way.unresolved, err
-	case way.tunnelled:
-		err = b.kernel.sender.EmptyUDPInside(way.own, backend.Addr(), from, listen)
+		hop, err = b.nextHop(listen, backend)
+		return hop.unresolved, err
+	case hop.tunnelled:
+		err = b.kernel.sender.EmptyUDPInside(hop.own, backend.Addr(), from, listen)
 	default:
-		err = b.kernel.sender.EmptyUDPVia(way.link, way.mac, from, listen)
+		err = b.kernel.sender.EmptyUDPVia(hop.link, hop.mac, from, listen)
 	}
 	if err != nil {
 		return false, fmt.Errorf("send a datagram for %v to %v: %w", listen, backend.Addr(), err)
@@ -48,8 +48,8 @@ func (b *Balancer) RefusesUDP(ctx context.Context, listen, backend netip.AddrPor
 	return refusals.Await(ctx), nil
 }
 
-// directWay is how a datagram for a listen address reaches a backend under DSR or IPIP.
-type directWay struct {
+// nextHop is how a datagram for a listen address reaches a backend under DSR or IPIP.
+type nextHop struct {
 	own       netip.Addr
 	link      int
 	mac       netview.MAC
@@ -58,21 +58,21 @@ type directWay struct {
 	unresolved bool
 }
 
-func (b *Balancer) directWay(listen, backend netip.AddrPort) (directWay, error) {
+func (b *Balancer) nextHop(listen, backend netip.AddrPort) (nextHop, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
-		return directWay{}, errClosed
+		return nextHop{}, errClosed
 	}
 	f := byListener(b.frontends)[Service{Protocol: UDP}.listener(listen)]
 	if b.kernel == nil || f == nil || f.service.Forward == NAT || !sameFamily(listen.Addr(), backend.Addr()) {
-		return directWay{}, fmt.Errorf("no UDP service forwards %v by dsr or ipip to a backend of that family at %v", listen, backend)
+		return nextHop{}, fmt.Errorf("no UDP service forwards %v by dsr or ipip to a backend of that family at %v", listen, backend)
 	}
 	t := b.kernel.target(b.network, f, backend)
 	if !t.Source.IsValid() {
-		return directWay{}, fmt.Errorf("this node has no route to %v", backend.Addr())
+		return nextHop{}, fmt.Errorf("this node has no route to %v", backend.Addr())
 	}
-	return directWay{
+	return nextHop{
 		own: t.Source, link: t.Hop.Interface, mac: t.Hop.MAC, tunnelled: f.service.Forward == IPIP,
 		unresolved: b.network.links[t.Hop.Interface].Ethernet && t.Hop.MAC == netview.MAC{},
 	}, nil
