@@ -20,16 +20,22 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 		counts->replies++;
 }
 
-// too_big cuts a fragment to size. The sender of any other packet is told, even one that allows
-// fragments: it then makes them itself, or sends less.
+// too_big cuts a fragment or a UDP datagram to size, where it may. The sender of any other packet
+// is told: it then makes fragments itself, or sends less. So is that of a whole IPv6 datagram,
+// which has no way to say whether it minds fragments.
 INLINE int too_big(struct frame frame, const struct packet *packet, __u32 mtu)
 {
-	if (can_split(packet, mtu)) {
+	if (call_at_hook(can_split, frame, packet, mtu)) {
 		if (frame.hook == HOOK_XDP)
 			return verdict_pass(frame);
-		return split_fragment(frame.skb, packet, mtu)
-			       ? bpf_redirect(frame.skb->ifindex, BPF_F_INGRESS)
-			       : drop(frame, DROP_KERNEL_ERROR);
+		switch (split(frame.skb, packet, mtu)) {
+		case SPLIT_SENT:
+			return verdict_drop(frame);
+		case SPLIT_FAILED:
+			return drop(frame, DROP_KERNEL_ERROR);
+		case SPLIT_TELL:
+			break;
+		}
 	}
 
 	// An IPv6 host would ignore less.
@@ -65,8 +71,11 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 		   enum action action)
 {
 	struct hop *hop = element(hops, plan->hop);
-	if (unlikely(!hop || !hop->ifindex))
+	if (unlikely(!hop || !hop->ifindex)) {
+		if (plan->side == FROM_CLIENT)
+			note_no_route(plan->target, packet->tuple.protocol);
 		return call_at_hook(refuse, frame, packet, DROP_NO_ROUTE, 0);
+	}
 	if (unlikely(!can_transmit(frame, hop)))
 		return verdict_pass(frame);
 	if (action == ACTION_TUNNEL)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "layout.h"
+#include "wire.h"
 
 enum health_ticks {
 	AVOID_FOR = 2 * TICKS_PER_SECOND,
@@ -49,6 +50,13 @@ INLINE void note_refusal(__u32 target)
 		return;
 	atomic_add(&seen->refused, 1);
 	seen->refusing_until = seen->avoided_until = now() + AVOID_FOR;
+}
+
+// note_no_route counts as a refusal for UDP, whose pools may have no probes to find that out.
+INLINE void note_no_route(__u32 target, __u8 protocol)
+{
+	if (protocol == IP_UDP)
+		note_refusal(target);
 }
 
 INLINE void note_no_port(__u32 target)

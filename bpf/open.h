@@ -29,8 +29,10 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 		return ACTION_DROP;
 	struct target *target = element(targets, plan->target);
 	// With no route there is no source address yet, and a flow would keep the lack of one.
-	if (!target || (target->path == PATH_NAT && !target->hop))
+	if (!target || (target->path == PATH_NAT && !target->hop)) {
+		note_no_route(plan->target, packet->tuple.protocol);
 		return refuse_for(plan, DROP_NO_ROUTE);
+	}
 
 	__u32 slot = claim_slot(plan->place.home);
 	struct flow *flow = element(flows, slot);

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Cutting a fragment in two when it is too big for its next hop, as any is that fills a link and
-// must then enter a tunnel. An ICMP error would teach the sender, but cost it this datagram.
+// Cutting a fragment or a UDP datagram in two when it is too big for its next hop, as any is that
+// fills a link and must then enter a tunnel. An ICMP error would cost the sender this datagram, and
+// some DNS servers ignore such errors on purpose.
 //
 // Only tc can make two packets of one. Both go back to the interface's ingress, and on from there
 // as any fragment does.
 #pragma once
 
-#include "frame.h"
-#include "layout.h"
+#include "compose.h"
 
 enum split_limit {
 	MAX_SECOND_PART = 9216, // a jumbo frame
@@ -16,6 +16,7 @@ enum split_limit {
 
 struct second_part {
 	__u8 bytes[MAX_SECOND_PART];
+	__u8 quote[QUOTE_BYTES]; // the start of the packet as it came
 };
 
 MAP(PERCPU_ARRAY, __u32, struct second_part, 1, 0) second_part SEC(".maps");
@@ -33,10 +34,54 @@ INLINE __s32 first_part(const struct packet *packet, __u32 mtu)
 	return (mtu - (fragment_data_at(packet) - packet->at.network)) & ~7;
 }
 
-INLINE bool can_split(const struct packet *packet, __u32 mtu)
+// has_finished_checksum is false for a datagram from a container or a virtual machine on this host,
+// which leaves that to the NIC. The kernel ignores changes of the payload in such a checksum.
+INLINE bool has_finished_checksum(struct frame frame, const struct packet *packet)
 {
-	return packet->fragment_at && packet->length <= MAX_SECOND_PART &&
-	       first_part(packet, mtu) >= MIN_FIRST_PART;
+	__u32 at = packet->at.transport + offsetof(struct udp, checksum);
+	__sum16 before, changed;
+	return frame_load(frame, at, &before, sizeof(before)) &&
+	       !bpf_l4_csum_replace(frame.skb, at, 0, 1, 0) &&
+	       frame_load(frame, at, &changed, sizeof(changed)) &&
+	       !bpf_skb_store_bytes(frame.skb, at, &before, sizeof(before), 0) && changed != before;
+}
+
+INLINE bool can_split(struct frame frame, const struct packet *packet, __u32 mtu)
+{
+	if (!packet || packet->length > MAX_SECOND_PART)
+		return false;
+	if (packet->fragment_at)
+		return first_part(packet, mtu) >= MIN_FIRST_PART;
+	if (packet->kind != PACKET_WHOLE || packet->tuple.protocol != IP_UDP ||
+	    segment_size(frame) || mtu < IPV4_LEAST_MTU)
+		return false;
+
+	if (packet->ipv6) {
+		if (packet->at.transport - packet->at.network != sizeof(struct ipv6))
+			return false;
+	} else {
+		struct ipv4 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
+		if (!ip || ip->fragment & bpf_htons(IPV4_DONT_FRAGMENT))
+			return false;
+	}
+	return frame.hook == HOOK_XDP || has_finished_checksum(frame, packet);
+}
+AT_EACH_HOOK(bool, can_split, (const struct packet *packet, __u32 mtu), (packet, mtu))
+
+// add_fragment_header makes a whole IPv6 packet the only fragment of its datagram.
+INLINE bool add_fragment_header(struct frame frame, struct packet *packet)
+{
+	struct ipv6_extension header = {.next = IP_UDP, .id = bpf_get_prandom_u32()};
+	if (bpf_skb_adjust_room(frame.skb, sizeof(header), BPF_ADJ_ROOM_NET, 0) ||
+	    bpf_skb_store_bytes(frame.skb, packet->at.transport, &header, sizeof(header), 0))
+		return false;
+	packet->fragment_at = packet->at.transport;
+	packet->length += sizeof(header);
+
+	struct ipv6 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
+	if (ip)
+		ip->next = IP_FRAGMENT;
+	return ip;
 }
 
 // The field that holds a fragment's offset and flags, in host order.
@@ -77,8 +122,7 @@ INLINE bool resize_fragment(struct frame frame, const struct packet *packet, __u
 	return true;
 }
 
-// split_fragment sends off the first part, and leaves the second in the frame for its caller to
-// send the same way. That may be too big again.
+// split_fragment sends both parts off. The second may be too big again.
 GLOBAL bool split_fragment(struct __sk_buff *skb, const struct packet *packet, __u32 mtu)
 {
 	struct frame frame = {HOOK_TC, .skb = skb};
@@ -98,5 +142,37 @@ GLOBAL bool split_fragment(struct __sk_buff *skb, const struct packet *packet, _
 	return resize_fragment(frame, packet, field | more, first) &&
 	       !bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS) &&
 	       resize_fragment(frame, packet, field + (packet->ipv6 ? first : first / 8), second) &&
-	       !bpf_skb_store_bytes(skb, data_at, room->bytes, second, 0);
+	       !bpf_skb_store_bytes(skb, data_at, room->bytes, second, 0) &&
+	       !bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS);
+}
+
+enum split {
+	SPLIT_SENT,
+	SPLIT_TELL, // the sender, for which the frame starts as it did
+	SPLIT_FAILED,
+};
+
+// split takes a packet that can_split has accepted.
+GLOBAL enum split split(struct __sk_buff *skb, const struct packet *packet, __u32 mtu)
+{
+	struct frame frame = {HOOK_TC, .skb = skb};
+	struct second_part *room = element(second_part, 0);
+	if (!packet || !room)
+		return SPLIT_FAILED;
+
+	struct packet fragment = *packet;
+	if (packet->fragment_at || !packet->ipv6) {
+		fragment.fragment_at = packet->fragment_at ?: packet->at.network;
+		return split_fragment(skb, &fragment, mtu) ? SPLIT_SENT : SPLIT_FAILED;
+	}
+
+	__u32 start = packet->at.network;
+	if (!frame_load(frame, start, room->quote, QUOTE_BYTES))
+		return SPLIT_FAILED;
+	// Under two VLAN tags the kernel cannot make room, and has then changed nothing.
+	if (!add_fragment_header(frame, &fragment))
+		return SPLIT_TELL;
+	bool restored = split_fragment(skb, &fragment, mtu) &&
+			frame_replace(frame, start, room->quote, QUOTE_BYTES);
+	return restored ? SPLIT_TELL : SPLIT_FAILED;
 }

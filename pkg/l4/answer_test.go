@@ -1,6 +1,7 @@
 package l4_test
 
 import (
+	"errors"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -23,6 +24,7 @@ func TestTheDataPathTellsEachClientThatItWillNotServe(t *testing.T) {
 			r.applyWithUDP(t, service(l4.NAT, r.far))
 			r.expectTurnedAway(t, natVIP, "no_route")
 		})
+		t.Run("a host that is off", r.testBackendsHostIsOff)
 		t.Run("the idle timeout", func(t *testing.T) {
 			for _, forward := range r.forwards() {
 				s := service(forward, r.one)
@@ -65,4 +67,25 @@ func (m *machine) withoutDefaultRoutes(t *testing.T) {
 		must(t, m.Do(func() error { return netlink.RouteDel(route) }))
 	}
 	t.Cleanup(func() { m.routeVia(gateway) })
+}
+
+func (r *rig) testBackendsHostIsOff(t *testing.T) {
+	off := &machine{r.lab.Host("off"), place{front, 14}}
+	s := service(l4.NAT, off)
+	r.applyWithUDP(t, s)
+	for _, to := range s.Listen {
+		eventually(t, "a client is refused", func() bool {
+			_, err := r.client.tryDial(l4.TCP, to, time.Second/4)
+			return errors.Is(err, syscall.ECONNREFUSED)
+		})
+	}
+	r.expectTurnedAway(t, natVIP, "no_route")
+
+	r.front.Join(off.Host, "eth0", off.prefixes()...)
+	must(t, r.lab.Err())
+	r.serve(t, off, "off", off.both(port)...)
+	for _, to := range s.Listen {
+		r.client.awaitReach(t, to)
+		r.client.reach(t, "off", l4.UDP, to)
+	}
 }

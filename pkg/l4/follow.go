@@ -122,6 +122,7 @@ func (b *Balancer) upkeep() {
 func (b *Balancer) tendFlows() {
 	b.migrate()
 	b.network.resolve()
+	b.followed("follow the silent neighbours", b.followUnresolved())
 	b.report("find silent connections", b.kernel.askSilentEnds(b.syncing.options != nil))
 	b.report("reset idle connections", b.resetTimedOut())
 	b.report("forget the backends of other nodes", b.dismissGuests())

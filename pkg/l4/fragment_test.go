@@ -1,8 +1,14 @@
 package l4_test
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"net"
+	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
@@ -24,6 +30,7 @@ func expectLargeEchoes(t *testing.T, client *machine, server string, s l4.Servic
 func TestDatagramsAboveTheMTU(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		testLargeDatagrams(t, r)
+		t.Run("whole, from senders that ignore ICMP", r.testWholeDatagramsOverNarrowHops)
 		t.Run("ipip", r.testLargeDatagramsInTunnels)
 	})
 	t.Run("with offloads", func(t *testing.T) { testLargeDatagrams(t, newRig(t, l4.Options{}, lab.WithOffloads())) })
@@ -68,4 +75,37 @@ func (r *rig) testLargeDatagramsInTunnels(t *testing.T) {
 		r.applyWithUDP(t, s)
 		expectLargeEchoes(t, r.client, "far", s)
 	}
+}
+
+func (r *rig) testWholeDatagramsOverNarrowHops(t *testing.T) {
+	const mtu = 1340
+	s := service(l4.NAT, r.one)
+	for _, f := range families {
+		r.node.narrow(t, r.one.in(f), mtu)
+	}
+	r.applyWithUDP(t, s)
+
+	for _, to := range s.Listen {
+		c := r.client.reach(t, "one", l4.UDP, to)
+		raw, err := c.Conn.(*net.UDPConn).SyscallConn()
+		must(t, err)
+		level, option := unix.SOL_IPV6, unix.IPV6_MTU_DISCOVER
+		if to.Addr().Is4() {
+			level, option = unix.SOL_IP, unix.IP_MTU_DISCOVER
+		}
+		must(t, raw.Control(func(fd uintptr) { must(t, unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_OMIT)) }))
+
+		// An IPv6 sender is told too, which its socket may report before or after the echo.
+		sent, got := bytes.Repeat([]byte("large"), 280), make([]byte, 2000)
+		_, err = c.Write(sent)
+		must(t, err)
+		n, err := c.Read(got)
+		if errors.Is(err, syscall.EMSGSIZE) {
+			n, err = c.Read(got)
+		}
+		if err != nil || !bytes.Equal(got[:n], sent) {
+			t.Errorf("the echo from %v has %d of %d bytes (%v)", to, n, len(sent), err)
+		}
+	}
+	expectEqual(t, "the senders that were told", r.stats(t).Drops["too_big"], 1)
 }

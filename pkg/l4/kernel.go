@@ -27,6 +27,8 @@ type kernel struct {
 	started bool
 	ports   map[int]port // by index
 	doubts  map[datapath.TargetKey]doubt
+	// unresolved holds the next hops that do not answer ARP or NDP.
+	unresolved map[netview.Hop]unresolved
 
 	counting sync.Mutex
 	// muted is set while the counts of relayed connections are another process's.
@@ -52,6 +54,7 @@ func openKernel(opts Options, locks []*os.File) (*kernel, error) {
 	return &kernel{
 		opts: opts, maps: loaded, sender: sender, inherited: loaded.Targets(),
 		ephemeral: PortRange{first, last}, ports: map[int]port{}, doubts: map[datapath.TargetKey]doubt{},
+		unresolved: map[netview.Hop]unresolved{},
 	}, nil
 }
 
@@ -190,8 +193,11 @@ func (k *kernel) target(n *network, f *frontend, backend netip.AddrPort) datapat
 		if !neighbour.IsValid() {
 			neighbour = backend.Addr()
 		}
-		target.Hop = k.hop(n, path.Link, neighbour, path.MTU)
-		n.want(netview.Hop{Link: path.Link, Address: neighbour})
+		next := netview.Hop{Link: path.Link, Address: neighbour}
+		n.want(next)
+		if !k.isUnreachable(n, next) {
+			target.Hop = k.hop(n, path.Link, neighbour, path.MTU)
+		}
 	}
 
 	translatable := sameFamily(f.Address.Addr(), backend.Addr())

@@ -363,6 +363,7 @@ const (
 type bpfSecondPart struct {
 	_     structs.HostLayout
 	Bytes [9216]uint8
+	Quote [256]uint8
 }
 
 type bpfSettings struct {

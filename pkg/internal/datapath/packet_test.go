@@ -204,6 +204,10 @@ func TestAPacketTooBigForItsHopIsAnswered(t *testing.T) {
 		if r.path == PathNAT {
 			tooLarge = append(tooLarge, c.down.carrying(fits+1))
 		}
+		if r.udp && r.name == ipv6.name && r.hook == hookXDP { // tc also cuts it in two
+			r.wantPassed(arriving(tooLarge[0].bytes()))
+			return
+		}
 		before := r.counters().Drops["too_big"]
 		for _, s := range tooLarge {
 			answer := tooBig(s.dst.Addr(), s.src.Addr(), uint16(mtu), s.bytes()[:256])

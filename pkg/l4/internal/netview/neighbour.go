@@ -61,6 +61,12 @@ func Resolve(link int, addr netip.Addr) error {
 	return nil
 }
 
+// Unanswered reports whether the kernel has asked for a neighbour's MAC, and has had no answer so far.
+func Unanswered(hop Hop) bool {
+	entry, err := getNeighbour(hop)
+	return err == nil && entry.State&(netlink.NUD_INCOMPLETE|netlink.NUD_FAILED) != 0
+}
+
 func use(hop Hop) error {
 	request := &netlink.Neigh{LinkIndex: hop.Link, IP: hop.Address.AsSlice(), Flags: netlink.NTF_USE}
 	current, err := getNeighbour(hop)
