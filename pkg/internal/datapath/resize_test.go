@@ -128,6 +128,7 @@ func TestFlowsGoOnAndOpenInTheMiddleOfAResize(t *testing.T) {
 	_, err := r.moveFlows()
 	must(t, err)
 	r.forward(handshake.down.with(syn|ack, backendNext-1, clientNext))
+	r.forward(handshake.up) // now, since an emulated machine takes longer to load than a handshake may last
 
 	// The process dies here. Its programs go on, and the next one finishes the work.
 	attached := r.onProgram()

@@ -92,7 +92,10 @@ func loadTable(spec *ebpf.CollectionSpec, geometry bpfGeometry, given namedMaps,
 	}
 	err := spec.Variables[bpfVarGeometry].Set(geometry)
 	if previous != nil {
-		spec.Maps[bpfMapPreviousCells].InnerMap.MaxEntries = previous.geometry.CellLines
+		// Linux 6.1 takes an inner map that has type information only if the template has some too.
+		template := spec.Maps[bpfMapCellLines].Copy()
+		template.MaxEntries = previous.geometry.CellLines
+		spec.Maps[bpfMapPreviousCells].InnerMap = template
 		err = errors.Join(err, spec.Variables[bpfVarPreviousCellLines].Set(previous.geometry.CellLines))
 	}
 	if err != nil {
