@@ -166,6 +166,8 @@ type Backend struct {
 	Lease string `json:"lease,omitempty"`
 	// DrainRequested is true while `lbd drain` or a drain Lease holds it out.
 	DrainRequested bool `json:"drainRequested"`
+	// SourceBlocked is true while probes from one of the node's addresses fail and others do better.
+	SourceBlocked bool `json:"sourceBlocked,omitempty"`
 	// Watches is how many of Requests are Kubernetes watches.
 	Watches int `json:"watches"`
 	// Requests is how many the L7 tier has open on it, and RecentRequests how many

@@ -203,6 +203,8 @@ func why(b Backend, now time.Time) string {
 	switch {
 	case b.State == "ready" && b.failing != "":
 		return b.failing
+	case b.State == "ready" && b.SourceBlocked:
+		return b.Reason
 	case b.State == "ready" && b.EffectiveWeight < float64(b.Weight):
 		return fmt.Sprintf("slow start, at %.0f%% of its weight", 100*b.EffectiveWeight/float64(b.Weight))
 	case b.State == "ready":

@@ -168,3 +168,11 @@ cp-1     10.0.0.11:6443  ready     -          0   0     3       0        3  ░�
 cp-2     10.0.0.12:6443  draining  stale      0   0     0       0        0  ░░░░░░░░░░  0%  its Lease is stale for 8s
 `)
 }
+
+func TestTextExplainsAReadyBackendThatBlocksAnAddress(t *testing.T) {
+	const reason = "probes from the node's own address fail"
+	status := statusOf(admin.Pool{Backends: []admin.Backend{{State: "ready", EffectiveWeight: 1, Reason: reason, SourceBlocked: true}}})
+	if text := status.Text(now); !strings.Contains(text, reason) {
+		t.Errorf("the reason is missing from:\n%s", text)
+	}
+}

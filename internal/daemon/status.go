@@ -185,7 +185,8 @@ func (g *group) status(r reading, recent map[member]uint64, retries admin.Retrie
 			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
 			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: carried,
 			Alias: b.Alias, Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
-			Watches: r.proxied[key].Watches, Requests: r.proxied[key].Requests, RecentRequests: recent[key],
+			SourceBlocked: len(b.BlockedSources) > 0,
+			Watches:       r.proxied[key].Watches, Requests: r.proxied[key].Requests, RecentRequests: recent[key],
 		})
 	}
 	for i := range status.Backends {
