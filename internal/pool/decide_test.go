@@ -295,3 +295,14 @@ func TestALargePoolKeepsItsBackendsApart(t *testing.T) {
 		t.Errorf("states are %q, want %q", got, want)
 	}
 }
+
+func TestASlowVerdictReplacesAnUnsentProbe(t *testing.T) {
+	r := newRig(1)
+	r.decide()
+	r.wait(time.Second)
+	r.decide(r.probe(0, pool.Unsent, 0))
+	r.decide(r.probe(0, pool.Passed, time.Millisecond))
+	if b := r.snapshot.Backends[0]; b.State != pool.Ready {
+		t.Errorf("the backend is %s: %s", b.State, b.Reason)
+	}
+}

@@ -25,6 +25,7 @@ type health struct {
 	going    bool      // it last said that it is shutting down, or refused a probe
 	detail   string    // the latest verdict in words
 	latest   time.Time // the start of the probe that gave it
+	standIn  bool      // that probe went unsent, so any real verdict replaces it
 	heard    time.Time // the latest answer to any probe
 	unsent   time.Time // the latest probe that this node could not make
 }
@@ -74,12 +75,12 @@ func (h *health) observe(p Probe, rise int, resumed time.Time) bool {
 	}
 	// A slow verdict describes an earlier moment than one already taken, and a
 	// probe that spanned a pause has timed out through no fault of the backend.
-	overtaken := p.Started.Before(h.latest)
+	overtaken := p.Started.Before(h.latest) && !h.standIn
 	interrupted := p.Started.Before(resumed) && (p.Outcome == Silent || p.Outcome == Broken)
 	if p.Outcome == Pending || overtaken || interrupted {
 		return false
 	}
-	h.latest = p.Started
+	h.latest, h.standIn = p.Started, p.Outcome == Unsent
 	if p.Outcome == Passed {
 		h.pass(rise)
 	} else {
