@@ -5,11 +5,9 @@
 package netdev
 
 import (
-	"encoding/binary"
-
-	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
+	// The generic netlink of vishvananda/netlink reads past the end of its header.
+	"github.com/mdlayher/genetlink"
+	"github.com/mdlayher/netlink"
 )
 
 // XDPFeatures is the kernel's enum netdev_xdp_act.
@@ -33,21 +31,27 @@ const (
 // ReadXDPFeatures asks the generic netlink family "netdev", which Linux has from 6.3.
 func ReadXDPFeatures(index int) (_ XDPFeatures, known bool) {
 	const commandGet, attributeIndex, attributeFeatures = 1, 1, 3
-	family, err := netlink.GenlFamilyGet("netdev")
+	conn, err := genetlink.Dial(nil)
 	if err != nil {
 		return 0, false
 	}
-	request := nl.NewNetlinkRequest(int(family.ID), 0)
-	request.AddRawData([]byte{commandGet, uint8(family.Version), 0, 0})
-	request.AddRawData(nl.NewRtAttr(attributeIndex, nl.Uint32Attr(uint32(index))).Serialize())
-	messages, err := request.Execute(unix.NETLINK_GENERIC, 0)
-	if err != nil || len(messages) == 0 {
+	defer conn.Close()
+	family, err := conn.GetFamily("netdev")
+	if err != nil {
 		return 0, false
 	}
-	attributes, _ := nl.ParseRouteAttr(messages[0][nl.SizeofGenlmsg:]) // then none is found
-	for _, a := range attributes {
-		if a.Attr.Type == attributeFeatures && len(a.Value) == 8 {
-			return XDPFeatures(binary.NativeEndian.Uint64(a.Value)), true
+	query := netlink.NewAttributeEncoder()
+	query.Uint32(attributeIndex, uint32(index))
+	request := genetlink.Message{Header: genetlink.Header{Command: commandGet, Version: family.Version}}
+	request.Data, _ = query.Encode() // a number always encodes
+	replies, err := conn.Execute(request, family.ID, netlink.Request)
+	if err != nil || len(replies) == 0 {
+		return 0, false
+	}
+	attributes, err := netlink.NewAttributeDecoder(replies[0].Data)
+	for err == nil && attributes.Next() {
+		if attributes.Type() == attributeFeatures {
+			return XDPFeatures(attributes.Uint64()), true
 		}
 	}
 	return 0, false
