@@ -4,6 +4,7 @@
 
 #include "answer.h"
 #include "classify.h"
+#include "reorder.h"
 #include "split.h"
 #include "translate.h"
 #include "transmit.h"
@@ -78,6 +79,12 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 	}
 	if (unlikely(!can_transmit(frame, hop)))
 		return verdict_pass(frame);
+	if (unlikely(packet->fragment_at) && call_at_hook(was_overtaken, frame, packet)) {
+		if (frame.hook == HOOK_XDP)
+			return verdict_pass(frame);
+		resend_in_order(frame.skb, packet);
+		return verdict_drop(frame);
+	}
 	if (action == ACTION_TUNNEL)
 		return forward_in_tunnel(frame, packet, plan, hop);
 
@@ -105,8 +112,11 @@ INLINE int balance(struct frame frame)
 		learn_path_mtu(frame, &packet);
 	if (unlikely(packet.kind < PACKET_WHOLE))
 		return verdict_pass(frame);
-	if (unlikely(packet.fragment_at) && !call_at_hook(follow_fragment, frame, &packet))
+	if (unlikely(packet.fragment_at) && !call_at_hook(follow_fragment, frame, &packet)) {
+		if (frame.hook == HOOK_TC)
+			keep_early_fragment(frame.skb, &packet);
 		return verdict_pass(frame);
+	}
 	packet.link = link;
 	if (frame.hook == HOOK_TC && packet.tuple.protocol == IP_UDP)
 		packet.seen_at_xdp = link_has_xdp(link);

@@ -29,6 +29,18 @@ INLINE bool read_datagram_key(struct frame frame, const struct packet *packet,
 	return header;
 }
 
+// open_datagram returns a datagram's record, which it makes or renews if need be.
+INLINE struct datagram *open_datagram(const struct datagram_key *key)
+{
+	struct datagram *known = bpf_map_lookup_elem(&datagrams, key);
+	if (known && is_before(known->until, DATAGRAM_LIFETIME))
+		return known;
+	struct datagram blank = {};
+	blank.until = now() + DATAGRAM_LIFETIME;
+	bpf_map_update_elem(&datagrams, key, &blank, known ? BPF_ANY : BPF_NOEXIST);
+	return bpf_map_lookup_elem(&datagrams, key);
+}
+
 // follow_fragment notes a first fragment's ports, and gives them to a later one. It returns false
 // for a later fragment whose first has not come this way.
 INLINE bool follow_fragment(struct frame frame, struct packet *packet)
@@ -39,17 +51,18 @@ INLINE bool follow_fragment(struct frame frame, struct packet *packet)
 	struct tuple *tuple = &packet->tuple;
 
 	if (packet->kind != PACKET_LATER_FRAGMENT) {
-		struct datagram first = {};
-		first.until = now() + DATAGRAM_LIFETIME;
-		first.src_port = tuple->src_port;
-		first.dst_port = tuple->dst_port;
-		first.protocol = tuple->protocol;
-		bpf_map_update_elem(&datagrams, &key, &first, BPF_ANY);
+		struct datagram *first = open_datagram(&key);
+		if (first) {
+			first->until = now() + DATAGRAM_LIFETIME;
+			first->src_port = tuple->src_port;
+			first->dst_port = tuple->dst_port;
+			__sync_lock_test_and_set(&first->protocol, tuple->protocol);
+		}
 		return true;
 	}
 
 	struct datagram *first = bpf_map_lookup_elem(&datagrams, &key);
-	if (!first || !is_before(first->until, DATAGRAM_LIFETIME))
+	if (!first || !ONCE(first->protocol) || !is_before(first->until, DATAGRAM_LIFETIME))
 		return false;
 	tuple->src_port = first->src_port;
 	tuple->dst_port = first->dst_port;

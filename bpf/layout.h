@@ -327,7 +327,8 @@ struct datagram_key {
 struct datagram {
 	__u32 until; // a tick
 	__be16 src_port, dst_port;
-	__u8 protocol;
+	__u32 protocol; // 0 until the first fragment has come
+	bool overtaken; // later fragments came before it; see reorder.h
 };
 
 // Each kind of lbd's own answers has a rate limit of its own, so that none can starve another.

@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
+	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/lab"
@@ -30,6 +35,7 @@ func expectLargeEchoes(t *testing.T, client *machine, server string, s l4.Servic
 func TestDatagramsAboveTheMTU(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		testLargeDatagrams(t, r)
+		t.Run("out of order", r.testFragmentsOutOfOrder)
 		t.Run("whole, from senders that ignore ICMP", r.testWholeDatagramsOverNarrowHops)
 		t.Run("ipip", r.testLargeDatagramsInTunnels)
 	})
@@ -108,4 +114,91 @@ func (r *rig) testWholeDatagramsOverNarrowHops(t *testing.T) {
 		}
 	}
 	expectEqual(t, "the senders that were told", r.stats(t).Drops["too_big"], 1)
+}
+
+// fragmentsOf cuts a UDP datagram into IP packets that fit any link.
+func fragmentsOf(t *testing.T, from, to netip.AddrPort, payload []byte) (packets [][]byte) {
+	t.Helper()
+	const size = 1200
+	serialize := func(parts ...gopacket.SerializableLayer) []byte {
+		buffer := gopacket.NewSerializeBuffer()
+		must(t, gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, parts...))
+		return buffer.Bytes()
+	}
+	src, dst, id := from.Addr().AsSlice(), to.Addr().AsSlice(), 1+rand.Uint32N(1<<16-1)
+	v4 := &layers.IPv4{Version: 4, TTL: 64, Id: uint16(id), Protocol: layers.IPProtocolUDP, SrcIP: src, DstIP: dst}
+	v6 := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolIPv6Fragment, SrcIP: src, DstIP: dst}
+	udp := &layers.UDP{SrcPort: layers.UDPPort(from.Port()), DstPort: layers.UDPPort(to.Port())}
+	must(t, udp.SetNetworkLayerForChecksum(map[bool]gopacket.NetworkLayer{true: v4, false: v6}[to.Addr().Is4()]))
+
+	datagram := serialize(udp, gopacket.Payload(payload))
+	for at := 0; at < len(datagram); at += size {
+		part, more := gopacket.Payload(datagram[at:min(at+size, len(datagram))]), at+size < len(datagram)
+		if to.Addr().Is6() {
+			header := &layers.IPv6Fragment{NextHeader: layers.IPProtocolUDP, FragmentOffset: uint16(at / 8), MoreFragments: more, Identification: id}
+			packets = append(packets, serialize(v6, header, part))
+			continue
+		}
+		if v4.FragOffset, v4.Flags = uint16(at/8), 0; more {
+			v4.Flags = layers.IPv4MoreFragments
+		}
+		packets = append(packets, serialize(v4, part))
+	}
+	return packets
+}
+
+// sendRaw sends whole IP packets, far enough apart that each has been dealt with before the next.
+func (m *machine) sendRaw(t *testing.T, to netip.Addr, packets [][]byte) {
+	t.Helper()
+	must(t, m.Do(func() error {
+		socket, err := net.DialIP(map[bool]string{true: "ip4:255", false: "ip6:255"}[to.Is4()], nil, &net.IPAddr{IP: to.AsSlice()})
+		if err != nil {
+			return err
+		}
+		defer socket.Close()
+		for _, packet := range packets {
+			if _, err := socket.Write(packet); err != nil {
+				return err
+			}
+			time.Sleep(time.Millisecond)
+		}
+		return nil
+	}))
+}
+
+// Routers that hash on ports send a first fragment one way and the rest another.
+func (r *rig) testFragmentsOutOfOrder(t *testing.T) {
+	sent, got := bytes.Repeat([]byte("out of order "), 400), make([]byte, 6000)
+	expectDelivery := func(t *testing.T, c *conn, sender *machine, from, to netip.AddrPort) {
+		t.Helper()
+		for _, order := range [][]int{{4, 3, 2, 1, 0}, {4, 0, 1, 2, 3}, {1, 2, 0, 4, 3}} {
+			inOrder := fragmentsOf(t, from, to, sent)
+			var packets [][]byte
+			for _, i := range order {
+				packets = append(packets, inOrder[i])
+			}
+			sender.sendRaw(t, to.Addr(), packets)
+			if n, err := c.Read(got); err != nil || !bytes.Equal(got[:n], sent) {
+				t.Fatalf("of fragments %v from %v to %v, %d of %d bytes came (%v)", order, from, to, n, len(sent), err)
+			}
+		}
+	}
+	for _, forward := range r.forwards() {
+		s := service(forward, r.three)
+		r.applyWithUDP(t, s)
+		for _, to := range s.Listen {
+			c := r.client.reach(t, "three", l4.UDP, to)
+			expectDelivery(t, c, r.client, c.from(), to)
+			if forward == l4.NAT {
+				expectDelivery(t, c, r.three, netip.MustParseAddrPort(c.local), c.seenAs())
+			}
+		}
+	}
+
+	const other = 82
+	r.serve(t, r.node, "node", r.node.both(other)...)
+	for _, to := range r.node.both(other) {
+		c := r.client.reach(t, "node", l4.UDP, to)
+		expectDelivery(t, c, r.client, c.from(), to)
+	}
 }

@@ -80,12 +80,13 @@ const (
 )
 
 type bpfDatagram struct {
-	_        structs.HostLayout
-	Until    uint32
-	SrcPort  uint16
-	DstPort  uint16
-	Protocol uint8
-	_        [3]byte
+	_         structs.HostLayout
+	Until     uint32
+	SrcPort   uint16
+	DstPort   uint16
+	Protocol  uint32
+	Overtaken bool
+	_         [3]byte
 }
 
 type bpfDatagramKey struct {
@@ -143,6 +144,16 @@ const (
 	bpfDropDROP_NOT_ALLOWED  bpfDrop = 11
 	bpfDropDROP_REASONS      bpfDrop = 12
 )
+
+type bpfEarlyFragment struct {
+	_       structs.HostLayout
+	Version uint32
+	Until   uint32
+	Key     bpfDatagramKey
+	Length  uint32
+	Bytes   [9216]uint8
+	_       [4]byte
+}
 
 type bpfFlow struct {
 	_            structs.HostLayout
@@ -473,6 +484,8 @@ const (
 	bpfMapClock             = "clock"
 	bpfMapDatagrams         = "datagrams"
 	bpfMapDrops             = "drops"
+	bpfMapEarlyCount        = "early_count"
+	bpfMapEarlyFragments    = "early_fragments"
 	bpfMapFloating          = "floating"
 	bpfMapFlows             = "flows"
 	bpfMapFrontends         = "frontends"
@@ -603,6 +616,8 @@ type bpfMapSpecs struct {
 	Clock          *ebpf.MapSpec `ebpf:"clock"`
 	Datagrams      *ebpf.MapSpec `ebpf:"datagrams"`
 	Drops          *ebpf.MapSpec `ebpf:"drops"`
+	EarlyCount     *ebpf.MapSpec `ebpf:"early_count"`
+	EarlyFragments *ebpf.MapSpec `ebpf:"early_fragments"`
 	Floating       *ebpf.MapSpec `ebpf:"floating"`
 	Flows          *ebpf.MapSpec `ebpf:"flows"`
 	Frontends      *ebpf.MapSpec `ebpf:"frontends"`
@@ -687,6 +702,8 @@ type bpfMaps struct {
 	Clock          *ebpf.Map `ebpf:"clock"`
 	Datagrams      *ebpf.Map `ebpf:"datagrams"`
 	Drops          *ebpf.Map `ebpf:"drops"`
+	EarlyCount     *ebpf.Map `ebpf:"early_count"`
+	EarlyFragments *ebpf.Map `ebpf:"early_fragments"`
 	Floating       *ebpf.Map `ebpf:"floating"`
 	Flows          *ebpf.Map `ebpf:"flows"`
 	Frontends      *ebpf.Map `ebpf:"frontends"`
@@ -736,6 +753,8 @@ func (m *bpfMaps) Close() error {
 		m.Clock,
 		m.Datagrams,
 		m.Drops,
+		m.EarlyCount,
+		m.EarlyFragments,
 		m.Floating,
 		m.Flows,
 		m.Frontends,

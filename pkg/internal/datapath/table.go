@@ -57,7 +57,7 @@ func (g bpfGeometry) ownMaps() map[string]uint32 {
 // isPinned reports whether the map of that name outlives the process.
 func isPinned(name string) bool {
 	switch name {
-	case bpfMapScratch, bpfMapSecondPart, bpfMapRelays, bpfMapInbox, bpfMapTimedOut, bpfMapPreviousCells:
+	case bpfMapScratch, bpfMapSecondPart, bpfMapEarlyFragments, bpfMapEarlyCount, bpfMapRelays, bpfMapInbox, bpfMapTimedOut, bpfMapPreviousCells:
 		return false
 	}
 	return !isSection(name)

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Fragments that arrive before the first of their datagram, as they do where routers hash on ports.
+// Such a fragment may be the host's, so it passes to the host, and tc keeps a copy. If the first
+// fragment turns out to be for a backend, it and the copies go back to the interface's ingress, in
+// that order.
+#pragma once
+
+#include "fragment.h"
+
+enum reorder_limit {
+	EARLY_FRAGMENTS = 256, // in a ring, where the oldest makes way
+	MAX_EARLY_FRAGMENT = 9216,
+};
+
+// The version of an early fragment is odd while a CPU writes it.
+struct early_fragment {
+	__u32 version;
+	__u32 until; // a tick
+	struct datagram_key key;
+	__u32 length;
+	__u8 bytes[MAX_EARLY_FRAGMENT]; // from the IP header on
+};
+
+MAP(ARRAY, __u32, struct early_fragment, EARLY_FRAGMENTS, 0) early_fragments SEC(".maps");
+MAP(ARRAY, __u32, __u32, 1, 0) early_count SEC(".maps");
+
+INLINE bool copy_fragment(struct frame frame, const struct packet *packet,
+			  const struct datagram_key *key)
+{
+	__u32 *count = element(early_count, 0);
+	if (!count)
+		return false;
+	struct early_fragment *early =
+		element(early_fragments, __sync_fetch_and_add(count, 1) % EARLY_FRAGMENTS);
+	if (!early)
+		return false;
+	__u32 version = ONCE(early->version) & ~1;
+	if (!compare_and_swap(&early->version, version, version + 1))
+		return false;
+
+	__u64 length = checked_size(packet->length, MAX_EARLY_FRAGMENT);
+	bool copied = length && frame_load(frame, packet->at.network, early->bytes, length);
+	early->key = *key;
+	early->length = copied ? packet->length : 0;
+	early->until = now() + DATAGRAM_LIFETIME;
+	__sync_lock_test_and_set(&early->version, version + 2);
+	return copied;
+}
+
+// keep_early_fragment copies a later fragment for which follow_fragment found no ports.
+GLOBAL int keep_early_fragment(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct frame frame = {HOOK_TC, .skb = skb};
+	struct datagram_key key = {};
+	if (!packet || !read_datagram_key(frame, packet, &key) ||
+	    !copy_fragment(frame, packet, &key))
+		return 0;
+
+	struct datagram *datagram = open_datagram(&key);
+	if (datagram && datagram->protocol) // another CPU has just dealt with the first fragment
+		bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS);
+	else if (datagram)
+		datagram->overtaken = true;
+	return 0;
+}
+
+// was_overtaken reports whether this is a first fragment for which copies of others wait.
+INLINE bool was_overtaken(struct frame frame, const struct packet *packet)
+{
+	struct datagram_key key = {};
+	if (!packet || packet->kind != PACKET_WHOLE || !read_datagram_key(frame, packet, &key))
+		return false;
+	struct datagram *datagram = bpf_map_lookup_elem(&datagrams, &key);
+	return datagram && datagram->overtaken;
+}
+AT_EACH_HOOK(bool, was_overtaken, (const struct packet *packet), (packet))
+
+struct resend {
+	struct __sk_buff *skb;
+	struct datagram_key key;
+	__u32 network; // where the IP header starts in the frame
+};
+
+static enum loop resend_if_same_datagram(__u64 index, struct resend *resend)
+{
+	struct early_fragment *early = element(early_fragments, index);
+	if (!early)
+		return LOOP_BREAK;
+	__u32 version = ONCE(early->version) & ~1;
+	const struct datagram_key *key = &resend->key;
+	if (early->key.id != key->id || early->key.protocol != key->protocol ||
+	    !addr_equal(&early->key.src, &key->src) || !addr_equal(&early->key.dst, &key->dst) ||
+	    !is_before(early->until, DATAGRAM_LIFETIME))
+		return LOOP_CONTINUE;
+
+	struct frame frame = {HOOK_TC, .skb = resend->skb};
+	__u64 length = checked_size(early->length, MAX_EARLY_FRAGMENT);
+	if (!length || !frame_replace(frame, resend->network, early->bytes, length) ||
+	    !compare_and_swap(&early->version, version, version + 1))
+		return LOOP_CONTINUE;
+	early->length = 0;
+	__sync_lock_test_and_set(&early->version, version + 2);
+	bpf_clone_redirect(frame.skb, frame.skb->ifindex, BPF_F_INGRESS);
+	return LOOP_CONTINUE;
+}
+
+// resend_in_order takes a fragment for which was_overtaken is true. The caller then drops the
+// frame.
+GLOBAL int resend_in_order(struct __sk_buff *skb, const struct packet *packet)
+{
+	struct resend resend = {skb};
+	if (!packet || !read_datagram_key((struct frame){HOOK_TC, .skb = skb}, packet, &resend.key))
+		return 0;
+	struct datagram *datagram = bpf_map_lookup_elem(&datagrams, &resend.key);
+	if (datagram)
+		datagram->overtaken = false;
+
+	resend.network = packet->at.network;
+	if (!bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS))
+		bpf_loop(EARLY_FRAGMENTS, resend_if_same_datagram, &resend, 0);
+	return 0;
+}
