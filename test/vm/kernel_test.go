@@ -55,7 +55,11 @@ func testsIn(t *testing.T, file, pattern string) (names []string) {
 // runTests expects each of the named tests to pass, with no part skipped.
 func (g guest) runTests(t *testing.T, program string, names []string) {
 	t.Helper()
-	output := g.run(t, "CI=1 /vagrant/"+program+" -test.v -test.run '^("+strings.Join(names, "|")+")$'")
+	output, err := g.try("CI=1 /vagrant/" + program + " -test.v -test.run '^(" + strings.Join(names, "|") + ")$'")
+	if err != nil {
+		// The hundreds of parts that passed would bury the one that did not.
+		t.Fatal(regexp.MustCompile(`(?m)^\s*(=== RUN|--- PASS).*\n`).ReplaceAllString(err.Error(), ""))
+	}
 	for _, skip := range regexp.MustCompile(`--- SKIP.*`).FindAllString(output, -1) {
 		t.Error(skip)
 	}
