@@ -212,8 +212,8 @@ func (a *addresses) announce() {
 	}
 	for link, addrs := range byLink {
 		err := vip.Announce(link, addrs...)
-		if errors.Is(err, unix.ENETDOWN) {
-			continue // they are told once the link is back
+		if errors.Is(err, unix.ENETDOWN) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO) {
+			continue // they are told once the link is back, or the addresses are on another
 		}
 		if err != nil {
 			a.log.Warn("cannot announce addresses", "addresses", addrs, "error", err)

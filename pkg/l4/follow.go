@@ -90,8 +90,12 @@ func (b *Balancer) refit(asked paths) {
 }
 
 // followed reports a step's failure. If that was for a shortage, which passes with no
-// word from the kernel, the upkeep tries again.
+// word from the kernel, the upkeep tries again. A link that was deleted during the step is
+// no failure, since that brings another reading.
 func (b *Balancer) followed(step string, err error) {
+	if errors.Is(err, unix.ENODEV) {
+		return
+	}
 	b.outdated = b.outdated || descriptor.Spent(err) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOBUFS)
 	b.report(step, err)
 }
