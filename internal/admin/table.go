@@ -197,6 +197,16 @@ func (b Backend) resetIn(now time.Time) string {
 	return fmt.Sprint("reset in ", max(b.ResetAt.Sub(now), 0).Round(time.Second))
 }
 
+// reasonWithAge adds how long the backend has been in its state. After a reason that ends in
+// a duration of its own, such as "no answer in 5s", the age gets a separate clause.
+func (b Backend) reasonWithAge(age time.Duration) string {
+	lastWord := b.Reason[strings.LastIndexByte(b.Reason, ' ')+1:]
+	if d, err := time.ParseDuration(lastWord); err == nil && d > 0 {
+		return fmt.Sprintf("%s; %s for %v", b.Reason, b.State, age)
+	}
+	return fmt.Sprintf("%s for %v", b.Reason, age)
+}
+
 // why is empty for a backend that needs no explaining.
 func why(b Backend, now time.Time) string {
 	age := now.Sub(b.Since).Truncate(time.Second)
@@ -212,10 +222,10 @@ func why(b Backend, now time.Time) string {
 	case b.State == "down":
 		return fmt.Sprintf("%s; reset %v ago", b.Reason, age)
 	case b.FailOpen:
-		return fmt.Sprintf("%s for %v; in use by fail-open", b.Reason, age)
+		return b.reasonWithAge(age) + "; in use by fail-open"
 	case !b.ResetAt.IsZero() && b.Connections > 0:
-		return fmt.Sprintf("%s for %v; %s", b.Reason, age, b.resetIn(now))
+		return b.reasonWithAge(age) + "; " + b.resetIn(now)
 	default:
-		return fmt.Sprintf("%s for %v", b.Reason, age)
+		return b.reasonWithAge(age)
 	}
 }

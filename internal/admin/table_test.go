@@ -52,6 +52,20 @@ cp-3     10.0.0.13:6443  draining     21  █░░░░░░░░░  5%  /r
 `)
 }
 
+func TestTextOfAReasonThatEndsInADuration(t *testing.T) {
+	expectText(t, statusOf(admin.Pool{Skew: 1, Backends: []admin.Backend{
+		{State: "draining", Reason: "no answer in 5s"},
+		{State: "draining", Reason: "weight 0"},
+	}}), `
+kube-api  10.0.0.100:6443  nat  least-conn  xdp on eth0  skew 1.00
+No backend of pool apiservers can take connections, so new ones are reset.
+
+BACKEND  ADDRESS         STATE     CONNS  SHARE           WHY
+cp-1     10.0.0.11:6443  draining      0  ░░░░░░░░░░  0%  no answer in 5s; draining for 8s
+cp-2     10.0.0.12:6443  draining      0  ░░░░░░░░░░  0%  weight 0 for 8s
+`)
+}
+
 func TestTextWhileFailingOpen(t *testing.T) {
 	expectText(t, statusOf(admin.Pool{Skew: 1, FailOpen: true, Backends: []admin.Backend{
 		{State: "draining", Reason: "/readyz 500 (etcd)", FailOpen: true, Traffic: admin.Traffic{Connections: 9, Proxied: 2, Share: 1}},
