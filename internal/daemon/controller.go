@@ -100,6 +100,9 @@ func (c *controller) configure(cfg *config.Config) error {
 	if c.config == nil && next.adopts() {
 		c.patientUntil = now.Add(adoptedPatience)
 	}
+	if c.config != nil {
+		logRemovedAllow(c.log, c.config.Services, cfg.Services)
+	}
 	logIngresses(c.log, c.ingress, next.ingress)
 	c.plan, c.applyErr, c.bequest = next, nil, bequest{}
 	c.sync()
