@@ -46,7 +46,7 @@ func (b *Balancer) apply(services []Service, guests map[guest]time.Time) (err er
 
 	previous := b.frontends
 	b.frontends, b.applied = next, true
-	b.migrate()
+	b.migrateIfDue()
 	b.report("start to copy flows", b.resumeSync())
 	b.count(b.proxy.set(next))
 	b.report("reset connections", b.resetFlows(newlyReset(previous, next)))

@@ -51,6 +51,8 @@ type Balancer struct {
 	kernel    *kernel // nil under HookUserspace
 	resets    map[ResetReason]uint64
 	syncing   syncing
+	// migrationBackoff is zero until a migration fails.
+	migrationBackoff migrationBackoff
 	// guests and turnedAway hold since when each has been so.
 	guests, turnedAway map[guest]time.Time
 	// aimed names the service whose successors a Rebalance is placing, if any.

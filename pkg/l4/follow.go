@@ -124,7 +124,7 @@ func (b *Balancer) upkeep() {
 }
 
 func (b *Balancer) tendFlows() {
-	b.migrate()
+	b.migrateIfDue()
 	b.network.resolve()
 	b.followed("follow the silent neighbours", b.followUnresolved())
 	b.report("find silent connections", b.kernel.askSilentEnds(b.syncing.options != nil))
