@@ -22,7 +22,7 @@ func TestFaultsMoreRefusalsThanTheRateLimit(t *testing.T) {
 		defer socket.Close()
 		service := net.UDPAddrFromAddrPort(netip.MustParseAddrPort(net.JoinHostPort(vip, echoPort)))
 
-		f.expectReports([]report{{admin.AnswersSuppressed, "", "rate limit", "allow", "LbdAnswersSuppressed"}}, func() error {
+		f.expectReports([]report{{admin.AnswersSuppressed, "", "rate limit", "allow", "LbdAnswersSuppressed", false}}, func() error {
 			for range 2000 {
 				if _, err := socket.WriteTo(make([]byte, 100), service); err != nil {
 					return err

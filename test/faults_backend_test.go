@@ -20,11 +20,11 @@ func TestFaultsBackendsThatShutTheirServicePort(t *testing.T) {
 		e := f.establish()
 		f.expectNoFailure()
 
-		reports := []report{{admin.Unanswered, "b1", "SYNs go unanswered", "firewall", "LbdBackendFailing"}}
+		reports := []report{{admin.Unanswered, "b1", "SYNs go unanswered", "firewall", "LbdBackendFailing", m.forward == l4.NAT}}
 		reopen := []func(){f.shutServicePort(f.servers[0], "drop")}
 		// Under dsr a refusal goes straight to the client.
 		if m.forward == l4.NAT {
-			reports = append(reports, report{admin.Refused, "b2", "connections are refused", "listens", "LbdBackendFailing"})
+			reports = append(reports, report{admin.Refused, "b2", "connections are refused", "listens", "LbdBackendFailing", true})
 			reopen = append(reopen, f.shutServicePort(f.servers[1], "reject with tcp reset"))
 		}
 		var crowd conns
@@ -66,7 +66,7 @@ func TestFaultsABackendWithoutARoute(t *testing.T) {
 		f.addBackend()
 		f.launch()
 		f.shell(f.node, "ip route add unreachable "+f.config.members[0].ip)
-		f.expectReports([]report{{admin.NoRoute, "", "no route", "lbd doctor", "LbdDroppingPackets"}}, func() error {
+		f.expectReports([]report{{admin.NoRoute, "", "no route", "Add the route", "LbdDroppingPackets", false}}, func() error {
 			// Whether this fails depends on whether lbd has seen the route yet.
 			if c, err := f.dial(); err == nil {
 				c.Close()

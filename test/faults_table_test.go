@@ -20,7 +20,7 @@ func TestFaultsFullFlowTable(t *testing.T) {
 		f := newFaultRig(t, m)
 		f.config.maxFlows = room
 		f.launch()
-		f.runOutOf(report{admin.TableFull, "", "flow table is full", "node.maxFlows", "LbdDroppingPackets"})
+		f.runOutOf(report{admin.TableFull, "", "flow table is full", "node.maxFlows", "LbdDroppingPackets", false})
 	})
 }
 
@@ -33,8 +33,8 @@ func TestFaultsSpentNATPorts(t *testing.T) {
 		f.addBackend()
 		f.launch()
 		f.runOutOf(
-			report{admin.NoNATPort, "", "NAT ports have run out", "node.natPorts", "LbdDroppingPackets"},
-			report{admin.PortsExhausted, "b1", "NAT ports are in use", "node.natPorts", "LbdBackendFailing"})
+			report{admin.NoNATPort, "", "NAT ports have run out", "node.natPorts", "LbdDroppingPackets", false},
+			report{admin.PortsExhausted, "b1", "NAT ports are in use", "node.natPorts", "LbdBackendFailing", false})
 	})
 }
 

@@ -14,8 +14,9 @@ import (
 
 // The log's messages for the start and the end of a failure.
 const (
-	failureBegins = `level=WARN msg="traffic is failing"`
-	failurePasses = `msg="the failure has passed"`
+	failureBegins    = `level=WARN msg="traffic is failing"`
+	redispatchBegins = `level=WARN msg="a backend is failing, and others serve its clients"`
+	failurePasses    = `msg="the failure has passed"`
 )
 
 // report is what an operator must be told of a fault.
@@ -26,16 +27,26 @@ type report struct {
 	// cause and fix are words that the explanation must have.
 	cause, fix string
 	alert      string
+	// redispatched is set if other backends serve the clients.
+	redispatched bool
 }
 
 // in returns nil if a status has the failure in the given state.
 func (r report) in(status admin.Status, active bool) error {
 	if !slices.ContainsFunc(status.Failures, func(f admin.Failure) bool {
-		return f.Reason == r.reason && f.Active == active && f.BackendList() == r.backend && f.Count > 0
+		return f.Reason == r.reason && f.Active == active && f.Redispatched == r.redispatched && f.BackendList() == r.backend && f.Count > 0
 	}) {
 		return fmt.Errorf("the failures are %+v, want %s of %q with active %v", status.Failures, r.reason, r.backend, active)
 	}
 	return nil
+}
+
+// severity is how the log, `lbd status` and `lbd doctor` mark the fault.
+func (r report) severity() (logged, heading, verdict string) {
+	if r.redispatched {
+		return redispatchBegins, "WARNING", diagnosedWarning
+	}
+	return failureBegins, "FAILING", diagnosedProblem
 }
 
 // expectReports has a client try again and again, until each place names the faults.
@@ -46,14 +57,16 @@ func (f *faultRig) expectReports(reports []report, try func() error) {
 	during(t, func() {
 		for _, r := range reports {
 			eventually(t, func() error { return r.in(f.status(), true) })
-			f.awaitLog(failureBegins, "reason="+string(r.reason), r.backend, r.cause, r.fix)
+			logged, _, _ := r.severity()
+			f.awaitLog(logged, "reason="+string(r.reason), r.backend, r.cause, r.fix)
 		}
 		text, printed, doctor := f.mustRun("status"), f.printedStatus(), f.doctorBy(f.command("doctor"))
 		t.Logf("lbd status said:\n%s", text)
 		for _, r := range reports {
 			check(t, r.in(printed, true))
-			f.expectSection(text, "FAILING", r.backend, r.cause, r.fix)
-			doctor.expect(diagnosedProblem, "lbd", r.backend, r.cause, r.fix)
+			_, heading, verdict := r.severity()
+			f.expectSection(text, heading, r.backend, r.cause, r.fix)
+			doctor.expect(verdict, "lbd", r.backend, r.cause, r.fix)
 		}
 		if len(printed.Failures) != len(reports) {
 			t.Errorf("lbd blames more than the faults: %+v", printed.Failures)
@@ -116,7 +129,7 @@ func (f *faultRig) failuresLogged() int {
 	f.t.Helper()
 	text, err := os.ReadFile(f.log)
 	check(f.t, err)
-	return strings.Count(string(text), failureBegins)
+	return strings.Count(string(text), failureBegins) + strings.Count(string(text), redispatchBegins)
 }
 
 func (f *faultRig) expectNoFailure() {

@@ -29,6 +29,9 @@ const (
 	PortsExhausted FailureReason = "ports_exhausted"
 )
 
+// AskDoctor ends the fix of a failure that `lbd doctor` has a check for. Doctor itself leaves it out.
+const AskDoctor = " `lbd doctor` may tell more."
+
 // Failure is a cause for which connections or packets fail now, or did a short while ago.
 type Failure struct {
 	Reason FailureReason `json:"reason"`
@@ -38,6 +41,8 @@ type Failure struct {
 	Backends []string `json:"backends,omitempty"`
 	// Active is false once it has passed.
 	Active bool `json:"active"`
+	// Redispatched says that other backends take the connections, so clients notice at most a delay.
+	Redispatched bool `json:"redispatched,omitempty"`
 	// Count is how often it happened, from Since to Last.
 	Count uint64    `json:"count"`
 	Since time.Time `json:"since"`
@@ -61,7 +66,11 @@ func (f Failure) Summary() string {
 	if f.Service == "" {
 		return f.Cause
 	}
-	return fmt.Sprintf("service %s to %s: %s", f.Service, f.BackendList(), f.Cause)
+	summary := fmt.Sprintf("service %s to %s: %s", f.Service, f.BackendList(), f.Cause)
+	if f.Active && f.Redispatched {
+		summary += "; other backends serve those clients"
+	}
+	return summary
 }
 
 func (f Failure) text(now time.Time) string {
@@ -69,6 +78,8 @@ func (f Failure) text(now time.Time) string {
 	state := "FAILING"
 	if !f.Active {
 		state = "passed"
+	} else if f.Redispatched {
+		state = "WARNING"
 	}
 	return fmt.Sprintf("%s  %s\n  %s: %s, first %v ago and last %v ago\n  %s\n",
 		state, f.Summary(), f.Reason, quantity(int(f.Count), "time"), ago(f.Since), ago(f.Last), f.Fix)

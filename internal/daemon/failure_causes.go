@@ -38,11 +38,11 @@ var nodeCauses = []nodeCause{
 	dropCause(admin.QueueFull, "datagrams come faster than the proxy reads them, so some are lost",
 		"Give lbd more CPU time, or forward them in the kernel. Without CAP_NET_ADMIN, raise net.core.rmem_max."),
 	dropCause(admin.NoRoute, "there is no route or next hop towards a backend or a client",
-		"Add the route. `lbd doctor` names a backend that lacks one, and clients need a default route."),
+		"Add the route to the backend, or a default route for the clients."+admin.AskDoctor),
 	dropCause(admin.KernelError, "the kernel would not rewrite or send packets",
-		"Look in `dmesg`, run `lbd doctor`, and try node.hook: tc."),
+		"Look in `dmesg`, and try node.hook: tc."+admin.AskDoctor),
 	resetCause(admin.NoBackend, "no backend takes new connections, so they are refused",
-		"Read each backend's reason in `lbd status`, and run `lbd doctor`."),
+		"Read each backend's reason in `lbd status`."+admin.AskDoctor),
 	resetCause(admin.NoDescriptor, "lbd is out of file descriptors, so new proxied connections are refused",
 		"Raise LimitNOFILE, or ulimit -n."),
 	{admin.AnswersSuppressed, func(s l4.Stats) uint64 { return s.SuppressedAnswers }, explanation{
@@ -55,7 +55,36 @@ var nodeCauses = []nodeCause{
 type backendCause struct {
 	reason  admin.FailureReason
 	counter func(l4.BackendStats) uint64
-	explain func(config.Node, config.Service) explanation
+	explain func(serviceSettings) explanation
+}
+
+// serviceSettings is the part of the config that bears on a service's failures.
+type serviceSettings struct {
+	config.Service
+	hook   l4.Hook
+	health config.Health
+}
+
+// settingsOf has only the hook if a reload has removed the service.
+func (p plan) settingsOf(service string) serviceSettings {
+	settings := serviceSettings{hook: p.config.Node.Hook}
+	if i := slices.IndexFunc(p.config.Services, func(s config.Service) bool { return s.Name == service }); i >= 0 {
+		settings.Service = p.config.Services[i]
+	}
+	if g := p.held[service]; g != nil {
+		settings.health = g.config.Health
+	}
+	return settings
+}
+
+func (s serviceSettings) repliesBypassNode() bool { return s.Forward == l4.DSR || s.Forward == l4.IPIP }
+
+// canRedispatch reports whether lbd tries another backend after such a failure, without the client's knowledge.
+func (s serviceSettings) canRedispatch(reason admin.FailureReason) bool {
+	if s.Protocol == l4.UDP && reason == admin.Refused {
+		return s.hook == l4.HookUserspace // The kernel keeps no datagram to send again.
+	}
+	return !s.repliesBypassNode()
 }
 
 var backendCauses = []backendCause{
@@ -64,27 +93,28 @@ var backendCauses = []backendCause{
 	{admin.PortsExhausted, func(b l4.BackendStats) uint64 { return b.PortsExhausted }, explainPortsExhausted},
 }
 
-func explainRefused(_ config.Node, s config.Service) explanation {
+func explainRefused(s serviceSettings) explanation {
 	refused := "connections"
 	if s.Protocol == l4.UDP {
 		refused = "datagrams"
 	}
-	return explanation{
-		refused + " are refused",
-		"Check that the server runs and listens on the backend's port, and that no firewall rejects lbd. Probes of another port (health.port) cannot tell.",
+	fix := "Check that the server runs and listens on the backend's port, and that no firewall rejects lbd."
+	if s.health.Port != 0 {
+		fix += " Probes of another port (health.port) cannot tell."
 	}
+	return explanation{refused + " are refused", fix}
 }
 
-func explainUnanswered(_ config.Node, s config.Service) explanation {
+func explainUnanswered(s serviceSettings) explanation {
 	fix := "Check that the backend's firewall admits the service's source address on that port, that its replies can reach this node, and that its listen queue is not full."
-	if s.Forward == l4.DSR || s.Forward == l4.IPIP {
-		fix = "Run `lbd doctor`, which checks that the backend holds the listen address. Check its firewall and its route to the clients too."
+	if s.repliesBypassNode() {
+		fix = "Check that the backend holds the listen address, that its firewall admits the clients, and that it has a route to them." + admin.AskDoctor
 	}
 	return explanation{"SYNs go unanswered", fix}
 }
 
-func explainPortsExhausted(node config.Node, _ config.Service) explanation {
-	if node.Hook == l4.HookUserspace {
+func explainPortsExhausted(s serviceSettings) explanation {
+	if s.hook == l4.HookUserspace {
 		return explanation{"all of this node's local ports are in use", "Widen net.ipv4.ip_local_port_range, lower idleTimeout, or add backends."}
 	}
 	return explanation{"all NAT ports are in use", moreNATPorts}
@@ -95,9 +125,5 @@ func (p plan) explain(key failureKey) explanation {
 	if key.service == "" {
 		return nodeCauses[slices.IndexFunc(nodeCauses, func(c nodeCause) bool { return c.reason == key.reason })].explanation
 	}
-	var service config.Service
-	if i := slices.IndexFunc(p.config.Services, func(s config.Service) bool { return s.Name == key.service }); i >= 0 {
-		service = p.config.Services[i]
-	}
-	return backendCauses[slices.IndexFunc(backendCauses, func(c backendCause) bool { return c.reason == key.reason })].explain(p.config.Node, service)
+	return backendCauses[slices.IndexFunc(backendCauses, func(c backendCause) bool { return c.reason == key.reason })].explain(p.settingsOf(key.service))
 }

@@ -17,6 +17,9 @@ const (
 	shortestQuiet = 10 * time.Second
 	// failureMemory is how long one that has passed is still shown, and bounds the doubling.
 	failureMemory = 5 * time.Minute
+	// distrustFor is how long after a failure a backend does not count as one that serves clients.
+	// It covers the 2 s in which it is passed over, and the gaps between a client's first SYNs.
+	distrustFor = 5 * time.Second
 )
 
 // failures follows the counters that mean trouble for clients, from one reading to the next.
@@ -37,7 +40,14 @@ type failure struct {
 	quiet time.Duration
 	// backends holds when the counter of each last grew.
 	backends map[netip.AddrPort]time.Time
+	// reachedClients is when it last happened with no other backend to take the connection.
+	reachedClients time.Time
+	// alarmed is set once the log has said that traffic is failing.
+	alarmed bool
 }
+
+// redispatched reports whether clients have been spared the latest of it.
+func (f *failure) redispatched() bool { return f.last.Sub(f.reachedClients) >= shortestQuiet }
 
 // followFailures takes note of what has grown from the previous reading to the latest.
 // The caller holds c.mu.
@@ -46,14 +56,59 @@ func (c *controller) followFailures(previous traffic) {
 		return // The counters are pinned, so their first values may be of any age.
 	}
 	now := c.traffic.at
-	for _, key := range c.failures.add(previous.reading, c.traffic.reading, now) {
+	warn := func(key failureKey, message string) {
 		f := c.describeFailure(key, c.failures[key])
-		failureLog(c.log, f).Warn("traffic is failing", "cause", f.Cause, "fix", f.Fix)
+		failureLog(c.log, f).Warn(message, "cause", f.Cause, "fix", f.Fix)
+	}
+	begun := c.failures.add(previous.reading, c.traffic.reading, now)
+	for key, f := range c.failures {
+		if !f.last.Equal(now) || c.othersServe(key, now) {
+			continue
+		}
+		f.reachedClients = now
+		if !f.alarmed {
+			f.alarmed = true
+			warn(key, "traffic is failing")
+		}
+	}
+	for _, key := range begun {
+		if !c.failures[key].alarmed {
+			warn(key, "a backend is failing, and others serve its clients")
+		}
 	}
 	for _, key := range c.failures.age(now) {
 		f := c.describeFailure(key, c.failures[key])
 		failureLog(c.log, f).Info("the failure has passed", "count", f.Count, "lasted", f.Last.Sub(f.Since).Round(time.Second))
 	}
+}
+
+// othersServe reports whether the connections that have just failed went to another backend.
+// No counter tells, so it goes by whether each failing backend has one of its address family
+// beside it that takes new connections and has not failed lately. The caller holds c.mu.
+func (c *controller) othersServe(key failureKey, now time.Time) bool {
+	g := c.held[key.service]
+	if g == nil || !c.settingsOf(key.service).canRedispatch(key.reason) {
+		return false
+	}
+	servedIs4 := map[bool]bool{}
+	for _, b := range g.snapshot.Backends {
+		if b.EffectiveWeight > 0 && !c.failures.hasFailedSince(target{key.service, b.Address}, now.Add(-distrustFor)) {
+			servedIs4[b.Address.Addr().Is4()] = true
+		}
+	}
+	for address, last := range c.failures[key].backends {
+		if last.Equal(now) && !servedIs4[address.Addr().Is4()] {
+			return false
+		}
+	}
+	return true
+}
+
+func (fs failures) hasFailedSince(backend target, since time.Time) bool {
+	return slices.ContainsFunc(backendCauses, func(c backendCause) bool {
+		f := fs[failureKey{backend.service, c.reason}]
+		return f != nil && f.backends[backend.address].After(since)
+	})
 }
 
 func failureLog(log *slog.Logger, f admin.Failure) *slog.Logger {
@@ -134,7 +189,7 @@ func (p plan) describeFailure(key failureKey, f *failure) admin.Failure {
 	words := p.explain(key)
 	described := admin.Failure{
 		Reason: key.reason, Service: key.service, Active: f.active, Count: f.count, Since: f.since, Last: f.last,
-		Cause: words.cause, Fix: words.fix,
+		Redispatched: f.redispatched(), Cause: words.cause, Fix: words.fix,
 	}
 	names := map[netip.AddrPort]string{}
 	if g := p.held[key.service]; g != nil {

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -24,7 +26,7 @@ type failureRig struct {
 	backends []l4.BackendStats
 }
 
-func newFailureRig(t *testing.T, backends int) *failureRig {
+func newFailureRig(t *testing.T, backends int, edits ...func(*config.Config)) *failureRig {
 	t.Helper()
 	r := &failureRig{t: t, now: time.Now(), drops: map[l4.DropReason]uint64{}}
 	var ports []uint16
@@ -34,7 +36,11 @@ func newFailureRig(t *testing.T, backends int) *failureRig {
 	proxy := l7.New(l7.Options{})
 	t.Cleanup(proxy.Close)
 	r.c = newController(tiers{&recorder{}, proxy}, discard)
-	mustConfigure(t, r.c, unprobed("pool", ports...))
+	cfg := unprobed("pool", ports...)
+	for _, edit := range edits {
+		edit(cfg)
+	}
+	mustConfigure(t, r.c, cfg)
 	r.c.log = slog.New(slog.NewTextHandler(&r.log, nil))
 	return r
 }
@@ -122,5 +128,63 @@ func TestNeitherManyBackendsNorARareClientFloodTheLog(t *testing.T) {
 	// It passes after 10 s and after 20 s. From then on the gaps are too short.
 	if n := strings.Count(r.log.String(), "\n"); n != 5 || !strings.Contains(r.log.String(), `backends="b1, b2, b3, b4, b5 and 95 more"`) {
 		t.Errorf("the log has %d lines, want 5 that each name a few backends:\n%s", n, &r.log)
+	}
+}
+
+// expectRedispatched checks the first failure, and how often the log says that traffic is failing.
+func (r *failureRig) expectRedispatched(want bool, alarms int) {
+	r.t.Helper()
+	if f := r.c.failureStatus()[0]; f.Redispatched != want {
+		r.t.Errorf("redispatched is %t in %+v", !want, f)
+	}
+	if n := strings.Count(r.log.String(), "traffic is failing"); n != alarms {
+		r.t.Errorf("the log says %d times that traffic is failing, want %d:\n%s", n, alarms, &r.log)
+	}
+}
+
+func TestTrafficIsFailingOnlyWhileNoOtherBackendTakesIt(t *testing.T) {
+	r := newFailureRig(t, 2)
+	firstRefuses := func() { r.backends[0].Refused++ }
+	r.run(time.Second)
+	r.run(time.Minute, firstRefuses)
+	r.expect(1, "refused [b1] 300 true")
+	r.expectRedispatched(true, 0)
+
+	r.run(time.Second, firstRefuses, func() { r.backends[1].Refused++ })
+	r.expectRedispatched(false, 1)
+	r.run(time.Minute, firstRefuses)
+	r.expectRedispatched(true, 1)
+}
+
+func TestWhichRefusalsAreRedispatched(t *testing.T) {
+	for name, tc := range map[string]struct {
+		edit   func(*config.Config)
+		alarms int
+	}{
+		"nat":                     {func(c *config.Config) { c.Services[0].Forward = l4.NAT }, 0},
+		"dsr":                     {func(c *config.Config) { c.Services[0].Forward = l4.DSR }, 1},
+		"ipip":                    {func(c *config.Config) { c.Services[0].Forward = l4.IPIP }, 1},
+		"udp in the kernel":       {func(c *config.Config) { c.Services[0].Protocol = l4.UDP }, 1},
+		"udp in userspace":        {func(c *config.Config) { c.Services[0].Protocol, c.Node.Hook = l4.UDP, l4.HookUserspace }, 0},
+		"the other has no weight": {func(c *config.Config) { c.Pools[0].Backends[1].Weight = 0 }, 1},
+		"the other is IPv6":       {func(c *config.Config) { c.Pools[0].Backends[1].Address = netip.MustParseAddrPort("[::1]:2") }, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newFailureRig(t, 2, tc.edit)
+			r.run(time.Second)
+			r.run(time.Second, func() { r.backends[0].Refused++ })
+			r.expectRedispatched(tc.alarms == 0, tc.alarms)
+		})
+	}
+}
+
+func TestOnlyAPoolWithAHealthPortIsToldOfIt(t *testing.T) {
+	for _, port := range []uint16{0, 8080} {
+		r := newFailureRig(t, 1, func(c *config.Config) { c.Pools[0].Health.Port = port })
+		r.run(time.Second)
+		r.run(time.Second, func() { r.backends[0].Refused++ })
+		if fix := r.c.failureStatus()[0].Fix; strings.Contains(fix, "health.port") != (port != 0) {
+			t.Errorf("with health.port %d, the fix is %q", port, fix)
+		}
 	}
 }

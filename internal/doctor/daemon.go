@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -64,8 +65,13 @@ func checkDaemon(_ context.Context, e *exam) []finding {
 
 func activeFailures(failures []admin.Failure) (found []finding) {
 	for _, f := range failures {
-		if f.Active {
-			found = append(found, problem("running, but traffic failed %v ago: %s", time.Since(f.Last).Round(time.Second), f.Summary()).fixedBy(f.Fix))
+		ago, fix := time.Since(f.Last).Round(time.Second), strings.TrimSuffix(f.Fix, admin.AskDoctor)
+		switch {
+		case !f.Active:
+		case f.Redispatched:
+			found = append(found, warning("running, but a backend failed %v ago: %s", ago, f.Summary()).fixedBy(fix))
+		default:
+			found = append(found, problem("running, but traffic failed %v ago: %s", ago, f.Summary()).fixedBy(fix))
 		}
 	}
 	return found
