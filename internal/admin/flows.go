@@ -40,6 +40,8 @@ type Flow struct {
 	Proxied bool `json:"proxied"`
 	// Copy is true when another node carries it.
 	Copy bool `json:"copy"`
+	// OneShot is true for a UDP flow in the kernel that has had a single exchange, and so gives way to a new flow.
+	OneShot bool `json:"oneShot,omitempty"`
 
 	// HalfOpen and IdleSeconds are known at L4 alone, Since and Requests at L7.
 	HalfOpen    bool      `json:"halfOpen,omitempty"`

@@ -84,7 +84,7 @@ func (d directory) l4Flow(f l4.Flow) admin.Flow {
 	return admin.Flow{
 		Service: f.Service, Tier: admin.TierL4, Protocol: string(f.Protocol), Client: f.Client, Listen: f.Listen,
 		Backends: []admin.FlowBackend{d.backend(member{d.l4Pools[f.Service], f.Backend})},
-		Proxied:  f.Proxied, Copy: f.Copy, HalfOpen: f.HalfOpen, IdleSeconds: new(float64(f.Idle.Milliseconds()) / 1000),
+		Proxied:  f.Proxied, Copy: f.Copy, OneShot: f.OneShot, HalfOpen: f.HalfOpen, IdleSeconds: new(float64(f.Idle.Milliseconds()) / 1000),
 	}
 }
 

@@ -54,8 +54,8 @@ func checkDaemon(_ context.Context, e *exam) []finding {
 		return []finding{problem("running, but cannot update the data path: %s", s.Error).fixedBy("lbd keeps trying, and its log has the details.")}
 	case slices.ContainsFunc(s.Failures, func(f admin.Failure) bool { return f.Active }):
 		return activeFailures(s.Failures)
-	case s.MaxFlows > 0 && s.Flows*100 >= s.MaxFlows*nearlyFull:
-		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are refused", s.Flows, s.MaxFlows).
+	case s.MaxFlows > 0 && isNearlyFull(s.Flows, s.MaxFlows, func() int { return e.evictable().total }):
+		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are refused", s.Flows-e.evictable().total, s.MaxFlows).
 			fixedBy("Lower the services' idleTimeout, or raise node.maxFlows and run `lbd handover`.")}
 	case !s.Ready:
 		return []finding{fine("starting or stopping")}

@@ -66,6 +66,8 @@ type exam struct {
 	// These ask the network, once and at their first call.
 	cluster  func() cluster
 	backends func() []*backend
+	// evictable asks the running lbd in the same way.
+	evictable func() evictableFlows
 }
 
 // Examine runs every check side by side, for at most 30 seconds. If ctx ends, the
@@ -85,6 +87,7 @@ func Examine(ctx context.Context, file string) Report {
 	}
 	e.cluster = sync.OnceValue(func() cluster { return e.askCluster(ctx) })
 	e.backends = sync.OnceValue(func() []*backend { return e.visitBackends(ctx) })
+	e.evictable = sync.OnceValue(func() evictableFlows { return e.countEvictable(ctx) })
 
 	return Report{each(checks, func(c check) section { return section{c.topic, merged(c.run(ctx, e))} })}
 }

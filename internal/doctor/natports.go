@@ -66,7 +66,8 @@ func (e *exam) checkPortUse(s config.Service) (found []finding) {
 			continue
 		}
 		for _, b := range running.Backends {
-			if capacity := e.natCapacity(s, b.Address.Addr()); (b.Connections-b.Proxied)*100 >= capacity*nearlyFull {
+			evictable := func() int { return e.evictable().forwarded[serviceBackend{s.Name, b.Address}] }
+			if capacity := e.natCapacity(s, b.Address.Addr()); isNearlyFull(b.Connections-b.Proxied, capacity, evictable) {
 				found = append(found, warning("at least %d%% of its %d ports are in use", nearlyFull, capacity).
 					about(fmt.Sprintf("%s/%s", b.Pool, b.Name)).fixedBy(morePorts))
 			}

@@ -19,6 +19,9 @@ type Flow struct {
 	Proxied bool
 	// HalfOpen says that its handshake is not over, or that it has had one datagram.
 	HalfOpen bool
+	// OneShot says that it is a UDP flow in the kernel that has had a single exchange, such as
+	// a DNS query. A new flow takes its entry or its NAT port if there is no free one.
+	OneShot bool
 	// Copy says that another node carries it.
 	Copy bool
 	// Idle is the time since its last packet, be that only a TCP keep-alive. For a
@@ -122,7 +125,7 @@ func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
 		}
 		flow := f.flow(entry.Client, entry.Target.Backend)
 		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == datapath.PathRelay && !entry.Copy, entry.HalfOpen, entry.Idle
-		flow.Copy = entry.Copy
+		flow.OneShot, flow.Copy = entry.OneShot, entry.Copy
 		// The client acknowledges what the backend sends, so DSR shows that too.
 		if !see(sighting{flow, flowID{entry: entry.ID}, entry.ClientExpects + entry.BackendExpects}) {
 			break

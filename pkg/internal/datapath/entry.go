@@ -20,6 +20,8 @@ type Entry struct {
 	Flow
 	ID       EntryID
 	HalfOpen bool
+	// OneShot says that it is a UDP flow of one exchange, which gives way to a new flow.
+	OneShot bool
 	// Copy says that another node carries it.
 	Copy bool
 	// Idle is the time since its last packet, keep-alives included, to 10 ms.
@@ -70,7 +72,7 @@ func (m *Maps) readEntries(entries []Entry, first int) (_ []Entry, more bool, _ 
 func (m *Maps) entry(slot uint32, flow *bpfFlow, now uint32) Entry {
 	return Entry{
 		Flow: flow.decode(m.keys[flow.Target]), ID: EntryID{slot, generation(flow.State)},
-		HalfOpen: phase(flow.State) == bpfFlowStatePHASE_HALF_OPEN, Copy: flow.isCopy(), Idle: flow.idle(now),
+		HalfOpen: phase(flow.State) == bpfFlowStatePHASE_HALF_OPEN, OneShot: flow.isOneShot(), Copy: flow.isCopy(), Idle: flow.idle(now),
 	}
 }
 

@@ -70,6 +70,11 @@ func (f *bpfFlow) isUnresponsive() bool {
 	return phase(f.State) == bpfFlowStatePHASE_FINISHING && !f.has(bpfFlowStateFLOW_CLIENT_FIN)
 }
 
+// isOneShot is as its namesake in bpf/table.h.
+func (f *bpfFlow) isOneShot() bool {
+	return phase(f.State) == bpfFlowStatePHASE_OPEN && bpfFlowState(f.State)&bpfFlowStateFLOW_ONE_SHOT == bpfFlowStateFLOW_ONE_SHOT
+}
+
 func (f *bpfFlow) isCopy() bool { return f.has(bpfFlowStateFLOW_COPY) }
 
 func (f *bpfFlow) idle(now uint32) time.Duration {

@@ -1,0 +1,49 @@
+package doctor
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/lbd/lbd/internal/admin"
+)
+
+// listingTimeout leaves the examination time to finish after a very long list of flows.
+const listingTimeout = patience * 2 / 3
+
+// evictableFlows counts the kernel's one-shot and half-open flows. They give way to new
+// flows, so a table or a range of ports that is full of them is no cause for a warning.
+type evictableFlows struct {
+	total int
+	// forwarded leaves out the proxied flows, which hold no NAT port.
+	forwarded map[serviceBackend]int
+}
+
+type serviceBackend struct {
+	service string
+	address netip.AddrPort
+}
+
+// countEvictable reads the running lbd's whole list of flows. If that breaks off the counts
+// are too low, which can add a warning but cannot hide one.
+func (e *exam) countEvictable(ctx context.Context) evictableFlows {
+	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
+	defer cancel()
+	counts := evictableFlows{forwarded: map[serviceBackend]int{}}
+	for f, err := range admin.NewClient(e.Node.StateDir).Flows(ctx, "") {
+		switch {
+		case err != nil:
+		case !f.Proxied && (f.OneShot || f.HalfOpen):
+			counts.total++
+			counts.forwarded[serviceBackend{f.Service, f.Backends[0].Address}]++
+		case f.OneShot:
+			counts.total++
+		}
+	}
+	return counts
+}
+
+// isNearlyFull reports whether enough is in use for a warning. It calls evictable only if
+// the answer depends on that, since listing a large table takes seconds.
+func isNearlyFull(used, capacity int, evictable func() int) bool {
+	return used*100 >= capacity*nearlyFull && (used-evictable())*100 >= capacity*nearlyFull
+}
