@@ -27,18 +27,28 @@ type flow interface {
 // nameUDPCallers answers each datagram to an address with the backend's name and the sender.
 func (b *backend) nameUDPCallers(ip string) {
 	b.t.Helper()
-	socket, err := b.host.ListenPacket("udp", net.JoinHostPort(ip, echoPort))
+	b.answerUDP("udp", ip, func(_ int, from net.Addr) []byte { return fmt.Append(nil, b.name, " sees ", from) })
+}
+
+// answerUDP replies to each datagram for which answer does not return nil, until the socket
+// is closed or the test ends.
+func (b *backend) answerUDP(network, ip string, answer func(size int, from net.Addr) []byte) net.PacketConn {
+	b.t.Helper()
+	socket, err := b.host.ListenPacket(network, net.JoinHostPort(ip, echoPort))
 	check(b.t, err)
 	b.t.Cleanup(func() { socket.Close() })
 	go func() {
 		for buffer := make([]byte, 64); ; {
-			_, from, err := socket.ReadFrom(buffer)
+			size, from, err := socket.ReadFrom(buffer)
 			if err != nil {
 				return
 			}
-			_, _ = socket.WriteTo(fmt.Append(nil, b.name, " sees ", from), from) // The client notices a loss.
+			if reply := answer(size, from); reply != nil {
+				_, _ = socket.WriteTo(reply, from) // The client notices a loss.
+			}
 		}
 	}()
+	return socket
 }
 
 // udpFlow repeats no datagram. A session that lbd has made anew shows in another answer:

@@ -64,21 +64,12 @@ func (b *udpBackend) listen() {
 	if b.rig.config.mode.forward == l4.DSR {
 		ip = vip
 	}
-	socket, err := b.host.ListenPacket("udp4", net.JoinHostPort(ip, echoPort))
-	check(b.t, err)
-	b.socket = socket
-	b.t.Cleanup(func() { socket.Close() })
-	go func() {
-		for buffer := make([]byte, 64); ; {
-			n, client, err := socket.ReadFrom(buffer)
-			if err != nil {
-				return
-			}
-			if n > 0 && !b.mute.Load() {
-				_, _ = socket.WriteTo([]byte(b.name), client) // The client notices a loss.
-			}
+	b.socket = b.answerUDP("udp4", ip, func(size int, _ net.Addr) []byte {
+		if size == 0 || b.mute.Load() {
+			return nil
 		}
-	}()
+		return []byte(b.name)
+	})
 }
 
 // udpSession is a client that keeps its socket.

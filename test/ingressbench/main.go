@@ -25,12 +25,10 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.DurationVar(&p.idle, "idle", 20*time.Second, "how long to watch an idle lbd")
 	flags.BoolVar(&p.adopt, "adopt", false, "leave every status for lbd to write, while the first changes are timed")
 	flags.BoolVar(&p.pin, "pin", runtime.NumCPU() > 1, "give lbd a CPU to itself while requests are timed")
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch least := load.Connections * load.Streams; {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.ingresses < leastIngresses || p.ingresses > mostIngresses:
 		return p, fmt.Errorf("-ingresses must be from %d to %d", leastIngresses, mostIngresses)
 	case p.changes < 1 || p.rounds < 1 || p.idle <= 0:

@@ -11,6 +11,8 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 func main() {
@@ -46,12 +48,10 @@ func parseFlags(args []string) (p plan, err error) {
 		p.rounds, p.requests, p.streams, p.slow = 3, 10_000, 0, false
 		return nil
 	})
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.rounds < 0 || p.streams < 0 || p.rounds+p.streams == 0:
 		return p, errors.New("-rounds and -streams must not be negative, nor both 0")
 	case p.requests < minRequests || p.requests > maxRequests:

@@ -20,12 +20,10 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.IntVar(&p.rounds, "rounds", 25, "samples of each path under each load")
 	flags.DurationVar(&p.sample, "sample", 500*time.Millisecond, "how long each lasts")
 	flags.IntVar(&p.connections, "connections", 64, "connections at a time")
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.rounds < 1 || p.sample <= 0:
 		return p, errors.New("-rounds and -sample must be above 0")
 	case p.connections < 1 || p.connections > mostConnections:

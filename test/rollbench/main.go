@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // plan is what the flags ask for.
@@ -49,12 +50,10 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.StringVar(&p.plot, "plot", "../bin/roll.svg", "the `path` of the plot of the rolls; empty for none")
 	flags.DurationVar(&p.settle, "settle", 30*time.Second, "the time from the last server's return until skew is measured")
 	flags.Float64Var(&p.goAwayChance, "goaway-chance", maxGoAwayChance, "the apiservers' flag, in the rows that use it")
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.settle < skewWindow:
 		return p, fmt.Errorf("-settle must be at least %v, over which requests are counted", skewWindow)
 	case !(p.goAwayChance > 0 && p.goAwayChance <= maxGoAwayChance):

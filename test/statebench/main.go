@@ -21,12 +21,10 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.IntVar(&p.changes, "changes", 30, "samples of each kind of change")
 	flags.DurationVar(&p.interval, "interval", 2*time.Second, "the time between two probes of a backend")
 	flags.DurationVar(&p.idle, "idle", 4*time.Second, "how long to watch an lbd that only probes")
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.changes < 1 || p.changes > p.services:
 		return p, errors.New("-changes must be from 1 to the number of services")
 	case p.interval <= 0 || p.idle <= 0:

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 func main() {
@@ -43,12 +44,10 @@ func parseFlags(args []string) (plan, error) {
 	flags.DurationVar(&p.duration, "duration", 20*time.Second, "how long that rate lasts")
 	flags.DurationVar(&p.lifetime, "lifetime", 5*time.Second, "how long each of those flows lasts")
 	flags.IntVar(&p.maxFlows, "max-flows", 1<<20, "the size of each node's table")
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case min(p.flows, p.joins, p.rate) < 1 || min(p.hold, p.duration, p.lifetime) <= 0:
 		return p, errors.New("every count and time must be above zero")
 	case p.flows > p.maxFlows:

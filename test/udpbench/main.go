@@ -21,12 +21,10 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.DurationVar(&p.length, "length", time.Minute, "how long to send them")
 	flags.IntVar(&p.sessions, "sessions", 1000, "longer sessions that stay idle meanwhile")
 	flags.IntVar(&p.clients, "clients", mostClients, "client addresses; with fewer, more queries reuse the port of a recent one")
-	if err := flags.Parse(args); err != nil {
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
 	}
 	switch {
-	case flags.NArg() > 0:
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	case p.rate < 1 || p.length <= 0 || p.sessions < 0:
 		return p, errors.New("-rate and -length must be above 0, and -sessions at least 0")
 	case p.clients < 1 || p.clients > mostClients:

@@ -2,6 +2,7 @@ package gauge
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -26,4 +27,15 @@ func Main[Plan any, Report fmt.Stringer](name string, parse func(args []string) 
 		log.Fatal(err)
 	}
 	fmt.Print(report)
+}
+
+// ParseFlags parses the command line of a benchmark, which takes flags and no other argument.
+func ParseFlags(flags *flag.FlagSet, args []string) error {
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if flags.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
+	}
+	return nil
 }
