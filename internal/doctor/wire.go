@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/sockopt"
 )
 
 // wire is a packet socket on an Ethernet link, which takes CAP_NET_RAW. It hears
@@ -39,14 +41,6 @@ func answersTo(port uint16) []bpf.Instruction {
 const longestAnswer = 128
 
 func openWire(link int, port uint16) (wire, error) {
-	program, err := bpf.Assemble(answersTo(port))
-	if err != nil {
-		return wire{}, err
-	}
-	filter := make([]unix.SockFilter, len(program))
-	for i, in := range program {
-		filter[i] = unix.SockFilter{Code: in.Op, Jt: in.Jt, Jf: in.Jf, K: in.K}
-	}
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return wire{}, err
@@ -54,7 +48,7 @@ func openWire(link int, port uint16) (wire, error) {
 	const roomForAnswers = 4 << 20
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, roomForAnswers) // later rounds make up for less
 	if err := errors.Join(
-		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
+		sockopt.AttachFilter(fd, answersTo(port)),
 		unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link, Protocol: networkOrder(unix.ETH_P_ALL)}),
 	); err != nil {
 		return wire{}, errors.Join(err, unix.Close(fd))

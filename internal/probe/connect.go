@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/sockopt"
 )
 
 // IsLocal reports whether this node holds addr, and can use it now.
@@ -32,7 +34,7 @@ func connect(ctx context.Context, source Source, target netip.AddrPort) (conn ne
 	conn, err = source.dial(ctx, "tcp", target, func(fd int) (err error) {
 		if !source.Addr.IsValid() {
 			duplicate, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-			err = errors.Join(err, queueErrors(fd, target, 1))
+			err = errors.Join(err, sockopt.QueueErrors(fd, target.Addr(), true))
 		}
 		return err
 	})
@@ -41,21 +43,13 @@ func connect(ctx context.Context, source Source, target netip.AddrPort) (conn ne
 	}
 	defer unix.Close(duplicate)
 	if err == nil {
-		_ = queueErrors(duplicate, target, 0) // or one stray ICMP error would end the connection
+		_ = sockopt.QueueErrors(duplicate, target.Addr(), false) // or one stray ICMP error would end the connection
 		return conn, true, nil
 	}
 	if sender, ok := icmpSender(duplicate); ok {
 		return nil, sender == target.Addr(), err
 	}
 	return nil, errors.Is(err, syscall.ECONNREFUSED), err
-}
-
-// queueErrors turns a socket's queue of ICMP errors on with 1, and off with 0.
-func queueErrors(fd int, peer netip.AddrPort, on int) error {
-	if peer.Addr().Is4() {
-		return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_RECVERR, on)
-	}
-	return unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVERR, on)
 }
 
 // icmpSender returns who sent the oldest ICMP error in a socket's error queue.

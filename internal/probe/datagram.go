@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/sockopt"
 )
 
 // DatagramWait is how long a datagram probe waits for an ICMP error. It is also the least
@@ -57,7 +58,7 @@ func sendEmpty(backend netip.AddrPort, source Source) error {
 	ctx := context.Background()
 	conn, err := source.dial(ctx, "udp", backend, func(fd int) error {
 		// Without this, a socket is not told that the host is unreachable.
-		return queueErrors(fd, backend, 1)
+		return sockopt.QueueErrors(fd, backend.Addr(), true)
 	})
 	if err != nil {
 		return err

@@ -28,17 +28,7 @@ func offer(backend socket, payload []byte) error {
 	return cmp.Or(err, writeErr)
 }
 
-// queueErrors makes a socket report every ICMP error. Otherwise Linux keeps "host
-// unreachable" and "network unreachable" to itself.
-func queueErrors(backend socket, address netip.Addr) error {
-	o := option{unix.SOL_IPV6, unix.IPV6_RECVERR}
-	if address.Is4() {
-		o = option{unix.SOL_IP, unix.IP_RECVERR}
-	}
-	return withDescriptor(backend, func(fd int) error { return unix.SetsockoptInt(fd, o.level, o.name, 1) })
-}
-
-// discardErrors empties the queue that queueErrors fills, which takes room from replies.
+// discardErrors empties the queue of ICMP errors, which takes room from replies.
 func discardErrors(raw syscall.RawConn) {
 	_ = raw.Control(func(fd uintptr) { // A closed socket has no queue.
 		for err := error(nil); err == nil; {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor"
+	"github.com/lbd/lbd/internal/sockopt"
 )
 
 const dialTimeout = 2 * time.Second
@@ -192,7 +193,9 @@ func (c *Claim) dial(network string) (socket, error) {
 	backend := conn.(socket)
 	if network == "udp" {
 		// The socket is all that a new UDP client takes, so it counts as the client's.
-		err = cmp.Or(descriptor.AdmitClient(backend), queueErrors(backend, u.Address.Addr()))
+		err = cmp.Or(descriptor.AdmitClient(backend), withDescriptor(backend, func(fd int) error {
+			return sockopt.QueueErrors(fd, u.Address.Addr(), true)
+		}))
 	} else {
 		c.succeeded()
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/sockopt"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
 )
@@ -77,17 +78,8 @@ func onSegment(link int, use func(*segment) error) error {
 
 // listen starts to collect claims.
 func (s *segment) listen() error {
-	program, err := bpf.Assemble(claimFilter)
-	if err != nil {
-		return err
-	}
-	filter := make([]unix.SockFilter, len(program))
-	for i, in := range program {
-		filter[i] = unix.SockFilter{Code: in.Op, Jt: in.Jt, Jf: in.Jf, K: in.K}
-	}
 	return await(s.raw.Write, func(fd int) error {
-		attach := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-		if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, attach); err != nil {
+		if err := sockopt.AttachFilter(fd, claimFilter); err != nil {
 			return err
 		}
 		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(unix.ETH_P_ALL)})

@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/sockopt"
 )
 
 // EmptyUDPVia hands an empty datagram to a neighbour on a link, as [Sender.ResetVia] does a reset.
@@ -28,21 +30,13 @@ type Refusals struct{ socket *os.File }
 
 // ListenForRefusals starts to listen for errors about the datagrams from src.
 func ListenForRefusals(src netip.AddrPort) (Refusals, error) {
-	program, err := bpf.Assemble(refusalsOf(src))
-	if err != nil {
-		return Refusals{}, err
-	}
-	filter := make([]unix.SockFilter, len(program))
-	for i, in := range program {
-		filter[i] = unix.SockFilter{Code: in.Op, Jt: in.Jt, Jf: in.Jf, K: in.K}
-	}
 	// It gets no packet until it is bound, by when it has its filter.
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return Refusals{}, fmt.Errorf("open a packet socket: %w", err)
 	}
 	if err := errors.Join(
-		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
+		sockopt.AttachFilter(fd, refusalsOf(src)),
 		unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: etherTypeOf(src.Addr())}),
 	); err != nil {
 		return Refusals{}, fmt.Errorf("set up a packet socket: %w", errors.Join(err, unix.Close(fd)))
