@@ -32,7 +32,7 @@ func TestAReloadThatRemovesAllowIsLogged(t *testing.T) {
 			tc.edit(&next.Services[0])
 			d := boot(t, &recorder{}, t.TempDir(), running)
 			var log strings.Builder
-			d.controller.log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+			d.log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 			mustConfigure(t, d.controller, next)
 			if _, service, _ := strings.Cut(strings.TrimSpace(log.String()), " service="); service != tc.want {
 				t.Errorf("want a warning of the service %q, got:\n%s", tc.want, &log)
