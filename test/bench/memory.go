@@ -7,17 +7,18 @@ import (
 	"path/filepath"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/pin"
 )
 
 // mapSizes holds the bytes that the kernel charges for each of some maps.
 type mapSizes map[ebpf.MapID]uint64
 
-// memory returns the size of all lbd's maps: those that its program uses,
+// memory returns the size of all lbd's maps: those that its programs use,
 // those that it pins, and those inside either.
 func (t *lbd) memory() (uint64, error) {
 	sizes := mapSizes{}
-	if err := errors.Join(sizes.addProgram(t.attached.Program), sizes.addPinned(t.pinDir)); err != nil {
+	if err := sizes.addPinned(t.pinDir); err != nil {
 		return 0, fmt.Errorf("measure lbd's maps: %w", err)
 	}
 	var total uint64
@@ -27,7 +28,16 @@ func (t *lbd) memory() (uint64, error) {
 	return total, nil
 }
 
-func (s mapSizes) addProgram(p *ebpf.Program) error {
+func (s mapSizes) addLinked(l link.Link) error {
+	attachment, err := l.Info()
+	if err != nil {
+		return err
+	}
+	p, err := ebpf.NewProgramFromID(attachment.Program)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
 	info, err := p.Info()
 	if err != nil {
 		return err
@@ -51,8 +61,11 @@ func (s mapSizes) addPinned(dir string) error {
 		if err != nil {
 			return err
 		}
-		if m, ok := object.(*ebpf.Map); ok {
-			err = s.add(m)
+		switch pinned := object.(type) {
+		case *ebpf.Map:
+			err = s.add(pinned)
+		case link.Link:
+			err = s.addLinked(pinned)
 		}
 		return errors.Join(err, object.Close())
 	})
