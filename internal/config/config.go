@@ -72,6 +72,8 @@ type Node struct {
 	NATPorts []l4.PortRange
 	// ShutdownTimeout is how long SIGTERM waits for proxied connections.
 	ShutdownTimeout time.Duration
+	// HandoverTimeout is how long a process that has handed over keeps its streams.
+	HandoverTimeout time.Duration
 	// Sync is nil when flows are not copied.
 	Sync *Sync
 }
@@ -171,7 +173,10 @@ func direct(forward l4.Forward) bool { return forward == l4.DSR || forward == l4
 
 // L7 says which of a service's flows are proxied as HTTP, and how.
 type L7 struct {
-	Select Select
+	Select   Select
+	Fallback Fallback
+	// TrustedProxies holds the clients whose forwarding headers are believed.
+	TrustedProxies []netip.Prefix
 	// TLS is nil for cleartext.
 	TLS         *ServerTLS
 	Balance     l7.Balance
@@ -189,6 +194,8 @@ type L7 struct {
 type Ingress struct {
 	// Class is never empty. Several services may have the same.
 	Class string
+	// WriteStatus is false if the service's addresses are not to be written to the Ingresses.
+	WriteStatus bool
 }
 
 // Select picks flows that meet both of its conditions.
@@ -204,7 +211,18 @@ type ServerTLS struct {
 	Certificates []KeyPair
 	// ClientCAs is nil when clients are asked for no certificate.
 	ClientCAs *x509.CertPool
+	// ClientAuth is never empty.
+	ClientAuth ClientAuth
 }
+
+// ClientAuth says whether a client may do without a certificate.
+type ClientAuth string
+
+// The choices.
+const (
+	ClientAuthOptional ClientAuth = "optional"
+	ClientAuthRequire  ClientAuth = "require"
+)
 
 // Pool is a set of backends and the way that their health is judged.
 type Pool struct {

@@ -43,7 +43,7 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 	m := v.mapping()
 	defer m.close()
 
-	server := &ServerTLS{}
+	server := &ServerTLS{ClientAuth: enum(m.get("clientAuth"), []ClientAuth{ClientAuthOptional, ClientAuthRequire})}
 	certificates := m.get("certificates")
 	if !secrets {
 		m.need("certificates", `add it, as in "certificates: [{certFile: a.crt, keyFile: a.key}]"`)

@@ -79,7 +79,8 @@ func readIngress(v value) *Ingress {
 		}
 		return s, nil
 	})
-	return &Ingress{Class: class}
+	writeStatus := m.get("writeStatus")
+	return &Ingress{Class: class, WriteStatus: !writeStatus.present() || writeStatus.boolean()}
 }
 
 // readEndpoints reads a pool's endpoints key, and returns nil without one.

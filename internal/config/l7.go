@@ -18,6 +18,8 @@ func readL7(v value, routes routeReader) (proxy *L7, ingress value) {
 	defer m.close()
 
 	proxy = &L7{Select: readSelect(m.get("select"))}
+	proxy.Fallback = readFallback(m.get("fallback"))
+	proxy.TrustedProxies = readNetworks(m.get("trustedProxies"), limit.TrustedProxies)
 	serverTLS := m.get("tls")
 	proxy.Balance = enum(m.get("balance"), []l7.Balance{l7.PerRequest, l7.PerConnection})
 	proxy.MoveWatches = m.get("moveWatches").boolean()
@@ -42,20 +44,23 @@ func readSelect(v value) Select {
 	m := v.section()
 	defer m.close()
 
-	var s Select
 	sources := m.get("sources")
 	sources.needItems("network, or remove the key to select any client")
+	return Select{Sources: readNetworks(sources, limit.DivertSources), Percent: m.get("percent").integer(100, 0, 100)}
+}
+
+// readNetworks reads a list of networks and single addresses.
+func readNetworks(v value, most int) (networks []netip.Prefix) {
 	taken := unique[netip.Prefix]{}
-	for _, item := range sources.oneOrMore() {
+	for _, item := range v.oneOrMore() {
 		if prefix, ok := parsed(item, parsePrefix); ok && taken.add(prefix, item, prefix.String()) {
-			s.Sources = append(s.Sources, prefix)
+			networks = append(networks, prefix)
 		}
 	}
-	if len(s.Sources) > limit.DivertSources {
-		sources.errorf("has %d networks; list at most %d", len(s.Sources), limit.DivertSources)
+	if len(networks) > most {
+		v.errorf("has %d networks; list at most %d", len(networks), most)
 	}
-	s.Percent = m.get("percent").integer(100, 0, 100)
-	return s
+	return networks
 }
 
 func readGoAway(v value, balance l7.Balance) l7.GoAway {

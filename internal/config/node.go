@@ -14,6 +14,7 @@ import (
 const (
 	defaultMaxFlows        = 1 << 20
 	defaultShutdownTimeout = 30 * time.Second
+	defaultHandoverTimeout = 24 * time.Hour
 )
 
 var defaultMetrics = netip.MustParseAddrPort("127.0.0.1:9180")
@@ -30,6 +31,7 @@ func readNode(v value) Node {
 		MaxFlows:        m.get("maxFlows").integer(defaultMaxFlows, limit.MinFlows, limit.MaxFlows),
 		NATPorts:        readNATPorts(m.get("natPorts")),
 		ShutdownTimeout: m.get("shutdownTimeout").duration(defaultShutdownTimeout, 0, forever),
+		HandoverTimeout: m.get("handoverTimeout").duration(defaultHandoverTimeout, 0, forever),
 	}
 	if metrics, ok := parsed(m.get("metrics"), parseAddrPort); ok {
 		node.Metrics = metrics

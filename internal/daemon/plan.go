@@ -86,7 +86,7 @@ func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
 		}
 		if s.L7 != nil {
 			service.Divert = &l4.Divert{
-				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent,
+				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent, Passthrough: s.L7.Fallback == config.FallbackPassthrough,
 				Serve: func(conn net.Conn) { serve(s.Name, conn) },
 			}
 		}
@@ -138,7 +138,7 @@ func (p plan) forL7() l7.Config {
 			cfg.Services = append(cfg.Services, l7.Service{
 				Name: s.Name, TLS: p.serverTLS(s), Balance: s.L7.Balance, Routes: p.routes(s), Pool: s.Pool,
 				GoAway: s.L7.GoAway, Limits: s.L7.Limits, IdleTimeout: s.IdleTimeout, AccessLog: s.L7.AccessLog,
-				MoveWatches: s.L7.MoveWatches,
+				MoveWatches: s.L7.MoveWatches, TrustedProxies: s.L7.TrustedProxies,
 			})
 		}
 	}

@@ -11,6 +11,7 @@ const (
 	MaxStreams     = 100_000
 	MaxReplayBytes = 64 << 20
 	RetryAttempts  = 100
+	TrustedProxies = 1024
 )
 
 // The defaults that a config file and a zero value in pkg/l7 both stand for.

@@ -20,6 +20,9 @@ type Divert struct {
 	// Percent is the share of their connections to divert, from 0, which is none, to 100. It goes
 	// by a hash of the client's address and port, so every node selects alike.
 	Percent int
+	// Passthrough sends the connections that would be diverted to the backends, while no
+	// process accepts them. Without it they are refused.
+	Passthrough bool
 	// Serve is called in a goroutine of its own with each diverted connection, a
 	// [*net.TCPConn] that has the client's address and the listen address. It owns
 	// the connection: the Balancer neither counts, resets nor closes it. Only

@@ -28,15 +28,17 @@ type client struct {
 	// open counts its exchanges, and uses its tries and pins on each backend.
 	open int
 	uses map[*backend]int
-	// pins holds its backend in each pool, under [PerConnection].
+	// pins holds its backend in each pool, if it keepsToOne.
 	pins map[string]*target
 	// private is nil while it shares the worker's links.
 	private links
 	cancels int
+	// bound means that it has used an authentication scheme that signs in a connection.
+	bound bool
 }
 
 func newClient(w *worker, s *service, conn net.Conn) *client {
-	c := &client{worker: w, service: s, conn: conn, origin: originOf(conn, s.TLS != nil), uses: map[*backend]int{}, pins: map[string]*target{}}
+	c := &client{worker: w, service: s, conn: conn, origin: originOf(conn, s), uses: map[*backend]int{}, pins: map[string]*target{}}
 	w.clients[c] = struct{}{}
 	c.beginLife()
 	if w.stopping {
@@ -70,9 +72,12 @@ func (c *client) end() {
 	}
 }
 
+// keepsToOne reports whether all its requests to a pool go to the same backend.
+func (c *client) keepsToOne() bool { return c.bound || c.service.Balance == PerConnection }
+
 // choose returns the target for a request's next try. The pool must take work.
 func (c *client) choose(name string, p *pool, by measure, tried []*backend) *target {
-	if c.service.Balance != PerConnection {
+	if !c.keepsToOne() {
 		return p.pick(by, tried)
 	}
 	pinned := c.pins[name]
@@ -117,7 +122,7 @@ func (c *client) countUse(b *backend, change int) {
 }
 
 func (c *client) link(l lane) *upstream.Link {
-	if c.private != nil && l.multiplexed() {
+	if c.bound || c.private != nil && l.multiplexed() {
 		return c.private.get(l, c.worker.Loop)
 	}
 	return c.worker.links.get(l, c.worker.Loop)
@@ -129,6 +134,13 @@ func (c *client) isolate() {
 	if c.private == nil {
 		c.private = links{}
 	}
+}
+
+// bind keeps the client on one backend, and on connections of its own in either protocol. NTLM
+// takes several requests on one connection, which then serves anyone as that user.
+func (c *client) bind() {
+	c.bound = true
+	c.isolate()
 }
 
 func (c *client) noteCancel() {
@@ -143,7 +155,7 @@ func (c *client) follow(p *plan) {
 	if next == nil || (next.TLS == nil) != (previous.TLS == nil) {
 		c.dismiss(GoAwayShutdown)
 	} else {
-		c.service = next
+		c.service, c.origin.proxies = next, c.origin.trust(next)
 	}
 	if c.service.GoAway.MaxAge != previous.GoAway.MaxAge || c.service.IdleTimeout != previous.IdleTimeout {
 		c.review()
@@ -152,7 +164,7 @@ func (c *client) follow(p *plan) {
 	c.private.keepOnly(p.targets)
 	for pool, pinned := range c.pins {
 		switch target := p.targets[pinned.backend]; {
-		case c.service.Balance != PerConnection:
+		case !c.keepsToOne():
 			c.unpin(pool)
 		case target == nil:
 			c.unpin(pool)

@@ -24,6 +24,9 @@ type Service struct {
 	// share the port. Its NextProtos are ignored.
 	TLS     *tls.Config
 	Balance Balance
+	// TrustedProxies holds the clients whose X-Forwarded-* and like headers are believed and
+	// passed on. Those of any other client are dropped.
+	TrustedProxies []netip.Prefix
 	// Routes are tried in order.
 	Routes []Route
 	// Pool takes the requests that match no route. Without it they get 404.
@@ -90,7 +93,10 @@ type Route struct {
 	// PathPattern, in place of those, must match that path. Such routes are tried one by one.
 	PathPattern *regexp.Regexp
 	// RequireTLS answers a cleartext request with a redirect (308) to https, on port 443.
+	// A request from one of [Service.TrustedProxies] goes by its X-Forwarded-Proto.
 	RequireTLS bool
+	// Unavailable, unless empty, answers every request with 503 and this cause. Such a route has no pool.
+	Unavailable string
 	// Pool is the service's if empty.
 	Pool string
 	// Canary and Retry are off if nil.

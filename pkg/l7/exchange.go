@@ -52,7 +52,7 @@ type exchange struct {
 // Headers begins the request.
 func (x *exchange) Headers(head *stream.Head, end bool) {
 	c, w := x.client, x.client.worker
-	c.origin.stamp(head)
+	secure := c.origin.stamp(head)
 	x.head = head
 	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
 	x.route, x.leg = w.plan.route(c.service, head, rand.IntN)
@@ -62,18 +62,23 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	if len(head.Target)+head.Fields.Size() > maxSharedHead {
 		c.isolate()
 	}
+	if head.Fields.AuthenticateConnection() {
+		c.bind()
+	}
 	if c.service.AccessLog {
 		x.entry = newEntry(c.conn.RemoteAddr(), head)
 	}
 
-	switch {
+	switch redirects := x.route.requireTLS && !secure; {
 	case head.Method == http.MethodConnect:
 		x.reply(noTunnels, nil)
+	case x.route.unavailable != nil:
+		x.reply(x.route.unavailable, nil)
 	case x.leg.Value().pool == "":
 		x.reply(noRoute, nil)
-	case x.route.redirects && head.Authority == "":
+	case redirects && head.Authority == "":
 		x.reply(noHost, nil)
-	case x.route.redirects:
+	case redirects:
 		x.reply(useTLS, nil)
 	default:
 		if timeout := x.route.timeouts.Request; timeout > 0 {

@@ -1,7 +1,9 @@
 package l7
 
 import (
+	"cmp"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -12,46 +14,150 @@ const (
 	forwardedFor   = "x-forwarded-for"
 	forwardedHost  = "x-forwarded-host"
 	forwardedProto = "x-forwarded-proto"
+	realIP         = "x-real-ip"
+	// proxyHeader becomes HTTP_PROXY under CGI, and would redirect the application's own requests.
+	proxyHeader = "proxy"
 )
 
-// origin is what backends are told of a client. Its address is empty if it has no IP address.
-type origin struct{ address, scheme string }
+// isOriginHeader reports whether applications take a header for a proxy's word on where a request came from.
+func isOriginHeader(name string) bool {
+	switch name {
+	case "forwarded", "forwarded-for", "x-forwarded", "x-forwarded-by", "x-forwarded-server",
+		// The client's address.
+		forwardedFor, realIP, "x-original-for", "x-original-forwarded-for", "x-forwarded-client-ip", "x-client-ip", "client-ip",
+		"true-client-ip", "x-true-client-ip", "x-cluster-client-ip", "x-originating-ip", "x-remote-ip", "x-remote-addr",
+		"proxy-client-ip", "wl-proxy-client-ip", "cf-connecting-ip", "cf-connecting-ipv6", "cf-pseudo-ipv4", "fastly-client-ip",
+		"fly-client-ip", "cloudfront-viewer-address", "x-azure-clientip", "x-azure-socketip", "x-appengine-remote-addr",
+		"x-appengine-user-ip", "x-envoy-external-address", "x-envoy-internal",
+		// The scheme.
+		forwardedProto, "x-forwarded-protocol", "x-forwarded-scheme", "x-forwarded-ssl", "x-scheme", "x-url-scheme",
+		"x-original-proto", "front-end-https", "x-arr-ssl", "cf-visitor", "fastly-ssl", "cloudfront-forwarded-proto",
+		// The rest of the URL that the client asked for.
+		forwardedHost, "x-forwarded-port", "x-forwarded-prefix", "x-original-host", "x-original-forwarded-host", "x-host",
+		// The client's certificate.
+		"client-cert", "client-cert-chain", "x-forwarded-client-cert", "x-forwarded-tls-client-cert", "x-forwarded-tls-client-cert-info",
+		"ssl-client-cert", "ssl-client-verify", "ssl-client-subject-dn", "ssl-client-issuer-dn":
+		return true
+	}
+	return false
+}
 
-func originOf(conn net.Conn, secure bool) origin {
-	o := origin{scheme: "http"}
-	if secure {
+// withDashes respells a name as CGI and its heirs read it: to them, all punctuation is alike.
+func withDashes(name string) string {
+	for i := range len(name) {
+		if c := name[i]; !isPlain(rune(c)) {
+			return strings.Map(func(r rune) rune {
+				if isPlain(r) {
+					return r
+				}
+				return '-'
+			}, name)
+		}
+	}
+	return name
+}
+
+func isPlain(r rune) bool { return 'a' <= r && r <= 'z' || r == '-' || '0' <= r && r <= '9' }
+
+// withoutClaims drops every header about the origin, in any spelling.
+func withoutClaims(fields stream.Fields) stream.Fields {
+	return slices.DeleteFunc(fields, func(f stream.Field) bool { return f.Name == proxyHeader || isOriginHeader(withDashes(f.Name)) })
+}
+
+// withoutRespelledClaims drops those that a proxy would have taken for other headers, and so let through.
+func withoutRespelledClaims(fields stream.Fields) stream.Fields {
+	return slices.DeleteFunc(fields, func(f stream.Field) bool {
+		name := withDashes(f.Name)
+		return name == proxyHeader || name != f.Name && isOriginHeader(name)
+	})
+}
+
+// networks holds the addresses of trusted proxies.
+type networks []netip.Prefix
+
+func (n networks) contain(addr netip.Addr) bool {
+	return slices.ContainsFunc(n, func(network netip.Prefix) bool { return network.Contains(addr) })
+}
+
+// origin is what backends are told of a client.
+type origin struct {
+	// addr is zero, and address empty, if it has no IP address.
+	addr            netip.Addr
+	address, scheme string
+	// proxies is nil unless the client is one of them.
+	proxies networks
+}
+
+func originOf(conn net.Conn, s *service) origin {
+	o := origin{scheme: "http", addr: addressOf(conn.RemoteAddr()).Addr().WithZone("")}
+	if s.TLS != nil {
 		o.scheme = "https"
 	}
-	if peer := addressOf(conn.RemoteAddr()); peer.IsValid() {
-		o.address = peer.Addr().WithZone("").String()
+	if o.addr.IsValid() {
+		o.address = o.addr.String()
 	}
+	o.proxies = o.trust(s)
 	return o
 }
 
-// stamp replaces what a request claims about its origin with what is known.
-func (o origin) stamp(head *stream.Head) {
-	head.Fields = withoutClaims(head.Fields)
+// trust returns the service's trusted proxies, if the client is among them.
+func (o *origin) trust(s *service) networks {
+	if networks(s.TrustedProxies).contain(o.addr) {
+		return s.TrustedProxies
+	}
+	return nil
+}
+
+// stamp replaces what a request claims about its origin with what is known, and reports whether the
+// request was made over TLS.
+func (o *origin) stamp(head *stream.Head) (secure bool) {
+	chain, host, scheme := o.address, head.Authority, o.scheme
+	if o.proxies == nil {
+		head.Fields = withoutClaims(head.Fields)
+	} else {
+		head.Fields = withoutRespelledClaims(head.Fields)
+		earlier := head.Fields.Take(forwardedFor)
+		// Cloud balancers add to X-Forwarded-For, but pass on a client's own X-Real-IP.
+		if claimed := head.Fields.Take(realIP); claimed != "" {
+			head.Fields = append(head.Fields, stream.Field{Name: realIP, Value: cmp.Or(o.proxies.clientIn(earlier), claimed)})
+		}
+		host, scheme = cmp.Or(head.Fields.Take(forwardedHost), host), cmp.Or(head.Fields.Take(forwardedProto), scheme)
+		if earlier != "" {
+			chain = earlier + ", " + chain
+		}
+	}
 	for _, field := range [stream.SpareFields]stream.Field{
-		{Name: forwardedFor, Value: o.address},
-		{Name: forwardedHost, Value: head.Authority},
-		{Name: forwardedProto, Value: o.scheme},
+		{Name: forwardedFor, Value: chain},
+		{Name: forwardedHost, Value: host},
+		{Name: forwardedProto, Value: scheme},
 	} {
 		if field.Value != "" {
 			head.Fields = append(head.Fields, field)
 		}
 	}
+	first, _, _ := strings.Cut(scheme, ",")
+	return strings.EqualFold(first, "https") || strings.EqualFold(first, "wss")
 }
 
-// withoutClaims also drops the names with underscores, which CGI and its heirs read as dashes.
-func withoutClaims(fields stream.Fields) stream.Fields {
-	return slices.DeleteFunc(fields, func(f stream.Field) bool {
-		if !strings.Contains(f.Name, "forwarded") {
-			return false
+// clientIn returns the last address of an X-Forwarded-For that is no trusted proxy's. The client
+// may have written those before it. Some proxies add a port.
+func (n networks) clientIn(chain string) (client string) {
+	for chain != "" {
+		comma := strings.LastIndexByte(chain, ',')
+		hop := strings.TrimSpace(chain[comma+1:])
+		chain = chain[:max(comma, 0)]
+
+		addr, err := netip.ParseAddr(hop)
+		if withPort, portErr := netip.ParseAddrPort(hop); portErr == nil {
+			addr, err = withPort.Addr(), nil
 		}
-		switch strings.ReplaceAll(f.Name, "_", "-") {
-		case forwardedFor, forwardedHost, forwardedProto, "forwarded":
-			return true
+		if err != nil {
+			break
 		}
-		return false
-	})
+		addr = addr.Unmap().WithZone("")
+		if client = addr.String(); !n.contain(addr) {
+			break
+		}
+	}
+	return client
 }

@@ -44,7 +44,9 @@ type route struct {
 	rules          *policy.Canary
 	retry          policy.Retry
 	timeouts       Timeouts
-	redirects      bool
+	requireTLS     bool
+	// unavailable is nil unless it answers every request.
+	unavailable *refusal
 }
 
 // leg is where a request is sent. It is a handle so that counting by it is cheap.
@@ -89,7 +91,7 @@ func (p *plan) connect(s *service, l leg) {
 
 func newService(spec Service, previous *service) *service {
 	s := &service{Service: spec, unrouted: unique.Make(legNames{service: spec.Name})}
-	s.Routes = nil
+	s.Routes, s.TrustedProxies = nil, slices.Clone(spec.TrustedProxies)
 	s.Limits = Limits{
 		HeaderBytes: cmp.Or(spec.Limits.HeaderBytes, limit.DefaultHeaderBytes),
 		Streams:     cmp.Or(spec.Limits.Streams, limit.DefaultStreams),
@@ -120,8 +122,12 @@ func (s *service) clientCAs() *x509.CertPool {
 }
 
 func newRoute(service Service, spec Route) route {
+	if spec.Unavailable != "" {
+		nowhere := unique.Make(legNames{service: service.Name, route: spec.Name})
+		return route{stable: nowhere, canary: nowhere, unavailable: unavailable(spec.Unavailable)}
+	}
 	stable := unique.Make(legNames{service: service.Name, route: spec.Name, pool: cmp.Or(spec.Pool, service.Pool)})
-	r := route{stable: stable, canary: stable, timeouts: spec.Timeouts, redirects: spec.RequireTLS && service.TLS == nil}
+	r := route{stable: stable, canary: stable, timeouts: spec.Timeouts, requireTLS: spec.RequireTLS}
 	if c := spec.Canary; c != nil {
 		r.canary = unique.Make(legNames{service: service.Name, route: spec.Name, pool: c.Pool, canary: true})
 		r.rules = &policy.Canary{

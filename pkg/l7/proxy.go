@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"runtime"
 	"sync"
 	"time"
 
@@ -53,9 +52,7 @@ func New(options Options) *Proxy {
 	p := &Proxy{journal: newJournal(options.Logger), plan: &plan{}, backends: map[backendKey]*backend{}}
 	p.door.emptied.L = &p.door
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
-	for range runtime.GOMAXPROCS(0) {
-		p.workers = append(p.workers, newWorker(p.plan, p.journal))
-	}
+	p.workers = newWorkers(p.plan, p.journal)
 	return p
 }
 

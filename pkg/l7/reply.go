@@ -3,6 +3,7 @@ package l7
 import (
 	"cmp"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -48,6 +49,10 @@ var (
 	noMemory     = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "the buffers are full", passing: true}
 )
 
+func unavailable(cause string) *refusal {
+	return &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: cause}
+}
+
 // reply ends the exchange with a refusal. The cause, if any, goes to the access log.
 func (x *exchange) reply(r *refusal, cause error) {
 	head, text := r.response(x.head)
@@ -75,7 +80,7 @@ func (r *refusal) response(request *stream.Head) (head *stream.Head, text string
 		return &stream.Head{Status: http.StatusOK, Length: stream.UnknownLength, Fields: stream.Fields{
 			{Name: "content-type", Value: "application/grpc"},
 			{Name: "grpc-status", Value: string(r.grpc)},
-			{Name: "grpc-message", Value: "lbd: " + r.text},
+			{Name: "grpc-message", Value: grpcMessage("lbd: " + r.text)},
 		}}, ""
 	}
 	text = "lbd: " + r.text + "\n"
@@ -88,6 +93,9 @@ func (r *refusal) response(request *stream.Head) (head *stream.Head, text string
 	}
 	return head, text
 }
+
+// grpcMessage encodes text as gRPC asks, which also makes it safe in a header.
+func grpcMessage(text string) string { return strings.ReplaceAll(url.PathEscape(text), "%20", " ") }
 
 func isGRPC(request *stream.Head) bool {
 	rest, ok := strings.CutPrefix(request.Fields.Get("content-type"), "application/grpc")

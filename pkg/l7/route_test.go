@@ -181,3 +181,11 @@ func TestLoadsIsAPartOfStats(t *testing.T) {
 	equal(t, "the loads", fmt.Sprint(got), fmt.Sprint(r.Stats().Backends[2:]))
 	equal(t, "clients kept on b", got[0].Connections[r.service.Name], 1)
 }
+
+func TestAnUnavailableRouteNamesItsCause(t *testing.T) {
+	const cause = "100% \"wrong\"\r\nX: é"
+	r := start(t, h2, h2.pool("p", h2.serve(t, named("page"))), withRoute(l7.Route{PathPrefix: "/closed", Unavailable: cause}))
+	r.get("/open").want(t, 200, "page")
+	r.get("/closed").want(t, 503, "lbd: "+cause+"\n")
+	equal(t, "gRPC's message", r.get("/closed", "Content-Type", "application/grpc").header.Get("Grpc-Message"), "lbd: 100%25 %22wrong%22%0D%0AX: %C3%A9")
+}

@@ -72,26 +72,6 @@ func TestFramesArriveAsTheyWereSent(t *testing.T) {
 	client.WantReset(1, http2.ErrCodeInadequateSecurity)
 }
 
-func TestForwardingHeadersCannotBeForged(t *testing.T) {
-	pairings(t, allWires, func(t *testing.T, front, back wire) {
-		r := start(t, front, back.pool("p", back.serve(t, func(w http.ResponseWriter, r *http.Request) {
-			_, _ = io.Copy(io.Discard, r.Body)
-			if all := fmt.Sprint(r.Header, r.Trailer); strings.Contains(all, "forged") {
-				t.Errorf("the backend got %s", all)
-			}
-			fmt.Fprint(w, r.Header["X-Forwarded-For"], r.Header["X-Forwarded-Host"], r.Header["X-Forwarded-Proto"])
-		})))
-		request := r.request(http.MethodPost, "/", io.MultiReader(strings.NewReader("x")), "Host", "example.com",
-			"X-Forwarded-For", "forged", "X-Forwarded-For", "forged too", "X_Forwarded_For", "forged",
-			"X-Forwarded-Host", "forged", "X-Forwarded-Proto", "forged", "Forwarded", "for=forged")
-		request.Trailer = http.Header{"X-Forwarded-For": {"forged"}}
-		if !front.h2 {
-			request.Header.Set("Connection", "X-Forwarded-For")
-		}
-		fetch(r.client, request).want(t, 200, "[127.0.0.1] [example.com] ["+strings.TrimSuffix(front.url(""), "://")+"]")
-	})
-}
-
 func TestHopByHopHeadersStop(t *testing.T) {
 	backend := frametest.Listen(t)
 	client := start(t, h1, h1.pool("p", backend.Address)).dialRaw("GET http://example.com?q HTTP/1.1\r\nHost: example.com\r\n" +

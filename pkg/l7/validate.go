@@ -83,6 +83,8 @@ func (s Service) check(pools names) error {
 		return errors.New("GoAway.Rebalance needs PerConnection")
 	case s.GoAway.MaxAge < 0 || s.IdleTimeout < 0:
 		return errors.New("MaxAge or IdleTimeout is negative")
+	case len(s.TrustedProxies) > limit.TrustedProxies:
+		return fmt.Errorf("%d trusted proxies; give at most %d", len(s.TrustedProxies), limit.TrustedProxies)
 	case s.TLS != nil && len(s.TLS.Certificates) == 0 && s.TLS.GetCertificate == nil && s.TLS.GetConfigForClient == nil:
 		return errors.New("TLS has no certificate")
 	}
@@ -110,9 +112,9 @@ func (l Limits) check() error {
 
 func (r Route) check(pools names) error {
 	switch path := cmp.Or(r.Path, r.PathPrefix, r.PathStart); {
-	case r.Pool == "":
+	case r.Pool == "" && r.Unavailable == "":
 		return errors.New("neither it nor its service names a pool")
-	case !pools[r.Pool]:
+	case r.Pool != "" && !pools[r.Pool]:
 		return fmt.Errorf("there is no pool %q", r.Pool)
 	case r.Host == "*." || strings.Contains(strings.TrimPrefix(r.Host, "*."), "*"):
 		return fmt.Errorf("host %q: a wildcard must be the first label of several", r.Host)

@@ -1,6 +1,8 @@
 package l7
 
 import (
+	"runtime"
+
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
@@ -23,11 +25,15 @@ type worker struct {
 	stopping, closed bool
 }
 
-func newWorker(p *plan, j *journal) *worker {
-	return &worker{
-		Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(),
-		clients: map[*client]struct{}{}, watches: map[*watched]struct{}{},
+func newWorkers(p *plan, j *journal) []*worker {
+	workers := make([]*worker, runtime.GOMAXPROCS(0))
+	for i := range workers {
+		workers[i] = &worker{
+			Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(),
+			clients: map[*client]struct{}{}, watches: map[*watched]struct{}{},
+		}
 	}
+	return workers
 }
 
 // follow puts a plan in force.

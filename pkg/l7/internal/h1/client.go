@@ -36,6 +36,9 @@ type Client struct {
 	current        *request
 	idle           *loop.Timer
 	retired, ended bool
+	// signedIn means that it has carried NTLM or Negotiate credentials. The core sends those only
+	// on connections that one client has to itself.
+	signedIn bool
 }
 
 // NewClient takes a new connection.
@@ -101,6 +104,7 @@ func (c *Client) Available() bool { return c.current == nil && !c.ended }
 // Open implements [stream.Upstream].
 func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Peer, error) {
 	c.idle.Stop()
+	c.signedIn = c.signedIn || head.Fields.AuthenticateConnection()
 	r := &request{client: c, head: head, bodiless: end || head.Upgrade != ""}
 	r.init(c.loop, c.socket)
 	r.peer, r.ended = peer, end

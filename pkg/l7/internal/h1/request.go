@@ -187,7 +187,9 @@ func (r *request) complete(head *stream.Head, response *http.Response, deliver f
 			r.changed.Wait()
 		}
 	}
-	if r.sent && !response.Close && c.reader.Buffered() == 0 && !c.ended {
+	// The next request on a shared connection could be another client's, in the middle of a sign-in.
+	challenged := !c.signedIn && head.Fields.AuthenticateConnection()
+	if r.sent && !response.Close && !challenged && c.reader.Buffered() == 0 && !c.ended {
 		c.rest()
 	} else {
 		c.current, err = nil, errSpent

@@ -3,6 +3,7 @@ package stream
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"golang.org/x/net/http2/hpack"
 )
@@ -56,6 +57,39 @@ func (fields Fields) Get(name string) string {
 		}
 	}
 	return ""
+}
+
+// Take removes the fields of a name, and returns their values as one list.
+func (fields *Fields) Take(name string) string {
+	var values []string
+	*fields = slices.DeleteFunc(*fields, func(f Field) bool {
+		if f.Name == name && f.Value != "" {
+			values = append(values, f.Value)
+		}
+		return f.Name == name
+	})
+	return strings.Join(values, ", ")
+}
+
+// AuthenticateConnection reports whether the fields ask for or give credentials in a scheme that
+// signs in the connection and not the request (RFC 4559).
+func (fields Fields) AuthenticateConnection() bool {
+	for _, f := range fields {
+		switch f.Name {
+		case "authorization", "proxy-authorization", "www-authenticate", "proxy-authenticate":
+		default:
+			continue
+		}
+		for item := range strings.SplitSeq(f.Value, ",") {
+			item = strings.TrimSpace(item)
+			for _, scheme := range [...]string{"ntlm", "nego", "kerberos"} { // "nego" covers Negotiate and Nego2
+				if len(item) >= len(scheme) && strings.EqualFold(item[:len(scheme)], scheme) {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 // Size is as HTTP/2 counts it: 32 bytes for each field beside its text.
