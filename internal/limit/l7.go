@@ -14,6 +14,9 @@ const (
 	TrustedProxies = 1024
 )
 
+// ClientMemory bounds what the L7 tier holds for all its clients, beyond a fixed amount for each.
+const ClientMemory = 128 << 20
+
 // The defaults that a config file and a zero value in pkg/l7 both stand for.
 const (
 	DefaultHeaderBytes = 1 << 20

@@ -1,6 +1,7 @@
 package l7
 
 import (
+	"context"
 	"crypto/tls"
 	"net"
 	"strings"
@@ -38,19 +39,14 @@ func (p *Proxy) Serve(name string, conn net.Conn) {
 	defer w.Do(c.leave)
 
 	s := socket.New(conn)
-	multiplexed, err := greet(s, greeted.handshake)
+	multiplexed, err := c.greet(p.ctx, s, greeted)
 	if err != nil {
 		p.journal.greetingFailed(name, conn.RemoteAddr(), err)
 		return
 	}
-	if secure, ok := s.Conn.(*tls.Conn); ok {
-		if c.caller = identity.New(secure.ConnectionState().PeerCertificates); greeted.identifies {
-			c.caller.Judge(greeted.clientCAs(), time.Now()) // here, where it holds up nobody else
-		}
-	}
 	var codec stream.Downstream
 	w.Do(func() {
-		limits := stream.Limits{HeaderBytes: c.service.Limits.HeaderBytes, Streams: c.service.Limits.Streams}
+		limits := stream.Limits{HeaderBytes: c.service.Limits.HeaderBytes, Streams: c.service.Limits.Streams, Account: c.account}
 		if multiplexed {
 			codec = h2.NewServer(w.Loop, s, c, limits)
 		} else {
@@ -61,17 +57,28 @@ func (p *Proxy) Serve(name string, conn net.Conn) {
 	codec.Serve()
 }
 
-// greet shakes hands if there is TLS, and reports whether the client speaks HTTP/2.
-func greet(s *socket.Conn, handshake *tls.Config) (multiplexed bool, err error) {
-	_ = s.SetDeadline(time.Now().Add(stream.GreetingTimeout))
+// greet shakes hands if there is TLS, and reports whether the client speaks HTTP/2. It runs without the lock.
+func (c *client) greet(ctx context.Context, s *socket.Conn, as *service) (multiplexed bool, err error) {
+	deadline := time.Now().Add(stream.GreetingTimeout)
+	_ = s.SetDeadline(deadline)
 	defer func() { _ = s.SetDeadline(time.Time{}) }()
-	if handshake == nil {
+	if as.handshake == nil {
 		return sniff(s)
 	}
-	secure := tls.Server(s.ForTLS(), handshake)
-	s.Conn = secure
-	err = secure.Handshake()
-	return secure.ConnectionState().NegotiatedProtocol == http2.NextProtoTLS, err
+
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	handshakes := c.worker.handshakes
+	secure, err := handshakes.Accept(ctx, s, as.handshake, c.account.NewMeter(handshakeCost).Count)
+	if err != nil {
+		return false, err
+	}
+	state := secure.ConnectionState()
+	if c.caller = identity.New(state.PeerCertificates); as.identifies && len(state.PeerCertificates) > 0 {
+		// Here, where it holds up no open connection.
+		err = handshakes.Run(ctx, func() { c.caller.Judge(as.clientCAs(), time.Now()) })
+	}
+	return state.NegotiatedProtocol == http2.NextProtoTLS, err
 }
 
 // sniff reads no more than it takes to tell the protocols apart.

@@ -7,11 +7,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"golang.org/x/net/http2"
-
-	"github.com/lbd/lbd/pkg/l7"
-	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
 // endless gives zeros, and counts them.
@@ -34,8 +29,8 @@ func (e *endless) stalls(t *testing.T) {
 }
 
 func (r *rig) held() int {
-	queued, kept := r.Held()
-	return queued + kept
+	charged, kept := r.Held()
+	return charged + kept
 }
 
 func TestASlowReaderStallsOnlyItself(t *testing.T) {
@@ -111,70 +106,4 @@ func TestAStalledUploadStallsOnlyItself(t *testing.T) {
 		}()
 		(<-result).want(t, 200, body)
 	})
-}
-
-func TestStreamsStalledOnAZeroWindowAreShed(t *testing.T) {
-	const streams = 4500 // of 16 KiB each
-	t.Parallel()
-	backend := frametest.Listen(t)
-	r := start(t, h2, h2.pool("p", backend.Address), oneWorker, withPool(h2.pool("echo", h2.serve(t, echo))),
-		withRoute(l7.Route{Path: "/echo", Pool: "echo"}), func(r *rig) { r.service.Limits.Streams = streams })
-
-	hoarder := r.dial(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})
-	for i := range uint32(streams) {
-		hoarder.Get(2*i+1, "/")
-	}
-	server, chunk := backend.Peer(), make([]byte, 16<<10)
-	for i := range uint32(streams) {
-		server.Want(http2.FrameHeaders, 2*i+1)
-	}
-	for i := range uint32(streams) {
-		server.Head(2*i+1, false, ":status", "200")
-		server.Body(2*i+1, false, chunk)
-	}
-	body := pattern(2 << 20)
-	r.post("/echo", body).want(t, 200, body)
-
-	f := hoarder.Next()
-	for f.Type == http2.FrameHeaders {
-		f = hoarder.Next()
-	}
-	equal(t, "the first reset", f.String(), frametest.Frame{Type: http2.FrameRSTStream, Stream: 1, Code: http2.ErrCodeEnhanceYourCalm}.String())
-	eventually(t, "the queues are within their cap", func() bool { return r.held() <= l7.MaxQueued })
-	eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "the buffers are full") })
-}
-
-func TestBodiesWithNoBackendAreNotKeptForEver(t *testing.T) {
-	const uploads = 2*l7.MaxKept/(64<<10) + 1
-	// The backend never greets.
-	client := start(t, h2, h2.pool("p", frametest.Listen(t).Address), func(r *rig) { r.service.Limits.Streams = uploads }).dial()
-	chunk := make([]byte, 40<<10)
-	for i := range uint32(uploads) {
-		client.Post(2*i+1, "/")
-		client.Body(2*i+1, false, chunk)
-	}
-	equal(t, "body", string(client.WantStatus(2*uploads-1, "503").Data), "lbd: the buffers are full\n")
-}
-
-func TestBodiesAreKeptUnderATotalCap(t *testing.T) {
-	const uploads = 40
-	var read atomic.Int64
-	release := make(chan struct{})
-	r := start(t, h1, h1.pool("p", h1.serve(t, func(_ http.ResponseWriter, r *http.Request) {
-		n, _ := io.Copy(io.Discard, r.Body)
-		read.Add(n)
-		<-release
-	})), oneWorker)
-
-	body, results := pattern(3<<20), make(chan answer, uploads)
-	for range uploads {
-		go func() { results <- r.post("/", body) }()
-	}
-	eventually(t, "all were uploaded", func() bool { return read.Load() == uploads*int64(len(body)) })
-	_, kept := r.Held()
-	close(release)
-	between(t, "bytes kept", kept, len(body), l7.MaxKept)
-	for range uploads {
-		(<-results).want(t, 200, "")
-	}
 }

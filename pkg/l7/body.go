@@ -2,6 +2,7 @@ package l7
 
 import (
 	"github.com/lbd/lbd/pkg/l7/internal/buffer"
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -14,6 +15,7 @@ const pumpWindow = 64 << 10
 // on it passes straight through.
 type body struct {
 	kept     []byte
+	charge   loop.Charge // for kept
 	trailers stream.Fields
 	limit    int
 	// received counts what the client has sent, and credited what it has been told has gone on.
@@ -23,21 +25,19 @@ type body struct {
 }
 
 func (x *exchange) upload(p []byte) {
-	b, w := &x.body, x.client.worker
+	b := &x.body
 	b.received += int64(len(p))
 	if b.dropped {
 		x.send(p)
 	} else if len(p) > 0 {
-		w.kept -= cap(b.kept)
 		b.kept = append(buffer.Grow(b.kept, len(p)), p...)
-		w.kept += cap(b.kept)
 	}
 
 	if t := x.try; t.up != nil && !t.over {
 		x.pump()
-	} else if w.kept > 2*maxKept {
-		// With no backend to take it, a body is kept even beyond the cap, but not for ever.
-		x.reply(noMemory, nil)
+	} else {
+		// With no backend to take it, the body cannot be dropped, so the client answers for it.
+		b.charge.Set(x.client.account, cap(b.kept))
 	}
 }
 
@@ -45,7 +45,7 @@ func (x *exchange) upload(p []byte) {
 func (x *exchange) pump() {
 	b, t := &x.body, x.try
 	if !b.dropped {
-		keep := !x.committed() && len(b.kept) <= b.limit && (len(b.kept) == 0 || x.client.worker.kept <= maxKept)
+		keep := !x.committed() && len(b.kept) <= b.limit && (len(b.kept) == 0 || x.client.worker.Budget.HasSpare())
 		for rest := b.kept[t.sent:]; !t.sentEnd && (!keep || t.sent-t.taken < pumpWindow); {
 			n := min(len(rest), pumpWindow)
 			x.send(rest[:n])
@@ -53,7 +53,9 @@ func (x *exchange) pump() {
 				break
 			}
 		}
-		if !keep {
+		if keep && !b.dropped {
+			b.charge.Set(x.client.worker.replay, cap(b.kept))
+		} else {
 			x.dropBody()
 		}
 	}
@@ -81,7 +83,7 @@ func (x *exchange) send(p []byte) {
 
 func (x *exchange) dropBody() {
 	b := &x.body
-	x.client.worker.kept -= cap(b.kept)
+	b.charge.Release()
 	buffer.Put(b.kept)
 	b.kept, b.dropped = nil, true
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/pkg/l7/internal/identity"
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
 )
@@ -21,6 +22,7 @@ type client struct {
 	conn    net.Conn
 	origin  origin
 	caller  identity.Caller
+	account *loop.Account
 	// codec is nil until the client has shown which protocol it speaks.
 	codec stream.Downstream
 	life  life
@@ -39,7 +41,7 @@ type client struct {
 
 func newClient(w *worker, s *service, conn net.Conn) *client {
 	c := &client{worker: w, service: s, conn: conn, origin: originOf(conn, s), uses: map[*backend]int{}, pins: map[string]*target{}}
-	w.clients[c] = struct{}{}
+	c.account, w.clients[c] = w.NewAccount(c.shed), struct{}{}
 	c.beginLife()
 	if w.stopping {
 		c.awaitFirstRequest()
@@ -191,5 +193,6 @@ func (c *client) leave() {
 	for pool := range c.pins {
 		c.unpin(pool)
 	}
+	c.account.Close()
 	delete(c.worker.clients, c)
 }

@@ -20,6 +20,8 @@ type counts struct {
 	goAways     map[goAwayKey]uint64
 	watchMoves  map[goAwayKey]uint64
 	connections map[connectionKey]int
+	// shed counts, by service, the clients that gave way at the bound on memory.
+	shed map[string]uint64
 }
 
 type connectionKey struct {
@@ -46,7 +48,10 @@ type outcome struct {
 }
 
 func newCounts() counts {
-	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]int{}}
+	return counts{
+		legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{},
+		connections: map[connectionKey]int{}, shed: map[string]uint64{},
+	}
 }
 
 // adjust returns a gauge's new value, and forgets it at zero.

@@ -1,7 +1,6 @@
 package l7
 
 import (
-	"errors"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -28,6 +27,8 @@ type exchange struct {
 	// head is nil once the response has begun, when no other try can follow.
 	head *stream.Head
 	body body
+	// held is what the client is charged for the head and trailers.
+	held int
 
 	// try is the latest. It lives in first where it can, to save an allocation.
 	try   *try
@@ -53,13 +54,14 @@ type exchange struct {
 func (x *exchange) Headers(head *stream.Head, end bool) {
 	c, w := x.client, x.client.worker
 	secure := c.origin.stamp(head)
-	x.head = head
+	x.head, head.Account = head, c.account
 	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
 	x.route, x.leg = w.plan.route(c.service, head, rand.IntN)
 	if c.service.identifies {
 		x.identify()
 	}
-	if len(head.Target)+head.Fields.Size() > maxSharedHead {
+	size := len(head.Target) + head.Fields.Size()
+	if x.hold(requestCost+len(head.Method)+len(head.Authority)+size, head.Fields); size > maxSharedHead {
 		c.isolate()
 	}
 	if head.Fields.AuthenticateConnection() {
@@ -116,6 +118,9 @@ func (x *exchange) Trailers(fields stream.Fields) {
 	if x.body.trailers = withoutClaims(fields); x.vouched {
 		x.body.trailers = identity.WithoutClaims(x.body.trailers)
 	}
+	if !x.done {
+		x.hold(fields.Size(), fields)
+	}
 	x.Data(nil, true)
 }
 
@@ -143,7 +148,10 @@ func (x *exchange) committed() bool { return x.head == nil }
 
 // commit counts the response that is about to begin.
 func (x *exchange) commit(status int) {
-	x.head = nil
+	// A backend's codec may keep the head. A small one is part of what any open stream takes.
+	if x.head = nil; x.held <= maxSharedHead {
+		x.releaseHeads()
+	}
 	x.deadline.Stop()
 	x.alarm.Stop()
 	w := x.client.worker
@@ -186,10 +194,8 @@ func (x *exchange) finish(cause error) {
 	x.done = true
 	x.try.release()
 	x.dropBody()
+	x.releaseHeads()
 	x.client.end()
-	if errors.Is(cause, loop.ErrShed) {
-		x.client.worker.journal.refused(x.client, cause)
-	}
 	if x.entry != nil {
 		x.logAccess(cause)
 	}

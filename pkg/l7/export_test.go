@@ -1,16 +1,29 @@
 package l7
 
-// The caps of one worker.
-const MaxQueued, MaxKept = maxQueued, maxKept
-
-// Held returns the memory taken by data that waits, and by bodies kept for replay.
-func (p *Proxy) Held() (queued, kept int) {
+// Held returns the memory that clients are charged for, and that taken by bodies kept for replay.
+func (p *Proxy) Held() (charged, kept int) {
 	for _, w := range p.workers {
-		w.Do(func() { queued, kept = queued+w.Queued(), kept+w.kept })
+		w.Do(func() {
+			kept += w.replay.Held()
+			for c := range w.clients {
+				charged += c.account.Held()
+			}
+		})
 	}
-	return queued, kept
+	return charged, kept
 }
+
+// BudgetUsed returns what counts against the bound on memory.
+func (p *Proxy) BudgetUsed() int { return p.workers[0].Budget.Used() }
 
 // UseOneWorker makes all clients share their connections to backends. It must
 // come before the first client.
 func (p *Proxy) UseOneWorker() { p.workers = p.workers[:1] }
+
+// UseUp takes that much of the memory for clients, until the function that it returns is called.
+func (p *Proxy) UseUp(bytes int) (undo func()) {
+	w := p.workers[0]
+	account := w.NewAccount(nil)
+	w.Do(func() { account.Add(bytes) })
+	return func() { w.Do(account.Close) }
+}

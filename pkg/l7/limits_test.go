@@ -210,8 +210,17 @@ func TestInterimResponsesAreBounded(t *testing.T) {
 	equal(t, "interim responses", interims, 16)
 }
 
-func TestAClientThatNeverFinishesItsGreetingIsClosed(t *testing.T) {
-	for _, greeting := range []string{"", "PRI", http2.ClientPreface, "GET / HTTP/1.1\r\nHost: a\r\n"} {
+func TestAClientThatNeverFinishesItsGreetingOrAHeadIsClosed(t *testing.T) {
+	const (
+		greeted      = http2.ClientPreface + "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+		openHeaders  = "\x00\x00\x01\x01\x00\x00\x00\x00\x01\x82"
+		continuation = "\x00\x00\x01\x09\x00\x00\x00\x00\x01\x86"
+		request      = "GET / HTTP/1.1\r\nHost: a\r\n"
+	)
+	for _, greeting := range []string{
+		"", "PRI", http2.ClientPreface, request, request + "\r\n" + request,
+		greeted + openHeaders, greeted + openHeaders + continuation, greeted + openHeaders[:2], greeted + openHeaders[:9],
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			proxy := l7.New(l7.Options{})
 			defer proxy.Close()
@@ -223,7 +232,43 @@ func TestAClientThatNeverFinishesItsGreetingIsClosed(t *testing.T) {
 			}()
 			began := time.Now()
 			proxy.Serve("web", conn)
-			equal(t, "the time taken over "+greeting, time.Since(began), 30*time.Second)
+			equal(t, fmt.Sprintf("the time taken over %q", greeting), time.Since(began), 30*time.Second)
 		})
 	}
+}
+
+func TestAHeadThatEndsInTimeLeavesNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		proxy := l7.New(l7.Options{})
+		defer proxy.Close()
+		must(t, proxy.Apply(l7.Config{Services: []l7.Service{{Name: "web"}}}))
+		far, conn := net.Pipe()
+		defer far.Close()
+		go proxy.Serve("web", conn)
+		_, _ = io.WriteString(far, http2.ClientPreface)
+		client := frametest.New(t, far)
+		must(t, client.WriteSettings())
+		for id := uint32(1); id < 9; id += 2 {
+			must(t, client.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: client.Block(frametest.Request("GET", "/")...), EndStream: true}))
+			time.Sleep(20 * time.Second)
+			must(t, far.SetDeadline(time.Time{}))
+			must(t, client.WriteContinuation(id, true, nil))
+			client.WantStatus(id, "404")
+		}
+	})
+}
+
+// Comparing each name with the whole of Connection would take minutes here, and so outlast the connection's deadline.
+func TestALongConnectionHeaderWithManyFields(t *testing.T) {
+	const fields = 80_000
+	r := start(t, h1, h1.pool("p", h1.serve(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Kept", fmt.Sprint(len(r.Header["F0"]), len(r.Header["F1"])))
+	})), func(r *rig) { r.service.Limits.HeaderBytes = 8 << 20 })
+	var names, lines strings.Builder
+	for i := range fields {
+		fmt.Fprintf(&lines, "f%d: 1\r\n", i)
+		fmt.Fprintf(&names, "F%d ,", 2*i+1)
+	}
+	head := readHead(t, r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\nConnection: "+names.String()+"\r\n"+lines.String()+"\r\n"))
+	equal(t, head, strings.Contains(head, "Kept: 1 0"), true)
 }

@@ -46,7 +46,6 @@ var (
 	overBudget   = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "the retry budget is spent"}
 	noBackend    = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend is ready", passing: true}
 	notTaken     = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend took the request", passing: true}
-	noMemory     = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "the buffers are full", passing: true}
 )
 
 func unavailable(cause string) *refusal {

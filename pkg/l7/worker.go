@@ -3,11 +3,10 @@ package l7
 import (
 	"runtime"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
 )
-
-// A worker holds so many bytes for stalled streams, and so many more for replay.
-const maxQueued, maxKept = 64 << 20, 64 << 20
 
 // worker serves a share of the clients, with connections to backends of its own.
 // There is one for each processor. Its loop guards it and all that it serves.
@@ -17,8 +16,10 @@ type worker struct {
 	plan    *plan
 	links   links
 	counts  counts
-	// kept is the memory that request bodies take.
-	kept int
+	// replay is charged for the bodies that are kept only to be sent again.
+	replay *loop.Account
+	// handshakes is shared by all workers.
+	handshakes socket.Handshakes
 
 	clients          map[*client]struct{}
 	watches          map[*watched]struct{}
@@ -26,10 +27,12 @@ type worker struct {
 }
 
 func newWorkers(p *plan, j *journal) []*worker {
+	budget, handshakes := loop.NewBudget(limit.ClientMemory), socket.NewHandshakes(runtime.GOMAXPROCS(0))
 	workers := make([]*worker, runtime.GOMAXPROCS(0))
 	for i := range workers {
+		l := loop.New(budget)
 		workers[i] = &worker{
-			Loop: loop.New(maxQueued), journal: j, plan: p, links: links{}, counts: newCounts(),
+			Loop: l, replay: l.NewAccount(nil), handshakes: handshakes, journal: j, plan: p, links: links{}, counts: newCounts(),
 			clients: map[*client]struct{}{}, watches: map[*watched]struct{}{},
 		}
 	}

@@ -8,8 +8,6 @@ import (
 	"io"
 	"sync"
 
-	"golang.org/x/net/http2"
-
 	"github.com/lbd/lbd/pkg/l7/internal/buffer"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
@@ -40,9 +38,9 @@ type bridge struct {
 	owed         int
 }
 
-func (b *bridge) init(l *loop.Loop, s *socket.Conn) {
+func (b *bridge) init(l *loop.Loop, s *socket.Conn, account *loop.Account) {
 	b.loop, b.socket, b.changed.L, b.peer = l, s, l, stream.Nobody
-	b.queue = l.NewQueue(b)
+	b.queue = account.NewQueue()
 }
 
 // Headers implements [stream.Peer].
@@ -78,12 +76,6 @@ func (b *bridge) Credit(n int) {
 func (b *bridge) Reset(stream.Failure) {
 	b.peer, b.reset = stream.Nobody, true
 	b.changed.Broadcast()
-}
-
-// Shed implements [loop.Shedder].
-func (b *bridge) Shed() {
-	b.socket.Sever()
-	b.Fail(stream.Failure{Code: http2.ErrCodeCancel, Err: loop.ErrShed})
 }
 
 // Fail resets the stream from this side.
@@ -179,7 +171,7 @@ func (b *bridge) receive(from io.Reader, last func(p []byte)) error {
 }
 
 func (b *bridge) window() int {
-	if b.loop.Crowded() {
+	if b.loop.Budget.Crowded() {
 		return smallWindow
 	}
 	return window

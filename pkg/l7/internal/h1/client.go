@@ -106,7 +106,7 @@ func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Pee
 	c.idle.Stop()
 	c.signedIn = c.signedIn || head.Fields.AuthenticateConnection()
 	r := &request{client: c, head: head, bodiless: end || head.Upgrade != ""}
-	r.init(c.loop, c.socket)
+	r.init(c.loop, c.socket, head.Account)
 	r.peer, r.ended = peer, end
 	c.current = r
 	c.loop.Go(r.write)

@@ -17,11 +17,18 @@ import (
 // names that the Trailer header had.
 func fieldsOf(header, announced http.Header) stream.Fields {
 	fields := make(stream.Fields, 0, len(header)+stream.SpareFields)
+	nominated := map[string]bool{}
+	for _, list := range header["Connection"] {
+		for name := range strings.SplitSeq(strings.ToLower(list), ",") {
+			nominated[strings.Trim(name, " \t")] = true
+		}
+	}
+	// A sender must not be able to remove the length that its own body is read by.
+	delete(nominated, "content-length")
+
 	for _, key := range slices.Sorted(maps.Keys(header)) {
 		name := strings.ToLower(key)
-		// A sender must not be able to remove the length that its own body is read by.
-		nominated := name != "content-length" && httpguts.HeaderValuesContainsToken(header["Connection"], name)
-		if nominated || stream.IsHopByHop(name) || !httpguts.ValidHeaderFieldName(name) {
+		if nominated[name] || stream.IsHopByHop(name) || !httpguts.ValidHeaderFieldName(name) {
 			continue
 		}
 		for _, value := range header[key] {

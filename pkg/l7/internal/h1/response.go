@@ -53,6 +53,7 @@ type response struct {
 }
 
 func (s *Server) serveRequest(w http.ResponseWriter, request *http.Request) {
+	s.conn.meter.Stop()
 	head := requestHead(request)
 	switch {
 	case request.ProtoMajor != 1 || head.Target == "":
@@ -64,7 +65,7 @@ func (s *Server) serveRequest(w http.ResponseWriter, request *http.Request) {
 	}
 
 	r := &response{server: s, writer: w, control: http.NewResponseController(w), request: request, head: head}
-	r.init(s.loop, s.conn.Conn)
+	r.init(s.loop, s.conn.Conn, s.limits.Account)
 	r.whole = request.ContentLength == 0 && head.Upgrade == ""
 	s.loop.Do(func() {
 		s.current, r.peer = r, s.handler.Begin(r)

@@ -1,6 +1,7 @@
 package h1
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"log"
@@ -21,6 +22,10 @@ const dismissAfter = time.Second
 
 var errClosed = errors.New("the proxy closed the connection")
 
+// headCost is the most memory that net/http and the core take for a part of a head. They copy each
+// byte a few times, and each line has an entry in a map.
+func headCost(text []byte) int { return 3*len(text) + 160*bytes.Count(text, []byte("\n")) }
+
 // Server is the side of a connection that faces a client. It implements
 // [stream.Downstream].
 type Server struct {
@@ -39,7 +44,7 @@ type Server struct {
 // NewServer takes a connection that has no request under way. net/http's own
 // complaints go to errorLog.
 func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits, errorLog *log.Logger) *Server {
-	conn := &serverConn{Conn: s, closed: make(chan struct{})}
+	conn := &serverConn{Conn: s, closed: make(chan struct{}), meter: limits.Account.NewMeter(headCost)}
 	return &Server{loop: l, conn: conn, handler: handler, limits: limits, errorLog: errorLog}
 }
 
@@ -61,6 +66,9 @@ func (s *Server) Serve() {
 
 func (s *Server) noteState(_ net.Conn, state http.ConnState) {
 	s.loop.Do(func() {
+		if state == http.StateIdle {
+			s.conn.meter.Restart()
+		}
 		s.active = state != http.StateIdle && state != http.StateNew
 		s.armDismissal()
 	})
@@ -93,6 +101,8 @@ func (s *Server) Close() {
 // serverConn is the connection as net/http sees it.
 type serverConn struct {
 	*socket.Conn
+	// meter charges for a head from its first byte until the end of its response.
+	meter     *loop.Meter
 	deaf      atomic.Bool
 	closeOnce sync.Once
 	closed    chan struct{}
@@ -108,7 +118,9 @@ func (c *serverConn) Read(p []byte) (int, error) {
 	if c.deaf.Load() {
 		return 0, io.EOF
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	c.meter.Count(p[:n])
+	return n, err
 }
 
 // Close leaves the closing to [Server.Serve].

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -17,6 +18,8 @@ const (
 	keptFields = 256
 )
 
+var errSlowHead = protocolError{http2.ErrCodeEnhanceYourCalm, "a header block took too long"}
+
 // headerBlock is a HEADERS frame with its CONTINUATIONs.
 type headerBlock struct {
 	limit int // on size
@@ -24,10 +27,18 @@ type headerBlock struct {
 	id            uint32
 	end           bool // of the stream
 	selfDependent bool
+
+	// open means that more fragments are to come. Until the last, they are only kept in encoded:
+	// decoding can make them take forty times the memory.
+	open    bool
+	encoded loop.Queue
+	frames  int
+	// timer ends a client's connection on which a block stays unfinished.
+	timer *loop.Timer
+
 	// fields is reused for the next block. It stops where size passes limit.
-	fields          stream.Fields
-	size            int
-	encoded, frames int
+	fields stream.Fields
+	size   int
 	// lent is the response that fields belong to.
 	lent stream.Head
 }
@@ -37,7 +48,7 @@ func (b *headerBlock) tooLarge() bool { return b.size > b.limit }
 func (c *conn) beginBlock(header http2.FrameHeader, selfDependent bool) {
 	b := &c.block
 	b.id, b.end, b.selfDependent = header.StreamID, header.Flags.Has(http2.FlagHeadersEndStream), selfDependent
-	b.size, b.encoded, b.frames = 0, 0, 0
+	b.size, b.frames = 0, 0
 	c.decoder.SetEmitEnabled(true)
 }
 
@@ -54,23 +65,27 @@ func (c *conn) collect(field stream.Field) {
 
 func (c *conn) receiveFragment(fragment []byte, last bool) error {
 	b := &c.block
-	b.encoded += len(fragment)
+	b.open = !last
 	b.frames++
-	if b.encoded > 2*b.limit+4*maxFrameLen || b.frames > freeFragments+b.encoded/bytesPerFragment {
+	if encoded := b.encoded.Len() + len(fragment); encoded > 2*b.limit+4*maxFrameLen || b.frames > freeFragments+encoded/bytesPerFragment {
 		return protocolError{http2.ErrCodeEnhanceYourCalm, "a header block goes on too long"}
 	}
+	if b.open || b.encoded.Len() > 0 {
+		b.encoded.Append(fragment)
+		fragment = b.encoded.Bytes()
+	}
+	if b.open {
+		return nil
+	}
+
+	defer b.forget()
 	_, err := c.decoder.Write(fragment)
-	if err == nil && last {
+	if b.encoded.Clear(); err == nil {
 		err = c.decoder.Close()
 	}
 	if err != nil {
 		return protocolError{http2.ErrCodeCompression, err.Error()}
 	}
-	if !last {
-		return nil
-	}
-
-	defer b.forget()
 	c.chatter, c.pings = 0, 0
 	if s := c.streams[b.id]; s != nil && s.receivedHead {
 		s.receiveTrailers(b)
@@ -85,6 +100,17 @@ func (b *headerBlock) forget() {
 	if b.fields = b.fields[:0]; cap(b.fields) > keptFields {
 		b.fields = nil
 	}
+}
+
+func (b *headerBlock) stopTimer() {
+	b.timer.Stop()
+	b.timer = nil
+}
+
+// abandon frees a block whose connection has ended.
+func (b *headerBlock) abandon() {
+	b.stopTimer()
+	b.encoded.Clear()
 }
 
 // statusTexts saves an allocation for each response.

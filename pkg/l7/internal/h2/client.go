@@ -76,7 +76,7 @@ func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Pee
 
 	c.lastID += 1 + c.lastID%2
 	c.retired = c.lastID == maxStreamID
-	s := c.newStream(c.lastID)
+	s := c.newStream(c.lastID, head.Account)
 	s.peer, s.offset = peer, c.out.position()
 	s.sentHead, s.sentEnd, s.headOnly = true, end, head.Method == http.MethodHead
 	c.encode(":method", head.Method)

@@ -114,7 +114,7 @@ func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 	c.loop, c.socket, c.role = l, s, r
 	c.framer = http2.NewFramer(&c.out, &c.in)
 	c.framer.SetMaxReadFrameSize(maxFrameLen)
-	c.block.limit = headerBytes
+	c.in.limit, c.block.limit = maxBackendInput, headerBytes
 	c.decoder = hpack.NewDecoder(tableSize, c.collect)
 	c.encoder.limit = tableSize
 	c.out.init(l)
@@ -175,6 +175,7 @@ func (c *conn) close(cause error) {
 	c.socket.BoundStalls(socket.LastStall)
 	c.drained.Signal()
 	c.out.wake()
+	c.block.abandon()
 	c.role.closed(cause)
 
 	for _, s := range c.streams {

@@ -37,7 +37,7 @@ func (s *Stream) Credit(n int) {
 		return
 	}
 	switch {
-	case s.conn.loop.Crowded():
+	case s.conn.loop.Budget.Crowded():
 		s.window = smallWindow
 	case s.owed == 0:
 		s.window = min(growth*s.window, s.conn.maxStreamWindow)
@@ -93,13 +93,13 @@ func (c *conn) moveWindows(window int64) error {
 	return nil
 }
 
-func (c *conn) hasRoom() bool { return c.sendWindow > 0 && len(c.out.buf) < dataRoom }
+func (c *conn) hasRoom() bool { return c.sendWindow > 0 && len(c.out.buf) < c.out.room() }
 
 // sendFrame sends as much of p as one frame can take now, and returns how much.
 // With end, the frame that takes the last of p ends the stream.
 func (s *Stream) sendFrame(p []byte, end bool) int {
 	c := s.conn
-	n := min(int64(len(p)), maxFrameLen, s.sendWindow, c.sendWindow)
+	n := min(int64(min(len(p), maxFrameLen, c.out.room())), s.sendWindow, c.sendWindow)
 	if unread := c.peer.window - s.sendWindow; len(c.streams) > 1 {
 		n = min(n, max(c.sendWindow-c.reserve, smallWindow-unread))
 	}

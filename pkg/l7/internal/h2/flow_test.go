@@ -31,7 +31,7 @@ func (responder) Refused(int, error) {}
 func withServer(t *testing.T, r responder, test func(t *testing.T, s *Server, client *frametest.Peer)) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
-		l := loop.New(1 << 20)
+		l := loop.New(loop.NewBudget(1 << 20))
 		var s *Server
 		l.Do(func() { s = NewServer(l, socket.New(near), r, stream.Limits{HeaderBytes: 1 << 10, Streams: 1000}) })
 		l.Go(s.Serve)
@@ -80,10 +80,7 @@ func TestWindowsGrowUnlessMemoryIsShort(t *testing.T) {
 		if left := window(1); left < maxClientWindow/2 || left > maxClientWindow+1<<10 {
 			t.Errorf("the window is %d", left)
 		}
-		s.loop.Do(func() {
-			hog := s.loop.NewQueue(nil)
-			hog.Append(make([]byte, 1<<20))
-		})
+		s.loop.Do(func() { s.loop.NewAccount(nil).Add(1 << 20) })
 		if left := window(3); left > smallWindow+1<<10 {
 			t.Errorf("the window is %d while memory is short", left)
 		}

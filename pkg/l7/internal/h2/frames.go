@@ -41,10 +41,16 @@ func (c *conn) receiveBatch() bool {
 		if err := c.receiveFrame(); err != nil {
 			c.fail(err)
 		}
+		if c.block.timer != nil && !c.block.open {
+			c.block.stopTimer()
+		}
 		// Heads and control frames have no window to hold back a client that does not read.
 		for c.server && !c.ended && len(c.out.buf) >= congested {
 			c.drained.Wait()
 		}
+	}
+	if c.server && !c.ended && c.block.timer == nil && (c.block.open || c.in.mayBeginHead()) {
+		c.block.timer = c.loop.After(stream.GreetingTimeout, func() { c.fail(errSlowHead) })
 	}
 	return !c.ended
 }
@@ -182,13 +188,14 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 	if f.NumSettings() > maxSettings {
 		return protocolError{http2.ErrCodeEnhanceYourCalm, "too many settings"}
 	}
+	window := c.peer.window
 	err := f.ForeachSetting(func(setting http2.Setting) error {
 		if err := setting.Valid(); err != nil {
 			return c.blame(err)
 		}
 		switch setting.ID {
 		case http2.SettingInitialWindowSize:
-			return c.moveWindows(int64(setting.Val))
+			window = int64(setting.Val)
 		case http2.SettingHeaderTableSize:
 			c.encoder.resize(setting.Val)
 		case http2.SettingMaxConcurrentStreams:
@@ -199,6 +206,9 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 		}
 		return nil
 	})
+	if err == nil && window != c.peer.window {
+		err = c.moveWindows(window)
+	}
 	if err != nil {
 		return err
 	}

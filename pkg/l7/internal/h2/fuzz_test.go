@@ -113,7 +113,13 @@ func (a *auditor) Reset(stream.Failure) {
 type audit struct {
 	t        *testing.T
 	loop     *loop.Loop
+	account  *loop.Account
 	auditors []*auditor
+}
+
+func newAudit(t *testing.T) *audit {
+	l := loop.New(loop.NewBudget(loop.Allowance))
+	return &audit{t: t, loop: l, account: l.NewAccount(nil)}
 }
 
 func (a *audit) Begin(client stream.Peer) stream.Peer {
@@ -125,7 +131,7 @@ func (a *audit) Ready(conn stream.Upstream) {
 	for len(a.auditors) < 4 && conn.Available() {
 		get := len(a.auditors)%2 == 0
 		peer := a.Begin(stream.Nobody).(*auditor)
-		up, err := conn.Open(peer, &stream.Head{Method: "POST", Target: "/"}, get)
+		up, err := conn.Open(peer, &stream.Head{Method: "POST", Target: "/", Account: a.account}, get)
 		if peer.reset = err != nil; err == nil && !get {
 			up.Data(make([]byte, 70_000), true)
 		}
@@ -140,8 +146,8 @@ func (a *audit) conclude(out []byte) {
 	if i := slices.IndexFunc(a.auditors, func(a *auditor) bool { return !a.ended && !a.reset }); i >= 0 {
 		a.t.Errorf("stream %d was left open", i)
 	}
-	if a.loop.Queued() != 0 {
-		a.t.Errorf("%d bytes were left queued", a.loop.Queued())
+	if a.account.Held() != 0 {
+		a.t.Errorf("%d bytes were left charged", a.account.Held())
 	}
 	framer := http2.NewFramer(nil, bytes.NewReader(out))
 	framer.SetMaxReadFrameSize(maxFrameLen)
@@ -202,11 +208,11 @@ func FuzzServer(f *testing.F) {
 			_ = p.WritePing(true, goAwayPing)
 		})
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
-		a := &audit{t: t, loop: loop.New(512)}
+		a := newAudit(t)
 		conn := &tape{in: append([]byte(http2.ClientPreface), in...), piece: 1 + 8*int(piece)}
 		var server *Server
 		a.loop.Do(func() {
-			server = NewServer(a.loop, socket.New(conn), a, stream.Limits{HeaderBytes: 1 << 10, Streams: 4})
+			server = NewServer(a.loop, socket.New(conn), a, stream.Limits{HeaderBytes: 1 << 10, Streams: 4, Account: a.account})
 			if piece%4 == 0 {
 				server.GoAway()
 			}
@@ -231,7 +237,7 @@ func FuzzClient(f *testing.F) {
 		},
 		control)
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
-		a := &audit{t: t, loop: loop.New(50 << 10)}
+		a := newAudit(t)
 		conn := &tape{in: in, piece: 1 + 8*int(piece)}
 		var client *Client
 		a.loop.Do(func() { client = NewClient(a.loop, socket.New(conn), a, "http") })

@@ -15,6 +15,8 @@ const (
 	// dataRoom is how full the output may be for DATA to be added. The rest waits
 	// in its stream, where it holds up no other.
 	dataRoom = 112 << 10
+	// smallRoom takes its place for a client while memory is short, and bounds each frame too.
+	smallRoom = 7 << 10
 	// congested is how full it may be for new streams to be taken on. Only a peer
 	// that does not read lets it get there.
 	congested = 1 << 20
@@ -28,6 +30,9 @@ type output struct {
 	taken int64
 	// usual is the size of the last batch, which the next is likely to have too.
 	usual int
+	// account is charged for buf, and for the batch that is being written. A backend's connection has none.
+	account *loop.Account
+	writing loop.Charge
 
 	awake  bool
 	alarm  chan struct{}
@@ -48,11 +53,24 @@ func (o *output) wake() {
 }
 
 func (o *output) reserve(n int) {
+	if len(o.buf)+n <= cap(o.buf) {
+		return
+	}
 	if o.buf == nil {
 		n = max(n, o.usual)
 		o.wake()
 	}
+	before := cap(o.buf)
 	o.buf = buffer.Grow(o.buf, n)
+	o.account.Add(cap(o.buf) - before)
+}
+
+// room is how full the output may be for DATA to be added.
+func (o *output) room() int {
+	if o.account != nil && o.loop.Budget.Crowded() {
+		return smallRoom
+	}
+	return dataRoom
 }
 
 // Write serves the framer.
@@ -104,12 +122,14 @@ func (c *conn) takeBatch() (batch []byte, ended bool) {
 
 	o := &c.out
 	batch, o.buf = o.buf, nil
+	o.account.Add(-cap(batch))
+	o.writing.Set(o.account, cap(batch))
 	if batch == nil {
 		o.awake = false
 		return nil, c.ended
 	}
 	o.taken += int64(len(batch))
-	o.usual = min(len(batch), dataRoom)
+	o.usual = min(len(batch), o.room())
 	if len(batch) >= congested {
 		c.drained.Signal()
 	}

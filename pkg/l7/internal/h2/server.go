@@ -57,6 +57,7 @@ func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stre
 	server := &Server{handler: handler, limits: limits, finalID: maxStreamID, wasteLimit: rate.NewLimiter(wasteRate, burst)}
 	server.init(l, s, server, limits.HeaderBytes)
 	server.server, server.firstStreamWindow, server.maxStreamWindow = true, initialWindow, maxClientWindow
+	server.in.limit, server.out.account, server.block.encoded = maxClientInput, limits.Account, limits.Account.NewQueue()
 	_ = s.SetDeadline(time.Now().Add(stream.GreetingTimeout))
 	server.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(limits.Streams)})
 	return server
@@ -93,7 +94,7 @@ func (s *Server) receiveHead(block *headerBlock) error {
 	s.lastID = block.id
 
 	full := len(s.streams) >= s.limits.Streams || s.headBytes > max(pendingHeads*s.limits.HeaderBytes, minPendingBytes)
-	request := s.newStream(block.id)
+	request := s.newStream(block.id, s.limits.Account)
 	request.receivedHead, request.receivedEnd = true, block.end
 	head, err := block.request()
 	switch {

@@ -39,12 +39,11 @@ type Stream struct {
 	offset int64
 }
 
-func (c *conn) newStream(id uint32) *Stream {
+func (c *conn) newStream(id uint32, account *loop.Account) *Stream {
 	s := &Stream{
-		conn: c, id: id, peer: stream.Nobody, expected: stream.UnknownLength,
+		conn: c, id: id, peer: stream.Nobody, expected: stream.UnknownLength, queue: account.NewQueue(),
 		sendWindow: c.peer.window, window: c.firstStreamWindow, granted: c.firstStreamWindow,
 	}
-	s.queue = c.loop.NewQueue(s)
 	c.streams[id] = s
 	return s
 }
@@ -125,11 +124,6 @@ func (s *Stream) sendEnding() {
 	if s.closeIfEnded(); s.resetting && !s.closed {
 		s.abort(s.resetCode)
 	}
-}
-
-// Shed implements [loop.Shedder].
-func (s *Stream) Shed() {
-	s.abort(http2.ErrCodeEnhanceYourCalm).Reset(stream.Failure{Code: http2.ErrCodeCancel, Err: loop.ErrShed})
 }
 
 // receiveData takes a frame's data. Its padding counts against the window too.

@@ -30,7 +30,7 @@ type watched struct {
 func withClient(t *testing.T, endStream bool, test func(t *testing.T, w watched)) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
-		l, w := loop.New(1<<20), watched{began: time.Now()}
+		l, w := loop.New(loop.NewBudget(1<<20)), watched{began: time.Now()}
 		l.Do(func() { w.Client = NewClient(l, socket.New(near), indifferent{}, "http") })
 		l.Go(w.Serve)
 		defer l.Wait()

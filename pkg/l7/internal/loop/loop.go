@@ -6,28 +6,32 @@
 package loop
 
 import (
-	"container/list"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // Loop is a lock, and what goes with it. Only Lock, Do, Go and Wait may be called
 // without holding it.
 type Loop struct {
+	// Budget is shared with other loops.
+	Budget *Budget
+
 	mu         sync.Mutex
 	now        time.Time
 	later      []func()
 	goroutines sync.WaitGroup
-
-	// queues holds each *Queue with content, the longest stalled first.
-	queues            list.List
-	queued, maxQueued int
+	// posted holds what other loops have left for the end of a turn, the latest first.
+	posted atomic.Pointer[task]
 }
 
-// New returns a Loop that sheds stalled streams while its queues take over maxQueued bytes.
-func New(maxQueued int) *Loop {
-	return &Loop{maxQueued: maxQueued}
+type task struct {
+	run  func()
+	next *task
 }
+
+// New returns a Loop whose accounts count against the budget.
+func New(budget *Budget) *Loop { return &Loop{Budget: budget} }
 
 // Lock waits for the loop's turn.
 func (l *Loop) Lock() {
@@ -37,7 +41,11 @@ func (l *Loop) Lock() {
 
 // Unlock does what was left for later, and ends the turn.
 func (l *Loop) Unlock() {
-	l.shed()
+	if l.posted.Load() != nil {
+		for t := l.posted.Swap(nil); t != nil; t = t.next {
+			t.run()
+		}
+	}
 	for i := 0; i < len(l.later); i++ {
 		l.later[i]()
 		l.later[i] = nil
@@ -56,6 +64,18 @@ func (l *Loop) Do(f func()) {
 // Later runs f at the end of this turn.
 func (l *Loop) Later(f func()) {
 	l.later = append(l.later, f)
+}
+
+// post runs f at the end of the turn that is under way, or else of a new one. It needs no lock. Unlike
+// Do, it does not wait behind the turns that are due, each of which may take more memory.
+func (l *Loop) post(f func()) {
+	t := &task{run: f, next: l.posted.Load()}
+	for !l.posted.CompareAndSwap(t.next, t) {
+		t.next = l.posted.Load()
+	}
+	if t.next == nil {
+		go l.Do(func() {})
+	}
 }
 
 // Now is the time, which stands still during a turn.

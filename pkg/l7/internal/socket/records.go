@@ -35,7 +35,7 @@ func (c *Conn) WriteBatch(p []byte) error {
 		_, err := c.Write(p)
 		return err
 	}
-	c.records.begin()
+	c.records.begin(len(p))
 	_, err := c.Write(p)
 	return cmp.Or(c.records.end(), err)
 }
@@ -56,10 +56,11 @@ func (r *records) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (r *records) begin() {
+func (r *records) begin(size int) {
+	const overhead = 1 << 10 // for the records' headers and tags
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.gathered = buffer.Get(maxGathered)
+	r.gathered = buffer.Get(min(size+overhead, maxGathered))
 }
 
 func (r *records) end() error {

@@ -3,6 +3,8 @@ package stream
 import (
 	"errors"
 	"time"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
 // Handler is the core's side of a client connection.
@@ -64,11 +66,13 @@ var ErrHeadTooLarge = errors.New("the headers are larger than the backend allows
 type Limits struct {
 	HeaderBytes int
 	Streams     int
+	// Account is charged for all that the connection holds beyond its fixed buffers.
+	Account *loop.Account
 }
 
 const (
 	// GreetingTimeout is how long a client may take over a handshake, a preface, or
-	// the head of an HTTP/1.1 request.
+	// a request's head.
 	GreetingTimeout = 30 * time.Second
 	// UpstreamIdleTimeout is how long an unused connection to a backend is kept.
 	UpstreamIdleTimeout = 90 * time.Second

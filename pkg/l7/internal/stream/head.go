@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
 // UnknownLength is the [Head.Length] of a message without a content-length.
@@ -26,6 +28,8 @@ type Head struct {
 	Length int64
 	// Framed means that trailers may follow although Length is known, as in HTTP/2.
 	Framed bool
+	// Account is charged for the part of a request's body that waits for the backend.
+	Account *loop.Account
 }
 
 // Clone returns a copy with fields of its own.

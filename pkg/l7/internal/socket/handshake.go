@@ -1,0 +1,88 @@
+package socket
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"sync"
+	"time"
+)
+
+// maxTurn is how long a handshake may keep its slot. Only a callback that waits takes so long, such
+// as one that orders a certificate.
+const maxTurn = 250 * time.Millisecond
+
+// Handshakes bounds how many TLS handshakes compute at once. A signature takes a millisecond or
+// more, and without a bound every open connection would wait behind all that are due.
+type Handshakes chan struct{}
+
+// NewHandshakes leaves a quarter of the processors to other work, unless there is only one.
+func NewHandshakes(processors int) Handshakes { return make(Handshakes, max(processors*3/4, 1)) }
+
+// Accept shakes hands as a server, and puts TLS in c.Conn. It gives up when ctx ends. Each read is
+// shown to onRead.
+func (h Handshakes) Accept(ctx context.Context, c *Conn, config *tls.Config, onRead func([]byte)) (*tls.Conn, error) {
+	queued := &queuedConn{Conn: c.ForTLS(), ctx: ctx, slots: h, onRead: onRead, release: func() {}}
+	secure := tls.Server(queued, config)
+	c.Conn = secure
+	err := secure.Handshake()
+	queued.release()
+	*queued = queuedConn{Conn: queued.Conn}
+	return secure, err
+}
+
+// Run calls f in a slot, for work that goes with a handshake.
+func (h Handshakes) Run(ctx context.Context, f func()) error {
+	release, err := h.acquire(ctx)
+	if err == nil {
+		defer release()
+		f()
+	}
+	return err
+}
+
+func (h Handshakes) acquire(ctx context.Context) (release func(), err error) {
+	select {
+	case h <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}, ctx.Err()
+	}
+	free := sync.OnceFunc(func() { <-h })
+	overdue := time.AfterFunc(maxTurn, free)
+	return func() {
+		overdue.Stop()
+		free()
+	}, nil
+}
+
+// queuedConn holds a slot from each read of a handshake until the next read or write, so a client that
+// stalls holds none. After the handshake it only passes calls on.
+type queuedConn struct {
+	net.Conn
+	ctx     context.Context
+	slots   Handshakes
+	onRead  func([]byte)
+	release func()
+}
+
+func (c *queuedConn) Read(p []byte) (n int, err error) {
+	if c.slots == nil {
+		return c.Conn.Read(p)
+	}
+	c.release()
+	if n, err = c.Conn.Read(p); err != nil {
+		return n, err
+	}
+	c.onRead(p[:n])
+	if c.release, err = c.slots.acquire(c.ctx); err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (c *queuedConn) Write(p []byte) (int, error) {
+	if c.slots != nil {
+		c.release()
+	}
+	return c.Conn.Write(p)
+}

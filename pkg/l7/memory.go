@@ -1,0 +1,38 @@
+package l7
+
+import (
+	"errors"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+const (
+	// requestCost is what an exchange and its streams take, beside the head.
+	requestCost = 1 << 10
+	// fieldCost is what a field takes beyond the size that HTTP/2 gives it, in a slice with room to spare.
+	fieldCost = 24
+)
+
+var errShed = errors.New("the memory for clients is used up, and this client held the most")
+
+// handshakeCost is what crypto/tls keeps of a part of a handshake, for as long as the connection lasts.
+func handshakeCost(read []byte) int { return 3 * len(read) }
+
+// hold charges the client for a request's head or trailers, which have that size and these fields.
+func (x *exchange) hold(size int, fields stream.Fields) {
+	bytes := size + fieldCost*len(fields)
+	x.held += bytes
+	x.client.account.Add(bytes)
+}
+
+func (x *exchange) releaseHeads() {
+	x.client.account.Add(-x.held)
+	x.held = 0
+}
+
+// shed closes a client that gives way at the bound on memory.
+func (c *client) shed() {
+	c.worker.counts.shed[c.service.Name]++
+	c.worker.journal.refused(c, errShed)
+	c.close()
+}
