@@ -1,6 +1,9 @@
 package loop
 
-import "sync/atomic"
+import (
+	"runtime"
+	"sync/atomic"
+)
 
 // Meter charges an account for what a library keeps of the bytes that it reads, as net/http does of
 // a head and crypto/tls of a handshake. Only Restart needs the lock.
@@ -21,6 +24,8 @@ func (m *Meter) Count(read []byte) {
 		return
 	}
 	m.account.loop.Do(func() { m.charge.Set(m.account, int(m.total.Load())) })
+	// A client that was shed frees such memory only when its goroutine runs, so this one must not run ahead.
+	runtime.Gosched()
 }
 
 // Stop has further reads ignored. The charge stays.

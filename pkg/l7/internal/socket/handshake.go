@@ -12,12 +12,15 @@ import (
 // as one that orders a certificate.
 const maxTurn = 250 * time.Millisecond
 
-// Handshakes bounds how many TLS handshakes compute at once. A signature takes a millisecond or
-// more, and without a bound every open connection would wait behind all that are due.
+// Handshakes has TLS handshakes compute in turns, each after the open connections that are ready. A
+// signature takes a millisecond or more, and those would otherwise wait behind all that are due.
 type Handshakes chan struct{}
 
-// NewHandshakes leaves a quarter of the processors to other work, unless there is only one.
-func NewHandshakes(processors int) Handshakes { return make(Handshakes, max(processors*3/4, 1)) }
+// NewHandshakes returns a slot for each processor.
+func NewHandshakes(processors int) Handshakes {
+	pollEvent() // now, before descriptors can run short
+	return make(Handshakes, processors)
+}
 
 // Accept shakes hands as a server, and puts TLS in c.Conn. It gives up when ctx ends. Each read is
 // shown to onRead.
@@ -48,6 +51,7 @@ func (h Handshakes) acquire(ctx context.Context) (release func(), err error) {
 		return func() {}, ctx.Err()
 	}
 	free := sync.OnceFunc(func() { <-h })
+	awaitPoll()
 	overdue := time.AfterFunc(maxTurn, free)
 	return func() {
 		overdue.Stop()

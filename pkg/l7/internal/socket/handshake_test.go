@@ -15,7 +15,7 @@ import (
 func TestHandshakesTakeTurnsAndAStalledClientHoldsNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const clients, signing = 12, 10 * time.Millisecond
-		handshakes := NewHandshakes(4)
+		handshakes := NewHandshakes(3)
 		var served atomic.Int32
 		config := &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			time.Sleep(signing)
