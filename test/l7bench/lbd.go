@@ -15,9 +15,11 @@ func (s *site) configureLBD(px *proxy) (args []string, err error) {
 	front, back := "", "protocol: h2"
 	switch px.wire {
 	case cleartext:
-	case secure:
+	case secure, terminated:
 		front = fmt.Sprintf(", tls: {certificates: [{certFile: %q, keyFile: %q}]}", s.certificate.CertFile, s.certificate.KeyFile)
-		back += fmt.Sprintf(", tls: {caFile: %q}", s.authority.CertFile)
+		if px.wire == secure {
+			back += fmt.Sprintf(", tls: {caFile: %q}", s.authority.CertFile)
+		}
 	case http1:
 		back = "protocol: http1"
 	}

@@ -25,7 +25,7 @@ func (s *site) startBackend(w wire, replies ...reply) (backend server, err error
 	}
 	args := []string{"nghttpd", "--htdocs", s.dir, "--address", backend.address.Addr().String(), fmt.Sprint(backend.address.Port())}
 	switch w {
-	case cleartext:
+	case cleartext, terminated:
 		args = append(args, "--no-tls")
 	case secure:
 		args = append(args, s.certificate.KeyFile, s.certificate.CertFile)
@@ -46,7 +46,7 @@ func (s *site) send(w work, requests int, to netip.AddrPort) (rate float64, err 
 	var options []string
 	switch w.wire {
 	case cleartext:
-	case secure:
+	case secure, terminated:
 		scheme, protocol, options = "https", "Application protocol: h2\n", []string{"--tls13-ciphers", cipher}
 	case http1:
 		protocol, options = "Application protocol: http/1.1\n", []string{"--h1"}

@@ -15,9 +15,9 @@ type samples map[subject][]time.Duration
 // result is what was measured of a work.
 type result struct {
 	work
-	// samples holds the CPU time per request, or if the work is paced the latency.
+	// samples holds the CPU time per request, or a latency.
 	samples samples
-	// top is each proxy's requests a second, if the work is paced.
+	// top is each proxy's requests or handshakes a second, beside a latency.
 	top map[subject]float64
 }
 
@@ -32,14 +32,24 @@ func (p plan) measure(w work, subjects []subject) (r result, err error) {
 	if err != nil {
 		return r, err
 	}
+	if w.metric == latencyAmidHandshakes {
+		if err := s.useRSA(); err != nil {
+			return r, err
+		}
+		subjects = slices.DeleteFunc(slices.Clone(subjects), subject.slow)
+	}
 	running := make([]*proxy, len(subjects))
 	for i, sub := range subjects {
 		if running[i], err = s.startProxy(sub, w, backend.address); err != nil {
 			return r, err
 		}
 	}
-	if w.paced {
+	switch w.metric {
+	case pacedLatency:
 		return s.measureLatency(w, running, backend)
+	case latencyAmidHandshakes:
+		return s.measureHandshakes(w, running)
+	case cpuTime:
 	}
 	costs, err := s.interleave(running, func(px *proxy, usual int) (time.Duration, error) {
 		requests := w.requests(px.subject, usual)

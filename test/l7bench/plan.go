@@ -33,9 +33,9 @@ func (p plan) checkPrograms() (err error) {
 	}
 	if p.rounds > 0 {
 		need("haproxy", "install Debian's haproxy, and put /usr/sbin on PATH")
-		need("h2load", "install Debian's nghttp2-client")
-		need("nghttpd", "install Debian's nghttp2-server, and put /usr/sbin on PATH")
 	}
+	need("h2load", "install Debian's nghttp2-client")
+	need("nghttpd", "install Debian's nghttp2-server, and put /usr/sbin on PATH")
 	return err
 }
 
@@ -82,6 +82,13 @@ func (p plan) run() (r *report, err error) {
 	if p.streams > 0 {
 		if r.memory, err = p.measureMemory(); err != nil {
 			return nil, fmt.Errorf("idle streams: %w", err)
+		}
+		for _, f := range floods {
+			peak, err := p.peakUnder(f)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", f.name, err)
+			}
+			r.peaks = append(r.peaks, peak)
 		}
 	}
 	return r, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,7 +39,7 @@ func TestEveryProxyIsMeasuredUnderEveryLoad(t *testing.T) {
 	}
 	for _, result := range r.results {
 		for _, sub := range r.subjects {
-			if top := result.top[sub]; top > 0 && top < result.pace() {
+			if top := result.top[sub]; result.metric == pacedLatency && top < result.pace() || result.metric == latencyAmidHandshakes && sub.slow() {
 				continue
 			}
 			if samples := result.samples[sub]; len(samples) != 1 || samples[0] <= 0 {
@@ -48,6 +49,9 @@ func TestEveryProxyIsMeasuredUnderEveryLoad(t *testing.T) {
 	}
 	if r.memory.before <= 0 || r.memory.after <= r.memory.before {
 		t.Errorf("memory is %+v, want growth", r.memory)
+	}
+	if len(r.peaks) != len(floods) || slices.Min(r.peaks) <= r.memory.before {
+		t.Errorf("the peaks are %v, want one for each flood, above %d", r.peaks, r.memory.before)
 	}
 }
 

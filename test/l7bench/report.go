@@ -18,18 +18,25 @@ type report struct {
 	subjects, missing []subject
 	results           []result
 	memory            growth
+	// peaks holds the resident bytes under each of floods, or is empty.
+	peaks []int
 }
 
 func (r *report) String() string {
 	var parts []string
-	costs := slices.DeleteFunc(slices.Clone(r.results), func(result result) bool { return result.paced })
+	costs := slices.DeleteFunc(slices.Clone(r.results), func(result result) bool { return result.metric != cpuTime })
 	if len(costs) > 0 {
 		parts = append(parts, fmt.Sprintf("Proxy CPU: the median (and range) of %d rounds.\n", r.rounds), r.costTable(costs))
 	}
 	for _, result := range r.results {
-		if result.paced {
+		switch result.metric {
+		case pacedLatency:
 			parts = append(parts, fmt.Sprintf("Latency at %.0f requests a second, which is half of HAProxy's top rate: the median (and range) of %d rounds.\n",
-				result.pace(), r.rounds), r.latencyTable(result))
+				result.pace(), r.rounds), latencyTable(result, slices.Concat(r.subjects, []subject{direct}), "Top rate, requests a second"))
+		case latencyAmidHandshakes:
+			parts = append(parts, fmt.Sprintf("Latency of established clients while %d others do RSA handshakes: the median (and range) of %d rounds.\n",
+				handshakers, r.rounds), latencyTable(result, slices.DeleteFunc(slices.Clone(r.subjects), subject.slow), "Handshakes a second, at best"))
+		case cpuTime:
 		}
 	}
 	if len(r.results) > 0 {
@@ -41,6 +48,13 @@ func (r *report) String() string {
 		kib := float64(r.memory.after-r.memory.before) / 1024 / float64(r.streams)
 		parts = append(parts, fmt.Sprintf("With %d idle streams, lbd grows from %d to %d MiB: %.2f KiB a stream (%s).\n",
 			r.streams, r.memory.before>>20, r.memory.after>>20, kib, gauge.Judge(kib, streamGoalKiB)))
+	}
+	if len(r.peaks) > 0 {
+		rows := "| Heads that never end | Peak memory, MiB |\n|---|--:|\n"
+		for i, peak := range r.peaks {
+			rows += fmt.Sprintf("| %s | %d (%s) |\n", floods[i].name, peak>>20, gauge.Judge(float64(peak>>20), floodGoalMiB))
+		}
+		parts = append(parts, rows)
 	}
 	return strings.Join(parts, "\n")
 }
@@ -57,9 +71,9 @@ func (r *report) costTable(results []result) string {
 	return t.String()
 }
 
-func (r *report) latencyTable(result result) string {
-	t := newTable(slices.Concat(r.subjects, []subject{direct}))
-	t.row("Top rate, requests a second", fmt.Sprintf("%.2f", result.top[lbd]/result.top[haproxy]), func(sub subject) string {
+func latencyTable(result result, columns []subject, rate string) string {
+	t := newTable(columns)
+	t.row(rate, fmt.Sprintf("%.2f", result.top[lbd]/result.top[haproxy]), func(sub subject) string {
 		if sub == direct {
 			return ""
 		}

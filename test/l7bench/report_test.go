@@ -17,7 +17,7 @@ func TestReportJudgesMediansAgainstTheGoals(t *testing.T) {
 			{work: work{name: "Small", reply: small, goal: 1}, samples: samples{lbd: {90 * us, 14 * us, 13 * us}, haproxy: {10 * us, 9 * us, 11 * us}, caddy: {100 * us}}},
 			{work: work{name: "Large", reply: large}, samples: samples{lbd: {3000 * us}, haproxy: {2000 * us}, caddy: {6000 * us}}},
 			{
-				work:    work{name: "p99", goal: 1.2, paced: true},
+				work:    work{name: "p99", goal: 1.2, metric: pacedLatency},
 				samples: samples{lbd: {550 * us}, haproxy: {500 * us}, direct: {200 * us}},
 				top:     map[subject]float64{lbd: 900, haproxy: 1000, caddy: 100},
 			},

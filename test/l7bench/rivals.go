@@ -19,13 +19,16 @@ func (s *site) configureHAProxy(px *proxy) (args []string, err error) {
 	switch px.wire {
 	case cleartext:
 		front, back = "proto h2", "proto h2"
-	case secure:
+	case secure, terminated:
 		pair, err := s.write("haproxy.pem", slices.Concat(s.certificate.CertPEM, s.certificate.KeyPEM))
 		if err != nil {
 			return nil, err
 		}
 		both := "ssl alpn h2 ciphersuites " + cipher
 		front, back = fmt.Sprintf("%s crt %q", both, pair), fmt.Sprintf("%s ca-file %q", both, s.authority.CertFile)
+		if px.wire == terminated {
+			back = "proto h2"
+		}
 	case http1:
 	}
 	var tuning string
@@ -40,7 +43,7 @@ func (s *site) configureHAProxy(px *proxy) (args []string, err error) {
 func (s *site) haproxyCommand(file, tuning string, lines ...string) (args []string, err error) {
 	path, err := s.write(file, fmt.Appendf(nil, `global
   nbthread 1
-  maxconn 400
+  maxconn 1200
   %s
 listen bench
   mode http

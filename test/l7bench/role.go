@@ -12,6 +12,7 @@ type role string
 const (
 	reverseProxyRole role = "as-reverse-proxy"
 	pacerRole        role = "as-pacer"
+	handshakerRole   role = "as-handshakers"
 )
 
 // self is the command that runs this program in a role.
@@ -27,6 +28,8 @@ func playRoleIfAsked() {
 		err = runReverseProxy(a[1], a[2], a[3], a[4], a[5])
 	case len(a) == 4 && role(a[0]) == pacerRole:
 		err = runPacer(a[1], a[2], a[3])
+	case len(a) == 2 && role(a[0]) == handshakerRole:
+		err = runHandshakers(a[1])
 	default:
 		return
 	}

@@ -2,13 +2,14 @@ package main
 
 import "github.com/lbd/lbd/test/internal/gauge"
 
-// wire is what is spoken on both sides of a proxy.
+// wire is what is spoken on the two sides of a proxy.
 type wire int
 
 const (
 	cleartext wire = iota // HTTP/2 with prior knowledge
 	secure                // HTTP/2 in TLS 1.3
 	http1
+	terminated // as secure towards the client, and as cleartext towards the backend
 )
 
 // reply is a file that the backend serves.
@@ -29,10 +30,20 @@ type work struct {
 	load  gauge.Load
 	reply reply
 	// goal is the most that lbd may take, as a multiple of what HAProxy takes; 0 for none.
-	goal float64
-	// paced means that latency is measured, at half of the rate that HAProxy reaches under load.
-	paced bool
+	goal   float64
+	metric metric
 }
+
+// metric is what a work's samples are of.
+type metric int
+
+const (
+	cpuTime metric = iota
+	// pacedLatency is measured at half of the rate that HAProxy reaches under the load.
+	pacedLatency
+	// latencyAmidHandshakes is that of established clients.
+	latencyAmidHandshakes
+)
 
 var (
 	multiplexed = gauge.Load{Connections: 16, Streams: 16}
@@ -47,7 +58,8 @@ var (
 		{name: "HTTP/1.1, 64 × 1", wire: http1, load: separate, reply: small},
 		{name: "100 MiB", wire: cleartext, load: single, reply: large, goal: 1.5},
 		{name: "100 MiB, TLS", wire: secure, load: single, reply: large, goal: 1.5},
-		{name: "p99 latency", wire: cleartext, load: multiplexed, reply: small, goal: 1.2, paced: true},
+		{name: "p99 latency", wire: cleartext, load: multiplexed, reply: small, goal: 1.2, metric: pacedLatency},
+		{name: "p99 amid handshakes", wire: terminated, load: single, reply: small, goal: 2, metric: latencyAmidHandshakes},
 	}
 )
 

@@ -76,3 +76,15 @@ func Resident(pid int) (int, error) {
 	_, err = fmt.Sscan(string(statm), &size, &pages)
 	return pages * os.Getpagesize(), err
 }
+
+// PeakResident is the highest RSS that a process has had, in bytes.
+func PeakResident(pid int) (int, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int
+	_, err = fmt.Sscan(rest, &kib)
+	return kib << 10, err
+}
