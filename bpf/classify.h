@@ -97,6 +97,15 @@ INLINE bool is_for_host(void *context, const struct frontend *frontend, const st
 	return selection_of(frontend->id) && returns_cookie(context, packet);
 }
 
+// may_have_copy reports whether another node may yet send the flow of a packet that has none here.
+// A selected connection has ended with its socket, unless it passed through. It then opened while
+// that node's lbd was stopped, so its copy comes in a first round.
+INLINE bool may_have_copy(const struct frontend *frontend, const struct packet *packet)
+{
+	return (frontend->passthrough && is_first_round()) ||
+	       !is_selected(frontend->id, &packet->tuple);
+}
+
 // without_flow plans a client's packet that has no flow and cannot open one.
 INLINE enum action without_flow(struct frame frame, const struct frontend *frontend,
 				const struct packet *packet, struct plan *plan)
@@ -113,9 +122,7 @@ INLINE enum action without_flow(struct frame frame, const struct frontend *front
 
 	enum drop reason = packet->kind == PACKET_LATER_FRAGMENT ? DROP_FRAGMENT : DROP_NO_FLOW;
 	enum action action = by_hash_alone(frontend, packet, plan, reason);
-	// Another node may yet have the flow, but a selected connection has ended with its socket.
-	if (action == ACTION_REFUSE && !is_selected(frontend->id, &packet->tuple) &&
-	    awaits_copy(packet))
+	if (action == ACTION_REFUSE && may_have_copy(frontend, packet) && awaits_copy(packet))
 		return ACTION_DROP;
 	return action;
 }

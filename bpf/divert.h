@@ -26,10 +26,18 @@ GLOBAL bool is_selected(__u32 frontend, const struct tuple *tuple)
 	return percent && scale(hash >> 32, 100) < *percent;
 }
 
+// passes_through reports whether a frontend's selection is suspended for want of an lbd process.
+INLINE bool passes_through(const struct frontend *frontend)
+{
+	return frontend->passthrough && !has_relay(frontend->id);
+}
+
 // diverts reports whether a SYN that has no flow is for lbd's socket. It may repeat one that an
 // earlier selection sent there.
 INLINE bool diverts(void *context, const struct frontend *frontend, const struct tuple *tuple)
 {
-	return selection_of(frontend->id) && (is_selected(frontend->id, tuple) ||
-					      host_socket(context, tuple) == SOCKET_CONNECTION);
+	if (!selection_of(frontend->id))
+		return false;
+	return (is_selected(frontend->id, tuple) && !passes_through(frontend)) ||
+	       host_socket(context, tuple) == SOCKET_CONNECTION;
 }

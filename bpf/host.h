@@ -2,6 +2,7 @@
 // Asking the node's own stack about its sockets.
 #pragma once
 
+#include "layout.h"
 #include "parse.h"
 
 enum host_socket {
@@ -48,6 +49,17 @@ OUTLINE enum host_socket host_socket(void *context, const struct tuple *tuple)
 	if (state == BPF_TCP_LISTEN)
 		return SOCKET_LISTENER;
 	return state == BPF_TCP_TIME_WAIT ? SOCKET_TIME_WAIT : SOCKET_CONNECTION;
+}
+
+// has_relay reports whether an lbd process has a socket for a frontend. The kernel takes a socket
+// out of the map as it closes, however its process ends.
+GLOBAL bool has_relay(__u32 frontend)
+{
+	struct bpf_sock *relay = bpf_map_lookup_elem(&relays, &frontend);
+	if (!relay)
+		return false;
+	bpf_sk_release(relay);
+	return true;
 }
 
 // returns_cookie reports whether a packet ends a handshake that a listener answered with a SYN

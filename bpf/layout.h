@@ -52,7 +52,8 @@ enum ticks {
 struct frontend {
 	union addr addr;
 	__be16 port;
-	__u8 protocol; // 0 in an unused record
+	__u8 protocol;	  // 0 in an unused record
+	bool passthrough; // selected connections go to the targets while there is no relay socket
 	__u16 id;
 	bool least_conn;
 	bool stateless; // hashing alone can forward: maglev without NAT

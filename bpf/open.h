@@ -20,6 +20,12 @@ INLINE enum flow_path path_for(void *context, const struct target *target, struc
 	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
 }
 
+// no_backend is the reason to give when no target takes a packet's new flow.
+INLINE enum drop no_backend(const struct packet *packet)
+{
+	return is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND;
+}
+
 // open_to plans a packet by a new flow to the plan's target. It returns ACTION_UNDECIDED if the
 // table has no room, and ACTION_REFUSE if that target cannot take the flow.
 INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
@@ -33,6 +39,10 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 		note_no_route(plan->target, packet->tuple.protocol);
 		return refuse_for(plan, DROP_NO_ROUTE);
 	}
+	// Only a running lbd can relay.
+	enum flow_path path = path_for(frame.context, target, packet);
+	if (path == PATH_RELAY && !has_relay(frontend->id))
+		return refuse_for(plan, no_backend(packet));
 
 	__u32 slot = claim_slot(plan->place.home);
 	struct flow *flow = element(flows, slot);
@@ -50,7 +60,7 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 	flow->tries = plan->tries + 1; // for UDP, the first request
 	flow->awaits_client = false;
 	flow->link = packet->link;
-	flow->path = path_for(frame.context, target, packet);
+	flow->path = path;
 	if (flow->path == PATH_NAT) {
 		if (!assign_source(frame.context, frontend, target, flow, slot, &plan->tuple)) {
 			vacate(flow, slot);
@@ -89,7 +99,7 @@ INLINE enum action open_flow(struct frame frame, const struct frontend *frontend
 {
 	plan->target = plan->target ?: pick_target(frontend, &packet->tuple);
 	if (!plan->target)
-		return refuse_for(plan, is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND);
+		return refuse_for(plan, no_backend(packet));
 
 #pragma nounroll
 	for (int i = 0; i < MAX_TRIES && plan->target; i++) {

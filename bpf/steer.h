@@ -47,11 +47,14 @@ INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 		return SK_PASS;
 
 	// There is no socket while lbd is stopped. The kernel then looks for one as usual, but that
-	// must not give a backend on the node a connection that is selected, or is not allowed.
+	// must not give a backend on the node a connection that is not allowed, or that is selected
+	// and may not pass through.
 	__u32 id = frontend->id;
 	struct bpf_sock *relay = bpf_map_lookup_elem(&relays, &id);
-	if (!relay)
-		return is_selected(id, &tuple) || !is_allowed(id, &tuple) ? SK_DROP : SK_PASS;
+	if (!relay) {
+		bool needs_lbd = !frontend->passthrough && is_selected(id, &tuple);
+		return needs_lbd || !is_allowed(id, &tuple) ? SK_DROP : SK_PASS;
+	}
 	bpf_sk_assign(lookup, relay, 0);
 	bpf_sk_release(relay);
 	return SK_PASS;

@@ -5,11 +5,16 @@
 
 #include "answer.h"
 
+// is_first_round reports whether a peer's first round of copies is still arriving.
+INLINE bool is_first_round(void)
+{
+	return is_before(sole(settings)->copying_until, COPY_WAIT);
+}
+
 // awaits_copy reports whether such a packet must go unanswered for now.
 GLOBAL bool awaits_copy(const struct packet *packet)
 {
-	struct settings *node_settings = sole(settings);
-	if (!packet || node_settings->alone)
+	if (!packet || sole(settings)->alone)
 		return false;
 	if (!is_answerable(packet))
 		return true;
@@ -18,8 +23,7 @@ GLOBAL bool awaits_copy(const struct packet *packet)
 	struct stray *known = bpf_map_lookup_elem(&strays, &key);
 	if (known) {
 		known->ack = packet->ack;
-		return ticks_since(known->since) < COPY_WAIT ||
-		       is_before(node_settings->copying_until, COPY_WAIT);
+		return ticks_since(known->since) < COPY_WAIT || is_first_round();
 	}
 	if (may_answer(ANSWER_RESET, 1)) {
 		struct stray first = {now(), packet->ack};

@@ -12,6 +12,9 @@ services:
     balance: least-conn
     l7:
       select: {sources: [10.1.0.0/16]}
+      # While lbd is down, the kernel forwards these clients too. Like all others, they
+      # then need 10.0.0.100 in the apiservers' own certificates.
+      fallback: passthrough
       tls:
         # For 10.0.0.100, and signed by the CA that clients already trust.
         certificates: [{certFile: pki/lbd.crt, keyFile: pki/lbd.key}]

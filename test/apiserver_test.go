@@ -121,6 +121,7 @@ func (c *cluster) useL7Example() (selected *lab.Host) {
 	check(r.t, err)
 	r.config.l7 = []string{
 		fmt.Sprintf("select: {sources: [%s]}", remoteNetwork),
+		"fallback: passthrough",
 		fmt.Sprintf("tls: {certificates: [{certFile: %q, keyFile: %q}], clientCAFile: %q}", own.CertFile, own.KeyFile, c.CA.CertFile),
 		"moveWatches: true",
 	}

@@ -161,9 +161,9 @@ func (s Service) IngressClass() string {
 	return s.L7.Ingress.Class
 }
 
-// OnlyL7 reports whether the L7 tier takes every new flow.
+// OnlyL7 reports whether the L4 tier never forwards a new flow, even while lbd is stopped.
 func (s Service) OnlyL7() bool {
-	return s.L7 != nil && len(s.L7.Select.Sources) == 0 && s.L7.Select.Percent == 100
+	return s.L7 != nil && s.L7.Select.all() && s.L7.Fallback != FallbackPassthrough
 }
 
 // Direct reports whether the service has flows whose replies bypass this node.

@@ -1,5 +1,13 @@
 package config
 
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
 // Fallback says what becomes of new selected connections while no lbd process accepts them.
 type Fallback string
 
@@ -12,4 +20,77 @@ const (
 
 func readFallback(v value) Fallback {
 	return enum(v, []Fallback{FallbackRefuse, FallbackPassthrough})
+}
+
+// all reports whether every flow is selected.
+func (s Select) all() bool { return len(s.Sources) == 0 && s.Percent == 100 }
+
+// checkFlowsAtL4 reports an l7.select or an l7.fallback that would leave flows at L4 where
+// they get round a guard, or cannot be served. proxy is the l7 key, which has no other problem.
+func (r *serviceReader) checkFlowsAtL4(s Service, proxy value) {
+	keys := proxy.mapping()
+	guarded := s.L7.TLS != nil && s.L7.TLS.ClientAuth == ClientAuthRequire
+	if guarded && !s.L7.Select.all() {
+		keys.get("select").errorf("the flows that it leaves at L4 would get round tls.clientAuth: require; remove select, or serve those clients at another address")
+	}
+	if s.L7.Fallback != FallbackPassthrough {
+		return
+	}
+
+	fallback, pool := keys.get("fallback"), r.pools.byName[s.Pool]
+	elsewhere := slices.IndexFunc(s.L7.Routes, func(route l7.Route) bool { return route.Pool != s.Pool })
+	switch {
+	case r.hook == l4.HookUserspace:
+		fallback.errorf("passthrough needs the kernel's data path; remove fallback, or use a node.hook other than userspace")
+	case guarded:
+		fallback.errorf("passthrough would get round tls.clientAuth: require, which only lbd checks; remove fallback")
+	case s.L7.Ingress != nil:
+		fallback.errorf("passthrough knows no routes, so it would send the Ingresses' requests to the wrong pool and get round their guards; remove fallback")
+	case pool == nil: // reported at the pool key
+	case elsewhere >= 0:
+		fallback.errorf("passthrough knows no routes, so it would send the requests for pool %s to pool %s; remove fallback, or give that route a service of its own",
+			quote(s.L7.Routes[elsewhere].Pool), quote(s.Pool))
+	default:
+		checkPassthroughTLS(s, pool, fallback)
+		checkPassthroughPaths(s, pool, fallback)
+	}
+}
+
+// checkPassthroughTLS reports a pool whose backends could not talk to the clients themselves.
+func checkPassthroughTLS(s Service, pool *draftPool, fallback value) {
+	switch {
+	case s.L7.TLS != nil && pool.TLS == nil:
+		fallback.errorf("passthrough would send the clients' TLS to pool %s, which has no tls key; remove fallback, or add that key if its backends speak TLS", quote(pool.Name))
+	case s.L7.TLS == nil && pool.TLS != nil:
+		fallback.errorf("passthrough would send the clients' cleartext to pool %s, which speaks TLS; remove fallback, or add l7.tls", quote(pool.Name))
+	case pool.certFile.present() && pool.Identity == l7.NoIdentity:
+		fallback.errorf("passthrough would send clients to pool %s without the client certificate of %s; remove fallback, or that certificate if the backends need none",
+			quote(pool.Name), pool.certFile.where())
+	}
+}
+
+// checkPassthroughPaths reports a listen address whose connections only lbd's own proxy could carry.
+func checkPassthroughPaths(s Service, pool *draftPool, fallback value) {
+	outer := slices.DeleteFunc(slices.Clone(s.Listen), func(listen netip.AddrPort) bool { return listen.Addr().IsLoopback() })
+	if len(outer) == 0 && len(s.Listen) > 0 {
+		fallback.errorf("passthrough cannot carry the node's own clients, and no others reach %v; remove fallback", s.Listen[0])
+	}
+	// checkDirect judges the other modes.
+	if s.Forward != l4.NAT || pool.Endpoints != nil || len(pool.Backends) == 0 {
+		return
+	}
+	for _, listen := range outer {
+		if !slices.ContainsFunc(pool.Backends, func(b Backend) bool { return kernelReaches(listen, b.Address) }) {
+			fallback.errorf("passthrough cannot reach pool %s from %v, since only lbd's own proxy changes the address family, or the port towards loopback; "+
+				"remove fallback, or add a backend that needs neither", quote(pool.Name), listen)
+		}
+	}
+}
+
+// kernelReaches reports whether NAT may carry a flow without lbd's own proxy.
+func kernelReaches(listen, backend netip.AddrPort) bool {
+	if backend.Addr().IsLoopback() {
+		return backend.Port() == listen.Port()
+	}
+	return backend.Addr().Is4() == listen.Addr().Is4()
 }

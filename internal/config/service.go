@@ -74,17 +74,23 @@ func (r *serviceReader) read(v value) Service {
 	s.IdleTimeout = readIdleTimeout(m.get("idleTimeout"), s.Protocol)
 	proxy := m.get("l7")
 	var ingress value
+	before = v.r.found()
 	s.L7, ingress = readL7(proxy, routeReader{pools: r.pools, servicePool: s.Pool, poolless: !pool.present()})
 	r.apiUsers = append(r.apiUsers, ingress)
 
 	if s.L7 != nil && s.Protocol == l4.UDP {
 		proxy.errorf("the L7 tier speaks HTTP over TCP; remove l7, or use protocol: tcp")
 	}
+	if s.L7 != nil && v.r.found() == before {
+		r.checkFlowsAtL4(s, proxy)
+	}
 	switch {
 	case s.L7 == nil:
 		m.need("pool", `add it, as in "pool: web"`)
-	case !s.OnlyL7():
+	case !s.L7.Select.all():
 		m.need("pool", "add it for the flows that l7.select leaves out")
+	case s.L7.Fallback == FallbackPassthrough:
+		m.need("pool", "add it for the flows that l7.fallback passes through")
 	case len(s.L7.Routes) == 0 && s.L7.Ingress == nil:
 		m.need("pool", `add it, as in "pool: web", or add l7.routes or l7.ingress`)
 	}

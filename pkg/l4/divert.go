@@ -21,7 +21,9 @@ type Divert struct {
 	// by a hash of the client's address and port, so every node selects alike.
 	Percent int
 	// Passthrough sends the connections that would be diverted to the backends, while no
-	// process accepts them. Without it they are refused.
+	// process accepts them. Without it they are refused. Each is then one of its backend's
+	// connections until it ends, and never reaches Serve. It needs a kernel hook, and
+	// backends that have a weight.
 	Passthrough bool
 	// Serve is called in a goroutine of its own with each diverted connection, a
 	// [*net.TCPConn] that has the client's address and the listen address. It owns
@@ -35,10 +37,12 @@ func (d *Divert) clone() *Divert {
 	if d == nil {
 		return nil
 	}
-	return &Divert{Sources: clientPrefixes(d.Sources), Percent: d.Percent, Serve: d.Serve}
+	own := *d
+	own.Sources = clientPrefixes(d.Sources)
+	return &own
 }
 
-func (d *Divert) check(protocol Protocol) error {
+func (d *Divert) check(protocol Protocol, hook Hook) error {
 	switch {
 	case d == nil:
 		return nil
@@ -50,6 +54,8 @@ func (d *Divert) check(protocol Protocol) error {
 		return fmt.Errorf("%d sources to divert; at most %d fit", len(d.Sources), limit.DivertSources)
 	case d.Serve == nil:
 		return errors.New("nothing would serve the diverted connections; set Divert.Serve")
+	case d.Passthrough && hook == HookUserspace:
+		return errors.New("passthrough needs the kernel, which outlives this process; use another hook than userspace")
 	}
 	for i, prefix := range d.Sources {
 		if !prefix.IsValid() {
@@ -64,5 +70,5 @@ func (d *Divert) selection() *datapath.Divert {
 	if d == nil {
 		return nil
 	}
-	return &datapath.Divert{Sources: d.Sources, Percent: d.Percent}
+	return &datapath.Divert{Sources: d.Sources, Percent: d.Percent, Passthrough: d.Passthrough}
 }

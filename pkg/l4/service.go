@@ -108,7 +108,7 @@ type Service struct {
 	// node and the client has half-closed: those are not counted, and run on.
 	Backends []Backend
 	// Divert, unless nil, takes some TCP connections out of the balancing. The
-	// service then needs Backends only for the others.
+	// service then needs Backends only for the others, and for [Divert.Passthrough].
 	Divert *Divert
 }
 

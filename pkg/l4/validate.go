@@ -129,7 +129,7 @@ func (s Service) check(hook Hook) error {
 		oneOf("forward", s.Forward, NAT, DSR, IPIP),
 		oneOf("vip", s.VIP, VIPLocal, VIPExternal, VIPRouted),
 		oneOf("balance", s.Balance, Maglev, LeastConn),
-		s.Divert.check(s.Protocol),
+		s.Divert.check(s.Protocol, hook),
 	); err != nil {
 		return err
 	}

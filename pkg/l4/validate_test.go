@@ -88,6 +88,7 @@ func TestBadServices(t *testing.T) {
 		"cannot divert -1 percent":           divertBy(l4.Divert{Percent: -1}),
 		"source 1 to divert is not a valid":  divertBy(l4.Divert{Sources: []netip.Prefix{{}}}),
 		"1025 sources to divert; at most":    divertBy(l4.Divert{Sources: make([]netip.Prefix, 1025)}),
+		"passthrough needs the kernel":       divertBy(l4.Divert{Passthrough: true}),
 		"set Divert.Serve":                   func(s *l4.Service) { s.Divert = &l4.Divert{} },
 		"only tcp connections can be divert": func(s *l4.Service) { s.Protocol, s.Divert = l4.UDP, &l4.Divert{} },
 	})

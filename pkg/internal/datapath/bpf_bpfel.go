@@ -218,7 +218,7 @@ type bpfFrontend struct {
 	Addr        bpfAddr
 	Port        uint16
 	Protocol    uint8
-	_           [1]byte
+	Passthrough bool
 	Id          uint16
 	LeastConn   bool
 	Stateless   bool

@@ -95,7 +95,8 @@ const (
 	// PathDirect leaves the flow to this node's own listener on that port. A
 	// flow that finds none takes PathRelay.
 	PathDirect = Path(bpfFlowPathPATH_DIRECT)
-	// PathRelay hands the flow to the socket given to [Maps.SetRelay].
+	// PathRelay hands the flow to the socket given to [Maps.SetRelay]. While there
+	// is none, a new flow goes to another target.
 	PathRelay = Path(bpfFlowPathPATH_RELAY)
 )
 

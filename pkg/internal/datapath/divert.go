@@ -10,8 +10,7 @@ import (
 )
 
 // Divert selects the TCP connections of a Frontend that go to the socket given to
-// [Maps.SetRelay], and to no Target. They are refused while there is no such
-// socket. A later Apply affects only later connections.
+// [Maps.SetRelay], and to no Target. A later Apply affects only later connections.
 type Divert struct {
 	// Sources holds at most 1,024 prefixes, one of which must cover the client.
 	// If it is empty, any client will do.
@@ -20,10 +19,13 @@ type Divert struct {
 	// of the client's address and port that is the same on every node, so raising
 	// it only adds to the selection.
 	Percent int
+	// Passthrough says what becomes of them while there is no such socket. With it they
+	// go to the Targets as all others do, and without it they are refused.
+	Passthrough bool
 }
 
-// Selects reports what the data path decides for a new connection from client.
-// A nil Divert selects nothing.
+// Selects reports what the data path decides for a new connection from client, while
+// there is a socket. A nil Divert selects nothing.
 func (d *Divert) Selects(client netip.AddrPort) bool {
 	if d == nil {
 		return false
@@ -61,7 +63,7 @@ func (d *Divert) check(listener Listener) error {
 func (m *Maps) setDivert(f *frontend, divert *Divert) error {
 	var want Divert
 	if divert != nil {
-		want = Divert{slices.Clone(divert.prefixes()), divert.Percent}
+		want = Divert{Sources: slices.Clone(divert.prefixes()), Percent: divert.Percent}
 	}
 	if f.divert != nil && f.divert.Percent == want.Percent && slices.Equal(f.divert.Sources, want.Sources) {
 		return nil

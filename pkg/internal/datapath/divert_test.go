@@ -332,3 +332,23 @@ func TestTheNextProcessEndsADiversion(t *testing.T) {
 	r.divert(nil)
 	r.connect(0)
 }
+
+func TestPassthroughLastsWhileThereIsNoRelay(t *testing.T) {
+	eachWire(t, func(w wired) {
+		w.divert(&Divert{Percent: 100, Passthrough: true})
+		passed := w.connect(0)
+
+		relay := w.relay()
+		w.wantPassed(arriving(w.opening(1).bytes()))
+		w.forward(passed.up.carrying(10))
+		// As the connections do that an old process keeps after a handover.
+		client, server := w.connectTo(relay)
+
+		must(w.T, relay.Close())
+		w.connect(1)
+		w.wantAlive(client, server)
+		w.wantFlows(2)
+		_, _, err := w.Abort([]TargetKey{w.key(0)}, 0)
+		must(w.T, err)
+	})
+}

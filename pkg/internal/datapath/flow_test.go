@@ -163,6 +163,16 @@ func TestAFlowBelongsToOneFrontend(t *testing.T) {
 
 func TestADirectFlowNeedsAListener(t *testing.T) {
 	r := flowRig(t, PathDirect, 64, 0)
+	if verdict, _ := r.run(arriving(r.opening(0).bytes())); verdict != sent || r.counters().Refused != 1 {
+		t.Error("with neither a listener nor a relay, the flow was not refused")
+	}
+
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	relay, err := config.Listen(t.Context(), "tcp4", "127.0.0.1:0")
+	must(t, err)
+	defer relay.Close()
+	must(t, r.SetRelay(r.listener(), relay.(*net.TCPListener)))
 	relayed := func(client int) bool {
 		first := r.opening(client)
 		r.wantPassed(arriving(first.bytes()))

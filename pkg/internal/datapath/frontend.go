@@ -125,6 +125,7 @@ func encodeFrontends(frontends []Frontend, placed map[Listener]uint16) map[uint1
 		record := bpfFrontend{
 			Addr: encodeAddr(f.Address.Addr()), Port: swapPort(f.Address.Port()), Protocol: f.protocol(),
 			Id: placed[f.Listener], LeastConn: f.LeastConn, Stateless: f.Stateless, SourceCount: uint32(len(f.Sources)),
+			Passthrough: f.Divert != nil && f.Divert.Passthrough,
 		}
 		for i, source := range f.Sources {
 			record.Sources[i] = encodeAddr(source)

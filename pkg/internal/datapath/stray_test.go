@@ -56,3 +56,17 @@ func TestAPacketWithNoFlowWaitsForAPeersFirstRound(t *testing.T) {
 	must(t, r.SetCopying(CopyingChanges))
 	eventually(t, "the wait was over", func() bool { return len(r.takeStrays()) == 1 })
 }
+
+func TestASelectedPacketWaitsOnlyForAFirstRoundAndOnlyWithPassthrough(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 100)
+	stray := r.opening(0).with(ack, 7, 8)
+	r.divert(&Divert{Percent: 100})
+	must(t, r.SetCopying(CopyingAll))
+	r.wantRefused(stray, "no_flow")
+
+	r.divert(&Divert{Percent: 100, Passthrough: true})
+	must(t, r.SetCopying(CopyingAll))
+	r.wantDropped(arriving(stray.bytes()), "no_flow")
+	must(t, r.SetCopying(CopyingChanges))
+	r.wantRefused(stray, "no_flow")
+}
