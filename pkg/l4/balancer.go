@@ -150,6 +150,7 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 // Call [Balancer.Close] last, since that may remove the addresses on which the owner of
 // diverted connections has yet to end them.
 func (b *Balancer) Shutdown(ctx context.Context) error {
+	b.beginPassthrough(ctx)
 	b.mu.Lock()
 	listeners := b.proxy.retire()
 	b.mu.Unlock()

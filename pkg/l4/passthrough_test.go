@@ -1,8 +1,10 @@
 package l4_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +15,7 @@ func TestPassthrough(t *testing.T) {
 	eachHook(t, kernelHooks, func(t *testing.T, r *rig) {
 		r.holdVIPs(t)
 		each(t, r.forwards(), r.testPassedThroughFlows)
+		t.Run("across a shutdown", r.testPassthroughAcrossShutdown)
 		t.Run("allow", r.testPassthroughKeepsAllow)
 		t.Run("a backend that needs the proxy", r.testPassthroughAvoidsTheProxy)
 		t.Run("a wildcard listener on the node", r.testPassthroughOnSharedPort)
@@ -57,6 +60,40 @@ func (r *rig) testPassedThroughFlows(t *testing.T, forward l4.Forward) {
 	r.apply(t, s)
 	r.expectReset(t, passed...)
 	expectAlive(t, diverted...)
+}
+
+// A handshake that is under way as the socket closes would be reset.
+func (r *rig) testPassthroughAcrossShutdown(t *testing.T) {
+	s := r.passingThrough(service(l4.NAT, r.one))
+	r.apply(t, s)
+	defer r.open(t)
+
+	const dialers = 8
+	var started, clients sync.WaitGroup
+	started.Add(dialers)
+	for i := range dialers {
+		clients.Go(func() {
+			begin := sync.OnceFunc(started.Done)
+			defer begin()
+			for deadline := time.Now().Add(patience); time.Now().Before(deadline); begin() {
+				c, err := r.far.tryDial(l4.TCP, s.Listen[i%2], patience)
+				if err == nil {
+					err = c.Close()
+				}
+				if err != nil {
+					t.Errorf("a connection failed: %v", err)
+				}
+				if err != nil || c.server == "one" {
+					return
+				}
+			}
+			t.Error("no connection passed through")
+		})
+	}
+	started.Wait()
+	err := r.Shutdown(t.Context())
+	clients.Wait()
+	must(t, errors.Join(err, r.Close()))
 }
 
 func (r *rig) testPassthroughKeepsAllow(t *testing.T) {

@@ -32,6 +32,22 @@ func (m *Maps) SetRelay(listener Listener, socket syscall.Conn) error {
 	return nil
 }
 
+// ClearRelay undoes [Maps.SetRelay], as closing the socket would. The socket keeps
+// its queue, and the handshakes that are under way.
+func (m *Maps) ClearRelay(listener Listener) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	f := m.frontends[listener]
+	if f == nil {
+		return fmt.Errorf("stop steering %v: no such frontend", listener.Address)
+	}
+	if err := m.objects.Relays.Delete(uint32(f.id)); err != nil {
+		return fmt.Errorf("stop steering %v: %w", listener.Address, err)
+	}
+	return nil
+}
+
 // HandOver returns the backend that the data path chose for a client of the
 // relay socket, or false if it chose none. A TCP flow is forgotten thereby, and
 // the connection is the caller's to count.
