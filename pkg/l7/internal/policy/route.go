@@ -5,8 +5,10 @@ package policy
 import (
 	"cmp"
 	"regexp"
-	"slices"
+	"regexp/syntax"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Match is what a route asks of a request. An empty part asks nothing.
@@ -28,11 +30,11 @@ type Router struct {
 
 // paths indexes the routes of one host by the text that a request's path must begin with.
 type paths struct {
-	byText map[string]firsts
-	// lengths holds those of the texts, each once, the shortest first.
-	lengths []textLength
-	// patterns cannot be indexed.
-	patterns []pattern
+	texts trie[firsts]
+	// patterns has those texts with their case folded. Patterns that share one are tried in turn.
+	patterns trie[[]pattern]
+	// foldedBytes is how much of a path can match the longest of those. It is zero without patterns.
+	foldedBytes int
 }
 
 type pattern struct {
@@ -42,12 +44,6 @@ type pattern struct {
 
 // firsts holds the first route of each kind that has one text.
 type firsts struct{ whole, segments, start int }
-
-type textLength struct {
-	bytes int
-	// midSegment is set if a text of this length may end inside a segment.
-	midSegment bool
-}
 
 // NewRouter indexes matches.
 func NewRouter(matches []Match) *Router {
@@ -67,33 +63,47 @@ func NewRouter(matches []Match) *Router {
 
 func (p *paths) add(m Match, route, none int) {
 	if m.PathPattern != nil {
-		p.patterns = append(p.patterns, pattern{m.PathPattern, route})
+		text := foldCase(literalStart(m.PathPattern))
+		alike := p.patterns.at(text, nil)
+		*alike, p.foldedBytes = append(*alike, pattern{m.PathPattern, route}), max(p.foldedBytes, utf8.UTFMax*len(text), 1)
 		return
 	}
 	text := cmp.Or(m.Path, m.PathStart, strings.TrimSuffix(m.PathPrefix, "/"))
-	f, known := p.byText[text]
-	if !known {
-		f = firsts{none, none, none}
-	}
-	midSegment := m.PathStart != "" || text == ""
-	switch {
+	switch f := p.texts.at(text, firsts{none, none, none}); {
 	case m.Path != "":
 		f.whole = min(f.whole, route)
-	case midSegment:
+	case m.PathStart != "" || text == "":
 		f.start = min(f.start, route)
 	default:
 		f.segments = min(f.segments, route)
 	}
-	if p.byText == nil {
-		p.byText = map[string]firsts{}
-	}
-	p.byText[text] = f
+}
 
-	i, known := slices.BinarySearchFunc(p.lengths, len(text), func(l textLength, bytes int) int { return l.bytes - bytes })
-	if !known {
-		p.lengths = slices.Insert(p.lengths, i, textLength{bytes: len(text)})
+// literalStart returns a text that begins every path which the pattern matches, letter case aside.
+func literalStart(pattern *regexp.Regexp) string {
+	parsed, err := syntax.Parse(pattern.String(), syntax.Perl)
+	if err != nil || parsed.Op != syntax.OpConcat || parsed.Sub[0].Op != syntax.OpBeginText {
+		return ""
 	}
-	p.lengths[i].midSegment = p.lengths[i].midSegment || midSegment
+	var text []rune
+	for _, part := range parsed.Sub[1:] {
+		if part.Op != syntax.OpLiteral {
+			break
+		}
+		text = append(text, part.Rune...)
+	}
+	return string(text)
+}
+
+// foldCase gives one spelling to all texts that (?i) takes for the same.
+func foldCase(text string) string {
+	return strings.Map(func(r rune) rune {
+		least := r
+		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+			least = min(least, other)
+		}
+		return least
+	}, text)
 }
 
 // Find returns the index of a request's route, or the number of routes if none matches.
@@ -117,31 +127,27 @@ func (p *paths) find(path string, first int) int {
 	if p == nil {
 		return first
 	}
-	for _, l := range p.lengths {
-		if l.bytes > len(path) {
-			break
-		}
-		whole := l.bytes == len(path)
-		segmentEnds := whole || path[l.bytes] == '/'
-		if !segmentEnds && !l.midSegment {
-			continue
-		}
-		f, ok := p.byText[path[:l.bytes]]
-		if !ok {
-			continue
-		}
+	p.texts.walk(path, func(f *firsts, rest string) {
 		first = min(first, f.start)
-		if segmentEnds {
+		if rest == "" || rest[0] == '/' {
 			first = min(first, f.segments)
 		}
-		if whole {
+		if rest == "" {
 			first = min(first, f.whole)
 		}
+	})
+	if p.foldedBytes == 0 {
+		return first
 	}
-	for _, pattern := range p.patterns {
-		if pattern.route < first && pattern.MatchString(path) {
-			return pattern.route
+	p.patterns.walk(foldCase(path[:min(len(path), p.foldedBytes)]), func(alike *[]pattern, _ string) {
+		for _, pattern := range *alike {
+			if pattern.route >= first {
+				return
+			}
+			if pattern.MatchString(path) {
+				first = pattern.route
+			}
 		}
-	}
+	})
 	return first
 }

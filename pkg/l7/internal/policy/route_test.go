@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,13 +28,14 @@ func (m Match) takes(host, path string) bool {
 }
 
 func TestTheRouterFindsWhatASearchInOrderWould(t *testing.T) {
-	paths := rapid.StringMatching(`/([ab]{1,2}/){0,2}[ab]{0,2}`)
+	paths := rapid.StringMatching(`/([aAk\x{212A}]{1,2}/){0,2}[aAk]{0,2}`)
 	matches := rapid.Custom(func(t *rapid.T) Match {
 		m := Match{Host: rapid.SampledFrom([]string{"", "x.com", "*.com", "*.x.com"}).Draw(t, "host")}
 		var text string
 		*rapid.SampledFrom([]*string{&m.Path, &m.PathPrefix, &m.PathStart, &text}).Draw(t, "kind") = paths.Draw(t, "path")
 		if text != "" {
-			m.PathPattern = regexp.MustCompile(text)
+			m.PathPattern = regexp.MustCompile(rapid.SampledFrom([]string{"", "^", "(?i)^", "(?i)^"}).Draw(t, "start") + text +
+				rapid.SampledFrom([]string{"", "?", "*a", "$", "|k", "(/|$)"}).Draw(t, "end"))
 		}
 		return m
 	})
@@ -49,6 +51,38 @@ func TestTheRouterFindsWhatASearchInOrderWould(t *testing.T) {
 			}
 		}
 	})
+}
+
+// BenchmarkRouterGrowth finds a route at two sizes. The time should grow no faster than the request.
+func BenchmarkRouterGrowth(b *testing.B) {
+	for name, shape := range map[string]func(i int) (m Match, host, path string){
+		"hosts": func(i int) (Match, string, string) { return Match{Host: fmt.Sprint("h", i)}, fmt.Sprint("h", i), "/" },
+		"paths": func(i int) (Match, string, string) {
+			return Match{PathPrefix: fmt.Sprint("/", i)}, "h", fmt.Sprint("/", i)
+		},
+		"nested paths": func(i int) (Match, string, string) {
+			return Match{Path: strings.Repeat("/abc", i+1)}, "h", strings.Repeat("/abc", i+1)
+		},
+		"patterns": func(i int) (Match, string, string) {
+			return Match{PathPattern: regexp.MustCompile(fmt.Sprint("(?i)^/app", i, "(/|$)(.*)"))}, "h", fmt.Sprint("/app", i, "/page")
+		},
+	} {
+		for _, n := range []int{300, 3000} {
+			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
+				var host, path string
+				matches := make([]Match, n)
+				for i := range matches {
+					matches[i], host, path = shape(i)
+				}
+				router := NewRouter(matches)
+				for b.Loop() {
+					if router.Find(host, path) != n-1 {
+						b.Fatal("the wrong route")
+					}
+				}
+			})
+		}
+	}
 }
 
 func TestOverTLS(t *testing.T) {
