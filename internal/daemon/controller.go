@@ -73,7 +73,7 @@ func (c *controller) configure(cfg *config.Config) error {
 	}
 	c.intake.mu.Lock()
 	defer c.intake.mu.Unlock()
-	translated := c.intake.translator.Translate(c.intake.objects, cfg.IngressClasses())
+	translated := c.intake.translator.Translate(c.intake.objects, ingressClasses(cfg))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.prepareSync(cfg.Node.Sync); err != nil {
@@ -90,6 +90,7 @@ func (c *controller) configure(cfg *config.Config) error {
 		c.decideUnprobed(g, now)
 	}
 	next.ingress = c.nextIngresses(translated, next.layout, true, now)
+	next.ingress.unlisted = c.intake.unknown(next.layout.classes)
 	next.lendCertificates()
 	if err := c.tiers.replace(next); err != nil {
 		return err
@@ -200,7 +201,7 @@ func (c *controller) advance(on occasion) {
 	}
 	if starting {
 		c.joined.Store(true)
-		if c.pathFault.Load() == nil {
+		if c.pathFault.Load() == nil && !c.empty.Load() {
 			c.log.Info("ready")
 		}
 		nudge(c.changed)

@@ -92,7 +92,7 @@ func (c *controller) subjectOf(asked admin.DrainRequest) subject {
 	s := subject{pool: asked.Pool, member: pool.Member{Name: given.Backend, Address: given.Address}}
 	g := c.group(asked.Pool)
 	if g == nil {
-		s.unknown = fmt.Errorf("there is no pool %q; %s", asked.Pool, choices(c.shownGroups(), func(g *group) string { return g.config.Name }))
+		s.unknown = fmt.Errorf("there is no pool %q; %s", asked.Pool, choices(c.allGroups(), func(g *group) string { return g.config.Name }))
 		return s
 	}
 	s.ofIngress = g.origin != nil

@@ -21,7 +21,15 @@ type ingressPlan struct {
 	groups roster
 	// problems holds those of result, and then those of the endpoints that were left out.
 	problems []ingress.Problem
+	// unlisted holds the classes whose Ingresses are neither listed nor stored.
+	unlisted []string
 }
+
+// unlistedRoutes stands in for the routes of such a class. A 404 would tell clients, and
+// their caches, that the pages are gone.
+var unlistedRoutes = []ingress.Route{{Route: l7.Route{
+	Name: "ingress:/(unlisted)", Unavailable: "the Kubernetes API has not listed the Ingresses yet",
+}}}
 
 // class is nil for a service that takes no Ingresses.
 func (p ingressPlan) class(s config.Service) *ingress.Class {
@@ -33,6 +41,10 @@ func (p ingressPlan) class(s config.Service) *ingress.Class {
 
 // routes returns those that follow the service's own.
 func (p ingressPlan) routes(s config.Service) []ingress.Route {
+	// A service's own pool may be the only way to the API, so it keeps its requests.
+	if s.Pool == "" && slices.Contains(p.unlisted, s.IngressClass()) {
+		return unlistedRoutes
+	}
 	if class := p.class(s); class != nil {
 		return class.Routes
 	}
@@ -69,8 +81,51 @@ func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool,
 			next.groups.add(g)
 		}
 	}
+	for _, i := range next.staleSpares() {
+		g := *next.groups.list[i]
+		g.members, g.spare = slices.Clone(g.members), !g.spare
+		c.decideUnprobed(&g, now)
+		next.groups.list[i], next.groups.byName[g.config.Name] = &g, &g
+	}
 	next.problems = slices.Concat(result.Problems, next.leftOutProblems())
 	return next
+}
+
+// staleSpares returns the indexes of the groups whose [group.spare] must change. A pool is
+// spare if it is only a canary, beside pools that all serve.
+func (p ingressPlan) staleSpares() (stale []int) {
+	spare, serves := map[string]bool{}, map[string]bool{}
+	for r := range p.allRoutes {
+		if r.Canary == nil {
+			continue
+		}
+		if _, known := serves[r.Pool]; !known {
+			serves[r.Pool] = conditionOf(p.groups.byName[r.Pool].snapshot) == serving
+		}
+		soFar, known := spare[r.Canary.Pool]
+		spare[r.Canary.Pool] = serves[r.Pool] && (soFar || !known)
+	}
+	for r := range p.allRoutes {
+		delete(spare, r.Pool)
+	}
+	for i, g := range p.groups.list {
+		if !g.removed && g.spare != spare[g.config.Name] {
+			stale = append(stale, i)
+		}
+	}
+	return stale
+}
+
+// allRoutes yields those of every class, in the order of the classes' names.
+func (p ingressPlan) allRoutes(yield func(*ingress.Route) bool) {
+	for _, name := range slices.Sorted(maps.Keys(p.result.Classes)) {
+		routes := p.result.Classes[name].Routes
+		for i := range routes {
+			if !yield(&routes[i]) {
+				return
+			}
+		}
+	}
 }
 
 // newIngressGroup carries on from old, unless that is nil. Its members are still old's.
@@ -80,7 +135,7 @@ func newIngressGroup(p *ingress.Pool, old *group) *group {
 		Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: p.Budget, Identity: l7.NoIdentity,
 	}}
 	if old != nil {
-		g.members, g.snapshot = old.members, old.snapshot
+		g.members, g.snapshot, g.spare = old.members, old.snapshot, old.spare
 	}
 	return g
 }
@@ -102,26 +157,26 @@ func (l layout) vetIngress(g *group, endpoints []kube.Endpoint) []kube.Endpoint 
 
 // leftOutProblems tells each Ingress of the endpoints that its routes do without.
 func (p ingressPlan) leftOutProblems() (problems []ingress.Problem) {
-	if !slices.ContainsFunc(p.groups.list, func(g *group) bool { return len(g.found.leftOut) > 0 }) {
+	messages := map[string]string{} // by pool
+	for _, g := range p.groups.list {
+		if len(g.found.leftOut) > 0 {
+			messages[g.config.Name] = fmt.Sprintf("the Service %s: %s; correct its EndpointSlices", g.origin.Service, g.found.trouble())
+		}
+	}
+	if len(messages) == 0 {
 		return nil
 	}
 	told := map[ingress.Problem]bool{}
 	tell := func(object ingress.Ref, poolName string) {
-		g := p.groups.byName[poolName]
-		if g == nil || len(g.found.leftOut) == 0 {
-			return
-		}
-		message := fmt.Sprintf("the Service %s: %s; correct its EndpointSlices", g.origin.Service, g.found.trouble())
-		if problem := (ingress.Problem{Object: object, Reason: ingress.InvalidBackend, Message: message}); !told[problem] {
+		problem := ingress.Problem{Object: object, Reason: ingress.InvalidBackend, Message: messages[poolName]}
+		if problem.Message != "" && !told[problem] {
 			problems, told[problem] = append(problems, problem), true
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(p.result.Classes)) {
-		for _, r := range p.result.Classes[name].Routes {
-			tell(r.Ingress, r.Pool)
-			if r.Canary != nil {
-				tell(r.CanaryIngress, r.Canary.Pool)
-			}
+	for r := range p.allRoutes {
+		tell(r.Ingress, r.Pool)
+		if r.Canary != nil {
+			tell(r.CanaryIngress, r.Canary.Pool)
 		}
 	}
 	return problems
@@ -132,7 +187,7 @@ func (p ingressPlan) leftOutProblems() (problems []ingress.Problem) {
 func (c *controller) serveIngresses(result *ingress.Result) (*ingress.Result, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if result == c.ingress.result {
+	if result == c.ingress.result && len(c.ingress.unlisted) == 0 {
 		return c.ingress.report(), nil
 	}
 	next := c.plan
@@ -161,7 +216,8 @@ func (p ingressPlan) report() *ingress.Result {
 
 // differsAtL7 is false if only the problems do.
 func (p ingressPlan) differsAtL7(other ingressPlan) bool {
-	return !maps.Equal(p.result.Classes, other.result.Classes) || !slices.Equal(p.groups.list, other.groups.list)
+	return !maps.Equal(p.result.Classes, other.result.Classes) || !slices.Equal(p.groups.list, other.groups.list) ||
+		!slices.Equal(p.unlisted, other.unlisted)
 }
 
 // lendCertificates gives each keyring those of its service's class.
@@ -185,6 +241,16 @@ func (c *controller) stepIngresses(now time.Time) (changed bool) {
 		c.decideUnprobed(g, now)
 		logChanges(c.log, g.config.Name, before, g.snapshot)
 		changed, swept = changed || !sameEffect(before, g.snapshot), swept || g.finished()
+	}
+	if changed {
+		// A canary fails open in the same step as the last backend of its route's own pool.
+		for _, i := range c.ingress.staleSpares() {
+			g := c.ingress.groups.list[i]
+			before := g.snapshot
+			g.spare = !g.spare
+			c.decideUnprobed(g, now)
+			logChanges(c.log, g.config.Name, before, g.snapshot)
+		}
 	}
 	if swept {
 		c.ingress.groups.sweep()

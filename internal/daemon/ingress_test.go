@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,9 +26,7 @@ import (
 )
 
 func TestIngressRoutesFollowTheFiles(t *testing.T) {
-	cfg := proxying(unprobed("p", 1), 100, unprobed("q", 2))
-	cfg.Services[0].L7.Ingress = &config.Ingress{Class: "lbd"}
-	n := bootNode(t, t.TempDir(), cfg)
+	n := bootNode(t, t.TempDir(), withFileRoute())
 	n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 3) })
 	n.expectRoutes(" q", "a.test n/web:80")
 	proxyOf(n.controller).expect(t, "p: 1=100", "q: 2=100", "n/web:80: 3=100")
@@ -253,9 +252,16 @@ func TestSecretsFollowTheFilesCertificates(t *testing.T) {
 	expect("b.test", nil)
 }
 
+// withFileRoute has one for every host, so it serves something without the Ingresses.
+func withFileRoute() *config.Config {
+	cfg := proxying(unprobed("p", 1), 100, unprobed("q", 2))
+	cfg.Services[0].L7.Ingress = &config.Ingress{Class: "lbd"}
+	return cfg
+}
+
 func TestReadinessWaitsOnlyForAnAPIThatMayAnswer(t *testing.T) {
 	for name, end := range map[string]func(*api){"listed": func(a *api) { a.listed = true }, "away": func(a *api) { a.failed = true }} {
-		n := bootNode(t, t.TempDir(), ingressOnly())
+		n := bootNode(t, t.TempDir(), withFileRoute())
 		n.takeIngresses()
 		if n.step(); n.ready() {
 			t.Errorf("%s: ready before the API's answer", name)
@@ -268,6 +274,99 @@ func TestReadinessWaitsOnlyForAnAPIThatMayAnswer(t *testing.T) {
 		if n.step(); !n.ready() {
 			t.Errorf("%s: not ready", name)
 		}
+		n.expectRoutes(" q") // and the service's pool keeps the rest
+	}
+}
+
+func TestANodeWithNoRoutesIsNotReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := bootNode(t, t.TempDir(), ingressOnly())
+		go n.attract(t.Context())
+		expect := func(unready string, attracted ...bool) {
+			t.Helper()
+			n.takeIngresses()
+			synctest.Wait()
+			n.step()
+			synctest.Wait()
+			expectError(t, n.unready(), unready)
+			path := n.tiers.path.(*recorder)
+			path.with(func() {
+				if got := slices.Compact(slices.Clone(path.attracted)); !slices.Equal(got, attracted) {
+					t.Errorf("Attract got %v, want %v", got, attracted)
+				}
+			})
+		}
+		n.api.failed = true
+		expect("has not listed the Ingresses", false)
+		if n.expectRoutes(" 503"); !n.started() {
+			t.Error("systemd would time the start out")
+		}
+		n.load(ingressOnly())
+		expect("has not listed the Ingresses", false)
+
+		n.api.listed = true // and there are none
+		expect("", false, true)
+		n.expectRoutes()
+
+		other := ingressOnly()
+		other.Services[0].L7.Ingress.Class = "other"
+		n.load(other)
+		expect("", false, true)
+		n.expectRoutes(" 503")
+		n.api.failed = true
+		expect("has not listed the Ingresses", false, true, false)
+		n.load(unprobed("p", 1))
+		expect("", false, true, false, true)
+	})
+}
+
+func TestACanaryFailsOpenOnlyWithoutAReadyStable(t *testing.T) {
+	n := bootNode(t, t.TempDir(), ingressOnly())
+	expect := func(failOpen bool) {
+		t.Helper()
+		if got := n.snapshot("n/next:80"); got.FailOpen != failOpen || (got.Backends[0].EffectiveWeight > 0) != failOpen {
+			t.Fatalf("the canary's pool is %+v, want it to fail open: %t", got, failOpen)
+		}
+	}
+	n.edit(func(o *ingress.Objects) {
+		app(o, ingressTo("web", "a.test"), 1)
+		app(o, ingressTo("next", "a.test", "canary", "true", "canary-weight", "50"), 2)
+		c := &o.EndpointSlices[1].Endpoints[0].Conditions
+		c.Ready, c.Serving, c.Terminating = new(false), new(true), new(true)
+	})
+	expect(false)
+	n.edit(func(o *ingress.Objects) { o.EndpointSlices = without(o.EndpointSlices, "web-1") })
+	expect(true)
+	n.edit(func(o *ingress.Objects) { o.EndpointSlices = put(o.EndpointSlices, sliceOf("web", 1)) })
+	expect(false)
+
+	request := admin.DrainRequest{Pool: "n/web:80", Backend: "pod1", Force: true}
+	if err := n.Drain(t.Context(), request); err != nil {
+		t.Fatal(err)
+	}
+	expect(true)
+	if err := n.Undrain(t.Context(), request); err != nil {
+		t.Fatal(err)
+	}
+	expect(false)
+
+	n.edit(func(o *ingress.Objects) {
+		direct := ingressTo("next", "b.test")
+		direct.Name = "direct"
+		o.Ingresses = put(o.Ingresses, direct)
+	})
+	expect(true)
+	n.expectRoutes("a.test n/web:80, n/next:80 0", "b.test n/next:80")
+}
+
+func TestClientsHaveTheFamiliesOfTheListenAddresses(t *testing.T) {
+	cfg := ingressOnly()
+	if got := ingressClasses(cfg)["lbd"]; got != ingress.IPv4 {
+		t.Errorf("on IPv4 alone: %v", got)
+	}
+	cfg.Services[0].L7.TrustedProxies = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
+	if got := ingressClasses(cfg)["lbd"]; got != ingress.DualStack {
+		t.Errorf("behind a trusted proxy: %v", got)
 	}
 }
 

@@ -133,7 +133,7 @@ func (n *node) load(cfg *config.Config) {
 		n.tb.Fatal(err)
 	}
 	n.api = &api{}
-	if classes := cfg.IngressClasses(); len(classes) > 0 {
+	if classes := ingressClasses(cfg); len(classes) > 0 {
 		n.api.objects = n.intake.objects
 		n.intake.follow(n.api, classes)
 	}
@@ -161,6 +161,9 @@ func (n *node) routes() (order []string) {
 	defer proxy.mu.Unlock()
 	for _, r := range proxy.config.Services[0].Routes {
 		text := r.Host + " " + r.Pool
+		if r.Unavailable != "" {
+			text += "503"
+		}
 		if c := r.Canary; c != nil {
 			text += fmt.Sprint(", ", c.Pool, " ", c.Weight)
 		}

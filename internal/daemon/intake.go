@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,7 @@ type ingressSource interface {
 }
 
 // sourceOf is nil if there is nothing to follow.
-func sourceOf(client *kube.Client, classes []string) ingressSource {
+func sourceOf(client *kube.Client, classes ingress.Classes) ingressSource {
 	if client == nil || len(classes) == 0 {
 		return nil
 	}
@@ -55,7 +56,7 @@ type intake struct {
 	mu sync.Mutex // guards the rest, and comes before the controller's lock
 	// source is nil while no service takes Ingresses.
 	source     ingressSource
-	classes    []string
+	classes    ingress.Classes
 	translator ingress.Translator
 	// objects is the last that the API said, to this process or an earlier one. It
 	// is all that there was of the classes in known.
@@ -68,11 +69,11 @@ type intake struct {
 }
 
 // follow changes the source, for a config with the given classes. The caller holds i.mu.
-func (i *intake) follow(source ingressSource, classes []string) {
+func (i *intake) follow(source ingressSource, classes ingress.Classes) {
 	i.source, i.classes = source, classes
 	i.listed.Store(false)
 	i.awaited.Store(source != nil)
-	i.remembered.Store(i.knows(classes))
+	i.remembered.Store(len(i.unknown(classes)) == 0)
 	if len(classes) == 0 {
 		i.objects, i.known, i.translator = ingress.Objects{}, nil, ingress.Translator{}
 		i.store.Forget()
@@ -80,8 +81,18 @@ func (i *intake) follow(source ingressSource, classes []string) {
 	nudge(i.news)
 }
 
-func (i *intake) knows(classes []string) bool {
-	return !slices.ContainsFunc(classes, func(class string) bool { return !slices.Contains(i.known, class) })
+// unknown returns the classes whose Ingresses are neither listed nor stored.
+func (i *intake) unknown(classes ingress.Classes) []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(classes)), func(class string) bool { return slices.Contains(i.known, class) })
+}
+
+// servesNothing reports whether every service has only Ingresses, and those are unknown.
+func (c *controller) servesNothing() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !slices.ContainsFunc(c.config.Services, func(s config.Service) bool {
+		return len(s.Pools()) > 0 || !slices.Contains(c.ingress.unlisted, s.IngressClass())
+	})
 }
 
 // followIngresses puts each change in force, until ctx ends.
@@ -112,11 +123,14 @@ func (c *controller) takeIngresses() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.source == nil {
+		c.setEmpty(false)
 		return
 	}
 	awaits := i.source.AwaitsIngresses() // first, or lists that arrive in between would pass for a failure
 	objects, listed := i.source.IngressObjects()
 	if !listed {
+		// A reload to another class is no reason to give the traffic up, until the API has failed.
+		c.setEmpty(c.servesNothing() && (!awaits || c.empty.Load()))
 		i.awaited.Store(i.awaited.Load() && awaits)
 		return
 	}
@@ -143,7 +157,8 @@ func (c *controller) takeIngresses() {
 		i.refused = result
 		return
 	}
-	i.objects, i.known, i.refused = objects, i.classes, nil
+	i.objects, i.known, i.refused = objects, slices.Collect(maps.Keys(i.classes)), nil
+	c.setEmpty(false)
 	i.listed.Store(true)
 	i.store.Keep(objects, result)
 	if !i.muted.Load() {

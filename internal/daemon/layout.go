@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/ingress"
 )
 
 // layout indexes a config's services, so that no question about one pool or one
@@ -13,11 +14,11 @@ type layout struct {
 	users map[string][]config.Service
 	// listeners holds the name of a service for each listen address.
 	listeners map[netip.AddrPort]string
-	classes   []string
+	classes   ingress.Classes
 }
 
 func newLayout(cfg *config.Config) layout {
-	l := layout{users: map[string][]config.Service{}, listeners: map[netip.AddrPort]string{}, classes: cfg.IngressClasses()}
+	l := layout{users: map[string][]config.Service{}, listeners: map[netip.AddrPort]string{}, classes: ingressClasses(cfg)}
 	for _, s := range cfg.Services {
 		for _, name := range s.Pools() {
 			l.users[name] = append(l.users[name], s)
@@ -27,6 +28,25 @@ func newLayout(cfg *config.Config) layout {
 		}
 	}
 	return l
+}
+
+// ingressClasses returns the config's classes. Clients have the families of the listen
+// addresses, or either if a trusted proxy passes their requests on.
+func ingressClasses(cfg *config.Config) ingress.Classes {
+	classes := ingress.Classes{}
+	for _, s := range cfg.Services {
+		class := s.IngressClass()
+		if class == "" {
+			continue
+		}
+		for _, listen := range s.Listen {
+			classes[class] |= ingress.FamilyOf(listen.Addr())
+		}
+		if len(s.L7.TrustedProxies) > 0 {
+			classes[class] = ingress.DualStack
+		}
+	}
+	return classes
 }
 
 // wildcardOver names the service, if any, that listens on every address of this node

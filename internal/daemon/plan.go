@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -56,11 +55,6 @@ func (p plan) group(name string) *group {
 
 // allGroups returns the file's, and then the Ingresses'.
 func (p plan) allGroups() []*group { return slices.Concat(p.groups.list, p.ingress.groups.list) }
-
-// shownGroups leaves out the one that only serves to answer 503.
-func (p plan) shownGroups() []*group {
-	return slices.DeleteFunc(p.allGroups(), func(g *group) bool { return g.config.Name == ingress.UnservedPool })
-}
 
 // snapshot is empty if no pool has that name.
 func (p plan) snapshot(name string) pool.Snapshot {

@@ -22,12 +22,14 @@ const (
 var (
 	errUnprobed = errors.New("awaiting the first probes")
 	errUnjoined = errors.New("awaiting the peers' flows")
+	errEmpty    = errors.New("the Kubernetes API has not listed the Ingresses, none are stored, and this node serves nothing else")
 	errStuck    = fmt.Errorf("the controller has decided nothing for %v; restart lbd", longestStall)
 )
 
 // readiness is whether this node should get traffic. Only what is this node's own
 // counts: the state of the backends or of the API would move every node alike. Failing
-// to reach the backends counts only if a peer shows that they can be reached.
+// to reach the backends counts only if a peer shows that they can be reached, and a lost
+// API only if this node has no route without it.
 type readiness struct {
 	// probed is set once the first probes are in, and joined once the peers' flows are
 	// too. Both stay set across reloads, so that no edit makes keepalived move the VIP.
@@ -42,6 +44,8 @@ type readiness struct {
 	// pathFault is set while only its peers reach the backends, and reachesBackend while it does.
 	pathFault      atomic.Pointer[pathError]
 	reachesBackend atomic.Bool
+	// empty is set while it has no route at all, for want of the Ingresses.
+	empty atomic.Bool
 	// changed has a value when the answer may have.
 	changed chan struct{}
 }
@@ -60,16 +64,32 @@ func (r *readiness) unready() error {
 		return errUnjoined
 	case pathFault != nil:
 		return pathFault
+	case r.empty.Load():
+		return errEmpty
 	}
 	return nil
 }
 
 func (r *readiness) ready() bool { return r.unready() == nil }
 
-// started reports whether the node is ready, or would be but that only its peers reach the backends.
+// started reports whether the node is ready, or would be but for a cause that no restart
+// removes: only its peers reach the backends, or the API has yet to give it a route.
 func (r *readiness) started() bool {
-	_, yields := errors.AsType[*pathError](r.unready())
-	return yields || r.ready()
+	err := r.unready()
+	_, yields := errors.AsType[*pathError](err)
+	return err == nil || yields || errors.Is(err, errEmpty)
+}
+
+func (c *controller) setEmpty(empty bool) {
+	if c.empty.Swap(empty) == empty {
+		return
+	}
+	if empty {
+		c.log.Error("not ready; this node should get no traffic", "error", errEmpty)
+	} else if c.ready() {
+		c.log.Info("ready")
+	}
+	nudge(c.changed)
 }
 
 func (r *readiness) isCutOff() bool {
@@ -136,7 +156,7 @@ func (c *controller) attract(ctx context.Context) {
 	for {
 		switch {
 		case c.stopping.Load():
-		case c.fault.Load() != nil, c.isCutOff():
+		case c.fault.Load() != nil, c.isCutOff(), c.empty.Load():
 			c.tiers.path.Attract(false)
 		case c.ready():
 			c.tiers.path.Attract(true)

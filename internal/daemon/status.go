@@ -8,7 +8,6 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/even"
-	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -62,7 +61,7 @@ func (c *controller) Status() (admin.Status, error) {
 	for _, i := range stats.Interfaces {
 		status.Interfaces = append(status.Interfaces, admin.Interface{Name: i.Name, Hook: string(i.Hook)})
 	}
-	groups := v.shownGroups()
+	groups := v.allGroups()
 	counts := newL7Counts(r.l7, groups)
 	for _, s := range v.config.Services {
 		status.Services = append(status.Services, v.serviceStatus(s, r, counts, held))
@@ -127,7 +126,7 @@ func (p plan) poolsOf(s config.Service) (names []string, used map[string]bool) {
 	routes := p.ingress.routes(s)
 	names, used = []string{}, make(map[string]bool, len(routes))
 	add := func(name string) {
-		if !used[name] && name != ingress.UnservedPool {
+		if !used[name] && name != "" {
 			names, used[name] = append(names, name), true
 		}
 	}

@@ -26,18 +26,9 @@ func (p ingressPlan) status(listed bool) *admin.Ingress {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.result.Classes)) {
 		class := p.result.Classes[name]
-		served := make(map[ingress.Ref]bool, len(class.Ingresses))
-		for i := range class.Routes {
-			if r := &class.Routes[i]; r.Pool != ingress.UnservedPool {
-				served[r.Ingress], served[r.CanaryIngress] = true, true
-			}
-		}
 		status.Ingresses += len(class.Ingresses)
-		for _, ref := range class.Ingresses {
-			// One that only brings a certificate has no route, and no problem either.
-			if !served[ref] && len(causes[ref]) > 0 {
-				status.Unserved = append(status.Unserved, admin.Unserved{Ingress: ref.String(), Cause: strings.Join(causes[ref], ". ")})
-			}
+		for _, ref := range class.Unserved {
+			status.Unserved = append(status.Unserved, admin.Unserved{Ingress: ref.String(), Cause: strings.Join(causes[ref], ". ")})
 		}
 	}
 	return status
@@ -45,7 +36,10 @@ func (p ingressPlan) status(listed bool) *admin.Ingress {
 
 func (p plan) ingressRouteStatus(r ingress.Route) admin.Route {
 	status := p.routeStatus(r.Route)
-	status.Source, status.Ingress, status.Unserved = admin.FromIngress, r.Ingress.String(), r.Pool == ingress.UnservedPool
+	status.Source, status.Unserved = admin.FromIngress, r.Unavailable != ""
+	if r.Ingress != (ingress.Ref{}) {
+		status.Ingress = r.Ingress.String()
+	}
 	if status.Canary != nil {
 		status.Canary.Ingress = r.CanaryIngress.String()
 	}

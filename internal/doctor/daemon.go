@@ -58,7 +58,7 @@ func checkDaemon(_ context.Context, e *exam) []finding {
 		return []finding{warning("running, with %d of %d flows in use; beyond that new connections are refused", s.Flows-e.evictable().total, s.MaxFlows).
 			fixedBy("Lower the services' idleTimeout, or raise node.maxFlows and run `lbd handover`.")}
 	case !s.Ready:
-		return []finding{fine("starting or stopping")}
+		return []finding{fine("running, and not ready: %s", s.NotReady)}
 	}
 	return []finding{fine("running, with hook %s", s.Hook)}
 }

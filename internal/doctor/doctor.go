@@ -46,6 +46,7 @@ var checks = []check{
 	{"ipip", checkDirect(l4.IPIP)},
 	{"sync", checkSync},
 	{"kubernetes", checkKubernetes},
+	{"ingresses", checkIngresses},
 }
 
 // exam is what the checks share, and none of them changes.

@@ -24,7 +24,7 @@ var canaryRules = []string{
 }
 
 var implemented = append([]string{
-	"backend-protocol", "canary", "proxy-next-upstream", "proxy-next-upstream-tries", "ssl-redirect",
+	"backend-protocol", "canary", "force-ssl-redirect", "proxy-next-upstream", "proxy-next-upstream-tries", "ssl-redirect",
 }, canaryRules...)
 
 // harmless holds those that tune nginx, and change neither who may ask, nor which
@@ -51,36 +51,61 @@ func annotationsOf(all map[string]string) annotations {
 	return a
 }
 
-// readAnnotations fills in the settings, and says what is wrong with them.
-func (e *entry) readAnnotations(a annotations) {
-	var ignored, refused []string
-	for _, name := range slices.Sorted(maps.Keys(a)) {
-		switch {
-		case slices.Contains(implemented, name):
+// unsupported returns the annotations that would have an effect which lbd cannot give,
+// and warns of those that it ignores.
+func (e *entry) unsupported(a effects) (refused []string) {
+	var tuning, foreign []string
+	dependent := map[string][]string{} // by the annotation that they lack
+	for _, name := range slices.Sorted(maps.Keys(a.annotations)) {
+		switch lacks := a.missingSwitch(name); {
+		case slices.Contains(implemented, name), a.isNeutral(name):
 		case slices.Contains(harmless, name):
-			ignored = append(ignored, name)
+			tuning = append(tuning, name)
+		case slices.Contains(unread, name):
+			foreign = append(foreign, name)
+		case lacks != "":
+			dependent[lacks] = append(dependent[lacks], name)
 		default:
 			refused = append(refused, name)
 		}
 	}
-	if len(ignored) > 0 {
-		e.warn(IgnoredAnnotation, "lbd ignores %s, which only tunes nginx; nothing need be done", listed(ignored))
+	if len(tuning) > 0 {
+		e.warn(IgnoredAnnotation, "lbd ignores %s, which only tunes nginx; nothing need be done", listed(tuning))
 	}
+	if len(foreign) > 0 {
+		e.warn(IgnoredAnnotation, "lbd ignores %s, as ingress-nginx does; remove it", listed(foreign))
+	}
+	for lacks, names := range dependent {
+		e.warn(IgnoredAnnotation, "%s has no effect without %s, in ingress-nginx too; remove it", listed(names), lacks)
+	}
+	return refused
+}
 
+// guardsWholeHost reports whether nginx applies an annotation to every path of a host, and
+// may turn clients away by it. lbd does not read snippets, so it assumes that each does.
+func guardsWholeHost(name string) bool {
+	return name == "server-snippet" || strings.HasPrefix(name, "auth-tls-")
+}
+
+// readAnnotations fills in the settings, and says what is wrong with them.
+func (e *entry) readAnnotations(a annotations, refused []string) {
 	marked, ok := a.boolean("canary", false)
 	if e.isCanary = marked || !ok; !ok {
 		e.mayBeMain = true
-		e.refuse(InvalidAnnotation, a.cite("canary")+" is neither true nor false", "write one of those")
+		e.refuseValue(a, "canary", "is neither true nor false", "write one of those")
 	}
 	if len(refused) > 0 {
-		e.refuse(UnsupportedAnnotation, "lbd does not implement "+listed(refused), "do that in the backend and remove the annotation, or use another class")
+		cause := "lbd does not implement " + listed(refused)
+		e.unserved = shorten(notServed+cause, maxMessageBytes)
+		e.warnUnserved(UnsupportedAnnotation, cause, "do that in the backend and remove the annotation, or use another class")
 	}
 	if e.isCanary {
 		e.readCanary(a) // the rest is the main Ingress's to say
 		return
 	}
-
-	e.guardsHosts = slices.ContainsFunc(refused, func(name string) bool { return strings.HasPrefix(name, "auth-tls-") })
+	if i := slices.IndexFunc(refused, guardsWholeHost); i >= 0 {
+		e.hostGuard = annotationPrefix + shorten(refused[i], maxQuotedBytes)
+	}
 
 	// Flagger has parked canaries with "false" and a weight of 0.
 	idle := slices.DeleteFunc(slices.Clone(canaryRules), func(name string) bool { return a[name] == "" || a[name] == "0" })
@@ -90,12 +115,15 @@ func (e *entry) readAnnotations(a annotations) {
 	if e.redirects, ok = a.boolean("ssl-redirect", true); !ok {
 		e.warn(InvalidAnnotation, "%s is neither true nor false, so it counts as true; write one of those", a.cite("ssl-redirect"))
 	}
+	if e.alwaysRedirects, ok = a.boolean("force-ssl-redirect", false); !ok {
+		e.refuseValue(a, "force-ssl-redirect", "is neither true nor false", "write one of those")
+	}
 	switch e.protocol = Protocol(strings.ToUpper(a["backend-protocol"])); e.protocol {
 	case HTTP, HTTPS, GRPC, GRPCS:
 	case "":
 		e.protocol = HTTP
 	default:
-		e.refuse(InvalidAnnotation, a.cite("backend-protocol")+" is not one that lbd speaks", "use HTTP, HTTPS, GRPC or GRPCS")
+		e.refuseValue(a, "backend-protocol", "is not one that lbd speaks", "use HTTP, HTTPS, GRPC or GRPCS")
 	}
 	e.readRetry(a)
 }

@@ -64,16 +64,16 @@ func TestRetry(t *testing.T) {
 func TestWhatLeavesAnIngressUnserved(t *testing.T) {
 	for _, name := range []string{
 		"auth-url", "auth-type", "auth-tls-secret", "whitelist-source-range", "allowlist-source-range", "denylist-source-range",
-		"configuration-snippet", "server-snippet", "rewrite-target", "use-regex", "force-ssl-redirect", "ssl-passthrough",
-		"limit-rps", "proxy-ssl-verify", "affinity", "canary-wieght",
+		"configuration-snippet", "server-snippet", "rewrite-target", "use-regex", "ssl-passthrough",
+		"limit-rps", "enable-cors", "affinity", "canary-wieght",
 	} {
 		r := annotated(name + "=x")
-		equal(t, name, routesOf(r)[0].Pool, UnservedPool)
+		equal(t, name, routesOf(r)[0].Unavailable, "this Ingress is not served: lbd does not implement "+annotationPrefix+name)
 		equal(t, "Ingresses", len(r.Classes["lbd"].Ingresses), 1)
 		expectProblems(t, r, "web UnsupportedAnnotation "+annotationPrefix+name)
 	}
 	r := annotated("backend-protocol=FCGI")
-	equal(t, "FCGI", routesOf(r)[0].Pool, UnservedPool)
+	equal(t, "FCGI", routesOf(r)[0].Unavailable, "this Ingress is not served: "+annotationPrefix+"backend-protocol has a value that lbd cannot use")
 	expectProblems(t, r, `web InvalidAnnotation "FCGI"`)
 }
 

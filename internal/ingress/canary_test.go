@@ -24,6 +24,9 @@ func splits(r *Result) []string {
 	var all []string
 	for _, route := range routesOf(r) {
 		text := route.Pool
+		if route.Unavailable != "" {
+			text += "503"
+		}
 		if c := route.Canary; c != nil {
 			text += fmt.Sprintf(" %d to %s by %s", c.Weight, c.Pool, route.CanaryIngress.Name)
 		}
@@ -103,7 +106,7 @@ func TestJoining(t *testing.T) {
 		"default backends": {[][]string{{"web", "default a"}, {"z", "default b", canary}}, []string{"shop/a:80 0 to shop/b:80 by z"}, nil},
 		"no way around an unserved main": {
 			[][]string{{"web", "h/ Prefix a", "auth-url=x"}, {"z", "h/ Prefix b", canary, "canary-weight=100"}},
-			[]string{UnservedPool},
+			[]string{"503"},
 			[]string{"web UnsupportedAnnotation auth-url", "z OrphanCanary shop/web is not served"},
 		},
 		// Argo copies whole rules and no annotations, and renames only its own Service.

@@ -36,21 +36,29 @@ func (o *origin) compare(other *origin) int {
 // entry is what one version of an Ingress says, apart from all other objects.
 type entry struct {
 	origin
-	isCanary, unserved bool
+	// clients holds the families that it was read for.
+	clients  Families
+	isCanary bool
+	// unserved, unless empty, is what its paths answer with 503. It holds no annotation's value.
+	unserved string
 	// mayBeMain marks an unserved canary whose mark is neither true nor false.
 	mayBeMain bool
-	// guardsHosts is set if it asks for client certificates, which nginx does for a whole host.
-	guardsHosts bool
+	// hostGuard names an annotation, if it has one, by which nginx guards a whole host.
+	hostGuard string
+	// makesPatterns is set if nginx reads all paths of its hosts as regular expressions.
+	makesPatterns bool
 	// canary lacks its Pool.
 	canary l7.Canary
-	// A canary has none of these three.
-	protocol  Protocol
-	retry     *l7.Retry
-	redirects bool
+	// A canary has none of these four.
+	protocol                   Protocol
+	retry                      *l7.Retry
+	redirects, alwaysRedirects bool
 
 	rules []rule
 	// hosts holds those of the rules in order, each once, without the empty one.
-	hosts    []string
+	hosts []string
+	// hostless is set if a rule has no host.
+	hostless bool
 	tls      []networkingv1.IngressTLS
 	problems problems
 }
@@ -61,7 +69,7 @@ type rule struct {
 	name string
 	// backend is zero if it cannot be used.
 	backend backend
-	// expression is nil unless the match is a pattern.
+	// expression is nil unless the match is a pattern that has been used.
 	expression *regexp.Regexp
 }
 
@@ -70,20 +78,20 @@ func ClassOf(ing *networkingv1.Ingress) string {
 	return cmp.Or(ptr.Deref(ing.Spec.IngressClassName, ""), ing.Annotations[classAnnotation])
 }
 
-func newEntry(ing *networkingv1.Ingress) *entry {
-	e, a := &entry{origin: originOf(KindIngress, &ing.ObjectMeta)}, annotationsOf(ing.Annotations)
-	e.readAnnotations(a)
-	_, rewrites := a["rewrite-target"]
-	patterns, _ := a.boolean("use-regex", false)
+func newEntry(ing *networkingv1.Ingress, clients Families) *entry {
+	e := &entry{origin: originOf(KindIngress, &ing.ObjectMeta), clients: clients}
+	a := effects{annotationsOf(ing.Annotations), ing.Spec.Rules, clients}
+	e.readAnnotations(a.annotations, e.unsupported(a))
+	e.makesPatterns = a.makesPatterns()
 
 	for _, r := range ing.Spec.Rules {
 		if r.Host != "" && !validHost(r.Host) {
 			e.warn(InvalidRule, `the host %s is not a name, so its rule is left out; write one such as a.example.com or "*.example.com"`, quote(r.Host))
 			continue
 		}
-		e.hosts = append(e.hosts, r.Host)
+		e.hosts, e.hostless = append(e.hosts, r.Host), e.hostless || r.Host == ""
 		if r.HTTP != nil {
-			e.readPaths(r.Host, r.HTTP.Paths, patterns || rewrites)
+			e.readPaths(r.Host, r.HTTP.Paths)
 		}
 	}
 	if len(ing.Spec.Rules) == 0 {
@@ -98,7 +106,7 @@ func newEntry(ing *networkingv1.Ingress) *entry {
 		}
 	}
 	e.hosts = slices.DeleteFunc(e.hosts, func(host string) bool { return host == "" })
-	if e.guardsHosts && ing.Spec.DefaultBackend == nil {
+	if e.hostGuard != "" && ing.Spec.DefaultBackend == nil {
 		for _, host := range e.hosts {
 			e.add(rule{match: match{host: host, kind: rest}})
 		}
@@ -109,10 +117,15 @@ func newEntry(ing *networkingv1.Ingress) *entry {
 	return e
 }
 
-func (e *entry) readPaths(host string, paths []networkingv1.HTTPIngressPath, patterns bool) {
+// isSolver reports whether the Ingress does nothing but answer ACME challenges.
+func (e *entry) isSolver() bool {
+	return len(e.tls) == 0 && len(e.rules) > 0 && !slices.ContainsFunc(e.rules, func(r rule) bool { return !r.isChallenge() })
+}
+
+func (e *entry) readPaths(host string, paths []networkingv1.HTTPIngressPath) {
 	for _, p := range paths {
-		if patterns { // which leave it unserved, and must not let its requests through to a laxer route
-			e.add(rule{match: match{host, p.Path, pattern}, expression: patternOf(p.Path)})
+		if e.unserved != "" { // on a host with patterns, its requests must not get through to a laxer route
+			e.add(rule{match: match{host, p.Path, pattern}})
 		}
 		m, err := matchOf(host, p)
 		if err != nil {
@@ -164,9 +177,16 @@ func (e *entry) warn(reason Reason, format string, args ...any) {
 	e.problems.add(e.ref, reason, format, args...)
 }
 
-// refuse leaves the Ingress unserved.
-func (e *entry) refuse(reason Reason, cause, next string) {
-	e.unserved = true
+// notServed begins the text of a 503.
+const notServed = "this Ingress is not served: "
+
+// refuseValue leaves the Ingress unserved for an annotation's value, which only the Event shows.
+func (e *entry) refuseValue(a annotations, name, fault, next string) {
+	e.unserved = cmp.Or(e.unserved, notServed+annotationPrefix+name+" has a value that lbd cannot use")
+	e.warnUnserved(InvalidAnnotation, a.cite(name)+" "+fault, next)
+}
+
+func (e *entry) warnUnserved(reason Reason, cause, next string) {
 	if e.isCanary {
 		e.warn(reason, "%s, so this canary is not served and takes no requests; %s", cause, next)
 	} else {

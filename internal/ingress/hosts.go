@@ -23,6 +23,8 @@ type hosts struct {
 	problems *problems
 	// denied holds the hosts for which a namespace asked for TLS in vain, which its routes still require.
 	denied map[key]bool
+	// spread holds the certificates that have been given to all of their own names.
+	spread map[*keyPair]bool
 }
 
 // add must get the main Ingresses by age.
@@ -65,10 +67,17 @@ func (h *hosts) addUnlisted(e *entry, listed map[string]bool, pairs []*keyPair) 
 			continue
 		}
 		seen[pair] = true
-		for _, name := range pair.names {
+		forOwnNames := hostless && len(e.hosts) == 0 && !h.spread[pair]
+		names := pair.names
+		if forOwnNames {
+			h.spread[pair] = len(listed) == 0
+		} else if len(names) > len(unlisted) { // many Ingresses may share a certificate with many names
+			names = pair.namesFor(unlisted)
+		}
+		for _, name := range names {
 			if byName[name] == nil {
 				byName[name] = pair
-				if hostless && len(e.hosts) == 0 && !listed[name] {
+				if forOwnNames && !listed[name] {
 					unlisted = append(unlisted, name)
 				}
 			}

@@ -36,6 +36,18 @@ type match struct {
 	kind       pathKind
 }
 
+// acmePath stays in cleartext, where a CA looks for it before there is a certificate.
+const acmePath = "/.well-known/acme-challenge"
+
+// isChallenge reports whether a path is that of one HTTP-01 token.
+func isChallenge(path string) bool {
+	const base64URL = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+	token, ok := strings.CutPrefix(path, acmePath+"/")
+	return ok && token != "" && strings.TrimLeft(token, base64URL) == ""
+}
+
+func (m match) isChallenge() bool { return m.kind != pattern && isChallenge(m.path) }
+
 func validHost(host string) bool {
 	return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) == 0
 }
@@ -94,6 +106,13 @@ func patternOf(path string) *regexp.Regexp {
 func (m match) compare(o match) int {
 	if m.host != o.host {
 		return cmp.Or(cmp.Compare(m.breadth(), o.breadth()), strings.Compare(m.host, o.host))
+	}
+	// A long pattern must not hide a challenge.
+	if first := m.isChallenge(); first != o.isChallenge() {
+		if first {
+			return -1
+		}
+		return 1
 	}
 	return cmp.Or(cmp.Compare(len(o.path), len(m.path)), cmp.Compare(m.kind, o.kind), strings.Compare(m.path, o.path))
 }

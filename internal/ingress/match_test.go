@@ -71,6 +71,40 @@ func TestRequestsFindTheirService(t *testing.T) {
 			[][]string{{"h/api Prefix a", "g/ Prefix a", "/ Prefix c"}, {"h/x Prefix b", "auth-tls-verify-client=on"}},
 			answers{"h/api": "503", "h/x": "503", "h/other": "503", "g/": "a"},
 		},
+		"so does a server-snippet": {
+			[][]string{{"h/api Prefix a", "g/ Prefix a", "/ Prefix c"}, {"h/x Prefix b", "server-snippet=deny all;"}},
+			answers{"h/api": "503", "h/x": "503", "h/other": "503", "g/": "a", "f/": "c"},
+		},
+		"rules with no host are one host": {
+			[][]string{{"/api Prefix a", "g/ Prefix a"}, {"/x Prefix b", "server-snippet=deny all;"}},
+			answers{"h/api": "503", "h/x": "503", "g/api": "a"},
+		},
+		"only a challenge stays open on a closed host": {
+			[][]string{
+				{"h/ Prefix a", "auth-tls-secret=shop/ca"},
+				{"h" + token + " Exact b", "h" + token + "2 ImplementationSpecific b", "h/.well-known/acme-challenge Prefix c"},
+			},
+			answers{"h" + token: "b", "h" + token + "2": "b", "h" + token + "3": "503", "h" + token + "2/../../../x": "503"},
+		},
+		"a long pattern hides no challenge": {
+			[][]string{{"h/(" + strings.Repeat("page|", 20) + ".*) ImplementationSpecific a", "use-regex=true"}, {"h" + token + " Exact b"}},
+			answers{"h" + token: "b", "h/x": "503"},
+		},
+		"one Ingress makes patterns of another's unserved paths": {
+			[][]string{{"h/ Prefix a", "use-regex=true"}, {"h/admin/.* ImplementationSpecific b", "g/admin Prefix b", "auth-type=basic"}, {"g/ Prefix a"}},
+			answers{"h/": "a", "h/ADMIN/x": "503", "g/ADMIN": "a"},
+		},
+		"a rewrite must leave every path as it is": {
+			[][]string{{"h/app Prefix a", "h" + token + " Exact b", "rewrite-target=/app"}, {"g/ Prefix a", "g/app Prefix a", "rewrite-target=/"}},
+			answers{"h/app": "a", "h" + token: "b", "g/": "503", "g/app": "503"},
+		},
+		"an expression must be the whole host": {
+			[][]string{{"h/app Prefix a", "use-regex=true"}, {"g/ Exact a", "use-regex=true"}}, answers{"h/app": "503", "g/": "503"},
+		},
+		"a forced redirect needs no TLS": {
+			[][]string{{"h/ Prefix a", "h" + token + " Exact b", "force-ssl-redirect=true", "ssl-redirect=false"}},
+			answers{"h/": "308", "h" + token: "b"},
+		},
 		"a bad canary mark keeps the free paths": {
 			[][]string{{"h/ Prefix b", "h/admin Prefix b", "canary=no"}, {"h/ Prefix a"}},
 			answers{"h/": "a", "h/admin": "503"},
@@ -141,7 +175,7 @@ func TestClass(t *testing.T) {
 	}
 	c.ingress("theirs", "h/ Prefix gone", "auth-url=x").Spec.IngressClassName = new("nginx")
 
-	r := new(Translator).Translate(c.Objects, []string{"lbd", "internal", "empty", "lbd"})
+	r := new(Translator).Translate(c.Objects, Classes{"lbd": DualStack, "internal": DualStack, "empty": DualStack})
 	got := map[string][]string{}
 	for name, class := range r.Classes {
 		got[name] = nil

@@ -46,14 +46,14 @@ func TestPortsLeadThroughTheSlices(t *testing.T) {
 }
 
 func TestBackendsThatCannotServe(t *testing.T) {
-	for backend, want := range map[string]struct{ pool, message string }{
-		"gone":     {"shop/gone:80", "there is no Service shop/gone"},
-		"a:8080":   {"shop/a:8080", "has no TCP port 8080; name one that it has (http 80)"},
-		"a:web":    {"shop/a:web", "has no TCP port web"},
-		"outside":  {"shop/outside:80", "ExternalName"},
-		"resource": {UnservedPool, "is a resource"},
-		"a:0":      {UnservedPool, "no valid port"},
-		"x/a":      {UnservedPool, "cannot name a Service"},
+	for backend, want := range map[string]struct{ pool, message, answer string }{
+		"gone":     {"shop/gone:80", "there is no Service shop/gone", "its Service does not exist"},
+		"a:8080":   {"shop/a:8080", "has no TCP port 8080; name one that it has (http 80)", "its Service does not have the port that it names"},
+		"a:web":    {"shop/a:web", "has no TCP port web", "its Service does not have the port that it names"},
+		"outside":  {"shop/outside:80", "ExternalName", "its Service is an ExternalName, which lbd does not follow"},
+		"resource": {"", "is a resource", "its backend is not a port of a Service"},
+		"a:0":      {"", "no valid port", "its backend is not a port of a Service"},
+		"x/a":      {"", "cannot name a Service", "its backend is not a port of a Service"},
 	} {
 		t.Run(backend, func(t *testing.T) {
 			c := new(cluster).services("a", "outside")
@@ -63,7 +63,10 @@ func TestBackendsThatCannotServe(t *testing.T) {
 			}
 			c.ingress("web", "/1 Prefix "+backend, "/2 Prefix "+backend)
 			r := c.translate()
-			equal(t, "endpoints", endpointsOf(r), map[string][]string{want.pool: nil})
+			pools := map[string][]string{want.pool: nil}
+			delete(pools, "")
+			equal(t, "endpoints", endpointsOf(r), pools)
+			equal(t, "answer", routesOf(r)[0].Unavailable, notServed+want.answer)
 			expectProblems(t, r, "web InvalidBackend "+want.message)
 		})
 	}

@@ -42,7 +42,9 @@ func anyBackend(t *rapid.T) networkingv1.IngressBackend {
 func anyIngress(t *rapid.T, meta metav1.ObjectMeta) *networkingv1.Ingress {
 	ing := &networkingv1.Ingress{ObjectMeta: meta}
 	ing.Annotations = map[string]string{classAnnotation: pick(t, "lbd", "lbd", "lbd", "inner"), annotationPrefix + "canary": text(t, "", "true")}
-	for _, name := range some(t, 3, func() string { return pick(t, append([]string{"rewrite-target"}, implemented...)...) }) {
+	for _, name := range some(t, 3, func() string {
+		return pick(t, append([]string{"rewrite-target", "server-snippet", "whitelist-source-range"}, implemented...)...)
+	}) {
 		ing.Annotations[annotationPrefix+name] = text(t, "0", "50", "101", "-1", "true", "GRPC", "http_503 error", "(")
 	}
 	ing.Spec.DefaultBackend = pick(t, nil, new(anyBackend(t)))
@@ -123,7 +125,7 @@ func checkMessages(t rapid.TB, r *Result) {
 // TestAnyObjectsGiveAValidConfig also checks that the result owes nothing to the
 // objects' order or to earlier calls, and that those calls' results stay as they were.
 func TestAnyObjectsGiveAValidConfig(t *testing.T) {
-	proxy, classes, keys := newProxy(t), []string{"lbd", "inner"}, new(cluster)
+	proxy, classes, keys := newProxy(t), Classes{"lbd": DualStack, "inner": IPv4}, new(cluster)
 	good := []map[string][]byte{keys.secret(t, "one", "a.test").Data, keys.secret(t, "all", "*.test").Data}
 	anySecret := func(t *rapid.T, meta metav1.ObjectMeta) *corev1.Secret {
 		return &corev1.Secret{ObjectMeta: meta, Data: pick(t, good[0], good[1], nil)}
@@ -155,7 +157,7 @@ func TestAnyObjectsGiveAValidConfig(t *testing.T) {
 				}
 			}
 			reversed := Objects{backwards(o.Ingresses), backwards(o.Services), backwards(o.EndpointSlices), backwards(o.Secrets), backwards(o.Policies)}
-			afresh := new(Translator).Translate(reversed, backwards(classes))
+			afresh := new(Translator).Translate(reversed, classes)
 			if !reflect.DeepEqual(r, afresh) {
 				t.Fatal("the result depends on order or on history")
 			}

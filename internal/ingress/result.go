@@ -8,10 +8,6 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// UnservedPool names the pool of the routes that must answer 503. It never has
-// endpoints, and is in [Result.Pools] while a route names it.
-const UnservedPool = "ingress/unserved"
-
 // Result is what the objects add up to. Nothing in it may be changed. From one
 // call of [Translator.Translate] to the next, the Result, each Class, each Pool
 // and each tls.Certificate is the same pointer unless its content differs.
@@ -33,6 +29,8 @@ type Class struct {
 	Certificates map[string]*tls.Certificate
 	// Ingresses holds all of the class, served or not, in the order of their names.
 	Ingresses []Ref
+	// Unserved holds those of them that a problem keeps from serving anything, in the same order.
+	Unserved []Ref
 }
 
 // Certificate returns the one for a client's server name, or nil.
@@ -52,7 +50,7 @@ func wildcardOver(host string) string {
 
 // Route is a route and where it came from.
 type Route struct {
-	// Route always names its Pool. Its Name is like "ingress:shop/web:example.com/api/*".
+	// Route names its Pool, is Unavailable, or both. Its Name is like "ingress:shop/web:example.com/api/*".
 	// No file can give that: a name there has no slash, or begins with a host.
 	l7.Route
 	Ingress Ref
@@ -95,8 +93,7 @@ type Pool struct {
 	// Name is like "shop/web:80", or "shop/web:443+https" unless the Protocol is
 	// HTTP. No pool in a file has a slash.
 	Name string
-	// Namespace, Service and Port are empty for [UnservedPool]. Port is the
-	// Service's number for it, or what the Ingress says if it has no such port.
+	// Port is the Service's number for it, or what the Ingress says if it has no such port.
 	Namespace, Service, Port string
 	Protocol                 Protocol
 	// Endpoints is in the order of the addresses, and has each once.

@@ -99,7 +99,9 @@ func (c *cluster) slice(service string, port int32, addresses ...string) *discov
 	return s
 }
 
-func (c *cluster) translate() *Result { return new(Translator).Translate(c.Objects, []string{"lbd"}) }
+func (c *cluster) translate() *Result {
+	return new(Translator).Translate(c.Objects, Classes{"lbd": DualStack})
+}
 
 func routesOf(r *Result) []Route { return r.Classes["lbd"].Routes }
 

@@ -28,6 +28,18 @@ func (p *keyPair) covers(host string) bool {
 	return named || under
 }
 
+// namesFor returns those of its names that match any of the hosts.
+func (p *keyPair) namesFor(hosts []string) (names []string) {
+	for _, host := range hosts {
+		for _, name := range []string{host, wildcardOver(host)} {
+			if _, ok := slices.BinarySearch(p.names, name); ok {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
 // secrets parses those that one translation asks for.
 type secrets struct {
 	all          map[key]*corev1.Secret

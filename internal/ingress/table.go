@@ -1,20 +1,24 @@
 package ingress
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
-
-// acmePath stays in cleartext, where a CA looks for it before there is a certificate.
-const acmePath = "/.well-known/acme-challenge"
 
 // table gathers the routes of one class.
 type table struct {
 	slots map[match]*slot
 	order []*slot
 	hosts hosts
-	// guards holds, by host, an Ingress that wants client certificates for all of it.
-	guards   map[string]*entry
+	// guards holds, by host, an Ingress that guards all of it.
+	guards map[string]*entry
+	// firstHostless is the oldest Ingress that has a rule with no host.
+	firstHostless *entry
+	// patterned holds the hosts whose paths nginx reads as regular expressions.
+	patterned map[string]bool
+	// serving holds the Ingresses with a route that leads to a Service.
+	serving  map[Ref]bool
 	pools    *pools
 	problems *problems
 }
@@ -28,8 +32,10 @@ type slot struct {
 func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems) *Class {
 	t := &table{
 		slots: make(map[match]*slot, len(entries)), pools: pools, problems: found, guards: map[string]*entry{},
-		hosts: hosts{sites: make(map[string]site, len(entries)), denied: map[key]bool{}, secrets: secrets, problems: found},
+		hosts:     hosts{sites: make(map[string]site, len(entries)), denied: map[key]bool{}, spread: map[*keyPair]bool{}, secrets: secrets, problems: found},
+		patterned: patternedHosts(entries), serving: make(map[Ref]bool, len(entries)),
 	}
+	earlier := len(*found)
 	class := &Class{Ingresses: make([]Ref, 0, len(entries))}
 	slices.SortFunc(entries, func(a, b *entry) int { return a.ref.compare(b.ref) })
 	for _, e := range entries {
@@ -41,6 +47,9 @@ func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems)
 	for _, e := range entries {
 		if !e.isCanary {
 			t.claim(e)
+		}
+		// A solver comes and goes, in its certificate's namespace, so it owns no host.
+		if !e.isCanary && !e.isSolver() {
 			t.hosts.add(e)
 			t.guard(e)
 		}
@@ -51,7 +60,7 @@ func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems)
 		}
 	}
 	for _, e := range entries {
-		if e.isCanary && !e.unserved {
+		if e.isCanary && e.unserved == "" {
 			t.join(e)
 		}
 	}
@@ -61,7 +70,32 @@ func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems)
 	for i, s := range t.order {
 		class.Routes[i] = t.route(s)
 	}
+	class.Unserved = t.unserved((*found)[earlier:])
 	return class
+}
+
+func patternedHosts(entries []*entry) map[string]bool {
+	patterned := map[string]bool{}
+	for _, e := range entries {
+		if e.makesPatterns && (!e.isCanary || e.mayBeMain) {
+			for i := range e.rules {
+				patterned[e.rules[i].host] = true
+			}
+		}
+	}
+	return patterned
+}
+
+// unserved returns the Ingresses that a problem keeps from serving anything. One that only
+// brings a certificate has no route, and needs its address before the certificate can be issued.
+func (t *table) unserved(found problems) (refs []Ref) {
+	for _, p := range found {
+		if p.Reason != IgnoredAnnotation && p.Reason != InvalidCertificate && !t.serving[p.Object] {
+			refs = append(refs, p.Object)
+		}
+	}
+	slices.SortFunc(refs, Ref.compare)
+	return slices.Compact(refs)
 }
 
 // claim must get the main Ingresses by age.
@@ -69,7 +103,11 @@ func (t *table) claim(e *entry) {
 	for i := range e.rules {
 		r := &e.rules[i]
 		switch held := t.slots[r.match]; {
+		case r.kind == pattern && !t.patterned[r.host]:
 		case held == nil:
+			if r.kind == pattern && r.expression == nil {
+				r.expression = patternOf(r.path)
+			}
 			held = &slot{entry: e, rule: r}
 			t.slots[r.match], t.order = held, append(t.order, held)
 		case r.kind == pattern, e.mayBeMain:
@@ -81,32 +119,75 @@ func (t *table) claim(e *entry) {
 	}
 }
 
-// guard closes e's hosts, but not those that another namespace named first.
+// guard closes e's hosts, but not those that another namespace named first. Rules with no
+// host count as one host. It must get the main Ingresses by age.
 func (t *table) guard(e *entry) {
-	for _, host := range e.hosts {
-		if e.guardsHosts && t.guards[host] == nil && t.hosts.sites[host].owner.ref.Namespace == e.ref.Namespace {
+	if e.hostless && t.firstHostless == nil {
+		t.firstHostless = e
+	}
+	if e.hostGuard == "" {
+		return
+	}
+	closeHost := func(host string, owner *entry) {
+		if t.guards[host] == nil && owner.ref.Namespace == e.ref.Namespace {
 			t.guards[host] = e
 		}
 	}
+	for _, host := range e.hosts {
+		closeHost(host, t.hosts.sites[host].owner)
+	}
+	if e.hostless {
+		closeHost("", t.firstHostless)
+	}
+}
+
+// guardOver returns the Ingress that closes a rule's host, or nil. A challenge stays open,
+// or the host's certificate could not be renewed.
+func (t *table) guardOver(r *rule) *entry {
+	if r.isChallenge() {
+		return nil
+	}
+	return t.guards[r.host]
 }
 
 func (t *table) route(s *slot) Route {
 	e := s.entry
 	r := Route{Route: s.rule.route(), Ingress: e.ref}
 	r.Name, r.PathPattern = s.rule.name, s.rule.expression
-	guard := t.guards[r.Host]
-	if guard != nil && !e.unserved {
-		t.problems.add(e.ref, Conflict, "the Ingress %s asks for client certificates on all of %s, which lbd cannot, so the paths there answer 503; use another class for that host", guard.ref, r.Host)
-	}
-	if e.unserved || guard != nil {
-		r.Pool = t.pools.use(backend{}, HTTP, e.ref)
-		return r
-	}
-	r.Pool, r.Retry = t.pools.use(s.rule.backend, e.protocol, e.ref), e.retry
-	r.RequireTLS = e.redirects && t.hosts.secured(r.Host, e.ref.Namespace) && !strings.HasPrefix(s.rule.path, acmePath)
-	if s.canary != nil {
-		r.Canary, r.CanaryIngress = new(s.canary.canary), s.canary.ref
-		r.Canary.Pool = t.pools.use(s.canaryRule.backend, e.protocol, s.canary.ref)
+	switch guard := t.guardOver(s.rule); {
+	case e.unserved != "":
+		r.Unavailable = e.unserved
+	case guard != nil:
+		t.problems.add(e.ref, Conflict, "the Ingress %s guards all of %s with %s, which lbd does not implement, so the paths there answer 503; use another class for that host",
+			guard.ref, cmp.Or(r.Host, "the rules with no host"), guard.hostGuard)
+		r.Unavailable = notServed + "another one guards its host with " + guard.hostGuard + ", which lbd does not implement"
+	case s.rule.backend == backend{}:
+		r.Unavailable = notServed + "its backend is not a port of a Service"
+	default:
+		t.forward(&r, s)
 	}
 	return r
+}
+
+// forward gives a route its pools. If no Service is behind them, the route keeps its empty
+// pool for the status and the alerts, and answers with the cause.
+func (t *table) forward(r *Route, s *slot) {
+	e := s.entry
+	var fault string
+	r.Pool, fault = t.pools.use(s.rule.backend, e.protocol, e.ref)
+	r.Retry = e.retry
+	r.RequireTLS = (e.alwaysRedirects || e.redirects && t.hosts.secured(r.Host, e.ref.Namespace)) && !strings.HasPrefix(s.rule.path, acmePath)
+	if s.canary != nil {
+		var canaryFault string
+		r.Canary, r.CanaryIngress = new(s.canary.canary), s.canary.ref
+		if r.Canary.Pool, canaryFault = t.pools.use(s.canaryRule.backend, e.protocol, s.canary.ref); canaryFault == "" {
+			t.serving[s.canary.ref], fault = true, ""
+		}
+	}
+	switch {
+	case fault != "":
+		r.Unavailable = notServed + fault
+	case !s.rule.isChallenge(): // one that cert-manager adds to a closed Ingress must not give it an address
+		t.serving[e.ref] = true
+	}
 }

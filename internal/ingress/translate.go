@@ -19,9 +19,12 @@ type Translator struct {
 	last        *Result
 }
 
+// Classes holds, by the name of each class, the families that its clients can have.
+type Classes map[string]Families
+
 // Translate returns what the objects mean for the given classes. That depends on
 // neither their order nor any earlier call.
-func (t *Translator) Translate(objects Objects, classes []string) *Result {
+func (t *Translator) Translate(objects Objects, classes Classes) *Result {
 	var found problems
 	pools := newPools(objects, t.pools, &found)
 	secrets := &secrets{all: byKey(objects.Secrets), before: t.pairs, used: make(map[key]*keyPair, len(t.pairs))}
@@ -37,9 +40,9 @@ func (t *Translator) Translate(objects Objects, classes []string) *Result {
 }
 
 // readIngresses returns those of each class.
-func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes []string) map[string][]*entry {
+func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes Classes) map[string][]*entry {
 	byClass, before := map[string][]*entry{}, t.entries
-	for _, name := range classes {
+	for name := range classes {
 		byClass[name] = nil
 	}
 	t.entries = make(map[*networkingv1.Ingress]*entry, len(before))
@@ -47,8 +50,8 @@ func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes []string
 		class := ClassOf(ing)
 		if entries, wanted := byClass[class]; wanted {
 			e := before[ing]
-			if e == nil {
-				e = newEntry(ing)
+			if e == nil || e.clients != classes[class] {
+				e = newEntry(ing, classes[class])
 			}
 			t.entries[ing], byClass[class] = e, append(entries, e)
 		}
@@ -74,7 +77,7 @@ func (r *Result) reusing(last *Result) *Result {
 	}
 	for name, c := range r.Classes {
 		if old := last.Classes[name]; old != nil && slices.EqualFunc(c.Routes, old.Routes, sameRoute) &&
-			maps.Equal(c.Certificates, old.Certificates) && slices.Equal(c.Ingresses, old.Ingresses) {
+			maps.Equal(c.Certificates, old.Certificates) && slices.Equal(c.Ingresses, old.Ingresses) && slices.Equal(c.Unserved, old.Unserved) {
 			r.Classes[name] = old
 		}
 	}

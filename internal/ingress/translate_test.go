@@ -14,10 +14,10 @@ func TestWhatIsUnchangedKeepsItsPointer(t *testing.T) {
 	c.ingress("next", "h/ Prefix b", "canary=true", "canary-by-header=X", "canary-by-header-pattern=^a+")
 
 	var translator Translator
-	last := translator.Translate(c.Objects, []string{"lbd"})
+	last := translator.Translate(c.Objects, Classes{"lbd": DualStack})
 	expect := func(after string, want ...string) {
 		t.Helper()
-		r, changed := translator.Translate(c.Objects, []string{"lbd"}), []string{}
+		r, changed := translator.Translate(c.Objects, Classes{"lbd": DualStack}), []string{}
 		for part, differs := range map[string]bool{
 			"result": r != last, "class": r.Classes["lbd"] != last.Classes["lbd"], "a": r.Pools[0] != last.Pools[0], "b": r.Pools[1] != last.Pools[1],
 			"certificate": r.Classes["lbd"].Certificate("h") != last.Classes["lbd"].Certificate("h"),
@@ -64,7 +64,7 @@ func crowded(b *testing.B) *cluster {
 }
 
 func BenchmarkTranslate(b *testing.B) {
-	c, classes := crowded(b), []string{"lbd"}
+	c, classes := crowded(b), Classes{"lbd": DualStack}
 	b.Run("first", func(b *testing.B) {
 		for b.Loop() {
 			expectWhole(b, c.translate())

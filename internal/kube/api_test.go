@@ -238,7 +238,7 @@ func (a *miniAPI) start(listen ...string) node {
 	cfg.Pools = nil
 	for _, address := range listen {
 		cfg.Services = append(cfg.Services, config.Service{
-			Listen: []netip.AddrPort{netip.MustParseAddrPort(address)}, L7: &config.L7{Ingress: &config.Ingress{Class: "lbd"}},
+			Listen: []netip.AddrPort{netip.MustParseAddrPort(address)}, L7: &config.L7{Ingress: &config.Ingress{Class: "lbd", WriteStatus: true}},
 		})
 	}
 	n := node{logged: &journal{}}

@@ -35,6 +35,8 @@ type ingressSide struct {
 
 	reported       atomic.Pointer[ingress.Result]
 	events, status *writer
+	// writesStatus is false if no class has an address to write.
+	writesStatus bool
 }
 
 // followIngresses adds the informers and writers for cfg's classes to c.
@@ -59,6 +61,7 @@ func followIngresses(c *Client, cfg *config.Config) *ingressSide {
 	}
 	status := newStatusWriter(cfg)
 	s.events, s.status, s.standings = newEventWriter().writer, status.writer, status.standings
+	s.writesStatus = status.writesAny()
 
 	c.inform(&informer{resource: ingresses, resumes: true}, s.standings, s.ingresses)
 	c.inform(&informer{resource: services, resumes: true}, s.services)
@@ -134,7 +137,7 @@ func SameObjects(a, b ingress.Objects) bool {
 func same[T any](a, b []T) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
 
 // Report takes the result that is now in force, and never blocks. In time, each of its
-// problems has an Event, and each of its Ingresses the listen addresses of its class.
+// problems has an Event, and each Ingress that it serves the listen addresses of its class.
 // Nothing is written until [Client.IngressObjects] is ok. A new client needs a new call.
 func (c *Client) Report(result *ingress.Result) {
 	if s := c.ingress; s != nil && s.reported.Swap(result) != result {

@@ -41,7 +41,9 @@ func (c *Client) Rights() (follow, drain []Right) {
 		follow = add(follow, Right{Namespace: i.namespace, Without: i.without}, i.resource, "list", "watch")
 	}
 	if c.ingress != nil {
-		follow = add(follow, Right{Subresource: "status", Without: "Ingresses show no address"}, ingresses, "patch")
+		if c.ingress.writesStatus {
+			follow = add(follow, Right{Subresource: "status", Without: "Ingresses show no address"}, ingresses, "patch")
+		}
 		follow = add(follow, Right{Without: "a bad object gets no Event"}, events, "get", "create", "patch")
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(c.drains)) {

@@ -24,17 +24,19 @@ const maxTruce = 5 * time.Minute
 
 type balancers = []networkingv1.IngressLoadBalancerIngress
 
-// statusWriter keeps the VIPs of each class in its Ingresses' status.
+// statusWriter keeps the VIPs of each class in the status of the Ingresses that lbd
+// serves, and out of that of the others.
 type statusWriter struct {
 	*writer
 	// vips has an entry for each class, in the order of the addresses.
 	vips      map[string]balancers
 	standings *store[*networkingv1.Ingress, standing]
 
-	// served holds the Ingresses of result.
-	result *ingress.Result
-	served map[types.UID]bool
-	turns  map[types.UID]*turn
+	// served says of each Ingress of result whether it is, and unservedSince since when it is not.
+	result        *ingress.Result
+	served        map[types.UID]bool
+	unservedSince map[types.UID]time.Time
+	turns         map[types.UID]*turn
 }
 
 // standing is an Ingress's status, while it is of one of lbd's classes or still
@@ -44,22 +46,24 @@ type standing struct {
 	uid     types.UID
 	version string
 	// class is the one that it has, or has left.
-	class         string
-	left          bool
-	shown, wanted balancers
+	class string
+	left  bool
+	// foreign holds those of shown that are not lbd's.
+	shown, foreign balancers
 }
 
 // turn is the recent history of the writes to one Ingress.
 type turn struct {
 	attempts
-	// written is what was last written over, and truce how long the same must then wait.
+	// written is what wrote last replaced, and truce how long the same write must then wait.
 	written *standing
+	wrote   balancers
 	truce   time.Duration
 	resumes time.Time
 }
 
 func newStatusWriter(cfg *config.Config) *statusWriter {
-	w := &statusWriter{vips: map[string]balancers{}, turns: map[types.UID]*turn{}}
+	w := &statusWriter{vips: map[string]balancers{}, served: map[types.UID]bool{}, turns: map[types.UID]*turn{}}
 	for _, class := range cfg.IngressClasses() {
 		w.vips[class] = vipsOf(cfg, class)
 	}
@@ -68,17 +72,19 @@ func newStatusWriter(cfg *config.Config) *statusWriter {
 	return w
 }
 
+// vipsOf leaves out an address if any service of the class that listens on it has writeStatus off.
 func vipsOf(cfg *config.Config, class string) (vips balancers) {
-	var addresses []netip.Addr
+	written := map[netip.Addr]bool{}
 	for _, s := range cfg.Services {
 		for _, listen := range s.Listen {
-			if s.IngressClass() == class && !listen.Addr().IsUnspecified() {
-				addresses = append(addresses, listen.Addr().WithZone(""))
+			if addr := listen.Addr().WithZone(""); s.IngressClass() == class && !addr.IsUnspecified() {
+				soFar, known := written[addr]
+				written[addr] = s.L7.Ingress.WriteStatus && (soFar || !known)
 			}
 		}
 	}
-	slices.SortFunc(addresses, netip.Addr.Compare)
-	for _, addr := range slices.Compact(addresses) {
+	maps.DeleteFunc(written, func(_ netip.Addr, on bool) bool { return !on })
+	for _, addr := range slices.SortedFunc(maps.Keys(written), netip.Addr.Compare) {
 		vips = append(vips, networkingv1.IngressLoadBalancerIngress{IP: addr.String()})
 	}
 	return vips
@@ -92,6 +98,10 @@ func managerFor(class string) string {
 	return name[:min(len(name), longest)]
 }
 
+// removalManager takes lbd's addresses off. The API records the whole list as its last
+// writer's, so under a class's name the addresses that stay would pass for lbd's.
+const removalManager = "lbd"
+
 func sameAddress(a, b networkingv1.IngressLoadBalancerIngress) bool {
 	return a.IP == b.IP && a.Hostname == b.Hostname
 }
@@ -100,66 +110,81 @@ func sameAddresses(a, b balancers) bool { return slices.EqualFunc(a, b, sameAddr
 
 func (w *statusWriter) standingOf(o *networkingv1.Ingress, before *standing) *standing {
 	s := &standing{key: keyOf(o), uid: o.UID, version: o.ResourceVersion, class: ingress.ClassOf(o), shown: o.Status.LoadBalancer.Ingress}
-	vips, ours := w.vips[s.class]
-	if ours && len(vips) > 0 {
-		s.wanted = vips
-		return s
-	}
-	// A class that listens only on wildcards has no address to give, and so is as any other.
-	s.left = true
+	// A class with no address to write is as any other controller's.
+	s.left = len(w.vips[s.class]) == 0
 	for class, vips := range w.vips {
 		wrote := func(f metav1.ManagedFieldsEntry) bool {
 			return f.Subresource == "status" && f.Manager == managerFor(class)
 		}
 		if len(s.shown) > 0 && len(vips) > 0 && slices.ContainsFunc(o.ManagedFields, wrote) {
-			s.class = class
+			if s.left {
+				s.class = class
+			}
 			return s
 		}
 	}
-	// The addresses may have been right before lbd came, and so be on record as another's.
-	if before == nil || before.uid != s.uid || !sameAddresses(before.shown, s.shown) {
-		return nil
+	if s.left {
+		// The addresses may have been right before lbd came, and so be on record as another's.
+		if before == nil || before.uid != s.uid || !sameAddresses(before.shown, s.shown) {
+			return nil
+		}
+		s.class = before.class
 	}
-	s.class = before.class
-	s.wanted = slices.DeleteFunc(slices.Clone(s.shown), func(shown networkingv1.IngressLoadBalancerIngress) bool {
+	s.foreign = slices.DeleteFunc(slices.Clone(s.shown), func(shown networkingv1.IngressLoadBalancerIngress) bool {
 		return slices.ContainsFunc(w.vips[s.class], func(vip networkingv1.IngressLoadBalancerIngress) bool { return sameAddress(vip, shown) })
 	})
-	if len(s.wanted) == len(s.shown) {
+	if s.left && len(s.foreign) == len(s.shown) {
 		return nil
 	}
 	return s
 }
 
-func (w *statusWriter) take(result *ingress.Result) {
-	w.result = result
-	if w.served == nil {
-		w.served = map[types.UID]bool{}
-	}
+// writesAny reports whether any class has an address to write.
+func (w *statusWriter) writesAny() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(w.vips)), func(vips balancers) bool { return len(vips) > 0 })
+}
+
+func (w *statusWriter) take(result *ingress.Result, now time.Time) {
+	since := map[types.UID]time.Time{}
 	clear(w.served)
 	for _, class := range result.Classes {
 		for _, ref := range class.Ingresses {
 			w.served[ref.UID] = true
 		}
+		for _, ref := range class.Unserved {
+			w.served[ref.UID], since[ref.UID] = false, cmp.Or(w.unservedSince[ref.UID], now)
+		}
 	}
+	w.result, w.unservedSince = result, since
+}
+
+// wanted returns what the status is to show. An address tells users, and external-dns,
+// that the routes are in force.
+func (w *statusWriter) wanted(s *standing) balancers {
+	switch served, known := w.served[s.uid]; {
+	case s.left, known && !served:
+		return s.foreign
+	case served:
+		return w.vips[s.class]
+	}
+	return s.shown
 }
 
 func (w *statusWriter) agenda(result *ingress.Result, now time.Time) (a agenda) {
 	maps.DeleteFunc(w.turns, func(_ types.UID, t *turn) bool { return now.Sub(t.at) > 2*maxTruce })
+	if result != w.result {
+		w.take(result, now)
+	}
 	var due []*standing
 	for _, s := range *w.standings.all() {
-		if sameAddresses(s.shown, s.wanted) {
-			continue
-		}
-		if result != w.result {
-			w.take(result)
-		}
-		// An address tells users that the routes are in force.
-		if !s.left && !w.served[s.uid] {
+		wanted := w.wanted(s)
+		// An Ingress keeps its address while the objects of one change arrive.
+		if sameAddresses(s.shown, wanted) || !a.due(w.unservedSince[s.uid].Add(settle), now) {
 			continue
 		}
 		if t := w.turns[s.uid]; t != nil {
 			a.failing = cmp.Or(a.failing, t.err)
-			if t.written == s || !a.due(t.next(s), now) {
+			if t.written == s || !a.due(t.next(wanted), now) {
 				continue
 			}
 		}
@@ -169,7 +194,8 @@ func (w *statusWriter) agenda(result *ingress.Result, now time.Time) (a agenda) 
 	rand.Shuffle(len(due), func(i, j int) { due[i], due[j] = due[j], due[i] })
 	slices.SortStableFunc(due, func(a, b *standing) int { return cmp.Compare(w.turns[a.uid].penalty(), w.turns[b.uid].penalty()) })
 	for _, s := range due[:min(len(due), batch)] {
-		a.jobs = append(a.jobs, func(ctx context.Context, l *link) error { return w.write(ctx, l, s) })
+		wanted := w.wanted(s)
+		a.jobs = append(a.jobs, func(ctx context.Context, l *link) error { return w.write(ctx, l, s, wanted) })
 	}
 	return a
 }
@@ -182,19 +208,19 @@ func (t *turn) penalty() time.Duration {
 	return t.pause
 }
 
-// repeats reports whether s asks for what lbd has written already.
-func (t *turn) repeats(s *standing) bool {
-	return t.written != nil && sameAddresses(t.written.wanted, s.wanted)
+// repeats reports whether lbd has written these addresses already.
+func (t *turn) repeats(wanted balancers) bool {
+	return t.written != nil && sameAddresses(t.wrote, wanted)
 }
 
-func (t *turn) next(s *standing) time.Time {
-	if t.repeats(s) && t.resumes.After(t.at) {
+func (t *turn) next(wanted balancers) time.Time {
+	if t.repeats(wanted) && t.resumes.After(t.at) {
 		return t.resumes
 	}
 	return t.at
 }
 
-func (w *statusWriter) write(ctx context.Context, l *link, s *standing) error {
+func (w *statusWriter) write(ctx context.Context, l *link, s *standing, wanted balancers) error {
 	if w.standings.find(s.key) != s {
 		return errSuperseded
 	}
@@ -206,8 +232,12 @@ func (w *statusWriter) write(ctx context.Context, l *link, s *standing) error {
 			} `json:"loadBalancer"`
 		} `json:"status"`
 	}
-	patch.Metadata.ResourceVersion, patch.Status.LoadBalancer.Ingress = s.version, s.wanted
-	request := l.request(http.MethodPatch, ingresses, s.key.Namespace).Name(s.key.Name).SubResource("status").Param("fieldManager", managerFor(s.class))
+	patch.Metadata.ResourceVersion, patch.Status.LoadBalancer.Ingress = s.version, wanted
+	manager := managerFor(s.class)
+	if !sameAddresses(wanted, w.vips[s.class]) {
+		manager = removalManager
+	}
+	request := l.request(http.MethodPatch, ingresses, s.key.Namespace).Name(s.key.Name).SubResource("status").Param("fieldManager", manager)
 	err := mergePatch(request, patch).Do(ctx).Error()
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		err = errSuperseded
@@ -216,10 +246,10 @@ func (w *statusWriter) write(ctx context.Context, l *link, s *standing) error {
 	t := cmp.Or(w.turns[s.uid], &turn{})
 	w.turns[s.uid] = t
 	if t.note(err); err == nil {
-		if !t.repeats(s) {
+		if !t.repeats(wanted) {
 			t.truce = 0
 		}
-		t.written, t.truce = s, min(max(2*t.truce, minRetry), maxTruce)
+		t.written, t.wrote, t.truce = s, wanted, min(max(2*t.truce, minRetry), maxTruce)
 		t.at, t.resumes = time.Now(), time.Now().Add(t.truce)
 	}
 	return err

@@ -3,6 +3,7 @@ package kube
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -10,8 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/ingress"
 )
 
@@ -165,6 +168,44 @@ func TestStatusIsWrittenOnlyWhereItDiffers(t *testing.T) {
 	a.awaitAddresses("not-yet-served", vips)
 	if n.stop(); a.count("patch ingresses") != 5 || a.addresses("same-address") != "10.0.0.100" {
 		t.Errorf("%d writes, and another class's status is %q", a.count("patch ingresses"), a.addresses("same-address"))
+	}
+}
+
+func TestOnlyItsOwnAddressLeavesAnUnservedIngress(t *testing.T) {
+	a := newMiniAPI(t)
+	formerVIP := ingressOf("former-vip", "lbd", "10.0.0.99")
+	formerVIP.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "lbd/lbd", Subresource: "status"}}
+	a.put(ingresses, formerVIP)
+	a.put(ingresses, ingressOf("new", "lbd"))
+	a.put(ingresses, ingressOf("theirs", "lbd", "10.9.9.9"))
+	a.put(ingresses, ingressOf("shared", "lbd", "10.9.9.9", "10.0.0.100"))
+	n, class := a.start(vip), &ingress.Class{}
+	for _, o := range n.listed(t).Ingresses {
+		class.Ingresses = append(class.Ingresses, ingress.Ref{UID: o.UID})
+	}
+	class.Unserved = class.Ingresses
+	result := &ingress.Result{Classes: map[string]*ingress.Class{"lbd": class}}
+	n.Report(result)
+	a.awaitAddresses("former-vip", "")
+	a.awaitAddresses("shared", "10.9.9.9")
+	if n.stop(); a.count("patch ingresses") != 2 {
+		t.Errorf("%d writes", a.count("patch ingresses"))
+	}
+
+	w := &statusWriter{vips: map[string]balancers{"lbd": {{IP: "10.0.0.100"}}}, served: map[types.UID]bool{}}
+	w.take(result, time.Now())
+	if got := w.wanted(w.standingOf(a.ingress("shared"), nil)); len(got) != 1 {
+		t.Errorf("after its own write, lbd would leave %v", got)
+	}
+}
+
+func TestWriteStatusKeepsAnAddressBack(t *testing.T) {
+	service := func(listen string, writes bool) config.Service {
+		return config.Service{Listen: []netip.AddrPort{netip.MustParseAddrPort(listen)}, L7: &config.L7{Ingress: &config.Ingress{Class: "lbd", WriteStatus: writes}}}
+	}
+	cfg := &config.Config{Services: []config.Service{service("10.0.0.1:80", false), service("10.0.0.1:443", true), service("10.0.0.2:80", true)}}
+	if got := vipsOf(cfg, "lbd"); len(got) != 1 || got[0].IP != "10.0.0.2" {
+		t.Errorf("it would write %v", got)
 	}
 }
 

@@ -1,0 +1,78 @@
+package doctor
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/ingress"
+)
+
+// mostIngresses bounds those that the report names, at each level.
+const mostIngresses = 10
+
+// checkIngresses reports what the running lbd does not serve.
+func checkIngresses(_ context.Context, e *exam) (found []finding) {
+	status := e.status.Ingress
+	switch {
+	case len(e.IngressClasses()) == 0:
+		return nil
+	case status == nil:
+		return []finding{unchecked("only an lbd that runs with this file knows which Ingresses it serves")}
+	}
+
+	refusing := map[string]bool{} // the Ingresses with a path that answers 503
+	for _, s := range e.status.Services {
+		for _, r := range unservedRoutes(s) {
+			if r.Ingress != "" {
+				refusing[r.Ingress] = true
+				continue
+			}
+			found = append(found, problem("the API has not listed the Ingresses and none are stored, so their requests get 503").
+				about("service "+s.Name).fixedBy("Let lbd reach the API. It then serves them by itself."))
+		}
+	}
+	var idle []string // those that lose no request, such as canaries
+	for _, u := range status.Unserved {
+		if !refusing[u.Ingress] {
+			idle = append(idle, u.Ingress)
+		}
+	}
+	causes := map[string][]admin.Problem{}
+	for _, p := range status.Problems {
+		if p.Kind == string(ingress.KindIngress) && p.Reason != string(ingress.IgnoredAnnotation) {
+			causes[p.Object] = append(causes[p.Object], p)
+		}
+	}
+	found = slices.Concat(found, e.explainIngresses(slices.Sorted(maps.Keys(refusing)), causes, levelProblem), e.explainIngresses(idle, causes, levelWarning))
+	return orElse(found, fine("all are served (%d)", status.Ingresses))
+}
+
+func unservedRoutes(s admin.Service) []admin.Route {
+	if s.L7 == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.L7.Routes), func(r admin.Route) bool { return !r.Unserved })
+}
+
+// explainIngresses gives a finding for each problem of the first few Ingresses.
+func (e *exam) explainIngresses(names []string, causes map[string][]admin.Problem, at level) (found []finding) {
+	shown := min(len(names), mostIngresses)
+	for _, name := range names[:shown] {
+		for _, p := range causes[name] {
+			f := finding{level: at, cause: p.Message}
+			// The step comes last, and a quoted value may hold the separator too.
+			if i := strings.LastIndex(p.Message, "; "); i >= 0 && i+2 < len(p.Message) {
+				f.cause, f.fix = p.Message[:i], sentence(p.Message[i+2:])
+			}
+			found = append(found, f.about("Ingress "+name))
+		}
+	}
+	if rest := names[shown:]; len(rest) > 0 {
+		f := finding{level: at, cause: "also not served, in whole or in part: " + list(rest)}
+		found = append(found, f.fixedBy("This shows why:", e.command("status --all")))
+	}
+	return found
+}

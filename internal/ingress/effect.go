@@ -1,0 +1,181 @@
+package ingress
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/utils/ptr"
+)
+
+// effects tells which of an Ingress's annotations would make ingress-nginx treat a request
+// differently. It assumes that controller's default ConfigMap.
+type effects struct {
+	annotations
+	rules []networkingv1.IngressRule
+	// clients holds the families that requests can come from.
+	clients Families
+}
+
+// unread holds names that are often copied from the ConfigMap, other controllers or old
+// versions, and that ingress-nginx does not read. docs/ingress.md lists them.
+var unread = []string{
+	"add-base-url", "base-url-scheme", "client-max-body-size", "enable-websocket", "grpc-backend", "hsts",
+	"hsts-include-subdomains", "hsts-max-age", "hsts-preload", "secure-backends", "server-tokens", "ssl-protocols",
+	"upstream-fail-timeout", "upstream-max-fails", "use-forwarded-headers", "websocket-services",
+}
+
+// isNeutral reports whether an annotation's value does what leaving it out would.
+func (e effects) isNeutral(name string) bool {
+	value := e.annotations[name]
+	if value == "" {
+		return true
+	}
+	switch name {
+	case "whitelist-source-range", "allowlist-source-range":
+		return len(items(value)) == 0 || e.clients.allIn(value)
+	case "denylist-source-range":
+		return e.clients.noneIn(value)
+	case "enable-cors", "enable-modsecurity", "from-to-www-redirect", "ssl-passthrough", "use-port-in-redirects":
+		return e.is(name, false)
+	case "enable-global-auth", "preserve-trailing-slash", "relative-redirects":
+		// There is no global auth, and lbd's only redirect is to the same path over TLS.
+		return e.is(name, false) || e.is(name, true)
+	case "ssl-prefer-server-ciphers":
+		return e.is(name, true)
+	case "enable-owasp-core-rules":
+		return e.is(name, false) || e.is("enable-modsecurity", false)
+	case "limit-connections", "limit-rpm", "limit-rps":
+		return e.isZero(name) || e.clients.allIn(cmp.Or(e.annotations["limit-allowlist"], e.annotations["limit-whitelist"]))
+	case "limit-rate":
+		return e.isZero(name)
+	case "proxy-cookie-domain", "proxy-cookie-path", "proxy-redirect-to", "auth-tls-verify-client":
+		return value == "off"
+	case "proxy-redirect-from":
+		return value == "off" || value == "default" || e.isNeutral("proxy-redirect-to")
+	case "auth-tls-secret":
+		return e.annotations["auth-tls-verify-client"] == "off"
+	case "proxy-ssl-secret":
+		return slices.Contains([]Protocol{"", HTTP, GRPC}, Protocol(strings.ToUpper(e.annotations["backend-protocol"])))
+	case "custom-http-errors":
+		return len(items(value)) == 0
+	case "configuration-snippet", "server-snippet", "stream-snippet":
+		return onlyComments(value)
+	case "modsecurity-snippet":
+		// Many clusters turn ModSecurity on in the ConfigMap, so only an explicit false disarms its rules.
+		return onlyComments(value) || e.is("enable-modsecurity", false)
+	case "rewrite-target":
+		return e.everyPath(func(p networkingv1.HTTPIngressPath) bool { return p.Path == value || p.Path == "" && value == "/" })
+	case "use-regex":
+		return e.is(name, false) || e.is(name, true) && e.everyPath(matchesAll)
+	case "upstream-vhost":
+		return value == "$host" || value == "$http_host" || value == "$best_http_host" ||
+			len(e.rules) > 0 && !slices.ContainsFunc(e.rules, func(r networkingv1.IngressRule) bool { return r.Host != value })
+	case "server-alias":
+		return e.hasHosts(items(value))
+	}
+	return false
+}
+
+// switchesFor returns the annotations of which one must have an effect for this one to
+// have any. It returns nil for one that acts alone.
+func switchesFor(name string) []string {
+	switch name {
+	case "affinity-canary-behavior", "affinity-mode":
+		return []string{"affinity"}
+	case "auth-realm", "auth-secret", "auth-secret-type":
+		return []string{"auth-type"}
+	case "auth-always-set-cookie", "auth-cache-duration", "auth-cache-key", "auth-keepalive", "auth-keepalive-requests",
+		"auth-keepalive-share-vars", "auth-keepalive-timeout", "auth-method", "auth-proxy-set-headers", "auth-request-redirect",
+		"auth-response-headers", "auth-signin", "auth-signin-redirect-param", "auth-snippet":
+		return []string{"auth-url"}
+	case "auth-tls-error-page", "auth-tls-pass-certificate-to-upstream", "auth-tls-verify-depth":
+		return []string{"auth-tls-secret"}
+	case "satisfy":
+		return []string{"auth-type", "auth-url"}
+	case "disable-proxy-intercept-errors":
+		return []string{"custom-http-errors"}
+	case "limit-allowlist", "limit-burst-multiplier", "limit-whitelist":
+		return []string{"limit-rps", "limit-rpm", "limit-connections"}
+	case "limit-rate-after":
+		return []string{"limit-rate"}
+	case "mirror-host", "mirror-request-body":
+		return []string{"mirror-target"}
+	case "modsecurity-transaction-id":
+		return []string{"enable-modsecurity"}
+	case "permanent-redirect-code", "temporal-redirect-code":
+		return []string{strings.TrimSuffix(name, "-code")}
+	case "proxy-redirect-to":
+		return []string{"proxy-redirect-from"}
+	case "proxy-ssl-ciphers", "proxy-ssl-name", "proxy-ssl-protocols", "proxy-ssl-server-name", "proxy-ssl-verify", "proxy-ssl-verify-depth":
+		return []string{"proxy-ssl-secret"}
+	case "upstream-hash-by-subset", "upstream-hash-by-subset-size":
+		return []string{"upstream-hash-by"}
+	case "x-forwarded-prefix":
+		return []string{"rewrite-target"}
+	case "cors-allow-credentials", "cors-allow-headers", "cors-allow-methods", "cors-allow-origin", "cors-expose-headers", "cors-max-age":
+		return []string{"enable-cors"}
+	case "session-cookie-change-on-failure", "session-cookie-conditional-samesite-none", "session-cookie-domain", "session-cookie-expires",
+		"session-cookie-hash", "session-cookie-max-age", "session-cookie-name", "session-cookie-path", "session-cookie-samesite", "session-cookie-secure":
+		return []string{"affinity"}
+	}
+	return nil
+}
+
+// missingSwitch names the annotation without which this one has no effect, or returns "".
+func (e effects) missingSwitch(name string) string {
+	if name == "fastcgi-index" || name == "fastcgi-params-configmap" {
+		return "backend-protocol FCGI" // which lbd refuses by itself
+	}
+	switches := switchesFor(name)
+	if len(switches) == 0 || slices.ContainsFunc(switches, func(s string) bool { return !e.isNeutral(s) }) {
+		return ""
+	}
+	return strings.Join(switches, " or ")
+}
+
+// makesPatterns reports whether ingress-nginx would read every path of the Ingress's hosts as a regular expression.
+func (e effects) makesPatterns() bool {
+	return e.is("use-regex", true) || !e.isNeutral("rewrite-target")
+}
+
+func (a annotations) is(name string, want bool) bool {
+	value, ok := a.boolean(name, !want)
+	return ok && value == want
+}
+
+func (a annotations) isZero(name string) bool {
+	n, ok := a.integer(name, 0)
+	return ok && n <= 0
+}
+
+// everyPath passes over ACME challenges, which cert-manager may add to an Ingress at any time.
+func (e effects) everyPath(meets func(networkingv1.HTTPIngressPath) bool) bool {
+	fails := func(p networkingv1.HTTPIngressPath) bool { return !isChallenge(p.Path) && !meets(p) }
+	return !slices.ContainsFunc(e.rules, func(r networkingv1.IngressRule) bool {
+		return r.HTTP != nil && slices.ContainsFunc(r.HTTP.Paths, fails)
+	})
+}
+
+func matchesAll(p networkingv1.HTTPIngressPath) bool {
+	return (p.Path == "/" || p.Path == "") && ptr.Deref(p.PathType, "") != networkingv1.PathTypeExact
+}
+
+// hasHosts reports whether each of the hosts has a rule.
+func (e effects) hasHosts(hosts []string) bool {
+	own := make(map[string]bool, len(e.rules))
+	for _, r := range e.rules {
+		own[r.Host] = true
+	}
+	return !slices.ContainsFunc(hosts, func(host string) bool { return !own[host] })
+}
+
+func onlyComments(snippet string) bool {
+	for line := range strings.Lines(snippet) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			return false
+		}
+	}
+	return true
+}
