@@ -104,6 +104,7 @@ func TestWatchOnTheOldProcessEndsBetweenTwoEvents(t *testing.T) {
 	t.Parallel()
 	const event = `{"type":"ADDED","object":{"metadata":{"resourceVersion":"7"}}}` + "\n"
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Audit-Id", "1")
 		w.Header().Set("Content-Type", "application/json")
 		for r.URL.Query().Has("watch") && http.NewResponseController(w).Flush() == nil && r.Context().Err() == nil {
 			fmt.Fprint(w, event)

@@ -113,7 +113,10 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch readyz := *b.readyz.Load(); {
 	case r.URL.Path == "/fail":
 		http.Error(w, b.name, http.StatusInternalServerError)
-	case r.URL.Path == "/stream", r.URL.Query().Has("watch"):
+	case r.URL.Query().Has("watch"):
+		w.Header().Set("Audit-Id", "1") // as kube-apiserver does
+		b.stream(w, r)
+	case r.URL.Path == "/stream":
 		b.stream(w, r)
 	case r.URL.Path != "/readyz":
 		fmt.Fprint(w, b.name)

@@ -138,7 +138,9 @@ func (p plan) forL7() l7.Config {
 	}
 	for _, g := range p.allGroups() {
 		if g.proxied {
-			cfg.Pools = append(cfg.Pools, g.forL7())
+			proxied := g.forL7()
+			proxied.APIServers = p.config.Kubernetes != nil && p.config.Kubernetes.Pool == proxied.Name
+			cfg.Pools = append(cfg.Pools, proxied)
 		}
 	}
 	return cfg

@@ -23,7 +23,8 @@ func holdingPool(t *testing.T, back wire, weights ...uint32) l7.Pool {
 			w.Header().Set("Backend", string(rune('a'+i)))
 			w.Header().Set("Via", r.RemoteAddr)
 			switch r.URL.Path {
-			case "/watch/pods":
+			case "/api/v1/watch/pods":
+				w.Header().Set("Audit-Id", "1")
 				_ = http.NewResponseController(w).Flush()
 				<-r.Context().Done()
 			case "/hang":
@@ -69,7 +70,9 @@ func (c *caller) send(target string) (id uint32) {
 }
 
 func (c *caller) get(target string) frametest.Frame { return c.Message(c.send(target)) }
-func (c *caller) watch() frametest.Frame            { return c.Want(http2.FrameHeaders, c.send("/watch/pods")) }
+func (c *caller) watch() frametest.Frame {
+	return c.Want(http2.FrameHeaders, c.send("/api/v1/watch/pods"))
+}
 
 func TestAnIdlePoolFillsByWeight(t *testing.T) {
 	got := start(t, h2, holdingPool(t, h2, 1, 3, 0)).tally(400, "/")

@@ -156,6 +156,10 @@ type Pool struct {
 	// InsecureSkipVerify change.
 	TLS      *tls.Config
 	Identity Identity
+	// APIServers says that the backends are kube-apiservers, as [FrontProxy] and
+	// [Service.MoveWatches] do too. Otherwise only a response with an Audit-Id header
+	// is taken for a Kubernetes watch, or for an apiserver's notice that it is stopping.
+	APIServers bool
 	// RetryBudget is shared by all routes to the pool. Nil means 20% over 10
 	// seconds, and 10 retries a second.
 	RetryBudget *RetryBudget

@@ -22,6 +22,9 @@ func unavailable(body string, seen *atomic.Int64) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		seen.Add(1)
 		_, _ = io.Copy(io.Discard, r.Body)
+		if r.URL.Path != "/application" {
+			w.Header().Set("Audit-Id", "1")
+		}
 		w.Header().Set("Retry-After", "1")
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
@@ -54,6 +57,7 @@ func TestAnyOther503PassesUntouched(t *testing.T) {
 		tries          int64
 	}{
 		"another message":         {"/", statusSaying("webhook: apiserver is shutting down"), 0, 1},
+		"not from an apiserver":   {"/application", shutdownNotice, 0, 1},
 		"with trailers":           {"/trailers", shutdownNotice, 0, 1},
 		"the body was not kept":   {"/", shutdownNotice, -1, 1},
 		"no backend is any other": {"/", shutdownNotice, 0, 4},

@@ -21,6 +21,7 @@ type pool struct {
 	*ledger
 	drainTimeout time.Duration
 	frontProxy   bool
+	apiServers   bool
 	// levels says which kinds of load some service keeps level.
 	levels [measures]bool
 	// targets holds the backends that take new work, and weights has one for each.
@@ -33,13 +34,15 @@ type ledger struct {
 	budget                  policy.Budget
 	turns                   [measures]atomic.Uint64
 	retried, denied, resent atomic.Uint64
+	// audited is set once a backend has answered a watch with an Audit-Id.
+	audited atomic.Bool
 	// Proxy.mu guards these two.
 	pacers   [measures]even.Pacer
 	timeline watch.Timeline
 }
 
 func (p *Proxy) newPool(spec Pool) *pool {
-	next := &pool{ledger: &ledger{}, drainTimeout: spec.DrainTimeout, frontProxy: spec.Identity == FrontProxy}
+	next := &pool{ledger: &ledger{}, drainTimeout: spec.DrainTimeout, frontProxy: spec.Identity == FrontProxy, apiServers: spec.APIServers}
 	if previous := p.plan.pools[spec.Name]; previous != nil {
 		next.ledger = previous.ledger
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbd/lbd/pkg/l7/internal/policy"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
+	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
 
 var errTryTimeout = errors.New("the backend did not answer in time")
@@ -40,8 +41,9 @@ func (x *exchange) launch(over passage) {
 
 	by, upgrade := shortRequests, x.head.Upgrade != ""
 	switch {
-	case policy.IsWatch(x.head.Target):
+	case pool.ofAPIServers() && watch.IsRequest(x.head):
 		by = watches
+		x.askUncompressed()
 	case upgrade:
 		by = longStreams
 	}

@@ -48,7 +48,7 @@ func (t *try) Start(conn stream.Upstream) {
 func (t *try) Headers(head *stream.Head, end bool) {
 	switch {
 	case !t.hear(0):
-	case !end && policy.MayBeShutdownNotice(head):
+	case !end && policy.MayBeShutdownNotice(head) && t.exchange.fromAPIServer(head):
 		t.notice = &notice{head: head.Clone()}
 	default:
 		t.respond(head, end)
@@ -71,13 +71,15 @@ func (t *try) respond(head *stream.Head, end bool) {
 	if x.turnDown(head) {
 		return
 	}
-
 	if !end {
-		t.noteResponse(head)
+		if resent := t.noteResponse(head); resent {
+			return
+		}
 	}
+
 	x.commit(head.Status)
 	if !end && head.Length == stream.UnknownLength && t.measure == shortRequests {
-		t.countAsLong()
+		t.countAs(longStreams)
 	}
 	x.down.Headers(head, end)
 	x.answered = end
@@ -132,6 +134,9 @@ func (t *try) Reset(failure stream.Failure) {
 	case t.watch != nil && t.watch.survives():
 		t.watch.move(GoAwayDrain)
 	case x.committed():
+		if failure.Code == http2.ErrCodeNo && !x.answered {
+			failure.Code = http2.ErrCodeInternal // or some clients would take the response to be whole
+		}
 		x.cutShort(failure)
 	default:
 		t.release()
@@ -148,10 +153,10 @@ func (t *try) hear(bytes int) bool {
 	return !t.over
 }
 
-func (t *try) countAsLong() {
-	t.backend.load[longStreams].Add(1)
+func (t *try) countAs(by measure) {
+	t.backend.load[by].Add(1)
 	t.backend.load[t.measure].Add(-1)
-	t.measure = longStreams
+	t.measure = by
 }
 
 // abandon resets the backend's stream. That waits for the end of the turn, since

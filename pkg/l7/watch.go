@@ -1,13 +1,11 @@
 package l7
 
 import (
-	"net/http"
 	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
 
-	"github.com/lbd/lbd/pkg/l7/internal/stream"
 	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
 
@@ -22,24 +20,6 @@ type watched struct {
 	custom watch.Custom
 	// ending is empty until it is to end, with its current event.
 	ending GoAwayReason
-}
-
-// noteResponse learns what moving watches takes, from the head of a response with a body.
-func (t *try) noteResponse(response *stream.Head) {
-	x, w := t.exchange, t.exchange.client.worker
-	custom := watch.CustomOf(x.head.Target)
-	if custom != (watch.Custom{}) && response.Status < http.StatusMultipleChoices {
-		if target := w.plan.targets[t.backend]; target != nil {
-			target.customs.add(custom, w.Now())
-		}
-	}
-	if t.measure != watches || !x.body.absent {
-		return
-	}
-	if follower := watch.Follow(x.head, response, w.Now()); follower != nil {
-		t.watch = &watched{Follower: follower, try: t, custom: custom.Clone()}
-		w.watches[t.watch] = struct{}{}
-	}
 }
 
 // admit returns the part of the next data that the client is to get, and whether
@@ -60,7 +40,7 @@ func (v *watched) move(reason GoAwayReason) {
 	if v.try.over || v.ending != "" {
 		return
 	}
-	v.try.countAsLong() // its successor counts as the watch from now on
+	v.try.countAs(longStreams) // its successor counts as the watch from now on
 	if v.ending = reason; v.Between() {
 		v.end(nil)
 	}

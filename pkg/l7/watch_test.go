@@ -33,6 +33,7 @@ const (
 
 // eventSource sends numbered events, and always stops in the middle of one.
 func eventSource(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Audit-Id", "1")
 	w.Header().Set("Content-Type", "application/json")
 	version, _ := strconv.Atoi(r.FormValue("resourceVersion"))
 	for rest := ""; r.Context().Err() == nil && r.Form.Has("watch"); time.Sleep(eventInterval) {
@@ -268,7 +269,7 @@ func TestShutdownEndsWatchesBetweenEventsAndResetsTheRest(t *testing.T) {
 	server := backend.Peer()
 	for _, id := range []uint32{idle, busy, stuck, logs} {
 		server.Message(id)
-		server.Head(id, false, ":status", "200", "content-type", "application/json")
+		server.Head(id, false, ":status", "200", "audit-id", "1", "content-type", "application/json")
 		client.Want(http2.FrameHeaders, id)
 	}
 	for _, id := range []uint32{busy, stuck} {

@@ -54,7 +54,7 @@ func (h *holder) answer(p *peer, frame http2.Frame) error {
 	err := p.acknowledge(frame)
 	if request, ok := frame.(*http2.MetaHeadersFrame); ok {
 		h.held[p] = append(h.held[p], request.StreamID)
-		err = p.writeHeaders(request.StreamID, false, ":status", "200", "content-type", "application/json")
+		err = p.writeHeaders(request.StreamID, false, ":status", "200", "audit-id", "1", "content-type", "application/json")
 	}
 	return errors.Join(err, p.out.Flush())
 }

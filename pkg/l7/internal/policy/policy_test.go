@@ -71,14 +71,3 @@ func TestLightestFillsByWeight(t *testing.T) {
 		}
 	})
 }
-
-func TestIsWatch(t *testing.T) {
-	for target, want := range map[string]bool{
-		"/api/v1/watch/pods": true, "/pods?watch=1": true, "/pods?a=b&watch=yes": true, "/pods?watch": true,
-		"/pods?watch=0": false, "/pods?watch=False": false, "/pods?stopwatch=1": false, "/pods/watchdog": false, "/pods?a=/watch/": false,
-	} {
-		if IsWatch(target) != want {
-			t.Errorf("%s: want %t", target, want)
-		}
-	}
-}

@@ -49,20 +49,6 @@ func unescape(p string) string {
 	return string(decoded)
 }
 
-// IsWatch reports whether a target is a Kubernetes watch, which stays open for minutes.
-func IsWatch(target string) bool {
-	if !strings.Contains(target, "watch") {
-		return false
-	}
-	path, query, _ := strings.Cut(target, "?")
-	for pair := range strings.SplitSeq(query, "&") {
-		if name, value, _ := strings.Cut(pair, "="); name == "watch" {
-			return value != "0" && !strings.EqualFold(value, "false")
-		}
-	}
-	return strings.Contains(path, "/watch/")
-}
-
 // OverTLS returns the URL of a cleartext request's target on its host's usual port for TLS.
 func OverTLS(authority, target string) string {
 	if colon := strings.LastIndexByte(authority, ':'); colon > strings.LastIndexByte(authority, ']') {

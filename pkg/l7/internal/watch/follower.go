@@ -64,9 +64,8 @@ func Follow(request, response *stream.Head, now time.Time) *Follower {
 	return f
 }
 
-// isTrue reads a flag as kube-apiserver does.
 func isTrue(query url.Values, name string) bool {
-	return query.Has(name) && query.Get(name) != "0" && !strings.EqualFold(query.Get(name), "false")
+	return query.Has(name) && meansTrue(query.Get(name))
 }
 
 // Take reads p up to the end of the next event, or all of it, and returns how much that is.

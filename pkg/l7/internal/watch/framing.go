@@ -17,7 +17,7 @@ type framing interface {
 }
 
 func framingOf(response *stream.Head) framing {
-	if encoding := response.Fields.Get("content-encoding"); encoding != "" && encoding != "identity" {
+	if IsCompressed(response) {
 		return nil
 	}
 	switch media, _, _ := mime.ParseMediaType(response.Fields.Get("content-type")); media {
