@@ -92,6 +92,9 @@ func (s *Server) armDismissal() {
 
 // Close implements [stream.Downstream].
 func (s *Server) Close() {
+	if s.current != nil && !s.current.request.ProtoAtLeast(1, 1) {
+		s.conn.Abort() // a plain close would end the body
+	}
 	s.conn.Sever()
 	if s.current != nil {
 		s.current.Fail(gone(errClosed))
