@@ -5,8 +5,11 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"slices"
 	"testing"
+	"time"
 
+	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	grpccredentials "google.golang.org/grpc/credentials"
@@ -158,4 +161,62 @@ func TestGRPCStatusesAreRetriedAndRefusalsAreGRPC(t *testing.T) {
 	r.pools[0] = h2.pool("p")
 	r.apply()
 	equal(t, "with no backend", call().Code(), codes.Unavailable)
+}
+
+// At the deadline a grpc-go server resets the stream, which races the client's own timer.
+func TestCallsWhoseDeadlinePassesGetDeadlineExceeded(t *testing.T) {
+	backend := h2.serveGRPC(t, func(ctx context.Context, _ string) error {
+		<-ctx.Done()
+		return status.FromContextError(ctx.Err()).Err()
+	})
+	r := start(t, h2, h2.pool("p", backend))
+	client, got := r.grpcClient(), make([]codes.Code, 500)
+	concurrently(50, len(got), func(i int) {
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		_, err := client.UnaryCall(ctx, &rpc.SimpleRequest{})
+		got[i] = status.Code(err)
+	})
+	if others := slices.DeleteFunc(got, func(c codes.Code) bool { return c == codes.DeadlineExceeded }); len(others) > 0 {
+		t.Errorf("%d calls got another status: %v", len(others), slices.Compact(others))
+	}
+}
+
+func TestACallIsNeitherRetriedNorBlamedOnItsBackendAfterItsDeadline(t *testing.T) {
+	for name, c := range map[string]struct {
+		fail func(server *frametest.Peer)
+		want string
+	}{
+		"a reset":           {func(server *frametest.Peer) { _ = server.WriteRSTStream(1, http2.ErrCodeCancel) }, "4"},
+		"a lost connection": {func(server *frametest.Peer) { server.Conn.Close() }, "4"},
+		"a status":          {func(server *frametest.Peer) { server.Head(1, true, ":status", "200", "grpc-status", "10") }, "10"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			backend := frametest.Listen(t)
+			r := start(t, h2, h2.pool("p", backend.Address),
+				withRoute(l7.Route{Retry: &l7.Retry{Attempts: 1, Methods: []string{"POST"}, GRPCCodes: []int{int(codes.Aborted)}}}))
+			client := r.dial()
+			client.Head(1, true, frametest.Request("POST", "/a/b", "content-type", "application/grpc", "grpc-timeout", "1000u")...)
+			server := backend.Peer()
+			server.Message(1)
+			time.Sleep(time.Millisecond)
+			c.fail(server)
+			eventually(t, "the call has ended", func() bool { return r.open() == 0 })
+			equal(t, "retries", r.Stats().Pools[0].Retried, 0)
+			equal(t, "grpc-status", client.Message(1).Get("grpc-status"), c.want)
+			r.Close()
+			equal(t, "the log", r.log.String(), "")
+		})
+	}
+}
+
+// The client knows its deadline best, and makes DEADLINE_EXCEEDED or CANCELLED of the reset.
+func TestABackendsCancelReachesAGRPCClient(t *testing.T) {
+	backend := frametest.Listen(t)
+	client := start(t, h2, h2.pool("p", backend.Address)).dial()
+	client.Post(1, "/a/b", "content-type", "application/grpc", "grpc-timeout", "99999999H")
+	server := backend.Peer()
+	server.Want(http2.FrameHeaders, 1)
+	must(t, server.WriteRSTStream(1, http2.ErrCodeCancel))
+	client.WantReset(1, http2.ErrCodeCancel)
 }

@@ -74,6 +74,10 @@ func (x *exchange) timeOut() {
 
 // recover follows a try that ended without a response.
 func (x *exchange) recover(failure stream.Failure) {
+	if x.pastDeadline() {
+		x.reply(tooSlow, failure.Err)
+		return
+	}
 	x.mayHaveRun = x.mayHaveRun || failure.Fate == stream.MayHaveRun
 	if routine := x.try.up != nil && failure.Fate == stream.Unsent; !routine {
 		x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
@@ -86,6 +90,8 @@ func (x *exchange) recover(failure stream.Failure) {
 	switch {
 	case timedOut:
 		x.reply(tooSlow, failure.Err)
+	case x.cancelsCall(failure):
+		x.passCancel(failure)
 	case failure.Fate == stream.MayHaveRun:
 		x.reply(noAnswer, failure.Err)
 	default:
@@ -95,6 +101,9 @@ func (x *exchange) recover(failure stream.Failure) {
 
 // turnDown reports whether a response is to be retried, and then sees to that.
 func (x *exchange) turnDown(response *stream.Head) bool {
+	if x.route.retry.Attempts == 0 || x.pastDeadline() {
+		return false
+	}
 	step := x.decide(policy.Case{Fate: stream.MayHaveRun, Response: response})
 	if step == policy.Stop {
 		return false
