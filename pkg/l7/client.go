@@ -158,6 +158,9 @@ func (c *client) follow(p *plan) {
 		c.dismiss(GoAwayShutdown)
 	} else {
 		c.service, c.origin.proxies = next, c.origin.trust(next)
+		if next.requiresNewHandshake(previous) {
+			c.dismiss(GoAwayShutdown)
+		}
 	}
 	if c.service.GoAway.MaxAge != previous.GoAway.MaxAge || c.service.IdleTimeout != previous.IdleTimeout {
 		c.review()

@@ -21,7 +21,9 @@ type Service struct {
 	// Name is what [Proxy.Serve] is given. It must be unique.
 	Name string
 	// TLS is nil for cleartext, where HTTP/1.1 and HTTP/2 with prior knowledge
-	// share the port. Its NextProtos are ignored.
+	// share the port. Its NextProtos are ignored. When it comes to require and verify
+	// client certificates, or does so with other ClientCAs, clients must reconnect
+	// once their open requests have ended.
 	TLS     *tls.Config
 	Balance Balance
 	// TrustedProxies holds the clients whose X-Forwarded-* and like headers are believed and

@@ -121,6 +121,13 @@ func (s *service) clientCAs() *x509.CertPool {
 	return s.TLS.ClientCAs
 }
 
+// requiresNewHandshake reports whether the service requires a certificate that a client of
+// previous may lack.
+func (s *service) requiresNewHandshake(previous *service) bool {
+	return s.TLS != previous.TLS && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert &&
+		(previous.TLS.ClientAuth != s.TLS.ClientAuth || !previous.TLS.ClientCAs.Equal(s.TLS.ClientCAs))
+}
+
 func newRoute(service Service, spec Route) route {
 	if spec.Unavailable != "" {
 		nowhere := unique.Make(legNames{service: service.Name, route: spec.Name})
