@@ -186,6 +186,31 @@ groups:
             Some clients that it turns away hang until they try again. See which reason of lbd_l4_drops_total rises,
             and mend that. Shut a sender that floods out with allow.
 
+      # A certificate that is made to be renewed often gets this only in the last tenth of its life.
+      - alert: LbdCertificateExpiring
+        expr: 0 < lbd_certificate_expiry_timestamp_seconds - time() < clamp_max(lbd_certificate_lifetime_seconds / 10, 30 * 86400)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.kind }} certificate {{ $labels.name }} on {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."
+          description: Renew it. lbd takes the new file or Secret without a reload.
+
+      - alert: LbdCertificateExpired
+        expr: lbd_certificate_expiry_timestamp_seconds <= time()
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.kind }} certificate {{ $labels.name }} on {{ $labels.instance }} has expired."
+          description: Handshakes that need it fail, or users get 401. Renew it. lbd takes the new file or Secret without a reload.
+
+      - alert: LbdCertificateRenewalFailed
+        expr: lbd_certificate_renewal_failed == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "lbd on {{ $labels.instance }} cannot use the changed file {{ $labels.name }}."
+          description: It goes on with what the file held before, but its next start may fail. `lbd status` gives the reason.
+
       - alert: LbdPeerAway
         expr: lbd_sync_peer_up == 0
         for: 5m

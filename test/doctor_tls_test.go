@@ -63,6 +63,12 @@ func TestDoctorChecksCertificates(t *testing.T) {
 	serve(issue(long, "shop.test"))
 	r.doctor().expectCalm().expect(diagnosedFine, "certificates", "2 in order")
 
+	ending, err := ca.Intermediate(controlplane.Subject{Name: "clients", NotAfter: time.Now().Add(time.Hour)})
+	check(t, err)
+	r.config.l7[0] = strings.Replace(r.config.l7[0], "]}", fmt.Sprintf("], clientCAFile: %q}", ending.CertFile), 1)
+	r.doctor().expectOnly(diagnosedWarning, "certificates", ending.CertFile, "expires on")
+	serve(issue(long, "shop.test"))
+
 	served.Store(issue(-time.Hour, "web.test"))
 	r.doctor().expectOnly(diagnosedProblem, "certificates", "pool/b1", "expired on")
 }

@@ -35,6 +35,7 @@ func TestCallersFareThroughL7AsTheyDoDirect(t *testing.T) {
 	t.Run("identities do not mix", func(t *testing.T) { f.testMixedCallers(t, callers) })
 	t.Run("expiry on an open connection", f.testExpiry)
 	t.Run("reloads", f.testReloads)
+	t.Run("renewals on disk", f.testRenewals)
 	t.Run("kubectl get -w", f.testWatch)
 	t.Run("kubectl apply", f.testLargeApply)
 	t.Run("kubectl logs -f", func(t *testing.T) { f.testLogs(t, kubelet) })

@@ -34,6 +34,9 @@ type Status struct {
 	SuppressedAnswers uint64 `json:"suppressedAnswers"`
 	// Failures holds the causes for which traffic fails, and then those that have lately passed.
 	Failures []Failure `json:"failures"`
+	// Certificates holds those in use, and FailedRenewals the changed files that lbd has not taken.
+	Certificates   []Certificate   `json:"certificates,omitempty"`
+	FailedRenewals []FailedRenewal `json:"failedRenewals,omitempty"`
 	// Kubernetes is nil when the config has no such key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 	// Ingress is nil when no service has l7.ingress.

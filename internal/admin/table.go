@@ -45,6 +45,9 @@ func (p page) text(now time.Time) string {
 	for _, f := range p.Failures {
 		sections = append(sections, f.text(now))
 	}
+	if text := p.certificatesText(now); text != "" {
+		sections = append(sections, text)
+	}
 	if p.Kubernetes != nil {
 		sections = append(sections, p.Kubernetes.text())
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbd/lbd/internal/certs"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -27,6 +28,10 @@ type Config struct {
 	Kubernetes *Kubernetes
 	Services   []Service
 	Pools      []Pool
+	// Certificates holds what its certificate, key and CA files and its kubeconfig held.
+	Certificates certs.Set
+
+	origin origin
 }
 
 // Pool returns the pool of that name, or nil. Each of [Service.Pools] has one.

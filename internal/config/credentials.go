@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/lbd/lbd/internal/certs"
+	"github.com/lbd/lbd/internal/smallfile"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -53,7 +55,7 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 	}
 	for _, item := range certificates.list() {
 		files := item.mapping()
-		if pair, ok := readKeyPair(files.require("certFile", "a.crt"), files.require("keyFile", "a.key")); ok {
+		if pair, ok := readKeyPair(certs.Server, files.require("certFile", "a.crt"), files.require("keyFile", "a.key")); ok {
 			server.Certificates = append(server.Certificates, pair)
 		}
 		files.close()
@@ -62,6 +64,8 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 	server.ClientCAs = readRoots(clientCA)
 	if len(frontProxies) > 0 {
 		m.need("clientCAFile", "add the cluster's client CA, "+toVerifyClients(frontProxies[0]))
+	} else if server.ClientAuth == ClientAuthRequire {
+		m.need("clientCAFile", "add the CA of the clients' certificates, since clientAuth: require admits only those that it verifies")
 	}
 	if server.ClientCAs != nil && v.r.found() == before {
 		for _, pool := range frontProxies {
@@ -73,15 +77,20 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 
 // readRoots returns nil without a file.
 func readRoots(v value) *x509.CertPool {
-	_, data, ok := v.file()
+	path := v.filePath("")
+	if entry := v.loaded(certs.Source{Kind: certs.CA, File: path}); entry != nil {
+		return entry.Roots
+	}
+	text, ok := v.read(path)
 	if !ok {
 		return nil
 	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(data) {
-		v.errorf(`the file holds no certificate; name one in PEM form, with "-----BEGIN CERTIFICATE-----"`)
+	entry, err := certs.ParseCA(path, text)
+	if err != nil {
+		v.errorf(`%v; name one in PEM form, with "-----BEGIN CERTIFICATE-----"`, err)
+		return nil
 	}
-	return roots
+	return v.r.remember(entry).Roots
 }
 
 // addClientCertificate gives config the certificate, if one is named.
@@ -93,30 +102,30 @@ func addClientCertificate(config *tls.Config, cert, key value) {
 	case config == nil:
 		cert.errorf("a client certificate needs TLS; add a tls key to the pool")
 	default:
-		if pair, ok := readKeyPair(cert, key); ok {
+		if pair, ok := readKeyPair(certs.Client, cert, key); ok {
 			config.Certificates = []tls.Certificate{*pair.Certificate}
 		}
 	}
 }
 
-// file reads the file that v names. It is not ok if v is absent or has been
-// reported.
-func (v value) file() (path string, data []byte, ok bool) {
-	if path = v.filePath(""); path == "" {
-		return "", nil, false
+// read reads the file at path, which v names. It is not ok if path is empty, or if v has
+// been reported.
+func (v value) read(path string) (data []byte, ok bool) {
+	if path == "" {
+		return nil, false
 	}
-	data, err := readFile(path)
+	data, err := smallfile.Read(path)
 	if err != nil {
 		v.errorf("%v; name a file that lbd can read", err)
 	}
-	return path, data, err == nil
+	return data, err == nil
 }
 
 // readTokenFile returns the path of a token, which must be usable now.
 func readTokenFile(v value) string {
 	path := v.filePath("")
-	if path == "" {
-		return ""
+	if path == "" || v.r.renewal != nil { // a token in mid-rotation holds up no certificate
+		return path
 	}
 	if _, err := ReadToken(path); err != nil {
 		v.errorf("%v; name a file that holds the bearer token alone", err)
@@ -127,7 +136,7 @@ func readTokenFile(v value) string {
 // ReadToken returns the bearer token in a [Health.TokenFile]. Tokens are
 // rotated in place, so call it for each probe. No error quotes the token.
 func ReadToken(path string) (string, error) {
-	data, err := readFile(path)
+	data, err := smallfile.Read(path)
 	if err != nil {
 		return "", err
 	}

@@ -138,6 +138,7 @@ func TestBadServerCertificates(t *testing.T) {
 		"certificates: [{certFile: a.crt, keyFile: b.key}]":                      "does not match",
 		"certificates: [{certFile: cut.crt, keyFile: a.key}]":                    "middle of a PEM block",
 		"certificates: [{certFile: a.crt, keyFile: a.key}], clientCAFile: a.key": "holds no certificate",
+		"certificates: [{certFile: a.crt, keyFile: a.key}], clientAuth: require": `missing key "clientCAFile"`,
 	} {
 		_, err := loadText(t, withL7("tls: {"+settings+"}"))
 		wantProblem(t, err, "lbd.yaml:3:", want)

@@ -34,11 +34,11 @@ func (p *draftPool) vouchFor(cas *x509.CertPool, v value) {
 	switch {
 	case p.clientCAs == nil:
 		if p.clientCAs, p.clientCAFile = cas, v; namesAUser(p.TLS, cas) {
-			p.certFile.errorf("is an ordinary client certificate under %s, so the apiservers would take every caller for its user; "+
+			p.certFile.conflictf(v, "is an ordinary client certificate under %s, so the apiservers would take every caller for its user; "+
 				"use one from their --requestheader-client-ca-file, such as kubeadm's front-proxy-client.crt", v.where())
 		}
 	case !p.clientCAs.Equal(cas):
-		v.errorf("holds other certificates than %s, and both services reach pool %s, which has identity: front-proxy; name one file in both",
+		v.conflictf(p.clientCAFile, "holds other certificates than %s, and both services reach pool %s, which has identity: front-proxy; name one file in both",
 			p.clientCAFile.where(), quote(p.Name))
 	}
 }
@@ -48,11 +48,11 @@ func (p *draftPool) vouchFor(cas *x509.CertPool, v value) {
 func (s poolSet) checkFrontProxyCertificates() {
 	for _, pool := range s.list {
 		if owner := s.frontProxyWith(pool.Health.TLS); owner != nil {
-			pool.probeCertFile.errorf("is the front-proxy certificate of %s, which names no user and which probes must not carry; "+
+			pool.probeCertFile.conflictf(owner.certFile, "is the front-proxy certificate of %s, which names no user and which probes must not carry; "+
 				"give them their own certificate or a tokenFile, or neither", owner.certFile.where())
 		}
 		if owner := s.frontProxyWith(pool.TLS); owner != nil && pool.Identity == l7.NoIdentity {
-			pool.certFile.errorf("is the front-proxy certificate of %s, so any caller could claim to be anyone; "+
+			pool.certFile.conflictf(owner.certFile, "is the front-proxy certificate of %s, so any caller could claim to be anyone; "+
 				"set identity: front-proxy here too, or use another certificate", owner.certFile.where())
 		}
 	}

@@ -13,16 +13,35 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/lbd/lbd/internal/certs"
+	"github.com/lbd/lbd/internal/smallfile"
 )
 
-// ReadKubeconfig returns the settings of the current context in a
-// [Kubernetes.Kubeconfig], once it has read the certificates and keys that they
-// name. It runs no plugin and makes no connection.
-func ReadKubeconfig(path string) (*rest.Config, error) {
-	data, err := readFile(path)
+// APISettings returns the settings of the current context in [Kubernetes.Kubeconfig], which
+// must not be empty. They hold the contents of the certificates and the key that they name,
+// so that a file which is half written later breaks no connection. It runs no plugin and
+// makes no connection.
+func (c *Config) APISettings() (*rest.Config, error) {
+	entry := c.Certificates[certs.Source{Kind: certs.Kubeconfig, File: c.Kubernetes.Kubeconfig}]
+	if entry == nil {
+		var err error
+		if entry, err = readKubeconfig(c.Kubernetes.Kubeconfig); err != nil {
+			return nil, err
+		}
+	}
+	return rest.CopyConfig(entry.API), nil
+}
+
+func readKubeconfig(path string) (*certs.Entry, error) {
+	data, err := smallfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a file that lbd can read", err)
 	}
+	return certs.ParseKubeconfig(path, data, parseKubeconfig)
+}
+
+func parseKubeconfig(path string, data []byte) (*rest.Config, error) {
 	file, err := clientcmd.Load(data)
 	if err != nil {
 		// A repeated name is followed by the whole list, tokens and all.
@@ -86,13 +105,11 @@ func restConfig(file *clientcmdapi.Config, path string) (*rest.Config, error) {
 	if _, _, err := rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
-	// client-go parses a key pair in files only at a handshake, so as to follow
-	// renewals. The copy holds their contents, which it parses now.
-	trial := rest.CopyConfig(config)
-	if err := rest.LoadTLSFiles(trial); err != nil {
+	// client-go prefers the contents to the paths, and then parses a key pair at once.
+	if err := rest.LoadTLSFiles(config); err != nil {
 		return nil, err
 	}
-	if _, err := rest.TLSConfigFor(trial); err != nil {
+	if _, err := rest.TLSConfigFor(config); err != nil {
 		return nil, err
 	}
 	return config, nil
@@ -104,12 +121,16 @@ func readAPIServer(v value, path string) netip.AddrPort {
 	if path == "" {
 		return netip.AddrPort{}
 	}
-	config, err := ReadKubeconfig(path)
-	if err != nil {
-		v.errorf("%s", oneLine(err))
-		return netip.AddrPort{}
+	entry := v.loaded(certs.Source{Kind: certs.Kubeconfig, File: path})
+	if entry == nil {
+		read, err := readKubeconfig(path)
+		if err != nil {
+			v.errorf("%s", oneLine(err))
+			return netip.AddrPort{}
+		}
+		entry = v.r.remember(read)
 	}
-	server, _, _ := rest.DefaultServerUrlFor(config) // ReadKubeconfig has checked it
+	server, _, _ := rest.DefaultServerUrlFor(entry.API) // restConfig has checked it
 	address, _ := parseAddrPort(net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), defaultPorts[server.Scheme])))
 	return address
 }

@@ -46,13 +46,12 @@ func TestPathsStartAtTheFolderOfTheFileThatHoldsThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := ReadKubeconfig(cfg.Kubernetes.Kubeconfig)
+	got, err := cfg.APISettings()
 	if err != nil {
 		t.Fatal(err)
 	}
-	// client-go follows a renewal only if it has the files and not their contents.
-	if got.Host != "https://10.0.0.11:6443" || got.CertFile != filepath.Join(dir, "lbd.crt") || got.CertData != nil {
-		t.Errorf("ReadKubeconfig = %v", got)
+	if got.Host != "https://10.0.0.11:6443" || got.CertFile != filepath.Join(dir, "lbd.crt") || string(got.CertData) != contentOf(t, got.CertFile) {
+		t.Errorf("APISettings = %v", got)
 	}
 }
 

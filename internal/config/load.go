@@ -2,17 +2,18 @@ package config
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/lbd/lbd/internal/certs"
+	"github.com/lbd/lbd/internal/smallfile"
 )
 
-// maxFileBytes bounds the config file and each file that it names.
-const maxFileBytes = 16 << 20
+// maxFileBytes bounds the config file, also with its aliases expanded.
+const maxFileBytes = smallfile.MaxBytes
 
 // Load reads and checks the file at path. If the file can be read but is
 // invalid, the error lists every problem, one a line.
@@ -33,6 +34,10 @@ type reader struct {
 	problems []problem
 	// omitted counts the problems beyond maxProblems.
 	omitted int
+	// certificates holds what has been loaded so far. Each source is read once.
+	certificates certs.Set
+	// renewal is nil except in [Config.Renew].
+	renewal *renewal
 }
 
 // open returns a reader for the file at path, and the file's text in UTF-8.
@@ -41,7 +46,7 @@ func open(path string) (*reader, []byte, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("find the folder of %s: %w", path, err)
 	}
-	data, err := readFile(path)
+	data, err := smallfile.Read(path)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the config: %w; name the right file with -c", err)
 	}
@@ -50,24 +55,6 @@ func open(path string) (*reader, []byte, error) {
 		return nil, nil, fmt.Errorf("decode %s: %w; save it as UTF-8", path, err)
 	}
 	return &reader{file: path, dir: dir}, text, nil
-}
-
-// readFile is [os.ReadFile] for at most maxFileBytes.
-func readFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-
-	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileBytes>>20)
-	}
-	return data, nil
 }
 
 func (r *reader) load(text []byte) (*Config, error) {
@@ -79,6 +66,7 @@ func (r *reader) load(text []byte) (*Config, error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}
+	cfg.origin = origin{file: r.file, dir: r.dir, text: text}
 	return cfg, nil
 }
 
@@ -88,7 +76,12 @@ func readConfig(root value) *Config {
 	defer m.close()
 
 	readVersion(m.require("version", "1"))
-	node := readNode(m.get("node"))
+	var node Node
+	if v := m.get("node"); root.r.renewal == nil {
+		node = readNode(v)
+	} else {
+		node = root.r.renewal.node
+	}
 	poolList := m.get("pools")
 	pools := readPools(poolList)
 	services, apiUsers := readServices(m.get("services"), node, pools)
@@ -106,6 +99,7 @@ func readConfig(root value) *Config {
 	for _, pool := range pools.list {
 		cfg.Pools = append(cfg.Pools, pool.finish())
 	}
+	cfg.Certificates = root.r.certificates
 	return cfg
 }
 

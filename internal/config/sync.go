@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/lbd/lbd/internal/smallfile"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -76,7 +77,7 @@ func readSyncKey(v value, path string) []byte {
 		v.errorf("%s is not a regular file; name the file that holds the key", path)
 		return nil
 	}
-	data, err := readFile(path)
+	data, err := smallfile.Read(path)
 	key := bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	switch {
 	case os.IsNotExist(err):

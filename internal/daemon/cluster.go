@@ -17,8 +17,8 @@ import (
 
 // cluster is the controller's side of the Kubernetes API.
 type cluster struct {
-	// client is nil without the kubernetes key. Each reload makes a new one, which
-	// reads the credentials again; the memory and the snapshots bridge the gap.
+	// client is nil without the kubernetes key. Each reload makes a new one, and so does
+	// a renewed kubeconfig; the memory and the snapshots bridge the gap.
 	client *kube.Client
 	stop   context.CancelFunc
 	// strays holds what the log last said of each pool's stray Leases.

@@ -5,10 +5,13 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/lbd/lbd/internal/certs"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/ingressfile"
+	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -28,6 +31,8 @@ type controller struct {
 	turned chan struct{}
 	readiness
 	intake intake
+	// failedRenewals holds the changed files that are not in use. It is nil until they have been looked at.
+	failedRenewals atomic.Pointer[[]certs.Failure]
 
 	mu sync.Mutex
 	plan
@@ -110,16 +115,22 @@ func (c *controller) configure(cfg *config.Config) error {
 	c.followSources(true)
 	c.probes.watch(c.groups.list)
 	c.memory.narrow(cfg.Pools)
+	c.switchClient(client)
+	c.warnOfIdleRequests()
+	return nil
+}
+
+// switchClient has the pools and the Ingresses follow another client, which may be nil.
+// The caller holds c.intake.mu and c.mu.
+func (c *controller) switchClient(client *kube.Client) {
 	c.useClient(client)
 	for _, g := range c.groups.list {
 		c.hear(g) // or a probe's report could make lbd ready before it knows what it awaits
 	}
-	c.intake.follow(sourceOf(client, next.layout.classes), next.layout.classes)
-	c.warnOfIdleRequests()
+	c.intake.follow(sourceOf(client, c.layout.classes), c.layout.classes)
 	if client != nil {
 		nudge(c.news) // remembered backends may be waiting to be admitted
 	}
-	return nil
 }
 
 // run decides on each report and each tick, until ctx ends.

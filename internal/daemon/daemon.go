@@ -84,7 +84,7 @@ func Run(file string, log *slog.Logger) error {
 	controlling.Go(func() { d.watchForFaults(ctx, d.systemd.isExcused) })
 	controlling.Go(func() { d.attract(ctx) })
 	go d.systemd.follow(ctx, d.controller)
-	go d.followKeyrings(ctx)
+	go d.followCertificates(ctx)
 	go d.retryServed(ctx)
 	// Both log their errors.
 	go obey(ctx, hangups, func() { _ = front{d}.Reload() })

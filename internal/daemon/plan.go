@@ -28,7 +28,7 @@ type plan struct {
 
 // newPlan returns what follows running, undecided and without its Ingresses.
 func newPlan(cfg *config.Config, running plan, path dataPath, now time.Time) plan {
-	p := plan{config: cfg, layout: newLayout(cfg), held: map[string]*group{}, keyrings: newKeyrings(cfg)}
+	p := plan{config: cfg, layout: newLayout(cfg), held: map[string]*group{}, keyrings: newKeyrings(cfg, running.keyrings)}
 	p.groups = newGroups(p, running, path, now)
 	for _, g := range p.groups.list {
 		for _, s := range g.services {

@@ -52,6 +52,7 @@ func (c *controller) Status() (admin.Status, error) {
 	status.Sync = c.syncStatus(stats.Sync)
 	status.Failures = c.failureStatus()
 	c.mu.Unlock()
+	status.Certificates, status.FailedRenewals = v.certificateStatus(), c.renewalStatus()
 	if unready != nil {
 		status.NotReady = unready.Error()
 	}

@@ -9,8 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/client-go/rest"
-
+	"github.com/lbd/lbd/internal/certs"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -47,6 +46,11 @@ func checkCertificates(ctx context.Context, e *exam) (found []finding) {
 	for _, c := range all {
 		found = append(found, c.checkDates(time.Now())...)
 	}
+	for _, v := range e.Certificates.Validities() {
+		if v.Kind == certs.CA {
+			found = append(found, checkDates(v.File, v.NotBefore, v.NotAfter, time.Now())...)
+		}
+	}
 	for _, result := range each(e.backends(), func(b *backend) inspection { return e.inspect(ctx, b) }) {
 		all, found = append(all, result.seen...), append(found, result.found...)
 	}
@@ -68,7 +72,7 @@ func (e *exam) clientCertificates() (all []held) {
 		add("tls.certFile of pool "+p.Name, p.TLS)
 		add("health.certFile of pool "+p.Name, p.Health.TLS)
 	}
-	if settings := e.kubeconfig(); settings != nil && rest.LoadTLSFiles(settings) == nil {
+	if settings := e.kubeconfig(); settings != nil {
 		if pair, err := tls.X509KeyPair(settings.CertData, settings.KeyData); err == nil {
 			all = append(all, held{"the client certificate of " + e.Kubernetes.Kubeconfig, pair.Leaf})
 		}
@@ -81,19 +85,23 @@ func allows(c *x509.Certificate, usage x509.ExtKeyUsage) bool {
 }
 
 func (c held) checkDates(now time.Time) []finding {
+	return checkDates(c.subject, c.NotBefore, c.NotAfter, now)
+}
+
+func checkDates(subject string, notBefore, notAfter, now time.Time) []finding {
 	const layout = "2006-01-02 15:04 UTC"
 	var f finding
-	switch left := c.NotAfter.Sub(now); {
+	switch left := notAfter.Sub(now); {
 	case left < 0:
-		f = problem("the certificate expired on %s", c.NotAfter.UTC().Format(layout)).fixedBy("Renew it.")
-	case now.Before(c.NotBefore):
-		f = problem("the certificate is not valid until %s", c.NotBefore.UTC().Format(layout)).fixedBy("Check this node's clock:", "timedatectl")
-	case left < min(expiryNotice, c.NotAfter.Sub(c.NotBefore)/10):
-		f = warning("the certificate expires on %s", c.NotAfter.UTC().Format(layout)).fixedBy("Renew it.")
+		f = problem("the certificate expired on %s", notAfter.UTC().Format(layout)).fixedBy("Renew it.")
+	case now.Before(notBefore):
+		f = problem("the certificate is not valid until %s", notBefore.UTC().Format(layout)).fixedBy("Check this node's clock:", "timedatectl")
+	case left < min(expiryNotice, notAfter.Sub(notBefore)/10):
+		f = warning("the certificate expires on %s", notAfter.UTC().Format(layout)).fixedBy("Renew it.")
 	default:
 		return nil
 	}
-	return []finding{f.about(c.subject)}
+	return []finding{f.about(subject)}
 }
 
 // checkServedNames holds a service's certificates to the names that the config shows

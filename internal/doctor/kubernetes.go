@@ -108,7 +108,7 @@ func (e *exam) kubeconfig() *rest.Config {
 	if e.Kubernetes == nil || e.Kubernetes.Kubeconfig == "" {
 		return nil
 	}
-	settings, _ := config.ReadKubeconfig(e.Kubernetes.Kubeconfig)
+	settings, _ := e.APISettings()
 	return settings
 }
 
@@ -175,7 +175,7 @@ func (e *exam) explainOutOfTouch(err error) finding {
 	f := problem("the API does not answer lbd: %s", cause)
 	switch {
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
-		return problem("the API does not accept lbd's credentials: %s", cause).fixedBy("Renew those in the kubeconfig, and reload lbd.")
+		return problem("the API does not accept lbd's credentials: %s", cause).fixedBy("Renew those in the kubeconfig.")
 	case strings.Contains(cause, "x509:"):
 		return f.fixedBy("Correct the kubeconfig's certificate-authority, or its tls-server-name.")
 	case e.Kubernetes.Pool == "" && !e.running() && e.serviceAt(e.apiAddress()) != nil:

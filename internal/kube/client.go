@@ -38,10 +38,10 @@ type Client struct {
 
 type heartbeatQuery struct{ namespace, selector string }
 
-// New reads the credentials that cfg.Kubernetes names, and connects to nothing.
+// New uses the credentials that cfg.Kubernetes names, and connects to nothing.
 // changed is called when there may be news, and must not block.
 func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) {
-	settings, err := readSettings(cfg.Kubernetes.Kubeconfig)
+	settings, err := readSettings(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -74,10 +74,11 @@ func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) 
 	return c, nil
 }
 
-func readSettings(kubeconfig string) (*rest.Config, error) {
-	if kubeconfig != "" {
-		return config.ReadKubeconfig(kubeconfig)
+func readSettings(cfg *config.Config) (*rest.Config, error) {
+	if cfg.Kubernetes.Kubeconfig != "" {
+		return cfg.APISettings()
 	}
+	// client-go reads the service account's token again by itself, and its CA for each link.
 	settings, err := rest.InClusterConfig()
 	if errors.Is(err, rest.ErrNotInCluster) {
 		return nil, errors.New("kubernetes: lbd is not in a pod, so it has no service account; name a file in kubernetes.kubeconfig")

@@ -156,7 +156,7 @@ func advice(err error) string {
 	case apierrors.IsForbidden(err):
 		return "; grant that, as lbd's examples/rbac does"
 	case apierrors.IsUnauthorized(err):
-		return "; renew lbd's credentials, and reload"
+		return "; renew lbd's credentials"
 	}
 	return ""
 }

@@ -69,6 +69,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	collectNode(out, status)
+	collectCertificates(out, status)
 	needed, atL7 := poolRoles(status.Services)
 	for _, p := range status.Pools {
 		collectPool(out, p)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/metrics"
@@ -140,6 +141,21 @@ lbd_pool_required{pool="routed"} 1
 lbd_pool_required{pool="unused"} 0
 `
 	if got := scrape(status, "lbd_backend_withdrawn", "lbd_pool_required"); got != want {
+		t.Errorf("got:%s\nwant:%s", got, want)
+	}
+}
+
+func TestCertificateSeries(t *testing.T) {
+	status := admin.Status{
+		Certificates:   []admin.Certificate{{Kind: "client", Name: "/a.crt", NotBefore: time.Unix(100, 0), NotAfter: time.Unix(400, 0)}},
+		FailedRenewals: []admin.FailedRenewal{{File: "/b.crt"}},
+	}
+	const want = `
+lbd_certificate_expiry_timestamp_seconds{kind="client",name="/a.crt"} 400
+lbd_certificate_lifetime_seconds{kind="client",name="/a.crt"} 300
+lbd_certificate_renewal_failed{name="/b.crt"} 1
+`
+	if got := scrape(status, "lbd_certificate_"); got != want {
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }

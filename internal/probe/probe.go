@@ -43,6 +43,13 @@ func New(health config.Health) *Prober {
 	return &Prober{health: health, token: new(atomic.Pointer[string])}
 }
 
+// WithTLS returns a prober like p, but for its [config.Health.TLS].
+func (p *Prober) WithTLS(settings *tls.Config) *Prober {
+	next := *p
+	next.health.TLS = settings
+	return &next
+}
+
 // From returns a prober like p whose probes leave from source.
 func (p *Prober) From(source Source) *Prober {
 	return &Prober{health: p.health, source: source, token: p.token}

@@ -1,0 +1,50 @@
+package admin
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// CertificateKind is "server", "client" or "ca" for a file, or else [IngressCertificate].
+type CertificateKind string
+
+// IngressCertificate is the kind of a certificate from an Ingress's Secret.
+const IngressCertificate CertificateKind = "ingress"
+
+// Certificate is the time in which a certificate that lbd uses is valid.
+type Certificate struct {
+	Kind CertificateKind `json:"kind"`
+	// Name is the file's path. For an Ingress's it is the first host, by the alphabet, that gets it.
+	Name      string    `json:"name"`
+	NotBefore time.Time `json:"notBefore"`
+	NotAfter  time.Time `json:"notAfter"`
+}
+
+// FailedRenewal is a file that has changed, while lbd goes on with what it held before.
+type FailedRenewal struct {
+	File  string `json:"file"`
+	Error string `json:"error"`
+}
+
+// certificatesText names only what is wrong.
+func (p page) certificatesText(now time.Time) string {
+	const most = 5
+	var b strings.Builder
+	expired := 0
+	for _, c := range p.Certificates {
+		if !now.After(c.NotAfter) {
+			continue
+		}
+		if expired++; p.all || expired <= most {
+			fmt.Fprintf(&b, "EXPIRED  the %s certificate %s, on %s; renew it\n", c.Kind, c.Name, c.NotAfter.UTC().Format("2006-01-02 15:04 UTC"))
+		}
+	}
+	if !p.all && expired > most {
+		fmt.Fprintf(&b, "EXPIRED  %d more, which --all lists\n", expired-most)
+	}
+	for _, f := range p.FailedRenewals {
+		fmt.Fprintf(&b, "WARNING  %s has changed, and what it held before stays in use\n  %s\n", f.File, strings.ReplaceAll(f.Error, "\n", "\n  "))
+	}
+	return b.String()
+}

@@ -1,0 +1,183 @@
+// Package certs loads every certificate, key and CA file that the config names, and the
+// kubeconfig. It notices when they are renewed, and says when they expire.
+package certs
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/lbd/lbd/internal/smallfile"
+)
+
+// Kind says what a file is for.
+type Kind string
+
+// The kinds. All but Kubeconfig are also values of a metric's label.
+const (
+	// Server is a pair that lbd shows to clients.
+	Server Kind = "server"
+	// Client is a pair that lbd shows to backends or to the Kubernetes API.
+	Client Kind = "client"
+	// CA holds the authorities that clients' or backends' certificates must chain to.
+	CA Kind = "ca"
+	// Kubeconfig may hold or name a Client pair and a CA.
+	Kubeconfig Kind = "kubeconfig"
+)
+
+// Source names files that are loaded together.
+type Source struct {
+	Kind Kind
+	File string
+	// KeyFile is empty except for [Server] and [Client].
+	KeyFile string
+}
+
+func (s Source) compare(other Source) int {
+	return cmp.Or(cmp.Compare(s.File, other.File), cmp.Compare(s.Kind, other.Kind), cmp.Compare(s.KeyFile, other.KeyFile))
+}
+
+// Set holds all that one config has loaded. It does not change once that config is complete.
+type Set map[Source]*Entry
+
+// Entry is what a source held at one moment. It never changes.
+type Entry struct {
+	Source
+	// Pair is set for [Server] and [Client], and has its Leaf.
+	Pair *tls.Certificate
+	// Roots is set for [CA].
+	Roots *x509.CertPool
+	// API is set for [Kubeconfig]. It has the contents of the certificates and the key that it names.
+	API *rest.Config
+
+	validities []Validity
+	// files holds the paths of all that was read, and digest stands for their contents.
+	files  []string
+	digest digest
+	// incomplete is the first of files that looks half written, if any does.
+	incomplete string
+	// parse makes the entry that follows this one, from the contents of files.
+	parse func(contents [][]byte) (*Entry, error)
+}
+
+type digest [sha256.Size]byte
+
+func digestOf(contents [][]byte) digest {
+	var sums []byte
+	for _, content := range contents {
+		sum := sha256.Sum256(content)
+		sums = append(sums, sum[:]...)
+	}
+	return sha256.Sum256(sums)
+}
+
+// record notes what the entry was made from. contents has an item for each of files.
+func (e *Entry) record(files []string, contents [][]byte) *Entry {
+	e.files, e.digest = files, digestOf(contents)
+	if i := slices.IndexFunc(contents, func(text []byte) bool { return len(text) == 0 || cutShort(text) }); i >= 0 {
+		e.incomplete = files[i]
+	}
+	return e
+}
+
+// ParsePair takes the contents of a source of the kind [Server] or [Client].
+func ParsePair(source Source, certPEM, keyPEM []byte) (*Entry, error) {
+	if cutShort(certPEM) {
+		return nil, errors.New("the certificate file ends in the middle of a PEM block")
+	}
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil, err
+	}
+	e := &Entry{
+		Source: source, Pair: &pair, validities: validityOf(source.Kind, source.File, certPEM),
+		parse: func(contents [][]byte) (*Entry, error) { return ParsePair(source, contents[0], contents[1]) },
+	}
+	return e.record([]string{source.File, source.KeyFile}, [][]byte{certPEM, keyPEM}), nil
+}
+
+// ParseCA takes the content of a CA file.
+func ParseCA(file string, text []byte) (*Entry, error) {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(text) {
+		return nil, errors.New("the file holds no certificate")
+	}
+	e := &Entry{
+		Source: Source{Kind: CA, File: file}, Roots: roots, validities: validityOf(CA, file, text),
+		parse: func(contents [][]byte) (*Entry, error) { return ParseCA(file, contents[0]) },
+	}
+	return e.record([]string{file}, [][]byte{text}), nil
+}
+
+// KubeconfigParser returns the settings of a kubeconfig's current context, with the contents
+// of the certificates and the key that it names.
+type KubeconfigParser func(file string, text []byte) (*rest.Config, error)
+
+// ParseKubeconfig takes the content of a kubeconfig. The entry covers the certificates and the
+// key that it names too. It leaves out a token's file, which client-go reads again by itself.
+func ParseKubeconfig(file string, text []byte, parser KubeconfigParser) (*Entry, error) {
+	api, err := parser(file, text)
+	if err != nil {
+		return nil, err
+	}
+	files, contents := []string{file}, [][]byte{text}
+	add := func(path string, content []byte) {
+		if path != "" {
+			files, contents = append(files, path), append(contents, content)
+		}
+	}
+	add(api.CAFile, api.CAData)
+	add(api.CertFile, api.CertData)
+	add(api.KeyFile, api.KeyData)
+	e := &Entry{
+		Source: Source{Kind: Kubeconfig, File: file}, API: api,
+		validities: slices.Concat(validityOf(Client, cmp.Or(api.CertFile, file), api.CertData), validityOf(CA, cmp.Or(api.CAFile, file), api.CAData)),
+		parse:      func(contents [][]byte) (*Entry, error) { return ParseKubeconfig(file, contents[0], parser) },
+	}
+	return e.record(files, contents), nil
+}
+
+// reread returns what the files hold now. That is e itself if they hold the same.
+func (e *Entry) reread() (*Entry, error) {
+	var contents [][]byte
+	for i, path := range e.files {
+		content, err := readRegular(path)
+		// A kubeconfig may no longer name that file, and its parser complains if it does.
+		if err != nil && (e.Kind != Kubeconfig || i == 0) {
+			return nil, err
+		}
+		contents = append(contents, content)
+	}
+	if digestOf(contents) == e.digest {
+		return e, nil
+	}
+	return e.parse(contents)
+}
+
+// readRegular refuses a pipe, since opening one would wait for a writer.
+func readRegular(path string) ([]byte, error) {
+	if stampOf(path).irregular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return smallfile.Read(path)
+}
+
+// cutShort spots a half-written PEM file, of which Go would take the first blocks and say nothing.
+func cutShort(text []byte) bool {
+	begin := []byte("-----BEGIN")
+	for {
+		block, rest := pem.Decode(text)
+		if block == nil {
+			return bytes.Contains(text, begin) || len(text) > 0 && bytes.HasPrefix(begin, text)
+		}
+		text = rest
+	}
+}

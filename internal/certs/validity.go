@@ -1,0 +1,54 @@
+package certs
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"slices"
+	"time"
+)
+
+// Validity is the time in which a file's certificates can be used. For a chain it is that of the
+// first certificate to expire. For a CA file it is that of the last, since a bundle may keep
+// authorities that nothing needs any more.
+type Validity struct {
+	// Kind is never [Kubeconfig].
+	Kind                Kind
+	File                string
+	NotBefore, NotAfter time.Time
+}
+
+func (v Validity) covers(now time.Time) bool {
+	return !now.Before(v.NotBefore) && !now.After(v.NotAfter)
+}
+
+// Validities has one item for each file with certificates, and for each kind of use that it has.
+// They are in the order of the paths.
+func (s Set) Validities() []Validity {
+	var all []Validity
+	for _, e := range s {
+		all = append(all, e.validities...)
+	}
+	slices.SortFunc(all, func(a, b Validity) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Kind, b.Kind), a.NotAfter.Compare(b.NotAfter))
+	})
+	return slices.CompactFunc(all, func(a, b Validity) bool { return a.File == b.File && a.Kind == b.Kind })
+}
+
+// validityOf returns one item, or none if text holds no certificate.
+func validityOf(kind Kind, file string, text []byte) []Validity {
+	var all []Validity
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if c, err := x509.ParseCertificate(block.Bytes); err == nil {
+			all = append(all, Validity{Kind: kind, File: file, NotBefore: c.NotBefore, NotAfter: c.NotAfter})
+		}
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	byExpiry := func(a, b Validity) int { return a.NotAfter.Compare(b.NotAfter) }
+	if kind == CA {
+		return []Validity{slices.MaxFunc(all, byExpiry)}
+	}
+	return []Validity{slices.MinFunc(all, byExpiry)}
+}

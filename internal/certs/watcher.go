@@ -1,0 +1,220 @@
+package certs
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// PollInterval is the time to leave between two calls of [Watcher.Poll].
+const PollInterval = time.Second
+
+// ConflictError refuses a set for what some of its files hold, while each may be well-formed.
+type ConflictError struct {
+	// Files holds the [Source.File] of each source that has a part in it.
+	Files []string
+	Err   error
+}
+
+func (e *ConflictError) Error() string { return e.Err.Error() }
+
+// Failure is a changed file that is not in use.
+type Failure struct {
+	File string
+	Err  error
+}
+
+// Watcher notices renewals of one set's files. It is not safe for concurrent use.
+type Watcher struct {
+	log     *slog.Logger
+	sources []*watched
+}
+
+// watched is the state of one source.
+type watched struct {
+	current *Entry
+	// stamps is how the files were at the last poll. It is nil if the next must read them regardless.
+	stamps []stamp
+	// seen is what the last poll found in them.
+	seen reading
+	// renewed is set while they hold a usable successor of current, which has not been applied.
+	renewed *Entry
+	// failure is why what they hold is not in use.
+	failure error
+	// warnedOfExpiry is set once the log has said that current has expired.
+	warnedOfExpiry bool
+}
+
+// reading is either a source's content or an error's text.
+type reading struct {
+	digest digest
+	err    string
+}
+
+// NewWatcher starts from the set that is in use.
+func NewWatcher(set Set, log *slog.Logger) *Watcher {
+	w := &Watcher{log: log}
+	for _, source := range slices.SortedFunc(maps.Keys(set), Source.compare) {
+		w.sources = append(w.sources, &watched{current: set[source]})
+	}
+	return w
+}
+
+// Poll looks at the files, and calls apply with the whole set if any has been renewed. A change
+// counts once two polls in a row have found it, so a file that is being written is passed over.
+// If apply returns a [ConflictError], it is called again without the renewals that this names.
+func (w *Watcher) Poll(now time.Time, apply func(Set) error) {
+	changed := false
+	for _, s := range w.sources {
+		before := s.renewed
+		if err := s.poll(now); err != nil {
+			w.fail(s, err)
+		}
+		changed = changed || s.renewed != before
+	}
+	if changed {
+		w.offer(apply)
+	}
+	for _, s := range w.sources {
+		w.warnOfExpiry(s, now)
+	}
+}
+
+// Failures has one item for each file, in the order of the paths.
+func (w *Watcher) Failures() (all []Failure) {
+	for _, s := range w.sources {
+		if s.failure != nil {
+			all = append(all, Failure{s.current.File, s.failure})
+		}
+	}
+	return slices.CompactFunc(all, func(a, b Failure) bool { return a.File == b.File })
+}
+
+// poll brings s.renewed up to date. After an error it reads the files at each call, since
+// the cause may lie elsewhere, as in a lack of descriptors or in the time.
+func (s *watched) poll(now time.Time) error {
+	latest := s.current
+	if s.renewed != nil {
+		latest = s.renewed
+	}
+	var stamps []stamp
+	for _, path := range latest.files {
+		stamps = append(stamps, stampOf(path))
+	}
+	if slices.Equal(stamps, s.stamps) {
+		return nil
+	}
+	next, err := s.current.reread()
+	if err == nil && next != s.current {
+		err = checkSuccessor(s.current, next, now)
+	}
+	before := s.seen
+	if s.stamps, s.renewed = nil, nil; err != nil {
+		s.seen = reading{err: err.Error()}
+	} else {
+		s.seen = reading{digest: next.digest}
+	}
+	switch {
+	case s.seen.digest == s.current.digest:
+		s.stamps, s.failure = stamps, nil
+	case s.seen != before:
+	case err != nil:
+		return err
+	default:
+		s.stamps, s.renewed = stamps, next
+	}
+	return nil
+}
+
+// checkSuccessor refuses what lbd would start with for want of better, but should not change to.
+func checkSuccessor(old, next *Entry, now time.Time) error {
+	if next.incomplete != "" && next.incomplete != old.incomplete {
+		return fmt.Errorf("%s is empty, or ends in the middle of a PEM block", next.incomplete)
+	}
+	if old.Kind == Kubeconfig && hasCredentials(old.API) && !hasCredentials(next.API) {
+		return errors.New("its user has no credentials any more; complete the file, or run `lbd reload` if that is meant")
+	}
+	for _, v := range next.validities {
+		replacesValid := slices.ContainsFunc(old.validities, func(was Validity) bool { return was.Kind == v.Kind && was.covers(now) })
+		if replacesValid && !v.covers(now) {
+			return fmt.Errorf("the certificate in %s is valid only from %s to %s", v.File, v.NotBefore.UTC().Format(time.RFC3339), v.NotAfter.UTC().Format(time.RFC3339))
+		}
+	}
+	return nil
+}
+
+func hasCredentials(api *rest.Config) bool {
+	return len(api.CertData) > 0 || api.BearerToken != "" || api.Username != "" || api.ExecProvider != nil
+}
+
+// offer applies as many of the renewals as it can. Those that it cannot are offered again
+// with the next change to any file, which may be the one that they were waiting for.
+func (w *Watcher) offer(apply func(Set) error) {
+	offered := slices.DeleteFunc(slices.Clone(w.sources), func(s *watched) bool { return s.renewed == nil })
+	for len(offered) > 0 {
+		set := make(Set, len(w.sources))
+		for _, s := range w.sources {
+			set[s.current.Source] = s.current
+		}
+		for _, s := range offered {
+			set[s.current.Source] = s.renewed
+		}
+		err := apply(set)
+		if err == nil {
+			break
+		}
+		var refused []*watched
+		refused, offered = splitByConflict(offered, err)
+		for _, s := range refused {
+			w.fail(s, err)
+		}
+	}
+	for _, s := range offered {
+		*s = watched{current: s.renewed}
+		log := w.log.With("kind", s.current.Kind, "file", s.current.File)
+		if validities := s.current.validities; len(validities) > 0 {
+			log = log.With("expires", validities[0].NotAfter)
+		}
+		log.Info("using a renewed file")
+	}
+}
+
+// splitByConflict refuses all sources unless err names some of them.
+func splitByConflict(sources []*watched, err error) (refused, rest []*watched) {
+	conflict, ok := errors.AsType[*ConflictError](err)
+	for _, s := range sources {
+		if ok && slices.Contains(conflict.Files, s.current.File) {
+			refused = append(refused, s)
+		} else {
+			rest = append(rest, s)
+		}
+	}
+	if len(refused) == 0 {
+		return sources, nil
+	}
+	return refused, rest
+}
+
+func (w *Watcher) fail(s *watched, err error) {
+	if s.failure == nil || s.failure.Error() != err.Error() {
+		w.log.Warn("cannot use a changed file; what it held before stays in use", "kind", s.current.Kind, "file", s.current.File, "error", err)
+	}
+	s.failure = err
+}
+
+func (w *Watcher) warnOfExpiry(s *watched, now time.Time) {
+	if s.warnedOfExpiry {
+		return
+	}
+	for _, v := range s.current.validities {
+		if now.After(v.NotAfter) {
+			s.warnedOfExpiry = true
+			w.log.Warn("a certificate in use has expired; renew it", "kind", v.Kind, "file", v.File, "expired", v.NotAfter)
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package config
+
+import (
+	"maps"
+
+	"github.com/lbd/lbd/internal/certs"
+)
+
+// origin is the file that a [Config] came from, as it was then.
+type origin struct {
+	file, dir string
+	text      []byte
+}
+
+// renewal is what a reader needs to read a running config's text again.
+type renewal struct {
+	// node is the running one, since the key for sync changes only on a reload.
+	node Node
+	// files holds the file that each place in the text names.
+	files map[position]string
+	// involved holds the files that a problem with another one refers to.
+	involved []string
+}
+
+// Renew returns c with other contents for its certificate, key and CA files and its kubeconfig.
+// It reads no file, so edits of lbd.yaml wait for a reload. If a reload would refuse those
+// contents, it returns a [certs.ConflictError].
+func (c *Config) Renew(set certs.Set) (*Config, error) {
+	r := &reader{
+		file: c.origin.file, dir: c.origin.dir, certificates: maps.Clone(set),
+		renewal: &renewal{node: c.Node, files: map[position]string{}},
+	}
+	next, err := r.load(c.origin.text)
+	if err == nil {
+		return next, nil
+	}
+	conflict := &certs.ConflictError{Files: r.renewal.involved, Err: err}
+	for _, p := range r.problems {
+		conflict.Files = append(conflict.Files, r.renewal.files[p.position])
+	}
+	return nil, conflict
+}
+
+// loaded returns the entry for the source that v names, or nil if that has yet to be read.
+func (v value) loaded(source certs.Source) *certs.Entry {
+	if v.r.renewal != nil {
+		v.r.renewal.files[v.at] = source.File
+	}
+	return v.r.certificates[source]
+}
+
+// remember adds an entry to the config's certificates.
+func (r *reader) remember(entry *certs.Entry) *certs.Entry {
+	if r.certificates == nil {
+		r.certificates = certs.Set{}
+	}
+	r.certificates[entry.Source] = entry
+	return entry
+}
+
+// conflictf reports a problem between the file that v names and the one that other does.
+func (v value) conflictf(other value, format string, args ...any) {
+	v.errorf(format, args...)
+	if renewal := v.r.renewal; renewal != nil {
+		renewal.involved = append(renewal.involved, renewal.files[other.at])
+	}
+}

@@ -1,0 +1,30 @@
+// Package smallfile reads the config file and the files that it names, up to a size
+// that no mistake in a path can exceed.
+package smallfile
+
+import (
+	"fmt"
+	"io"
+	"os"
+)
+
+// MaxBytes is the size of the largest file that [Read] takes.
+const MaxBytes = 16 << 20
+
+// Read is [os.ReadFile] for at most [MaxBytes].
+func Read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+
+	data, err := io.ReadAll(io.LimitReader(f, MaxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > MaxBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, MaxBytes>>20)
+	}
+	return data, nil
+}
