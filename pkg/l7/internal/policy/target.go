@@ -1,9 +1,9 @@
 package policy
 
 import (
+	"encoding/hex"
 	"net"
 	"path"
-	"strconv"
 	"strings"
 )
 
@@ -40,8 +40,9 @@ func unescape(p string) string {
 	for i := 0; i < len(p); i++ {
 		c := p[i]
 		if c == '%' && i+2 < len(p) {
-			if n, err := strconv.ParseUint(p[i+1:i+3], 16, 8); err == nil {
-				c, i = byte(n), i+2
+			var value [1]byte
+			if _, err := hex.Decode(value[:], []byte(p[i+1:i+3])); err == nil { // Its error takes no memory.
+				c, i = value[0], i+2
 			}
 		}
 		decoded = append(decoded, c)
