@@ -43,7 +43,7 @@ KUBECTL   := $(TOOLS)/kubectl
 # setup-envtest lacks these two. Without micromamba, the test that needs them takes them from PATH or skips.
 LEADERS   := $(if $(shell command -v micromamba),$(TOOLS)/kube-controller-manager $(TOOLS)/kube-scheduler)
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs firewall-programs clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs firewall-programs grpc-java clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -66,11 +66,11 @@ test: test-unit test-e2e
 
 # The slowest package goes first.
 test-unit: export CGO_ENABLED := $(if $(RACE),1,0)
-test-unit: firewall-programs
+test-unit: firewall-programs grpc-java
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: firewall-programs l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD)
+test-programs: firewall-programs grpc-java l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD)
 
 $(RELEASED_LBD):
 	git cat-file -e '$(RELEASE)^{commit}' || \
@@ -161,6 +161,9 @@ l7-peers:
 
 firewall-programs:
 	tools/apt-install nftables iptables ipset iproute2
+
+grpc-java:
+	tools/apt-install libgrpc-java libguava-java libnetty-java libperfmark-java $(if $(shell command -v javac),,default-jdk-headless)
 
 e2e-programs:
 	tools/apt-install prometheus keepalived bird2 frr curl iproute2 procps \

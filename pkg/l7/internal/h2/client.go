@@ -171,8 +171,6 @@ func (c *Client) loss(s *Stream, cause error) stream.Failure {
 	return failure
 }
 
-func (c *Client) receivePong([8]byte) { c.offer() }
-
 // A backend may send on a stream until it sees the reset.
 func (c *Client) receiveStray(uint32) {}
 

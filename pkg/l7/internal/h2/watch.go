@@ -8,19 +8,21 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// A connection to a backend can die without a FIN, and only a PING tells that from
-// a slow answer. gRPC servers hang up on the fourth PING since they last sent a
-// message, unless those are five minutes apart, so PINGs are spent with care.
+// A backend can freeze, or die without a FIN, and a PING soon tells that from a slow
+// answer. But gRPC servers hang up on too many PINGs since they last sent HEADERS or DATA:
+// grpc-java on the third, grpc-go and C-core on the fourth. They do not count one that comes
+// five minutes after the last, while a call is open. When none may be sent, TCP keep-alives
+// still find a dead host.
 const (
 	watchInterval = 500 * time.Millisecond
 	// requestSilence is how long a new request waits before a PING, and
 	// streamSilence how long streams that are merely open do.
 	requestSilence = 2 * time.Second
 	streamSilence  = 30 * time.Second
-	maxPings       = 3
+	maxPings       = 2
 	politeInterval = 5*time.Minute + 10*time.Second
-	// A connection takes no new requests after doubtAfter more, and is closed when a
-	// PING has gone unanswered for pingTimeout.
+	// A connection takes no new requests after doubtAfter more, and is closed when it
+	// owes the answer to a PING and has been silent for pingTimeout.
 	doubtAfter  = time.Second
 	pingTimeout = 8 * time.Second
 )
@@ -34,6 +36,8 @@ type watch struct {
 	asked  time.Time
 	pinged time.Time
 	used   time.Time
+	// pinging is set until the last PING is answered. No other is sent meanwhile.
+	pinging bool
 }
 
 func (c *Client) noteRequest() {
@@ -60,20 +64,28 @@ func (c *Client) check() {
 		w.used = now
 	}
 
-	pinging, polite := w.pinged.After(c.heard), now.Sub(w.pinged) > politeInterval
+	polite := now.Sub(w.pinged) > politeInterval
 	switch {
-	case pinging && now.Sub(w.pinged) > pingTimeout:
+	case w.pinging && min(now.Sub(w.pinged), now.Sub(c.heard)) > pingTimeout:
 		c.Close(errSilent)
 	case now.Sub(w.used) > stream.UpstreamIdleTimeout:
 		c.Retire()
-	case pinging || len(c.streams) == 0:
+	case w.pinging || len(c.streams) == 0:
 	case c.unanswered() > requestSilence && (c.pings < maxPings || polite),
 		// One PING is kept back for a request.
 		now.Sub(c.heard) > streamSilence && (c.pings < maxPings-1 || polite):
 		c.pings++
-		w.pinged = now
+		w.pinged, w.pinging = now, true
 		_ = c.framer.WritePing(false, [8]byte{})
 	}
 	c.sendWaiting() // a stream that is now alone may use the reserve
+	c.offer()
+}
+
+// receivePong counts a PING that crossed a message, since the backend read it after that message.
+func (c *Client) receivePong([8]byte) {
+	if c.watch.pinging {
+		c.watch.pinging, c.pings = false, max(c.pings, 1)
+	}
 	c.offer()
 }

@@ -62,7 +62,7 @@ func TestAQuietStreamLastsAndIsPingedPolitely(t *testing.T) {
 			w.backend.Pong(w.backend.Want(http2.FramePing, 0))
 			pings = append(pings, time.Since(w.began).Truncate(10*time.Second))
 		}
-		if want := []time.Duration{30 * time.Second, time.Minute, 370 * time.Second, 680 * time.Second}; !slices.Equal(pings[:4], want) {
+		if want := []time.Duration{30 * time.Second, 340 * time.Second, 650 * time.Second, 960 * time.Second}; !slices.Equal(pings[:4], want) {
 			t.Errorf("the first PINGs came at %v, want %v", pings[:4], want)
 		}
 	})
@@ -96,6 +96,29 @@ func TestASilentConnectionIsDoubtedAndThenClosed(t *testing.T) {
 			if synctest.Wait(); w.available() != answers {
 				t.Errorf("available is %t", !answers)
 			}
+		}
+	})
+}
+
+// grpc-java's KeepAliveEnforcer hangs up at the third early PING since it last wrote a message.
+// It counts one that it reads just after a message, although that left here before the message came.
+func TestAPingThatCrossesAMessageCountsAfterIt(t *testing.T) {
+	withClient(t, false, func(t *testing.T, w watched) {
+		time.Sleep(time.Second)
+		w.request()
+		crossing := w.backend.Want(http2.FramePing, 0)
+		w.backend.Body(1, false, []byte("message"))
+		w.backend.Pong(crossing)
+
+		time.Sleep(time.Second)
+		w.request()
+		w.backend.Pong(w.backend.Want(http2.FramePing, 0))
+		second := time.Now()
+
+		time.Sleep(time.Second)
+		w.request()
+		if w.backend.Want(http2.FramePing, 0); time.Since(second) < 5*time.Minute {
+			t.Errorf("a third PING came after %v", time.Since(second))
 		}
 	})
 }

@@ -21,6 +21,13 @@ import (
 // dialTimeout covers TCP, TLS and the backend's first SETTINGS.
 const dialTimeout = 5 * time.Second
 
+// deadAfter is how long the host of an HTTP/2 backend may acknowledge nothing, be it data or
+// keep-alives. That finds a dead one while gRPC's rules allow no PING. HTTP/1.1 has no such limit,
+// because Linux also applies it to a full window, which is how HTTP/1.1 slows an upload.
+const deadAfter = 20 * time.Second
+
+var keepAlives = net.KeepAliveConfig{Enable: true, Idle: deadAfter / 2, Interval: deadAfter / 10}
+
 // Protocol is an HTTP version by its name in ALPN.
 type Protocol string
 
@@ -47,6 +54,10 @@ func (s Spec) MayMultiplex() bool { return s.Protocols[0] == HTTP2 }
 // connect is the life of one connection.
 func (k *Link) connect() {
 	s, protocol, err := k.spec.dial(k.ctx)
+	if protocol == HTTP2 {
+		_ = s.Raw.(*net.TCPConn).SetKeepAliveConfig(keepAlives) // It fails only once the socket has closed.
+		s.BoundStalls(deadAfter)
+	}
 	var conn stream.Upstream
 	k.loop.Do(func() {
 		switch {
