@@ -15,6 +15,9 @@ GATEWAY_API     := sigs.k8s.io/gateway-api@v1.6.3
 GATEWAY_API_SUM := h1:lKpJa5bGlraC/QeACvCpsHLdmO6y0iKfzVl6gzaFEYc=
 POLICY_CRD      := .tools/xbackendtrafficpolicies.yaml
 
+# The tests install it on a throwaway overlay only, since it restarts services after each use of apt.
+NEEDRESTART := $(if $(shell command -v apt-get),.tools/needrestart.deb)
+
 # The tests upgrade from this commit, which is the first release.
 RELEASE      := c1c0ccbf061e9acd98e789b88cc464de2baa60a5
 RELEASED_LBD := $(TOOLS)/lbd-c1c0ccb
@@ -70,7 +73,12 @@ test-unit: firewall-programs grpc-java
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: firewall-programs grpc-java l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD)
+test-programs: firewall-programs grpc-java l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD) $(NEEDRESTART)
+
+.tools/needrestart.deb: | e2e-programs
+	mkdir -p $(@D)
+	cd $(@D) && { apt-get download -qq needrestart || { $(SUDO) apt-get update -qq && apt-get download -qq needrestart; }; }
+	mv $(@D)/needrestart_*.deb $@
 
 $(RELEASED_LBD):
 	git cat-file -e '$(RELEASE)^{commit}' || \
@@ -167,7 +175,8 @@ grpc-java:
 
 e2e-programs:
 	tools/apt-install prometheus keepalived bird2 frr curl iproute2 procps \
-		bash-completion fish git man-db shellcheck systemd zsh
+		bash-completion fish git man-db shellcheck systemd zsh \
+		binutils gettext-base libintl-perl libmodule-find-perl libproc-processtable-perl libsort-naturally-perl libterm-readkey-perl xz-utils
 
 clean:
 	rm -rf bin dist .tools

@@ -15,6 +15,7 @@ depends: [passwd]
 contents:
   - {src: usr, dst: /usr, type: tree}
   - {src: lbd.yaml, dst: /etc/lbd/lbd.yaml, type: config}
+  - {src: needrestart.conf, dst: /etc/needrestart/conf.d/lbd.conf, type: config}
 scripts:
   postinstall: postinst
   preremove: prerm

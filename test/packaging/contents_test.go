@@ -62,6 +62,7 @@ func TestTheDebHoldsAllThatAnOperatorNeeds(t *testing.T) {
 	deb := debFiles(t)
 	want := []string{
 		"etc/lbd/lbd.yaml",
+		"etc/needrestart/conf.d/lbd.conf",
 		"usr/bin/lbd",
 		"usr/lib/systemd/system/lbd.service",
 		`usr/lib/systemd/system/run-lbd\x2dbpf.mount`,
@@ -76,7 +77,7 @@ func TestTheDebHoldsAllThatAnOperatorNeeds(t *testing.T) {
 		t.Errorf("outside %s it holds %q, want %q", doc, got, want)
 	}
 
-	documents := []string{"copyright", "licenses/lbd/LICENSE", "licenses/lbd/LICENSE.MIT", "licenses/lbd/LICENSE.GPL-2.0", "licenses/go/LICENSE"}
+	documents := []string{"copyright", "examples/needrestart.conf", "licenses/lbd/LICENSE", "licenses/lbd/LICENSE.MIT", "licenses/lbd/LICENSE.GPL-2.0", "licenses/go/LICENSE"}
 	for _, pattern := range []string{"docs/*.md", "examples/*.yaml", "examples/rbac/*", "examples/backend/*", "examples/keepalived/*", "examples/bird/*", "examples/frr/*", "monitoring/*.*"} {
 		names, err := filepath.Glob(filepath.Join(repository, pattern))
 		if len(names) == 0 {
@@ -101,7 +102,7 @@ func TestTheDebHoldsAllThatAnOperatorNeeds(t *testing.T) {
 	}
 
 	wantIn(t, run(t, "dpkg-deb", "--field", built(t, ".deb")), "Package: lbd\n", "Version: "+version+"\n", "Architecture: "+runtime.GOARCH+"\n")
-	if got := run(t, "dpkg-deb", "--info", built(t, ".deb"), "conffiles"); got != "/etc/lbd/lbd.yaml" {
+	if got := run(t, "dpkg-deb", "--info", built(t, ".deb"), "conffiles"); got != "/etc/lbd/lbd.yaml\n/etc/needrestart/conf.d/lbd.conf" {
 		t.Errorf("the conffiles are %q", got)
 	}
 }
@@ -110,7 +111,9 @@ func TestTheTarballHoldsTheSameForUsrLocal(t *testing.T) {
 	t.Parallel()
 	tarball := files(t, baseName+"/", exec.Command("gzip", "-dc", built(t, ".tar.gz")))
 	deb := debFiles(t)
-	delete(deb, "etc/lbd/lbd.yaml") // also among the examples
+	// Both are also among the examples.
+	delete(deb, "etc/lbd/lbd.yaml")
+	delete(deb, "etc/needrestart/conf.d/lbd.conf")
 	if len(tarball) != len(deb) {
 		t.Errorf("the tarball has %d files, and the .deb %d", len(tarball), len(deb))
 	}

@@ -77,8 +77,8 @@ func newMachine(t *testing.T) *machine {
 		t.Fatalf("the machine did not start: %s", line)
 	}
 	m.pid = strconv.Itoa(cmd.Process.Pid)
-	// Whatever lbd the real machine has is not under test.
-	m.sh("rm -rf /usr/local/bin/lbd /etc/lbd /var/lib/lbd /etc/dpkg/dpkg.cfg.d/*; dpkg --no-triggers --purge lbd")
+	// Whatever lbd the real machine has is not under test, nor is its policy for services.
+	m.sh("rm -rf /usr/local/bin/lbd /etc/lbd /var/lib/lbd /etc/dpkg/dpkg.cfg.d/* /usr/sbin/policy-rc.d; dpkg --no-triggers --purge lbd")
 	return m
 }
 
