@@ -2,8 +2,11 @@ package test
 
 import (
 	"errors"
+	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/lbd/lbd/test/internal/objects"
@@ -71,4 +74,41 @@ func (g *ingressRig) serveWithoutTheAPI() {
 	}, plain, secure)
 	g.delete("login")
 	g.await(plain+"/private", "stable")
+}
+
+func (g *ingressRig) startWithNothingStored() {
+	const url = "http://unknown.test"
+	g.addServices("first")
+	g.put(objects.Ingress("web", nil, objects.Whole("unknown.test", "first")))
+	g.sync()
+	server := g.cluster.servers[0]
+	server.Kill()
+	restart := func() {
+		check(g.t, g.lbd.Stop(syscall.SIGTERM))
+		g.web.CloseIdleConnections()
+		check(g.t, os.RemoveAll(filepath.Join(g.config.stateDir, "ingresses.json")))
+		g.spawn()
+	}
+
+	restart()
+	g.awaitReady()
+	g.expect("http://"+fileHost+filePath, "file")
+	g.expect503(url, "has not listed the Ingresses")
+
+	g.config.body = fmt.Sprintf("services: [{name: http, listen: %q, l7: {ingress: {class: %s}}}]\n", net.JoinHostPort(vip, webPort), objects.Class)
+	restart()
+	eventually(g.t, func() error {
+		if _, err := g.get("/readyz"); err == nil || !strings.Contains(err.Error(), "has not listed the Ingresses") {
+			return errors.Join(errors.New("/readyz does not name the lack of Ingresses"), err)
+		}
+		return nil
+	})
+	g.expect503(url, "has not listed the Ingresses")
+	g.doctor().expect(diagnosedProblem, "ingresses", "has not listed the Ingresses")
+
+	server.start()
+	g.cluster.awaitServing()
+	g.awaitReady()
+	g.expect(url, "first")
+	g.expect("http://other.test", "404")
 }

@@ -3,13 +3,11 @@ package test
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lbd/lbd/test/internal/objects"
 )
@@ -28,6 +26,12 @@ func TestIngress(t *testing.T) {
 	g.subtest("terminating", (*ingressRig).drainATerminatingPod)
 	g.subtest("tls", (*ingressRig).serveSecrets)
 	g.subtest("bad-objects", (*ingressRig).reportBadObjects)
+	g.subtest("solver", (*ingressRig).answerChallenges)
+	g.subtest("no-effect", (*ingressRig).serveWhatChangesNothing)
+	g.subtest("guarded-host", (*ingressRig).closeAGuardedHost)
+	g.subtest("causes", (*ingressRig).nameTheCause)
+	g.subtest("beside-nginx", (*ingressRig).runBesideNginx)
+	g.subtest("canary-fail-open", (*ingressRig).keepACanaryFromFailingOpen)
 	g.subtest("canary-table", (*ingressRig).followTheCanaryTable)
 	g.subtest("canary-order", (*ingressRig).joinCanariesInAnyOrder)
 	g.subtest("rollout", (*ingressRig).stepAWeightUnderLoad)
@@ -35,6 +39,7 @@ func TestIngress(t *testing.T) {
 	g.subtest("budget", (*ingressRig).followThePolicy)
 	g.subtest("doctor", (*ingressRig).askTheDoctor)
 	g.subtest("outage", (*ingressRig).serveWithoutTheAPI)
+	g.subtest("nothing-stored", (*ingressRig).startWithNothingStored)
 }
 
 // matchPaths has the examples of the Kubernetes documentation on Ingress, and then
@@ -142,14 +147,6 @@ func (g *ingressRig) takeOnlyTheClass() {
 		}
 		g.put(ingress)
 	}
-	addresses := func(name string) (ips []string) {
-		ingress, err := g.ingresses().Get(g.t.Context(), name, metav1.GetOptions{})
-		check(g.t, err)
-		for _, entry := range ingress.Status.LoadBalancer.Ingress {
-			ips = append(ips, entry.IP)
-		}
-		return ips
-	}
 	put("another-field", new("nginx"), "")
 	put("another-annotation", nil, "nginx")
 	put("no-class", nil, "")
@@ -158,21 +155,14 @@ func (g *ingressRig) takeOnlyTheClass() {
 	g.sync()
 	for _, name := range []string{"by-field", "by-annotation"} {
 		g.expect("http://"+name+".test/", "first")
-		eventually(g.t, func() error {
-			if got := addresses(name); !slices.Equal(got, []string{vip}) {
-				return fmt.Errorf("the status of %s has the addresses %q, want the VIP once", name, got)
-			}
-			return nil
-		})
+		eventually(g.t, func() error { return g.hasAddresses(name, vip) })
 	}
 	if table := g.kubectl("", "get", "ingress", "by-field"); !strings.Contains(table, vip) {
 		g.t.Errorf("kubectl does not show the VIP:\n%s", table)
 	}
 	for _, name := range []string{"another-field", "another-annotation", "no-class"} {
 		g.expect("http://"+name+".test/", "404")
-		if got := addresses(name); len(got) > 0 {
-			g.t.Errorf("lbd wrote %q to the status of %s", got, name)
-		}
+		check(g.t, g.hasAddresses(name))
 	}
 
 	put("by-field", new("nginx"), "")

@@ -116,6 +116,13 @@ pools:
 // launch is [rig.startLBD] with a log that names lbd's successors.
 func (g *ingressRig) launch() {
 	g.t.Helper()
+	g.spawn()
+	g.awaitReady()
+}
+
+// spawn is launch without the wait.
+func (g *ingressRig) spawn() {
+	g.t.Helper()
 	g.saveConfig()
 	log, err := os.OpenFile(g.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	check(g.t, err)
@@ -124,7 +131,6 @@ func (g *ingressRig) launch() {
 	cmd.Stderr = log
 	g.lbd, err = g.node.Start(cmd)
 	check(g.t, err)
-	g.awaitReady()
 }
 
 // subtest runs a test in a namespace of its own, and then deletes its Ingresses.
