@@ -123,11 +123,11 @@ func TestWhichIngressesCountAsUnserved(t *testing.T) {
 	c.ingress("4-no-service", "e/ Prefix gone")
 	c.ingress("5-twin", "a/ Prefix b")
 	c.ingress("6-empty-canary", "a/ Prefix gone", "canary=true")
-	var numbers string
+	var numbers []string
 	for _, ref := range c.translate().Classes["lbd"].Unserved {
-		numbers += ref.Name[:1]
+		numbers = append(numbers, ref.Name[:1])
 	}
-	equal(t, "unserved", numbers, "123456")
+	equal(t, "unserved", strings.Join(numbers, ""), "123456")
 }
 
 func TestTheManualListsTheUnread(t *testing.T) {
