@@ -60,7 +60,8 @@ func TestFloodsEndOnlyTheirOwnConnection(t *testing.T) {
 				f = flooder.Next()
 			}
 			equal(t, "the flooder's GOAWAY", f.Code, http2.ErrCodeEnhanceYourCalm)
-			for f.Type == http2.FrameGoAway {
+			// Until its last GOAWAY, a stream may still be refused.
+			for f.Type == http2.FrameGoAway || f.Type == http2.FramePing || f.Type == http2.FrameRSTStream {
 				f = flooder.Next()
 			}
 			equal(t, "what follows", f.Type, frametest.Closed)
@@ -182,6 +183,11 @@ func TestAClientThatCancelsTooMuchKeepsItsOpenStreams(t *testing.T) {
 	}
 	equal(t, "frame", frames[0].Type, http2.FrameGoAway)
 	equal(t, "code", frames[0].Code, http2.ErrCodeEnhanceYourCalm)
+	// gRPC clients fail a call that two connections in a row have left unprocessed.
+	equal(t, "the last stream at first", frames[0].Stream, 1<<31-1)
+	equal(t, "a request that raced the GOAWAY", client.get("/").Get(":status"), "200")
+	client.Pong(frames[1])
+	client.Want(http2.FrameGoAway, client.next-2)
 	equal(t, "frames since", len(client.Sync()), 0)
 	equal(t, "open requests", r.open(), 1)
 	eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "too many streams were reset") })

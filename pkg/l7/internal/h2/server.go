@@ -132,9 +132,9 @@ func (s *Server) wasted() {
 	}
 	if s.excess++; s.excess > s.wasteLimit.Burst() {
 		s.fail(errWasteful)
-	} else if !s.leaving {
+	} else if s.excess == 1 {
 		s.blamed(errWasteful)
-		s.leaveWith(errWasteful)
+		s.announce(errWasteful)
 	}
 }
 
@@ -142,11 +142,13 @@ func (s *Server) blamed(fault error) { s.handler.Refused(stream.NoResponse, faul
 
 // GoAway announces the end without naming a stream, and names one only when a PING
 // has shown that the client knows. No request that was under way is lost (RFC 9113, 6.8).
-func (s *Server) GoAway() {
+func (s *Server) GoAway() { s.announce(protocolError{code: http2.ErrCodeNo}) }
+
+func (s *Server) announce(reason protocolError) {
 	if s.goAwayTimer != nil || s.leaving || s.ended {
 		return
 	}
-	_ = s.framer.WriteGoAway(maxStreamID, http2.ErrCodeNo, nil)
+	_ = s.framer.WriteGoAway(maxStreamID, reason.code, []byte(reason.why))
 	_ = s.framer.WritePing(false, goAwayPing)
 	s.goAwayTimer = s.loop.After(goAwayWait, s.leave)
 }
@@ -161,15 +163,13 @@ func (s *Server) receivePong(data [8]byte) {
 	}
 }
 
-func (s *Server) leave() { s.leaveWith(protocolError{code: http2.ErrCodeNo}) }
-
-// leaveWith names the last stream.
-func (s *Server) leaveWith(reason protocolError) {
+// leave names the last stream.
+func (s *Server) leave() {
 	if s.leaving || s.ended {
 		return
 	}
 	s.leaving, s.finalID = true, s.lastID
-	_ = s.framer.WriteGoAway(s.finalID, reason.code, []byte(reason.why))
+	_ = s.framer.WriteGoAway(s.finalID, http2.ErrCodeNo, nil)
 	s.streamClosed()
 }
 
