@@ -32,7 +32,7 @@ func TestBackendsThatAreSilentForLong(t *testing.T) {
 // serveGRPCJava runs testdata/SlowServer.java on Debian's libraries.
 func serveGRPCJava(t *testing.T, calls int) netip.AddrPort {
 	var jars []string
-	for _, name := range strings.Fields(`grpc-api grpc-context grpc-core grpc-netty grpc-stub guava perfmark-api
+	for name := range strings.FieldsSeq(`grpc-api grpc-context grpc-core grpc-netty grpc-stub guava perfmark-api
 		netty-buffer netty-codec netty-codec-http netty-codec-http2 netty-common netty-handler netty-resolver netty-transport jctools-core`) {
 		jar := "/usr/share/java/" + name + ".jar"
 		if _, err := os.Stat(jar); err != nil {

@@ -27,7 +27,7 @@ func BenchmarkAtTenTimesTheSize(b *testing.B) {
 		"deep and back":  {"/a", func(text string) { cleanPath(text[:len(text)/2] + strings.Repeat("/..", len(text)/6)) }},
 		"escapes":        {"%2e", func(text string) { cleanPath(text) }},
 		"bad escapes":    {"%", func(text string) { cleanPath(text) }},
-		"host":           {"A:[", func(text string) { OverTLS(hostName(text), "/") }},
+		"host":           {"A:[", func(text string) { hostName(OverTLS(text, "/")) }},
 		"cookie pairs":   {" ;", takes("cookie")},
 		"cookie fields":  {"a", func(text string) { cookie(many[:len(text)/32], "c") }},
 		"header pattern": {"a", takes("x")},
