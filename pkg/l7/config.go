@@ -92,12 +92,13 @@ type Route struct {
 	// PathStart its first bytes. At most one may be set. They are compared with the
 	// path decoded and cleaned, so they should be in that form.
 	Path, PathPrefix, PathStart string
-	// PathPattern, in place of those, must match that path. Such routes are tried one by one.
+	// PathPattern, in place of those, must match that path. Those of a host that begin with
+	// the same literal text after ^ are tried one by one.
 	PathPattern *regexp.Regexp
 	// RequireTLS answers a cleartext request with a redirect (308) to https, on port 443.
 	// A request from one of [Service.TrustedProxies] goes by its X-Forwarded-Proto.
 	RequireTLS bool
-	// Unavailable, unless empty, answers every request with 503 and this cause. Such a route has no pool.
+	// Unavailable, unless empty, answers every request with 503 and this cause. Such a route needs no pool.
 	Unavailable string
 	// Pool is the service's if empty.
 	Pool string

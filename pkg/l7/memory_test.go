@@ -40,7 +40,8 @@ func (r *rig) expectShedding(t *testing.T) {
 
 func expectClosed(t *testing.T, client *frametest.Peer) {
 	t.Helper()
-	for client.Next().Type != frametest.Closed {
+	for f := client.Next(); f.Type != frametest.Closed; {
+		f = client.Next()
 	}
 }
 
