@@ -143,6 +143,25 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 	return backends
 }
 
+// AwaitProxied returns once the proxied TCP connections that are open now have ended, or
+// with ctx's error. It leaves out diverted ones, and the Balancer goes on accepting.
+func (b *Balancer) AwaitProxied(ctx context.Context) error {
+	var open []<-chan struct{}
+	b.mu.Lock()
+	for _, s := range b.proxy.sockets {
+		open = append(open, s.Ends()...)
+	}
+	b.mu.Unlock()
+	for _, ended := range open {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 // Shutdown stops accepting connections to proxy or divert, and waits until the proxied
 // ones have ended and each [Divert.Serve] has returned. If ctx ends first, it resets
 // the proxied ones, and returns ctx's error if there were any. Apply and Stats go on working.

@@ -130,13 +130,8 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	}
 
 	var wait time.Duration
-	for _, w := range p.workers {
-		w.Do(func() {
-			for v := range w.watches {
-				v.move(GoAwayShutdown)
-				wait = lastEvents
-			}
-		})
+	if p.endWatches() > 0 {
+		wait = lastEvents
 	}
 	select {
 	case <-emptied:

@@ -159,6 +159,14 @@ func (l *Listener) lacks(err error) bool {
 	return spent
 }
 
+// Ends returns a channel for each relayed TCP connection, which is closed when that ends.
+func (l *Listener) Ends() []<-chan struct{} {
+	if !l.graceful {
+		return nil
+	}
+	return l.sessions.ends()
+}
+
 // Shutdown closes the socket once its queue is empty, waits for TCP connections to end,
 // and resets those that are left when ctx is done, unless they were diverted. UDP sessions
 // end at once, except after Leave. Nothing of the listener's own runs any more when it returns.

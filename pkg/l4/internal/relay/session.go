@@ -106,6 +106,15 @@ func (all *sessions) none() bool {
 	return len(all.live) == 0
 }
 
+func (all *sessions) ends() (ends []<-chan struct{}) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for s := range all.live {
+		ends = append(ends, s.ctx.Done())
+	}
+	return ends
+}
+
 // close tells every session, present or future, to end.
 func (all *sessions) close() {
 	all.cancel()
