@@ -16,7 +16,8 @@ func handoverCommand() *cobra.Command {
 		Short: "Upgrade the running lbd without refusing a connection",
 		Long: `Make the running lbd start the binary that is now at its path, with the same
 arguments, and give it the sockets, the maps and the backends' states. It returns
-once the new binary serves. If that fails, the old one goes on serving.`,
+once the new binary serves. If that fails, the old one goes on serving.
+Otherwise it keeps its open streams until they end, up to node.handoverTimeout.`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if request.Timeout <= 0 {
 				return errors.New("--timeout must be more than zero, such as 1m")

@@ -40,7 +40,7 @@ func TestSystemdHearsOfEachPhase(t *testing.T) {
 	n.wait()
 
 	got := regexp.MustCompile(`(?m)^\d+: (WATCHDOG=1\n)?`).ReplaceAllString(s.text(), "")
-	if want := regexp.MustCompile(`^READY=1 STATUS=Serving
+	if want := regexp.MustCompile(`^(EXTEND_TIMEOUT_USEC=\d+\n)?READY=1 STATUS=Serving
 RELOADING=1 MONOTONIC_USEC=\d+ STATUS=Reloading
 READY=1 STATUS=Serving
 RELOADING=1 MONOTONIC_USEC=\d+ STATUS=Reloading

@@ -3,10 +3,8 @@ package main
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
@@ -78,7 +76,7 @@ func TestHandoverSendsL7ClientsOnAndFinishesTheirRequests(t *testing.T) {
 	n.await("a=ready b=ready c=ready")
 }
 
-func TestOldProcessFollowsProbesAndEndsWithinShutdownTimeout(t *testing.T) {
+func TestOldProcessFollowsProbesAndEndsWithinHandoverTimeout(t *testing.T) {
 	t.Parallel()
 	n, _ := upgradable(t)
 	n.setL7("")
@@ -86,7 +84,7 @@ func TestOldProcessFollowsProbesAndEndsWithinShutdownTimeout(t *testing.T) {
 	a, b := n.backends[0], n.backends[1]
 	old := n.connect(nil)
 	fromA, fromB := old.streamFrom(a), old.streamFrom(b)
-	n.shutdownTimeout = "300ms"
+	n.handoverTimeout = "300ms"
 	n.write()
 	second := n.handOver()
 	a.set(hung)
@@ -98,31 +96,6 @@ func TestOldProcessFollowsProbesAndEndsWithinShutdownTimeout(t *testing.T) {
 	n.handOver()
 	endless.expectReset()
 	second.awaitExit()
-}
-
-func TestWatchOnTheOldProcessEndsBetweenTwoEvents(t *testing.T) {
-	t.Parallel()
-	const event = `{"type":"ADDED","object":{"metadata":{"resourceVersion":"7"}}}` + "\n"
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Audit-Id", "1")
-		w.Header().Set("Content-Type", "application/json")
-		for r.URL.Query().Has("watch") && http.NewResponseController(w).Flush() == nil && r.Context().Err() == nil {
-			fmt.Fprint(w, event)
-			time.Sleep(5 * time.Millisecond)
-		}
-	}))
-	t.Cleanup(server.Close)
-	n, _ := upgradable(t)
-	n.backends, n.shutdownTimeout = []*backend{{name: "a", address: server.Listener.Addr().String()}}, "300ms"
-	n.setL7("")
-	n.start()
-	response, err := n.connect(nil).request("/api/v1/pods?watch=true&resourceVersion=1")
-	must(t, err)
-	defer response.Body.Close()
-	n.handOver()
-	if events, err := io.ReadAll(response.Body); err != nil || strings.ReplaceAll(string(events), event, "") != "" {
-		t.Errorf("the watch ended with %v, after %q", err, events[max(0, len(events)-100):])
-	}
 }
 
 func TestNewProcessKnowsTheStatesBeforeAnyProbe(t *testing.T) {

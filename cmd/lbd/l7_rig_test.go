@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // proxying starts a node with the backends a and b, and with c in the pool next.
@@ -36,6 +37,8 @@ type session struct {
 	*http.ClientConn
 	t   *testing.T
 	url string
+	// timeout bounds each request, with its response.
+	timeout time.Duration
 }
 
 // connect speaks cleartext if secure is nil.
@@ -52,11 +55,11 @@ func (n *node) connect(secure *tls.Config) *session {
 		n.t.Fatal(err)
 	}
 	n.t.Cleanup(func() { conn.Close() })
-	return &session{conn, n.t, scheme + "://" + n.listen}
+	return &session{conn, n.t, scheme + "://" + n.listen, patience}
 }
 
 func (s *session) request(path string) (*http.Response, error) {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), s.timeout)
 	s.t.Cleanup(cancel)
 	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, s.url+path, nil)
 	return s.RoundTrip(request)

@@ -77,6 +77,8 @@ func TestReleasedJSON(t *testing.T) {
 		jsonKeys("rebalance", reflect.TypeFor[admin.Rebalanced]()),
 		jsonKeys("handover-request", reflect.TypeFor[admin.HandoverRequest]()),
 		jsonKeys("handover", reflect.TypeFor[admin.HandedOver]()),
+		jsonKeys("report", reflect.TypeFor[admin.Report]()),
+		jsonKeys("orders", reflect.TypeFor[admin.Orders]()),
 	))
 }
 

@@ -152,11 +152,12 @@ func reserveAddress(t *testing.T) string {
 
 // node is an lbd with hook: userspace, and the settings of its file.
 type node struct {
-	t                                    *testing.T
-	dir                                  string
-	stateDir, listen, metrics            string
-	shutdownTimeout, drainTimeout, extra string
-	backends                             []*backend
+	t                                *testing.T
+	dir                              string
+	stateDir, listen, metrics        string
+	shutdownTimeout, handoverTimeout string
+	drainTimeout, extra              string
+	backends                         []*backend
 	// service holds the service's keys beyond its name and address.
 	service string
 	process *exec.Cmd
@@ -168,7 +169,7 @@ func newNode(t *testing.T, backends ...*backend) *node {
 	dir := t.TempDir()
 	n := &node{
 		t: t, dir: dir, stateDir: filepath.Join(dir, "var", "state"), listen: reserveAddress(t), metrics: reserveAddress(t),
-		shutdownTimeout: "1h", drainTimeout: "1h", backends: backends, service: "pool: p, balance: least-conn",
+		shutdownTimeout: "1h", handoverTimeout: "24h", drainTimeout: "1h", backends: backends, service: "pool: p, balance: least-conn",
 	}
 	n.write()
 	return n
@@ -180,7 +181,7 @@ func (n *node) args(args ...string) []string { return append(args, "-c", n.file(
 
 func (n *node) write() {
 	text := fmt.Appendf(nil, `version: 1
-node: {hook: userspace, stateDir: %q, pinDir: pins, metrics: %q, shutdownTimeout: %s}
+node: {hook: userspace, stateDir: %q, pinDir: pins, metrics: %q, shutdownTimeout: %s, handoverTimeout: %s}
 services:
   - {name: web, listen: %q, %s}
 pools:
@@ -188,7 +189,7 @@ pools:
     health: {path: /readyz, interval: 100ms, timeout: 5s, downAfter: 2s}
     drainTimeout: %s
     backends:
-`, n.stateDir, n.metrics, n.shutdownTimeout, n.listen, n.service, n.drainTimeout)
+`, n.stateDir, n.metrics, n.shutdownTimeout, n.handoverTimeout, n.listen, n.service, n.drainTimeout)
 	for _, b := range n.backends {
 		text = fmt.Appendf(text, "      - {name: %s, address: %q}\n", b.name, b.address)
 	}

@@ -15,8 +15,8 @@ func runCommand() *cobra.Command {
 		Long: `Run the balancer in the foreground, logging to standard error.
 
 SIGHUP reloads the file. SIGTERM and SIGINT ask the L7 tier's clients to reconnect,
-wait for proxied connections, up to node.shutdownTimeout or a second signal, and
-leave the kernel forwarding.`,
+and wait for open requests and proxied connections, up to node.shutdownTimeout or a
+second signal. lbd serves new ones meanwhile, and leaves the kernel forwarding.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return daemon.Run(configFile(cmd), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))

@@ -21,6 +21,9 @@ const patience = 30 * time.Second
 // ErrNotRunning is wrapped by a [Client]'s errors when nothing listens.
 var ErrNotRunning = errors.New("lbd is not running")
 
+// ErrOlder means that the running lbd does not know a call.
+var ErrOlder = errors.New("the running lbd is older than this command; restart it")
+
 // Client talks to the lbd that owns a state directory. It holds no
 // connection between calls, so it needs no closing and outlives restarts.
 type Client struct {
@@ -92,7 +95,7 @@ func (c *Client) send(ctx context.Context, route string, request any) (*http.Res
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusNotFound {
-		return nil, errors.New("the running lbd is older than this command; restart it")
+		return nil, ErrOlder
 	}
 	reason, err := io.ReadAll(resp.Body)
 	if err != nil {

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-const maxRequestBytes = 64 << 10
+// maxRequestBytes leaves room for a [Report] on tens of thousands of backends.
+const maxRequestBytes = 16 << 20
 
 // Daemon is what the socket gives access to.
 type Daemon interface {
@@ -23,6 +24,8 @@ type Daemon interface {
 	Rebalance(context.Context, RebalanceRequest) (Rebalanced, error)
 	// Handover runs to its end even if the caller goes.
 	Handover(HandoverRequest) (HandedOver, error)
+	// Report is for a process that has handed over.
+	Report(context.Context, Report) (Orders, error)
 }
 
 // Handler serves the calls that a [Client] makes.
@@ -39,6 +42,7 @@ func Handler(d Daemon) http.Handler {
 	mux.HandleFunc("POST /undrain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
 	mux.HandleFunc("POST /rebalance", taking(d.Rebalance))
 	mux.HandleFunc("POST /handover", taking(func(_ context.Context, r HandoverRequest) (HandedOver, error) { return d.Handover(r) }))
+	mux.HandleFunc("POST /report", taking(d.Report))
 	mux.HandleFunc("GET /flows", func(w http.ResponseWriter, r *http.Request) { serveFlows(d, w, r) })
 	return mux
 }

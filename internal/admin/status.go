@@ -37,6 +37,8 @@ type Status struct {
 	// Certificates holds those in use, and FailedRenewals the changed files that lbd has not taken.
 	Certificates   []Certificate   `json:"certificates,omitempty"`
 	FailedRenewals []FailedRenewal `json:"failedRenewals,omitempty"`
+	// Predecessors holds the processes that have handed over and still run, the newest first.
+	Predecessors []Predecessor `json:"predecessors,omitempty"`
 	// Kubernetes is nil when the config has no such key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 	// Ingress is nil when no service has l7.ingress.

@@ -48,6 +48,13 @@ func (p page) text(now time.Time) string {
 	if text := p.certificatesText(now); text != "" {
 		sections = append(sections, text)
 	}
+	if len(p.Predecessors) > 0 {
+		var lines strings.Builder
+		for _, old := range p.Predecessors {
+			lines.WriteString(old.text(now))
+		}
+		sections = append(sections, lines.String())
+	}
 	if p.Kubernetes != nil {
 		sections = append(sections, p.Kubernetes.text())
 	}

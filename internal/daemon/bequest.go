@@ -19,9 +19,12 @@ func (c *controller) bequeath() handover.State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	state := handover.State{Ready: c.ready(), Ingresses: len(c.ingress.groups.list) > 0, Pools: map[string][]handover.Backend{}}
+	inUse := map[member]bool{}
+	for _, b := range c.tiers.proxy.Stats().Backends {
+		inUse[member{b.Pool, b.Address}] = b.Requests > 0
+	}
 	for _, g := range c.allGroups() {
-		current := slices.DeleteFunc(slices.Clone(g.snapshot.Backends), func(b pool.Backend) bool { return b.Removed })
-		state.Pools[g.config.Name] = asBequeathed(current)
+		state.Pools[g.config.Name] = g.asBequeathed(inUse)
 	}
 	for _, s := range c.config.Services {
 		var held []handover.Backend
@@ -35,10 +38,12 @@ func (c *controller) bequeath() handover.State {
 	return state
 }
 
-func asBequeathed(backends []pool.Backend) []handover.Backend {
+func (g *group) asBequeathed(inUse map[member]bool) []handover.Backend {
 	var all []handover.Backend
-	for _, b := range backends {
-		all = append(all, handover.Backend{Address: b.Address, Note: encodeNote(b.Name, b.Record), Weight: b.EffectiveWeight})
+	for _, b := range g.snapshot.Backends {
+		if used := inUse[member{g.config.Name, b.Address}]; used || !b.Removed {
+			all = append(all, handover.Backend{Address: b.Address, Note: encodeNote(b.Name, b.Record), Weight: b.EffectiveWeight, InUse: used})
+		}
 	}
 	return all
 }
@@ -67,16 +72,18 @@ func (p bequeathedPath) Backends(protocol l4.Protocol, listen netip.AddrPort) []
 	return held
 }
 
-// seed gives a new group what was known of the pool of its name.
+// seed gives a new group what was known of the pool of its name. A backend that has left
+// the pool stays as a removed member while an old process uses it.
 func (b bequest) seed(g *group, now time.Time) {
 	for _, known := range b.Pools[g.config.Name] {
 		name, record := decodeNote(asHeld(known), now)
 		was := pool.Member{Name: name, Address: known.Address, Discovered: record.Discovered}
 		configured := slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Address == was.Address })
-		if !configured && (!was.Discovered || !g.discovers()) {
+		current := configured || was.Discovered && g.discovers()
+		if !current && !known.InUse {
 			continue
 		}
-		if mayStandIn(record) {
+		if current && mayStandIn(record) {
 			g.standIn(was)
 		}
 		g.keepWith(was, record)

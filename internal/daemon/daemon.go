@@ -42,6 +42,9 @@ type daemon struct {
 	// successor is set, and then left is closed, when another process serves.
 	successor atomic.Pointer[admin.Client]
 	left      chan struct{}
+	// orders is nil until the process that serves has answered a report from this one.
+	orders       atomic.Pointer[orders]
+	predecessors predecessors
 
 	reloading sync.Mutex // guards node and served, and is held for the length of a reload, a drain request or a handover
 	node      config.Node
@@ -70,7 +73,7 @@ func Run(file string, log *slog.Logger) error {
 	defer scrapers.Close()
 	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(d.socket.Lock().Name()), "pid", os.Getpid())
 
-	// The controller runs to the very end: the kernel forwards all through the
+	// The controller runs to the very end of a stop: the kernel forwards all through the
 	// shutdown, and backends may fail during it.
 	var controlling sync.WaitGroup
 	defer controlling.Wait()
@@ -94,11 +97,11 @@ func Run(file string, log *slog.Logger) error {
 	case <-wanted.Done():
 	case <-d.left:
 	}
-	timeout := d.refuseReloads()
+	node := d.refuseReloads()
 	if d.successor.Load() == nil {
-		return d.shutdown(patient, timeout, 0)
+		return d.shutdown(patient, node.ShutdownTimeout)
 	}
-	return d.retire(patient, timeout, callers, scrapers)
+	return d.retire(patient, node, func() { stop(); controlling.Wait() }, callers, scrapers)
 }
 
 // begin starts afresh, or takes over from the process that started this one.
@@ -169,7 +172,11 @@ func (d *daemon) listenForMetrics() error {
 // control makes the controller, and puts cfg in force.
 func (d *daemon) control(cfg *config.Config, known bequest, log *slog.Logger) error {
 	d.proxy = l7.New(l7.Options{Logger: log})
-	d.controller = newController(tiers{d.balancer, d.proxy}, log)
+	d.predecessors.record(known.Reports...)
+	d.controller = newController(tiers{
+		orderedPath{countingPath{d.balancer, &d.predecessors}, &d.orders},
+		orderedProxy{countingProxy{d.proxy, &d.predecessors}, &d.orders},
+	}, log)
 	d.bequest = known
 	d.probed.Store(known.Ready)
 	d.joined.Store(known.Ready)

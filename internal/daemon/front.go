@@ -22,8 +22,11 @@ func (f front) relayed(here func() error, there func(*admin.Client) error) error
 }
 
 func (f front) Status() (status admin.Status, err error) {
-	err = f.relayed(func() error { status, err = f.daemon.Status(); return err },
-		func(c *admin.Client) error { status, err = c.Status(context.Background()); return err })
+	err = f.relayed(func() error {
+		status, err = f.daemon.Status()
+		status.Predecessors = f.predecessors.status()
+		return err
+	}, func(c *admin.Client) error { status, err = c.Status(context.Background()); return err })
 	return status, err
 }
 
@@ -45,6 +48,12 @@ func (f front) Drain(ctx context.Context, r admin.DrainRequest) error {
 
 func (f front) Undrain(ctx context.Context, r admin.DrainRequest) error {
 	return f.relayed(func() error { return f.daemon.Undrain(ctx, r) }, func(c *admin.Client) error { return c.Undrain(ctx, r) })
+}
+
+func (f front) Report(ctx context.Context, r admin.Report) (orders admin.Orders, err error) {
+	err = f.relayed(func() error { orders, err = f.daemon.Report(r); return err },
+		func(c *admin.Client) error { orders, err = c.Report(ctx, r); return err })
+	return orders, err
 }
 
 // errReplaced stops a call that would change what is now the successor's.

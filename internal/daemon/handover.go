@@ -96,7 +96,10 @@ func (d *daemon) handOver(ctx context.Context) (pid int, err error) {
 	}
 	d.lendMemory()
 	d.balancer.Suspend()
-	if err := next.Yield(ctx, d.bequeath()); err != nil {
+	state, now := d.bequeath(), time.Now()
+	own := admin.Report{PID: os.Getpid(), Since: now, Deadline: now.Add(d.node.HandoverTimeout), L7: d.l7Loads()}
+	state.Reports = append(d.predecessors.reports(), own)
+	if err := next.Yield(ctx, state); err != nil {
 		return 0, err
 	}
 	// First, since systemd listens to the main process alone.

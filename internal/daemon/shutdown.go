@@ -4,20 +4,27 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 const (
-	// idleGrace is how long, after a handover, idle HTTP/1.1 clients have to send the
-	// request whose response tells them to reconnect.
-	idleGrace = 15 * time.Second
-	// askAgain is the time between requests to reconnect, which also reach the clients
-	// that were accepted at the last moment.
-	askAgain = 250 * time.Millisecond
-	// lastAnswers is the least that callers of a process that has handed over get.
-	lastAnswers = time.Second
+	// quickRound is the length of a wait for open requests which shows that only short ones come.
+	quickRound = time.Second
+	// lastRequests is how long the latest clients get once the listeners are closed. New ones are
+	// refused meanwhile, and until the next lbd has started. It outlasts the second that an idle
+	// HTTP/1.1 connection stays open.
+	lastRequests = 1200 * time.Millisecond
+	// lastRequestsAfterTimeout takes its place after shutdownTimeout, when the streams that
+	// are left would use all of it.
+	lastRequestsAfterTimeout = 500 * time.Millisecond
+	// stopPoll is the time between two looks at what a stop waits for.
+	stopPoll = 50 * time.Millisecond
 )
 
 // catchStops returns contexts that end at the first SIGTERM or SIGINT, and at the second.
@@ -36,37 +43,72 @@ func catchStops() (wanted, patient context.Context) {
 }
 
 // refuseReloads waits for a reload or a handover under way, and returns the
-// shutdownTimeout that is then in force.
-func (d *daemon) refuseReloads() time.Duration {
+// settings that are then in force.
+func (d *daemon) refuseReloads() config.Node {
 	d.reloading.Lock()
 	defer d.reloading.Unlock()
 	d.stopping.Store(true)
 	d.systemd.stop()
-	return d.node.ShutdownTimeout
+	return d.node
 }
 
-// shutdown waits for the proxied connections of both tiers, until the timeout or the
-// end of ctx. It sends the L7 tier's clients away once grace is over.
-func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) error {
+// shutdown serves on while it waits for what is open, until the timeout or the end of
+// ctx. It closes the listeners last, so that a restart refuses clients only briefly.
+func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	graceful, endGrace := context.WithTimeout(ctx, grace)
+	last := lastRequests
+	if !d.drain(ctx, timeout) {
+		last = lastRequestsAfterTimeout
+	}
+
+	d.log.Info("closing the listeners")
+	ctx, cancel := context.WithTimeout(ctx, min(last, timeout))
 	var dismissing sync.WaitGroup
 	dismissing.Go(func() {
-		d.askToReconnect(graceful)
-		d.proxy.Dismiss()
+		// After a first pause, so that the clients find the listeners closed and do not come straight back.
+		for sleep(ctx, stopPoll) {
+			d.proxy.Dismiss()
+			d.proxy.EndWatches()
+		}
 	})
+	d.closeTiers(ctx)
+	cancel()
+	dismissing.Wait()
+	return d.closeBalancer()
+}
+
+// drain waits for what is open here and in the old processes, and then for the long requests
+// and connections that have begun meanwhile. It reports whether those ended in time.
+func (d *daemon) drain(ctx context.Context, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	// The waits fail only when ctx ends.
+	_ = d.proxy.Drain(ctx)
+	d.predecessors.awaitNone(ctx)
+	for ctx.Err() == nil {
+		began := time.Now()
+		if d.balancer.AwaitProxied(ctx) == nil && d.proxy.AwaitRequests(ctx) == nil && time.Since(began) < quickRound {
+			return true
+		}
+	}
+	return false
+}
+
+// closeTiers stops accepting, waits for the connections of both tiers until ctx ends, and resets the rest.
+func (d *daemon) closeTiers(ctx context.Context) {
 	// The L7 tier stays open until the L4 tier has passed it the last connection.
 	if d.balancer.Shutdown(ctx) != nil {
 		d.log.Warn("the wait is over; reset the proxied connections that were still open")
 	}
-	endGrace()
-	dismissing.Wait()
-	if d.proxy.Shutdown(ctx) != nil {
+	// A client that is only slow to hang up loses nothing.
+	busy := slices.ContainsFunc(d.proxy.Clients(), func(c l7.ClientStats) bool { return c.Requests > 0 })
+	if d.proxy.Shutdown(ctx) != nil && busy {
 		d.log.Warn("the wait is over; reset the HTTP requests that were still open")
 	}
-	// Only now may the addresses go, by which those resets left.
+}
+
+// closeBalancer comes after closeTiers, whose resets need the addresses that it may remove.
+func (d *daemon) closeBalancer() error {
 	if err := d.balancer.Close(); err != nil {
 		return err
 	}
@@ -74,26 +116,12 @@ func (d *daemon) shutdown(ctx context.Context, timeout, grace time.Duration) err
 	return nil
 }
 
-// retire is shutdown after a handover, when nobody waits for this process to end.
-func (d *daemon) retire(ctx context.Context, timeout time.Duration, servers ...*server) error {
-	answering, cancel := context.WithTimeout(ctx, max(timeout, lastAnswers))
-	defer cancel()
-	var finishing sync.WaitGroup
-	defer finishing.Wait()
-	for _, s := range servers {
-		finishing.Go(func() { s.finish(answering) })
-	}
-	return d.shutdown(ctx, timeout, min(timeout/2, idleGrace))
-}
-
-// askToReconnect returns when ctx ends.
-func (d *daemon) askToReconnect(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(askAgain):
-			d.proxy.GoAway()
-		}
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(length):
+		return true
 	}
 }

@@ -21,6 +21,11 @@ const (
 	// longestExcuse is how long a reload or a handover may hold up the controller
 	// before it counts as stuck.
 	longestExcuse = 3 * time.Minute
+	// longestStart is how long systemd is kept waiting for a node that runs but is not ready.
+	// A restart would only begin that wait again.
+	longestStart = time.Minute
+	// startMargin is how much longer systemd is asked to wait, whatever its TimeoutStartSec.
+	startMargin = 30 * time.Second
 )
 
 // systemd is lbd's side of Type=notify. Without NOTIFY_SOCKET it does nothing.
@@ -64,13 +69,23 @@ func (s *systemd) follow(ctx context.Context, c *controller) {
 		defer ticker.Stop()
 		due = ticker.C
 	}
+	if !c.started() {
+		s.move(phaseStarting, phaseStarting, fmt.Sprint("EXTEND_TIMEOUT_USEC=", (longestStart+startMargin).Microseconds()))
+	}
+	began, overdue := time.Now(), false
 	for turned := false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-c.turned:
-			if turned = true; c.started() {
+			switch turned = true; {
+			case c.started() && overdue:
+				overdue = false
+				s.status("STATUS=Serving")
+			case c.started():
 				s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, "STATUS=Serving")
+			case !overdue && time.Since(began) >= longestStart:
+				overdue = s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, fmt.Sprintf("STATUS=Not ready: %.200v", c.unready()))
 			}
 		case <-due:
 			if turned || s.isExcused() {
@@ -147,13 +162,16 @@ func (s *systemd) replaceWith(pid int) error {
 	return nil
 }
 
-func (s *systemd) move(from, to phase, lines ...string) {
+// move does nothing, and reports false, in any phase but from.
+func (s *systemd) move(from, to phase, lines ...string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.phase == from {
-		s.send(lines)
-		s.phase = to
+	if s.phase != from {
+		return false
 	}
+	s.send(lines)
+	s.phase = to
+	return true
 }
 
 func (s *systemd) tell(lines ...string) {

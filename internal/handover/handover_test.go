@@ -32,8 +32,8 @@ const (
 
 var (
 	someOffer    = Offer{"/usr/bin/lbd", "xdp", "/state", "/pins", netip.MustParseAddrPort("127.0.0.1:9180")}
-	someBackends = []Backend{{netip.MustParseAddrPort("10.0.0.11:443"), "n", 100}}
-	someState    = State{true, false, map[string][]Backend{"p": someBackends}, []Listener{{"tcp", netip.MustParseAddrPort("10.0.0.100:443"), someBackends}}}
+	someBackends = []Backend{{netip.MustParseAddrPort("10.0.0.11:443"), "n", 100, false}}
+	someState    = State{true, false, map[string][]Backend{"p": someBackends}, []Listener{{"tcp", netip.MustParseAddrPort("10.0.0.100:443"), someBackends}}, nil}
 )
 
 func must(t *testing.T, err error) {

@@ -29,6 +29,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/admin"
 )
 
 // Version rises when a message, the name of a file or what package l4 sends changes
@@ -56,10 +58,13 @@ type State struct {
 	Ready bool `json:"ready"`
 	// Ingresses is set if it serves routes from Ingresses, which it has saved in stateDir.
 	Ingresses bool `json:"ingresses,omitempty"`
-	// Pools holds the current members of each pool, by its name.
+	// Pools holds the members of each pool, by its name. Of the removed ones it has those in use.
 	Pools map[string][]Backend `json:"pools,omitempty"`
 	// Listeners holds what the L4 tier had behind each listen address.
 	Listeners []Listener `json:"listeners,omitempty"`
+	// Reports holds its own, and the latest of each earlier process that still runs. They count
+	// until those processes report to the new one, on the admin socket.
+	Reports []admin.Report `json:"reports,omitempty"`
 }
 
 // Listener is a listen address of the L4 tier.
@@ -76,6 +81,8 @@ type Backend struct {
 	Note string `json:"note"`
 	// Weight is its share of new work, for a reader who cannot make out the Note.
 	Weight uint32 `json:"weight"`
+	// InUse is set in [State.Pools] if the old process or an earlier one has requests open on it.
+	InUse bool `json:"inUse,omitempty"`
 }
 
 type kind string

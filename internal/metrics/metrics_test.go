@@ -63,6 +63,7 @@ lbd_l4_packets_total{backend="a",service="web"} 4
 lbd_l4_proxied_connections{backend="a",service="web"} 1
 lbd_l4_resets_total{reason="down"} 8
 lbd_l4_suppressed_answers_total 12
+lbd_old_processes 0
 lbd_pool_fail_open{pool="p"} 1
 lbd_pool_leases{pool="p",state="fresh"} 2
 lbd_pool_leases{pool="p",state="stale"} 1

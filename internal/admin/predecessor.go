@@ -1,0 +1,105 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Predecessor is a process that has handed over and is finishing its connections.
+type Predecessor struct {
+	PID int `json:"pid"`
+	// Since is when it handed over, and Deadline when it resets what is left.
+	Since    time.Time `json:"since"`
+	Deadline time.Time `json:"deadline"`
+	// Connections and Requests are what it has open on backends. The backends' own
+	// figures include them.
+	Connections int `json:"connections"`
+	Requests    int `json:"requests"`
+}
+
+// Report is what a process that has handed over tells the one that serves, several times a
+// second. It and [Orders] are a format between releases: add fields, and change none.
+type Report struct {
+	PID      int       `json:"pid"`
+	Since    time.Time `json:"since"`
+	Deadline time.Time `json:"deadline"`
+	// Exiting marks the last report.
+	Exiting bool `json:"exiting,omitempty"`
+	// These leave out the backends on which it has nothing open.
+	L7 []L7Load `json:"l7,omitempty"`
+	L4 []L4Load `json:"l4,omitempty"`
+}
+
+// L7Load is what the L7 tier has open on one backend of a pool.
+type L7Load struct {
+	Pool    string         `json:"pool"`
+	Address netip.AddrPort `json:"address"`
+	// Connections is by service.
+	Connections map[string]int `json:"connections"`
+	Requests    int            `json:"requests"`
+	Watches     int            `json:"watches"`
+	// Replies grows whenever the backend sends a part of a response.
+	Replies uint64 `json:"replies"`
+}
+
+// L4Load is what the L4 proxy has open between a service and a backend.
+type L4Load struct {
+	Service     string         `json:"service"`
+	Address     netip.AddrPort `json:"address"`
+	Connections int            `json:"connections"`
+}
+
+// Orders answers a [Report].
+type Orders struct {
+	// Stop has the effect of SIGTERM.
+	Stop bool `json:"stop,omitempty"`
+	// L7 holds each reported backend that is still in its pool, and each that has a drain request.
+	L7 []L7Order `json:"l7,omitempty"`
+	// L4 holds the reported backends whose connections are to be reset.
+	L4 []L4Order `json:"l4,omitempty"`
+}
+
+// L7Order is the state of one backend of a pool.
+type L7Order struct {
+	Pool    string         `json:"pool"`
+	Address netip.AddrPort `json:"address"`
+	// Drain means that it is to get no new requests, and Reset that its open ones are to end.
+	Drain bool `json:"drain,omitempty"`
+	Reset bool `json:"reset,omitempty"`
+}
+
+// L4Order resets the proxied connections between a service and a backend.
+type L4Order struct {
+	Service string         `json:"service"`
+	Address netip.AddrPort `json:"address"`
+	Reason  string         `json:"reason"`
+}
+
+// Report tells the lbd that serves what this process still holds.
+func (c *Client) Report(ctx context.Context, r Report) (orders Orders, err error) {
+	err = c.call(ctx, patience, "POST /report", r, &orders)
+	return orders, err
+}
+
+// Summary adds up the report.
+func (r Report) Summary() Predecessor {
+	p := Predecessor{PID: r.PID, Since: r.Since, Deadline: r.Deadline}
+	for _, load := range r.L7 {
+		p.Requests += load.Requests
+		for _, n := range load.Connections {
+			p.Connections += n
+		}
+	}
+	for _, load := range r.L4 {
+		p.Connections += load.Connections
+	}
+	return p
+}
+
+func (p Predecessor) text(now time.Time) string {
+	return fmt.Sprintf("old process %d  handed over %v ago, and has %s and %s open; it resets them in %v\n",
+		p.PID, max(now.Sub(p.Since), 0).Truncate(time.Second), quantity(p.Connections, "connection"), quantity(p.Requests, "request"),
+		max(p.Deadline.Sub(now), 0).Round(time.Second))
+}

@@ -1,0 +1,186 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+)
+
+const (
+	// idleGrace is how long, after a handover, idle HTTP/1.1 clients have to send the
+	// request whose response tells them to reconnect.
+	idleGrace = 15 * time.Second
+	// askAgain is the time between requests to reconnect, which also reach the clients
+	// that were accepted at the last moment.
+	askAgain = 250 * time.Millisecond
+	// reportInterval is the time between two reports to the process that serves.
+	reportInterval = 250 * time.Millisecond
+	// lastAnswers is the least that callers of a process that has handed over get, and
+	// the most that its last report may take.
+	lastAnswers = time.Second
+)
+
+// retirement is the time from a handover until the old process exits. That process keeps its
+// streams, reports them to the one that serves, and follows that one's decisions on the backends.
+type retirement struct {
+	*daemon
+	settings        config.Node
+	since, deadline time.Time
+	// told ends when the process is told to stop, which leaves it shutdownTimeout.
+	told context.Context
+	stop context.CancelFunc
+	// end resets what is left.
+	end context.CancelFunc
+	// dismissed is set once no client can send another request, and the controller has stopped.
+	dismissed atomic.Bool
+
+	// The rest belongs to the goroutine that reports.
+	balancerClosed bool
+	// unheardSince is zero while a process takes the reports.
+	unheardSince time.Time
+}
+
+// retire returns once the last connection has ended, or ctx has, or the time is up.
+// stopController returns once this process neither probes nor follows the cluster.
+func (d *daemon) retire(ctx context.Context, node config.Node, stopController func(), servers ...*server) error {
+	d.log.Info("finishing the open requests", "timeout", node.HandoverTimeout)
+	var background sync.WaitGroup
+	answering, cancel := context.WithTimeout(ctx, max(node.ShutdownTimeout, lastAnswers))
+	defer cancel()
+	defer background.Wait()
+	for _, s := range servers {
+		background.Go(func() { s.finish(answering) })
+	}
+
+	r := &retirement{daemon: d, settings: node, since: time.Now(), deadline: time.Now().Add(node.HandoverTimeout)}
+	ctx, r.end = context.WithDeadline(ctx, r.deadline)
+	defer r.end()
+	r.told, r.stop = context.WithCancel(d.wanted)
+	defer r.stop()
+	background.Go(func() { d.proxy.MoveWatches(ctx) })
+	reported := make(chan struct{})
+	go func() {
+		defer close(reported)
+		r.keepReporting(ctx)
+	}()
+
+	grace, endGrace := context.WithTimeout(r.told, min(node.HandoverTimeout/2, idleGrace))
+	defer endGrace()
+	background.Go(func() {
+		for sleep(grace, askAgain) {
+			d.proxy.GoAway()
+		}
+		d.proxy.Dismiss()
+		stopController()
+		r.dismissed.Store(true)
+		if ctx.Err() == nil {
+			d.log.Info("no longer probing; following the lbd that serves")
+		}
+	})
+
+	d.closeTiers(ctx)
+	r.end()
+	<-reported
+	r.reportExit()
+	return d.closeBalancer()
+}
+
+// keepReporting returns when ctx ends. It also shortens the wait once the process is told to stop.
+func (r *retirement) keepReporting(ctx context.Context) {
+	defer context.AfterFunc(r.told, func() { time.AfterFunc(r.settings.ShutdownTimeout, r.end) })()
+	// At first the L4 proxy's connections are on their way to the successor, which counts them.
+	r.exchange(ctx, nil)
+	for sleep(ctx, reportInterval) {
+		if limit := time.Now().Add(r.settings.ShutdownTimeout); r.told.Err() != nil && limit.Before(r.deadline) {
+			r.deadline = limit
+		}
+		r.exchange(ctx, r.l4Loads())
+	}
+}
+
+func (r *retirement) exchange(ctx context.Context, atL4 []admin.L4Load) {
+	report := admin.Report{PID: os.Getpid(), Since: r.since, Deadline: r.deadline, L7: r.l7Loads(), L4: atL4}
+	answer, err := r.successor.Load().Report(ctx, report)
+	switch {
+	case err == nil:
+		r.unheardSince = time.Time{}
+		r.obey(report, answer)
+	case errors.Is(err, admin.ErrNotRunning) && r.told.Err() != nil:
+		// systemd starts the next lbd only once this one has gone, and until then none accepts.
+		r.log.Warn("no lbd serves, and this one was told to stop; not waiting any longer")
+		r.end()
+	case !errors.Is(err, admin.ErrNotRunning) && !errors.Is(err, admin.ErrOlder):
+		// It may be busy. The last orders stand.
+	case r.unheardSince.IsZero():
+		r.unheardSince = time.Now()
+	case time.Since(r.unheardSince) >= r.settings.ShutdownTimeout:
+		r.log.Warn("no lbd has taken this process's reports for shutdownTimeout; not waiting any longer", "error", err)
+		r.end()
+	}
+}
+
+func (r *retirement) obey(report admin.Report, answer admin.Orders) {
+	if answer.Stop && r.told.Err() == nil {
+		r.log.Info("told to stop by the lbd that serves, which is stopping or has too many old processes", "timeout", r.settings.ShutdownTimeout)
+		r.stop()
+	}
+	next := newOrders(report, answer, !r.dismissed.Load())
+	if last := r.orders.Swap(next); last != nil && maps.Equal(last.l7, next.l7) && maps.Equal(last.l4, next.l4) && maps.Equal(last.removed, next.removed) {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.update(news{l4: len(next.l4) > 0, l7: true})
+}
+
+func (r *retirement) reportExit() {
+	ctx, cancel := context.WithTimeout(context.Background(), lastAnswers)
+	defer cancel()
+	_, _ = r.successor.Load().Report(ctx, admin.Report{PID: os.Getpid(), Exiting: true}) // it also notices that the process has gone
+}
+
+// l7Loads returns this process's own.
+func (d *daemon) l7Loads() (loads []admin.L7Load) {
+	var pools []string
+	for _, client := range d.proxy.Clients() {
+		for _, b := range client.Backends {
+			pools = append(pools, b.Pool)
+		}
+	}
+	for _, b := range d.proxy.Loads(pools...) {
+		if b.Requests > 0 || len(b.Connections) > 0 {
+			loads = append(loads, admin.L7Load{
+				Pool: b.Pool, Address: b.Address, Connections: b.Connections, Requests: b.Requests, Watches: b.Watches, Replies: b.Replies,
+			})
+		}
+	}
+	return loads
+}
+
+// l4Loads returns the proxied connections that could not move. Once there are none and the
+// controller has stopped, it closes the balancer, which frees the programs and any migrated maps.
+func (r *retirement) l4Loads() (loads []admin.L4Load) {
+	if r.balancerClosed {
+		return nil
+	}
+	stats, err := r.balancer.Stats()
+	for _, b := range stats.Backends {
+		if b.Proxied > 0 {
+			loads = append(loads, admin.L4Load{Service: b.Service, Address: b.Address, Connections: b.Proxied})
+		}
+	}
+	if err == nil && len(loads) == 0 && r.dismissed.Load() && time.Since(r.since) >= idleGrace {
+		r.balancerClosed = true
+		if err := r.balancer.Close(); err != nil {
+			r.log.Warn("cannot close the data path", "error", err)
+		}
+	}
+	return loads
+}
