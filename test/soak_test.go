@@ -49,8 +49,8 @@ func TestSoak(t *testing.T) {
 
 	began := time.Now()
 	s.disturb(*soakLength*2/5, true)
-	// A handover would hide what a process has leaked, so the last has to live through every fault.
-	s.note("no more handovers")
+	// A new process would hide what the old one has leaked, so the last has to live through every fault.
+	s.note("no more handovers or restarts")
 	s.disturb(*soakLength-time.Since(began), false)
 	stopLoad()
 
@@ -68,10 +68,14 @@ type soak struct {
 	log           string
 	trust         *tls.Config
 	processes     map[string]*lab.Process
-	successors    []*successor
-	freezes       []soakFreeze
+	// successors holds each process of lbd but the first, whether a handover or a restart began it.
+	successors []*successor
+	freezes    []soakFreeze
 	// dialling is read-locked by a client at L4 while it connects.
 	dialling sync.RWMutex
+	// restarting is held while lbd restarts. It holds off the changes, and the clients that would prolong the stop.
+	restarting sync.RWMutex
+	restarts   []soakRestart
 }
 
 func newSoak(t *testing.T) *soak {
@@ -107,13 +111,7 @@ func newSoak(t *testing.T) *soak {
 	check(t, r.lab.Err())
 
 	check(t, s.save(firstSoakSettings))
-	log, err := os.Create(s.log)
-	check(t, err)
-	defer log.Close()
-	cmd := r.command("run")
-	cmd.Stderr = log
-	r.lbd, err = r.node.Start(cmd)
-	check(t, err)
+	r.lbd = s.launchLBD()
 	r.showOnFailure("lbd", s.log)
 	t.Cleanup(func() {
 		for _, next := range s.successors {
@@ -125,6 +123,18 @@ func newSoak(t *testing.T) *soak {
 	r.awaitReady()
 	s.awaitAllReady()
 	return s
+}
+
+func (s *soak) launchLBD() *lab.Process {
+	s.t.Helper()
+	log, err := os.OpenFile(s.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	check(s.t, err)
+	defer log.Close()
+	cmd := s.command("run")
+	cmd.Stderr = log
+	process, err := s.node.Start(cmd)
+	check(s.t, err)
+	return process
 }
 
 // newRandom gives each actor a sequence of its own, so that none depends on another's pace.
@@ -175,11 +185,11 @@ func (s *soak) awaitAllReady() {
 	}
 }
 
-// expectCleanExits checks the processes that have handed over. One that had lost track of
-// a request or a connection would wait for it until shutdownTimeout.
+// expectCleanExits checks the processes that have handed over or were stopped. One that had
+// lost track of a request or a connection would wait for it until its timeout.
 func (s *soak) expectCleanExits() {
 	s.t.Helper()
-	if len(s.successors) == 0 {
+	if len(s.successors) == len(s.restarts) {
 		s.t.Fatal("lbd was never handed over")
 	}
 	s.awaitCleanExit()
@@ -188,12 +198,14 @@ func (s *soak) expectCleanExits() {
 	}
 	text, err := os.ReadFile(s.log)
 	check(s.t, err)
+	closing := false // The ledger judges what the last step of a stop resets.
 	for line := range strings.Lines(string(text)) {
-		if strings.Contains(line, "level=ERROR") || strings.Contains(line, "the wait is over") || strings.Contains(line, "panic") {
+		closing = strings.Contains(line, soakClosingListeners) || closing && !strings.Contains(line, "msg=started")
+		if strings.Contains(line, "level=ERROR") || strings.Contains(line, "the wait is over") && !closing || strings.Contains(line, "panic") {
 			s.t.Errorf("lbd logged: %s", line)
 		}
 	}
 	if stops := strings.Count(string(text), "msg=stopped"); stops != len(s.successors) {
-		s.t.Errorf("%d processes handed over, and %d stopped in good order", len(s.successors), stops)
+		s.t.Errorf("%d processes were replaced, and %d stopped in good order", len(s.successors), stops)
 	}
 }

@@ -30,6 +30,9 @@ type soakPath struct {
 	tls *tls.Config
 }
 
+// throughProcess is false for the paths that the kernel forwards.
+func (p soakPath) throughProcess() bool { return p.tier == tierL7 || p.from == nodeIP }
+
 // soakRequest is a request, and what its client saw of it.
 type soakRequest struct {
 	id     soakID

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -20,8 +21,9 @@ import (
 )
 
 // disturb strikes one backend at a time, with each kind of fault at least once, for about
-// that long. Meanwhile, on a clock of its own, lbd is reloaded and perhaps handed over.
-func (s *soak) disturb(length time.Duration, handovers bool) {
+// that long. Meanwhile, on a clock of its own, lbd is reloaded. With replace it is also
+// handed over on that clock, and its restart is one of the faults.
+func (s *soak) disturb(length time.Duration, replace bool) {
 	s.t.Helper()
 	random, lbdsRandom := s.newRandom(), s.newRandom()
 	ctx, stop := context.WithCancel(s.t.Context())
@@ -29,12 +31,15 @@ func (s *soak) disturb(length time.Duration, handovers bool) {
 	defer changing.Wait()
 	defer stop()
 	changing.Go(func() {
-		if err := s.keepChanging(ctx, lbdsRandom, handovers); err != nil {
+		if err := s.keepChanging(ctx, lbdsRandom, replace); err != nil {
 			s.t.Error(err)
 		}
 	})
 
 	faults := []func(string, *rand.Rand){s.restart, s.freeze, s.pause, s.flap}
+	if replace {
+		faults = append(faults, func(string, *rand.Rand) { s.restartLBD() })
+	}
 	for i, began := 0, time.Now(); (i < len(faults) || time.Since(began) < length) && !s.t.Failed(); i++ {
 		if i%len(faults) == 0 {
 			random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
@@ -61,6 +66,45 @@ func (s *soak) restart(name string, _ *rand.Rand) {
 		s.t.Fatalf("%s is draining, yet it is still in use", name)
 	}
 	s.startBackend(name)
+}
+
+// restartLBD starts the next process as soon as the last has gone, as systemd does.
+func (s *soak) restartLBD() {
+	s.restarting.Lock()
+	defer s.restarting.Unlock()
+	s.note("restart lbd")
+	signalled := time.Now()
+	if n := len(s.successors); n == 0 {
+		check(s.t, s.lbd.Signal(syscall.SIGTERM))
+		s.awaitCleanExit()
+	} else {
+		check(s.t, s.successors[n-1].Signal(syscall.SIGTERM))
+		eventually(s.t, s.successors[n-1].hasExited) // well before shutdownTimeout
+	}
+	closed := s.lastClosedListeners()
+	check(s.t, s.follow(s.launchLBD().Pid))
+	eventually(s.t, func() error {
+		_, err := s.get("/readyz")
+		return err
+	})
+	s.restarts = append(s.restarts, soakRestart{signalled, closed, time.Now()})
+	s.note("lbd closed its listeners after %v, and the next was ready %v later", ms(closed.Sub(signalled)), ms(time.Since(closed)))
+}
+
+const soakClosingListeners = `msg="closing the listeners"`
+
+// lastClosedListeners reads the time from lbd's log.
+func (s *soak) lastClosedListeners() time.Time {
+	s.t.Helper()
+	text, err := os.ReadFile(s.log)
+	check(s.t, err)
+	found := regexp.MustCompile(`time=(\S+) level=INFO `+soakClosingListeners).FindAllSubmatch(text, -1)
+	if len(found) <= len(s.restarts) {
+		s.t.Fatal("lbd exited without closing its listeners in good order")
+	}
+	at, err := time.Parse(time.RFC3339, string(found[len(found)-1][1]))
+	check(s.t, err)
+	return at
 }
 
 // freeze lasts until lbd has found the backend down.
@@ -136,7 +180,10 @@ func (s *soak) keepChanging(ctx context.Context, random *rand.Rand, handovers bo
 		if handovers && i%round == 1 {
 			change = s.handOverWith
 		}
-		if err := change(settings); err != nil {
+		s.restarting.RLock()
+		err := change(settings)
+		s.restarting.RUnlock()
+		if err != nil {
 			return err
 		}
 	}
@@ -167,11 +214,16 @@ func (s *soak) handOverWith(settings soakSettings) error {
 		return err
 	}
 	s.note("process %d has taken over", done.To)
+	return s.follow(done.To)
+}
+
+// follow takes note of the process that serves from now on.
+func (s *soak) follow(pid int) (err error) {
 	next := &successor{}
-	if next.Process, err = os.FindProcess(done.To); err != nil {
+	if next.Process, err = os.FindProcess(pid); err != nil {
 		return err
 	}
-	next.pidfd, err = unix.PidfdOpen(done.To, 0)
+	next.pidfd, err = unix.PidfdOpen(pid, 0)
 	s.successors = append(s.successors, next)
 	return err
 }

@@ -18,6 +18,24 @@ type soakFreeze struct {
 	from, until time.Time
 }
 
+// soakRestart holds when lbd got SIGTERM, when it closed its listeners, and when the next was ready.
+type soakRestart struct{ signalled, closed, ready time.Time }
+
+// explains reports whether a request may have failed by the restart. One that no backend got may
+// have met the closed listeners, or an idle HTTP/1.1 connection that lbd had closed. On a busy
+// machine, any may have outlasted the second that the last requests get.
+func (r soakRestart) explains(q *soakRequest, trail soakTrail) bool {
+	switch wasIdle := q.http1 && q.path.tier == tierL7 && q.previous != ""; {
+	case !q.path.throughProcess() || q.connected.After(r.ready) || q.hung() || errors.Is(q.err, errSoakWrongAnswer):
+		return false
+	case len(trail) > 0:
+		return q.began.Before(r.ready) && q.ended.After(r.closed.Add(time.Second))
+	case wasIdle:
+		return q.ended.After(r.signalled)
+	}
+	return q.ended.After(r.closed)
+}
+
 // soakTrail holds the backends that recorded each stage of a request, once for each time.
 type soakTrail map[soakStage][]string
 
@@ -53,13 +71,18 @@ func (s *soak) readRecords(requests []*soakRequest) []soakTrail {
 type soakVerdict string
 
 const (
-	soakRanOnce soakVerdict = "ran once"
-	soakRetried soakVerdict = "retried by its policy"
-	soakFrozen  soakVerdict = "failed on a frozen backend"
+	soakRanOnce   soakVerdict = "ran once"
+	soakRetried   soakVerdict = "retried by its policy"
+	soakFrozen    soakVerdict = "failed on a frozen backend"
+	soakRestarted soakVerdict = "failed as lbd restarted"
 )
 
 func (q *soakRequest) mayBeRetried() bool {
 	return q.path.tier == tierL7 && q.retryRoute && q.method == http.MethodGet
+}
+
+func (q *soakRequest) hung() bool {
+	return errors.Is(q.err, os.ErrDeadlineExceeded) || errors.Is(q.err, context.DeadlineExceeded)
 }
 
 // frozenUnder returns the backends that had the request, and were frozen while it was open.
@@ -76,7 +99,7 @@ func (q *soakRequest) frozenUnder(trail soakTrail, freezes []soakFreeze) (frozen
 }
 
 // judge returns an error for a request that breaks a promise.
-func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze) (soakVerdict, error) {
+func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze, restarts []soakRestart) (soakVerdict, error) {
 	runs, frozen := trail[soakRan], q.frozenUnder(trail, freezes)
 	isFrozen := func(name string) bool { return slices.Contains(frozen, name) }
 	sound := slices.DeleteFunc(slices.Clone(runs), func(name string) bool { return name == q.refuser || isFrozen(name) })
@@ -95,9 +118,11 @@ func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze) (soakVerdict,
 		return soakRetried, nil
 	case q.err == nil:
 		return soakRanOnce, nil
+	case slices.ContainsFunc(restarts, func(r soakRestart) bool { return r.explains(q, trail) }):
+		return soakRestarted, nil
 	case len(frozen) == 0 || errors.Is(q.err, errSoakWrongAnswer):
 		return "", fmt.Errorf("failed: %w", q.err)
-	case errors.Is(q.err, os.ErrDeadlineExceeded) || errors.Is(q.err, context.DeadlineExceeded):
+	case q.hung():
 		return "", fmt.Errorf("was left hanging: %w", q.err)
 	case q.mayBeRetried() && !slices.ContainsFunc(trail[soakAnswered], isFrozen):
 		return "", fmt.Errorf("failed, though a retry was due: %w", q.err)
@@ -112,7 +137,7 @@ func (s *soak) account(requests []*soakRequest) {
 	tally, totals, broken := map[string]map[soakVerdict]int{}, map[soakVerdict]int{}, 0
 	for id, trail := range s.readRecords(requests) {
 		q := requests[id]
-		verdict, err := q.judge(trail, s.freezes)
+		verdict, err := q.judge(trail, s.freezes, s.restarts)
 		if err != nil {
 			if broken++; broken <= shown {
 				s.t.Errorf("%v %v; the backends recorded %v", q, err, trail)

@@ -18,8 +18,8 @@ type soakHabit struct {
 
 // soakLoad is the clients, and all the requests that they have made.
 type soakLoad struct {
-	clients  sync.WaitGroup
-	dialling *sync.RWMutex
+	clients              sync.WaitGroup
+	dialling, restarting *sync.RWMutex
 
 	mu       sync.Mutex
 	requests []*soakRequest
@@ -27,7 +27,7 @@ type soakLoad struct {
 
 // startLoad returns a function that stops the clients, and waits for them.
 func (s *soak) startLoad() (stop func() []*soakRequest) {
-	load := &soakLoad{dialling: &s.dialling}
+	load := &soakLoad{dialling: &s.dialling, restarting: &s.restarting}
 	ctx, cancel := context.WithCancel(s.t.Context())
 	const think = 400 * time.Millisecond
 	longest := min(*soakLength/15, 20*time.Second)
@@ -80,6 +80,7 @@ type soakClient struct {
 func (c *soakClient) run(ctx context.Context) {
 	defer c.closeAllBut(0)
 	for ctx.Err() == nil {
+		c.sitOutRestart()
 		burst := 1
 		if !c.http1 {
 			burst += c.random.IntN(3)
@@ -104,6 +105,19 @@ func (c *soakClient) run(ctx context.Context) {
 		case <-time.After(soakUpTo(c.random, c.think)):
 		}
 	}
+}
+
+// sitOutRestart holds back a client whose streams or connections a stop would wait for. lbd serves
+// new ones meanwhile, so it would wait for all of shutdownTimeout, and then reset the latest.
+func (c *soakClient) sitOutRestart() {
+	if !c.path.throughProcess() || c.stream == 0 && (c.path.tier == tierL7 || c.keep == 0) {
+		return
+	}
+	if !c.load.restarting.TryRLock() {
+		c.closeAllBut(0)
+		c.load.restarting.RLock()
+	}
+	c.load.restarting.RUnlock()
 }
 
 func (c *soakClient) reserve() (*soakConn, error) {
