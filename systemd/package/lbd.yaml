@@ -25,6 +25,7 @@ node:
   # How long a stop or an upgrade waits for the connections that lbd proxies.
   # Keep TimeoutStopSec in lbd.service, 45s, above it.
   #shutdownTimeout: 30s
+  #handoverTimeout: 24h
 
 services:
   - name: kube-api
