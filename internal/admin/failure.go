@@ -9,7 +9,7 @@ import (
 // FailureReason names a cause for which connections or packets fail.
 type FailureReason string
 
-// These concern the whole node. All but the last are also keys of [Status.Drops] or [Status.Resets].
+// These concern the whole node. All but the last two are also keys of [Status.Drops] or [Status.Resets].
 const (
 	TableFull         FailureReason = "table_full"
 	NoNATPort         FailureReason = "no_nat_port"
@@ -20,6 +20,7 @@ const (
 	NoBackend         FailureReason = "no_backend"
 	NoDescriptor      FailureReason = "no_descriptor"
 	AnswersSuppressed FailureReason = "answers_suppressed"
+	ClientMemory      FailureReason = "client_memory"
 )
 
 // These concern the backends of one service.

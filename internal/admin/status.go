@@ -32,6 +32,10 @@ type Status struct {
 	// SuppressedAnswers counts the dropped packets whose senders got no reset or ICMP error,
 	// because of the rate limit on those.
 	SuppressedAnswers uint64 `json:"suppressedAnswers"`
+	// ClientMemoryBytes is what counts against the L7 tier's bound on memory, and ShedClients
+	// how many connections it has closed at that bound.
+	ClientMemoryBytes int    `json:"clientMemoryBytes"`
+	ShedClients       uint64 `json:"shedClients"`
 	// Failures holds the causes for which traffic fails, and then those that have lately passed.
 	Failures []Failure `json:"failures"`
 	// Certificates holds those in use, and FailedRenewals the changed files that lbd has not taken.

@@ -14,16 +14,16 @@ type explanation struct{ cause, fix string }
 // nodeCause is a counter of the whole node that grows only when clients fail.
 type nodeCause struct {
 	reason  admin.FailureReason
-	counter func(l4.Stats) uint64
+	counter func(reading) uint64
 	explanation
 }
 
 func dropCause(reason admin.FailureReason, cause, fix string) nodeCause {
-	return nodeCause{reason, func(s l4.Stats) uint64 { return s.Drops[l4.DropReason(reason)] }, explanation{cause, fix}}
+	return nodeCause{reason, func(r reading) uint64 { return r.l4.Drops[l4.DropReason(reason)] }, explanation{cause, fix}}
 }
 
 func resetCause(reason admin.FailureReason, cause, fix string) nodeCause {
-	return nodeCause{reason, func(s l4.Stats) uint64 { return s.Resets[l4.ResetReason(reason)] }, explanation{cause, fix}}
+	return nodeCause{reason, func(r reading) uint64 { return r.l4.Resets[l4.ResetReason(reason)] }, explanation{cause, fix}}
 }
 
 const moreNATPorts = "Give the service more source addresses, widen node.natPorts, or add backends."
@@ -45,9 +45,13 @@ var nodeCauses = []nodeCause{
 		"Read each backend's reason in `lbd status`."+admin.AskDoctor),
 	resetCause(admin.NoDescriptor, "lbd is out of file descriptors, so new proxied connections are refused",
 		"Raise LimitNOFILE, or ulimit -n."),
-	{admin.AnswersSuppressed, func(s l4.Stats) uint64 { return s.SuppressedAnswers }, explanation{
+	{admin.AnswersSuppressed, func(r reading) uint64 { return r.l4.SuppressedAnswers }, explanation{
 		"resets and ICMP errors are over their rate limit, so some clients that lbd turns away are not told",
 		"See which of the drops in `lbd status --json` rises, and mend that. Shut a sender that floods out with allow.",
+	}},
+	{admin.ClientMemory, func(r reading) uint64 { return r.l7.Memory.Shed }, explanation{
+		"the L7 tier's memory for clients is used up, so the connections that hold the most are closed",
+		"The log names such clients. Shut them out with allow, lower l7.limits.headerBytes and l7.limits.streams, or mend a backend that does not read.",
 	}},
 }
 

@@ -140,7 +140,7 @@ func (fs failures) add(before, after reading, now time.Time) (begun []failureKey
 		}
 	}
 	for _, c := range nodeCauses {
-		count(failureKey{reason: c.reason}, netip.AddrPort{}, c.counter(before.l4), c.counter(after.l4))
+		count(failureKey{reason: c.reason}, netip.AddrPort{}, c.counter(before), c.counter(after))
 	}
 	for _, is := range after.l4.Backends {
 		// A backend that is new to this process may have pinned counters too.

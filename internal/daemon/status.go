@@ -46,7 +46,7 @@ func (c *controller) Status() (admin.Status, error) {
 		Ready: unready == nil, Hook: hookInUse(v.config.Node.Hook, stats.Interfaces),
 		Flows: stats.Flows, MaxFlows: stats.MaxFlows, Drops: byReason(stats.Drops), Resets: byReason(stats.Resets),
 		SuppressedAnswers: stats.SuppressedAnswers, Interfaces: []admin.Interface{}, Services: []admin.Service{}, Kubernetes: kubernetes,
-		Ingress: v.ingress.status(c.intake.listed.Load()),
+		Ingress: v.ingress.status(c.intake.listed.Load()), ClientMemoryBytes: r.l7.Memory.Bytes, ShedClients: r.l7.Memory.Shed,
 	}
 	c.mu.Lock()
 	status.Sync = c.syncStatus(stats.Sync)

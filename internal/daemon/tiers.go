@@ -34,6 +34,7 @@ type httpProxy interface {
 	Serve(service string, conn net.Conn)
 	Stats() l7.Stats
 	Loads(pools ...string) []l7.BackendStats
+	Memory() l7.MemoryStats
 	Clients() []l7.ClientStats
 	Rebalance(string, l7.RebalanceOptions) []l7.Moves
 }

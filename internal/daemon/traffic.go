@@ -56,7 +56,7 @@ func (t traffic) next(r reading, now time.Time) traffic {
 func (c *controller) readTraffic() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r, err := c.tiers.read(l7.Stats{Backends: c.tiers.proxy.Loads(c.followed(time.Now())...)})
+	r, err := c.tiers.read(l7.Stats{Backends: c.tiers.proxy.Loads(c.followed(time.Now())...), Memory: c.tiers.proxy.Memory()})
 	if err == nil {
 		previous := c.traffic
 		c.traffic = previous.next(r, time.Now())

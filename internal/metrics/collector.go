@@ -109,6 +109,8 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 	}
 	out <- oldProcesses.sample(float64(len(status.Predecessors)))
 	out <- suppressed.sample(float64(status.SuppressedAnswers))
+	out <- clientMemory.sample(float64(status.ClientMemoryBytes))
+	out <- shedClients.sample(float64(status.ShedClients))
 	out <- flows.sample(float64(status.Flows))
 	out <- maxFlows.sample(float64(status.MaxFlows))
 }

@@ -16,6 +16,9 @@ var (
 	watches    = gauge("lbd_backend_watches", "Kubernetes watches open through the L7 tier.", "pool", "backend")
 	retries    = counter("lbd_l7_retries_total", "Requests sent again, or denied that by the budget.", "pool", "result")
 
+	clientMemory = gauge("lbd_l7_client_memory_bytes", "Memory for clients' heads, bodies and waiting data that counts against its bound.")
+	shedClients  = counter("lbd_l7_shed_clients_total", "Connections closed at the bound on memory, for holding the most.")
+
 	duration = prometheus.NewDesc("lbd_l7_request_duration_seconds", "Time until a response began.", []string{"service", "route", "pool", "canary"}, nil)
 )
 

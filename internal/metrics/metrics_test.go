@@ -35,7 +35,7 @@ func scrape(status admin.Status, prefixes ...string) string {
 func TestSeries(t *testing.T) {
 	status := admin.Status{
 		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64, Kubernetes: &admin.Kubernetes{Connected: true},
-		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8}, SuppressedAnswers: 12,
+		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8}, SuppressedAnswers: 12, ClientMemoryBytes: 4096, ShedClients: 13,
 		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5, Refused: 9, Unanswered: 10, PortsExhausted: 11}},
 		}}},
@@ -63,6 +63,8 @@ lbd_l4_packets_total{backend="a",service="web"} 4
 lbd_l4_proxied_connections{backend="a",service="web"} 1
 lbd_l4_resets_total{reason="down"} 8
 lbd_l4_suppressed_answers_total 12
+lbd_l7_client_memory_bytes 4096
+lbd_l7_shed_clients_total 13
 lbd_old_processes 0
 lbd_pool_fail_open{pool="p"} 1
 lbd_pool_leases{pool="p",state="fresh"} 2
@@ -101,6 +103,7 @@ lbd_backend_connections{backend="a",pool="p",service="web",tier="l4"} 7
 lbd_backend_connections{backend="a",pool="p",service="web",tier="l7"} 2
 lbd_backend_watches{backend="a",pool="next"} 8
 lbd_l4_proxied_connections{backend="a",service="web"} 1
+lbd_l7_client_memory_bytes 0
 lbd_l7_goaways_total{reason="chance",service="web"} 6
 lbd_l7_request_duration_seconds_bucket{canary="true",pool="next",route="api",service="web",le="0.1"} 3
 lbd_l7_request_duration_seconds_bucket{canary="true",pool="next",route="api",service="web",le="+Inf"} 5
@@ -111,6 +114,7 @@ lbd_l7_requests_total{backend="a",canary="true",code="200",pool="next",route="ap
 lbd_l7_retries_total{pool="next",result="denied"} 2
 lbd_l7_retries_total{pool="next",result="resent"} 3
 lbd_l7_retries_total{pool="next",result="retried"} 1
+lbd_l7_shed_clients_total 0
 lbd_l7_watch_moves_total{reason="drain",service="web"} 7
 lbd_pool_skew_ratio{measure="connections",pool="next"} 1
 lbd_pool_skew_ratio{measure="connections",pool="unused"} 1

@@ -20,8 +20,6 @@ type counts struct {
 	goAways     map[goAwayKey]uint64
 	watchMoves  map[goAwayKey]uint64
 	connections map[connectionKey]int
-	// shed counts, by service, the clients that gave way at the bound on memory.
-	shed map[string]uint64
 }
 
 type connectionKey struct {
@@ -48,10 +46,7 @@ type outcome struct {
 }
 
 func newCounts() counts {
-	return counts{
-		legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{},
-		connections: map[connectionKey]int{}, shed: map[string]uint64{},
-	}
+	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]int{}}
 }
 
 // adjust returns a gauge's new value, and forgets it at zero.

@@ -13,9 +13,6 @@ func (p *Proxy) Held() (charged, kept int) {
 	return charged, kept
 }
 
-// BudgetUsed returns what counts against the bound on memory.
-func (p *Proxy) BudgetUsed() int { return p.workers[0].Budget.Used() }
-
 // UseOneWorker makes all clients share their connections to backends. It must
 // come before the first client.
 func (p *Proxy) UseOneWorker() { p.workers = p.workers[:1] }

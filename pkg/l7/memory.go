@@ -15,6 +15,20 @@ const (
 
 var errShed = errors.New("the memory for clients is used up, and this client held the most")
 
+// MemoryStats is the state of a [Proxy]'s bound on the memory for clients, which is 128 MiB.
+type MemoryStats struct {
+	// Bytes is what their heads, bodies and waiting data take, beyond 64 KiB for each connection.
+	Bytes int
+	// Shed counts the connections that were closed at the bound, for holding the most.
+	Shed uint64
+}
+
+// Memory returns [Stats.Memory], at next to no cost.
+func (p *Proxy) Memory() MemoryStats {
+	budget := p.workers[0].Budget // they share it
+	return MemoryStats{Bytes: budget.Used(), Shed: budget.Shed()}
+}
+
 // handshakeCost is what crypto/tls keeps of a part of a handshake, for as long as the connection lasts.
 func handshakeCost(read []byte) int { return 3 * len(read) }
 
@@ -32,7 +46,6 @@ func (x *exchange) releaseHeads() {
 
 // shed closes a client that gives way at the bound on memory.
 func (c *client) shed() {
-	c.worker.counts.shed[c.service.Name]++
 	c.worker.journal.refused(c, errShed)
 	c.close()
 }

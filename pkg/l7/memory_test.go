@@ -34,7 +34,8 @@ func (r *rig) expectShedding(t *testing.T) {
 		r.post("/echo", body).want(t, 200, body)
 		return strings.Contains(r.log.String(), "the memory for clients is used up")
 	})
-	eventually(t, "the rest is within the bound", func() bool { return r.BudgetUsed() <= limit.ClientMemory })
+	equal(t, "some are counted", r.Stats().Memory.Shed > 0, true)
+	eventually(t, "the rest is within the bound", func() bool { return r.Memory().Bytes <= limit.ClientMemory })
 	r.post("/echo", body).want(t, 200, body)
 }
 
@@ -151,7 +152,7 @@ func TestAnUnfinishedHandshakeIsCharged(t *testing.T) {
 	conn := r.dialRaw(string(bytes.Repeat(record, records)))
 	eventually(t, "it counts", func() bool { return r.held() >= records*len(record) })
 	must(t, conn.(*net.TCPConn).Close())
-	eventually(t, "it counts no more", func() bool { return r.BudgetUsed() == 0 })
+	eventually(t, "it counts no more", func() bool { return r.Memory().Bytes == 0 })
 }
 
 // While memory is short, a slow download keeps within its allowance, and so is never shed.

@@ -192,8 +192,8 @@ func start(tb testing.TB, front wire, pool l7.Pool, options ...option) *rig {
 		listener.Close()
 		r.Close()
 		serving.Wait()
-		if _, kept := r.Held(); r.BudgetUsed() != 0 || kept != 0 || r.open() != 0 {
-			tb.Errorf("after Close, %d bytes count, %d are kept and %d requests open", r.BudgetUsed(), kept, r.open())
+		if _, kept := r.Held(); r.Memory().Bytes != 0 || kept != 0 || r.open() != 0 {
+			tb.Errorf("after Close, %d bytes count, %d are kept and %d requests open", r.Memory().Bytes, kept, r.open())
 		}
 	})
 	r.address, r.client = listener.Address.String(), front.client(tb)

@@ -18,6 +18,7 @@ type Stats struct {
 	GoAways    []GoAwayStats
 	WatchMoves []WatchMoveStats
 	Pools      []PoolStats
+	Memory     MemoryStats
 }
 
 // BackendStats is the load on one backend of a pool.
@@ -95,7 +96,7 @@ func (p *Proxy) Stats() Stats {
 		w.Do(func() { sum.merge(w.counts) })
 	}
 
-	stats := Stats{Backends: backendStats(p.backends, sum.connections), Requests: requestStats(sum.legs)}
+	stats := Stats{Backends: backendStats(p.backends, sum.connections), Requests: requestStats(sum.legs), Memory: p.Memory()}
 	for _, name := range slices.Sorted(maps.Keys(p.plan.services)) {
 		for _, reason := range goAwayReasons {
 			stats.GoAways = append(stats.GoAways, GoAwayStats{Service: name, Reason: reason, Count: sum.goAways[goAwayKey{name, reason}]})

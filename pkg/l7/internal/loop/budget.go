@@ -21,6 +21,7 @@ const (
 type Budget struct {
 	limit int64
 	used  atomic.Int64
+	shed  atomic.Uint64
 
 	// mu may be taken with a loop's lock held.
 	mu sync.Mutex
@@ -35,6 +36,9 @@ func NewBudget(limit int) *Budget {
 
 // Used is what the accounts hold beyond their allowances.
 func (b *Budget) Used() int { return int(b.used.Load()) }
+
+// Shed counts the accounts that have been shed.
+func (b *Budget) Shed() uint64 { return b.shed.Load() }
 
 // HasSpare reports whether there is room for memory that is useful but not needed.
 func (b *Budget) HasSpare() bool { return b.used.Load() <= b.limit/2 }
@@ -65,6 +69,7 @@ func (b *Budget) reclaim() {
 			return
 		}
 		if h.account.writeOff() {
+			b.shed.Add(1)
 			h.account.loop.post(h.account.shed)
 		}
 	}
