@@ -45,7 +45,9 @@ func annotationsOf(all map[string]string) annotations {
 	a := annotations{}
 	for key, value := range all {
 		if name, ok := strings.CutPrefix(key, annotationPrefix); ok {
-			a[name] = strings.TrimSpace(value)
+			if a[name] = strings.TrimSpace(value); name == "whitelist-source-range" {
+				a[name] = value // white space alone shuts every client out
+			}
 		}
 	}
 	return a

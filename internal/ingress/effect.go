@@ -30,17 +30,18 @@ var unread = []string{
 func (e effects) isNeutral(name string) bool {
 	value := e.annotations[name]
 	if value == "" {
-		return true
+		// An empty list shuts every client out under this name, but not under the older one.
+		return name != "allowlist-source-range" || e.annotations["whitelist-source-range"] != ""
 	}
 	switch name {
 	case "whitelist-source-range", "allowlist-source-range":
-		return len(items(value)) == 0 || e.clients.allIn(value)
+		return e.clients.allIn(value)
 	case "denylist-source-range":
 		return e.clients.noneIn(value)
-	case "enable-cors", "enable-modsecurity", "from-to-www-redirect", "ssl-passthrough", "use-port-in-redirects":
+	case "enable-cors", "enable-global-auth", "enable-modsecurity", "from-to-www-redirect", "ssl-passthrough", "use-port-in-redirects":
 		return e.is(name, false)
-	case "enable-global-auth", "preserve-trailing-slash", "relative-redirects":
-		// There is no global auth, and lbd's only redirect is to the same path over TLS.
+	case "preserve-trailing-slash", "relative-redirects":
+		// lbd's only redirect is to the same path over TLS.
 		return e.is(name, false) || e.is(name, true)
 	case "ssl-prefer-server-ciphers":
 		return e.is(name, true)
@@ -137,7 +138,11 @@ func (e effects) missingSwitch(name string) string {
 
 // makesPatterns reports whether ingress-nginx would read every path of the Ingress's hosts as a regular expression.
 func (e effects) makesPatterns() bool {
-	return e.is("use-regex", true) || !e.isNeutral("rewrite-target")
+	// It adds a slash to a Prefix path before it compares that with the target.
+	gainsNoSlash := func(p networkingv1.HTTPIngressPath) bool {
+		return ptr.Deref(p.PathType, "") != networkingv1.PathTypePrefix || strings.HasSuffix(p.Path, "/")
+	}
+	return e.is("use-regex", true) || !e.isNeutral("rewrite-target") || e.annotations["rewrite-target"] != "" && !e.everyPath(gainsNoSlash)
 }
 
 func (a annotations) is(name string, want bool) bool {

@@ -80,6 +80,24 @@ func TestWhatChangesSomethingIsNamedWithoutItsValue(t *testing.T) {
 	}
 }
 
+// ingress-nginx answers each of these with 503, or may ask for credentials.
+func TestABlankGuardStaysClosed(t *testing.T) {
+	for _, annotation := range []string{
+		"allowlist-source-range=", "allowlist-source-range= ", "whitelist-source-range=,", "whitelist-source-range= ", "enable-global-auth=true",
+	} {
+		if routesOf(annotated(annotation))[0].Unavailable == "" {
+			t.Errorf("an Ingress with %q is served", annotation)
+		}
+	}
+}
+
+func TestARewriteToItsOwnPrefixGuardsEverySpelling(t *testing.T) {
+	c := new(cluster).services("web")
+	c.ingress("open", "h/ Prefix web")
+	c.ingress("guarded", "auth-url=https://login.test", "rewrite-target=/admin", "h/admin Prefix web")
+	c.serve(t, map[string]string{"h/ADMIN/x": "503", "h/admin/x": "503"})
+}
+
 func TestRangesCountOnlyForFamiliesThatCanConnect(t *testing.T) {
 	c := new(cluster).services("a")
 	c.ingress("allow", "h/allow Prefix a", "whitelist-source-range=0.0.0.0/0")
