@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fragment.h"
+#include "split.h"
 
 enum reorder_limit {
 	EARLY_FRAGMENTS = 256, // in a ring, where the oldest makes way
@@ -104,8 +105,18 @@ static enum loop resend_if_same_datagram(__u64 index, struct resend *resend)
 	return LOOP_CONTINUE;
 }
 
-// resend_in_order takes a fragment for which was_overtaken is true. The caller then drops the
-// frame.
+// contradict makes the frame's fragment one that ends its datagram after 9 bytes. The host then
+// discards the early fragments, which would fill its memory for reassembly while it waited.
+GLOBAL bool contradict(struct __sk_buff *skb)
+{
+	struct packet packet = {};
+	if (parse_in_reach(skb, &packet) < PACKET_WHOLE || !packet.fragment_at)
+		return false;
+	__u16 at_byte_8 = packet.ipv6 ? 8 : 1;
+	return resize_fragment((struct frame){HOOK_TC, .skb = skb}, &packet, at_byte_8, 1);
+}
+
+// resend_in_order takes a fragment for which was_overtaken is true. It spoils the frame.
 GLOBAL int resend_in_order(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct resend resend = {skb};

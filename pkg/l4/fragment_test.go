@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
+	"regexp"
 	"syscall"
 	"testing"
 	"time"
@@ -193,6 +195,14 @@ func (r *rig) testFragmentsOutOfOrder(t *testing.T) {
 				expectDelivery(t, c, r.three, netip.MustParseAddrPort(c.local), c.seenAs())
 			}
 		}
+	}
+
+	for _, table := range []string{"sockstat", "sockstat6"} {
+		eventually(t, "the node waits for no fragment", func() bool {
+			counts, err := os.ReadFile("/proc/self/net/" + table)
+			must(t, err)
+			return regexp.MustCompile(`FRAG6?: inuse 0 `).Match(counts)
+		})
 	}
 
 	const other = 82
