@@ -41,6 +41,7 @@ func TestThePackagesLife(t *testing.T) {
 		{"restart", a.restart},
 		{"SIGKILL", a.kill},
 		{"upgrade", a.upgrade},
+		{"old processes", a.keepsStreams},
 		{"confinement", a.confinement},
 		{"watchdog", a.feedsWatchdog},
 		{"firewall", a.meetsFirewall},

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Serves the machine's name over HTTP. /readyz fails while /run/draining exists.
+# Serves the machine's name over HTTP. /readyz fails while /run/draining exists, and /slow takes days.
 set -eu
 
 if ! command -v nginx >/dev/null; then
@@ -7,6 +7,7 @@ if ! command -v nginx >/dev/null; then
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y nginx-light
 fi
 
+truncate --size 1G /var/www/slow
 cat >/etc/nginx/sites-available/default <<'END'
 server {
 	listen 80 default_server;
@@ -21,6 +22,10 @@ server {
 
 	location / {
 		return 200 "$hostname\n";
+	}
+	location = /slow {
+		alias /var/www/slow;
+		limit_rate 1k;
 	}
 	location = /readyz {
 		if (-e /run/draining) {
