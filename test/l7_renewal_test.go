@@ -2,7 +2,6 @@ package test
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -208,6 +207,24 @@ func TestSessionsResumeAfterAReload(t *testing.T) {
 	}
 }
 
+func TestAReloadKeepsAValidCertificateForOneThatIsNot(t *testing.T) {
+	t.Parallel()
+	r, p := servingTLS(t)
+	template := *p.server.TLS.Leaf
+	template.PublicKey, template.NotBefore = nil, time.Now().Add(time.Hour)
+	early, err := p.Issue(template)
+	check(t, err)
+	r.writePair("lbd", early)
+	r.reload()
+	r.connect(p.calling(p.user)).mustPost(t)
+	eventually(t, func() error {
+		if text := r.mustRun("status"); !strings.Contains(text, "is valid only from") {
+			return fmt.Errorf("the status does not name the file:\n%s", text)
+		}
+		return nil
+	})
+}
+
 func TestRequiredClientCertificatesBindConnectedClientsToo(t *testing.T) {
 	t.Parallel()
 	r, p := servingTLS(t)
@@ -225,12 +242,9 @@ func TestRequiredClientCertificatesBindConnectedClientsToo(t *testing.T) {
 	}
 	r.connect(p.calling(p.user)).mustPost(t)
 	for _, conn := range []*webConn{overHTTP2, overHTTP1} {
-		eventually(t, func() error {
-			if _, err := conn.post(); err == nil {
-				return errors.New("a connection without a certificate is still served")
-			}
-			return nil
-		})
+		if _, err := conn.post(); err == nil {
+			t.Error("a connection without a certificate is still served")
+		}
 	}
 	check(t, stream.finish())
 }

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 )
@@ -35,8 +37,12 @@ func TestOnlyTrustedProxiesAreBelieved(t *testing.T) {
 func TestStatusTheLogAndAMetricTellOfShedClients(t *testing.T) {
 	t.Parallel()
 	n, _ := proxying(t, "")
+	text, err := os.ReadFile(n.file())
+	must(t, err)
+	must(t, os.WriteFile(n.file(), bytes.Replace(text, []byte("node: {"), []byte("node: {clientMemoryBytes: 16777216, "), 1), 0o600))
+	expectExit(t, 0, n.args("reload"))
 	head := "GET / HTTP/1.1\r\nHost: a\r\nLong: " + strings.Repeat("x", 1_000_000)
-	for range 50 {
+	for range 10 {
 		conn, err := net.Dial("tcp", n.listen)
 		must(t, err)
 		defer conn.Close()

@@ -42,7 +42,7 @@ type Status struct {
 	Certificates   []Certificate   `json:"certificates,omitempty"`
 	FailedRenewals []FailedRenewal `json:"failedRenewals,omitempty"`
 	// Predecessors holds the processes that have handed over and still run, the newest first.
-	Predecessors []Predecessor `json:"predecessors,omitempty"`
+	Predecessors []Predecessor `json:"oldProcesses,omitempty"`
 	// Kubernetes is nil when the config has no such key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 	// Ingress is nil when no service has l7.ingress.

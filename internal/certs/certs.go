@@ -3,12 +3,10 @@
 package certs
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
@@ -82,7 +80,7 @@ func digestOf(contents [][]byte) digest {
 // record notes what the entry was made from. contents has an item for each of files.
 func (e *Entry) record(files []string, contents [][]byte) *Entry {
 	e.files, e.digest = files, digestOf(contents)
-	if i := slices.IndexFunc(contents, func(text []byte) bool { return len(text) == 0 || cutShort(text) }); i >= 0 {
+	if i := slices.IndexFunc(contents, func(text []byte) bool { return len(text) == 0 || damaged(asText(text)) }); i >= 0 {
 		e.incomplete = files[i]
 	}
 	return e
@@ -90,15 +88,16 @@ func (e *Entry) record(files []string, contents [][]byte) *Entry {
 
 // ParsePair takes the contents of a source of the kind [Server] or [Client].
 func ParsePair(source Source, certPEM, keyPEM []byte) (*Entry, error) {
-	if cutShort(certPEM) {
-		return nil, errors.New("the certificate file ends in the middle of a PEM block")
+	chain := asText(certPEM)
+	if damaged(chain) {
+		return nil, fmt.Errorf("the certificate file %w", errDamaged)
 	}
-	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	pair, err := tls.X509KeyPair(chain, asText(keyPEM))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("with the key file %s: %w", source.KeyFile, err)
 	}
 	e := &Entry{
-		Source: source, Pair: &pair, validities: validityOf(source.Kind, source.File, certPEM),
+		Source: source, Pair: &pair, validities: validityOf(source.Kind, source.File, chain),
 		parse: func(contents [][]byte) (*Entry, error) { return ParsePair(source, contents[0], contents[1]) },
 	}
 	return e.record([]string{source.File, source.KeyFile}, [][]byte{certPEM, keyPEM}), nil
@@ -106,12 +105,15 @@ func ParsePair(source Source, certPEM, keyPEM []byte) (*Entry, error) {
 
 // ParseCA takes the content of a CA file.
 func ParseCA(file string, text []byte) (*Entry, error) {
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(text) {
+	roots, bundle := x509.NewCertPool(), asText(text)
+	if damaged(bundle) {
+		return nil, fmt.Errorf("the file %w", errDamaged)
+	}
+	if !roots.AppendCertsFromPEM(bundle) {
 		return nil, errors.New("the file holds no certificate")
 	}
 	e := &Entry{
-		Source: Source{Kind: CA, File: file}, Roots: roots, validities: validityOf(CA, file, text),
+		Source: Source{Kind: CA, File: file}, Roots: roots, validities: validityOf(CA, file, bundle),
 		parse: func(contents [][]byte) (*Entry, error) { return ParseCA(file, contents[0]) },
 	}
 	return e.record([]string{file}, [][]byte{text}), nil
@@ -168,16 +170,4 @@ func readRegular(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
 	return smallfile.Read(path)
-}
-
-// cutShort spots a half-written PEM file, of which Go would take the first blocks and say nothing.
-func cutShort(text []byte) bool {
-	begin := []byte("-----BEGIN")
-	for {
-		block, rest := pem.Decode(text)
-		if block == nil {
-			return bytes.Contains(text, begin) || len(text) > 0 && bytes.HasPrefix(begin, text)
-		}
-		text = rest
-	}
 }

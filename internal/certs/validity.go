@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 )
@@ -33,6 +35,29 @@ func (s Set) Validities() []Validity {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Kind, b.Kind), a.NotAfter.Compare(b.NotAfter))
 	})
 	return slices.CompactFunc(all, func(a, b Validity) bool { return a.File == b.File && a.Kind == b.Kind })
+}
+
+// checkValidity refuses a certificate that is not valid now, in place of one that is.
+func checkValidity(old, next *Entry, now time.Time) error {
+	for _, v := range next.validities {
+		replacesValid := slices.ContainsFunc(old.validities, func(was Validity) bool { return was.Kind == v.Kind && was.covers(now) })
+		if replacesValid && !v.covers(now) {
+			return fmt.Errorf("the certificate in %s is valid only from %s to %s", v.File, v.NotBefore.UTC().Format(time.RFC3339), v.NotAfter.UTC().Format(time.RFC3339))
+		}
+	}
+	return nil
+}
+
+// KeepingValid returns s with the entry of running in place of each that a [Watcher] would refuse
+// for its validity. It returns false if there is none.
+func (s Set) KeepingValid(running Set, now time.Time) (kept Set, differs bool) {
+	kept = maps.Clone(s)
+	for source, next := range s {
+		if old := running[source]; old != nil && checkValidity(old, next, now) != nil {
+			kept[source], differs = old, true
+		}
+	}
+	return kept, differs
 }
 
 // validityOf returns one item, or none if text holds no certificate.

@@ -46,8 +46,8 @@ type watched struct {
 	renewed *Entry
 	// failure is why what they hold is not in use.
 	failure error
-	// warnedOfExpiry is set once the log has said that current has expired.
-	warnedOfExpiry bool
+	// These are set once the log has said that current has expired, or is not valid yet.
+	warnedOfExpiry, warnedOfEarlyUse bool
 }
 
 // reading is either a source's content or an error's text.
@@ -134,18 +134,12 @@ func (s *watched) poll(now time.Time) error {
 // checkSuccessor refuses what lbd would start with for want of better, but should not change to.
 func checkSuccessor(old, next *Entry, now time.Time) error {
 	if next.incomplete != "" && next.incomplete != old.incomplete {
-		return fmt.Errorf("%s is empty, or ends in the middle of a PEM block", next.incomplete)
+		return fmt.Errorf("%s is empty, or %w", next.incomplete, errDamaged)
 	}
 	if old.Kind == Kubeconfig && hasCredentials(old.API) && !hasCredentials(next.API) {
 		return errors.New("its user has no credentials any more; complete the file, or run `lbd reload` if that is meant")
 	}
-	for _, v := range next.validities {
-		replacesValid := slices.ContainsFunc(old.validities, func(was Validity) bool { return was.Kind == v.Kind && was.covers(now) })
-		if replacesValid && !v.covers(now) {
-			return fmt.Errorf("the certificate in %s is valid only from %s to %s", v.File, v.NotBefore.UTC().Format(time.RFC3339), v.NotAfter.UTC().Format(time.RFC3339))
-		}
-	}
-	return nil
+	return checkValidity(old, next, now)
 }
 
 func hasCredentials(api *rest.Config) bool {
@@ -208,13 +202,13 @@ func (w *Watcher) fail(s *watched, err error) {
 }
 
 func (w *Watcher) warnOfExpiry(s *watched, now time.Time) {
-	if s.warnedOfExpiry {
-		return
-	}
 	for _, v := range s.current.validities {
-		if now.After(v.NotAfter) {
+		if now.After(v.NotAfter) && !s.warnedOfExpiry {
 			s.warnedOfExpiry = true
 			w.log.Warn("a certificate in use has expired; renew it", "kind", v.Kind, "file", v.File, "expired", v.NotAfter)
+		} else if now.Before(v.NotBefore) && !s.warnedOfEarlyUse {
+			s.warnedOfEarlyUse = true
+			w.log.Warn("a certificate in use is not valid yet", "kind", v.Kind, "file", v.File, "from", v.NotBefore)
 		}
 	}
 }

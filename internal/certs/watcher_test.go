@@ -153,9 +153,9 @@ func TestABadFileKeepsTheOldOneAndWarnsOnce(t *testing.T) {
 		"missing key":    {func(r *rig) { must(r.t, os.Remove(r.pair.KeyFile)) }, "no such file"},
 		"another key":    {func(r *rig) { r.write(r.pair.KeyFile, next.key) }, "does not match"},
 		"empty":          {func(r *rig) { r.write(r.pair.File, "") }, "PEM"},
-		"half a chain":   {func(r *rig) { r.writePair(pair{next.cert + next.cert[:100], next.key}) }, "middle of a PEM block"},
-		"half a bundle":  {func(r *rig) { r.write(r.ca.File, next.cert+next.cert[:100]) }, "middle of a PEM block"},
-		"half of a line": {func(r *rig) { r.write(r.ca.File, next.cert+next.cert[:7]) }, "middle of a PEM block"},
+		"half a chain":   {func(r *rig) { r.writePair(pair{next.cert + next.cert[:100], next.key}) }, "PEM block that is cut short"},
+		"half a bundle":  {func(r *rig) { r.write(r.ca.File, next.cert+next.cert[:100]) }, "PEM block that is cut short"},
+		"half of a line": {func(r *rig) { r.write(r.ca.File, next.cert+next.cert[:7]) }, "PEM block that is cut short"},
 		"empty bundle":   {func(r *rig) { r.write(r.ca.File, "") }, "no certificate"},
 		"expired":        {func(r *rig) { r.writePair(issue(r.t, "past", now.AddDate(0, 0, -3))) }, "valid only from"},
 		"a pipe": {func(r *rig) {

@@ -37,10 +37,15 @@ func readAllow(v value) (prefixes []netip.Prefix, everyone bool) {
 
 // parseAllowed is parsePrefix with advice for the ways in which other programs write such lists.
 func parseAllowed(s string) (netip.Prefix, error) {
-	switch {
-	case slices.Contains([]string{"all", "*", "true", "yes"}, strings.ToLower(s)):
+	if slices.Contains([]string{"all", "*", "true", "yes"}, strings.ToLower(s)) {
 		return netip.Prefix{}, errors.New(`is not a network; write "allow: any" to admit every client`)
-	case strings.ContainsAny(s, ", \n"):
+	}
+	return parseListedPrefix(s)
+}
+
+// parseListedPrefix is parsePrefix with advice for a list that lacks its brackets.
+func parseListedPrefix(s string) (netip.Prefix, error) {
+	if strings.ContainsAny(s, ", \n") {
 		return netip.Prefix{}, errors.New("has a comma or a space; write several networks as a list, as in [10.1.0.0/16, 10.2.0.7]")
 	}
 	return parsePrefix(s)

@@ -79,6 +79,8 @@ type Node struct {
 	ShutdownTimeout time.Duration
 	// HandoverTimeout is how long a process that has handed over keeps its streams.
 	HandoverTimeout time.Duration
+	// ClientMemoryBytes bounds what the L7 tier holds for its clients.
+	ClientMemoryBytes int
 	// Sync is nil when flows are not copied.
 	Sync *Sync
 }

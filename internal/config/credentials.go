@@ -50,8 +50,8 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 	if !secrets {
 		m.need("certificates", `add it, as in "certificates: [{certFile: a.crt, keyFile: a.key}]"`)
 		certificates.needItems("certificate")
-	} else if certificates.present() && certificates.blank() {
-		certificates.errorf("has no value; write [] for none, or remove it")
+	} else {
+		certificates.needValue()
 	}
 	for _, item := range certificates.list() {
 		files := item.mapping()

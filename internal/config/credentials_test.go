@@ -136,7 +136,7 @@ func TestBadServerCertificates(t *testing.T) {
 		"certificates: []":                  "add at least one certificate",
 		"certificates: [{certFile: a.crt}]": `missing key "keyFile"`,
 		"certificates: [{certFile: a.crt, keyFile: b.key}]":                      "does not match",
-		"certificates: [{certFile: cut.crt, keyFile: a.key}]":                    "middle of a PEM block",
+		"certificates: [{certFile: cut.crt, keyFile: a.key}]":                    "PEM block that is cut short",
 		"certificates: [{certFile: a.crt, keyFile: a.key}], clientCAFile: a.key": "holds no certificate",
 		"certificates: [{certFile: a.crt, keyFile: a.key}], clientAuth: require": `missing key "clientCAFile"`,
 	} {

@@ -19,7 +19,7 @@ func readL7(v value, routes routeReader) (proxy *L7, ingress value) {
 
 	proxy = &L7{Select: readSelect(m.get("select"))}
 	proxy.Fallback = readFallback(m.get("fallback"))
-	proxy.TrustedProxies = readNetworks(m.get("trustedProxies"), limit.TrustedProxies)
+	proxy.TrustedProxies = readTrustedProxies(m.get("trustedProxies"))
 	serverTLS := m.get("tls")
 	proxy.Balance = enum(m.get("balance"), []l7.Balance{l7.PerRequest, l7.PerConnection})
 	proxy.MoveWatches = m.get("moveWatches").boolean()
@@ -49,11 +49,16 @@ func readSelect(v value) Select {
 	return Select{Sources: readNetworks(sources, limit.DivertSources), Percent: m.get("percent").integer(100, 0, 100)}
 }
 
+func readTrustedProxies(v value) []netip.Prefix {
+	v.needValue()
+	return readNetworks(v, limit.TrustedProxies)
+}
+
 // readNetworks reads a list of networks and single addresses.
 func readNetworks(v value, most int) (networks []netip.Prefix) {
 	taken := unique[netip.Prefix]{}
 	for _, item := range v.oneOrMore() {
-		if prefix, ok := parsed(item, parsePrefix); ok && taken.add(prefix, item, prefix.String()) {
+		if prefix, ok := parsed(item, parseListedPrefix); ok && taken.add(prefix, item, prefix.String()) {
 			networks = append(networks, prefix)
 		}
 	}

@@ -15,6 +15,8 @@ const (
 	defaultMaxFlows        = 1 << 20
 	defaultShutdownTimeout = 30 * time.Second
 	defaultHandoverTimeout = 24 * time.Hour
+	// minHandoverTimeout rules out 0s, which means "no limit" under other keys.
+	minHandoverTimeout = 100 * time.Millisecond
 )
 
 var defaultMetrics = netip.MustParseAddrPort("127.0.0.1:9180")
@@ -24,14 +26,15 @@ func readNode(v value) Node {
 	defer m.close()
 
 	node := Node{
-		Interfaces:      readInterfaces(m.get("interfaces")),
-		Hook:            enum(m.get("hook"), []l4.Hook{l4.HookAuto, l4.HookXDP, l4.HookTC, l4.HookUserspace}),
-		Dirs:            readDirs(m),
-		Metrics:         defaultMetrics,
-		MaxFlows:        m.get("maxFlows").integer(defaultMaxFlows, limit.MinFlows, limit.MaxFlows),
-		NATPorts:        readNATPorts(m.get("natPorts")),
-		ShutdownTimeout: m.get("shutdownTimeout").duration(defaultShutdownTimeout, 0, forever),
-		HandoverTimeout: m.get("handoverTimeout").duration(defaultHandoverTimeout, 0, forever),
+		Interfaces:        readInterfaces(m.get("interfaces")),
+		Hook:              enum(m.get("hook"), []l4.Hook{l4.HookAuto, l4.HookXDP, l4.HookTC, l4.HookUserspace}),
+		Dirs:              readDirs(m),
+		Metrics:           defaultMetrics,
+		MaxFlows:          m.get("maxFlows").integer(defaultMaxFlows, limit.MinFlows, limit.MaxFlows),
+		NATPorts:          readNATPorts(m.get("natPorts")),
+		ShutdownTimeout:   m.get("shutdownTimeout").duration(defaultShutdownTimeout, 0, forever),
+		HandoverTimeout:   m.get("handoverTimeout").duration(defaultHandoverTimeout, minHandoverTimeout, forever),
+		ClientMemoryBytes: m.get("clientMemoryBytes").integer(limit.DefaultClientMemory, limit.MinClientMemory, limit.MaxClientMemory),
 	}
 	if metrics, ok := parsed(m.get("metrics"), parseAddrPort); ok {
 		node.Metrics = metrics

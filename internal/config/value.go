@@ -125,9 +125,7 @@ func listOr[T comparable](v value, fallback []T, parse func(string) (T, error)) 
 	if !v.present() {
 		return slices.Clone(fallback)
 	}
-	if v.blank() {
-		v.errorf("has no value; write [] for none, or remove it")
-	}
+	v.needValue()
 	var list []T
 	for _, item := range v.oneOrMore() {
 		if next, ok := parsed(item, parse); ok && !slices.Contains(list, next) {
@@ -141,6 +139,13 @@ func listOr[T comparable](v value, fallback []T, parse func(string) (T, error)) 
 func (v value) needItems(what string) {
 	if v.present() && (v.blank() || v.node.Kind == yaml.SequenceNode && len(v.node.Content) == 0) {
 		v.errorf("is empty; add at least one %s", what)
+	}
+}
+
+// needValue reports a list that is in the file with no value, which could be an unset template variable.
+func (v value) needValue() {
+	if v.present() && v.blank() {
+		v.errorf("has no value; write [] for none, or remove it")
 	}
 }
 

@@ -212,7 +212,7 @@ func (c *controller) advance(on occasion) {
 	}
 	if starting {
 		c.joined.Store(true)
-		if c.pathFault.Load() == nil && !c.empty.Load() {
+		if c.pathFault.Load() == nil && !c.noRoutes.Load() {
 			c.log.Info("ready")
 		}
 		nudge(c.changed)

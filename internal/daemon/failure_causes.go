@@ -51,7 +51,7 @@ var nodeCauses = []nodeCause{
 	}},
 	{admin.ClientMemory, func(r reading) uint64 { return r.l7.Memory.Shed }, explanation{
 		"the L7 tier's memory for clients is used up, so the connections that hold the most are closed",
-		"The log names such clients. Shut them out with allow, lower l7.limits.headerBytes and l7.limits.streams, or mend a backend that does not read.",
+		"The log names such clients. If they are wanted, raise node.clientMemoryBytes. If not, shut them out with allow, or lower l7.limits.headerBytes and l7.limits.streams.",
 	}},
 }
 

@@ -123,14 +123,14 @@ func (c *controller) takeIngresses() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.source == nil {
-		c.setEmpty(false)
+		c.setNoRoutes(false)
 		return
 	}
 	awaits := i.source.AwaitsIngresses() // first, or lists that arrive in between would pass for a failure
 	objects, listed := i.source.IngressObjects()
 	if !listed {
 		// A reload to another class is no reason to give the traffic up, until the API has failed.
-		c.setEmpty(c.servesNothing() && (!awaits || c.empty.Load()))
+		c.setNoRoutes(c.servesNothing() && (!awaits || c.noRoutes.Load()))
 		i.awaited.Store(i.awaited.Load() && awaits)
 		return
 	}
@@ -158,7 +158,7 @@ func (c *controller) takeIngresses() {
 		return
 	}
 	i.objects, i.known, i.refused = objects, slices.Collect(maps.Keys(i.classes)), nil
-	c.setEmpty(false)
+	c.setNoRoutes(false)
 	i.listed.Store(true)
 	i.store.Keep(objects, result)
 	if !i.muted.Load() {

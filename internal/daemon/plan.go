@@ -126,7 +126,7 @@ func effect(b *pool.Backend, path pool.Path) (weight uint32, reset l4.ResetReaso
 
 // forL7 returns the proxy's part.
 func (p plan) forL7() l7.Config {
-	var cfg l7.Config
+	cfg := l7.Config{ClientMemoryBytes: p.config.Node.ClientMemoryBytes}
 	for _, s := range p.config.Services {
 		if s.L7 != nil {
 			cfg.Services = append(cfg.Services, l7.Service{

@@ -44,8 +44,8 @@ type readiness struct {
 	// pathFault is set while only its peers reach the backends, and reachesBackend while it does.
 	pathFault      atomic.Pointer[pathError]
 	reachesBackend atomic.Bool
-	// empty is set while it has no route at all, for want of the Ingresses.
-	empty atomic.Bool
+	// noRoutes is set while it has no route at all, for want of the Ingresses.
+	noRoutes atomic.Bool
 	// changed has a value when the answer may have.
 	changed chan struct{}
 }
@@ -64,7 +64,7 @@ func (r *readiness) unready() error {
 		return errUnjoined
 	case pathFault != nil:
 		return pathFault
-	case r.empty.Load():
+	case r.noRoutes.Load():
 		return errEmpty
 	}
 	return nil
@@ -80,11 +80,11 @@ func (r *readiness) started() bool {
 	return err == nil || yields || errors.Is(err, errEmpty)
 }
 
-func (c *controller) setEmpty(empty bool) {
-	if c.empty.Swap(empty) == empty {
+func (c *controller) setNoRoutes(none bool) {
+	if c.noRoutes.Swap(none) == none {
 		return
 	}
-	if empty {
+	if none {
 		c.log.Error("not ready; this node should get no traffic", "error", errEmpty)
 	} else if c.ready() {
 		c.log.Info("ready")
@@ -156,7 +156,7 @@ func (c *controller) attract(ctx context.Context) {
 	for {
 		switch {
 		case c.stopping.Load():
-		case c.fault.Load() != nil, c.isCutOff(), c.empty.Load():
+		case c.fault.Load() != nil, c.isCutOff(), c.noRoutes.Load():
 			c.tiers.path.Attract(false)
 		case c.ready():
 			c.tiers.path.Attract(true)

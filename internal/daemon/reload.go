@@ -45,6 +45,9 @@ func (d *daemon) readAgain() error {
 	if err := checkFirewall(cfg, d.served); err != nil {
 		return err
 	}
+	if cfg, err = d.keepValidCertificates(cfg); err != nil {
+		return err
+	}
 	if err := d.configure(cfg); err != nil {
 		return err
 	}

@@ -73,6 +73,18 @@ func (c *controller) renew(ctx context.Context, running, next *config.Config) (e
 	return nil
 }
 
+// keepValidCertificates spares a reload the files that a renewal would refuse for their dates. The
+// watcher then warns of them, and takes them once they are valid.
+func (c *controller) keepValidCertificates(next *config.Config) (*config.Config, error) {
+	c.mu.Lock()
+	running := c.config.Certificates
+	c.mu.Unlock()
+	if kept, differs := next.Certificates.KeepingValid(running, time.Now()); differs {
+		return next.Renew(kept)
+	}
+	return next, nil
+}
+
 func hasNewKubeconfig(running, next *config.Config) bool {
 	if next.Kubernetes == nil {
 		return false

@@ -33,9 +33,9 @@ type retirement struct {
 	*daemon
 	settings        config.Node
 	since, deadline time.Time
-	// told ends when the process is told to stop, which leaves it shutdownTimeout.
-	told context.Context
-	stop context.CancelFunc
+	// stopRequested ends when the process is told to stop, which leaves it shutdownTimeout.
+	stopRequested context.Context
+	stop          context.CancelFunc
 	// end resets what is left.
 	end context.CancelFunc
 	// dismissed is set once no client can send another request, and the controller has stopped.
@@ -43,8 +43,8 @@ type retirement struct {
 
 	// The rest belongs to the goroutine that reports.
 	balancerClosed bool
-	// unheardSince is zero while a process takes the reports.
-	unheardSince time.Time
+	// reportsFailingSince is zero while a process takes the reports.
+	reportsFailingSince time.Time
 }
 
 // retire returns once the last connection has ended, or ctx has, or the time is up.
@@ -62,7 +62,7 @@ func (d *daemon) retire(ctx context.Context, node config.Node, stopController fu
 	r := &retirement{daemon: d, settings: node, since: time.Now(), deadline: time.Now().Add(node.HandoverTimeout)}
 	ctx, r.end = context.WithDeadline(ctx, r.deadline)
 	defer r.end()
-	r.told, r.stop = context.WithCancel(d.wanted)
+	r.stopRequested, r.stop = context.WithCancel(d.wanted)
 	defer r.stop()
 	background.Go(func() { d.proxy.MoveWatches(ctx) })
 	reported := make(chan struct{})
@@ -71,7 +71,7 @@ func (d *daemon) retire(ctx context.Context, node config.Node, stopController fu
 		r.keepReporting(ctx)
 	}()
 
-	grace, endGrace := context.WithTimeout(r.told, min(node.HandoverTimeout/2, idleGrace))
+	grace, endGrace := context.WithTimeout(r.stopRequested, min(node.HandoverTimeout/2, idleGrace))
 	defer endGrace()
 	background.Go(func() {
 		for sleep(grace, askAgain) {
@@ -94,11 +94,11 @@ func (d *daemon) retire(ctx context.Context, node config.Node, stopController fu
 
 // keepReporting returns when ctx ends. It also shortens the wait once the process is told to stop.
 func (r *retirement) keepReporting(ctx context.Context) {
-	defer context.AfterFunc(r.told, func() { time.AfterFunc(r.settings.ShutdownTimeout, r.end) })()
+	defer context.AfterFunc(r.stopRequested, func() { time.AfterFunc(r.settings.ShutdownTimeout, r.end) })()
 	// At first the L4 proxy's connections are on their way to the successor, which counts them.
 	r.exchange(ctx, nil)
 	for sleep(ctx, reportInterval) {
-		if limit := time.Now().Add(r.settings.ShutdownTimeout); r.told.Err() != nil && limit.Before(r.deadline) {
+		if limit := time.Now().Add(r.settings.ShutdownTimeout); r.stopRequested.Err() != nil && limit.Before(r.deadline) {
 			r.deadline = limit
 		}
 		r.exchange(ctx, r.l4Loads())
@@ -110,24 +110,24 @@ func (r *retirement) exchange(ctx context.Context, atL4 []admin.L4Load) {
 	answer, err := r.successor.Load().Report(ctx, report)
 	switch {
 	case err == nil:
-		r.unheardSince = time.Time{}
-		r.obey(report, answer)
-	case errors.Is(err, admin.ErrNotRunning) && r.told.Err() != nil:
+		r.reportsFailingSince = time.Time{}
+		r.followOrders(report, answer)
+	case errors.Is(err, admin.ErrNotRunning) && r.stopRequested.Err() != nil:
 		// systemd starts the next lbd only once this one has gone, and until then none accepts.
 		r.log.Warn("no lbd serves, and this one was told to stop; not waiting any longer")
 		r.end()
 	case !errors.Is(err, admin.ErrNotRunning) && !errors.Is(err, admin.ErrOlder):
 		// It may be busy. The last orders stand.
-	case r.unheardSince.IsZero():
-		r.unheardSince = time.Now()
-	case time.Since(r.unheardSince) >= r.settings.ShutdownTimeout:
+	case r.reportsFailingSince.IsZero():
+		r.reportsFailingSince = time.Now()
+	case time.Since(r.reportsFailingSince) >= r.settings.ShutdownTimeout:
 		r.log.Warn("no lbd has taken this process's reports for shutdownTimeout; not waiting any longer", "error", err)
 		r.end()
 	}
 }
 
-func (r *retirement) obey(report admin.Report, answer admin.Orders) {
-	if answer.Stop && r.told.Err() == nil {
+func (r *retirement) followOrders(report admin.Report, answer admin.Orders) {
+	if answer.Stop && r.stopRequested.Err() == nil {
 		r.log.Info("told to stop by the lbd that serves, which is stopping or has too many old processes", "timeout", r.settings.ShutdownTimeout)
 		r.stop()
 	}

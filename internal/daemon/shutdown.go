@@ -14,14 +14,15 @@ import (
 )
 
 const (
-	// quickRound is the length of a wait for open requests which shows that only short ones come.
+	// A stop waits for the open requests, and then for those that began meanwhile, and so on. It closes
+	// the listeners after a round that took less than quickRound, since only short requests come then.
 	quickRound = time.Second
 	// lastRequests is how long the latest clients get once the listeners are closed. New ones are
 	// refused meanwhile, and until the next lbd has started. It outlasts the second that an idle
 	// HTTP/1.1 connection stays open.
 	lastRequests = 1200 * time.Millisecond
-	// lastRequestsAfterTimeout takes its place after shutdownTimeout, when the streams that
-	// are left would use all of it.
+	// lastRequestsAfterTimeout replaces it once shutdownTimeout has run out. The streams that are
+	// still open then will not end, so clients would be refused for the whole of this time.
 	lastRequestsAfterTimeout = 500 * time.Millisecond
 	// stopPoll is the time between two looks at what a stop waits for.
 	stopPoll = 50 * time.Millisecond

@@ -39,7 +39,7 @@ func app(namespace, class string) ingress.Objects {
 }
 
 func keep(s *ingressfile.Store, o ingress.Objects) {
-	s.Keep(o, new(ingress.Translator).Translate(o, []string{"lbd"}))
+	s.Keep(o, new(ingress.Translator).Translate(o, ingress.Classes{"lbd": ingress.DualStack}))
 }
 
 // stop runs a store that has been told to end.

@@ -3,6 +3,7 @@ package l7
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"strings"
 	"time"
@@ -41,7 +42,11 @@ func (p *Proxy) Serve(name string, conn net.Conn) {
 	s := socket.New(conn)
 	multiplexed, err := c.greet(p.ctx, s, greeted)
 	if err != nil {
-		p.journal.greetingFailed(name, conn.RemoteAddr(), err)
+		if isCertificateError(err) {
+			w.Do(func() { p.journal.refused(c, err) })
+		} else {
+			p.journal.greetingFailed(name, conn.RemoteAddr(), err)
+		}
 		return
 	}
 	var codec stream.Downstream
@@ -79,6 +84,12 @@ func (c *client) greet(ctx context.Context, s *socket.Conn, as *service) (multip
 		err = handshakes.Run(ctx, func() { c.caller.Judge(as.clientCAs(), time.Now()) })
 	}
 	return state.NegotiatedProtocol == http2.NextProtoTLS, err
+}
+
+// isCertificateError tells a refused client certificate from the failed handshakes that any port sees.
+func isCertificateError(err error) bool {
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	return unverified || strings.Contains(err.Error(), "client didn't provide a certificate") // crypto/tls has no type for that
 }
 
 // sniff reads no more than it takes to tell the protocols apart.

@@ -19,7 +19,7 @@ func (p *pool) declaredAPIServers() bool {
 }
 
 // ofAPIServers reports whether a request that looks like a watch is to be sent as one.
-func (p *pool) ofAPIServers() bool { return p.declaredAPIServers() || p.audited.Load() }
+func (p *pool) ofAPIServers() bool { return p.declaredAPIServers() || p.seenAuditID.Load() }
 
 // fromAPIServer judges each response of an undeclared pool by itself. A dashboard may
 // pass some requests on to an apiserver, and answer others.
@@ -56,7 +56,7 @@ func (t *try) noteResponse(response *stream.Head) (resent bool) {
 	}
 
 	if pool := x.pool(); pool != nil && hasAuditID(response) {
-		pool.audited.Store(true)
+		pool.seenAuditID.Store(true)
 	}
 	if watch.IsCompressed(response) && watch.InvitesCompression(x.head) {
 		// The request left before the pool was known. A watch changes nothing, so it can be repeated.

@@ -35,8 +35,8 @@ type client struct {
 	// private is nil while it shares the worker's links.
 	private links
 	cancels int
-	// bound means that it has used an authentication scheme that signs in a connection.
-	bound bool
+	// connectionAuth means that it has used an authentication scheme that signs in a connection.
+	connectionAuth bool
 }
 
 func newClient(w *worker, s *service, conn net.Conn) *client {
@@ -75,7 +75,7 @@ func (c *client) end() {
 }
 
 // keepsToOne reports whether all its requests to a pool go to the same backend.
-func (c *client) keepsToOne() bool { return c.bound || c.service.Balance == PerConnection }
+func (c *client) keepsToOne() bool { return c.connectionAuth || c.service.Balance == PerConnection }
 
 // choose returns the target for a request's next try. The pool must take work.
 func (c *client) choose(name string, p *pool, by measure, tried []*backend) *target {
@@ -124,7 +124,7 @@ func (c *client) countUse(b *backend, change int) {
 }
 
 func (c *client) link(l lane) *upstream.Link {
-	if c.bound || c.private != nil && l.multiplexed() {
+	if c.connectionAuth || c.private != nil && l.multiplexed() {
 		return c.private.get(l, c.worker.Loop)
 	}
 	return c.worker.links.get(l, c.worker.Loop)
@@ -141,7 +141,7 @@ func (c *client) isolate() {
 // bind keeps the client on one backend, and on connections of its own in either protocol. NTLM
 // takes several requests on one connection, which then serves anyone as that user.
 func (c *client) bind() {
-	c.bound = true
+	c.connectionAuth = true
 	c.isolate()
 }
 

@@ -12,6 +12,9 @@ import (
 type Config struct {
 	Services []Service
 	Pools    []Pool
+	// ClientMemoryBytes bounds what all clients' heads, bodies and waiting data take, beyond 64 KiB for
+	// each connection. At the bound, the connections that hold the most are closed. Zero means 128 MiB.
+	ClientMemoryBytes int
 }
 
 // Service says how the requests of a client connection are handled. A change

@@ -72,6 +72,8 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	}
 
 	switch redirects := x.route.requireTLS && !secure; {
+	case c.service.requiresCertificate() && !c.caller.HasCertificate():
+		x.reply(noCertificate, nil)
 	case head.Method == http.MethodConnect:
 		x.reply(noTunnels, nil)
 	case x.route.unavailable != nil:

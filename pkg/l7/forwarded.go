@@ -25,7 +25,7 @@ func isOriginHeader(name string) bool {
 	case "forwarded", "forwarded-for", "x-forwarded", "x-forwarded-by", "x-forwarded-server",
 		// The client's address.
 		forwardedFor, realIP, "x-original-for", "x-original-forwarded-for", "x-forwarded-client-ip", "x-client-ip", "client-ip",
-		"true-client-ip", "x-true-client-ip", "x-cluster-client-ip", "x-originating-ip", "x-remote-ip", "x-remote-addr",
+		"true-client-ip", "x-true-client-ip", "x-cluster-client-ip", "x-originating-ip", "x-remote-ip", "x-remote-addr", "remote-addr",
 		"proxy-client-ip", "wl-proxy-client-ip", "cf-connecting-ip", "cf-connecting-ipv6", "cf-pseudo-ipv4", "fastly-client-ip",
 		"fly-client-ip", "cloudfront-viewer-address", "x-azure-clientip", "x-azure-socketip", "x-appengine-remote-addr",
 		"x-appengine-user-ip", "x-envoy-external-address", "x-envoy-internal",
@@ -34,12 +34,14 @@ func isOriginHeader(name string) bool {
 		"x-original-proto", "front-end-https", "x-arr-ssl", "cf-visitor", "fastly-ssl", "cloudfront-forwarded-proto",
 		// The rest of the URL that the client asked for.
 		forwardedHost, "x-forwarded-port", "x-forwarded-prefix", "x-original-host", "x-original-forwarded-host", "x-host",
+		"x-forwarded-uri", "x-original-url", "x-original-uri", "x-rewrite-url", "x-script-name",
 		// The client's certificate.
 		"client-cert", "client-cert-chain", "x-forwarded-client-cert", "x-forwarded-tls-client-cert", "x-forwarded-tls-client-cert-info",
-		"ssl-client-cert", "ssl-client-verify", "ssl-client-subject-dn", "ssl-client-issuer-dn":
+		"ssl-client-cert", "ssl-client-verify", "ssl-client-subject-dn", "ssl-client-issuer-dn", "x-client-cert", "x-client-verify", "x-ssl-cert",
+		"x-arr-clientcert":
 		return true
 	}
-	return false
+	return strings.HasPrefix(name, "x-ssl-client-") || strings.HasPrefix(name, "x-amzn-mtls-")
 }
 
 // withDashes respells a name as CGI and its heirs read it: to them, all punctuation is alike.

@@ -26,6 +26,7 @@ func TestForwardingHeadersCannotBeForged(t *testing.T) {
 		for _, name := range []string{
 			"X-Real-IP", "X_Real_IP", "X.Real.IP", "X-Forwarded-Port", "X-Forwarded-Scheme", "X-Scheme", "Proxy", "X-Forwarded-Ssl",
 			"X-Forwarded-Prefix", "True-Client-IP", "CF-Connecting-IP", "Client_IP", "X-Original-Forwarded-For", "Ssl-Client-Verify",
+			"X-SSL-Client-Verify", "X-Amzn-Mtls-Clientcert", "X-Original-URL", "Remote-Addr",
 		} {
 			request.Header.Set(name, "forged")
 		}

@@ -3,6 +3,7 @@ package l7
 import (
 	"errors"
 
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -15,9 +16,9 @@ const (
 
 var errShed = errors.New("the memory for clients is used up, and this client held the most")
 
-// MemoryStats is the state of a [Proxy]'s bound on the memory for clients, which is 128 MiB.
+// MemoryStats is the state of a [Proxy]'s [Config.ClientMemoryBytes].
 type MemoryStats struct {
-	// Bytes is what their heads, bodies and waiting data take, beyond 64 KiB for each connection.
+	// Bytes is what counts against that bound.
 	Bytes int
 	// Shed counts the connections that were closed at the bound, for holding the most.
 	Shed uint64
@@ -25,9 +26,11 @@ type MemoryStats struct {
 
 // Memory returns [Stats.Memory], at next to no cost.
 func (p *Proxy) Memory() MemoryStats {
-	budget := p.workers[0].Budget // they share it
-	return MemoryStats{Bytes: budget.Used(), Shed: budget.Shed()}
+	return MemoryStats{Bytes: p.budget().Used(), Shed: p.budget().Shed()}
 }
+
+// budget returns the one that the workers share.
+func (p *Proxy) budget() *loop.Budget { return p.workers[0].Budget }
 
 // handshakeCost is what crypto/tls keeps of a part of a handshake, for as long as the connection lasts.
 func handshakeCost(read []byte) int { return 3 * len(read) }

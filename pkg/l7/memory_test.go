@@ -35,7 +35,7 @@ func (r *rig) expectShedding(t *testing.T) {
 		return strings.Contains(r.log.String(), "the memory for clients is used up")
 	})
 	equal(t, "some are counted", r.Stats().Memory.Shed > 0, true)
-	eventually(t, "the rest is within the bound", func() bool { return r.Memory().Bytes <= limit.ClientMemory })
+	eventually(t, "the rest is within the bound", func() bool { return r.Memory().Bytes <= limit.DefaultClientMemory })
 	r.post("/echo", body).want(t, 200, body)
 }
 
@@ -47,7 +47,7 @@ func expectClosed(t *testing.T, client *frametest.Peer) {
 }
 
 func TestAClientWhoseStreamsStallGivesWay(t *testing.T) {
-	const streams = limit.ClientMemory/(16<<10) + 100
+	const streams = limit.DefaultClientMemory/(16<<10) + 100
 	t.Parallel()
 	backend := frametest.Listen(t)
 	r := start(t, h2, h2.pool("p", backend.Address), oneWorker, withEcho(t), func(r *rig) { r.service.Limits.Streams = streams })
@@ -80,7 +80,7 @@ func TestAClientWhoseStreamsStallGivesWay(t *testing.T) {
 }
 
 func TestBodiesWithNoBackendAreBounded(t *testing.T) {
-	const uploads = limit.ClientMemory/(64<<10) + 1
+	const uploads = limit.DefaultClientMemory/(64<<10) + 1
 	// The backend never greets.
 	r := start(t, h2, h2.pool("p", frametest.Listen(t).Address), withEcho(t), func(r *rig) { r.service.Limits.Streams = uploads })
 	client, chunk := r.dial(), make([]byte, 40<<10)
@@ -160,7 +160,7 @@ func TestASlowReaderIsGivenLittleWhileMemoryIsShort(t *testing.T) {
 	pairings(t, cleartext, func(t *testing.T, front, back wire) {
 		var source endless
 		r := start(t, front, back.pool("p", back.serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, &source) })))
-		defer r.UseUp(limit.ClientMemory * 7 / 8)()
+		defer r.UseUp(limit.DefaultClientMemory * 7 / 8)()
 		if front == h1 {
 			r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
 		} else {
@@ -191,7 +191,7 @@ func TestBodiesAreKeptUnderATotalCap(t *testing.T) {
 	eventually(t, "all were uploaded", func() bool { return read.Load() == uploads*int64(len(body)) })
 	_, kept := r.Held()
 	close(release)
-	between(t, "bytes kept", kept, len(body), limit.ClientMemory/2+loop.Allowance)
+	between(t, "bytes kept", kept, len(body), limit.DefaultClientMemory/2+loop.Allowance)
 	for range uploads {
 		(<-results).want(t, 200, "")
 	}

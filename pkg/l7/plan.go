@@ -121,10 +121,14 @@ func (s *service) clientCAs() *x509.CertPool {
 	return s.TLS.ClientCAs
 }
 
+func (s *service) requiresCertificate() bool {
+	return s.TLS != nil && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
 // requiresNewHandshake reports whether the service requires a certificate that a client of
 // previous may lack.
 func (s *service) requiresNewHandshake(previous *service) bool {
-	return s.TLS != previous.TLS && s.TLS.ClientAuth == tls.RequireAndVerifyClientCert &&
+	return s.TLS != previous.TLS && s.requiresCertificate() &&
 		(previous.TLS.ClientAuth != s.TLS.ClientAuth || !previous.TLS.ClientCAs.Equal(s.TLS.ClientCAs))
 }
 

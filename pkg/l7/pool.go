@@ -34,8 +34,8 @@ type ledger struct {
 	budget                  policy.Budget
 	turns                   [measures]atomic.Uint64
 	retried, denied, resent atomic.Uint64
-	// audited is set once a backend has answered a watch with an Audit-Id.
-	audited atomic.Bool
+	// seenAuditID is set once a backend has answered a watch with an Audit-Id.
+	seenAuditID atomic.Bool
 	// Proxy.mu guards these two.
 	pacers   [measures]even.Pacer
 	timeline watch.Timeline

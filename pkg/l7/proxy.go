@@ -7,6 +7,7 @@
 package l7
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/limit"
 )
 
 // lastEvents is how long a shutdown that is out of time waits for watches to end.
@@ -69,6 +71,7 @@ func (p *Proxy) Apply(config Config) error {
 		return ErrClosed
 	}
 
+	p.budget().SetLimit(cmp.Or(config.ClientMemoryBytes, limit.DefaultClientMemory))
 	previous := p.plan
 	p.plan = p.newPlan(config)
 	for _, w := range p.workers {

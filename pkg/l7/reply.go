@@ -21,6 +21,7 @@ const (
 	grpcResourceExhausted grpcStatus = "8"
 	grpcUnimplemented     grpcStatus = "12"
 	grpcUnavailable       grpcStatus = "14"
+	grpcUnauthenticated   grpcStatus = "16"
 )
 
 // refusal is a response of the proxy's own. It tells the client nothing of the backends.
@@ -36,16 +37,17 @@ func (r *refusal) Error() string { return r.text }
 
 //nolint:errname // They are responses first, and errors only for the access log.
 var (
-	noRoute      = &refusal{status: http.StatusNotFound, grpc: grpcUnimplemented, text: "no route matches the request"}
-	noTunnels    = &refusal{status: http.StatusNotImplemented, grpc: grpcUnimplemented, text: "CONNECT is not supported"}
-	useTLS       = &refusal{status: http.StatusPermanentRedirect, grpc: grpcUnimplemented, text: "this route needs TLS"}
-	noHost       = &refusal{status: http.StatusBadRequest, grpc: grpcUnimplemented, text: "this route needs TLS, and the request names no host"}
-	headTooLarge = &refusal{status: http.StatusRequestHeaderFieldsTooLarge, grpc: grpcResourceExhausted, text: "the headers are too large"}
-	noAnswer     = &refusal{status: http.StatusBadGateway, grpc: grpcUnavailable, text: "the backend gave no valid response"}
-	tooSlow      = &refusal{status: http.StatusGatewayTimeout, grpc: grpcDeadlineExceeded, text: "no response came in time"}
-	overBudget   = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "the retry budget is spent"}
-	noBackend    = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend is ready", passing: true}
-	notTaken     = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend took the request", passing: true}
+	noRoute       = &refusal{status: http.StatusNotFound, grpc: grpcUnimplemented, text: "no route matches the request"}
+	noCertificate = &refusal{status: http.StatusForbidden, grpc: grpcUnauthenticated, text: "the service now requires a client certificate"}
+	noTunnels     = &refusal{status: http.StatusNotImplemented, grpc: grpcUnimplemented, text: "CONNECT is not supported"}
+	useTLS        = &refusal{status: http.StatusPermanentRedirect, grpc: grpcUnimplemented, text: "this route needs TLS"}
+	noHost        = &refusal{status: http.StatusBadRequest, grpc: grpcUnimplemented, text: "this route needs TLS, and the request names no host"}
+	headTooLarge  = &refusal{status: http.StatusRequestHeaderFieldsTooLarge, grpc: grpcResourceExhausted, text: "the headers are too large"}
+	noAnswer      = &refusal{status: http.StatusBadGateway, grpc: grpcUnavailable, text: "the backend gave no valid response"}
+	tooSlow       = &refusal{status: http.StatusGatewayTimeout, grpc: grpcDeadlineExceeded, text: "no response came in time"}
+	overBudget    = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "the retry budget is spent"}
+	noBackend     = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend is ready", passing: true}
+	notTaken      = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend took the request", passing: true}
 )
 
 func unavailable(cause string) *refusal {

@@ -29,6 +29,9 @@ func (n names) add(name string) error {
 // check returns the first fault of each service and pool.
 func (c Config) check() error {
 	var faults []error
+	if c.ClientMemoryBytes != 0 && c.ClientMemoryBytes < limit.MinClientMemory {
+		faults = append(faults, fmt.Errorf("%d bytes of memory for clients; give at least %d", c.ClientMemoryBytes, limit.MinClientMemory))
+	}
 	pools, services := names{}, names{}
 	for _, p := range c.Pools {
 		if err := cmp.Or(pools.add(p.Name), p.check()); err != nil {

@@ -27,7 +27,7 @@ type worker struct {
 }
 
 func newWorkers(p *plan, j *journal) []*worker {
-	budget, handshakes := loop.NewBudget(limit.ClientMemory), socket.NewHandshakes(runtime.GOMAXPROCS(0))
+	budget, handshakes := loop.NewBudget(limit.DefaultClientMemory), socket.NewHandshakes(runtime.GOMAXPROCS(0))
 	workers := make([]*worker, runtime.GOMAXPROCS(0))
 	for i := range workers {
 		l := loop.New(budget)

@@ -23,8 +23,8 @@ const dismissAfter = time.Second
 var errClosed = errors.New("the proxy closed the connection")
 
 // headCost is the most memory that net/http and the core take for a part of a head. They copy each
-// byte a few times, and each line has an entry in a map.
-func headCost(text []byte) int { return 3*len(text) + 160*bytes.Count(text, []byte("\n")) }
+// byte a few times, and each line has an entry in a map, which leaves as much garbage as it grows.
+func headCost(text []byte) int { return 3*len(text) + 400*bytes.Count(text, []byte("\n")) }
 
 // Server is the side of a connection that faces a client. It implements
 // [stream.Downstream].

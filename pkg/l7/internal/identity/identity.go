@@ -58,6 +58,9 @@ type Caller struct {
 // New takes the certificates that a client presented, its own first.
 func New(chain []*x509.Certificate) Caller { return Caller{chain: chain} }
 
+// HasCertificate reports whether the client presented any.
+func (c *Caller) HasCertificate() bool { return len(c.chain) > 0 }
+
 // Judge verifies the certificate, unless the last verdict still holds. Nil roots trust nobody.
 func (c *Caller) Judge(roots *x509.CertPool, now time.Time) {
 	current := c.judged && (c.roots == roots || c.roots.Equal(roots)) && (c.until.IsZero() || now.Before(c.until))

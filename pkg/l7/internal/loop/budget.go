@@ -19,7 +19,7 @@ const (
 
 // Budget bounds the memory that several loops hold for their clients. It is safe for concurrent use.
 type Budget struct {
-	limit int64
+	limit atomic.Int64
 	used  atomic.Int64
 	shed  atomic.Uint64
 
@@ -31,8 +31,13 @@ type Budget struct {
 
 // NewBudget returns a budget of that many bytes.
 func NewBudget(limit int) *Budget {
-	return &Budget{limit: int64(limit), accounts: map[*Account]struct{}{}}
+	b := &Budget{accounts: map[*Account]struct{}{}}
+	b.SetLimit(limit)
+	return b
 }
+
+// SetLimit changes the budget. A lower one takes effect when an account next grows.
+func (b *Budget) SetLimit(limit int) { b.limit.Store(int64(limit)) }
 
 // Used is what the accounts hold beyond their allowances.
 func (b *Budget) Used() int { return int(b.used.Load()) }
@@ -41,16 +46,16 @@ func (b *Budget) Used() int { return int(b.used.Load()) }
 func (b *Budget) Shed() uint64 { return b.shed.Load() }
 
 // HasSpare reports whether there is room for memory that is useful but not needed.
-func (b *Budget) HasSpare() bool { return b.used.Load() <= b.limit/2 }
+func (b *Budget) HasSpare() bool { return b.used.Load() <= b.limit.Load()/2 }
 
 // Crowded reports whether streams should be given small windows and buffers.
-func (b *Budget) Crowded() bool { return b.used.Load() > b.limit/4*3 }
+func (b *Budget) Crowded() bool { return b.used.Load() > b.limit.Load()/4*3 }
 
 // reclaim sheds the heaviest accounts. It frees an eighth more than it must, so that it seldom runs.
 func (b *Budget) reclaim() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.used.Load() <= b.limit {
+	if b.used.Load() <= b.limit.Load() {
 		return
 	}
 	type holding struct {
@@ -65,7 +70,7 @@ func (b *Budget) reclaim() {
 	}
 	slices.SortFunc(heavy, func(a, b holding) int { return cmp.Compare(b.bytes, a.bytes) })
 	for _, h := range heavy {
-		if b.used.Load() <= b.limit/8*7 {
+		if b.used.Load() <= b.limit.Load()/8*7 {
 			return
 		}
 		if h.account.writeOff() {
@@ -112,7 +117,7 @@ func (a *Account) count(previous, next int64) {
 		a.listed, b.accounts[a] = true, struct{}{}
 		b.mu.Unlock()
 	}
-	if a.counted.CompareAndSwap(previous, next) && b.used.Add(next-previous) > b.limit && next > previous {
+	if a.counted.CompareAndSwap(previous, next) && b.used.Add(next-previous) > b.limit.Load() && next > previous {
 		b.reclaim()
 	}
 }

@@ -20,7 +20,7 @@ func (a *Account) NewMeter(cost func(read []byte) int) *Meter { return &Meter{ac
 
 // Count takes each read. It takes a turn only once the total is more than an ordinary client's.
 func (m *Meter) Count(read []byte) {
-	if m.stopped.Load() || m.total.Add(int64(m.cost(read))) < Allowance/4 {
+	if m.stopped.Load() || m.total.Add(int64(m.cost(read))) < Allowance/2 {
 		return
 	}
 	m.account.loop.Do(func() { m.charge.Set(m.account, int(m.total.Load())) })

@@ -3,6 +3,7 @@ package socket
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"sync"
 	"time"
@@ -11,6 +12,12 @@ import (
 // maxTurn is how long a handshake may keep its slot. Only a callback that waits takes so long, such
 // as one that orders a certificate.
 const maxTurn = 250 * time.Millisecond
+
+// maxUndelivered bounds what a client may send after its handshake with no data in it. That is over
+// two whole records. crypto/tls would gather 256 KiB of an unfinished message, and for any length of time.
+const maxUndelivered = 40 << 10
+
+var errUndelivered = errors.New("the client sends TLS records that carry no data")
 
 // Handshakes has TLS handshakes compute in turns, each after the open connections that are ready. A
 // signature takes a millisecond or more, and those would otherwise wait behind all that are due.
@@ -30,7 +37,7 @@ func (h Handshakes) Accept(ctx context.Context, c *Conn, config *tls.Config, onR
 	c.Conn = secure
 	err := secure.Handshake()
 	queued.release()
-	*queued = queuedConn{Conn: queued.Conn}
+	*queued = queuedConn{Conn: queued.Conn, undelivered: &c.undelivered}
 	return secure, err
 }
 
@@ -60,18 +67,25 @@ func (h Handshakes) acquire(ctx context.Context) (release func(), err error) {
 }
 
 // queuedConn holds a slot from each read of a handshake until the next read or write, so a client that
-// stalls holds none. After the handshake it only passes calls on.
+// stalls holds none. After the handshake it only counts what it reads.
 type queuedConn struct {
 	net.Conn
 	ctx     context.Context
 	slots   Handshakes
 	onRead  func([]byte)
 	release func()
+	// undelivered is nil until the handshake is over.
+	undelivered *int
 }
 
 func (c *queuedConn) Read(p []byte) (n int, err error) {
-	if c.slots == nil {
-		return c.Conn.Read(p)
+	if c.undelivered != nil {
+		if *c.undelivered > maxUndelivered {
+			return 0, errUndelivered
+		}
+		n, err = c.Conn.Read(p)
+		*c.undelivered += n
+		return n, err
 	}
 	c.release()
 	if n, err = c.Conn.Read(p); err != nil {
@@ -85,7 +99,7 @@ func (c *queuedConn) Read(p []byte) (n int, err error) {
 }
 
 func (c *queuedConn) Write(p []byte) (int, error) {
-	if c.slots != nil {
+	if c.undelivered == nil {
 		c.release()
 	}
 	return c.Conn.Write(p)

@@ -30,6 +30,8 @@ type Conn struct {
 	Unread []byte
 	// records is nil without TLS.
 	records *records
+	// undelivered counts what a server's TLS has read since it last returned data.
+	undelivered int
 }
 
 // New wraps a connection that has no TLS yet.
@@ -37,7 +39,11 @@ func New(raw net.Conn) *Conn { return &Conn{Conn: raw, Raw: raw} }
 
 func (c *Conn) Read(p []byte) (int, error) {
 	if len(c.Unread) == 0 {
-		return c.Conn.Read(p)
+		n, err := c.Conn.Read(p)
+		if n > 0 {
+			c.undelivered = 0
+		}
+		return n, err
 	}
 	n := copy(p, c.Unread)
 	c.Unread = c.Unread[n:]
