@@ -18,10 +18,12 @@ type Validity struct {
 	Kind                Kind
 	File                string
 	NotBefore, NotAfter time.Time
+	// usableFrom is when all of a chain is valid, or any of a CA file.
+	usableFrom time.Time
 }
 
 func (v Validity) covers(now time.Time) bool {
-	return !now.Before(v.NotBefore) && !now.After(v.NotAfter)
+	return !now.Before(v.usableFrom) && !now.After(v.NotAfter)
 }
 
 // Validities has one item for each file with certificates, and for each kind of use that it has.
@@ -42,7 +44,7 @@ func checkValidity(old, next *Entry, now time.Time) error {
 	for _, v := range next.validities {
 		replacesValid := slices.ContainsFunc(old.validities, func(was Validity) bool { return was.Kind == v.Kind && was.covers(now) })
 		if replacesValid && !v.covers(now) {
-			return fmt.Errorf("the certificate in %s is valid only from %s to %s", v.File, v.NotBefore.UTC().Format(time.RFC3339), v.NotAfter.UTC().Format(time.RFC3339))
+			return fmt.Errorf("the certificate in %s is valid only from %s to %s", v.File, v.usableFrom.UTC().Format(time.RFC3339), v.NotAfter.UTC().Format(time.RFC3339))
 		}
 	}
 	return nil
@@ -72,8 +74,11 @@ func validityOf(kind Kind, file string, text []byte) []Validity {
 		return nil
 	}
 	byExpiry := func(a, b Validity) int { return a.NotAfter.Compare(b.NotAfter) }
+	byStart := func(a, b Validity) int { return a.NotBefore.Compare(b.NotBefore) }
+	ends, starts := slices.MinFunc(all, byExpiry), slices.MaxFunc(all, byStart)
 	if kind == CA {
-		return []Validity{slices.MaxFunc(all, byExpiry)}
+		ends, starts = slices.MaxFunc(all, byExpiry), slices.MinFunc(all, byStart)
 	}
-	return []Validity{slices.MinFunc(all, byExpiry)}
+	ends.usableFrom = starts.NotBefore
+	return []Validity{ends}
 }

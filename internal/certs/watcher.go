@@ -206,9 +206,9 @@ func (w *Watcher) warnOfExpiry(s *watched, now time.Time) {
 		if now.After(v.NotAfter) && !s.warnedOfExpiry {
 			s.warnedOfExpiry = true
 			w.log.Warn("a certificate in use has expired; renew it", "kind", v.Kind, "file", v.File, "expired", v.NotAfter)
-		} else if now.Before(v.NotBefore) && !s.warnedOfEarlyUse {
+		} else if now.Before(v.usableFrom) && !s.warnedOfEarlyUse {
 			s.warnedOfEarlyUse = true
-			w.log.Warn("a certificate in use is not valid yet", "kind", v.Kind, "file", v.File, "from", v.NotBefore)
+			w.log.Warn("a certificate in use is not valid yet", "kind", v.Kind, "file", v.File, "from", v.usableFrom)
 		}
 	}
 }
