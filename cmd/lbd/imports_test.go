@@ -18,17 +18,17 @@ func TestLayering(t *testing.T) {
 		never    []string // what it may not reach outside it
 	}{
 		{"pkg/maps/...", []string{"pkg/maps", "pkg/internal/datapath", "internal/limit", "internal/netdev"}, outside},
-		{"pkg/l4/...", []string{"pkg/l4", "pkg/internal/datapath", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sockopt", "internal/even"}, outside},
+		{"pkg/l4/...", []string{"pkg/l4", "pkg/internal/datapath", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
 		{"pkg/l7/...", []string{"pkg/l7", "internal/descriptor", "internal/limit", "internal/even"}, append([]string{"github.com/cilium/", "github.com/vishvananda/"}, outside...)},
-		{"pkg/...", []string{"pkg/", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sockopt", "internal/even"}, outside},
+		{"pkg/...", []string{"pkg/", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
 		{"internal/pool", []string{"internal/pool"}, []string{"github.com/", "golang.org/", "log"}},
 		{"internal/even", []string{"internal/even"}, []string{"github.com/", "golang.org/", "log"}},
 		{"internal/admin", []string{"internal/admin"}, outside},
 		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool"}, []string{"github.com/cilium/"}},
-		{"internal/config", []string{"internal/config", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/config", []string{"internal/config", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 		{"internal/ingress", []string{"internal/ingress", "internal/endpoint", "internal/pool", "internal/descriptor", "internal/limit", "internal/even", "pkg/l7"}, []string{"github.com/prometheus/", "k8s.io/client-go"}},
-		{"internal/kube", []string{"internal/kube", "internal/ingress", "internal/endpoint", "internal/pool", "internal/config", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/kube", []string{"internal/kube", "internal/ingress", "internal/endpoint", "internal/pool", "internal/config", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/config", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()
 		if err != nil || len(out) == 0 {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -70,7 +71,7 @@ func (p *predecessors) status() (all []admin.Predecessor) {
 // awaitNone also returns when ctx ends.
 func (p *predecessors) awaitNone(ctx context.Context) {
 	for len(p.reports()) > 0 && ctx.Err() == nil {
-		sleep(ctx, stopPoll)
+		_ = sleep.For(ctx, stopPoll)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -74,7 +75,7 @@ func (d *daemon) retire(ctx context.Context, node config.Node, stopController fu
 	grace, endGrace := context.WithTimeout(r.stopRequested, min(node.HandoverTimeout/2, idleGrace))
 	defer endGrace()
 	background.Go(func() {
-		for sleep(grace, askAgain) {
+		for sleep.For(grace, askAgain) == nil {
 			d.proxy.GoAway()
 		}
 		d.proxy.Dismiss()
@@ -97,7 +98,7 @@ func (r *retirement) keepReporting(ctx context.Context) {
 	defer context.AfterFunc(r.stopRequested, func() { time.AfterFunc(r.settings.ShutdownTimeout, r.end) })()
 	// At first the L4 proxy's connections are on their way to the successor, which counts them.
 	r.exchange(ctx, nil)
-	for sleep(ctx, reportInterval) {
+	for sleep.For(ctx, reportInterval) == nil {
 		if limit := time.Now().Add(r.settings.ShutdownTimeout); r.stopRequested.Err() != nil && limit.Before(r.deadline) {
 			r.deadline = limit
 		}

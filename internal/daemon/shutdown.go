@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -67,7 +68,7 @@ func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	var dismissing sync.WaitGroup
 	dismissing.Go(func() {
 		// After a first pause, so that the clients find the listeners closed and do not come straight back.
-		for sleep(ctx, stopPoll) {
+		for sleep.For(ctx, stopPoll) == nil {
 			d.proxy.Dismiss()
 			d.proxy.EndWatches()
 		}
@@ -115,14 +116,4 @@ func (d *daemon) closeBalancer() error {
 	}
 	d.log.Info("stopped")
 	return nil
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(length):
-		return true
-	}
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -74,7 +76,7 @@ func (b *backend) track(_ net.Conn, state http.ConnState) {
 // their end, and after a pause starts again.
 func (b *backend) restart(ctx context.Context) error {
 	b.stopping.Store(true)
-	if err := sleep(ctx, shutdownDelay); err != nil {
+	if err := sleep.For(ctx, shutdownDelay); err != nil {
 		return err
 	}
 	b.listener.Close()
@@ -84,7 +86,7 @@ func (b *backend) restart(ctx context.Context) error {
 	b.busy.Wait()
 	impatience.Stop()
 
-	if err := sleep(ctx, downtime); err != nil {
+	if err := sleep.For(ctx, downtime); err != nil {
 		return err
 	}
 	return b.start()

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -37,7 +39,7 @@ func (t tally) String() string { return fmt.Sprintf("%d requests sent, %d failed
 
 // run is one client. The end of ctx stops it between two requests.
 func (c *clients) run(ctx context.Context) {
-	for sleep(ctx, rand.N(pause)) == nil {
+	for sleep.For(ctx, rand.N(pause)) == nil {
 		c.converse(ctx, minRequests+rand.N(minRequests))
 	}
 }
@@ -54,7 +56,7 @@ func (c *clients) converse(ctx context.Context, requests int) {
 		reply, err := conn.get(request{path: "/"})
 		err = cmp.Or(err, reply.expect(http.StatusOK))
 		c.record(err)
-		if err != nil || sleep(ctx, pause) != nil {
+		if err != nil || sleep.For(ctx, pause) != nil {
 			return
 		}
 	}

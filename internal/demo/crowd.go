@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // crowd is a set of connections that stay open for a whole act.
@@ -39,7 +41,7 @@ func (c crowd) ask(ctx context.Context, r request, hear func(reply, error)) erro
 	for _, conn := range c {
 		asking.Go(func() {
 			for range minRequests {
-				if sleep(ctx, rand.N(2*pause)) != nil {
+				if sleep.For(ctx, rand.N(2*pause)) != nil {
 					return
 				}
 				reply, err := conn.get(r)

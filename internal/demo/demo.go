@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
 
 	"github.com/lbd/lbd/internal/lab"
 )
@@ -68,13 +67,4 @@ func (s *stage) play(ctx context.Context) (err error) {
 	}
 	fmt.Fprintf(s.out, "\nIn all, apart from the storm: %s\n", s.clients.tally())
 	return err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

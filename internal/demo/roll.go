@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // settle is long enough for every client to reconnect, and so for the shares to
@@ -32,7 +34,7 @@ func (s *stage) roll(ctx context.Context) error {
 
 func (s *stage) restartInTurn(ctx context.Context, screen *screen) error {
 	for _, b := range s.network.backends {
-		if err := sleep(ctx, settle); err != nil {
+		if err := sleep.For(ctx, settle); err != nil {
 			return err
 		}
 		screen.announce(b.name + " is restarting")
@@ -44,5 +46,5 @@ func (s *stage) restartInTurn(ctx context.Context, screen *screen) error {
 		}
 		screen.announce(b.name + " is back")
 	}
-	return sleep(ctx, settle)
+	return sleep.For(ctx, settle)
 }

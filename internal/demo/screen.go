@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // Terminal control sequences.
@@ -46,7 +47,7 @@ func (s *screen) follow(ctx context.Context, balancer *balancer, clients *client
 	if s.terminal {
 		period /= 10
 	}
-	for sleep(ctx, period) == nil {
+	for sleep.For(ctx, period) == nil {
 		// If lbd does not answer, the roll finds out and says why.
 		if status, err := balancer.Status(ctx); err == nil {
 			s.show(status.Pools[0].Backends, clients.tally())

@@ -10,6 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -75,14 +77,7 @@ func (c *Client) keepInformed(ctx context.Context, i *informer) {
 		case time.Since(began) > maxPause:
 			pause = minPause
 		}
-		sleep(ctx, wait.Jitter(pause, 0.2))
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		_ = sleep.For(ctx, wait.Jitter(pause, 0.2))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -99,7 +100,7 @@ func (w *writer) wake() {
 
 func (c *Client) keepWriting(ctx context.Context, w *writer) {
 	for _, ok := c.IngressObjects(); !ok && ctx.Err() == nil; _, ok = c.IngressObjects() {
-		sleep(ctx, planGap)
+		_ = sleep.For(ctx, planGap)
 	}
 	failures := 0
 	for ctx.Err() == nil {
@@ -118,15 +119,15 @@ func (c *Client) keepWriting(ctx context.Context, w *writer) {
 			if err := c.try(ctx, do); err == nil || errors.Is(err, errSuperseded) {
 				failures = 0
 			} else if failures++; failures > 2 { // the fault is hardly one object's
-				sleep(ctx, wait.Jitter(maxPause, 0.2))
+				_ = sleep.For(ctx, wait.Jitter(maxPause, 0.2))
 				break
 			}
-			sleep(ctx, writeGap-time.Since(started))
+			_ = sleep.For(ctx, writeGap-time.Since(started))
 		}
 		if len(todo.jobs) == 0 {
 			w.await(ctx, todo.next)
 		}
-		sleep(ctx, planGap-time.Since(began))
+		_ = sleep.For(ctx, planGap-time.Since(began))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
@@ -37,8 +38,8 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 	if err != nil {
 		return nil, err
 	}
-	if err := pause(ctx, listenFor); err != nil {
-		return nil, err
+	if sleep.For(ctx, listenFor) != nil {
+		return nil, ctx.Err()
 	}
 
 	ranked := map[datapath.TargetKey][]candidate{}
@@ -57,13 +58,4 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 		})
 	}
 	return ranked, err
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

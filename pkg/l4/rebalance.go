@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
 )
@@ -204,8 +205,8 @@ func (b *Balancer) resetBatch(key datapath.TargetKey, batch []candidate) (n int,
 // awaitSuccessors fills in each After, once they add up to the Befores or the time is over.
 func (b *Balancer) awaitSuccessors(ctx context.Context, service string, shifts []Shift) error {
 	for start := time.Now(); b.recount(service, shifts) > 0 && time.Since(start) < successorTime; {
-		if err := pause(ctx, successorPoll); err != nil {
-			return err
+		if sleep.For(ctx, successorPoll) != nil {
+			return ctx.Err()
 		}
 	}
 	return nil

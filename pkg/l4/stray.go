@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/peer"
 )
@@ -15,7 +16,7 @@ const strayInterval = 50 * time.Millisecond
 // followStrays resets the senders of packets whose flow no peer has sent in time, until ctx
 // ends. The data path would reset their next packet, but that may be long in coming.
 func (b *Balancer) followStrays(ctx context.Context) {
-	for pause(ctx, strayInterval) == nil {
+	for sleep.For(ctx, strayInterval) == nil {
 		b.ifApplied(func() { b.report("reset unknown connections", b.resetStrays()) })
 	}
 }

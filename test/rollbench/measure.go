@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/fleet"
 )
@@ -93,9 +94,9 @@ func (s *site) awaitBalancer(ctx context.Context) error {
 		conn, err := s.client.Dial(ctx, "tcp", address)
 		if err == nil {
 			conn.Close()
-			return sleep(ctx, notice)
+			return sleep.For(ctx, notice)
 		}
-		if late := sleep(ctx, 100*time.Millisecond); late != nil {
+		if late := sleep.For(ctx, 100*time.Millisecond); late != nil {
 			return errors.Join(late, err)
 		}
 	}
@@ -119,14 +120,14 @@ func (s *site) observe(ctx context.Context, r row, settle time.Duration) (result
 	defer f.Close()
 
 	began := time.Now().Add(plotWindow)
-	if err := sleep(ctx, plotWindow+warmUp); err != nil {
+	if err := sleep.For(ctx, plotWindow+warmUp); err != nil {
 		return result{}, err
 	}
 	stops, err := s.disturb(ctx, r.event)
 	if err != nil {
 		return result{}, err
 	}
-	if err := sleep(ctx, settle); err != nil {
+	if err := sleep.For(ctx, settle); err != nil {
 		return result{}, err
 	}
 	end := time.Now()
@@ -155,7 +156,7 @@ func (s *site) disturb(ctx context.Context, e event) (stops []time.Time, err err
 		first.Kill()
 		return stops, s.revive(ctx, 0, deadFor)
 	case sigstop:
-		if err := errors.Join(first.Freeze(), sleep(ctx, frozenFor), first.Thaw()); err != nil {
+		if err := errors.Join(first.Freeze(), sleep.For(ctx, frozenFor), first.Thaw()); err != nil {
 			return nil, err
 		}
 		return stops, s.awaitReady(ctx, 0)
@@ -167,7 +168,7 @@ func (s *site) disturb(ctx context.Context, e event) (stops []time.Time, err err
 func (s *site) roll(ctx context.Context) (stops []time.Time, err error) {
 	for i, server := range s.plane.Servers {
 		if i > 0 {
-			if err := sleep(ctx, notice); err != nil {
+			if err := sleep.For(ctx, notice); err != nil {
 				return nil, err
 			}
 		}
@@ -184,20 +185,11 @@ func (s *site) roll(ctx context.Context) (stops []time.Time, err error) {
 
 // revive starts a server whose process has just ended.
 func (s *site) revive(ctx context.Context, server int, after time.Duration) error {
-	if err := errors.Join(s.meter.Gone(server), sleep(ctx, after)); err != nil {
+	if err := errors.Join(s.meter.Gone(server), sleep.For(ctx, after)); err != nil {
 		return err
 	}
 	if err := s.plane.Servers[server].Start(); err != nil {
 		return err
 	}
 	return s.awaitReady(ctx, server)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -34,7 +36,7 @@ func (n *Node) reach(ctx context.Context, address netip.AddrPort) (net.Conn, err
 	outcomes := make(chan outcome)
 	for i := range overlappingDials {
 		go func() {
-			if i > 0 && !sleep(ctx, time.Duration(i)*redialAfter) {
+			if i > 0 && sleep.For(ctx, time.Duration(i)*redialAfter) != nil {
 				outcomes <- outcome{err: ctx.Err()}
 				return
 			}

@@ -3,6 +3,8 @@ package peer
 import (
 	"net/netip"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -20,7 +22,7 @@ func (n *Node) Joined() bool { return n.joined.Load() }
 
 func (n *Node) join(opened time.Time) {
 	for len(n.awaited(opened)) > 0 {
-		if !sleep(n.ctx, joinPoll) {
+		if sleep.For(n.ctx, joinPoll) != nil {
 			return
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/internal/datapath"
 )
 
@@ -106,7 +107,7 @@ func (l *link) run() {
 			pause = redialAfter
 		}
 		l.update(func(s *linkState) { s.err, s.self, s.complete = err, self, false })
-		if !sleep(l.ctx, pause-time.Since(began)) {
+		if sleep.For(l.ctx, pause-time.Since(began)) != nil {
 			return
 		}
 	}
@@ -197,7 +198,7 @@ func (l *link) release(table datapath.TableID) {
 
 // beat goes on while a Store blocks. If it fails, so will the next read.
 func beat(ctx context.Context, conn net.Conn, start time.Time) {
-	for sleep(ctx, beatEvery) {
+	for sleep.For(ctx, beatEvery) == nil {
 		if conn.SetWriteDeadline(time.Now().Add(deadAfter)) != nil || writeBeat(conn, time.Since(start)) != nil {
 			return
 		}

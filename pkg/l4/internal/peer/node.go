@@ -198,15 +198,3 @@ func (n *Node) Close() error {
 	}
 	return err
 }
-
-// sleep reports whether ctx outlasted the wait.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
-	}
-}

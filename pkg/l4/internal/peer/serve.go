@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // acceptPause follows a failed accept, as when the process is out of files.
@@ -21,7 +23,7 @@ func (n *Node) accept() {
 		}
 		if err != nil {
 			n.callerLog.write(slog.LevelWarn, "cannot accept a peer's connection", "error", err)
-			if !sleep(n.ctx, acceptPause) {
+			if sleep.For(n.ctx, acceptPause) != nil {
 				return
 			}
 			continue
