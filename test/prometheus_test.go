@@ -23,7 +23,7 @@ func TestPromtoolAcceptsTheConfigAndPassesTheRules(t *testing.T) {
 // absentAPI is a kubeconfig whose server refuses connections, which is enough for
 // lbd to have the series about Kubernetes.
 const absentAPI = `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}],
-  clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}], users: [{name: u, user: {token: none}}]}`
+  clusters: [{name: c, cluster: {server: "https://127.0.0.1:1", certificate-authority: api.crt}}], users: [{name: u, user: {token: none}}]}`
 
 func TestPrometheusAlertsOnSkewAndFeedsTheDashboard(t *testing.T) {
 	t.Parallel()
@@ -77,7 +77,10 @@ func TestPrometheusAlertsOnSkewAndFeedsTheDashboard(t *testing.T) {
 	// A peer that is away is enough for the series about sync.
 	r.config.node = []string{fmt.Sprintf("sync: {listen: 127.0.0.1:9181, peers: [127.0.0.1:9182], keyFile: %q}", r.write("sync.key", []byte("sixteen-bytes-ok")))}
 	r.config.service = []string{"vip: external"}
+	// A CA file that is then emptied gives those about certificates.
+	r.write("api.crt", newPKI(t, "ca", time.Hour).CertPEM)
 	r.reload()
+	r.write("api.crt", nil)
 	r.awaitState(ready, "b1", "b2", "b3")
 	conn := r.connect(caller{})
 	during(t, func() {
