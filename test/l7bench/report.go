@@ -50,13 +50,18 @@ func (r *report) String() string {
 			r.streams, r.memory.before>>20, r.memory.after>>20, kib, gauge.Judge(kib, streamGoalKiB)))
 	}
 	if len(r.peaks) > 0 {
-		rows := "| Heads that never end | Peak memory, MiB |\n|---|--:|\n"
-		for i, peak := range r.peaks {
-			rows += fmt.Sprintf("| %s | %d (%s) |\n", floods[i].name, peak>>20, gauge.Judge(float64(peak>>20), floodGoalMiB))
-		}
-		parts = append(parts, rows)
+		parts = append(parts, r.floodTable())
 	}
 	return strings.Join(parts, "\n")
+}
+
+func (r *report) floodTable() string {
+	var t strings.Builder
+	t.WriteString("| Heads that never end | Peak memory, MiB |\n|---|--:|\n")
+	for i, peak := range r.peaks {
+		fmt.Fprintf(&t, "| %s | %d (%s) |\n", floods[i].name, peak>>20, gauge.Judge(float64(peak>>20), floodGoalMiB))
+	}
+	return t.String()
 }
 
 func (r *report) costTable(results []result) string {
