@@ -182,11 +182,11 @@ clean:
 	rm -rf bin dist .tools
 
 ifneq ($(shell command -v micromamba),)
-# $(call from-conda,PACKAGE,VERSION) installs a package, and links the target to its program.
+# $(call from-conda,PACKAGE,VERSION[,FOLDER]) installs a package, and links the target to its program.
 define from-conda
 	micromamba create --yes --quiet --prefix '$(CURDIR)/.tools/$(1)' -c conda-forge $(1)=$(2)
 	mkdir -p $(@D)
-	ln -sf ../$(1)/bin/$(@F) $@
+	ln -sf ../$(1)/$(or $(3),bin)/$(@F) $@
 	touch $@
 endef
 
@@ -209,6 +209,10 @@ $(TOOLS)/traefik:
 
 $(TOOLS)/caddy:
 	$(call from-conda,caddy,2.11.2)
+
+# The package's bin/nginx is a script that does not work through a link.
+$(TOOLS)/nginx:
+	$(call from-conda,nginx,1.31.1,sbin)
 else
 $(TOOLS)/golangci-lint: tools/go.mod
 	go -C tools build -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
