@@ -22,14 +22,11 @@ type soakFreeze struct {
 type soakRestart struct{ signalled, closed, ready time.Time }
 
 // explains reports whether a request may have failed by the restart. One that no backend got may
-// have met the closed listeners, or an idle HTTP/1.1 connection that lbd had closed. On a busy
-// machine, any may have outlasted the second that the last requests get.
+// have met the closed listeners, or an idle HTTP/1.1 connection that lbd had closed.
 func (r soakRestart) explains(q *soakRequest, trail soakTrail) bool {
 	switch wasIdle := q.http1 && q.path.tier == tierL7 && q.previous != ""; {
-	case !q.path.throughProcess() || q.connected.After(r.ready) || q.hung() || errors.Is(q.err, errSoakWrongAnswer):
+	case len(trail) > 0 || !q.path.throughProcess() || q.connected.After(r.ready) || q.hung() || errors.Is(q.err, errSoakWrongAnswer):
 		return false
-	case len(trail) > 0:
-		return q.began.Before(r.ready) && q.ended.After(r.closed.Add(time.Second))
 	case wasIdle:
 		return q.ended.After(r.signalled)
 	}

@@ -1,14 +1,20 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -109,4 +115,101 @@ func TestSIGTERMAlsoWaitsForWhatOpensMeanwhile(t *testing.T) {
 		late.Close()
 		n.expectCleanExit()
 	})
+}
+
+// The latest one begins while lbd waits for one that ends soon after, which looks like a good moment to close.
+func TestSIGTERMWaitsForASlowRequestThatBeginsAtTheLastMoment(t *testing.T) {
+	t.Parallel()
+	run := func(n *node, open func() (held io.Closer, expectAlive func())) {
+		held, expectAlive := open()
+		n.signal(syscall.SIGTERM)
+		eventually(n.t, "stopping", n.log)
+		for range 3 {
+			time.Sleep(200 * time.Millisecond)
+			previous := held
+			held, expectAlive = open()
+			previous.Close()
+		}
+		time.Sleep(2 * time.Second) // longer than lbd waits with its listeners closed
+		n.amidNewClients(expectAlive)
+		held.Close()
+		n.expectCleanExit()
+	}
+	t.Run("at L7", func(t *testing.T) {
+		t.Parallel()
+		n, c := proxying(t, canaryAt(100))
+		run(n, func() (io.Closer, func()) {
+			s := n.connect(nil).streamFrom(c)
+			return s, s.expectAlive
+		})
+	})
+	t.Run("at L4", func(t *testing.T) {
+		t.Parallel()
+		n := newNode(t, newBackend(t, "a")).start()
+		run(n, func() (io.Closer, func()) {
+			c := n.dial("a")
+			return c, func() { expectAlive(t, c) }
+		})
+	})
+}
+
+// Some request is open at every moment, and a client that sends none connects again whenever it is closed.
+func TestAStopUnderSteadyLoadEndsAndAnswersEveryRequestThatItTook(t *testing.T) {
+	t.Parallel()
+	const slowAfter = 20
+	var taken, answered, sinceSignal atomic.Int64
+	var signalled atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodPost {
+			return
+		}
+		taken.Add(1)
+		if signalled.Load() && sinceSignal.Add(1) == slowAfter {
+			time.Sleep(3 * time.Second)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}))
+	t.Cleanup(server.Close)
+	n := newNode(t, &backend{name: "a", address: server.Listener.Addr().String()})
+	n.setL7("")
+	n.start()
+
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	running, stop := context.WithCancel(t.Context())
+	defer stop()
+	repeat := func(pause time.Duration, do func()) {
+		clients.Go(func() {
+			for sleep.For(running, pause) == nil {
+				do()
+			}
+		})
+	}
+	for i := range 8 {
+		transport := &http.Transport{Protocols: new(http.Protocols)}
+		transport.Protocols.SetHTTP1(i%2 == 0)
+		transport.Protocols.SetUnencryptedHTTP2(i%2 == 1)
+		repeat(time.Duration(i*i)*10*time.Millisecond, func() {
+			if fetch(&http.Client{Timeout: patience, Transport: transport}, http.MethodPost, "http://"+n.listen) == nil {
+				answered.Add(1)
+			}
+		})
+	}
+	eventually(t, "true", func() string { return fmt.Sprint(answered.Load() >= 20) })
+	signalled.Store(true)
+	n.signal(syscall.SIGTERM)
+	eventually(t, "stopping", n.log)
+	repeat(10*time.Millisecond, func() {
+		if silent, err := net.Dial("tcp", n.listen); err == nil {
+			defer silent.Close()
+			defer context.AfterFunc(running, func() { silent.Close() })()
+			_, _ = silent.Read(make([]byte, 1))
+		}
+	})
+	n.expectCleanExit()
+	stop()
+	clients.Wait()
+	if taken.Load() != answered.Load() {
+		t.Errorf("the backend got %d requests, and the clients %d answers", taken.Load(), answered.Load())
+	}
 }

@@ -15,16 +15,22 @@ import (
 )
 
 const (
-	// A stop waits for the open requests, and then for those that began meanwhile, and so on. It closes
-	// the listeners after a round that took less than quickRound, since only short requests come then.
+	// A stop waits for the open requests, and then for those that began meanwhile, and so on. It tries
+	// to close the listeners after a round that took less than quickRound, since only short requests come then.
 	quickRound = time.Second
-	// lastRequests is how long the latest clients get once the listeners are closed. New ones are
-	// refused meanwhile, and until the next lbd has started. It outlasts the second that an idle
+	// longestDismissal bounds the wait for dismissed clients. It outlasts the second that an idle
 	// HTTP/1.1 connection stays open.
+	longestDismissal = 2 * time.Second
+	// longestPause ends before a client repeats its SYN, after a second. A second loss could cost it two more.
+	longestPause = 900 * time.Millisecond
+	// betweenPauses lets in every client that the last pause has held off.
+	betweenPauses = 2 * time.Second
+	// lastRequests is how long what is left gets once the listeners are closed: watches, or the latest
+	// requests if shutdownTimeout has run out. New clients are refused meanwhile, and until the next lbd has started.
 	lastRequests = 1200 * time.Millisecond
-	// lastRequestsAfterTimeout replaces it once shutdownTimeout has run out. The streams that are
-	// still open then will not end, so clients would be refused for the whole of this time.
-	lastRequestsAfterTimeout = 500 * time.Millisecond
+	// lastRequestsBesideStreams replaces it if something was open for all of shutdownTimeout. That
+	// will not end, so clients would be refused for the whole of this time.
+	lastRequestsBesideStreams = 500 * time.Millisecond
 	// stopPoll is the time between two looks at what a stop waits for.
 	stopPoll = 50 * time.Millisecond
 )
@@ -58,10 +64,7 @@ func (d *daemon) refuseReloads() config.Node {
 // ctx. It closes the listeners last, so that a restart refuses clients only briefly.
 func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
-	last := lastRequests
-	if !d.drain(ctx, timeout) {
-		last = lastRequestsAfterTimeout
-	}
+	last := d.drain(ctx, timeout)
 
 	d.log.Info("closing the listeners")
 	ctx, cancel := context.WithTimeout(ctx, min(last, timeout))
@@ -79,21 +82,59 @@ func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	return d.closeBalancer()
 }
 
-// drain waits for what is open here and in the old processes, and then for the long requests
-// and connections that have begun meanwhile. It reports whether those ended in time.
-func (d *daemon) drain(ctx context.Context, timeout time.Duration) bool {
+// drain waits for what is open here and in the old processes, and then for a moment at which the
+// listeners can close without cutting anything. It returns how long whatever is left should get.
+func (d *daemon) drain(ctx context.Context, timeout time.Duration) (last time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// The waits fail only when ctx ends.
 	_ = d.proxy.Drain(ctx)
 	d.predecessors.awaitNone(ctx)
-	for ctx.Err() == nil {
-		began := time.Now()
-		if d.balancer.AwaitProxied(ctx) == nil && d.proxy.AwaitRequests(ctx) == nil && time.Since(began) < quickRound {
-			return true
-		}
+	if _ = d.balancer.AwaitProxied(ctx); ctx.Err() != nil {
+		return lastRequestsBesideStreams
 	}
-	return false
+	for ctx.Err() == nil {
+		if began := time.Now(); !d.awaitOpen(ctx) || time.Since(began) >= quickRound {
+			continue
+		}
+		if d.quiesce(ctx) {
+			break
+		}
+		_ = sleep.For(ctx, betweenPauses)
+	}
+	return lastRequests
+}
+
+// awaitOpen reports whether the proxied connections and the requests that are open now ended before ctx.
+func (d *daemon) awaitOpen(ctx context.Context) bool {
+	return d.balancer.AwaitProxied(ctx) == nil && d.proxy.AwaitRequests(ctx) == nil
+}
+
+// quiesce tries to bring both tiers to where only watches are open, and nothing else can begin.
+// A request does not say how long it will take, so lbd cannot close its listeners first: it would
+// have to cut a slow one, or refuse all clients until that ends. It pauses them instead, and if
+// something outlasts the pause, it reports false and serves as before.
+func (d *daemon) quiesce(ctx context.Context) (quiet bool) {
+	// Before the pause, which is too short for idle HTTP/1.1 connections to close.
+	d.proxy.Dismiss()
+	defer func() {
+		if !quiet {
+			d.proxy.StopDismissing()
+		}
+	}()
+	dismissal, cancel := context.WithTimeout(ctx, longestDismissal)
+	defer cancel()
+	if d.proxy.AwaitRequests(dismissal) != nil {
+		return false
+	}
+
+	pause, cancel := context.WithTimeout(ctx, longestPause)
+	defer cancel()
+	resume := d.balancer.PauseAccepting(pause)
+	if quiet = d.awaitOpen(pause) && d.proxy.CloseUnused(); !quiet {
+		resume()
+	}
+	return quiet
 }
 
 // closeTiers stops accepting, waits for the connections of both tiers until ctx ends, and resets the rest.

@@ -42,7 +42,7 @@ func (p *Proxy) Drain(ctx context.Context) error {
 
 // AwaitRequests returns once the requests that are open now have ended, or with ctx's error.
 // It leaves out Kubernetes watches. The clients that it waits for are asked to reconnect, so
-// that they add no request to those.
+// that they add no request to those. After [Proxy.Dismiss] it also waits for idle connections to close.
 func (p *Proxy) AwaitRequests(ctx context.Context) error {
 	busy := p.pickClients(func(w *worker) (all []*client) {
 		idle := w.idleness()
@@ -56,6 +56,34 @@ func (p *Proxy) AwaitRequests(ctx context.Context) error {
 		return all
 	})
 	return poll(ctx, drainPoll, func() bool { return busy.forget((*worker).idleness) })
+}
+
+// CloseUnused closes the connections that have sent no request, so that none can begin one.
+// Call it after [Proxy.Dismiss] and [Proxy.AwaitRequests], while no new connections come. It
+// reports whether only Kubernetes watches are left, and may leave connections open if not.
+func (p *Proxy) CloseUnused() (onlyWatches bool) {
+	onlyWatches = true
+	for _, w := range p.workers {
+		w.Do(func() {
+			idle := w.idleness()
+			for c := range w.clients {
+				onlyWatches = onlyWatches && idle(c)
+			}
+			for c := range w.clients {
+				if onlyWatches && !c.life.begun {
+					c.close()
+				}
+			}
+		})
+	}
+	return onlyWatches
+}
+
+// StopDismissing undoes [Proxy.Dismiss] for the clients that connect from now on.
+func (p *Proxy) StopDismissing() {
+	for _, w := range p.workers {
+		w.Do(func() { w.stopping = false })
+	}
 }
 
 // MoveWatches ends the Kubernetes watches of the clients that have been asked to reconnect,
@@ -107,15 +135,24 @@ func (c *client) hasLeft() bool {
 	return !present
 }
 
-// idleness returns a test for clients that have only watches open, and are not about to send
-// their first request. It is valid while the worker's lock is held.
+// idleness returns a test for clients that have only watches open, and are neither about to send
+// their first request nor about to close. It is valid while the worker's lock is held.
 func (w *worker) idleness() func(*client) bool {
 	watching, now := map[*client]int{}, time.Now()
 	for v := range w.watches {
 		watching[v.client()]++
 	}
 	return func(c *client) bool {
-		return c.hasLeft() || c.open <= watching[c] && (c.life.begun || now.Sub(c.life.born) >= firstRequest)
+		switch {
+		case c.hasLeft():
+			return true
+		case !c.life.begun:
+			return now.Sub(c.life.born) >= firstRequest
+		case c.open == 0:
+			// Until it has closed it may send another request, or have yet to read its last response.
+			return !c.life.dismissed
+		}
+		return c.open <= watching[c]
 	}
 }
 

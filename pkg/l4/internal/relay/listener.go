@@ -94,6 +94,8 @@ type Listener struct {
 	work sync.WaitGroup
 	// graceful says that connections can outlive socket.
 	graceful bool
+	// notAccepting is set while a pause leaves new connections in the socket's queue.
+	notAccepting atomic.Bool
 	// shut ends when nothing more is to be taken from socket, and left once move is set.
 	shut, left   context.Context
 	unbar, leave context.CancelFunc
@@ -175,7 +177,7 @@ func (l *Listener) Shutdown(ctx context.Context) (cut bool) {
 	defer l.Close()
 	left := l.left.Err() != nil
 	if !left {
-		if l.graceful {
+		if l.graceful && !l.notAccepting.Load() {
 			l.awaitEmptyQueue(ctx)
 		}
 		l.closeSocket()
