@@ -22,7 +22,7 @@ const (
 var (
 	errUnprobed = errors.New("awaiting the first probes")
 	errUnjoined = errors.New("awaiting the peers' flows")
-	errEmpty    = errors.New("the Kubernetes API has not listed the Ingresses, none are stored, and this node serves nothing else")
+	errNoRoutes = errors.New("the Kubernetes API has not listed the Ingresses, none are stored, and this node serves nothing else")
 	errStuck    = fmt.Errorf("the controller has decided nothing for %v; restart lbd", longestStall)
 )
 
@@ -65,7 +65,7 @@ func (r *readiness) unready() error {
 	case pathFault != nil:
 		return pathFault
 	case r.noRoutes.Load():
-		return errEmpty
+		return errNoRoutes
 	}
 	return nil
 }
@@ -77,7 +77,7 @@ func (r *readiness) ready() bool { return r.unready() == nil }
 func (r *readiness) started() bool {
 	err := r.unready()
 	_, yields := errors.AsType[*pathError](err)
-	return err == nil || yields || errors.Is(err, errEmpty)
+	return err == nil || yields || errors.Is(err, errNoRoutes)
 }
 
 func (c *controller) setNoRoutes(none bool) {
@@ -85,7 +85,7 @@ func (c *controller) setNoRoutes(none bool) {
 		return
 	}
 	if none {
-		c.log.Error("not ready; this node should get no traffic", "error", errEmpty)
+		c.log.Error("not ready; this node should get no traffic", "error", errNoRoutes)
 	} else if c.ready() {
 		c.log.Info("ready")
 	}
