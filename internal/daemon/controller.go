@@ -91,7 +91,7 @@ func (c *controller) configure(cfg *config.Config) error {
 		g.resume(next, c.memory)
 		c.decideUnprobed(g, now)
 	}
-	for _, g := range next.markSpares() {
+	for _, g := range next.markOptional() {
 		c.decideUnprobed(g, now)
 	}
 	next.ingress = c.nextIngresses(translated, next.layout, true, now)
@@ -244,7 +244,7 @@ func (c *controller) stepGroups(groups []*group, reports map[string][]pool.Probe
 	}
 	if n.l7 {
 		// A canary fails open in the same step as the last backend of its route's own pool.
-		if canaries := c.markSpares(); len(canaries) > 0 {
+		if canaries := c.markOptional(); len(canaries) > 0 {
 			_, more := c.stepGroups(canaries, nil, now)
 			regrouped = regrouped || more
 		}

@@ -24,9 +24,9 @@ type group struct {
 	proxied bool
 	// removed is set when the pool has left the config, and with it every member.
 	removed bool
-	// spare is set while it is a canary that its routes can do without.
-	spare  bool
-	prober *probe.Prober
+	// optional is set while it is a canary that its routes can do without.
+	optional bool
+	prober   *probe.Prober
 	// members holds the configured backends, then the discovered ones, and then
 	// the removed ones.
 	members []pool.Member
@@ -105,7 +105,7 @@ func newGroup(p config.Pool, old *group) *group {
 	if old == nil {
 		return g
 	}
-	g.snapshot, g.proxied, g.spare = old.snapshot, old.proxied, old.spare
+	g.snapshot, g.proxied, g.optional = old.snapshot, old.proxied, old.optional
 	g.sources = old.sources
 	for _, m := range old.members {
 		if !m.Removed {
@@ -191,7 +191,7 @@ func (g *group) decide(probes []pool.Probe, seen traffic, now time.Time) {
 	}
 	before := g.snapshot
 	g.snapshot = pool.Decide(before, pool.Signals{
-		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed, Spare: g.spare,
+		Policy: g.policy(), Members: g.members, Counted: seen.at, Probes: probes, Leases: g.leases, Listed: g.listed, Optional: g.optional,
 	}, now)
 	g.resets = g.udpResets(seen)
 	if !sameEffect(before, g.snapshot) {

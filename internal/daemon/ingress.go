@@ -81,39 +81,14 @@ func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool,
 			next.groups.add(g)
 		}
 	}
-	for _, i := range next.staleSpares() {
+	for _, i := range next.staleOptional() {
 		g := *next.groups.list[i]
-		g.members, g.spare = slices.Clone(g.members), !g.spare
+		g.members, g.optional = slices.Clone(g.members), !g.optional
 		c.decideUnprobed(&g, now)
 		next.groups.list[i], next.groups.byName[g.config.Name] = &g, &g
 	}
 	next.problems = slices.Concat(result.Problems, next.leftOutProblems())
 	return next
-}
-
-// staleSpares returns the indexes of the groups whose [group.spare] must change. A pool is
-// spare if it is only a canary, beside pools that all serve.
-func (p ingressPlan) staleSpares() (stale []int) {
-	spare, serves := map[string]bool{}, map[string]bool{}
-	for r := range p.allRoutes {
-		if r.Canary == nil {
-			continue
-		}
-		if _, known := serves[r.Pool]; !known {
-			serves[r.Pool] = conditionOf(p.groups.byName[r.Pool].snapshot) == serving
-		}
-		soFar, known := spare[r.Canary.Pool]
-		spare[r.Canary.Pool] = serves[r.Pool] && (soFar || !known)
-	}
-	for r := range p.allRoutes {
-		delete(spare, r.Pool)
-	}
-	for i, g := range p.groups.list {
-		if !g.removed && g.spare != spare[g.config.Name] {
-			stale = append(stale, i)
-		}
-	}
-	return stale
 }
 
 // allRoutes yields those of every class, in the order of the classes' names.
@@ -135,7 +110,7 @@ func newIngressGroup(p *ingress.Pool, old *group) *group {
 		Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: p.Budget, Identity: l7.NoIdentity,
 	}}
 	if old != nil {
-		g.members, g.snapshot, g.spare = old.members, old.snapshot, old.spare
+		g.members, g.snapshot, g.optional = old.members, old.snapshot, old.optional
 	}
 	return g
 }
@@ -244,10 +219,10 @@ func (c *controller) stepIngresses(now time.Time) (changed bool) {
 	}
 	if changed {
 		// A canary fails open in the same step as the last backend of its route's own pool.
-		for _, i := range c.ingress.staleSpares() {
+		for _, i := range c.ingress.staleOptional() {
 			g := c.ingress.groups.list[i]
 			before := g.snapshot
-			g.spare = !g.spare
+			g.optional = !g.optional
 			c.decideUnprobed(g, now)
 			logChanges(c.log, g.config.Name, before, g.snapshot)
 		}

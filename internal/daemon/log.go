@@ -66,7 +66,7 @@ func conditionOf(s pool.Snapshot) condition {
 		return serving
 	case !slices.ContainsFunc(s.Backends, func(b pool.Backend) bool { return !b.Removed }) || !s.Probed():
 		return starting
-	case s.Spare:
+	case s.Optional:
 		return replaced
 	case s.FailOpen:
 		return failingOpen

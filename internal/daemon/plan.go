@@ -173,30 +173,6 @@ func (p plan) suspended(r l7.Route) bool {
 	return r.Canary != nil && conditionOf(p.snapshot(r.Canary.Pool)) != serving && conditionOf(p.snapshot(r.Pool)) == serving
 }
 
-// markSpares brings each [group.spare] up to date, and returns the groups in which it changed.
-func (p plan) markSpares() (changed []*group) {
-	for _, g := range p.groups.list {
-		if spare := p.isSpare(g); spare != g.spare {
-			g.spare, changed = spare, append(changed, g)
-		}
-	}
-	return changed
-}
-
-// isSpare reports whether a pool of the file is only a canary, beside pools that all serve.
-func (p plan) isSpare(g *group) bool {
-	name, users := g.config.Name, p.layout.users[g.config.Name]
-	needs := func(r l7.Route) bool {
-		return r.Pool == name || r.Canary != nil && r.Canary.Pool == name && conditionOf(p.snapshot(r.Pool)) != serving
-	}
-	if k := p.config.Kubernetes; len(users) == 0 || k != nil && k.Pool == name {
-		return false
-	}
-	return !slices.ContainsFunc(users, func(s config.Service) bool {
-		return s.Pool == name || s.L7 == nil || slices.ContainsFunc(s.L7.Routes, needs)
-	})
-}
-
 func (g *group) forL7() l7.Pool {
 	p := l7.Pool{
 		Name: g.config.Name, Protocol: g.config.Protocol, TLS: g.config.TLS, Identity: g.config.Identity,

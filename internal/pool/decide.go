@@ -29,7 +29,7 @@ const (
 // Decide returns the snapshot that follows prev. It changes neither argument.
 // Call it when a signal changes, and at least every [Tick] while [Snapshot.Due].
 func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
-	next := Snapshot{Backends: carry(prev, in.Members, now), Spare: in.Spare, at: now, resumed: prev.resumed, policy: in.Policy}
+	next := Snapshot{Backends: carry(prev, in.Members, now), Optional: in.Optional, at: now, resumed: prev.resumed, policy: in.Policy}
 	if !prev.at.IsZero() && now.Sub(prev.at) > pause {
 		next.resumed = now
 	}
@@ -193,7 +193,7 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 
 // failOpen puts the most promising backends to use if none is ready, here or in its stead.
 func (s *Snapshot) failOpen() {
-	best, ready := doubtful, s.Spare
+	best, ready := doubtful, s.Optional
 	for i := range s.Backends {
 		b := &s.Backends[i]
 		ready = ready || b.State == Ready

@@ -18,9 +18,9 @@ type Signals struct {
 	// nothing unless Listed is set.
 	Leases []Lease
 	Listed bool
-	// Spare says that other pools can take all of this one's work, as they can a
+	// Optional says that other pools can take all of this one's work, as they can a
 	// canary's. It then does not fail open, and its drain clocks run.
-	Spare bool
+	Optional bool
 }
 
 // Lease is a heartbeat. It belongs to each member that has its Hostname, its

@@ -42,9 +42,9 @@ type Snapshot struct {
 	Backends []Backend
 	// FailOpen is true while none is ready and some take new work regardless.
 	FailOpen bool
-	// Spare is [Signals.Spare].
-	Spare  bool
-	Leases LeaseCount
+	// Optional is [Signals.Optional].
+	Optional bool
+	Leases   LeaseCount
 
 	at      time.Time // when it was made
 	resumed time.Time // when lbd last came out of a pause
