@@ -75,17 +75,22 @@ func (p bequeathedPath) Backends(protocol l4.Protocol, listen netip.AddrPort) []
 // seed gives a new group what was known of the pool of its name. A backend that has left
 // the pool stays as a removed member while an old process uses it.
 func (b bequest) seed(g *group, now time.Time) {
-	for _, known := range b.Pools[g.config.Name] {
+	backends := b.Pools[g.config.Name]
+	if len(backends) == 0 {
+		return
+	}
+	members := g.indexMembers()
+	for _, known := range backends {
 		name, record := decodeNote(asHeld(known), now)
 		was := pool.Member{Name: name, Address: known.Address, Discovered: record.Discovered}
-		configured := slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Address == was.Address })
+		_, configured := members.byAddress[was.Address]
 		current := configured || was.Discovered && g.discovers()
 		if !current && !known.InUse {
 			continue
 		}
 		if current && mayStandIn(record) {
-			g.standIn(was)
+			members.standIn(was)
 		}
-		g.keepWith(was, record)
+		members.keepWith(was, record)
 	}
 }

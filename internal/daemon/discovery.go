@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -44,18 +43,6 @@ func (d discovery) trouble() string {
 		return fmt.Sprintf("left out %d endpoints, such as %v: %v", more+1, first, d.leftOut[first])
 	}
 	return fmt.Sprintf("left out the endpoint %v: %v", first, d.leftOut[first])
-}
-
-// mayStandIn reports whether a backend that an earlier process left is fit for [group.standIn].
-func mayStandIn(r pool.Record) bool { return r.State == pool.Ready || r.FailOpen || r.LeaseOnly }
-
-// standIn keeps a backend in service until the API says whether it belongs. That is
-// one that was discovered, or any if the pool would otherwise have nobody.
-func (g *group) standIn(m pool.Member) {
-	listed := slices.ContainsFunc(g.found.endpoints, func(e kube.Endpoint) bool { return e.Address == m.Address })
-	if g.config.Endpoints != nil && !listed && (m.Discovered || len(g.config.Backends) == 0) {
-		g.found.endpoints = append(g.found.endpoints, kube.Endpoint{Name: cmp.Or(m.Alias, m.Name), Address: m.Address, Listing: m.Listing, TCP: true, UDP: true})
-	}
 }
 
 // resume keeps the discovered members of a new group. Newcomers wait for the next

@@ -107,12 +107,13 @@ func newGroup(p config.Pool, old *group) *group {
 	}
 	g.snapshot, g.proxied, g.optional = old.snapshot, old.proxied, old.optional
 	g.sources = old.sources
+	members := g.indexMembers()
 	for _, m := range old.members {
 		if !m.Removed {
-			g.standIn(m)
+			members.standIn(m)
 		}
 		if old.proxied || m.Discovered && !m.Removed {
-			g.keep(m)
+			members.keep(m)
 		}
 	}
 	return g
@@ -125,13 +126,14 @@ func newGroup(p config.Pool, old *group) *group {
 // the pool's members, since it could get another service's traffic.
 func (g *group) adopt(s config.Service, path dataPath, sole bool, now time.Time) {
 	g.services = append(g.services, s)
+	members := g.indexMembers()
 	for _, held := range heldBy(s, path) {
 		name, record := decodeNote(held, now)
 		was := pool.Member{Name: name, Address: held.Address, Discovered: record.Discovered}
 		if sole && mayStandIn(record) {
-			g.standIn(was)
+			members.standIn(was)
 		}
-		if g.keepWith(was, record).Removed {
+		if members.keepWith(was, record).Removed {
 			g.lingering[target{s.Name, held.Address}] = true
 		}
 	}
@@ -143,36 +145,6 @@ func heldBy(s config.Service, path dataPath) []l4.Backend {
 		held = append(held, path.Backends(s.Protocol, listen)...)
 	}
 	return held
-}
-
-// keep returns the member at the address of was, which it adds as a removed one if need be.
-func (g *group) keep(was pool.Member) *pool.Member {
-	i := slices.IndexFunc(g.members, func(m pool.Member) bool { return m.Address == was.Address })
-	if i < 0 {
-		i = len(g.members)
-		g.members = append(g.members, pool.Member{Name: g.freeName(was.Name, was.Address), Address: was.Address, Removed: true, Discovered: was.Discovered})
-	}
-	return &g.members[i]
-}
-
-// keepWith is keep, and has the member start from record unless it has one.
-func (g *group) keepWith(was pool.Member, record pool.Record) *pool.Member {
-	m := g.keep(was)
-	if m.Name != was.Name {
-		record.Lease = "" // a Lease belongs to a name
-	}
-	if m.Adopt == nil {
-		m.Adopt = &record
-	}
-	return m
-}
-
-// freeName keeps names unique when a removed member's has gone to a new address.
-func (g *group) freeName(name string, address netip.AddrPort) string {
-	for slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Name == name }) {
-		name += "@" + address.String()
-	}
-	return name
 }
 
 // decide advances the snapshot, and forgets removed members that have finished.

@@ -1,8 +1,8 @@
 package daemon
 
 import (
-	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
@@ -21,14 +21,15 @@ func (c *controller) knowsMembers(g *group) bool {
 // adoptGuests makes removed members of the backends that only a peer's flows name, so
 // that they are probed and shown, and have a drain clock. It reports whether there were any.
 func (g *group) adoptGuests(r reading, now time.Time) (adopted bool) {
+	indexed := sync.OnceValue(g.indexMembers)
 	for _, b := range r.guests {
 		key := target{b.Service, b.Address}
 		// The reading may be older than a reload or a discovery that made it a member.
-		if b.Connections == 0 || g.lingering[key] || !g.heldFor(b.Service) || g.hasCurrent(b.Address) {
+		if b.Connections == 0 || g.lingering[key] || !g.heldFor(b.Service) || indexed().hasCurrent(b.Address) {
 			continue
 		}
 		guest := pool.Member{Name: b.Address.String(), Address: b.Address}
-		g.keepWith(guest, pool.Record{State: pool.Draining, Since: now, Guest: true})
+		indexed().keepWith(guest, pool.Record{State: pool.Draining, Since: now, Guest: true})
 		g.lingering[key], adopted = true, true
 	}
 	return adopted
@@ -37,8 +38,4 @@ func (g *group) adoptGuests(r reading, now time.Time) (adopted bool) {
 // heldFor reports whether the L4 tier holds the pool for the service of that name.
 func (g *group) heldFor(service string) bool {
 	return slices.ContainsFunc(g.services, func(s config.Service) bool { return s.Name == service })
-}
-
-func (g *group) hasCurrent(address netip.AddrPort) bool {
-	return slices.ContainsFunc(g.members, func(m pool.Member) bool { return m.Address == address && !m.Removed })
 }
