@@ -83,7 +83,7 @@ INLINE int forward(struct frame frame, const struct packet *packet, const struct
 		if (frame.hook == HOOK_XDP)
 			return verdict_pass(frame);
 		resend_in_order(frame.skb, packet);
-		return contradict(frame.skb) ? verdict_pass(frame) : verdict_drop(frame);
+		return abort_reassembly(frame.skb) ? verdict_pass(frame) : verdict_drop(frame);
 	}
 	if (action == ACTION_TUNNEL)
 		return forward_in_tunnel(frame, packet, plan, hop);

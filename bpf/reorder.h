@@ -105,9 +105,9 @@ static enum loop resend_if_same_datagram(__u64 index, struct resend *resend)
 	return LOOP_CONTINUE;
 }
 
-// contradict makes the frame's fragment one that ends its datagram after 9 bytes. The host then
-// discards the early fragments, which would fill its memory for reassembly while it waited.
-GLOBAL bool contradict(struct __sk_buff *skb)
+// abort_reassembly makes the frame's fragment one that ends its datagram after 9 bytes. The host
+// then discards the early fragments, which would fill its memory while it waited for the rest.
+GLOBAL bool abort_reassembly(struct __sk_buff *skb)
 {
 	struct packet packet = {};
 	if (parse_in_reach(skb, &packet) < PACKET_WHOLE || !packet.fragment_at)
