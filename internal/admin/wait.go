@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
@@ -50,10 +52,7 @@ func (p Printer) awaitDrain(ctx context.Context, read func(context.Context) (Sta
 			w.requested = time.Now()
 			w.line.say("lbd does not answer; waiting for it to come back")
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(waitInterval):
-		}
+		_ = sleep.For(ctx, waitInterval)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -34,10 +35,8 @@ func (c *controller) sampleAnswers(ctx context.Context) {
 			gap *= 2
 		}
 		c.mu.Unlock()
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, gap) != nil {
 			return
-		case <-time.After(gap):
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // A turn of the intake is followed by a rest of its own length, within these bounds.
@@ -110,10 +111,7 @@ func (c *controller) followIngresses(ctx context.Context) {
 		}
 		began := time.Now()
 		c.takeIngresses()
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(max(time.Since(began), minRest), maxRest)):
-		}
+		_ = sleep.For(ctx, min(max(time.Since(began), minRest), maxRest))
 	}
 }
 

@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/internal/statefile"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/maps"
@@ -149,12 +149,7 @@ func (r *servedRecord) flush(log *slog.Logger) {
 
 // retryServed saves the record once the disk has room. After a handover the file is the successor's.
 func (d *daemon) retryServed(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(saveRetry):
-		}
+	for sleep.For(ctx, saveRetry) == nil {
 		if d.lockForChange() != nil {
 			return
 		}

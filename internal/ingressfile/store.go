@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/internal/statefile"
 )
 
@@ -104,10 +105,7 @@ func (s *Store) Run(ctx context.Context) {
 		} else {
 			s.wake()
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		_ = sleep.For(ctx, pause)
 	}
 }
 

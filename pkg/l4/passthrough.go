@@ -3,6 +3,8 @@ package l4
 import (
 	"context"
 	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // lastHandshakes is how long a socket stays open after its last SYN, for the handshakes
@@ -13,10 +15,7 @@ const lastHandshakes = 250 * time.Millisecond
 // [Divert.Passthrough], and returns once its socket may close without harm.
 func (b *Balancer) beginPassthrough(ctx context.Context) {
 	if b.unsteerPassthrough() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(lastHandshakes):
-		}
+		_ = sleep.For(ctx, lastHandshakes)
 	}
 }
 
