@@ -140,7 +140,7 @@ bench-l4:
 	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
 
 # Debian keeps haproxy and nghttpd in /usr/sbin.
-bench-l7: build l7-peers $(if $(shell command -v micromamba),$(TOOLS)/traefik $(TOOLS)/caddy)
+bench-l7: build l7-peers $(if $(shell command -v micromamba),$(TOOLS)/nginx $(TOOLS)/traefik $(TOOLS)/caddy)
 	PATH="$(CURDIR)/$(TOOLS):$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
 
 bench-ingress: build l7-peers $(APISERVER)

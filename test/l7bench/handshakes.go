@@ -44,8 +44,8 @@ func (s *site) useRSA() (err error) {
 }
 
 // unverified holds every proxy to one key exchange, and spares the client's CPU.
-func unverified() *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}, CurvePreferences: []tls.CurveID{tls.X25519}}
+func unverified(p protocol) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, NextProtos: []string{p.id()}, CurvePreferences: []tls.CurveID{tls.X25519}}
 }
 
 // measureHandshakes finds the latency of established clients while others keep a proxy busy with handshakes.
@@ -55,7 +55,7 @@ func (s *site) measureHandshakes(w work, running []*proxy) (r result, err error)
 		url, requests := fmt.Sprintf("https://%s/%s", px.address, small.name), max(usual/requestsPerProbe, 1)
 		clients := make([]*http.Transport, established)
 		for i := range clients {
-			clients[i] = &http.Transport{TLSClientConfig: unverified(), ForceAttemptHTTP2: true}
+			clients[i] = &http.Transport{TLSClientConfig: unverified(h2), ForceAttemptHTTP2: true}
 			defer clients[i].CloseIdleConnections()
 			if err := fetch(clients[i], url); err != nil {
 				return 0, err
@@ -94,10 +94,7 @@ func fetch(through *http.Transport, url string) error {
 		return err
 	}
 	defer response.Body.Close()
-	if n, err := io.Copy(io.Discard, response.Body); err != nil || response.StatusCode != http.StatusOK || int(n) != small.bytes {
-		return errors.Join(err, fmt.Errorf("not every request succeeded: got %s with %d bytes", response.Status, n))
-	}
-	return nil
+	return checkSmall(response)
 }
 
 // startHandshakers returns once they are under way. They have a process of their own, so that they do
@@ -157,5 +154,5 @@ func shakeHands(address string, onConnect func()) error {
 	defer conn.Close()
 	onConnect()
 	// A reset leaves no port in TIME-WAIT.
-	return errors.Join(conn.(*net.TCPConn).SetLinger(0), conn.SetDeadline(time.Now().Add(patience)), tls.Client(conn, unverified()).Handshake())
+	return errors.Join(conn.(*net.TCPConn).SetLinger(0), conn.SetDeadline(time.Now().Add(patience)), tls.Client(conn, unverified(h2)).Handshake())
 }

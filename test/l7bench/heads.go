@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/lbd/lbd/test/internal/gauge"
 )
@@ -28,6 +30,38 @@ var floods = []flood{
 	{"1,000 HTTP/2 heads of 29 KB, each byte a field", 1000, unfinishedHTTP2Head},
 	{"200 HTTP/1.1 heads of 1 MB", 200, func() []byte { return []byte("GET / HTTP/1.1\r\nHost: a\r\nLong: " + strings.Repeat("x", 1_000_000)) }},
 	{"200 HTTP/1.1 heads of 1 MB in short lines", 200, manyLines},
+	{"10,000 HTTP/2 heads of 60 KB", 10_000, mediumHTTP2Head},
+	{"10,000 HTTP/1.1 heads of 60 KB", 10_000, mediumHTTP1Head},
+}
+
+// A medium head is just within what lbd allows each connection, whatever the others hold.
+const mediumFields, mediumValueBytes = 60, 990
+
+func mediumHTTP1Head() []byte {
+	head := []byte("GET / HTTP/1.1\r\nHost: a\r\n")
+	for i := range mediumFields {
+		head = fmt.Appendf(head, "x-%d: %s\r\n", i, strings.Repeat("x", mediumValueBytes))
+	}
+	return head
+}
+
+func mediumHTTP2Head() []byte {
+	const getSlashOverHTTP, authority = "\x82\x84\x86", "\x01\x01a"
+	out := bytes.NewBufferString(http2.ClientPreface)
+	framer := http2.NewFramer(out, nil) // its writes go to memory, and cannot fail
+	_ = framer.WriteSettings()
+	_ = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte(getSlashOverHTTP + authority)})
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	for i := range mediumFields {
+		// Huffman coding would lengthen this value, so it is sent as it is.
+		_ = encoder.WriteField(hpack.HeaderField{Name: fmt.Sprint("x-", i), Value: strings.Repeat("~", mediumValueBytes), Sensitive: true})
+	}
+	const maxFrameBytes = 16 << 10
+	for fragment := range slices.Chunk(block.Bytes(), maxFrameBytes) {
+		_ = framer.WriteContinuation(1, false, fragment)
+	}
+	return out.Bytes()
 }
 
 func unfinishedHTTP2Head() []byte {
@@ -52,13 +86,16 @@ func manyLines() []byte {
 // peakUnder returns the most resident bytes that a fresh lbd takes under the flood. It fails unless other
 // clients are served meanwhile.
 func (p plan) peakUnder(f flood) (peak int, err error) {
+	if err := allowFiles(f.connections); err != nil {
+		return 0, err
+	}
 	s, err := newSite(p)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	ordinary := work{wire: cleartext, load: multiplexed, reply: small}
-	backend, err := s.startBackend(cleartext, small)
+	ordinary := work{wire: both(h2c), load: multiplexed, reply: small}
+	backend, err := s.startBackend(h2c, small)
 	if err != nil {
 		return 0, err
 	}

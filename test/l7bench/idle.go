@@ -17,10 +17,16 @@ import (
 // streamsPerConnection is lbd's default limit for clients, and net/http's.
 const streamsPerConnection = 250
 
+// idleStreams is the name of the row that measureMemory fills.
+const idleStreams = "Idle HTTP/2 streams"
+
 // growth is a process's resident bytes around a measurement.
 type growth struct {
 	before, after int
 }
+
+// kibEach divides the growth among n.
+func (g growth) kibEach(n int) float64 { return float64(g.after-g.before) / 1024 / float64(n) }
 
 // measureMemory holds streams open through a fresh lbd.
 func (p plan) measureMemory() (memory growth, err error) {
@@ -33,7 +39,7 @@ func (p plan) measureMemory() (memory growth, err error) {
 		return memory, errors.Join(err, s.close())
 	}
 	defer func() { err = errors.Join(err, s.close(), backend.Close()) }()
-	px, err := s.startProxy(lbd, work{wire: cleartext}, backend.address())
+	px, err := s.startProxy(lbd, work{wire: both(h2c)}, backend.address())
 	if err != nil {
 		return memory, err
 	}

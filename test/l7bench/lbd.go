@@ -12,16 +12,15 @@ func (s *site) configureLBD(px *proxy) (args []string, err error) {
 	if px.metrics, err = freeAddress(); err != nil {
 		return nil, err
 	}
-	front, back := "", "protocol: h2"
-	switch px.wire {
-	case cleartext:
-	case secure, terminated:
+	front, back := "", "protocol: http1"
+	if px.front.tls {
 		front = fmt.Sprintf(", tls: {certificates: [{certFile: %q, keyFile: %q}]}", s.certificate.CertFile, s.certificate.KeyFile)
-		if px.wire == secure {
-			back += fmt.Sprintf(", tls: {caFile: %q}", s.authority.CertFile)
-		}
-	case http1:
-		back = "protocol: http1"
+	}
+	if px.back.http2 {
+		back = "protocol: h2"
+	}
+	if px.back.tls {
+		back += fmt.Sprintf(", tls: {caFile: %q}", s.authority.CertFile)
 	}
 	program, name := s.lbd, "lbd"
 	if px.subject == oldLBD {

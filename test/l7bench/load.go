@@ -14,7 +14,7 @@ import (
 const cipher = "TLS_AES_128_GCM_SHA256"
 
 // startBackend runs nghttpd, or for HTTP/1.1 an HAProxy that answers by itself.
-func (s *site) startBackend(w wire, replies ...reply) (backend server, err error) {
+func (s *site) startBackend(p protocol, replies ...reply) (backend server, err error) {
 	for _, r := range replies {
 		if _, err := s.write(r.name, bytes.Repeat([]byte("x"), r.bytes)); err != nil {
 			return backend, err
@@ -24,13 +24,17 @@ func (s *site) startBackend(w wire, replies ...reply) (backend server, err error
 		return backend, err
 	}
 	args := []string{"nghttpd", "--htdocs", s.dir, "--address", backend.address.Addr().String(), fmt.Sprint(backend.address.Port())}
-	switch w {
-	case cleartext, terminated:
+	switch p {
+	case h2c:
 		args = append(args, "--no-tls")
-	case secure:
+	case h2:
 		args = append(args, s.certificate.KeyFile, s.certificate.CertFile)
-	case http1:
-		args, err = s.haproxyCommand("backend.cfg", "", fmt.Sprintf("bind %s", backend.address),
+	default:
+		bind, err := s.haproxyBind(backend.address, p)
+		if err != nil {
+			return backend, err
+		}
+		args, err = s.haproxyCommand("backend.cfg", fmt.Sprint("maxconn ", minClients), bind,
 			fmt.Sprintf("http-request return content-type text/plain file %q", filepath.Join(s.dir, small.name)))
 		if err != nil {
 			return backend, err
@@ -42,23 +46,24 @@ func (s *site) startBackend(w wire, replies ...reply) (backend server, err error
 
 // send runs h2load and returns its requests a second. It fails unless every request got the whole reply.
 func (s *site) send(w work, requests int, to netip.AddrPort) (rate float64, err error) {
-	scheme, protocol := "http", "Application protocol: h2c\n"
-	var options []string
-	switch w.wire {
-	case cleartext:
-	case secure, terminated:
-		scheme, protocol, options = "https", "Application protocol: h2\n", []string{"--tls13-ciphers", cipher}
-	case http1:
-		protocol, options = "Application protocol: http/1.1\n", []string{"--h1"}
+	args := w.load.Command(requests, fmt.Sprintf("%s://%s/%s", w.front.scheme(), to, w.reply.name))
+	if w.front.tls {
+		args = append(args, "--tls13-ciphers", cipher)
 	}
-	args := w.load.Command(requests, fmt.Sprintf("%s://%s/%s", scheme, to, w.reply.name))
-	raw, err := s.otherCPUs.Command(append(args, options...)...).CombinedOutput()
+	if !w.front.http2 {
+		args = append(args, "--h1")
+	}
+	if w.habit == reconnects {
+		args = append(args, "--header", "Connection: close")
+	}
+	spoken := "Application protocol: " + w.front.id() + "\n"
+	raw, err := s.otherCPUs.Command(args...).CombinedOutput()
 	output := string(raw)
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("h2load: %w:\n%s", err, output)
-	case !strings.Contains(output, protocol):
-		return 0, fmt.Errorf("h2load did not say %q:\n%s", protocol, output)
+	case !strings.Contains(output, spoken):
+		return 0, fmt.Errorf("h2load did not say %q:\n%s", spoken, output)
 	}
 	if err := gauge.CheckReplies(output, requests, w.reply.bytes); err != nil {
 		return 0, err

@@ -1,4 +1,4 @@
-// L7bench measures what lbd's L7 tier costs in CPU and latency, beside HAProxy,
+// L7bench measures what lbd's L7 tier costs in CPU and latency, beside HAProxy, nginx,
 // Traefik, Caddy and httputil.ReverseProxy, and in memory. It prints Markdown and
 // needs no privileges. docs/performance-l7.md describes the method.
 package main
@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"time"
 
 	"github.com/lbd/lbd/test/internal/gauge"
 )
@@ -35,14 +36,18 @@ func parseFlags(args []string) (p plan, err error) {
 	flags := flag.NewFlagSet("l7bench", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.StringVar(&p.before, "before", "", "the `path` of another lbd, to measure beside it")
+	flags.StringVar(&p.perf, "perf", "", "run perf record on lbd, and keep the last row's profile at this `path`")
+	only := regexp.MustCompile("")
 	flags.Func("only", "measure only the rows whose names match this `regexp`", func(text string) (err error) {
-		p.only, err = regexp.Compile(text)
+		only, err = regexp.Compile(text)
 		return err
 	})
 	flags.BoolVar(&p.slow, "slow", true, "measure Traefik, Caddy and httputil.ReverseProxy too")
 	flags.IntVar(&p.rounds, "rounds", 15, "samples of each proxy in each row; 0 leaves out CPU and latency")
 	flags.IntVar(&p.requests, "requests", 30_000, "requests in a sample; slow proxies get a tenth")
 	flags.IntVar(&p.streams, "streams", 100_000, "idle streams to open; 0 leaves out memory")
+	flags.IntVar(&p.connections, "connections", 5000, "HTTP/1.1 connections to hold open in each row of memory")
+	flags.DurationVar(&p.settle, "settle", time.Second, "how long those stand still before the memory is read")
 	flags.BoolVar(&p.pin, "pin", runtime.NumCPU() > 1, "give the proxy a CPU to itself")
 	flags.BoolFunc("quick", "short for -rounds 3 -requests 10000 -streams 0 -slow=false", func(string) error {
 		p.rounds, p.requests, p.streams, p.slow = 3, 10_000, 0, false
@@ -56,8 +61,8 @@ func parseFlags(args []string) (p plan, err error) {
 		return p, errors.New("-rounds and -streams must not be negative, nor both 0")
 	case p.requests < minRequests || p.requests > maxRequests:
 		return p, fmt.Errorf("-requests must be from %d, which fills every stream, to %d", minRequests, maxRequests)
-	case p.rounds > 0 && len(p.works()) == 0:
-		return p, fmt.Errorf("-only %q matches no row; docs/performance-l7.md has their names", p.only)
+	case p.connections < 1:
+		return p, errors.New("-connections must be at least 1")
 	}
-	return p, nil
+	return p, p.selectRows(only)
 }

@@ -28,7 +28,7 @@ func (p plan) measure(w work, subjects []subject) (r result, err error) {
 		return r, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	backend, err := s.startBackend(w.wire, small, w.reply)
+	backend, err := s.startBackend(w.back, small, w.reply)
 	if err != nil {
 		return r, err
 	}
@@ -36,7 +36,6 @@ func (p plan) measure(w work, subjects []subject) (r result, err error) {
 		if err := s.useRSA(); err != nil {
 			return r, err
 		}
-		subjects = slices.DeleteFunc(slices.Clone(subjects), subject.slow)
 	}
 	running := make([]*proxy, len(subjects))
 	for i, sub := range subjects {

@@ -7,14 +7,44 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strings"
+	"time"
 )
 
 // plan is what to measure.
 type plan struct {
-	lbd, before               string
-	rounds, requests, streams int
-	only                      *regexp.Regexp
-	slow, pin                 bool
+	lbd, before, perf                      string
+	rounds, requests, streams, connections int
+	settle                                 time.Duration
+	slow, pin                              bool
+
+	// These are the rows. That of idle streams is left out if streams is 0.
+	works      []work
+	footprints []footprint
+	floods     []flood
+}
+
+// selectRows takes the rows whose names match, of those that -rounds and -streams leave in.
+func (p *plan) selectRows(only *regexp.Regexp) error {
+	var names []string
+	skip := func(name string) bool {
+		names = append(names, name)
+		return !only.MatchString(name)
+	}
+	if p.rounds > 0 {
+		p.works = slices.DeleteFunc(slices.Clone(works), func(w work) bool { return skip(w.name) })
+	}
+	if p.streams > 0 {
+		if skip(idleStreams) {
+			p.streams = 0
+		}
+		p.footprints = slices.DeleteFunc(slices.Clone(footprints), func(f footprint) bool { return skip(f.name) })
+		p.floods = slices.DeleteFunc(slices.Clone(floods), func(f flood) bool { return skip(f.name) })
+	}
+	if !slices.ContainsFunc(names, only.MatchString) {
+		return fmt.Errorf("-only %q matches none of the rows that the other flags leave in:\n%s", only, strings.Join(names, "\n"))
+	}
+	return nil
 }
 
 // checkPrograms names every program that is missing, and where to get it.
@@ -31,7 +61,10 @@ func (p plan) checkPrograms() (err error) {
 	if p.pin {
 		need("taskset", "install Debian's util-linux, or pass -pin=false")
 	}
-	if p.rounds > 0 {
+	if p.perf != "" {
+		need("perf", "install Debian's linux-perf")
+	}
+	if len(p.works)+len(p.footprints) > 0 {
 		need("haproxy", "install Debian's haproxy, and put /usr/sbin on PATH")
 	}
 	need("h2load", "install Debian's nghttp2-client")
@@ -46,9 +79,6 @@ func (p plan) subjects() (present, missing []subject) {
 		present = append(present, oldLBD)
 	}
 	present = append(present, haproxy)
-	if !p.slow {
-		return present, nil
-	}
 	optional := func(sub subject, program string) {
 		if _, err := exec.LookPath(program); err != nil {
 			missing = append(missing, sub)
@@ -56,13 +86,13 @@ func (p plan) subjects() (present, missing []subject) {
 			present = append(present, sub)
 		}
 	}
+	optional(nginx, "nginx")
+	if !p.slow {
+		return present, missing
+	}
 	optional(traefik, "traefik")
 	optional(caddy, "caddy")
 	return append(present, reverseProxy), missing
-}
-
-func (p plan) works() []work {
-	return slices.DeleteFunc(slices.Clone(works), func(w work) bool { return p.rounds == 0 || p.only != nil && !p.only.MatchString(w.name) })
 }
 
 func (p plan) run() (r *report, err error) {
@@ -71,9 +101,9 @@ func (p plan) run() (r *report, err error) {
 	}
 	r = &report{plan: p}
 	r.subjects, r.missing = p.subjects()
-	for _, w := range p.works() {
+	for _, w := range p.works {
 		log.Printf("%s: timing %d rounds", w.name, p.rounds)
-		result, err := p.measure(w, r.subjects)
+		result, err := p.measure(w, w.among(r.subjects))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", w.name, err)
 		}
@@ -83,13 +113,21 @@ func (p plan) run() (r *report, err error) {
 		if r.memory, err = p.measureMemory(); err != nil {
 			return nil, fmt.Errorf("idle streams: %w", err)
 		}
-		for _, f := range floods {
-			peak, err := p.peakUnder(f)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", f.name, err)
-			}
-			r.peaks = append(r.peaks, peak)
+	}
+	for _, f := range p.footprints {
+		log.Printf("%s: holding %d connections", f.name, p.connections)
+		result, err := p.measureFootprint(f, r.fastSubjects())
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.name, err)
 		}
+		r.held = append(r.held, result)
+	}
+	for _, f := range p.floods {
+		peak, err := p.peakUnder(f)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", f.name, err)
+		}
+		r.peaks = append(r.peaks, peak)
 	}
 	return r, nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log"
 	"net/netip"
 	"os"
 )
@@ -12,6 +13,7 @@ const (
 	lbd          subject = "lbd"
 	oldLBD       subject = "lbd before"
 	haproxy      subject = "HAProxy"
+	nginx        subject = "nginx"
 	traefik      subject = "Traefik"
 	caddy        subject = "Caddy"
 	reverseProxy subject = "`ReverseProxy`"
@@ -39,7 +41,7 @@ func (s *site) startProxy(sub subject, w work, backend netip.AddrPort) (px *prox
 		return nil, err
 	}
 	configure := map[subject]func(*proxy) ([]string, error){
-		lbd: s.configureLBD, oldLBD: s.configureLBD, haproxy: s.configureHAProxy,
+		lbd: s.configureLBD, oldLBD: s.configureLBD, haproxy: s.configureHAProxy, nginx: s.configureNginx,
 		traefik: s.configureTraefik, caddy: s.configureCaddy, reverseProxy: s.configureReverseProxy,
 	}
 	args, err := configure[sub](px)
@@ -49,7 +51,15 @@ func (s *site) startProxy(sub subject, w work, backend netip.AddrPort) (px *prox
 	cmd := s.proxyCPU.Command(args...)
 	// Caddy keeps files where the XDG variables say.
 	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "XDG_DATA_HOME="+s.dir, "XDG_CONFIG_HOME="+s.dir)
-	px.Process, err = s.start(cmd, func() error { return s.ready(px) })
+	if px.Process, err = s.start(cmd, func() error { return s.ready(px) }); err != nil {
+		return nil, err
+	}
+	if sub == lbd {
+		log.Printf("lbd has pid %d", px.Pid)
+		if s.perf != "" {
+			err = s.startPerf(px.Pid)
+		}
+	}
 	return px, err
 }
 

@@ -18,36 +18,42 @@ type report struct {
 	subjects, missing []subject
 	results           []result
 	memory            growth
-	// peaks holds the resident bytes under each of floods, or is empty.
+	held              []footprintResult
+	// peaks holds the resident bytes under each of the plan's floods.
 	peaks []int
 }
 
 func (r *report) String() string {
 	var parts []string
-	costs := slices.DeleteFunc(slices.Clone(r.results), func(result result) bool { return result.metric != cpuTime })
-	if len(costs) > 0 {
-		parts = append(parts, fmt.Sprintf("Proxy CPU: the median (and range) of %d rounds.\n", r.rounds), r.costTable(costs))
+	if costs := r.costs(true); len(costs) > 0 {
+		parts = append(parts, fmt.Sprintf("Proxy CPU with an HTTP/2 backend: the median (and range) of %d rounds.\n", r.rounds), r.costTable(costs))
+	}
+	if costs := r.costs(false); len(costs) > 0 {
+		parts = append(parts, fmt.Sprintf("Proxy CPU with an HTTP/1.1 backend: the median (and range) of %d rounds.\n", r.rounds), r.costTable(costs))
 	}
 	for _, result := range r.results {
 		switch result.metric {
 		case pacedLatency:
 			parts = append(parts, fmt.Sprintf("Latency at %.0f requests a second, which is half of HAProxy's top rate: the median (and range) of %d rounds.\n",
-				result.pace(), r.rounds), latencyTable(result, slices.Concat(r.subjects, []subject{direct}), "Top rate, requests a second"))
+				result.pace(), r.rounds), latencyTable(result, append(result.among(r.subjects), direct), "Top rate, requests a second"))
 		case latencyAmidHandshakes:
 			parts = append(parts, fmt.Sprintf("Latency of established clients while %d others do RSA handshakes: the median (and range) of %d rounds.\n",
-				handshakers, r.rounds), latencyTable(result, slices.DeleteFunc(slices.Clone(r.subjects), subject.slow), "Handshakes a second, at best"))
+				handshakers, r.rounds), latencyTable(result, result.among(r.subjects), "Handshakes a second, at best"))
 		case cpuTime:
 		}
 	}
-	if len(r.results) > 0 {
+	if len(r.results)+len(r.held) > 0 {
 		for _, sub := range r.missing {
 			parts = append(parts, fmt.Sprintf("%s is left out: it is not installed, and make installs it only with micromamba.\n", sub))
 		}
 	}
 	if r.streams > 0 {
-		kib := float64(r.memory.after-r.memory.before) / 1024 / float64(r.streams)
+		kib := r.memory.kibEach(r.streams)
 		parts = append(parts, fmt.Sprintf("With %d idle streams, lbd grows from %d to %d MiB: %.2f KiB a stream (%s).\n",
 			r.streams, r.memory.before>>20, r.memory.after>>20, kib, gauge.Judge(kib, streamGoalKiB)))
+	}
+	if len(r.held) > 0 {
+		parts = append(parts, fmt.Sprintf("Memory for each of %d connections, in KiB.\n", r.connections), r.footprintTable())
 	}
 	if len(r.peaks) > 0 {
 		parts = append(parts, r.floodTable())
@@ -55,17 +61,45 @@ func (r *report) String() string {
 	return strings.Join(parts, "\n")
 }
 
-func (r *report) floodTable() string {
-	var t strings.Builder
-	t.WriteString("| Heads that never end | Peak memory, MiB |\n|---|--:|\n")
-	for i, peak := range r.peaks {
-		fmt.Fprintf(&t, "| %s | %d (%s) |\n", floods[i].name, peak>>20, gauge.Judge(float64(peak>>20), floodGoalMiB))
+// fastSubjects are those that are not built on net/http.
+func (r *report) fastSubjects() []subject {
+	return slices.DeleteFunc(slices.Clone(r.subjects), subject.slow)
+}
+
+// costs returns the results of CPU time whose backend speaks HTTP/2, or the others.
+func (r *report) costs(http2 bool) []result {
+	return slices.DeleteFunc(slices.Clone(r.results), func(result result) bool { return result.metric != cpuTime || result.back.http2 != http2 })
+}
+
+func (r *report) footprintTable() string {
+	t := newTable(string(haproxy), r.fastSubjects())
+	for _, result := range r.held {
+		t.row(result.name, judgeRatio(result.kib[lbd]/result.kib[haproxy], result.goal), func(sub subject) string {
+			if sub == lbd && result.goalKiB > 0 {
+				return fmt.Sprintf("%.1f (%s)", result.kib[sub], gauge.Judge(result.kib[sub], result.goalKiB))
+			}
+			return fmt.Sprintf("%.1f", result.kib[sub])
+		})
 	}
 	return t.String()
 }
 
+func (r *report) floodTable() string {
+	var t strings.Builder
+	t.WriteString("| Heads that never end | Peak memory, MiB |\n|---|--:|\n")
+	for i, peak := range r.peaks {
+		fmt.Fprintf(&t, "| %s | %d (%s) |\n", r.floods[i].name, peak>>20, gauge.Judge(float64(peak>>20), floodGoalMiB))
+	}
+	return t.String()
+}
+
+// costTable takes results that have the same subjects.
 func (r *report) costTable(results []result) string {
-	t := newTable(r.subjects)
+	columns, base := results[0].among(r.subjects), string(haproxy)
+	if slices.Contains(columns, nginx) {
+		base = "the faster of HAProxy and nginx"
+	}
+	t := newTable(base, columns)
 	for _, result := range results {
 		title, unit := result.name+", µs a request", time.Microsecond
 		if result.reply == large {
@@ -77,7 +111,7 @@ func (r *report) costTable(results []result) string {
 }
 
 func latencyTable(result result, columns []subject, rate string) string {
-	t := newTable(columns)
+	t := newTable(string(haproxy), columns)
 	t.row(rate, fmt.Sprintf("%.2f", result.top[lbd]/result.top[haproxy]), func(sub subject) string {
 		if sub == direct {
 			return ""
@@ -93,16 +127,24 @@ func latencyTable(result result, columns []subject, rate string) string {
 	return t.String()
 }
 
-// verdict compares lbd's median with HAProxy's.
+// verdict compares lbd's median with HAProxy's, or with nginx's if that is lower.
 func (r result) verdict() string {
 	if r.samples[lbd] == nil {
 		return "**missed**"
 	}
-	ratio := float64(gauge.Median(r.samples[lbd])) / float64(gauge.Median(r.samples[haproxy]))
-	if r.goal == 0 {
+	base := gauge.Median(r.samples[haproxy])
+	if r.samples[nginx] != nil {
+		base = min(base, gauge.Median(r.samples[nginx]))
+	}
+	return judgeRatio(float64(gauge.Median(r.samples[lbd]))/float64(base), r.goal)
+}
+
+// judgeRatio takes a goal of 0 for none.
+func judgeRatio(ratio, goal float64) string {
+	if goal == 0 {
 		return fmt.Sprintf("%.2f", ratio)
 	}
-	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, r.goal))
+	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, goal))
 }
 
 // table has a column for each proxy.
@@ -111,9 +153,10 @@ type table struct {
 	columns []subject
 }
 
-func newTable(columns []subject) *table {
+// newTable takes the name of what lbd is compared with.
+func newTable(base string, columns []subject) *table {
 	t := &table{columns: columns}
-	t.row("Work", "lbd ÷ HAProxy", func(sub subject) string { return string(sub) })
+	t.row("Work", "lbd ÷ "+base, func(sub subject) string { return string(sub) })
 	t.WriteString("|---" + strings.Repeat("|--:", len(columns)+1) + "|\n")
 	return t
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"net/url"
 	"os"
 	"slices"
@@ -15,35 +16,42 @@ import (
 )
 
 func (s *site) configureHAProxy(px *proxy) (args []string, err error) {
-	var front, back string
-	switch px.wire {
-	case cleartext:
-		front, back = "proto h2", "proto h2"
-	case secure, terminated:
-		pair, err := s.write("haproxy.pem", slices.Concat(s.certificate.CertPEM, s.certificate.KeyPEM))
-		if err != nil {
-			return nil, err
-		}
-		both := "ssl alpn h2 ciphersuites " + cipher
-		front, back = fmt.Sprintf("%s crt %q", both, pair), fmt.Sprintf("%s ca-file %q", both, s.authority.CertFile)
-		if px.wire == terminated {
-			back = "proto h2"
-		}
-	case http1:
+	bind, err := s.haproxyBind(px.address, px.front)
+	if err != nil {
+		return nil, err
 	}
-	var tuning string
+	global := fmt.Sprint("maxconn ", px.maxClients())
 	if px.reply == large {
 		// As lbd's buffers and windows grow to. HAProxy's do not grow, and its defaults suit small replies.
-		tuning = "tune.bufsize 131072\n  tune.h2.initial-window-size 262144"
+		global += "\n  tune.bufsize 131072\n  tune.h2.initial-window-size 262144"
 	}
-	return s.haproxyCommand("haproxy.cfg", tuning, "http-reuse always",
-		fmt.Sprintf("bind %s %s", px.address, front), fmt.Sprintf("server bench %s %s", px.backend, back))
+	options := "http-reuse always"
+	if px.habit == uploadsSlowly {
+		options += "\n  option http-no-delay" // or the kernel holds each piece for 200 ms, in wait for more
+	}
+	return s.haproxyCommand("haproxy.cfg", global, options, bind,
+		fmt.Sprintf("server bench %s %s", px.backend, haproxyOptions(px.back, fmt.Sprintf("ca-file %q", s.authority.CertFile))))
 }
 
-func (s *site) haproxyCommand(file, tuning string, lines ...string) (args []string, err error) {
+func (s *site) haproxyBind(address netip.AddrPort, p protocol) (line string, err error) {
+	pair, err := s.write("haproxy.pem", slices.Concat(s.certificate.CertPEM, s.certificate.KeyPEM))
+	return fmt.Sprintf("bind %s %s", address, haproxyOptions(p, fmt.Sprintf("crt %q", pair))), err
+}
+
+// haproxyOptions are those of a bind or server line. forTLS is added to them under TLS.
+func haproxyOptions(p protocol, forTLS string) string {
+	switch {
+	case p.tls:
+		return fmt.Sprintf("ssl alpn %s ciphersuites %s %s", p.id(), cipher, forTLS)
+	case p.http2:
+		return "proto h2"
+	}
+	return ""
+}
+
+func (s *site) haproxyCommand(file, global string, lines ...string) (args []string, err error) {
 	path, err := s.write(file, fmt.Appendf(nil, `global
   nbthread 1
-  maxconn 1200
   %s
 listen bench
   mode http
@@ -51,19 +59,22 @@ listen bench
   timeout client 10m
   timeout server 10m
   %s
-`, tuning, strings.Join(lines, "\n  ")))
+`, global, strings.Join(lines, "\n  ")))
 	return []string{"haproxy", "-db", "-f", path}, err
 }
 
 // backendURL is as Traefik and Caddy write it.
 func (px *proxy) backendURL() string {
-	return map[wire]string{cleartext: "h2c", secure: "https", http1: "http"}[px.wire] + "://" + px.backend.String()
+	if px.back == h2c {
+		return "h2c://" + px.backend.String()
+	}
+	return px.back.scheme() + "://" + px.backend.String()
 }
 
 // Traefik's API, dashboard and ACME are off unless they are configured.
 func (s *site) configureTraefik(px *proxy) (args []string, err error) {
 	var routerTLS string
-	if px.wire == secure {
+	if px.front.tls {
 		routerTLS = ", tls: {}"
 	}
 	path, err := s.write("routes.yaml", fmt.Appendf(nil, `http:
@@ -84,9 +95,11 @@ providers: {file: {filename: %q, watch: false}}
 }
 
 func (s *site) configureCaddy(px *proxy) (args []string, err error) {
-	scheme, front, back := "http", "", ""
-	if px.wire == secure {
-		scheme, front = "https", fmt.Sprintf("tls %q %q", s.certificate.CertFile, s.certificate.KeyFile)
+	var front, back string
+	if px.front.tls {
+		front = fmt.Sprintf("tls %q %q", s.certificate.CertFile, s.certificate.KeyFile)
+	}
+	if px.back.tls {
 		back = fmt.Sprintf("tls_trust_pool file %q", s.authority.CertFile)
 	}
 	path, err := s.write("Caddyfile", fmt.Appendf(nil, `{
@@ -110,16 +123,17 @@ func (s *site) configureCaddy(px *proxy) (args []string, err error) {
 		}
 	}
 }
-`, px.address.Addr(), scheme, px.address, front, px.backendURL(), minRequests, back))
+`, px.address.Addr(), px.front.scheme(), px.address, front, px.backendURL(), minRequests, back))
 	return []string{"caddy", "run", "--config", path}, err
 }
 
 func (s *site) configureReverseProxy(px *proxy) (args []string, err error) {
-	return self(reverseProxyRole, px.address.String(), px.backendURL(), s.authority.CertFile, s.certificate.CertFile, s.certificate.KeyFile), nil
+	return self(reverseProxyRole, px.front.scheme(), px.address.String(), px.backendURL(),
+		s.authority.CertFile, s.certificate.CertFile, s.certificate.KeyFile), nil
 }
 
 // runReverseProxy makes this program a proxy on httputil.ReverseProxy.
-func runReverseProxy(address, backend, caFile, certFile, keyFile string) error {
+func runReverseProxy(scheme, address, backend, caFile, certFile, keyFile string) error {
 	target, err := url.Parse(backend)
 	if err != nil {
 		return err
@@ -132,7 +146,7 @@ func runReverseProxy(address, backend, caFile, certFile, keyFile string) error {
 	roots.AppendCertsFromPEM(authority)
 
 	var protocols http.Protocols
-	protocols.SetHTTP1(target.Scheme == "http")
+	protocols.SetHTTP1(target.Scheme != "h2c")
 	protocols.SetHTTP2(target.Scheme == "https")
 	if target.Scheme == "h2c" {
 		protocols.SetUnencryptedHTTP2(true)
@@ -142,8 +156,11 @@ func runReverseProxy(address, backend, caFile, certFile, keyFile string) error {
 	handler.Transport = &http.Transport{
 		Protocols: &protocols, DisableCompression: true, MaxIdleConnsPerHost: minRequests, TLSClientConfig: &tls.Config{RootCAs: roots},
 	}
-	server := &http.Server{Addr: address, Handler: handler, Protocols: &protocols}
-	if target.Scheme == "https" {
+	server := &http.Server{Addr: address, Handler: handler, Protocols: &http.Protocols{}}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	if scheme == "https" {
 		return server.ListenAndServeTLS(certFile, keyFile)
 	}
 	return server.ListenAndServe()

@@ -24,8 +24,8 @@ func self(r role, args ...string) []string {
 func playRoleIfAsked() {
 	var err error
 	switch a := os.Args[1:]; {
-	case len(a) == 6 && role(a[0]) == reverseProxyRole:
-		err = runReverseProxy(a[1], a[2], a[3], a[4], a[5])
+	case len(a) == 7 && role(a[0]) == reverseProxyRole:
+		err = runReverseProxy(a[1], a[2], a[3], a[4], a[5], a[6])
 	case len(a) == 4 && role(a[0]) == pacerRole:
 		err = runPacer(a[1], a[2], a[3])
 	case len(a) == 2 && role(a[0]) == handshakerRole:

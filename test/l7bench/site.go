@@ -29,6 +29,8 @@ type site struct {
 	// The proxies and the backend share one certificate.
 	authority   *controlplane.Authority
 	certificate *controlplane.Certificate
+	// profiler is nil unless -perf is given.
+	profiler *lab.Process
 }
 
 func newSite(p plan) (s *site, err error) {
@@ -50,7 +52,10 @@ func newSite(p plan) (s *site, err error) {
 	return s, nil
 }
 
-func (s *site) close() error { return errors.Join(s.lab.Close(), os.RemoveAll(s.dir)) }
+func (s *site) close() error {
+	s.stopPerf()
+	return errors.Join(s.lab.Close(), os.RemoveAll(s.dir))
+}
 
 func (s *site) write(name string, content []byte) (path string, err error) {
 	path = filepath.Join(s.dir, name)

@@ -1,15 +1,9 @@
 package main
 
-import "github.com/lbd/lbd/test/internal/gauge"
+import (
+	"slices"
 
-// wire is what is spoken on the two sides of a proxy.
-type wire int
-
-const (
-	cleartext wire = iota // HTTP/2 with prior knowledge
-	secure                // HTTP/2 in TLS 1.3
-	http1
-	terminated // as secure towards the client, and as cleartext towards the backend
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // reply is a file that the backend serves.
@@ -25,14 +19,26 @@ var (
 
 // work is a row of the report.
 type work struct {
-	name  string
-	wire  wire
+	name string
+	wire
 	load  gauge.Load
 	reply reply
-	// goal is the most that lbd may take, as a multiple of what HAProxy takes; 0 for none.
+	habit habit
+	// goal is the most that lbd may take, as a multiple of what the faster of HAProxy and nginx takes; 0 for none.
 	goal   float64
 	metric metric
 }
+
+// habit is what a work's clients do.
+type habit int
+
+const (
+	keepsAlive habit = iota
+	// reconnects gives each request a connection to itself.
+	reconnects
+	upgrades
+	uploadsSlowly
+)
 
 // metric is what a work's samples are of.
 type metric int
@@ -51,33 +57,55 @@ var (
 	single      = gauge.Load{Connections: 1, Streams: 1}
 
 	works = []work{
-		{name: "HTTP/2, 16 × 16", wire: cleartext, load: multiplexed, reply: small, goal: 1},
-		{name: "HTTP/2, 16 × 16, TLS", wire: secure, load: multiplexed, reply: small, goal: 1},
-		{name: "HTTP/2, 64 × 1", wire: cleartext, load: separate, reply: small, goal: 1.5},
-		{name: "HTTP/2, 64 × 1, TLS", wire: secure, load: separate, reply: small, goal: 1.5},
-		{name: "HTTP/1.1, 64 × 1", wire: http1, load: separate, reply: small},
-		{name: "100 MiB", wire: cleartext, load: single, reply: large, goal: 1.5},
-		{name: "100 MiB, TLS", wire: secure, load: single, reply: large, goal: 1.5},
-		{name: "p99 latency", wire: cleartext, load: multiplexed, reply: small, goal: 1.2, metric: pacedLatency},
-		{name: "p99 amid handshakes", wire: terminated, load: single, reply: small, goal: 2, metric: latencyAmidHandshakes},
+		{name: "HTTP/2, 16 × 16", wire: both(h2c), load: multiplexed, reply: small, goal: 1},
+		{name: "HTTP/2, 16 × 16, TLS", wire: both(h2), load: multiplexed, reply: small, goal: 1},
+		{name: "HTTP/2, 64 × 1", wire: both(h2c), load: separate, reply: small, goal: 1.5},
+		{name: "HTTP/2, 64 × 1, TLS", wire: both(h2), load: separate, reply: small, goal: 1.5},
+		{name: "100 MiB", wire: both(h2c), load: single, reply: large, goal: 1.5},
+		{name: "100 MiB, TLS", wire: both(h2), load: single, reply: large, goal: 1.5},
+		{name: "HTTP/1.1, 64 × 1", wire: both(http1), load: separate, reply: small, goal: 1},
+		{name: "HTTP/1.1, 64 × 1, TLS", wire: both(http1TLS), load: separate, reply: small, goal: 1},
+		{name: "HTTP/2 to HTTP/1.1, 64 × 1", wire: wire{front: h2c, back: http1}, load: separate, reply: small, goal: 1},
+		{name: "HTTP/2 to HTTP/1.1, 64 × 1, TLS", wire: wire{front: h2, back: http1}, load: separate, reply: small, goal: 1},
+		{name: "HTTP/1.1, new connections", wire: both(http1), load: separate, reply: small, habit: reconnects, goal: 1.2},
+		{name: "p99 latency", wire: both(h2c), load: multiplexed, reply: small, goal: 1.2, metric: pacedLatency},
+		{name: "p99 amid handshakes", wire: wire{front: h2, back: h2c}, load: single, reply: small, goal: 2, metric: latencyAmidHandshakes},
 	}
 )
 
 const (
 	// minRequests gives each stream of each load a request.
 	minRequests = 256
+	// minClients is how many connections every server allows, which is enough for the handshakers.
+	minClients = 1200
 	// maxRequests keeps the pacer within its patience.
 	maxRequests = 250_000
 	// requestsPerLarge is how many small replies take about as long as a large one.
 	requestsPerLarge = 10_000
+	// requestsPerConnection is how many small replies take about as long as one with a connection to itself.
+	requestsPerConnection = 3
 	// slowShare is how many times fewer requests a slow proxy gets.
 	slowShare = 10
 )
+
+// among returns those of the subjects that take part in the work.
+func (w work) among(subjects []subject) []subject {
+	return slices.DeleteFunc(slices.Clone(subjects), func(sub subject) bool {
+		// nginx does not share an HTTP/2 connection to a backend between requests.
+		return sub == nginx && w.back.http2 || sub.slow() && w.metric == latencyAmidHandshakes
+	})
+}
+
+// maxClients is how many connections a proxy is to allow.
+func (w work) maxClients() int { return max(minClients, w.load.Connections+100) }
 
 // requests is the size of a sample that takes about as long as so many small replies from a fast proxy.
 func (w work) requests(sub subject, usual int) int {
 	if sub.slow() {
 		usual /= slowShare
+	}
+	if w.habit == reconnects {
+		usual /= requestsPerConnection
 	}
 	if w.reply == large {
 		return max(usual/requestsPerLarge, 1)
