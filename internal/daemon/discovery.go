@@ -132,7 +132,7 @@ func (c *controller) admit(admitted map[*group][]kube.Endpoint, newcomers []newc
 		g.enlist(endpoints)
 		g.decide(nil, c.traffic, now)
 	}
-	err := c.tiers.path.Apply(c.forL4(c.tiers.proxy.Serve))
+	err := c.tiers.path.Apply(c.forL4(c.tiers.proxy.Start))
 	if err == nil {
 		maps.Copy(admitted, tried)
 		return

@@ -27,7 +27,7 @@ func resumes(t *testing.T, n *node, service string, client *tls.Config) (bool, e
 	defer listener.Close()
 	go func() {
 		if conn, err := listener.Accept(); err == nil {
-			n.tiers.proxy.Serve(service, conn)
+			n.tiers.proxy.Start(service, conn, func() {})
 		}
 	}()
 	conn, err := tls.Dial("tcp", listener.Addr().String(), client)

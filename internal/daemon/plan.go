@@ -64,8 +64,8 @@ func (p plan) snapshot(name string) pool.Snapshot {
 	return pool.Snapshot{}
 }
 
-// forL4 returns the data path's part. serve gets the flows that l7.select picks.
-func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
+// forL4 returns the data path's part. start gets the flows that l7.select picks.
+func (p plan) forL4(start func(service string, conn net.Conn, done func())) []l4.Service {
 	var services []l4.Service
 	for _, s := range p.config.Services {
 		service := l4.Service{
@@ -81,7 +81,7 @@ func (p plan) forL4(serve func(service string, conn net.Conn)) []l4.Service {
 		if s.L7 != nil {
 			service.Divert = &l4.Divert{
 				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent, Passthrough: s.L7.Fallback == config.FallbackPassthrough,
-				Serve: func(conn net.Conn) { serve(s.Name, conn) },
+				Start: func(conn net.Conn, done func()) { start(s.Name, conn, done) },
 			}
 		}
 		services = append(services, service)

@@ -31,7 +31,7 @@ type dataPath interface {
 // httpProxy is the part of [l7.Proxy] that a controller drives.
 type httpProxy interface {
 	Apply(l7.Config) error
-	Serve(service string, conn net.Conn)
+	Start(service string, conn net.Conn, done func())
 	Stats() l7.Stats
 	Loads(pools ...string) []l7.BackendStats
 	Memory() l7.MemoryStats
@@ -59,9 +59,9 @@ func (t tiers) replace(p plan) error {
 	// A new service's first connections wait until the proxy knows it.
 	known := make(chan struct{})
 	defer close(known)
-	err := t.path.Apply(p.forL4(func(service string, conn net.Conn) {
+	err := t.path.Apply(p.forL4(func(service string, conn net.Conn, done func()) {
 		<-known
-		t.proxy.Serve(service, conn)
+		t.proxy.Start(service, conn, done)
 	}))
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (t tiers) update(p plan, n news) error {
 		updating.Go(func() { forL7 = t.updateL7(p) })
 	}
 	if n.l4 {
-		forL4 = t.path.Apply(p.forL4(t.proxy.Serve))
+		forL4 = t.path.Apply(p.forL4(t.proxy.Start))
 	}
 	updating.Wait()
 	return errors.Join(forL7, forL4)

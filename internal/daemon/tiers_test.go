@@ -194,7 +194,7 @@ type eagerPath struct {
 }
 
 func (p *eagerPath) Apply(services []l4.Service) error {
-	go services[0].Divert.Serve(p.conn)
+	go services[0].Divert.Start(p.conn, func() {})
 	synctest.Wait()
 	return nil
 }

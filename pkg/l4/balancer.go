@@ -163,7 +163,7 @@ func (b *Balancer) AwaitProxied(ctx context.Context) error {
 }
 
 // Shutdown stops accepting connections to proxy or divert, and waits until the proxied
-// ones have ended and each [Divert.Serve] has returned. If ctx ends first, it resets
+// ones have ended and each diverted one is done. If ctx ends first, it resets
 // the proxied ones, and returns ctx's error if there were any. Apply and Stats go on working.
 //
 // Call [Balancer.Close] last, since that may remove the addresses on which the owner of

@@ -30,6 +30,18 @@ type Divert struct {
 	// the connection: the Balancer neither counts, resets nor closes it. Only
 	// [Balancer.Shutdown] waits for Serve to return.
 	Serve func(net.Conn)
+	// Start, unless nil, takes the place of Serve, for a caller that keeps no goroutine for each
+	// connection. It may return at once, and must call done once, when Serve would have returned.
+	Start func(conn net.Conn, done func())
+}
+
+func (d *Divert) start(conn net.Conn, done func()) {
+	if d.Start != nil {
+		d.Start(conn, done)
+		return
+	}
+	defer done()
+	d.Serve(conn)
 }
 
 // clone returns a copy that shares nothing with d.
@@ -52,7 +64,7 @@ func (d *Divert) check(protocol Protocol, hook Hook) error {
 		return fmt.Errorf("cannot divert %d percent; give 0 to 100", d.Percent)
 	case len(d.Sources) > limit.DivertSources:
 		return fmt.Errorf("%d sources to divert; at most %d fit", len(d.Sources), limit.DivertSources)
-	case d.Serve == nil:
+	case d.Serve == nil && d.Start == nil:
 		return errors.New("nothing would serve the diverted connections; set Divert.Serve")
 	case d.Passthrough && hook == HookUserspace:
 		return errors.New("passthrough needs the kernel, which outlives this process; use another hook than userspace")

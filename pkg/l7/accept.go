@@ -17,93 +17,112 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// prefaceLine is the part of HTTP/2's preface that no HTTP/1.1 request begins with.
-const prefaceLine = "PRI * HTTP/2.0"
-
 // Serve handles a client's connection as the named service, and returns once it
 // has closed it. It does so at once if there is no such service.
 func (p *Proxy) Serve(name string, conn net.Conn) {
-	turn, open := p.door.enter()
-	defer p.door.leave()
-	defer conn.Close()
-	w := p.workers[turn%uint64(len(p.workers))]
-	var c *client
-	var greeted *service
-	w.Do(func() {
-		if s := w.plan.services[name]; s != nil && open && !w.closed {
-			c, greeted = newClient(w, s, conn), s
-		}
-	})
-	if c == nil {
-		return
-	}
-	defer w.Do(c.leave)
-
-	s := socket.New(conn)
-	multiplexed, err := c.greet(p.ctx, s, greeted)
-	if err != nil {
-		if isCertificateError(err) {
-			w.Do(func() { p.journal.refused(c, err) })
-		} else {
-			p.journal.greetingFailed(name, conn.RemoteAddr(), err)
-		}
-		return
-	}
-	var codec stream.Downstream
-	w.Do(func() {
-		limits := stream.Limits{HeaderBytes: c.service.Limits.HeaderBytes, Streams: c.service.Limits.Streams, Account: c.account}
-		if multiplexed {
-			codec = h2.NewServer(w.Loop, s, c, limits)
-		} else {
-			codec = h1.NewServer(w.Loop, s, c, limits, p.journal.netHTTP)
-		}
-		c.speak(codec)
-	})
-	codec.Serve()
+	closed := make(chan struct{})
+	p.Start(name, conn, func() { close(closed) })
+	<-closed
 }
 
-// greet shakes hands if there is TLS, and reports whether the client speaks HTTP/2. It runs without the lock.
-func (c *client) greet(ctx context.Context, s *socket.Conn, as *service) (multiplexed bool, err error) {
-	deadline := time.Now().Add(stream.GreetingTimeout)
-	_ = s.SetDeadline(deadline)
-	defer func() { _ = s.SetDeadline(time.Time{}) }()
-	if as.handshake == nil {
-		return sniff(s)
+// Start is [Proxy.Serve] without the wait, so that an open connection needs no goroutine. It calls
+// done once it has closed the connection. done must neither block nor call the Proxy.
+//
+// A [*net.TCPConn] costs the least. The Proxy moves its socket to a descriptor of its own, so
+// conn's methods have no effect afterwards.
+func (p *Proxy) Start(name string, conn net.Conn, done func()) {
+	turn, open := p.door.enter()
+	leave := func() {
+		done()
+		p.door.leave()
 	}
+	w := p.workers[turn%uint64(len(p.workers))]
+	w.Lock()
+	defer w.Unlock()
+	s := w.plan.services[name]
+	if s == nil || !open || w.closed {
+		_ = conn.Close()
+		leave()
+		return
+	}
+	c := newClient(w, s, conn, leave)
+	if s.handshake == nil {
+		c.attach(conn, nil)
+		return
+	}
+	c.greeting = conn
+	w.Go(func() { c.greet(p.ctx, conn, s) })
+}
 
+// greet takes a client through its TLS handshake. It runs without the lock.
+func (c *client) greet(ctx context.Context, conn net.Conn, as *service) {
+	secure, err := c.shakeHands(ctx, conn, as)
+	w := c.worker
+	w.Lock()
+	defer w.Unlock()
+	switch {
+	case err == nil:
+		c.attach(conn, secure)
+		return
+	case isCertificateError(err):
+		w.journal.refused(c, err)
+	default:
+		w.journal.greetingFailed(c, err)
+	}
+	_ = conn.Close()
+	c.leave()
+}
+
+func (c *client) shakeHands(ctx context.Context, conn net.Conn, as *service) (*socket.TLS, error) {
+	deadline := time.Now().Add(stream.GreetingTimeout)
+	_ = conn.SetDeadline(deadline)
+	defer func() { _ = conn.SetDeadline(time.Time{}) }()
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	handshakes := c.worker.handshakes
-	secure, err := handshakes.Accept(ctx, s, as.handshake, c.account.NewMeter(handshakeCost).Count)
+	secure, err := handshakes.Accept(ctx, conn, as.handshake, c.account.NewMeter(handshakeCost).Count)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
-	state := secure.ConnectionState()
+	state := secure.State()
 	if c.caller = identity.New(state.PeerCertificates); as.identifies && len(state.PeerCertificates) > 0 {
 		// Here, where it holds up no open connection.
 		err = handshakes.Run(ctx, func() { c.caller.Judge(as.clientCAs(), time.Now()) })
 	}
-	return state.NegotiatedProtocol == http2.NextProtoTLS, err
+	return secure, err
+}
+
+// attach puts the connection on the worker's loop. secure is nil in cleartext.
+func (c *client) attach(conn net.Conn, secure *socket.TLS) {
+	s, err := c.worker.poller.Accept(conn, secure, c.account, c.leave)
+	if err != nil {
+		c.worker.journal.greetingFailed(c, err)
+		c.leave()
+		return
+	}
+	c.greeting, c.socket = nil, s
+	if secure == nil {
+		c.sniff()
+		return
+	}
+	c.account.AddFixed(tlsCost)
+	c.startCodec(secure.State().NegotiatedProtocol == http2.NextProtoTLS)
+}
+
+func (c *client) startCodec(multiplexed bool) {
+	limits := stream.Limits{HeaderBytes: c.service.Limits.HeaderBytes, Streams: c.service.Limits.Streams, Account: c.account}
+	if multiplexed {
+		c.account.AddFixed(http2Cost)
+		c.speak(h2.NewServer(c.worker.Loop, c.socket, c, limits))
+	} else {
+		c.speak(h1.NewServer(c.worker.Loop, c.socket, c, limits))
+	}
 }
 
 // isCertificateError tells a refused client certificate from the failed handshakes that any port sees.
 func isCertificateError(err error) bool {
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	return unverified || strings.Contains(err.Error(), "client didn't provide a certificate") // crypto/tls has no type for that
-}
-
-// sniff reads no more than it takes to tell the protocols apart.
-func sniff(s *socket.Conn) (multiplexed bool, err error) {
-	seen := make([]byte, 0, len(prefaceLine))
-	for len(seen) < cap(seen) && strings.HasPrefix(prefaceLine, string(seen)) {
-		n, err := s.Read(seen[len(seen):cap(seen)])
-		if err != nil {
-			return false, err
-		}
-		seen = seen[:len(seen)+n]
-	}
-	s.Unread = seen
-	return string(seen) == prefaceLine, nil
 }
 
 func withALPN(config *tls.Config) *tls.Config {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lbd/lbd/pkg/l7/internal/identity"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
 )
@@ -15,14 +16,22 @@ import (
 // their response, or has sent so many bytes in a head.
 const maxSharedCancels, maxSharedHead = 20, 16 << 10
 
-// client is a connection that [Proxy.Serve] was given.
+// client is a connection that [Proxy.Start] was given.
 type client struct {
 	worker  *worker
 	service *service
-	conn    net.Conn
-	origin  origin
-	caller  identity.Caller
-	account *loop.Account
+	// remote and local are the connection's two ends.
+	remote, local net.Addr
+	origin        origin
+	caller        identity.Caller
+	account       *loop.Account
+	// greeting is the connection during a TLS handshake, and socket from then on.
+	greeting net.Conn
+	socket   *socket.Conn
+	// sniffer is set while a cleartext connection has no codec.
+	sniffer *sniffer
+	// done is called when it has left.
+	done func()
 	// codec is nil until the client has shown which protocol it speaks.
 	codec stream.Downstream
 	life  life
@@ -35,13 +44,17 @@ type client struct {
 	// private is nil while it shares the worker's links.
 	private links
 	cancels int
+	// reused means that its latest request is not its first.
+	reused bool
 	// connectionAuth means that it has used an authentication scheme that signs in a connection.
 	connectionAuth bool
 }
 
-func newClient(w *worker, s *service, conn net.Conn) *client {
-	c := &client{worker: w, service: s, conn: conn, origin: originOf(conn, s), uses: map[*backend]int{}, pins: map[string]*target{}}
+func newClient(w *worker, s *service, conn net.Conn, done func()) *client {
+	c := &client{worker: w, service: s, remote: conn.RemoteAddr(), local: conn.LocalAddr(), origin: originOf(conn, s), done: done}
+	c.uses = map[*backend]int{}
 	c.account, w.clients[c] = w.NewAccount(c.shed), struct{}{}
+	c.account.AddFixed(connectionCost)
 	c.beginLife()
 	if w.stopping {
 		c.awaitFirstRequest()
@@ -53,7 +66,8 @@ func newClient(w *worker, s *service, conn net.Conn) *client {
 // Begin implements [stream.Handler].
 func (c *client) Begin(down stream.Peer) stream.Peer {
 	c.open++
-	c.life.begun = true
+	c.account.AddFixed(streamCost)
+	c.reused, c.life.begun = c.life.begun, true
 	c.stopAwaiting()
 	c.drawGoAway()
 	return &exchange{client: c, down: down, began: c.worker.Now()}
@@ -69,6 +83,7 @@ func (c *client) Refused(status int, cause error) {
 
 // end is the counterpart of Begin.
 func (c *client) end() {
+	c.account.AddFixed(-streamCost)
 	if c.open--; c.open == 0 {
 		c.life.idleSince = c.worker.Now()
 	}
@@ -85,6 +100,9 @@ func (c *client) choose(name string, p *pool, by measure, tried []*backend) *tar
 	pinned := c.pins[name]
 	if pinned == nil {
 		pinned = p.pick(pinnedClients, tried)
+		if c.pins == nil {
+			c.pins = map[string]*target{}
+		}
 		c.pins[name] = pinned
 		c.countPin(pinned, +1)
 	}
@@ -125,9 +143,9 @@ func (c *client) countUse(b *backend, change int) {
 
 func (c *client) link(l lane) *upstream.Link {
 	if c.connectionAuth || c.private != nil && l.multiplexed() {
-		return c.private.get(l, c.worker.Loop)
+		return c.private.get(l, c.worker.poller)
 	}
-	return c.worker.links.get(l, c.worker.Loop)
+	return c.worker.links.get(l, c.worker.poller)
 }
 
 // isolate gives the client connections of its own, so that a backend which
@@ -182,14 +200,19 @@ func (c *client) follow(p *plan) {
 
 // close resets the client's requests.
 func (c *client) close() {
-	if c.codec != nil {
+	switch {
+	case c.codec != nil:
 		c.codec.Close()
+	case c.socket != nil:
+		c.socket.Sever()
+	default:
+		_ = c.greeting.Close()
 	}
-	_ = c.conn.Close()
 }
 
 // leave follows the end of the connection, and of all its exchanges.
 func (c *client) leave() {
+	c.stopSniffing()
 	c.life.timer.Stop()
 	c.life.awaited.Stop()
 	c.private.keepOnly(nil)
@@ -198,4 +221,5 @@ func (c *client) leave() {
 	}
 	c.account.Close()
 	delete(c.worker.clients, c)
+	c.done()
 }

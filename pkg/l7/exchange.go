@@ -1,6 +1,7 @@
 package l7
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -61,14 +62,14 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 		x.identify()
 	}
 	size := len(head.Target) + head.Fields.Size()
-	if x.hold(requestCost+len(head.Method)+len(head.Authority)+size, head.Fields); size > maxSharedHead {
+	if x.hold(headCost+len(head.Method)+len(head.Authority)+size, head.Fields); size > maxSharedHead {
 		c.isolate()
 	}
-	if head.Fields.AuthenticateConnection() {
+	if head.SignsIn = head.Fields.AuthenticateConnection(); head.SignsIn {
 		c.bind()
 	}
 	if c.service.AccessLog {
-		x.entry = newEntry(c.conn.RemoteAddr(), head)
+		x.entry = newEntry(c.remote, head)
 	}
 
 	switch redirects := x.route.requireTLS && !secure; {
@@ -140,7 +141,7 @@ func (x *exchange) Reset(failure stream.Failure) {
 	}
 	if !x.committed() {
 		x.client.noteCancel()
-		x.commit(statusClientLeft)
+		x.commit(cmp.Or(failure.Status, statusClientLeft))
 	}
 	x.try.abandon(failure.Code)
 	x.finish(failure.Err)

@@ -3,7 +3,6 @@ package l7
 import (
 	"errors"
 	"math"
-	"net/http"
 	"strconv"
 	"time"
 
@@ -41,10 +40,4 @@ func (x *exchange) pastDeadline() bool {
 func (x *exchange) cancelsCall(failure stream.Failure) bool {
 	reset, ok := errors.AsType[http2.StreamError](failure.Err)
 	return ok && reset.Code == http2.ErrCodeCancel && isGRPC(x.head)
-}
-
-// passCancel leaves it to the client to choose between CANCELLED and DEADLINE_EXCEEDED, by its own clock.
-func (x *exchange) passCancel(failure stream.Failure) {
-	x.commit(http.StatusBadGateway)
-	x.cutShort(failure)
 }

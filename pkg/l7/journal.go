@@ -2,7 +2,6 @@ package l7
 
 import (
 	"context"
-	"log"
 	"log/slog"
 	"net"
 	"strings"
@@ -27,9 +26,7 @@ const (
 // journal logs for the workers, which must not block. When the log cannot keep up
 // it drops records, and says how many.
 type journal struct {
-	logger *slog.Logger
-	// netHTTP takes net/http's complaints about clients.
-	netHTTP  *log.Logger
+	logger   *slog.Logger
 	records  chan slog.Record
 	dropped  atomic.Uint64
 	refusals *rate.Limiter
@@ -40,7 +37,7 @@ func newJournal(logger *slog.Logger) *journal {
 	if logger == nil {
 		logger = slog.Default()
 	}
-	j := &journal{logger: logger, netHTTP: slog.NewLogLogger(logger.Handler(), slog.LevelDebug), refusals: newWarnings()}
+	j := &journal{logger: logger, refusals: newWarnings()}
 	j.records = make(chan slog.Record, journalBacklog)
 	var writer sync.WaitGroup
 	writer.Go(j.write)
@@ -73,8 +70,8 @@ func (j *journal) add(level slog.Level, message string, attrs ...slog.Attr) {
 	}
 }
 
-func (j *journal) greetingFailed(service string, client net.Addr, err error) {
-	j.add(slog.LevelDebug, "a client left before its first request", slog.String("service", service), slog.String("client", client.String()), slog.Any("error", err))
+func (j *journal) greetingFailed(c *client, err error) {
+	j.add(slog.LevelDebug, "a client left before its first request", slog.String("service", c.service.Name), slog.String("client", c.remote.String()), slog.Any("error", err))
 }
 
 func newWarnings() *rate.Limiter { return rate.NewLimiter(rate.Every(warnEvery), 1) }
@@ -83,7 +80,7 @@ func newWarnings() *rate.Limiter { return rate.NewLimiter(rate.Every(warnEvery),
 func (j *journal) refused(c *client, cause error) {
 	if c.service.AccessLog || j.refusals.Allow() {
 		j.add(slog.LevelWarn, "a client was refused",
-			slog.String("service", c.service.Name), slog.String("client", c.conn.RemoteAddr().String()), slog.String("error", clip(cause.Error())))
+			slog.String("service", c.service.Name), slog.String("client", c.remote.String()), slog.String("error", clip(cause.Error())))
 	}
 }
 

@@ -110,8 +110,7 @@ func TestHeaderLimits(t *testing.T) {
 	for _, lines := range []string{"Long: " + strings.Repeat("x", 20<<10) + "\r\n", strings.Repeat("A:\r\n", 300)} {
 		equal(t, "HTTP/1.1", readHead(t, r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\n"+lines+"\r\n"))[:12], "HTTP/1.1 431")
 	}
-	// net/http answers the long line by itself.
-	equal(t, "refusals counted", r.Stats().Requests[0].Responses[0], l7.ResponseStats{Code: 431, Count: 4})
+	equal(t, "refusals counted", r.Stats().Requests[0].Responses[0], l7.ResponseStats{Code: 431, Count: 5})
 }
 
 func TestAHeadTooLargeForTheBackendIsNotSent(t *testing.T) {

@@ -8,10 +8,14 @@ import (
 )
 
 const (
-	// requestCost is what an exchange and its streams take, beside the head.
-	requestCost = 1 << 10
+	// What each connection takes however little it is sent, and what TLS and HTTP/2 add to that.
+	connectionCost, tlsCost, http2Cost = 2 << 10, 10 << 10, 12 << 10
+	// streamCost is the same for an exchange with its two streams.
+	streamCost = 3 << 9
+	// headCost is what a request's head takes beside its text and its fields.
+	headCost = 1 << 10
 	// fieldCost is what a field takes beyond the size that HTTP/2 gives it, in a slice with room to spare.
-	fieldCost = 24
+	fieldCost = 48
 )
 
 var errShed = errors.New("the memory for clients is used up, and this client held the most")

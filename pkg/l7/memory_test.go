@@ -100,8 +100,31 @@ func TestUnfinishedHTTP1HeadsAreBounded(t *testing.T) {
 	for name, lines := range map[string]string{"one long line": "Long: " + strings.Repeat("x", 1_000_000), "short lines": shortLines.String()} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, h1, namedPool(t, "p", 1), withEcho(t))
-			for range 50 {
+			for range limit.DefaultClientMemory/len(lines) + 10 {
 				r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\n" + lines)
+			}
+			r.expectShedding(t)
+		})
+	}
+}
+
+func TestSmallUnfinishedHeadsAreBoundedToo(t *testing.T) {
+	const size = 40 << 10
+	for front, begin := range map[wire]func(*rig){
+		h1: func(r *rig) { r.dialRaw("GET / HTTP/1.1\r\nLong: " + strings.Repeat("x", size)) },
+		h2: func(r *rig) {
+			client := r.dial()
+			_ = client.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: make([]byte, size/3)})
+			for range 2 {
+				_ = client.WriteContinuation(1, false, make([]byte, size/3)) // It may have been shed.
+			}
+		},
+	} {
+		t.Run(front.String(), func(t *testing.T) {
+			r := start(t, front, namedPool(t, "p", 1), withEcho(t))
+			defer r.UseUp(limit.DefaultClientMemory - 2<<20)()
+			for range 100 {
+				begin(r)
 			}
 			r.expectShedding(t)
 		})

@@ -156,6 +156,7 @@ func (p *Proxy) Close() {
 	}
 	p.door.shutWhenEmpty()
 	for _, w := range p.workers {
+		w.poller.Close()
 		w.Wait()
 	}
 	p.journal.close()

@@ -3,6 +3,7 @@ package l7
 import (
 	"errors"
 	"math/rand/v2"
+	"net/http"
 
 	"golang.org/x/net/http2"
 
@@ -58,7 +59,7 @@ func (x *exchange) launch(over passage) {
 		c.link(lane).Send(x.try)
 		return
 	}
-	link := lane.open(w.Loop)
+	link := lane.open(w.poller)
 	link.Send(x.try)
 	link.Retire()
 }
@@ -78,8 +79,8 @@ func (x *exchange) recover(failure stream.Failure) {
 		x.reply(tooSlow, failure.Err)
 		return
 	}
-	x.mayHaveRun = x.mayHaveRun || failure.Fate == stream.MayHaveRun
-	if routine := x.try.up != nil && failure.Fate == stream.Unsent; !routine {
+	x.mayHaveRun = x.mayHaveRun || failure.Fate.MayHaveRun()
+	if routine := x.try.up != nil && failure.Fate == stream.Unsent || failure.Fate == stream.Stale && policy.Idempotent(x.head.Method); !routine {
 		x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
 	}
 	timedOut := errors.Is(failure.Err, errTryTimeout)
@@ -90,13 +91,21 @@ func (x *exchange) recover(failure stream.Failure) {
 	switch {
 	case timedOut:
 		x.reply(tooSlow, failure.Err)
-	case x.cancelsCall(failure):
-		x.passCancel(failure)
-	case failure.Fate == stream.MayHaveRun:
+	case x.cancelsCall(failure), x.seemsStale(failure):
+		// The client knows best what that means: a gRPC client by its own clock, and the other by its request.
+		x.commit(http.StatusBadGateway)
+		x.cutShort(failure)
+	case failure.Fate.MayHaveRun():
 		x.reply(noAnswer, failure.Err)
 	default:
 		x.reply(notTaken, failure.Err)
 	}
+}
+
+// seemsStale reports whether closing the client's connection with no answer would show it what happened:
+// a connection that had served before closed under its request. HTTP/1.1 clients have rules for that.
+func (x *exchange) seemsStale(failure stream.Failure) bool {
+	return failure.Fate == stream.Stale && !x.head.Framed && x.client.reused
 }
 
 // turnDown reports whether a response is to be retried, and then sees to that.

@@ -41,7 +41,7 @@ func (p *Proxy) Clients() []ClientStats {
 
 func (c *client) stats() ClientStats {
 	stats := ClientStats{
-		Service: c.service.Name, Address: addressOf(c.conn.RemoteAddr()), Local: addressOf(c.conn.LocalAddr()),
+		Service: c.service.Name, Address: addressOf(c.remote), Local: addressOf(c.local),
 		Since: c.life.born, Requests: c.open,
 	}
 	for b := range c.uses {
@@ -52,6 +52,11 @@ func (c *client) stats() ClientStats {
 }
 
 func addressOf(end net.Addr) netip.AddrPort {
-	address, _ := netip.ParseAddrPort(end.String())
+	var address netip.AddrPort
+	if tcp, ok := end.(*net.TCPAddr); ok {
+		address = tcp.AddrPort()
+	} else {
+		address, _ = netip.ParseAddrPort(end.String())
+	}
 	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
 }

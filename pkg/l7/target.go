@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
 	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
@@ -57,7 +57,7 @@ type lane struct {
 	bare bool
 }
 
-func (l lane) open(on *loop.Loop) *upstream.Link {
+func (l lane) open(on *socket.Poller) *upstream.Link {
 	spec := l.spec
 	if l.upgrade {
 		spec.Protocols = []upstream.Protocol{upstream.HTTP1}
@@ -75,7 +75,7 @@ func (l lane) multiplexed() bool { return !l.upgrade && l.spec.MayMultiplex() }
 // links holds the connections of a worker, or those that a client has to itself.
 type links map[lane]*upstream.Link
 
-func (ls links) get(l lane, on *loop.Loop) *upstream.Link {
+func (ls links) get(l lane, on *socket.Poller) *upstream.Link {
 	link := ls[l]
 	if link == nil {
 		link = l.open(on)

@@ -12,6 +12,7 @@ import (
 // There is one for each processor. Its loop guards it and all that it serves.
 type worker struct {
 	*loop.Loop
+	poller  *socket.Poller
 	journal *journal
 	plan    *plan
 	links   links
@@ -32,7 +33,7 @@ func newWorkers(p *plan, j *journal) []*worker {
 	for i := range workers {
 		l := loop.New(budget)
 		workers[i] = &worker{
-			Loop: l, replay: l.NewAccount(nil), handshakes: handshakes, journal: j, plan: p, links: links{}, counts: newCounts(),
+			Loop: l, poller: socket.NewPoller(l), replay: l.NewAccount(nil), handshakes: handshakes, journal: j, plan: p, links: links{}, counts: newCounts(),
 			clients: map[*client]struct{}{}, watches: map[*watched]struct{}{},
 		}
 	}

@@ -91,7 +91,8 @@ type Listener struct {
 	short    func(error)
 	sessions *sessions
 	// work is the loop that serves socket, and each connection.
-	work sync.WaitGroup
+	work     sync.WaitGroup
+	diverted *diverted
 	// graceful says that connections can outlive socket.
 	graceful bool
 	// notAccepting is set while a pause leaves new connections in the socket's queue.
@@ -106,6 +107,8 @@ type Listener struct {
 func newListener(config Config, socket listeningSocket, address netip.AddrPort, serve func(*Listener)) *Listener {
 	l := &Listener{socket: socket, address: address, picker: config.Picker, short: config.Short, sessions: newSessions(config.IdleTimeout)}
 	l.ports, l.peerTimeout = cmp.Or(config.Ports, new(Ports)), cmp.Or(config.PeerTimeout, defaultPeerTimeout)
+	l.diverted = newDiverted(&l.work)
+	context.AfterFunc(l.sessions.ctx, l.diverted.close)
 	_, l.graceful = socket.(*net.TCPListener)
 	l.left, l.leave = context.WithCancel(context.Background())
 	l.shut, l.unbar = context.WithCancel(l.left)

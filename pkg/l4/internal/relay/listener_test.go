@@ -47,7 +47,8 @@ func TestShutdownWaitsAndThenResets(t *testing.T) {
 func TestShutdownTakesWhatWaitsInTheQueue(t *testing.T) {
 	gate := make(chan struct{})
 	l := start(t, Listen, Config{Gate: gate, Picker: pickFunc(func(netip.AddrPort, []*Upstream) *Claim {
-		return Divert(func(conn net.Conn) {
+		return Divert(func(conn net.Conn, done func()) {
+			defer done()
 			defer conn.Close()
 			_, _ = io.WriteString(conn, "served")
 		})

@@ -55,7 +55,8 @@ func (l *Listener) accept(ln *net.TCPListener) {
 			l.shed.Add(1)
 			abort(client)
 		default:
-			l.work.Go(func() { l.serve(client) })
+			l.work.Add(1)
+			go l.serve(client)
 		}
 	}
 }
@@ -90,15 +91,18 @@ func (l *Listener) hasQueue() bool {
 	return err == nil && info.Unacked > 0
 }
 
+// serve ends a unit of l.work.
 func (l *Listener) serve(client *net.TCPConn) {
 	from := client.RemoteAddr().(*net.TCPAddr).AddrPort()
 	claim := l.picker.Pick(from, nil)
-	if claim == Denied {
-		abort(client)
+	if claim != nil && claim.divert != nil {
+		l.diverted.begin()
+		claim.divert(client, l.diverted.done)
 		return
 	}
-	if claim != nil && claim.serve != nil {
-		l.divert(client, claim.serve)
+	defer l.work.Done()
+	if claim == Denied {
+		abort(client)
 		return
 	}
 	s := l.sessions.begin(from)
@@ -116,18 +120,6 @@ func (l *Listener) serve(client *net.TCPConn) {
 
 func (l *Listener) newPair(s *session, client, backend *net.TCPConn) *pair {
 	return &pair{session: s, listener: l, client: peer{TCPConn: client}, backend: peer{TCPConn: backend}}
-}
-
-// divert counts serve as work until it returns or the listener closes.
-func (l *Listener) divert(client net.Conn, serve func(net.Conn)) {
-	l.work.Add(1)
-	done := sync.OnceFunc(l.work.Done)
-	stop := context.AfterFunc(l.sessions.ctx, done)
-	go func() {
-		defer done()
-		defer stop()
-		serve(client)
-	}()
 }
 
 // pair is the two connections of a TCP session.

@@ -73,17 +73,17 @@ type Claim struct {
 	refusals   uint64
 	backoff    *backoff
 	lastResort bool
-	// serve is set, and nothing else, in what Divert returns.
-	serve func(net.Conn)
+	// divert is set, and nothing else, in what Divert returns.
+	divert func(conn net.Conn, done func())
 }
 
 // Denied is the claim for a client that may not use the listener. Its TCP connection is
 // reset, and its datagram is dropped unanswered. Only a first pick may return it.
 var Denied = new(Claim)
 
-// Divert returns a claim that gives a TCP connection to serve, which runs in a
-// goroutine of its own and owns it. Only a connection's first pick may return one.
-func Divert(serve func(net.Conn)) *Claim { return &Claim{serve: serve} }
+// Divert returns a claim that gives a TCP connection to start, which runs in a goroutine of its own
+// and owns it. [Listener.Shutdown] waits for the call to done. Only a connection's first pick may return one.
+func Divert(start func(conn net.Conn, done func())) *Claim { return &Claim{divert: start} }
 
 // Acquire counts a new connection as open at once, so that a picker which calls
 // it under a lock sees every earlier pick of a burst.

@@ -1,10 +1,8 @@
 package h1
 
 import (
-	"bufio"
 	"errors"
 	"io"
-	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -14,103 +12,144 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
+const (
+	// idleMargin is how long before a backend's Keep-Alive timeout its connection is given up, if that leaves half.
+	idleMargin = time.Second
+	// firstRequestWait is how long a new connection waits for its first request. A server with a
+	// process for each connection, such as gunicorn, serves nobody else meanwhile.
+	firstRequestWait = time.Second
+)
+
 var (
 	errUnasked = errors.New("the backend sent a response to no request")
 	errRetired = errors.New("the connection was retired")
+	errSpent   = errors.New("the connection cannot carry another request")
 )
 
-// Client is the side of a connection that faces a backend. It implements
-// [stream.Upstream], and unlike http.Transport never sends a request twice.
+// Client is the side of a connection that faces a backend. It carries one request at a time, and
+// implements [stream.Upstream].
 type Client struct {
 	loop   *loop.Loop
 	socket *socket.Conn
 	owner  stream.Owner
-	// budget bounds the heads that reader takes from the socket.
-	budget io.LimitedReader
-	reader *bufio.Reader
+	// authority is the backend's, for requests that name no host.
+	authority string
 
-	// writing is held by the goroutine that writes a request, and guards writer.
-	writing sync.Mutex
-	writer  *bufio.Writer
+	scanner scanner
+	// current is nil while it is idle, which it may be until expires.
+	current *clientStream
+	expires time.Time
+	// timer looks at it again at nextLook. It is not moved for each request.
+	timer    *loop.Timer
+	nextLook time.Time
 
-	current        *request
-	idle           *loop.Timer
-	retired, ended bool
+	reused, retired, closed bool
 	// signedIn means that it has carried NTLM or Negotiate credentials. The core sends those only
 	// on connections that one client has to itself.
 	signedIn bool
 }
 
-// NewClient takes a new connection.
-func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner) *Client {
-	c := &Client{loop: l, socket: s, owner: owner, budget: io.LimitedReader{R: s}, writer: bufio.NewWriter(s)}
-	c.reader = bufio.NewReader(&c.budget)
+// NewClient takes a new connection, which becomes ready at the end of the turn.
+func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, authority string) *Client {
+	c := &Client{loop: l, socket: s, owner: owner, authority: authority}
+	s.SetReceiver(c)
+	l.Later(func() { c.rest(firstRequestWait) })
 	return c
 }
 
-// Serve implements [stream.Upstream].
-func (c *Client) Serve() {
-	_ = c.socket.SetDeadline(time.Time{})
-	c.loop.Do(c.rest)
-	for {
-		c.budget.N = stream.MaxResponseHeaderBytes
-		_, err := c.reader.Peek(1)
-		var r *request
-		c.loop.Do(func() { r = c.current })
-		switch {
-		case err != nil:
-			c.loop.Do(func() { c.lose(err) })
-			return
-		case r == nil:
-			err = errUnasked
-		default:
-			err = r.readResponse()
-		}
-		if err != nil {
-			c.loop.Do(func() { c.Close(err) })
-			return
-		}
-	}
-}
-
-// lose closes a connection on which no response has begun. A backend may close an
-// idle one just as a request leaves. Its FIN then confirms none of the request's
-// bytes, which proves that it had closed before it saw any.
-func (c *Client) lose(cause error) {
-	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: cause}
-	if r := c.current; r != nil {
-		acked, known := c.socket.Acked()
-		if !r.begun || known && acked == r.ackedBefore && errors.Is(cause, io.EOF) {
-			failure.Fate = stream.Unsent
-		}
-	}
-	c.close(failure)
-}
-
-// rest makes the connection wait for a request.
-func (c *Client) rest() {
-	c.current = nil
-	if c.retired || c.ended {
+// rest makes the connection wait so long for a request.
+func (c *Client) rest(idleTimeout time.Duration) {
+	if c.retired || c.closed {
 		c.Close(errRetired)
 		return
 	}
-	c.idle = c.loop.After(stream.UpstreamIdleTimeout, c.Retire)
+	c.socket.Charge(nil)
+	if c.expires = c.loop.Now().Add(idleTimeout); c.timer == nil || c.expires.Before(c.nextLook) {
+		c.lookAtExpiry()
+	}
 	c.owner.Ready(c)
 }
 
-// Available implements [stream.Upstream].
-func (c *Client) Available() bool { return c.current == nil && !c.ended }
+func (c *Client) lookAtExpiry() {
+	c.timer.Stop()
+	c.nextLook = c.expires
+	c.timer = c.loop.After(c.expires.Sub(c.loop.Now()), func() {
+		if c.timer = nil; c.Available() {
+			c.lookAtExpiry()
+		} else if c.current == nil {
+			c.Retire()
+		}
+	})
+}
 
-// Open implements [stream.Upstream].
-func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Peer, error) {
-	c.idle.Stop()
-	c.signedIn = c.signedIn || head.Fields.AuthenticateConnection()
-	r := &request{client: c, head: head, bodiless: end || head.Upgrade != ""}
-	r.init(c.loop, c.socket, head.Account)
-	r.peer, r.ended = peer, end
-	c.current = r
-	c.loop.Go(r.write)
-	return r, nil
+// idleTimeout is how long the connection may rest after a response.
+func idleTimeout(h *hop) time.Duration {
+	if !h.hasIdleTimeout {
+		return stream.UpstreamIdleTimeout
+	}
+	return min(max(h.idleTimeout-idleMargin, h.idleTimeout/2), stream.UpstreamIdleTimeout)
+}
+
+// Available implements [stream.Upstream].
+func (c *Client) Available() bool {
+	return c.current == nil && !c.closed && c.loop.Now().Before(c.expires)
+}
+
+// Receive implements [socket.Receiver].
+func (c *Client) Receive(p []byte) (used int) {
+	r := c.current
+	for n := -1; n != 0 && used < len(p) && !c.closed; used += n {
+		var err error
+		if r == nil || r.answered {
+			err = errUnasked
+		} else {
+			n, err = r.receive(p[used:])
+		}
+		if err != nil {
+			c.Close(err)
+		}
+	}
+	if r != nil {
+		r.throttle()
+	}
+	return used
+}
+
+// Flushed implements [socket.Receiver].
+func (c *Client) Flushed() {
+	if r := c.current; r != nil {
+		r.flushed()
+		r.settle()
+	}
+}
+
+// Ended implements [socket.Receiver].
+func (c *Client) Ended(err error) {
+	r, orderly := c.current, errors.Is(err, io.EOF)
+	switch {
+	case r == nil || r.answered && !r.tunnel:
+		c.Close(err)
+	case orderly && (r.in.state == dataUntilClose || r.tunnel):
+		r.receiveEnd()
+	case r.heard && orderly:
+		c.Close(io.ErrUnexpectedEOF)
+	case r.heard:
+		c.Close(err)
+	default:
+		c.close(stream.Failure{Fate: c.fateOfUnanswered(orderly), Code: http2.ErrCodeInternal, Err: err})
+	}
+}
+
+// fateOfUnanswered is for a request whose connection has closed. A backend may close an idle one just as
+// a request leaves. If its FIN confirms none of the request's bytes, it had closed before it saw any.
+func (c *Client) fateOfUnanswered(orderly bool) stream.Fate {
+	switch start := c.current.start; {
+	case c.socket.Unsent(start) || orderly && c.socket.Unacknowledged(start):
+		return stream.Unsent
+	case c.reused:
+		return stream.Stale
+	}
+	return stream.MayHaveRun
 }
 
 // Retire implements [stream.Upstream].
@@ -121,19 +160,26 @@ func (c *Client) Retire() {
 }
 
 // Close implements [stream.Upstream].
-func (c *Client) Close(cause error) {
-	c.close(stream.Failure{Code: http2.ErrCodeInternal, Err: cause})
-}
+func (c *Client) Close(cause error) { c.close(stream.Failure{Code: http2.ErrCodeInternal, Err: cause}) }
 
 func (c *Client) close(failure stream.Failure) {
-	if c.ended {
+	if c.closed {
 		return
 	}
-	c.ended = true
-	c.idle.Stop()
+	r := c.current
 	c.socket.Sever()
-	c.owner.Closed(c, failure.Err)
-	if c.current != nil {
-		c.current.Fail(failure)
+	if c.abandon(failure.Err); r != nil {
+		r.detach().Reset(failure)
 	}
+}
+
+// abandon gives the connection up, and leaves its socket and its stream's peer to the caller.
+func (c *Client) abandon(cause error) {
+	if r := c.current; r != nil {
+		r.over = true
+		r.early.Clear()
+	}
+	c.closed, c.current = true, nil
+	c.timer.Stop()
+	c.owner.Closed(c, cause)
 }

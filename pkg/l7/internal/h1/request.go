@@ -1,223 +1,132 @@
 package h1
 
 import (
-	"bufio"
+	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
-	"math"
 	"net/http"
-	"net/http/httputil"
-
-	"golang.org/x/net/http/httpguts"
-	"golang.org/x/net/http2"
+	"strings"
 
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-var errSpent = errors.New("the connection cannot carry another request")
+var (
+	errRequestLine = malformed("the request line is not understood")
+	errVersion     = statusError{http.StatusHTTPVersionNotSupported, "the request line names no version of HTTP/1"}
+)
 
-// request is one exchange with a backend. A goroutine of its own writes it,
-// while the connection's reads the response.
+// request is the head of one, as a client sent it.
 type request struct {
-	bridge
-	client   *Client
-	head     *stream.Head
-	bodiless bool
-
-	// begun means that some of it may have left, and sent that all will without more from the peer.
-	begun, sent bool
-	ackedBefore uint64
-	switched    bool
-	// finished means that the writer has stopped.
-	finished bool
+	*stream.Head
+	hop
 }
 
-// Reset implements [stream.Peer]. HTTP/1.1 has no way to say it but to close.
-func (r *request) Reset(failure stream.Failure) {
-	r.peer = stream.Nobody
-	if r.Fail(failure); r.client.current == r {
-		r.client.Close(errReset)
+// parseRequest takes a section of so many lines, none of which it keeps.
+func parseRequest(section []byte, lines int) (r request, err error) {
+	text := string(section)
+	if err := checkLines(text, fromClient); err != nil {
+		return r, err
+	}
+	line, text := cutLine(text)
+	method, target, http10, err := parseRequestLine(line)
+	if err != nil {
+		return r, err
+	}
+	r.Head, r.http10 = &stream.Head{Method: method}, http10
+	if r.Fields, err = appendFields(make(stream.Fields, 0, lines-1+stream.SpareFields), text, fromClient); err != nil {
+		return r, err
+	}
+	if r.Fields, err = r.take(r.Fields); err != nil {
+		return r, err
+	}
+	if err := cmp.Or(r.checkFraming(), r.takeHost(), r.setTarget(target)); err != nil {
+		return r, err
+	}
+	if r.Length = r.length; !r.http10 && !r.chunked {
+		r.Upgrade = strings.Join(r.protocols, ", ")
+	}
+	return r, nil
+}
+
+// parseRequestLine allows several spaces where one belongs, as other proxies do.
+func parseRequestLine(line string) (method, target string, http10 bool, err error) {
+	method, line, _ = strings.Cut(line, " ")
+	target, line, _ = strings.Cut(strings.TrimLeft(line, " "), " ")
+	if !isToken(method) || target == "" || hasSpaceOrControl(target) {
+		return "", "", false, errRequestLine
+	}
+	switch version := strings.Trim(line, " "); {
+	case len(version) != len("HTTP/1.1") || !strings.HasPrefix(version, "HTTP/") || !isDigit(version[5]) || version[6] != '.' || !isDigit(version[7]):
+		return "", "", false, errRequestLine
+	case version[5] != '1':
+		return "", "", false, errVersion
+	default:
+		return method, target, version[7] == '0', nil
 	}
 }
 
-func (r *request) chunked() bool {
-	return !r.bodiless && (r.head.Length == stream.UnknownLength || r.head.Fields.Get("trailer") != "")
-}
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-// write leaves its errors to the reader, who may yet find a response that explains them.
-func (r *request) write() {
-	c := r.client
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	defer r.loop.Do(func() {
-		r.finished = true
-		r.changed.Broadcast()
-	})
-
-	acked, _ := c.socket.Acked()
-	var chunked, dead bool
-	r.loop.Do(func() {
-		chunked, dead = r.chunked() || !r.bodiless && len(r.trailers) > 0, r.reset
-		r.begun, r.ackedBefore, r.sent = true, acked, r.bodiless || !chunked && r.head.Length == 0
-	})
-	if dead {
-		return
+// checkRequestStart looks at a head that is not whole, from where it last left off. Whoever speaks
+// another protocol to the port would otherwise wait for an empty line that it will never send.
+func checkRequestStart(p []byte, before scanner) error {
+	if before.lines > 0 {
+		return nil
 	}
-	writeRequestHead(c.writer, r.head, cmp.Or(r.head.Authority, c.socket.RemoteAddr().String()), chunked)
-
-	switch {
-	case r.head.Upgrade != "":
-		r.writeTunnel()
-	case chunked:
-		body := httputil.NewChunkedWriter(c.writer)
-		if r.send(chunkSink{body, c.writer}) != nil {
-			return
-		}
-		r.loop.Do(func() { r.sent = true })
-		_ = body.Close()
-		writeTrailers(c.writer, r.trailers)
-	case !r.bodiless:
-		_ = r.send(&sizedSink{request: r, left: r.head.Length})
+	if lowerToken[p[0]] == 0 && string(p) != "\r" {
+		return errRequestLine
 	}
-	_ = c.writer.Flush()
-}
-
-type chunkSink struct {
-	io.Writer
-	under *bufio.Writer
-}
-
-func (s chunkSink) Flush() error { return s.under.Flush() }
-
-// sizedSink notes that a request is sent before its last byte leaves, since the
-// response may be in before the write returns.
-type sizedSink struct {
-	*request
-	left int64
-}
-
-func (s *sizedSink) Write(p []byte) (int, error) {
-	if s.left -= int64(len(p)); s.left == 0 {
-		s.loop.Do(func() { s.sent = true })
+	end := bytes.IndexByte(p[before.searched:], '\n')
+	if end < 0 {
+		return nil
 	}
-	return s.client.writer.Write(p)
-}
-
-func (s *sizedSink) Flush() error { return s.client.writer.Flush() }
-
-// writeTunnel sends nothing after the head unless the backend has switched.
-func (r *request) writeTunnel() {
-	var switched bool
-	err := r.client.writer.Flush()
-	r.loop.Do(func() {
-		for err == nil && !r.switched && !r.reset {
-			r.changed.Wait()
-		}
-		switched = r.switched
-	})
-	if switched && r.send(direct{r.socket}) == nil {
-		_ = r.socket.CloseWrite()
-	}
-}
-
-// readResponse returns an error unless the connection can be used again.
-func (r *request) readResponse() error {
-	c := r.client
-	for {
-		response, err := http.ReadResponse(c.reader, &http.Request{Method: r.head.Method}) //nolint:bodyclose // That would only read it to its end.
-		if err != nil {
-			return err
-		}
-		head := &stream.Head{Status: response.StatusCode, Fields: fieldsOf(response.Header, response.Trailer)}
-		head.Length = lengthOf(head.Fields)
-		switch {
-		case head.Status < http.StatusContinue:
-			return fmt.Errorf("status %d", head.Status)
-		case head.Interim():
-			r.loop.Do(func() { r.peer.Headers(head, false) })
-			continue
-		}
-
-		c.budget.N = math.MaxInt64
-		if head.Status == http.StatusSwitchingProtocols {
-			head.Upgrade = upgradeOf(response.Header)
-			return r.readTunnel(head)
-		}
-		return r.readBody(head, response)
-	}
-}
-
-func (r *request) readBody(head *stream.Head, response *http.Response) (err error) {
-	c := r.client
-	// A response that is all in frees the connection before the peer sees it, so
-	// the peer can turn it down at no cost.
-	if length := response.ContentLength; response.Body == http.NoBody || length >= 0 && length <= int64(c.reader.Buffered()) {
-		var body []byte
-		if response.Body != http.NoBody {
-			body, _ = c.reader.Peek(int(length))
-			_, _ = c.reader.Discard(len(body))
-		}
-		r.loop.Do(func() {
-			err = r.complete(head, response, func() {
-				if r.peer.Headers(head, len(body) == 0); len(body) > 0 {
-					r.pass(body, true)
-				}
-			})
-		})
-		return err
-	}
-
-	r.loop.Do(func() { r.peer.Headers(head, false) })
-	readErr := r.receive(response.Body, func(p []byte) {
-		err = r.complete(head, response, func() { r.passLast(p, fieldsOf(response.Trailer, nil)) })
-	})
-	return cmp.Or(readErr, err)
-}
-
-// complete lets go of the connection, and has deliver end the response. What is left
-// of the upload stops, unless the backend has accepted it and stays to read on.
-func (r *request) complete(head *stream.Head, response *http.Response, deliver func()) (err error) {
-	c := r.client
-	if !r.sent && accepts(head) && !response.Close {
-		deliver()
-		deliver = func() {}
-		for !r.finished && !r.reset {
-			r.changed.Wait()
-		}
-	}
-	// The next request on a shared connection could be another client's, in the middle of a sign-in.
-	challenged := !c.signedIn && head.Fields.AuthenticateConnection()
-	if r.sent && !response.Close && !challenged && c.reader.Buffered() == 0 && !c.ended {
-		c.rest()
-	} else {
-		c.current, err = nil, errSpent
-		c.Close(err)
-	}
-	deliver()
-
-	// A sent request's writer has taken all that it needs, and at most waits for the end.
-	r.Fail(stream.Failure{Code: http2.ErrCodeNo, Err: errSpent})
+	line, _ := cutLine(string(p[:before.searched+end+1]))
+	_, _, _, err := parseRequestLine(line)
 	return err
 }
 
-func (r *request) readTunnel(head *stream.Head) error {
-	if head.Upgrade == "" || !httpguts.HeaderValuesContainsToken([]string{r.head.Upgrade}, head.Upgrade) {
-		return fmt.Errorf("the backend switched to %q, and the client asked for %q", head.Upgrade, r.head.Upgrade)
+func (r *request) checkFraming() error {
+	switch {
+	case r.codings > 0 && r.length != stream.UnknownLength:
+		return malformed("the request has both Content-Length and Transfer-Encoding")
+	case r.codings > 0 && r.http10:
+		return malformed("HTTP/1.0 has no Transfer-Encoding")
 	}
-	r.loop.Do(func() {
-		r.switched = true
-		r.changed.Broadcast()
-		r.peer.Headers(head, false)
-	})
-	if err := r.receive(r.client.reader, func(p []byte) { r.pass(p, true) }); err != nil {
-		return err
-	}
-	r.loop.Do(func() {
-		for !r.finished {
-			r.changed.Wait()
+	return r.checkCodings()
+}
+
+// takeHost allows a request with none, as HAProxy does. Monitors and devices send those.
+func (r *request) takeHost() error {
+	seen := false
+	for i, f := range r.Fields {
+		if f.Name != "host" {
+			continue
 		}
-	})
-	return errSpent
+		if seen && !strings.EqualFold(f.Value, r.Authority) || !stream.ValidAuthority(f.Value) {
+			return malformed("Host is not one valid name")
+		}
+		r.Authority, r.Fields[i], seen = f.Value, placeholder(f, stream.HostSlot), true
+	}
+	return nil
+}
+
+// setTarget keeps the target as it was sent, less any scheme and host. That host overrides Host.
+func (r *request) setTarget(target string) error {
+	if r.Target = target; target[0] == '/' || r.Method == http.MethodConnect || target == "*" && r.Method == http.MethodOptions {
+		return nil
+	}
+	scheme, rest, absolute := strings.Cut(target, "://")
+	end := strings.IndexAny(rest+"/", "/?#")
+	r.Authority, r.Target = rest[strings.LastIndexByte(rest[:end], '@')+1:end], "/"+strings.TrimPrefix(rest[end:], "/")
+	if !absolute || !isToken(scheme) || r.Authority == "" || !stream.ValidAuthority(r.Authority) {
+		return malformed("the target is neither a path nor a URL")
+	}
+	return nil
+}
+
+// body returns the decoder for what follows the head.
+func (r *request) body(limit int) body {
+	if r.chunked {
+		return chunkedBody(fromClient, limit)
+	}
+	return sizedBody(max(r.length, 0))
 }

@@ -1,77 +1,168 @@
 package h1
 
 import (
-	"bytes"
 	"errors"
 	"io"
-	"log"
-	"net"
-	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http2"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// dismissAfter is how long a dismissed connection stays open for one more
-// request. Closing an idle one can cross a request, and an answer cannot.
-const dismissAfter = time.Second
+const (
+	// dismissAfter is how long a dismissed connection stays open for one more
+	// request. Closing an idle one can cross a request, and an answer cannot.
+	dismissAfter = time.Second
+	// congested is how full the output may be for the next request to be read.
+	congested = 32 << 10
+)
 
 var errClosed = errors.New("the proxy closed the connection")
 
-// headCost is the most memory that net/http and the core take for a part of a head. They copy each
-// byte a few times, and each line has an entry in a map, which leaves as much garbage as it grows.
-func headCost(text []byte) int { return 3*len(text) + 400*bytes.Count(text, []byte("\n")) }
-
-// Server is the side of a connection that faces a client. It implements
-// [stream.Downstream].
+// Server is the side of a connection that faces a client. It serves one request at a time, and
+// implements [stream.Downstream].
 type Server struct {
-	loop     *loop.Loop
-	conn     *serverConn
-	handler  stream.Handler
-	limits   stream.Limits
-	errorLog *log.Logger
+	loop    *loop.Loop
+	socket  *socket.Conn
+	handler stream.Handler
+	limits  stream.Limits
 
-	current            *response
-	active             bool // a request is being read or answered
-	leaving, dismissed bool
-	dismissal          *loop.Timer
+	scanner scanner
+	// current is nil between two requests.
+	current *serverStream
+	// timer is for the one thing that the connection is waiting for.
+	timer *loop.Timer
+	// midHead means that a part of the next head is in.
+	midHead                    bool
+	leaving, dismissed, closed bool
 }
 
-// NewServer takes a connection that has no request under way. net/http's own
-// complaints go to errorLog.
-func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits, errorLog *log.Logger) *Server {
-	conn := &serverConn{Conn: s, closed: make(chan struct{}), meter: limits.Account.NewMeter(headCost)}
-	return &Server{loop: l, conn: conn, handler: handler, limits: limits, errorLog: errorLog}
+// NewServer takes a connection that has had no request.
+func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits) *Server {
+	server := &Server{loop: l, socket: s, handler: handler, limits: limits}
+	s.SetReceiver(server)
+	server.await(stream.GreetingTimeout, server.closeIdle)
+	return server
 }
 
-// Serve implements [stream.Downstream].
-func (s *Server) Serve() {
-	server := &http.Server{
-		Handler: http.HandlerFunc(s.serveRequest), ConnState: s.noteState, ErrorLog: s.errorLog, Protocols: new(http.Protocols),
-		MaxHeaderBytes: s.limits.HeaderBytes, ReadHeaderTimeout: stream.GreetingTimeout, DisableGeneralOptionsHandler: true,
-	}
-	server.Protocols.SetHTTP1(true)
-	_ = server.Serve(&oneConn{conn: s.conn}) // It returns at its second Accept.
-	<-s.conn.closed
-	s.loop.Do(func() {
-		s.active = true
-		s.dismissal.Stop()
-	})
-	s.conn.Linger()
+// await replaces the timer.
+func (s *Server) await(d time.Duration, f func()) {
+	s.timer.Stop()
+	s.timer = s.loop.After(d, f)
 }
 
-func (s *Server) noteState(_ net.Conn, state http.ConnState) {
-	s.loop.Do(func() {
-		if state == http.StateIdle {
-			s.conn.meter.Restart()
+func (s *Server) stopTimer() {
+	s.timer.Stop()
+	s.timer = nil
+}
+
+// Receive implements [socket.Receiver].
+func (s *Server) Receive(p []byte) (used int) {
+	for n := -1; n != 0 && used < len(p) && !s.closed; used += n {
+		if s.current != nil {
+			n = s.current.receive(p[used:])
+		} else {
+			n = s.receiveHead(p[used:])
 		}
-		s.active = state != http.StateIdle && state != http.StateNew
-		s.armDismissal()
-	})
+	}
+	if s.current != nil {
+		s.current.throttle()
+	}
+	return used
+}
+
+func (s *Server) receiveHead(p []byte) int {
+	if n := emptyLine(p); n > 0 {
+		s.scanner = scanner{}
+		s.endHead()
+		return n
+	}
+	if s.socket.Buffered() >= congested {
+		s.socket.Pause()
+		return 0
+	}
+	section, request, err := s.readHead(p)
+	switch {
+	case err != nil:
+		s.refuse(err)
+	case section == nil:
+		s.beginHead()
+	default:
+		s.endHead()
+		s.begin(&request)
+	}
+	return len(section)
+}
+
+// readHead returns no section if that is not whole yet.
+func (s *Server) readHead(p []byte) (section []byte, r request, err error) {
+	before := s.scanner
+	section, lines := s.scanner.section(p)
+	switch limit := s.limits.HeaderBytes; {
+	case section == nil && len(p) <= limit:
+		return nil, r, checkRequestStart(p, before)
+	case section == nil || oversized(section, lines, limit):
+		return nil, r, stream.ErrHeadOverLimit
+	}
+	if r, err = parseRequest(section, lines); err != nil {
+		return nil, r, err
+	}
+	// A request that is already known to be bad is kept from the backend altogether.
+	return section, r, r.body(s.limits.HeaderBytes).check(p[len(section):])
+}
+
+func (s *Server) beginHead() {
+	if !s.midHead {
+		s.midHead = true
+		s.limits.Account.SetUnfinished(true)
+		s.await(stream.GreetingTimeout, func() { s.refuse(errSlowHead) })
+	}
+}
+
+func (s *Server) endHead() {
+	if s.midHead {
+		s.midHead = false
+		s.limits.Account.SetUnfinished(false)
+		s.stopTimer()
+		s.awaitRequest()
+	}
+}
+
+// awaitRequest bounds the wait for the next request, if the client must go.
+func (s *Server) awaitRequest() {
+	if s.dismissed && s.current == nil && !s.midHead && !s.closed {
+		s.await(dismissAfter, s.closeIdle)
+	}
+}
+
+// next follows an exchange after which the connection stays open.
+func (s *Server) next() {
+	s.current.over, s.current = true, nil
+	s.stopTimer()
+	s.awaitRequest()
+	s.socket.Resume()
+}
+
+// Flushed implements [socket.Receiver].
+func (s *Server) Flushed() {
+	switch {
+	case s.current != nil:
+		s.current.flushed()
+	case s.socket.Paused() && s.socket.Buffered() < congested:
+		s.socket.Resume()
+	}
+}
+
+// Ended implements [socket.Receiver].
+func (s *Server) Ended(err error) {
+	if s.current != nil && errors.Is(err, io.EOF) {
+		s.current.receiveEnd()
+		return
+	}
+	s.close(gone(err))
 }
 
 // GoAway puts "Connection: close" on the next response.
@@ -80,71 +171,42 @@ func (s *Server) GoAway() { s.leaving = true }
 // Dismiss implements [stream.Downstream].
 func (s *Server) Dismiss() {
 	s.leaving, s.dismissed = true, true
-	s.armDismissal()
-}
-
-func (s *Server) armDismissal() {
-	s.dismissal.Stop()
-	if s.dismissed && !s.active {
-		s.dismissal = s.loop.After(dismissAfter, s.conn.stopReading)
-	}
+	s.awaitRequest()
 }
 
 // Close implements [stream.Downstream].
 func (s *Server) Close() {
-	if s.current != nil && !s.current.request.ProtoAtLeast(1, 1) {
-		s.conn.Abort() // a plain close would end the body
+	s.close(gone(errClosed))
+	s.socket.Sever()
+}
+
+// refuse answers a request that the core has not heard of, and closes.
+func (s *Server) refuse(cause error) {
+	status := statusFor(cause)
+	s.socket.Send(appendRefusal(nil, status, cause))
+	s.handler.Refused(status, cause)
+	s.closeIdle()
+}
+
+func (s *Server) closeIdle() { s.close(stream.Failure{}) }
+
+// close ends the connection once its output has left, and resets the exchange if that is still open.
+func (s *Server) close(failure stream.Failure) {
+	if s.closed {
+		return
 	}
-	s.conn.Sever()
-	if s.current != nil {
-		s.current.Fail(gone(errClosed))
+	s.closed = true
+	s.stopTimer()
+	if r := s.current; r != nil {
+		s.current, r.over = nil, true
+		if peer := r.detach(); peer != stream.Nobody {
+			s.loop.Later(func() { peer.Reset(failure) })
+		}
+		if r.endsWithClose && !r.answered {
+			s.socket.Abort() // a plain close would end the body
+		}
 	}
+	s.socket.Close()
 }
 
-// serverConn is the connection as net/http sees it.
-type serverConn struct {
-	*socket.Conn
-	// meter charges for a head from its first byte until the end of its response.
-	meter     *loop.Meter
-	deaf      atomic.Bool
-	closeOnce sync.Once
-	closed    chan struct{}
-}
-
-// stopReading makes net/http close the connection after the response under way.
-func (c *serverConn) stopReading() {
-	c.deaf.Store(true)
-	c.Interrupt()
-}
-
-func (c *serverConn) Read(p []byte) (int, error) {
-	if c.deaf.Load() {
-		return 0, io.EOF
-	}
-	n, err := c.Conn.Read(p)
-	c.meter.Count(p[:n])
-	return n, err
-}
-
-// Close leaves the closing to [Server.Serve].
-func (c *serverConn) Close() error {
-	c.closeOnce.Do(func() { close(c.closed) })
-	return nil
-}
-
-// oneConn is a listener that has one connection to give.
-type oneConn struct {
-	conn  net.Conn
-	given bool
-}
-
-func (l *oneConn) Accept() (net.Conn, error) {
-	if l.given {
-		return nil, net.ErrClosed
-	}
-	l.given = true
-	return l.conn, nil
-}
-
-func (l *oneConn) Addr() net.Addr { return l.conn.LocalAddr() }
-func (l *oneConn) Close() error   { return nil }
+func gone(cause error) stream.Failure { return stream.Failure{Code: http2.ErrCodeCancel, Err: cause} }

@@ -1,76 +1,160 @@
 package h1
 
 import (
-	"bufio"
+	"cmp"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// These write what a codec has already checked. Request.Write would re-encode the
-// target, reorder the fields and add some of its own. A bufio.Writer reports its
-// first error again at Flush.
+// This file writes what a codec has already checked.
 
-func writeLine(w *bufio.Writer, parts ...string) {
-	for _, part := range parts {
-		_, _ = w.WriteString(part)
+// usualHead is the room that is made for a head. A larger one costs a copy.
+const usualHead = 500
+
+// own holds the values of the headers that this hop writes. An empty one is left out.
+type own [stream.Slots]string
+
+var slotNames = own{
+	stream.HostSlot: "Host", stream.TransferEncodingSlot: "Transfer-Encoding", stream.ConnectionSlot: "Connection", stream.UpgradeSlot: "Upgrade",
+}
+
+// appendName spells a name from HTTP/2 as its standard does, since some programs know it in no other case.
+func appendName(b []byte, name string) []byte {
+	switch name {
+	case "te", "dnt":
+		return append(b, strings.ToUpper(name)...)
+	case "etag":
+		return append(b, "ETag"...)
+	case "www-authenticate":
+		return append(b, "WWW-Authenticate"...)
+	case "content-md5":
+		return append(b, "Content-MD5"...)
+	case "soapaction":
+		return append(b, "SOAPAction"...)
 	}
-	_, _ = w.WriteString("\r\n")
-}
-
-func writeField(w *bufio.Writer, field stream.Field) {
-	writeLine(w, http.CanonicalHeaderKey(field.Name), ": ", field.Value)
-}
-
-func writeUpgrade(w *bufio.Writer, protocols string) {
-	writeLine(w, "Connection: Upgrade")
-	writeLine(w, "Upgrade: ", protocols)
-}
-
-func writeRequestHead(w *bufio.Writer, head *stream.Head, host string, chunked bool) {
-	writeLine(w, head.Method, " ", head.Target, " HTTP/1.1")
-	writeLine(w, "Host: ", host)
-	var cookies []string
-	for _, field := range head.Fields {
-		switch {
-		case field.Name == "cookie":
-			cookies = append(cookies, field.Value) // HTTP/2 may split the one line
-		case field.Name == "content-length" && chunked:
-		case field.Name == "te":
-			writeLine(w, "Connection: TE")
-			writeField(w, field)
-		default:
-			writeField(w, field)
+	start := len(b)
+	b = append(b, name...)
+	for i := start; i < len(b); i++ {
+		if (i == start || b[i-1] == '-') && 'a' <= b[i] && b[i] <= 'z' {
+			b[i] -= 'a' - 'A'
 		}
 	}
-	if cookies != nil {
-		writeLine(w, "Cookie: ", strings.Join(cookies, "; "))
-	}
-	if chunked {
-		writeLine(w, "Transfer-Encoding: chunked")
-	}
-	if head.Upgrade != "" {
-		writeUpgrade(w, head.Upgrade)
-	}
-	writeLine(w)
+	return b
 }
 
-func writeTrailers(w *bufio.Writer, trailers stream.Fields) {
-	for _, field := range trailers {
-		if allowedTrailer(field) {
-			writeField(w, field)
+func appendLine(b []byte, spelling, value string) []byte {
+	return append(append(append(append(b, spelling...), ": "...), value...), "\r\n"...)
+}
+
+func appendField(b []byte, f *stream.Field) []byte {
+	if f.Spelling == "" {
+		b = appendName(b, f.Name)
+	}
+	return appendLine(b, f.Spelling, f.Value)
+}
+
+// appendHeaders ends a head. Each of its own headers goes where its placeholder is, or else last.
+func appendHeaders(b []byte, fields stream.Fields, own own) []byte {
+	chunked := own[stream.TransferEncodingSlot] != ""
+	var crumbs []string
+	for i := range fields {
+		switch f := &fields[i]; {
+		case f.Slot != stream.NoSlot:
+			if own[f.Slot] != "" {
+				b, own[f.Slot] = appendLine(b, f.Spelling, own[f.Slot]), ""
+			}
+		case f.Name == "cookie" && f.Spelling == "":
+			crumbs = append(crumbs, f.Value) // HTTP/2 may split the one line
+		case f.Name != "content-length" || !chunked:
+			b = appendField(b, f)
 		}
 	}
-	writeLine(w)
+	if crumbs != nil {
+		b = appendLine(b, "Cookie", strings.Join(crumbs, "; "))
+	}
+	for slot, value := range own {
+		if value != "" {
+			b = appendLine(b, slotNames[slot], value)
+		}
+	}
+	return append(b, "\r\n"...)
 }
 
-func writeSwitch(w *bufio.Writer, head *stream.Head) error {
-	writeLine(w, "HTTP/1.1 101 Switching Protocols")
-	for _, field := range head.Fields {
-		writeField(w, field)
+// framing is how a head says where its body ends.
+type framing struct {
+	chunked bool
+	// addedLength is a Content-Length that the fields lack, or empty.
+	addedLength string
+}
+
+func (f framing) appendTo(b []byte, own *own) []byte {
+	if f.chunked {
+		own[stream.TransferEncodingSlot] = "chunked"
 	}
-	writeUpgrade(w, head.Upgrade)
-	writeLine(w)
-	return w.Flush()
+	if f.addedLength != "" {
+		b = appendLine(b, "Content-Length", f.addedLength)
+	}
+	return b
+}
+
+// appendRequestHead names host if the request has none.
+func appendRequestHead(b []byte, head *stream.Head, host string, f framing) []byte {
+	b = append(append(append(append(b, head.Method...), ' '), head.Target...), " HTTP/1.1\r\n"...)
+	own := own{stream.HostSlot: cmp.Or(head.Authority, host), stream.UpgradeSlot: head.Upgrade}
+	if !head.Fields.Has(stream.HostSlot) {
+		b, own[stream.HostSlot] = appendLine(b, "Host", own[stream.HostSlot]), ""
+	} else if head.Authority == "" {
+		own[stream.HostSlot] = " " // It came empty.
+	}
+	switch te := head.Fields.Get("te") != ""; {
+	case te && head.Upgrade != "":
+		own[stream.ConnectionSlot] = "Upgrade, TE"
+	case te:
+		own[stream.ConnectionSlot] = "TE"
+	case head.Upgrade != "":
+		own[stream.ConnectionSlot] = "Upgrade"
+	}
+	b = f.appendTo(b, &own)
+	return appendHeaders(b, head.Fields, own)
+}
+
+// appendResponseHead takes the value of the Connection header, which may be empty.
+func appendResponseHead(b []byte, head *stream.Head, connection string, f framing) []byte {
+	reason := head.Reason
+	if !head.HasReason {
+		reason = http.StatusText(head.Status)
+	}
+	b = strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(head.Status), 10)
+	b = append(append(append(b, ' '), reason...), "\r\n"...)
+	own := own{stream.ConnectionSlot: connection, stream.UpgradeSlot: head.Upgrade}
+	b = f.appendTo(b, &own)
+	return appendHeaders(b, head.Fields, own)
+}
+
+// appendRefusal writes a whole response, after which the connection closes.
+func appendRefusal(b []byte, status int, cause error) []byte {
+	text := "lbd: " + cause.Error() + "\n"
+	head := &stream.Head{Status: status, Fields: stream.Fields{{Name: "content-type", Value: "text/plain; charset=utf-8"}}}
+	return append(appendResponseHead(b, head, "close", framing{addedLength: strconv.Itoa(len(text))}), text...)
+}
+
+// chunkOverhead is the most that a chunk takes beside its data.
+const chunkOverhead = 20
+
+func appendChunk(b, data []byte) []byte {
+	b = append(strconv.AppendInt(b, int64(len(data)), 16), "\r\n"...)
+	return append(append(b, data...), "\r\n"...)
+}
+
+func appendLastChunk(b []byte, trailers stream.Fields) []byte {
+	b = append(b, "0\r\n"...)
+	for i, f := range trailers {
+		if !isFraming(f) {
+			b = appendField(b, &trailers[i])
+		}
+	}
+	return append(b, "\r\n"...)
 }

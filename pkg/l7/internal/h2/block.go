@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
@@ -34,7 +35,8 @@ type headerBlock struct {
 	encoded loop.Queue
 	frames  int
 	// timer ends a client's connection on which a block stays unfinished.
-	timer *loop.Timer
+	timer   *loop.Timer
+	account *loop.Account
 
 	// fields is reused for the next block. It stops where size passes limit.
 	fields stream.Fields
@@ -54,13 +56,13 @@ func (c *conn) beginBlock(header http2.FrameHeader, selfDependent bool) {
 
 // collect takes the decoder's fields. A block that is too large is still decoded,
 // to keep the table in step, so that only its own stream suffers.
-func (c *conn) collect(field stream.Field) {
+func (c *conn) collect(field hpack.HeaderField) {
 	b := &c.block
 	if b.size += int(field.Size()); b.tooLarge() {
 		c.decoder.SetEmitEnabled(false)
 		return
 	}
-	b.fields = append(b.fields, field)
+	b.fields = append(b.fields, stream.Field{Name: field.Name, Value: field.Value, Sensitive: field.Sensitive})
 }
 
 func (c *conn) receiveFragment(fragment []byte, last bool) error {
@@ -102,7 +104,13 @@ func (b *headerBlock) forget() {
 	}
 }
 
+func (b *headerBlock) startTimer(timer *loop.Timer) {
+	b.timer = timer
+	b.account.SetUnfinished(true)
+}
+
 func (b *headerBlock) stopTimer() {
+	b.account.SetUnfinished(false)
 	b.timer.Stop()
 	b.timer = nil
 }
@@ -123,12 +131,14 @@ var statusTexts = func() (texts [1000]string) {
 
 // encode adds a pseudo-header to the next block that is sent.
 func (c *conn) encode(name, value string) {
-	c.encoder.write(stream.Field{Name: name, Value: value})
+	c.encoder.write(hpack.HeaderField{Name: name, Value: value})
 }
 
 func (c *conn) sendBlock(id uint32, fields stream.Fields, end bool) {
-	for _, field := range fields {
-		c.encoder.write(field)
+	for i := range fields {
+		if f := &fields[i]; f.Slot == stream.NoSlot {
+			c.encoder.write(hpack.HeaderField{Name: f.Name, Value: f.Value, Sensitive: f.Sensitive})
+		}
 	}
 	block := c.encoder.finish()
 	n := min(len(block), maxFrameLen)

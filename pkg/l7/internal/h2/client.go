@@ -33,25 +33,22 @@ type Client struct {
 	watch   watch
 }
 
-// NewClient takes a new connection, whose deadline holds until the backend's
-// SETTINGS come. It is not available before. The caller holds the lock.
-func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme string) *Client {
-	c := &Client{owner: owner, scheme: scheme, authority: s.RemoteAddr().String()}
+// NewClient takes a new connection, which is not available before the backend's SETTINGS come.
+func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme, authority string) *Client {
+	c := &Client{owner: owner, scheme: scheme, authority: authority}
+	s.SetReceiver(c)
 	c.init(l, s, c, stream.MaxResponseHeaderBytes)
 	c.firstStreamWindow, c.maxStreamWindow, c.reserve = smallWindow, maxBackendWindow, initialWindow/reserveShare
-	_, _ = c.out.Write([]byte(http2.ClientPreface))
+	s.Send([]byte(http2.ClientPreface))
 	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
 	c.heard, c.watch.used = l.Now(), l.Now()
 	c.watch.timer = l.After(watchInterval, c.check)
 	return c
 }
 
-// Serve implements [stream.Upstream].
-func (c *Client) Serve() { c.run(c.readFrames) }
-
 // Available implements [stream.Upstream].
 func (c *Client) Available() bool {
-	clogged := len(c.out.buf) >= congested || c.sendWindow <= c.reserve && len(c.streams) > 0
+	clogged := c.socket.Buffered() >= congested || c.sendWindow <= c.reserve && len(c.streams) > 0
 	c.offered = c.greeted && !c.ended && !c.retired && !c.suspect() && !clogged && uint32(len(c.streams)) < c.peer.streams
 	return c.offered
 }
@@ -66,7 +63,7 @@ func (c *Client) offer() {
 // Open implements [stream.Upstream].
 func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Peer, error) {
 	authority := head.Authority
-	if authority == "" {
+	if authority == "" && !head.Fields.Has(stream.HostSlot) {
 		authority = c.authority
 	}
 	size := pseudoSize + len(head.Method) + len(c.scheme) + len(authority) + len(head.Target) + head.Fields.Size()
@@ -77,12 +74,16 @@ func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Pee
 	c.lastID += 1 + c.lastID%2
 	c.retired = c.lastID == maxStreamID
 	s := c.newStream(c.lastID, head.Account)
-	s.peer, s.offset = peer, c.out.position()
+	s.peer, s.start = peer, c.socket.Mark()
 	s.sentHead, s.sentEnd, s.headOnly = true, end, head.Method == http.MethodHead
 	c.encode(":method", head.Method)
 	c.encode(":scheme", c.scheme)
-	c.encode(":authority", authority)
-	c.encode(":path", head.Target)
+	if authority != "" {
+		c.encode(":authority", authority)
+	}
+	if c.encode(":path", head.Target); authority == "" {
+		c.encode("host", "") // It came empty, which :authority may not be.
+	}
 	c.sendBlock(s.id, head.Fields, end)
 	c.noteRequest()
 	return s, nil
@@ -156,8 +157,8 @@ func (c *Client) closed(cause error) {
 	c.watch.timer.Stop()
 	// A request that has not left must not leave now, since it will go elsewhere.
 	for _, s := range c.streams {
-		if s.offset >= c.out.taken {
-			c.out.buf = c.out.buf[:0]
+		if c.socket.Unsent(s.start) {
+			c.socket.Withdraw()
 		}
 	}
 	c.owner.Closed(c, cause)
@@ -165,7 +166,7 @@ func (c *Client) closed(cause error) {
 
 func (c *Client) loss(s *Stream, cause error) stream.Failure {
 	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: cause}
-	if s.offset >= c.out.taken {
+	if c.socket.Unsent(s.start) {
 		failure.Fate = stream.Unsent
 	}
 	return failure

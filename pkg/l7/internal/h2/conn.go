@@ -1,8 +1,7 @@
 // Package h2 is the HTTP/2 codec (RFC 9113), for both sides of the proxy.
 //
-// A connection has two goroutines and a stream has none. The reader handles all
-// the frames of one read in one turn of the loop. What they cause is appended to
-// other connections' output, which their writers then send in one piece.
+// All the frames of one read are handled in one turn of the loop. What they cause is
+// appended to other connections' output, which leaves in one piece at the turn's end.
 package h2
 
 import (
@@ -10,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -31,9 +29,6 @@ const (
 	maxStreamID    = math.MaxInt32
 	tableSize      = 4096
 )
-
-// lastWords is how long a peer gets to take the GOAWAY that names its fault.
-const lastWords = time.Second
 
 // role is what differs between a [Server] and a [Client].
 type role interface {
@@ -72,9 +67,8 @@ type conn struct {
 	block   headerBlock // being received
 	encoder encoder
 
-	out output
-	// drained wakes a reader that waits for out to shrink.
-	drained *sync.Cond
+	// congested means that a server reads nothing until its output has shrunk.
+	congested bool
 
 	streams map[uint32]*Stream
 	lastID  uint32
@@ -112,13 +106,11 @@ type settings struct {
 
 func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 	c.loop, c.socket, c.role = l, s, r
-	c.framer = http2.NewFramer(&c.out, &c.in)
+	c.framer = http2.NewFramer(s, &c.in)
 	c.framer.SetMaxReadFrameSize(maxFrameLen)
-	c.in.limit, c.block.limit = maxBackendInput, headerBytes
+	c.block.limit = headerBytes
 	c.decoder = hpack.NewDecoder(tableSize, c.collect)
 	c.encoder.limit = tableSize
-	c.out.init(l)
-	c.drained = sync.NewCond(l)
 	c.streams = map[uint32]*Stream{}
 	c.sendWindow = initialWindow
 	c.peer = settings{window: initialWindow, streams: math.MaxUint32, headerBytes: math.MaxUint32}
@@ -134,15 +126,8 @@ func (c *conn) greet(own http2.Setting) {
 	_ = c.framer.WriteWindowUpdate(0, connWindow-initialWindow)
 }
 
-// run reads and writes until the connection has closed.
-func (c *conn) run(read func() error) {
-	var writer sync.WaitGroup
-	writer.Go(c.writeFrames)
-	err := read()
-	c.loop.Do(func() { c.fail(err) })
-	writer.Wait()
-	c.socket.Linger()
-}
+// Ended implements [socket.Receiver].
+func (c *conn) Ended(err error) { c.fail(err) }
 
 // protocolError is a fault of the peer's that ends the connection.
 type protocolError struct {
@@ -162,7 +147,6 @@ func (c *conn) fail(cause error) {
 		c.role.blamed(fault)
 	}
 	c.close(cause)
-	_ = c.socket.SetWriteDeadline(time.Now().Add(lastWords))
 }
 
 // close resets the streams. What is in the output is still sent.
@@ -171,14 +155,11 @@ func (c *conn) close(cause error) {
 		return
 	}
 	c.ended = true
-	c.socket.Interrupt()
-	c.socket.BoundStalls(socket.LastStall)
-	c.drained.Signal()
-	c.out.wake()
 	c.block.abandon()
 	c.role.closed(cause)
 
 	for _, s := range c.streams {
 		s.close().Reset(c.role.loss(s, cause))
 	}
+	c.socket.Close()
 }

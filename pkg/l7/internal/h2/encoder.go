@@ -3,10 +3,9 @@ package h2
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"golang.org/x/net/http2/hpack"
-
-	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
 // encoder writes header blocks (RFC 7541). hpack.Encoder hashes each field up to
@@ -19,7 +18,7 @@ type encoder struct {
 	hints [24]int
 
 	// Entries are numbered from 1: the static ones, the evicted ones, and those in table.
-	table       []stream.Field // the oldest first
+	table       []hpack.HeaderField // the oldest first
 	evicted     int
 	size, limit int
 	// resized means that the peer has yet to hear of limit, and of lowest before it.
@@ -38,7 +37,7 @@ const (
 
 const staticEntries = 61
 
-var staticTable = func() (table [staticEntries]stream.Field) {
+var staticTable = func() (table [staticEntries]hpack.HeaderField) {
 	decoder := hpack.NewDecoder(0, nil)
 	for i := range table {
 		fields, _ := decoder.DecodeFull([]byte{indexed | byte(i+1)})
@@ -58,7 +57,7 @@ func (e *encoder) resize(allowed uint32) {
 }
 
 // write adds a field to the block.
-func (e *encoder) write(f stream.Field) {
+func (e *encoder) write(f hpack.HeaderField) {
 	e.announceSize()
 	hint := &e.hints[min(e.place, len(e.hints)-1)]
 	e.place++
@@ -94,7 +93,7 @@ func (e *encoder) announceSize() {
 	e.writeNumber(sizeUpdate, sizeUpdateMask, e.limit)
 }
 
-func (e *encoder) holds(number int, f stream.Field) bool {
+func (e *encoder) holds(number int, f hpack.HeaderField) bool {
 	if number <= staticEntries {
 		return number > 0 && staticTable[number-1] == f
 	}
@@ -103,7 +102,7 @@ func (e *encoder) holds(number int, f stream.Field) bool {
 }
 
 // search returns the number of an entry that has the whole field, or else its name, or else 0.
-func (e *encoder) search(f stream.Field) (number int, whole bool) {
+func (e *encoder) search(f hpack.HeaderField) (number int, whole bool) {
 	for i := range slices.Backward(e.table) {
 		if entry := &e.table[i]; entry.Name == f.Name {
 			if number = staticEntries + e.evicted + i + 1; *entry == f {
@@ -130,7 +129,7 @@ func (e *encoder) index(number int) int {
 	return staticEntries + 1 + newest - number
 }
 
-func (e *encoder) writeLiteral(f stream.Field, nameIndex int) {
+func (e *encoder) writeLiteral(f hpack.HeaderField, nameIndex int) {
 	switch size := int(f.Size()); {
 	case f.Sensitive:
 		e.writeNumber(neverIndexed, literalMask, nameIndex)
@@ -138,7 +137,9 @@ func (e *encoder) writeLiteral(f stream.Field, nameIndex int) {
 		e.writeNumber(0, literalMask, nameIndex)
 	default:
 		e.writeNumber(indexing, indexingMask, nameIndex)
-		e.table, e.size = append(e.table, f), e.size+size
+		// A field from HTTP/1.1 is a part of its head, all of which the table would keep in memory.
+		text := strings.Join([]string{f.Name, f.Value}, ":")
+		e.table, e.size = append(e.table, hpack.HeaderField{Name: text[:len(f.Name)], Value: text[len(f.Name)+1:]}), e.size+size
 		e.evict()
 	}
 	if nameIndex == 0 {

@@ -9,11 +9,9 @@ import (
 	"testing"
 
 	"golang.org/x/net/http2/hpack"
-
-	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-func randomField(random *rand.Rand) stream.Field {
+func randomField(random *rand.Rand) hpack.HeaderField {
 	f := staticTable[random.IntN(staticEntries)]
 	if random.IntN(3) == 0 {
 		f.Name = "x-" + strconv.Itoa(random.IntN(8))
@@ -34,7 +32,7 @@ func randomField(random *rand.Rand) stream.Field {
 func TestEncodedBlocksDecode(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	e, decoder := encoder{limit: tableSize}, hpack.NewDecoder(tableSize, nil)
-	fields := make([]stream.Field, 2*len(e.hints))
+	fields := make([]hpack.HeaderField, 2*len(e.hints))
 	for i := range fields {
 		fields[i] = randomField(random)
 	}
@@ -58,16 +56,16 @@ func TestEncodedBlocksDecode(t *testing.T) {
 
 func TestARepeatedFieldTakesOneByteUnlessSensitive(t *testing.T) {
 	e := encoder{limit: tableSize}
-	block := func(fields ...stream.Field) []byte {
+	block := func(fields ...hpack.HeaderField) []byte {
 		for _, f := range fields {
 			e.write(f)
 		}
 		return bytes.Clone(e.finish())
 	}
-	a, b := stream.Field{Name: "a", Value: "1"}, stream.Field{Name: "b", Value: "2"}
+	a, b := hpack.HeaderField{Name: "a", Value: "1"}, hpack.HeaderField{Name: "b", Value: "2"}
 	block(a, b)
 	for range 2 { // by search, and then by hint
-		if got, want := block(b, a, stream.Field{Name: ":method", Value: "GET"}), []byte{0xbe, 0xbf, 0x82}; !bytes.Equal(got, want) {
+		if got, want := block(b, a, hpack.HeaderField{Name: ":method", Value: "GET"}), []byte{0xbe, 0xbf, 0x82}; !bytes.Equal(got, want) {
 			t.Errorf("got %x, want %x", got, want)
 		}
 	}
@@ -83,7 +81,7 @@ func TestTheLowestTableSizeIsAnnouncedFirst(t *testing.T) {
 	for _, allowed := range []uint32{20, 10, 30} {
 		e.resize(allowed)
 	}
-	e.write(stream.Field{Name: ":method", Value: "GET"})
+	e.write(hpack.HeaderField{Name: ":method", Value: "GET"})
 	if got, want := e.finish(), []byte{0x20 | 10, 0x20 | 30, 0x82}; !bytes.Equal(got, want) {
 		t.Errorf("got %x, want %x", got, want)
 	}

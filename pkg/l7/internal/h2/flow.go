@@ -93,13 +93,13 @@ func (c *conn) moveWindows(window int64) error {
 	return nil
 }
 
-func (c *conn) hasRoom() bool { return c.sendWindow > 0 && len(c.out.buf) < c.out.room() }
+func (c *conn) hasRoom() bool { return c.sendWindow > 0 && c.socket.Buffered() < c.room() }
 
 // sendFrame sends as much of p as one frame can take now, and returns how much.
 // With end, the frame that takes the last of p ends the stream.
 func (s *Stream) sendFrame(p []byte, end bool) int {
 	c := s.conn
-	n := min(int64(min(len(p), maxFrameLen, c.out.room())), s.sendWindow, c.sendWindow)
+	n := min(int64(min(len(p), maxFrameLen, c.room())), s.sendWindow, c.sendWindow)
 	if unread := c.peer.window - s.sendWindow; len(c.streams) > 1 {
 		n = min(n, max(c.sendWindow-c.reserve, smallWindow-unread))
 	}
@@ -109,7 +109,7 @@ func (s *Stream) sendFrame(p []byte, end bool) int {
 	s.sendWindow -= n
 	c.sendWindow -= n
 	s.sentEnd = end && int(n) == len(p)
-	c.out.writeData(s.id, p[:n], s.sentEnd)
+	c.writeData(s.id, p[:n], s.sentEnd)
 	c.chatter = 0
 	return int(n)
 }

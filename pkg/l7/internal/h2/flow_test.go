@@ -28,13 +28,20 @@ func (r responder) Begin(client stream.Peer) stream.Peer {
 
 func (responder) Refused(int, error) {}
 
+func adopt(t *testing.T, l *loop.Loop, conn net.Conn) *socket.Conn {
+	s, err := socket.NewPoller(l).Adopt(conn, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
 func withServer(t *testing.T, r responder, test func(t *testing.T, s *Server, client *frametest.Peer)) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
 		l := loop.New(loop.NewBudget(1 << 20))
 		var s *Server
-		l.Do(func() { s = NewServer(l, socket.New(near), r, stream.Limits{HeaderBytes: 1 << 10, Streams: 1000}) })
-		l.Go(s.Serve)
+		l.Do(func() { s = NewServer(l, adopt(t, l, near), r, stream.Limits{HeaderBytes: 1 << 10, Streams: 1000}) })
 		defer l.Wait()
 		defer far.Close()
 		_, _ = io.WriteString(far, http2.ClientPreface)
@@ -56,8 +63,8 @@ func TestAClientThatDoesNotReadIsNotRead(t *testing.T) {
 		}()
 		synctest.Wait()
 		s.loop.Do(func() {
-			if len(s.out.buf) > congested+2*size {
-				t.Errorf("%d bytes wait", len(s.out.buf))
+			if s.socket.Buffered() > congested+2*size {
+				t.Errorf("%d bytes wait", s.socket.Buffered())
 			}
 		})
 		for i := range uint32(requests) {

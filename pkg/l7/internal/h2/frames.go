@@ -3,7 +3,6 @@ package h2
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"golang.org/x/net/http2"
 
@@ -19,25 +18,10 @@ const (
 	maxSettings  = 100 // in one frame
 )
 
-// readFrames returns why the connection can go no further.
-func (c *conn) readFrames() error {
-	for {
-		if err := c.in.fill(c.socket); err != nil {
-			return err
-		}
-		if !c.receiveBatch() {
-			return nil
-		}
-	}
-}
-
-// receiveBatch handles the frames that are in, and reports whether to read on.
-func (c *conn) receiveBatch() bool {
-	c.loop.Lock()
-	defer c.loop.Unlock()
-
-	c.heard = c.loop.Now()
-	for !c.ended && c.in.hasFrame() {
+// Receive implements [socket.Receiver].
+func (c *conn) Receive(p []byte) int {
+	c.in, c.heard = p, c.loop.Now()
+	for !c.ended && !c.congested && c.in.hasFrame() {
 		if err := c.receiveFrame(); err != nil {
 			c.fail(err)
 		}
@@ -45,14 +29,16 @@ func (c *conn) receiveBatch() bool {
 			c.block.stopTimer()
 		}
 		// Heads and control frames have no window to hold back a client that does not read.
-		for c.server && !c.ended && len(c.out.buf) >= congested {
-			c.drained.Wait()
+		if c.congested = c.server && !c.ended && c.socket.Buffered() >= congested; c.congested {
+			c.socket.Pause()
 		}
 	}
-	if c.server && !c.ended && c.block.timer == nil && (c.block.open || c.in.mayBeginHead()) {
-		c.block.timer = c.loop.After(stream.GreetingTimeout, func() { c.fail(errSlowHead) })
+	if c.server && !c.ended && !c.congested && c.block.timer == nil && (c.block.open || c.in.mayBeginHead()) {
+		c.block.startTimer(c.loop.After(stream.GreetingTimeout, func() { c.fail(errSlowHead) }))
 	}
-	return !c.ended
+	used := len(p) - len(c.in)
+	c.in = nil
+	return used
 }
 
 func (c *conn) receiveFrame() error {
@@ -213,10 +199,7 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 		return err
 	}
 	_ = c.framer.WriteSettingsAck()
-	if !c.greeted {
-		c.greeted = true
-		_ = c.socket.SetDeadline(time.Time{})
-	}
+	c.greeted = true
 	c.sendWaiting()
 	c.role.settled()
 	return nil

@@ -4,45 +4,18 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
-	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
-
-// tape is a connection that plays its input in pieces, and records its output.
-type tape struct {
-	net.Conn
-	in    []byte
-	piece int
-	out   bytes.Buffer
-}
-
-func (c *tape) Read(p []byte) (int, error) {
-	if len(c.in) == 0 {
-		return 0, io.EOF
-	}
-	n := copy(p, c.in[:min(len(c.in), c.piece)])
-	c.in = c.in[n:]
-	return n, nil
-}
-
-func (c *tape) Write(p []byte) (int, error)    { return c.out.Write(p) }
-func (*tape) Close() error                     { return nil }
-func (*tape) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
-func (*tape) SetDeadline(time.Time) error      { return nil }
-func (*tape) SetReadDeadline(time.Time) error  { return nil }
-func (*tape) SetWriteDeadline(time.Time) error { return nil }
 
 // auditor is a Peer that holds the codec to its contract. On a server it echoes the request.
 type auditor struct {
@@ -164,11 +137,11 @@ func (a *audit) conclude(out []byte) {
 // seed adds what a script sends after its SETTINGS.
 func seed(f *testing.F, scripts ...func(p *frametest.Peer)) {
 	for i, script := range scripts {
-		var recording tape
+		var recording frametest.Tape
 		p := frametest.New(f, &recording)
 		_ = p.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(i%2) * initialWindow})
 		script(p)
-		f.Add(recording.out.Bytes(), uint8(i*50))
+		f.Add(recording.Out.Bytes(), uint8(i*50))
 	}
 }
 
@@ -209,16 +182,15 @@ func FuzzServer(f *testing.F) {
 		})
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
 		a := newAudit(t)
-		conn := &tape{in: append([]byte(http2.ClientPreface), in...), piece: 1 + 8*int(piece)}
-		var server *Server
+		conn := &frametest.Tape{In: append([]byte(http2.ClientPreface), in...), Piece: 1 + 8*int(piece)}
 		a.loop.Do(func() {
-			server = NewServer(a.loop, socket.New(conn), a, stream.Limits{HeaderBytes: 1 << 10, Streams: 4, Account: a.account})
+			server := NewServer(a.loop, adopt(t, a.loop, conn), a, stream.Limits{HeaderBytes: 1 << 10, Streams: 4, Account: a.account})
 			if piece%4 == 0 {
 				server.GoAway()
 			}
 		})
-		server.Serve()
-		a.conclude(conn.out.Bytes())
+		a.loop.Wait()
+		a.conclude(conn.Out.Bytes())
 	})
 }
 
@@ -238,11 +210,10 @@ func FuzzClient(f *testing.F) {
 		control)
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
 		a := newAudit(t)
-		conn := &tape{in: in, piece: 1 + 8*int(piece)}
-		var client *Client
-		a.loop.Do(func() { client = NewClient(a.loop, socket.New(conn), a, "http") })
-		client.Serve()
+		conn := &frametest.Tape{In: in, Piece: 1 + 8*int(piece)}
+		a.loop.Do(func() { NewClient(a.loop, adopt(t, a.loop, conn), a, "http", "backend") })
+		a.loop.Wait()
 		// A request that had not left is withdrawn, and the preface with it if that had not either.
-		a.conclude(bytes.TrimPrefix(conn.out.Bytes(), []byte(http2.ClientPreface)))
+		a.conclude(bytes.TrimPrefix(conn.Out.Bytes(), []byte(http2.ClientPreface)))
 	})
 }

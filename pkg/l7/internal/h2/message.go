@@ -52,7 +52,7 @@ func checkRequestLine(head *stream.Head, scheme string) error {
 	switch {
 	case !httpguts.ValidHeaderFieldName(head.Method):
 		return errors.New("no valid :method")
-	case !httpguts.ValidHostHeader(head.Authority):
+	case !stream.ValidAuthority(head.Authority):
 		return errors.New("no valid :authority")
 	case head.Method == http.MethodConnect:
 		return nil // the core refuses it
@@ -60,7 +60,7 @@ func checkRequestLine(head *stream.Head, scheme string) error {
 		return errors.New("no :scheme")
 	case head.Target == "*" && head.Method == http.MethodOptions:
 		return nil
-	case !strings.HasPrefix(head.Target, "/") || strings.ContainsFunc(head.Target, func(r rune) bool { return r <= ' ' || r == 0x7f }):
+	case !strings.HasPrefix(head.Target, "/") || strings.ContainsFunc(head.Target, func(r rune) bool { return r <= ' ' }):
 		return errors.New("no valid :path")
 	}
 	return nil
@@ -108,7 +108,7 @@ func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, e
 		return nil, errors.New("the stream depends on itself")
 	}
 	for i, f := range b.fields {
-		if !f.IsPseudo() {
+		if !strings.HasPrefix(f.Name, ":") {
 			return b.fields[i:], nil
 		}
 		n := slices.Index(names, f.Name)
@@ -126,7 +126,7 @@ func checkFields(head *stream.Head) error {
 	kept := head.Fields[:0]
 	for _, f := range head.Fields {
 		switch {
-		case !validName(f.Name) || !httpguts.ValidHeaderFieldValue(f.Value):
+		case !validName(f.Name) || !validValue(f.Value):
 			return fmt.Errorf("%q has a forbidden character in its name or value", f.Name)
 		case stream.IsHopByHop(f.Name) && (f.Name != "te" || !strings.EqualFold(f.Value, "trailers")):
 			return fmt.Errorf("%q belongs to HTTP/1.1", f.Name)
@@ -153,4 +153,14 @@ func validName(name string) bool {
 		}
 	}
 	return name != ""
+}
+
+// validValue allows the control characters that end no line, as HTTP/1.1 does. Cookies have them.
+func validValue(value string) bool {
+	for i := range len(value) {
+		if c := value[i]; c <= '\r' && (c == 0 || c == '\r' || c == '\n') {
+			return false
+		}
+	}
+	return true
 }

@@ -2,8 +2,8 @@ package h2
 
 import (
 	"errors"
-	"io"
 	"net/http"
+	"os"
 	"slices"
 	"time"
 
@@ -44,6 +44,9 @@ type Server struct {
 	wasteLimit *rate.Limiter
 	// excess counts the streams wasted beyond that limit.
 	excess int
+	// greeting ends a connection whose first SETTINGS do not come. prefaced means that what precedes them has.
+	greeting *loop.Timer
+	prefaced bool
 	// goAwayTimer is set from the first GOAWAY on.
 	goAwayTimer *loop.Timer
 	// finalID is the last stream that will be served.
@@ -51,30 +54,33 @@ type Server struct {
 	leaving bool // the second GOAWAY is out
 }
 
-// NewServer takes a connection whose preface is still to be read. The caller holds the lock.
+// NewServer takes a connection whose preface is still to be read.
 func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits) *Server {
 	burst := max(2*limits.Streams, minWasteBurst)
 	server := &Server{handler: handler, limits: limits, finalID: maxStreamID, wasteLimit: rate.NewLimiter(wasteRate, burst)}
 	server.init(l, s, server, limits.HeaderBytes)
 	server.server, server.firstStreamWindow, server.maxStreamWindow = true, initialWindow, maxClientWindow
-	server.in.limit, server.out.account, server.block.encoded = maxClientInput, limits.Account, limits.Account.NewQueue()
-	_ = s.SetDeadline(time.Now().Add(stream.GreetingTimeout))
+	server.block.account, server.block.encoded = limits.Account, limits.Account.NewQueue()
+	server.greeting = l.After(stream.GreetingTimeout, func() { server.fail(os.ErrDeadlineExceeded) })
+	s.SetReceiver(server)
 	server.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(limits.Streams)})
 	return server
 }
 
-// Serve implements [stream.Downstream].
-func (s *Server) Serve() {
-	s.run(func() error {
-		preface := make([]byte, len(http2.ClientPreface))
-		if _, err := io.ReadFull(s.socket, preface); err != nil {
-			return err
-		}
-		if string(preface) != http2.ClientPreface {
-			return protocolError{http2.ErrCodeProtocol, "no HTTP/2 preface"}
-		}
-		return s.readFrames()
-	})
+// Receive implements [socket.Receiver].
+func (s *Server) Receive(p []byte) int {
+	const size = len(http2.ClientPreface)
+	switch {
+	case s.prefaced:
+		return s.conn.Receive(p)
+	case len(p) < size:
+		return 0
+	case string(p[:size]) != http2.ClientPreface:
+		s.fail(protocolError{http2.ErrCodeProtocol, "no HTTP/2 preface"})
+		return 0
+	}
+	s.prefaced = true
+	return size + s.conn.Receive(p[size:])
 }
 
 func (s *Server) receiveHead(block *headerBlock) error {
@@ -185,7 +191,10 @@ func (s *Server) Close() {
 	s.socket.Sever()
 }
 
-func (s *Server) closed(error) { s.goAwayTimer.Stop() }
+func (s *Server) closed(error) {
+	s.greeting.Stop()
+	s.goAwayTimer.Stop()
+}
 
 func (s *Server) loss(_ *Stream, cause error) stream.Failure {
 	return stream.Failure{Code: http2.ErrCodeCancel, Err: cause}
@@ -196,7 +205,10 @@ func (s *Server) lastAccepted() uint32 { return min(s.lastID, s.finalID) }
 // A client that has said GOAWAY closes the connection by itself.
 func (s *Server) receiveGoAway(uint32) {}
 
-func (s *Server) settled() {}
+func (s *Server) settled() {
+	s.greeting.Stop()
+	s.greeting = nil
+}
 
 // recentResets remembers the streams that a server reset, whose frames may still be on their way.
 type recentResets struct {

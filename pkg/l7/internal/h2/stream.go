@@ -7,6 +7,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -35,8 +36,8 @@ type Stream struct {
 
 	// headBytes is what a Server's request counts for until it is answered.
 	headBytes int
-	// offset is where a Client's request begins in the output.
-	offset int64
+	// start is where a Client's request begins in the output.
+	start socket.Mark
 }
 
 func (c *conn) newStream(id uint32, account *loop.Account) *Stream {
@@ -118,7 +119,7 @@ func (s *Stream) sendEnding() {
 		if s.trailers != nil {
 			s.conn.sendBlock(s.id, s.trailers, true)
 		} else {
-			s.conn.out.writeData(s.id, nil, true)
+			s.conn.writeData(s.id, nil, true)
 		}
 	}
 	if s.closeIfEnded(); s.resetting && !s.closed {

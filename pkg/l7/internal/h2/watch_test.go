@@ -11,7 +11,6 @@ import (
 
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
-	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -31,8 +30,7 @@ func withClient(t *testing.T, endStream bool, test func(t *testing.T, w watched)
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
 		l, w := loop.New(loop.NewBudget(1<<20)), watched{began: time.Now()}
-		l.Do(func() { w.Client = NewClient(l, socket.New(near), indifferent{}, "http") })
-		l.Go(w.Serve)
+		l.Do(func() { w.Client = NewClient(l, adopt(t, l, near), indifferent{}, "http", "backend") })
 		defer l.Wait()
 		defer far.Close()
 		w.backend = frametest.Answer(t, far)

@@ -47,3 +47,29 @@ func TestTheHeaviestAccountsOfAnyLoopAreShed(t *testing.T) {
 		want(8*mebibyte, "huge")
 	})
 }
+
+func TestTheTotalIsBoundedHoweverLittleEachHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limit, each = 1 << 20, 4 << 10
+		budget := NewBudget(limit)
+		l := New(budget)
+		shed := map[string]int{}
+		open := func(name string, held int) {
+			l.Do(func() {
+				a := l.NewAccount(func() { shed[name]++ })
+				a.AddFixed(each)
+				a.Add(held)
+			})
+		}
+		for range 10 {
+			open("within its allowance", Allowance)
+		}
+		for range TotalFactor*limit/each + 3 {
+			open("idle", 0)
+		}
+		synctest.Wait()
+		if shed["within its allowance"] != 10 || shed["idle"] != 3 || budget.Total() != TotalFactor*limit {
+			t.Errorf("%v were shed, and the total is %d", shed, budget.Total())
+		}
+	})
+}

@@ -1,8 +1,8 @@
 // Package loop lets the proxy be written as if it had one thread.
 //
 // Each connection belongs to one Loop, as do all that it shares requests with.
-// Their goroutines read, write and encrypt side by side, and hold the Loop's lock
-// for everything else. Nothing may block while it is held.
+// Whatever goroutine works on them holds the Loop's lock for that turn. Nothing may
+// block while it is held.
 package loop
 
 import (

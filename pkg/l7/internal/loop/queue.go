@@ -5,7 +5,7 @@ import "github.com/lbd/lbd/pkg/l7/internal/buffer"
 // maxSlack is the capacity above which a queue shrinks as it empties.
 const maxSlack = 32 << 10
 
-// Queue holds the bytes that a stream cannot send yet. An empty one takes no memory.
+// Queue holds bytes that cannot go on yet. An empty one takes no memory.
 type Queue struct {
 	account *Account
 	buf     []byte
@@ -21,13 +21,42 @@ func (q *Queue) Len() int { return len(q.buf) - q.read }
 // Bytes is valid until the queue changes.
 func (q *Queue) Bytes() []byte { return q.buf[q.read:] }
 
+// Available returns an empty slice with room for n bytes, at the queue's end. What is appended to it
+// belongs to the queue only after Append, which then has nothing to copy.
+func (q *Queue) Available(n int) []byte {
+	if len(q.buf)+n > cap(q.buf) {
+		// Leave room, or a full queue that trickles would be moved for every append.
+		q.replace(append(buffer.Get(q.Len()+q.Len()/4+n), q.Bytes()...))
+	}
+	return q.buf[len(q.buf):]
+}
+
 // Append adds a copy of p.
 func (q *Queue) Append(p []byte) {
-	if len(q.buf)+len(p) > cap(q.buf) {
-		// Leave room, or a full queue that trickles would be moved for every append.
-		q.replace(append(buffer.Get(q.Len()+q.Len()/4+len(p)), q.Bytes()...))
-	}
+	q.Available(len(p))
 	q.buf = append(q.buf, p...)
+}
+
+// Charge moves the queue's cost to another account.
+func (q *Queue) Charge(account *Account) {
+	if q.buf != nil {
+		q.account.Add(-cap(q.buf))
+		account.Add(cap(q.buf))
+	}
+	q.account = account
+}
+
+// Take moves the bytes to a queue of their own, where no change to q can touch them.
+func (q *Queue) Take() Queue {
+	taken := *q
+	q.buf, q.read = nil, 0
+	return taken
+}
+
+// Restore undoes Take, for a queue that has stayed empty.
+func (q *Queue) Restore(taken Queue) {
+	taken.Charge(q.account)
+	*q = taken
 }
 
 // Discard drops the first n bytes.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
@@ -64,8 +65,11 @@ func (r *Retry) Next(c Case, h *History, pay func() bool) Step {
 	switch {
 	case !c.Replayable:
 		return Stop
-	case c.Fate != stream.MayHaveRun:
+	case !c.Fate.MayHaveRun():
 		return h.resend(c.Fate, pay)
+	case c.Fate == stream.Stale && Idempotent(c.Method):
+		// A new connection cannot be stale, so a request that kills its server is sent only once more.
+		return ResendAfresh
 	case h.retries >= r.Attempts || !r.covers(c):
 		return Stop
 	case !pay():
@@ -73,6 +77,15 @@ func (r *Retry) Next(c Case, h *History, pay func() bool) Step {
 	}
 	h.retries++
 	return Again
+}
+
+// Idempotent reports whether sending a request twice has the effect of sending it once (RFC 9110, section 9.2.2).
+func Idempotent(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
+		return true
+	}
+	return false
 }
 
 func (h *History) resend(fate stream.Fate, pay func() bool) Step {

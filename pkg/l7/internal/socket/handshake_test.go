@@ -26,7 +26,7 @@ func TestHandshakesTakeTurnsAndAStalledClientHoldsNone(t *testing.T) {
 		defer all.Wait()
 		connect := func() net.Conn {
 			far, near := net.Pipe()
-			all.Go(func() { _, _ = handshakes.Accept(context.Background(), New(near), config, func([]byte) {}) })
+			all.Go(func() { _, _ = handshakes.Accept(context.Background(), near, config, func([]byte) {}) })
 			return far
 		}
 		for range clients {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
 )
 
 // Handler is the core's side of a client connection.
@@ -23,9 +24,7 @@ var ErrHeadOverLimit = errors.New("the headers are too large")
 
 // Downstream is a codec's side of a client connection.
 type Downstream interface {
-	// Serve returns when the connection is closed, and every stream has ended or
-	// been reset. It is called without the lock.
-	Serve()
+	socket.Receiver
 	// GoAway asks the client to take its next requests elsewhere. The connection
 	// closes after those that it has sent.
 	GoAway()
@@ -38,8 +37,7 @@ type Downstream interface {
 
 // Upstream is a codec's side of a connection to a backend.
 type Upstream interface {
-	// Serve returns when the connection is closed. It is called without the lock.
-	Serve()
+	socket.Receiver
 	// Available reports whether Open may be called.
 	Available() bool
 	// Open sends a request's head, and returns the Peer for the rest of it. Its
@@ -66,7 +64,7 @@ var ErrHeadTooLarge = errors.New("the headers are larger than the backend allows
 type Limits struct {
 	HeaderBytes int
 	Streams     int
-	// Account is charged for all that the connection holds beyond its fixed buffers.
+	// Account is charged for all that the connection holds.
 	Account *loop.Account
 }
 

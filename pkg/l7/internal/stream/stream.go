@@ -32,7 +32,9 @@ type Failure struct {
 	// Code is what an HTTP/2 peer said, or is to be told. After a whole response,
 	// ErrCodeNo only stops the upload.
 	Code http2.ErrCode
-	Err  error
+	// Status is that of the response with which a client's codec has refused the rest of the request, or zero.
+	Status int
+	Err    error
 }
 
 // Fate is what is known of a failed request.
@@ -46,7 +48,13 @@ const (
 	Unsent
 	// Refused is a backend's REFUSED_STREAM.
 	Refused
+	// Stale is MayHaveRun on an HTTP/1.1 connection that had served others, and closed with no answer.
+	// Most likely the backend closed it for being idle, and never saw the request.
+	Stale
 )
+
+// MayHaveRun reports whether a backend may have acted on the request.
+func (f Fate) MayHaveRun() bool { return f == MayHaveRun || f == Stale }
 
 // Nobody is the Peer of a stream whose exchange is over.
 var Nobody Peer = nobody{}

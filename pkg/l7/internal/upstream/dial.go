@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/pkg/l7/internal/h1"
@@ -37,7 +38,10 @@ const (
 	HTTP2 Protocol = http2.NextProtoTLS
 )
 
-var errNoHTTP2 = errors.New("the backend did not agree to HTTP/2; set the pool's protocol to auto or http1")
+var (
+	errNoHTTP2    = errors.New("the backend did not agree to HTTP/2; set the pool's protocol to auto or http1")
+	errNoSettings = errors.New("the backend sent no HTTP/2 SETTINGS in time")
+)
 
 // Spec says how to reach a backend.
 type Spec struct {
@@ -51,63 +55,98 @@ type Spec struct {
 // MayMultiplex reports whether HTTP/2 is preferred.
 func (s Spec) MayMultiplex() bool { return s.Protocols[0] == HTTP2 }
 
-// connect is the life of one connection.
-func (k *Link) connect() {
-	s, protocol, err := k.spec.dial(k.ctx)
-	if protocol == HTTP2 {
-		_ = s.Raw.(*net.TCPConn).SetKeepAliveConfig(keepAlives) // It fails only once the socket has closed.
-		s.BoundStalls(deadAfter)
-	}
-	var conn stream.Upstream
-	k.loop.Do(func() {
-		switch {
-		case err != nil:
-			k.dialFailed(err)
-			return
-		case protocol == HTTP1:
-			conn = h1.NewClient(k.loop, s, k)
-		case k.spec.TLS == nil:
-			conn = h2.NewClient(k.loop, s, k, "http")
-		default:
-			conn = h2.NewClient(k.loop, s, k, "https")
-		}
-		k.conns[conn], k.multiplexed = greeting, protocol == HTTP2
-	})
-	if conn == nil {
-		return
-	}
-	defer context.AfterFunc(k.ctx, func() { k.loop.Do(func() { conn.Close(context.Cause(k.ctx)) }) })()
-	conn.Serve()
+// dialed is a connection that has yet to be given a codec.
+type dialed struct {
+	conn *net.TCPConn
+	// secure is nil in cleartext.
+	secure   *socket.TLS
+	protocol Protocol
 }
 
-// dial leaves its deadline on the connection.
-func (s Spec) dial(ctx context.Context) (*socket.Conn, Protocol, error) {
-	dialer := net.Dialer{Deadline: time.Now().Add(dialTimeout), Control: descriptor.AdmitBackend}
-	raw, err := dialer.DialContext(ctx, "tcp", s.Address.String())
+// connect opens one connection. It runs without the lock.
+func (k *Link) connect() {
+	deadline := time.Now().Add(dialTimeout)
+	d, err := k.spec.dial(k.ctx, deadline)
+	k.loop.Do(func() {
+		if err == nil {
+			err = k.add(d, deadline)
+		}
+		if err != nil {
+			k.dialFailed(err)
+		}
+	})
+}
+
+// add gives a new connection its codec, which must become ready by the deadline.
+func (k *Link) add(d dialed, deadline time.Time) error {
+	s, err := k.poller.Adopt(d.conn, d.secure)
+	if err != nil {
+		return err
+	}
+	var conn stream.Upstream
+	switch authority := k.spec.Address.String(); {
+	case d.protocol == HTTP1:
+		conn = h1.NewClient(k.loop, s, k, authority)
+	case d.secure == nil:
+		conn = h2.NewClient(k.loop, s, k, "http", authority)
+	default:
+		conn = h2.NewClient(k.loop, s, k, "https", authority)
+	}
+	m := &member{state: greeting}
+	m.unwatch = context.AfterFunc(k.ctx, func() { k.loop.Do(func() { conn.Close(context.Cause(k.ctx)) }) })
+	if k.conns[conn], k.multiplexed = m, d.protocol == HTTP2; k.multiplexed {
+		m.greeting = k.loop.After(time.Until(deadline), func() { conn.Close(errNoSettings) })
+	}
+	return nil
+}
+
+func (s Spec) dial(ctx context.Context, deadline time.Time) (dialed, error) {
+	dialer := net.Dialer{Deadline: deadline, Control: descriptor.AdmitBackend}
+	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, s.Address)
+	if err != nil {
+		return dialed{}, err
+	}
+	d := dialed{conn: conn, protocol: s.Protocols[0]}
+	if s.TLS != nil {
+		_ = conn.SetDeadline(deadline) // It fails only once the socket has closed, and so do those below.
+		d.secure, d.protocol, err = s.shakeHands(ctx, conn)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return dialed{}, err
+	}
+	if d.protocol == HTTP2 {
+		_ = conn.SetKeepAliveConfig(keepAlives)
+		_ = boundStalls(conn, deadAfter)
+	}
+	return d, nil
+}
+
+func (s Spec) shakeHands(ctx context.Context, conn net.Conn) (*socket.TLS, Protocol, error) {
+	secure, err := socket.Connect(ctx, conn, s.tlsConfig())
 	if err != nil {
 		return nil, "", err
 	}
-	_ = raw.SetDeadline(dialer.Deadline)
-	conn := socket.New(raw)
-	if s.TLS == nil {
-		return conn, s.Protocols[0], nil
-	}
-
-	secure := tls.Client(conn.ForTLS(), s.tlsConfig())
-	conn.Conn = secure
-	err = secure.HandshakeContext(ctx)
 	protocol := HTTP1
-	if secure.ConnectionState().NegotiatedProtocol == string(HTTP2) {
+	if secure.State().NegotiatedProtocol == string(HTTP2) {
 		protocol = HTTP2
 	}
-	if err == nil && !slices.Contains(s.Protocols, protocol) {
-		err = errNoHTTP2
+	if !slices.Contains(s.Protocols, protocol) {
+		return nil, "", errNoHTTP2
 	}
+	return secure, protocol, nil
+}
+
+// boundStalls ends the connection if the peer takes none of its data for so long.
+func boundStalls(conn *net.TCPConn, d time.Duration) error {
+	raw, err := conn.SyscallConn()
 	if err != nil {
-		conn.Sever()
-		return nil, "", err
+		return err
 	}
-	return conn, protocol, nil
+	closed := raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.Milliseconds()))
+	})
+	return errors.Join(closed, err)
 }
 
 func (s Spec) tlsConfig() *tls.Config {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/net/http2"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -22,11 +23,12 @@ type Request interface {
 // Link is a set of like connections to one backend, on one loop. Its methods are
 // called with the lock held.
 type Link struct {
-	ctx  context.Context
-	loop *loop.Loop
-	spec Spec
+	ctx    context.Context
+	loop   *loop.Loop
+	poller *socket.Poller
+	spec   Spec
 
-	conns map[stream.Upstream]state
+	conns map[stream.Upstream]*member
 	// ready holds those that may have room, the latest last. Using that one lets the
 	// others go idle.
 	ready   []stream.Upstream
@@ -38,6 +40,14 @@ type Link struct {
 	retired     bool
 }
 
+// member is what a link knows of one connection.
+type member struct {
+	state state
+	// greeting closes it unless it becomes ready. unwatch stops the link's context from closing it.
+	greeting *loop.Timer
+	unwatch  func() bool
+}
+
 type state uint8
 
 const (
@@ -47,8 +57,8 @@ const (
 )
 
 // New returns a link with no connection yet. When ctx ends, all of them are closed.
-func New(ctx context.Context, l *loop.Loop, spec Spec) *Link {
-	return &Link{ctx: ctx, loop: l, spec: spec, conns: map[stream.Upstream]state{}, multiplexed: spec.MayMultiplex()}
+func New(ctx context.Context, poller *socket.Poller, spec Spec) *Link {
+	return &Link{ctx: ctx, loop: poller.Loop(), poller: poller, spec: spec, conns: map[stream.Upstream]*member{}, multiplexed: spec.MayMultiplex()}
 }
 
 // Send starts r at once if it can, and otherwise when a connection has room.
@@ -81,7 +91,7 @@ func (k *Link) available() stream.Upstream {
 		if conn.Available() {
 			return conn
 		}
-		k.conns[conn], k.ready = busy, slices.Delete(k.ready, last, last+1)
+		k.conns[conn].state, k.ready = busy, slices.Delete(k.ready, last, last+1)
 	}
 	return nil
 }
@@ -98,11 +108,13 @@ func (k *Link) dialAsNeeded() {
 
 // Ready implements [stream.Owner].
 func (k *Link) Ready(conn stream.Upstream) {
-	if k.conns[conn] == greeting {
+	m := k.conns[conn]
+	if m.state == greeting {
 		k.dialing--
+		m.greeting.Stop()
 	}
-	if k.conns[conn] != listed {
-		k.conns[conn], k.ready = listed, append(k.ready, conn)
+	if m.state != listed {
+		m.state, k.ready = listed, append(k.ready, conn)
 	}
 
 	for len(k.waiting) > 0 {
@@ -126,9 +138,11 @@ func (k *Link) next() Request {
 
 // Closed implements [stream.Owner].
 func (k *Link) Closed(conn stream.Upstream, cause error) {
-	was := k.conns[conn]
+	m := k.conns[conn]
 	delete(k.conns, conn)
-	switch was {
+	m.greeting.Stop()
+	m.unwatch()
+	switch m.state {
 	case greeting:
 		k.dialFailed(cause)
 	case listed:

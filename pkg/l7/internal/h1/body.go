@@ -1,0 +1,171 @@
+package h1
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// maxChunkLine bounds a chunk's size with its extensions.
+const maxChunkLine = 16 << 10
+
+var errChunk = malformed("a chunk is not framed as it must be")
+
+// bodyState is what comes next in a body.
+type bodyState uint8
+
+const (
+	ended bodyState = iota
+	sizedData
+	dataUntilClose
+	chunkLine
+	chunkData
+	chunkEnd
+	trailerLines
+)
+
+// body takes the framing off what follows a head (RFC 9112, sections 6 and 7). The zero value has ended.
+type body struct {
+	state bodyState
+	from  sender
+	// left is the rest of the body or of the chunk.
+	left int64
+	// limit bounds the trailers.
+	limit   int
+	scanner scanner
+}
+
+func sizedBody(length int64) body {
+	if length == 0 {
+		return body{}
+	}
+	return body{state: sizedData, left: length}
+}
+
+func chunkedBody(from sender, limit int) body {
+	return body{state: chunkLine, from: from, limit: limit}
+}
+
+func bodyUntilClose() body { return body{state: dataUntilClose} }
+
+func (b *body) ended() bool { return b.state == ended }
+
+// part is one step through a body. It has data or trailers, or is only framing.
+type part struct {
+	// size is how much of the input it took. With zero, more input is needed.
+	size     int
+	data     []byte
+	trailers stream.Fields
+}
+
+// next decodes the start of p.
+func (b *body) next(p []byte) (part, error) {
+	switch b.state {
+	case sizedData:
+		return b.data(p, ended), nil
+	case dataUntilClose:
+		return part{size: len(p), data: p}, nil
+	case chunkLine:
+		return b.chunkLine(p)
+	case chunkData:
+		return b.data(p, chunkEnd), nil
+	case chunkEnd:
+		return b.chunkEnd(p)
+	case trailerLines:
+		return b.trailers(p)
+	default:
+		return part{}, nil
+	}
+}
+
+// check returns the error that decoding p would meet, and leaves the caller's body as it is.
+func (b body) check(p []byte) error {
+	for {
+		part, err := b.next(p)
+		if p = p[part.size:]; err != nil || part.size == 0 {
+			return err
+		}
+	}
+}
+
+func (b *body) data(p []byte, then bodyState) part {
+	n := int(min(int64(len(p)), b.left))
+	if b.left -= int64(n); b.left == 0 {
+		b.state = then
+	}
+	return part{size: n, data: p[:n]}
+}
+
+// chunkLine drops the extensions, which concern only one hop.
+func (b *body) chunkLine(p []byte) (part, error) {
+	end := bytes.IndexByte(p[:min(len(p), maxChunkLine)], '\n')
+	if end < 0 && len(p) < maxChunkLine {
+		return part{}, nil
+	}
+	line, whole := bytes.CutSuffix(p[:end+1], []byte("\r\n"))
+	digits, extensions, _ := bytes.Cut(line, []byte(";"))
+	size, err := strconv.ParseUint(string(bytes.TrimRight(digits, " \t")), 16, 63)
+	if !whole || err != nil || !endsOutsideQuotes(extensions) {
+		return part{}, errChunk
+	}
+	if b.left, b.state = int64(size), chunkData; size == 0 {
+		b.state = trailerLines
+	}
+	return part{size: end + 1}, nil
+}
+
+// endsOutsideQuotes reports whether all parsers end the line after these extensions. Some would read on to a closing quote.
+func endsOutsideQuotes(extensions []byte) bool {
+	quoted, escaped := false, false
+	for _, c := range extensions {
+		if c < ' ' && c != '\t' {
+			return false
+		}
+		quoted, escaped = quoted != (c == '"' && !escaped), quoted && c == '\\' && !escaped
+	}
+	return !quoted
+}
+
+func (b *body) chunkEnd(p []byte) (part, error) {
+	switch end := string(p[:min(len(p), 2)]); end {
+	case "", "\r":
+		return part{}, nil
+	case "\r\n":
+		b.state = chunkLine
+		return part{size: len(end)}, nil
+	}
+	return part{}, errChunk
+}
+
+func (b *body) trailers(p []byte) (part, error) {
+	section, lines := b.scanner.section(p)
+	if section == nil && len(p) <= b.limit {
+		return part{}, nil
+	}
+	if section == nil || oversized(section, lines, b.limit) {
+		return part{}, stream.ErrHeadOverLimit
+	}
+	text := string(section)
+	if !strings.HasSuffix(text, "\r\n") {
+		return part{}, errChunk
+	}
+	if err := checkLines(text, b.from); err != nil {
+		return part{}, err
+	}
+	fields, err := appendFields(make(stream.Fields, 0, lines), text, b.from)
+	b.state = ended
+	return part{size: len(section), trailers: slices.DeleteFunc(fields, isFraming)}, err
+}
+
+// isFraming is true for the fields that a reader of trailers could take for part of the head.
+func isFraming(f stream.Field) bool {
+	return f.Name == "content-length" || f.Name == "trailer" || f.Name == "host" || stream.IsHopByHop(f.Name)
+}
+
+// oversized counts a section as HTTP/2 does: 32 bytes for each line, in place of its punctuation.
+func oversized(section []byte, lines, limit int) bool {
+	return len(section)+lines*(stream.Field{}.Size()-len(": \r\n")) > limit
+}

@@ -1,0 +1,264 @@
+package h1
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+	"github.com/lbd/lbd/pkg/l7/internal/socket"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// maxEarly bounds the body that a head waits with.
+const maxEarly = 32 << 10
+
+var (
+	errReset        = errors.New("the stream was reset")
+	errResponseSize = errors.New("the head of the response is too large")
+)
+
+// clientStream is one exchange with a backend. It implements [stream.Peer].
+type clientStream struct {
+	transfer
+	client *Client
+	start  socket.Mark
+
+	// waiting is a head from HTTP/2 that has no length. It waits for the end of the turn, while early
+	// gathers its body. If that is whole by then, it gets a length, without which many servers read no body.
+	waiting *stream.Head
+	early   loop.Queue
+	// unsent is the rest of a body of known length. sent means that the backend has been given the whole request.
+	unsent            int64
+	sent              bool
+	headOnly, upgrade bool
+
+	// heard means that some of the response is in, responding that its final head is, and answered that all is.
+	heard, responding, answered bool
+	tunnel                      bool
+	// What the final head means for the connection.
+	accepted, backendCloses, reusable bool
+	idleTimeout                       time.Duration
+}
+
+// Open implements [stream.Upstream].
+func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Peer, error) {
+	r := &clientStream{
+		transfer: transfer{loop: c.loop, socket: c.socket, peer: peer}, client: c, start: c.socket.Mark(), early: head.Account.NewQueue(),
+		unsent: max(head.Length, 0), headOnly: head.Method == http.MethodHead, upgrade: head.Upgrade != "",
+	}
+	c.current, c.signedIn = r, c.signedIn || head.SignsIn
+	c.socket.Charge(head.Account)
+
+	sized, announced := head.Length != stream.UnknownLength, head.Framed && !end && head.Fields.Get("trailer") != ""
+	switch {
+	case announced || !sized && !head.Framed && !end && !r.upgrade:
+		r.sendHead(head, framing{chunked: true})
+	case sized || !head.Framed:
+		r.sendHead(head, framing{})
+	case end:
+		r.sendHead(head, wholeBody(head, 0))
+	default:
+		r.waiting = head
+		c.loop.Later(r.stopWaiting)
+	}
+	return r, nil
+}
+
+// wholeBody frames a request from HTTP/2 whose length has become known. Servers such as IIS answer 411 if a
+// method that usually has a body has no length.
+func wholeBody(head *stream.Head, length int) framing {
+	if length > 0 || head.Method == http.MethodPost || head.Method == http.MethodPut || head.Method == http.MethodPatch {
+		return framing{addedLength: strconv.Itoa(length)}
+	}
+	return framing{}
+}
+
+func (r *clientStream) sendHead(head *stream.Head, f framing) {
+	r.socket.Send(appendRequestHead(r.socket.Available(usualHead), head, r.client.authority, f))
+	r.chunked, r.sent = f.chunked, !f.chunked && r.unsent == 0
+}
+
+func (r *clientStream) stopWaiting() { r.sendWaiting(framing{chunked: true}) }
+
+// sendWaiting sends a head that has waited, if there is one, with the body so far.
+func (r *clientStream) sendWaiting(f framing) {
+	if head := r.waiting; head != nil && !r.over {
+		r.waiting = nil
+		r.sendHead(head, f)
+		r.write(r.early.Bytes())
+		r.due = 0 // The peer was credited as it came.
+		r.early.Clear()
+	}
+}
+
+// Headers implements [stream.Peer]. The request's one head was given to Open.
+func (r *clientStream) Headers(*stream.Head, bool) {}
+
+// Data implements [stream.Peer].
+func (r *clientStream) Data(p []byte, end bool) int {
+	switch {
+	case r.waiting == nil || r.over:
+	case end:
+		r.sendWaiting(wholeBody(r.waiting, r.early.Len()+len(p)))
+	case r.early.Len()+len(p) > maxEarly:
+		r.stopWaiting()
+	default:
+		r.early.Append(p)
+		return len(p)
+	}
+	forwarded := r.write(p)
+	if r.unsent -= int64(len(p)); end {
+		r.Trailers(nil)
+	} else if r.unsent == 0 && !r.chunked && !r.tunnel {
+		r.endRequest()
+	}
+	return forwarded
+}
+
+// Trailers implements [stream.Peer].
+func (r *clientStream) Trailers(fields stream.Fields) {
+	r.stopWaiting()
+	if r.writeEnd(fields); r.tunnel && !r.over {
+		r.socket.CloseWrite()
+	}
+	r.endRequest()
+}
+
+func (r *clientStream) endRequest() {
+	if r.sent = true; r.answered {
+		r.loop.Later(r.settle)
+	}
+}
+
+// Reset implements [stream.Peer]. HTTP/1.1 has no way to say it but to close.
+func (r *clientStream) Reset(stream.Failure) {
+	if r.detach(); !r.over {
+		r.client.Close(errReset)
+	}
+}
+
+// receive takes the next part of the response, and returns its size.
+func (r *clientStream) receive(p []byte) (int, error) {
+	if !r.responding {
+		return r.receiveHead(p)
+	}
+	part, err := r.in.next(p)
+	switch {
+	case err != nil:
+		return 0, err
+	case r.in.ended():
+		r.complete(len(p) > part.size, func() { r.pass(part, true) })
+	default:
+		r.pass(part, false)
+	}
+	return part.size, nil
+}
+
+func (r *clientStream) receiveHead(p []byte) (int, error) {
+	if n := emptyLine(p); n > 0 {
+		r.client.scanner = scanner{}
+		return n, nil
+	}
+	r.heard = true
+	section, lines := r.client.scanner.section(p)
+	switch {
+	case section == nil && len(p) <= stream.MaxResponseHeaderBytes:
+		return 0, checkResponseStart(p)
+	case section == nil || oversized(section, lines, stream.MaxResponseHeaderBytes):
+		return 0, errResponseSize
+	}
+	response := newResponse()
+	defer response.recycle()
+	switch err := response.parse(section, lines); {
+	case err != nil:
+		return 0, err
+	case response.Interim():
+		r.peer.Headers(&response.Head, false)
+		return len(section), nil
+	case response.Status == http.StatusSwitchingProtocols:
+		return len(section), r.switchProtocols(response)
+	}
+	return len(section) + r.receiveFinal(response, p[len(section):]), nil
+}
+
+// receiveFinal takes a final head, and returns how much it has used of what follows that.
+func (r *clientStream) receiveFinal(response *response, rest []byte) int {
+	r.responding, r.in = true, response.body(r.headOnly)
+	r.accepted, r.backendCloses = accepts(response.Status), !response.persistent() || r.in.state == dataUntilClose
+	// The next request on a shared connection could be another client's, in the middle of a sign-in.
+	challenged := !r.client.signedIn && response.Fields.AuthenticateConnection()
+	r.idleTimeout = idleTimeout(&response.hop)
+	r.reusable = !r.backendCloses && !challenged && r.idleTimeout > 0
+
+	if !r.in.ended() && (r.in.state != sizedData || r.in.left > int64(len(rest))) {
+		r.peer.Headers(&response.Head, false)
+		return 0
+	}
+	// A response that is all in frees the connection before the peer sees it, so the peer can turn it down at no cost.
+	whole, _ := r.in.next(rest)
+	r.complete(len(rest) > whole.size, func() {
+		if r.peer.Headers(&response.Head, whole.size == 0); whole.size > 0 {
+			r.pass(whole, true)
+		}
+	})
+	return whole.size
+}
+
+// switchProtocols takes a 101 to any protocol that a request may ask for. Some servers name none.
+func (r *clientStream) switchProtocols(response *response) error {
+	if !r.upgrade || response.forbidden {
+		return fmt.Errorf("the backend switched to %q, which the client had not asked for", response.protocols)
+	}
+	response.Upgrade = strings.Join(response.protocols, ", ")
+	r.responding, r.tunnel, r.sent, r.in = true, true, false, bodyUntilClose()
+	r.peer.Headers(&response.Head, false)
+	return nil
+}
+
+// receiveEnd follows the end of the backend's output, where that is the end of the response.
+func (r *clientStream) receiveEnd() {
+	if !r.answered {
+		r.in = body{}
+		r.complete(false, func() { r.pass(part{}, true) })
+	}
+}
+
+// complete has deliver end the response. What is left of the upload stops, unless the backend has accepted
+// it and stays to read on. surplus means that more has come than the response.
+func (r *clientStream) complete(surplus bool, deliver func()) {
+	r.answered, r.reusable = true, r.reusable && !surplus
+	stops := !r.sent && !r.tunnel && (!r.accepted || r.backendCloses || surplus)
+	if stops {
+		r.socket.Sever()
+		r.client.abandon(errSpent)
+	}
+	r.settle()
+	if deliver(); stops {
+		r.detach().Reset(stream.Failure{Code: http2.ErrCodeNo, Err: errSpent})
+	}
+}
+
+// settle lets the connection move on, once both messages have ended.
+func (r *clientStream) settle() {
+	c := r.client
+	switch {
+	case r.over || !r.answered || !r.sent:
+	case r.reusable && r.socket.Buffered() == 0:
+		r.over, c.current, c.reused = true, nil, true
+		c.rest(r.idleTimeout)
+	case r.reusable && r.accepted:
+		// Flushed comes back here.
+	case r.backendCloses:
+		r.socket.CloseAfterPeer()
+		c.abandon(errSpent)
+	default:
+		r.socket.Close()
+		c.abandon(errSpent)
+	}
+}

@@ -1,0 +1,124 @@
+package loop
+
+import "sync/atomic"
+
+const (
+	// Allowance is what an account may hold without counting against the budget's limit. That is enough for
+	// ordinary requests, and for one transfer while memory is short.
+	Allowance = 64 << 10
+	// light is the total up to which the budget keeps no list of an account.
+	light = 32 << 10
+	// closed is the count of an account that counts no more.
+	closed = -1
+)
+
+// steps holds the unit in which each tier is counted, which spares most changes a word that all loops share.
+var steps = [tiers]int{excess: 16 << 10, total: 4 << 10}
+
+// Account is the memory that a loop holds for one client. Its methods need the loop's lock. A nil
+// Account counts nothing.
+type Account struct {
+	loop        *Loop
+	shed        func()
+	held, fixed int
+	// counted is its part of Budget.used, or closed. Only writeOff changes it from another loop.
+	counted            [tiers]atomic.Int64
+	unfinished, listed bool
+}
+
+// NewAccount returns an empty account. If the budget runs out while this is among the heaviest, it stops
+// counting, and shed is called at the end of a turn to free its memory. With a nil shed that never happens.
+func (l *Loop) NewAccount(shed func()) *Account { return &Account{loop: l, shed: shed} }
+
+// Held is the sum of all that was given to Add.
+func (a *Account) Held() int { return a.held }
+
+// Add charges n bytes, or gives them back if n is negative.
+func (a *Account) Add(n int) {
+	if a != nil {
+		a.held += n
+		a.recount()
+	}
+}
+
+// AddFixed is Add for what a connection or a stream takes just by being open. That counts only towards the total.
+func (a *Account) AddFixed(n int) {
+	a.fixed += n
+	a.recount()
+}
+
+// SetUnfinished withholds the allowance while the client is in the middle of a head. Beginning one costs a
+// client nothing, so many could otherwise hold an allowance each.
+func (a *Account) SetUnfinished(unfinished bool) {
+	if a != nil {
+		a.unfinished = unfinished
+		a.recount()
+	}
+}
+
+func (a *Account) recount() {
+	allowed := Allowance
+	if a.unfinished {
+		allowed = steps[total]
+	}
+	a.count(excess, max(a.held-allowed, 0))
+	a.count(total, a.held+a.fixed)
+}
+
+func (a *Account) count(t tier, bytes int) {
+	previous, next := a.counted[t].Load(), int64((bytes+steps[t]-1)&-steps[t])
+	if next == previous || previous == closed {
+		return
+	}
+	b := a.loop.Budget
+	if !a.listed && a.shed != nil && (t == excess || bytes > light) {
+		b.mu.Lock()
+		a.listed, b.accounts[a] = true, struct{}{}
+		b.mu.Unlock()
+	}
+	if a.counted[t].CompareAndSwap(previous, next) && b.used[t].Add(next-previous) > b.bound(t) && next > previous {
+		b.reclaim(t, a)
+	}
+}
+
+// Close ends the account, whatever it still holds.
+func (a *Account) Close() {
+	if a.writeOff(); a.listed {
+		b := a.loop.Budget
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.accounts, a)
+	}
+}
+
+// writeOff reports whether the account still counted.
+func (a *Account) writeOff() (counted bool) {
+	for t := range tiers {
+		bytes := a.counted[t].Swap(closed)
+		if counted = bytes != closed; counted {
+			a.loop.Budget.used[t].Add(-bytes)
+		}
+	}
+	return counted
+}
+
+// Charge is an amount on an account that is set as a whole, such as a buffer's capacity.
+type Charge struct {
+	account *Account
+	bytes   int
+}
+
+// Set replaces the charge, which may thereby move to another account.
+func (c *Charge) Set(account *Account, bytes int) {
+	if c.account != account {
+		c.account.Add(-c.bytes)
+		c.account, c.bytes = account, 0
+	}
+	if bytes != c.bytes {
+		account.Add(bytes - c.bytes)
+		c.bytes = bytes
+	}
+}
+
+// Release gives the bytes back.
+func (c *Charge) Release() { c.Set(c.account, 0) }

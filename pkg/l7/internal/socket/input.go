@@ -1,0 +1,104 @@
+package socket
+
+import (
+	"errors"
+	"io"
+	"syscall"
+)
+
+// A read takes at most maxRead, or smallRead while memory is short.
+const maxRead, smallRead = 128 << 10, 8 << 10
+
+// Pause stops the input until Resume.
+func (c *Conn) Pause() { c.paused = true }
+
+// Paused reports whether Pause was called last.
+func (c *Conn) Paused() bool { return c.paused }
+
+// Resume offers, at the end of this turn, the input that was left unused, and then reads on.
+func (c *Conn) Resume() {
+	if c.paused || c.in.Len() > 0 || c.readErr != nil {
+		c.paused = false
+		c.poller.loop.Later(func() {
+			c.offer(nil)
+			c.read()
+		})
+	}
+}
+
+// read reads once. If there may be more, that waits until the loop's other connections have had their turn.
+func (c *Conn) read() {
+	for c.ready&readable != 0 && !c.paused && c.readErr == nil && !c.closed {
+		buf := c.poller.inputBuffer()
+		if c.poller.loop.Budget.Crowded() {
+			buf = buf[:smallRead]
+		}
+		n, err := c.transport.read(buf)
+		full, none := n == len(buf), errors.Is(err, errNotReady)
+		// No further event would tell of an end that is already there.
+		if full || none || c.ready&hungUp == 0 {
+			c.ready &^= readable
+		}
+		if full {
+			c.transport.rearm()
+		}
+		if !none {
+			c.poller.bytesInTurn += n
+			c.deliver(buf[:n], c.blame(err))
+		}
+	}
+}
+
+// blame restores a reset that looks like the end of the input. The kernel reports one only once, and
+// a write may have taken it. EPIPE means that the peer had ended its output before.
+func (c *Conn) blame(err error) error {
+	if errors.Is(err, io.EOF) && c.writeErr != nil && !errors.Is(c.writeErr, syscall.EPIPE) {
+		return c.writeErr
+	}
+	return err
+}
+
+// deliver takes what a read returned.
+func (c *Conn) deliver(p []byte, err error) {
+	if c.closed || c.readErr != nil {
+		return
+	}
+	if c.shutdown.linger != nil {
+		c.discardInput(err)
+		return
+	}
+	if c.tls != nil {
+		c.poller.plaintext, err = c.tls.open(c.poller.plaintext[:0], p, err)
+		if p = c.poller.plaintext; c.tls.sealed.Len() > 0 {
+			c.flushLater() // TLS also writes as it reads
+		}
+	}
+	if c.readErr = err; len(p) > 0 || err != nil {
+		c.offer(p)
+	}
+}
+
+// offer gives the receiver what it left unused, with p after it.
+func (c *Conn) offer(p []byte) {
+	switch {
+	case c.paused:
+		c.in.Append(p)
+	case c.in.Len() > 0:
+		c.in.Append(p)
+		// The receiver may close the connection, which clears c.in, and still use what it was lent.
+		lent := c.in.Take()
+		lent.Discard(c.receiver.Receive(lent.Bytes()))
+		c.in.Restore(lent)
+	case len(p) > 0:
+		c.in.Append(p[c.receiver.Receive(p):])
+	}
+	switch {
+	case c.closed || c.shutdown.linger != nil:
+		c.in.Clear()
+	case c.paused || c.readErr == nil:
+	case errors.Is(c.readErr, io.EOF):
+		c.receiver.Ended(io.EOF)
+	default:
+		c.fail(c.readErr)
+	}
+}

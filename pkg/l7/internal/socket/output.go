@@ -1,0 +1,136 @@
+package socket
+
+import (
+	"errors"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+)
+
+// maxUsual bounds the room that is made ahead for a batch of output.
+const maxUsual = 112 << 10
+
+// Available returns an empty slice with room for n bytes. Appending to it and passing the result
+// to Send saves a copy.
+func (c *Conn) Available(n int) []byte {
+	if c.out.Len() == 0 {
+		n = max(n, c.usual)
+	}
+	c.flushLater()
+	return c.out.Available(n)
+}
+
+// Send adds p to the output, which leaves at the end of the turn.
+func (c *Conn) Send(p []byte) {
+	if len(p) > 0 {
+		c.Available(len(p))
+		c.out.Append(p)
+	}
+}
+
+// Write is Send for those who need an [io.Writer]. It never fails.
+func (c *Conn) Write(p []byte) (int, error) {
+	c.Send(p)
+	return len(p), nil
+}
+
+// Buffered is the size of the output that has yet to leave.
+func (c *Conn) Buffered() int {
+	if c.tls != nil {
+		return c.out.Len() + c.tls.sealed.Len()
+	}
+	return c.out.Len()
+}
+
+// Mark is a place in the output.
+type Mark struct{ given, sent int64 }
+
+// Mark returns the place of the next byte that Send is given.
+func (c *Conn) Mark() Mark { return Mark{c.taken + int64(c.out.Len()), c.sent} }
+
+// Unsent reports whether nothing after m has left, so that Withdraw or Sever would keep it from the peer.
+func (c *Conn) Unsent(m Mark) bool { return c.taken <= m.given }
+
+// Unacknowledged reports whether the peer has confirmed nothing that left after m was taken.
+func (c *Conn) Unacknowledged(m Mark) bool {
+	return !c.closed && int64(c.transport.unacknowledged()) >= c.sent-m.sent
+}
+
+// Withdraw drops the output that has not left. Only a close may follow.
+func (c *Conn) Withdraw() { c.out.Clear() }
+
+func (c *Conn) flushLater() {
+	if !c.flushDue {
+		c.flushDue = true
+		c.poller.flushLater(c)
+	}
+}
+
+// flush is the connection's part in the end of a turn.
+func (c *Conn) flush() {
+	c.flushDue = false
+	before := c.Buffered()
+	c.usual = min(c.out.Len(), maxUsual)
+	if c.poller.loop.Budget.Crowded() {
+		c.usual = 0
+	}
+	if c.write(); c.closed || c.writeErr != nil || c.out.Len() == 0 {
+		c.dropUnsendable()
+	}
+	switch {
+	case c.closed:
+		return
+	case c.writeErr != nil && (c.isClient() || c.readErr != nil):
+		c.fail(c.writeErr)
+		return
+	case c.writeErr != nil:
+		c.handle(readable | hungUp)
+	}
+	if c.Buffered() < before {
+		c.receiver.Flushed()
+	}
+	if c.Buffered() == 0 {
+		c.finishShutdown()
+	}
+}
+
+// write gives the transport as much as it takes.
+func (c *Conn) write() {
+	for !c.blocked && !c.closed && c.writeErr == nil {
+		queue := c.nextOutput()
+		if queue.Len() == 0 {
+			return
+		}
+		n, err := c.transport.write(queue.Bytes(), c.shutdown.write == wanted && queue.Len() == c.Buffered())
+		if c.sent += int64(n); c.tls == nil {
+			c.taken += int64(n)
+		}
+		queue.Discard(n)
+		if c.blocked = queue.Len() > 0; !errors.Is(err, errNotReady) {
+			c.writeErr = err
+		}
+	}
+}
+
+// nextOutput returns the queue that the transport is served from, with the next records in it under TLS.
+func (c *Conn) nextOutput() *loop.Queue {
+	if c.tls == nil {
+		return &c.out
+	}
+	if c.tls.sealed.Len() == 0 && c.out.Len() > 0 {
+		var n int
+		n, c.writeErr = c.tls.seal(c.out.Bytes())
+		c.out.Discard(n)
+		c.taken += int64(n)
+	}
+	if c.out.Len() == 0 && c.shutdown.write == wanted {
+		c.tls.sealEnd()
+	}
+	return &c.tls.sealed
+}
+
+// dropUnsendable frees the output that can no longer leave, and any room that was made for none.
+func (c *Conn) dropUnsendable() {
+	if c.out.Clear(); c.tls != nil && (c.closed || c.writeErr != nil) {
+		c.tls.sealed.Clear()
+	}
+}

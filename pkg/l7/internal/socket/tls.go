@@ -1,0 +1,106 @@
+package socket
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/pkg/l7/internal/loop"
+)
+
+const (
+	// maxUndelivered bounds what a peer may send after its handshake with no data in it. That is over
+	// two whole records. crypto/tls would gather 256 KiB of an unfinished message, and for any length of time.
+	maxUndelivered = 40 << 10
+	// maxSealed is how much is encrypted for one write, and sealOverhead room for its records' headers and tags.
+	maxSealed, sealOverhead = 63 << 10, 1 << 10
+)
+
+var errUndelivered = errors.New("the peer sends TLS records that carry no data")
+
+// TLS is a session whose handshake is over. A [Conn] takes it over with its connection.
+type TLS struct {
+	conn *tls.Conn
+	records
+	// undelivered counts what has come since the last data.
+	undelivered int
+}
+
+// records is what crypto/tls reads and writes. During the handshake that is a connection, and from then on memory.
+type records struct {
+	// Conn is nil after the handshake.
+	net.Conn
+	input []byte
+	// inputErr follows input.
+	inputErr error
+	sealed   loop.Queue
+}
+
+func newTLS(conn net.Conn, config *tls.Config, side func(net.Conn, *tls.Config) *tls.Conn) *TLS {
+	t := &TLS{records: records{Conn: conn}}
+	t.conn = side(&t.records, config)
+	return t
+}
+
+// State describes the handshake.
+func (t *TLS) State() tls.ConnectionState { return t.conn.ConnectionState() }
+
+func (t *TLS) detach() { t.records.Conn = nil }
+
+// open decrypts what a read returned, and appends it to plaintext. A part of a record stays with crypto/tls.
+func (t *TLS) open(plaintext, input []byte, inputErr error) (_ []byte, err error) {
+	t.input, t.inputErr = input, inputErr
+	for err == nil {
+		var n int
+		plaintext = slices.Grow(plaintext, 1)
+		n, err = t.conn.Read(plaintext[len(plaintext):cap(plaintext)])
+		plaintext = plaintext[:len(plaintext)+n]
+	}
+	if t.input, t.undelivered = nil, t.undelivered+len(input); len(plaintext) > 0 {
+		t.undelivered = 0
+	}
+	switch {
+	case !errors.Is(err, errNotReady):
+		return plaintext, err
+	case t.undelivered > maxUndelivered:
+		return plaintext, errUndelivered
+	}
+	return plaintext, nil
+}
+
+// seal encrypts the start of p, and returns how much.
+func (t *TLS) seal(p []byte) (int, error) {
+	p = p[:min(len(p), maxSealed)]
+	t.sealed.Available(len(p) + min(sealOverhead, len(p)/4+64))
+	return t.conn.Write(p)
+}
+
+// sealEnd adds the alert that ends the output. Further calls do nothing.
+func (t *TLS) sealEnd() { _ = t.conn.CloseWrite() } // It fails only if a write does.
+
+func (r *records) Read(p []byte) (int, error) {
+	switch {
+	case r.Conn != nil:
+		return r.Conn.Read(p)
+	case len(r.input) > 0:
+		n := copy(p, r.input)
+		r.input = r.input[n:]
+		return n, nil
+	case r.inputErr != nil:
+		return 0, r.inputErr
+	}
+	return 0, errNotReady
+}
+
+func (r *records) Write(p []byte) (int, error) {
+	if r.Conn != nil {
+		return r.Conn.Write(p)
+	}
+	r.sealed.Append(p)
+	return len(p), nil
+}
+
+// SetWriteDeadline is called around the last alert, which cannot block here.
+func (r *records) SetWriteDeadline(time.Time) error { return nil }

@@ -1,0 +1,107 @@
+package stream
+
+import (
+	"slices"
+	"strings"
+)
+
+// Field is a header or a trailer.
+type Field struct {
+	// Name is in lower case.
+	Name, Value string
+	// Spelling is the name as it came in HTTP/1.1, or empty.
+	Spelling string
+	// Sensitive means that HTTP/2 must not put it in a table.
+	Sensitive bool
+	// Slot is set in a placeholder, which has a Spelling and neither Name nor Value.
+	Slot Slot
+}
+
+// Slot names a header that the HTTP/1.1 codec writes anew for each hop. A placeholder among the
+// fields says where the sender had put it, and how it was spelled.
+type Slot uint8
+
+// The slots, in the order in which they are written where no placeholder says otherwise.
+const (
+	NoSlot Slot = iota
+	HostSlot
+	TransferEncodingSlot
+	ConnectionSlot
+	UpgradeSlot
+	Slots
+)
+
+// Size is as HTTP/2 counts it: 32 bytes beside the text.
+func (f Field) Size() int { return 32 + len(f.Name) + len(f.Value) }
+
+// Fields keeps the order in which they came.
+type Fields []Field
+
+// SpareFields is how many fields the core adds to a request.
+const SpareFields = 3
+
+// Get returns the first value under a name, or "".
+func (fields Fields) Get(name string) string {
+	for _, f := range fields {
+		if f.Name == name {
+			return f.Value
+		}
+	}
+	return ""
+}
+
+// Has reports whether there is a placeholder for a slot.
+func (fields Fields) Has(slot Slot) bool {
+	return slices.ContainsFunc(fields, func(f Field) bool { return f.Slot == slot })
+}
+
+// Take removes the fields of a name, and returns their values as one list.
+func (fields *Fields) Take(name string) string {
+	var values []string
+	*fields = slices.DeleteFunc(*fields, func(f Field) bool {
+		if f.Name == name && f.Value != "" {
+			values = append(values, f.Value)
+		}
+		return f.Name == name
+	})
+	return strings.Join(values, ", ")
+}
+
+// AuthenticateConnection reports whether the fields ask for or give credentials in a scheme that
+// signs in the connection and not the request (RFC 4559).
+func (fields Fields) AuthenticateConnection() bool {
+	for _, f := range fields {
+		switch f.Name {
+		case "authorization", "proxy-authorization", "www-authenticate", "proxy-authenticate":
+		default:
+			continue
+		}
+		for item := range strings.SplitSeq(f.Value, ",") {
+			item = strings.TrimSpace(item)
+			for _, scheme := range [...]string{"ntlm", "nego", "kerberos"} { // "nego" covers Negotiate and Nego2
+				if len(item) >= len(scheme) && strings.EqualFold(item[:len(scheme)], scheme) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// Size is the sum of each [Field.Size].
+func (fields Fields) Size() int {
+	size := 0
+	for _, f := range fields {
+		size += f.Size()
+	}
+	return size
+}
+
+// IsHopByHop reports whether a field concerns only one HTTP/1.1 connection.
+func IsHopByHop(name string) bool {
+	switch name {
+	case "connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade", "te":
+		return true
+	}
+	return false
+}
