@@ -45,6 +45,8 @@ APISERVER := $(if $(shell command -v kube-apiserver),,$(TOOLS)/kube-apiserver)
 KUBECTL   := $(TOOLS)/kubectl
 # setup-envtest lacks these two. Without micromamba, the test that needs them takes them from PATH or skips.
 LEADERS   := $(if $(shell command -v micromamba),$(TOOLS)/kube-controller-manager $(TOOLS)/kube-scheduler)
+# Debian's are too old for test/interop, which without micromamba takes them from PATH or skips.
+PROXIES   := $(if $(shell command -v micromamba),$(TOOLS)/nginx $(TOOLS)/caddy)
 
 .PHONY: build package demo test test-unit test-programs test-e2e test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs firewall-programs grpc-java clean
 .DELETE_ON_ERROR:
@@ -73,7 +75,7 @@ test-unit: firewall-programs grpc-java
 	go $(COMPILE) $(RACE) ./... >/dev/null
 	go $(TEST) -p 2 $(RACE) $(TESTFLAGS) ./pkg/l7 ./...
 
-test-programs: firewall-programs grpc-java l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD) $(NEEDRESTART)
+test-programs: firewall-programs grpc-java l7-peers nat-peers e2e-programs $(TOOLS)/nfpm $(APISERVER) $(LEADERS) $(PROXIES) $(KUBECTL) $(POLICY_CRD) $(RELEASED_LBD) $(NEEDRESTART)
 
 .tools/needrestart.deb: | e2e-programs
 	mkdir -p $(@D)
@@ -175,6 +177,7 @@ grpc-java:
 
 e2e-programs:
 	tools/apt-install prometheus keepalived bird2 frr curl iproute2 procps \
+		gunicorn python3 nodejs node-ws \
 		bash-completion fish git man-db shellcheck systemd zsh \
 		binutils gettext-base libintl-perl libmodule-find-perl libproc-processtable-perl libsort-naturally-perl libterm-readkey-perl xz-utils
 
