@@ -50,6 +50,12 @@ func TestCallersFareThroughL7AsTheyDoDirect(t *testing.T) {
 	f.balanceOver("cp-3")
 	t.Run("answers without anonymous auth", func(t *testing.T) { f.testAnswers(t, f.strict, strictly(callers)) })
 	t.Run("kubectl auth whoami without anonymous auth", func(t *testing.T) { f.testWhoAmI(t, f.strict, strictly(callers)) })
+
+	// So far only the upgrades have reached a server in HTTP/1.1.
+	f.rig.config.setPoolKey("protocol", "http1")
+	f.rig.reload()
+	t.Run("kubectl get -w from an HTTP1 pool", f.testWatch)
+	t.Run("kubectl logs -f from an HTTP1 pool", func(t *testing.T) { f.testLogs(t, kubelet) })
 }
 
 func newFrontProxyRig(t *testing.T) *frontProxyRig {
