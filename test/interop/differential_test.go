@@ -195,14 +195,7 @@ func (s *site) testRow(t *testing.T, lane int, g group, r row) {
 					t.Errorf("the row fails direct in %s: %v", versions, err)
 				}
 			}
-			var carriers []string
-			for _, w := range s.peers {
-				outcome := w.play(lane, versions, r, peerPatience)
-				if outcome == nil || errors.Is(outcome, errChanged) {
-					carriers, outcome = append(carriers, w.name), nil
-				}
-				log.add(w, versions, outcome, "")
-			}
+			carriers := s.carriers(lane, versions, r, &log)
 			for _, w := range s.lbds {
 				outcome := w.play(lane, versions, r, patience)
 				log.add(w, versions, outcome, "")
@@ -219,6 +212,18 @@ func (s *site) testRow(t *testing.T, lane int, g group, r row) {
 			}
 		}
 	}
+}
+
+// carriers names the peers that carry a row. They need not be transparent.
+func (s *site) carriers(lane int, versions pairing, r row, log *outcomes) (names []string) {
+	for _, w := range s.peers {
+		outcome := w.play(lane, versions, r, peerPatience)
+		if outcome == nil || errors.Is(outcome, errChanged) {
+			names, outcome = append(names, w.name), nil
+		}
+		log.add(w, versions, outcome, "")
+	}
+	return names
 }
 
 // outcomes lists each thing that a way did once, with the pairings in which it did so.

@@ -72,7 +72,7 @@ var bodyGroups = []group{
 			client(post("TE: trailers", "Content-Type: application/grpc")),
 			backend(response("200 OK", chunked, "Content-Type: application/grpc") + chunks("hello")), backend(lastChunk("grpc-status: 0", "grpc-message:")),
 		}},
-		{name: "TE arrives", steps: []step{client(get("/", "TE: trailers")), backendGetsTE, backend(ok())}},
+		{name: "TE arrives", steps: []step{client(get("/", "TE: trailers")), backendGetsTE, backend(chunkedOK + hello)}},
 	}},
 	// In these rows the chunks stand for DATA frames, beside which HTTP/2 allows a length.
 	{name: "trailers after a length from a client", clients: only2, backends: from11, rows: []row{
