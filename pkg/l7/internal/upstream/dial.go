@@ -102,10 +102,12 @@ func (k *Link) add(d dialed, deadline time.Time) error {
 
 func (s Spec) dial(ctx context.Context, deadline time.Time) (dialed, error) {
 	dialer := net.Dialer{Deadline: deadline, Control: descriptor.AdmitBackend}
-	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, s.Address)
+	// DialTCP would bind a port first, which then serves no other backend.
+	raw, err := dialer.DialContext(ctx, "tcp", s.Address.String())
 	if err != nil {
 		return dialed{}, err
 	}
+	conn := raw.(*net.TCPConn)
 	d := dialed{conn: conn, protocol: s.Protocols[0]}
 	if s.TLS != nil {
 		_ = conn.SetDeadline(deadline) // It fails only once the socket has closed, and so do those below.
