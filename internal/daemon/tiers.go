@@ -60,8 +60,15 @@ func (t tiers) replace(p plan) error {
 	known := make(chan struct{})
 	defer close(known)
 	err := t.path.Apply(p.forL4(func(service string, conn net.Conn, done func()) {
-		<-known
-		t.proxy.Start(service, conn, done)
+		select {
+		case <-known:
+			t.proxy.Start(service, conn, done)
+		default:
+			go func() {
+				<-known
+				t.proxy.Start(service, conn, done)
+			}()
+		}
 	}))
 	if err != nil {
 		return err

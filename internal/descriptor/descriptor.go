@@ -28,6 +28,14 @@ func AdmitClient(conn syscall.Conn) error {
 	return admit(raw, 2)
 }
 
+// AdmitNumber is [AdmitClient] for a bare descriptor. With asBackend, it may be one of those kept for backends.
+func AdmitNumber(fd int, asBackend bool) error {
+	if asBackend {
+		return admitNumber(uint64(fd), 1)
+	}
+	return admitNumber(uint64(fd), 2)
+}
+
 // AdmitBackend is the Control of a [net.Dialer] that dials for a client.
 func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, 1) }
 
@@ -42,12 +50,15 @@ func ForClients() int {
 func Scrapers() int { return int(min(max(share(readLimit())/2, 4), 1024)) }
 
 func admit(raw syscall.RawConn, shares uint64) error {
-	limit := readLimit()
 	var number uint64
 	if err := raw.Control(func(fd uintptr) { number = uint64(fd) }); err != nil {
 		return err
 	}
-	if number >= limit-shares*share(limit) {
+	return admitNumber(number, shares)
+}
+
+func admitNumber(number, shares uint64) error {
+	if limit := readLimit(); number >= limit-shares*share(limit) {
 		return ErrReserved
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/internal/datapath"
 )
@@ -31,17 +32,24 @@ type Divert struct {
 	// [Balancer.Shutdown] waits for Serve to return.
 	Serve func(net.Conn)
 	// Start, unless nil, takes the place of Serve, for a caller that keeps no goroutine for each
-	// connection. It may return at once, and must call done once, when Serve would have returned.
+	// connection, such as package l7. It must not block, and must see that done is called once, when
+	// Serve would have returned. Its connection is no *net.TCPConn, which would cost more to make.
 	Start func(conn net.Conn, done func())
 }
 
-func (d *Divert) start(conn net.Conn, done func()) {
+// starter returns what takes a diverted connection from the listener.
+func (d *Divert) starter() func(net.Conn, func()) {
 	if d.Start != nil {
-		d.Start(conn, done)
-		return
+		return d.Start
 	}
-	defer done()
-	d.Serve(conn)
+	return func(conn net.Conn, done func()) {
+		go func() {
+			defer done()
+			if tcp, err := conn.(*rawtcp.Conn).TCP(); err == nil { // or else it is closed, for want of a descriptor
+				d.Serve(tcp)
+			}
+		}()
+	}
 }
 
 // clone returns a copy that shares nothing with d.

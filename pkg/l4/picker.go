@@ -73,7 +73,7 @@ func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Cla
 			return claim
 		}
 		if divert := p.frontend.service.Divert; divert.selection().Selects(client) {
-			return relay.Divert(divert.start)
+			return relay.Divert(divert.starter())
 		}
 	}
 	claim := p.choose(client, tried)

@@ -28,7 +28,7 @@ func (p *Proxy) Serve(name string, conn net.Conn) {
 // Start is [Proxy.Serve] without the wait, so that an open connection needs no goroutine. It calls
 // done once it has closed the connection. done must neither block nor call the Proxy.
 //
-// A [*net.TCPConn] costs the least. The Proxy moves its socket to a descriptor of its own, so
+// A [*net.TCPConn], or one from package l4, costs the least. The Proxy moves its socket to a descriptor of its own, so
 // conn's methods have no effect afterwards.
 func (p *Proxy) Start(name string, conn net.Conn, done func()) {
 	turn, open := p.door.enter()
@@ -37,9 +37,12 @@ func (p *Proxy) Start(name string, conn net.Conn, done func()) {
 		p.door.leave()
 	}
 	w := p.workers[turn%uint64(len(p.workers))]
-	w.Lock()
-	defer w.Unlock()
-	s := w.plan.services[name]
+	w.Soon(func() { w.admit(p.ctx, name, conn, open, leave) })
+}
+
+// admit makes a client of a new connection, if the proxy is open to it. leave is called once that has closed.
+func (w *worker) admit(ctx context.Context, service string, conn net.Conn, open bool, leave func()) {
+	s := w.plan.services[service]
 	if s == nil || !open || w.closed {
 		_ = conn.Close()
 		leave()
@@ -51,7 +54,7 @@ func (p *Proxy) Start(name string, conn net.Conn, done func()) {
 		return
 	}
 	c.greeting = conn
-	w.Go(func() { c.greet(p.ctx, conn, s) })
+	w.Go(func() { c.greet(ctx, conn, s) })
 }
 
 // greet takes a client through its TLS handshake. It runs without the lock.
@@ -74,10 +77,8 @@ func (c *client) greet(ctx context.Context, conn net.Conn, as *service) {
 }
 
 func (c *client) shakeHands(ctx context.Context, conn net.Conn, as *service) (*socket.TLS, error) {
-	deadline := time.Now().Add(stream.GreetingTimeout)
-	_ = conn.SetDeadline(deadline)
-	defer func() { _ = conn.SetDeadline(time.Time{}) }()
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	// The client's timer closes the connection by then, which does not end a wait for a slot.
+	ctx, cancel := context.WithTimeout(ctx, stream.GreetingTimeout)
 	defer cancel()
 	handshakes := c.worker.handshakes
 	secure, err := handshakes.Accept(ctx, conn, as.handshake, c.account.NewMeter(handshakeCost).Count)
@@ -101,12 +102,13 @@ func (c *client) attach(conn net.Conn, secure *socket.TLS) {
 		return
 	}
 	c.greeting, c.socket = nil, s
+	s.SetReceiver(sniffer{c})
 	if secure == nil {
-		c.sniff()
 		return
 	}
-	c.account.AddFixed(tlsCost)
-	c.startCodec(secure.State().NegotiatedProtocol == http2.NextProtoTLS)
+	if c.account.AddFixed(tlsCost); secure.State().NegotiatedProtocol == http2.NextProtoTLS {
+		c.startCodec(true)
+	}
 }
 
 func (c *client) startCodec(multiplexed bool) {

@@ -28,8 +28,6 @@ type client struct {
 	// greeting is the connection during a TLS handshake, and socket from then on.
 	greeting net.Conn
 	socket   *socket.Conn
-	// sniffer is set while a cleartext connection has no codec.
-	sniffer *sniffer
 	// done is called when it has left.
 	done func()
 	// codec is nil until the client has shown which protocol it speaks.
@@ -38,7 +36,7 @@ type client struct {
 
 	// open counts its exchanges, and uses its tries and pins on each backend.
 	open int
-	uses map[*backend]int
+	uses []use
 	// pins holds its backend in each pool, if it keepsToOne.
 	pins map[string]*target
 	// private is nil while it shares the worker's links.
@@ -52,7 +50,6 @@ type client struct {
 
 func newClient(w *worker, s *service, conn net.Conn, done func()) *client {
 	c := &client{worker: w, service: s, remote: conn.RemoteAddr(), local: conn.LocalAddr(), origin: originOf(conn, s), done: done}
-	c.uses = map[*backend]int{}
 	c.account, w.clients[c] = w.NewAccount(c.shed), struct{}{}
 	c.account.AddFixed(connectionCost)
 	c.beginLife()
@@ -129,18 +126,6 @@ func (c *client) countPin(pinned *target, change int) {
 // staysPinned reports whether its next request goes where its last one did.
 func (c *client) staysPinned() bool { return len(c.pins) > 0 && !c.life.told }
 
-// use changes, by one, the load that the client puts on a backend.
-func (c *client) use(b *backend, by measure, change int) {
-	b.load[by].Add(int64(change))
-	c.countUse(b, change)
-}
-
-func (c *client) countUse(b *backend, change int) {
-	if uses := adjust(c.uses, b, change); uses == 0 || uses == change {
-		adjust(c.worker.counts.connections, connectionKey{b, c.service.Name}, change)
-	}
-}
-
 func (c *client) link(l lane) *upstream.Link {
 	if c.connectionAuth || c.private != nil && l.multiplexed() {
 		return c.private.get(l, c.worker.poller)
@@ -212,7 +197,6 @@ func (c *client) close() {
 
 // leave follows the end of the connection, and of all its exchanges.
 func (c *client) leave() {
-	c.stopSniffing()
 	c.life.timer.Stop()
 	c.life.awaited.Stop()
 	c.private.keepOnly(nil)

@@ -19,7 +19,7 @@ type counts struct {
 	legs        map[leg]*tally
 	goAways     map[goAwayKey]uint64
 	watchMoves  map[goAwayKey]uint64
-	connections map[connectionKey]int
+	connections map[connectionKey]*int
 }
 
 type connectionKey struct {
@@ -46,18 +46,17 @@ type outcome struct {
 }
 
 func newCounts() counts {
-	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]int{}}
+	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]*int{}}
 }
 
-// adjust returns a gauge's new value, and forgets it at zero.
-func adjust[K comparable](gauges map[K]int, key K, change int) int {
-	n := gauges[key] + change
-	if n == 0 {
-		delete(gauges, key)
-	} else {
-		gauges[key] = n
+// clientsOf returns a gauge that is valid until it is pruned at zero.
+func (c counts) clientsOf(b *backend, service string) *int {
+	gauge := c.connections[connectionKey{b, service}]
+	if gauge == nil {
+		gauge = new(int)
+		c.connections[connectionKey{b, service}] = gauge
 	}
-	return n
+	return gauge
 }
 
 func (c counts) tally(l leg) *tally {
@@ -95,7 +94,9 @@ func (c counts) merge(other counts) {
 		c.watchMoves[key] += n
 	}
 	for key, n := range other.connections {
-		c.connections[key] += n
+		if *n > 0 {
+			*c.clientsOf(key.backend, key.service) += *n
+		}
 	}
 }
 
@@ -104,6 +105,7 @@ func (c counts) prune(p *plan, backends map[backendKey]*backend) {
 	gone := func(key goAwayKey, _ uint64) bool { return p.services[key.service] == nil }
 	maps.DeleteFunc(c.goAways, gone)
 	maps.DeleteFunc(c.watchMoves, gone)
+	maps.DeleteFunc(c.connections, func(_ connectionKey, clients *int) bool { return *clients == 0 })
 	maps.DeleteFunc(c.legs, func(l leg, _ *tally) bool { return !p.legs[l] })
 	for _, t := range c.legs {
 		maps.DeleteFunc(t.responses, func(o outcome, _ uint64) bool {

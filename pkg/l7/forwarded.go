@@ -129,9 +129,9 @@ func (o *origin) stamp(head *stream.Head) (secure bool) {
 		}
 	}
 	for _, field := range [stream.SpareFields]stream.Field{
-		{Name: forwardedFor, Value: chain},
-		{Name: forwardedHost, Value: host},
-		{Name: forwardedProto, Value: scheme},
+		{Name: forwardedFor, Spelling: "X-Forwarded-For", Value: chain},
+		{Name: forwardedHost, Spelling: "X-Forwarded-Host", Value: host},
+		{Name: forwardedProto, Spelling: "X-Forwarded-Proto", Value: scheme},
 	} {
 		if field.Value != "" {
 			head.Fields = append(head.Fields, field)

@@ -3,6 +3,7 @@ package l7
 import (
 	"math"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
@@ -98,19 +99,25 @@ func (c *client) drawGoAway() {
 	}
 }
 
-// review acts on the client's age and idleness, and sets the timer for the next look.
+// review acts on the client's greeting, age and idleness, and sets the timer for the next look.
 func (c *client) review() {
 	l, now, next := &c.life, c.worker.Now(), never
 	if l.dismissed {
 		return
+	}
+	if c.codec == nil {
+		if next = stream.GreetingTimeout - now.Sub(l.born); next <= 0 {
+			c.worker.journal.greetingFailed(c, os.ErrDeadlineExceeded)
+			c.close()
+			return
+		}
 	}
 	if maxAge := c.service.GoAway.MaxAge; maxAge > 0 && !l.told {
 		age := time.Duration(float64(now.Sub(l.born)) / l.stretch)
 		if age >= maxAge {
 			c.goAway(GoAwayMaxAge)
 		} else {
-			next = min(maxAge-age, never/2)
-			next = time.Duration(float64(next) * l.stretch)
+			next = min(next, time.Duration(float64(min(maxAge-age, never/2))*l.stretch))
 		}
 	}
 	if left := c.service.IdleTimeout; left > 0 {

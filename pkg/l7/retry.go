@@ -50,7 +50,7 @@ func (x *exchange) launch(over passage) {
 	}
 	lane := lane{target: c.choose(x.leg.Value().pool, pool, by, x.tried), upgrade: upgrade, bare: pool.frontProxy && !x.vouched}
 	*x.try = try{exchange: x, backend: lane.backend, measure: by}
-	c.use(lane.backend, by, +1)
+	c.load(lane.backend, by, +1)
 	if timeout := x.route.timeouts.BackendRequest; timeout > 0 {
 		x.alarm = w.After(timeout, x.timeOut)
 	}

@@ -44,8 +44,8 @@ func (c *client) stats() ClientStats {
 		Service: c.service.Name, Address: addressOf(c.remote), Local: addressOf(c.local),
 		Since: c.life.born, Requests: c.open,
 	}
-	for b := range c.uses {
-		stats.Backends = append(stats.Backends, PoolBackend{b.pool, b.address})
+	for _, u := range c.uses {
+		stats.Backends = append(stats.Backends, PoolBackend{u.backend.pool, u.backend.address})
 	}
 	slices.SortFunc(stats.Backends, func(a, b PoolBackend) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), a.Address.Compare(b.Address)) })
 	return stats

@@ -122,7 +122,7 @@ func (p *Proxy) Loads(pools ...string) []BackendStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	backends, connections := map[backendKey]*backend{}, map[connectionKey]int{}
+	backends, sum := map[backendKey]*backend{}, newCounts()
 	for key, b := range p.backends {
 		if named[key.pool] && (!b.removed || b.requests() > 0) {
 			backends[key] = b
@@ -131,16 +131,16 @@ func (p *Proxy) Loads(pools ...string) []BackendStats {
 	for _, w := range p.workers {
 		w.Do(func() {
 			for key, n := range w.counts.connections {
-				if backends[key.backend.backendKey] == key.backend {
-					connections[key] += n
+				if backends[key.backend.backendKey] == key.backend && *n > 0 {
+					*sum.clientsOf(key.backend, key.service) += *n
 				}
 			}
 		})
 	}
-	return backendStats(backends, connections)
+	return backendStats(backends, sum.connections)
 }
 
-func backendStats(backends map[backendKey]*backend, connections map[connectionKey]int) (all []BackendStats) {
+func backendStats(backends map[backendKey]*backend, connections map[connectionKey]*int) (all []BackendStats) {
 	byService := map[*backend]map[string]int{}
 	for _, b := range backends {
 		byService[b] = map[string]int{}
@@ -150,7 +150,7 @@ func backendStats(backends map[backendKey]*backend, connections map[connectionKe
 		})
 	}
 	for key, n := range connections {
-		byService[key.backend][key.service] = n
+		byService[key.backend][key.service] = *n
 	}
 	slices.SortFunc(all, func(a, b BackendStats) int { return cmp.Or(cmp.Compare(a.Pool, b.Pool), a.Address.Compare(b.Address)) })
 	return all

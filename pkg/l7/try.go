@@ -173,7 +173,7 @@ func (t *try) release() {
 	if t != nil && !t.over {
 		t.over = true
 		t.exchange.alarm.Stop()
-		t.exchange.client.use(t.backend, t.measure, -1)
+		t.exchange.client.load(t.backend, t.measure, -1)
 		if t.watch != nil {
 			delete(t.exchange.client.worker.watches, t.watch)
 		}

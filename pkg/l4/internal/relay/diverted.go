@@ -20,15 +20,14 @@ func newDiverted(work *sync.WaitGroup) *diverted {
 	return d
 }
 
-// begin takes over a unit of the work.
+// begin is called by a unit of the work.
 func (d *diverted) begin() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
-		d.work.Done()
-		return
+	if !d.closed {
+		d.open++
+		d.work.Add(1)
 	}
-	d.open++
 }
 
 func (d *diverted) end() {

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor"
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 )
 
 // errorPause is the rest after a failed accept or receive. The usual cause is a
@@ -109,7 +110,7 @@ func newListener(config Config, socket listeningSocket, address netip.AddrPort, 
 	l.ports, l.peerTimeout = cmp.Or(config.Ports, new(Ports)), cmp.Or(config.PeerTimeout, defaultPeerTimeout)
 	l.diverted = newDiverted(&l.work)
 	context.AfterFunc(l.sessions.ctx, l.diverted.close)
-	_, l.graceful = socket.(*net.TCPListener)
+	_, l.graceful = socket.(*rawtcp.Listener)
 	l.left, l.leave = context.WithCancel(context.Background())
 	l.shut, l.unbar = context.WithCancel(l.left)
 	l.work.Go(func() {

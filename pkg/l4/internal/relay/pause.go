@@ -1,12 +1,12 @@
 package relay
 
 import (
-	"net"
 	"time"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
@@ -31,7 +31,7 @@ var dropSYNs = []bpf.Instruction{
 // Recent kernels allow that only with CAP_NET_ADMIN. Without it the connections wait in the
 // socket's queue, where [Listener.Shutdown] resets them. For UDP, Pause returns nil.
 func (l *Listener) Pause() (resume func()) {
-	tcp, ok := l.socket.(*net.TCPListener)
+	tcp, ok := l.socket.(*rawtcp.Listener)
 	if !ok {
 		return nil
 	}
@@ -44,7 +44,7 @@ func (l *Listener) Pause() (resume func()) {
 	}
 }
 
-func (l *Listener) stopAccepting(tcp *net.TCPListener) (resume func()) {
+func (l *Listener) stopAccepting(tcp *rawtcp.Listener) (resume func()) {
 	l.notAccepting.Store(true)
 	_ = tcp.SetDeadline(time.Now()) // It fails only if the socket is closed.
 	return func() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor"
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 )
 
 // lastWords is how long a peer gets to take what the other sent before it broke.
@@ -37,12 +39,16 @@ func Listen(config Config) (*Listener, error) {
 	if !ok {
 		return nil, errors.Join(errors.New("the inherited socket is not for TCP"), ln.Close())
 	}
-	return newListener(config, tcp, tcp.Addr().(*net.TCPAddr).AddrPort(), func(l *Listener) { l.accept(tcp) }), nil
+	raw, err := rawtcp.NewListener(tcp)
+	if err != nil {
+		return nil, err
+	}
+	return newListener(config, raw, tcp.Addr().(*net.TCPAddr).AddrPort(), func(l *Listener) { l.accept(raw) }), nil
 }
 
-func (l *Listener) accept(ln *net.TCPListener) {
+func (l *Listener) accept(ln *rawtcp.Listener) {
 	for {
-		client, err := ln.AcceptTCP()
+		client, err := ln.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -53,26 +59,21 @@ func (l *Listener) accept(ln *net.TCPListener) {
 			}
 		case l.lacks(l.admitClient(client)):
 			l.shed.Add(1)
-			abort(client)
+			client.Abort()
 		default:
-			l.work.Add(1)
-			go l.serve(client)
+			l.dispatch(client)
 		}
 	}
 }
 
 // admitClient fails if a new client's descriptor is one of the reserve. If one-shot UDP
 // sessions give theirs up, the client may take one of those kept for backends.
-func (l *Listener) admitClient(client *net.TCPConn) error {
-	err := descriptor.AdmitClient(client)
+func (l *Listener) admitClient(client *rawtcp.Conn) error {
+	err := descriptor.AdmitNumber(client.Descriptor(), false)
 	if !descriptor.Spent(err) || !l.ports.reclaim() {
 		return err
 	}
-	raw, err := client.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return descriptor.AdmitBackend("", "", raw)
+	return descriptor.AdmitNumber(client.Descriptor(), true)
 }
 
 // awaitEmptyQueue lets accept take the connections that the kernel has established,
@@ -91,18 +92,29 @@ func (l *Listener) hasQueue() bool {
 	return err == nil && info.Unacked > 0
 }
 
-// serve ends a unit of l.work.
-func (l *Listener) serve(client *net.TCPConn) {
+// dispatch sends a new connection where the picker says.
+func (l *Listener) dispatch(client *rawtcp.Conn) {
 	from := client.RemoteAddr().(*net.TCPAddr).AddrPort()
-	claim := l.picker.Pick(from, nil)
-	if claim != nil && claim.divert != nil {
+	switch claim := l.picker.Pick(from, nil); {
+	case claim == Denied:
+		client.Abort()
+	case claim != nil && claim.divert != nil:
 		l.diverted.begin()
 		claim.divert(client, l.diverted.done)
-		return
+	default:
+		l.work.Go(func() { l.serve(client, from, claim) })
 	}
-	defer l.work.Done()
-	if claim == Denied {
-		abort(client)
+}
+
+func (l *Listener) serve(accepted *rawtcp.Conn, from netip.AddrPort, claim *Claim) {
+	client, err := accepted.TCP()
+	if err != nil {
+		if l.lacks(err) {
+			l.shed.Add(1)
+		}
+		if claim != nil {
+			claim.release()
+		}
 		return
 	}
 	s := l.sessions.begin(from)

@@ -81,8 +81,8 @@ type Claim struct {
 // reset, and its datagram is dropped unanswered. Only a first pick may return it.
 var Denied = new(Claim)
 
-// Divert returns a claim that gives a TCP connection to start, which runs in a goroutine of its own
-// and owns it. [Listener.Shutdown] waits for the call to done. Only a connection's first pick may return one.
+// Divert returns a claim that gives a TCP connection to start, which owns it and must not
+// block. [Listener.Shutdown] waits for the call to done. Only a connection's first pick may return one.
 func Divert(start func(conn net.Conn, done func())) *Claim { return &Claim{divert: start} }
 
 // Acquire counts a new connection as open at once, so that a picker which calls

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
@@ -141,31 +140,25 @@ func (b *body) chunkEnd(p []byte) (part, error) {
 }
 
 func (b *body) trailers(p []byte) (part, error) {
-	section, lines := b.scanner.section(p)
-	if section == nil && len(p) <= b.limit {
+	trailers := b.scanner.scan(p)
+	switch {
+	case trailers.text == nil && len(p) <= b.limit:
 		return part{}, nil
-	}
-	if section == nil || oversized(section, lines, b.limit) {
+	case trailers.text == nil || trailers.size() > b.limit:
 		return part{}, stream.ErrHeadOverLimit
-	}
-	text := string(section)
-	if !strings.HasSuffix(text, "\r\n") {
+	case !bytes.HasSuffix(trailers.text, []byte("\r\n")):
 		return part{}, errChunk
 	}
-	if err := checkLines(text, b.from); err != nil {
+	var l lines
+	if err := l.open(trailers, b.from); err != nil {
 		return part{}, err
 	}
-	fields, err := appendFields(make(stream.Fields, 0, lines), text, b.from)
+	fields, err := l.appendFields(make(stream.Fields, 0, trailers.lines))
 	b.state = ended
-	return part{size: len(section), trailers: slices.DeleteFunc(fields, isFraming)}, err
+	return part{size: len(trailers.text), trailers: slices.DeleteFunc(fields, isFraming)}, err
 }
 
 // isFraming is true for the fields that a reader of trailers could take for part of the head.
 func isFraming(f stream.Field) bool {
 	return f.Name == "content-length" || f.Name == "trailer" || f.Name == "host" || stream.IsHopByHop(f.Name)
-}
-
-// oversized counts a section as HTTP/2 does: 32 bytes for each line, in place of its punctuation.
-func oversized(section []byte, lines, limit int) bool {
-	return len(section)+lines*(stream.Field{}.Size()-len(": \r\n")) > limit
 }

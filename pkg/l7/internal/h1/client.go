@@ -100,9 +100,12 @@ func (c *Client) Receive(p []byte) (used int) {
 	r := c.current
 	for n := -1; n != 0 && used < len(p) && !c.closed; used += n {
 		var err error
-		if r == nil || r.answered {
+		switch {
+		case r == nil || r.answered:
 			err = errUnasked
-		} else {
+		case !r.heard && c.socket.Unsent(r.start):
+			c.close(stream.Failure{Fate: stream.Unsent, Code: http2.ErrCodeInternal, Err: errUnasked})
+		default:
 			n, err = r.receive(p[used:])
 		}
 		if err != nil {

@@ -166,25 +166,25 @@ func (r *clientStream) receiveHead(p []byte) (int, error) {
 		return n, nil
 	}
 	r.heard = true
-	section, lines := r.client.scanner.section(p)
+	head := r.client.scanner.scan(p)
 	switch {
-	case section == nil && len(p) <= stream.MaxResponseHeaderBytes:
+	case head.text == nil && len(p) <= stream.MaxResponseHeaderBytes:
 		return 0, checkResponseStart(p)
-	case section == nil || oversized(section, lines, stream.MaxResponseHeaderBytes):
+	case head.text == nil || head.size() > stream.MaxResponseHeaderBytes:
 		return 0, errResponseSize
 	}
 	response := newResponse()
 	defer response.recycle()
-	switch err := response.parse(section, lines); {
+	switch err := response.parse(head); {
 	case err != nil:
 		return 0, err
 	case response.Interim():
 		r.peer.Headers(&response.Head, false)
-		return len(section), nil
+		return len(head.text), nil
 	case response.Status == http.StatusSwitchingProtocols:
-		return len(section), r.switchProtocols(response)
+		return len(head.text), r.switchProtocols(response)
 	}
-	return len(section) + r.receiveFinal(response, p[len(section):]), nil
+	return len(head.text) + r.receiveFinal(response, p[len(head.text):]), nil
 }
 
 // receiveFinal takes a final head, and returns how much it has used of what follows that.

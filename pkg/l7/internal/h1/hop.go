@@ -54,7 +54,8 @@ func equalToken(text, token string) bool {
 func (h *hop) take(fields stream.Fields) (stream.Fields, error) {
 	h.length = stream.UnknownLength
 	kept := fields[:0]
-	for _, f := range fields {
+	for i := range fields {
+		f := &fields[i]
 		switch f.Name {
 		case "content-length":
 			repeated := h.length != stream.UnknownLength
@@ -67,13 +68,13 @@ func (h *hop) take(fields stream.Fields) (stream.Fields, error) {
 			}
 		case "transfer-encoding":
 			h.readCodings(f.Value)
-			f = placeholder(f, stream.TransferEncodingSlot)
+			*f = placeholder(f, stream.TransferEncodingSlot)
 		case "connection":
 			h.readOptions(f.Value)
-			f = placeholder(f, stream.ConnectionSlot)
+			*f = placeholder(f, stream.ConnectionSlot)
 		case "upgrade":
 			h.readProtocols(f.Value)
-			f = placeholder(f, stream.UpgradeSlot)
+			*f = placeholder(f, stream.UpgradeSlot)
 		case "te":
 			if !hasItem(f.Value, "trailers") {
 				continue
@@ -85,7 +86,7 @@ func (h *hop) take(fields stream.Fields) (stream.Fields, error) {
 		case "proxy-connection":
 			continue
 		}
-		kept = append(kept, f)
+		kept = append(kept, *f)
 	}
 	if h.nominated != nil {
 		kept = slices.DeleteFunc(kept, func(f stream.Field) bool { return h.nominated[f.Name] })
@@ -102,7 +103,7 @@ func hasItem(list, token string) bool {
 	return false
 }
 
-func placeholder(f stream.Field, slot stream.Slot) stream.Field {
+func placeholder(f *stream.Field, slot stream.Slot) stream.Field {
 	return stream.Field{Spelling: f.Spelling, Slot: slot}
 }
 

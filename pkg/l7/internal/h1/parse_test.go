@@ -13,8 +13,8 @@ func crlf(text string) string { return strings.ReplaceAll(text, "|", "\r\n") }
 
 // rewriteRequest returns a head as lbd would send it on.
 func rewriteRequest(text string) (string, error) {
-	r, err := parseRequest(new(scanner).section([]byte(text)))
-	if err != nil {
+	var r request
+	if err := r.parse(new(scanner).scan([]byte(text))); err != nil {
 		return "", err
 	}
 	return string(appendRequestHead(nil, r.Head, "backend", framing{chunked: r.chunked})), nil
@@ -123,7 +123,7 @@ func TestResponses(t *testing.T) {
 		"HTTP/1.1 99 Low||":                                                     refused, "HTTP/1.1 2000 High||": refused, "HTTP/1.1 +20 OK||": refused, "ICY 200 OK||": refused,
 	} {
 		got, r := refused, new(response)
-		if r.parse(new(scanner).section([]byte(crlf(text)))) == nil {
+		if r.parse(new(scanner).scan([]byte(crlf(text)))) == nil {
 			got = string(appendResponseHead(nil, &r.Head, "", framing{})) + map[bool]string{true: " reusable", false: " spent"}[r.persistent()]
 		}
 		if r.hasIdleTimeout {

@@ -20,41 +20,41 @@ type request struct {
 	hop
 }
 
-// parseRequest takes a section of so many lines, none of which it keeps.
-func parseRequest(section []byte, lines int) (r request, err error) {
-	text := string(section)
-	if err := checkLines(text, fromClient); err != nil {
-		return r, err
+// parse keeps nothing of head.
+func (r *request) parse(head section) error {
+	var l lines
+	if err := l.open(head, fromClient); err != nil {
+		return err
 	}
-	line, text := cutLine(text)
-	method, target, http10, err := parseRequestLine(line)
+	method, target, http10, err := parseRequestLine(l.next())
 	if err != nil {
-		return r, err
+		return err
 	}
 	r.Head, r.http10 = &stream.Head{Method: method}, http10
-	if r.Fields, err = appendFields(make(stream.Fields, 0, lines-1+stream.SpareFields), text, fromClient); err != nil {
-		return r, err
+	if r.Fields, err = l.appendFields(make(stream.Fields, 0, head.lines-1+stream.SpareFields)); err != nil {
+		return err
 	}
 	if r.Fields, err = r.take(r.Fields); err != nil {
-		return r, err
+		return err
 	}
 	if err := cmp.Or(r.checkFraming(), r.takeHost(), r.setTarget(target)); err != nil {
-		return r, err
+		return err
 	}
 	if r.Length = r.length; !r.http10 && !r.chunked {
 		r.Upgrade = strings.Join(r.protocols, ", ")
 	}
-	return r, nil
+	return nil
 }
 
 // parseRequestLine allows several spaces where one belongs, as other proxies do.
 func parseRequestLine(line string) (method, target string, http10 bool, err error) {
-	method, line, _ = strings.Cut(line, " ")
-	target, line, _ = strings.Cut(strings.TrimLeft(line, " "), " ")
-	if !isToken(method) || target == "" || hasSpaceOrControl(target) {
+	method, line = cutWord(line)
+	target, line = cutWord(line)
+	version, line := cutWord(line)
+	if !isToken(method) || target == "" || hasSpaceOrControl(target) || line != "" {
 		return "", "", false, errRequestLine
 	}
-	switch version := strings.Trim(line, " "); {
+	switch {
 	case len(version) != len("HTTP/1.1") || !strings.HasPrefix(version, "HTTP/") || !isDigit(version[5]) || version[6] != '.' || !isDigit(version[7]):
 		return "", "", false, errRequestLine
 	case version[5] != '1':
@@ -62,6 +62,15 @@ func parseRequestLine(line string) (method, target string, http10 bool, err erro
 	default:
 		return method, target, version[7] == '0', nil
 	}
+}
+
+// cutWord returns what comes before the first space, and what follows the spaces there.
+func cutWord(text string) (word, rest string) {
+	end := strings.IndexByte(text, ' ')
+	if end < 0 {
+		return text, ""
+	}
+	return text[:end], strings.TrimLeft(text[end:], " ")
 }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
@@ -79,8 +88,7 @@ func checkRequestStart(p []byte, before scanner) error {
 	if end < 0 {
 		return nil
 	}
-	line, _ := cutLine(string(p[:before.searched+end+1]))
-	_, _, _, err := parseRequestLine(line)
+	_, _, _, err := parseRequestLine(strings.TrimSuffix(string(p[:before.searched+end]), "\r"))
 	return err
 }
 
@@ -97,14 +105,15 @@ func (r *request) checkFraming() error {
 // takeHost allows a request with none, as HAProxy does. Monitors and devices send those.
 func (r *request) takeHost() error {
 	seen := false
-	for i, f := range r.Fields {
+	for i := range r.Fields {
+		f := &r.Fields[i]
 		if f.Name != "host" {
 			continue
 		}
 		if seen && !strings.EqualFold(f.Value, r.Authority) || !stream.ValidAuthority(f.Value) {
 			return malformed("Host is not one valid name")
 		}
-		r.Authority, r.Fields[i], seen = f.Value, placeholder(f, stream.HostSlot), true
+		r.Authority, *f, seen = f.Value, placeholder(f, stream.HostSlot), true
 	}
 	return nil
 }

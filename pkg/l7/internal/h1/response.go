@@ -37,17 +37,16 @@ func (r *response) recycle() {
 	responses.Put(r)
 }
 
-// parse takes a section of so many lines, none of which it keeps.
-func (r *response) parse(section []byte, lines int) error {
-	text := string(section)
-	if err := checkLines(text, fromBackend); err != nil {
+// parse keeps nothing of head.
+func (r *response) parse(head section) error {
+	var l lines
+	if err := l.open(head, fromBackend); err != nil {
 		return err
 	}
-	line, text := cutLine(text)
-	if err := r.parseStatusLine(line); err != nil {
+	if err := r.parseStatusLine(l.next()); err != nil {
 		return err
 	}
-	fields, err := appendFields(slices.Grow(r.Fields, lines), text, fromBackend)
+	fields, err := l.appendFields(slices.Grow(r.Fields, head.lines))
 	if err != nil {
 		return err
 	}
@@ -65,14 +64,14 @@ func (r *response) parse(section []byte, lines int) error {
 }
 
 func (r *response) parseStatusLine(line string) error {
-	version, rest, _ := strings.Cut(line, " ")
-	code, reason, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
+	version, rest := cutWord(line)
+	code, reason, _ := strings.Cut(rest, " ")
 	code, _, _ = strings.Cut(code, ".") // IIS adds a substatus, as in 401.2
-	status, err := strconv.ParseUint(code, 10, 16)
+	status, err := strconv.Atoi(code)
 	if len(version) != len("HTTP/1.1") || !strings.HasPrefix(version, "HTTP/") || err != nil || len(code) != 3 || status < http.StatusContinue {
 		return fmt.Errorf("%.60q is no valid status line", line)
 	}
-	r.Status, r.Reason, r.HasReason, r.http10 = int(status), reason, true, version <= "HTTP/1.0"
+	r.Status, r.Reason, r.HasReason, r.http10 = status, reason, true, version <= "HTTP/1.0"
 	return nil
 }
 

@@ -18,30 +18,78 @@ type sender bool
 
 const fromClient, fromBackend sender = false, true
 
-// scanner looks for the end of a section, and never at the same byte twice.
-type scanner struct{ searched, lines int }
+// section is a whole one, with its empty line.
+type section struct {
+	text []byte
+	// lines leaves out the empty one. crlfs counts those that end in CRLF, that one included.
+	lines, crlfs int
+}
 
-// section returns the start of p up to and including the first empty line, and the number of
-// lines before that. It returns nil if there is none yet, and must then get the same bytes again, with more.
-func (s *scanner) section(p []byte) (section []byte, lines int) {
+// scanner looks for the end of a section, and never at the same byte twice.
+type scanner struct{ searched, lines, crlfs int }
+
+// scan returns the section that p begins with. If that is not whole it has no text, and scan must then
+// get the same bytes again, with more.
+func (s *scanner) scan(p []byte) section {
 	for {
 		i := bytes.IndexByte(p[s.searched:], '\n')
 		if i < 0 {
 			s.searched = len(p)
-			return nil, 0
+			return section{}
 		}
 		i += s.searched
 		s.searched = i + 1
 		if i > 0 && p[i-1] == '\r' {
 			i--
+			s.crlfs++
 		}
 		if i == 0 || p[i-1] == '\n' {
-			section, lines = p[:s.searched], s.lines
+			found := section{p[:s.searched], s.lines, s.crlfs}
 			*s = scanner{}
-			return section, lines
+			return found
 		}
 		s.lines++
 	}
+}
+
+// size counts as HTTP/2 does: 32 bytes for each line, in place of its punctuation.
+func (s section) size() int { return len(s.text) + s.lines*(stream.Field{}.Size()-len(": \r\n")) }
+
+// check makes sure that every parser finds the same lines. A client may end them all in a bare LF, as
+// scripts do. If only some did, one parser would find a header where another found the rest of a value.
+func (s section) check(from sender) error {
+	switch {
+	case bytes.IndexByte(s.text, 0) >= 0:
+		return malformed("a header has a NUL byte")
+	case bytes.Count(s.text, []byte{'\r'}) != s.crlfs:
+		return malformed("a header has a CR that ends no line")
+	case from == fromClient && s.crlfs != 0 && s.crlfs != s.lines+1:
+		return malformed("some lines end in CRLF and some in LF")
+	}
+	return nil
+}
+
+// lines reads a section that has been checked.
+type lines struct {
+	from sender
+	rest string
+	// memory holds a copy of the section, and after that its names in lower case. All that is read shares it.
+	memory strings.Builder
+}
+
+func (l *lines) open(s section, from sender) error {
+	const usualName = 12
+	l.memory.Grow(len(s.text) + usualName*s.lines)
+	l.memory.Write(s.text)
+	l.from, l.rest = from, l.memory.String()
+	return s.check(from)
+}
+
+// next returns the empty line last.
+func (l *lines) next() (line string) {
+	end := strings.IndexByte(l.rest, '\n')
+	line, l.rest = l.rest[:end], l.rest[end+1:]
+	return strings.TrimSuffix(line, "\r")
 }
 
 // emptyLine returns the length of the one that p begins with, or zero.
@@ -53,34 +101,6 @@ func emptyLine(p []byte) int {
 		return 2
 	}
 	return 0
-}
-
-// cutLine takes the first line off a section that checkLines has passed.
-func cutLine(text string) (line, rest string) {
-	end := strings.IndexByte(text, '\n')
-	return strings.TrimSuffix(text[:end], "\r"), text[end+1:]
-}
-
-// checkLines makes sure that every parser finds the same lines. A client may end them all in a bare LF,
-// as scripts do. Only some of them would be the start of a second header to one parser, and not to another.
-func checkLines(text string, from sender) error {
-	returns, feeds := strings.Count(text, "\r"), strings.Count(text, "\n")
-	switch {
-	case strings.IndexByte(text, 0) >= 0:
-		return malformed("a header has a NUL byte")
-	case returns != countCRLF(text):
-		return malformed("a header has a CR that ends no line")
-	case from == fromClient && returns != 0 && returns != feeds:
-		return malformed("some lines end in CRLF and some in LF")
-	}
-	return nil
-}
-
-func countCRLF(text string) (n int) {
-	for i := strings.IndexByte(text, '\r'); i >= 0 && text[i+1] == '\n'; i = strings.IndexByte(text, '\r') {
-		n, text = n+1, text[i+2:]
-	}
-	return n
 }
 
 // lowerToken maps each byte of a token to its lower case, and all others to zero.
@@ -114,54 +134,47 @@ func trimBlanks(text string) string {
 	return text
 }
 
-// appendFields parses lines, up to the empty one. The fields share the memory of text.
-func appendFields(fields stream.Fields, text string, from sender) (stream.Fields, error) {
-	const usualName = 16
-	var names strings.Builder
-	names.Grow(min(len(text), usualName*(cap(fields)-len(fields))))
-	for {
-		var line string
-		if line, text = cutLine(text); line == "" {
-			return fields, nil
+// appendFields reads the rest of the lines.
+func (l *lines) appendFields(fields stream.Fields) (stream.Fields, error) {
+	for line := l.next(); line != ""; line = l.next() {
+		if l.from == fromBackend && isBlank(l.rest[0]) {
+			line = l.unfold(line)
 		}
-		if from == fromBackend && isBlank(text[0]) {
-			line, text = unfold(line, text)
+		name := l.name(line)
+		rest := line[len(name):]
+		if l.from == fromBackend {
+			rest = trimBlanks(rest)
 		}
-		spelling, value, found := strings.Cut(line, ":")
-		if from == fromBackend {
-			spelling = strings.TrimRight(spelling, " \t")
-		}
-		if found && isToken(spelling) {
-			fields = append(fields, stream.Field{Name: lower(&names, spelling), Value: trimBlanks(value), Spelling: spelling})
-		} else if err := checkDroppable(line, from); err != nil {
+		if name != "" && strings.HasPrefix(rest, ":") {
+			fields = append(fields, stream.Field{Name: name, Value: trimBlanks(rest[1:]), Spelling: line[:len(name)]})
+		} else if err := checkDroppable(line, l.from); err != nil {
 			return nil, err
 		}
 	}
+	return fields, nil
 }
 
-// lower returns a token in lower case. All of a section's names take one allocation.
-func lower(names *strings.Builder, token string) string {
-	var piece [32]byte
-	start := names.Len()
-	for token != "" {
-		n := copy(piece[:], token)
-		for i, c := range piece[:n] {
-			piece[i] = lowerToken[c]
-		}
-		names.Write(piece[:n])
-		token = token[n:]
+// name returns the token that a line begins with, in lower case.
+func (l *lines) name(line string) string {
+	var short [64]byte
+	lower := short[:0]
+	for i := 0; i < len(line) && lowerToken[line[i]] != 0; i++ {
+		lower = append(lower, lowerToken[line[i]])
 	}
-	return names.String()[start:]
+	if string(lower) == line[:len(lower)] {
+		return line[:len(lower)]
+	}
+	l.memory.Write(lower)
+	return l.memory.String()[l.memory.Len()-len(lower):]
 }
 
 // unfold joins to a line those after it that begin with a blank.
-func unfold(line, text string) (whole, rest string) {
+func (l *lines) unfold(line string) string {
 	parts := []string{line}
-	for isBlank(text[0]) {
-		line, text = cutLine(text)
-		parts = append(parts, trimBlanks(line))
+	for isBlank(l.rest[0]) {
+		parts = append(parts, trimBlanks(l.next()))
 	}
-	return strings.Join(parts, " "), text
+	return strings.Join(parts, " ")
 }
 
 // checkDroppable is for a line that does not begin with a valid name. The message goes on without

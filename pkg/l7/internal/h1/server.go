@@ -40,11 +40,10 @@ type Server struct {
 	leaving, dismissed, closed bool
 }
 
-// NewServer takes a connection that has had no request.
+// NewServer takes a connection whose first bytes are in.
 func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits) *Server {
 	server := &Server{loop: l, socket: s, handler: handler, limits: limits}
 	s.SetReceiver(server)
-	server.await(stream.GreetingTimeout, server.closeIdle)
 	return server
 }
 
@@ -84,34 +83,35 @@ func (s *Server) receiveHead(p []byte) int {
 		s.socket.Pause()
 		return 0
 	}
-	section, request, err := s.readHead(p)
+	var r request
+	size, err := s.readHead(p, &r)
 	switch {
 	case err != nil:
 		s.refuse(err)
-	case section == nil:
+	case size == 0:
 		s.beginHead()
 	default:
 		s.endHead()
-		s.begin(&request)
+		s.begin(&r)
 	}
-	return len(section)
+	return size
 }
 
-// readHead returns no section if that is not whole yet.
-func (s *Server) readHead(p []byte) (section []byte, r request, err error) {
+// readHead returns its size, or zero if it is not whole yet.
+func (s *Server) readHead(p []byte, r *request) (size int, err error) {
 	before := s.scanner
-	section, lines := s.scanner.section(p)
+	head := s.scanner.scan(p)
 	switch limit := s.limits.HeaderBytes; {
-	case section == nil && len(p) <= limit:
-		return nil, r, checkRequestStart(p, before)
-	case section == nil || oversized(section, lines, limit):
-		return nil, r, stream.ErrHeadOverLimit
+	case head.text == nil && len(p) <= limit:
+		return 0, checkRequestStart(p, before)
+	case head.text == nil || head.size() > limit:
+		return 0, stream.ErrHeadOverLimit
 	}
-	if r, err = parseRequest(section, lines); err != nil {
-		return nil, r, err
+	if err = r.parse(head); err == nil && r.chunked {
+		// A request that is already known to be bad is kept from the backend altogether.
+		err = r.body(s.limits.HeaderBytes).check(p[len(head.text):])
 	}
-	// A request that is already known to be bad is kept from the backend altogether.
-	return section, r, r.body(s.limits.HeaderBytes).check(p[len(section):])
+	return len(head.text), err
 }
 
 func (s *Server) beginHead() {

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Loop is a lock, and what goes with it. Only Lock, Do, Go and Wait may be called
+// Loop is a lock, and what goes with it. Only Lock, Do, Soon, Go and Wait may be called
 // without holding it.
 type Loop struct {
 	// Budget is shared with other loops.
@@ -64,6 +64,17 @@ func (l *Loop) Do(f func()) {
 // Later runs f at the end of this turn.
 func (l *Loop) Later(f func()) {
 	l.later = append(l.later, f)
+}
+
+// Soon runs f in a turn, and never waits for one. It needs no lock.
+func (l *Loop) Soon(f func()) {
+	if !l.mu.TryLock() {
+		l.post(f)
+		return
+	}
+	defer l.Unlock()
+	l.now = time.Time{}
+	f()
 }
 
 // post runs f at the end of the turn that is under way, or else of a new one. It needs no lock. Unlike

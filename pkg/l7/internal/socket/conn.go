@@ -5,9 +5,11 @@
 package socket
 
 import (
+	"errors"
 	"net"
 	"syscall"
 
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
@@ -98,14 +100,19 @@ func (p *Poller) Accept(conn net.Conn, secure *TLS, account *loop.Account, onClo
 // fails. [Conn.SetReceiver] must follow in the same turn.
 func (p *Poller) Adopt(conn net.Conn, secure *TLS) (c *Conn, err error) {
 	c = &Conn{poller: p, tls: secure, receiver: discard{}}
-	if tcp, ok := conn.(*net.TCPConn); !ok {
-		c.transport = newRelayed(c, conn)
-	} else if c.transport, err = p.register(c, tcp); err != nil {
+	fd, err := rawtcp.Take(conn)
+	switch {
+	case err == nil:
+		c.transport, err = p.register(c, fd)
+	case errors.Is(err, rawtcp.ErrNotTCP):
+		c.transport, err = newRelayed(c, conn), nil
+	}
+	if err != nil {
 		return nil, err
 	}
 	if secure != nil {
 		secure.detach()
-		p.loop.Later(func() { c.deliver(nil, nil) }) // The handshake may have read ahead.
+		p.loop.Later(func() { c.deliver(reading{}) }) // The handshake may have read ahead.
 	}
 	return c, nil
 }
@@ -121,6 +128,9 @@ func (c *Conn) Charge(account *loop.Account) {
 		c.tls.sealed.Charge(account)
 	}
 }
+
+// HasTLS reports whether it was adopted with that.
+func (c *Conn) HasTLS() bool { return c.tls != nil }
 
 // isClient tells which side of the proxy it is on.
 func (c *Conn) isClient() bool { return c.onClose != nil }

@@ -26,27 +26,41 @@ func (c *Conn) Resume() {
 	}
 }
 
-// read reads once. If there may be more, that waits until the loop's other connections have had their turn.
+// reading is the result of one read.
+type reading struct {
+	data []byte
+	err  error
+}
+
+// read takes what the transport has, up to one buffer.
 func (c *Conn) read() {
-	for c.ready&readable != 0 && !c.paused && c.readErr == nil && !c.closed {
-		buf := c.poller.inputBuffer()
-		if c.poller.loop.Budget.Crowded() {
-			buf = buf[:smallRead]
-		}
-		n, err := c.transport.read(buf)
-		full, none := n == len(buf), errors.Is(err, errNotReady)
-		// No further event would tell of an end that is already there.
-		if full || none || c.ready&hungUp == 0 {
-			c.ready &^= readable
-		}
-		if full {
-			c.transport.rearm()
-		}
-		if !none {
-			c.poller.bytesInTurn += n
-			c.deliver(buf[:n], c.blame(err))
-		}
+	for c.wantsInput() {
+		c.deliver(c.fetch(c.poller.inputBuffer()))
 	}
+}
+
+func (c *Conn) wantsInput() bool {
+	return c.ready&readable != 0 && !c.paused && c.readErr == nil && !c.closed
+}
+
+// fetch reads once. If there may be more, that waits until the loop's other connections have had their turn.
+func (c *Conn) fetch(buf []byte) reading {
+	if buf = buf[:maxRead]; c.poller.loop.Budget.Crowded() {
+		buf = buf[:smallRead]
+	}
+	n, err := c.transport.read(buf)
+	full, none := n == len(buf), err != nil && errors.Is(err, errNotReady)
+	// No further event would tell of an end that is already there.
+	if full || none || c.ready&hungUp == 0 {
+		c.ready &^= readable
+	}
+	if full {
+		c.transport.rearm()
+	}
+	if none || err == nil {
+		return reading{data: buf[:n]}
+	}
+	return reading{err: c.blame(err)}
 }
 
 // blame restores a reset that looks like the end of the input. The kernel reports one only once, and
@@ -58,8 +72,8 @@ func (c *Conn) blame(err error) error {
 	return err
 }
 
-// deliver takes what a read returned.
-func (c *Conn) deliver(p []byte, err error) {
+func (c *Conn) deliver(r reading) {
+	p, err := r.data, r.err
 	if c.closed || c.readErr != nil {
 		return
 	}

@@ -105,7 +105,7 @@ func (c *Conn) write() {
 			c.taken += int64(n)
 		}
 		queue.Discard(n)
-		if c.blocked = queue.Len() > 0; !errors.Is(err, errNotReady) {
+		if c.blocked = queue.Len() > 0; err != nil && !errors.Is(err, errNotReady) {
 			c.writeErr = err
 		}
 	}

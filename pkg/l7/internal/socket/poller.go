@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ import (
 const (
 	// maxEvents is how many sockets one look at the kernel may find ready.
 	maxEvents = 256
-	// maxBytesInTurn is how much is read before the output that it causes is sent.
+	// maxBytesInTurn is the most that is read before the output that it causes is sent.
 	maxBytesInTurn = 256 << 10
 )
 
@@ -28,12 +29,13 @@ type Poller struct {
 	fd      int
 	stopped chan struct{}
 	closed  bool
-	// sockets goes by descriptor. serial numbers them, since an event may outlive its descriptor.
-	sockets map[int32]*tcpSocket
+	// sockets has a nil in each slot that is free. serial numbers them, since an event may outlive its socket.
+	sockets []*tcpSocket
+	free    []int32
 	serial  int32
 
 	input, plaintext []byte
-	bytesInTurn      int
+	arrivals         []arrival
 	// unflushed holds the connections that have output from this turn.
 	unflushed []*Conn
 	flushAll  func()
@@ -41,7 +43,7 @@ type Poller struct {
 
 // NewPoller returns one with no connections.
 func NewPoller(l *loop.Loop) *Poller {
-	p := &Poller{loop: l, sockets: map[int32]*tcpSocket{}}
+	p := &Poller{loop: l}
 	p.flushAll = p.flush
 	return p
 }
@@ -55,7 +57,9 @@ func (p *Poller) Close() {
 	p.loop.Do(func() {
 		epoll, p.epoll, p.closed = p.epoll, nil, true
 		for _, s := range p.sockets {
-			s.conn.fail(net.ErrClosed)
+			if s != nil {
+				s.conn.fail(net.ErrClosed)
+			}
 		}
 	})
 	if epoll != nil {
@@ -64,9 +68,15 @@ func (p *Poller) Close() {
 	}
 }
 
-// start makes an epoll instance that the runtime's own poller watches. The runtime thus runs this
+// start makes, unless it has one, an epoll instance that the runtime's own poller watches. The runtime thus runs this
 // goroutine in turn with all others, and no thread waits in the kernel for it.
 func (p *Poller) start() error {
+	if p.closed {
+		return net.ErrClosed
+	}
+	if p.epoll != nil {
+		return nil
+	}
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return os.NewSyscallError("epoll_create1", err)
@@ -90,20 +100,51 @@ func (p *Poller) start() error {
 
 // poll serves the sockets that are ready, and returns their number.
 func (p *Poller) poll(fd uintptr, ready []unix.EpollEvent) int {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, fd, uintptr(unsafe.Pointer(&ready[0])), uintptr(len(ready)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, fd, uintptr(unsafe.Pointer(&ready[0])), uintptr(len(ready)), 0, 0, 0)
 	if errno != 0 {
 		return 0 // With no wait, it cannot even be interrupted.
 	}
 	for rest := ready[:n]; len(rest) > 0; {
-		p.loop.Lock()
-		for p.bytesInTurn = 0; len(rest) > 0 && p.bytesInTurn < maxBytesInTurn; rest = rest[1:] {
-			if s := p.sockets[rest[0].Fd]; s != nil && s.serial == rest[0].Pad {
-				s.conn.handle(eventsOf(rest[0].Events))
-			}
-		}
-		p.loop.Unlock()
+		rest = p.serve(rest)
 	}
 	return int(n)
+}
+
+// serve is one turn, and returns the events that it had no room for. It reads all its sockets, then
+// handles their input, and then writes. Taking turns with the kernel would cost each its caches.
+func (p *Poller) serve(ready []unix.EpollEvent) (rest []unix.EpollEvent) {
+	p.loop.Lock()
+	defer p.loop.Unlock()
+	for buf := p.inputBuffer(); len(ready) > 0 && len(buf) >= maxRead; ready = ready[1:] {
+		s := p.sockets[ready[0].Fd]
+		if s == nil || s.serial != ready[0].Pad {
+			continue
+		}
+		next := arrival{conn: s.conn, events: eventsOf(ready[0].Events)}
+		if s.conn.ready |= next.events; s.conn.wantsInput() {
+			next.reading = s.conn.fetch(buf)
+			buf = buf[len(next.data):]
+		}
+		p.arrivals = append(p.arrivals, next)
+	}
+	for _, a := range p.arrivals {
+		if len(a.data) > 0 || a.err != nil {
+			a.conn.deliver(a.reading)
+		}
+	}
+	for _, a := range p.arrivals {
+		a.conn.handle(a.events &^ readable)
+	}
+	clear(p.arrivals)
+	p.arrivals = p.arrivals[:0]
+	return ready
+}
+
+// arrival is a socket's part in a turn.
+type arrival struct {
+	conn   *Conn
+	events events
+	reading
 }
 
 func eventsOf(epoll uint32) (e events) {
@@ -125,7 +166,7 @@ func eventsOf(epoll uint32) (e events) {
 // inputBuffer returns the one that every read goes to.
 func (p *Poller) inputBuffer() []byte {
 	if p.input == nil {
-		p.input = make([]byte, maxRead)
+		p.input = make([]byte, maxBytesInTurn)
 	}
 	return p.input
 }

@@ -42,9 +42,9 @@ const SpareFields = 3
 
 // Get returns the first value under a name, or "".
 func (fields Fields) Get(name string) string {
-	for _, f := range fields {
-		if f.Name == name {
-			return f.Value
+	for i := range fields {
+		if fields[i].Name == name {
+			return fields[i].Value
 		}
 	}
 	return ""

@@ -1,0 +1,139 @@
+package rawtcp
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Conn is an accepted socket. It becomes a [net.TCPConn] when it is first used as a [net.Conn],
+// unless [Take] has taken it by then.
+type Conn struct {
+	fd            int
+	local, remote *net.TCPAddr
+
+	once sync.Once
+	tcp  *net.TCPConn
+	err  error
+}
+
+// Descriptor returns the number that the socket was accepted with.
+func (c *Conn) Descriptor() int { return c.fd }
+
+// TCP returns the connection as package net has it. If that fails, the socket is closed.
+func (c *Conn) TCP() (*net.TCPConn, error) {
+	c.once.Do(func() {
+		file := os.NewFile(uintptr(c.fd), "tcp")
+		defer file.Close()
+		switch conn, err := net.FileConn(file); {
+		case err != nil:
+			c.err = err
+		case conn.RemoteAddr() == nil: // The peer has reset it.
+			c.err = errors.Join(unix.ECONNRESET, conn.Close())
+		default:
+			c.tcp = conn.(*net.TCPConn)
+		}
+	})
+	return c.tcp, c.err
+}
+
+// release gives the descriptor to the caller, unless the connection has been used.
+func (c *Conn) release() (released bool) {
+	c.once.Do(func() { released, c.err = true, net.ErrClosed })
+	return released
+}
+
+// ErrNotTCP is what [Take] returns for a connection that it leaves as it is.
+var ErrNotTCP = errors.New("the connection is no plain TCP socket")
+
+// Take returns a descriptor for the socket of a [Conn] or a [net.TCPConn], which no poller watches and
+// the caller must close. conn is closed, even if that fails.
+func Take(conn net.Conn) (fd int, err error) {
+	switch c := conn.(type) {
+	case *net.TCPConn:
+		defer c.Close()
+		return duplicate(c)
+	case *Conn:
+		if c.release() {
+			return c.fd, nil
+		}
+		if c.err != nil {
+			return 0, c.err
+		}
+		return Take(c.tcp)
+	}
+	return 0, ErrNotTCP
+}
+
+func duplicate(socket syscall.Conn) (fd int, err error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	closed := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(closed, os.NewSyscallError("dup", err))
+}
+
+// Abort closes an unused connection with a reset. It needs no further descriptor.
+func (c *Conn) Abort() {
+	if c.release() {
+		_ = unix.SetsockoptLinger(c.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // Both fail only for what is no socket.
+		_ = unix.Close(c.fd)
+	}
+}
+
+// Close implements [net.Conn].
+func (c *Conn) Close() error {
+	if c.release() {
+		return os.NewSyscallError("close", unix.Close(c.fd))
+	}
+	return c.do((*net.TCPConn).Close)
+}
+
+func (c *Conn) do(f func(*net.TCPConn) error) error {
+	tcp, err := c.TCP()
+	if err != nil {
+		return err
+	}
+	return f(tcp)
+}
+
+func (c *Conn) Read(p []byte) (n int, err error) {
+	if _, err := c.TCP(); err != nil {
+		return 0, err
+	}
+	return c.tcp.Read(p)
+}
+
+func (c *Conn) Write(p []byte) (n int, err error) {
+	if _, err := c.TCP(); err != nil {
+		return 0, err
+	}
+	return c.tcp.Write(p)
+}
+
+// LocalAddr implements [net.Conn].
+func (c *Conn) LocalAddr() net.Addr { return c.local }
+
+// RemoteAddr implements [net.Conn].
+func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+
+// SetDeadline implements [net.Conn].
+func (c *Conn) SetDeadline(t time.Time) error {
+	return c.do(func(tcp *net.TCPConn) error { return tcp.SetDeadline(t) })
+}
+
+// SetReadDeadline implements [net.Conn].
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	return c.do(func(tcp *net.TCPConn) error { return tcp.SetReadDeadline(t) })
+}
+
+// SetWriteDeadline implements [net.Conn].
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	return c.do(func(tcp *net.TCPConn) error { return tcp.SetWriteDeadline(t) })
+}

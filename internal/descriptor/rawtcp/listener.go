@@ -1,0 +1,92 @@
+// Package rawtcp accepts TCP connections without the nine system calls that package net spends on
+// each, and on taking it out of the runtime's poller again. The L7 tier polls its sockets itself.
+package rawtcp
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// inherited holds the options that package net gives each connection. Here they get them from their listener.
+var inherited = [...]struct{ level, name, value int }{
+	{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+	{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 15},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 15},
+	{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 9},
+}
+
+// Listener is a listening socket. Its deadline applies to Accept.
+type Listener struct {
+	*os.File
+	raw syscall.RawConn
+}
+
+// NewListener takes over the socket of ln, which it closes.
+func NewListener(ln *net.TCPListener) (*Listener, error) {
+	defer ln.Close()
+	fd, err := duplicate(ln)
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range inherited {
+		if err := unix.SetsockoptInt(fd, o.level, o.name, o.value); err != nil {
+			return nil, errors.Join(os.NewSyscallError("setsockopt", err), unix.Close(fd))
+		}
+	}
+	file := os.NewFile(uintptr(fd), ln.Addr().String())
+	raw, err := file.SyscallConn()
+	return &Listener{File: file, raw: raw}, err
+}
+
+// Accept waits for a connection. It returns [net.ErrClosed] once the listener is closed.
+func (l *Listener) Accept() (conn *Conn, err error) {
+	waitErr := l.raw.Read(func(fd uintptr) (done bool) {
+		conn, err = accept(fd)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	switch {
+	case waitErr == nil:
+		return conn, os.NewSyscallError("accept4", err)
+	case errors.Is(waitErr, os.ErrDeadlineExceeded):
+		return nil, waitErr
+	}
+	return nil, net.ErrClosed
+}
+
+// accept bypasses the scheduler, as it never waits. Each call through that would wake the runtime's monitor thread.
+func accept(listener uintptr) (*Conn, error) {
+	var address unix.RawSockaddrInet6 // large enough for either family
+	size := uint32(unix.SizeofSockaddrInet6)
+	fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, listener, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&size)),
+		unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	switch errno {
+	case 0:
+	case unix.ECONNABORTED:
+		return accept(listener)
+	default:
+		return nil, errno
+	}
+	c := &Conn{fd: int(fd), remote: tcpAddr(&address)}
+	_, _, _ = syscall.RawSyscall(unix.SYS_GETSOCKNAME, fd, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&size))) // It fails only for what is no socket.
+	c.local = tcpAddr(&address)
+	return c, nil
+}
+
+func tcpAddr(raw *unix.RawSockaddrInet6) *net.TCPAddr {
+	ip := netip.AddrFrom16(raw.Addr)
+	if raw.Family == unix.AF_INET {
+		ip = netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(raw)).Addr)
+	} else if raw.Scope_id != 0 {
+		ip = ip.WithZone(strconv.Itoa(int(raw.Scope_id)))
+	}
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, raw.Port))))
+}
