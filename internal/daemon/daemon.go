@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -51,6 +52,10 @@ type daemon struct {
 	served    *servedRecord
 }
 
+// heapFloor is allocated and never touched. Go's collector runs whenever the heap has doubled, which for
+// lbd's own few MiB would be every 2,500 requests.
+const heapFloor = 4 << 20
+
 // Run balances as the file says, until SIGTERM, SIGINT or a handover. It takes over
 // the process's signals. If it cannot start, it returns why and has changed nothing.
 func Run(file string, log *slog.Logger) error {
@@ -61,6 +66,7 @@ func Run(file string, log *slog.Logger) error {
 	signal.Notify(upgrades, syscall.SIGUSR2)
 	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end lbd
 
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 	kube.RouteLogs(log)
 	d := &daemon{file: file, systemd: newSystemd(log), binary: handover.OwnPath(), wanted: wanted, left: make(chan struct{})}
 	if err := d.begin(log); err != nil {

@@ -100,7 +100,7 @@ func TestUnfinishedHTTP1HeadsAreBounded(t *testing.T) {
 	for name, lines := range map[string]string{"one long line": "Long: " + strings.Repeat("x", 1_000_000), "short lines": shortLines.String()} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, h1, namedPool(t, "p", 1), withEcho(t))
-			for range limit.DefaultClientMemory/len(lines) + 10 {
+			for range 50 {
 				r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\n" + lines)
 			}
 			r.expectShedding(t)

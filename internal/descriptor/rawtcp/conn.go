@@ -15,7 +15,7 @@ import (
 // unless [Take] has taken it by then.
 type Conn struct {
 	fd            int
-	local, remote *net.TCPAddr
+	local, remote endpoint
 
 	once sync.Once
 	tcp  *net.TCPConn
@@ -118,10 +118,10 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 }
 
 // LocalAddr implements [net.Conn].
-func (c *Conn) LocalAddr() net.Addr { return c.local }
+func (c *Conn) LocalAddr() net.Addr { return &c.local.TCPAddr }
 
 // RemoteAddr implements [net.Conn].
-func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+func (c *Conn) RemoteAddr() net.Addr { return &c.remote.TCPAddr }
 
 // SetDeadline implements [net.Conn].
 func (c *Conn) SetDeadline(t time.Time) error {

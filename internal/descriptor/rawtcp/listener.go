@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"strconv"
 	"syscall"
@@ -50,6 +49,9 @@ func NewListener(ln *net.TCPListener) (*Listener, error) {
 // Accept waits for a connection. It returns [net.ErrClosed] once the listener is closed.
 func (l *Listener) Accept() (conn *Conn, err error) {
 	waitErr := l.raw.Read(func(fd uintptr) (done bool) {
+		if isIdle(fd) {
+			return false
+		}
 		conn, err = accept(fd)
 		return !errors.Is(err, unix.EAGAIN)
 	})
@@ -60,6 +62,13 @@ func (l *Listener) Accept() (conn *Conn, err error) {
 		return nil, waitErr
 	}
 	return nil, net.ErrClosed
+}
+
+// isIdle spares an accept that would find no connection, for which the kernel makes a socket and destroys it.
+func isIdle(listener uintptr) bool {
+	query, noWait := unix.PollFd{Fd: int32(listener), Events: unix.POLLIN}, unix.Timespec{}
+	ready, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&query)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return ready == 0 && errno == 0
 }
 
 // accept bypasses the scheduler, as it never waits. Each call through that would wake the runtime's monitor thread.
@@ -75,18 +84,26 @@ func accept(listener uintptr) (*Conn, error) {
 	default:
 		return nil, errno
 	}
-	c := &Conn{fd: int(fd), remote: tcpAddr(&address)}
+	c := &Conn{fd: int(fd)}
+	c.remote.set(&address)
 	_, _, _ = syscall.RawSyscall(unix.SYS_GETSOCKNAME, fd, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&size))) // It fails only for what is no socket.
-	c.local = tcpAddr(&address)
+	c.local.set(&address)
 	return c, nil
 }
 
-func tcpAddr(raw *unix.RawSockaddrInet6) *net.TCPAddr {
-	ip := netip.AddrFrom16(raw.Addr)
+// endpoint is an address with the memory for its IP.
+type endpoint struct {
+	net.TCPAddr
+	ip [net.IPv6len]byte
+}
+
+func (e *endpoint) set(raw *unix.RawSockaddrInet6) {
+	e.Port = int(binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&raw.Port))[:]))
 	if raw.Family == unix.AF_INET {
-		ip = netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(raw)).Addr)
-	} else if raw.Scope_id != 0 {
-		ip = ip.WithZone(strconv.Itoa(int(raw.Scope_id)))
+		e.IP = append(e.ip[:0], (*unix.RawSockaddrInet4)(unsafe.Pointer(raw)).Addr[:]...)
+		return
 	}
-	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, raw.Port))))
+	if e.IP = append(e.ip[:0], raw.Addr[:]...); raw.Scope_id != 0 {
+		e.Zone = strconv.Itoa(int(raw.Scope_id))
+	}
 }

@@ -109,8 +109,9 @@ func placeholder(f *stream.Field, slot stream.Slot) stream.Field {
 
 // readLength takes a number, or a list that repeats one, and returns its text.
 func (h *hop) readLength(value string) (number string, err error) {
-	for item := range strings.SplitSeq(value, ",") {
-		number = trimBlanks(item)
+	for more := true; more; {
+		number, value, more = strings.Cut(value, ",")
+		number = trimBlanks(number)
 		length, err := strconv.ParseUint(number, 10, 63)
 		if err != nil || h.length != stream.UnknownLength && h.length != int64(length) {
 			return "", malformed("Content-Length is not one number")

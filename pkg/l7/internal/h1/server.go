@@ -18,6 +18,8 @@ const (
 	dismissAfter = time.Second
 	// congested is how full the output may be for the next request to be read.
 	congested = 32 << 10
+	// fieldCost is what a field takes beside its text.
+	fieldCost = 80
 )
 
 var errClosed = errors.New("the proxy closed the connection")
@@ -35,7 +37,8 @@ type Server struct {
 	current *serverStream
 	// timer is for the one thing that the connection is waiting for.
 	timer *loop.Timer
-	// midHead means that a part of the next head is in.
+	// reserved is what the next head will take once it is whole. midHead means that a part of it is in.
+	reserved                   loop.Charge
 	midHead                    bool
 	leaving, dismissed, closed bool
 }
@@ -89,7 +92,7 @@ func (s *Server) receiveHead(p []byte) int {
 	case err != nil:
 		s.refuse(err)
 	case size == 0:
-		s.beginHead()
+		s.awaitHead(len(p))
 	default:
 		s.endHead()
 		s.begin(&r)
@@ -114,7 +117,10 @@ func (s *Server) readHead(p []byte, r *request) (size int, err error) {
 	return len(head.text), err
 }
 
-func (s *Server) beginHead() {
+// awaitHead follows a part of a head. The client is charged ahead for its two copies and its fields,
+// or many that ended together would take that much at once.
+func (s *Server) awaitHead(size int) {
+	s.reserved.Set(s.limits.Account, 2*size+fieldCost*s.scanner.lines)
 	if !s.midHead {
 		s.midHead = true
 		s.limits.Account.SetUnfinished(true)
@@ -125,6 +131,7 @@ func (s *Server) beginHead() {
 func (s *Server) endHead() {
 	if s.midHead {
 		s.midHead = false
+		s.reserved.Release()
 		s.limits.Account.SetUnfinished(false)
 		s.stopTimer()
 		s.awaitRequest()
@@ -196,6 +203,7 @@ func (s *Server) close(failure stream.Failure) {
 		return
 	}
 	s.closed = true
+	s.endHead()
 	s.stopTimer()
 	if r := s.current; r != nil {
 		s.current, r.over = nil, true

@@ -75,13 +75,6 @@ func (c *Conn) beginLinger() {
 	c.in.Clear()
 	c.Resume()
 	c.flushLater()
-	c.poller.loop.Later(c.lookLater) // by when most have closed
-}
-
-func (c *Conn) lookLater() {
-	if !c.closed {
-		c.shutdown.linger.timer = c.poller.loop.After(lingerStep, c.look)
-	}
 }
 
 // look closes a lingering connection that has waited long enough.
@@ -97,7 +90,7 @@ func (c *Conn) look() {
 		c.Sever()
 	default:
 		l.heard = false
-		c.lookLater()
+		l.timer = c.poller.loop.After(lingerStep, c.look)
 	}
 }
 
@@ -122,25 +115,23 @@ func (c *Conn) finishShutdown() {
 }
 
 // Sever closes at once, and drops the output that has not left. The receiver hears no more.
-func (c *Conn) Sever() { c.close(false) }
+func (c *Conn) Sever() { c.close(false, nil) }
 
 // Abort closes with a TCP reset, which the peer cannot take for the end of a message. What the
 // kernel takes of the output at once goes before it.
 func (c *Conn) Abort() {
 	c.write()
-	c.close(true)
+	c.close(true, nil)
 }
 
-func (c *Conn) fail(err error) {
-	receiver := c.receiver
-	c.Sever()
-	receiver.Ended(err)
-}
+func (c *Conn) fail(err error) { c.close(false, err) }
 
-func (c *Conn) close(reset bool) {
+// close tells the receiver of a cause that is not nil.
+func (c *Conn) close(reset bool, cause error) {
 	if c.closed {
 		return
 	}
+	receiver := c.receiver
 	c.closed, c.receiver = true, discard{}
 	c.transport.close(reset)
 	c.in.Clear()
@@ -148,8 +139,10 @@ func (c *Conn) close(reset bool) {
 	if l := c.shutdown.linger; l != nil {
 		l.timer.Stop()
 	}
+	if cause != nil {
+		receiver.Ended(cause)
+	}
 	if c.onClose != nil {
-		// Twice, so that it follows whatever the receiver leaves for later when it hears of a failure.
-		c.poller.loop.Later(func() { c.poller.loop.Later(c.onClose) })
+		c.poller.loop.Later(c.onClose)
 	}
 }

@@ -91,6 +91,9 @@ func (c *Conn) flush() {
 	if c.Buffered() == 0 {
 		c.finishShutdown()
 	}
+	if l := c.shutdown.linger; l != nil && l.timer == nil && !c.closed {
+		l.timer = c.poller.loop.After(lingerStep, c.look)
+	}
 }
 
 // write gives the transport as much as it takes.

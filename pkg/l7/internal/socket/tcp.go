@@ -15,12 +15,14 @@ type tcpSocket struct {
 	fd   int
 	// slot is its place in Poller.sockets, and serial tells it from earlier ones there.
 	slot, serial int32
+	// interest has EPOLLOUT only once a write has fallen short, which saves most sockets an event.
+	interest uint32
 }
 
 // register has p watch a socket, and closes it if that fails.
 func (p *Poller) register(c *Conn, fd int) (transport, error) {
 	p.serial++
-	s := &tcpSocket{conn: c, fd: fd, slot: int32(len(p.sockets)), serial: p.serial}
+	s := &tcpSocket{conn: c, fd: fd, slot: int32(len(p.sockets)), serial: p.serial, interest: unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET}
 	if last := len(p.free) - 1; last >= 0 {
 		s.slot, p.free = p.free[last], p.free[:last]
 		p.sockets[s.slot] = s
@@ -40,7 +42,7 @@ func (p *Poller) register(c *Conn, fd int) (transport, error) {
 
 // watch asks for an event at each change, and for one now if the socket is ready.
 func (s *tcpSocket) watch(operation int) error {
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: s.slot, Pad: s.serial}
+	event := unix.EpollEvent{Events: s.interest, Fd: s.slot, Pad: s.serial}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(s.conn.poller.fd, operation, s.fd, &event))
 }
 
@@ -63,6 +65,10 @@ func (s *tcpSocket) write(p []byte, last bool) (int, error) {
 		flags |= unix.MSG_MORE // The FIN then needs no packet of its own.
 	}
 	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
+	if int(n) < len(p) && s.interest&unix.EPOLLOUT == 0 {
+		s.interest |= unix.EPOLLOUT
+		s.rearm()
+	}
 	if errno != 0 {
 		return 0, errno
 	}

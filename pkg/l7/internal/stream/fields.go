@@ -70,7 +70,8 @@ func (fields *Fields) Take(name string) string {
 // AuthenticateConnection reports whether the fields ask for or give credentials in a scheme that
 // signs in the connection and not the request (RFC 4559).
 func (fields Fields) AuthenticateConnection() bool {
-	for _, f := range fields {
+	for i := range fields {
+		f := &fields[i]
 		switch f.Name {
 		case "authorization", "proxy-authorization", "www-authenticate", "proxy-authenticate":
 		default:
@@ -91,8 +92,8 @@ func (fields Fields) AuthenticateConnection() bool {
 // Size is the sum of each [Field.Size].
 func (fields Fields) Size() int {
 	size := 0
-	for _, f := range fields {
-		size += f.Size()
+	for i := range fields {
+		size += fields[i].Size()
 	}
 	return size
 }

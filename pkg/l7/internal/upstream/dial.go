@@ -92,7 +92,7 @@ func (k *Link) add(d dialed, deadline time.Time) error {
 	default:
 		conn = h2.NewClient(k.loop, s, k, "https", authority)
 	}
-	m := &member{state: greeting}
+	m := &member{conn: conn, state: greeting}
 	m.unwatch = context.AfterFunc(k.ctx, func() { k.loop.Do(func() { conn.Close(context.Cause(k.ctx)) }) })
 	if k.conns[conn], k.multiplexed = m, d.protocol == HTTP2; k.multiplexed {
 		m.greeting = k.loop.After(time.Until(deadline), func() { conn.Close(errNoSettings) })

@@ -31,7 +31,7 @@ type Link struct {
 	conns map[stream.Upstream]*member
 	// ready holds those that may have room, the latest last. Using that one lets the
 	// others go idle.
-	ready   []stream.Upstream
+	ready   []*member
 	waiting []Request
 	// dialing counts the connections that have yet to become ready.
 	dialing int
@@ -42,6 +42,7 @@ type Link struct {
 
 // member is what a link knows of one connection.
 type member struct {
+	conn  stream.Upstream
 	state state
 	// greeting closes it unless it becomes ready. unwatch stops the link's context from closing it.
 	greeting *loop.Timer
@@ -87,11 +88,11 @@ func (k *Link) Retire() {
 func (k *Link) available() stream.Upstream {
 	for len(k.ready) > 0 {
 		last := len(k.ready) - 1
-		conn := k.ready[last]
-		if conn.Available() {
-			return conn
+		m := k.ready[last]
+		if m.conn.Available() {
+			return m.conn
 		}
-		k.conns[conn].state, k.ready = busy, slices.Delete(k.ready, last, last+1)
+		m.state, k.ready = busy, slices.Delete(k.ready, last, last+1)
 	}
 	return nil
 }
@@ -114,7 +115,7 @@ func (k *Link) Ready(conn stream.Upstream) {
 		m.greeting.Stop()
 	}
 	if m.state != listed {
-		m.state, k.ready = listed, append(k.ready, conn)
+		m.state, k.ready = listed, append(k.ready, m)
 	}
 
 	for len(k.waiting) > 0 {
@@ -146,7 +147,7 @@ func (k *Link) Closed(conn stream.Upstream, cause error) {
 	case greeting:
 		k.dialFailed(cause)
 	case listed:
-		k.ready = slices.DeleteFunc(k.ready, func(c stream.Upstream) bool { return c == conn })
+		k.ready = slices.DeleteFunc(k.ready, func(other *member) bool { return other == m })
 	case busy:
 	}
 }

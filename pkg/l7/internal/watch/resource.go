@@ -19,8 +19,11 @@ type Custom struct{ Group, Plural string }
 // CustomOf returns the resource that a request is for. It shares the target's memory.
 func CustomOf(target string) Custom {
 	path, grouped := strings.CutPrefix(target, "/apis/")
+	if !grouped {
+		return Custom{}
+	}
 	group, path, _ := strings.Cut(path, "/")
-	if !grouped || !strings.Contains(group, ".") || builtIn[group] {
+	if !strings.Contains(group, ".") || builtIn[group] {
 		return Custom{}
 	}
 	path, _, _ = strings.Cut(path, "?")
