@@ -13,7 +13,8 @@ type Config struct {
 	Services []Service
 	Pools    []Pool
 	// ClientMemoryBytes bounds what all clients' heads, bodies and waiting data take, beyond 64 KiB for
-	// each connection. At the bound, the connections that hold the most are closed. Zero means 128 MiB.
+	// each connection. All that clients take, fixed costs included, is bounded at eight times as much. At
+	// either bound, the connections that hold the most are closed. Zero means 128 MiB.
 	ClientMemoryBytes int
 }
 
