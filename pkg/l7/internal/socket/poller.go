@@ -90,7 +90,8 @@ func (p *Poller) start() error {
 		defer close(p.stopped)
 		ready := make([]unix.EpollEvent, maxEvents)
 		_ = raw.Read(func(fd uintptr) (done bool) { // It ends when the file closes.
-			for p.poll(fd, ready) == len(ready) {
+			for full := true; full; {
+				full = p.poll(fd, ready) == len(ready)
 			}
 			return false
 		})
@@ -179,7 +180,7 @@ func (p *Poller) flushLater(c *Conn) {
 }
 
 func (p *Poller) flush() {
-	for i := 0; i < len(p.unflushed); i++ {
+	for i := 0; i < len(p.unflushed); i++ { //nolint:intrange // A flush may add to them.
 		p.unflushed[i].flush()
 	}
 	clear(p.unflushed)

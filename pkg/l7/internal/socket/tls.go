@@ -47,7 +47,7 @@ func newTLS(conn net.Conn, config *tls.Config, side func(net.Conn, *tls.Config) 
 // State describes the handshake.
 func (t *TLS) State() tls.ConnectionState { return t.conn.ConnectionState() }
 
-func (t *TLS) detach() { t.records.Conn = nil }
+func (t *TLS) detach() { t.Conn = nil }
 
 // open decrypts what a read returned, and appends it to plaintext. A part of a record stays with crypto/tls.
 func (t *TLS) open(plaintext, input []byte, inputErr error) (_ []byte, err error) {
