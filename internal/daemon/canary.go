@@ -3,7 +3,7 @@ package daemon
 import (
 	"iter"
 
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/pkg/l7"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"

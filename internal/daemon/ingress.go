@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/pkg/l7"
 )
 

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/sleep"
 )

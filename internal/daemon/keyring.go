@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/pkg/l7"
 )
 

@@ -4,7 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 // layout indexes a config's services, so that no question about one pool or one

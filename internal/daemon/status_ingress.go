@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 // status is nil while no service takes Ingresses.

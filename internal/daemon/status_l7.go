@@ -6,7 +6,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l7"

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 // mostIngresses bounds those that the report names, at each level.

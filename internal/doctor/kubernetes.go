@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/pool"
 )
 

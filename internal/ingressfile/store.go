@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/internal/statefile"
 )

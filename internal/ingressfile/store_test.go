@@ -16,8 +16,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lbd/lbd/internal/ingress"
 	"github.com/lbd/lbd/internal/ingressfile"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 var discard = slog.New(slog.DiscardHandler)

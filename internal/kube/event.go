@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 // neverCertificates are the types of Secret that the API need not even send. Any other

@@ -13,7 +13,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 func serviceNames(objects ingress.Objects) string {

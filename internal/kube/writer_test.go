@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/ingress"
+	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
 func problemOf(name string) ingress.Problem {
