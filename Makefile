@@ -139,29 +139,29 @@ generate:
 bench: bench-l4 bench-nat bench-udp bench-state bench-l7 bench-ingress bench-roll bench-sync
 
 bench-l4:
-	go -C test run $(AS_ROOT) ./bench $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
+	go -C test run $(AS_ROOT) ./bench/l4 $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
 
 # Debian keeps haproxy and nghttpd in /usr/sbin.
 bench-l7: build l7-peers $(if $(shell command -v micromamba),$(TOOLS)/nginx $(TOOLS)/traefik $(TOOLS)/caddy)
-	PATH="$(CURDIR)/$(TOOLS):$$PATH:/usr/sbin" go -C test run ./l7bench $(BENCHFLAGS)
+	PATH="$(CURDIR)/$(TOOLS):$$PATH:/usr/sbin" go -C test run ./bench/l7 $(BENCHFLAGS)
 
 bench-ingress: build l7-peers $(APISERVER)
-	go -C test run $(AS_ROOT) ./ingressbench $(BENCHFLAGS)
+	go -C test run $(AS_ROOT) ./bench/ingress $(BENCHFLAGS)
 
 bench-roll: build l7-peers $(APISERVER)
-	go -C test run $(AS_ROOT) ./rollbench $(BENCHFLAGS)
+	go -C test run $(AS_ROOT) ./bench/roll $(BENCHFLAGS)
 
 bench-nat: build nat-peers
-	go -C test run $(AS_ROOT) ./natbench $(BENCHFLAGS)
+	go -C test run $(AS_ROOT) ./bench/nat $(BENCHFLAGS)
 
 bench-udp: build
-	go -C test run $(AS_ROOT) ./udpbench $(BENCHFLAGS)
+	go -C test run $(AS_ROOT) ./bench/udp $(BENCHFLAGS)
 
 bench-state: build
-	go -C test run $(AS_ROOT) ./statebench $(BENCHFLAGS)
+	go -C test run $(AS_ROOT) ./bench/state $(BENCHFLAGS)
 
 bench-sync:
-	go -C test run $(AS_ROOT) ./syncbench $(BENCHFLAGS)
+	go -C test run $(AS_ROOT) ./bench/sync $(BENCHFLAGS)
 
 nat-peers:
 	tools/apt-install haproxy nftables

@@ -1,4 +1,4 @@
-// Rollbench compares balancers in front of three kube-apiservers that are
+// This benchmark compares balancers in front of three kube-apiservers that are
 // rolled, killed and frozen. It prints Markdown, draws each server's share
 // through the roll, and needs root. docs/performance-roll.md describes the method.
 package main
@@ -29,7 +29,7 @@ type plan struct {
 
 func main() {
 	log.SetFlags(0)
-	log.SetPrefix("rollbench: ")
+	log.SetPrefix("bench-roll: ")
 	p, err := parseFlags(os.Args[1:])
 	if err != nil {
 		log.Print(err)
@@ -44,7 +44,7 @@ func main() {
 }
 
 func parseFlags(args []string) (p plan, err error) {
-	flags := flag.NewFlagSet("rollbench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-roll", flag.ExitOnError)
 	pattern := flags.String("rows", "", "a `regexp` that picks rows by name: "+names(allRows))
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.StringVar(&p.plot, "plot", "../bin/roll.svg", "the `path` of the plot of the rolls; empty for none")

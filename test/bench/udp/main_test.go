@@ -12,7 +12,7 @@ func TestAShortRunLosesNothing(t *testing.T) {
 	labtest.NeedRoot(t)
 	for _, hook := range []string{"userspace", "xdp"} {
 		t.Run(hook, func(t *testing.T) {
-			p, err := parseFlags([]string{"-hook", hook, "-rate=200", "-length=500ms", "-sessions=10", "-lbd", cmp.Or(os.Getenv("LBD"), "../../bin/lbd")})
+			p, err := parseFlags([]string{"-hook", hook, "-rate=200", "-length=500ms", "-sessions=10", "-lbd", cmp.Or(os.Getenv("LBD"), "../../../bin/lbd")})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 
 func shortPlan(t *testing.T) plan {
 	t.Helper()
-	p, err := parseFlags([]string{"-lbd", cmp.Or(os.Getenv("LBD"), "../../bin/lbd"), "-rounds", "1", "-requests", "256", "-streams", "2100",
+	p, err := parseFlags([]string{"-lbd", cmp.Or(os.Getenv("LBD"), "../../../bin/lbd"), "-rounds", "1", "-requests", "256", "-streams", "2100",
 		"-connections", "50", "-settle", "0"})
 	if err != nil {
 		t.Fatal(err)

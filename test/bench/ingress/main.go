@@ -1,4 +1,4 @@
-// Ingressbench measures lbd with thousands of Ingresses on a real kube-apiserver:
+// This benchmark measures lbd with thousands of Ingresses on a real kube-apiserver:
 // how soon a change is in force, and what they cost. It prints Markdown and needs
 // root. docs/performance-ingress.md describes the method.
 package main
@@ -13,10 +13,10 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-func main() { gauge.Main("ingressbench", parseFlags, plan.run) }
+func main() { gauge.Main("bench-ingress", parseFlags, plan.run) }
 
 func parseFlags(args []string) (p plan, err error) {
-	flags := flag.NewFlagSet("ingressbench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-ingress", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.IntVar(&p.ingresses, "ingresses", 5000, "Ingresses, each with a Service and an EndpointSlice")
 	flags.IntVar(&p.changes, "changes", 40, "samples of each kind of change")

@@ -43,7 +43,7 @@ func (p plan) run(ctx context.Context) (r *report, err error) {
 		return nil, err
 	}
 	s := &site{plan: p, lab: lab.New()}
-	if s.dir, err = os.MkdirTemp("", "lbd-ingressbench-"); err != nil {
+	if s.dir, err = os.MkdirTemp("", "lbd-bench-ingress-"); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()

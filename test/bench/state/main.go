@@ -1,4 +1,4 @@
-// Statebench measures how soon the kernel's maps hold a change of state, among
+// This benchmark measures how soon the kernel's maps hold a change of state, among
 // thousands of backends. It prints Markdown and needs root.
 // docs/performance-nat.md describes the method.
 package main
@@ -12,10 +12,10 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-func main() { gauge.Main("statebench", parseFlags, plan.run) }
+func main() { gauge.Main("bench-state", parseFlags, plan.run) }
 
 func parseFlags(args []string) (p plan, err error) {
-	flags := flag.NewFlagSet("statebench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-state", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.IntVar(&p.services, "services", 500, fmt.Sprintf("services, each with %d backends of its own", poolSize))
 	flags.IntVar(&p.changes, "changes", 30, "samples of each kind of change")

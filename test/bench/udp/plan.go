@@ -49,7 +49,7 @@ func (r *report) String() string {
 }
 
 func (p plan) run(ctx context.Context) (*report, error) {
-	dir, err := os.MkdirTemp("", "udpbench")
+	dir, err := os.MkdirTemp("", "bench-udp")
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Syncbench measures how fast one node's flows reach another's table, and prints
+// This benchmark measures how fast one node's flows reach another's table, and prints
 // Markdown tables. It needs root. docs/sync.md describes the method.
 package main
 
@@ -16,7 +16,7 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	log.SetPrefix("syncbench: ")
+	log.SetPrefix("bench-sync: ")
 	serveIfNode()
 	p, err := parseFlags(os.Args[1:])
 	if err != nil {
@@ -36,7 +36,7 @@ func main() {
 
 func parseFlags(args []string) (plan, error) {
 	var p plan
-	flags := flag.NewFlagSet("syncbench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-sync", flag.ExitOnError)
 	flags.IntVar(&p.flows, "flows", 1_000_000, "flows that a joining node learns")
 	flags.IntVar(&p.joins, "joins", 3, "nodes that join, one after another")
 	flags.DurationVar(&p.hold, "hold", 10*time.Second, "how long the last of them is watched afterwards")

@@ -1,4 +1,4 @@
-// Bench measures what lbd's XDP program costs per packet, beside a MAC swap and
+// This benchmark measures what lbd's XDP program costs per packet, beside a MAC swap and
 // Katran, and prints Markdown tables. It needs root. docs/performance.md
 // describes the method.
 package main
@@ -17,7 +17,7 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	log.SetPrefix("bench: ")
+	log.SetPrefix("bench-l4: ")
 	// lbd warns of XDP on a veth, which matters only to packets that are really sent.
 	slog.SetLogLoggerLevel(slog.LevelError)
 	p, err := parseFlags(os.Args[1:])
@@ -37,7 +37,7 @@ func main() {
 
 func parseFlags(args []string) (plan, error) {
 	p := plan{dir: privateDir}
-	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-l4", flag.ExitOnError)
 	flags.StringVar(&p.katran, "katran", "", "also measure Katran's balancer.bpf.o at this `path`")
 	flags.IntVar(&p.rounds, "rounds", 9, "samples of each target in each case")
 	flags.IntVar(&p.packets, "packets", 1_000_000, "packets in a sample")

@@ -12,7 +12,7 @@ import (
 
 func TestEveryLayoutIsMeasured(t *testing.T) {
 	args := strings.Fields("-ingresses 20 -changes 1 -rounds 1 -requests 256 -idle 10ms -lbd")
-	p, err := parseFlags(append(args, cmp.Or(os.Getenv("LBD"), "../../bin/lbd")))
+	p, err := parseFlags(append(args, cmp.Or(os.Getenv("LBD"), "../../../bin/lbd")))
 	if err != nil {
 		t.Fatal(err)
 	}

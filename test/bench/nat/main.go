@@ -1,4 +1,4 @@
-// Natbench measures the whole machine's CPU time per request through lbd's NAT, beside
+// This benchmark measures the whole machine's CPU time per request through lbd's NAT, beside
 // HAProxy in TCP mode and nftables. It prints Markdown and needs root.
 // docs/performance-nat.md describes the method.
 package main
@@ -12,10 +12,10 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-func main() { gauge.Main("natbench", parseFlags, plan.run) }
+func main() { gauge.Main("bench-nat", parseFlags, plan.run) }
 
 func parseFlags(args []string) (p plan, err error) {
-	flags := flag.NewFlagSet("natbench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-nat", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.IntVar(&p.rounds, "rounds", 25, "samples of each path under each load")
 	flags.DurationVar(&p.sample, "sample", 500*time.Millisecond, "how long each lasts")

@@ -1,4 +1,4 @@
-// Udpbench sends one-shot UDP queries through lbd to one backend at a steady rate, beside
+// This benchmark sends one-shot UDP queries through lbd to one backend at a steady rate, beside
 // idle longer sessions, and counts what is lost. It prints Markdown and needs root.
 package main
 
@@ -11,10 +11,10 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-func main() { gauge.Main("udpbench", parseFlags, plan.run) }
+func main() { gauge.Main("bench-udp", parseFlags, plan.run) }
 
 func parseFlags(args []string) (p plan, err error) {
-	flags := flag.NewFlagSet("udpbench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-udp", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.StringVar(&p.hook, "hook", "userspace", "lbd's node.hook")
 	flags.IntVar(&p.rate, "rate", 2000, "queries a second, each from a new socket")

@@ -27,7 +27,7 @@ type plan struct {
 type cost struct{ machine, processes time.Duration }
 
 func (p plan) run(ctx context.Context) (*report, error) {
-	dir, err := os.MkdirTemp("", "natbench")
+	dir, err := os.MkdirTemp("", "bench-nat")
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// L7bench measures what lbd's L7 tier costs in CPU and latency, beside HAProxy, nginx,
+// This benchmark measures what lbd's L7 tier costs in CPU and latency, beside HAProxy, nginx,
 // Traefik, Caddy and httputil.ReverseProxy, and in memory. It prints Markdown and
 // needs no privileges. docs/performance-l7.md describes the method.
 package main
@@ -18,7 +18,7 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	log.SetPrefix("l7bench: ")
+	log.SetPrefix("bench-l7: ")
 	playRoleIfAsked()
 	p, err := parseFlags(os.Args[1:])
 	if err != nil {
@@ -33,7 +33,7 @@ func main() {
 }
 
 func parseFlags(args []string) (p plan, err error) {
-	flags := flag.NewFlagSet("l7bench", flag.ExitOnError)
+	flags := flag.NewFlagSet("bench-l7", flag.ExitOnError)
 	flags.StringVar(&p.lbd, "lbd", "../bin/lbd", "the `path` of the lbd to measure")
 	flags.StringVar(&p.before, "before", "", "the `path` of another lbd, to measure beside it")
 	flags.StringVar(&p.perf, "perf", "", "run perf record on lbd, and keep the last row's profile at this `path`")

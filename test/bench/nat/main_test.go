@@ -19,7 +19,7 @@ func TestEveryPathIsMeasured(t *testing.T) {
 		}
 	}
 	args := strings.Fields("-rounds 1 -sample 10ms -connections 4 -lbd")
-	p, err := parseFlags(append(args, cmp.Or(os.Getenv("LBD"), "../../bin/lbd")))
+	p, err := parseFlags(append(args, cmp.Or(os.Getenv("LBD"), "../../../bin/lbd")))
 	if err != nil {
 		t.Fatal(err)
 	}

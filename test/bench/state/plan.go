@@ -82,7 +82,7 @@ func (s *site) runDrain(ctx context.Context, round int, rest *errgroup.Group) (e
 }
 
 func (p plan) run(ctx context.Context) (*report, error) {
-	dir, err := os.MkdirTemp("", "statebench")
+	dir, err := os.MkdirTemp("", "bench-state")
 	if err != nil {
 		return nil, err
 	}

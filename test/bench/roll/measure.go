@@ -52,7 +52,7 @@ type sample struct {
 // measure keeps the logs of a row that fails.
 func (p plan) measure(ctx context.Context, r row) (_ result, err error) {
 	s := &site{lab: lab.New()}
-	if s.dir, err = os.MkdirTemp("", "rollbench"); err != nil {
+	if s.dir, err = os.MkdirTemp("", "bench-roll"); err != nil {
 		return result{}, err
 	}
 	defer func() {

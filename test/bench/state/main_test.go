@@ -13,7 +13,7 @@ import (
 func TestEveryChangeReachesTheMaps(t *testing.T) {
 	labtest.NeedRoot(t)
 	args := strings.Fields("-services 3 -changes 2 -interval 200ms -idle 10ms -lbd")
-	p, err := parseFlags(append(args, cmp.Or(os.Getenv("LBD"), "../../bin/lbd")))
+	p, err := parseFlags(append(args, cmp.Or(os.Getenv("LBD"), "../../../bin/lbd")))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -40,7 +40,7 @@ func newSite(p plan) (s *site, err error) {
 			return nil, err
 		}
 	}
-	if s.dir, err = os.MkdirTemp("", "lbd-l7bench-"); err != nil {
+	if s.dir, err = os.MkdirTemp("", "lbd-bench-l7-"); err != nil {
 		return nil, err
 	}
 	if s.authority, err = controlplane.NewAuthority(s.dir, "bench-ca"); err == nil {
