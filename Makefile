@@ -1,4 +1,4 @@
-# docs/development.md describes the targets.
+# CONTRIBUTING.md describes the targets.
 
 VERSION ?= $(shell systemd/package/version)
 COMMIT  ?= $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The entry points of lbd's data path. docs/datapath.md describes what they do together.
+// The entry points of lbd's data path. docs/reference/datapath.md describes what they do together.
 
 #include "balance.h"
 #include "copy.h"

@@ -1,6 +1,6 @@
 # Direct server return: only requests pass through lbd, and backends see the
 # client's own address. Each backend must be on lbd's segment, serve the same
-# port, and hold the listen addresses without answering ARP for them (docs/dsr.md):
+# port, and hold the listen addresses without answering ARP for them (docs/guides/dsr.md):
 #
 #   sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2
 #   ip address add 10.0.0.100/32 dev lo

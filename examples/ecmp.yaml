@@ -1,6 +1,6 @@
 # Three active nodes behind a router that spreads connections over them. lbd keeps
 # the listen addresses on lo while it can serve, and BIRD (bird/bird.conf) or FRR
-# (frr/frr.conf) announces them. docs/dsr.md says what the backends need.
+# (frr/frr.conf) announces them. docs/guides/dsr.md says what the backends need.
 # The file is the same on all nodes but for sync.listen, and so is the key:
 #
 #   head -c 32 /dev/urandom | base64 > sync.key

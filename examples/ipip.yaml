@@ -1,6 +1,6 @@
 # Direct server return across routers: each request travels inside another IP
 # header. Each backend must serve the same port, hold the listen addresses, and
-# have the kernel's tunnel devices up, as docs/dsr.md shows.
+# have the kernel's tunnel devices up, as docs/guides/dsr.md shows.
 version: 1
 services:
   - name: web

@@ -1,4 +1,4 @@
-# Recording and alerting rules for lbd. docs/monitoring.md explains them.
+# Recording and alerting rules for lbd. docs/guides/monitoring.md explains them.
 #
 # A backend feels the load of all lbd nodes together, so the rules about backends
 # add up over `instance`. They keep every other label of the target.

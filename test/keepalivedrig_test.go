@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	migrationGuide = "../docs/from-haproxy.md"
+	migrationGuide = "../docs/guides/from-haproxy.md"
 	guideSource    = "10.0.0.101"
 )
 

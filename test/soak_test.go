@@ -38,7 +38,7 @@ const (
 	soakClock    = "15:04:05.000"
 )
 
-// docs/soak.md says what this proves.
+// docs/performance.md says what this proves.
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	s := newSoak(t)

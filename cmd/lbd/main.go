@@ -1,5 +1,5 @@
 // Command lbd is a load balancer for kube-apiservers and other HTTP/2 and gRPC
-// services. See docs/commands.md.
+// services. See docs/reference/commands.md.
 package main
 
 import (

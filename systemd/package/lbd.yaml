@@ -1,4 +1,4 @@
-# lbd's configuration. /usr/share/doc/lbd/docs/configuration.md has every key,
+# lbd's configuration. /usr/share/doc/lbd/docs/reference/configuration.md has every key,
 # and /usr/share/doc/lbd/examples has whole files.
 #
 # As installed, this file touches no network: it proxies one loopback port to

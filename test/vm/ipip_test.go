@@ -68,7 +68,7 @@ http {
 }
 `
 
-// The backend is set up as docs/dsr.md says, but for the namespace.
+// The backend is set up as docs/guides/dsr.md says, but for the namespace.
 const tunnelBackend = `
 cd /root
 install lbd-backend /usr/local/sbin/

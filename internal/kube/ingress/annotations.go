@@ -28,7 +28,7 @@ var implemented = append([]string{
 }, canaryRules...)
 
 // harmless holds those that tune nginx, and change neither who may ask, nor which
-// Service answers, nor what it is sent. docs/ingress.md lists them.
+// Service answers, nor what it is sent. docs/guides/ingress.md lists them.
 var harmless = []string{
 	"client-body-buffer-size", "connection-proxy-header", "enable-access-log", "enable-opentelemetry",
 	"enable-opentracing", "enable-rewrite-log", "http2-push-preload", "load-balance",

@@ -19,7 +19,7 @@ type effects struct {
 }
 
 // unread holds names that are often copied from the ConfigMap, other controllers or old
-// versions, and that ingress-nginx does not read. docs/ingress.md lists them.
+// versions, and that ingress-nginx does not read. docs/guides/ingress.md lists them.
 var unread = []string{
 	"add-base-url", "base-url-scheme", "client-max-body-size", "enable-websocket", "grpc-backend", "hsts",
 	"hsts-include-subdomains", "hsts-max-age", "hsts-preload", "secure-backends", "server-tokens", "ssl-protocols",

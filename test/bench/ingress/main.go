@@ -1,6 +1,6 @@
 // This benchmark measures lbd with thousands of Ingresses on a real kube-apiserver:
 // how soon a change is in force, and what they cost. It prints Markdown and needs
-// root. docs/performance-ingress.md describes the method.
+// root. docs/performance.md describes the method.
 package main
 
 import (

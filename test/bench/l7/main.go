@@ -1,6 +1,6 @@
 // This benchmark measures what lbd's L7 tier costs in CPU and latency, beside HAProxy, nginx,
 // Traefik, Caddy and httputil.ReverseProxy, and in memory. It prints Markdown and
-// needs no privileges. docs/performance-l7.md describes the method.
+// needs no privileges. docs/performance.md describes the method.
 package main
 
 import (

@@ -1,6 +1,6 @@
 // This benchmark measures the whole machine's CPU time per request through lbd's NAT, beside
 // HAProxy in TCP mode and nftables. It prints Markdown and needs root.
-// docs/performance-nat.md describes the method.
+// docs/performance.md describes the method.
 package main
 
 import (

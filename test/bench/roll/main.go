@@ -1,6 +1,6 @@
 // This benchmark compares balancers in front of three kube-apiservers that are
 // rolled, killed and frozen. It prints Markdown, draws each server's share
-// through the roll, and needs root. docs/performance-roll.md describes the method.
+// through the roll, and needs root. docs/performance.md describes the method.
 package main
 
 import (

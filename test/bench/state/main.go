@@ -1,6 +1,6 @@
 // This benchmark measures how soon the kernel's maps hold a change of state, among
 // thousands of backends. It prints Markdown and needs root.
-// docs/performance-nat.md describes the method.
+// docs/performance.md describes the method.
 package main
 
 import (

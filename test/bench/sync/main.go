@@ -1,5 +1,5 @@
 // This benchmark measures how fast one node's flows reach another's table, and prints
-// Markdown tables. It needs root. docs/sync.md describes the method.
+// Markdown tables. It needs root. docs/performance.md describes the method.
 package main
 
 import (

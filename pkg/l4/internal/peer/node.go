@@ -1,6 +1,6 @@
 // Package peer copies flows between nodes. A node dials each of its peers and
 // receives that peer's flows, and it sends its own to any caller that has the
-// shared key. docs/sync.md describes the protocol.
+// shared key. docs/reference/sync.md describes the protocol.
 package peer
 
 import (
