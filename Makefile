@@ -109,7 +109,7 @@ test-vm: test-labs $(VM)/root.ext4
 	rm -rf $(VM)/shared
 	$(MAKE) package ARCHES=amd64 VERSION=1.0.0 DIST=$(VM)/shared/dist
 	$(MAKE) package ARCHES=amd64 VERSION=1.0.1 DIST=$(VM)/shared/next
-	go test -c -vet off -o $(VM)/shared/ ./pkg/internal/datapath ./pkg/l4
+	go test -c -vet off -o $(VM)/shared/ ./pkg/maps ./pkg/l4
 	go -C test $(TEST) -tags vm -parallel 2 -timeout 1h ./vm $(TESTFLAGS)
 
 $(VM)/root.ext4: test/vm/build-image | vm-programs
@@ -134,7 +134,7 @@ lint: $(TOOLS)/golangci-lint
 
 # Needs clang-19, llvm-19 and libbpf-dev.
 generate:
-	go generate ./pkg/internal/datapath
+	go generate ./pkg/maps
 
 bench: bench-l4 bench-nat bench-udp bench-state bench-l7 bench-ingress bench-roll bench-sync
 

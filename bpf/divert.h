@@ -21,7 +21,7 @@ GLOBAL bool is_selected(__u32 frontend, const struct tuple *tuple)
 	__u32 *percent = bpf_map_lookup_elem(selection, &key);
 
 	// One round more than Maglev's hash, so that the flows that are left spread over all
-	// backends. Divert.Selects in pkg/internal/datapath computes the same.
+	// backends. Divert.Selects in pkg/maps computes the same.
 	__u64 hash = mix(hash_addr(0, &tuple->src, tuple->src_port), 0);
 	return percent && scale(hash >> 32, 100) < *percent;
 }

@@ -23,7 +23,7 @@ GLOBAL __u32 search_frontends(const struct tuple *tuple, __u32 home, __u32 span)
 
 INLINE struct frontend *find_frontend(const struct tuple *tuple)
 {
-	// Listener.home in pkg/internal/datapath computes the same.
+	// Listener.home in pkg/maps computes the same.
 	__u64 hash = hash_addr(0, &tuple->dst, tuple->dst_port << 8 | tuple->protocol);
 	__u32 home = scale(hash >> 32, MAX_FRONTENDS);
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The maps and their records. They are pinned and outlive the program, so a change to their size
-// or meaning, the hash functions included, needs a new layout version in pkg/internal/datapath.
+// or meaning, the hash functions included, needs a new layout version in pkg/maps.
 #pragma once
 
 #include "base.h"
@@ -350,7 +350,7 @@ struct sweeper {
 	__u32 next_bucket;
 };
 
-// Why a packet went no further. pkg/internal/datapath takes the metric labels from these names.
+// Why a packet went no further. pkg/maps takes the metric labels from these names.
 enum drop {
 	DROP_MALFORMED,
 	DROP_FRAGMENT,
@@ -376,7 +376,7 @@ enum drop {
 		__uint(map_flags, flags);                                                          \
 	}
 
-#define BY_GEOMETRY 1 // pkg/internal/datapath sets the size
+#define BY_GEOMETRY 1 // pkg/maps sets the size
 
 // lbd writes these.
 MAP(ARRAY, __u32, struct frontend, MAX_FRONTENDS, 0) frontends SEC(".maps");
@@ -457,7 +457,7 @@ MAP(HASH, __u32, struct note, MAX_TARGETS, BPF_F_NO_PREALLOC) notes SEC(".maps")
 // The addresses that lbd added to the node, and to which interface.
 MAP(HASH, union addr, __u32, MAX_TARGETS, BPF_F_NO_PREALLOC) addresses SEC(".maps");
 
-// Types that no map names, and that pkg/internal/datapath needs.
+// Types that no map names, and that pkg/maps needs.
 const enum limit *const keep_limit;
 const enum ticks *const keep_ticks;
 const enum flow_state *const keep_flow_state;

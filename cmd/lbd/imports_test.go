@@ -17,8 +17,8 @@ func TestLayering(t *testing.T) {
 		own      []string // all that it may reach within the module
 		never    []string // what it may not reach outside it
 	}{
-		{"pkg/maps/...", []string{"pkg/maps", "pkg/internal/datapath", "internal/limit", "internal/netdev"}, outside},
-		{"pkg/l4/...", []string{"pkg/l4", "pkg/internal/datapath", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
+		{"pkg/maps/...", []string{"pkg/maps", "internal/limit", "internal/netdev"}, outside},
+		{"pkg/l4/...", []string{"pkg/l4", "pkg/maps", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
 		{"pkg/l7/...", []string{"pkg/l7", "internal/descriptor", "internal/limit", "internal/even"}, append([]string{"github.com/cilium/", "github.com/vishvananda/"}, outside...)},
 		{"pkg/...", []string{"pkg/", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
 		{"internal/pool", []string{"internal/pool"}, []string{"github.com/", "golang.org/", "log"}},

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -31,12 +32,20 @@ func TestReleasedGoAPI(t *testing.T) {
 		}
 		api := apiListing{t: t, pkg: pkg}
 		for _, name := range pkg.Scope().Names() {
-			if token.IsExported(name) {
+			if isStable(pkg, name) {
 				api.addObject(pkg.Scope().Lookup(name))
 			}
 		}
 		expectReleased(t, "pkg-"+pkg.Name(), api.lines)
 	}
+}
+
+// isStable leaves out the part of pkg/maps that its doc comment calls low-level.
+func isStable(pkg *types.Package, name string) bool {
+	if pkg.Path() == module+"pkg/maps" {
+		return slices.Contains([]string{"Check", "Layout", "Listeners", "Pinned"}, name)
+	}
+	return token.IsExported(name)
 }
 
 func isInternal(path string) bool { return strings.Contains(path+"/", "/internal/") }

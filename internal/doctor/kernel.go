@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The oldest kernel that pkg/internal/datapath accepts.
+// The oldest kernel that pkg/maps accepts.
 const oldestMajor, oldestMinor = 6, 1
 
 const orUserspace = "or set node.hook: userspace."

@@ -3,7 +3,7 @@ package limit
 
 import "time"
 
-// The bounds of the L4 tier. A test in pkg/internal/datapath holds them to the sizes of the BPF maps.
+// The bounds of the L4 tier. A test in pkg/maps holds them to the sizes of the BPF maps.
 const (
 	// Frontends bounds the listen addresses of all services together.
 	Frontends = 1024

@@ -20,9 +20,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 var errClosed = errors.New("the balancer is closed")
@@ -92,7 +92,7 @@ func Open(opts Options) (_ *Balancer, err error) {
 		if b.kernel, err = openKernel(opts, in.locks); err != nil {
 			return nil, err
 		}
-	case opts.PinDir != "" && datapath.Pinned(opts.PinDir):
+	case opts.PinDir != "" && maps.Pinned(opts.PinDir):
 		return nil, fmt.Errorf("pinDir %s holds a data path, which would take the traffic from hook: userspace; run \"lbd detach\" first", opts.PinDir)
 	}
 
@@ -127,7 +127,7 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 
-	listener := datapath.Listener{Address: unmap(listen), UDP: protocol == UDP}
+	listener := maps.Listener{Address: unmap(listen), UDP: protocol == UDP}
 	for _, f := range b.frontends {
 		if f.Listener == listener {
 			return slices.Clone(f.service.Backends)
@@ -221,5 +221,5 @@ func (b *Balancer) Close() error {
 // Detach removes all that a closed Balancer left in the kernel, which ends its
 // connections. It fails while one is open, and does nothing if there is nothing.
 func Detach(pinDir string) error {
-	return datapath.Remove(pinDir, func(addr netip.Addr, link int) error { return vip.Remove(link, addr) })
+	return maps.Remove(pinDir, func(addr netip.Addr, link int) error { return vip.Remove(link, addr) })
 }

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 const (
@@ -91,7 +91,7 @@ func (c *conduit) refuseMore() {
 	}
 }
 
-func (c *conduit) moverFor(listener datapath.Listener) relay.Mover {
+func (c *conduit) moverFor(listener maps.Listener) relay.Mover {
 	return func(client, backend *net.TCPConn, upstream netip.AddrPort) error {
 		rawClient, errClient := client.SyscallConn()
 		rawBackend, errBackend := backend.SyscallConn()

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // TestConduitOfVersion1 must never change: the two ends are different releases.
@@ -37,7 +37,7 @@ func TestConduitOfVersion1(t *testing.T) {
 	client, backend := dial(), dial()
 	listen, upstream := netip.MustParseAddrPort("192.0.2.1:443"), netip.MustParseAddrPort("[2001:db8::b]:8443")
 	check(sender.announce())
-	check(sender.moverFor(datapath.Listener{Address: listen})(client, backend, upstream))
+	check(sender.moverFor(maps.Listener{Address: listen})(client, backend, upstream))
 
 	expect := func(want string) []byte {
 		text, control := make([]byte, 256), make([]byte, 256)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/internal/limit"
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // Divert hands some of a [Service]'s connections to the caller, while the others
@@ -86,9 +86,9 @@ func (d *Divert) check(protocol Protocol, hook Hook) error {
 }
 
 // selection returns the rule that the data path and the proxy both go by.
-func (d *Divert) selection() *datapath.Divert {
+func (d *Divert) selection() *maps.Divert {
 	if d == nil {
 		return nil
 	}
-	return &datapath.Divert{Sources: d.Sources, Percent: d.Percent, Passthrough: d.Passthrough}
+	return &maps.Divert{Sources: d.Sources, Percent: d.Percent, Passthrough: d.Passthrough}
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // SetMaxSilence lasts until the test ends. Call it before Open.
@@ -31,9 +31,9 @@ func ForgetNeighbours(b *Balancer) {
 
 // Admit does what a peer's records of TCP flows to those backends would.
 func Admit(b *Balancer, listen netip.AddrPort, backends []netip.AddrPort) {
-	targets := map[datapath.TargetKey]bool{}
+	targets := map[maps.TargetKey]bool{}
 	for _, backend := range backends {
-		targets[datapath.TargetKey{Listener: datapath.Listener{Address: listen}, Backend: backend}] = true
+		targets[maps.TargetKey{Listener: maps.Listener{Address: listen}, Backend: backend}] = true
 	}
 	b.ifApplied(func() { b.admit(targets) })
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // Flow is a connection that counts in [BackendStats.Connections].
@@ -31,7 +31,7 @@ type Flow struct {
 
 // flowID names a flow in the kernel, or else one in the proxy.
 type flowID struct {
-	entry datapath.EntryID
+	entry maps.EntryID
 	claim *relay.Claim
 }
 
@@ -44,8 +44,8 @@ type sighting struct {
 	progress uint32
 }
 
-func (f Flow) key() datapath.TargetKey {
-	return datapath.TargetKey{Listener: datapath.Listener{Address: f.Listen, UDP: f.Protocol == UDP}, Backend: f.Backend}
+func (f Flow) key() maps.TargetKey {
+	return maps.TargetKey{Listener: maps.Listener{Address: f.Listen, UDP: f.Protocol == UDP}, Backend: f.Backend}
 }
 
 // Flows yields the flows of a service, or with an empty name of all, in no order.
@@ -124,7 +124,7 @@ func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
 			continue
 		}
 		flow := f.flow(entry.Client, entry.Target.Backend)
-		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == datapath.PathRelay && !entry.Copy, entry.HalfOpen, entry.Idle
+		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == maps.PathRelay && !entry.Copy, entry.HalfOpen, entry.Idle
 		flow.OneShot, flow.Copy = entry.OneShot, entry.Copy
 		// The client acknowledges what the backend sends, so DSR shows that too.
 		if !see(sighting{flow, flowID{entry: entry.ID}, entry.ClientExpects + entry.BackendExpects}) {

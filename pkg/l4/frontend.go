@@ -5,13 +5,13 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/maglev"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // frontend is one listen address of a service. It never changes once made.
 type frontend struct {
-	datapath.Listener
+	maps.Listener
 	service Service
 	// members holds the backends that take new connections, in the service's order.
 	members []maglev.Member
@@ -43,8 +43,8 @@ func newFrontends(services []Service, previous []*frontend, aimed string) []*fro
 	return frontends
 }
 
-func byListener(frontends []*frontend) map[datapath.Listener]*frontend {
-	all := make(map[datapath.Listener]*frontend, len(frontends))
+func byListener(frontends []*frontend) map[maps.Listener]*frontend {
+	all := make(map[maps.Listener]*frontend, len(frontends))
 	for _, f := range frontends {
 		all[f.Listener] = f
 	}
@@ -82,8 +82,8 @@ func (b Backend) takesNew() bool { return b.Weight > 0 && b.Reset == "" }
 
 func sameFamily(a, b netip.Addr) bool { return a.Is4() == b.Is4() }
 
-func (f *frontend) key(backend netip.AddrPort) datapath.TargetKey {
-	return datapath.TargetKey{Listener: f.Listener, Backend: backend}
+func (f *frontend) key(backend netip.AddrPort) maps.TargetKey {
+	return maps.TargetKey{Listener: f.Listener, Backend: backend}
 }
 
 // sources returns the service's NAT addresses of this frontend's family.

@@ -2,12 +2,12 @@ package l4
 
 import (
 	"fmt"
-	"maps"
+	stdmaps "maps"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 const (
@@ -29,7 +29,7 @@ type guest struct {
 func withGuests(services []Service, guests map[guest]time.Time) []Service {
 	services = slices.Clone(services)
 	byService := map[string][]Backend{}
-	for _, g := range slices.SortedFunc(maps.Keys(guests), func(a, b guest) int { return a.address.Compare(b.address) }) {
+	for _, g := range slices.SortedFunc(stdmaps.Keys(guests), func(a, b guest) int { return a.address.Compare(b.address) }) {
 		byService[g.service] = append(byService[g.service], Backend{Address: g.address})
 	}
 	for i, s := range services {
@@ -40,8 +40,8 @@ func withGuests(services []Service, guests map[guest]time.Time) []Service {
 
 // guestsOf returns those that are still guests once services are in force. The caller holds mu.
 func (b *Balancer) guestsOf(services []Service) map[guest]time.Time {
-	guests := maps.Clone(b.guests)
-	maps.DeleteFunc(guests, func(g guest, _ time.Time) bool {
+	guests := stdmaps.Clone(b.guests)
+	stdmaps.DeleteFunc(guests, func(g guest, _ time.Time) bool {
 		i := slices.IndexFunc(services, func(s Service) bool { return s.Name == g.service })
 		return i < 0 || services[i].has(g.address)
 	})
@@ -49,7 +49,7 @@ func (b *Balancer) guestsOf(services []Service) map[guest]time.Time {
 }
 
 // admit makes guests of the targets whose listen address is one of this node's. The caller holds mu.
-func (b *Balancer) admit(targets map[datapath.TargetKey]bool) {
+func (b *Balancer) admit(targets map[maps.TargetKey]bool) {
 	newcomers := map[guest]bool{}
 	for _, f := range b.frontends {
 		for key := range targets {
@@ -63,7 +63,7 @@ func (b *Balancer) admit(targets map[datapath.TargetKey]bool) {
 	// An Apply is refused whole, so halving finds those to blame. The lock is held meanwhile.
 	var cause error
 	var refused []guest
-	pending := [][]guest{slices.Collect(maps.Keys(newcomers))}
+	pending := [][]guest{slices.Collect(stdmaps.Keys(newcomers))}
 	for tries := 0; len(newcomers) > 0 && len(pending) > 0; tries++ {
 		group := pending[0]
 		pending = pending[1:]
@@ -84,7 +84,7 @@ func (b *Balancer) admit(targets map[datapath.TargetKey]bool) {
 }
 
 func (b *Balancer) admitAll(newcomers []guest) error {
-	guests := maps.Clone(b.guests)
+	guests := stdmaps.Clone(b.guests)
 	for _, g := range newcomers {
 		guests[g] = time.Now()
 	}
@@ -100,9 +100,9 @@ func (s Service) has(backend netip.AddrPort) bool {
 
 // dismissGuests forgets those that have no connection left. The caller holds mu.
 func (b *Balancer) dismissGuests() error {
-	maps.DeleteFunc(b.turnedAway, func(_ guest, at time.Time) bool { return time.Since(at) > guestGrace })
-	guests := maps.Clone(b.guests)
-	maps.DeleteFunc(guests, func(g guest, since time.Time) bool {
+	stdmaps.DeleteFunc(b.turnedAway, func(_ guest, at time.Time) bool { return time.Since(at) > guestGrace })
+	guests := stdmaps.Clone(b.guests)
+	stdmaps.DeleteFunc(guests, func(g guest, since time.Time) bool {
 		return time.Since(since) > guestGrace && b.load(b.frontendsOf(g.service), g.address) == 0
 	})
 	if len(guests) == len(b.guests) {

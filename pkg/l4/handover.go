@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // The names of the files, which pass between releases. A socket has that of its listener.
@@ -21,17 +21,17 @@ const (
 
 var errSuspended = errors.New("the balancer is being handed over")
 
-func nameOf(l datapath.Listener) string {
+func nameOf(l maps.Listener) string {
 	if l.UDP {
 		return "udp " + l.Address.String()
 	}
 	return "tcp " + l.Address.String()
 }
 
-func listenerNamed(name string) (datapath.Listener, bool) {
+func listenerNamed(name string) (maps.Listener, bool) {
 	protocol, text, _ := strings.Cut(name, " ")
 	address, err := netip.ParseAddrPort(text)
-	return datapath.Listener{Address: address, UDP: protocol == "udp"}, err == nil
+	return maps.Listener{Address: address, UDP: protocol == "udp"}, err == nil
 }
 
 // Files begins a handover. It returns copies of the lock on PinDir and of the

@@ -5,18 +5,18 @@ import (
 	"net/netip"
 
 	"github.com/lbd/lbd/internal/netdev"
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // hop describes the way to a neighbour on a link. Without a neighbour, the kernel
 // routes each packet. Without an MTU, the link's applies.
-func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) datapath.Hop {
+func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.Hop {
 	link, ok := n.links[index]
 	if !ok {
-		return datapath.Hop{}
+		return maps.Hop{}
 	}
-	hop := datapath.Hop{Interface: index, MTU: min(cmp.Or(mtu, link.MTU), link.MTU), Neighbour: neighbour, SourceMAC: link.MAC}
+	hop := maps.Hop{Interface: index, MTU: min(cmp.Or(mtu, link.MTU), link.MTU), Neighbour: neighbour, SourceMAC: link.MAC}
 	if link.Ethernet {
 		hop.MAC = n.neighbours[netview.Hop{Link: index, Address: neighbour}].MAC
 	}
@@ -62,18 +62,18 @@ func (k *kernel) decideRedirects(n *network) {
 	}
 }
 
-func (k *kernel) links(n *network) []datapath.Hop {
-	var links []datapath.Hop
+func (k *kernel) links(n *network) []maps.Hop {
+	var links []maps.Hop
 	for _, index := range k.portIndexes() {
-		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (datapath.Hop{}) {
+		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (maps.Hop{}) {
 			links = append(links, hop)
 		}
 	}
 	return links
 }
 
-func (k *kernel) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]datapath.Hop {
-	hops := map[netip.Addr]datapath.Hop{}
+func (k *kernel) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]maps.Hop {
+	hops := map[netip.Addr]maps.Hop{}
 	for _, f := range frontends {
 		if home, onLink := n.homeOf(f.Address.Addr()); onLink && n.links[home].VLAN != 0 {
 			hops[f.Address.Addr()] = k.hop(n, home, netip.Addr{}, 0)
@@ -84,12 +84,12 @@ func (k *kernel) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]d
 
 // clientRoutes mirrors the main routing table, with a host route to each known
 // neighbour. A family with policy rules is left out, so the kernel routes it.
-func (k *kernel) clientRoutes(n *network) []datapath.Route {
+func (k *kernel) clientRoutes(n *network) []maps.Route {
 	mirrored := func(addr netip.Addr) bool {
 		return addr.Is4() && !n.table.Policy4 || addr.Is6() && !n.table.Policy6
 	}
 
-	hops := map[netip.Prefix]datapath.Hop{}
+	hops := map[netip.Prefix]maps.Hop{}
 	for prefix, route := range n.routes {
 		if !mirrored(prefix.Addr()) {
 			// A flow does not record its VLAN, so a VLAN's own networks name their link.
@@ -111,9 +111,9 @@ func (k *kernel) clientRoutes(n *network) []datapath.Route {
 		}
 	}
 
-	routes := make([]datapath.Route, 0, len(hops))
+	routes := make([]maps.Route, 0, len(hops))
 	for prefix, hop := range hops {
-		routes = append(routes, datapath.Route{Prefix: prefix, Hop: hop})
+		routes = append(routes, maps.Route{Prefix: prefix, Hop: hop})
 	}
 	return routes
 }

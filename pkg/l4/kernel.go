@@ -9,24 +9,24 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // kernel drives the BPF data path. Under HookUserspace it is nil, and the steps
 // of an Apply then do nothing.
 type kernel struct {
 	opts   Options
-	maps   *datapath.Maps
+	maps   *maps.Maps
 	sender *wire.Sender
 	// inherited is what an earlier process left pinned.
-	inherited map[datapath.Listener][]datapath.Target
+	inherited map[maps.Listener][]maps.Target
 	ephemeral PortRange
 
 	started bool
 	ports   map[int]port // by index
-	doubts  map[datapath.TargetKey]doubt
+	doubts  map[maps.TargetKey]doubt
 	// unresolved holds the next hops that do not answer ARP or NDP.
 	unresolved map[netview.Hop]unresolved
 
@@ -40,7 +40,7 @@ func openKernel(opts Options, locks []*os.File) (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := datapath.Open(datapath.Options{PinDir: opts.PinDir, MaxFlows: opts.MaxFlows, Locks: locks})
+	loaded, err := maps.Open(maps.Options{PinDir: opts.PinDir, MaxFlows: opts.MaxFlows, Locks: locks})
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func openKernel(opts Options, locks []*os.File) (*kernel, error) {
 	}
 	return &kernel{
 		opts: opts, maps: loaded, sender: sender, inherited: loaded.Targets(),
-		ephemeral: PortRange{first, last}, ports: map[int]port{}, doubts: map[datapath.TargetKey]doubt{},
+		ephemeral: PortRange{first, last}, ports: map[int]port{}, doubts: map[maps.TargetKey]doubt{},
 		unresolved: map[netview.Hop]unresolved{},
 	}, nil
 }
@@ -87,7 +87,7 @@ func (k *kernel) reread(a *addresses) error {
 	return nil
 }
 
-func (k *kernel) setRelayed(key datapath.TargetKey, connections int) {
+func (k *kernel) setRelayed(key maps.TargetKey, connections int) {
 	k.counting.Lock()
 	defer k.counting.Unlock()
 	if !k.muted {
@@ -123,12 +123,12 @@ func (k *kernel) check(n *network, frontends []*frontend) error {
 
 // checkDSR is for DSR and IPIP. It passes over backends that have no route just now, and
 // over known ones without weight, which may be draining from a time of another mode.
-func checkDSR(n *network, f *frontend, known []datapath.Target) error {
+func checkDSR(n *network, f *frontend, known []maps.Target) error {
 	var errs []error
 	for _, backend := range f.service.Backends {
 		path := n.pathTo(backend.Address.Addr(), netip.Addr{})
 		switch {
-		case !backend.takesNew() && slices.ContainsFunc(known, func(t datapath.Target) bool { return t.Backend == backend.Address }):
+		case !backend.takesNew() && slices.ContainsFunc(known, func(t maps.Target) bool { return t.Backend == backend.Address }):
 		case path.Local:
 			errs = append(errs, fmt.Errorf("service %q: backend %v is this node, which %s cannot forward to; use forward: nat", f.service.Name, backend.Address, f.service.Forward))
 		case path.Gateway.IsValid() && f.service.Forward == DSR:
@@ -143,7 +143,7 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 	if k == nil {
 		return nil
 	}
-	config := datapath.Config{
+	config := maps.Config{
 		Links:       k.links(n),
 		Routes:      k.clientRoutes(n),
 		ListenVLANs: k.listenVLANs(n, frontends),
@@ -151,7 +151,7 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 		VLANs:       n.hasVLANs(),
 	}
 	for _, f := range frontends {
-		config.Frontends = append(config.Frontends, datapath.Frontend{
+		config.Frontends = append(config.Frontends, maps.Frontend{
 			Listener:    f.Listener,
 			LeastConn:   f.leastConn,
 			Stateless:   f.service.Balance == Maglev && f.service.Forward != NAT,
@@ -171,8 +171,8 @@ func (k *kernel) program(n *network, frontends []*frontend) error {
 	return k.maps.Apply(config)
 }
 
-func (k *kernel) targets(n *network, f *frontend) []datapath.Target {
-	targets := make([]datapath.Target, len(f.service.Backends))
+func (k *kernel) targets(n *network, f *frontend) []maps.Target {
+	targets := make([]maps.Target, len(f.service.Backends))
 	members := f.members
 	for i, backend := range f.service.Backends {
 		targets[i] = k.target(n, f, backend.Address)
@@ -185,9 +185,9 @@ func (k *kernel) targets(n *network, f *frontend) []datapath.Target {
 }
 
 // target decides how a frontend's flows reach a backend.
-func (k *kernel) target(n *network, f *frontend, backend netip.AddrPort) datapath.Target {
+func (k *kernel) target(n *network, f *frontend, backend netip.AddrPort) maps.Target {
 	path := f.pathTo(n, backend)
-	target := datapath.Target{Backend: backend, Source: path.Source}
+	target := maps.Target{Backend: backend, Source: path.Source}
 	if !path.Local && path.Link != 0 {
 		neighbour := path.Gateway
 		if !neighbour.IsValid() {
@@ -204,16 +204,16 @@ func (k *kernel) target(n *network, f *frontend, backend netip.AddrPort) datapat
 	_, repliesPassHere := k.ports[n.portOf(n.links[path.Link]).Index]
 	switch {
 	case f.service.Forward == DSR:
-		target.Path = datapath.PathDSR
+		target.Path = maps.PathDSR
 	case f.service.Forward == IPIP:
-		target.Path = datapath.PathIPIP
+		target.Path = maps.PathIPIP
 	case path.Local && !f.UDP && backend.Port() == f.Address.Port():
 		// Not for UDP, where a wildcard socket would answer from the wrong address.
-		target.Path = datapath.PathDirect
+		target.Path = maps.PathDirect
 	case path.Local || !translatable || path.Link != 0 && !repliesPassHere:
-		target.Path = datapath.PathRelay
+		target.Path = maps.PathRelay
 	default:
-		target.Path = datapath.PathNAT
+		target.Path = maps.PathNAT
 	}
 	return target
 }

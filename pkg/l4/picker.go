@@ -7,9 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/maglev"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // picker chooses the backends of one frontend's proxied connections, by the same
@@ -51,7 +51,7 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 	return doomed
 }
 
-func (p *picker) newUpstream(key datapath.TargetKey) *relay.Upstream {
+func (p *picker) newUpstream(key maps.TargetKey) *relay.Upstream {
 	upstream := &relay.Upstream{Address: key.Backend}
 	if p.kernel != nil {
 		upstream.OnChange = func(open int) { p.kernel.setRelayed(key, open) }

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // proxy has a socket for each frontend. Under HookUserspace that is bound to the
@@ -19,7 +19,7 @@ import (
 // it what the kernel cannot forward.
 type proxy struct {
 	kernel  *kernel // nil under HookUserspace
-	sockets map[datapath.Listener]*socket
+	sockets map[maps.Listener]*socket
 	// earlier is what the closed sockets turned away.
 	earlier turnedAway
 	retired bool
@@ -54,7 +54,7 @@ func (t *turnedAway) add(s *socket) {
 
 func newProxy(k *kernel, log *slog.Logger) *proxy {
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 1)
-	return &proxy{kernel: k, unreachable: newUnreachable(k), sockets: map[datapath.Listener]*socket{}, short: func(err error) {
+	return &proxy{kernel: k, unreachable: newUnreachable(k), sockets: map[maps.Listener]*socket{}, short: func(err error) {
 		if warnings.Allow() {
 			log.Warn("out of file descriptors; new connections cannot be proxied until others end; raise the limit (LimitNOFILE, ulimit -n)", "error", err)
 		}
@@ -63,7 +63,7 @@ func newProxy(k *kernel, log *slog.Logger) *proxy {
 
 // open makes the sockets that frontends lack. The function that it returns closes them.
 func (p *proxy) open(frontends []*frontend) (func() error, error) {
-	var opened []datapath.Listener
+	var opened []maps.Listener
 	undo := func() error {
 		for _, listener := range opened {
 			p.close(listener)
@@ -146,7 +146,7 @@ func (p *proxy) steerInherited() error {
 // carryOn relays a predecessor's connection, or else resets it and says why.
 func (p *proxy) carryOn(c movedConnection) ResetReason {
 	var claim *relay.Claim
-	s, reason := p.sockets[datapath.Listener{Address: c.listen}], ResetRemoved
+	s, reason := p.sockets[maps.Listener{Address: c.listen}], ResetRemoved
 	if s != nil {
 		claim, reason = s.picker.claim(c.upstream)
 	}
@@ -161,7 +161,7 @@ func (p *proxy) carryOn(c movedConnection) ResetReason {
 // set puts frontends in force on their open sockets, and closes all others. It
 // returns how many connections that reset.
 func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
-	resets, wanted := map[ResetReason]uint64{}, map[datapath.Listener]bool{}
+	resets, wanted := map[ResetReason]uint64{}, map[maps.Listener]bool{}
 	for _, f := range frontends {
 		wanted[f.Listener] = true
 		s := p.sockets[f.Listener]
@@ -188,7 +188,7 @@ func (p *proxy) closeUnusedSender() {
 }
 
 // close returns how many connections it ended.
-func (p *proxy) close(listener datapath.Listener) uint64 {
+func (p *proxy) close(listener maps.Listener) uint64 {
 	s := p.sockets[listener]
 	delete(p.sockets, listener)
 

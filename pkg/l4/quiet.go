@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/sleep"
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // listenFor is how long flows are watched, to tell the quiet ones.
@@ -23,7 +23,7 @@ type candidate struct {
 }
 
 // quietestFirst watches the open flows of some targets of a service, and ranks each target's.
-func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[datapath.TargetKey][]candidate, error) {
+func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[maps.TargetKey][]candidate, error) {
 	type mark struct {
 		progress uint32
 		idle     time.Duration
@@ -42,7 +42,7 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 		return nil, ctx.Err()
 	}
 
-	ranked := map[datapath.TargetKey][]candidate{}
+	ranked := map[maps.TargetKey][]candidate{}
 	err = b.visit(service, func(s sighting) bool {
 		if m, ok := marks[s.id]; ok {
 			if s.Protocol == UDP {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/lbd/lbd/internal/even"
 	"github.com/lbd/lbd/internal/sleep"
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 const (
@@ -39,7 +39,7 @@ type Shift struct {
 }
 
 // quota is how many flows to take from each target.
-type quota map[datapath.TargetKey]int
+type quota map[maps.TargetKey]int
 
 // Rebalance resets the fewest of a service's connections that leave no backend with
 // over 1.1 times the mean for its weight, once their clients have connected again.
@@ -145,7 +145,7 @@ func (b *Balancer) load(frontends []*frontend, backend netip.AddrPort) (n int) {
 }
 
 // upstream returns nil for a target that has gone. The caller holds mu.
-func (b *Balancer) upstream(key datapath.TargetKey) *relay.Upstream {
+func (b *Balancer) upstream(key maps.TargetKey) *relay.Upstream {
 	if s := b.proxy.sockets[key.Listener]; s != nil {
 		return s.picker.upstream(key.Backend)
 	}
@@ -153,7 +153,7 @@ func (b *Balancer) upstream(key datapath.TargetKey) *relay.Upstream {
 }
 
 // resetQuietest returns how many connections each backend lost.
-func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[datapath.TargetKey][]candidate) (map[netip.AddrPort]int, error) {
+func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[maps.TargetKey][]candidate) (map[netip.AddrPort]int, error) {
 	done := map[netip.AddrPort]int{}
 	for key, count := range wanted {
 		for batch := range slices.Chunk(ranked[key][:min(count, len(ranked[key]))], resetsAtOnce) {
@@ -168,13 +168,13 @@ func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[d
 }
 
 // resetBatch ends some flows of one target, and returns how many were still open.
-func (b *Balancer) resetBatch(key datapath.TargetKey, batch []candidate) (n int, _ error) {
+func (b *Balancer) resetBatch(key maps.TargetKey, batch []candidate) (n int, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.writable(); err != nil {
 		return 0, err
 	}
-	var entries []datapath.EntryID
+	var entries []maps.EntryID
 	for _, c := range batch {
 		if c.id.claim == nil {
 			entries = append(entries, c.id.entry)
@@ -188,10 +188,10 @@ func (b *Balancer) resetBatch(key datapath.TargetKey, batch []candidate) (n int,
 	}
 
 	flows, err := b.kernel.maps.AbortEntries(entries)
-	b.report("reset connections", b.tellEnds(flows, func(datapath.TargetKey) ResetReason { return resetRebalance }))
+	b.report("reset connections", b.tellEnds(flows, func(maps.TargetKey) ResetReason { return resetRebalance }))
 	relayed := map[netip.AddrPort]bool{}
 	for _, flow := range flows {
-		if flow.Path == datapath.PathRelay {
+		if flow.Path == maps.PathRelay {
 			relayed[flow.Client] = true
 			b.resets[resetRebalance]++
 		}

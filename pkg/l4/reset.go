@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // resetting holds the backends whose connections are to be reset, and why.
-type resetting map[datapath.TargetKey]ResetReason
+type resetting map[maps.TargetKey]ResetReason
 
 func resettingOf(frontends []*frontend) resetting {
 	all := resetting{}
@@ -50,7 +50,7 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	if b.kernel == nil {
 		return nil
 	}
-	keys := make([]datapath.TargetKey, 0, len(backends))
+	keys := make([]maps.TargetKey, 0, len(backends))
 	for key := range backends {
 		keys = append(keys, key)
 	}
@@ -60,7 +60,7 @@ func (b *Balancer) resetFlows(backends resetting) error {
 	}
 	flows, spared, err := b.kernel.maps.Abort(keys, doubt)
 	// A removed backend may have been reset for another reason first.
-	reason := func(key datapath.TargetKey) ResetReason {
+	reason := func(key maps.TargetKey) ResetReason {
 		return cmp.Or(backends[key], b.kernel.doubts[key].reason, ResetRemoved)
 	}
 	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, backends))
@@ -74,17 +74,17 @@ func (b *Balancer) resetTimedOut() error {
 		return err
 	}
 	// A client that has vanished may have no route, which is no fault to report.
-	_ = b.tellEnds(flows, func(datapath.TargetKey) ResetReason { return resetIdleTimeout })
+	_ = b.tellEnds(flows, func(maps.TargetKey) ResetReason { return resetIdleTimeout })
 	return err
 }
 
 // tellEnds counts aborted flows, and sends their resets. It returns the first error.
-func (b *Balancer) tellEnds(flows []datapath.Flow, reason func(datapath.TargetKey) ResetReason) (err error) {
-	if slices.ContainsFunc(flows, func(f datapath.Flow) bool { return f.Path == datapath.PathDSR }) {
+func (b *Balancer) tellEnds(flows []maps.Flow, reason func(maps.TargetKey) ResetReason) (err error) {
+	if slices.ContainsFunc(flows, func(f maps.Flow) bool { return f.Path == maps.PathDSR }) {
 		b.followNeighbours() // the kernel may have resolved the backend a moment ago
 	}
 	for _, flow := range flows {
-		if flow.Path == datapath.PathRelay {
+		if flow.Path == maps.PathRelay {
 			continue // the proxy resets and counts its own
 		}
 		if !flow.Finishing {
@@ -99,20 +99,20 @@ func (b *Balancer) tellEnds(flows []datapath.Flow, reason func(datapath.TargetKe
 
 // sendResets tells both ends, since an idle one would never find out. If a number
 // is stale, that end has a packet under way, which the data path answers.
-func (k *kernel) sendResets(n *network, flow datapath.Flow) error {
+func (k *kernel) sendResets(n *network, flow maps.Flow) error {
 	listen, backend := flow.Target.Address, flow.Target.Backend
 	err := k.sender.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects)
 
 	// Errors are passed over: the backend is often the very host that cannot be reached.
 	switch flow.Path {
-	case datapath.PathNAT:
+	case maps.PathNAT:
 		_ = k.sender.Reset(flow.Source, backend, flow.BackendExpects, flow.ClientExpects)
-	case datapath.PathDSR:
+	case maps.PathDSR:
 		link := n.pathTo(backend.Addr(), netip.Addr{}).Link
 		if neighbour, ok := n.neighbours[netview.Hop{Link: link, Address: backend.Addr()}]; ok {
 			_ = k.sender.ResetVia(link, neighbour.MAC, flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 		}
-	case datapath.PathIPIP:
+	case maps.PathIPIP:
 		_ = k.resetInTunnel(n, flow)
 	default:
 		_ = k.sender.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)

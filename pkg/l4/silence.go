@@ -1,11 +1,11 @@
 package l4
 
 import (
-	"maps"
+	stdmaps "maps"
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // Tests shorten these.
@@ -40,15 +40,15 @@ func (b *Balancer) flowsMayMove() bool {
 // that ends the flow. Among peers it asks every client, since the answer also shows which
 // node is to carry the flow.
 func (k *kernel) askSilentEnds(amongPeers bool) error {
-	open := datapath.SilentDirect
+	open := maps.SilentDirect
 	if amongPeers {
-		open = datapath.SilentOpen
+		open = maps.SilentOpen
 	}
-	for kind, asks := range map[datapath.SilenceKind][]func(datapath.Flow){
-		open:                          {k.askClient},
-		datapath.SilentFinishing:      {k.askClient},
-		datapath.SilentUnacknowledged: {k.askBackend},
-		datapath.SilentHalfClosed:     {k.askBackend, k.askClient},
+	for kind, asks := range map[maps.SilenceKind][]func(maps.Flow){
+		open:                      {k.askClient},
+		maps.SilentFinishing:      {k.askClient},
+		maps.SilentUnacknowledged: {k.askBackend},
+		maps.SilentHalfClosed:     {k.askBackend, k.askClient},
 	} {
 		flows, err := k.maps.Silent(kind, maxSilence, askedPerUpkeep)
 		if err != nil {
@@ -64,11 +64,11 @@ func (k *kernel) askSilentEnds(amongPeers bool) error {
 }
 
 // askBackend is for NAT flows. A backend that cannot be reached is left to its probes.
-func (k *kernel) askBackend(flow datapath.Flow) {
+func (k *kernel) askBackend(flow maps.Flow) {
 	_ = k.sender.KeepAlive(flow.Source, flow.Target.Backend, flow.BackendExpects, flow.ClientExpects)
 }
 
-func (k *kernel) askClient(flow datapath.Flow) {
+func (k *kernel) askClient(flow maps.Flow) {
 	// A client that cannot be reached is left to a timeout.
 	_ = k.sender.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects)
 }
@@ -76,9 +76,9 @@ func (k *kernel) askClient(flow datapath.Flow) {
 // askSpared stands in for the reset of flows that may be alive and well on another
 // node. Only the node that gets a client's answer goes on to reset it, and only if it
 // too has given up on the backend. So a node that is cut off harms nothing.
-func (k *kernel) askSpared(spared []datapath.Entry, backends resetting) error {
+func (k *kernel) askSpared(spared []maps.Entry, backends resetting) error {
 	now, again := time.Now(), 0
-	var lost []datapath.EntryID
+	var lost []maps.EntryID
 	for _, entry := range spared {
 		d, known := k.doubts[entry.Target]
 		if !known {
@@ -104,6 +104,6 @@ func (k *kernel) askSpared(spared []datapath.Entry, backends resetting) error {
 			k.askClient(entry.Flow)
 		}
 	}
-	maps.DeleteFunc(k.doubts, func(_ datapath.TargetKey, d doubt) bool { return now.Sub(d.last) > doubtAfter })
+	stdmaps.DeleteFunc(k.doubts, func(_ maps.TargetKey, d doubt) bool { return now.Sub(d.last) > doubtAfter })
 	return k.maps.Forget(lost)
 }

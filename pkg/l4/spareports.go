@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // spareCount leaves each probe of a backend a port of its own while the earlier ones are in TIME_WAIT.
@@ -47,7 +47,7 @@ func (b *Balancer) SparePorts() (SparePorts, error) {
 		if err != nil {
 			return SparePorts{}, err
 		}
-		if _, found := slices.BinarySearch(spare.ports, entry.Source.Port()); found && entry.Path == datapath.PathNAT {
+		if _, found := slices.BinarySearch(spare.ports, entry.Source.Port()); found && entry.Path == maps.PathNAT {
 			pair := natPair{entry.Source.Addr(), entry.Target.Backend}
 			spare.taken[pair] = append(spare.taken[pair], entry.Source.Port())
 		}
@@ -94,5 +94,5 @@ func natPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend
 
 // bypassesSources reports whether a service has sources, and a frontend reaches a backend without NAT.
 func (b *Balancer) bypassesSources(f *frontend, backend netip.AddrPort) bool {
-	return len(f.service.Sources) > 0 && b.kernel != nil && b.kernel.target(b.network, f, backend).Path != datapath.PathNAT
+	return len(f.service.Sources) > 0 && b.kernel != nil && b.kernel.target(b.network, f, backend).Path != maps.PathNAT
 }

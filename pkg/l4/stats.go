@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // Stats is a reading of a [Balancer]. What the kernel counts is pinned, and so
@@ -105,7 +105,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	stats.Resets[resetNoBackend] += byProxy.refused
 	stats.Resets[resetNoDescriptor] = byProxy.shed
 
-	var counters datapath.Counters
+	var counters maps.Counters
 	if b.kernel != nil {
 		var err error
 		if counters, err = b.kernel.maps.Counters(); err != nil {
@@ -141,7 +141,7 @@ func (b *Balancer) interfaceStats() []InterfaceStats {
 
 // backendStats adds up the kernel's and the proxy's counts over each service's
 // listen addresses, whose frontends are adjacent.
-func (b *Balancer) backendStats(counters datapath.Counters) []BackendStats {
+func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
 	all := make([]BackendStats, 0, len(counters.Traffic))
 	for _, f := range b.frontends {
 		backends := f.service.Backends

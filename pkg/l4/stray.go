@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/sleep"
-	"github.com/lbd/lbd/pkg/internal/datapath"
 	"github.com/lbd/lbd/pkg/l4/internal/peer"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // strayInterval is how often the packets that wait for a peer's copy of their flow are looked at.
@@ -38,12 +38,12 @@ func (b *Balancer) announceCopying() error {
 		return nil
 	}
 	inFirstRound := func(p peer.Status) bool { return p.Connected && !p.Complete }
-	copying := datapath.CopyingChanges
+	copying := maps.CopyingChanges
 	switch {
 	case b.syncing.options == nil:
-		copying = datapath.CopyingOff
+		copying = maps.CopyingOff
 	case slices.ContainsFunc(b.syncing.total().Peers, inFirstRound):
-		copying = datapath.CopyingAll
+		copying = maps.CopyingAll
 	}
 	return b.kernel.maps.SetCopying(copying)
 }

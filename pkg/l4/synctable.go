@@ -3,12 +3,12 @@ package l4
 import (
 	"sync/atomic"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // syncTable is the flow table as package peer sees it.
 type syncTable struct {
-	*datapath.Maps
+	*maps.Maps
 	balancer *Balancer
 	stopping chan struct{}
 }
@@ -27,12 +27,12 @@ func newSyncTable(b *Balancer) *syncTable {
 func (t *syncTable) MaxFlows() int { return t.balancer.opts.MaxFlows }
 
 // Store admits the backends that it does not know as guests.
-func (t *syncTable) Store(from datapath.TableID, records []datapath.Record) error {
+func (t *syncTable) Store(from maps.TableID, records []maps.Record) error {
 	strangers, err := t.store(from, records)
 	if err != nil || len(strangers) == 0 {
 		return err
 	}
-	targets := map[datapath.TargetKey]bool{}
+	targets := map[maps.TargetKey]bool{}
 	for _, r := range strangers {
 		targets[r.Target] = true
 	}
@@ -54,7 +54,7 @@ func (t *syncTable) Store(from datapath.TableID, records []datapath.Record) erro
 	return err
 }
 
-func (t *syncTable) store(from datapath.TableID, records []datapath.Record) (strangers []datapath.Record, _ error) {
+func (t *syncTable) store(from maps.TableID, records []maps.Record) (strangers []maps.Record, _ error) {
 	left, err := t.Maps.Store(from, records)
 	t.balancer.syncing.skipped.tableFull.Add(uint64(left.TableFull))
 	t.balancer.syncing.skipped.portTaken.Add(uint64(left.PortTaken))

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/limit"
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // complete returns checked options with their defaults filled in.
@@ -38,7 +38,7 @@ func oneOf[T ~string](what string, value T, allowed ...T) error {
 // completeServices returns checked copies with their defaults filled in.
 func completeServices(services []Service, hook Hook) ([]Service, error) {
 	completed := make([]Service, len(services))
-	names, listeners := map[string]bool{}, map[datapath.Listener]string{}
+	names, listeners := map[string]bool{}, map[maps.Listener]string{}
 
 	var errs []error
 	for i, s := range services {
@@ -91,8 +91,8 @@ func checkModes(services []Service) error {
 	return nil
 }
 
-func (s Service) listener(address netip.AddrPort) datapath.Listener {
-	return datapath.Listener{Address: address, UDP: s.Protocol == UDP}
+func (s Service) listener(address netip.AddrPort) maps.Listener {
+	return maps.Listener{Address: address, UDP: s.Protocol == UDP}
 }
 
 func (s Service) withDefaults() Service {

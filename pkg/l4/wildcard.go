@@ -5,22 +5,22 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // wildcardOf returns the listener that covers l's port on every address of its family.
-func wildcardOf(l datapath.Listener) datapath.Listener {
+func wildcardOf(l maps.Listener) maps.Listener {
 	all := netip.IPv6Unspecified()
 	if l.Address.Addr().Is4() {
 		all = netip.IPv4Unspecified()
 	}
-	return datapath.Listener{Address: netip.AddrPortFrom(all, l.Address.Port()), UDP: l.UDP}
+	return maps.Listener{Address: netip.AddrPortFrom(all, l.Address.Port()), UDP: l.UDP}
 }
 
 // checkWildcards refuses what collides with a wildcard listen address, which only
 // HookUserspace has. The sockets of previous stay bound while those of next open.
 func checkWildcards(n *network, previous, next []*frontend) error {
-	wildcards, willBind := map[datapath.Listener]*frontend{}, map[datapath.Listener]bool{}
+	wildcards, willBind := map[maps.Listener]*frontend{}, map[maps.Listener]bool{}
 	for _, f := range slices.Concat(previous, next) {
 		if f.Address.Addr().IsUnspecified() {
 			wildcards[f.Listener] = f

@@ -1,19 +1,166 @@
-// Package maps tells what lbd has pinned in the kernel, so that an installer or a
-// health check can know before a start whether the connections there will be kept.
-// It changes nothing, and works while a balancer runs.
+// Package maps loads lbd's BPF programs, pins and migrates their maps, and gives typed
+// access to them. Package l4 decides what goes into the maps.
 //
-// Package l4 loads and fills the maps. Their records are not exported: they change
-// with the layout.
+// [Layout], [Pinned], [Check] and [Listeners] are stable. They change nothing, and work
+// while a balancer runs, so an installer or a health check can use them to learn whether
+// the connections that are pinned will be kept.
+//
+// Everything else is low-level: it changes with the layout, in any release. It needs
+// Linux 6.1, and the capabilities CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN.
 package maps
 
-import "github.com/lbd/lbd/pkg/internal/datapath"
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// currentLayout is the version of what is pinned. It rises with any change to
+// bpf/layout.h that an earlier or later lbd would misread.
+const currentLayout = 2
 
 // Layout returns the version of the layout that this build pins. It migrates earlier ones.
-func Layout() int { return datapath.Layout }
+func Layout() int { return currentLayout }
 
-// Pinned reports whether a data path is pinned in dir, as far as this process may look.
-func Pinned(dir string) bool { return datapath.Pinned(dir) }
+// Options says where the data path is pinned, and how large it is.
+type Options struct {
+	// PinDir is a directory on a bpffs. If it is on none, one is mounted there,
+	// which takes CAP_SYS_ADMIN.
+	PinDir string
+	// MaxFlows bounds the flow table. A pinned table of another size is resized by
+	// [Maps.Migrate], unless this is too small for its open flows.
+	MaxFlows int
+	// Locks, unless empty, holds copies of another's [Maps.Locks], which Close closes.
+	// Open then shares its lock, and changes nothing. Call [Maps.Reread] before all
+	// else, once the other has stopped writing.
+	Locks []*os.File
+}
 
-// Check returns why a balancer with room for maxFlows flows would refuse what is pinned
-// in dir, which must be readable. It returns nil if nothing is pinned there.
-func Check(dir string, maxFlows int) error { return datapath.CheckPinned(dir, maxFlows) }
+// Maps is the loaded data path. Its methods are safe for concurrent use.
+type Maps struct {
+	mu sync.Mutex
+
+	*table
+	// next is the table that the flows are to move to, if MaxFlows has changed.
+	next      *table
+	dir       *pinDir
+	fresh     bool // nothing was pinned before Open
+	id        TableID
+	choices   *ebpf.MapSpec // of one frontend's table
+	selection *ebpf.MapSpec // of one frontend's Divert
+	allowList *ebpf.MapSpec // of one frontend's Allow
+
+	frontends   map[Listener]*frontend
+	records     map[uint16]bpfFrontend // those that are not zero, by id
+	targets     map[TargetKey]*target
+	keys        []TargetKey // of the targets, by id
+	hops        hopTable
+	routes      map[bpfPrefix]uint32
+	node        bpfNode
+	routesMoved bool // and flows have yet to be told
+	natPorts    []uint16
+	settings    bpfSettings
+
+	silentCursors [silenceKinds]uint32 // the next slot for Silent
+}
+
+// Open locks opts.PinDir, and loads the data path against the maps pinned
+// there, or against new ones. Programs that are already attached run on until
+// [Maps.Attach] and [Maps.Start] replace them. If Open fails, nothing has changed.
+func Open(opts Options) (*Maps, error) {
+	return open(opts, loadBpf)
+}
+
+func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, error) {
+	if opts.MaxFlows < limit.MinFlows || opts.MaxFlows > limit.MaxFlows {
+		return nil, fmt.Errorf("maxFlows is %d; it must be from %d to %d", opts.MaxFlows, limit.MinFlows, limit.MaxFlows)
+	}
+	if err := checkHost(); err != nil {
+		return nil, err
+	}
+	spec, err := loadSpec()
+	if err != nil {
+		return nil, err
+	}
+	var dir *pinDir
+	shared := len(opts.Locks) > 0
+	if shared {
+		dir, err = sharePinDir(opts.PinDir, opts.Locks)
+	} else {
+		dir, err = claimPinDir(opts.PinDir)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	m := &Maps{dir: dir, fresh: !dir.holdsState()}
+	if err := m.load(spec, opts.MaxFlows, !shared); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	m.id = m.geometry.tableID()
+	if shared {
+		return m, nil
+	}
+	if err := m.Reread(); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// Locks returns the files that hold the lock on the directory, for a successor's
+// [Options.Locks]. The lock lasts until every copy is closed, and the caller may
+// close these early. From now on, Close removes nothing.
+func (m *Maps) Locks() []*os.File {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return nil
+	}
+	m.fresh = false
+	return slices.Clone(m.dir.locks)
+}
+
+// Reread takes in what another process has written, as Open does. Like Open, it
+// sets each count of [Maps.SetRelayed] to zero.
+func (m *Maps) Reread() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return errClosed
+	}
+	for _, f := range m.frontends {
+		_ = f.choices.Close() // the data path holds it for as long as it needs it
+	}
+	m.natPorts = nil
+	if err := errors.Join(m.convert(), m.adopt()); err != nil {
+		return fmt.Errorf("read the maps in %s: %w", m.dir.path, err)
+	}
+	return nil
+}
+
+// Close unlocks the directory, and leaves the kernel forwarding. Maps that Open
+// created and that hold no frontend are removed.
+func (m *Maps) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return nil
+	}
+
+	errs := []error{m.close(), m.next.close()}
+	for _, f := range m.frontends {
+		errs = append(errs, f.choices.Close())
+	}
+	if m.fresh && len(m.frontends) == 0 {
+		errs = append(errs, m.dir.clear())
+	}
+	m.dir.unlock()
+	m.dir = nil
+	return errors.Join(errs...)
+}

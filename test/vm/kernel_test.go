@@ -20,11 +20,11 @@ func TestPacketsOnLinux61(t *testing.T) {
 	g.awaitBoot(t)
 	g.expect(t, "uname -r | cut -d . -f 1,2", "6.1")
 
-	t.Run("datapath", func(t *testing.T) {
-		const dir = "../../pkg/internal/datapath/"
+	t.Run("maps", func(t *testing.T) {
+		const dir = "../../pkg/maps/"
 		// Loading the programs is slow here, so of the other files it takes the tests that share one load.
 		const all, sharing = "", `\*testing.T\) \{\n\teach`
-		g.runTests(t, "datapath.test -one-load", slices.Concat(
+		g.runTests(t, "maps.test -one-load", slices.Concat(
 			testsIn(t, dir+"packet_test.go", all), testsIn(t, dir+"tunnel_test.go", all),
 			testsIn(t, dir+"answer_test.go", sharing), testsIn(t, dir+"fragment_test.go", sharing), testsIn(t, dir+"redispatch_test.go", sharing),
 			[]string{"TestFlowsGoOnAndOpenInTheMiddleOfAResize"},

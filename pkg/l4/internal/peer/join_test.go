@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 func TestJoined(t *testing.T) {
@@ -25,7 +25,7 @@ func TestJoined(t *testing.T) {
 		// peer is opened after late, if at all.
 		peer  *fakeTable
 		late  time.Duration
-		store func() func([]datapath.Record) error
+		store func() func([]maps.Record) error
 		want  time.Duration
 		whole bool
 	}{
@@ -33,9 +33,9 @@ func TestJoined(t *testing.T) {
 		{name: "absent", want: 5 * second},
 		{name: "late, with a long round", peer: slowPeer(4, second), late: 4*second - tick, want: 8 * second, whole: true},
 		{name: "trickling", peer: slowPeer(32, 2*second), want: time.Minute},
-		{name: "stalled", peer: slowPeer(2, 0), store: func() func([]datapath.Record) error { return slowStore(20 * second) }, want: 5 * second},
-		{name: "breaking off", peer: slowPeer(4, 1002*time.Millisecond), want: 6012 * time.Millisecond, store: func() func([]datapath.Record) error {
-			return func(records []datapath.Record) error {
+		{name: "stalled", peer: slowPeer(2, 0), store: func() func([]maps.Record) error { return slowStore(20 * second) }, want: 5 * second},
+		{name: "breaking off", peer: slowPeer(4, 1002*time.Millisecond), want: 6012 * time.Millisecond, store: func() func([]maps.Record) error {
+			return func(records []maps.Record) error {
 				if slotOf(records[0]) > 0 {
 					return errors.New("broken")
 				}

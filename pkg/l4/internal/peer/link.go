@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/sleep"
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // recheckSelf is how often an address that led to this node is dialled again.
@@ -171,7 +171,7 @@ func (l *link) connect() error {
 
 // claim makes l the only link to a table. With two, the end of one's round would
 // sweep away what the other's has yet to name.
-func (l *link) claim(table datapath.TableID) error {
+func (l *link) claim(table maps.TableID) error {
 	for {
 		l.node.mu.Lock()
 		holder := l.node.sources[table]
@@ -190,7 +190,7 @@ func (l *link) claim(table datapath.TableID) error {
 	}
 }
 
-func (l *link) release(table datapath.TableID) {
+func (l *link) release(table maps.TableID) {
 	l.node.mu.Lock()
 	defer l.node.mu.Unlock()
 	delete(l.node.sources, table)
@@ -205,7 +205,7 @@ func beat(ctx context.Context, conn net.Conn, start time.Time) {
 	}
 }
 
-func (l *link) receive(conn *tls.Conn, from datapath.TableID, clock *clock) error {
+func (l *link) receive(conn *tls.Conn, from maps.TableID, clock *clock) error {
 	defer l.update(func(s *linkState) { s.servingAt = time.Time{} })
 	frames := frameReader{r: conn, version: conn.ConnectionState().NegotiatedProtocol}
 	for conn.SetReadDeadline(time.Now().Add(deadAfter)) == nil {
@@ -244,7 +244,7 @@ func (l *link) receive(conn *tls.Conn, from datapath.TableID, clock *clock) erro
 	return errClosed
 }
 
-func (l *link) store(from datapath.TableID, f *frame, delay time.Duration) error {
+func (l *link) store(from maps.TableID, f *frame, delay time.Duration) error {
 	if len(f.records) > 0 {
 		// A record that was held up must not pass for news of a later packet.
 		delay = delay.Truncate(idleUnit)

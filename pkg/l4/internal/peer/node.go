@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // MinKeyLength is the length of the shortest key, in bytes.
@@ -34,7 +34,7 @@ const (
 // Table is a node's flow table. Its methods are called from several goroutines
 // at once, and must not keep the slices that they are given.
 type Table interface {
-	ID() datapath.TableID
+	ID() maps.TableID
 	MaxFlows() int
 	// Slots is a multiple of 64.
 	Slots() int
@@ -45,18 +45,18 @@ type Table interface {
 	TakeChanges(changed []uint64)
 	// Read appends the records of those of slots that hold a flow which this node
 	// carries, ended ones too.
-	Read(records []datapath.Record, slots []uint32) ([]datapath.Record, error)
+	Read(records []maps.Record, slots []uint32) ([]maps.Record, error)
 	// Scan appends the open and finishing flows in the slots from first up to end
 	// (multiples of 64): those that this node carries, and with copies set the
 	// others too. It appends at most one record for a slot.
-	Scan(records []datapath.Record, first, end int, copies bool) ([]datapath.Record, error)
+	Scan(records []maps.Record, first, end int, copies bool) ([]maps.Record, error)
 	// Store takes in what the table from sent. It counts what it cannot use; an
 	// error ends the connection. It may block.
-	Store(from datapath.TableID, records []datapath.Record) error
+	Store(from maps.TableID, records []maps.Record) error
 	// Sweep drops the copies of from's flows that no Store has named since the
 	// last Sweep. It is called at the end of each whole round. Calls of Store and
 	// Sweep for one table never overlap.
-	Sweep(from datapath.TableID) error
+	Sweep(from maps.TableID) error
 }
 
 // Options describe a [Node].
@@ -102,7 +102,7 @@ type Node struct {
 	mu    sync.Mutex
 	links []*link
 	// sources has the link that each table's flows arrive over.
-	sources map[datapath.TableID]*link
+	sources map[maps.TableID]*link
 }
 
 // Open starts to serve and to dial.
@@ -126,7 +126,7 @@ func Open(o Options) (*Node, error) {
 		serving:  o.Serving,
 		log:      cmp.Or(o.Logger, slog.Default()),
 		rejected: map[Reason]*atomic.Uint64{},
-		sources:  map[datapath.TableID]*link{},
+		sources:  map[maps.TableID]*link{},
 	}
 	if n.dial == nil {
 		n.dial = dialTCP

@@ -13,7 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 func TestFlowsAreCopiedBothWays(t *testing.T) {
@@ -32,13 +32,13 @@ func TestFlowsAreCopiedBothWays(t *testing.T) {
 	// No round names an ended flow.
 	var arrived atomic.Bool
 	tableB.with(func() {
-		tableB.beforeStore = func(records []datapath.Record) error {
-			arrived.CompareAndSwap(false, slices.ContainsFunc(records, func(r datapath.Record) bool { return r.Stage == datapath.StageClosed }))
+		tableB.beforeStore = func(records []maps.Record) error {
+			arrived.CompareAndSwap(false, slices.ContainsFunc(records, func(r maps.Record) bool { return r.Stage == maps.StageClosed }))
 			return nil
 		}
 	})
 	ended := flowIn(17, 1)
-	ended.Stage = datapath.StageClosed
+	ended.Stage = maps.StageClosed
 	tableA.put(ended)
 	eventually(t, "the end arrives", arrived.Load)
 
@@ -80,7 +80,7 @@ func TestCloseFreesThePortBeforeTheTableReturns(t *testing.T) {
 	a := open(t, Options{Table: newTable(1, 64).fill(0, 1)})
 	table := newTable(2, 64)
 	storing, release := make(chan struct{}), make(chan struct{})
-	table.beforeStore = func([]datapath.Record) error {
+	table.beforeStore = func([]maps.Record) error {
 		table.with(func() { table.beforeStore = nil })
 		close(storing)
 		<-release
@@ -170,7 +170,7 @@ func TestATableErrorEndsTheConnectionWithoutASweep(t *testing.T) {
 				if side == "sender" {
 					from.beforeScan = func() error { return errBroken }
 				} else {
-					to.beforeStore = func([]datapath.Record) error { return errBroken }
+					to.beforeStore = func([]maps.Record) error { return errBroken }
 				}
 				nodes := map[string]*testNode{"sender": lan.open(from), "receiver": lan.open(to, 1)}
 				time.Sleep(4 * time.Second)

@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // configFor returns what a node with that key uses, but trusting anyone.
@@ -49,7 +49,7 @@ func expectUntouched(t *testing.T, table *fakeTable) {
 	}
 }
 
-func encode(kind frameKind, records ...datapath.Record) []byte {
+func encode(kind frameKind, records ...maps.Record) []byte {
 	b, _ := (&frame{kind: kind, records: records}).append(nil)
 	return b
 }
@@ -127,7 +127,7 @@ func TestACallerWithoutACertificateGetsNothing(t *testing.T) {
 func TestAMalformedFrameFromAHolderOfTheKeyStoresNothing(t *testing.T) {
 	t.Parallel()
 	frames := unsoundFrames()
-	frames["the echo of no beat"], _ = (&frame{kind: kindRoundEnd, echo: time.Hour, records: []datapath.Record{flowIn(0, 1)}}).append(nil)
+	frames["the echo of no beat"], _ = (&frame{kind: kindRoundEnd, echo: time.Hour, records: []maps.Record{flowIn(0, 1)}}).append(nil)
 	for name, stream := range frames {
 		t.Run(name, func(t *testing.T) {
 			table := newTable(2, 64)
@@ -307,7 +307,7 @@ func TestAFullLobbySparesThePeers(t *testing.T) {
 		junk   func(i int) netip.Addr
 	}{
 		"any caller, from one address's junk": {false, func(int) netip.Addr { return addressOf(2).Addr() }},
-		"a listed one, from that of many":     {true, func(i int) netip.Addr { return addressOf(datapath.TableID(2 + i)).Addr() }},
+		"a listed one, from that of many":     {true, func(i int) netip.Addr { return addressOf(maps.TableID(2 + i)).Addr() }},
 	} {
 		var l lobby
 		first, _ := net.Pipe()

@@ -17,7 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,55 +28,55 @@ var (
 )
 
 // flowIn returns an open flow whose client names the slot.
-func flowIn(slot int, carrier datapath.TableID) datapath.Record {
+func flowIn(slot int, carrier maps.TableID) maps.Record {
 	client := netip.AddrFrom4([4]byte{10, byte(slot >> 16), byte(slot >> 8), byte(slot)})
-	return datapath.Record{
-		Flow: datapath.Flow{
-			Target: datapath.TargetKey{
-				Listener: datapath.Listener{Address: netip.MustParseAddrPort("192.0.2.1:443")},
+	return maps.Record{
+		Flow: maps.Flow{
+			Target: maps.TargetKey{
+				Listener: maps.Listener{Address: netip.MustParseAddrPort("192.0.2.1:443")},
 				Backend:  netip.MustParseAddrPort("192.0.2.11:8443"),
 			},
 			Client: netip.AddrPortFrom(client, 40000),
-			Path:   datapath.PathDSR,
+			Path:   maps.PathDSR,
 		},
-		Stage:   datapath.StageOpen,
+		Stage:   maps.StageOpen,
 		Carrier: carrier,
 	}
 }
 
-func slotOf(r datapath.Record) int {
+func slotOf(r maps.Record) int {
 	b := r.Client.Addr().As4()
 	return int(b[1])<<16 | int(b[2])<<8 | int(b[3])
 }
 
 // fakeTable keeps what it sends apart from what it receives.
 type fakeTable struct {
-	id              datapath.TableID
+	id              maps.TableID
 	slots, maxFlows int
 	// serving is what a node of a [network] says of itself.
 	serving atomic.Bool
 
 	mu      sync.Mutex
-	flows   map[int]datapath.Record
+	flows   map[int]maps.Record
 	changed []uint64
 	copies  map[int]copied
 	stored  int
 	sweeps  []time.Time
 	// beforeStore and beforeScan run without the lock.
-	beforeStore func([]datapath.Record) error
+	beforeStore func([]maps.Record) error
 	beforeScan  func() error
 }
 
 type copied struct {
-	datapath.Record
-	from  datapath.TableID
+	maps.Record
+	from  maps.TableID
 	named bool
 }
 
-func newTable(id datapath.TableID, slots int) *fakeTable {
+func newTable(id maps.TableID, slots int) *fakeTable {
 	return &fakeTable{
 		id: id, slots: slots, maxFlows: slots,
-		flows: map[int]datapath.Record{}, changed: make([]uint64, slots/64), copies: map[int]copied{},
+		flows: map[int]maps.Record{}, changed: make([]uint64, slots/64), copies: map[int]copied{},
 	}
 }
 
@@ -92,7 +92,7 @@ func (f *fakeTable) with(change func()) {
 	change()
 }
 
-func (f *fakeTable) put(r datapath.Record) {
+func (f *fakeTable) put(r maps.Record) {
 	slot := slotOf(r)
 	f.with(func() {
 		f.flows[slot] = r
@@ -110,8 +110,8 @@ func (f *fakeTable) fill(first, end int) *fakeTable {
 	return f
 }
 
-func (f *fakeTable) copyOf(slot int) datapath.Record {
-	return locked(f, func() datapath.Record { return f.copies[slot].Record })
+func (f *fakeTable) copyOf(slot int) maps.Record {
+	return locked(f, func() maps.Record { return f.copies[slot].Record })
 }
 
 func (f *fakeTable) has(slot int) bool { return f.copyOf(slot).Stage != 0 }
@@ -122,10 +122,10 @@ func (f *fakeTable) sweepTimes() []time.Time {
 	return locked(f, func() []time.Time { return slices.Clone(f.sweeps) })
 }
 
-func (f *fakeTable) ID() datapath.TableID { return f.id }
-func (f *fakeTable) MaxFlows() int        { return f.maxFlows }
-func (f *fakeTable) Slots() int           { return f.slots }
-func (f *fakeTable) Flows() int           { return locked(f, func() int { return len(f.flows) }) }
+func (f *fakeTable) ID() maps.TableID { return f.id }
+func (f *fakeTable) MaxFlows() int    { return f.maxFlows }
+func (f *fakeTable) Slots() int       { return f.slots }
+func (f *fakeTable) Flows() int       { return locked(f, func() int { return len(f.flows) }) }
 
 func (f *fakeTable) TakeChanges(changed []uint64) {
 	f.with(func() {
@@ -136,7 +136,7 @@ func (f *fakeTable) TakeChanges(changed []uint64) {
 	})
 }
 
-func (f *fakeTable) Read(records []datapath.Record, slots []uint32) ([]datapath.Record, error) {
+func (f *fakeTable) Read(records []maps.Record, slots []uint32) ([]maps.Record, error) {
 	f.with(func() {
 		for _, slot := range slots {
 			if r := f.flows[int(slot)]; r.Carrier == f.id {
@@ -147,7 +147,7 @@ func (f *fakeTable) Read(records []datapath.Record, slots []uint32) ([]datapath.
 	return records, nil
 }
 
-func (f *fakeTable) Scan(records []datapath.Record, first, end int, copies bool) ([]datapath.Record, error) {
+func (f *fakeTable) Scan(records []maps.Record, first, end int, copies bool) ([]maps.Record, error) {
 	if first%64 != 0 || end%64 != 0 || first >= end || end > f.slots {
 		panic("a scan of a range that a table does not take")
 	}
@@ -158,7 +158,7 @@ func (f *fakeTable) Scan(records []datapath.Record, first, end int, copies bool)
 	}
 	f.with(func() {
 		for slot := first; slot < end; slot++ {
-			if r, ok := f.flows[slot]; ok && r.Stage <= datapath.StageFinishing && (copies || r.Carrier == f.id) {
+			if r, ok := f.flows[slot]; ok && r.Stage <= maps.StageFinishing && (copies || r.Carrier == f.id) {
 				records = append(records, r)
 			}
 		}
@@ -166,8 +166,8 @@ func (f *fakeTable) Scan(records []datapath.Record, first, end int, copies bool)
 	return records, nil
 }
 
-func (f *fakeTable) Store(from datapath.TableID, records []datapath.Record) error {
-	if hook := locked(f, func() func([]datapath.Record) error { return f.beforeStore }); hook != nil {
+func (f *fakeTable) Store(from maps.TableID, records []maps.Record) error {
+	if hook := locked(f, func() func([]maps.Record) error { return f.beforeStore }); hook != nil {
 		if err := hook(records); err != nil {
 			return err
 		}
@@ -181,7 +181,7 @@ func (f *fakeTable) Store(from datapath.TableID, records []datapath.Record) erro
 	return nil
 }
 
-func (f *fakeTable) Sweep(from datapath.TableID) error {
+func (f *fakeTable) Sweep(from maps.TableID) error {
 	f.with(func() {
 		f.sweeps = append(f.sweeps, time.Now())
 		for slot, c := range f.copies {
@@ -340,12 +340,12 @@ func newNetwork(t *testing.T) *network {
 	return n
 }
 
-func addressOf(id datapath.TableID) netip.AddrPort {
+func addressOf(id maps.TableID) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(id)}), 7946)
 }
 
 // open starts a node at the address of its table's id.
-func (n *network) open(table *fakeTable, peerIDs ...datapath.TableID) *testNode {
+func (n *network) open(table *fakeTable, peerIDs ...maps.TableID) *testNode {
 	n.t.Helper()
 	l := &pipeListener{addressOf(table.id), make(chan net.Conn), make(chan struct{}), sync.Once{}}
 	n.route(l.address, l)
@@ -362,7 +362,7 @@ func (n *network) route(address netip.AddrPort, to *pipeListener) {
 	n.listeners[address] = to
 }
 
-func (n *network) dialsOf(id datapath.TableID) int {
+func (n *network) dialsOf(id maps.TableID) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.dials[addressOf(id)]

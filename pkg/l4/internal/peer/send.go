@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 const (
@@ -47,7 +47,7 @@ type sender struct {
 	upTo time.Duration
 
 	slots   []uint32
-	records []datapath.Record
+	records []maps.Record
 	buffer  []byte
 }
 

@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 func TestOnlyTheFirstRoundHasCopies(t *testing.T) {
@@ -27,7 +27,7 @@ func TestChangesFromBeforeASubscriberAreNotKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lan, from, to := newNetwork(t), newTable(1, 64), newTable(2, 64)
 		ended := flowIn(0, 1)
-		ended.Stage = datapath.StageAborted
+		ended.Stage = maps.StageAborted
 		from.put(ended)
 		lan.open(from)
 		time.Sleep(time.Second)
@@ -69,8 +69,8 @@ func TestRoundLength(t *testing.T) {
 	}
 }
 
-func slowStore(perFrame time.Duration) func([]datapath.Record) error {
-	return func([]datapath.Record) error {
+func slowStore(perFrame time.Duration) func([]maps.Record) error {
+	return func([]maps.Record) error {
 		time.Sleep(perFrame)
 		return nil
 	}
@@ -115,7 +115,7 @@ func TestASlowSubscriberDelaysNobodyAndGetsThePresentState(t *testing.T) {
 		lan, from, quick, slow := newNetwork(t), newTable(1, 64), newTable(2, 64), newTable(3, 64)
 		release := make(chan struct{})
 		var newest atomic.Uint32
-		slow.beforeStore = func(records []datapath.Record) error {
+		slow.beforeStore = func(records []maps.Record) error {
 			<-release
 			if version := records[0].ClientExpects; newest.Swap(version) > version {
 				t.Errorf("version %d came after a later one", version)
@@ -187,7 +187,7 @@ func TestARecordThatWasHeldUpIsOlder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lan, from, to := newNetwork(t), newTable(1, 64), newTable(2, 64)
 		var idle atomic.Int64
-		to.beforeStore = func(records []datapath.Record) error {
+		to.beforeStore = func(records []maps.Record) error {
 			idle.CompareAndSwap(0, int64(records[0].Idle))
 			return nil
 		}

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 func TestAPeerIsServingOnlyWhileItSaysSo(t *testing.T) {
@@ -30,7 +30,7 @@ func TestAPeerIsServingOnlyWhileItSaysSo(t *testing.T) {
 		expect("after a partition", 2*time.Second, true)
 
 		release := make(chan struct{})
-		ours.with(func() { ours.beforeStore = func([]datapath.Record) error { <-release; return nil } })
+		ours.with(func() { ours.beforeStore = func([]maps.Record) error { <-release; return nil } })
 		theirs.put(flowIn(0, 1))
 		expect("while no frame is read", deadAfter+tick, false)
 		close(release)

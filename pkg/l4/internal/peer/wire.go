@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // The layout of both versions. Numbers are big-endian. A time is in nanoseconds on
@@ -41,7 +41,7 @@ const (
 var be = binary.BigEndian
 
 type hello struct {
-	table    datapath.TableID
+	table    maps.TableID
 	maxFlows uint32
 }
 
@@ -57,14 +57,14 @@ func readHello(r io.Reader) (hello, error) {
 	if _, err := io.ReadFull(r, b[:]); err != nil {
 		return hello{}, explain(err)
 	}
-	h := hello{datapath.TableID(be.Uint32(b[:])), be.Uint32(b[4:])}
+	h := hello{maps.TableID(be.Uint32(b[:])), be.Uint32(b[4:])}
 	if !validTable(h.table) {
 		return hello{}, malformed("a hello from table %#x", h.table)
 	}
 	return h, nil
 }
 
-func validTable(id datapath.TableID) bool { return id != 0 && id <= math.MaxInt32 }
+func validTable(id maps.TableID) bool { return id != 0 && id <= math.MaxInt32 }
 
 func writeBeat(w io.Writer, now time.Duration) error {
 	_, err := w.Write(be.AppendUint64(nil, uint64(now)))
@@ -102,7 +102,7 @@ type frame struct {
 	// sent is when the records were read. All changes before upTo are in this
 	// frame or an earlier one. echo is the last beat that came before sent.
 	sent, upTo, echo time.Duration
-	records          []datapath.Record
+	records          []maps.Record
 }
 
 // append encodes f, which has at most maxRecords. It leaves out the records that
@@ -131,7 +131,7 @@ type frameReader struct {
 	version string
 	header  [headerSize]byte
 	body    []byte
-	records []datapath.Record
+	records []maps.Record
 }
 
 // next returns a frame only if all of it is there and is sound.
@@ -179,10 +179,10 @@ const (
 	flagsEnd
 )
 
-// A value's code on the wire is its index plus one, whatever pkg/internal/datapath numbers it.
+// A value's code on the wire is its index plus one, whatever pkg/maps numbers it.
 var (
-	wireStages = []datapath.Stage{datapath.StageOpen, datapath.StageFinishing, datapath.StageClosed, datapath.StageAborted}
-	wirePaths  = []datapath.Path{datapath.PathNAT, datapath.PathDSR, datapath.PathDirect, datapath.PathRelay, datapath.PathIPIP}
+	wireStages = []maps.Stage{maps.StageOpen, maps.StageFinishing, maps.StageClosed, maps.StageAborted}
+	wirePaths  = []maps.Path{maps.PathNAT, maps.PathDSR, maps.PathDirect, maps.PathRelay, maps.PathIPIP}
 )
 
 func flagIf(set bool, flag byte) byte {
@@ -197,7 +197,7 @@ func isSource(a netip.AddrPort) bool { return a.IsValid() && !a.Addr().IsUnspeci
 
 // endpoints returns r's addresses in their order on the wire. Bit i of a
 // record's families says that the one with index i is IPv6.
-func endpoints(r *datapath.Record, flags byte) (all [4]*netip.AddrPort, count int) {
+func endpoints(r *maps.Record, flags byte) (all [4]*netip.AddrPort, count int) {
 	all = [...]*netip.AddrPort{&r.Target.Address, &r.Target.Backend, &r.Client, &r.Source}
 	if flags&flagSource == 0 {
 		return all, 3
@@ -205,7 +205,7 @@ func endpoints(r *datapath.Record, flags byte) (all [4]*netip.AddrPort, count in
 	return all, 4
 }
 
-func appendRecord(b []byte, r *datapath.Record) ([]byte, bool) {
+func appendRecord(b []byte, r *maps.Record) ([]byte, bool) {
 	stage, path := slices.Index(wireStages, r.Stage)+1, slices.Index(wirePaths, r.Path)+1
 	if stage == 0 || path == 0 || !validTable(r.Carrier) {
 		return b, false
@@ -240,7 +240,7 @@ func appendRecord(b []byte, r *datapath.Record) ([]byte, bool) {
 }
 
 // cutRecord decodes the record that b starts with, and returns what follows it.
-func cutRecord(b []byte, r *datapath.Record) ([]byte, bool) {
+func cutRecord(b []byte, r *maps.Record) ([]byte, bool) {
 	if len(b) < recordHead {
 		return nil, false
 	}
@@ -248,8 +248,8 @@ func cutRecord(b []byte, r *datapath.Record) ([]byte, bool) {
 	if flags >= flagsEnd || stage == 0 || stage > len(wireStages) || path == 0 || path > len(wirePaths) {
 		return nil, false
 	}
-	*r = datapath.Record{
-		Flow: datapath.Flow{
+	*r = maps.Record{
+		Flow: maps.Flow{
 			Path:           wirePaths[path-1],
 			ClientExpects:  be.Uint32(b[12:]),
 			BackendExpects: be.Uint32(b[16:]),
@@ -258,7 +258,7 @@ func cutRecord(b []byte, r *datapath.Record) ([]byte, bool) {
 		Answered:   flags&flagAnswered != 0,
 		ClientFIN:  flags&flagClientFIN != 0,
 		BackendFIN: flags&flagBackendFIN != 0,
-		Carrier:    datapath.TableID(be.Uint32(b[4:])),
+		Carrier:    maps.TableID(be.Uint32(b[4:])),
 		Idle:       time.Duration(be.Uint32(b[8:])) * idleUnit,
 	}
 	r.Target.UDP = flags&flagUDP != 0

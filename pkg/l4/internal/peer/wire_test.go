@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/pkg/internal/datapath"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 func unhex(t testing.TB, text string) []byte {
@@ -33,23 +33,23 @@ func decodeAs(version string, b []byte) (frame, error) {
 func goldenFrame() frame {
 	at := netip.MustParseAddrPort
 	nat := flowIn(1, 0x7abbccdd)
-	nat.Path, nat.Source = datapath.PathNAT, at("192.0.2.2:61000")
+	nat.Path, nat.Source = maps.PathNAT, at("192.0.2.2:61000")
 	nat.ClientExpects, nat.BackendExpects, nat.Answered, nat.Idle = 0x01020304, 0x05060708, true, 2560*time.Millisecond
 
 	dsr := flowIn(2, 2)
-	dsr.Stage, dsr.ClientFIN = datapath.StageFinishing, true
+	dsr.Stage, dsr.ClientFIN = maps.StageFinishing, true
 
 	direct := flowIn(3, 3)
-	direct.Path, direct.Stage, direct.BackendFIN = datapath.PathDirect, datapath.StageClosed, true
+	direct.Path, direct.Stage, direct.BackendFIN = maps.PathDirect, maps.StageClosed, true
 
 	relay := flowIn(4, 4)
-	relay.Path, relay.Stage, relay.Target.Backend = datapath.PathRelay, datapath.StageAborted, at("[::1]:80")
+	relay.Path, relay.Stage, relay.Target.Backend = maps.PathRelay, maps.StageAborted, at("[::1]:80")
 
 	ipip := flowIn(5, 5)
-	ipip.Path, ipip.Client, ipip.Source = datapath.PathIPIP, at("[2001:db8::c]:40000"), at("[2001:db8::2]:0")
-	ipip.Target = datapath.TargetKey{Listener: datapath.Listener{Address: at("[2001:db8::1]:53"), UDP: true}, Backend: at("[2001:db8::b]:53")}
+	ipip.Path, ipip.Client, ipip.Source = maps.PathIPIP, at("[2001:db8::c]:40000"), at("[2001:db8::2]:0")
+	ipip.Target = maps.TargetKey{Listener: maps.Listener{Address: at("[2001:db8::1]:53"), UDP: true}, Backend: at("[2001:db8::b]:53")}
 
-	return frame{kind: kindRoundEnd, sent: 0x300, upTo: 0x200, echo: 0x100, records: []datapath.Record{nat, dsr, direct, relay, ipip}}
+	return frame{kind: kindRoundEnd, sent: 0x300, upTo: 0x200, echo: 0x100, records: []maps.Record{nat, dsr, direct, relay, ipip}}
 }
 
 // TestVersion1 must never change: nodes of different releases talk during an upgrade.
@@ -162,7 +162,7 @@ func TestNoPrefixOfAFrameDecodes(t *testing.T) {
 }
 
 func TestARecordThatWouldBeRefusedIsLeftOut(t *testing.T) {
-	records := slices.Repeat([]datapath.Record{flowIn(0, 1)}, 6)
+	records := slices.Repeat([]maps.Record{flowIn(0, 1)}, 6)
 	records[0].Carrier = 0
 	records[1].Stage = 0
 	records[2].Path = 0xff
@@ -170,7 +170,7 @@ func TestARecordThatWouldBeRefusedIsLeftOut(t *testing.T) {
 	records[4].Source, records[4].Idle = netip.MustParseAddrPort("[::]:0"), -time.Second
 
 	f, err := decode(encode(kindRound, records...))
-	if want := []datapath.Record{flowIn(0, 1), flowIn(0, 1)}; err != nil || !slices.Equal(f.records, want) {
+	if want := []maps.Record{flowIn(0, 1), flowIn(0, 1)}; err != nil || !slices.Equal(f.records, want) {
 		t.Errorf("got %+v, %v", f.records, err)
 	}
 }

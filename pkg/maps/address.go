@@ -1,0 +1,51 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/cilium/ebpf"
+)
+
+// Addresses returns what [Maps.RecordAddress] has recorded.
+func (m *Maps) Addresses() (map[netip.Addr]int, error) {
+	return readAddresses(m.objects.Addresses)
+}
+
+// RecordAddress notes that the caller puts addr on the interface with that
+// index, so that a later process knows which addresses are its to remove. Index
+// zero deletes the record.
+func (m *Maps) RecordAddress(addr netip.Addr, index int) error {
+	if index == 0 {
+		return absentIsFine(m.objects.Addresses.Delete(encodeAddr(addr)))
+	}
+	return m.objects.Addresses.Put(encodeAddr(addr), uint32(index))
+}
+
+func readAddresses(records *ebpf.Map) (map[netip.Addr]int, error) {
+	addresses := map[netip.Addr]int{}
+	var addr bpfAddr
+	var index uint32
+	entries := records.Iterate()
+	for entries.Next(&addr, &index) {
+		addresses[addr.decode()] = int(index)
+	}
+	if err := entries.Err(); err != nil {
+		return nil, fmt.Errorf("read the recorded addresses: %w", err)
+	}
+	return addresses, nil
+}
+
+func (d *pinDir) addresses() (map[netip.Addr]int, error) {
+	path := d.state(mapsName, bpfMapAddresses)
+	if !exists(path) {
+		return nil, nil
+	}
+	records, err := ebpf.LoadPinnedMap(path, nil)
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := readAddresses(records)
+	return addresses, errors.Join(err, records.Close())
+}

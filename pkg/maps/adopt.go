@@ -1,0 +1,82 @@
+package maps
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+)
+
+// adopt reads what the maps hold, so that Apply keeps every id that flows use.
+func (m *Maps) adopt() error {
+	m.frontends = map[Listener]*frontend{}
+	m.records = map[uint16]bpfFrontend{}
+	m.targets = map[TargetKey]*target{}
+	m.keys = make([]TargetKey, bpfLimitMAX_TARGETS)
+	m.routes = map[bpfPrefix]uint32{}
+	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
+	// An earlier process may have died between changing a route and telling the flows.
+	m.routesMoved = true
+
+	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes(), m.objects.Settings.Lookup(only, &m.settings)); err != nil {
+		return err
+	}
+	m.hops.ids.used = m.hopsInUse()
+	for id := range m.hops.ids.used {
+		var record bpfHop
+		if err := m.objects.Hops.Lookup(uint32(id), &record); err != nil {
+			return err
+		}
+		m.hops.byRecord[record] = id
+	}
+	return nil
+}
+
+func readArray[T bpfFrontend | bpfTarget](array *ebpf.Map) ([]T, error) {
+	records := make([]T, array.MaxEntries())
+	_, err := array.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
+	return records, absentIsFine(err)
+}
+
+func (m *Maps) adoptFrontends() error {
+	records, err := readArray[bpfFrontend](m.objects.Frontends)
+	for id, record := range records {
+		if record.Protocol != 0 {
+			m.records[uint16(id)] = record
+			m.frontends[decodeListener(record.Addr, record.Port, record.Protocol)] = &frontend{id: uint16(id)}
+		}
+	}
+	return err
+}
+
+func (m *Maps) adoptTargets() error {
+	records, err := readArray[bpfTarget](m.objects.Targets)
+	if err != nil {
+		return err
+	}
+	for id, record := range records {
+		if record.Protocol == 0 {
+			continue
+		}
+		var note bpfNote
+		err := m.objects.Notes.Lookup(uint32(id), &note)
+		if absentIsFine(err) != nil {
+			return err
+		}
+		m.targets[record.key()] = &target{id: uint16(id), record: record, note: note.decode(), retired: err != nil}
+		m.keys[id] = record.key()
+		// What the earlier process relayed ended with it.
+		atomic.StoreUint32(&m.shared.loads[id].Relayed, 0)
+	}
+	return nil
+}
+
+func (m *Maps) adoptRoutes() error {
+	var key bpfPrefix
+	var hop uint32
+	entries := m.objects.Routes.Iterate()
+	for entries.Next(&key, &hop) {
+		m.routes[key] = hop
+	}
+	return errors.Join(entries.Err(), m.objects.Node.Lookup(only, &m.node))
+}

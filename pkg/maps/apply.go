@@ -1,0 +1,132 @@
+package maps
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// Apply makes the maps hold config, writing only what differs. Every step leaves
+// them fit to forward, so a process may be killed in the middle.
+//
+// A target that config leaves out is retired: it takes no new flows, and those
+// that it has go on until [Maps.Abort] ends them.
+func (m *Maps) Apply(config Config) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	if err := m.check(config); err != nil {
+		return err
+	}
+	placed, err := m.placeFrontends(config.Frontends)
+	if err != nil {
+		return err
+	}
+	if err := m.setNATPorts(config.NATPorts); err != nil {
+		return fmt.Errorf("write the NAT ports: %w", err)
+	}
+	settings := m.settings
+	settings.NoVlans = !config.VLANs
+	if err := m.setSettings(settings); err != nil {
+		return err
+	}
+	// A link must be known before a flow is sent by it, or the reply goes to the host.
+	if err := m.setRoutes(config); err != nil {
+		return fmt.Errorf("write the routes: %w", err)
+	}
+	if err := m.setFloating(config.Frontends); err != nil {
+		return fmt.Errorf("write the floating sources: %w", err)
+	}
+	if err := m.setFrontends(config.Frontends, placed); err != nil {
+		return err
+	}
+	m.freeHops()
+	return nil
+}
+
+// check refuses what would not fit, before anything is written.
+func (m *Maps) check(config Config) error {
+	if len(config.Links) > limit.Interfaces {
+		return fmt.Errorf("%d interfaces to attach to; at most %d fit", len(config.Links), limit.Interfaces)
+	}
+	if len(config.NATPorts) > len(bpfNatPorts{}.Ports) {
+		return fmt.Errorf("%d NAT ports; list each at most once", len(config.NATPorts))
+	}
+
+	targets := len(m.targets)
+	for _, f := range config.Frontends {
+		if err := f.check(m.frontends[f.Listener]); err != nil {
+			return fmt.Errorf("%v: %w", f.Address, err)
+		}
+		for _, t := range f.Targets {
+			if m.targets[TargetKey{f.Listener, t.Backend}] == nil {
+				targets++
+			}
+		}
+	}
+	if targets > limit.Targets {
+		return fmt.Errorf("%d pairs of a listen address and a backend; at most %d fit, and removed ones count until their flows have gone",
+			targets, limit.Targets)
+	}
+	return nil
+}
+
+// check takes what the maps hold for f, or nil.
+func (f *Frontend) check(held *frontend) error {
+	members := 0
+	for _, t := range f.Targets {
+		if len(t.Note) > limit.NoteBytes {
+			return fmt.Errorf("the note of %v has %d bytes; at most %d fit", t.Backend, len(t.Note), limit.NoteBytes)
+		}
+		if t.Weight > 0 {
+			members++
+		}
+	}
+
+	switch {
+	case len(f.Sources) > limit.Sources:
+		return fmt.Errorf("%d source addresses; at most %d fit", len(f.Sources), limit.Sources)
+	case members > limit.Backends:
+		return fmt.Errorf("%d backends take connections; at most %d fit", members, limit.Backends)
+	case f.IdleTimeout < limit.MinIdleTimeout || f.IdleTimeout > limit.MaxIdleTimeout:
+		return fmt.Errorf("idle timeout %v is not from %v to %v", f.IdleTimeout, limit.MinIdleTimeout, limit.MaxIdleTimeout)
+	case members > 0 && len(f.Table) != int(bpfLimitMAGLEV_SIZE):
+		return fmt.Errorf("the table has %d entries, not %d", len(f.Table), bpfLimitMAGLEV_SIZE)
+	case held.has(f.Table) && members >= len(held.members):
+	case len(f.Table) > 0 && int(slices.Max(f.Table)) >= members:
+		return fmt.Errorf("the table names more than the %d targets that have a weight", members)
+	}
+	return cmp.Or(f.Divert.check(f.Listener), checkPrefixes(f.Allow, limit.AllowedPrefixes, "allow"))
+}
+
+func (m *Maps) setNATPorts(ports []uint16) error {
+	if slices.Equal(ports, m.natPorts) {
+		return nil
+	}
+	record := &bpfNatPorts{Count: uint32(len(ports))}
+	for i, port := range ports {
+		record.Ports[i] = swapPort(port)
+	}
+	if err := m.objects.NatPorts.Put(only, record); err != nil {
+		return err
+	}
+	m.natPorts = slices.Clone(ports)
+	return nil
+}
+
+// ids hands out the lowest numbers that are not in use.
+type ids struct {
+	used map[uint16]bool
+	next uint16
+}
+
+// take relies on its caller to have checked that a number is left.
+func (s *ids) take() uint16 {
+	for s.used[s.next] {
+		s.next++
+	}
+	s.used[s.next] = true
+	return s.next
+}

@@ -1,0 +1,23 @@
+package maps
+
+import "github.com/cilium/ebpf"
+
+// entryBatch is how many entries of a hash map one system call reads.
+const entryBatch = 128
+
+// eachEntry visits a hash map that the data path is writing. visit may delete its entry.
+func eachEntry[K bpfTuple | bpfTicket, V bpfStray | bpfFlow](hash *ebpf.Map, visit func(K, V) error) error {
+	var cursor ebpf.MapBatchCursor
+	keys, values := make([]K, entryBatch), make([]V, entryBatch)
+	for {
+		n, end := hash.BatchLookup(&cursor, keys, values, nil)
+		for i := range n {
+			if err := visit(keys[i], values[i]); err != nil {
+				return err
+			}
+		}
+		if end != nil {
+			return absentIsFine(end)
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package maps
+
+import (
+	"math/bits"
+	"net/netip"
+	"sync/atomic"
+	"unsafe"
+)
+
+// ID returns the table's id, which it has had since it was pinned.
+func (m *Maps) ID() TableID { return m.id }
+
+// Slots returns the length of the flow table, a multiple of 64.
+func (m *Maps) Slots() int { return int(m.geometry.slots()) }
+
+// Flows returns about how many slots hold a flow, ended ones and copies included.
+func (m *Maps) Flows() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// The hash spreads flows evenly, so a part of the table speaks for all of it.
+	sample, used := min(listedBuckets, len(m.shared.tags)), 0
+	for range m.slotsIn(0, sample) {
+		used++
+	}
+	return used * len(m.shared.tags) / max(sample, 1)
+}
+
+// TakeChanges sets, in changed, the bit of each slot whose flow has changed its
+// state since the last call by any process. changed has a word for 64 slots.
+func (m *Maps) TakeChanges(changed []uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for bucket := range m.shared.marks {
+		words := (*[bucketSlots / 8]uint64)(unsafe.Pointer(&m.shared.marks[bucket]))
+		for i := range words {
+			if atomic.LoadUint64(&words[i]) == 0 {
+				continue
+			}
+			for marks := atomic.SwapUint64(&words[i], 0); marks != 0; marks &= marks - 1 {
+				changed[bucket] |= 1 << (8*i + bits.TrailingZeros64(marks)/8)
+			}
+		}
+	}
+}
+
+// Read appends a record for each of slots that holds a flow which this node carries.
+func (m *Maps) Read(records []Record, slots []uint32) ([]Record, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now, err := m.now()
+	if err != nil {
+		return records, err
+	}
+	for _, slot := range slots {
+		if flow, ok := m.snapshot(slot); ok && !flow.isCopy() {
+			records = m.appendRecord(records, slot, &flow, now)
+		}
+	}
+	return records, nil
+}
+
+// Scan appends a record for each open or finishing flow that this node carries, in the slots
+// from first up to end, which are multiples of 64. With all, it adds copies and ended flows.
+func (m *Maps) Scan(records []Record, first, end int, all bool) ([]Record, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now, err := m.now()
+	if err != nil {
+		return records, err
+	}
+	for slot := range m.slotsIn(first/int(bucketSlots), end/int(bucketSlots)) {
+		if flow, ok := m.snapshot(slot); ok && (all || !flow.isCopy() && phase(flow.State) <= bpfFlowStatePHASE_FINISHING) {
+			records = m.appendRecord(records, slot, &flow, now)
+		}
+	}
+	return records, nil
+}
+
+// appendRecord passes over half-open flows, and UDP sessions that end with this process.
+func (m *Maps) appendRecord(records []Record, slot uint32, flow *bpfFlow, now uint32) []Record {
+	key := m.keys[flow.Target]
+	if phase(flow.State) < bpfFlowStatePHASE_OPEN || key.UDP && Path(flow.Path).isLocal() {
+		return records
+	}
+	record := Record{
+		Flow: flow.decode(key), Stage: StageOpen + Stage(phase(flow.State)-bpfFlowStatePHASE_OPEN),
+		Answered:   flow.has(bpfFlowStateFLOW_ANSWERED),
+		ClientFIN:  flow.has(bpfFlowStateFLOW_CLIENT_FIN),
+		BackendFIN: flow.has(bpfFlowStateFLOW_BACKEND_FIN),
+		Idle:       flow.idle(now), Carrier: m.id,
+	}
+	if flow.isCopy() {
+		record.Carrier = TableID(atomic.LoadUint32(m.carrier(slot)) &^ carrierHeard)
+	}
+	if record.Path != PathNAT {
+		record.Source = netip.AddrPort{} // the slot keeps that of an earlier flow
+	}
+	return append(records, record)
+}

@@ -1,0 +1,83 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/internal/limit"
+)
+
+// Divert selects the TCP connections of a Frontend that go to the socket given to
+// [Maps.SetRelay], and to no Target. A later Apply affects only later connections.
+type Divert struct {
+	// Sources holds at most 1,024 prefixes, one of which must cover the client.
+	// If it is empty, any client will do.
+	Sources []netip.Prefix
+	// Percent is the share of those connections, from 0 to 100. It goes by a hash
+	// of the client's address and port that is the same on every node, so raising
+	// it only adds to the selection.
+	Percent int
+	// Passthrough says what becomes of them while there is no such socket. With it they
+	// go to the Targets as all others do, and without it they are refused.
+	Passthrough bool
+}
+
+// Selects reports what the data path decides for a new connection from client, while
+// there is a socket. A nil Divert selects nothing.
+func (d *Divert) Selects(client netip.AddrPort) bool {
+	if d == nil {
+		return false
+	}
+	addr := client.Addr().Unmap().WithZone("")
+	// As is_selected in bpf/divert.h.
+	hash := mix(hashAddr(addr, uint32(swapPort(client.Port()))), 0)
+	return int(scale(hash, 100)) < d.Percent &&
+		slices.ContainsFunc(d.prefixes(), func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+var everyone = []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+
+func (d *Divert) prefixes() []netip.Prefix {
+	if len(d.Sources) == 0 {
+		return everyone
+	}
+	return d.Sources
+}
+
+func (d *Divert) check(listener Listener) error {
+	switch {
+	case d == nil:
+		return nil
+	case listener.UDP:
+		return errors.New("only TCP connections can be diverted")
+	case d.Percent < 0 || d.Percent > 100:
+		return fmt.Errorf("the percent to divert is %d; it must be from 0 to 100", d.Percent)
+	}
+	return checkPrefixes(d.Sources, limit.DivertSources, "divert")
+}
+
+// setDivert leaves a frontend that stops diverting an empty selection, which tells the
+// data path that the host may still hold its connections.
+func (m *Maps) setDivert(f *frontend, divert *Divert) error {
+	var want Divert
+	if divert != nil {
+		want = Divert{Sources: slices.Clone(divert.prefixes()), Percent: divert.Percent}
+	}
+	if f.divert != nil && f.divert.Percent == want.Percent && slices.Equal(f.divert.Sources, want.Sources) {
+		return nil
+	}
+
+	hasDiverted, err := hasInner(m.objects.Selections, f.id)
+	if err != nil {
+		return err
+	}
+	if divert != nil || hasDiverted {
+		if err := putPrefixes(m.objects.Selections, m.selection, f.id, want.Sources, uint32(want.Percent)); err != nil {
+			return err
+		}
+	}
+	f.divert = &want
+	return nil
+}

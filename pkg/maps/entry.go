@@ -1,0 +1,89 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+)
+
+// listedBuckets bounds what Entries reads while it holds the lock.
+const listedBuckets = 128
+
+var errClosed = errors.New("the maps are closed")
+
+// EntryID tells a flow from all others, later users of its slot among them.
+type EntryID struct{ slot, generation uint32 }
+
+// Entry is a half-open or open flow, as [Maps.Entries] read it.
+type Entry struct {
+	Flow
+	ID       EntryID
+	HalfOpen bool
+	// OneShot says that it is a UDP flow of one exchange, which gives way to a new flow.
+	OneShot bool
+	// Copy says that another node carries it.
+	Copy bool
+	// Idle is the time since its last packet, keep-alives included, to 10 ms.
+	Idle time.Duration
+}
+
+func generation(state uint32) uint32 { return state / uint32(bpfFlowStateFLOW_GENERATION) }
+
+// Entries yields the flows that count as connections, in no order. It reads the
+// table a piece at a time and holds no lock while it yields, so a flow that opens
+// or ends meanwhile may be missed. An error is the last thing that it yields.
+func (m *Maps) Entries() iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		var piece []Entry
+		for bucket, more := 0, true; more; bucket += listedBuckets {
+			var err error
+			if piece, more, err = m.readEntries(piece[:0], bucket); err != nil {
+				yield(Entry{}, err)
+				return
+			}
+			for _, entry := range piece {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// readEntries appends those of the buckets from first on, and reports whether more follow.
+func (m *Maps) readEntries(entries []Entry, first int) (_ []Entry, more bool, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now, err := m.now()
+	if err != nil {
+		return nil, false, err
+	}
+
+	end := min(first+listedBuckets, len(m.shared.tags))
+	for slot := range m.slotsIn(first, end) {
+		if flow, ok := m.snapshot(slot); ok && flow.isLive() {
+			entries = append(entries, m.entry(slot, &flow, now))
+		}
+	}
+	return entries, end < len(m.shared.tags), nil
+}
+
+func (m *Maps) entry(slot uint32, flow *bpfFlow, now uint32) Entry {
+	return Entry{
+		Flow: flow.decode(m.keys[flow.Target]), ID: EntryID{slot, generation(flow.State)},
+		HalfOpen: phase(flow.State) == bpfFlowStatePHASE_HALF_OPEN, OneShot: flow.isOneShot(), Copy: flow.isCopy(), Idle: flow.idle(now),
+	}
+}
+
+// now returns the data path's time, in ticks.
+func (m *Maps) now() (uint32, error) {
+	if m.dir == nil {
+		return 0, errClosed
+	}
+	var clock bpfClock
+	if err := m.objects.Clock.Lookup(only, &clock); err != nil {
+		return 0, fmt.Errorf("read the data path's clock: %w", err)
+	}
+	return clock.Now, nil
+}

@@ -1,0 +1,153 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/netdev"
+)
+
+func clsact(index int) *netlink.Clsact {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
+	}}
+}
+
+// filter describes a filter of lbd's. Without a program, it serves to delete one.
+func filter(index int, priority uint16, handle uint32) *netlink.BpfFilter {
+	return &netlink.BpfFilter{
+		FilterAttrs: netlink.FilterAttrs{
+			LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS,
+			Priority: priority, Handle: handle, Protocol: unix.ETH_P_ALL,
+		},
+		Fd: -1, Name: netdev.FilterName, DirectAction: true,
+	}
+}
+
+// addFilter attaches program as the first tc filter. If lbd has a filter there, it swaps
+// the program in and leaves the filter in its place, where the process that added it
+// can take it back after a failed handover.
+func (d *pinDir) addFilter(index int, program *ebpf.Program) error {
+	filters, err := netdev.ReadFilters(index)
+	if err != nil {
+		return err
+	}
+	if own := filters.Own(); len(own) > 0 {
+		if err := d.putFilter(filter(index, own[0].Attrs().Priority, own[0].Attrs().Handle), program); err != nil {
+			return err
+		}
+		return deleteFilters(own[1:])
+	}
+	if err := d.putFilterFirst(index, filters, program); err != nil {
+		return errors.Join(err, d.removeFilter(index))
+	}
+	return nil
+}
+
+// keepFilterFirst is [Maps.KeepFirst] for a classic filter.
+func (d *pinDir) keepFilterFirst(index int, program *ebpf.Program) (cause string, err error) {
+	filters, err := netdev.ReadFilters(index)
+	switch {
+	case err != nil:
+		return "", err
+	case len(filters.Own()) == 0:
+		cause = causeRemoved
+	case filters.Ahead() != "":
+		cause = filters.Ahead() + " ran before it"
+	default:
+		return "", nil
+	}
+	return cause, d.putFilterFirst(index, filters, program)
+}
+
+// putFilterFirst adds a filter ahead of the others, and only then deletes lbd's earlier ones.
+func (d *pinDir) putFilterFirst(index int, filters netdev.Filters, program *ebpf.Program) error {
+	priority, err := filters.FirstPriority()
+	if err != nil {
+		return err
+	}
+	own, handle := filters.Own(), uint32(netdev.FilterHandle)
+	if len(own) > 0 && own[0].Attrs().Handle == handle {
+		handle = netdev.SpareFilterHandle
+	}
+	// A second filter may hold that handle, and replacing it would not move it.
+	running := min(len(own), 1)
+	if err := deleteFilters(own[running:]); err != nil {
+		return err
+	}
+	if err := d.putFilter(filter(index, priority, handle), program); err != nil {
+		return err
+	}
+	return deleteFilters(own[:running])
+}
+
+// putFilter adds or replaces a filter. An ingress qdisc that is there serves as well as clsact.
+func (d *pinDir) putFilter(f *netlink.BpfFilter, program *ebpf.Program) error {
+	err := netlink.QdiscAdd(clsact(f.LinkIndex))
+	if err == nil {
+		err = os.MkdirAll(d.link(linkQdisc, f.LinkIndex), 0o700)
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("add a clsact qdisc: %w", err)
+	}
+
+	if err := os.MkdirAll(d.link(linkFilter, f.LinkIndex), 0o700); err != nil {
+		return err
+	}
+	f.Fd = program.FD()
+	err = netlink.FilterReplace(f)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return errors.New("its ingress filters are a shared block, which takes none for one interface; " +
+			"add its qdisc again without ingress_block, use Linux 6.6 or later, or set node.hook: userspace")
+	}
+	if err != nil {
+		return fmt.Errorf("add a filter with priority %d: %w", f.Priority, err)
+	}
+	return nil
+}
+
+func deleteFilters(own netdev.Filters) error {
+	for _, f := range own {
+		attrs := f.Attrs()
+		if err := netlink.FilterDel(filter(attrs.LinkIndex, attrs.Priority, attrs.Handle)); !isGone(err) {
+			return fmt.Errorf("remove the tc filter: %w", err)
+		}
+	}
+	return nil
+}
+
+// removeFilter also removes the qdisc, if lbd added it and no one else uses it.
+func (d *pinDir) removeFilter(index int) error {
+	if exists(d.link(linkFilter, index)) {
+		filters, err := netdev.ReadFilters(index)
+		if err := errors.Join(err, deleteFilters(filters.Own())); err != nil {
+			return err
+		}
+	}
+	if exists(d.link(linkQdisc, index)) && !hasFilters(index) {
+		if err := netlink.QdiscDel(clsact(index)); !isGone(err) {
+			return fmt.Errorf("remove the clsact qdisc: %w", err)
+		}
+	}
+	return errors.Join(os.RemoveAll(d.link(linkFilter, index)), os.RemoveAll(d.link(linkQdisc, index)))
+}
+
+// isGone accepts the kernel's words for a missing filter, device and qdisc.
+func isGone(err error) bool {
+	return err == nil || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EINVAL)
+}
+
+func hasFilters(index int) bool {
+	device := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
+	for _, parent := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
+		if filters, err := netlink.FilterList(device, parent); err != nil || len(filters) > 0 {
+			return true
+		}
+	}
+	return false
+}

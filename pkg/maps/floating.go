@@ -1,0 +1,39 @@
+package maps
+
+// setFloating makes the map hold the Sources of the frontends that are Floating. It
+// compares with the map itself, which is small, and may be an earlier process's.
+func (m *Maps) setFloating(frontends []Frontend) error {
+	missing := map[bpfAddr]bool{}
+	for _, f := range frontends {
+		for _, source := range f.Sources {
+			if f.Floating {
+				missing[encodeAddr(source)] = true
+			}
+		}
+	}
+
+	var stale []bpfAddr
+	var addr bpfAddr
+	entries := m.objects.Floating.Iterate()
+	for entries.Next(&addr, new(uint8)) {
+		if !missing[addr] {
+			stale = append(stale, addr)
+		}
+		delete(missing, addr)
+	}
+	if err := entries.Err(); err != nil {
+		return err
+	}
+
+	for _, addr := range stale {
+		if err := m.objects.Floating.Delete(addr); err != nil {
+			return err
+		}
+	}
+	for addr := range missing {
+		if err := m.objects.Floating.Put(addr, uint8(0)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package maps
+
+import (
+	"fmt"
+	"iter"
+	"net/netip"
+	"sync/atomic"
+	"time"
+)
+
+// Flow is a connection in the flow table, or one that has just been aborted.
+type Flow struct {
+	Target TargetKey
+	Client netip.AddrPort
+	Path   Path
+	// Source is what the backend takes for the client under PathNAT.
+	Source netip.AddrPort
+	// ClientExpects and BackendExpects are the TCP sequence numbers that each
+	// side would accept a reset with.
+	ClientExpects, BackendExpects uint32
+	// Finishing says that the client has sent FIN or stopped answering, and that the
+	// backend's side does not pass this node. Most such connections have already ended.
+	Finishing bool
+}
+
+func phase(state uint32) bpfFlowState { return bpfFlowState(state) & bpfFlowStatePHASE_MASK }
+
+// slots yields each slot that holds a flow. The data path may change it meanwhile.
+func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] { return m.slotsIn(0, len(m.shared.tags)) }
+
+// slotsIn does so for the buckets from first up to end.
+func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
+	return func(yield func(uint32, *bpfFlow) bool) {
+		for bucket := first; bucket < end; bucket++ {
+			for i, tag := range m.shared.tags[bucket].Bytes {
+				slot := uint32(bucket)*bucketSlots + uint32(i)
+				if tag != 0 && !yield(slot, &m.shared.flows[slot]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// readSlot reads a slot, and reports whether it held one flow throughout.
+func (m *Maps) readSlot(slot uint32) (bpfFlow, bool) {
+	if int(slot) >= len(m.shared.flows) { // it is of a table that has been resized
+		return bpfFlow{}, false
+	}
+	live := &m.shared.flows[slot]
+	state := atomic.LoadUint32(&live.State)
+	flow := *live
+	flow.State = state
+	return flow, phase(state) >= bpfFlowStatePHASE_HALF_OPEN && generation(atomic.LoadUint32(&live.State)) == generation(state)
+}
+
+// snapshot is readSlot for a flow whose target is known.
+func (m *Maps) snapshot(slot uint32) (bpfFlow, bool) {
+	flow, ok := m.readSlot(slot)
+	return flow, ok && m.keys[flow.Target].Backend.IsValid()
+}
+
+func (f *bpfFlow) has(flag bpfFlowState) bool { return bpfFlowState(f.State)&flag != 0 }
+
+// isLive reports whether a flow counts as a connection.
+func (f *bpfFlow) isLive() bool { return phase(f.State) <= bpfFlowStatePHASE_OPEN }
+
+// isUnresponsive is as its namesake in bpf/table.h.
+func (f *bpfFlow) isUnresponsive() bool {
+	return phase(f.State) == bpfFlowStatePHASE_FINISHING && !f.has(bpfFlowStateFLOW_CLIENT_FIN)
+}
+
+// isOneShot is as its namesake in bpf/table.h.
+func (f *bpfFlow) isOneShot() bool {
+	return phase(f.State) == bpfFlowStatePHASE_OPEN && bpfFlowState(f.State)&bpfFlowStateFLOW_ONE_SHOT == bpfFlowStateFLOW_ONE_SHOT
+}
+
+func (f *bpfFlow) isCopy() bool { return f.has(bpfFlowStateFLOW_COPY) }
+
+func (f *bpfFlow) idle(now uint32) time.Duration {
+	return time.Duration(max(int32(now-f.Seen), 0)) * tick
+}
+
+// isLocal reports whether the path ends on this node.
+func (p Path) isLocal() bool { return p == PathDirect || p == PathRelay }
+
+func (f *bpfFlow) decode(target TargetKey) Flow {
+	return Flow{
+		Target:         target,
+		Client:         decodeAddrPort(f.Client, f.ClientPort),
+		Path:           Path(f.Path),
+		Source:         decodeAddrPort(f.Source, f.SourcePort),
+		ClientExpects:  f.ClientAck,
+		BackendExpects: f.ClientNext,
+		Finishing:      phase(f.State) == bpfFlowStatePHASE_FINISHING,
+	}
+}
+
+// Retired reports whether any target waits for [Maps.Collect].
+func (m *Maps) Retired() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, t := range m.targets {
+		if t.retired {
+			return true
+		}
+	}
+	return false
+}
+
+// Collect reads the whole flow table. It frees the retired targets that no flow
+// names any more, and returns the source addresses of the NAT flows that have
+// not ended.
+func (m *Maps) Collect() (map[netip.Addr]bool, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	named, sources := map[uint16]bool{}, map[netip.Addr]bool{}
+	for _, flow := range m.slots() {
+		named[flow.Target] = true
+		if flow.Path == bpfFlowPathPATH_NAT && phase(atomic.LoadUint32(&flow.State)) <= bpfFlowStatePHASE_OPEN {
+			sources[flow.Source.decode()] = true
+		}
+	}
+	if err := m.freeTargets(named); err != nil {
+		return nil, fmt.Errorf("free retired targets: %w", err)
+	}
+	return sources, nil
+}

@@ -1,0 +1,78 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/cilium/ebpf"
+)
+
+// SetRelay names the socket that receives what the node's own stack gets for an
+// applied Listener: connections made on the node, diverted ones, and flows with
+// PathRelay. It must be a plain TCP listener or a UDP socket, of the listener's family.
+func (m *Maps) SetRelay(listener Listener, socket syscall.Conn) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	f := m.frontends[listener]
+	if f == nil {
+		return fmt.Errorf("steer %v: no such frontend", listener.Address)
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return fmt.Errorf("steer %v: %w", listener.Address, err)
+	}
+	controlErr := raw.Control(func(fd uintptr) { err = m.objects.Relays.Put(uint32(f.id), uint64(fd)) })
+	if err := errors.Join(controlErr, err); err != nil {
+		return fmt.Errorf("steer %v: %w", listener.Address, err)
+	}
+	return nil
+}
+
+// ClearRelay undoes [Maps.SetRelay], as closing the socket would. The socket keeps
+// its queue, and the handshakes that are under way.
+func (m *Maps) ClearRelay(listener Listener) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	f := m.frontends[listener]
+	if f == nil {
+		return fmt.Errorf("stop steering %v: no such frontend", listener.Address)
+	}
+	if err := m.objects.Relays.Delete(uint32(f.id)); err != nil {
+		return fmt.Errorf("stop steering %v: %w", listener.Address, err)
+	}
+	return nil
+}
+
+// HandOver returns the backend that the data path chose for a client of the
+// relay socket, or false if it chose none. A TCP flow is forgotten thereby, and
+// the connection is the caller's to count.
+func (m *Maps) HandOver(listener Listener, client netip.AddrPort) (netip.AddrPort, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	f := m.frontends[listener]
+	if f == nil {
+		return netip.AddrPort{}, false
+	}
+	key := bpfFlowKey{Client: encodeAddr(client.Addr()), ClientPort: swapPort(client.Port()), Frontend: f.id}
+	id, err := m.objects.LbdHandOver.Run(&ebpf.RunOptions{Context: key})
+	var record bpfTarget
+	if err != nil || id == 0 || m.objects.Targets.Lookup(id, &record) != nil {
+		return netip.AddrPort{}, false
+	}
+	return record.key().Backend, true
+}
+
+// SetRelayed tells least-conn of the connections that a target has besides its flows.
+func (m *Maps) SetRelayed(key TargetKey, connections int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if t := m.targets[key]; t != nil {
+		atomic.StoreUint32(&m.shared.loads[t.id].Relayed, uint32(connections))
+	}
+}

@@ -1,0 +1,125 @@
+package maps
+
+import (
+	"errors"
+	"sync/atomic"
+)
+
+// target is what the maps hold for one Target.
+type target struct {
+	id     uint16
+	record bpfTarget
+	note   string
+	// A retired target has left the config, but flows may still name it. In the
+	// maps, that is a record without a note.
+	retired bool
+}
+
+func (m *Maps) targetIDs() ids {
+	set := ids{used: map[uint16]bool{0: true}}
+	for _, t := range m.targets {
+		set.used[t.id] = true
+	}
+	return set
+}
+
+func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs *ids) (uint16, error) {
+	key := TargetKey{f.Listener, want.Backend}
+	t := m.targets[key]
+	if t == nil {
+		t = &target{id: targetIDs.take(), retired: true}
+		if err := m.objects.Traffic.Put(uint32(t.id), []bpfTraffic{}); err != nil {
+			return 0, err
+		}
+		m.shared.health[t.id] = bpfHealth{}
+	}
+
+	hop, err := m.hopID(want.Hop)
+	if err != nil {
+		return 0, err
+	}
+	record := bpfTarget{
+		Backend:     encodeAddr(want.Backend.Addr()),
+		BackendPort: swapPort(want.Backend.Port()),
+		Listen:      encodeAddr(f.Address.Addr()),
+		ListenPort:  swapPort(f.Address.Port()),
+		Protocol:    f.protocol(),
+		Source:      encodeAddr(want.Source),
+		Frontend:    frontendID,
+		Hop:         hop,
+		IdleTicks:   uint32(f.IdleTimeout / tick),
+		Path:        bpfFlowPath(want.Path),
+	}
+	if record != t.record {
+		if err := m.objects.Targets.Put(uint32(t.id), record); err != nil {
+			return 0, err
+		}
+		t.record = record
+		m.targets[key], m.keys[t.id] = t, key
+	}
+	if t.retired || want.Note != t.note {
+		if err := m.objects.Notes.Put(uint32(t.id), encodeNote(want.Note)); err != nil {
+			return 0, err
+		}
+		t.note, t.retired = want.Note, false
+	}
+	atomic.StoreUint32(&m.shared.loads[t.id].Weight, want.Weight)
+	return t.id, nil
+}
+
+func (m *Maps) retire(t *target) error {
+	if t.retired {
+		return nil
+	}
+	atomic.StoreUint32(&m.shared.loads[t.id].Weight, 0)
+	if err := m.objects.Notes.Delete(uint32(t.id)); err != nil {
+		return err
+	}
+	t.retired = true
+	return nil
+}
+
+// freeTargets forgets the retired targets that no flow names.
+func (m *Maps) freeTargets(named map[uint16]bool) error {
+	var errs []error
+	for key, t := range m.targets {
+		if !t.retired || named[t.id] {
+			continue
+		}
+		if err := m.objects.Targets.Put(uint32(t.id), bpfTarget{}); err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		atomic.StoreUint32(&m.shared.loads[t.id].Relayed, 0)
+		delete(m.targets, key)
+		m.keys[t.id] = TargetKey{}
+	}
+	return errors.Join(errs...)
+}
+
+// Targets returns the Backend, Weight and Note of each target that is not
+// retired, in no order. Before the first Apply they are an earlier process's.
+func (m *Maps) Targets() map[Listener][]Target {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+
+	all := map[Listener][]Target{}
+	for key, t := range m.targets {
+		if !t.retired {
+			weight := atomic.LoadUint32(&m.shared.loads[t.id].Weight)
+			all[key.Listener] = append(all[key.Listener], Target{Backend: key.Backend, Weight: weight, Note: t.note})
+		}
+	}
+	return all
+}
+
+// OpenFlows returns how many half-open and open flows a target has. It makes no
+// system call.
+func (m *Maps) OpenFlows(key TargetKey) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if t := m.targets[key]; t != nil {
+		return int(int32(atomic.LoadUint32(&m.shared.loads[t.id].Flows)))
+	}
+	return 0
+}

@@ -1,0 +1,117 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/cilium/ebpf"
+)
+
+// A conversion fills a map of this layout from the pinned one of the same name.
+type conversion func(from, to *ebpf.Map) error
+
+// changesSince returns the maps that this layout cannot take from an earlier one as they
+// are. Each is made anew, and then converted unless its conversion is nil.
+//
+// All other maps are kept, so the old programs and the new ones work on the very same
+// flows, and either may take the other's place at any moment until [Maps.Migrate].
+func changesSince(layout int) map[string]conversion {
+	if layout == currentLayout {
+		return nil
+	}
+	return map[string]conversion{
+		bpfMapDrops:      copyDrops,
+		bpfMapAllowLists: nil, bpfMapAnswersSpent: nil, bpfMapDatagrams: nil, bpfMapHealth: nil,
+		bpfMapNextSteer: nil, bpfMapNextTc: nil, bpfMapNextXdp: nil, bpfMapOneShotQueue: nil,
+		bpfMapOneShots: nil, bpfMapSettings: nil, bpfMapStrays: nil, bpfMapSuppressed: nil,
+	}
+}
+
+func copyDrops(from, to *ebpf.Map) error {
+	for reason := range from.MaxEntries() {
+		var perCPU []uint64
+		if err := from.Lookup(reason, &perCPU); err != nil {
+			return err
+		}
+		if err := to.Put(reason, perCPU); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// convert fills the maps that were made anew for an upgrade. It changes nothing that is pinned.
+func (m *Maps) convert() error {
+	if m.dir.layout == currentLayout {
+		return nil
+	}
+	for name, fill := range changesSince(m.dir.layout) {
+		// The pin is missing if an earlier upgrade was killed while it replaced that one.
+		if fill == nil || !exists(m.dir.state(mapsName, name)) {
+			continue
+		}
+		pinned, err := m.dir.openPinned(mapsName, name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(fill(pinned, m.maps[name]), pinned.Close()); err != nil {
+			return fmt.Errorf("convert the map %s: %w", name, err)
+		}
+	}
+	now, err := m.now()
+	if err != nil {
+		return err
+	}
+	return m.objects.Settings.Put(only, bpfSettings{HalfClosedKeptUntil: now + uint32(bpfTicksHALF_CLOSE_TIMEOUT)})
+}
+
+// commitUpgrade pins the new maps beside the kept ones, and then gives the directory this
+// layout's name. Until that last step, a new process would begin the upgrade again.
+func (m *Maps) commitUpgrade() error {
+	if m.dir.layout == currentLayout {
+		return nil
+	}
+	for name := range changesSince(m.dir.layout) {
+		if err := os.Remove(m.dir.state(mapsName, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if err := m.pin(m.dir.state(mapsName), name); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(m.dir.state(), m.dir.join(stateName(currentLayout))); err != nil {
+		return err
+	}
+	m.dir.layout = currentLayout
+	return nil
+}
+
+// NeedsMigration reports whether [Maps.Migrate] has anything to do.
+func (m *Maps) NeedsMigration() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.dir != nil && (m.dir.layout != currentLayout || m.next != nil)
+}
+
+// Migrate brings what is pinned to this [currentLayout] and to [Options.MaxFlows], while packets
+// go on. Call it once this process's programs are attached and no predecessor may come
+// back, since an earlier process could not use the result. After an error, call it again.
+//
+// A resize changes [Maps.Slots] and every [EntryID]. It returns how many connections found
+// no place in the new table, which takes a table that is full.
+func (m *Maps) Migrate() (lost int, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.dir == nil {
+		return 0, errClosed
+	}
+	if err := m.commitUpgrade(); err != nil {
+		return 0, fmt.Errorf("upgrade the maps in %s: %w", m.dir.path, err)
+	}
+	if m.next == nil {
+		return 0, nil
+	}
+	return m.resize()
+}
