@@ -1,0 +1,65 @@
+// Package model describes what lbd is to serve: services with their listen addresses, routes,
+// pools and certificates. It is plain data. Each source, such as the config file or the
+// cluster's Ingresses, produces a [Model], and package reconcile merges them.
+package model
+
+// Model is what one source asks for. Nothing in it changes once it has been handed over.
+// A source that passes the same pointer again for a pool, a route table or the whole
+// model says that it is unchanged, which spares the work of applying it.
+type Model struct {
+	Services []Service
+	Pools    []*Pool
+	// RouteTables holds the routes that services take from the cluster, by [Service.IngressClass].
+	RouteTables map[string]*RouteTable
+	// Problems lists what is wrong with the source's objects.
+	Problems []Problem
+}
+
+// Kind is the kind of a Kubernetes object.
+type Kind string
+
+// The kinds that an [Origin] can have.
+const (
+	KindIngress Kind = "Ingress"
+	KindService Kind = "Service"
+	KindPolicy  Kind = "XBackendTrafficPolicy"
+)
+
+// Origin names the Kubernetes object that a part of a model comes from, and stays the same
+// across that object's versions. The zero value stands for the config file.
+type Origin struct {
+	Kind            Kind
+	Namespace, Name string
+	UID             string
+}
+
+// IsFile reports whether the origin is the config file.
+func (o Origin) IsFile() bool { return o == Origin{} }
+
+// String returns "namespace/name".
+func (o Origin) String() string { return o.Namespace + "/" + o.Name }
+
+// Problem is something wrong with an object, which lbd reports in a Warning Event and in
+// `lbd status`. It is comparable, and stays the same while its cause does.
+type Problem struct {
+	Object Origin
+	Reason Reason
+	// Message names the cause and the next step, in at most 1,024 bytes.
+	Message string
+}
+
+// Reason is the reason of a [Problem]'s Event.
+type Reason string
+
+// The reasons.
+const (
+	UnsupportedAnnotation Reason = "UnsupportedAnnotation"
+	InvalidAnnotation     Reason = "InvalidAnnotation"
+	IgnoredAnnotation     Reason = "IgnoredAnnotation"
+	InvalidRule           Reason = "InvalidRule"
+	InvalidBackend        Reason = "InvalidBackend"
+	InvalidCertificate    Reason = "InvalidCertificate"
+	Conflict              Reason = "Conflict"
+	OrphanCanary          Reason = "OrphanCanary"
+	InvalidPolicy         Reason = "InvalidPolicy"
+)

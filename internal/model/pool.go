@@ -1,0 +1,116 @@
+package model
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"time"
+
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// DefaultDrainTimeout applies to a pool that sets no drain timeout.
+const DefaultDrainTimeout = 5 * time.Minute
+
+// Pool is a set of backends and the way that their health is judged.
+type Pool struct {
+	// Name has a slash if, and only if, the pool comes from the cluster.
+	Name string
+	// Origin is the Kubernetes Service behind a pool that comes from the cluster.
+	Origin Origin
+	// Backends holds the static backends. Their names and addresses are unique.
+	Backends []Backend
+	// Endpoints, unless nil, names a Service that lbd is to watch for more backends.
+	Endpoints *Endpoints
+	// Discovered holds the endpoints that the pool's source has looked up itself,
+	// in the order of their addresses. A pool has either this or Endpoints.
+	Discovered []Endpoint
+	// Lease is nil when no Lease concerns the pool.
+	Lease        *Lease
+	Health       Health
+	DrainTimeout time.Duration
+	// SlowStart is zero when a returning backend gets its full weight at once.
+	SlowStart time.Duration
+
+	// The remaining fields concern the L7 tier alone.
+	Protocol l7.Protocol
+	// TLS is nil for cleartext. It equals [Health.TLS], except that it has the pool's client
+	// certificate in place of the probes'.
+	TLS         *tls.Config
+	RetryBudget l7.RetryBudget
+	// BudgetPolicy names the policy object that set RetryBudget, if one did.
+	BudgetPolicy Origin
+	// Identity is never empty. Under [l7.FrontProxy], TLS has a certificate, and
+	// the L7 services that use the pool all have the same ClientCAs.
+	Identity l7.Identity
+}
+
+// Backend is one static server of a [Pool].
+type Backend struct {
+	// Name is the address as text, unless the file gives another.
+	Name    string
+	Address netip.AddrPort
+	// Weight is from 0, which drains the backend, to 1000.
+	Weight uint32
+}
+
+// Endpoints names the Kubernetes Service whose EndpointSlices add backends to a [Pool].
+type Endpoints struct {
+	Namespace, Service string
+	// Port is a name or a decimal number. It is empty for a Service's only port.
+	Port string
+}
+
+// Endpoint is one address behind a Kubernetes Service. It is stored as JSON.
+type Endpoint struct {
+	// Name is the pod's name, else the hostname, else the address. Two endpoints may share one.
+	Name    string         `json:"name"`
+	Address netip.AddrPort `json:"address"`
+	Listing pool.Listing   `json:"listing"`
+	// TCP and UDP say which protocols the port is listed for.
+	TCP bool `json:"tcp,omitempty"`
+	UDP bool `json:"udp,omitempty"`
+}
+
+// Lease says which Leases take a [Pool]'s backends out of service.
+type Lease struct {
+	Namespace string
+	// Selector is a label selector for heartbeats. It is empty when only drain
+	// requests count.
+	Selector   string
+	StaleAfter time.Duration
+}
+
+// ProbeType says how backends are probed.
+type ProbeType string
+
+// The probe types.
+const (
+	// ProbeNone means that no probes are sent. It is the type of a pool from the cluster, and of
+	// one that has no health key and only UDP services. A file cannot ask for it.
+	ProbeNone ProbeType = "none"
+	ProbeTCP  ProbeType = "tcp"
+	ProbeHTTP ProbeType = "http"
+	ProbeGRPC ProbeType = "grpc"
+)
+
+// Health describes a pool's probes.
+type Health struct {
+	Type ProbeType
+	// Path is the request target for ProbeHTTP, which starts with a slash and
+	// may have a query, and the service name for ProbeGRPC.
+	Path string
+	// Port is zero when each backend is probed on its own port.
+	Port     uint16
+	Interval time.Duration
+	Timeout  time.Duration
+	// Rise is how many passes in a row make a backend ready again.
+	Rise      int
+	DownAfter time.Duration
+	// TLS is nil for cleartext probes. Otherwise it holds the pool's roots and
+	// server name, and the probes' client certificate. It has no NextProtos,
+	// and ServerName is empty unless the file gives one. Clone it to change it.
+	TLS *tls.Config
+	// TokenFile names the file of the bearer token that probes carry, if they do.
+	TokenFile string
+}

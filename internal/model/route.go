@@ -1,0 +1,62 @@
+package model
+
+import (
+	"crypto/tls"
+	"strings"
+
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// RouteTable holds the routes and certificates that a set of objects adds up to, such as
+// the Ingresses of one class. Several services may use one table.
+type RouteTable struct {
+	// Routes is in the order in which they are to be tried.
+	Routes []Route
+	// Certificates is keyed by host, as in "a.example.com" or "*.example.com".
+	Certificates map[string]Certificate
+	// Objects lists all the objects of the set, served or not, in the order of their names.
+	Objects []Origin
+	// Unserved lists those that a problem keeps from serving anything, in the same order.
+	Unserved []Origin
+}
+
+// Route is a route of the L7 tier, and the object that it comes from.
+type Route struct {
+	l7.Route
+	Origin Origin
+	// CanaryOrigin is the object that asks for the route's Canary, if there is one.
+	CanaryOrigin Origin
+}
+
+// Certificate is a server certificate, with its Leaf set, and the object that asks for it.
+type Certificate struct {
+	*tls.Certificate
+	Origin Origin
+}
+
+// Certificate returns the certificate for a client's server name, or nil if the table has none.
+// One for the exact name is preferred to a wildcard.
+func (t *RouteTable) Certificate(serverName string) *tls.Certificate {
+	name := strings.ToLower(strings.TrimSuffix(serverName, "."))
+	if c, ok := t.Certificates[name]; ok {
+		return c.Certificate
+	}
+	_, parent, _ := strings.Cut(name, ".")
+	return t.Certificates["*."+parent].Certificate
+}
+
+// PrimaryPools returns the pools that a route sends requests to, apart from its canary.
+func PrimaryPools(r *l7.Route) []string {
+	if r.Pool == "" {
+		return nil
+	}
+	return []string{r.Pool}
+}
+
+// RoutePools returns every pool that a route names, with its canary's last.
+func RoutePools(r *l7.Route) []string {
+	if r.Canary == nil {
+		return PrimaryPools(r)
+	}
+	return append(PrimaryPools(r), r.Canary.Pool)
+}
