@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -13,7 +14,7 @@ func (r allowRig) expectCountedOut(host *lab.Host, ip string, entrances ...entra
 	r.t.Helper()
 	want := r.status().Drops["not_allowed"] + uint64(2*len(entrances))
 	r.expectShutOut(host, ip, entrances...)
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if got := r.status().Drops["not_allowed"]; got < want {
 			return fmt.Errorf("lbd counts %d drops as not_allowed, want %d or more", got, want)
 		}

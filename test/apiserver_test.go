@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/test/internal/controlplane"
@@ -149,5 +150,5 @@ func (s *apiserver) start() {
 // awaitReady waits until lbd finds the server ready.
 func (s *apiserver) awaitReady() {
 	s.rig.t.Helper()
-	eventuallyWithin(s.rig.t, apiPatience, func() error { return s.rig.hasState(s.Name, ready) })
+	eventually.Succeeds(s.rig.t, apiPatience, func() error { return s.rig.hasState(s.Name, ready) })
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 )
 
@@ -53,7 +54,7 @@ func (b *backend) start() {
 		args = append(args, "tcp6")
 	}
 	b.process = b.rig.start(b.host, asBackend.command(args...))
-	eventually(b.t, func() error {
+	eventually.Succeeds(b.t, patience, func() error {
 		_, err := b.call(http.MethodGet, "/readyz")
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -159,7 +160,7 @@ func TestClusterKeepsANodeReadyUnlessAReadyPeerReachesABackend(t *testing.T) {
 // awaitCutOff returns once the node says in every place that only peer reaches the backends.
 func (n *siteNode) awaitCutOff(peer *siteNode) {
 	n.t.Helper()
-	eventually(n.t, func() error {
+	eventually.Succeeds(n.t, patience, func() error {
 		if _, err := n.get("/readyz"); err == nil || !strings.Contains(err.Error(), cutOffReason) {
 			return errors.Join(fmt.Errorf("%s is not cut off", n), err)
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -66,7 +67,7 @@ func (p *tappedPair) failOver() {
 
 func (n *siteNode) awaitPeerLost() {
 	n.t.Helper()
-	eventually(n.t, func() error {
+	eventually.Succeeds(n.t, patience, func() error {
 		if n.metrics().sum("lbd_sync_peer_up") != 0 {
 			return fmt.Errorf("%s still counts its peer as up", n)
 		}
@@ -80,7 +81,7 @@ func (n *siteNode) expectRejection(what string, action func()) {
 	const rejected = "lbd_sync_rejected_total"
 	before := n.metrics().sum(rejected)
 	action()
-	eventually(n.t, func() error {
+	eventually.Succeeds(n.t, patience, func() error {
 		if n.metrics().sum(rejected) == before {
 			return fmt.Errorf("%s has not rejected %s", n, what)
 		}
@@ -114,7 +115,7 @@ func TestClusterBelievesNoBadMessageAndKeepsIdleFlows(t *testing.T) {
 	const periods = 10
 	received := func() float64 { return p.standby.metrics().sum("lbd_sync_records_total", "received") }
 	began, goal := time.Now(), received()+periods*float64(len(p.held))
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if copies := p.standby.copies(); copies < len(p.held) {
 			t.Fatalf("the standby has %d copies of %d idle flows", copies, len(p.held))
 		}

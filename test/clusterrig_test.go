@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
@@ -228,7 +229,7 @@ func (s *site) bringUp(nodes ...*siteNode) {
 // those that get the traffic.
 func (s *site) awaitSettled(nodes ...*siteNode) (attracting []*siteNode) {
 	s.t.Helper()
-	eventually(s.t, func() error {
+	eventually.Succeeds(s.t, patience, func() error {
 		if i := slices.IndexFunc(nodes, func(n *siteNode) bool { return !s.engine.counts(n) }); i >= 0 {
 			return fmt.Errorf("%s neither gets traffic nor stands by", nodes[i])
 		}
@@ -257,7 +258,7 @@ func (n *siteNode) awaitPeers() {
 	if len(n.peers) == 0 {
 		return
 	}
-	eventually(n.t, func() error {
+	eventually.Succeeds(n.t, patience, func() error {
 		for _, peer := range n.status().Sync.Peers {
 			if !peer.Complete {
 				return fmt.Errorf("%s lacks the flows of a peer: %+v", n, peer)
@@ -287,7 +288,7 @@ func (s *site) attracts(nodes ...*siteNode) error {
 
 func (s *site) awaitAttracting(nodes ...*siteNode) {
 	s.t.Helper()
-	eventually(s.t, func() error { return s.attracts(nodes...) })
+	eventually.Succeeds(s.t, patience, func() error { return s.attracts(nodes...) })
 }
 
 // open makes connections of both families.
@@ -369,7 +370,7 @@ func (f flowTable) without(other flowTable) string {
 func awaitTables(limit time.Duration, cs conns, nodes ...*siteNode) {
 	for _, n := range nodes {
 		n.t.Helper()
-		eventuallyWithin(n.t, limit, func() error {
+		eventually.Succeeds(n.t, limit, func() error {
 			err := n.has(cs)
 			if err != nil {
 				time.Sleep(300 * time.Millisecond) // Each look starts a program.

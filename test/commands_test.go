@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestTheCommandsSeeTheKernelsFlowsAcrossARestart(t *testing.T) {
@@ -78,7 +79,7 @@ func TestRebalanceTakesRoundsWhereClientsLandByHash(t *testing.T) {
 	t.Log(r.mustRun("rebalance", "service", "--reset"))
 
 	// One round would leave some 41 on the busiest. Chance may keep the rounds a little short of 33.
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		mu.Lock()
 		defer mu.Unlock()
 		if max(spread["b1"], spread["b2"], spread["b3"]) > 35 {

@@ -16,6 +16,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
@@ -97,7 +98,7 @@ func (d *demo) finish(exitStatus int, patterns ...string) {
 		t.Errorf("its lbd, process %d, still runs", d.lbd)
 	}
 	for _, id := range d.programs {
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if program, err := ebpf.NewProgramFromID(id); err == nil {
 				defer program.Close()
 				return fmt.Errorf("%v is still loaded", program)

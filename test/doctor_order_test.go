@@ -10,6 +10,8 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // test/vm does the same with a classic filter.
@@ -41,7 +43,7 @@ func TestDoctorSeesATCXProgramAheadOfLBDs(t *testing.T) {
 	r.doctor().expect(diagnosedWarning, "driver", "eth0", "another tcx program runs before lbd's", "Start lbd")
 
 	r.startLBD()
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if found := r.doctor().complaints(); len(found) > 0 {
 			return fmt.Errorf("doctor still says %q", found)
 		}

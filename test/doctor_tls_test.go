@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -93,7 +94,7 @@ func TestDoctorChecksKubernetesRights(t *testing.T) {
 	// RBAC takes a moment to act on a change, and the server to list itself.
 	await := func(words string) (last checkup) {
 		t.Helper()
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if last = r.doctor(); !strings.Contains(last.output, words) || len(last.complaints()) > 0 {
 				return fmt.Errorf("the report complains, or lacks %q", words)
 			}

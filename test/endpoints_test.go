@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	discovery "k8s.io/client-go/kubernetes/typed/discovery/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -104,7 +105,7 @@ func (l *leaseRig) discoverBackends() {
 	renewed := time.Now()
 	l.createLease(drainLease("outlives", "b5", renewed, seconds))
 	r.awaitReason("b5", "Lease kube-system/outlives")
-	eventually(l.t, func() error {
+	eventually.Succeeds(l.t, patience, func() error {
 		if text, err := os.ReadFile(filepath.Join(r.config.stateDir, "kubernetes.json")); !strings.Contains(string(text), "outlives") {
 			return fmt.Errorf("the request is not saved: %s%w", text, err)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -161,7 +162,7 @@ func (f *faultRig) cpuTime() (total time.Duration) {
 
 func (f *faultRig) awaitVIP() {
 	f.t.Helper()
-	eventually(f.t, func() error {
+	eventually.Succeeds(f.t, patience, func() error {
 		l, err := f.node.Listen("tcp", net.JoinHostPort(vip, "0"))
 		if err != nil {
 			return fmt.Errorf("the node lacks the VIP: %w", err)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -24,7 +25,7 @@ func (r *rig) fillDisk() (free func()) {
 	file, err := os.Create(ballast)
 	check(r.t, err)
 	defer file.Close()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if _, err := file.Write(make([]byte, 2<<20)); !errors.Is(err, syscall.ENOSPC) {
 			return errors.Join(errors.New("the disk took all the ballast"), err)
 		}
@@ -122,7 +123,7 @@ func TestFaultsFullDiskUnderKubernetes(t *testing.T) {
 	g.config.body += "  - {name: found, endpoints: {namespace: default, service: found, port: http}}\n"
 	g.reload()
 	g.await("http://first.test", "first")
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		return errors.Join(stored("ingresses.json", g.pod("first").ip), stored("kubernetes.json", g.pod("found").ip))
 	})
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 )
 
@@ -24,7 +25,7 @@ func TestFaultsInterfaceDownAndUp(t *testing.T) {
 
 	// The kernel took every IPv6 address off the link. The host puts its own back, and lbd the VIP.
 	f.node.AddAddress("eth0", nodeIP6)
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		c, err := f.dialAt(vip6)
 		if err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -56,7 +57,7 @@ func (f *faultRig) expectReports(reports []report, try func() error) {
 	t.Helper()
 	during(t, func() {
 		for _, r := range reports {
-			eventually(t, func() error { return r.in(f.status(), true) })
+			eventually.Succeeds(t, patience, func() error { return r.in(f.status(), true) })
 			logged, _, _ := r.severity()
 			f.awaitLog(logged, "reason="+string(r.reason), r.backend, r.cause, r.fix)
 		}
@@ -100,7 +101,7 @@ func (f *faultRig) expectToPass(reports []report) {
 	t := f.t
 	t.Helper()
 	for _, r := range reports {
-		eventually(t, func() error { return r.in(f.status(), false) })
+		eventually.Succeeds(t, patience, func() error { return r.in(f.status(), false) })
 		f.awaitLog(failurePasses, "reason="+string(r.reason), r.backend)
 		f.expectSection(f.mustRun("status"), "passed", r.backend, r.cause)
 	}

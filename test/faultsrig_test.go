@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // faultRig is an lbd with two services on one VIP: the backends' echo servers at L4,
@@ -35,7 +37,7 @@ func (f *faultRig) launch() {
 	f.saveConfig()
 	f.showOnFailure("lbd", f.log)
 	f.restart()
-	eventually(f.t, f.allReady)
+	eventually.Succeeds(f.t, patience, f.allReady)
 }
 
 // restart starts an lbd on the saved config.
@@ -77,7 +79,7 @@ func (f *faultRig) logged(words ...string) string {
 
 func (f *faultRig) awaitLog(words ...string) {
 	f.t.Helper()
-	eventually(f.t, func() error {
+	eventually.Succeeds(f.t, patience, func() error {
 		if f.logged(words...) == "" {
 			return fmt.Errorf("no line of the log holds %q", words)
 		}
@@ -111,8 +113,8 @@ func (f *faultRig) establish() established {
 // expectRecovery waits until both tiers take new work, and then ends the streams.
 func (f *faultRig) expectRecovery(e established) {
 	f.t.Helper()
-	eventually(f.t, f.allReady)
-	eventually(f.t, func() error {
+	eventually.Succeeds(f.t, patience, f.allReady)
+	eventually.Succeeds(f.t, patience, func() error {
 		c, err := f.dial()
 		if err != nil {
 			return err

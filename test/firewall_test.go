@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -135,7 +136,7 @@ func TestAServiceOfTheReleaseKeepsRunningBesideAFirewall(t *testing.T) {
 			next := r.upgrades().handOver()
 			return func() {
 				check(r.t, errors.Join(next.Signal(syscall.SIGTERM), r.lbd.Wait()))
-				eventually(r.t, next.hasExited)
+				eventually.Succeeds(r.t, patience, next.hasExited)
 			}
 		},
 		"restart": func(r allowRig) func() {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // frr is FRR on each node, and BIRD on the router.
@@ -25,7 +27,7 @@ func (frr) start(n *siteNode) {
 	for _, daemon := range []string{"zebra", "bgpd"} {
 		n.engine = n.startEngine(n.node, n.engineLog()+daemon, "/usr/lib/frr/"+daemon, "--config_file", os.DevNull, "--log", "stdout",
 			"--vty_port", "0", "--vty_socket", dir, "--socket", filepath.Join(dir, "zserv"), "--pid_file", filepath.Join(dir, daemon+".pid"))
-		eventually(n.t, func() error {
+		eventually.Succeeds(n.t, patience, func() error {
 			_, err := os.Stat(filepath.Join(dir, daemon+".vty"))
 			return err
 		})

@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	health "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestGRPCBackendsRollAndGOAWAYEvensTheClients(t *testing.T) {
@@ -44,7 +46,7 @@ func rollGRPC(t *testing.T, warn bool) {
 	var dialsBefore int64
 	var goAwaysBefore float64
 	for _, b := range backends {
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if load := calls.at(time.Now()); load.Total() != rollClients || load[b.index] == 0 {
 				return fmt.Errorf("with the clients at %v, a restart of %s proves nothing", load, b.host)
 			}
@@ -58,7 +60,7 @@ func rollGRPC(t *testing.T, warn bool) {
 		r.awaitState(draining, b.host.String())
 		// Until now a refused call was resent anywhere. The next shows where its client has gone.
 		drained := time.Now()
-		eventually(t, func() error { return calls.allCalledSince(drained) })
+		eventually.Succeeds(t, patience, func() error { return calls.allCalledSince(drained) })
 		dialsBefore, goAwaysBefore = clients.dials.Load(), r.metrics().sum(goAways)
 		returned = time.Now()
 		b.start(t)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -24,7 +25,7 @@ func TestFlowsOfVanishedClientsEndAndLiveHalfClosesLast(t *testing.T) {
 	start := time.Now()
 
 	for _, s := range sites {
-		eventuallyWithin(t, limit-time.Since(s.cutAt), func() error {
+		eventually.Succeeds(t, limit-time.Since(s.cutAt), func() error {
 			if got := s.backend("b1").Connections; got != s.counted {
 				time.Sleep(time.Second)
 				return fmt.Errorf("%v: lbd counts %d connections, want %d", s.config.mode, got, s.counted)

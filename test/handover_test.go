@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -37,7 +38,7 @@ func TestHandoverUnderLoadLosesNoRequest(t *testing.T) {
 			atL7.finish(t)
 			hangUp()
 			u.awaitCleanExit()
-			eventually(t, second.hasExited)
+			eventually.Succeeds(t, patience, second.hasExited)
 		})
 		atL4.finish(t)
 		u.expectNoResets()
@@ -51,7 +52,7 @@ func TestHandoverUnderLoadLosesNoRequest(t *testing.T) {
 		u.awaitState(draining, "b1")
 		u.expectL4Avoids("b1")
 		check(t, last.Kill())
-		eventually(t, last.hasExited)
+		eventually.Succeeds(t, patience, last.hasExited)
 		u.mustRun("detach")
 	})
 }
@@ -118,14 +119,14 @@ func TestOldProcessUndoesWhatAKilledSuccessorDid(t *testing.T) {
 		// Held still, the old process cannot commit before the new one is dead.
 		check(t, errors.Join(u.lbd.Signal(unix.SIGSTOP), unix.Waitid(unix.P_PID, u.lbd.Pid, nil, unix.WSTOPPED, nil)))
 		release()
-		eventually(t, func() error { return u.logHas(`backend=b2 address=10.0.0.12:7002 reason="weight 0"`) })
+		eventually.Succeeds(t, patience, func() error { return u.logHas(`backend=b2 address=10.0.0.12:7002 reason="weight 0"`) })
 		if u.program() == program {
 			t.Error("the new process has not swapped its program in")
 		}
 		check(t, next.Kill())
-		eventually(t, next.hasExited)
+		eventually.Succeeds(t, patience, next.hasExited)
 		check(t, u.lbd.Signal(unix.SIGCONT))
-		eventually(t, func() error { return u.logHas("the old lbd goes on serving") })
+		eventually.Succeeds(t, patience, func() error { return u.logHas("the old lbd goes on serving") })
 	})
 	if got := u.program(); got != program {
 		t.Errorf("the interface has program %d, want the old one, %d", got, program)

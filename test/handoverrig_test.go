@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -65,7 +66,7 @@ func newUpgradeRig(r *rig) *upgradeRig {
 	r.lbd, err = r.node.Start(cmd)
 	check(t, err)
 	r.showOnFailure("lbd", u.log)
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		_, err := r.get("/readyz")
 		return err
 	})
@@ -134,7 +135,7 @@ func (r *rig) successorWith(pid int) *successor {
 	check(r.t, err)
 	r.t.Cleanup(func() {
 		_ = s.Kill()
-		eventually(r.t, s.hasExited)
+		eventually.Succeeds(r.t, patience, s.hasExited)
 		unix.Close(s.pidfd)
 	})
 	return s
@@ -154,7 +155,7 @@ func (u *upgradeRig) stallTurn() (next *successor, release func()) {
 	path := filepath.Join(u.config.stateDir, "drains.json")
 	check(u.t, errors.Join(unix.Mkfifo(path, 0), os.Chmod(path, 0o644), u.lbd.Signal(syscall.SIGUSR2)))
 	var pipe *os.File
-	eventually(u.t, func() (err error) {
+	eventually.Succeeds(u.t, patience, func() (err error) {
 		pipe, err = os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK, 0)
 		return err
 	})

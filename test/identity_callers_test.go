@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -147,7 +148,7 @@ func (c *cluster) accountToken(t *testing.T, name string) string {
 	check(t, err)
 	accounts := api.ServiceAccounts(metav1.NamespaceDefault)
 	// A server that is ready may not have made the namespace yet.
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		_, err := accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -24,7 +25,7 @@ func (f *frontProxyRig) testRenewals(t *testing.T) {
 	client := f.connection(t, f.proxied, overHTTP2, apiCaller{name: "jane", Credentials: controlplane.Credentials{Certificate: issue(t, f.CA, jane)}})
 	await := func(want verdict, connected bool) {
 		t.Helper()
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			got, api := client.mustAsk(t, whoAmI, nil).verdict(), r.status().Kubernetes
 			if got != want || api.Connected != connected || !connected && !strings.Contains(api.Error, "renew lbd's credentials") {
 				return fmt.Errorf("the caller is %s, want %s; lbd's own connection is %+v", got, want, *api)

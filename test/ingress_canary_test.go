@@ -10,6 +10,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -136,7 +137,7 @@ func (g *ingressRig) stepAWeightUnderLoad() {
 		for _, weight := range []int{0, 10, 50, 100} {
 			g.kubectl("", "annotate", "--overwrite", "ingress", "shop-next", fmt.Sprint("nginx.ingress.kubernetes.io/canary-weight=", weight))
 			written := time.Now()
-			eventually(g.t, func() error {
+			eventually.Succeeds(g.t, patience, func() error {
 				if got := routeOf(g.status(), host).Canary; got == nil || got.EffectiveWeight != weight || got.WeightTotal != 100 {
 					return fmt.Errorf("the status has the canary %+v, want the weight %d", got, weight)
 				}

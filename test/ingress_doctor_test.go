@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -34,7 +35,7 @@ func (g *ingressRig) askTheDoctor() {
 			g.kubectl("", strings.Fields(command)[1:]...)
 		}
 	}
-	eventually(g.t, func() error {
+	eventually.Succeeds(g.t, patience, func() error {
 		if !strings.Contains(g.doctor().output, "newcomer may watch all") {
 			return errors.New("doctor's commands did not grant newcomer every right")
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -20,7 +21,7 @@ func (g *ingressRig) serveWithoutTheAPI() {
 		objects.Path{Host: "plain.test", Type: objects.Prefix, Path: "/private", To: "stable"}))
 	certificate := g.renew("secure.test")
 	g.sync()
-	eventually(g.t, func() error { return g.presents("secure.test", certificate) })
+	eventually.Succeeds(g.t, patience, func() error { return g.presents("secure.test", certificate) })
 	expectRoutes := func(after string) {
 		g.t.Helper()
 		g.web.CloseIdleConnections()
@@ -37,7 +38,7 @@ func (g *ingressRig) serveWithoutTheAPI() {
 	var next *successor
 	g.amidLoad(func() {
 		server.Kill()
-		eventually(g.t, func() error {
+		eventually.Succeeds(g.t, patience, func() error {
 			if g.status().Kubernetes.Connected {
 				return errors.New("lbd has not noticed that the API is gone")
 			}
@@ -52,7 +53,7 @@ func (g *ingressRig) serveWithoutTheAPI() {
 	check(g.t, g.lbd.Wait())
 
 	check(g.t, next.Signal(syscall.SIGTERM))
-	eventually(g.t, next.hasExited)
+	eventually.Succeeds(g.t, patience, next.hasExited)
 	stored, err := os.Stat(filepath.Join(g.config.stateDir, "ingresses.json"))
 	check(g.t, err)
 	if stored.Mode() != 0o600 {
@@ -97,7 +98,7 @@ func (g *ingressRig) startWithNothingStored() {
 
 	g.config.body = fmt.Sprintf("services: [{name: http, listen: %q, l7: {ingress: {class: %s}}}]\n", net.JoinHostPort(vip, webPort), objects.Class)
 	restart()
-	eventually(g.t, func() error {
+	eventually.Succeeds(g.t, patience, func() error {
 		if _, err := g.get("/readyz"); err == nil || !strings.Contains(err.Error(), "has not listed the Ingresses") {
 			return errors.Join(errors.New("/readyz does not name the lack of Ingresses"), err)
 		}

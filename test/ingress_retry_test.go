@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/test/internal/objects"
 )
@@ -86,7 +87,7 @@ func (g *ingressRig) awaitBudget(service string, percent float64) {
 	g.t.Helper()
 	const batch, batchesInARow, slack = 200, 3, 2
 	pod, began, inARow := g.pod(service), time.Now(), 0
-	eventually(g.t, func() error {
+	eventually.Succeeds(g.t, patience, func() error {
 		pod.requests.Store(0)
 		g.tally(batch, http.MethodGet, "http://"+service+".test/fail")
 		tries := float64(pod.requests.Load())

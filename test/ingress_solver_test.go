@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -92,7 +93,7 @@ func (g *ingressRig) answerChallenges() {
 		}
 	}
 	certificate := g.renew("new.test")
-	eventually(g.t, func() error { return g.presents("new.test", certificate) })
+	eventually.Succeeds(g.t, patience, func() error { return g.presents("new.test", certificate) })
 }
 
 func (g *ingressRig) serveWhatChangesNothing() {

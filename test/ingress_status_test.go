@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -58,7 +59,7 @@ func (g *ingressRig) runBesideNginx() {
 	}
 	await := func(name string, want ...string) {
 		g.t.Helper()
-		eventually(g.t, func() error { return g.hasAddresses(name, want...) })
+		eventually.Succeeds(g.t, patience, func() error { return g.hasAddresses(name, want...) })
 	}
 
 	g.addServices("first")

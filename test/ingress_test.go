@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -155,7 +156,7 @@ func (g *ingressRig) takeOnlyTheClass() {
 	g.sync()
 	for _, name := range []string{"by-field", "by-annotation"} {
 		g.expect("http://"+name+".test/", "first")
-		eventually(g.t, func() error { return g.hasAddresses(name, vip) })
+		eventually.Succeeds(g.t, patience, func() error { return g.hasAddresses(name, vip) })
 	}
 	if table := g.kubectl("", "get", "ingress", "by-field"); !strings.Contains(table, vip) {
 		g.t.Errorf("kubectl does not show the VIP:\n%s", table)

@@ -8,6 +8,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/objects"
 )
@@ -53,7 +54,7 @@ func (g *ingressRig) serveSecrets() {
 	certificates := map[string]*controlplane.Certificate{"one.test": g.renew("one.test"), "two.test": g.renew("two.test")}
 	g.sync()
 	for host, want := range certificates {
-		eventually(g.t, func() error { return g.presents(host, want) })
+		eventually.Succeeds(g.t, patience, func() error { return g.presents(host, want) })
 	}
 	g.expect("https://one.test", "first")
 	g.expect("https://two.test", "second")
@@ -67,7 +68,7 @@ func (g *ingressRig) serveSecrets() {
 
 	g.amidLoad(func() {
 		renewed, written := g.renew("one.test"), time.Now()
-		eventually(g.t, func() error { return g.presents("one.test", renewed) })
+		eventually.Succeeds(g.t, patience, func() error { return g.presents("one.test", renewed) })
 		g.t.Logf("the new certificate was served after %v", ms(time.Since(written)))
 	}, "https://one.test")
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/objects"
 )
 
@@ -87,7 +88,7 @@ func (g *ingressRig) keepACanaryFromFailingOpen() {
 	leaving.Conditions.Ready, leaving.Conditions.Terminating = new(false), new(true)
 	awaitFailOpen := func(want bool) {
 		g.t.Helper()
-		eventually(g.t, func() error {
+		eventually.Succeeds(g.t, patience, func() error {
 			if pool, ok := g.status().Pool(g.namespace + "/canary:80"); !ok || pool.FailOpen != want {
 				return fmt.Errorf("the canary's pool is %+v, want it to fail open: %t", pool, want)
 			}

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // transport connects to the VIP, whatever a request's host.
@@ -103,7 +105,7 @@ func (g *ingressRig) expect(url, want string, headers ...string) {
 
 func (g *ingressRig) await(url, want string) {
 	g.t.Helper()
-	eventually(g.t, func() error { return g.goesTo(url, want) })
+	eventually.Succeeds(g.t, patience, func() error { return g.goesTo(url, want) })
 }
 
 // tally makes n requests, several at a time, and counts them by who answered.

@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	networking "k8s.io/client-go/kubernetes/typed/networking/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/objects"
@@ -275,7 +276,7 @@ func (g *ingressRig) sync() {
 // awaitEvent waits for a warning about an object that holds all the words.
 func (g *ingressRig) awaitEvent(kind, name string, words ...string) {
 	g.t.Helper()
-	eventually(g.t, func() error {
+	eventually.Succeeds(g.t, patience, func() error {
 		messages := g.warnings(kind, name)
 		for _, message := range messages {
 			if holdsAll(message, words...) {

@@ -21,6 +21,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -176,7 +177,7 @@ func (n *pairNode) moveToLBD() {
 
 func (n *pairNode) awaitPeer() {
 	n.t.Helper()
-	eventually(n.t, func() error {
+	eventually.Succeeds(n.t, patience, func() error {
 		if peers := n.status().Sync.Peers; len(peers) != 1 || !peers[0].Complete {
 			return fmt.Errorf("the peers of %s are %+v, want one whose flows have come", n.node, peers)
 		}
@@ -192,7 +193,7 @@ func (n *pairNode) holdsTheAddress() bool {
 // awaitAddress returns once n alone has the address.
 func (p *pair) awaitAddress(n *pairNode) {
 	p.t.Helper()
-	eventually(p.t, func() error {
+	eventually.Succeeds(p.t, patience, func() error {
 		active, standby := p.active.holdsTheAddress(), p.standby.holdsTheAddress()
 		if active != (n == p.active) || standby != (n == p.standby) {
 			time.Sleep(200 * time.Millisecond) // Each look starts four programs.
@@ -206,7 +207,7 @@ func (p *pair) awaitAddress(n *pairNode) {
 func (p *pair) awaitHolder(n *pairNode, source string) {
 	p.t.Helper()
 	p.awaitAddress(n)
-	eventually(p.t, func() error {
+	eventually.Succeeds(p.t, patience, func() error {
 		c, err := p.tryVisit(p.client)
 		if err != nil {
 			return err

@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestBackendsRollBehindL7AndNoRequestFails(t *testing.T) {
@@ -31,7 +33,7 @@ func TestBackendsRollBehindL7AndNoRequestFails(t *testing.T) {
 					}
 					before := r.resent()
 					check(t, b.process.Signal(syscall.SIGTERM))
-					eventually(t, func() error {
+					eventually.Succeeds(t, patience, func() error {
 						if !test.warning && r.resent() == before {
 							return errors.New("no request has met the stopping backend")
 						}
@@ -161,7 +163,7 @@ func TestL7FailsOpenAndWithNobodyLeftAnswers503(t *testing.T) {
 		for _, b := range backends {
 			_ = b.process.Stop(syscall.SIGKILL)
 		}
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if r.status().Pools[0].FailOpen {
 				return errors.New("the pool still fails open")
 			}

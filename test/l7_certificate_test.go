@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/cert"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // proxyTLS is the key of l7 that serves what [rig.writeCertificate] writes.
@@ -42,7 +44,7 @@ func TestANewCertificateIsServedWithoutAReload(t *testing.T) {
 
 	second := trusting(r.writeCertificate(proxyName))
 	written := time.Now()
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		conn, err := r.tryConnect(second)
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -34,7 +35,7 @@ func TestPassthroughServesNewConnectionsFromSIGKILLToRestart(t *testing.T) {
 
 		_ = r.lbd.Stop(syscall.SIGKILL)
 		for _, conn := range proxied[tierL7] {
-			eventually(t, conn.hasEnded)
+			eventually.Succeeds(t, patience, conn.hasEnded)
 		}
 		passed := r.connectMany(clientIP, 40).expectAtL7(t, 0, 0)
 		byBackend := map[string][]*webConn{}
@@ -49,7 +50,7 @@ func TestPassthroughServesNewConnectionsFromSIGKILLToRestart(t *testing.T) {
 		during(t, r.startLBD, r.postOnNewConnection)
 		passed.expectUnmoved(t)
 		r.connectMany(clientIP, 10).expectAtL7(t, 10, 10)
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if got := r.metrics().sum("lbd_backend_connections", `tier="l4"`); got != 40 {
 				return fmt.Errorf("lbd counts %v connections at L4, want 40", got)
 			}
@@ -61,7 +62,7 @@ func TestPassthroughServesNewConnectionsFromSIGKILLToRestart(t *testing.T) {
 		passed.expectUnmoved(t)
 		backends[0].freeze()
 		for _, conn := range byBackend["b1"] {
-			eventually(t, conn.hasEnded)
+			eventually.Succeeds(t, patience, conn.hasEnded)
 		}
 		tiers{tierL4: byBackend["b2"]}.expectUnmoved(t)
 	})
@@ -101,7 +102,7 @@ func TestAHandoverPassesNothingThrough(t *testing.T) {
 	})
 
 	check(t, next.Signal(syscall.SIGKILL))
-	eventually(t, next.hasExited)
+	eventually.Succeeds(t, patience, next.hasExited)
 	r.connectMany(clientIP, 10).expectAtL7(t, 0, 0)
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestL7MetricsMatchWhatClientsSee(t *testing.T) {
@@ -63,7 +65,7 @@ func TestOldConnectionsAreSentAwayAndCounted(t *testing.T) {
 		held[conn] = conn.openStream(t)
 	}
 	for conn, stream := range held {
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if got := conn.wire.goAways(); len(got) != 2 {
 				return fmt.Errorf("the GOAWAYs name the streams %v, want two of them", got)
 			}

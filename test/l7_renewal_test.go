@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -134,7 +135,7 @@ func TestEveryCertificateFileIsFollowed(t *testing.T) {
 		}
 		return err
 	}
-	eventually(t, renewed)
+	eventually.Succeeds(t, patience, renewed)
 	t.Logf("all were in use after %v", ms(time.Since(written)))
 	if _, err := r.postAnew(next.calling(old.user)); err == nil {
 		t.Error("a client of the old CA is still served")
@@ -148,7 +149,7 @@ func TestEveryCertificateFileIsFollowed(t *testing.T) {
 	r.writePair("proxy", issue(t, next.Authority, controlplane.Subject{Name: "last"}))
 	r.write("probe.key", old.probe.KeyPEM)
 	r.write("backends.crt", slices.Concat(old.CertPEM, next.CertPEM[:100]))
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		a, err := r.postAnew(next.calling(next.user))
 		if failed := r.metrics().sum("lbd_certificate_renewal_failed"); err == nil && (a.backend != "last" || failed != 2) {
 			err = fmt.Errorf("requests carry the certificate %q, and %v renewals have failed", a.backend, failed)
@@ -156,7 +157,7 @@ func TestEveryCertificateFileIsFollowed(t *testing.T) {
 		return err
 	})
 	backend.probedBy.Store(new(""))
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if name := *backend.probedBy.Load(); name != "next" {
 			return fmt.Errorf("probes carry the certificate %q", name)
 		}
@@ -217,7 +218,7 @@ func TestAReloadKeepsAValidCertificateForOneThatIsNot(t *testing.T) {
 	r.writePair("lbd", early)
 	r.reload()
 	r.connect(p.calling(p.user)).mustPost(t)
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if text := r.mustRun("status"); !strings.Contains(text, "is valid only from") {
 			return fmt.Errorf("the status does not name the file:\n%s", text)
 		}

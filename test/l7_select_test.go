@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -79,7 +80,7 @@ func TestBothTiersShareAnAddressAndTheChoiceSticks(t *testing.T) {
 		reselect("{percent: 0}")
 		held.add(r.connectMany(chosenIP, 20).expectAtL7(t, 0, 0))
 
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if got := r.metrics().sum("lbd_backend_connections", `tier="l4"`); got != float64(len(held[tierL4])) {
 				return fmt.Errorf("lbd counts %v connections at L4, want %d", got, len(held[tierL4]))
 			}
@@ -91,7 +92,7 @@ func TestBothTiersShareAnAddressAndTheChoiceSticks(t *testing.T) {
 			_ = r.lbd.Stop(syscall.SIGKILL)
 			tiers{tierL4: held[tierL4]}.expectUnmoved(t)
 			for _, conn := range held[tierL7] {
-				eventually(t, conn.hasEnded)
+				eventually.Succeeds(t, patience, conn.hasEnded)
 			}
 		}
 	})

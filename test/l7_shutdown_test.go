@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -28,14 +29,14 @@ func TestSIGTERMSendsGOAWAYAndFinishesOpenRequests(t *testing.T) {
 		}
 
 		check(t, r.lbd.Signal(syscall.SIGTERM))
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if got, want := busy.wire.goAways(), []uint32{math.MaxInt32, 3}; !slices.Equal(got, want) {
 				return fmt.Errorf("the GOAWAYs name the streams %v, want %v", got, want)
 			}
 			return nil
 		})
 		for _, conn := range idle {
-			eventually(t, conn.hasEnded)
+			eventually.Succeeds(t, patience, conn.hasEnded)
 		}
 		open.finish(t)
 		r.awaitCleanExit()

@@ -16,6 +16,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -47,7 +48,7 @@ func (r *rig) startLBD() {
 // awaitPage returns once lbd answers with 200.
 func (r *rig) awaitPage(path string) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		select {
 		case <-r.lbd.Done():
 			r.t.Fatalf("lbd ended: %v", r.lbd.Wait())
@@ -136,7 +137,7 @@ func (r *rig) backend(name string) admin.Backend {
 func (r *rig) awaitState(state string, names ...string) {
 	r.t.Helper()
 	for _, name := range names {
-		eventually(r.t, func() error { return r.hasState(name, state) })
+		eventually.Succeeds(r.t, patience, func() error { return r.hasState(name, state) })
 	}
 }
 
@@ -150,7 +151,7 @@ func (r *rig) hasState(name, state string) error {
 
 func (r *rig) awaitConnections(name string, want int) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if got := r.backend(name).Connections; got != want {
 			return fmt.Errorf("lbd counts %d connections to %s, want %d", got, name, want)
 		}

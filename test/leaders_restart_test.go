@@ -14,6 +14,7 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -60,7 +61,7 @@ func TestLeadersAndKubectlAtL7OutlastHandoversAndARestart(t *testing.T) {
 		last = r.successorWith(done.To)
 	}
 	// The leaders' watches move, which leaves the first process with kubectl's two streams.
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if old := r.status().Predecessors; len(old) != 1 || old[0].PID != r.lbd.Pid || old[0].Requests != 2 {
 			return fmt.Errorf("the old processes are %+v", old)
 		}
@@ -83,7 +84,7 @@ func TestLeadersAndKubectlAtL7OutlastHandoversAndARestart(t *testing.T) {
 	expectEcho()
 	expectSecondEcho()
 	check(t, r.lbd.Wait())
-	eventually(t, last.hasExited)
+	eventually.Succeeds(t, patience, last.hasExited)
 	l.startPromptly()
 	first, latest := refusals()
 	t.Logf("clients were turned away for %v, from %v after SIGTERM", ms(latest.Sub(first)), ms(first.Sub(signalled)))

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -68,7 +69,7 @@ func (l *leaderRig) moveFromHAProxy() {
 
 	p.active.stopKeepalived()
 	p.standby.startKeepalived()
-	eventually(l.t, p.standby.hasAnnounced)
+	eventually.Succeeds(l.t, patience, p.standby.hasAnnounced)
 
 	plain.expectReset(withSync)
 	leaders.expectToLeadOn()

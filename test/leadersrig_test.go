@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
@@ -131,7 +132,7 @@ func (l *leaderRig) elect() leaders {
 // awaitRenewal returns the first state of a leader's Lease that is newer than a moment.
 func (ls leaders) awaitRenewal(one leader, after time.Time) (spec coordinationv1.LeaseSpec) {
 	ls.t.Helper()
-	eventuallyWithin(ls.t, apiPatience, func() error {
+	eventually.Succeeds(ls.t, apiPatience, func() error {
 		select {
 		case <-one.process.Done():
 			ls.t.Fatalf("%s has exited: %v", one.component, one.process.Wait())

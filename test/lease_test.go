@@ -13,6 +13,7 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // TestLBDFollowsACluster is one test so that its steps share three apiservers.
@@ -42,7 +43,7 @@ func TestLBDFollowsACluster(t *testing.T) {
 // rights starts with nodes that began before the API did, and may read nothing yet.
 func (l *leaseRig) rights() {
 	l.first.awaitState(ready, apiserverNames...)
-	eventually(l.t, func() error {
+	eventually.Succeeds(l.t, patience, func() error {
 		if k := l.first.status().Kubernetes; k.Connected || !strings.Contains(k.Error, "examples/rbac") {
 			return fmt.Errorf("with no rights, the status is %+v", k)
 		}
@@ -59,7 +60,7 @@ func (l *leaseRig) rights() {
 
 	client, err := coordination.NewForConfig(l.Config(l.first.client, l.servers[0].Address, l.asLBD))
 	check(l.t, err)
-	eventually(l.t, func() error {
+	eventually.Succeeds(l.t, patience, func() error {
 		err := client.Leases(metav1.NamespaceSystem).Delete(l.t.Context(), l.identityLease("cp-1").Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
 		if err == nil || !strings.Contains(err.Error(), "only Leases labelled lbd/drain") {
 			return fmt.Errorf("lbd's user, deleting an apiserver's Lease: %w", err)
@@ -208,7 +209,7 @@ func (l *leaseRig) ownLease() {
 	l.mustKubectl("", "delete", "validatingadmissionpolicybinding", "block", "--wait=false")
 
 	// The next renewal makes it again, and must not come before the test has looked.
-	eventually(l.t, func() error {
+	eventually.Succeeds(l.t, patience, func() error {
 		if age := time.Since(l.identityLease("cp-1").Spec.RenewTime.Time); age > 7*time.Second {
 			return fmt.Errorf("cp-1's Lease is %v old", age)
 		}
@@ -254,7 +255,7 @@ func (l *leaseRig) etcdOutage() {
 	}
 	check(l.t, l.Etcd.Start())
 	started := time.Now()
-	eventuallyWithin(l.t, apiPatience, func() error {
+	eventually.Succeeds(l.t, apiPatience, func() error {
 		expectNoneStale()
 		list, err := l.leases.List(l.t.Context(), metav1.ListOptions{LabelSelector: identitySelector, ResourceVersion: "0"})
 		if err != nil {

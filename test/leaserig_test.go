@@ -16,6 +16,7 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/test/internal/controlplane"
 )
 
@@ -106,7 +107,7 @@ func (l *leaseRig) createLease(manifest string) {
 
 func (r *rig) awaitAPI() {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if k := r.status().Kubernetes; !k.Connected {
 			return errors.New(k.Error)
 		}
@@ -117,7 +118,7 @@ func (r *rig) awaitAPI() {
 // awaitReason waits for a backend to drain, and for its reason to hold some words.
 func (r *rig) awaitReason(name, words string) (b admin.Backend) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if b = r.backend(name); b.State != draining || !strings.Contains(b.Reason, words) {
 			return fmt.Errorf("%s is %q (%s), want it draining for %q", name, b.State, b.Reason, words)
 		}
@@ -128,7 +129,7 @@ func (r *rig) awaitReason(name, words string) (b admin.Backend) {
 
 func (r *rig) awaitLeases(want admin.Leases) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if got := r.status().Pools[0].Leases; *got != want {
 			return fmt.Errorf("lbd counts the Leases %+v, want %+v", *got, want)
 		}

@@ -107,24 +107,5 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// eventually waits until f returns nil.
-func eventually(t *testing.T, f func() error) {
-	t.Helper()
-	eventuallyWithin(t, patience, f)
-}
-
-func eventuallyWithin(t *testing.T, limit time.Duration, f func() error) {
-	t.Helper()
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		err := f()
-		if err == nil {
-			return
-		}
-		if time.Since(start) > limit {
-			t.Fatalf("after %v: %v", limit, err)
-		}
-	}
-}
-
 // ms rounds a figure for the log.
 func ms(d time.Duration) time.Duration { return d.Round(time.Millisecond) }

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -108,7 +109,7 @@ func (p prometheus) query(expr string) ([]sample, error) {
 // await returns the query's first result that holds a number.
 func (p prometheus) await(expr string) (samples []sample) {
 	p.t.Helper()
-	eventuallyWithin(p.t, 2*patience, func() (err error) {
+	eventually.Succeeds(p.t, 2*patience, func() (err error) {
 		if samples, err = p.query("(" + expr + ") > -Inf"); err == nil && len(samples) == 0 {
 			err = fmt.Errorf("no data for %s", expr)
 		}

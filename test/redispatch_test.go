@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -30,7 +31,7 @@ func TestAKilledBackendCostsNoNewConnection(t *testing.T) {
 		r.expectServedAtFirstSYN(100, "b1", "b2")
 
 		backends[1].start()
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if r.sample(10)["b2"] == 0 {
 				return errors.New("b2 gets no connection")
 			}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -93,12 +94,12 @@ func (r *releaseRig) killTheSuccessorBeforeItCommits() {
 	next, release := u.stallTurn()
 	check(t, errors.Join(r.lbd.Signal(unix.SIGSTOP), unix.Waitid(unix.P_PID, r.lbd.Pid, nil, unix.WSTOPPED, nil)))
 	release()
-	eventually(t, func() error { return u.logHas("carried over") })
+	eventually.Succeeds(t, patience, func() error { return u.logHas("carried over") })
 	letPass(t, 300*time.Millisecond) // Flows open under the new programs, and must outlive them.
 	check(t, next.Kill())
-	eventually(t, next.hasExited)
+	eventually.Succeeds(t, patience, next.hasExited)
 	check(t, r.lbd.Signal(unix.SIGCONT))
-	eventually(t, func() error { return u.logHas("the old lbd goes on serving") })
+	eventually.Succeeds(t, patience, func() error { return u.logHas("the old lbd goes on serving") })
 	r.expectFootprint(before)
 }
 
@@ -167,7 +168,7 @@ func TestClusterIsUpgradedOneNodeAtATime(t *testing.T) {
 		addFlows := func(standby *siteNode) {
 			t.Helper()
 			held = append(held, openFlows(t, 100, kinds...)...)
-			eventually(t, func() error { return standby.hasCopiesOf(held) })
+			eventually.Succeeds(t, patience, func() error { return standby.hasCopiesOf(held) })
 		}
 		failOver := func(from, to *siteNode) {
 			t.Helper()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -55,11 +56,11 @@ func TestUpgradeMovesTheReleasesFilterToTheFront(t *testing.T) {
 	var next *successor
 	r.keepsAll("a handover", func() {
 		next = r.upgrades().handOver()
-		eventually(t, func() error { return hasFilters("[lbd@1 @1]") })
+		eventually.Succeeds(t, patience, func() error { return hasFilters("[lbd@1 @1]") })
 	})
 
 	check(t, next.Kill())
-	eventually(t, next.hasExited)
+	eventually.Succeeds(t, patience, next.hasExited)
 	r.mustRun("detach")
 	check(t, hasFilters("[@1]"))
 }

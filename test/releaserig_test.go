@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -41,7 +42,7 @@ func (n *siteNode) upgrades() *upgradeRig { return &upgradeRig{rig: n.rig, log: 
 func (n *siteNode) awaitOwnLayout() {
 	n.t.Helper()
 	want := []string{filepath.Join(n.config.pinDir, fmt.Sprint("lbd-v", maps.Layout()))}
-	eventually(n.t, func() error {
+	eventually.Succeeds(n.t, patience, func() error {
 		pins, err := filepath.Glob(filepath.Join(n.config.pinDir, "lbd-v*"))
 		if size := n.status().MaxFlows; !slices.Equal(pins, want) || size != n.config.maxFlows {
 			return errors.Join(fmt.Errorf("the pins are %v with %d flows, want %v with %d", pins, size, want, n.config.maxFlows), err)
@@ -153,7 +154,7 @@ func (r *releaseRig) backendStates() map[string]backendState {
 
 func (r *releaseRig) awaitStateInEveryPool(b *backend, want string) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		for name, got := range r.backendStates() {
 			if strings.Contains(name, "/"+b.name) && (got.State != want || want == draining && got.ResetAt.IsZero()) {
 				return fmt.Errorf("%s is %+v, want it %s", name, got, want)

@@ -18,6 +18,7 @@ import (
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/test/internal/fleet"
 )
@@ -141,7 +142,7 @@ func (x *roll) follow(ctx context.Context, running *sync.WaitGroup, topic string
 	informer := cache.NewSharedIndexInformer(source, &corev1.ConfigMap{}, 0, nil)
 	f.store = informer.GetStore()
 	running.Go(func() { informer.RunWithContext(ctx) })
-	eventually(r.t, func() error { return f.has("") })
+	eventually.Succeeds(r.t, patience, func() error { return f.has("") })
 	return f
 }
 
@@ -162,14 +163,14 @@ func (p *publisher) expectFollowed(t *testing.T, subscribers []*subscriber) {
 		latest[topic] = strconv.Itoa(p.n)
 	}
 	for _, f := range subscribers {
-		eventually(t, func() error { return f.has(latest[f.topic]) })
+		eventually.Succeeds(t, patience, func() error { return f.has(latest[f.topic]) })
 	}
 }
 
 // awaitWatches goes by the servers' own logs.
 func (x *roll) awaitWatches(want string) {
 	x.rig.t.Helper()
-	eventually(x.rig.t, func() error {
+	eventually.Succeeds(x.rig.t, patience, func() error {
 		if got := x.watches().String(); got != want {
 			return fmt.Errorf("the servers have %s watches, want %s", got, want)
 		}

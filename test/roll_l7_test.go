@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/fleet"
@@ -32,7 +33,7 @@ func rollBehindL7(t *testing.T, flags ...string) {
 	for i, s := range x.servers {
 		returned = x.restart(i)
 		// The next drain then begins in the midst of rebalancing.
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if watches := x.watches(); watches[i] == 0 {
 				return fmt.Errorf("%s is back, and the watches stay at %v", s.Name, watches)
 			}

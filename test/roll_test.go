@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/fleet"
@@ -53,7 +54,7 @@ func TestClientGoRidesOutGOAWAYsAndTheServerJudgesItsTokens(t *testing.T) {
 		"goaway: {chance: 0.02}",
 	}
 	f := c.startFleet(r.client, c.Config(r.client, r.apiVIP(), asAdmin), fleet.Options{Clients: 10, Rate: 300})
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if got := r.metrics().sum("lbd_l7_goaways_total", `reason="chance"`); got < goAways {
 			return fmt.Errorf("lbd has sent %v GOAWAYs by chance, want %d", got, goAways)
 		}
@@ -76,7 +77,7 @@ func TestClientGoRidesOutGOAWAYsAndTheServerJudgesItsTokens(t *testing.T) {
 
 func (r *rig) expectAllProxied(report fleet.Report) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		if got := r.metrics().sum("lbd_l7_requests_total"); got != float64(report.Tries) {
 			return fmt.Errorf("the L7 tier counts %v requests, want all %d", got, report.Tries)
 		}

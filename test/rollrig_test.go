@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/test/internal/fleet"
 )
@@ -64,10 +65,10 @@ func (x *roll) restart(i int) (returned time.Time) {
 	check(t, s.Stop(apiPatience))
 	stopped := time.Now()
 	check(t, x.meter.Gone(i))
-	eventually(t, func() error { return x.rig.hasState(s.Name, draining) })
+	eventually.Succeeds(t, patience, func() error { return x.rig.hasState(s.Name, draining) })
 	// A stopping server puts watches off for 5 s. Were it back by then, it would
 	// answer them with 410, whatever the balancer: it knows no earlier version.
-	eventually(t, x.fleet.Watching)
+	eventually.Succeeds(t, patience, x.fleet.Watching)
 	x.stops[s.Name] = period{began, time.Now()}
 
 	s.start()

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 )
 
@@ -116,7 +117,7 @@ func newSoak(t *testing.T) *soak {
 	t.Cleanup(func() {
 		for _, next := range s.successors {
 			_ = next.Kill()
-			eventually(t, next.hasExited)
+			eventually.Succeeds(t, patience, next.hasExited)
 			unix.Close(next.pidfd)
 		}
 	})
@@ -157,7 +158,7 @@ func (s *soak) startBackend(name string) {
 	cmd := asSoakBackend.command(name, s.recordsOf(name))
 	cmd.Dir = s.dir // It shows lbd's certificate.
 	s.processes[name] = s.start(s.hostOf(name), cmd)
-	eventually(s.t, func() error { return s.passesProbes(name) })
+	eventually.Succeeds(s.t, patience, func() error { return s.passesProbes(name) })
 }
 
 func (s *soak) passesProbes(name string) error {
@@ -168,7 +169,7 @@ func (s *soak) passesProbes(name string) error {
 // awaitEverywhere returns once a backend has that state in each pool.
 func (s *soak) awaitEverywhere(name, state string) {
 	s.t.Helper()
-	eventually(s.t, func() error {
+	eventually.Succeeds(s.t, patience, func() error {
 		for _, pool := range s.status().Pools {
 			if b, _ := pool.Backend(name); b.State != state {
 				return fmt.Errorf("%s is %q (%s) in the pool %s, want %s", name, b.State, b.Reason, pool.Name, state)
@@ -194,7 +195,7 @@ func (s *soak) expectCleanExits() {
 	}
 	s.awaitCleanExit()
 	for _, old := range s.successors[:len(s.successors)-1] {
-		eventually(s.t, old.hasExited)
+		eventually.Succeeds(s.t, patience, old.hasExited)
 	}
 	text, err := os.ReadFile(s.log)
 	check(s.t, err)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -79,11 +80,11 @@ func (s *soak) restartLBD() {
 		s.awaitCleanExit()
 	} else {
 		check(s.t, s.successors[n-1].Signal(syscall.SIGTERM))
-		eventually(s.t, s.successors[n-1].hasExited) // well before shutdownTimeout
+		eventually.Succeeds(s.t, patience, s.successors[n-1].hasExited) // well before shutdownTimeout
 	}
 	closed := s.lastClosedListeners()
 	check(s.t, s.follow(s.launchLBD().Pid))
-	eventually(s.t, func() error {
+	eventually.Succeeds(s.t, patience, func() error {
 		_, err := s.get("/readyz")
 		return err
 	})
@@ -162,7 +163,7 @@ func (s *soak) setProbes(name string, pass bool) {
 		signal = soakPassProbes
 	}
 	check(s.t, s.processes[name].Signal(signal))
-	eventually(s.t, func() error {
+	eventually.Succeeds(s.t, patience, func() error {
 		if passes := s.passesProbes(name) == nil; passes != pass {
 			return fmt.Errorf("%s has not obeyed %v", name, signal)
 		}

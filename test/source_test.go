@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -35,7 +36,7 @@ func (r *rig) setInputRules(host *lab.Host, rules ...string) {
 // awaitStateBecause waits for a backend to have a state, and a reason with all the words.
 func (r *rig) awaitStateBecause(name, state string, words ...string) {
 	r.t.Helper()
-	eventually(r.t, func() error {
+	eventually.Succeeds(r.t, patience, func() error {
 		b := r.backend(name)
 		if b.State != state || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(b.Reason, word) }) {
 			return fmt.Errorf("%s is %q (%s), want %s with %q", name, b.State, b.Reason, state, words)
@@ -256,7 +257,7 @@ func TestProbesTakeNoPortOfANATFlow(t *testing.T) {
 
 		expectProbesToSpareThem := func(when string) {
 			r.setInputRules(b1.host, "ip saddr "+firstSource+" tcp flags syn counter")
-			eventually(t, func() error {
+			eventually.Succeeds(t, patience, func() error {
 				var packets int
 				_, counter, _ := strings.Cut(r.outputOn(b1.host, "nft", "list", "ruleset"), "counter packets")
 				if _, err := fmt.Sscan(counter, &packets); err != nil || packets < 10 {

@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestConnectionsSurviveEveryChange(t *testing.T) {
@@ -46,7 +48,7 @@ func TestConnectionsSurviveEveryChange(t *testing.T) {
 			r.config.members[0].weight = 20
 			r.saveConfig()
 			check(t, r.lbd.Signal(syscall.SIGHUP))
-			eventually(t, func() error {
+			eventually.Succeeds(t, patience, func() error {
 				if r.backend("b1").EffectiveWeight != 20 {
 					return errors.New("b1 still has its old weight")
 				}

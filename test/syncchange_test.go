@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestSyncFollowsReloadsAndHandovers(t *testing.T) {
@@ -28,7 +29,7 @@ func TestSyncFollowsReloadsAndHandovers(t *testing.T) {
 	expectCopying := func(after string) {
 		t.Helper()
 		held = append(held, s.openAt(20, s.config.vip)...)
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if status := standby.status(); status.Sync.Copies != len(held) || !status.Ready {
 				return fmt.Errorf("after %s, with %d connections, the standby has %+v", after, len(held), status.Sync)
 			}

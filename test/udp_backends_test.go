@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -116,7 +117,7 @@ func (r *rig) udpSessionsOn(backends []*udpBackend) map[string][]*udpSession {
 func awaitMoves(t *testing.T, sessions []*udpSession) time.Duration {
 	t.Helper()
 	began, left := time.Now(), slices.Clone(sessions)
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		left = slices.DeleteFunc(left, func(s *udpSession) bool {
 			name, err := s.ask(askEvery / time.Duration(len(left)))
 			moved := err == nil && name != s.backend
@@ -190,7 +191,7 @@ func TestAPoolsOnlyUDPBackendServesAsSoonAsItListens(t *testing.T) {
 		sessions := r.udpSessionsOn(backends)["b1"]
 
 		check(t, backends[0].socket.Close())
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if _, err := sessions[0].ask(askEvery); !errors.Is(err, syscall.ECONNREFUSED) {
 				return fmt.Errorf("the client is not told: %w", err)
 			}

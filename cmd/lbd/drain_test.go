@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // follower is a command that is still running, with both its outputs.
@@ -73,7 +75,7 @@ func TestDrainAndUndrain(t *testing.T) {
 
 	a.set("[-]etcd failed")
 	n.await("a=draining b=ready")
-	eventually(t, "p/a has no drain request, but is draining: /readyz 500 (etcd)", func() string {
+	eventually.Contains(t, patience, "p/a has no drain request, but is draining: /readyz 500 (etcd)", func() string {
 		expectExit(t, 0, n.args("drain", "p/a"))
 		return expectExit(t, 0, n.args("undrain", "p/a"))
 	})

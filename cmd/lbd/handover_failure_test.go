@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // saying returns a program that sends one message of the handover protocol, and waits.
@@ -57,7 +59,7 @@ func TestFailingBinaryLeavesTheOldOneServing(t *testing.T) {
 		// The command would follow the file to the other directory.
 		edit(n.stateDir, t.TempDir())()
 		n.signal(syscall.SIGUSR2)
-		eventually(t, "node.stateDir cannot be made by a handover", n.log)
+		eventually.Contains(t, patience, "node.stateDir cannot be made by a handover", n.log)
 		n.write()
 		expectExit(t, 0, n.args("reload"))
 		n.handOver()
@@ -126,7 +128,7 @@ func TestSIGTERMCallsAHandoverOff(t *testing.T) {
 	expectPhrases(t, outcome(), "exit 1", "called off: lbd is shutting down")
 	next.awaitExit()
 	expectAlive(t, held)
-	eventually(t, "503", func() string { return n.get("/readyz") })
+	eventually.Contains(t, patience, "503", func() string { return n.get("/readyz") })
 	expectExit(t, 1, n.args("handover"), "shutting down")
 	held.Close()
 	if status := n.wait(); status != 0 {

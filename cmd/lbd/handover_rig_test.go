@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func must(t *testing.T, err error) {
@@ -67,7 +69,7 @@ func (n *node) install(content string, mode os.FileMode) {
 func (n *node) successor(attempt int) *generation {
 	n.t.Helper()
 	var found [][]string
-	eventually(n.t, "found", func() string {
+	eventually.Contains(n.t, patience, "found", func() string {
 		if found = regexp.MustCompile(`msg="handing over".* successor=(\d+)\n`).FindAllStringSubmatch(n.log(), -1); len(found) >= attempt {
 			return "found"
 		}
@@ -119,7 +121,7 @@ func (g *generation) state() string {
 
 func (g *generation) awaitExit() {
 	g.t.Helper()
-	eventually(g.t, "exited", g.state)
+	eventually.Contains(g.t, patience, "exited", g.state)
 }
 
 // stall turns a file into a pipe, so that whoever reads it next waits. The first
@@ -131,7 +133,7 @@ func stall(t *testing.T, path, content string) (reached, release func()) {
 	var pipe *os.File
 	reached = func() {
 		t.Helper()
-		eventually(t, "<nil>", func() string {
+		eventually.Contains(t, patience, "<nil>", func() string {
 			var err error
 			pipe, err = os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK, 0)
 			return fmt.Sprint(err)
@@ -264,5 +266,5 @@ func (s *fakeSystemd) awaitFeeds(pid int) {
 	s.t.Helper()
 	feed := fmt.Sprintf("%d: WATCHDOG=1\n", pid)
 	goal := strings.Count(s.text(), feed) + 3
-	eventually(s.t, "fed: true", func() string { return fmt.Sprint("fed: ", strings.Count(s.text(), feed) >= goal) })
+	eventually.Contains(s.t, patience, "fed: true", func() string { return fmt.Sprint("fed: ", strings.Count(s.text(), feed) >= goal) })
 }

@@ -17,13 +17,15 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func (n *node) statusText() string { return expectExit(n.t, 0, n.args("status")) }
 
 func (n *node) awaitMetric(line string) {
 	n.t.Helper()
-	eventually(n.t, line+"\n", func() string { return n.get("/metrics") })
+	eventually.Contains(n.t, patience, line+"\n", func() string { return n.get("/metrics") })
 }
 
 // holding returns a node whose first process has a stream from each of a and b, and has handed over.
@@ -147,7 +149,7 @@ func TestAnOldProcessThatNoLongerProbesHearsOfABackendThatIsDown(t *testing.T) {
 	s.timeout = 4 * patience
 	fromA, fromB := s.streamFrom(n.backends[0]), s.streamFrom(n.backends[1])
 	n.handOver()
-	eventually(t, "no longer probing", n.log)
+	eventually.Contains(t, patience, "no longer probing", n.log)
 	n.backends[0].set(hung)
 	fromA.expectReset()
 	fromB.expectAlive()
@@ -237,7 +239,7 @@ func TestAStopServesUntilTheOldProcessesHaveFinished(t *testing.T) {
 			if next.signal(syscall.SIGTERM); signalsAll {
 				n.signal(syscall.SIGTERM)
 			}
-			eventually(t, "it resets them in 59m", n.statusText)
+			eventually.Contains(t, patience, "it resets them in 59m", n.statusText)
 			time.Sleep(2 * time.Second) // longer than it would stay for its own sake
 			n.amidNewClients(fromA.expectAlive)
 			fromA.Close()

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // supervised has the watchdog meant for lbd's process, as systemd would.
@@ -27,14 +29,14 @@ func TestSystemdHearsOfEachPhase(t *testing.T) {
 	n, s, _ := supervised(t)
 	n.start()
 	pid := n.process.Process.Pid
-	eventually(t, "READY=1", s.text)
+	eventually.Contains(t, patience, "READY=1", s.text)
 	held := n.dial("a", "b")
 	expectExit(t, 0, n.args("reload"))
 	n.extra += "nonsense: 1\n"
 	n.write()
 	expectExit(t, 1, n.args("reload"))
 	n.signal(syscall.SIGTERM)
-	eventually(t, "STOPPING=1", s.text)
+	eventually.Contains(t, patience, "STOPPING=1", s.text)
 	s.awaitFeeds(pid)
 	held.Close()
 	n.wait()
@@ -66,7 +68,7 @@ func TestSystemdWaitsForTheFirstProbes(t *testing.T) {
 		t.Errorf("before the first probes, systemd heard:\n%s", s.text())
 	}
 	c.set(healthy)
-	eventually(t, "READY=1", s.text)
+	eventually.Contains(t, patience, "READY=1", s.text)
 }
 
 func TestSystemdFollowsAHandover(t *testing.T) {
@@ -76,11 +78,11 @@ func TestSystemdFollowsAHandover(t *testing.T) {
 	n.start()
 	old := n.process.Process.Pid
 	open := n.connect(nil).streamFrom(c)
-	eventually(t, "READY=1", s.text)
+	eventually.Contains(t, patience, "READY=1", s.text)
 
 	n.install("#!/bin/sh\nexit 1\n", 0o700)
 	expectExit(t, 1, n.args("handover"), "ended without taking over")
-	eventually(t, "STATUS=Serving; the last handover failed", s.text)
+	eventually.Contains(t, patience, "STATUS=Serving; the last handover failed", s.text)
 
 	n.installLBD()
 	reached, release := n.stallTurn()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestHandoverMovesL4ConnectionsAndLosesNoRequest(t *testing.T) {
@@ -54,7 +55,7 @@ func TestHandoverSendsL7ClientsOnAndFinishesTheirRequests(t *testing.T) {
 	open := old.streamFrom(c)
 	var second *generation
 	n.underLoad(func() { second = n.handOver() })
-	eventually(t, "room for 0", func() string { return fmt.Sprint("room for ", old.Available()) })
+	eventually.Contains(t, patience, "room for 0", func() string { return fmt.Sprint("room for ", old.Available()) })
 
 	time.Sleep(1500 * time.Millisecond) // longer than a plain shutdown leaves an idle client
 	fmt.Fprint(idle, "POST / HTTP/1.1\r\nHost: web\r\nContent-Length: 0\r\n\r\n")
@@ -210,5 +211,5 @@ pools: [{name: p, backends: [{name: a, address: %q}]}]
 	for range 2 {
 		expectExit(t, 1, n.args("handover"))
 	}
-	eventually(t, "[0 too many]", func() string { return fmt.Sprintf("[%d too many]", max(0, count(last.pid)-most)) })
+	eventually.Contains(t, patience, "[0 too many]", func() string { return fmt.Sprintf("[%d too many]", max(0, count(last.pid)-most)) })
 }

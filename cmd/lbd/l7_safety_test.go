@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestOnlyTrustedProxiesAreBelieved(t *testing.T) {
@@ -48,8 +50,8 @@ func TestStatusTheLogAndAMetricTellOfShedClients(t *testing.T) {
 		defer conn.Close()
 		_, _ = io.WriteString(conn, head) // lbd may close it
 	}
-	eventually(t, "this client held the most", n.log)
-	eventually(t, "client_memory", func() string { return expectExit(t, 0, n.args("status")) })
+	eventually.Contains(t, patience, "this client held the most", n.log)
+	eventually.Contains(t, patience, "client_memory", func() string { return expectExit(t, 0, n.args("status")) })
 	if page := n.get("/metrics"); !strings.Contains(page, "\nlbd_l7_shed_clients_total ") || strings.Contains(page, "\nlbd_l7_shed_clients_total 0\n") {
 		t.Errorf("the metrics count no shed client:\n%s", page)
 	}

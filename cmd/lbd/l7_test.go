@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestRequestsFollowTheBackendsStates(t *testing.T) {
@@ -25,7 +26,7 @@ func TestRequestsFollowTheBackendsStates(t *testing.T) {
 	n.await("a=draining b=draining c=ready")
 	s.expectServedBy("a")
 	a.set("[-]shutdown failed")
-	eventually(t, "503 ", func() string { return s.get("/") })
+	eventually.Contains(t, patience, "503 ", func() string { return s.get("/") })
 	fromB.expectAlive()
 }
 
@@ -129,7 +130,7 @@ func TestStatusAndMetricsTellTheTiersApart(t *testing.T) {
 	if a := status.Pools[0].Backends[0]; a.Connections != 2 || a.Proxied != 2 || a.L7 != 1 || a.Requests != 2 {
 		t.Errorf("a is %+v", a)
 	}
-	eventually(t, "path=/fail status=500", n.log)
+	eventually.Contains(t, patience, "path=/fail status=500", n.log)
 }
 
 func TestSIGTERMSendsClientsAwayAndWaitsForTheirStreams(t *testing.T) {
@@ -139,7 +140,7 @@ func TestSIGTERMSendsClientsAwayAndWaitsForTheirStreams(t *testing.T) {
 	s := n.connect(nil)
 	fromA, fromB := s.streamFrom(n.backends[0]), s.streamFrom(n.backends[1])
 	n.signal(syscall.SIGTERM)
-	eventually(t, "room for 0 ", func() string { return fmt.Sprintf("room for %d more", s.Available()) })
+	eventually.Contains(t, patience, "room for 0 ", func() string { return fmt.Sprintf("room for %d more", s.Available()) })
 
 	// States still count, and can still be seen.
 	n.backends[1].set(hung)
@@ -171,7 +172,7 @@ func TestRequestsRefusedBeforeRoutingAreCounted(t *testing.T) {
 	n, _ := proxying(t, "limits: {headerBytes: 1024}")
 	c := n.dial("a", "b")
 	fmt.Fprintf(c, "GET / HTTP/1.1\r\nHost: web\r\nCookie: %s\r\n\r\n", strings.Repeat("x", 2000))
-	eventually(t, `lbd_l7_requests_total{backend="",canary="false",code="431",pool="",route="",service="web"} 1`, func() string { return n.get("/metrics") })
+	eventually.Contains(t, patience, `lbd_l7_requests_total{backend="",canary="false",code="431",pool="",route="",service="web"} 1`, func() string { return n.get("/metrics") })
 	rows := strings.Join(strings.Fields(expectExit(t, 0, n.args("status"))), " ")
 	expectPhrases(t, rows, "no route p 1 ", "bad request (refused) 1 ")
 }

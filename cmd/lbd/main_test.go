@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -98,14 +99,14 @@ func TestWatchSpansARestart(t *testing.T) {
 	lines := bufio.NewScanner(out)
 	next := func() string { lines.Scan(); return lines.Text() }
 
-	eventually(t, `"name":"before"`, next)
+	eventually.Contains(t, patience, `"name":"before"`, next)
 	n.signal(syscall.SIGKILL)
 	n.wait()
-	eventually(t, "lbd is not running", next)
+	eventually.Contains(t, patience, "lbd is not running", next)
 	n.backends[0] = newBackend(t, "after")
 	n.write()
 	n.start() // over the socket that SIGKILL left
-	eventually(t, `"name":"after"`, next)
+	eventually.Contains(t, patience, `"name":"after"`, next)
 
 	_ = watch.Process.Signal(syscall.SIGINT)
 	if err := watch.Wait(); err != nil {

@@ -1,6 +1,10 @@
 package main
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
+)
 
 // lopsided starts a node on which b is out until level is called.
 func lopsided(t *testing.T, service string) (n *node, level func()) {
@@ -74,7 +78,7 @@ func TestRebalanceSendsGOAWAYAtL7(t *testing.T) {
 	expectPhrases(t, n.get("/metrics"), `lbd_l7_goaways_total{reason="rebalance",service="web"} 0`)
 
 	rebalance := n.follow("rebalance", "web")
-	eventually(t, `lbd_l7_goaways_total{reason="rebalance",service="web"} 2`, func() string { return n.get("/metrics") })
+	eventually.Contains(t, patience, `lbd_l7_goaways_total{reason="rebalance",service="web"} 2`, func() string { return n.get("/metrics") })
 	for range 2 {
 		n.connect(nil).expectServedBy("b")
 	}

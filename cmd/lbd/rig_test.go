@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // patience bounds every wait. Only a failing test uses it up.
@@ -69,18 +70,6 @@ func expectPhrases(t *testing.T, text string, phrases ...string) {
 		if !strings.Contains(text, phrase) {
 			t.Errorf("%q is missing from:\n%s", phrase, text)
 		}
-	}
-}
-
-// eventually waits for observe to return a text that contains want.
-func eventually(t *testing.T, want string, observe func() string) {
-	t.Helper()
-	deadline := time.Now().Add(patience)
-	for got := observe(); !strings.Contains(got, want); got = observe() {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited for %q, but have:\n%s", want, got)
-		}
-		time.Sleep(10 * time.Millisecond)
 	}
 }
 
@@ -221,7 +210,7 @@ func (n *node) start() *node {
 			n.t.Errorf("lbd's log:\n%s", text)
 		}
 	})
-	eventually(n.t, "200 ok", func() string { return n.get("/readyz") })
+	eventually.Contains(n.t, patience, "200 ok", func() string { return n.get("/readyz") })
 	return n
 }
 
@@ -258,7 +247,7 @@ func (n *node) get(path string) string {
 // await waits for the pools' backends to be exactly as in "a=ready b=draining".
 func (n *node) await(want string) {
 	n.t.Helper()
-	eventually(n.t, "["+want+"]", func() string {
+	eventually.Contains(n.t, patience, "["+want+"]", func() string {
 		status, err := admin.NewClient(n.stateDir).Status(n.t.Context())
 		if err != nil {
 			return err.Error()

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // pair returns a running node and a connection to each of its two backends.
@@ -100,7 +102,7 @@ func TestSIGTERMWaitsForProxiedConnections(t *testing.T) {
 			n := newNode(t, newBackend(t, "a")).start()
 			c := n.dial("a")
 			n.signal(syscall.SIGTERM)
-			eventually(t, "stopping", n.log)
+			eventually.Contains(t, patience, "stopping", n.log)
 			expectPhrases(t, n.get("/readyz"), "503 ")
 			expectExit(t, exitFailed, n.args("reload"), "shutting down")
 			expectAlive(t, c)
@@ -119,7 +121,7 @@ func TestProbesGoOnDuringShutdown(t *testing.T) {
 	t.Parallel()
 	n, toA, toB := pair(t)
 	n.signal(syscall.SIGTERM)
-	eventually(t, "stopping", n.log)
+	eventually.Contains(t, patience, "stopping", n.log)
 	n.backends[1].set(hung)
 	expectReset(t, toB)
 	expectAlive(t, toA)

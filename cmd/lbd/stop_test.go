@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/sleep"
 )
 
@@ -92,7 +93,7 @@ func TestSIGTERMAlsoWaitsForWhatOpensMeanwhile(t *testing.T) {
 		first := n.connect(nil)
 		early := first.streamFrom(c)
 		n.signal(syscall.SIGTERM)
-		eventually(t, "room for 0 ", func() string { return fmt.Sprintf("room for %d more", first.Available()) })
+		eventually.Contains(t, patience, "room for 0 ", func() string { return fmt.Sprintf("room for %d more", first.Available()) })
 		late := n.connect(nil).streamFrom(c)
 		early.Close()
 		time.Sleep(2 * time.Second) // longer than lbd waits with its listeners closed
@@ -105,7 +106,7 @@ func TestSIGTERMAlsoWaitsForWhatOpensMeanwhile(t *testing.T) {
 		n := newNode(t, newBackend(t, "a")).start()
 		early := n.dial("a")
 		n.signal(syscall.SIGTERM)
-		eventually(t, "stopping", n.log)
+		eventually.Contains(t, patience, "stopping", n.log)
 		time.Sleep(200 * time.Millisecond) // a listener that closes at once has done so by now
 		late := n.dial("a")
 		time.Sleep(time.Second)
@@ -123,7 +124,7 @@ func TestSIGTERMWaitsForASlowRequestThatBeginsAtTheLastMoment(t *testing.T) {
 	run := func(n *node, open func() (held io.Closer, expectAlive func())) {
 		held, expectAlive := open()
 		n.signal(syscall.SIGTERM)
-		eventually(n.t, "stopping", n.log)
+		eventually.Contains(n.t, patience, "stopping", n.log)
 		for range 3 {
 			time.Sleep(200 * time.Millisecond)
 			previous := held
@@ -195,10 +196,10 @@ func TestAStopUnderSteadyLoadEndsAndAnswersEveryRequestThatItTook(t *testing.T) 
 			}
 		})
 	}
-	eventually(t, "true", func() string { return fmt.Sprint(answered.Load() >= 20) })
+	eventually.Contains(t, patience, "true", func() string { return fmt.Sprint(answered.Load() >= 20) })
 	signalled.Store(true)
 	n.signal(syscall.SIGTERM)
-	eventually(t, "stopping", n.log)
+	eventually.Contains(t, patience, "stopping", n.log)
 	repeat(10*time.Millisecond, func() {
 		if silent, err := net.Dial("tcp", n.listen); err == nil {
 			defer silent.Close()

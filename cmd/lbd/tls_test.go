@@ -15,6 +15,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // issue writes FILE.crt and FILE.key: a self-signed pair for a host, with label
@@ -88,10 +90,10 @@ func TestARenewalIsServedOnceItIsWhole(t *testing.T) {
 		}
 	}
 	install(".crt")
-	eventually(t, "does not match", n.log)
+	eventually.Contains(t, patience, "does not match", n.log)
 	expectPhrases(t, n.shownTo("example.org"), "old")
 	install(".key")
-	eventually(t, "new", func() string { return n.shownTo("example.org") })
+	eventually.Contains(t, patience, "new", func() string { return n.shownTo("example.org") })
 	s.expectServedBy("a")
 }
 

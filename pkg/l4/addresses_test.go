@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
 )
@@ -59,7 +60,7 @@ func (r *rig) testRestored(t *testing.T) {
 		r.node.withLink(t, "eth0", func(link netlink.Link) error { return vip.Remove(link.Attrs().Index, to.Addr()) })
 	}
 	for _, to := range natVIP.both(port) {
-		eventually(t, "the address is back", func() bool { return holder(t, to.Addr()) == "eth0" })
+		eventually.True(t, patience, "the address is back", func() bool { return holder(t, to.Addr()) == "eth0" })
 		r.client.reach(t, "one", l4.TCP, to)
 	}
 }
@@ -115,11 +116,11 @@ func (r *rig) testLinkFlap(t *testing.T) {
 	open := r.client.reach(t, "one", l4.TCP, s.Listen[0])
 
 	r.node.withLink(t, "eth0", netlink.LinkSetDown)
-	eventually(t, "the IPv6 address waits on lo", func() bool { return holder(t, natVIP.in(ipv6)) == "lo" })
+	eventually.True(t, patience, "the IPv6 address waits on lo", func() bool { return holder(t, natVIP.in(ipv6)) == "lo" })
 	r.node.withLink(t, "eth0", netlink.LinkSetUp)
 	r.node.AddAddress("eth0", r.node.prefixes()[1])
 
-	eventually(t, "it is back", func() bool { return holder(t, natVIP.in(ipv6)) == "eth0" })
+	eventually.True(t, patience, "it is back", func() bool { return holder(t, natVIP.in(ipv6)) == "eth0" })
 	for _, to := range s.Listen {
 		r.client.awaitReach(t, to)
 	}
@@ -153,7 +154,7 @@ func TestAddressesAreAnnouncedWithANewMAC(t *testing.T) {
 	expectTold := func() {
 		t.Helper()
 		for _, to := range s.Listen {
-			eventually(t, "the client has the new MAC", func() bool { return r.client.neighbour(t, to.Addr()) == r.node.mac(t).String() })
+			eventually.True(t, patience, "the client has the new MAC", func() bool { return r.client.neighbour(t, to.Addr()) == r.node.mac(t).String() })
 		}
 		expectAlive(t, open...)
 	}
@@ -194,7 +195,7 @@ func TestUserspaceAddressesExpireUnlessRenewed(t *testing.T) {
 	s.Listen = append(s.Listen, spareVIP.both(port)...)
 	r.apply(t, s)
 
-	eventually(t, "all four have a lifetime of over 4 s", func() bool {
+	eventually.True(t, patience, "all four have a lifetime of over 4 s", func() bool {
 		held, err := vip.List()
 		must(t, err)
 		held = slices.DeleteFunc(held, func(a vip.Address) bool { return a.Lifetime <= 4*time.Second || a.Lifetime > 10*time.Second })

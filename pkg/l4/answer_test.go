@@ -9,6 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -74,7 +75,7 @@ func (r *rig) testBackendsHostIsOff(t *testing.T) {
 	s := service(l4.NAT, off)
 	r.applyWithUDP(t, s)
 	for _, to := range s.Listen {
-		eventually(t, "a client is refused", func() bool {
+		eventually.True(t, patience, "a client is refused", func() bool {
 			_, err := r.client.tryDial(l4.TCP, to, time.Second/4)
 			return errors.Is(err, syscall.ECONNREFUSED)
 		})

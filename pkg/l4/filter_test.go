@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -90,7 +91,7 @@ func bpfFilters(t *testing.T) string {
 
 func awaitFilters(t *testing.T, want string) {
 	t.Helper()
-	if !await(func() bool { return bpfFilters(t) == want }) {
+	if !eventually.Holds(patience, func() bool { return bpfFilters(t) == want }) {
 		t.Fatalf("the filters are %q, want %q", bpfFilters(t), want)
 	}
 }
@@ -168,7 +169,7 @@ func TestTheFilterRunsBeforeOthers(t *testing.T) {
 	t.Run("a filter that cannot be passed comes later", func(t *testing.T) {
 		const note = "cannot make lbd's tc program run first"
 		tc(t, "filter add dev eth0 ingress prio 1 protocol ip u32 match u32 0 0 flowid 1:1")
-		eventually(t, "the log says so", func() bool { return log.count(note) > 0 })
+		eventually.True(t, patience, "the log says so", func() bool { return log.count(note) > 0 })
 		l4.KeepFirst(r.Balancer)
 		expectEqual(t, "warnings in the log", log.count(note), 1)
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -50,7 +51,7 @@ func (r *rig) testOtherGateway(t *testing.T) {
 	r.node.routeVia(place{back, 254})
 	defer r.node.routeVia(place{front, 254})
 	for _, f := range families {
-		eventually(t, "new flows leave by eth1", func() bool {
+		eventually.True(t, patience, "new flows leave by eth1", func() bool {
 			return r.client.reach(t, "far", l4.TCP, natVIP.at(f, port)).seenAs().Addr() == nodeAtBack.in(f)
 		})
 	}
@@ -95,14 +96,14 @@ func (r *rig) testLateInterface(t *testing.T) {
 	before := len(r.stats(t).Interfaces)
 	for range 2 {
 		segment.Join(r.node.Host, "eth2", place{8, 1}.prefixes()...)
-		eventually(t, "eth2 is attached", attached(before+1))
+		eventually.True(t, patience, "eth2 is attached", attached(before+1))
 		for _, to := range natVIP.both(port) {
 			r.client.awaitReach(t, to)
 		}
 		expectEqual(t, "proxied connections", r.load(t).proxied, 0)
 
 		r.node.withLink(t, "eth2", netlink.LinkDel)
-		eventually(t, "eth2 is forgotten", attached(before))
+		eventually.True(t, patience, "eth2 is forgotten", attached(before))
 		late.forgetNeighbours(t)
 	}
 }

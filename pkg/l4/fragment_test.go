@@ -17,6 +17,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -198,7 +199,7 @@ func (r *rig) testFragmentsOutOfOrder(t *testing.T) {
 	}
 
 	for _, table := range []string{"sockstat", "sockstat6"} {
-		eventually(t, "the node waits for no fragment", func() bool {
+		eventually.True(t, patience, "the node waits for no fragment", func() bool {
 			counts, err := os.ReadFile("/proc/self/net/" + table)
 			must(t, err)
 			return regexp.MustCompile(`FRAG6?: inuse 0 `).Match(counts)

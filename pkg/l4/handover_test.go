@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -98,7 +99,7 @@ func TestBusyConnectionsMoveWithEveryByte(t *testing.T) {
 		next := succeed(t, b, l4.Options{Hook: l4.HookUserspace})
 		b.Suspend()
 		must(t, errors.Join(next.Resume(), next.Apply([]l4.Service{s}), b.Leave()))
-		eventually(t, "the successor has them all", func() bool {
+		eventually.True(t, patience, "the successor has them all", func() bool {
 			stats, err := next.Stats()
 			return err == nil && stats.Backends[0].Proxied == count
 		})

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -48,6 +49,6 @@ func TestAFailedMigrationWaitsBeforeItsNextAttempt(t *testing.T) {
 	expectEqual(t, "failed attempts", log.failed.Load(), 1)
 
 	must(t, unix.Unmount(staging, 0))
-	eventually(t, "a later attempt succeeds", func() bool { return log.done.Load() == 1 })
+	eventually.True(t, patience, "a later attempt succeeds", func() bool { return log.done.Load() == 1 })
 	expectAlive(t, c)
 }

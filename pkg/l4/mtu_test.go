@@ -7,6 +7,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -51,7 +52,7 @@ func testPathMTU(t *testing.T, r *rig) {
 				if path.towards == path.client {
 					sender, receiver = path.backend, c.seenAs().Addr()
 				}
-				eventually(t, "the sender knows the MTU", func() bool {
+				eventually.True(t, patience, "the sender knows the MTU", func() bool {
 					must(t, c.echo(1<<19))
 					return sender.routeTo(t, receiver).MTU == mtu
 				})

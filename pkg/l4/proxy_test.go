@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -67,7 +68,7 @@ func (r *rig) testProxyAllow(t *testing.T) {
 		r.far.reach(t, "diverted", l4.TCP, to)
 		r.far.reach(t, "one", l4.UDP, to)
 	}
-	eventually(t, "each is counted", func() bool { return r.stats(t).Drops["not_allowed"] >= want })
+	eventually.True(t, patience, "each is counted", func() bool { return r.stats(t).Drops["not_allowed"] >= want })
 	expectAlive(t, open...)
 }
 
@@ -105,7 +106,7 @@ func (r *rig) testProxyErrorsFromWildcard(t *testing.T) {
 			_, err := socket.WriteTo(make([]byte, 100), net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, 53)))
 			must(t, err)
 		}
-		eventually(t, "all are counted", func() bool { return r.stats(t).Drops["no_backend"] == before+uint64(datagrams) })
+		eventually.True(t, patience, "all are counted", func() bool { return r.stats(t).Drops["no_backend"] == before+uint64(datagrams) })
 		for took = time.Since(began); ; count++ {
 			must(t, icmp.SetDeadline(time.Now().Add(time.Second/4)))
 			n, _, err := icmp.ReadFrom(make([]byte, 1500))

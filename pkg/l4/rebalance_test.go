@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -104,12 +105,12 @@ func (r *rig) flows(t *testing.T, service string) map[netip.AddrPort]l4.Flow {
 
 func (r *rig) awaitIdle(t *testing.T, c *conn) {
 	t.Helper()
-	eventually(t, "a flow is idle", func() bool { return r.flows(t, "")[c.from()].Idle >= 200*time.Millisecond })
+	eventually.True(t, patience, "a flow is idle", func() bool { return r.flows(t, "")[c.from()].Idle >= 200*time.Millisecond })
 }
 
 func (r *rig) awaitRebalanced(t *testing.T, resets uint64) {
 	t.Helper()
-	eventually(t, "the resets are counted", func() bool { return r.stats(t).Resets["rebalance"] >= resets })
+	eventually.True(t, patience, "the resets are counted", func() bool { return r.stats(t).Resets["rebalance"] >= resets })
 }
 
 func (r *rig) testFewestAndQuietest(t *testing.T, forward l4.Forward, balance l4.Balance) {

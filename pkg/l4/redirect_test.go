@@ -9,6 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/netdev"
 	"github.com/lbd/lbd/pkg/l4"
@@ -140,6 +141,6 @@ func TestBonds(t *testing.T) {
 		r.expectSentBy(t, l4.HookXDP, "bond0", client, vip)
 		return
 	}
-	eventually(t, "the log names the bond", func() bool { return log.count(redirectNote+"bond0") == 1 })
+	eventually.True(t, patience, "the log names the bond", func() bool { return log.count(redirectNote+"bond0") == 1 })
 	r.expectSentBy(t, l4.HookTC, "bond0", client, vip)
 }

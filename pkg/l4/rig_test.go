@@ -13,6 +13,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
@@ -195,7 +196,7 @@ func (r *rig) load(t *testing.T) (sum load) {
 func (r *rig) awaitLoad(t *testing.T, want load) {
 	t.Helper()
 	var got load
-	if !await(func() bool { got = r.load(t); return got == want }) {
+	if !eventually.Holds(patience, func() bool { got = r.load(t); return got == want }) {
 		t.Fatalf("the load is %+v, want %+v", got, want)
 	}
 }
@@ -224,20 +225,4 @@ func expectError(t *testing.T, err error, words string) {
 	if err == nil || !strings.Contains(err.Error(), words) {
 		t.Errorf("got error %v, want one with %q", err, words)
 	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	if !await(done) {
-		t.Fatalf("timed out waiting until %s", what)
-	}
-}
-
-func await(done func() bool) bool {
-	for start := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(start) > patience {
-			return false
-		}
-	}
-	return true
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -16,7 +17,7 @@ func (r *rig) beginShutdown(ctx context.Context, t *testing.T, s l4.Service) <-c
 	done := make(chan error, 1)
 	go func() { done <- r.Shutdown(ctx) }()
 	for _, to := range s.Listen {
-		eventually(t, "new connections are refused", func() bool {
+		eventually.True(t, patience, "new connections are refused", func() bool {
 			c, err := r.node.tryDial(l4.TCP, to, patience)
 			if err == nil {
 				c.Close()

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -53,7 +54,7 @@ func (p pair) start(t *testing.T, active, standby l4.Service) {
 
 func (r *rig) awaitCopies(t *testing.T, want int) {
 	t.Helper()
-	eventually(t, fmt.Sprint("there are ", want, " copies"), func() bool { return r.stats(t).Sync.Copies == want })
+	eventually.True(t, patience, fmt.Sprint("there are ", want, " copies"), func() bool { return r.stats(t).Sync.Copies == want })
 }
 
 func (r *rig) backend(t *testing.T, address netip.AddrPort) l4.BackendStats {
@@ -68,7 +69,7 @@ func (r *rig) backend(t *testing.T, address netip.AddrPort) l4.BackendStats {
 
 func (r *rig) awaitSilence(t *testing.T, d time.Duration) {
 	t.Helper()
-	eventually(t, "the flows are silent", func() bool {
+	eventually.True(t, patience, "the flows are silent", func() bool {
 		for flow, err := range r.Flows("") {
 			if must(t, err); flow.Idle < d {
 				return false
@@ -89,7 +90,7 @@ func TestOnlyTheNodeThatGetsAFlowsPacketsResetsIt(t *testing.T) {
 	p.standby.awaitSilence(t, 2*time.Second)
 	before := p.active.backend(t, s.Backends[0].Address).Packets
 	p.standby.apply(t, down)
-	eventually(t, "the client answers the standby's question", func() bool { return p.active.backend(t, s.Backends[0].Address).Packets > before })
+	eventually.True(t, patience, "the client answers the standby's question", func() bool { return p.active.backend(t, s.Backends[0].Address).Packets > before })
 	expectAlive(t, conns...)
 	p.standby.apply(t, s)
 
@@ -117,7 +118,7 @@ func TestACutOffStandbyKeepsItsCopiesWhileTheirBackendMayReturn(t *testing.T) {
 	expectEqual(t, "copies", p.standby.stats(t).Sync.Copies, 1)
 
 	p.standby.apply(t, service(l4.DSR))
-	eventually(t, "the copy has gone with its backend", func() bool { return p.standby.stats(t).Flows == 0 })
+	eventually.True(t, patience, "the copy has gone with its backend", func() bool { return p.standby.stats(t).Flows == 0 })
 	expectAlive(t, c)
 }
 
@@ -154,18 +155,18 @@ func TestABackendThatOnlyAPeerKnowsIsAGuest(t *testing.T) {
 	}
 
 	must(t, c.Close())
-	eventually(t, "the guest has gone", func() bool { return !p.standby.backend(t, address).Guest })
+	eventually.True(t, patience, "the guest has gone", func() bool { return !p.standby.backend(t, address).Guest })
 
 	p.standby.apply(t)
 	p.active.client.reach(t, "one", l4.TCP, theirs.Listen[0])
-	eventually(t, "a flow without a service is counted", func() bool { return p.standby.stats(t).Sync.Skipped["no_service"] > 0 })
+	eventually.True(t, patience, "a flow without a service is counted", func() bool { return p.standby.stats(t).Sync.Skipped["no_service"] > 0 })
 }
 
 func TestSyncSurvivesBadOptionsAndASuspension(t *testing.T) {
 	p := newPair(t)
 	s := service(l4.DSR, p.active.one)
 	p.start(t, s, s)
-	eventually(t, "the standby has joined", p.standby.Joined)
+	eventually.True(t, patience, "the standby has joined", p.standby.Joined)
 
 	short := syncAs(1)
 	short.Key = []byte("short")
@@ -208,7 +209,7 @@ func TestSyncBeforeTheFirstApplyTakesThePortAndWaits(t *testing.T) {
 
 	p.standby.apply(t, s)
 	p.standby.awaitCopies(t, 1)
-	eventually(t, "the standby has joined", p.standby.Joined)
+	eventually.True(t, patience, "the standby has joined", p.standby.Joined)
 }
 
 func TestSyncThatEndsBeforeTheFirstApplyFreesThePort(t *testing.T) {

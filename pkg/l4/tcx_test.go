@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -32,7 +33,7 @@ func TestTheTCXProgramRunsBeforeOthers(t *testing.T) {
 	r.expectBothWork(t, early)
 
 	late.addToTCX(t)
-	eventually(t, "lbd has moved", func() bool { return log.count(movedNote) == 1 })
+	eventually.True(t, patience, "lbd has moved", func() bool { return log.count(movedNote) == 1 })
 	r.expectBothWork(t, late)
 
 	stop, observer := r.keepEchoing(t), newOtherProgram(t, netlink.TC_ACT_UNSPEC)
@@ -54,7 +55,7 @@ func TestTheTCXProgramRunsBeforeOthers(t *testing.T) {
 	own, err := link.NewFromID(id)
 	must(t, err)
 	must(t, errors.Join(own.Detach(), own.Close()))
-	eventually(t, "lbd is back", func() bool { return log.count("something removed it") == 1 })
+	eventually.True(t, patience, "lbd is back", func() bool { return log.count("something removed it") == 1 })
 	r.expectBothWork(t, late)
 
 	must(t, r.Close())

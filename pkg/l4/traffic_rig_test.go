@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -165,7 +166,7 @@ func (m *machine) reach(t *testing.T, server string, protocol l4.Protocol, to ne
 // awaitReach waits for a change of the network to be followed.
 func (m *machine) awaitReach(t *testing.T, to netip.AddrPort) {
 	t.Helper()
-	eventually(t, fmt.Sprint(m, " reaches ", to), func() bool {
+	eventually.True(t, patience, fmt.Sprint(m, " reaches ", to), func() bool {
 		c, err := m.tryDial(l4.TCP, to, time.Second/4)
 		return err == nil && c.Close() == nil
 	})
@@ -232,7 +233,7 @@ func (r *rig) expectReset(t *testing.T, conns ...*conn) {
 // ending waits for the server's side of c to end, and returns its error.
 func (r *rig) ending(t *testing.T, c *conn) (err error) {
 	t.Helper()
-	eventually(t, c.server+" sees the end of "+c.peer, func() bool {
+	eventually.True(t, patience, c.server+" sees the end of "+c.peer, func() bool {
 		value, ended := r.endings.LoadAndDelete(c.greeting)
 		err, _ = value.(error)
 		return ended

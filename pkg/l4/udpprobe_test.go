@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -35,7 +36,7 @@ func TestRefusesUDPAsksTheWayThatClientsGo(t *testing.T) {
 			closed := l4.Service{Name: "closed", Protocol: l4.UDP, Forward: forward, Listen: dsrVIP.both(closedPort), Backends: backends(append(m.both(closedPort), absent.both(closedPort)...)...)}
 			r.apply(t, open, closed)
 			for _, f := range families {
-				eventually(t, "the server that listens is not said to refuse", func() bool { return !refuses(dsrVIP.at(f, port), m.at(f, port), silence) })
+				eventually.True(t, patience, "the server that listens is not said to refuse", func() bool { return !refuses(dsrVIP.at(f, port), m.at(f, port), silence) })
 				expectEqual(t, "a closed port refuses", refuses(dsrVIP.at(f, closedPort), m.at(f, closedPort), patience), true)
 				expectEqual(t, "an absent host refuses", refuses(dsrVIP.at(f, closedPort), absent.at(f, closedPort), 0), true)
 			}

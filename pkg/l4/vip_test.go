@@ -11,6 +11,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
 )
@@ -99,7 +100,7 @@ func (r *rig) testExternal(t *testing.T) {
 	if r.opts.Hook != l4.HookUserspace {
 		r.expectInterfaces(t, "[{eth0 xdp}]")
 		for _, addr := range r.one.addrs() {
-			eventually(t, "the standby knows the backend's MAC", func() bool { return r.node.neighbour(t, addr) == r.one.mac(t).String() })
+			eventually.True(t, patience, "the standby knows the backend's MAC", func() bool { return r.node.neighbour(t, addr) == r.one.mac(t).String() })
 		}
 	}
 
@@ -141,7 +142,7 @@ func (r *rig) testRouted(t *testing.T) {
 		expectEqual(t, "the host's source address", source.String(), r.node.in(families[i]).String())
 	}
 	r.take(t, routedVIP, "lo")
-	eventually(t, "they are back", func() bool { return holder(t, routedVIP.in(ipv4)) == "lo" && holder(t, routedVIP.in(ipv6)) == "lo" })
+	eventually.True(t, patience, "they are back", func() bool { return holder(t, routedVIP.in(ipv4)) == "lo" && holder(t, routedVIP.in(ipv6)) == "lo" })
 
 	r.Attract(false)
 	expectHolder(t, routedVIP, "")
@@ -240,7 +241,7 @@ func TestRoutedAddressesLapseDuringAShutdown(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- r.Shutdown(ctx) }()
-	eventually(t, "it stops accepting", func() bool {
+	eventually.True(t, patience, "it stops accepting", func() bool {
 		_, err := r.node.tryDial(l4.TCP, s.Listen[0], patience)
 		return err != nil
 	})
@@ -281,7 +282,7 @@ func TestRoutedAddressesUnderTheKernel(t *testing.T) {
 	expectHeld(t, source, "lo", renewed)
 	expectAlive(t, open...)
 	r.apply(t)
-	eventually(t, "the sources go with their flows", func() bool { return holder(t, source.in(ipv4))+holder(t, source.in(ipv6)) == "" })
+	eventually.True(t, patience, "the sources go with their flows", func() bool { return holder(t, source.in(ipv4))+holder(t, source.in(ipv6)) == "" })
 }
 
 func TestAnOperatorsAddressOnLoopbackIsNotWithdrawn(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 func TestAPacketWithNoFlowIsReset(t *testing.T) {
@@ -93,7 +95,7 @@ func TestAnswersHaveARateLimit(t *testing.T) {
 	if _, out := r.run(arriving(c.up.carrying(1400).bytes())); mac(out[:6]) != senderMAC {
 		t.Error("the resets used up the limit for ICMP errors")
 	}
-	eventually(t, "answers came again", func() bool {
+	eventually.True(t, patience, "answers came again", func() bool {
 		verdict, _ := r.run(frame)
 		return verdict == sent
 	})

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -166,7 +167,7 @@ func TestTheLaterPacketDecidesWhoCarries(t *testing.T) {
 	a.forward(c.up)
 	a.store(b, aged(taken, 500*time.Millisecond))
 	a.wantCopies(1, 0)
-	eventually(t, "a gave way", func() bool {
+	eventually.True(t, patience, "a gave way", func() bool {
 		a.store(b, aged(taken, 0))
 		return a.copies() == 1
 	})
@@ -202,7 +203,7 @@ func TestTwoFlowsNeverShareANATPort(t *testing.T) {
 
 	b.store(a, aged(records, time.Minute))
 	wantReplyTo(ours)
-	eventually(t, "the later flow got the port", func() bool {
+	eventually.True(t, patience, "the later flow got the port", func() bool {
 		b.store(a, aged(records, 0))
 		return b.copies() == 1
 	})
@@ -272,7 +273,7 @@ func TestOnlyTheCarrierExpiresAFlow(t *testing.T) {
 	a.connect(0)
 	b.store(a, aged(a.changes(), time.Minute))
 	b.connect(1)
-	eventually(t, "b's own flow expired", func() bool { return b.OpenFlows(b.key(0)) < 2 })
+	eventually.True(t, patience, "b's own flow expired", func() bool { return b.OpenFlows(b.key(0)) < 2 })
 	b.wantCopies(1, 1)
 }
 
@@ -281,7 +282,7 @@ func TestAbortSparesCopiesAndSilentFlows(t *testing.T) {
 	copied := a.connect(0)
 	b.store(a, aged(a.changes(), time.Minute))
 	own := b.connect(1)
-	eventually(t, "b's own flow was silent", func() bool { return b.entries()[own.up.src].Idle >= time.Second })
+	eventually.True(t, patience, "b's own flow was silent", func() bool { return b.entries()[own.up.src].Idle >= time.Second })
 
 	keys := []TargetKey{b.key(0)}
 	if aborted, spared, err := b.Abort(keys, time.Second); err != nil || len(aborted) > 0 || len(spared) != 2 {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/internal/limit"
@@ -257,7 +258,7 @@ func TestADivertedConnectionStaysWithTheHost(t *testing.T) {
 		must(w.T, server.Close())
 		_, err := io.ReadAll(client)
 		must(w.T, errors.Join(err, client.Close()))
-		eventually(w.T, "the tuple could open a kernel flow", func() bool { return w.goesOn(first) })
+		eventually.True(w.T, patience, "the tuple could open a kernel flow", func() bool { return w.goesOn(first) })
 		_, _, err = w.Abort([]TargetKey{w.key(0)}, 0)
 		must(w.T, err)
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/limit"
 )
 
@@ -418,7 +419,7 @@ func TestANATPortRestsBeforeItIsUsedAgain(t *testing.T) {
 
 func (r *rig) eventuallyOpens(client int) {
 	r.Helper()
-	eventually(r.T, "a NAT port was given out", func() bool { return r.goesOn(r.opening(client)) })
+	eventually.True(r.T, patience, "a NAT port was given out", func() bool { return r.goesOn(r.opening(client)) })
 }
 
 func TestNATPortsAreAllottedPerSourceAndBackend(t *testing.T) {
@@ -486,7 +487,7 @@ func TestFlowsExpireWithNoProcessAround(t *testing.T) {
 
 	r.frontend().IdleTimeout = time.Second
 	r.apply()
-	eventually(t, "the table was empty", func() bool { return r.slotsInUse() == 0 })
+	eventually.True(t, patience, "the table was empty", func() bool { return r.slotsInUse() == 0 })
 	r.wantFlows(0)
 }
 
@@ -498,7 +499,7 @@ func TestTrafficKeepsAFlowAlive(t *testing.T) {
 
 	talking, listening := r.connect(0), r.connect(1)
 	r.connect(2)
-	eventually(t, "the silent flow expired", func() bool {
+	eventually.True(t, patience, "the silent flow expired", func() bool {
 		r.forward(talking.up)
 		r.forward(listening.down)
 		return r.counters().Flows < 3
@@ -599,7 +600,7 @@ func TestCountsSurviveCPUsRacing(t *testing.T) {
 
 	r.frontend().IdleTimeout = time.Second
 	r.apply()
-	eventually(t, "the table was empty", func() bool { return r.slotsInUse() == 0 })
+	eventually.True(t, patience, "the table was empty", func() bool { return r.slotsInUse() == 0 })
 	r.wantFlows(0)
 	r.wantHalfOpen(0)
 

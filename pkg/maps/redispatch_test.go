@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/gopacket/gopacket/layers"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 var (
@@ -99,7 +101,7 @@ func TestARefusingBackendIsPassedOverForAShortWhile(t *testing.T) {
 
 			refused, client := time.Now(), 0
 			r.refuse(c)
-			eventually(t, "the backend was tried again", func() bool {
+			eventually.True(t, patience, "the backend was tried again", func() bool {
 				client++
 				return r.connect(client).backend == 0
 			})

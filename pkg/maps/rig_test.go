@@ -9,8 +9,12 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
+
+// patience bounds waits whose length is not under test.
+const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	// Which lanes share cells depends on the secret, and some tests count ports.
@@ -297,7 +301,7 @@ func (r *rig) sweep() {
 	r.Helper()
 	start, err := r.now()
 	must(r.T, err)
-	eventually(r.T, "the clock moved on", func() bool {
+	eventually.True(r.T, patience, "the clock moved on", func() bool {
 		now, err := r.now()
 		return err == nil && now-start > 30
 	})
@@ -331,16 +335,6 @@ func eachSetting(t *testing.T, test func(r *rig)) {
 					})
 				}
 			}
-		}
-	}
-}
-
-// eventually waits for the data path's own clock to bring something about.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("it never happened that %s", what)
 		}
 	}
 }

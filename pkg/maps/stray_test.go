@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 const copyWait = time.Duration(bpfTicksCOPY_WAIT) * tick
@@ -27,7 +29,7 @@ func TestAPacketWithNoFlowWaitsForACopyAndIsThenReset(t *testing.T) {
 	must(t, err)
 
 	// While lbd is stopped, a repeated packet gets the reset.
-	eventually(t, "the packet was reset", func() bool {
+	eventually.True(t, patience, "the packet was reset", func() bool {
 		verdict, _ := b.run(arriving(unknown.bytes()))
 		return verdict == sent
 	})
@@ -54,7 +56,7 @@ func TestAPacketWithNoFlowWaitsForAPeersFirstRound(t *testing.T) {
 		}
 	}
 	must(t, r.SetCopying(CopyingChanges))
-	eventually(t, "the wait was over", func() bool { return len(r.takeStrays()) == 1 })
+	eventually.True(t, patience, "the wait was over", func() bool { return len(r.takeStrays()) == 1 })
 }
 
 func TestASelectedPacketWaitsOnlyForAFirstRoundAndOnlyWithPassthrough(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
@@ -98,7 +99,7 @@ func serve(t *testing.T, cmd *exec.Cmd, addresses ...netip.AddrPort) {
 		}
 	})
 	for _, address := range addresses {
-		eventually(t, func() error {
+		eventually.Succeeds(t, 3*patience, func() error {
 			select {
 			case <-process.Done():
 				t.FailNow()
@@ -110,19 +111,5 @@ func serve(t *testing.T, cmd *exec.Cmd, addresses ...netip.AddrPort) {
 			}
 			return conn.Close()
 		})
-	}
-}
-
-// eventually waits until f returns nil.
-func eventually(t *testing.T, f func() error) {
-	t.Helper()
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		err := f()
-		if err == nil {
-			return
-		}
-		if time.Since(start) > 3*patience {
-			t.Fatal(err)
-		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -47,7 +48,7 @@ func startLBD(t *testing.T, routes []route) {
 	metrics := netip.AddrPortFrom(routes[0].front.Addr(), 9180)
 	config := fmt.Sprintf("version: 1\nnode: {hook: userspace, stateDir: %q, metrics: %q}\nservices:\n%spools:\n%s", state, metrics, &services, &pools)
 	serve(t, exec.Command(program(t, "lbd"), "run", "-c", write(t, "lbd.yaml", config)), metrics)
-	eventually(t, func() error {
+	eventually.Succeeds(t, 3*patience, func() error {
 		response, err := http.Get("http://" + metrics.String() + "/readyz")
 		if err != nil {
 			return err

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // The side that closes first keeps the socket in TIME-WAIT for a minute. On lbd's
@@ -61,7 +63,7 @@ func TestGunicornClosesFirst(t *testing.T) {
 func awaitTimeWait(t *testing.T, server netip.AddrPort) (atClient, atServer int) {
 	t.Helper()
 	address := server.Addr().AsSlice()
-	eventually(t, func() error {
+	eventually.Succeeds(t, 3*patience, func() error {
 		sockets, err := netlink.SocketDiagTCP(unix.AF_INET)
 		if err != nil {
 			return err

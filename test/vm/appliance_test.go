@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 var backendNames = []string{"backend-1", "backend-2", "backend-3"}
@@ -96,7 +98,7 @@ func (a *appliance) expectServing(t *testing.T) {
 	a.expect(t, "systemctl is-active lbd; ip link show eth1 | grep -o ' xdp[a-z]* '", "active\n xdp")
 	for _, address := range []string{webL4, webL7} {
 		answered := map[string]int{}
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			callers := a.callers(t, 3, address, oneConnection)
 			maps.Copy(answered, spread(t, callers))
 			hangUp(callers)
@@ -204,7 +206,7 @@ func (a *appliance) kill(t *testing.T) {
 // awaitSuccessor waits until that process has gone, and the service runs without it.
 func (a *appliance) awaitSuccessor(t *testing.T, pid string) {
 	t.Helper()
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		_, err := a.try("test ! -e /proc/" + pid + "; test $(systemctl show --value -p MainPID lbd) != " + pid + "; systemctl is-active lbd")
 		return err
 	})
@@ -252,7 +254,7 @@ func (a *appliance) purge(t *testing.T) {
 	}
 	t.Log(a.run(t, "dpkg --purge lbd"))
 	// The kernel frees programs and maps in the background.
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		_, err := a.try("(" + footprint + ") | diff /root/before -")
 		return err
 	})

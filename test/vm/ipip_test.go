@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 )
 
@@ -131,7 +132,7 @@ func (s *tunnelSite) testHook(t *testing.T, hook string) {
 	s.run(t, "systemctl start lbd")
 	defer s.run(t, "systemctl stop lbd; lbd detach")
 	s.expect(t, "ip link show eth1 | grep -c ' xdp ' || true", map[string]string{"xdp": "1", "tc": "0"}[hook])
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		_, err := s.try("test $(lbd status | grep -c -w ready) -ge 2")
 		return err
 	})
@@ -156,7 +157,7 @@ func (s *tunnelSite) testHook(t *testing.T, hook string) {
 			for i, way := range tunnelWays {
 				address := net.JoinHostPort(way.vip, way.port)
 				// The driver merges only those segments that it finds waiting together.
-				eventually(t, func() error {
+				eventually.Succeeds(t, patience, func() error {
 					before := s.forwarded(t)
 					file := upload(t, idle[i], address, size)
 					packets := s.forwarded(t) - before
@@ -195,7 +196,7 @@ func (s *tunnelSite) testHook(t *testing.T, hook string) {
 				t.Errorf("%s: the client read %v, want a reset", tunnelWays[i].name, err)
 			}
 		}
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			_, err := s.try("test $(" + count + ") = 0")
 			return err
 		})

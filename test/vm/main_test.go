@@ -30,20 +30,6 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// eventually waits until f returns nil.
-func eventually(t *testing.T, f func() error) {
-	t.Helper()
-	for start := time.Now(); ; time.Sleep(250 * time.Millisecond) {
-		err := f()
-		if err == nil {
-			return
-		}
-		if time.Since(start) > patience {
-			t.Fatalf("after %v: %v", patience, err)
-		}
-	}
-}
-
 // local runs a program on the real machine.
 func local(t *testing.T, program string, args ...string) {
 	t.Helper()

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 )
 
@@ -86,7 +87,7 @@ func (g guest) reboot(t *testing.T) {
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	before := g.run(t, bootID)
 	_, _ = g.try("systemctl reboot") // It may end the login before it returns.
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if !ended(g.login) {
 			return fmt.Errorf("%s is still up", g.name)
 		}

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
@@ -126,7 +127,7 @@ func ended(p *lab.Process) bool {
 // logIn waits until the machine takes commands.
 func (m *machine) logIn(t *testing.T) {
 	t.Helper()
-	eventually(t, func() (err error) {
+	eventually.Succeeds(t, patience, func() (err error) {
 		if ended(m.process) {
 			t.Fatalf("%s ended: %v", m.name, m.process.Wait())
 		}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // slowDownload is a slow response through the L7 tier, which is read until it fails.
@@ -39,7 +41,7 @@ func (d *slowDownload) Write(p []byte) (int, error) {
 func (d *slowDownload) expectProgress(t *testing.T) {
 	t.Helper()
 	before := d.bytes.Load()
-	eventually(t, func() error {
+	eventually.Succeeds(t, patience, func() error {
 		if ended := d.ended.Load(); ended != nil {
 			t.Fatalf("the download ended after %d bytes, with the error %v", d.bytes.Load(), *ended)
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 )
 
@@ -69,7 +70,7 @@ func testVirtio(t *testing.T, g guest, outside, inside *lab.Segment) {
 	)
 	awaitPriority := func(want string) {
 		t.Helper()
-		eventually(t, func() error {
+		eventually.Succeeds(t, patience, func() error {
 			if got := g.run(t, filters); got != want {
 				return fmt.Errorf("lbd's filter has priority %q, want %s", got, want)
 			}

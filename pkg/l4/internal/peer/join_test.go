@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -58,7 +59,7 @@ func TestJoined(t *testing.T) {
 					lan.open(c.peer)
 				}
 
-				eventually(t, "it has joined", n.Joined)
+				eventually.True(t, patience, "it has joined", n.Joined)
 				within(t, "joining took", time.Since(start), c.want, c.want+2*joinPoll)
 				if warned := n.log.count("going on without") == 1; n.peer().Complete != c.whole || warned == c.whole {
 					t.Errorf("warned: %v, %+v", warned, n.peer())

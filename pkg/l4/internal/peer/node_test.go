@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -24,7 +25,7 @@ func TestFlowsAreCopiedBothWays(t *testing.T) {
 	a := open(t, Options{Table: tableA, Listener: listenerA, Peers: all})
 	b := open(t, Options{Table: tableB, Listener: listenerB, Peers: all})
 
-	eventually(t, "both have all flows", func() bool { return a.peer().Complete && b.peer().Complete && a.Joined() && b.Joined() })
+	eventually.True(t, patience, "both have all flows", func() bool { return a.peer().Complete && b.peer().Complete && a.Joined() && b.Joined() })
 	if tableA.copyCount() != 10 || tableB.copyCount() != 5000 {
 		t.Errorf("copies: %d and %d, want 10 and 5000", tableA.copyCount(), tableB.copyCount())
 	}
@@ -40,7 +41,7 @@ func TestFlowsAreCopiedBothWays(t *testing.T) {
 	ended := flowIn(17, 1)
 	ended.Stage = maps.StageClosed
 	tableA.put(ended)
-	eventually(t, "the end arrives", arrived.Load)
+	eventually.True(t, patience, "the end arrives", arrived.Load)
 
 	b.Close()
 	a.Close()
@@ -69,7 +70,7 @@ func TestANodeNoticesItselfUnderAnotherAddress(t *testing.T) {
 			return dialTCP(ctx, addrPort(listener.Addr()))
 		},
 	})
-	eventually(t, "it is left out", func() bool { return len(n.Stats().Peers) == 0 && n.Joined() })
+	eventually.True(t, patience, "it is left out", func() bool { return len(n.Stats().Peers) == 0 && n.Joined() })
 	if table.storeCount() != 0 || n.Stats().Sent != 0 {
 		t.Errorf("it sent %d records and stored %d", n.Stats().Sent, table.storeCount())
 	}
@@ -94,7 +95,7 @@ func TestCloseFreesThePortBeforeTheTableReturns(t *testing.T) {
 		b.Close()
 		stored <- table.storeCount()
 	}()
-	eventually(t, "the listener is closed", func() bool {
+	eventually.True(t, patience, "the listener is closed", func() bool {
 		return errors.Is(b.listener.(*net.TCPListener).SetDeadline(time.Time{}), net.ErrClosed)
 	})
 	close(release)
@@ -142,7 +143,7 @@ func TestOneNodeUnderTwoAddressesIsReceivedOnce(t *testing.T) {
 			t.Errorf("%d subscribers, and %+v", one.subscribers(), n.peer())
 		}
 		n.SetPeers(peers(addressOf(2)))
-		within(t, "the other address takes over in", eventually(t, "it does", func() bool { return n.peer().Complete }), 0, time.Second)
+		within(t, "the other address takes over in", eventually.True(t, patience, "it does", func() bool { return n.peer().Complete }), 0, time.Second)
 	})
 }
 
@@ -180,7 +181,7 @@ func TestATableErrorEndsTheConnectionWithoutASweep(t *testing.T) {
 
 				from.with(func() { from.beforeScan = nil })
 				to.with(func() { to.beforeStore = nil })
-				eventually(t, "it recovers", func() bool { return to.copyCount() == 5 })
+				eventually.True(t, patience, "it recovers", func() bool { return to.copyCount() == 5 })
 			})
 		})
 	}

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -32,7 +33,7 @@ func configFor(t *testing.T, key []byte) *tls.Config {
 // expectRejection waits until n counts one, and checks that it is of no other kind.
 func expectRejection(t *testing.T, n *testNode, want Reason) {
 	t.Helper()
-	eventually(t, "a connection is rejected", func() bool {
+	eventually.True(t, patience, "a connection is rejected", func() bool {
 		return slices.ContainsFunc(Reasons(), func(r Reason) bool { return n.rejections(r) > 0 })
 	})
 	for _, reason := range Reasons() {
@@ -70,7 +71,7 @@ func TestNodesWithDifferentKeysSayWhy(t *testing.T) {
 	table := newTable(2, 64)
 	a := open(t, Options{Table: newTable(1, 64).fill(0, 9)})
 	b := open(t, Options{Table: table, Key: wrongKey, Peers: peers(a.address)})
-	eventually(t, "both have counted five", func() bool { return a.rejections(ReasonKey) >= 5 && b.rejections(ReasonKey) >= 5 })
+	eventually.True(t, patience, "both have counted five", func() bool { return a.rejections(ReasonKey) >= 5 && b.rejections(ReasonKey) >= 5 })
 	expectUntouched(t, table)
 	if p := b.peer(); p.Connected || p.Err == nil {
 		t.Errorf("%+v", p)
@@ -195,7 +196,7 @@ func TestARecordedSessionIsWorthNothing(t *testing.T) {
 	b := open(t, Options{Table: newTable(2, 64), Peers: peers(tap(t, a.address, &up, func(w io.Writer, record []byte) bool {
 		return write(io.MultiWriter(&down, w), record)
 	}))})
-	eventually(t, "the session is whole", func() bool { return b.peer().Complete })
+	eventually.True(t, patience, "the session is whole", func() bool { return b.peer().Complete })
 	b.Close()
 
 	if client := flowIn(8, 1).Client; strings.Contains(down.String(), string(be.AppendUint16(client.Addr().AsSlice(), client.Port()))) {
@@ -250,12 +251,12 @@ func TestTamperingStoresNoPartOfAFrame(t *testing.T) {
 				return write(w, record)
 			}))})
 
-			eventually(t, "the connection ends", func() bool { return b.log.count("not receiving") > 0 })
+			eventually.True(t, patience, "the connection ends", func() bool { return b.log.count("not receiving") > 0 })
 			if table.storeCount() != maxRecords || len(table.sweepTimes()) != 0 || b.rejections(ReasonMalformed) != c.rejected {
 				t.Errorf("%d records, %d sweeps; want the first frame alone and %d rejections", table.storeCount(), len(table.sweepTimes()), c.rejected)
 			}
 			b.SetPeers(peers(a.address))
-			eventually(t, "an honest path repairs it", func() bool { return table.copyCount() == 3*maxRecords })
+			eventually.True(t, patience, "an honest path repairs it", func() bool { return table.copyCount() == 3*maxRecords })
 		})
 	}
 }

@@ -20,6 +20,9 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
+// patience bounds waits whose length is not under test.
+const patience = 90 * time.Second
+
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
@@ -301,19 +304,6 @@ func serveWith(t *testing.T, handle func(net.Conn)) netip.AddrPort {
 		running.Wait()
 	})
 	return addrPort(l.Addr())
-}
-
-// eventually returns how long the condition took to hold.
-func eventually(t *testing.T, what string, holds func() bool) time.Duration {
-	t.Helper()
-	start := time.Now()
-	for !holds() {
-		if time.Since(start) > 90*time.Second {
-			t.Fatalf("still waiting until %s", what)
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
-	return time.Since(start)
 }
 
 func within(t *testing.T, what string, got, least, most time.Duration) {

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -85,7 +86,7 @@ func TestAChangeOvertakesALongRound(t *testing.T) {
 		time.Sleep(500 * time.Millisecond)
 
 		from.put(flowIn(0, 1))
-		within(t, "the change took", eventually(t, "it arrives", func() bool { return to.has(0) }), 0, 600*time.Millisecond)
+		within(t, "the change took", eventually.True(t, patience, "it arrives", func() bool { return to.has(0) }), 0, 600*time.Millisecond)
 		if p := n.peer(); p.Complete || !p.Connected || p.Lag < 500*time.Millisecond {
 			t.Errorf("during the first round: %+v", p)
 		}
@@ -99,7 +100,7 @@ func TestRoundsEndUnderMoreChangesThanASubscriberTakes(t *testing.T) {
 		to.beforeStore = slowStore(200 * time.Millisecond)
 		lan.open(from)
 		lan.open(to, 1)
-		eventually(t, "three rounds are in", func() bool {
+		eventually.True(t, patience, "three rounds are in", func() bool {
 			from.with(func() {
 				for i := range from.changed {
 					from.changed[i] = 1<<64 - 1
@@ -159,7 +160,7 @@ func TestAPartitionHeals(t *testing.T) {
 		lan.cut()
 		from.with(func() { delete(from.flows, 0) })
 		from.put(flowIn(2, 1))
-		within(t, "noticing took", eventually(t, "it notices", func() bool { return !n.peer().Connected }), deadAfter-tick, deadAfter+tick)
+		within(t, "noticing took", eventually.True(t, patience, "it notices", func() bool { return !n.peer().Connected }), deadAfter-tick, deadAfter+tick)
 		if !errors.Is(n.peer().Err, errSilent) {
 			t.Errorf("the cause: %v", n.peer().Err)
 		}
@@ -171,7 +172,7 @@ func TestAPartitionHeals(t *testing.T) {
 		}
 
 		lan.heal()
-		within(t, "healing took", eventually(t, "it heals", func() bool { return n.peer().Complete }), 0, redialAfter)
+		within(t, "healing took", eventually.True(t, patience, "it heals", func() bool { return n.peer().Complete }), 0, redialAfter)
 		time.Sleep(shortestRound + 2*tick)
 		if to.has(0) || !to.has(1) || !to.has(2) {
 			t.Error("the copies are not the sender's flows")

@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -50,7 +51,7 @@ func TestVersion1IsStillSpokenInBothDirections(t *testing.T) {
 	table := newTable(2, 64).fill(1, 2)
 	older := fakeSender(t, config, encode(kindRoundEnd, flowIn(0, 1)))
 	n := open(t, Options{Table: table, Peers: peers(older), Serving: func() bool { return true }})
-	eventually(t, "the older peer's flow has arrived", func() bool { return table.has(0) })
+	eventually.True(t, patience, "the older peer's flow has arrived", func() bool { return table.has(0) })
 
 	conn := tls.Client(connect(t, n.address), config)
 	if _, err := readHello(conn); err != nil {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
@@ -72,7 +73,7 @@ func TestAHalfCloseLastsOnlyWhileBothEndsLive(t *testing.T) {
 		step()
 	}
 	for _, c := range ending {
-		eventually(t, "a half-closed connection with a vanished end is over", func() bool { return c.Open() == 0 })
+		eventually.True(t, patience, "a half-closed connection with a vanished end is over", func() bool { return c.Open() == 0 })
 	}
 	time.Sleep(testPeerTimeout / 2)
 	for i, c := range lasting {

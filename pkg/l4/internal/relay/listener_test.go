@@ -15,6 +15,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -27,7 +28,7 @@ func TestShutdownWaitsAndThenResets(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var shutdown sync.WaitGroup
 	shutdown.Go(func() { l.Shutdown(ctx) })
-	eventually(t, "new connections are refused", func() bool {
+	eventually.True(t, patience, "new connections are refused", func() bool {
 		conn, err := net.Dial("tcp", l.Addr().String())
 		if err == nil {
 			abort(conn.(socket))
@@ -54,7 +55,7 @@ func TestShutdownTakesWhatWaitsInTheQueue(t *testing.T) {
 		})
 	})})
 	clients := []net.Conn{dial(t, l), dial(t, l)}
-	eventually(t, "the queue fills", l.hasQueue)
+	eventually.True(t, patience, "the queue fills", l.hasQueue)
 	time.AfterFunc(50*time.Millisecond, func() { close(gate) })
 	l.Shutdown(t.Context())
 	for _, client := range clients {
@@ -102,7 +103,7 @@ func TestCloseResetsAClientThatIsBeingDialledFor(t *testing.T) {
 	silent := newSilentUpstream(t)
 	l := start(t, Listen, Config{Picker: inOrder(silent)})
 	client := dial(t, l)
-	eventually(t, "the dial has begun", func() bool { return silent.Open() == 1 })
+	eventually.True(t, patience, "the dial has begun", func() bool { return silent.Open() == 1 })
 	l.Close()
 	expectStats(t, silent, Stats{})
 	expectReset(t, client)

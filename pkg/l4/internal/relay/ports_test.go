@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -91,7 +92,7 @@ func attempt(t *testing.T, client net.Conn, l *Listener) bool {
 	before := refused()
 	send(t, client, "?")
 	answered := false
-	eventually(t, "the client is served or refused", func() bool {
+	eventually.True(t, patience, "the client is served or refused", func() bool {
 		must(t, client.SetReadDeadline(time.Now().Add(time.Millisecond)))
 		_, err := client.Read(make([]byte, 2))
 		answered = err == nil
@@ -127,7 +128,7 @@ func TestOnlyRestedOneShotSessionsAreEvictedOldestFirst(t *testing.T) {
 		}
 	}
 	send(t, dialUDP(t, l), "refused")
-	eventually(t, "a further client is refused", func() bool { return l.Overflows() == 1 })
+	eventually.True(t, patience, "a further client is refused", func() bool { return l.Overflows() == 1 })
 }
 
 func TestWhileSessionsAreEvictedAReusedPortIsANewQuery(t *testing.T) {
@@ -236,7 +237,7 @@ func TestAPortReachesNoOtherClientUntilItHasRested(t *testing.T) {
 			end(s.Upstream, first)
 
 			next := dialFrom(t, 1, second)
-			eventually(t, "the only port is given out again", func() bool {
+			eventually.True(t, patience, "the only port is given out again", func() bool {
 				send(t, next, "request")
 				return s.Stats().Opened == 2
 			})
@@ -247,7 +248,7 @@ func TestAPortReachesNoOtherClientUntilItHasRested(t *testing.T) {
 				t.Error("the lack of ports was not counted")
 			}
 			second.Close()
-			eventually(t, "the port is free after its listener", func() bool {
+			eventually.True(t, patience, "the port is free after its listener", func() bool {
 				conn, err := net.Dial("udp", s.Address.String())
 				return err == nil && conn.Close() == nil
 			})

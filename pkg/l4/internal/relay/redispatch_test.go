@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -60,7 +61,7 @@ func TestASessionStaysWithARefusingBackendIfThereIsNoOther(t *testing.T) {
 	before := s.play(t, client, "><")
 	must(t, s.conn.Close())
 	send(t, client, "lost")
-	eventually(t, "the client is told", func() bool { return len(told) == 1 })
+	eventually.True(t, patience, "the client is told", func() bool { return len(told) == 1 })
 	if size := <-told; size != len("lost") {
 		t.Errorf("the client was told of %d bytes", size)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -51,7 +52,7 @@ func start(t *testing.T, listen func(Config) (*Listener, error), config Config) 
 	context.AfterFunc(t.Context(), l.Close) // A test's other listeners end before the check too.
 	t.Cleanup(func() {
 		l.Close()
-		eventually(t, "the listener's goroutines are gone", func() bool {
+		eventually.True(t, patience, "the listener's goroutines are gone", func() bool {
 			stacks := make([]byte, 1<<20)
 			return !strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "/relay.(*")
 		})
@@ -63,15 +64,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(time.Millisecond) {
-		if time.Since(start) > patience {
-			t.Fatalf("timed out waiting until %s", what)
-		}
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/eventually"
 )
 
 // eachWay runs test on a relayed connection, once from each end.
@@ -25,7 +27,7 @@ func eachWay(t *testing.T, test func(t *testing.T, near, far *net.TCPConn)) {
 				near, far = far, near
 			}
 			test(t, near, far)
-			eventually(t, "the connection is released", func() bool { return s.Open() == 0 })
+			eventually.True(t, patience, "the connection is released", func() bool { return s.Open() == 0 })
 		})
 	}
 }
@@ -82,7 +84,7 @@ func TestAResetThatAWriteMeetsIsNoCleanEnd(t *testing.T) {
 	client, clientSide := connect()
 	backend, backendSide := connect()
 	abort(backend)
-	eventually(t, "a write has met the reset", func() bool {
+	eventually.True(t, patience, "a write has met the reset", func() bool {
 		_, err := backendSide.Write([]byte("?"))
 		return err != nil
 	})
@@ -151,7 +153,7 @@ func TestLeastConnHoldsInABurst(t *testing.T) {
 	for range 100 {
 		dial(t, l)
 	}
-	eventually(t, "each has 50", func() bool { return a.Stats().Opened == 50 && b.Stats().Opened == 50 })
+	eventually.True(t, patience, "each has 50", func() bool { return a.Stats().Opened == 50 && b.Stats().Opened == 50 })
 }
 
 func TestTrafficEitherWayPostponesTheIdleTimeout(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
 
@@ -81,7 +82,7 @@ func TestAFullTableEvictsNoActiveSessionAndEmptiesByTimeout(t *testing.T) {
 		t.Errorf("%d overflows and %d sessions, want 1 of each", l.Overflows(), a.Stats().Opened)
 	}
 	l.SetIdleTimeout(100 * time.Millisecond)
-	eventually(t, "the session expires", func() bool { return a.Open() == 0 })
+	eventually.True(t, patience, "the session expires", func() bool { return a.Open() == 0 })
 	l.SetIdleTimeout(time.Hour)
 	ask(t, second, "three", "a")
 }
@@ -96,7 +97,7 @@ func TestAnOverflowOfTheSocketIsCounted(t *testing.T) {
 		send(t, client, strings.Repeat("x", 60000))
 	}
 	close(gate)
-	eventually(t, "each datagram is relayed or counted", func() bool {
+	eventually.True(t, patience, "each datagram is relayed or counted", func() bool {
 		stats := a.Stats()
 		return l.QueueDrops() > 0 && stats.Packets-stats.Replies+l.QueueDrops() == sent
 	})
@@ -110,7 +111,7 @@ func TestRepliesCanBypassTheSocket(t *testing.T) {
 		Reply:  func(client netip.AddrPort, payload []byte) { replies <- fmt.Sprintf("%s %s", client, payload) },
 	}))
 	send(t, client, "one")
-	eventually(t, "there is a reply", func() bool { return len(replies) == 1 })
+	eventually.True(t, patience, "there is a reply", func() bool { return len(replies) == 1 })
 	if got, want := <-replies, client.LocalAddr().String()+" aone"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

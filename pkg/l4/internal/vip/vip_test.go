@@ -12,9 +12,13 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
 )
+
+// patience bounds waits whose length is not under test.
+const patience = 10 * time.Second
 
 var (
 	ip   = netip.MustParseAddr
@@ -56,15 +60,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for start := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(start) > 10*time.Second {
-			t.Fatalf("timed out waiting until %s", what)
-		}
 	}
 }
 
@@ -115,7 +110,7 @@ func TestAnAddressExpiresUnlessRenewed(t *testing.T) {
 			must(t, Add(1, addr, time.Hour))
 		}
 		want := []Address{{vips[0], 1, time.Hour}, {vips[1], 1, time.Hour}}
-		eventually(t, "only the renewed are left", func() bool { return slices.Equal(held(t), want) })
+		eventually.True(t, patience, "only the renewed are left", func() bool { return slices.Equal(held(t), want) })
 	})
 }
 
@@ -193,7 +188,7 @@ func TestAnnounceCorrectsNeighbours(t *testing.T) {
 		must(t, Announce(n.link, vips...))
 		must(t, n.peer.Do(func() error {
 			for _, addr := range vips {
-				eventually(t, addr.String()+" has moved", func() bool {
+				eventually.True(t, patience, addr.String()+" has moved", func() bool {
 					neighbours, err := netlink.NeighList(n.peerLink, netlink.FAMILY_ALL)
 					return err == nil && slices.ContainsFunc(neighbours, func(e netlink.Neigh) bool {
 						return e.IP.Equal(addr.AsSlice()) && bytes.Equal(e.HardwareAddr, n.nodeMAC)
