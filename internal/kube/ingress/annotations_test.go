@@ -86,7 +86,7 @@ func TestTuningIsIgnored(t *testing.T) {
 }
 
 func TestTheManualListsTheHarmless(t *testing.T) {
-	page, err := os.ReadFile("../../docs/guides/ingress.md")
+	page, err := os.ReadFile("../../../docs/guides/ingress.md")
 	if err != nil {
 		t.Fatal(err)
 	}
