@@ -18,6 +18,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
@@ -175,9 +176,9 @@ func TestStatusNamesWhatIsUnserved(t *testing.T) {
 	n.edit(func(o *ingress.Objects) {
 		app(o, ingressTo("web", "a.test"), 1)
 		app(o, ingressTo("guarded", "b.test", "auth-type", "basic"), 2)
-		o.Policies = []*ingress.Policy{{ObjectMeta: meta("thrifty"), Spec: ingress.PolicySpec{
-			TargetRefs:      []ingress.TargetRef{{Kind: "Service", Name: "web"}},
-			RetryConstraint: &ingress.RetryConstraint{Budget: ingress.Budget{Percent: new(int64(5))}},
+		o.Policies = []*gatewayx.XBackendTrafficPolicy{{ObjectMeta: meta("thrifty"), Spec: gatewayx.BackendTrafficPolicySpec{
+			TargetRefs:      []gatewayx.LocalPolicyTargetReference{{Kind: "Service", Name: "web"}},
+			RetryConstraint: &gatewayx.RetryConstraint{Budget: &gatewayx.BudgetDetails{Percent: new(5)}},
 		}}}
 	})
 	status, _ := n.Status()

@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
 )
@@ -17,13 +18,13 @@ const version = 1
 
 // content holds the objects in the API's own form, so any lbd can translate them.
 type content struct {
-	Version        int                          `json:"version"`
-	Classes        []string                     `json:"classes"`
-	Ingresses      []*networkingv1.Ingress      `json:"ingresses"`
-	Services       []*corev1.Service            `json:"services"`
-	EndpointSlices []*discoveryv1.EndpointSlice `json:"endpointSlices"`
-	Secrets        []*corev1.Secret             `json:"secrets"`
-	Policies       []*ingress.Policy            `json:"policies"`
+	Version        int                               `json:"version"`
+	Classes        []string                          `json:"classes"`
+	Ingresses      []*networkingv1.Ingress           `json:"ingresses"`
+	Services       []*corev1.Service                 `json:"services"`
+	EndpointSlices []*discoveryv1.EndpointSlice      `json:"endpointSlices"`
+	Secrets        []*corev1.Secret                  `json:"secrets"`
+	Policies       []*gatewayx.XBackendTrafficPolicy `json:"policies"`
 }
 
 // whole is false if a list has a null in it.

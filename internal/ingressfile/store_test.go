@@ -15,6 +15,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/kube/ingress"
@@ -34,7 +35,7 @@ func app(namespace, class string) ingress.Objects {
 		Services:       []*corev1.Service{{ObjectMeta: meta}},
 		EndpointSlices: []*discoveryv1.EndpointSlice{{ObjectMeta: labelled}},
 		Secrets:        []*corev1.Secret{{ObjectMeta: meta, Data: map[string][]byte{corev1.TLSPrivateKeyKey: []byte(namespace)}}},
-		Policies:       []*ingress.Policy{{ObjectMeta: meta}},
+		Policies:       []*gatewayx.XBackendTrafficPolicy{{ObjectMeta: meta}},
 	}
 }
 

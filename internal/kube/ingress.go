@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
@@ -27,7 +28,7 @@ type ingressSide struct {
 	services  *store[*corev1.Service, corev1.Service]
 	slices    *store[*discoveryv1.EndpointSlice, discoveryv1.EndpointSlice]
 	secrets   *store[*corev1.Secret, corev1.Secret]
-	policies  *store[*ingress.Policy, ingress.Policy]
+	policies  *store[*gatewayx.XBackendTrafficPolicy, gatewayx.XBackendTrafficPolicy]
 
 	standings *store[*networkingv1.Ingress, standing]
 

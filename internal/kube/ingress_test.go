@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
 )
@@ -164,7 +165,7 @@ func TestTheCRDMayComeAndGo(t *testing.T) {
 	n := a.start(vip)
 	n.listed(t)
 	a.with(func() { a.noCRD = false })
-	a.put(policies, &ingress.Policy{ObjectMeta: named("p"), Spec: ingress.PolicySpec{TargetRefs: []ingress.TargetRef{{Name: "web"}}}})
+	a.put(policies, &gatewayx.XBackendTrafficPolicy{ObjectMeta: named("p"), Spec: gatewayx.BackendTrafficPolicySpec{TargetRefs: []gatewayx.LocalPolicyTargetReference{{Name: "web"}}}})
 	n.await(t, "the policy", func(o ingress.Objects) bool {
 		return len(o.Policies) == 1 && o.Policies[0].Spec.TargetRefs[0].Name == "web"
 	})

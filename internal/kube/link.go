@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
 )
@@ -122,7 +123,7 @@ var (
 	services       = resource{corev1.SchemeGroupVersion, "services"}
 	secrets        = resource{corev1.SchemeGroupVersion, "secrets"}
 	events         = resource{corev1.SchemeGroupVersion, "events"}
-	policies       = resource{schema.GroupVersion{Group: ingress.PolicyGroup, Version: ingress.PolicyVersion}, ingress.PolicyResource}
+	policies       = resource{schema.GroupVersion(gatewayx.GroupVersion), ingress.PolicyResource}
 )
 
 // custom reports whether the resource exists only while its CRD does.

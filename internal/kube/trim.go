@@ -5,6 +5,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
 )
@@ -59,6 +60,6 @@ func trimSecret(o *corev1.Secret) *corev1.Secret {
 	}
 }
 
-func trimPolicy(o *ingress.Policy) *ingress.Policy {
-	return &ingress.Policy{ObjectMeta: identityOf(o), Spec: o.Spec}
+func trimPolicy(o *gatewayx.XBackendTrafficPolicy) *gatewayx.XBackendTrafficPolicy {
+	return &gatewayx.XBackendTrafficPolicy{ObjectMeta: identityOf(o), Spec: o.Spec}
 }

@@ -11,6 +11,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 )
 
 // Objects is what the cluster holds, in any order, with no name twice in a list.
@@ -21,7 +22,7 @@ type Objects struct {
 	Services       []*corev1.Service
 	EndpointSlices []*discoveryv1.EndpointSlice
 	Secrets        []*corev1.Secret
-	Policies       []*Policy
+	Policies       []*gatewayx.XBackendTrafficPolicy
 }
 
 // Kind is that of an object that can have a [Problem].
@@ -33,10 +34,13 @@ const (
 	KindPolicy  Kind = "XBackendTrafficPolicy"
 )
 
+// PolicyResource is the plural name under which the API serves XBackendTrafficPolicies.
+const PolicyResource = "xbackendtrafficpolicies"
+
 // APIVersion returns the kind's group and version.
 func (k Kind) APIVersion() string {
 	if k == KindPolicy {
-		return PolicyGroup + "/" + PolicyVersion
+		return gatewayx.GroupVersion.String()
 	}
 	return networkingv1.SchemeGroupVersion.String()
 }

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
+
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -21,39 +24,41 @@ var defaultBudget = l7.RetryBudget{
 // constraint is what one version of a policy says.
 type constraint struct {
 	origin
-	spec   *PolicySpec
+	spec   *gatewayx.BackendTrafficPolicySpec
 	budget l7.RetryBudget
 	err    error
 }
 
-func newConstraint(p *Policy) *constraint {
+func newConstraint(p *gatewayx.XBackendTrafficPolicy) *constraint {
 	c := &constraint{origin: originOf(KindPolicy, &p.ObjectMeta), spec: &p.Spec, budget: defaultBudget}
 	if r, b := p.Spec.RetryConstraint, &c.budget; r != nil {
+		budget, rate := ptr.Deref(r.Budget, gatewayx.BudgetDetails{}), ptr.Deref(r.MinRetryRate, gatewayx.RequestRate{})
 		c.err = cmp.Or(
-			readCount(&b.Percent, "budget.percent", r.Budget.Percent, 0, 100),
-			readDuration(&b.Interval, "budget.interval", r.Budget.Interval, time.Second),
-			readCount(&b.MinRetries, "minRetryRate.count", r.MinRetryRate.Count, 1, maxMinRetries),
-			readDuration(&b.MinInterval, "minRetryRate.interval", r.MinRetryRate.Interval, time.Millisecond),
+			readCount(&b.Percent, "budget.percent", budget.Percent, 0, 100),
+			readDuration(&b.Interval, "budget.interval", budget.Interval, time.Second),
+			readCount(&b.MinRetries, "minRetryRate.count", rate.Count, 1, maxMinRetries),
+			readDuration(&b.MinInterval, "minRetryRate.interval", rate.Interval, time.Millisecond),
 		)
 	}
 	return c
 }
 
-func readCount(to *int, field string, n *int64, least, most int64) error {
+func readCount(to *int, field string, n *int, least, most int) error {
 	if n == nil {
 		return nil
 	}
 	if *n < least || *n > most {
 		return fmt.Errorf("retryConstraint.%s is %d; give %d to %d", field, *n, least, most)
 	}
-	*to = int(*n)
+	*to = *n
 	return nil
 }
 
 // gatewayDuration is the part of Go's syntax that GEP-2257 allows.
 var gatewayDuration = regexp.MustCompile(`^(\d{1,5}(h|m|s|ms)){1,4}$`)
 
-func readDuration(to *time.Duration, field, text string, least time.Duration) error {
+func readDuration(to *time.Duration, field string, value *gatewayx.Duration, least time.Duration) error {
+	text := string(ptr.Deref(value, ""))
 	if text == "" {
 		return nil
 	}
@@ -72,13 +77,13 @@ func settle(all []*constraint, inUse map[key]bool, found *problems) map[key]*con
 	inForce := map[key]*constraint{}
 	for _, c := range all {
 		for _, target := range c.spec.TargetRefs {
-			service := key{c.ref.Namespace, target.Name}
+			service := key{c.ref.Namespace, string(target.Name)}
 			if !inUse[service] {
 				continue
 			}
 			if target.Group != "" || target.Kind != "Service" {
 				found.add(c.ref, InvalidPolicy, `the target %s has group %s and kind %s, which lbd ignores; for the Service, give group "" and kind Service`,
-					target.Name, quote(target.Group), quote(target.Kind))
+					target.Name, quote(string(target.Group)), quote(string(target.Kind)))
 				continue
 			}
 			if c.spec.SessionPersistence != nil {

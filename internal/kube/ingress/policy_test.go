@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 )
 
 // policy takes the members of its spec, in JSON. Without targetRefs it is for the Service "a".
-func (c *cluster) policy(t *testing.T, name, spec string) *Policy {
+func (c *cluster) policy(t *testing.T, name, spec string) *gatewayx.XBackendTrafficPolicy {
 	t.Helper()
-	p := &Policy{ObjectMeta: c.meta(name), Spec: PolicySpec{TargetRefs: []TargetRef{{Kind: "Service", Name: "a"}}}}
+	p := &gatewayx.XBackendTrafficPolicy{ObjectMeta: c.meta(name), Spec: gatewayx.BackendTrafficPolicySpec{TargetRefs: []gatewayx.LocalPolicyTargetReference{{Kind: "Service", Name: "a"}}}}
 	if err := json.Unmarshal([]byte("{"+spec+"}"), &p.Spec); err != nil {
 		t.Fatal(err)
 	}
@@ -61,14 +63,4 @@ func TestPolicy(t *testing.T) {
 			expectProblems(t, r, test.problems...)
 		})
 	}
-}
-
-func TestACopyOfAPolicySharesNothing(t *testing.T) {
-	const spec = `"retryConstraint": {"budget": {"percent": 5}, "minRetryRate": {"count": 7}}`
-	list := &PolicyList{Items: []Policy{*new(cluster).policy(t, "p", spec)}}
-	copied, _ := list.DeepCopyObject().(*PolicyList)
-	equal(t, "copy", copied, list)
-	s := copied.Items[0].Spec
-	s.TargetRefs[0].Name, *s.RetryConstraint.Budget.Percent, *s.RetryConstraint.MinRetryRate.Count = "b", 0, 0
-	equal(t, "original", &list.Items[0], new(cluster).policy(t, "p", spec))
 }

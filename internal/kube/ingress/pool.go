@@ -228,7 +228,7 @@ func (p *pools) finish(policies []*constraint) []*Pool {
 			budget, policy = c.budget, c.ref
 		}
 		if built.pool.Budget != budget || built.pool.Policy != policy {
-			built.pool = clone(built.pool)
+			built.pool = new(*built.pool)
 			built.pool.Budget, built.pool.Policy = budget, policy
 			p.used[k] = built
 		}

@@ -13,6 +13,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 )
 
 func pick[T any](t *rapid.T, from ...T) T { return rapid.SampledFrom(from).Draw(t, "choice") }
@@ -89,12 +90,17 @@ func anyService(t *rapid.T, meta metav1.ObjectMeta) *corev1.Service {
 	})}}
 }
 
-func anyPolicy(t *rapid.T, meta metav1.ObjectMeta) *Policy {
-	count := func() *int64 { return pick(t, nil, new(int64(5)), new(int64(-1)), new(int64(101))) }
-	interval := func() string { return text(t, "", "2s", "0s", "-1s") }
-	return &Policy{ObjectMeta: meta, Spec: PolicySpec{
-		TargetRefs:      some(t, 2, func() TargetRef { return TargetRef{Kind: text(t, "Service"), Name: text(t, "a", "b")} }),
-		RetryConstraint: pick(t, &RetryConstraint{Budget{count(), interval()}, Rate{count(), interval()}}, nil),
+func anyPolicy(t *rapid.T, meta metav1.ObjectMeta) *gatewayx.XBackendTrafficPolicy {
+	count := func() *int { return pick(t, nil, new(5), new(-1), new(101)) }
+	interval := func() *gatewayx.Duration { return pick(t, new(gatewayx.Duration(text(t, "", "2s", "0s", "-1s"))), nil) }
+	return &gatewayx.XBackendTrafficPolicy{ObjectMeta: meta, Spec: gatewayx.BackendTrafficPolicySpec{
+		TargetRefs: some(t, 2, func() gatewayx.LocalPolicyTargetReference {
+			return gatewayx.LocalPolicyTargetReference{Kind: gatewayx.Kind(text(t, "Service")), Name: gatewayx.ObjectName(text(t, "a", "b"))}
+		}),
+		RetryConstraint: pick(t, &gatewayx.RetryConstraint{
+			Budget:       pick(t, &gatewayx.BudgetDetails{Percent: count(), Interval: interval()}, nil),
+			MinRetryRate: pick(t, &gatewayx.RequestRate{Count: count(), Interval: interval()}, nil),
+		}, nil),
 	}}
 }
 

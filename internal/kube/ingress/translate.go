@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	networkingv1 "k8s.io/api/networking/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 )
 
 // Translator remembers what it has read, so that an object is parsed once for each
@@ -13,7 +14,7 @@ import (
 type Translator struct {
 	// Each holds only what the last call used.
 	entries     map[*networkingv1.Ingress]*entry
-	constraints map[*Policy]*constraint
+	constraints map[*gatewayx.XBackendTrafficPolicy]*constraint
 	pairs       map[key]*keyPair
 	pools       map[poolKey]builtPool
 	last        *Result
@@ -59,9 +60,9 @@ func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes Classes)
 	return byClass
 }
 
-func (t *Translator) readPolicies(all []*Policy) []*constraint {
+func (t *Translator) readPolicies(all []*gatewayx.XBackendTrafficPolicy) []*constraint {
 	before := t.constraints
-	t.constraints = make(map[*Policy]*constraint, len(all))
+	t.constraints = make(map[*gatewayx.XBackendTrafficPolicy]*constraint, len(all))
 	for _, p := range all {
 		if t.constraints[p] = before[p]; before[p] == nil {
 			t.constraints[p] = newConstraint(p)
