@@ -1,8 +1,11 @@
 package main
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
+
+	"github.com/lbd/lbd/internal/admin"
 )
 
 func (n *node) reload() {
@@ -57,7 +60,6 @@ func TestAFailedReloadKeepsTheRunningConfig(t *testing.T) {
 		want  []string
 	}{
 		{func(n *node) { n.drainTimeout, n.extra = "soon", "    slowStrat: 1s\n" }, []string{"drainTimeout", "slowStrat"}},
-		{func(n *node) { n.extra = "  - [" }, []string{"lbd.yaml:"}},
 		{func(n *node) { n.metrics = reserveAddress(t) }, []string{"node.metrics cannot change"}},
 		{func(n *node) { n.listen = reserveAddress(t); occupy(t, n.listen) }, []string{"in use"}},
 	} {
@@ -71,4 +73,18 @@ func TestAFailedReloadKeepsTheRunningConfig(t *testing.T) {
 		expectAlive(t, toA, toB, running.dial("a", "b"))
 	}
 	running.reload()
+}
+
+func TestBrokenYAMLKeepsTheRunningConfig(t *testing.T) {
+	t.Parallel()
+	n, toA, toB := pair(t)
+	n.extra = "  - ["
+	n.write()
+	for _, command := range []string{"reload", "status"} {
+		expectExit(t, exitFailed, n.args(command), "lbd.yaml: not valid YAML: line ")
+	}
+	err := admin.NewClient(n.stateDir).Reload(t.Context())
+	expectPhrases(t, fmt.Sprint(err), "lbd.yaml: not valid YAML: line ")
+	n.await("a=ready b=ready")
+	expectAlive(t, toA, toB, n.dial("a", "b"))
 }

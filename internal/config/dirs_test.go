@@ -8,7 +8,6 @@ import (
 
 func TestLoadDirsOverlooksOtherMistakes(t *testing.T) {
 	const node = "node:\n  stateDir: state\n\n# the pinDir\n  pinDir: /pins\n"
-	const broken = "services: [\n"
 	given := Dirs{StateDir: filepath.Join(inTempDir(t), "state"), PinDir: "/pins"}
 	defaults := Dirs{StateDir: "/var/lib/lbd", PinDir: "/run/lbd-bpf"}
 
@@ -21,11 +20,8 @@ func TestLoadDirsOverlooksOtherMistakes(t *testing.T) {
 		"bad keys in node":        {node + "  hook: nope\n  colour: blue\n", given},
 		"merged":                  {"x: &x {pinDir: /pins}\nnode: {<<: *x, stateDir: state}", given},
 		"JSON":                    {`{"node": {"stateDir": "state", "pinDir": "/pins"}, "pools": 3}`, given},
-		"bad syntax below":        {node + broken, given},
-		"bad syntax above":        {broken + node, given},
-		"bad syntax and CRLF":     {strings.ReplaceAll(node+broken, "\n", "\r\n"), given},
+		"CRLF":                    {strings.ReplaceAll(node, "\n", "\r\n"), given},
 		"no node":                 {"version: 7", defaults},
-		"no node and bad syntax":  {broken, defaults},
 		"valid, with a lookalike": {strings.ReplaceAll(minimal, "web", "pindir"), defaults},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -40,15 +36,16 @@ func TestLoadDirsOverlooksOtherMistakes(t *testing.T) {
 func TestLoadDirsNeverGuesses(t *testing.T) {
 	inTempDir(t)
 	for name, text := range map[string]string{
-		"empty":           "",
-		"misspelt key":    minimal + "node: {pinDri: /pins}",
-		"misspelt node":   minimal + "nodes: {pinDir: /pins}",
-		"misplaced":       minimal + "node:\npinDir: /pins",
-		"repeated":        minimal + "node: {pinDir: /a, pinDir: /b}",
-		"no value":        minimal + "node: {stateDir: }",
-		"node is a list":  minimal + "node: [a]",
-		"bad syntax":      minimal + "node:\n  hook: [\n  pinDir: /pins",
-		"bad JSON syntax": `{"node": {"pinDir": "/pins"}`,
+		"empty":                "",
+		"misspelt key":         minimal + "node: {pinDri: /pins}",
+		"misspelt node":        minimal + "nodes: {pinDir: /pins}",
+		"misplaced":            minimal + "node:\npinDir: /pins",
+		"repeated":             minimal + "node: {pinDir: /a, pinDir: /b}",
+		"no value":             minimal + "node: {stateDir: }",
+		"node is a list":       minimal + "node: [a]",
+		"bad syntax":           minimal + "node:\n  hook: [\n  pinDir: /pins",
+		"bad syntax elsewhere": "node: {pinDir: /pins}\nservices: [\n",
+		"bad JSON syntax":      `{"node": {"pinDir": "/pins"}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, want := loadText(t, text)

@@ -4,34 +4,35 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// document parses text, and returns its root if that is safe to walk.
-func (r *reader) document(text []byte) (root value, ok bool) {
+// document parses text and returns its root. It fails for a file that cannot be read any further.
+func (r *reader) document(text []byte) (root value, err error) {
 	if json.Valid(text) {
 		text = jsonSlashes(text)
 	}
 	docs, err := parseYAML(text)
 	if err != nil {
-		r.reportSyntax(text, err)
-		return value{}, false
+		return value{}, fmt.Errorf("%s: not valid YAML: %s; check the indentation, quotes and brackets, and that the file is UTF-8",
+			r.file, strings.TrimPrefix(oneLine(err), "yaml: "))
 	}
 	if len(docs) == 0 {
 		r.report(position{1, 1}, `the file is empty; it needs "version: 1", services and pools`)
-		return value{}, false
+		return value{}, r.err()
 	}
 	if len(docs) > 1 {
 		r.report(positionOf(docs[1]), `a second YAML document starts here; join the two, and remove the "---"`)
 	}
 	node := docs[0].Content[0]
 	if _, ok := (expansion{}).measure(r, node); !ok {
-		return value{}, false
+		return value{}, r.err()
 	}
-	return r.value(node, ""), true
+	return r.value(node, ""), nil
 }
 
 // jsonSlashes undoes the "\/" that some JSON encoders write and that the YAML

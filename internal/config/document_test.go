@@ -48,28 +48,39 @@ func TestBrokenDocuments(t *testing.T) {
 	for i := range 60 {
 		laughs = fmt.Appendf(laughs, "a%d: &a%[1]d {<<: [*a%d, *a%[2]d]}\n", i+1, i)
 	}
-	const after = "\nnode: {}\n"
 	inTempDir(t)
 	for _, tc := range []struct{ name, text, at, want string }{
 		{"empty", "# nothing\n", "1:1", "the file is empty"},
 		{"a list", "- version: 1", "1:1", "expected keys and values, found a list"},
 		{"no services", strings.Replace(minimal, "  - {name", "#", 1), "2:10", "add at least one service"},
-		{"indentation", minimal + "   slowStart: 1s" + after, "7:4", "check the indentation"},
-		{"tab", minimal + "\tslowStart: 1s" + after, "7:2", "indent with spaces"},
-		{"open quote", minimal + `    slowStart: "1s` + after, "7:5", "quotes"},
-		{"open bracket", minimal + "    health: {path: /" + after, "7:5", "brackets"},
-		{"bare IPv6", minimal + "node:\n  metrics: [::1]:9180\n  hook: tc", "8:3", "IPv6 address in quotes"},
-		{"Markdown fence", "```yaml\n" + minimal + "```", "1:1", "Markdown fence"},
-		{"no-break space", strings.Replace(minimal, " ", "\u00a0", 1), "2:1", "no-break space"},
-		{"slash comment", "// lbd\n" + minimal, "2:1", `start comments with "#"`},
-		{"Latin-1", minimal + "# caf\xe9 au lait" + after, "7:1", "UTF-8"},
-		{"unknown anchor", minimal + "    health: *probe" + after, "7:5", "define it further up"},
 		{"cycle", minimal + "    health: &h {<<: *h}", "7:21", "inside its own anchor"},
 		{"expansion", string(laughs), "21:", "aliases expand the file beyond 16 MiB"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			_, err := loadText(t, tc.text)
 			wantProblem(t, err, "lbd.yaml:"+tc.at, tc.want)
+		})
+	}
+}
+
+func TestSyntaxErrorsComeFromTheParser(t *testing.T) {
+	const after = "\nnode: {}\n"
+	inTempDir(t)
+	for name, tc := range map[string]struct{ text, want string }{
+		"indentation":    {minimal + "   slowStart: 1s" + after, "line 4: did not find expected '-' indicator"},
+		"tab":            {minimal + "\tslowStart: 1s" + after, "line 7: found character that cannot start any token"},
+		"open quote":     {minimal + `    slowStart: "1s` + after, "line 7: found unexpected end of stream"},
+		"open bracket":   {minimal + "    health: {path: /" + after, "line 6: did not find expected ',' or '}'"},
+		"bare IPv6":      {minimal + "node:\n  metrics: [::1]:9180\n  hook: tc", "line 7: did not find expected"},
+		"Markdown fence": {"```yaml\n" + minimal + "```", "found character that cannot start any token"},
+		"no-break space": {strings.Replace(minimal, " ", "\u00a0", 1), "line 2: mapping values are not allowed"},
+		"slash comment":  {"// lbd\n" + minimal, "line 2: mapping values are not allowed"},
+		"Latin-1":        {minimal + "# caf\xe9 au lait" + after, "invalid trailing UTF-8 octet"},
+		"unknown anchor": {minimal + "    health: *probe" + after, "unknown anchor 'probe'"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := loadText(t, tc.text)
+			wantProblem(t, err, "lbd.yaml: not valid YAML: ", tc.want)
 		})
 	}
 }

@@ -58,9 +58,9 @@ func open(path string) (*reader, []byte, error) {
 }
 
 func (r *reader) load(text []byte) (*Config, error) {
-	root, ok := r.document(text)
-	if !ok {
-		return nil, r.err()
+	root, err := r.document(text)
+	if err != nil {
+		return nil, err
 	}
 	cfg := readConfig(root)
 	if err := r.err(); err != nil {

@@ -114,10 +114,16 @@ func (m *mapping) need(key, advice string) {
 	}
 }
 
-// mentions tells whether the key is there, or a slip for it that close reports.
+// mentions reports whether the key is present, correctly spelt or not.
 func (m *mapping) mentions(key string) bool {
+	_, ok := m.entries[key]
+	return ok || m.misspells(key)
+}
+
+// misspells reports whether another key looks like a typo for this one.
+func (m *mapping) misspells(key string) bool {
 	for name := range m.entries {
-		if _, ok := closest(name, []string{key}); ok {
+		if _, ok := closest(name, []string{key}); ok && name != key {
 			return true
 		}
 	}

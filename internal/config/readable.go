@@ -15,9 +15,9 @@ func LoadReadable(path string) (cfg *Config, denied []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	root, ok := r.document(text)
-	if !ok {
-		return nil, nil, r.err()
+	root, err := r.document(text)
+	if err != nil {
+		return nil, nil, err
 	}
 	cfg = readConfig(root)
 	r.problems = slices.DeleteFunc(r.problems, func(p problem) bool {
