@@ -63,7 +63,7 @@ func TestTextOfThousandsOfRoutesKeepsWhatMatters(t *testing.T) {
 	status := ingressStatus(3000)
 	proxy := status.Services[0].L7
 	proxy.Routes[2000].Canary = &admin.Canary{Pool: "shop/next:80"}
-	proxy.Latencies = []admin.Latency{{Leg: admin.Leg{Route: "shop/app2001"}, Count: 7}}
+	proxy.Latencies = []admin.Latency{{Destination: admin.Destination{Route: "shop/app2001"}, Count: 7}}
 	status.Pools[2002].Backends[0].State, status.Pools[2003].Backends[0].RecentRequests = "draining", 7
 
 	text := status.Text(now)

@@ -59,8 +59,8 @@ type Canary struct {
 	Ingress string `json:"ingress,omitempty"`
 }
 
-// Leg is where requests were sent.
-type Leg struct {
+// Destination is where requests were sent.
+type Destination struct {
 	// Route is empty for those that matched none, and Pool too if they got 404 or
 	// were refused before routing.
 	Route  string `json:"route"`
@@ -70,7 +70,7 @@ type Leg struct {
 
 // Responses counts the requests of a leg that ended alike.
 type Responses struct {
-	Leg
+	Destination
 	// Backend is the name of the last one tried, or empty if none was.
 	Backend string `json:"backend"`
 	Code    int    `json:"code"`
@@ -79,7 +79,7 @@ type Responses struct {
 
 // Latency is a histogram of how long a leg's responses took to begin.
 type Latency struct {
-	Leg
+	Destination
 	Count uint64 `json:"count"`
 	// Seconds is the sum over all.
 	Seconds float64  `json:"seconds"`

@@ -115,7 +115,7 @@ func (s Service) routeRows() []routeRow {
 // refused counts the requests that were turned away before routing.
 func (l *L7) refused() (n uint64) {
 	for _, r := range l.Responses {
-		if r.Leg == (Leg{}) && r.Code != http.StatusNotFound {
+		if r.Destination == (Destination{}) && r.Code != http.StatusNotFound {
 			n += r.Count
 		}
 	}

@@ -31,14 +31,14 @@ const (
 
 // Rebalanced is the report of a rebalance.
 type Rebalanced struct {
-	Service    string      `json:"service"`
-	Levellings []Levelling `json:"levellings"`
+	Service string          `json:"service"`
+	Pools   []PoolRebalance `json:"levellings"`
 	// Notes holds sentences on the service as a whole.
 	Notes []string `json:"notes"`
 }
 
-// Levelling is what became of one kind of load in one pool.
-type Levelling struct {
+// PoolRebalance is what became of one kind of load in one pool.
+type PoolRebalance struct {
 	Pool    string  `json:"pool"`
 	Measure Measure `json:"measure"`
 	// Proposed is true when nothing was moved, and the figures say what would be.
@@ -47,13 +47,13 @@ type Levelling struct {
 	Before float64 `json:"before"`
 	After  float64 `json:"after"`
 	// Backends holds those that take new work.
-	Backends []Shift `json:"backends"`
+	Backends []BackendMoves `json:"backends"`
 	// Notes holds sentences on what could not be moved, and why.
 	Notes []string `json:"notes"`
 }
 
-// Shift is one backend's load, and how much of it was moved away.
-type Shift struct {
+// BackendMoves is one backend's load, and how much of it was moved away.
+type BackendMoves struct {
 	Name   string `json:"name"`
 	Before int    `json:"before"`
 	Moved  int    `json:"moved"`
@@ -61,7 +61,7 @@ type Shift struct {
 }
 
 // Moved is the sum over the backends.
-func (l Levelling) Moved() (n int) {
+func (l PoolRebalance) Moved() (n int) {
 	for _, b := range l.Backends {
 		n += b.Moved
 	}
@@ -77,7 +77,7 @@ func (c *Client) Rebalance(ctx context.Context, r RebalanceRequest) (report Reba
 // Text lays a report out for people.
 func (r Rebalanced) Text() string {
 	var sections []string
-	for _, l := range r.Levellings {
+	for _, l := range r.Pools {
 		sections = append(sections, r.Service+"  "+l.text())
 	}
 	if len(r.Notes) > 0 {
@@ -86,7 +86,7 @@ func (r Rebalanced) Text() string {
 	return strings.Join(sections, "\n")
 }
 
-func (l Levelling) text() string {
+func (l PoolRebalance) text() string {
 	heading := fmt.Sprintf("pool %s  %s  skew %.2f", l.Pool, l.Measure, l.Before)
 	sentences := l.Notes
 	if l.Moved() > 0 {
@@ -100,17 +100,17 @@ func (l Levelling) text() string {
 	case l.Proposed:
 		moved = "MOVE"
 	}
-	table := layOut([]column[Shift]{
-		{"BACKEND", false, func(s Shift) string { return s.Name }},
-		{"BEFORE", true, func(s Shift) string { return strconv.Itoa(s.Before) }},
-		{moved, true, func(s Shift) string { return strconv.Itoa(s.Moved) }},
-		{"AFTER", true, func(s Shift) string { return strconv.Itoa(s.After) }},
+	table := layOut([]column[BackendMoves]{
+		{"BACKEND", false, func(s BackendMoves) string { return s.Name }},
+		{"BEFORE", true, func(s BackendMoves) string { return strconv.Itoa(s.Before) }},
+		{moved, true, func(s BackendMoves) string { return strconv.Itoa(s.Moved) }},
+		{"AFTER", true, func(s BackendMoves) string { return strconv.Itoa(s.After) }},
 	}, l.Backends)
 	return heading + "\n\n" + table + "\n" + strings.Join(sentences, "\n") + "\n"
 }
 
 // deed says what was done, or would be.
-func (l Levelling) deed() string {
+func (l PoolRebalance) deed() string {
 	did, would, object := "Reset", "Would reset", quantity(l.Moved(), "connection")+", quietest first."
 	switch l.Measure {
 	case L7Connections:

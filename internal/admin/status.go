@@ -77,13 +77,13 @@ type Service struct {
 	// Pool is empty when routes name all the pools.
 	Pool string `json:"pool"`
 	// Backends holds those of Pool, and then those of the routes' pools.
-	Backends []Target `json:"backends"`
+	Backends []ServiceBackend `json:"backends"`
 	// L7 is nil when no new flow goes to the L7 tier.
 	L7 *L7 `json:"l7,omitempty"`
 }
 
-// Target is the traffic between one service and one backend.
-type Target struct {
+// ServiceBackend is the traffic between one service and one backend.
+type ServiceBackend struct {
 	Pool    string         `json:"pool"`
 	Name    string         `json:"name"`
 	Address netip.AddrPort `json:"address"`

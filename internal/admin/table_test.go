@@ -22,7 +22,7 @@ func statusOf(p admin.Pool) admin.Status {
 		b := &p.Backends[i]
 		b.Name, b.Address = "cp-"+string(rune('1'+i)), netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(11 + i)}), 6443)
 		b.Weight, b.Since = 1, now.Add(-8*time.Second)
-		service.Backends = append(service.Backends, admin.Target{Pool: p.Name, Name: b.Name, Address: b.Address, Traffic: b.Traffic})
+		service.Backends = append(service.Backends, admin.ServiceBackend{Pool: p.Name, Name: b.Name, Address: b.Address, Traffic: b.Traffic})
 	}
 	return admin.Status{Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Services: []admin.Service{service}, Pools: []admin.Pool{p}}
 }
@@ -101,7 +101,7 @@ func TestTextOfAnL7Service(t *testing.T) {
 	spare := admin.Backend{Name: "cp-1", Address: netip.MustParseAddrPort("10.0.0.21:6443"), State: "draining", Reason: "weight 0", Since: now}
 	status.Pools = append(status.Pools, admin.Pool{Name: "next", Skew: 1, RequestSkew: 1, Backends: []admin.Backend{spare}})
 	service := &status.Services[0]
-	service.Backends = append(service.Backends, admin.Target{Pool: "next", Name: "cp-1"})
+	service.Backends = append(service.Backends, admin.ServiceBackend{Pool: "next", Name: "cp-1"})
 	service.L7 = &admin.L7{
 		Sources: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")}, Percent: 25, TLS: true, Balance: "request",
 		Pools: []string{"apiservers", "next"},
@@ -113,8 +113,8 @@ func TestTextOfAnL7Service(t *testing.T) {
 			},
 		},
 		Latencies: []admin.Latency{
-			{Leg: admin.Leg{Route: "api"}, Count: 95}, {Leg: admin.Leg{Route: "api", Canary: true}, Count: 5},
-			{Leg: admin.Leg{Pool: "apiservers"}, Count: 8},
+			{Destination: admin.Destination{Route: "api"}, Count: 95}, {Destination: admin.Destination{Route: "api", Canary: true}, Count: 5},
+			{Destination: admin.Destination{Pool: "apiservers"}, Count: 8},
 		},
 	}
 	expectText(t, status, `

@@ -3,10 +3,9 @@ package config
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
-	"strings"
 
 	"github.com/lbd/lbd/internal/certs"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/smallfile"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -35,7 +34,7 @@ func (p *draftPool) readTLS(v value) (forProbes *tls.Config) {
 // readServerTLS reads a service's l7.tls key, and returns nil without one.
 // frontProxies are the front-proxy pools that the service reaches. With secrets,
 // the cluster supplies certificates too.
-func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS {
+func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *model.ServerTLS {
 	if !v.present() {
 		return nil
 	}
@@ -45,7 +44,7 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 	m := v.mapping()
 	defer m.close()
 
-	server := &ServerTLS{ClientAuth: enum(m.get("clientAuth"), []ClientAuth{ClientAuthOptional, ClientAuthRequire})}
+	server := &model.ServerTLS{ClientAuth: enum(m.get("clientAuth"), []model.ClientAuth{model.ClientAuthOptional, model.ClientAuthRequire})}
 	certificates := m.get("certificates")
 	if !secrets {
 		m.need("certificates", `add it, as in "certificates: [{certFile: a.crt, keyFile: a.key}]"`)
@@ -64,7 +63,7 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *ServerTLS 
 	server.ClientCAs = readRoots(clientCA)
 	if len(frontProxies) > 0 {
 		m.need("clientCAFile", "add the cluster's client CA, "+toVerifyClients(frontProxies[0]))
-	} else if server.ClientAuth == ClientAuthRequire {
+	} else if server.ClientAuth == model.ClientAuthRequire {
 		m.need("clientCAFile", "add the CA of the clients' certificates, since clientAuth: require admits only those that it verifies")
 	}
 	if server.ClientCAs != nil && v.r.found() == before {
@@ -127,25 +126,8 @@ func readTokenFile(v value) string {
 	if path == "" || v.r.renewal != nil { // a token in mid-rotation holds up no certificate
 		return path
 	}
-	if _, err := ReadToken(path); err != nil {
+	if _, err := smallfile.ReadToken(path); err != nil {
 		v.errorf("%v; name a file that holds the bearer token alone", err)
 	}
 	return path
-}
-
-// ReadToken returns the bearer token in a [Health.TokenFile]. Tokens are
-// rotated in place, so call it for each probe. No error quotes the token.
-func ReadToken(path string) (string, error) {
-	data, err := smallfile.Read(path)
-	if err != nil {
-		return "", err
-	}
-	token := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
-	switch {
-	case token == "":
-		return "", fmt.Errorf("%s is empty", path)
-	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return "", fmt.Errorf("%s is not one word of printable ASCII", path)
-	}
-	return token, nil
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
+	"github.com/lbd/lbd/internal/smallfile"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -154,7 +155,7 @@ func TestTokenIsFoundBesideTheFileAndReadAfresh(t *testing.T) {
 		t.Fatal(err)
 	}
 	write(t, filepath.Join(dir, "token"), "\ufeffsecond\r\n")
-	if got, err := ReadToken(cfg.Pools[0].Health.TokenFile); err != nil || got != "second" {
+	if got, err := smallfile.ReadToken(cfg.Pools[0].Health.TokenFile); err != nil || got != "second" {
 		t.Errorf("ReadToken = %q, %v", got, err)
 	}
 }

@@ -4,36 +4,24 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// Fallback says what becomes of new selected connections while no lbd process accepts them.
-type Fallback string
-
-// The fallbacks.
-const (
-	FallbackRefuse Fallback = "refuse"
-	// FallbackPassthrough has the data path forward them to the service's pool.
-	FallbackPassthrough Fallback = "passthrough"
-)
-
-func readFallback(v value) Fallback {
-	return enum(v, []Fallback{FallbackRefuse, FallbackPassthrough})
+func readFallback(v value) model.Fallback {
+	return enum(v, []model.Fallback{model.FallbackRefuse, model.FallbackPassthrough})
 }
-
-// all reports whether every flow is selected.
-func (s Select) all() bool { return len(s.Sources) == 0 && s.Percent == 100 }
 
 // checkFlowsAtL4 reports an l7.select or an l7.fallback that would leave flows at L4 where
 // they get round a guard, or cannot be served. proxy is the l7 key, which has no other problem.
-func (r *serviceReader) checkFlowsAtL4(s Service, proxy value) {
+func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 	keys := proxy.mapping()
-	guarded := s.L7.TLS != nil && s.L7.TLS.ClientAuth == ClientAuthRequire
-	if guarded && !s.L7.Select.all() {
+	guarded := s.L7.TLS != nil && s.L7.TLS.ClientAuth == model.ClientAuthRequire
+	if guarded && !s.L7.Select.All() {
 		keys.get("select").errorf("the flows that it leaves at L4 would get round tls.clientAuth: require; remove select, or serve those clients at another address")
 	}
-	if s.L7.Fallback != FallbackPassthrough {
+	if s.L7.Fallback != model.FallbackPassthrough {
 		return
 	}
 
@@ -57,7 +45,7 @@ func (r *serviceReader) checkFlowsAtL4(s Service, proxy value) {
 }
 
 // checkPassthroughTLS reports a pool whose backends could not talk to the clients themselves.
-func checkPassthroughTLS(s Service, pool *draftPool, fallback value) {
+func checkPassthroughTLS(s model.Service, pool *draftPool, fallback value) {
 	switch {
 	case s.L7.TLS != nil && pool.TLS == nil:
 		fallback.errorf("passthrough would send the clients' TLS to pool %s, which has no tls key; remove fallback, or add that key if its backends speak TLS", quote(pool.Name))
@@ -70,7 +58,7 @@ func checkPassthroughTLS(s Service, pool *draftPool, fallback value) {
 }
 
 // checkPassthroughPaths reports a listen address whose connections only lbd's own proxy could carry.
-func checkPassthroughPaths(s Service, pool *draftPool, fallback value) {
+func checkPassthroughPaths(s model.Service, pool *draftPool, fallback value) {
 	outer := slices.DeleteFunc(slices.Clone(s.Listen), func(listen netip.AddrPort) bool { return listen.Addr().IsLoopback() })
 	if len(outer) == 0 && len(s.Listen) > 0 {
 		fallback.errorf("passthrough cannot carry the node's own clients, and no others reach %v; remove fallback", s.Listen[0])
@@ -80,7 +68,7 @@ func checkPassthroughPaths(s Service, pool *draftPool, fallback value) {
 		return
 	}
 	for _, listen := range outer {
-		if !slices.ContainsFunc(pool.Backends, func(b Backend) bool { return kernelReaches(listen, b.Address) }) {
+		if !slices.ContainsFunc(pool.Backends, func(b model.Backend) bool { return kernelReaches(listen, b.Address) }) {
 			fallback.errorf("passthrough cannot reach pool %s from %v, since only lbd's own proxy changes the address family, or the port towards loopback; "+
 				"remove fallback, or add a backend that needs neither", quote(pool.Name), listen)
 		}

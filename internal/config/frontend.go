@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -62,7 +63,7 @@ func (s frontendSet) checkBackends(pools poolSet) {
 }
 
 // receives is [frontendSet.receiver] for one service and a TCP connection.
-func (s Service) receives(dst netip.AddrPort) bool {
+func receives(s model.Service, dst netip.AddrPort) bool {
 	return s.Protocol == l4.TCP && (slices.Contains(s.Listen, dst) || dst.Addr().IsLoopback() && slices.Contains(s.Listen, wildcardOf(dst)))
 }
 

@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 const (
@@ -26,28 +28,28 @@ const (
 
 // readHealth reads a pool's probes. poolTLS is nil if the pool has no tls key.
 // It also returns where their certificate is named.
-func readHealth(v value, poolTLS *tls.Config) (h Health, certFile value) {
+func readHealth(v value, poolTLS *tls.Config) (h model.Health, certFile value) {
 	m := v.section()
 	defer m.close()
 
-	h.Type = enum(m.get("type"), []ProbeType{ProbeHTTP, ProbeGRPC, ProbeTCP})
+	h.Type = enum(m.get("type"), []model.ProbeType{model.ProbeHTTP, model.ProbeGRPC, model.ProbeTCP})
 	if !v.present() {
-		h.Type = ProbeTCP
+		h.Type = model.ProbeTCP
 	}
 	path := m.get("path")
 	h.Port = uint16(m.get("port").integer(0, 0, math.MaxUint16))
-	h.readTimings(m)
+	readProbeTimings(m, &h)
 	token, cert, key := m.get("tokenFile"), m.get("certFile"), m.get("keyFile")
 
 	switch h.Type {
-	case ProbeHTTP:
+	case model.ProbeHTTP:
 		h.Path = defaultProbePath
 		if target, ok := parsed(path, parseTarget); ok {
 			h.Path = target
 		}
-	case ProbeGRPC:
+	case model.ProbeGRPC:
 		h.Path = readGRPCService(path)
-	case ProbeTCP, ProbeNone:
+	case model.ProbeTCP, model.ProbeNone:
 		for _, unused := range []value{path, token, cert, key} {
 			if unused.present() {
 				unused.errorf("a tcp probe only connects; remove this key, or set type to http or grpc")
@@ -61,7 +63,7 @@ func readHealth(v value, poolTLS *tls.Config) (h Health, certFile value) {
 	return h, cert
 }
 
-func (h *Health) readTimings(m *mapping) {
+func readProbeTimings(m *mapping, h *model.Health) {
 	interval, timeout, downAfter := m.get("interval"), m.get("timeout"), m.get("downAfter")
 	h.Interval = interval.duration(defaultInterval, minProbeTime, maxProbeTime)
 	h.Timeout = timeout.duration(defaultTimeout, minProbeTime, maxProbeTime)

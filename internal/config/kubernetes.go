@@ -10,6 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 )
 
 // readKubernetes reads the top-level key, and returns nil without one.
-func readKubernetes(v value, pools poolSet, services []Service) *Kubernetes {
+func readKubernetes(v value, pools poolSet, services []model.Service) *Kubernetes {
 	if !v.present() {
 		return nil
 	}
@@ -41,7 +43,7 @@ func readKubernetes(v value, pools poolSet, services []Service) *Kubernetes {
 		return k
 	}
 	for _, s := range services {
-		if s.receives(server) && (pools.discoveredOnly(s.Pools()) || !needPools([]Service{s})) {
+		if receives(s, server) && (pools.discoveredOnly(s.Pools()) || !needPools([]model.Service{s})) {
 			kubeconfig.errorf("its server %v is lbd's own service %s, whose backends lbd learns from the API itself; "+
 				"list at least one apiserver under the pool's backends, and name that pool in kubernetes.pool", server, quote(s.Name))
 		}
@@ -62,13 +64,13 @@ func refuseAPIUsers(pools poolSet, users []value) {
 }
 
 // readIngress reads a service's l7.ingress key.
-func readIngress(v value) *Ingress {
+func readIngress(v value) *model.Ingress {
 	if !v.present() {
-		return &Ingress{}
+		return &model.Ingress{}
 	}
 	if v.single() {
 		v.errorf("has keys; write it as in {class: lbd}")
-		return &Ingress{}
+		return &model.Ingress{}
 	}
 	m := v.mapping()
 	defer m.close()
@@ -80,22 +82,22 @@ func readIngress(v value) *Ingress {
 		return s, nil
 	})
 	writeStatus := m.get("writeStatus")
-	return &Ingress{Class: class, WriteStatus: !writeStatus.present() || writeStatus.boolean()}
+	return &model.Ingress{Class: class, WriteStatus: !writeStatus.present() || writeStatus.boolean()}
 }
 
 // readEndpoints reads a pool's endpoints key, and returns nil without one.
-func readEndpoints(v value) *Endpoints {
+func readEndpoints(v value) *model.Endpoints {
 	if !v.present() {
 		return nil
 	}
 	if v.single() {
 		v.errorf("has keys; write it as in {namespace: default, service: kubernetes}")
-		return &Endpoints{}
+		return &model.Endpoints{}
 	}
 	m := v.mapping()
 	defer m.close()
 
-	e := &Endpoints{Namespace: readNamespace(m.get("namespace"), defaultEndpointsNamespace)}
+	e := &model.Endpoints{Namespace: readNamespace(m.get("namespace"), defaultEndpointsNamespace)}
 	e.Service, _ = parsed(m.require("service", "kubernetes"), parseServiceName)
 	e.Port, _ = parsed(m.get("port"), parseServicePort)
 	return e
@@ -103,7 +105,7 @@ func readEndpoints(v value) *Endpoints {
 
 // readLease reads a pool's lease key, and returns nil without one. Left blank,
 // it is on: that takes no backend out until someone asks for it.
-func readLease(v, poolName value) *Lease {
+func readLease(v, poolName value) *model.Lease {
 	if !v.present() {
 		return nil
 	}
@@ -118,7 +120,7 @@ func readLease(v, poolName value) *Lease {
 				`use up to %d ASCII letters, digits, ".", "_" and "-", and start and end with a letter or digit`, quote(name), validation.LabelValueMaxLength)
 		}
 	}
-	return &Lease{
+	return &model.Lease{
 		Namespace:  readNamespace(m.get("namespace"), defaultLeaseNamespace),
 		Selector:   readSelector(m.get("selector")),
 		StaleAfter: m.get("staleAfter").duration(defaultStaleAfter, minStaleAfter, forever),

@@ -5,19 +5,20 @@ import (
 	"net/netip"
 
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
 // readL7 reads a service's l7 key, and returns nil without one.
 // ingress is its key of that name, present or not.
-func readL7(v value, routes routeReader) (proxy *L7, ingress value) {
+func readL7(v value, routes routeReader) (proxy *model.L7, ingress value) {
 	if !v.present() {
 		return nil, v
 	}
 	m := v.section()
 	defer m.close()
 
-	proxy = &L7{Select: readSelect(m.get("select"))}
+	proxy = &model.L7{Select: readSelect(m.get("select"))}
 	proxy.Fallback = readFallback(m.get("fallback"))
 	proxy.TrustedProxies = readTrustedProxies(m.get("trustedProxies"))
 	serverTLS := m.get("tls")
@@ -32,7 +33,7 @@ func readL7(v value, routes routeReader) (proxy *L7, ingress value) {
 		proxy.Ingress = readIngress(ingress)
 	}
 
-	frontProxies := routes.pools.frontProxies(Service{Pool: routes.servicePool, L7: proxy}.Pools())
+	frontProxies := routes.pools.frontProxies(model.Service{Pool: routes.servicePool, L7: proxy}.Pools())
 	if len(frontProxies) > 0 {
 		m.need("tls", "add it with certificates and a clientCAFile, "+toVerifyClients(frontProxies[0]))
 	}
@@ -40,13 +41,13 @@ func readL7(v value, routes routeReader) (proxy *L7, ingress value) {
 	return proxy, ingress
 }
 
-func readSelect(v value) Select {
+func readSelect(v value) model.Select {
 	m := v.section()
 	defer m.close()
 
 	sources := m.get("sources")
 	sources.needItems("network, or remove the key to select any client")
-	return Select{Sources: readNetworks(sources, limit.DivertSources), Percent: m.get("percent").integer(100, 0, 100)}
+	return model.Select{Sources: readNetworks(sources, limit.DivertSources), Percent: m.get("percent").integer(100, 0, 100)}
 }
 
 func readTrustedProxies(v value) []netip.Prefix {

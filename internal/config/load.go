@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/lbd/lbd/internal/certs"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/smallfile"
 )
 
@@ -104,8 +105,8 @@ func readConfig(root value) *Config {
 }
 
 // needPools is false if the cluster supplies every pool.
-func needPools(services []Service) bool {
-	return len(services) == 0 || slices.ContainsFunc(services, func(s Service) bool {
+func needPools(services []model.Service) bool {
+	return len(services) == 0 || slices.ContainsFunc(services, func(s model.Service) bool {
 		return s.L7 == nil || s.L7.Ingress == nil || len(s.Pools()) > 0
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -125,7 +126,7 @@ func describe(cfg *Config) string {
 	return b.String()
 }
 
-func describeL7(b *strings.Builder, proxy L7) {
+func describeL7(b *strings.Builder, proxy model.L7) {
 	routes, ingress, server := proxy.Routes, proxy.Ingress, proxy.TLS
 	proxy.Routes, proxy.Ingress, proxy.TLS = nil, nil, nil
 	fmt.Fprintf(b, "  l7 %s\n", strings.Replace(withoutNils(proxy), " Routes:[]", "", 1))
@@ -148,9 +149,10 @@ func describeL7(b *strings.Builder, proxy L7) {
 	}
 }
 
-var nilField = regexp.MustCompile(` \w+:<nil>`)
+// nilField matches nil fields, and the zero values of those that only the cluster sets.
+var nilField = regexp.MustCompile(` (\w+:<nil>|(Origin|BudgetPolicy):/|Created:0001-01-01 00:00:00 \+0000 UTC|Discovered:\[\])`)
 
-func withoutNils[T Node | Service | Pool | L7 | l7.Route | l7.Canary](v T) string {
+func withoutNils[T Node | model.Service | model.Pool | model.L7 | l7.Route | l7.Canary](v T) string {
 	return nilField.ReplaceAllString(fmt.Sprintf("%+v", v), "")
 }
 

@@ -7,12 +7,10 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
-
-// DefaultDrainTimeout is that of a pool which names none.
-const DefaultDrainTimeout = 5 * time.Minute
 
 const (
 	minDrainTimeout = 5 * time.Second
@@ -28,7 +26,7 @@ type poolSet struct {
 
 // draftPool is a pool whose services are not all known yet.
 type draftPool struct {
-	Pool
+	model.Pool
 	// addresses holds where each backend's address is written.
 	addresses unique[netip.AddrPort]
 	hasHealth bool
@@ -47,10 +45,10 @@ type draftPool struct {
 }
 
 // finish returns the pool once every service has been read.
-func (p *draftPool) finish() Pool {
+func (p *draftPool) finish() model.Pool {
 	// A UDP server need not answer a TCP connect.
 	if !p.hasHealth && p.protocols[l4.UDP] && !p.protocols[l4.TCP] {
-		p.Health.Type = ProbeNone
+		p.Health.Type = model.ProbeNone
 	}
 	return p.Pool
 }
@@ -129,7 +127,7 @@ func readPool(v value, names unique[string]) *draftPool {
 	health := m.get("health")
 	pool.hasHealth = health.present()
 	pool.Health, pool.probeCertFile = readHealth(health, pool.readTLS(poolTLS))
-	pool.DrainTimeout = m.get("drainTimeout").duration(DefaultDrainTimeout, minDrainTimeout, forever)
+	pool.DrainTimeout = m.get("drainTimeout").duration(model.DefaultDrainTimeout, minDrainTimeout, forever)
 	pool.SlowStart = m.get("slowStart").duration(0, 0, forever)
 	lease := m.get("lease")
 	pool.Lease = readLease(lease, name)
@@ -138,13 +136,13 @@ func readPool(v value, names unique[string]) *draftPool {
 	return pool
 }
 
-func readBackends(v value, addresses unique[netip.AddrPort]) []Backend {
+func readBackends(v value, addresses unique[netip.AddrPort]) []model.Backend {
 	items := v.list()
 	if len(items) > limit.Backends {
 		v.errorf("has %d backends; list at most %d", len(items), limit.Backends)
 		return nil
 	}
-	var backends []Backend
+	var backends []model.Backend
 	names := unique[string]{}
 	for _, item := range items {
 		if backend, ok := readBackend(item, names, addresses); ok {
@@ -155,7 +153,7 @@ func readBackends(v value, addresses unique[netip.AddrPort]) []Backend {
 }
 
 // readBackend is not ok if the backend has no address to be checked against.
-func readBackend(v value, names unique[string], addresses unique[netip.AddrPort]) (b Backend, ok bool) {
+func readBackend(v value, names unique[string], addresses unique[netip.AddrPort]) (b model.Backend, ok bool) {
 	if v.single() {
 		v.errorf("a backend has keys; write {address: %s}", quote(v.node.Value))
 		return b, false

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -27,7 +28,7 @@ type serviceReader struct {
 	apiUsers []value
 }
 
-func readServices(v value, node Node, pools poolSet) (services []Service, apiUsers []value) {
+func readServices(v value, node Node, pools poolSet) (services []model.Service, apiUsers []value) {
 	v.needItems("service")
 	r := serviceReader{
 		hook: node.Hook, sync: node.Sync, pools: pools,
@@ -52,11 +53,11 @@ func readServices(v value, node Node, pools poolSet) (services []Service, apiUse
 	return services, r.apiUsers
 }
 
-func (r *serviceReader) read(v value) Service {
+func (r *serviceReader) read(v value) model.Service {
 	m := v.mapping()
 	defer m.close()
 
-	s := Service{Name: m.require("name", "web").name(r.names)}
+	s := model.Service{Name: m.require("name", "web").name(r.names)}
 	s.Protocol = enum(m.get("protocol"), []l4.Protocol{l4.TCP, l4.UDP})
 	listen := m.require("listen", "10.0.0.100:80")
 	s.Listen = r.readListen(listen, s.Protocol)
@@ -67,7 +68,7 @@ func (r *serviceReader) read(v value) Service {
 	s.Forward = enum(forward, []l4.Forward{l4.NAT, l4.DSR, l4.IPIP})
 	s.Balance = enum(m.get("balance"), []l4.Balance{l4.Maglev, l4.LeastConn})
 	source, before := m.get("source"), v.r.found()
-	s.Sources = r.readSources(source, s.Forward)
+	s.Sources = r.readSources(source, s)
 	sourcesSound := v.r.found() == before
 	vip := m.get("vip")
 	s.VIP = enum(vip, []l4.VIP{l4.VIPLocal, l4.VIPExternal, l4.VIPRouted})
@@ -87,14 +88,14 @@ func (r *serviceReader) read(v value) Service {
 	switch {
 	case s.L7 == nil:
 		m.need("pool", `add it, as in "pool: web"`)
-	case !s.L7.Select.all():
+	case !s.L7.Select.All():
 		m.need("pool", "add it for the flows that l7.select leaves out")
-	case s.L7.Fallback == FallbackPassthrough:
+	case s.L7.Fallback == model.FallbackPassthrough:
 		m.need("pool", "add it for the flows that l7.fallback passes through")
 	case len(s.L7.Routes) == 0 && s.L7.Ingress == nil:
 		m.need("pool", `add it, as in "pool: web", or add l7.routes or l7.ingress`)
 	}
-	if direct(s.Forward) && r.hook == l4.HookUserspace {
+	if s.RepliesBypass() && r.hook == l4.HookUserspace {
 		forward.errorf("%s needs the kernel's data path; use nat, or a node.hook other than userspace", s.Forward)
 	}
 	r.checkForwarding(s, forward)
@@ -106,7 +107,7 @@ func (r *serviceReader) read(v value) Service {
 }
 
 // checkForwarding checks the pool that the L4 tier holds for s.
-func (r *serviceReader) checkForwarding(s Service, forward value) {
+func (r *serviceReader) checkForwarding(s model.Service, forward value) {
 	pool := r.pools.byName[s.L4Pool()]
 	if pool == nil {
 		return
@@ -133,7 +134,7 @@ func (r *serviceReader) readListen(v value, protocol l4.Protocol) []netip.AddrPo
 	return addresses
 }
 
-func (r *serviceReader) readSources(v value, forward l4.Forward) []netip.Addr {
+func (r *serviceReader) readSources(v value, s model.Service) []netip.Addr {
 	var sources []netip.Addr
 	taken := unique[netip.Addr]{}
 	perFamily := map[int]int{}
@@ -149,8 +150,8 @@ func (r *serviceReader) readSources(v value, forward l4.Forward) []netip.Addr {
 	}
 	switch most := max(perFamily[32], perFamily[128]); {
 	case most == 0:
-	case direct(forward):
-		v.errorf("%s keeps the client's address; remove source, or use forward: nat", forward)
+	case s.RepliesBypass():
+		v.errorf("%s keeps the client's address; remove source, or use forward: nat", s.Forward)
 	case r.hook == l4.HookUserspace:
 		v.errorf("hook userspace connects from the node's own address; remove source, or use another node.hook")
 	case most > limit.Sources:
@@ -168,7 +169,7 @@ func readIdleTimeout(v value, protocol l4.Protocol) time.Duration {
 }
 
 // checkDirect reports the backends that a packet cannot reach with its own header unchanged.
-func (r *serviceReader) checkDirect(forward value, s Service, pool *draftPool) {
+func (r *serviceReader) checkDirect(forward value, s model.Service, pool *draftPool) {
 	for _, backend := range pool.Backends {
 		address := backend.Address
 		if address.Addr().IsLoopback() {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -14,7 +15,7 @@ type holder struct {
 }
 
 // checkVIP reports the addresses that cannot be held as s.VIP says.
-func (r *serviceReader) checkVIP(s Service, vip, listen, source value) {
+func (r *serviceReader) checkVIP(s model.Service, vip, listen, source value) {
 	if s.VIP == "" {
 		return
 	}
@@ -54,7 +55,7 @@ func (r *serviceReader) checkVIP(s Service, vip, listen, source value) {
 // checkSpare reports a source that is a backend's address too.
 func (r *serviceReader) checkSpare(addr netip.Addr, source value) {
 	for _, pool := range r.pools.list {
-		if i := slices.IndexFunc(pool.Backends, func(b Backend) bool { return b.Address.Addr() == addr }); i >= 0 {
+		if i := slices.IndexFunc(pool.Backends, func(b model.Backend) bool { return b.Address.Addr() == addr }); i >= 0 {
 			source.errorf("%v belongs to %s, and a source moves between nodes; use a spare address", addr, pool.addresses[pool.Backends[i].Address].where())
 			return
 		}
@@ -79,7 +80,7 @@ func (r *serviceReader) namesNode(addr netip.Addr) bool {
 }
 
 // checkReplies reports NAT whose replies would miss the node that gets the client's packets.
-func (r *serviceReader) checkReplies(s Service, vip, source value) {
+func (r *serviceReader) checkReplies(s model.Service, vip, source value) {
 	if s.Forward != l4.NAT || s.OnlyL7() || r.hook == l4.HookUserspace {
 		return
 	}
@@ -102,9 +103,9 @@ func (r *serviceReader) checkReplies(s Service, vip, source value) {
 
 // translates reports whether the kernel may carry flows of s whose addresses have that
 // many bits. Those to or from loopback, and those that change family, are proxied.
-func (r *serviceReader) translates(s Service, bits int) bool {
+func (r *serviceReader) translates(s model.Service, bits int) bool {
 	remote := func(a netip.AddrPort) bool { return a.Addr().BitLen() == bits && !a.Addr().IsLoopback() }
 	pool := r.pools.byName[s.Pool]
 	return pool != nil && slices.ContainsFunc(s.Listen, remote) &&
-		(pool.Endpoints != nil || slices.ContainsFunc(pool.Backends, func(b Backend) bool { return remote(b.Address) }))
+		(pool.Endpoints != nil || slices.ContainsFunc(pool.Backends, func(b model.Backend) bool { return remote(b.Address) }))
 }

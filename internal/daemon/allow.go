@@ -5,12 +5,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // logRemovedAllow warns of each service that had an allow list, and now admits every client
 // without saying so. A service is recognised by its name, or by a listen address if it was renamed.
-func logRemovedAllow(log *slog.Logger, before, after []config.Service) {
+func logRemovedAllow(log *slog.Logger, before, after []model.Service) {
 	names, listeners := map[string]bool{}, map[listener]bool{}
 	for _, s := range before {
 		if len(s.Allow) == 0 {

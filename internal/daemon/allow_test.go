@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 )
 
 func TestAReloadThatRemovesAllowIsLogged(t *testing.T) {
@@ -14,17 +14,17 @@ func TestAReloadThatRemovesAllowIsLogged(t *testing.T) {
 	otherPort := []netip.AddrPort{loopback(81)}
 	for name, tc := range map[string]struct {
 		before []netip.Prefix
-		edit   func(*config.Service)
+		edit   func(*model.Service)
 		// want is the service that the warning names, if there is one.
 		want string
 	}{
-		"removed":              {friends, func(*config.Service) {}, "web"},
-		"removed and renamed":  {friends, func(s *config.Service) { s.Name = "site" }, "site"},
-		"removed and moved":    {friends, func(s *config.Service) { s.Listen = otherPort }, "web"},
-		"kept":                 {friends, func(s *config.Service) { s.Allow = friends }, ""},
-		"changed to any":       {friends, func(s *config.Service) { s.AllowAny = true }, ""},
-		"an unrelated service": {friends, func(s *config.Service) { s.Name, s.Listen = "site", otherPort }, ""},
-		"never there":          {nil, func(*config.Service) {}, ""},
+		"removed":              {friends, func(*model.Service) {}, "web"},
+		"removed and renamed":  {friends, func(s *model.Service) { s.Name = "site" }, "site"},
+		"removed and moved":    {friends, func(s *model.Service) { s.Listen = otherPort }, "web"},
+		"kept":                 {friends, func(s *model.Service) { s.Allow = friends }, ""},
+		"changed to any":       {friends, func(s *model.Service) { s.AllowAny = true }, ""},
+		"an unrelated service": {friends, func(s *model.Service) { s.Name, s.Listen = "site", otherPort }, ""},
+		"never there":          {nil, func(*model.Service) {}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			running, next := unprobed("p", 1), unprobed("p", 1)

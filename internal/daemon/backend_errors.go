@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -91,7 +91,7 @@ func (g *group) udpResets(seen traffic) map[target]l4.ResetReason {
 // udpReset returns why a service's UDP flows to b are to end now, or "" if they are not.
 // A health probe uses TCP, so its failure does not prove that the UDP port is dead. It
 // ends the flows only if hasAlternative says that the pool can serve their clients anew.
-func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, hasAlternative bool) l4.ResetReason {
+func (g *group) udpReset(s *model.Service, b *pool.Backend, seen traffic, hasAlternative bool) l4.ResetReason {
 	switch {
 	case b.EffectiveWeight > 0:
 	case b.Refusing, b.RefusesProbes() && hasAlternative:
@@ -107,8 +107,8 @@ func (g *group) udpReset(s *config.Service, b *pool.Backend, seen traffic, hasAl
 
 // silent reports whether a service's clients send to a backend and get no replies. That is
 // not known where replies bypass lbd.
-func (t traffic) silent(s *config.Service, address netip.AddrPort) bool {
+func (t traffic) silent(s *model.Service, address netip.AddrPort) bool {
 	return !repliesBypass(s) && t.backendErrors[target{s.Name, address}].silent(t.at)
 }
 
-func repliesBypass(s *config.Service) bool { return s.Forward == l4.DSR || s.Forward == l4.IPIP }
+func repliesBypass(s *model.Service) bool { return s.Forward == l4.DSR || s.Forward == l4.IPIP }

@@ -12,6 +12,7 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -142,7 +143,7 @@ func (c *controller) hear(g *group) {
 }
 
 // leaseSource tells apart the sets of Leases that a pool may come to follow.
-func leaseSource(cfg *config.Config, p config.Pool) string {
+func leaseSource(cfg *config.Config, p model.Pool) string {
 	if p.Lease == nil || cfg.Kubernetes == nil {
 		return ""
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -92,7 +93,7 @@ func TestARemovedBackendStaysOnlyInTheServiceThatHadIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path, both := &recorder{}, unprobed("new", 2)
 		both.Pools = append(both.Pools, unprobed("old", 1).Pools...)
-		both.Services = append(both.Services, config.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "new"})
+		both.Services = append(both.Services, model.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "new"})
 		c, _ := start(t, path, unprobed("old", 1))
 		mustConfigure(t, c, both)
 		path.expect(t, "2=100 1=0", "2=100")
@@ -230,7 +231,7 @@ func TestARestartAppliesWhatWasThere(t *testing.T) {
 	// Nothing accepts on these, so no probe ends while the test runs.
 	ports := mutePorts(t, 3)
 	cfg := unprobed("p", ports...)
-	cfg.Pools[0].Health = config.Health{Type: config.ProbeHTTP, Path: "/", Interval: time.Hour, Timeout: time.Hour, Rise: 2, DownAfter: 2 * time.Hour}
+	cfg.Pools[0].Health = model.Health{Type: model.ProbeHTTP, Path: "/", Interval: time.Hour, Timeout: time.Hour, Rise: 2, DownAfter: 2 * time.Hour}
 	since := time.Now().Add(-10 * time.Second)
 	draining := pool.Record{State: pool.Draining, Since: since, Drain: pool.Stopwatch{Banked: time.Second, Started: since}}
 	for _, first := range []pool.Record{{State: pool.Ready, Since: since}, {State: pool.Draining, Since: since, FailOpen: true}} {
@@ -273,7 +274,7 @@ func TestAFrozenBackendDoesNotHoldUpARestart(t *testing.T) {
 		for _, restart := range []bool{false, true} {
 			d := boot(t, path, t.TempDir(), unprobed("p", 1))
 			// No watcher runs for it, so its first probe is out for ever.
-			d.group("p").config.Health = config.Health{Type: config.ProbeTCP, Interval: time.Second, DownAfter: time.Hour}
+			d.group("p").config.Health = model.Health{Type: model.ProbeTCP, Interval: time.Second, DownAfter: time.Hour}
 			if d.pass(3 * time.Second); d.ready() {
 				t.Errorf("with restart %v, it did not wait for the probe", restart)
 			}

@@ -15,18 +15,19 @@ import (
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-var someService = config.Endpoints{Namespace: "n", Service: "s"}
+var someService = model.Endpoints{Namespace: "n", Service: "s"}
 
 // clustered is [unprobed] with endpoints and drain Leases. It has no client, so
 // the test says what the API would.
 func clustered(ports ...uint16) *config.Config {
 	cfg := unprobed("p", ports...)
-	cfg.Pools[0].Endpoints, cfg.Pools[0].Lease = &someService, &config.Lease{Namespace: "n"}
+	cfg.Pools[0].Endpoints, cfg.Pools[0].Lease = &someService, &model.Lease{Namespace: "n"}
 	return cfg
 }
 
@@ -165,16 +166,16 @@ func TestAnEndpointThatTheDataPathRefusesHarmsNoOther(t *testing.T) {
 }
 
 func TestUnfitEndpointsAreLeftOut(t *testing.T) {
-	dsr := func(s *config.Service) {
+	dsr := func(s *model.Service) {
 		s.Forward, s.Listen = l4.DSR, []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:1")}
 	}
 	for want, tc := range map[string]struct {
-		edit    func(*config.Service)
+		edit    func(*model.Service)
 		address string
 	}{
-		"not one host's address":  {func(*config.Service) {}, "[fe80::1]:1"},
-		"not listed for udp":      {func(s *config.Service) { s.Protocol = l4.UDP }, "127.0.0.1:1"},
-		"would forward to itself": {func(s *config.Service) { s.Listen[0] = netip.MustParseAddrPort("0.0.0.0:1") }, "127.0.0.1:1"},
+		"not one host's address":  {func(*model.Service) {}, "[fe80::1]:1"},
+		"not listed for udp":      {func(s *model.Service) { s.Protocol = l4.UDP }, "127.0.0.1:1"},
+		"would forward to itself": {func(s *model.Service) { s.Listen[0] = netip.MustParseAddrPort("0.0.0.0:1") }, "127.0.0.1:1"},
 		"cannot change the port":  {dsr, "127.0.0.1:2"},
 		"this node, which dsr":    {dsr, "127.0.0.1:1"},
 	} {

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -64,15 +64,15 @@ type backendCause struct {
 
 // serviceSettings is the part of the config that bears on a service's failures.
 type serviceSettings struct {
-	config.Service
+	model.Service
 	hook   l4.Hook
-	health config.Health
+	health model.Health
 }
 
 // settingsOf has only the hook if a reload has removed the service.
 func (p plan) settingsOf(service string) serviceSettings {
 	settings := serviceSettings{hook: p.config.Node.Hook}
-	if i := slices.IndexFunc(p.config.Services, func(s config.Service) bool { return s.Name == service }); i >= 0 {
+	if i := slices.IndexFunc(p.config.Services, func(s model.Service) bool { return s.Name == service }); i >= 0 {
 		settings.Service = p.config.Services[i]
 	}
 	if g := p.held[service]; g != nil {

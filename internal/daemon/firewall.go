@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/firewall"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -45,14 +46,14 @@ func Bypasses(cfg *config.Config) ([]Bypass, error) {
 }
 
 // unguarded returns the services that would let every client past a firewall, without saying so.
-func unguarded(cfg *config.Config) []config.Service {
-	return slices.DeleteFunc(slices.Clone(cfg.Services), func(s config.Service) bool {
+func unguarded(cfg *config.Config) []model.Service {
+	return slices.DeleteFunc(slices.Clone(cfg.Services), func(s model.Service) bool {
 		return s.StatesAllow() || len(forwardedListeners(cfg.Node, s)) == 0
 	})
 }
 
 // findBypasses reads the firewall only if there are services to judge.
-func findBypasses(cfg *config.Config, services []config.Service, served *servedRecord) (bypasses []Bypass, err error) {
+func findBypasses(cfg *config.Config, services []model.Service, served *servedRecord) (bypasses []Bypass, err error) {
 	if len(services) == 0 {
 		return nil, nil
 	}
@@ -86,7 +87,7 @@ func findBypasses(cfg *config.Config, services []config.Service, served *servedR
 // checkFirewall refuses a config in which a new service would let in the clients that the
 // firewall shuts out. If the firewall cannot be read, it takes that to be so.
 func checkFirewall(cfg *config.Config, served *servedRecord) error {
-	added := slices.DeleteFunc(unguarded(cfg), func(s config.Service) bool {
+	added := slices.DeleteFunc(unguarded(cfg), func(s model.Service) bool {
 		return !slices.ContainsFunc(forwardedListeners(cfg.Node, s), func(l listener) bool { return !served.mayHaveServed(l) })
 	})
 	bypasses, err := findBypasses(cfg, added, served)

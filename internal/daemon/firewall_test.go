@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -20,11 +21,11 @@ func TestAnUnreadableFirewallRefusesOnlyNewServicesWithoutAllow(t *testing.T) {
 	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
 		t.Fatal(err)
 	}
-	service := func(name string, port uint16, allowAny bool) config.Service {
-		return config.Service{Name: name, Protocol: l4.TCP, Listen: []netip.AddrPort{onPort(port).Address}, AllowAny: allowAny}
+	service := func(name string, port uint16, allowAny bool) model.Service {
+		return model.Service{Name: name, Protocol: l4.TCP, Listen: []netip.AddrPort{onPort(port).Address}, AllowAny: allowAny}
 	}
 	served := &servedRecord{servedContent: servedContent{Listeners: []listener{onPort(1)}}}
-	cfg := &config.Config{Node: config.Node{Hook: l4.HookAuto}, Services: []config.Service{service("old", 1, false), service("open", 2, true)}}
+	cfg := &config.Config{Node: config.Node{Hook: l4.HookAuto}, Services: []model.Service{service("old", 1, false), service("open", 2, true)}}
 	if err := checkFirewall(cfg, served); err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -41,7 +41,7 @@ func (c *controller) Flows(service string) (iter.Seq2[admin.Flow, error], error)
 	}, nil
 }
 
-func (c *controller) serviceNamed(name string) (config.Service, error) {
+func (c *controller) serviceNamed(name string) (model.Service, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var names []string
@@ -52,9 +52,9 @@ func (c *controller) serviceNamed(name string) (config.Service, error) {
 		names = append(names, s.Name)
 	}
 	if len(names) == 0 {
-		return config.Service{}, fmt.Errorf("no service is named %q; the running config has none", name)
+		return model.Service{}, fmt.Errorf("no service is named %q; the running config has none", name)
 	}
-	return config.Service{}, fmt.Errorf("no service is named %q; the running config has %s", name, strings.Join(names, ", "))
+	return model.Service{}, fmt.Errorf("no service is named %q; the running config has %s", name, strings.Join(names, ", "))
 }
 
 func (c *controller) directory() directory {

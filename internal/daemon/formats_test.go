@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -80,7 +81,7 @@ func TestMemoryOfVersion1(t *testing.T) {
 	drains := map[string][]kube.Drain{
 		"kube-system": {{Lease: "drain-cp-1", Pool: "api", Backend: "cp-1", Until: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}},
 	}
-	endpoints := map[config.Endpoints][]kube.Endpoint{
+	endpoints := map[model.Endpoints][]kube.Endpoint{
 		{Namespace: "default", Service: "kubernetes", Port: "https"}: {{Name: "cp-1", Address: address, Listing: pool.ListedServing, TCP: true, UDP: true}},
 	}
 	if !reflect.DeepEqual(m.drains, drains) || !reflect.DeepEqual(m.endpoints, endpoints) || !reflect.DeepEqual(m.servers, []netip.AddrPort{address}) {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"
@@ -14,11 +14,11 @@ import (
 
 // group is a pool at run time.
 type group struct {
-	config config.Pool
+	config model.Pool
 	// origin is nil unless the pool comes from Ingresses.
 	origin *ingress.Pool
 	// services holds those for which the L4 tier holds the pool.
-	services []config.Service
+	services []model.Service
 	// proxied is set once a service has used the pool at L7. It stays set, since
 	// requests may outlast that use.
 	proxied bool
@@ -63,7 +63,7 @@ func newGroups(next, running plan, path dataPath, now time.Time) roster {
 	for _, p := range cfg.Pools {
 		g := newGroup(p, running.groups.byName[p.Name])
 		g.leaseSource = leaseSource(cfg, p)
-		g.proxied = g.proxied || slices.ContainsFunc(next.layout.users[p.Name], func(s config.Service) bool { return s.L7 != nil })
+		g.proxied = g.proxied || slices.ContainsFunc(next.layout.users[p.Name], func(s model.Service) bool { return s.L7 != nil })
 		groups.add(g)
 	}
 	for _, s := range cfg.Services {
@@ -88,8 +88,8 @@ func newGroups(next, running plan, path dataPath, now time.Time) roster {
 
 // formerGroup is where the L4 connections of a service drain once it has only
 // Ingresses, and so no pool to lay over them. old may be nil.
-func formerGroup(s config.Service, old *group) *group {
-	p := config.Pool{Name: s.Name + "+former", Health: config.Health{Type: config.ProbeNone}, DrainTimeout: config.DefaultDrainTimeout}
+func formerGroup(s model.Service, old *group) *group {
+	p := model.Pool{Name: s.Name + "+former", Health: model.Health{Type: model.ProbeNone}, DrainTimeout: model.DefaultDrainTimeout}
 	if old != nil {
 		p.DrainTimeout = old.config.DrainTimeout
 	}
@@ -97,7 +97,7 @@ func formerGroup(s config.Service, old *group) *group {
 }
 
 // newGroup carries on from old, unless that is nil.
-func newGroup(p config.Pool, old *group) *group {
+func newGroup(p model.Pool, old *group) *group {
 	g := &group{config: p, prober: probe.New(p.Health), lingering: map[target]bool{}}
 	for _, b := range p.Backends {
 		g.members = append(g.members, pool.Member{Name: b.Name, Address: b.Address, Weight: b.Weight})
@@ -124,7 +124,7 @@ func newGroup(p config.Pool, old *group) *group {
 // what is held is adopted, and kept, since leaving it out would reset it.
 // Unless the service is the pool's sole user, what it held may not stand in for
 // the pool's members, since it could get another service's traffic.
-func (g *group) adopt(s config.Service, path dataPath, sole bool, now time.Time) {
+func (g *group) adopt(s model.Service, path dataPath, sole bool, now time.Time) {
 	g.services = append(g.services, s)
 	members := g.indexMembers()
 	for _, held := range heldBy(s, path) {
@@ -139,7 +139,7 @@ func (g *group) adopt(s config.Service, path dataPath, sole bool, now time.Time)
 	}
 }
 
-func heldBy(s config.Service, path dataPath) []l4.Backend {
+func heldBy(s model.Service, path dataPath) []l4.Backend {
 	var held []l4.Backend
 	for _, listen := range s.Listen {
 		held = append(held, path.Backends(s.Protocol, listen)...)
@@ -194,7 +194,7 @@ func (g *group) finished() bool { return g.removed && len(g.members) == 0 }
 
 func (g *group) policy() pool.Policy {
 	p := pool.Policy{DrainTimeout: g.config.DrainTimeout, SlowStart: g.config.SlowStart}
-	if h := g.config.Health; h.Type != config.ProbeNone {
+	if h := g.config.Health; h.Type != model.ProbeNone {
 		p.Interval, p.Rise, p.DownAfter = h.Interval, h.Rise, h.DownAfter
 	}
 	if l := g.config.Lease; l != nil && l.Selector != "" {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -37,5 +37,5 @@ func (g *group) adoptGuests(r reading, now time.Time) (adopted bool) {
 
 // heldFor reports whether the L4 tier holds the pool for the service of that name.
 func (g *group) heldFor(service string) bool {
-	return slices.ContainsFunc(g.services, func(s config.Service) bool { return s.Name == service })
+	return slices.ContainsFunc(g.services, func(s model.Service) bool { return s.Name == service })
 }

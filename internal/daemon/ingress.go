@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -32,7 +32,7 @@ var unlistedRoutes = []ingress.Route{{Route: l7.Route{
 }}}
 
 // class is nil for a service that takes no Ingresses.
-func (p ingressPlan) class(s config.Service) *ingress.Class {
+func (p ingressPlan) class(s model.Service) *ingress.Class {
 	if p.result == nil {
 		return nil
 	}
@@ -40,7 +40,7 @@ func (p ingressPlan) class(s config.Service) *ingress.Class {
 }
 
 // routes returns those that follow the service's own.
-func (p ingressPlan) routes(s config.Service) []ingress.Route {
+func (p ingressPlan) routes(s model.Service) []ingress.Route {
 	// A service's own pool may be the only way to the API, so it keeps its requests.
 	if s.Pool == "" && slices.Contains(p.unlisted, s.IngressClass()) {
 		return unlistedRoutes
@@ -105,8 +105,8 @@ func (p ingressPlan) allRoutes(yield func(*ingress.Route) bool) {
 
 // newIngressGroup carries on from old, unless that is nil. Its members are still old's.
 func newIngressGroup(p *ingress.Pool, old *group) *group {
-	g := &group{origin: p, proxied: true, config: config.Pool{
-		Name: p.Name, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: config.DefaultDrainTimeout,
+	g := &group{origin: p, proxied: true, config: model.Pool{
+		Name: p.Name, Health: model.Health{Type: model.ProbeNone}, DrainTimeout: model.DefaultDrainTimeout,
 		Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: p.Budget, Identity: l7.NoIdentity,
 	}}
 	if old != nil {

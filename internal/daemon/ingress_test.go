@@ -23,6 +23,7 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -55,7 +56,7 @@ func TestWhatLeavesAnIngressFinishesItsRequests(t *testing.T) {
 				n.pass(time.Minute)
 				proxy.expect(t, "n/web:80: 2=0")
 				n.load(ingressOnly()) // which must not restart the clock
-				n.pass(config.DefaultDrainTimeout - time.Minute)
+				n.pass(model.DefaultDrainTimeout - time.Minute)
 				proxy.expect(t, "n/web:80: 2=reset")
 				n.pass(3 * time.Second)
 				n.expectPools(tc.pools...)
@@ -76,7 +77,7 @@ func TestATerminatingPodDrainsUnlessItIsTheLast(t *testing.T) {
 		}
 		n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1, 2) })
 		terminate(1)
-		n.pass(config.DefaultDrainTimeout - time.Second)
+		n.pass(model.DefaultDrainTimeout - time.Second)
 		proxy.expect(t, "n/web:80: 1=0 2=100")
 		n.pass(time.Second)
 		proxy.expect(t, "n/web:80: 1=reset 2=100")
@@ -214,7 +215,7 @@ func secretFor(t *testing.T, host string) (*corev1.Secret, *tls.Certificate) {
 func TestSecretsFollowTheFilesCertificates(t *testing.T) {
 	_, own := secretFor(t, "own.a.test")
 	cfg := ingressOnly()
-	cfg.Services[0].L7.TLS = &config.ServerTLS{Certificates: []config.KeyPair{{Certificate: own}}}
+	cfg.Services[0].L7.TLS = &model.ServerTLS{Certificates: []model.KeyPair{{Certificate: own}}}
 	n := bootNode(t, t.TempDir(), cfg)
 	expect := func(name string, want *tls.Certificate) {
 		t.Helper()
@@ -244,10 +245,10 @@ func TestSecretsFollowTheFilesCertificates(t *testing.T) {
 	expect("x.a.test", renewed)
 
 	_, wide := secretFor(t, "*.a.test")
-	cfg.Services[0].L7.TLS.Certificates = []config.KeyPair{{Certificate: own}, {Certificate: wide}}
+	cfg.Services[0].L7.TLS.Certificates = []model.KeyPair{{Certificate: own}, {Certificate: wide}}
 	n.load(cfg)
 	expect("x.a.test", wide)
-	cfg.Services[0].L7.TLS = &config.ServerTLS{}
+	cfg.Services[0].L7.TLS = &model.ServerTLS{}
 	n.load(cfg)
 	expect("own.a.test", renewed)
 	expect("b.test", nil)
@@ -256,7 +257,7 @@ func TestSecretsFollowTheFilesCertificates(t *testing.T) {
 // withFileRoute has one for every host, so it serves something without the Ingresses.
 func withFileRoute() *config.Config {
 	cfg := proxying(unprobed("p", 1), 100, unprobed("q", 2))
-	cfg.Services[0].L7.Ingress = &config.Ingress{Class: "lbd"}
+	cfg.Services[0].L7.Ingress = &model.Ingress{Class: "lbd"}
 	return cfg
 }
 
@@ -425,7 +426,7 @@ func TestAHandoverCarriesTheIngresses(t *testing.T) {
 		n.bequest = known
 		n.load(ingressOnly())
 		proxy.expect(t, "n/web:80: 1=0 2=100")
-		n.pass(config.DefaultDrainTimeout - time.Minute)
+		n.pass(model.DefaultDrainTimeout - time.Minute)
 		proxy.expect(t, "n/web:80: 1=reset 2=100")
 	})
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -96,7 +97,7 @@ func app(o *ingress.Objects, i *networkingv1.Ingress, ports ...uint16) {
 // ingressOnly has one service, and no pool.
 func ingressOnly() *config.Config {
 	cfg := proxying(unprobed("p"), 100)
-	cfg.Pools, cfg.Services[0].Pool, cfg.Services[0].L7.Ingress = nil, "", &config.Ingress{Class: "lbd"}
+	cfg.Pools, cfg.Services[0].Pool, cfg.Services[0].L7.Ingress = nil, "", &model.Ingress{Class: "lbd"}
 	return cfg
 }
 

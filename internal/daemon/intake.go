@@ -15,6 +15,7 @@ import (
 	"github.com/lbd/lbd/internal/ingressfile"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/sleep"
 )
@@ -91,7 +92,7 @@ func (i *intake) unknown(classes ingress.Classes) []string {
 func (c *controller) servesNothing() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return !slices.ContainsFunc(c.config.Services, func(s config.Service) bool {
+	return !slices.ContainsFunc(c.config.Services, func(s model.Service) bool {
 		return len(s.Pools()) > 0 || !slices.Contains(c.ingress.unlisted, s.IngressClass())
 	})
 }

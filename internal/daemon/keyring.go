@@ -8,13 +8,14 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
 // keyring is the TLS of one service. Each reload and each renewal makes a new one.
 type keyring struct {
 	config *tls.Config
-	pairs  []config.KeyPair
+	pairs  []model.KeyPair
 	// class has the certificates of its Ingresses, and is nil if it takes none.
 	class atomic.Pointer[ingress.Class]
 	// tickets serves only to hold the keys of session tickets, which crypto/tls rotates in it.
@@ -33,11 +34,11 @@ func newKeyrings(cfg *config.Config, running map[string]*keyring) map[string]*ke
 	return keyrings
 }
 
-func clientAuthOf(cfg *config.Config, s config.Service) tls.ClientAuthType {
+func clientAuthOf(cfg *config.Config, s model.Service) tls.ClientAuthType {
 	switch {
 	case s.L7.TLS.ClientCAs == nil:
 		return tls.NoClientCert
-	case s.L7.TLS.ClientAuth == config.ClientAuthRequire:
+	case s.L7.TLS.ClientAuth == model.ClientAuthRequire:
 		return tls.RequireAndVerifyClientCert
 	case slices.ContainsFunc(s.Pools(), func(name string) bool { return cfg.Pool(name).Identity == l7.FrontProxy }):
 		// The L7 tier verifies it for each request, so a bad one gets the apiserver's answer.
@@ -48,7 +49,7 @@ func clientAuthOf(cfg *config.Config, s config.Service) tls.ClientAuthType {
 
 // newKeyring resumes the sessions of previous, which may be nil, unless it asks something else
 // of clients. A resumed session keeps the certificate that it began with, or the lack of one.
-func newKeyring(server *config.ServerTLS, clientAuth tls.ClientAuthType, previous *keyring) *keyring {
+func newKeyring(server *model.ServerTLS, clientAuth tls.ClientAuthType, previous *keyring) *keyring {
 	k := &keyring{pairs: server.Certificates, tickets: &tls.Config{}}
 	if previous != nil && previous.config.ClientAuth == clientAuth && previous.config.ClientCAs.Equal(server.ClientCAs) {
 		k.tickets = previous.tickets

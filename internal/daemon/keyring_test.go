@@ -14,6 +14,7 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -51,7 +52,7 @@ type sessionRig struct {
 func inBothTLSVersions(t *testing.T, test func(r sessionRig)) {
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
 		t.Run(tls.VersionName(version), func(t *testing.T) {
-			test(sessionRig{bootNode(t, t.TempDir(), secured(t, l7.NoIdentity, config.ClientAuthOptional)), t, &tls.Config{
+			test(sessionRig{bootNode(t, t.TempDir(), secured(t, l7.NoIdentity, model.ClientAuthOptional)), t, &tls.Config{
 				ServerName: "a.test", InsecureSkipVerify: true, MaxVersion: version, ClientSessionCache: tls.NewLRUClientSessionCache(1),
 			}})
 		})
@@ -59,9 +60,9 @@ func inBothTLSVersions(t *testing.T, test func(r sessionRig)) {
 }
 
 // secured has a new serving certificate each time. It trusts the given clients, and has a pool of that identity.
-func secured(t *testing.T, identity l7.Identity, auth config.ClientAuth, clients ...*tls.Certificate) *config.Config {
+func secured(t *testing.T, identity l7.Identity, auth model.ClientAuth, clients ...*tls.Certificate) *config.Config {
 	_, own := secretFor(t, "a.test")
-	server := &config.ServerTLS{Certificates: []config.KeyPair{{Certificate: own}}, ClientAuth: auth}
+	server := &model.ServerTLS{Certificates: []model.KeyPair{{Certificate: own}}, ClientAuth: auth}
 	if len(clients) > 0 {
 		server.ClientCAs = x509.NewCertPool()
 	}
@@ -70,7 +71,7 @@ func secured(t *testing.T, identity l7.Identity, auth config.ClientAuth, clients
 	}
 	cfg := proxying(unprobed("p"), 100)
 	cfg.Pools[0].Identity, cfg.Pools[0].TLS = identity, &tls.Config{Certificates: []tls.Certificate{*own}}
-	cfg.Services[0].L7.TLS, cfg.Services[0].L7.Ingress = server, &config.Ingress{Class: "lbd"}
+	cfg.Services[0].L7.TLS, cfg.Services[0].L7.Ingress = server, &model.Ingress{Class: "lbd"}
 	other := cfg.Services[0]
 	other.Name, other.Listen = "other", append(other.Listen[:0:0], loopback(81))
 	cfg.Services = append(cfg.Services, other)
@@ -98,9 +99,9 @@ func (r sessionRig) show(c *tls.Certificate) {
 func TestSessionsResumeAcrossChangesButNotAcrossServices(t *testing.T) {
 	inBothTLSVersions(t, func(r sessionRig) {
 		r.expect("at first", "web", false)
-		r.load(secured(r.t, l7.NoIdentity, config.ClientAuthOptional))
+		r.load(secured(r.t, l7.NoIdentity, model.ClientAuthOptional))
 		r.expect("after a reload", "web", true)
-		if err := r.renew(r.t.Context(), r.config, secured(r.t, l7.NoIdentity, config.ClientAuthOptional)); err != nil {
+		if err := r.renew(r.t.Context(), r.config, secured(r.t, l7.NoIdentity, model.ClientAuthOptional)); err != nil {
 			r.t.Fatal(err)
 		}
 		r.expect("after a renewal", "web", true)
@@ -116,24 +117,24 @@ func TestASessionDoesNotOutliveWhatWasAskedOfItsClient(t *testing.T) {
 	inBothTLSVersions(t, func(r sessionRig) {
 		r.expect("at first", "web", false)
 		// Resumed, the session would stay without a certificate, and its user anonymous.
-		r.load(secured(r.t, l7.FrontProxy, config.ClientAuthOptional, jane))
+		r.load(secured(r.t, l7.FrontProxy, model.ClientAuthOptional, jane))
 		r.expect("once certificates are asked for", "web", false)
 
 		for _, identity := range []l7.Identity{l7.FrontProxy, l7.NoIdentity} {
 			r.show(&tls.Certificate{})
-			r.load(secured(r.t, identity, config.ClientAuthOptional, jane))
+			r.load(secured(r.t, identity, model.ClientAuthOptional, jane))
 			if _, err := resumes(r.t, r.node, "web", r.client); err != nil {
 				r.t.Errorf("without an optional certificate: %v", err)
 			}
-			r.load(secured(r.t, identity, config.ClientAuthRequire, jane))
+			r.load(secured(r.t, identity, model.ClientAuthRequire, jane))
 			r.expectRefusal("without a certificate")
 			r.show(stranger)
 			r.expectRefusal("with a stranger's")
 			r.show(jane)
 			r.expect("with a good one", "web", false)
-			r.load(secured(r.t, identity, config.ClientAuthRequire, jane))
+			r.load(secured(r.t, identity, model.ClientAuthRequire, jane))
 			r.expect("after a reload with the same CA", "web", true)
-			r.load(secured(r.t, identity, config.ClientAuthRequire, stranger))
+			r.load(secured(r.t, identity, model.ClientAuthRequire, stranger))
 			r.expectRefusal("with another CA")
 		}
 	})
@@ -148,7 +149,7 @@ func TestTicketKeysRotateAcrossReloads(t *testing.T) {
 			r.t.Fatal(err)
 		}
 		for day := range 8 {
-			r.load(secured(r.t, l7.NoIdentity, config.ClientAuthOptional))
+			r.load(secured(r.t, l7.NoIdentity, model.ClientAuthOptional))
 			k := r.keyrings["web"]
 			k.tickets.Time = func() time.Time { return time.Now().Add(time.Duration(day) * 25 * time.Hour) }
 			if state, _ := k.config.UnwrapSession(ticket, tls.ConnectionState{}); (state != nil) != (day < 7) {
@@ -159,7 +160,7 @@ func TestTicketKeysRotateAcrossReloads(t *testing.T) {
 }
 
 func TestStatusHasEachSecretOfAServiceWithTLSOnce(t *testing.T) {
-	n := bootNode(t, t.TempDir(), secured(t, l7.NoIdentity, config.ClientAuthOptional))
+	n := bootNode(t, t.TempDir(), secured(t, l7.NoIdentity, model.ClientAuthOptional))
 	secret, certificate := secretFor(t, "*.a.test")
 	n.edit(func(o *ingress.Objects) {
 		for _, name := range []string{"x", "y"} {

@@ -5,20 +5,21 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // layout indexes a config's services, so that no question about one pool or one
 // endpoint goes through them all.
 type layout struct {
 	// users holds the services that name each pool.
-	users map[string][]config.Service
+	users map[string][]model.Service
 	// listeners holds the name of a service for each listen address.
 	listeners map[netip.AddrPort]string
 	classes   ingress.Classes
 }
 
 func newLayout(cfg *config.Config) layout {
-	l := layout{users: map[string][]config.Service{}, listeners: map[netip.AddrPort]string{}, classes: ingressClasses(cfg)}
+	l := layout{users: map[string][]model.Service{}, listeners: map[netip.AddrPort]string{}, classes: ingressClasses(cfg)}
 	for _, s := range cfg.Services {
 		for _, name := range s.Pools() {
 			l.users[name] = append(l.users[name], s)

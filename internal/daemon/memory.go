@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/statefile"
 )
 
@@ -27,7 +27,7 @@ const (
 type memory struct {
 	// These belong to whoever holds the controller's lock. Their slices never change.
 	drains    map[string][]kube.Drain // by namespace
-	endpoints map[config.Endpoints][]kube.Endpoint
+	endpoints map[model.Endpoints][]kube.Endpoint
 	// servers holds those that were discovered in kubernetes.pool, the latest last.
 	servers []netip.AddrPort
 	unsaved bool
@@ -59,7 +59,7 @@ type rememberedService struct {
 }
 
 func newMemory() *memory {
-	return &memory{drains: map[string][]kube.Drain{}, endpoints: map[config.Endpoints][]kube.Endpoint{}, changed: make(chan struct{}, 1)}
+	return &memory{drains: map[string][]kube.Drain{}, endpoints: map[model.Endpoints][]kube.Endpoint{}, changed: make(chan struct{}, 1)}
 }
 
 // load reads what an earlier process kept. After an error, m is usable and empty.
@@ -70,7 +70,7 @@ func (m *memory) load(stateDir string) error {
 	maps.Copy(m.drains, content.Drains)
 	m.servers = content.Servers
 	for _, s := range content.Services {
-		m.endpoints[config.Endpoints{Namespace: s.Namespace, Service: s.Name, Port: s.Port}] = s.Endpoints
+		m.endpoints[model.Endpoints{Namespace: s.Namespace, Service: s.Name, Port: s.Port}] = s.Endpoints
 	}
 	return err
 }
@@ -87,7 +87,7 @@ func (m *memory) setDrains(namespace string, drains []kube.Drain) {
 	}
 }
 
-func (m *memory) setEndpoints(source config.Endpoints, endpoints []kube.Endpoint) {
+func (m *memory) setEndpoints(source model.Endpoints, endpoints []kube.Endpoint) {
 	if old, known := m.endpoints[source]; !known || !slices.Equal(old, endpoints) {
 		m.endpoints[source] = endpoints
 		m.touch()
@@ -113,9 +113,9 @@ func (m *memory) addServer(address netip.AddrPort, current func(netip.AddrPort) 
 }
 
 // narrow forgets what no pool follows any longer, since it would go out of date.
-func (m *memory) narrow(pools []config.Pool) {
+func (m *memory) narrow(pools []model.Pool) {
 	before := len(m.drains) + len(m.endpoints)
-	namespaces, sources := map[string]bool{}, map[config.Endpoints]bool{}
+	namespaces, sources := map[string]bool{}, map[model.Endpoints]bool{}
 	for _, p := range pools {
 		if p.Lease != nil {
 			namespaces[p.Lease.Namespace] = true
@@ -125,7 +125,7 @@ func (m *memory) narrow(pools []config.Pool) {
 		}
 	}
 	maps.DeleteFunc(m.drains, func(namespace string, _ []kube.Drain) bool { return !namespaces[namespace] })
-	maps.DeleteFunc(m.endpoints, func(source config.Endpoints, _ []kube.Endpoint) bool { return !sources[source] })
+	maps.DeleteFunc(m.endpoints, func(source model.Endpoints, _ []kube.Endpoint) bool { return !sources[source] })
 	if len(m.drains)+len(m.endpoints) < before {
 		m.touch()
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -80,7 +81,7 @@ func (p plan) forL4(start func(service string, conn net.Conn, done func())) []l4
 		}
 		if s.L7 != nil {
 			service.Divert = &l4.Divert{
-				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent, Passthrough: s.L7.Fallback == config.FallbackPassthrough,
+				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent, Passthrough: s.L7.Fallback == model.FallbackPassthrough,
 				Start: func(conn net.Conn, done func()) { start(s.Name, conn, done) },
 			}
 		}
@@ -99,7 +100,7 @@ func (g *group) forL4(service string) (backends []l4.Backend) {
 			g.notes = append(g.notes, encodeNote(b.Name, b.Record))
 		}
 	}
-	s := &g.services[slices.IndexFunc(g.services, func(s config.Service) bool { return s.Name == service })]
+	s := &g.services[slices.IndexFunc(g.services, func(s model.Service) bool { return s.Name == service })]
 	for i := range g.snapshot.Backends {
 		b := &g.snapshot.Backends[i]
 		if key := (target{service, b.Address}); !b.Removed || g.lingering[key] {
@@ -146,7 +147,7 @@ func (p plan) forL7() l7.Config {
 	return cfg
 }
 
-func (p plan) serverTLS(s config.Service) *tls.Config {
+func (p plan) serverTLS(s model.Service) *tls.Config {
 	if k := p.keyrings[s.Name]; k != nil {
 		return k.config
 	}
@@ -155,7 +156,7 @@ func (p plan) serverTLS(s config.Service) *tls.Config {
 
 // routes has the file's first. It suspends each canary that has no ready backend while
 // its route's own pool has one. Failing open is for when there is nothing better.
-func (p plan) routes(s config.Service) []l7.Route {
+func (p plan) routes(s model.Service) []l7.Route {
 	more := p.ingress.routes(s)
 	routes := append(make([]l7.Route, 0, len(s.L7.Routes)+len(more)), s.L7.Routes...)
 	for i := range more {

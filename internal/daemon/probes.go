@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -115,7 +115,7 @@ func (p *probes) watch(groups []*group) {
 // watched yields each member of a probed pool with each address that it is probed from.
 func (g *group) watched() iter.Seq[watched] {
 	return func(yield func(watched) bool) {
-		if g.config.Health.Type == config.ProbeNone {
+		if g.config.Health.Type == model.ProbeNone {
 			return
 		}
 		for _, m := range g.members {

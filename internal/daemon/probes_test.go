@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -12,7 +12,7 @@ import (
 func TestABackendThatWaitsForItsProbeIsNotSilent(t *testing.T) {
 	ports := mutePorts(t, 2)
 	cfg := unprobed("p", ports...)
-	cfg.Pools[0].Health = config.Health{Type: config.ProbeTCP, Interval: time.Minute, Timeout: time.Minute, Rise: 1, DownAfter: 3 * time.Minute}
+	cfg.Pools[0].Health = model.Health{Type: model.ProbeTCP, Interval: time.Minute, Timeout: time.Minute, Rise: 1, DownAfter: 3 * time.Minute}
 	proxy := &proxyRecorder{Proxy: l7.New(l7.Options{})}
 	defer proxy.Close()
 	c := newController(tiers{&recorder{}, proxy}, discard)

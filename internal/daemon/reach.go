@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -51,7 +51,7 @@ func (r *reachability) observe(p pool.Probe) {
 	}
 }
 
-func (r *reachability) reach(h config.Health, now time.Time) backendReach {
+func (r *reachability) reach(h model.Health, now time.Time) backendReach {
 	switch {
 	case r.missed >= lostProbes:
 		return reachNone

@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -124,7 +124,7 @@ func TestStatusSaysWhichVIPsAreHeld(t *testing.T) {
 	cfg := unprobed("p", 1)
 	s := &cfg.Services[0]
 	s.VIP, s.Listen, s.Sources = l4.VIPExternal, append(s.Listen, loopback(81)), append(s.Sources, elsewhere.Addr())
-	cfg.Services = append(cfg.Services, config.Service{Name: "local", Listen: append(s.Listen[:0:0], loopback(82)), Pool: "p", VIP: l4.VIPLocal})
+	cfg.Services = append(cfg.Services, model.Service{Name: "local", Listen: append(s.Listen[:0:0], loopback(82)), Pool: "p", VIP: l4.VIPLocal})
 	status, err := boot(t, &recorder{}, t.TempDir(), cfg).Status()
 	expectError(t, err, "")
 	if vips := status.Services[0].VIPs; len(vips) != 2 || !vips[0].Held || vips[1].Held || status.Services[1].VIPs != nil {

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -46,17 +46,17 @@ func (c *controller) Rebalance(ctx context.Context, r admin.RebalanceRequest) (a
 	}
 	for _, l := range all {
 		if len(l.Backends) > 0 {
-			report.Levellings = append(report.Levellings, l.report())
+			report.Pools = append(report.Pools, l.report())
 		}
 	}
-	if len(report.Levellings) == 0 {
+	if len(report.Pools) == 0 {
 		report.Notes = append(report.Notes, "Nothing to move.")
 	}
 	return report, nil
 }
 
 // fitToRebalance takes a reading, and refuses while moves could do harm.
-func (c *controller) fitToRebalance(s config.Service) (admin.Status, error) {
+func (c *controller) fitToRebalance(s model.Service) (admin.Status, error) {
 	status, err := c.Status()
 	switch {
 	case err != nil:
@@ -75,7 +75,7 @@ func (c *controller) fitToRebalance(s config.Service) (admin.Status, error) {
 	return status, nil
 }
 
-func statusOf(s config.Service, status admin.Status) admin.Service {
+func statusOf(s model.Service, status admin.Status) admin.Service {
 	for _, service := range status.Services {
 		if service.Name == s.Name {
 			return service
@@ -84,12 +84,12 @@ func statusOf(s config.Service, status admin.Status) admin.Service {
 	return admin.Service{}
 }
 
-func targetsOf(s config.Service, status admin.Status) []admin.Target {
+func targetsOf(s model.Service, status admin.Status) []admin.ServiceBackend {
 	return statusOf(s, status).Backends
 }
 
 // busyPools returns those in which the service has connections.
-func busyPools(s config.Service, status admin.Status) map[string]bool {
+func busyPools(s model.Service, status admin.Status) map[string]bool {
 	busy := map[string]bool{}
 	for _, t := range targetsOf(s, status) {
 		if t.Connections > 0 {
@@ -100,7 +100,7 @@ func busyPools(s config.Service, status admin.Status) map[string]bool {
 }
 
 // poolsToLevel returns the file's for the service, and the Ingresses' that it has load in.
-func poolsToLevel(s config.Service, status admin.Status) []string {
+func poolsToLevel(s model.Service, status admin.Status) []string {
 	pools := s.Pools()
 	if proxy := statusOf(s, status).L7; proxy != nil {
 		busy := busyPools(s, status)
@@ -114,17 +114,17 @@ func poolsToLevel(s config.Service, status admin.Status) []string {
 }
 
 // remarksOn names the load that a rebalance of the service does not touch.
-func remarksOn(s config.Service, status admin.Status) (notes []string) {
+func remarksOn(s model.Service, status admin.Status) (notes []string) {
 	if s.L7 != nil && s.L7.Balance != l7.PerConnection {
 		notes = append(notes, "Under l7.balance: request, requests even out by themselves.")
 	}
-	forwarded := func(t admin.Target) bool { return t.Connections > t.L7 }
+	forwarded := func(t admin.ServiceBackend) bool { return t.Connections > t.L7 }
 	if s.OnlyL7() && slices.ContainsFunc(targetsOf(s, status), forwarded) {
 		notes = append(notes, "Its L4 connections are from before l7.select took every flow, and stay where they are.")
 	}
 	pools := poolsToLevel(s, status)
 	for _, other := range status.Services {
-		shares := func(t admin.Target) bool { return t.Connections > 0 && slices.Contains(pools, t.Pool) }
+		shares := func(t admin.ServiceBackend) bool { return t.Connections > 0 && slices.Contains(pools, t.Pool) }
 		if i := slices.IndexFunc(other.Backends, shares); i >= 0 && other.Name != s.Name {
 			notes = append(notes, fmt.Sprintf("Service %s also uses pool %s, and none of its clients is moved; `lbd rebalance %[1]s` does that.", other.Name, other.Backends[i].Pool))
 		}
@@ -133,7 +133,7 @@ func remarksOn(s config.Service, status admin.Status) (notes []string) {
 }
 
 // levelL4 only proposes, unless the request allows resets.
-func (c *controller) levelL4(ctx context.Context, s config.Service, r admin.RebalanceRequest, status admin.Status) (*levelling, error) {
+func (c *controller) levelL4(ctx context.Context, s model.Service, r admin.RebalanceRequest, status admin.Status) (*levelling, error) {
 	proposed := r.DryRun || !r.Reset
 	l := newLevelling(s, s.L4Pool(), admin.L4Connections, status, proposed)
 	l.hashed = s.Balance == l4.Maglev && s.Forward != l4.NAT

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -17,7 +17,7 @@ const (
 )
 
 // levelL7 moves the connections and watches that can go without a failed request or a relist.
-func (c *controller) levelL7(ctx context.Context, s config.Service, dryRun bool) ([]*levelling, error) {
+func (c *controller) levelL7(ctx context.Context, s model.Service, dryRun bool) ([]*levelling, error) {
 	status, err := c.fitToRebalance(s)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (c *controller) levelL7(ctx context.Context, s config.Service, dryRun bool)
 }
 
 // settle measures the loads again, until the moves show in them or the time is over.
-func (c *controller) settle(ctx context.Context, s config.Service, all []*levelling) error {
+func (c *controller) settle(ctx context.Context, s model.Service, all []*levelling) error {
 	pending := slices.DeleteFunc(slices.Clone(all), func(l *levelling) bool { return l.Moved() == 0 })
 	for start := time.Now(); len(pending) > 0 && time.Since(start) < settleTime; {
 		select {

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
@@ -16,7 +16,7 @@ import (
 
 // levelling is the account of one kind of load in one pool, during a rebalance.
 type levelling struct {
-	admin.Levelling
+	admin.PoolRebalance
 	// takers goes with Backends, and bystanders holds notes on the pool's other members.
 	takers     []admin.Backend
 	bystanders []string
@@ -24,8 +24,8 @@ type levelling struct {
 	hashed bool
 }
 
-func newLevelling(s config.Service, poolName string, by admin.Measure, status admin.Status, proposed bool) *levelling {
-	l := &levelling{Levelling: admin.Levelling{Pool: poolName, Measure: by, Proposed: proposed}}
+func newLevelling(s model.Service, poolName string, by admin.Measure, status admin.Status, proposed bool) *levelling {
+	l := &levelling{PoolRebalance: admin.PoolRebalance{Pool: poolName, Measure: by, Proposed: proposed}}
 	p, _ := status.Pool(poolName)
 	loads := l.loads(s, status)
 	for _, b := range p.Backends {
@@ -37,7 +37,7 @@ func newLevelling(s config.Service, poolName string, by admin.Measure, status ad
 			continue
 		}
 		l.takers = append(l.takers, b)
-		l.Backends = append(l.Backends, admin.Shift{Name: b.Name, Before: load, After: load})
+		l.Backends = append(l.Backends, admin.BackendMoves{Name: b.Name, Before: load, After: load})
 		if part := b.EffectiveWeight / float64(b.Weight); part < 1 {
 			l.bystanders = append(l.bystanders, fmt.Sprintf("%s is in slow start, and counts at %.0f%% of its weight; rebalance again once that is over.", b.Name, 100*part))
 		}
@@ -47,7 +47,7 @@ func newLevelling(s config.Service, poolName string, by admin.Measure, status ad
 
 // loads covers what each tier compares when it places a client: the service's own
 // connections at L4, and the whole pool's load at L7.
-func (l *levelling) loads(s config.Service, status admin.Status) map[netip.AddrPort]int {
+func (l *levelling) loads(s model.Service, status admin.Status) map[netip.AddrPort]int {
 	loads := map[netip.AddrPort]int{}
 	if l.Measure == admin.L4Connections {
 		for _, t := range targetsOf(s, status) {
@@ -68,7 +68,7 @@ func (l *levelling) loads(s config.Service, status admin.Status) map[netip.AddrP
 }
 
 // measure sets each After from a new reading.
-func (l *levelling) measure(s config.Service, status admin.Status) {
+func (l *levelling) measure(s model.Service, status admin.Status) {
 	loads := l.loads(s, status)
 	for i, b := range l.takers {
 		l.Backends[i].After = loads[b.Address]
@@ -76,7 +76,7 @@ func (l *levelling) measure(s config.Service, status admin.Status) {
 }
 
 // shift returns nil for a backend that has become ready since the rebalance began.
-func (l *levelling) shift(address netip.AddrPort) *admin.Shift {
+func (l *levelling) shift(address netip.AddrPort) *admin.BackendMoves {
 	if i := slices.IndexFunc(l.takers, func(b admin.Backend) bool { return b.Address == address }); i >= 0 {
 		return &l.Backends[i]
 	}
@@ -112,10 +112,10 @@ func (l *levelling) addMoves(moves []l7.Moves) {
 	}
 }
 
-func before(s admin.Shift) int { return s.Before }
-func after(s admin.Shift) int  { return s.After }
+func before(s admin.BackendMoves) int { return s.Before }
+func after(s admin.BackendMoves) int  { return s.After }
 
-func (l *levelling) members(load func(admin.Shift) int) []even.Member {
+func (l *levelling) members(load func(admin.BackendMoves) int) []even.Member {
 	members := make([]even.Member, len(l.Backends))
 	for i, s := range l.Backends {
 		weight := uint32(math.Round(l.takers[i].EffectiveWeight * pool.WeightScale))
@@ -124,7 +124,9 @@ func (l *levelling) members(load func(admin.Shift) int) []even.Member {
 	return members
 }
 
-func (l *levelling) skew(load func(admin.Shift) int) float64 { return even.Skew(l.members(load)) }
+func (l *levelling) skew(load func(admin.BackendMoves) int) float64 {
+	return even.Skew(l.members(load))
+}
 
 // expected is the pool once each moved client is back, on the lightest backend.
 func (l *levelling) expected() []even.Member {
@@ -148,7 +150,7 @@ func (l *levelling) away() (n int) {
 
 // settled reports whether the Afters show all that the moves can do.
 func (l *levelling) settled() bool {
-	changed := slices.ContainsFunc(l.Backends, func(s admin.Shift) bool { return s.After != s.Before })
+	changed := slices.ContainsFunc(l.Backends, func(s admin.BackendMoves) bool { return s.After != s.Before })
 	return changed && l.away() == 0 && l.skew(after) <= max(even.Limit, even.Skew(l.expected()))
 }
 
@@ -157,7 +159,7 @@ func (l *levelling) note(format string, args ...any) {
 }
 
 // report adds the skews, and says why the load is not even if it is not.
-func (l *levelling) report() admin.Levelling {
+func (l *levelling) report() admin.PoolRebalance {
 	l.Before, l.After = l.skew(before), l.skew(after)
 	expected := l.expected()
 	goal := even.Skew(expected)
@@ -183,7 +185,7 @@ func (l *levelling) report() admin.Levelling {
 		l.explainRest(expected)
 	}
 	l.Notes = append(l.Notes, l.bystanders...)
-	return l.Levelling
+	return l.PoolRebalance
 }
 
 func fewest(members []even.Member) (moves int) {

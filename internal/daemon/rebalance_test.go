@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -47,14 +48,14 @@ func TestRebalanceAtL4(t *testing.T) {
 		"stuck":                      {nil, false, [][]l4.Shift{round([2]int{4, 0}, [2]int{}, [2]int{4, 0})}, []string{"Could not move 2 more"}},
 		"both tiers": {
 			func(cfg *config.Config) {
-				cfg.Services[0].L7 = &config.L7{Select: config.Select{Percent: 25}, Balance: l7.PerConnection}
+				cfg.Services[0].L7 = &model.L7{Select: model.Select{Percent: 25}, Balance: l7.PerConnection}
 			},
 			false, [][]l4.Shift{absent}, []string{"l4 connections  skew 2.00", "to the L7 tier", "l7 connections  skew 1.00"},
 		},
 		"others' load": {
 			func(cfg *config.Config) {
-				cfg.Pools[0].Backends = append(cfg.Pools[0].Backends, config.Backend{Name: "b3", Address: loopback(3)})
-				cfg.Services = append(cfg.Services, config.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "p"})
+				cfg.Pools[0].Backends = append(cfg.Pools[0].Backends, model.Backend{Name: "b3", Address: loopback(3)})
+				cfg.Services = append(cfg.Services, model.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "p"})
 			},
 			true, [][]l4.Shift{halfway}, []string{"b3 is draining, so the 5 on it", "Service other also uses pool p"},
 		},

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -166,13 +167,13 @@ func loopback(port uint16) netip.AddrPort {
 
 // unprobed returns a config with one service, whose pool needs no sockets.
 func unprobed(poolName string, ports ...uint16) *config.Config {
-	p := config.Pool{Name: poolName, Health: config.Health{Type: config.ProbeNone}, DrainTimeout: time.Minute}
+	p := model.Pool{Name: poolName, Health: model.Health{Type: model.ProbeNone}, DrainTimeout: time.Minute}
 	p.RetryBudget = l7.RetryBudget{Interval: time.Second, MinInterval: time.Second}
 	for _, port := range ports {
-		p.Backends = append(p.Backends, config.Backend{Name: fmt.Sprint("b", port), Address: loopback(port), Weight: 1})
+		p.Backends = append(p.Backends, model.Backend{Name: fmt.Sprint("b", port), Address: loopback(port), Weight: 1})
 	}
-	service := config.Service{Name: "web", Listen: []netip.AddrPort{loopback(80)}, Pool: poolName}
-	return &config.Config{Services: []config.Service{service}, Pools: []config.Pool{p}}
+	service := model.Service{Name: "web", Listen: []netip.AddrPort{loopback(80)}, Pool: poolName}
+	return &config.Config{Services: []model.Service{service}, Pools: []model.Pool{p}}
 }
 
 func mustConfigure(t *testing.T, c *controller, cfg *config.Config) {

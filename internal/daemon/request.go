@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/statefile"
 )
@@ -54,7 +54,7 @@ func leased(namespace string, d kube.Drain) request {
 }
 
 // requests returns those in force for a pool, the longest-lived first.
-func (c *controller) requests(p config.Pool, now time.Time) []request {
+func (c *controller) requests(p model.Pool, now time.Time) []request {
 	var all []request
 	for _, r := range c.local.list {
 		if r.Pool == p.Name {

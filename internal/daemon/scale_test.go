@@ -14,6 +14,7 @@ import (
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/metrics"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -39,7 +40,7 @@ func manyServices(n, backends int) *config.Config {
 			ports = append(ports, uint16(10000+i*backends+j))
 		}
 		cfg.Pools = append(cfg.Pools, unprobed(name, ports...).Pools...)
-		cfg.Services = append(cfg.Services, config.Service{Name: name, Listen: []netip.AddrPort{loopback(uint16(1000 + i))}, Pool: name})
+		cfg.Services = append(cfg.Services, model.Service{Name: name, Listen: []netip.AddrPort{loopback(uint16(1000 + i))}, Pool: name})
 	}
 	return cfg
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/internal/statefile"
 	"github.com/lbd/lbd/pkg/l4"
@@ -29,7 +30,7 @@ type listener struct {
 
 // forwardedListeners returns those of a service whose packets lbd takes before the firewall
 // sees them.
-func forwardedListeners(node config.Node, s config.Service) (listeners []listener) {
+func forwardedListeners(node config.Node, s model.Service) (listeners []listener) {
 	for _, address := range s.Listen {
 		if node.Hook != l4.HookUserspace && !address.Addr().IsLoopback() {
 			listeners = append(listeners, listener{s.Protocol, address})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -19,7 +20,7 @@ func onPort(port uint16) listener {
 func startWith(dirs config.Dirs, hook l4.Hook, listeners ...listener) {
 	cfg := &config.Config{Node: config.Node{Dirs: dirs, Hook: hook}}
 	for _, l := range listeners {
-		cfg.Services = append(cfg.Services, config.Service{Protocol: l.Protocol, Listen: []netip.AddrPort{l.Address}})
+		cfg.Services = append(cfg.Services, model.Service{Protocol: l.Protocol, Listen: []netip.AddrPort{l.Address}})
 	}
 	loadServed(dirs).record(cfg, slog.New(slog.DiscardHandler))
 }

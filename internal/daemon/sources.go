@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"
@@ -56,7 +56,7 @@ func (c *controller) followSources(configured bool) (changed bool) {
 }
 
 // path returns the way from one of g.services to a member.
-func (g *group) path(s *config.Service, address netip.AddrPort) pool.Path {
+func (g *group) path(s *model.Service, address netip.AddrPort) pool.Path {
 	p := g.ownPath(address)
 	p.Indirect = p.Indirect || s.Protocol == l4.UDP
 	for _, source := range s.Sources {
@@ -74,7 +74,7 @@ func (g *group) ownPath(address netip.AddrPort) pool.Path {
 
 // paths returns each way in which a probed member gets connections, or nil if none has a source.
 func (g *group) paths(address netip.AddrPort) (paths []pool.Path) {
-	if g.config.Health.Type == config.ProbeNone || !slices.ContainsFunc(g.services, hasSources) {
+	if g.config.Health.Type == model.ProbeNone || !slices.ContainsFunc(g.services, hasSources) {
 		return nil
 	}
 	for i := range g.services {
@@ -88,7 +88,7 @@ func (g *group) paths(address netip.AddrPort) (paths []pool.Path) {
 	return paths
 }
 
-func hasSources(s config.Service) bool { return len(s.Sources) > 0 }
+func hasSources(s model.Service) bool { return len(s.Sources) > 0 }
 
 // sourceAddresses returns the addresses that paths leave from. The node's own is the zero value.
 func sourceAddresses(paths []pool.Path) (all []netip.Addr) {

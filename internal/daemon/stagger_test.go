@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -21,7 +21,7 @@ func TestFirstProbesAreSpreadOverAnIntervalAtMost(t *testing.T) {
 	} {
 		groups := make([]*group, c.pools)
 		for i := range groups {
-			groups[i] = &group{config: config.Pool{Name: fmt.Sprint(i), Health: config.Health{Type: config.ProbeTCP, Interval: c.interval}}}
+			groups[i] = &group{config: model.Pool{Name: fmt.Sprint(i), Health: model.Health{Type: model.ProbeTCP, Interval: c.interval}}}
 			for port := range uint16(10) {
 				groups[i].members = append(groups[i].members, pool.Member{Address: netip.AddrPortFrom(netip.IPv6Loopback(), port)})
 			}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -98,12 +98,12 @@ func byReason[Reason ~string](counts map[Reason]uint64) map[string]uint64 {
 	return named
 }
 
-func (p plan) serviceStatus(s config.Service, r reading, counts l7Counts, held map[netip.Addr]bool) admin.Service {
+func (p plan) serviceStatus(s model.Service, r reading, counts l7Counts, held map[netip.Addr]bool) admin.Service {
 	pools, used := p.poolsOf(s)
 	status := admin.Service{
 		Name: s.Name, Listen: s.Listen, Protocol: string(s.Protocol),
 		Forward: string(s.Forward), Balance: string(s.Balance), Pool: s.Pool, L7: p.l7Status(s, pools, counts),
-		VIP: string(s.VIP), VIPs: vipsOf(s, held), Backends: []admin.Target{},
+		VIP: string(s.VIP), VIPs: vipsOf(s, held), Backends: []admin.ServiceBackend{},
 	}
 	for _, name := range pools {
 		status.Backends = append(status.Backends, p.targets(s, p.group(name), r)...)
@@ -115,7 +115,7 @@ func (p plan) serviceStatus(s config.Service, r reading, counts l7Counts, held m
 	}
 	for _, name := range former {
 		if g := p.group(name); g != nil && !used[name] {
-			idle := func(t admin.Target) bool { return t.Connections == 0 }
+			idle := func(t admin.ServiceBackend) bool { return t.Connections == 0 }
 			status.Backends = append(status.Backends, slices.DeleteFunc(p.targets(s, g, r), idle)...)
 		}
 	}
@@ -123,7 +123,7 @@ func (p plan) serviceStatus(s config.Service, r reading, counts l7Counts, held m
 }
 
 // poolsOf names each pool behind a service once, the file's first, as a list and a set.
-func (p plan) poolsOf(s config.Service) (names []string, used map[string]bool) {
+func (p plan) poolsOf(s model.Service) (names []string, used map[string]bool) {
 	routes := p.ingress.routes(s)
 	names, used = []string{}, make(map[string]bool, len(routes))
 	add := func(name string) {
@@ -144,11 +144,11 @@ func (p plan) poolsOf(s config.Service) (names []string, used map[string]bool) {
 }
 
 // targets returns the traffic between a service and each member that it may use.
-func (p plan) targets(s config.Service, g *group, r reading) []admin.Target {
-	var targets []admin.Target
+func (p plan) targets(s model.Service, g *group, r reading) []admin.ServiceBackend {
+	var targets []admin.ServiceBackend
 	total := 0
 	for _, b := range g.snapshot.Backends {
-		t := admin.Target{Pool: g.config.Name, Name: b.Name, Address: b.Address}
+		t := admin.ServiceBackend{Pool: g.config.Name, Name: b.Name, Address: b.Address}
 		if p.held[s.Name] == g {
 			addL4(&t.Traffic, r.forwarded[target{s.Name, b.Address}])
 		}

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -63,7 +63,7 @@ func newL7Counts(stats l7.Stats, groups []*group) l7Counts {
 }
 
 // l7Status returns nil for a service without l7.
-func (p plan) l7Status(s config.Service, pools []string, counts l7Counts) *admin.L7 {
+func (p plan) l7Status(s model.Service, pools []string, counts l7Counts) *admin.L7 {
 	if s.L7 == nil {
 		return nil
 	}
@@ -110,8 +110,8 @@ func (p plan) routeStatus(r l7.Route) admin.Route {
 	return status
 }
 
-func legOf(r l7.RequestStats) admin.Leg {
-	return admin.Leg{Route: r.Route, Pool: r.Pool, Canary: r.Canary}
+func legOf(r l7.RequestStats) admin.Destination {
+	return admin.Destination{Route: r.Route, Pool: r.Pool, Canary: r.Canary}
 }
 
 // responses leaves out the backends that have left, and so have no name.
@@ -119,14 +119,14 @@ func (c l7Counts) responses(leg l7.RequestStats) []admin.Responses {
 	var all []admin.Responses
 	for _, r := range leg.Responses {
 		if name, ok := c.names[member{leg.Pool, r.Backend}]; ok || !r.Backend.IsValid() {
-			all = append(all, admin.Responses{Leg: legOf(leg), Backend: name, Code: r.Code, Count: r.Count})
+			all = append(all, admin.Responses{Destination: legOf(leg), Backend: name, Code: r.Code, Count: r.Count})
 		}
 	}
 	return all
 }
 
 func latencyOf(leg l7.RequestStats) admin.Latency {
-	latency := admin.Latency{Leg: legOf(leg), Count: leg.Count, Seconds: leg.Duration.Seconds()}
+	latency := admin.Latency{Destination: legOf(leg), Count: leg.Count, Seconds: leg.Duration.Seconds()}
 	for _, b := range leg.Buckets {
 		latency.Buckets = append(latency.Buckets, admin.Bucket{Seconds: b.Within.Seconds(), Count: b.Count})
 	}

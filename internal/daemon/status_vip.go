@@ -7,15 +7,15 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
 // floats reports whether the node holds the service's addresses only at times.
-func floats(s config.Service) bool { return s.VIP == l4.VIPExternal || s.VIP == l4.VIPRouted }
+func floats(s model.Service) bool { return s.VIP == l4.VIPExternal || s.VIP == l4.VIPRouted }
 
 // heldAddresses returns those of all interfaces, unless no service floats.
-func heldAddresses(services []config.Service) (map[netip.Addr]bool, error) {
+func heldAddresses(services []model.Service) (map[netip.Addr]bool, error) {
 	held := map[netip.Addr]bool{}
 	if !slices.ContainsFunc(services, floats) {
 		return held, nil
@@ -34,7 +34,7 @@ func heldAddresses(services []config.Service) (map[netip.Addr]bool, error) {
 }
 
 // vipsOf returns each listen and source address of a service that floats, once.
-func vipsOf(s config.Service, held map[netip.Addr]bool) []admin.VIP {
+func vipsOf(s model.Service, held map[netip.Addr]bool) []admin.VIP {
 	if !floats(s) {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -61,7 +62,7 @@ func TestAReloadChangesSyncAndTheServicesOrNeither(t *testing.T) {
 func TestAGuestDrainsOnItsOwnClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path, cfg := &recorder{}, unprobed("p", 1)
-		cfg.Services = append(cfg.Services, config.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "p"})
+		cfg.Services = append(cfg.Services, model.Service{Name: "other", Listen: []netip.AddrPort{loopback(81)}, Pool: "p"})
 		_, stop := start(t, path, cfg)
 		time.Sleep(time.Minute)
 		path.connect(0, 5)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -76,7 +77,7 @@ func (p *proxyRecorder) expect(t *testing.T, want ...string) {
 
 // proxying gives percent of cfg's flows to the L7 tier, and a route to each of others' pools.
 func proxying(cfg *config.Config, percent int, others ...*config.Config) *config.Config {
-	proxy := &config.L7{Select: config.Select{Percent: percent}}
+	proxy := &model.L7{Select: model.Select{Percent: percent}}
 	for _, other := range others {
 		p := other.Pools[0]
 		cfg.Pools, proxy.Routes = append(cfg.Pools, p), append(proxy.Routes, l7.Route{Name: p.Name, Pool: p.Name})

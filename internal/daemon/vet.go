@@ -8,9 +8,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -94,7 +94,7 @@ func (p plan) check(g *group, e kube.Endpoint) error {
 	return nil
 }
 
-func checkDirect(s config.Service, backend netip.AddrPort) error {
+func checkDirect(s model.Service, backend netip.AddrPort) error {
 	// The L7 tier makes connections of its own, to any address and port.
 	if !s.Direct() {
 		return nil

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -26,8 +26,8 @@ const (
 
 // backend is a member of a pool, and what one visit showed of it.
 type backend struct {
-	config.Backend
-	pool *config.Pool
+	model.Backend
+	pool *model.Pool
 	// resting is set if it is meant to take no work, so that its faults do no harm.
 	resting bool
 	route   route
@@ -94,9 +94,9 @@ func (e *exam) discoveredBackends() (all []*backend) {
 			continue
 		}
 		for _, found := range e.cluster().endpoints[*p.Endpoints].Endpoints {
-			static := slices.ContainsFunc(p.Backends, func(b config.Backend) bool { return b.Address == found.Address })
+			static := slices.ContainsFunc(p.Backends, func(b model.Backend) bool { return b.Address == found.Address })
 			if !static && e.serviceAt(found.Address) == nil && found.Listing == pool.ListedReady {
-				all = append(all, &backend{Backend: config.Backend{Name: found.Name, Address: found.Address, Weight: 1}, pool: p})
+				all = append(all, &backend{Backend: model.Backend{Name: found.Name, Address: found.Address, Weight: 1}, pool: p})
 			}
 		}
 	}
@@ -104,8 +104,8 @@ func (e *exam) discoveredBackends() (all []*backend) {
 }
 
 // serviceAt returns nil if address is no listen address.
-func (e *exam) serviceAt(address netip.AddrPort) *config.Service {
-	if i := slices.IndexFunc(e.Services, func(s config.Service) bool { return slices.Contains(s.Listen, address) }); i >= 0 {
+func (e *exam) serviceAt(address netip.AddrPort) *model.Service {
+	if i := slices.IndexFunc(e.Services, func(s model.Service) bool { return slices.Contains(s.Listen, address) }); i >= 0 {
 		return &e.Services[i]
 	}
 	return nil
@@ -119,7 +119,7 @@ func (e *exam) visit(ctx context.Context, b *backend) {
 
 	var calls sync.WaitGroup
 	calls.Go(func() { b.mtu, b.dialErr = measure(ctx, b.Address) })
-	if health := b.pool.Health; health.Type != config.ProbeNone && !e.lacksCredentials(b.pool) {
+	if health := b.pool.Health; health.Type != model.ProbeNone && !e.lacksCredentials(b.pool) {
 		health.Timeout = min(health.Timeout, longestProbe)
 		prober := probe.New(health)
 		calls.Go(func() { b.sources = e.probeFromSources(ctx, prober, b) })
@@ -140,7 +140,7 @@ func probeOnce(ctx context.Context, prober *probe.Prober, address netip.AddrPort
 }
 
 // lacksCredentials reports whether a pool's probes may need a file that this user cannot read.
-func (e *exam) lacksCredentials(p *config.Pool) bool {
+func (e *exam) lacksCredentials(p *model.Pool) bool {
 	return len(e.denied) > 0 && (p.Health.TLS != nil || p.Health.TokenFile != "")
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/certs"
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -106,7 +106,7 @@ func checkDates(subject string, notBefore, notAfter, now time.Time) []finding {
 
 // checkServedNames holds a service's certificates to the names that the config shows
 // its clients to use. Others may use names that it does not show.
-func (e *exam) checkServedNames(s config.Service) (found []finding) {
+func (e *exam) checkServedNames(s model.Service) (found []finding) {
 	var leaves []*x509.Certificate
 	for _, pair := range s.L7.TLS.Certificates {
 		leaf := pair.Certificate.Leaf
@@ -146,7 +146,7 @@ func (e *exam) checkServedNames(s config.Service) (found []finding) {
 
 // calledAddresses returns the listen addresses that clients are likely to verify a
 // certificate for: those of a Kubernetes API.
-func (e *exam) calledAddresses(s config.Service) (addrs []netip.Addr) {
+func (e *exam) calledAddresses(s model.Service) (addrs []netip.Addr) {
 	isAPI := slices.ContainsFunc(s.Pools(), func(name string) bool { return e.Pool(name).Identity == l7.FrontProxy })
 	called := e.apiAddress()
 	for _, listen := range s.Listen {

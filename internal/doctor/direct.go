@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -21,7 +21,7 @@ func checkDirect(way l4.Forward) func(context.Context, *exam) []finding {
 
 // knockOnBackends sends each backend a SYN for each listen address, as lbd would.
 func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []finding) {
-	services := slices.DeleteFunc(slices.Clone(e.Services), func(s config.Service) bool { return !e.forwards(s, way) })
+	services := slices.DeleteFunc(slices.Clone(e.Services), func(s model.Service) bool { return !e.forwards(s, way) })
 	if len(services) == 0 {
 		return nil
 	}
@@ -63,7 +63,7 @@ func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []fin
 
 // directBackends returns those that serve a listen address, each host once. Those of
 // its family come first, as they do in lbd.
-func (e *exam) directBackends(s config.Service, listen netip.Addr) (chosen []*backend) {
+func (e *exam) directBackends(s model.Service, listen netip.Addr) (chosen []*backend) {
 	seen := map[string]bool{}
 	for _, ownFamily := range []bool{true, false} {
 		for _, b := range e.backends() {

@@ -11,6 +11,7 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/daemon"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -122,13 +123,13 @@ func (e *exam) survey() (err error) {
 func (e *exam) usesKernel() bool { return e.Node.Hook != l4.HookUserspace }
 
 // forwards reports whether the kernel forwards some of a service's flows in that way.
-func (e *exam) forwards(s config.Service, way l4.Forward) bool {
+func (e *exam) forwards(s model.Service, way l4.Forward) bool {
 	return e.usesKernel() && !s.OnlyL7() && s.Forward == way
 }
 
 // forwardsTo reports whether the kernel forwards to a backend in that way.
 func (e *exam) forwardsTo(b *backend, way l4.Forward) bool {
-	return slices.ContainsFunc(e.Services, func(s config.Service) bool { return s.Pool == b.pool.Name && e.forwards(s, way) })
+	return slices.ContainsFunc(e.Services, func(s model.Service) bool { return s.Pool == b.pool.Name && e.forwards(s, way) })
 }
 
 // forwardsDirectly reports whether a backend holds listen addresses, and replies past lbd.

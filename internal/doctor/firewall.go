@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/daemon"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // checkFirewall finds the services that let in clients whom the node's firewall shuts out.
@@ -37,7 +37,7 @@ func checkFirewall(_ context.Context, e *exam) (found []finding) {
 }
 
 // checkAllowedFamilies finds a listen address that allow closes to every client.
-func checkAllowedFamilies(s config.Service) []finding {
+func checkAllowedFamilies(s model.Service) []finding {
 	for _, listen := range s.Listen {
 		if len(s.Allow) > 0 && !slices.ContainsFunc(s.Allow, func(p netip.Prefix) bool { return p.Addr().Is4() == listen.Addr().Is4() }) {
 			return []finding{warning("allow has no network of the family of %v, so no client can connect there", listen).about(s.Name).

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -27,7 +27,7 @@ func (e *exam) inspect(ctx context.Context, b *backend) (result inspection) {
 	if b.pool.Health.TLS != nil && b.probe.Outcome != pool.Silent && b.probe.Outcome != pool.Refused {
 		targets = append(targets, b.probeTarget())
 	}
-	proxied := slices.ContainsFunc(e.Services, func(s config.Service) bool { return s.L7 != nil && slices.Contains(s.Pools(), b.pool.Name) })
+	proxied := slices.ContainsFunc(e.Services, func(s model.Service) bool { return s.L7 != nil && slices.Contains(s.Pools(), b.pool.Name) })
 	if proxied && b.pool.TLS != nil && b.dialErr == nil {
 		targets = append(targets, b.Address)
 	}

@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -33,7 +33,7 @@ type cluster struct {
 	user          string
 	// follow and drain are what lbd needs, as in [kube.Client.Rights].
 	follow, drain, lacking []kube.Right
-	endpoints              map[config.Endpoints]kube.Membership
+	endpoints              map[model.Endpoints]kube.Membership
 	// policies is set if the API serves them. It is asked only for l7.ingress.
 	policies bool
 }
@@ -75,7 +75,7 @@ func (e *exam) callCluster(ctx context.Context) (c cluster) {
 			return c
 		}
 	}
-	c.endpoints = map[config.Endpoints]kube.Membership{}
+	c.endpoints = map[model.Endpoints]kube.Membership{}
 	for _, p := range e.Pools {
 		if p.Endpoints == nil {
 			continue
@@ -90,7 +90,7 @@ func (e *exam) callCluster(ctx context.Context) (c cluster) {
 }
 
 // apiServers ranks a pool's backends as a running lbd does, and else all alike.
-func (e *exam) apiServers(p *config.Pool) (servers []pool.Backend) {
+func (e *exam) apiServers(p *model.Pool) (servers []pool.Backend) {
 	running, _ := e.status.Pool(p.Name)
 	for _, b := range p.Backends {
 		server := pool.Backend{}

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -50,7 +50,7 @@ func checkNATPorts(_ context.Context, e *exam) (found []finding) {
 }
 
 // natCapacity is how many connections the service can have to a backend of addr's family.
-func (e *exam) natCapacity(s config.Service, addr netip.Addr) int {
+func (e *exam) natCapacity(s model.Service, addr netip.Addr) int {
 	sources := 0
 	for _, source := range s.Sources {
 		if source.Is4() == addr.Is4() {
@@ -60,7 +60,7 @@ func (e *exam) natCapacity(s config.Service, addr netip.Addr) int {
 	return e.placement.NATPorts * max(sources, 1)
 }
 
-func (e *exam) checkPortUse(s config.Service) (found []finding) {
+func (e *exam) checkPortUse(s model.Service) (found []finding) {
 	for _, running := range e.status.Services {
 		if running.Name != s.Name {
 			continue

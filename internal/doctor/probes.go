@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"
@@ -17,7 +17,7 @@ func checkProbes(_ context.Context, e *exam) (found []finding) {
 	for i := range e.Pools {
 		p := &e.Pools[i]
 		switch {
-		case p.Health.Type == config.ProbeNone:
+		case p.Health.Type == model.ProbeNone:
 			found = append(found, fine("it has no probes").about("pool "+p.Name))
 		case e.lacksCredentials(p):
 			found = append(found, unchecked("its probes may need a file that this user cannot read").about("pool "+p.Name))
@@ -28,7 +28,7 @@ func checkProbes(_ context.Context, e *exam) (found []finding) {
 	return found
 }
 
-func (e *exam) checkPool(p *config.Pool) (found []finding) {
+func (e *exam) checkPool(p *model.Pool) (found []finding) {
 	passed, all := 0, 0
 	for _, b := range e.backends() {
 		if b.pool != p {
@@ -90,7 +90,7 @@ func (b *backend) explainProbe() finding {
 
 // checkOwnPort finds a backend that lbd would call ready on the word of another port.
 func (b *backend) checkOwnPort(e *exam) []finding {
-	connects := slices.ContainsFunc(e.Services, func(s config.Service) bool {
+	connects := slices.ContainsFunc(e.Services, func(s model.Service) bool {
 		// Without NAT a server may listen on the listen address alone.
 		return s.Protocol == l4.TCP && slices.Contains(s.Pools(), b.pool.Name) && !e.forwards(s, l4.DSR) && !e.forwards(s, l4.IPIP)
 	})

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 	"github.com/lbd/lbd/pkg/l4"
@@ -27,7 +27,7 @@ func (p sourceProbe) failed() bool {
 }
 
 // sourcesOf returns the NAT sources that a service's connections to a backend leave from.
-func (e *exam) sourcesOf(s config.Service, b *backend) []netip.Addr {
+func (e *exam) sourcesOf(s model.Service, b *backend) []netip.Addr {
 	is4 := b.Address.Addr().Is4()
 	listens := slices.ContainsFunc(s.Listen, func(listen netip.AddrPort) bool { return listen.Addr().Is4() == is4 })
 	translated := b.route.link != nil && !b.route.local && isEthernet(b.route.link) && (len(e.Node.Interfaces) == 0 || e.attached(b.route.link))
@@ -83,7 +83,7 @@ func (b *backend) checkSources(e *exam) (found []finding, blamesNode bool) {
 
 // connectsFromNode reports whether some service reaches a backend from the node's own address.
 func (e *exam) connectsFromNode(b *backend) bool {
-	return slices.ContainsFunc(e.Services, func(s config.Service) bool {
+	return slices.ContainsFunc(e.Services, func(s model.Service) bool {
 		return slices.Contains(s.Pools(), b.pool.Name) && (s.L7 != nil || len(e.sourcesOf(s, b)) == 0)
 	})
 }

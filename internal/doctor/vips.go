@@ -10,12 +10,12 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
 // addressesOf returns a service's listen and source addresses.
-func addressesOf(s config.Service) (addrs []netip.Addr) {
+func addressesOf(s model.Service) (addrs []netip.Addr) {
 	for _, listen := range s.Listen {
 		if !listen.Addr().IsUnspecified() {
 			addrs = append(addrs, listen.Addr())
@@ -106,7 +106,7 @@ func isVirtualMAC(mac net.HardwareAddr) bool {
 }
 
 // checkTogether finds a source address that has not come with its listen address.
-func (e *exam) checkTogether(s config.Service) (found []finding) {
+func (e *exam) checkTogether(s model.Service) (found []finding) {
 	for _, source := range s.Sources {
 		i := slices.IndexFunc(s.Listen, func(l netip.AddrPort) bool { return l.Addr().Is4() == source.Is4() && e.network.holds(l.Addr()) })
 		if i >= 0 && !e.network.holds(source) {

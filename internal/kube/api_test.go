@@ -23,8 +23,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // miniAPI stores objects, and serves their pages, watches and patches. All are in one
@@ -237,8 +237,8 @@ func (a *miniAPI) start(listen ...string) node {
 	cfg := a.configFor(a.t, "server: '"+a.URL+"'")
 	cfg.Pools = nil
 	for _, address := range listen {
-		cfg.Services = append(cfg.Services, config.Service{
-			Listen: []netip.AddrPort{netip.MustParseAddrPort(address)}, L7: &config.L7{Ingress: &config.Ingress{Class: "lbd", WriteStatus: true}},
+		cfg.Services = append(cfg.Services, model.Service{
+			Listen: []netip.AddrPort{netip.MustParseAddrPort(address)}, L7: &model.L7{Ingress: &model.Ingress{Class: "lbd", WriteStatus: true}},
 		})
 	}
 	n := node{logged: &journal{}}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -27,7 +28,7 @@ type Client struct {
 
 	heartbeats map[heartbeatQuery]*feed[[]pool.Lease]
 	drains     map[string]*feed[[]Drain] // by namespace
-	endpoints  map[config.Endpoints]*feed[Membership]
+	endpoints  map[model.Endpoints]*feed[Membership]
 	ingress    *ingressSide // nil without l7.ingress
 	informers  []*informer
 	writers    []*writer
@@ -49,7 +50,7 @@ func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) 
 		log: log, changed: changed,
 		heartbeats: map[heartbeatQuery]*feed[[]pool.Lease]{},
 		drains:     map[string]*feed[[]Drain]{},
-		endpoints:  map[config.Endpoints]*feed[Membership]{},
+		endpoints:  map[model.Endpoints]*feed[Membership]{},
 	}
 	if c.route, err = newRoute(settings, cfg.Pool(cfg.Kubernetes.Pool)); err != nil {
 		return nil, fmt.Errorf("kubernetes.kubeconfig: %w; correct it, and try it with kubectl --kubeconfig", err)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -119,7 +120,7 @@ func TestServerName(t *testing.T) {
 		pool *tls.Config
 		want string
 	}{{nil, "vip"}, {&tls.Config{InsecureSkipVerify: true}, "vip"}, {&tls.Config{}, ""}, {&tls.Config{ServerName: "kubernetes"}, "kubernetes"}} {
-		if got := serverName(&config.Pool{TLS: tc.pool}, &url.URL{Host: "vip:6443"}); got != tc.want {
+		if got := serverName(&model.Pool{TLS: tc.pool}, &url.URL{Host: "vip:6443"}); got != tc.want {
 			t.Errorf("got %q, want %q", got, tc.want)
 		}
 	}

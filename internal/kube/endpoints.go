@@ -11,8 +11,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/endpoint"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // Endpoint is one address behind a Service.
@@ -27,23 +27,23 @@ type Membership struct {
 }
 
 // Endpoints is not ok until the Service's slices have been listed.
-func (c *Client) Endpoints(e config.Endpoints) (Membership, bool) {
+func (c *Client) Endpoints(e model.Endpoints) (Membership, bool) {
 	return c.endpoints[e].get()
 }
 
 // Awaits reports whether the first attempt to list a Service's slices is still under way.
-func (c *Client) Awaits(e config.Endpoints) bool {
+func (c *Client) Awaits(e model.Endpoints) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return errors.Is(c.endpoints[e].contact, errConnecting) && c.outage.began.IsZero()
 }
 
-func followEndpoints(c *Client, e config.Endpoints) *feed[Membership] {
+func followEndpoints(c *Client, e model.Endpoints) *feed[Membership] {
 	i := &informer{resource: endpointSlices, namespace: e.Namespace, selector: discoveryv1.LabelServiceName + "=" + e.Service}
 	return follow(c, i, func(found []*discoveryv1.EndpointSlice) Membership { return membershipOf(found, e) })
 }
 
-func membershipOf(found []*discoveryv1.EndpointSlice, want config.Endpoints) Membership {
+func membershipOf(found []*discoveryv1.EndpointSlice, want model.Endpoints) Membership {
 	byAddress := endpoint.Set{}
 	offered, chosen := map[string]string{}, map[string]bool{} // by the ports' names
 	for _, slice := range found {

@@ -8,7 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 )
 
 func TestMembership(t *testing.T) {
@@ -61,7 +61,7 @@ func TestMembership(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if got := spell(membershipOf(found, config.Endpoints{Namespace: "n", Service: "s", Port: tc.port})); got != tc.want {
+			if got := spell(membershipOf(found, model.Endpoints{Namespace: "n", Service: "s", Port: tc.port})); got != tc.want {
 				t.Errorf("got  %s\nwant %s", got, tc.want)
 			}
 		})

@@ -7,13 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
 // Heartbeats returns the Leases that a pool's selector matches. It is not ok
 // until they have been listed.
-func (c *Client) Heartbeats(l config.Lease) ([]pool.Lease, bool) {
+func (c *Client) Heartbeats(l model.Lease) ([]pool.Lease, bool) {
 	return c.heartbeats[heartbeatQuery{l.Namespace, l.Selector}].get()
 }
 

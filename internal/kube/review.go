@@ -11,7 +11,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // Right is a thing that the API may allow, as a SelfSubjectAccessReview words it.
@@ -114,7 +114,7 @@ func (c *Client) HasPolicyCRD(ctx context.Context) (served bool, err error) {
 }
 
 // ListEndpoints reads a Service's slices once, for a client that does not run.
-func (c *Client) ListEndpoints(ctx context.Context, e config.Endpoints) (Membership, error) {
+func (c *Client) ListEndpoints(ctx context.Context, e model.Endpoints) (Membership, error) {
 	var list discoveryv1.EndpointSliceList
 	err := c.call(ctx, func(ctx context.Context, l *link) error {
 		return l.request(http.MethodGet, endpointSlices, e.Namespace).Param("labelSelector", c.endpoints[e].selector).Do(ctx).Into(&list)

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -97,7 +98,7 @@ func (s *standIn) configFor(t *testing.T, cluster string) *config.Config {
 	}
 	return &config.Config{
 		Kubernetes: &config.Kubernetes{Kubeconfig: filepath.Join(dir, "lbd.conf")},
-		Pools:      []config.Pool{{Name: "api", Lease: &config.Lease{Namespace: "n"}}},
+		Pools:      []model.Pool{{Name: "api", Lease: &model.Lease{Namespace: "n"}}},
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -70,7 +70,7 @@ func fitnessOf(b pool.Backend) fitness {
 }
 
 // newRoute leads to the backends of direct, unless that is nil.
-func newRoute(settings *rest.Config, direct *config.Pool) (*route, error) {
+func newRoute(settings *rest.Config, direct *model.Pool) (*route, error) {
 	r := &route{settings: rest.CopyConfig(settings), direct: direct != nil}
 	var err error
 	if r.server, _, err = rest.DefaultServerUrlFor(settings); err != nil {
@@ -91,7 +91,7 @@ func newRoute(settings *rest.Config, direct *config.Pool) (*route, error) {
 // serverName is what the backends' certificates are known to hold: the name that
 // the probes verify, or failing that the one that the kubeconfig's users do. It is
 // empty for each backend's own address.
-func serverName(p *config.Pool, server *url.URL) string {
+func serverName(p *model.Pool, server *url.URL) string {
 	if p.TLS != nil && (p.TLS.ServerName != "" || !p.TLS.InsecureSkipVerify) {
 		return p.TLS.ServerName
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
 func problemOf(name string) ingress.Problem {
@@ -200,10 +201,10 @@ func TestOnlyItsOwnAddressLeavesAnUnservedIngress(t *testing.T) {
 }
 
 func TestWriteStatusKeepsAnAddressBack(t *testing.T) {
-	service := func(listen string, writes bool) config.Service {
-		return config.Service{Listen: []netip.AddrPort{netip.MustParseAddrPort(listen)}, L7: &config.L7{Ingress: &config.Ingress{Class: "lbd", WriteStatus: writes}}}
+	service := func(listen string, writes bool) model.Service {
+		return model.Service{Listen: []netip.AddrPort{netip.MustParseAddrPort(listen)}, L7: &model.L7{Ingress: &model.Ingress{Class: "lbd", WriteStatus: writes}}}
 	}
-	cfg := &config.Config{Services: []config.Service{service("10.0.0.1:80", false), service("10.0.0.1:443", true), service("10.0.0.2:80", true)}}
+	cfg := &config.Config{Services: []model.Service{service("10.0.0.1:80", false), service("10.0.0.1:443", true), service("10.0.0.2:80", true)}}
 	if got := vipsOf(cfg, "lbd"); len(got) != 1 || got[0].IP != "10.0.0.2" {
 		t.Errorf("it would write %v", got)
 	}

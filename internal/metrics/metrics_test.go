@@ -36,7 +36,7 @@ func TestSeries(t *testing.T) {
 	status := admin.Status{
 		Interfaces: []admin.Interface{{Name: "eth0", Hook: "xdp"}}, Flows: 6, MaxFlows: 64, Kubernetes: &admin.Kubernetes{Connected: true},
 		Drops: map[string]uint64{"no_flow": 7}, Resets: map[string]uint64{"down": 8}, SuppressedAnswers: 12, ClientMemoryBytes: 4096, ShedClients: 13,
-		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
+		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.ServiceBackend{
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 2, Proxied: 1, Opened: 3, Packets: 4, Bytes: 5, Refused: 9, Unanswered: 10, PortsExhausted: 11}},
 		}}},
 		Pools: []admin.Pool{{Name: "p", Skew: 1.5, FailOpen: true, Leases: &admin.Leases{Fresh: 2, Stale: 1}, Backends: []admin.Backend{{Name: "a", State: "draining", Weight: 3}}}},
@@ -78,18 +78,18 @@ lbd_pool_skew_ratio{measure="connections",pool="p"} 1.5
 }
 
 func TestL7Series(t *testing.T) {
-	leg := admin.Leg{Route: "api", Pool: "next", Canary: true}
+	leg := admin.Destination{Route: "api", Pool: "next", Canary: true}
 	status := admin.Status{
 		Services: []admin.Service{{
 			Name: "web", Pool: "p",
-			Backends: []admin.Target{
+			Backends: []admin.ServiceBackend{
 				{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 9, Proxied: 3, L7: 2}},
 				{Pool: "next", Name: "a", Traffic: admin.Traffic{Connections: 4, Proxied: 4, L7: 4}},
 			},
 			L7: &admin.L7{
 				Pools: []string{"p", "next"}, GoAways: map[string]uint64{"chance": 6}, WatchMoves: map[string]uint64{"drain": 7},
-				Responses: []admin.Responses{{Leg: leg, Backend: "a", Code: 200, Count: 5}, {Code: 404, Count: 1}},
-				Latencies: []admin.Latency{{Leg: leg, Count: 5, Seconds: 1.5, Buckets: []admin.Bucket{{Seconds: 0.1, Count: 3}}}},
+				Responses: []admin.Responses{{Destination: leg, Backend: "a", Code: 200, Count: 5}, {Code: 404, Count: 1}},
+				Latencies: []admin.Latency{{Destination: leg, Count: 5, Seconds: 1.5, Buckets: []admin.Bucket{{Seconds: 0.1, Count: 3}}}},
 			},
 		}},
 		Pools: []admin.Pool{{Name: "unused", Skew: 1}, {
@@ -193,7 +193,7 @@ func TestEndpoints(t *testing.T) {
 
 func TestSyncSeries(t *testing.T) {
 	status := admin.Status{
-		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.Target{
+		Services: []admin.Service{{Name: "web", Pool: "p", Backends: []admin.ServiceBackend{
 			{Pool: "p", Name: "a", Traffic: admin.Traffic{Connections: 9, Copies: 7}},
 		}}},
 		Sync: &admin.Sync{

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -31,7 +31,7 @@ func TestOnlyTheBackendsOwnHostCountsAsReached(t *testing.T) {
 
 	for _, ip := range []string{"10.1.0.1", "fd01::1"} {
 		for port, want := range map[uint16]bool{closed: true, byBackend: true, byRouter: false, byNode: false} {
-			h := health(config.ProbeTCP)
+			h := health(model.ProbeTCP)
 			h.Timeout = 10 * time.Second
 			var last pool.Probe
 			err := node.Do(func() error {

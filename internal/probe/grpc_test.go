@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -32,7 +32,7 @@ func serveGRPC(t *testing.T, options ...grpc.ServerOption) netip.AddrPort {
 }
 
 func TestGRPCVerdicts(t *testing.T) {
-	backend, h := serveGRPC(t), health(config.ProbeGRPC)
+	backend, h := serveGRPC(t), health(model.ProbeGRPC)
 	expect(t, probe.New(h), backend, pool.Passed, "")
 	expect(t, probe.New(h), serveRaw(t, respond(400, "")), pool.Broken, "gRPC health: Unavailable")
 	h.Path = "sick"
@@ -51,7 +51,7 @@ func TestGRPCOverTLSWithAToken(t *testing.T) {
 	}
 	backend := serveGRPC(t, grpc.Creds(credentials.NewServerTLSFromCert(&donor.TLS.Certificates[0])), grpc.UnaryInterceptor(guard))
 
-	h := health(config.ProbeGRPC)
+	h := health(model.ProbeGRPC)
 	h.TLS = trust
 	expect(t, probe.New(h), backend, pool.Failed, "gRPC health: Unauthenticated")
 	h.TokenFile = filepath.Join(t.TempDir(), "token")

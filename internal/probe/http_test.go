@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -50,13 +50,13 @@ func TestHTTPVerdicts(t *testing.T) {
 		{"a reset", func(conn *net.TCPConn) { _ = conn.SetLinger(0) }, pool.Broken, "connection reset by peer"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			expect(t, probe.New(health(config.ProbeHTTP)), serveRaw(t, tc.reply), tc.outcome, tc.detail)
+			expect(t, probe.New(health(model.ProbeHTTP)), serveRaw(t, tc.reply), tc.outcome, tc.detail)
 		})
 	}
 }
 
 func TestAStallAfterOneByteIsAnAnswer(t *testing.T) {
-	h := health(config.ProbeHTTP)
+	h := health(model.ProbeHTTP)
 	h.Timeout = brief
 	expect(t, probe.New(h), serveRaw(t, say("H")), pool.Broken, "probe timed out after 300ms")
 }
@@ -64,7 +64,7 @@ func TestAStallAfterOneByteIsAnAnswer(t *testing.T) {
 func TestTheHandshakeIsReportedBeforeTheResponse(t *testing.T) {
 	reported := make(chan struct{})
 	server, trust := serveTLS(t, func(http.ResponseWriter, *http.Request) { <-reported })
-	h := health(config.ProbeHTTP)
+	h := health(model.ProbeHTTP)
 	h.TLS = trust
 	var last pool.Probe
 	probe.New(h).Probe(t.Context(), addressOf(server.Listener), func(r pool.Probe) {
@@ -79,7 +79,7 @@ func TestTheHandshakeIsReportedBeforeTheResponse(t *testing.T) {
 
 func TestHTTPSVerifiesTheServer(t *testing.T) {
 	server, trust := serveTLS(t, func(http.ResponseWriter, *http.Request) {})
-	h, backend := health(config.ProbeHTTP), addressOf(server.Listener)
+	h, backend := health(model.ProbeHTTP), addressOf(server.Listener)
 	for name, outcome := range map[string]pool.Outcome{"": pool.Passed, "example.com": pool.Passed, "other.test": pool.Broken} {
 		h.TLS = &tls.Config{RootCAs: trust.RootCAs, ServerName: name}
 		expect(t, probe.New(h), backend, outcome, "...")
@@ -93,7 +93,7 @@ func TestTheRequestCarriesCurrentCredentials(t *testing.T) {
 	server, trust := serveTLS(t, func(_ http.ResponseWriter, r *http.Request) {
 		requests <- fmt.Sprintf("%s %d %s", r.RequestURI, len(r.TLS.PeerCertificates), r.Header.Get("Authorization"))
 	})
-	h := health(config.ProbeHTTP)
+	h := health(model.ProbeHTTP)
 	h.Path, h.TLS, h.TokenFile = "/readyz?exclude=etcd", trust, filepath.Join(t.TempDir(), "token")
 	h.TLS.Certificates = server.TLS.Certificates
 	p := probe.New(h)

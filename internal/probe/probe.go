@@ -15,9 +15,10 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/descriptor"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/smallfile"
 )
 
 const userAgent = "lbd-probe"
@@ -27,7 +28,7 @@ type Report func(pool.Probe)
 
 // Prober probes the backends of one pool. It is safe for concurrent use.
 type Prober struct {
-	health config.Health
+	health model.Health
 	source Source
 	token  *atomic.Pointer[string] // the last that could be read
 }
@@ -39,11 +40,11 @@ type verdict struct {
 }
 
 // New returns a prober for a pool's health settings.
-func New(health config.Health) *Prober {
+func New(health model.Health) *Prober {
 	return &Prober{health: health, token: new(atomic.Pointer[string])}
 }
 
-// WithTLS returns a prober like p, but for its [config.Health.TLS].
+// WithTLS returns a prober like p, but for its [model.Health.TLS].
 func (p *Prober) WithTLS(settings *tls.Config) *Prober {
 	next := *p
 	next.health.TLS = settings
@@ -88,7 +89,7 @@ func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Repor
 }
 
 // Target returns where a backend's probes go.
-func Target(health config.Health, backend netip.AddrPort) netip.AddrPort {
+func Target(health model.Health, backend netip.AddrPort) netip.AddrPort {
 	if health.Port == 0 {
 		return backend
 	}
@@ -101,9 +102,9 @@ func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, e
 
 	conn := &overheardConn{Conn: raw, ear: e}
 	switch p.health.Type {
-	case config.ProbeHTTP:
+	case model.ProbeHTTP:
 		return p.askHTTP(ctx, conn, target)
-	case config.ProbeGRPC:
+	case model.ProbeGRPC:
 		return p.askGRPC(ctx, conn, target)
 	default:
 		e.hear() // the handshake is the answer
@@ -147,7 +148,7 @@ func (p *Prober) authorization() string {
 	if p.health.TokenFile == "" {
 		return ""
 	}
-	if token, err := config.ReadToken(p.health.TokenFile); err == nil {
+	if token, err := smallfile.ReadToken(p.health.TokenFile); err == nil {
 		p.token.Store(&token)
 	}
 	if token := p.token.Load(); token != nil {

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -21,9 +21,9 @@ import (
 // brief is the timeout of probes that are meant to time out.
 const brief = 300 * time.Millisecond
 
-func health(kind config.ProbeType) config.Health {
-	h := config.Health{Type: kind, Interval: 20 * time.Millisecond, Timeout: time.Minute}
-	if kind == config.ProbeHTTP {
+func health(kind model.ProbeType) model.Health {
+	h := model.Health{Type: kind, Interval: 20 * time.Millisecond, Timeout: time.Minute}
+	if kind == model.ProbeHTTP {
 		h.Path = "/readyz"
 	}
 	return h
@@ -103,14 +103,14 @@ func expect(t *testing.T, p *probe.Prober, backend netip.AddrPort, outcome pool.
 func TestAClosedPortIsRefused(t *testing.T) {
 	l := listen(t)
 	l.Close()
-	for _, kind := range []config.ProbeType{config.ProbeTCP, config.ProbeHTTP, config.ProbeGRPC} {
+	for _, kind := range []model.ProbeType{model.ProbeTCP, model.ProbeHTTP, model.ProbeGRPC} {
 		expect(t, probe.New(health(kind)), addressOf(l), pool.Refused, "connection refused")
 	}
 }
 
 func TestAFrozenServerIsSilent(t *testing.T) {
 	frozen := addressOf(listen(t))
-	for _, kind := range []config.ProbeType{config.ProbeHTTP, config.ProbeGRPC} {
+	for _, kind := range []model.ProbeType{model.ProbeHTTP, model.ProbeGRPC} {
 		for _, settings := range []*tls.Config{nil, {}} {
 			h := health(kind)
 			h.Timeout, h.TLS = brief, settings
@@ -120,11 +120,11 @@ func TestAFrozenServerIsSilent(t *testing.T) {
 }
 
 func TestTCPNeedsOnlyTheHandshake(t *testing.T) {
-	expect(t, probe.New(health(config.ProbeTCP)), addressOf(listen(t)), pool.Passed, "")
+	expect(t, probe.New(health(model.ProbeTCP)), addressOf(listen(t)), pool.Passed, "")
 }
 
 func TestTheHealthPortReplacesTheBackends(t *testing.T) {
-	closed, h := listen(t), health(config.ProbeTCP)
+	closed, h := listen(t), health(model.ProbeTCP)
 	h.Port = addressOf(listen(t)).Port()
 	closed.Close()
 	expect(t, probe.New(h), addressOf(closed), pool.Passed, "")

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
@@ -23,7 +23,7 @@ func TestAStallOfTheProcessDoesNotUseUpTheTimeout(t *testing.T) {
 		}
 		return
 	}
-	h := health(config.ProbeHTTP)
+	h := health(model.ProbeHTTP)
 	h.Timeout = 2 * time.Second
 	backend := serveRaw(t, func(conn *net.TCPConn) {
 		if err := exec.CommandContext(t.Context(), "sh", "-c", "kill -STOP $PPID; sleep 2.1; kill -CONT $PPID").Run(); err != nil {

@@ -5,14 +5,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
 )
 
 func TestProbesOverlapAndStopWithoutAVerdict(t *testing.T) {
 	l := listen(t).(*net.TCPListener)
-	w := probe.NewGate(func(int) {}).Watch(probe.New(health(config.ProbeHTTP)), addressOf(l), 0, func(r pool.Probe) {
+	w := probe.NewGate(func(int) {}).Watch(probe.New(health(model.ProbeHTTP)), addressOf(l), 0, func(r pool.Probe) {
 		t.Errorf("report %+v from a server that said nothing", r)
 	})
 	defer w.Stop()
@@ -28,7 +28,7 @@ func TestProbesOverlapAndStopWithoutAVerdict(t *testing.T) {
 
 func TestUseChangesSettingsAndPace(t *testing.T) {
 	details := make(chan string, 1)
-	h := health(config.ProbeHTTP)
+	h := health(model.ProbeHTTP)
 	h.Interval = time.Hour
 	w := probe.NewGate(func(int) {}).Watch(probe.New(h), serveRaw(t, respond(500, "")), 0, func(r pool.Probe) {
 		if r.Outcome != pool.Pending {
@@ -59,7 +59,7 @@ func TestUseChangesSettingsAndPace(t *testing.T) {
 
 func TestTheDelaySetsTheRhythm(t *testing.T) {
 	const delay = 100 * time.Millisecond
-	h := health(config.ProbeTCP)
+	h := health(model.ProbeTCP)
 	h.Interval = 150 * time.Millisecond
 	starts := make(chan time.Time, 3)
 	backend, began := addressOf(listen(t)), time.Now()

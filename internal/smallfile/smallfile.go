@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 )
 
 // MaxBytes is the size of the largest file that [Read] takes.
@@ -27,4 +28,21 @@ func Read(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is larger than %d MiB", path, MaxBytes>>20)
 	}
 	return data, nil
+}
+
+// ReadToken returns the bearer token in a file. Tokens are
+// rotated in place, so call it for each probe. No error quotes the token.
+func ReadToken(path string) (string, error) {
+	data, err := Read(path)
+	if err != nil {
+		return "", err
+	}
+	token := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	switch {
+	case token == "":
+		return "", fmt.Errorf("%s is empty", path)
+	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return "", fmt.Errorf("%s is not one word of printable ASCII", path)
+	}
+	return token, nil
 }
