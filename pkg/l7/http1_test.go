@@ -73,6 +73,17 @@ func TestARequestThatMeetsTheCloseOfAReusedConnection(t *testing.T) {
 	})
 }
 
+func TestWhatABackendSendsUnaskedReachesNobody(t *testing.T) {
+	_, client, server, backend := afterOneExchange(t, noContent)
+	say(t, server, "HTTP/1.1 408 Request Timeout\r\n\r\n")
+	equal(t, "what comes before the close", readAll(t, server), "")
+	say(t, client, plainGET)
+	server = backend.Conn()
+	readHead(t, server)
+	say(t, server, noContent)
+	equal(t, "response", readHead(t, client), noContent)
+}
+
 func TestABackendsKeepAliveTimeoutIsHonoured(t *testing.T) {
 	_, _, server, _ := afterOneExchange(t, "HTTP/1.1 204 No Content\r\nKeep-Alive: timeout=1\r\n\r\n")
 	equal(t, "what comes before the close", readAll(t, server), "")

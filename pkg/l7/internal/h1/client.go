@@ -98,18 +98,19 @@ func (c *Client) Available() bool {
 // Receive implements [socket.Receiver].
 func (c *Client) Receive(p []byte) (used int) {
 	r := c.current
-	for n := -1; n != 0 && used < len(p) && !c.closed; used += n {
-		var err error
-		switch {
-		case r == nil || r.answered:
-			err = errUnasked
-		case !r.heard && c.socket.Unsent(r.start):
-			c.close(stream.Failure{Fate: stream.Unsent, Code: http2.ErrCodeInternal, Err: errUnasked})
-		default:
-			n, err = r.receive(p[used:])
+	if r != nil && !r.heard && c.socket.Unsent(r.start) {
+		c.close(stream.Failure{Fate: stream.Unsent, Code: http2.ErrCodeInternal, Err: errUnasked})
+	}
+	for used < len(p) && !c.closed {
+		if r == nil || r.answered {
+			c.Close(errUnasked)
+			break
 		}
-		if err != nil {
+		n, err := r.receive(p[used:])
+		if used += n; err != nil {
 			c.Close(err)
+		} else if n == 0 {
+			break
 		}
 	}
 	if r != nil {

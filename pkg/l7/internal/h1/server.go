@@ -63,11 +63,15 @@ func (s *Server) stopTimer() {
 
 // Receive implements [socket.Receiver].
 func (s *Server) Receive(p []byte) (used int) {
-	for n := -1; n != 0 && used < len(p) && !s.closed; used += n {
+	for used < len(p) && !s.closed {
+		var n int
 		if s.current != nil {
 			n = s.current.receive(p[used:])
 		} else {
 			n = s.receiveHead(p[used:])
+		}
+		if used += n; n == 0 {
+			break
 		}
 	}
 	if s.current != nil {
