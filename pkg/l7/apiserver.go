@@ -60,7 +60,7 @@ func (t *try) noteResponse(response *stream.Head) (resent bool) {
 	}
 	if watch.IsCompressed(response) && watch.InvitesCompression(x.head) {
 		// The request left before the pool was known. A watch changes nothing, so it can be repeated.
-		if step := x.decide(policy.Case{Fate: stream.Unsent}); step != policy.Stop {
+		if step := x.decide(stream.Unsent, false); step != policy.Stop {
 			t.abandon(http2.ErrCodeCancel)
 			x.take(step, nil)
 			return true

@@ -33,7 +33,7 @@ func (x *exchange) upload(p []byte) {
 		b.kept = append(buffer.Grow(b.kept, len(p)), p...)
 	}
 
-	if t := x.try; t.up != nil && !t.over {
+	if t := x.try; t != nil && t.up != nil && !t.over {
 		x.pump()
 	} else {
 		// With no backend to take it, the body cannot be dropped, so the client answers for it.

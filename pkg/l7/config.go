@@ -3,7 +3,6 @@ package l7
 import (
 	"crypto/tls"
 	"net/netip"
-	"regexp"
 	"time"
 )
 
@@ -84,71 +83,6 @@ type Limits struct {
 	// ReplayBytes is the largest body that is kept to be sent again. The default
 	// is 3 MiB, and a negative value keeps none.
 	ReplayBytes int
-}
-
-// Route sends the requests that match it to a pool.
-type Route struct {
-	// Name labels statistics. It must be unique in its service.
-	Name string
-	// Host is a name, or "*.example.com" for any one label. Empty matches all.
-	Host string
-	// Path must equal the request's, PathPrefix its first whole segments, and
-	// PathStart its first bytes. At most one may be set. They are compared with the
-	// path decoded and cleaned, so they should be in that form.
-	Path, PathPrefix, PathStart string
-	// PathPattern, in place of those, must match that path. Those of a host that begin with
-	// the same literal text after ^ are tried one by one.
-	PathPattern *regexp.Regexp
-	// RequireTLS answers a cleartext request with a redirect (308) to https, on port 443.
-	// A request from one of [Service.TrustedProxies] goes by its X-Forwarded-Proto.
-	RequireTLS bool
-	// Unavailable, unless empty, answers every request with 503 and this cause. Such a route needs no pool.
-	Unavailable string
-	// Pool is the service's if empty.
-	Pool string
-	// Canary and Retry are off if nil.
-	Canary   *Canary
-	Retry    *Retry
-	Timeouts Timeouts
-}
-
-// Canary diverts some of a route's requests: by header, else by cookie, else by
-// weight. While its pool takes no work, it diverts none.
-type Canary struct {
-	Pool string
-	// Header names one whose value "always" diverts and "never" does not. With
-	// HeaderValue, or else HeaderPattern, only a match diverts.
-	Header, HeaderValue string
-	HeaderPattern       *regexp.Regexp
-	// Cookie names one whose value "always" diverts and "never" does not.
-	Cookie string
-	// Weight out of WeightTotal is the chance for the rest. A zero total means 100.
-	Weight, WeightTotal int
-}
-
-// Retry sends a request again although it may have run, within the pool's
-// [RetryBudget]. A request that provably never ran is sent again without it.
-type Retry struct {
-	// Attempts is how many retries may follow the first try.
-	Attempts int
-	// Methods holds those that are retried after a reset, a timeout or one of Codes.
-	// It has no default: if it is empty, only GRPCCodes are retried.
-	Methods []string
-	// SkipResets and SkipTimeouts leave out that kind of failure.
-	SkipResets, SkipTimeouts bool
-	// Codes holds HTTP statuses.
-	Codes []int
-	// GRPCCodes holds the gRPC statuses that are retried, whatever Methods says,
-	// when they come in place of a response.
-	GRPCCodes []int
-	// Backoff is the least wait before the first retry. It doubles for each next.
-	Backoff time.Duration
-}
-
-// Timeouts bounds the wait for a response to begin, upload included. Zero means no limit.
-type Timeouts struct {
-	// Request covers all tries, and BackendRequest each one.
-	Request, BackendRequest time.Duration
 }
 
 // Pool is a set of backends that serve alike.

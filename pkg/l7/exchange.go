@@ -2,7 +2,6 @@ package l7
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -25,6 +24,10 @@ type exchange struct {
 	began  time.Time
 	route  *route
 	leg    leg
+	origin requestOrigin
+	// filters holds those that it has yet to pass. paused means that the one before them holds it.
+	filters []filter
+	paused  bool
 	// head is nil once the response has begun, when no other try can follow.
 	head *stream.Head
 	body body
@@ -54,10 +57,11 @@ type exchange struct {
 // Headers begins the request.
 func (x *exchange) Headers(head *stream.Head, end bool) {
 	c, w := x.client, x.client.worker
-	secure := c.origin.stamp(head)
+	x.origin = c.origin.stamp(head)
 	x.head, head.Account = head, c.account
 	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
-	x.route, x.leg = w.plan.route(c.service, head, rand.IntN)
+	x.route, x.filters = c.service.routes.find(head)
+	x.leg = x.route.choose(head, w.plan)
 	if c.service.identifies {
 		x.identify()
 	}
@@ -72,25 +76,26 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 		x.entry = newEntry(c.remote, head)
 	}
 
-	switch redirects := x.route.requireTLS && !secure; {
+	switch {
 	case c.service.requiresCertificate() && !c.caller.HasCertificate():
 		x.reply(noCertificate, nil)
 	case head.Method == http.MethodConnect:
 		x.reply(noTunnels, nil)
-	case x.route.unavailable != nil:
-		x.reply(x.route.unavailable, nil)
-	case x.leg.Value().pool == "":
-		x.reply(noRoute, nil)
-	case redirects && head.Authority == "":
-		x.reply(noHost, nil)
-	case redirects:
-		x.reply(useTLS, nil)
 	default:
 		if timeout := x.route.timeouts.Request; timeout > 0 {
 			x.deadline = w.After(timeout, func() { x.reply(tooSlow, nil) })
 		}
-		x.launch(shared)
+		x.runFilters()
 	}
+}
+
+// forward sends a request that has passed its filters to its pool.
+func (x *exchange) forward() {
+	if x.leg.Value().pool == "" {
+		x.reply(noRoute, nil)
+		return
+	}
+	x.launch(shared)
 }
 
 // identify tells a pool that lbd is a front proxy for who is calling.
@@ -129,7 +134,7 @@ func (x *exchange) Trailers(fields stream.Fields) {
 
 // Credit says that the client has taken more of the response.
 func (x *exchange) Credit(n int) {
-	if !x.done {
+	if !x.done && x.try != nil {
 		x.try.up.Credit(n)
 	}
 }

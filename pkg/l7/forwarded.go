@@ -110,19 +110,30 @@ func (o *origin) trust(s *service) networks {
 	return nil
 }
 
-// stamp replaces what a request claims about its origin with what is known, and reports whether the
-// request was made over TLS.
-func (o *origin) stamp(head *stream.Head) (secure bool) {
-	chain, host, scheme := o.address, head.Authority, o.scheme
+// requestOrigin is where a request came from, by the word of any trusted proxies.
+type requestOrigin struct {
+	client netip.Addr
+	// secure means that it was made over TLS.
+	secure bool
+}
+
+// stamp replaces what a request claims about its origin with what is known.
+func (o *origin) stamp(head *stream.Head) requestOrigin {
+	client, chain, host, scheme := o.addr, o.address, head.Authority, o.scheme
 	if o.proxies == nil {
 		head.Fields = withoutClaims(head.Fields)
 	} else {
 		head.Fields = withoutRespelledClaims(head.Fields)
 		earlier := head.Fields.Take(forwardedFor)
+		named := o.proxies.clientIn(earlier)
 		// Cloud balancers add to X-Forwarded-For, but pass on a client's own X-Real-IP.
 		if claimed := head.Fields.Take(realIP); claimed != "" {
-			head.Fields = append(head.Fields, stream.Field{Name: realIP, Value: cmp.Or(o.proxies.clientIn(earlier), claimed)})
+			if named.IsValid() {
+				claimed = named.String()
+			}
+			head.Fields = append(head.Fields, stream.Field{Name: realIP, Value: claimed})
 		}
+		client = cmp.Or(named, client)
 		host, scheme = cmp.Or(head.Fields.Take(forwardedHost), host), cmp.Or(head.Fields.Take(forwardedProto), scheme)
 		if earlier != "" {
 			chain = earlier + ", " + chain
@@ -138,12 +149,12 @@ func (o *origin) stamp(head *stream.Head) (secure bool) {
 		}
 	}
 	first, _, _ := strings.Cut(scheme, ",")
-	return strings.EqualFold(first, "https") || strings.EqualFold(first, "wss")
+	return requestOrigin{client, strings.EqualFold(first, "https") || strings.EqualFold(first, "wss")}
 }
 
 // clientIn returns the last address of an X-Forwarded-For that is no trusted proxy's. The client
 // may have written those before it. Some proxies add a port.
-func (n networks) clientIn(chain string) (client string) {
+func (n networks) clientIn(chain string) (client netip.Addr) {
 	for chain != "" {
 		comma := strings.LastIndexByte(chain, ',')
 		hop := strings.TrimSpace(chain[comma+1:])
@@ -156,8 +167,7 @@ func (n networks) clientIn(chain string) (client string) {
 		if err != nil {
 			break
 		}
-		addr = addr.Unmap().WithZone("")
-		if client = addr.String(); !n.contain(addr) {
+		if client = addr.Unmap().WithZone(""); !n.contain(client) {
 			break
 		}
 	}

@@ -20,7 +20,7 @@ func (t *try) readNotice(p []byte, end bool) int {
 		return 0
 	}
 	if x := t.exchange; policy.IsShutdownNotice(t.notice.body) {
-		if step := x.decide(policy.Case{Fate: stream.Unsent}); step != policy.Stop {
+		if step := x.decide(stream.Unsent, false); step != policy.Stop {
 			t.abandon(http2.ErrCodeCancel)
 			x.take(step, nil)
 			return len(p)

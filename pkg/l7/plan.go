@@ -5,12 +5,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"slices"
-	"strings"
 	"unique"
 
 	"github.com/lbd/lbd/internal/limit"
-	"github.com/lbd/lbd/pkg/l7/internal/policy"
-	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
 // plan is a [Config] in the form that requests need. It never changes, so the
@@ -30,31 +27,11 @@ type service struct {
 	Service
 	// handshake is TLS with the protocols for ALPN.
 	handshake *tls.Config
-	router    *policy.Router
-	// routes ends with one for the requests that match none.
-	routes []route
+	routes    routeTable
 	// unrouted counts those that were refused before they could.
 	unrouted leg
 	// identifies is set if it leads to a pool that is told who its clients are.
 	identifies bool
-}
-
-type route struct {
-	stable, canary leg
-	rules          *policy.Canary
-	retry          policy.Retry
-	timeouts       Timeouts
-	requireTLS     bool
-	// unavailable is nil unless it answers every request.
-	unavailable *refusal
-}
-
-// leg is where a request is sent. It is a handle so that counting by it is cheap.
-type leg = unique.Handle[legNames]
-
-type legNames struct {
-	service, route, pool string
-	canary               bool
 }
 
 func (p *Proxy) newPlan(config Config) *plan {
@@ -69,9 +46,10 @@ func (p *Proxy) newPlan(config Config) *plan {
 	for _, spec := range config.Services {
 		s := newService(spec, p.plan.services[spec.Name])
 		next.services[spec.Name], next.legs[s.unrouted] = s, true
-		for _, r := range s.routes {
-			next.connect(s, r.stable)
-			next.connect(s, r.canary)
+		for _, r := range s.routes.all {
+			for _, l := range r.legs {
+				next.connect(s, l)
+			}
 		}
 	}
 	return next
@@ -103,13 +81,7 @@ func newService(spec Service, previous *service) *service {
 		s.handshake = withALPN(spec.TLS)
 	}
 
-	var matches []policy.Match
-	for _, r := range spec.Routes {
-		matches = append(matches, policy.Match{Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix, PathStart: r.PathStart, PathPattern: r.PathPattern})
-		s.routes = append(s.routes, newRoute(spec, r))
-	}
-	s.router = policy.NewRouter(matches)
-	s.routes = append(s.routes, newRoute(spec, Route{}))
+	s.routes = newRouteTable(spec)
 	return s
 }
 
@@ -130,36 +102,4 @@ func (s *service) requiresCertificate() bool {
 func (s *service) requiresNewHandshake(previous *service) bool {
 	return s.TLS != previous.TLS && s.requiresCertificate() &&
 		(previous.TLS.ClientAuth != s.TLS.ClientAuth || !previous.TLS.ClientCAs.Equal(s.TLS.ClientCAs))
-}
-
-func newRoute(service Service, spec Route) route {
-	if spec.Unavailable != "" {
-		nowhere := unique.Make(legNames{service: service.Name, route: spec.Name})
-		return route{stable: nowhere, canary: nowhere, unavailable: unavailable(spec.Unavailable)}
-	}
-	stable := unique.Make(legNames{service: service.Name, route: spec.Name, pool: cmp.Or(spec.Pool, service.Pool)})
-	r := route{stable: stable, canary: stable, timeouts: spec.Timeouts, requireTLS: spec.RequireTLS}
-	if c := spec.Canary; c != nil {
-		r.canary = unique.Make(legNames{service: service.Name, route: spec.Name, pool: c.Pool, canary: true})
-		r.rules = &policy.Canary{
-			Header: strings.ToLower(c.Header), HeaderValue: c.HeaderValue, HeaderPattern: c.HeaderPattern,
-			Cookie: c.Cookie, Weight: c.Weight, WeightTotal: cmp.Or(c.WeightTotal, limit.DefaultWeightTotal),
-		}
-	}
-	if retry := spec.Retry; retry != nil {
-		r.retry = policy.Retry{
-			Attempts: retry.Attempts, Backoff: retry.Backoff, SkipResets: retry.SkipResets, SkipTimeouts: retry.SkipTimeouts,
-			Methods: slices.Clone(retry.Methods), Codes: slices.Clone(retry.Codes), GRPCCodes: slices.Clone(retry.GRPCCodes),
-		}
-	}
-	return r
-}
-
-// route returns a request's route, and the side of it that the request takes.
-func (p *plan) route(s *service, head *stream.Head, draw func(n int) int) (*route, leg) {
-	r := &s.routes[s.router.Find(head.Authority, head.Target)]
-	if r.rules != nil && p.pools[r.canary.Value().pool].takesWork() && r.rules.Takes(head, draw) {
-		return r, r.canary
-	}
-	return r, r.stable
 }

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"github.com/lbd/lbd/pkg/l7/internal/policy"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
@@ -17,82 +16,102 @@ import (
 type grpcStatus string
 
 const (
+	grpcUnknown           grpcStatus = "2"
 	grpcDeadlineExceeded  grpcStatus = "4"
+	grpcPermissionDenied  grpcStatus = "7"
 	grpcResourceExhausted grpcStatus = "8"
 	grpcUnimplemented     grpcStatus = "12"
 	grpcUnavailable       grpcStatus = "14"
 	grpcUnauthenticated   grpcStatus = "16"
 )
 
-// refusal is a response of the proxy's own. It tells the client nothing of the backends.
-type refusal struct {
+// localResponse is a response that the proxy makes by itself.
+type localResponse struct {
 	status int
-	grpc   grpcStatus
-	text   string
-	// passing invites the client to try again, if the request cannot have run.
-	passing bool
+	// grpc is what a gRPC call gets in its place, unless it is empty.
+	grpc              grpcStatus
+	contentType, body string
+	// cause goes to the access log. It is nil unless the request has failed.
+	cause error
+	// invitesRetry has the client try again, if the request cannot have run.
+	invitesRetry bool
 }
 
-func (r *refusal) Error() string { return r.text }
+// causeError is the text of a response, as an error for the access log.
+type causeError string
 
-//nolint:errname // They are responses first, and errors only for the access log.
+func (e causeError) Error() string { return string(e) }
+
+const ownPrefix = "lbd: "
+
+func ownBody(cause string) string { return ownPrefix + cause + "\n" }
+
+// ownResponse says why the proxy has not passed a request on. It tells the client nothing of the backends.
+func ownResponse(status int, grpc grpcStatus, cause string) *localResponse {
+	return &localResponse{status: status, grpc: grpc, body: ownBody(cause), cause: causeError(cause)}
+}
+
+func (r *localResponse) invitingRetry() *localResponse {
+	r.invitesRetry = true
+	return r
+}
+
 var (
-	noRoute       = &refusal{status: http.StatusNotFound, grpc: grpcUnimplemented, text: "no route matches the request"}
-	noCertificate = &refusal{status: http.StatusForbidden, grpc: grpcUnauthenticated, text: "the service now requires a client certificate"}
-	noTunnels     = &refusal{status: http.StatusNotImplemented, grpc: grpcUnimplemented, text: "CONNECT is not supported"}
-	useTLS        = &refusal{status: http.StatusPermanentRedirect, grpc: grpcUnimplemented, text: "this route needs TLS"}
-	noHost        = &refusal{status: http.StatusBadRequest, grpc: grpcUnimplemented, text: "this route needs TLS, and the request names no host"}
-	headTooLarge  = &refusal{status: http.StatusRequestHeaderFieldsTooLarge, grpc: grpcResourceExhausted, text: "the headers are too large"}
-	noAnswer      = &refusal{status: http.StatusBadGateway, grpc: grpcUnavailable, text: "the backend gave no valid response"}
-	tooSlow       = &refusal{status: http.StatusGatewayTimeout, grpc: grpcDeadlineExceeded, text: "no response came in time"}
-	overBudget    = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "the retry budget is spent"}
-	noBackend     = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend is ready", passing: true}
-	notTaken      = &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: "no backend took the request", passing: true}
+	noRoute       = ownResponse(http.StatusNotFound, grpcUnimplemented, "no route matches the request")
+	noCertificate = ownResponse(http.StatusForbidden, grpcUnauthenticated, "the service now requires a client certificate")
+	noTunnels     = ownResponse(http.StatusNotImplemented, grpcUnimplemented, "CONNECT is not supported")
+	headTooLarge  = ownResponse(http.StatusRequestHeaderFieldsTooLarge, grpcResourceExhausted, "the headers are too large")
+	noAnswer      = ownResponse(http.StatusBadGateway, grpcUnavailable, "the backend gave no valid response")
+	tooSlow       = ownResponse(http.StatusGatewayTimeout, grpcDeadlineExceeded, "no response came in time")
+	overBudget    = ownResponse(http.StatusServiceUnavailable, grpcUnavailable, "the retry budget is spent")
+	noBackend     = ownResponse(http.StatusServiceUnavailable, grpcUnavailable, "no backend is ready").invitingRetry()
+	notTaken      = ownResponse(http.StatusServiceUnavailable, grpcUnavailable, "no backend took the request").invitingRetry()
 )
 
-func unavailable(cause string) *refusal {
-	return &refusal{status: http.StatusServiceUnavailable, grpc: grpcUnavailable, text: cause}
-}
-
-// reply ends the exchange with a refusal. The cause, if any, goes to the access log.
-func (x *exchange) reply(r *refusal, cause error) {
-	head, text := r.response(x.head)
+// reply ends the exchange with a response of the proxy's own, and these further fields. The cause, if
+// any, goes to the access log in place of the response's.
+func (x *exchange) reply(r *localResponse, cause error, fields ...stream.Field) {
+	head, body := r.render(x.head)
 	// client-go resends even a POST when it sees this header.
-	if r.passing && !x.mayHaveRun {
+	if head.Fields = append(head.Fields, fields...); r.invitesRetry && !x.mayHaveRun {
 		head.Fields = append(head.Fields, stream.Field{Name: "retry-after", Value: "1"})
 	}
-	if r == useTLS {
-		head.Fields = append(head.Fields, stream.Field{Name: "location", Value: policy.OverTLS(x.head.Authority, x.head.Target)})
-	}
+	x.filterResponse(head)
 	x.try.abandon(http2.ErrCodeCancel)
 	x.commit(r.status)
-	x.finish(cmp.Or(cause, error(r)))
+	x.finish(cmp.Or(cause, r.cause))
 
-	if x.down.Headers(head, text == ""); text != "" {
-		x.down.Data([]byte(text), true)
+	if x.down.Headers(head, body == ""); body != "" {
+		x.down.Data([]byte(body), true)
 	}
 	if !x.body.ended {
 		x.down.Reset(stream.Failure{Code: http2.ErrCodeNo})
 	}
 }
 
-func (r *refusal) response(request *stream.Head) (head *stream.Head, text string) {
-	if isGRPC(request) {
+func (r *localResponse) render(request *stream.Head) (head *stream.Head, body string) {
+	switch {
+	case r.grpc != "" && isGRPC(request):
 		return &stream.Head{Status: http.StatusOK, Length: stream.UnknownLength, Fields: stream.Fields{
 			{Name: "content-type", Value: "application/grpc"},
 			{Name: "grpc-status", Value: string(r.grpc)},
-			{Name: "grpc-message", Value: grpcMessage("lbd: " + r.text)},
+			{Name: "grpc-message", Value: grpcMessage(strings.TrimSuffix(r.body, "\n"))},
 		}}, ""
+	case !mayHaveBody(r.status):
+		return &stream.Head{Status: r.status, Length: stream.UnknownLength}, ""
 	}
-	text = "lbd: " + r.text + "\n"
-	head = &stream.Head{Status: r.status, Length: int64(len(text)), Fields: stream.Fields{
-		{Name: "content-type", Value: "text/plain; charset=utf-8"},
-		{Name: "content-length", Value: strconv.Itoa(len(text))},
+	head = &stream.Head{Status: r.status, Length: int64(len(r.body)), Fields: stream.Fields{
+		{Name: "content-type", Value: cmp.Or(r.contentType, "text/plain; charset=utf-8")},
+		{Name: "content-length", Value: strconv.Itoa(len(r.body))},
 	}}
 	if request.Method == http.MethodHead {
 		return head, ""
 	}
-	return head, text
+	return head, r.body
+}
+
+func mayHaveBody(status int) bool {
+	return status != http.StatusNoContent && status != http.StatusNotModified
 }
 
 // grpcMessage encodes text as gRPC asks, which also makes it safe in a header.

@@ -84,7 +84,7 @@ func (x *exchange) recover(failure stream.Failure) {
 		x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
 	}
 	timedOut := errors.Is(failure.Err, errTryTimeout)
-	if step := x.decide(policy.Case{Fate: failure.Fate, TimedOut: timedOut}); step != policy.Stop {
+	if step := x.decide(failure.Fate, x.route.retry.coversFailure(x.head.Method, timedOut)); step != policy.Stop {
 		x.take(step, failure.Err)
 		return
 	}
@@ -110,10 +110,10 @@ func (x *exchange) seemsStale(failure stream.Failure) bool {
 
 // turnDown reports whether a response is to be retried, and then sees to that.
 func (x *exchange) turnDown(response *stream.Head) bool {
-	if x.route.retry.Attempts == 0 || x.pastDeadline() {
+	if !x.route.retry.coversResponse(x.head.Method, response) || x.pastDeadline() {
 		return false
 	}
-	step := x.decide(policy.Case{Fate: stream.MayHaveRun, Response: response})
+	step := x.decide(stream.MayHaveRun, true)
 	if step == policy.Stop {
 		return false
 	}
@@ -122,13 +122,17 @@ func (x *exchange) turnDown(response *stream.Head) bool {
 	return true
 }
 
-func (x *exchange) decide(failed policy.Case) policy.Step {
-	failed.Method, failed.Replayable = x.head.Method, !x.body.dropped
+// decide says what follows a failure. covered means that the route's policy retries its kind.
+func (x *exchange) decide(fate stream.Fate, covered bool) policy.Step {
+	failed := policy.Case{Fate: fate, Method: x.head.Method, Replayable: !x.body.dropped}
+	if covered {
+		failed.Retries = x.route.retry.Attempts
+	}
 	pool := x.pool()
 	if !pool.takesWork() {
 		return policy.Stop
 	}
-	return x.route.retry.Next(failed, &x.history, func() bool { return pool.budget.Retry(x.client.worker.Now()) })
+	return x.history.Next(failed, func() bool { return pool.budget.Retry(x.client.worker.Now()) })
 }
 
 // take carries out any step but Stop.
@@ -139,7 +143,7 @@ func (x *exchange) take(step policy.Step, cause error) {
 		x.reply(overBudget, cause)
 	case policy.Again:
 		pool.retried.Add(1)
-		x.alarm = x.client.worker.After(x.route.retry.Wait(x.history, rand.Float64()), func() { x.launch(shared) })
+		x.alarm = x.client.worker.After(x.history.Wait(x.route.retry.Backoff, rand.Float64()), func() { x.launch(shared) })
 	case policy.ResendAfresh:
 		pool.resent.Add(1)
 		x.launch(fresh)

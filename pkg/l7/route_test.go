@@ -184,7 +184,7 @@ func TestLoadsIsAPartOfStats(t *testing.T) {
 
 func TestAnUnavailableRouteNamesItsCause(t *testing.T) {
 	const cause = "100% \"wrong\"\r\nX: é"
-	r := start(t, h2, h2.pool("p", h2.serve(t, named("page"))), withRoute(l7.Route{PathPrefix: "/closed", Unavailable: cause}))
+	r := start(t, h2, h2.pool("p", h2.serve(t, named("page"))), withRoute(l7.Route{PathPrefix: "/closed", Filters: []l7.Filter{l7.Unavailable(cause)}}))
 	r.get("/open").want(t, 200, "page")
 	r.get("/closed").want(t, 503, "lbd: "+cause+"\n")
 	equal(t, "gRPC's message", r.get("/closed", "Content-Type", "application/grpc").header.Get("Grpc-Message"), "lbd: 100%25 %22wrong%22%0D%0AX: %C3%A9")

@@ -81,6 +81,7 @@ func (t *try) respond(head *stream.Head, end bool) {
 	if !end && head.Length == stream.UnknownLength && t.measure == shortRequests {
 		t.countAs(longStreams)
 	}
+	x.filterResponse(head)
 	x.down.Headers(head, end)
 	x.answered = end
 	x.pump()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -93,8 +94,7 @@ func (s Service) check(pools names) error {
 	}
 	routes := names{}
 	for _, r := range s.Routes {
-		r.Pool = cmp.Or(r.Pool, s.Pool)
-		if err := cmp.Or(routes.add(r.Name), r.check(pools), r.Canary.check(pools), r.Retry.check()); err != nil {
+		if err := cmp.Or(routes.add(r.Name), r.checkMatch(), r.checkAction(s.Pool, pools), r.Canary.check(pools), r.Retry.check()); err != nil {
 			return fmt.Errorf("route %q: %w", r.Name, err)
 		}
 	}
@@ -113,18 +113,41 @@ func (l Limits) check() error {
 	return nil
 }
 
-func (r Route) check(pools names) error {
+func (r Route) checkMatch() error {
+	domain := strings.TrimPrefix(strings.TrimPrefix(r.Host, "*."), "**.")
 	switch path := cmp.Or(r.Path, r.PathPrefix, r.PathStart); {
-	case r.Pool == "" && r.Unavailable == "":
-		return errors.New("neither it nor its service names a pool")
-	case r.Pool != "" && !pools[r.Pool]:
-		return fmt.Errorf("there is no pool %q", r.Pool)
-	case r.Host == "*." || strings.Contains(strings.TrimPrefix(r.Host, "*."), "*"):
+	case r.Host != "" && domain == "" || strings.Contains(domain, "*") || strings.HasPrefix(r.Host, "*.*"):
 		return fmt.Errorf("host %q: a wildcard must be the first label of several", r.Host)
 	case path != r.Path+r.PathPrefix+r.PathStart, path != "" && r.PathPattern != nil:
 		return errors.New("it has more than one of Path, PathPrefix, PathStart and PathPattern")
 	case path != "" && path[0] != '/':
 		return fmt.Errorf("path %q does not begin with a slash", path)
+	case slices.ContainsFunc(r.Headers, func(m ValueMatch) bool { return !httpguts.ValidHeaderFieldName(m.Name) }):
+		return errors.New("it matches a header that has no valid name")
+	case slices.ContainsFunc(r.Query, func(m ValueMatch) bool { return m.Name == "" }):
+		return errors.New("it matches a query parameter that has no name")
+	}
+	return nil
+}
+
+func (r Route) checkAction(servicePool string, pools names) error {
+	if _, err := r.prepareFilters(); err != nil {
+		return err
+	}
+	for _, share := range r.Split {
+		if !pools[share.Pool] {
+			return fmt.Errorf("there is no pool %q", share.Pool)
+		}
+	}
+	switch split := len(r.Split) > 0; {
+	case split && r.Pool != "":
+		return errors.New("it has both a Pool and a Split")
+	case split && !slices.ContainsFunc(r.Split, func(share WeightedPool) bool { return share.Weight > 0 }):
+		return errors.New("every weight of its Split is zero")
+	case !split && r.Pool == "" && servicePool == "" && !r.Answers():
+		return errors.New("neither it nor its service names a pool")
+	case r.Pool != "" && !pools[r.Pool]:
+		return fmt.Errorf("there is no pool %q", r.Pool)
 	case r.Timeouts.Request < 0 || r.Timeouts.BackendRequest < 0:
 		return errors.New("a timeout is negative")
 	}

@@ -100,6 +100,6 @@ func (b *Budget) reclaim(t tier, grown *Account) {
 func (b *Budget) evict(a *Account) {
 	if a.writeOff() {
 		b.shed.Add(1)
-		a.loop.post(a.shed)
+		a.loop.Post(a.shed)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Loop is a lock, and what goes with it. Only Lock, Do, Soon, Go and Wait may be called
+// Loop is a lock, and what goes with it. Only Lock, Do, Soon, Post, Go and Wait may be called
 // without holding it.
 type Loop struct {
 	// Budget is shared with other loops.
@@ -69,7 +69,7 @@ func (l *Loop) Later(f func()) {
 // Soon runs f in a turn, and never waits for one. It needs no lock.
 func (l *Loop) Soon(f func()) {
 	if !l.mu.TryLock() {
-		l.post(f)
+		l.Post(f)
 		return
 	}
 	defer l.Unlock()
@@ -77,9 +77,9 @@ func (l *Loop) Soon(f func()) {
 	f()
 }
 
-// post runs f at the end of the turn that is under way, or else of a new one. It needs no lock. Unlike
+// Post runs f at the end of the turn that is under way, or else of a new one. It needs no lock. Unlike
 // Do, it does not wait behind the turns that are due, each of which may take more memory.
-func (l *Loop) post(f func()) {
+func (l *Loop) Post(f func()) {
 	t := &task{run: f, next: l.posted.Load()}
 	for !l.posted.CompareAndSwap(t.next, t) {
 		t.next = l.posted.Load()

@@ -35,6 +35,15 @@ func (w *Weights) total() uint64 {
 	return w.upTo[len(w.upTo)-1]
 }
 
+// Draw returns a member by chance, in proportion to its weight. With none it returns zero. below returns
+// a number below its argument.
+func (w *Weights) Draw(below func(n uint64) uint64) (member int) {
+	if len(w.upTo) > 1 {
+		member, _ = slices.BinarySearch(w.upTo, below(w.total())+1)
+	}
+	return member
+}
+
 // Lightest returns a member with the least load for its weight, or false if load
 // rules out all. Ties go by weight as turn counts up, so an idle pool fills by
 // weight too. In a large pool it compares only some, which move with turn.

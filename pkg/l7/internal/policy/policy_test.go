@@ -42,10 +42,10 @@ func TestBudgetOverTime(t *testing.T) {
 }
 
 func TestBackoffDoublesUpToABound(t *testing.T) {
-	r := Retry{Backoff: 10}
 	var least, most []time.Duration
 	for retries := 1; retries <= 5; retries++ {
-		least, most = append(least, r.Wait(History{retries: retries}, 0)), append(most, r.Wait(History{retries: retries}, 1))
+		h := History{retries: retries}
+		least, most = append(least, h.Wait(10, 0)), append(most, h.Wait(10, 1))
 	}
 	if !slices.Equal(least, []time.Duration{10, 20, 40, 80, 80}) || !slices.Equal(most, []time.Duration{15, 30, 60, 120, 120}) {
 		t.Errorf("the waits are from %v to %v", least, most)

@@ -2,8 +2,6 @@ package policy
 
 import (
 	"net/http"
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
@@ -14,17 +12,6 @@ const (
 	// maxDoublings bounds a backoff at eight times its setting, before jitter.
 	maxDoublings = 3
 )
-
-// Retry is a route's policy. The zero value retries nothing.
-type Retry struct {
-	Attempts  int
-	Methods   []string
-	Codes     []int
-	GRPCCodes []int
-	Backoff   time.Duration
-
-	SkipResets, SkipTimeouts bool
-}
 
 // History is what has been done for one request.
 type History struct {
@@ -51,17 +38,15 @@ const (
 type Case struct {
 	Fate   stream.Fate
 	Method string
-	// TimedOut means that the backend's time for it ran out.
-	TimedOut bool
-	// Response is the backend's answer, if it gave one.
-	Response *stream.Head
+	// Retries is how many the route allows for a failure of this kind.
+	Retries int
 	// Replayable means that all of the body so far has been kept.
 	Replayable bool
 }
 
 // Next is the one classifier of failures. It records its answer in h, and calls
 // pay at most once, to charge the budget.
-func (r *Retry) Next(c Case, h *History, pay func() bool) Step {
+func (h *History) Next(c Case, pay func() bool) Step {
 	switch {
 	case !c.Replayable:
 		return Stop
@@ -70,7 +55,7 @@ func (r *Retry) Next(c Case, h *History, pay func() bool) Step {
 	case c.Fate == stream.Stale && Idempotent(c.Method):
 		// A new connection cannot be stale, so a request that kills its server is sent only once more.
 		return ResendAfresh
-	case h.retries >= r.Attempts || !r.covers(c):
+	case h.retries >= c.Retries:
 		return Stop
 	case !pay():
 		return Denied
@@ -104,21 +89,8 @@ func (h *History) resend(fate stream.Fate, pay func() bool) Step {
 	return Resend
 }
 
-func (r *Retry) covers(c Case) bool {
-	if c.Response == nil {
-		skipped := c.TimedOut && r.SkipTimeouts || !c.TimedOut && r.SkipResets
-		return !skipped && slices.Contains(r.Methods, c.Method)
-	}
-	if len(r.GRPCCodes) > 0 {
-		if code, err := strconv.Atoi(c.Response.Fields.Get("grpc-status")); err == nil && slices.Contains(r.GRPCCodes, code) {
-			return true
-		}
-	}
-	return slices.Contains(r.Codes, c.Response.Status) && slices.Contains(r.Methods, c.Method)
-}
-
-// Wait is the backoff before the latest retry of h. jitter is from 0 to 1, and adds up to a half.
-func (r *Retry) Wait(h History, jitter float64) time.Duration {
-	wait := r.Backoff << min(h.retries-1, maxDoublings)
+// Wait is the time before the latest retry. jitter is from 0 to 1, and adds up to a half.
+func (h *History) Wait(backoff time.Duration, jitter float64) time.Duration {
+	wait := backoff << min(h.retries-1, maxDoublings)
 	return wait + time.Duration(float64(wait)*jitter/2)
 }

@@ -3,7 +3,6 @@
 package policy
 
 import (
-	"cmp"
 	"regexp"
 	"regexp/syntax"
 	"strings"
@@ -11,26 +10,31 @@ import (
 	"unicode/utf8"
 )
 
-// Match is what a route asks of a request. An empty part asks nothing.
-type Match struct {
-	Host string
-	// At most one is set: the whole path, its first whole segments, its first bytes, or a pattern.
-	Path, PathPrefix, PathStart string
-	PathPattern                 *regexp.Regexp
-}
+// PathKind says how a route's text is compared with a request's path.
+type PathKind uint8
 
-// Router finds the first route that matches, in a time that hardly depends on how many there are.
+// The kinds: the path's first bytes, its first whole segments, or all of it.
+const (
+	Start PathKind = iota
+	Segments
+	Whole
+	pathKinds
+)
+
+// Router finds the first route whose host and path match, in a time that hardly depends on how many
+// there are. Routes are numbered from zero as they are added.
 type Router struct {
-	// none is the number of routes.
-	none int
-	// byHost has wildcards without their star.
-	byHost  map[string]*paths
-	anyHost paths
+	routes int
+	// byHost has the wildcards with their stars. longestSuffix is the most that follows "**" in one.
+	byHost        map[string]*paths
+	longestSuffix int
+	anyHost       paths
 }
 
 // paths indexes the routes of one host by the text that a request's path must begin with.
 type paths struct {
-	texts trie[firsts]
+	// texts holds the routes of each kind, in order.
+	texts trie[[pathKinds][]int]
 	// patterns has those texts with their case folded. Patterns that share one are tried in turn.
 	patterns trie[[]pattern]
 	// foldedBytes is how much of a path can match the longest of those. It is zero without patterns.
@@ -42,41 +46,41 @@ type pattern struct {
 	route int
 }
 
-// firsts holds the first route of each kind that has one text.
-type firsts struct{ whole, segments, start int }
-
-// NewRouter indexes matches.
-func NewRouter(matches []Match) *Router {
-	r := &Router{none: len(matches), byHost: map[string]*paths{}}
-	for i, m := range matches {
-		p := &r.anyHost
-		if host := hostName(strings.TrimPrefix(m.Host, "*")); host != "" {
-			if p = r.byHost[host]; p == nil {
-				p = &paths{}
-				r.byHost[host] = p
-			}
-		}
-		p.add(m, i, r.none)
+// Add appends a route. An empty host or text matches all.
+func (r *Router) Add(host string, kind PathKind, text string) {
+	if kind == Segments {
+		text = strings.TrimSuffix(text, "/")
 	}
-	return r
+	if text == "" {
+		kind = Start
+	}
+	byKind := r.pathsOf(host).texts.at(text)
+	byKind[kind] = append(byKind[kind], r.routes)
+	r.routes++
 }
 
-func (p *paths) add(m Match, route, none int) {
-	if m.PathPattern != nil {
-		text := foldCase(literalStart(m.PathPattern))
-		alike := p.patterns.at(text, nil)
-		*alike, p.foldedBytes = append(*alike, pattern{m.PathPattern, route}), max(p.foldedBytes, utf8.UTFMax*len(text), 1)
-		return
+// AddPattern appends a route whose path must match a regular expression.
+func (r *Router) AddPattern(host string, path *regexp.Regexp) {
+	p, text := r.pathsOf(host), foldCase(literalStart(path))
+	alike := p.patterns.at(text)
+	*alike, p.foldedBytes = append(*alike, pattern{path, r.routes}), max(p.foldedBytes, utf8.UTFMax*len(text), 1)
+	r.routes++
+}
+
+func (r *Router) pathsOf(host string) *paths {
+	if host = hostName(host); host == "" {
+		return &r.anyHost
 	}
-	text := cmp.Or(m.Path, m.PathStart, strings.TrimSuffix(m.PathPrefix, "/"))
-	switch f := p.texts.at(text, firsts{none, none, none}); {
-	case m.Path != "":
-		f.whole = min(f.whole, route)
-	case m.PathStart != "" || text == "":
-		f.start = min(f.start, route)
-	default:
-		f.segments = min(f.segments, route)
+	if suffix, ok := strings.CutPrefix(host, "**"); ok {
+		r.longestSuffix = max(r.longestSuffix, len(suffix))
 	}
+	if r.byHost == nil {
+		r.byHost = map[string]*paths{}
+	}
+	if r.byHost[host] == nil {
+		r.byHost[host] = &paths{}
+	}
+	return r.byHost[host]
 }
 
 // literalStart returns a text that begins every path which the pattern matches, letter case aside.
@@ -106,34 +110,42 @@ func foldCase(text string) string {
 	}, text)
 }
 
-// Find returns the index of a request's route, or the number of routes if none matches.
-func (r *Router) Find(authority, target string) int {
-	if r.none == 0 {
-		return 0
+// Find returns the first route that matches and that accept agrees to, or the number of routes if there is none.
+func (r *Router) Find(authority, path string, accept func(route int) bool) int {
+	first := r.anyHost.find(path, r.routes, accept)
+	if len(r.byHost) == 0 {
+		return first
 	}
-	path := cleanPath(target)
-	first := r.anyHost.find(path, r.none)
-	if host := hostName(authority); len(r.byHost) > 0 && !strings.HasPrefix(host, ".") {
-		first = r.byHost[host].find(path, first)
-		if dot := strings.IndexByte(host, '.'); dot > 0 {
-			first = r.byHost[host[dot:]].find(path, first)
+	host := hostName(authority)
+	dot := strings.IndexByte(host, '.')
+	if !strings.HasPrefix(host, "*") {
+		first = r.byHost[host].find(path, first, accept)
+	}
+	if dot <= 0 {
+		return first
+	}
+	var key [256]byte // which spares each lookup an allocation
+	first = r.byHost[string(append(append(key[:0], '*'), host[dot:]...))].find(path, first, accept)
+	for i := max(dot, len(host)-r.longestSuffix); i < len(host); i++ {
+		if host[i] == '.' {
+			first = r.byHost[string(append(append(key[:0], "**"...), host[i:]...))].find(path, first, accept)
 		}
 	}
 	return first
 }
 
 // find returns the first route that takes path, unless the given one comes before it.
-func (p *paths) find(path string, first int) int {
+func (p *paths) find(path string, first int, accept func(route int) bool) int {
 	if p == nil {
 		return first
 	}
-	p.texts.walk(path, func(f *firsts, rest string) {
-		first = min(first, f.start)
+	p.texts.walk(path, func(byKind *[pathKinds][]int, rest string) {
+		first = firstAccepted(byKind[Start], first, accept)
 		if rest == "" || rest[0] == '/' {
-			first = min(first, f.segments)
+			first = firstAccepted(byKind[Segments], first, accept)
 		}
 		if rest == "" {
-			first = min(first, f.whole)
+			first = firstAccepted(byKind[Whole], first, accept)
 		}
 	})
 	if p.foldedBytes == 0 {
@@ -144,10 +156,19 @@ func (p *paths) find(path string, first int) int {
 			if pattern.route >= first {
 				return
 			}
-			if pattern.MatchString(path) {
+			if pattern.MatchString(path) && accept(pattern.route) {
 				first = pattern.route
 			}
 		}
 	})
+	return first
+}
+
+func firstAccepted(routes []int, first int, accept func(route int) bool) int {
+	for _, route := range routes {
+		if route >= first || accept(route) {
+			return min(route, first)
+		}
+	}
 	return first
 }

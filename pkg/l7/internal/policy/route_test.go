@@ -10,11 +10,38 @@ import (
 	"pgregory.net/rapid"
 )
 
+type Match struct {
+	Host, Path, PathPrefix, PathStart string
+	PathPattern                       *regexp.Regexp
+	// Refuses stands for a further condition that no request meets.
+	Refuses bool
+}
+
+// finder returns the search for a route among these.
+func finder(matches []Match) func(host, path string) int {
+	var r Router
+	for _, m := range matches {
+		switch {
+		case m.PathPattern != nil:
+			r.AddPattern(m.Host, m.PathPattern)
+		case m.Path != "":
+			r.Add(m.Host, Whole, m.Path)
+		case m.PathStart != "":
+			r.Add(m.Host, Start, m.PathStart)
+		default:
+			r.Add(m.Host, Segments, m.PathPrefix)
+		}
+	}
+	return func(host, path string) int {
+		return r.Find(host, path, func(i int) bool { return !matches[i].Refuses })
+	}
+}
+
 // takes is what the index must agree with.
 func (m Match) takes(host, path string) bool {
 	_, parent, _ := strings.Cut(host, ".")
 	switch prefix := strings.TrimSuffix(m.PathPrefix, "/"); {
-	case m.Host != "" && m.Host != host && m.Host != "*."+parent:
+	case m.Refuses, m.Host != "" && m.Host != host && m.Host != "*."+parent && (m.Host[1] != '*' || !strings.HasSuffix(host, m.Host[2:])):
 		return false
 	case m.PathPattern != nil:
 		return m.PathPattern.MatchString(path)
@@ -30,7 +57,7 @@ func (m Match) takes(host, path string) bool {
 func TestTheRouterFindsWhatASearchInOrderWould(t *testing.T) {
 	paths := rapid.StringMatching(`/([aAk\x{212A}]{1,2}/){0,2}[aAk]{0,2}`)
 	matches := rapid.Custom(func(t *rapid.T) Match {
-		m := Match{Host: rapid.SampledFrom([]string{"", "x.com", "*.com", "*.x.com"}).Draw(t, "host")}
+		m := Match{Host: rapid.SampledFrom([]string{"", "x.com", "*.com", "*.x.com", "**.com", "**.x.com"}).Draw(t, "host"), Refuses: rapid.Bool().Draw(t, "refuses")}
 		var text string
 		*rapid.SampledFrom([]*string{&m.Path, &m.PathPrefix, &m.PathStart, &text}).Draw(t, "kind") = paths.Draw(t, "path")
 		if text != "" {
@@ -41,11 +68,11 @@ func TestTheRouterFindsWhatASearchInOrderWould(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		routes := rapid.SliceOfN(matches, 0, 20).Draw(t, "routes")
-		router := NewRouter(routes)
+		find := finder(routes)
 		for _, path := range rapid.SliceOfN(paths, 30, 30).Draw(t, "paths") {
-			for _, host := range []string{"x.com", "y.com", "y.x.com", "org"} {
+			for _, host := range []string{"x.com", "y.com", "y.x.com", "z.y.x.com", "org"} {
 				want := slices.IndexFunc(append(routes, Match{}), func(m Match) bool { return m.takes(host, path) })
-				if got := router.Find(host, path); got != want {
+				if got := find(host, path); got != want {
 					t.Fatalf("%s%s takes route %d, want %d", host, path, got, want)
 				}
 			}
@@ -74,25 +101,13 @@ func BenchmarkRouterGrowth(b *testing.B) {
 				for i := range matches {
 					matches[i], host, path = shape(i)
 				}
-				router := NewRouter(matches)
+				find := finder(matches)
 				for b.Loop() {
-					if router.Find(host, path) != n-1 {
+					if find(host, path) != n-1 {
 						b.Fatal("the wrong route")
 					}
 				}
 			})
-		}
-	}
-}
-
-func TestOverTLS(t *testing.T) {
-	for _, c := range []struct{ authority, target, want string }{
-		{"example.com:8080", "/a%2Fb?c=d", "https://example.com/a%2Fb?c=d"},
-		{"[::1]:80", "//other/", "https://[::1]//other/"},
-		{"[::1]", "*", "https://[::1]/"},
-	} {
-		if got := OverTLS(c.authority, c.target); got != c.want {
-			t.Errorf("%s %s: got %s, want %s", c.authority, c.target, got, c.want)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"encoding/hex"
 	"net"
+	"net/url"
 	"path"
 	"strings"
 )
@@ -16,11 +17,19 @@ func hostName(authority string) string {
 	return strings.ToLower(strings.Trim(strings.TrimSuffix(authority, "."), "[]"))
 }
 
-// cleanPath reads a target as a backend is likely to, so that "/a/../b" and
+// SplitTarget returns a target's path, and what follows it from the "?" or "#" on.
+func SplitTarget(target string) (path, rest string) {
+	for i := range len(target) {
+		if target[i] == '?' || target[i] == '#' {
+			return target[:i], target[i:]
+		}
+	}
+	return target, ""
+}
+
+// CleanPath reads a path as a backend is likely to, so that "/a/../b" and
 // "/%62" cannot slip past a route for "/b".
-func cleanPath(target string) string {
-	p, _, _ := strings.Cut(target, "?")
-	p, _, _ = strings.Cut(p, "#")
+func CleanPath(p string) string {
 	if strings.Contains(p, "%") {
 		p = unescape(p)
 	}
@@ -50,13 +59,27 @@ func unescape(p string) string {
 	return string(decoded)
 }
 
-// OverTLS returns the URL of a cleartext request's target on its host's usual port for TLS.
-func OverTLS(authority, target string) string {
-	if colon := strings.LastIndexByte(authority, ':'); colon > strings.LastIndexByte(authority, ']') {
-		authority = authority[:colon]
+// AfterPrefix returns the rest of a path whose clean form begins with the prefix, percent-encoded. That is
+// the client's own spelling, unless that has dot segments, which could lead out of a new prefix.
+func AfterPrefix(path, prefix string) string {
+	clean := CleanPath(path)
+	if rest, ok := strings.CutPrefix(path, prefix); ok && clean == prefix+unescape(rest) && (rest == "" || rest[0] == '/') {
+		return rest
 	}
-	if !strings.HasPrefix(target, "/") {
-		target = "/"
-	}
-	return "https://" + authority + target
+	return (&url.URL{Path: strings.TrimPrefix(clean, prefix)}).EscapedPath()
 }
+
+// QueryValue returns the first value of a parameter, decoded. Unlike url.ParseQuery it passes over bad
+// escapes, and stores nothing for the other parameters.
+func QueryValue(target, name string) (value string, found bool) {
+	_, rest := SplitTarget(target)
+	query, _, _ := strings.Cut(rest, "#")
+	for pair := range strings.SplitSeq(strings.TrimPrefix(query, "?"), "&") {
+		if key, value, _ := strings.Cut(pair, "="); len(key) >= len(name) && unescapeQuery(key) == name {
+			return unescapeQuery(value), true
+		}
+	}
+	return "", false
+}
+
+func unescapeQuery(text string) string { return unescape(strings.ReplaceAll(text, "+", " ")) }

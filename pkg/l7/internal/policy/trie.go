@@ -15,8 +15,8 @@ type trie[T any] struct {
 	children []*trie[T]
 }
 
-// at returns the value of a key, and first gives a new key the initial one.
-func (t *trie[T]) at(key string, initial T) *T {
+// at returns the value of a key, which is zero for a new one.
+func (t *trie[T]) at(key string) *T {
 	for key != "" {
 		i := bytes.IndexByte(t.initials, key[0])
 		if i < 0 {
@@ -34,7 +34,7 @@ func (t *trie[T]) at(key string, initial T) *T {
 		t, key = t.children[i], key[shared:]
 	}
 	if t.value == nil {
-		t.value = new(initial)
+		t.value = new(T)
 	}
 	return t.value
 }

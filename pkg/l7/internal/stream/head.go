@@ -45,6 +45,17 @@ func (h *Head) Clone() *Head {
 	return &clone
 }
 
+// Lookup returns the first value of a header, which may be the host, and whether there is one.
+func (h *Head) Lookup(name string) (value string, found bool) {
+	if name == "host" {
+		return h.Authority, h.Authority != ""
+	}
+	if i := slices.IndexFunc(h.Fields, func(f Field) bool { return f.Name == name }); i >= 0 {
+		return h.Fields[i].Value, true
+	}
+	return "", false
+}
+
 // Interim reports whether another head follows this response.
 func (h *Head) Interim() bool {
 	return h.Status >= 100 && h.Status < 200 && h.Status != http.StatusSwitchingProtocols

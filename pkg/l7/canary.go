@@ -1,20 +1,36 @@
-package policy
+package l7
 
 import (
+	"cmp"
+	"math/rand/v2"
 	"regexp"
 	"strings"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// Canary holds the rules that ingress-nginx has. Header is in lower case.
+// Canary diverts some of a route's requests: by header, else by cookie, else by
+// weight. While its pool takes no work, it diverts none.
 type Canary struct {
+	Pool string
+	// Header names one whose value "always" diverts and "never" does not. With
+	// HeaderValue, or else HeaderPattern, only a match diverts.
 	Header, HeaderValue string
 	HeaderPattern       *regexp.Regexp
-	Cookie              string
+	// Cookie names one whose value "always" diverts and "never" does not.
+	Cookie string
+	// Weight out of WeightTotal is the chance for the rest. A zero total means 100.
 	Weight, WeightTotal int
 }
 
+// prepare returns a copy in the form that takes needs.
+func (c Canary) prepare() *Canary {
+	c.Header, c.WeightTotal = strings.ToLower(c.Header), cmp.Or(c.WeightTotal, limit.DefaultWeightTotal)
+	return &c
+}
+
+// verdict is what one of a canary's rules says. The rules are those of ingress-nginx.
 type verdict uint8
 
 const (
@@ -23,25 +39,21 @@ const (
 	toStable
 )
 
-// Takes reports whether a request is bound for the canary. draw returns a number below its argument.
-func (c *Canary) Takes(head *stream.Head, draw func(n int) int) bool {
+// takes reports whether a request is bound for the canary.
+func (c *Canary) takes(head *stream.Head) bool {
 	v := c.byHeader(head)
 	if v == nextRule && c.Cookie != "" {
 		v = keyword(cookie(head.Fields, c.Cookie))
 	}
 	if v == nextRule {
-		return draw(c.WeightTotal) < c.Weight
+		return rand.IntN(c.WeightTotal) < c.Weight
 	}
 	return v == toCanary
 }
 
 func (c *Canary) byHeader(head *stream.Head) verdict {
-	value := head.Fields.Get(c.Header)
-	if c.Header == "host" {
-		value = head.Authority
-	}
-	switch {
-	case value == "":
+	switch value, _ := head.Lookup(c.Header); {
+	case c.Header == "" || value == "":
 	case c.HeaderValue != "":
 		if value == c.HeaderValue {
 			return toCanary

@@ -1,0 +1,77 @@
+package l7
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// RequestHeaders is a [Filter] that changes the headers that the backend sees. It removes, then sets,
+// and then adds. Names are compared in any letter case, and must pass [CheckHeaderName].
+type RequestHeaders struct {
+	Remove []string
+	// Set replaces all headers of each name, and Add leaves them.
+	Set, Add []Header
+}
+
+// ResponseHeaders is a [Filter] that changes the headers that the client sees, as [RequestHeaders]
+// does. It applies to the proxy's own responses too, wherever it stands among the filters.
+type ResponseHeaders struct {
+	Remove   []string
+	Set, Add []Header
+}
+
+// Header is one line of a head.
+type Header struct{ Name, Value string }
+
+func (h RequestHeaders) prepare(*Route) (filter, error) {
+	change, err := h.compile()
+	return filter{onRequest: func(x *exchange) { change(x.head) }}, err
+}
+
+func (h ResponseHeaders) prepare(*Route) (filter, error) {
+	change, err := RequestHeaders(h).compile()
+	return filter{onResponse: change}, err
+}
+
+func (h RequestHeaders) compile() (func(*stream.Head), error) {
+	removed, added := map[string]bool{}, stream.Fields{}
+	for _, name := range h.Remove {
+		if err := CheckHeaderName(name); err != nil {
+			return nil, fmt.Errorf("%q %w", name, err)
+		}
+		removed[strings.ToLower(name)] = true
+	}
+	for i, header := range slices.Concat(h.Set, h.Add) {
+		if err := CheckHeaderName(header.Name); err != nil {
+			return nil, fmt.Errorf("%q %w", header.Name, err)
+		}
+		if !httpguts.ValidHeaderFieldValue(header.Value) {
+			return nil, fmt.Errorf("the value of %s has a line break or a control character", header.Name)
+		}
+		name := strings.ToLower(header.Name)
+		removed[name] = removed[name] || i < len(h.Set)
+		added = append(added, stream.Field{Name: name, Spelling: header.Name, Value: strings.Trim(header.Value, " \t")})
+	}
+	return func(head *stream.Head) {
+		head.Fields = append(slices.DeleteFunc(head.Fields, func(f stream.Field) bool { return removed[f.Name] }), added...)
+	}, nil
+}
+
+// CheckHeaderName says why a filter may not change a header, in words that follow its name.
+func CheckHeaderName(name string) error {
+	switch lower := strings.ToLower(name); {
+	case !httpguts.ValidHeaderFieldName(name):
+		return errors.New(`cannot name a header; write the name alone, with no space or ":"`)
+	case lower == "host":
+		return errors.New("cannot be changed as a header; rewrite the host name")
+	case lower == "content-length" || lower == "trailer" || stream.IsHopByHop(lower):
+		return errors.New("belongs to the message's framing or to one connection, and cannot be changed")
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package l7
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// Redirect is a [Filter] that answers with a Location. That is the request's own URL, with the parts
+// that are set here replaced. The query stays.
+type Redirect struct {
+	// Scheme is "http" or "https". If it is set and Port is not, the port is that scheme's usual one.
+	Scheme   string
+	Hostname string
+	Port     uint16
+	Path     PathChange
+	// Status is 301, 302, 303, 307 or 308. Zero means 302.
+	Status int
+	// OnlyCleartext lets the requests pass that were made over TLS. A request from one of
+	// [Service.TrustedProxies] goes by its X-Forwarded-Proto.
+	OnlyCleartext bool
+}
+
+var (
+	redirectStatuses = []int{
+		http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusPermanentRedirect,
+	}
+	// redirectToTLS is what [Route.RequireTLS] stands for.
+	redirectToTLS = Redirect{Scheme: "https", Status: http.StatusPermanentRedirect, OnlyCleartext: true}
+	usualPorts    = map[string]string{"http": "80", "https": "443"}
+)
+
+func (r Redirect) prepare(route *Route) (filter, error) {
+	switch r.Status = cmp.Or(r.Status, http.StatusFound); {
+	case r.Scheme != "" && usualPorts[r.Scheme] == "":
+		return filter{}, fmt.Errorf("a redirect to the scheme %q; give http or https", r.Scheme)
+	case !slices.Contains(redirectStatuses, r.Status):
+		return filter{}, fmt.Errorf("a redirect with status %d; give one of %v", r.Status, redirectStatuses)
+	}
+	changePath, err := r.Path.prepare(route)
+	why := "this page has moved"
+	if r.OnlyCleartext {
+		why = "this route needs TLS"
+	}
+	redirect := ownResponse(r.Status, grpcUnimplemented, why)
+	noHost := ownResponse(http.StatusBadRequest, grpcUnimplemented, why+", and the request names no host")
+	onRequest := func(x *exchange) {
+		switch {
+		case r.OnlyCleartext && x.origin.secure:
+		case r.Hostname == "" && x.head.Authority == "":
+			x.reply(noHost, nil)
+		default:
+			location := r.origin(x.head.Authority, x.origin.secure) + changePath(x.head.Target)
+			x.reply(redirect, nil, stream.Field{Name: "location", Value: location})
+		}
+	}
+	return filter{onRequest: onRequest, answers: !r.OnlyCleartext}, cmp.Or(err, checkHostname(r.Hostname))
+}
+
+// origin returns the part of the new URL before its path.
+func (r Redirect) origin(authority string, secure bool) string {
+	scheme, host, port := "http", authority, ""
+	if secure {
+		scheme = "https"
+	}
+	if colon := strings.LastIndexByte(authority, ':'); colon > strings.LastIndexByte(authority, ']') {
+		host, port = authority[:colon], authority[colon+1:]
+	}
+	if r.Scheme != "" {
+		scheme, port = r.Scheme, ""
+	}
+	if r.Port != 0 {
+		port = strconv.Itoa(int(r.Port))
+	}
+	if host = cmp.Or(r.Hostname, host); port != "" && port != usualPorts[scheme] {
+		host += ":" + port
+	}
+	return scheme + "://" + host
+}

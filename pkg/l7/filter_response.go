@@ -1,0 +1,59 @@
+package l7
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// FixedResponse is a [Filter] that answers every request. A gRPC call gets the gRPC status that
+// stands for Status, if that is a failure, with Body as its message.
+type FixedResponse struct {
+	// Status is from 200 to 599. Zero means 200.
+	Status int
+	// ContentType is "text/plain; charset=utf-8" if empty.
+	ContentType string
+	Body        string
+}
+
+// Unavailable returns the 503 with which the proxy says that it does not serve a route, and why.
+func Unavailable(cause string) FixedResponse {
+	return FixedResponse{Status: http.StatusServiceUnavailable, Body: ownBody(cause)}
+}
+
+func (r FixedResponse) prepare(*Route) (filter, error) {
+	switch r.Status = cmp.Or(r.Status, http.StatusOK); {
+	case r.Status < http.StatusOK || r.Status > 599:
+		return filter{}, fmt.Errorf("a response with status %d; give 200 to 599", r.Status)
+	case r.Body != "" && !mayHaveBody(r.Status):
+		return filter{}, fmt.Errorf("a response with status %d can have no body", r.Status)
+	case !httpguts.ValidHeaderFieldValue(r.ContentType):
+		return filter{}, fmt.Errorf("%q is no content type", r.ContentType)
+	}
+	response := &localResponse{status: r.Status, grpc: grpcStatusFor(r.Status), contentType: r.ContentType, body: r.Body}
+	if r.Status >= http.StatusBadRequest {
+		response.cause = causeError(strings.TrimSpace(strings.TrimPrefix(r.Body, ownPrefix)))
+	}
+	return filter{onRequest: func(x *exchange) { x.reply(response, nil) }, answers: true}, nil
+}
+
+// grpcStatusFor follows gRPC's own table for responses that come without a status of its own.
+func grpcStatusFor(status int) grpcStatus {
+	switch status {
+	case http.StatusUnauthorized:
+		return grpcUnauthenticated
+	case http.StatusForbidden:
+		return grpcPermissionDenied
+	case http.StatusNotFound:
+		return grpcUnimplemented
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return grpcUnavailable
+	}
+	if status >= http.StatusBadRequest {
+		return grpcUnknown
+	}
+	return ""
+}

@@ -1,0 +1,95 @@
+package l7
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"time"
+)
+
+// Route says what becomes of the requests that match it. A request must meet all the conditions that are set.
+type Route struct {
+	// Name labels statistics. It must be unique in its service.
+	Name string
+	// Host is a name, "*.example.com" for any one label, or "**.example.com" for one or more. Empty matches all.
+	Host string
+	// Path must equal the request's, PathPrefix its first whole segments, and
+	// PathStart its first bytes. At most one may be set. They are compared with the
+	// path as [CleanPath] returns it, so they should be in that form.
+	Path, PathPrefix, PathStart string
+	// PathPattern, in place of those, must match that path. Those of a host that begin with
+	// the same literal text after ^ are tried one by one.
+	PathPattern *regexp.Regexp
+	// Method is compared in its exact letter case.
+	Method string
+	// Headers and Query each look at the first header or query parameter of a name. Routes that
+	// differ only in these and Method are tried one by one.
+	Headers, Query []ValueMatch
+
+	// RequireTLS puts a [Redirect] before the filters, which sends cleartext requests to https on
+	// port 443 with status 308.
+	RequireTLS bool
+	// Unavailable, unless empty, puts the filter [Unavailable] first.
+	Unavailable string
+	// Filters run in order. If one [Route.Answers] every request, the route needs no pool.
+	Filters []Filter
+
+	// Pool is the service's if it and Split are empty.
+	Pool string
+	// Split, in place of Pool, draws one for each request.
+	Split []WeightedPool
+	// Canary and Retry are off if nil.
+	Canary   *Canary
+	Retry    *Retry
+	Timeouts Timeouts
+}
+
+// ValueMatch is a condition on a header, or on a query parameter once that is decoded. It must be present.
+type ValueMatch struct {
+	// Name is compared in any letter case for a header, and exactly for a parameter.
+	Name string
+	// Value must equal it, unless Pattern is set. Pattern may match anywhere in it.
+	Value   string
+	Pattern *regexp.Regexp
+}
+
+// WeightedPool is a pool with its share of a route's requests. While it has no backend that
+// takes work, that share gets 503.
+type WeightedPool struct {
+	Pool string
+	// Weight is relative to the others. It may be zero, but not for all.
+	Weight uint32
+}
+
+// Timeouts bounds the wait for a response to begin, upload included. Zero means no limit.
+type Timeouts struct {
+	// Request covers all tries, and BackendRequest each one.
+	Request, BackendRequest time.Duration
+}
+
+// Pools returns the names of all the pools that the route names, each once.
+func (r Route) Pools() []string {
+	var names []string
+	add := func(name string) {
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	add(r.Pool)
+	for _, share := range r.Split {
+		add(share.Pool)
+	}
+	add(cmp.Or(r.Canary, &Canary{}).Pool)
+	return names
+}
+
+// Answers reports whether one of its filters answers every request, so that none reaches a pool.
+func (r Route) Answers() bool { return r.hasFilter(func(f filter) bool { return f.answers }) }
+
+// Guarded reports whether one of its filters keeps some clients out.
+func (r Route) Guarded() bool { return r.hasFilter(func(f filter) bool { return f.guards }) }
+
+func (r Route) hasFilter(test func(filter) bool) bool {
+	filters, _ := r.prepareFilters() // Apply reports a fault.
+	return slices.ContainsFunc(filters, test)
+}

@@ -1,0 +1,109 @@
+package l7
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"unique"
+
+	"github.com/lbd/lbd/pkg/l7/internal/policy"
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
+)
+
+// routeTable holds a service's routes in the form that requests need.
+type routeTable struct {
+	index policy.Router
+	// all ends with one for the requests that match none.
+	all []route
+	// guarded means that some route has a guard.
+	guarded bool
+}
+
+// route is a [Route] that is ready for requests.
+type route struct {
+	conditions
+	filters []filter
+	// legs has one for each pool of the split, or else for the one pool. The canary's comes last.
+	legs []leg
+	// split is empty unless there is one.
+	split    policy.Weights
+	canary   *Canary
+	retry    Retry
+	timeouts Timeouts
+}
+
+// leg names a route and one of its pools. It is a handle so that counting by it is cheap.
+type leg = unique.Handle[legNames]
+
+type legNames struct {
+	service, route, pool string
+	canary               bool
+}
+
+func newRouteTable(service Service) routeTable {
+	t := routeTable{all: make([]route, 0, len(service.Routes)+1)}
+	for i := range service.Routes {
+		spec := &service.Routes[i]
+		spec.addTo(&t.index)
+		t.all = append(t.all, newRoute(&service, spec))
+		t.guarded = t.guarded || slices.ContainsFunc(t.all[i].filters, isGuard)
+	}
+	t.all = append(t.all, newRoute(&service, &Route{}))
+	return t
+}
+
+func isGuard(f filter) bool { return f.guards }
+
+func newRoute(service *Service, spec *Route) route {
+	r := route{conditions: spec.conditions(), retry: spec.Retry.clone(), timeouts: spec.Timeouts}
+	r.filters, _ = spec.prepareFilters() // The Config has been checked.
+	add := func(pool string, canary bool) {
+		r.legs = append(r.legs, unique.Make(legNames{service.Name, spec.Name, pool, canary}))
+	}
+	if slices.ContainsFunc(r.filters, func(f filter) bool { return f.answers }) {
+		add("", false)
+		return r
+	}
+	for _, share := range spec.Split {
+		if share.Weight > 0 {
+			add(share.Pool, false)
+			r.split.Add(share.Weight)
+		}
+	}
+	if len(r.legs) == 0 {
+		add(cmp.Or(spec.Pool, service.Pool), false)
+	}
+	if spec.Canary != nil {
+		add(spec.Canary.Pool, true)
+		r.canary = spec.Canary.prepare()
+	}
+	return r
+}
+
+// find returns a request's route, and the filters that it must pass.
+func (t *routeTable) find(head *stream.Head) (*route, []filter) {
+	if len(t.all) == 1 {
+		return &t.all[0], nil
+	}
+	accept := func(i int) bool { return t.all[i].holdFor(head) }
+	written, _ := policy.SplitTarget(head.Target)
+	clean := policy.CleanPath(written)
+	r := &t.all[t.index.Find(head.Authority, clean, accept)]
+	if !t.guarded || clean == written {
+		return r, r.filters
+	}
+	// A backend may read the path as it was written, so no spelling must get round a guard.
+	other := &t.all[t.index.Find(head.Authority, written, accept)]
+	if other == r {
+		return r, r.filters
+	}
+	return r, append(slices.DeleteFunc(slices.Clone(other.filters), func(f filter) bool { return !f.guards }), r.filters...)
+}
+
+// choose returns the leg that a request takes.
+func (r *route) choose(head *stream.Head, p *plan) leg {
+	if last := r.legs[len(r.legs)-1]; r.canary != nil && p.pools[last.Value().pool].takesWork() && r.canary.takes(head) {
+		return last
+	}
+	return r.legs[r.split.Draw(rand.Uint64N)]
+}
