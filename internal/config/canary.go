@@ -35,13 +35,7 @@ func readCanary(v value, pools poolSet) *l7.Canary {
 	}
 
 	c.Header, _ = parsed(m.get("header"), parseToken)
-	if text := m.get("headerValue"); !text.emptyText() {
-		c.HeaderValue, _ = parsed(text, parseHeaderValue)
-	}
-	if pattern := m.get("headerPattern"); !pattern.emptyText() {
-		// Spaces at its ends are part of a pattern.
-		c.HeaderPattern, _ = parsed(pattern, func(string) (*regexp.Regexp, error) { return parsePattern(pattern.node.Value) })
-	}
+	c.HeaderValue, c.HeaderPattern = readHeaderValue(m.get("headerValue")), readPattern(m.get("headerPattern"))
 	if c.HeaderValue != "" || c.HeaderPattern != nil {
 		m.need("header", `name the header to compare, as in "header: X-Canary"`)
 	}

@@ -17,9 +17,9 @@ func readFallback(v value) model.Fallback {
 // they get round a guard, or cannot be served. proxy is the l7 key, which has no other problem.
 func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 	keys := proxy.mapping()
-	guarded := s.L7.TLS != nil && s.L7.TLS.ClientAuth == model.ClientAuthRequire
-	if guarded && !s.L7.Select.All() {
-		keys.get("select").errorf("the flows that it leaves at L4 would get round tls.clientAuth: require; remove select, or serve those clients at another address")
+	guard := guardOf(s.L7)
+	if guard != "" && !s.L7.Select.All() {
+		keys.get("select").errorf("the flows that it leaves at L4 would get round %s; remove select, or serve those clients at another address", guard)
 	}
 	if s.L7.Fallback != model.FallbackPassthrough {
 		return
@@ -30,8 +30,10 @@ func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 	switch {
 	case r.hook == l4.HookUserspace:
 		fallback.errorf("passthrough needs the kernel's data path; remove fallback, or use a node.hook other than userspace")
-	case guarded:
-		fallback.errorf("passthrough would get round tls.clientAuth: require, which only lbd checks; remove fallback")
+	case guard != "":
+		fallback.errorf("passthrough would get round %s, which only lbd checks; remove fallback", guard)
+	case slices.ContainsFunc(s.L7.Routes, func(route l7.Route) bool { return len(route.Filters)+len(route.Split) > 0 }):
+		fallback.errorf("passthrough knows no routes, so it would leave out their filters and splits; remove fallback")
 	case s.L7.Ingress != nil:
 		fallback.errorf("passthrough knows no routes, so it would send the Ingresses' requests to the wrong pool and get round their guards; remove fallback")
 	case pool == nil: // reported at the pool key
@@ -42,6 +44,17 @@ func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 		checkPassthroughTLS(s, pool, fallback)
 		checkPassthroughPaths(s, pool, fallback)
 	}
+}
+
+// guardOf names a setting that keeps some clients out, or returns "".
+func guardOf(proxy *model.L7) string {
+	if proxy.TLS != nil && proxy.TLS.ClientAuth == model.ClientAuthRequire {
+		return "tls.clientAuth: require"
+	}
+	if i := slices.IndexFunc(proxy.Routes, l7.Route.Guarded); i >= 0 {
+		return "the guard of route " + quote(proxy.Routes[i].Name)
+	}
+	return ""
 }
 
 // checkPassthroughTLS reports a pool whose backends could not talk to the clients themselves.

@@ -25,18 +25,22 @@ type routeReader struct {
 }
 
 func (r routeReader) readAll(v value) []l7.Route {
-	var routes []l7.Route
-	names, matches, earlier := unique[string]{}, map[string]int{}, earlierRoutes{}
+	var routes, sound []l7.Route
+	var soundItems []value
+	names, matches := unique[string]{}, map[string]int{}
 	for _, item := range v.list() {
 		before := v.r.found()
 		route := r.read(item, names)
 		if v.r.found() == before { // else it may not match what was meant
-			earlier.add(route, item)
+			sound, soundItems = append(sound, route), append(soundItems, item)
 		}
 		if route.Name == "" {
 			route.Name = nameByMatch(route, matches)
 		}
 		routes = append(routes, route)
+	}
+	for i, earlier := range l7.Shadowed(sound) {
+		soundItems[i].errorf("is never reached, since %s takes all that it matches; move it above that route, or remove it", soundItems[earlier].where())
 	}
 	return routes
 }
@@ -58,7 +62,7 @@ func (r routeReader) read(v value, names unique[string]) l7.Route {
 	m := v.section()
 	defer m.close()
 
-	route := l7.Route{Name: m.get("name").name(names), Pool: r.servicePool}
+	route := l7.Route{Name: m.get("name").name(names)}
 	route.Host, _ = parsed(m.get("host"), parseHost)
 	exact, prefix := m.get("path"), m.get("pathPrefix")
 	route.Path, _ = parsed(exact, parseRoutePath)
@@ -66,18 +70,37 @@ func (r routeReader) read(v value, names unique[string]) l7.Route {
 	if exact.present() && prefix.present() {
 		prefix.errorf("a route matches either a path or a pathPrefix; remove one, or make two routes")
 	}
-	if pool := m.get("pool"); pool.present() {
-		route.Pool = r.pools.use(pool, l4.TCP)
-	} else if r.poolless {
-		m.need("pool", "add it here or to the service")
-	}
-	route.Canary = readCanary(m.get("canary"), r.pools)
+	route.Method, _ = parsed(m.get("method"), parseMethod)
+	route.Headers = readValueMatches(m.get("headers"), parseToken)
+	route.Query = readValueMatches(m.get("queryParams"), parseQueryName)
+	r.readAction(m, &route)
 	route.Retry = readRetry(m.get("retry"))
 	route.Timeouts = readTimeouts(m.get("timeouts"))
 	return route
 }
 
-var routeHost = regexp.MustCompile(`^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
+// readAction reads what becomes of a route's requests: its filters, and the pools for those that pass them.
+func (r routeReader) readAction(m *mapping, route *l7.Route) {
+	pool, split, canary := m.get("pool"), m.get("split"), m.get("canary")
+	route.Pool, route.Split, route.Canary = r.pools.use(pool, l4.TCP), readSplit(split, r.pools), readCanary(canary, r.pools)
+	if !pool.present() && !split.present() {
+		route.Pool = r.servicePool
+	}
+	before := m.r.found()
+	readFilters(m.get("filters"), route)
+	switch named := pool.or(split).or(canary); {
+	case route.Answers() && named.present():
+		named.errorf("would get no request, since a filter answers them all; remove it, or that filter")
+	case route.Answers():
+		route.Pool = ""
+	case pool.present() && split.present():
+		split.errorf("a route has either a pool or a split; remove one")
+	case r.poolless && !pool.present() && !split.present() && m.r.found() == before:
+		m.need("pool", "add it here or to the service")
+	}
+}
+
+var routeHost = regexp.MustCompile(`^(\*\*?\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
 
 // parseHost returns a host in the form that requests are matched by.
 func parseHost(s string) (string, error) {
@@ -102,7 +125,7 @@ func parseHost(s string) (string, error) {
 func parseRoutePath(s string) (string, error) {
 	switch {
 	case strings.Contains(s, "?"):
-		return "", errors.New("has a query, which routes do not look at; remove it")
+		return "", errors.New("has a query; remove it, and match its parameters under queryParams")
 	case strings.Contains(s, "*"):
 		return "", errors.New(`has a "*", but paths take no wildcards; write the leading segments under pathPrefix`)
 	}
@@ -110,11 +133,11 @@ func parseRoutePath(s string) (string, error) {
 		return "", err
 	}
 	decoded, _ := url.PathUnescape(s) // parseTarget has checked the escapes
-	switch clean := path.Clean(decoded); {
+	switch {
 	case !utf8.ValidString(decoded), strings.ContainsFunc(decoded, unicode.IsControl):
 		return "", errors.New("does not decode to printable UTF-8; write the segments before that under pathPrefix")
-	case decoded != clean && decoded != strings.TrimSuffix(clean, "/")+"/":
-		return "", fmt.Errorf(`would match nothing, since requests are matched without "//", "." and ".."; write %s`, quote(clean))
+	case decoded != l7.CleanPath(s):
+		return "", fmt.Errorf(`would match nothing, since requests are matched without "//", "." and ".."; write %s`, quote(path.Clean(decoded)))
 	}
 	return decoded, nil
 }

@@ -47,10 +47,14 @@ func (t *RouteTable) Certificate(serverName string) *tls.Certificate {
 
 // PrimaryPools returns the pools that a route sends requests to, apart from its canary.
 func PrimaryPools(r *l7.Route) []string {
-	if r.Pool == "" {
-		return nil
+	if r.Pool != "" {
+		return []string{r.Pool}
 	}
-	return []string{r.Pool}
+	var pools []string
+	for _, share := range r.Split {
+		pools = append(pools, share.Pool)
+	}
+	return pools
 }
 
 // RoutePools returns every pool that a route names, with its canary's last.

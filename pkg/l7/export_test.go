@@ -24,3 +24,20 @@ func (p *Proxy) UseUp(bytes int) (undo func()) {
 	w.Do(func() { account.Add(bytes) })
 	return func() { w.Do(account.Close) }
 }
+
+// Pausing is a filter that pauses each request, and sends a function that resumes it. With true, that
+// refuses the request.
+type Pausing chan func(refuse bool)
+
+func (p Pausing) prepare(*Route) (filter, error) {
+	return filter{onRequest: func(x *exchange) {
+		resume := x.pause()
+		p <- func(refuse bool) {
+			resume(func() {
+				if refuse {
+					x.reply(forbiddenSource, nil)
+				}
+			})
+		}
+	}}, nil
+}

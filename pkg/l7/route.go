@@ -1,7 +1,6 @@
 package l7
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"time"
@@ -67,23 +66,8 @@ type Timeouts struct {
 	Request, BackendRequest time.Duration
 }
 
-// Pools returns the names of all the pools that the route names, each once.
-func (r Route) Pools() []string {
-	var names []string
-	add := func(name string) {
-		if name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	add(r.Pool)
-	for _, share := range r.Split {
-		add(share.Pool)
-	}
-	add(cmp.Or(r.Canary, &Canary{}).Pool)
-	return names
-}
-
-// Answers reports whether one of its filters answers every request, so that none reaches a pool.
+// Answers reports whether one of its filters answers every request, so that it needs no pool. A
+// [Redirect] with OnlyCleartext does not.
 func (r Route) Answers() bool { return r.hasFilter(func(f filter) bool { return f.answers }) }
 
 // Guarded reports whether one of its filters keeps some clients out.

@@ -1,0 +1,55 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// readValueMatches reads a route's conditions on headers or on query parameters.
+func readValueMatches(v value, parseName func(string) (string, error)) (matches []l7.ValueMatch) {
+	v.needItems("condition, or remove the key")
+	for _, item := range v.list() {
+		m := item.mapping()
+		var match l7.ValueMatch
+		match.Name, _ = parsed(m.require("name", "version"), parseName)
+		text, pattern := m.get("value"), m.get("pattern")
+		switch {
+		case pattern.present() && text.present():
+			pattern.errorf("a condition has either a value or a pattern; remove one")
+		case pattern.present():
+			match.Pattern = cmp.Or(readPattern(pattern), regexp.MustCompile(""))
+		default:
+			m.need("value", `add it, or a pattern; "pattern: ." takes any value that is not empty`)
+			match.Value = readHeaderValue(text)
+		}
+		m.close()
+		matches = append(matches, match)
+	}
+	return matches
+}
+
+// readHeaderValue allows an empty one, if it is written as "".
+func readHeaderValue(v value) (text string) {
+	if !v.emptyText() {
+		text, _ = parsed(v, parseHeaderValue)
+	}
+	return text
+}
+
+// readPattern keeps the spaces at its ends, which are part of a pattern. It returns nil for an empty one.
+func readPattern(v value) (pattern *regexp.Regexp) {
+	if !v.emptyText() {
+		pattern, _ = parsed(v, func(string) (*regexp.Regexp, error) { return parsePattern(v.node.Value) })
+	}
+	return pattern
+}
+
+func parseQueryName(s string) (string, error) {
+	if _, err := parseHeaderValue(s); err != nil {
+		return "", errors.New("has a line break or a control character; write the parameter's name alone")
+	}
+	return s, nil
+}

@@ -1,0 +1,28 @@
+package config
+
+import (
+	"math"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// readSplit reads the pools that share a route's requests.
+func readSplit(v value, pools poolSet) (split []l7.WeightedPool) {
+	v.needItems("pool with its weight, or remove the key")
+	listed, weighted := unique[string]{}, false
+	for _, item := range v.list() {
+		m := item.mapping()
+		name := m.require("pool", "web")
+		share := l7.WeightedPool{Pool: pools.use(name, l4.TCP), Weight: uint32(m.get("weight").integer(1, 0, math.MaxInt32))}
+		if share.Pool != "" {
+			listed.add(share.Pool, name, "pool "+quote(share.Pool))
+		}
+		m.close()
+		split, weighted = append(split, share), weighted || share.Weight > 0
+	}
+	if len(split) > 0 && !weighted {
+		v.errorf("every weight is 0, so no pool would get a request; raise one")
+	}
+	return split
+}

@@ -1,0 +1,32 @@
+package l7_test
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+func prefixes(text string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(text)} }
+
+func TestSourceRanges(t *testing.T) {
+	r := startFiltered(t, h2, l7.Route{Filters: filters(l7.SourceRanges{Allow: prefixes("10.0.0.0/8"), Deny: prefixes("10.9.0.0/16")})})
+	equal(t, "a client that names another", r.get("/", "X-Forwarded-For", "10.0.0.1").status, 403)
+
+	r.service.TrustedProxies = prefixes("127.0.0.0/8")
+	r.apply()
+	for chain, want := range map[string]int{"10.0.0.1": 200, "10.9.0.1": 403, "10.0.0.1, 192.0.2.1": 403, "192.0.2.1, 10.0.0.1, 127.0.0.9": 200, "": 403} {
+		equal(t, "behind a proxy, "+chain, r.get("/", "X-Forwarded-For", chain).status, want)
+	}
+}
+
+func TestNoSpellingOfAPathGetsRoundAGuard(t *testing.T) {
+	r := startFiltered(t, h2, l7.Route{PathPrefix: "/admin/open"}, l7.Route{PathPrefix: "/admin", Filters: filters(l7.SourceRanges{Deny: prefixes("127.0.0.0/8")})})
+	for target, want := range map[string]int{
+		"/admin": 403, "/%61dmin": 403, "/public/../admin": 403, "//admin": 403,
+		"/admin/../public": 403, "/admin/%2e%2e/public": 403, "/admin/x/../open": 403, "/admin/open/../x": 403,
+		"/public": 200, "/public/./a": 200, "/admin/open/a%20b": 200,
+	} {
+		equal(t, target, r.get(target).status, want)
+	}
+}
