@@ -1,6 +1,7 @@
 package l7_test
 
 import (
+	"reflect"
 	"regexp"
 	"testing"
 
@@ -37,4 +38,25 @@ func TestASplitDrawsByWeight(t *testing.T) {
 	between(t, "requests to b", bodies["b"], 170, 330) // over five standard deviations
 	equal(t, "requests to a", bodies["a"], 1000-bodies["b"])
 	equal(t, "those counted for b", int(r.Stats().Requests[1].Count), bodies["b"])
+}
+
+func TestEqualLooksAtEveryFieldOfARoute(t *testing.T) {
+	for field := range reflect.TypeFor[l7.Route]().Fields() {
+		var a, b l7.Route
+		for _, route := range []*l7.Route{&a, &b} {
+			switch value := reflect.ValueOf(route).Elem().FieldByIndex(field.Index); value.Kind() {
+			case reflect.String:
+				value.SetString("set")
+			case reflect.Bool:
+				value.SetBool(true)
+			case reflect.Pointer:
+				value.Set(reflect.New(field.Type.Elem()))
+			case reflect.Slice:
+				value.Set(reflect.MakeSlice(field.Type, 1, 1))
+			default:
+				value.Field(0).SetInt(1)
+			}
+		}
+		equal(t, field.Name+" equals its like, and not the zero value", a.Equal(b) && !a.Equal(l7.Route{}), true)
+	}
 }

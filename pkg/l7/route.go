@@ -1,6 +1,7 @@
 package l7
 
 import (
+	"reflect"
 	"regexp"
 	"slices"
 	"time"
@@ -77,3 +78,15 @@ func (r Route) hasFilter(test func(filter) bool) bool {
 	filters, _ := r.prepareFilters() // Apply reports a fault.
 	return slices.ContainsFunc(filters, test)
 }
+
+// Equal reports whether two routes say the same. Unlike [reflect.DeepEqual], it is cheap for routes that share their parts.
+func (r Route) Equal(o Route) bool {
+	return r.Name == o.Name && r.Host == o.Host && r.Path == o.Path && r.PathPrefix == o.PathPrefix && r.PathStart == o.PathStart &&
+		r.Method == o.Method && r.RequireTLS == o.RequireTLS && r.Pool == o.Pool && r.Timeouts == o.Timeouts && r.Unavailable == o.Unavailable &&
+		slices.Equal(r.Split, o.Split) && sameValue(r.PathPattern, o.PathPattern) && sameValue(r.Canary, o.Canary) && sameValue(r.Retry, o.Retry) &&
+		sameItems(r.Headers, o.Headers) && sameItems(r.Query, o.Query) && sameItems(r.Filters, o.Filters)
+}
+
+func sameValue[T any](a, b *T) bool { return a == b || reflect.DeepEqual(a, b) }
+
+func sameItems[T any](a, b []T) bool { return len(a)+len(b) == 0 || reflect.DeepEqual(a, b) }

@@ -2,7 +2,6 @@ package ingress
 
 import (
 	"maps"
-	"reflect"
 	"slices"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -88,10 +87,6 @@ func (r *Result) reusing(last *Result) *Result {
 	return r
 }
 
-// sameRoute looks behind the pointers, which a write to an Ingress's status renews.
 func sameRoute(a, b Route) bool {
-	if a.Canary != nil && b.Canary != nil && *a.Canary == *b.Canary {
-		a.Canary = b.Canary
-	}
-	return a == b || reflect.DeepEqual(a, b)
+	return a.Ingress == b.Ingress && a.CanaryIngress == b.CanaryIngress && a.Equal(b.Route)
 }
