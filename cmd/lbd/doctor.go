@@ -25,7 +25,7 @@ what it could not check. The exit status is 1 for a problem, and 0 for warnings 
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			kube.RouteLogs(slog.New(slog.DiscardHandler))
-			report := doctor.Examine(cmd.Context(), configFile(cmd))
+			report := doctor.Run(cmd.Context(), configFile(cmd))
 			report.Print(cmd.OutOrStdout(), takesColour(cmd.OutOrStdout()))
 			if !report.Healthy() {
 				return errors.New(report.Summary())

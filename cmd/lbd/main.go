@@ -24,13 +24,13 @@ const (
 func main() {
 	root := rootCommand()
 	// Cobra has checked the command line by the time that this hook runs.
-	understood := false
-	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { understood = cmd != root }
+	validUsage := false
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { validUsage = cmd != root }
 
 	cmd, err := root.ExecuteC()
 	switch {
 	case err == nil:
-	case understood:
+	case validUsage:
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(exitFailed)
 	default:
@@ -84,7 +84,8 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 }
 
-// adminClient finds the running lbd, even if the rest of its file is invalid.
+// adminClient returns a client for the running lbd. It works even if other settings in the config file are
+// invalid.
 func adminClient(cmd *cobra.Command) (*admin.Client, error) {
 	dirs, err := config.LoadDirs(configFile(cmd))
 	if err != nil {

@@ -12,23 +12,24 @@ type CertificateKind string
 // IngressCertificate is the kind of a certificate from an Ingress's Secret.
 const IngressCertificate CertificateKind = "ingress"
 
-// Certificate is the time in which a certificate that lbd uses is valid.
+// Certificate gives the validity period of a certificate that lbd uses.
 type Certificate struct {
 	Kind CertificateKind `json:"kind"`
-	// Name is the file's path. For an Ingress's it is the first host, by the alphabet, that gets it.
+	// Name is the file's path. For a certificate from a Secret, it is the alphabetically first host that uses
+	// it.
 	Name      string    `json:"name"`
 	NotBefore time.Time `json:"notBefore"`
 	NotAfter  time.Time `json:"notAfter"`
 }
 
-// FailedRenewal is a file that has changed, while lbd goes on with what it held before.
+// FailedRenewal is a certificate file that has changed but cannot be used. lbd keeps its earlier contents.
 type FailedRenewal struct {
 	File  string `json:"file"`
 	Error string `json:"error"`
 }
 
-// certificatesText names only what is wrong.
-func (p page) certificatesText(now time.Time) string {
+// certificatesText lists the expired certificates and the failed renewals.
+func (p statusView) certificatesText(now time.Time) string {
 	const most = 5
 	var b strings.Builder
 	expired := 0

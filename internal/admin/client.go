@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// patience bounds a call, so that a stopped lbd cannot hang a script.
-const patience = 30 * time.Second
+// callTimeout bounds a call, so that a frozen lbd cannot hang a script.
+const callTimeout = 30 * time.Second
 
 // ErrNotRunning is wrapped by a [Client]'s errors when nothing listens.
 var ErrNotRunning = errors.New("lbd is not running")
@@ -44,19 +44,19 @@ func NewClient(stateDir string) *Client {
 	return &Client{stateDir: stateDir, http: &http.Client{Transport: transport}}
 }
 
-// Status takes a reading.
+// Status returns the running lbd's current status.
 func (c *Client) Status(ctx context.Context) (status Status, err error) {
-	err = c.call(ctx, patience, "GET /status", nil, &status)
+	err = c.call(ctx, callTimeout, "GET /status", nil, &status)
 	return status, err
 }
 
 // Reload makes lbd read its file again. It returns once the new config is in
 // force, or with the reasons why the old one stays.
 func (c *Client) Reload(ctx context.Context) error {
-	return c.call(ctx, patience, "POST /reload", nil, nil)
+	return c.call(ctx, callTimeout, "POST /reload", nil, nil)
 }
 
-// call sends request and reads the answer, as JSON. Either may be nil.
+// call sends request and decodes the response into answer, both as JSON. Either may be nil.
 func (c *Client) call(ctx context.Context, limit time.Duration, route string, request, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -73,7 +73,7 @@ func (c *Client) call(ctx context.Context, limit time.Duration, route string, re
 	return nil
 }
 
-// send takes a method and a path, and returns only a response of 200.
+// send makes a request to a route such as "GET /status". It turns any status but 200 into an error.
 func (c *Client) send(ctx context.Context, route string, request any) (*http.Response, error) {
 	var body bytes.Buffer
 	if request != nil {
@@ -104,7 +104,7 @@ func (c *Client) send(ctx context.Context, route string, request any) (*http.Res
 	return nil, errors.New(strings.TrimSpace(string(reason)))
 }
 
-// explain words a transport error for an operator.
+// explain turns a transport error into a message for an operator.
 func (c *Client) explain(err error) error {
 	path := SocketPath(c.stateDir)
 	switch {

@@ -13,19 +13,20 @@ type column[Row any] struct {
 	cell   func(Row) string
 }
 
-// layOut returns a line of titles, and a line for each row.
-func layOut[Row any](columns []column[Row], rows []Row) string {
-	return (&sheet[Row]{columns: columns}).add(rows)
+// renderTable returns a line of titles, and a line for each row.
+func renderTable[Row any](columns []column[Row], rows []Row) string {
+	return (&tableWriter[Row]{columns: columns}).add(rows)
 }
 
-// sheet is a table that is laid out some rows at a time. Its columns never shrink.
-type sheet[Row any] struct {
+// tableWriter renders a table in batches of rows. A column can grow wider between batches, but never
+// narrower.
+type tableWriter[Row any] struct {
 	columns []column[Row]
-	widths  []int // nil until the titles are out
+	widths  []int // nil until the titles have been rendered
 }
 
-// add returns a line for each row, the first time after one of titles.
-func (s *sheet[Row]) add(rows []Row) string {
+// add returns a line for each row. The first call also returns the line of titles.
+func (s *tableWriter[Row]) add(rows []Row) string {
 	n := len(s.columns)
 	cells := make([]string, 0, n*(1+len(rows)))
 	if s.widths == nil {
@@ -44,26 +45,26 @@ func (s *sheet[Row]) add(rows []Row) string {
 	}
 
 	var text strings.Builder
-	owed := 0 // spaces, which are left out at the end of a line
+	padding := 0 // spaces to write before the next cell that is not empty
 	for i, cell := range cells {
 		gap := s.widths[i%n] - utf8.RuneCountInString(cell)
 		if s.columns[i%n].number {
-			owed, gap = owed+gap, 0
+			padding, gap = padding+gap, 0
 		}
 		if cell != "" {
-			text.WriteString(strings.Repeat(" ", owed))
+			text.WriteString(strings.Repeat(" ", padding))
 			text.WriteString(cell)
-			owed = 0
+			padding = 0
 		}
-		if owed += gap + 2; i%n == n-1 {
+		if padding += gap + 2; i%n == n-1 {
 			text.WriteByte('\n')
-			owed = 0
+			padding = 0
 		}
 	}
 	return text.String()
 }
 
-// quantity words a count, as in "1 watch" and "2 watches".
+// quantity formats a count with its noun, as in "1 watch" and "2 watches".
 func quantity(n int, noun string) string {
 	switch {
 	case n == 1:

@@ -8,32 +8,32 @@ import (
 	"time"
 )
 
-// DrainRequest names a backend to take out of its pool, or to give back.
+// DrainRequest names a backend to drain or undrain.
 type DrainRequest struct {
 	Pool    string `json:"pool"`
 	Backend string `json:"backend"`
-	// Cluster makes it a Lease, which every node obeys and which lapses after For.
+	// Cluster stores the request as a Lease, which every node obeys and which expires after For.
 	Cluster bool          `json:"cluster"`
 	For     time.Duration `json:"for"`
-	// Force allows it for the pool's last ready backend.
+	// Force allows draining the pool's last ready backend.
 	Force bool `json:"force"`
 }
 
-// Target is the backend as the command line names it.
+// Target returns POOL/BACKEND, as on the command line.
 func (r DrainRequest) Target() string { return r.Pool + "/" + r.Backend }
 
 // Drain returns once the request is in force on this node.
 func (c *Client) Drain(ctx context.Context, r DrainRequest) error {
-	return c.call(ctx, patience, "POST /drain", r, nil)
+	return c.call(ctx, callTimeout, "POST /drain", r, nil)
 }
 
 // Undrain returns once the request is withdrawn on this node.
 func (c *Client) Undrain(ctx context.Context, r DrainRequest) error {
-	return c.call(ctx, patience, "POST /undrain", r, nil)
+	return c.call(ctx, callTimeout, "POST /undrain", r, nil)
 }
 
-// find returns the backend that a request gives by name, alias or address, and whether
-// it is still there. Where an alias has several that drain, it adds up what they have open.
+// find returns the backend that a request names by name, alias or address, and whether it is still in the
+// pool. If an alias covers several draining backends, the result has the sum of their open work.
 func (s Status) find(r DrainRequest) (sum Backend, found bool) {
 	p, _ := s.Pool(r.Pool)
 	address, _ := netip.ParseAddrPort(r.Backend)
@@ -53,11 +53,11 @@ func (s Status) find(r DrainRequest) (sum Backend, found bool) {
 	return sum, found
 }
 
-// idle reports whether nothing is left on it.
+// idle reports whether the backend has no open connection or request.
 func (b Backend) idle() bool { return b.Connections == 0 && b.Requests == 0 }
 
-// left words what is open on it.
-func (b Backend) left() string {
+// remaining describes the connections, requests and watches that are open on the backend.
+func (b Backend) remaining() string {
 	if b.idle() {
 		return "nothing left"
 	}
@@ -74,22 +74,22 @@ func (b Backend) left() string {
 	return strings.Join(parts, ", ") + " left"
 }
 
-// progress is one line on a backend that drains.
+// progress returns one line that describes a draining backend.
 func (b Backend) progress(r DrainRequest, now time.Time) string {
-	line := fmt.Sprintf("%s is %s: %s", r.Target(), b.State, b.left())
+	line := fmt.Sprintf("%s is %s: %s", r.Target(), b.State, b.remaining())
 	if !b.idle() && !b.ResetAt.IsZero() {
 		line += "; " + b.resetIn(now)
 	}
 	return line
 }
 
-// Drain makes a request, and says what is left. With wait, it goes on until nothing is.
+// Drain drains a backend, and prints what is still open on it. With wait, it returns once nothing is.
 func (p Printer) Drain(ctx context.Context, c *Client, r DrainRequest, wait bool) error {
 	if err := c.Drain(ctx, r); err != nil {
 		return err
 	}
 	status, err := c.Status(ctx)
-	fmt.Fprint(p.Out, r.reach(status))
+	fmt.Fprint(p.Out, r.scope(status))
 	if wait {
 		return p.awaitDrain(ctx, c.Status, r)
 	}
@@ -102,8 +102,8 @@ func (p Printer) Drain(ctx context.Context, c *Client, r DrainRequest, wait bool
 	return nil
 }
 
-// reach says on which nodes the request holds, unless there is no sign of others.
-func (r DrainRequest) reach(status Status) string {
+// scope returns a line that says which nodes obey the request. It is empty for a node that has no peers.
+func (r DrainRequest) scope(status Status) string {
 	switch {
 	case r.Cluster && status.Sync != nil:
 		return fmt.Sprintf("Every node drains %s for %v. The counts leave out what other nodes proxy.\n", r.Target(), r.For)
@@ -115,7 +115,7 @@ func (r DrainRequest) reach(status Status) string {
 	return ""
 }
 
-// Undrain withdraws a request, and says whether anything else holds the backend out.
+// Undrain withdraws a drain request, and prints whether anything else keeps the backend out of service.
 func (p Printer) Undrain(ctx context.Context, c *Client, r DrainRequest) error {
 	if err := c.Undrain(ctx, r); err != nil {
 		return err
@@ -138,8 +138,8 @@ func (p Printer) Undrain(ctx context.Context, c *Client, r DrainRequest) error {
 	return nil
 }
 
-// undoing is the command that withdraws the request.
-func (r DrainRequest) undoing() string {
+// undoCommand returns the command that withdraws the request.
+func (r DrainRequest) undoCommand() string {
 	if r.Cluster {
 		return "lbd undrain " + r.Target() + " --cluster"
 	}

@@ -9,7 +9,8 @@ import (
 // FailureReason names a cause for which connections or packets fail.
 type FailureReason string
 
-// These concern the whole node. All but the last two are also keys of [Status.Drops] or [Status.Resets].
+// These reasons concern the whole node. All but the last two are also keys of [Status.Drops] or
+// [Status.Resets].
 const (
 	TableFull         FailureReason = "table_full"
 	NoNATPort         FailureReason = "no_nat_port"
@@ -23,24 +24,25 @@ const (
 	ClientMemory      FailureReason = "client_memory"
 )
 
-// These concern the backends of one service.
+// These reasons concern the backends of one service.
 const (
 	Refused        FailureReason = "refused"
 	Unanswered     FailureReason = "unanswered"
 	PortsExhausted FailureReason = "ports_exhausted"
 )
 
-// AskDoctor ends the fix of a failure that `lbd doctor` has a check for. Doctor itself leaves it out.
+// AskDoctor is appended to the fix of a failure that `lbd doctor` has a check for. Doctor removes it from
+// its own output.
 const AskDoctor = " `lbd doctor` may tell more."
 
 // Failure is a cause for which connections or packets fail now, or did a short while ago.
 type Failure struct {
 	Reason FailureReason `json:"reason"`
-	// Service and Backends are empty for a cause that concerns the whole node. Backends
-	// holds the names of those that fail, or that were the last to.
+	// Service and Backends are empty for a cause that concerns the whole node. Backends names the backends that
+	// fail now or, once the failure is over, those that failed last.
 	Service  string   `json:"service,omitempty"`
 	Backends []string `json:"backends,omitempty"`
-	// Active is false once it has passed.
+	// Active is false once the failure is over.
 	Active bool `json:"active"`
 	// Redispatched says that other backends take the connections, so clients notice at most a delay.
 	Redispatched bool `json:"redispatched,omitempty"`
@@ -62,7 +64,7 @@ func (f Failure) BackendList() string {
 	return strings.Join(f.Backends, ", ")
 }
 
-// Summary is the cause, after the service and the backends that it concerns.
+// Summary returns the cause, preceded by the service and the backends that it concerns.
 func (f Failure) Summary() string {
 	if f.Service == "" {
 		return f.Cause
@@ -87,7 +89,7 @@ func (f Failure) text(now time.Time) string {
 }
 
 // backendsOf returns a service's backends in a pool, each with the causes for which it fails now.
-func (p page) backendsOf(service Service, pool Pool) []Backend {
+func (p statusView) backendsOf(service Service, pool Pool) []Backend {
 	causes := map[string][]string{}
 	for _, f := range p.Failures {
 		if f.Active && f.Service == service.Name && pool.Name == service.Pool {

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// errorTrailer carries what ended a list of flows early.
+// errorTrailer is the HTTP trailer that carries the error which ended a list of flows early.
 const errorTrailer = "Lbd-Error"
 
 // Tier is the part of lbd that holds a flow.
@@ -33,24 +33,25 @@ type Flow struct {
 	Protocol string         `json:"protocol"`
 	Client   netip.AddrPort `json:"client"`
 	Listen   netip.AddrPort `json:"listen"`
-	// Backends has one at L4. At L7 it has those that the client is kept on or has
-	// a request open on.
+	// Backends has one entry at L4. At L7 it has the backends that the client is pinned to or has a request open
+	// on.
 	Backends []FlowBackend `json:"backends"`
-	// Proxied is true when it passes through the lbd process, and ends with it.
+	// Proxied is true if the flow passes through the lbd process, and so ends when the process does.
 	Proxied bool `json:"proxied"`
-	// Copy is true when another node carries it.
+	// Copy is true if another node carries the flow, and this node has a copy from node.sync.
 	Copy bool `json:"copy"`
-	// OneShot is true for a UDP flow in the kernel that has had a single exchange, and so gives way to a new flow.
+	// OneShot is true for a UDP flow in the kernel whose single request has been answered. A new flow may evict
+	// it.
 	OneShot bool `json:"oneShot,omitempty"`
 
-	// HalfOpen and IdleSeconds are known at L4 alone, Since and Requests at L7.
+	// HalfOpen and IdleSeconds are set only at L4. Since and Requests are set only at L7.
 	HalfOpen    bool      `json:"halfOpen,omitempty"`
 	IdleSeconds *float64  `json:"idleSeconds,omitempty"`
 	Since       time.Time `json:"since,omitzero"`
 	Requests    *int      `json:"requests,omitempty"`
 }
 
-// FlowBackend is where a flow goes. Its name is its address if it has left the pool.
+// FlowBackend is a backend of a flow. If it has left its pool, Name holds its address.
 type FlowBackend struct {
 	Pool    string         `json:"pool"`
 	Name    string         `json:"name"`
@@ -64,7 +65,7 @@ func serveFlows(d Daemon, w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 		return
 	}
-	takeTime(w) // the reader may be a pager
+	clearWriteDeadline(w) // The client may be writing to a pager, and so read slowly.
 	w.Header().Set("Trailer", errorTrailer)
 	out := bufio.NewWriterSize(w, 64<<10)
 	defer out.Flush()
@@ -80,7 +81,7 @@ func serveFlows(d Daemon, w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// Flows yields those of a service, or with an empty name of all. An error comes last.
+// Flows yields the flows of a service, or of all services if the name is empty. An error ends the sequence.
 func (c *Client) Flows(ctx context.Context, service string) iter.Seq2[Flow, error] {
 	return func(yield func(Flow, error) bool) {
 		if err := c.readFlows(ctx, service, func(f Flow) bool { return yield(f, nil) }); err != nil {
@@ -92,7 +93,7 @@ func (c *Client) Flows(ctx context.Context, service string) iter.Seq2[Flow, erro
 func (c *Client) readFlows(ctx context.Context, service string, see func(Flow) bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(patience, func() { cancel(context.DeadlineExceeded) })
+	watchdog := time.AfterFunc(callTimeout, func() { cancel(context.DeadlineExceeded) })
 	defer watchdog.Stop()
 	resp, err := c.send(ctx, "GET /flows?service="+url.QueryEscape(service), nil)
 	if err != nil {
@@ -100,7 +101,7 @@ func (c *Client) readFlows(ctx context.Context, service string, see func(Flow) b
 	}
 	defer resp.Body.Close()
 
-	decoder := json.NewDecoder(bufio.NewReaderSize(patientReader{resp.Body, watchdog}, 64<<10))
+	decoder := json.NewDecoder(bufio.NewReaderSize(watchdogReader{resp.Body, watchdog}, 64<<10))
 	for {
 		var flow Flow
 		switch err := decoder.Decode(&flow); {
@@ -116,14 +117,14 @@ func (c *Client) readFlows(ctx context.Context, service string, see func(Flow) b
 	}
 }
 
-// patientReader runs a watchdog only while it waits for lbd, and not for its own reader.
-type patientReader struct {
+// watchdogReader runs a timer only during each Read, so that a slow consumer does not cause a timeout.
+type watchdogReader struct {
 	io.Reader
 	watchdog *time.Timer
 }
 
-func (r patientReader) Read(p []byte) (int, error) {
-	r.watchdog.Reset(patience)
+func (r watchdogReader) Read(p []byte) (int, error) {
+	r.watchdog.Reset(callTimeout)
 	defer r.watchdog.Stop()
 	return r.Reader.Read(p)
 }

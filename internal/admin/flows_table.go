@@ -11,10 +11,10 @@ import (
 	"time"
 )
 
-// pageFlows is how many flows are held, to be sorted and lined up together.
-const pageFlows = 10_000
+// flowsPerBatch is how many flows are sorted and aligned together.
+const flowsPerBatch = 10_000
 
-// Flows prints them as they come, as a table or as a JSON array with one a line.
+// Flows prints flows as they arrive, as a table or as a JSON array with one flow on each line.
 func (p Printer) Flows(flows iter.Seq2[Flow, error]) error {
 	out := bufio.NewWriterSize(p.Out, 64<<10)
 	write := p.flowTable
@@ -25,7 +25,8 @@ func (p Printer) Flows(flows iter.Seq2[Flow, error]) error {
 	return cmp.Or(err, out.Flush())
 }
 
-// flowArray leaves the array open after an error, so that no parser takes it for whole.
+// flowArray writes a JSON array. After an error it leaves the array open, so that no parser accepts an
+// incomplete list.
 func flowArray(out *bufio.Writer, flows iter.Seq2[Flow, error]) error {
 	before, end := "[\n", "[]\n"
 	for flow, err := range flows {
@@ -46,28 +47,28 @@ func flowArray(out *bufio.Writer, flows iter.Seq2[Flow, error]) error {
 }
 
 func (p Printer) flowTable(out *bufio.Writer, flows iter.Seq2[Flow, error]) error {
-	table := &sheet[Flow]{columns: flowColumns(time.Now())}
-	var page []Flow
-	turn := func() error {
-		slices.SortFunc(page, compareFlows)
-		_, err := out.WriteString(table.add(page))
-		page = page[:0]
+	table := &tableWriter[Flow]{columns: flowColumns(time.Now())}
+	var batch []Flow
+	flush := func() error {
+		slices.SortFunc(batch, compareFlows)
+		_, err := out.WriteString(table.add(batch))
+		batch = batch[:0]
 		return err
 	}
 	for flow, err := range flows {
-		if err == nil && len(page) == pageFlows {
-			err = turn()
+		if err == nil && len(batch) == flowsPerBatch {
+			err = flush()
 		}
 		if err != nil {
 			return err
 		}
-		page = append(page, flow)
+		batch = append(batch, flow)
 	}
-	if len(page) == 0 {
+	if len(batch) == 0 {
 		fmt.Fprintln(p.Err, "No flow is open.")
 		return nil
 	}
-	return turn()
+	return flush()
 }
 
 func compareFlows(a, b Flow) int {

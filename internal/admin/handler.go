@@ -19,12 +19,12 @@ type Daemon interface {
 	// Drain and Undrain return once the change is in force on this node.
 	Drain(context.Context, DrainRequest) error
 	Undrain(context.Context, DrainRequest) error
-	// Flows lists those of a service, or with an empty name of all.
+	// Flows lists the flows of a service, or of all services if the name is empty.
 	Flows(service string) (iter.Seq2[Flow, error], error)
 	Rebalance(context.Context, RebalanceRequest) (Rebalanced, error)
-	// Handover runs to its end even if the caller goes.
+	// Handover runs to its end even if the caller disconnects.
 	Handover(HandoverRequest) (HandedOver, error)
-	// Report is for a process that has handed over.
+	// Report takes the report of an old process that has handed over, and returns its instructions.
 	Report(context.Context, Report) (Orders, error)
 }
 
@@ -38,17 +38,17 @@ func Handler(d Daemon) http.Handler {
 	mux.HandleFunc("POST /reload", func(w http.ResponseWriter, _ *http.Request) {
 		answer(w, struct{}{}, d.Reload())
 	})
-	mux.HandleFunc("POST /drain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Drain(ctx, r) }))
-	mux.HandleFunc("POST /undrain", taking(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
-	mux.HandleFunc("POST /rebalance", taking(d.Rebalance))
-	mux.HandleFunc("POST /handover", taking(func(_ context.Context, r HandoverRequest) (HandedOver, error) { return d.Handover(r) }))
-	mux.HandleFunc("POST /report", taking(d.Report))
+	mux.HandleFunc("POST /drain", jsonHandler(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Drain(ctx, r) }))
+	mux.HandleFunc("POST /undrain", jsonHandler(func(ctx context.Context, r DrainRequest) (struct{}, error) { return struct{}{}, d.Undrain(ctx, r) }))
+	mux.HandleFunc("POST /rebalance", jsonHandler(d.Rebalance))
+	mux.HandleFunc("POST /handover", jsonHandler(func(_ context.Context, r HandoverRequest) (HandedOver, error) { return d.Handover(r) }))
+	mux.HandleFunc("POST /report", jsonHandler(d.Report))
 	mux.HandleFunc("GET /flows", func(w http.ResponseWriter, r *http.Request) { serveFlows(d, w, r) })
 	return mux
 }
 
-// taking serves a call that has a request. Its context ends when the caller goes.
-func taking[Request, Answer any](do func(context.Context, Request) (Answer, error)) http.HandlerFunc {
+// jsonHandler serves a call that has a JSON request. The context ends when the caller disconnects.
+func jsonHandler[Request, Answer any](do func(context.Context, Request) (Answer, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
@@ -59,15 +59,15 @@ func taking[Request, Answer any](do func(context.Context, Request) (Answer, erro
 			http.Error(w, "read the request: "+err.Error(), http.StatusBadRequest)
 			return
 		}
-		takeTime(w)
+		clearWriteDeadline(w)
 		result, err := do(r.Context(), request)
 		answer(w, result, err)
 	}
 }
 
-// takeTime lifts the server's deadline. The client keeps its own.
-func takeTime(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // fails only when the caller has gone
+// clearWriteDeadline removes the server's deadline for a slow call. The client has its own timeout.
+func clearWriteDeadline(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // It fails only if the caller has disconnected.
 }
 
 func answer[Answer any](w http.ResponseWriter, result Answer, err error) {
@@ -76,5 +76,5 @@ func answer[Answer any](w http.ResponseWriter, result Answer, err error) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(result) // likewise
+	_ = json.NewEncoder(w).Encode(result) // It fails only if the caller has disconnected.
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// HandoverTimeout is how long a new binary may take, unless the caller says.
+// HandoverTimeout is the default for how long the new binary may take to start serving.
 const HandoverTimeout = time.Minute
 
 // HandoverRequest asks lbd to give its work to the binary that is now at its path.
@@ -24,6 +24,6 @@ type HandedOver struct {
 
 // Handover returns once the new binary serves, or with the reason why the old one still does.
 func (c *Client) Handover(ctx context.Context, r HandoverRequest) (done HandedOver, err error) {
-	err = c.call(ctx, max(r.Timeout, HandoverTimeout)+patience, "POST /handover", r, &done)
+	err = c.call(ctx, max(r.Timeout, HandoverTimeout)+callTimeout, "POST /handover", r, &done)
 	return done, err
 }

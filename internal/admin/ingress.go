@@ -11,13 +11,13 @@ const (
 	FromDefault Source = "default"
 )
 
-// Ingress sums up the Ingresses of the services' classes.
+// Ingress summarises the Ingresses of the services' classes.
 type Ingress struct {
-	// Listed is false until the API has listed them since the last start or reload.
-	// The routes are then those that it gave before.
+	// Listed is false until the API has listed the Ingresses since the last start or reload. Until then, lbd
+	// serves the routes that it knew before.
 	Listed    bool `json:"listed"`
 	Ingresses int  `json:"ingresses"`
-	// Unserved holds those that a problem keeps from serving anything.
+	// Unserved holds the Ingresses that serve nothing because of a problem.
 	Unserved []Unserved `json:"unserved"`
 	Problems []Problem  `json:"problems"`
 }
@@ -28,7 +28,7 @@ type Unserved struct {
 	Cause   string `json:"cause"`
 }
 
-// Problem is what an object is told in an Event.
+// Problem is something wrong with a Kubernetes object. lbd also reports it in an Event.
 type Problem struct {
 	Kind string `json:"kind"`
 	// Object is "namespace/name".

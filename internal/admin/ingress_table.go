@@ -8,23 +8,23 @@ import (
 	"time"
 )
 
-// The most that the short text shows of what comes from Ingresses.
+// Without --all, the status shows at most this many of the Ingresses' routes, pools and problems.
 const (
 	shortRoutes = 30
 	shortPools  = 10
 	shortLines  = 10
 )
 
-// most returns how many of n items to show.
-func (p page) most(n, short int) int {
+// shownCount returns how many of n items to show.
+func (p statusView) shownCount(n, short int) int {
 	if p.all {
 		return n
 	}
 	return min(n, short)
 }
 
-// leftOut is empty if nothing was.
-func leftOut(n int, noun string) string {
+// omittedNote returns a line that counts the items which are not shown. It is empty if n is zero.
+func omittedNote(n int, noun string) string {
 	if n == 0 {
 		return ""
 	}
@@ -32,7 +32,7 @@ func leftOut(n int, noun string) string {
 }
 
 // ingressText sums up the Ingresses, and says what is wrong with any.
-func (p page) ingressText() string {
+func (p statusView) ingressText() string {
 	i := p.Ingress
 	var text strings.Builder
 	fmt.Fprintf(&text, "ingress  %s, %d unserved", quantity(i.Ingresses, "Ingress"), len(i.Unserved))
@@ -53,15 +53,15 @@ func (p page) ingressText() string {
 			lines = append(lines, problem.Kind+" "+problem.Object+": "+problem.Message)
 		}
 	}
-	shown := p.most(len(lines), shortLines)
+	shown := p.shownCount(len(lines), shortLines)
 	for _, line := range lines[:shown] {
 		text.WriteString(line + "\n")
 	}
-	return text.String() + leftOut(len(lines)-shown, "problem")
+	return text.String() + omittedNote(len(lines)-shown, "problem")
 }
 
-// foremost returns the n items that come first by rank, in the order that they had.
-func foremost[T any](items []T, n int, rank func(a, b T) int) []T {
+// topN returns the n items that rank first, in their original order.
+func topN[T any](items []T, n int, rank func(a, b T) int) []T {
 	order := make([]int, len(items))
 	for i := range order {
 		order[i] = i
@@ -75,7 +75,7 @@ func foremost[T any](items []T, n int, rank func(a, b T) int) []T {
 	return kept
 }
 
-// trueFirst orders two conditions.
+// trueFirst compares two booleans so that true sorts first.
 func trueFirst(a, b bool) int {
 	switch {
 	case a == b:
@@ -86,23 +86,23 @@ func trueFirst(a, b bool) int {
 	return 1
 }
 
-// fewRoutes keeps all but the Ingresses' routes, and of those the ones with a
-// canary and then the busiest.
-func (p page) fewRoutes(rows []routeRow) []routeRow {
+// shownRoutes returns all of the file's routes, and a limited number of the Ingresses' routes. Of those it
+// prefers the ones with a canary, and then the busiest.
+func (p statusView) shownRoutes(rows []routeRow) []routeRow {
 	others := len(slices.DeleteFunc(slices.Clone(rows), routeRow.ofIngress))
-	return foremost(rows, others+p.most(len(rows)-others, shortRoutes), func(a, b routeRow) int {
+	return topN(rows, others+p.shownCount(len(rows)-others, shortRoutes), func(a, b routeRow) int {
 		return cmp.Or(trueFirst(!a.ofIngress(), !b.ofIngress()), trueFirst(a.Canary != nil, b.Canary != nil), cmp.Compare(b.requests, a.requests))
 	})
 }
 
 func (r routeRow) ofIngress() bool { return r.Source == FromIngress }
 
-// ingressPools lays out each once, since several services may share it. Those with a
-// backend that is not ready go first, and then the busiest.
-func (p page) ingressPools(now time.Time) (sections []string) {
+// ingressPools renders each of the Ingresses' pools once, since several services may share one. If there are
+// too many, it prefers those with a backend that is not ready, and then the busiest.
+func (p statusView) ingressPools(now time.Time) (sections []string) {
 	pools := slices.DeleteFunc(slices.Clone(p.Pools), func(pool Pool) bool { return pool.Source != FromIngress })
-	shown := foremost(pools, p.most(len(pools), shortPools), func(a, b Pool) int {
-		return cmp.Or(trueFirst(a.troubled(), b.troubled()), cmp.Compare(b.recentRequests(), a.recentRequests()))
+	shown := topN(pools, p.shownCount(len(pools), shortPools), func(a, b Pool) int {
+		return cmp.Or(trueFirst(a.hasUnreadyBackend(), b.hasUnreadyBackend()), cmp.Compare(b.recentRequests(), a.recentRequests()))
 	})
 	for _, pool := range shown {
 		heading := pool.l7Heading()
@@ -115,12 +115,12 @@ func (p page) ingressPools(now time.Time) (sections []string) {
 		sections = append(sections, heading)
 	}
 	if len(shown) < len(pools) {
-		sections = append(sections, leftOut(len(pools)-len(shown), "pool"))
+		sections = append(sections, omittedNote(len(pools)-len(shown), "pool"))
 	}
 	return sections
 }
 
-func (p Pool) troubled() bool {
+func (p Pool) hasUnreadyBackend() bool {
 	return len(p.Backends) == 0 || slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.State != "ready" })
 }
 

@@ -4,7 +4,7 @@ import "net/netip"
 
 // L7 is the part of a service that is proxied as HTTP.
 type L7 struct {
-	// It takes Percent of the flows from Sources, or from anywhere if that is empty.
+	// The L7 tier takes Percent of the flows from Sources, or from any client if Sources is empty.
 	Sources []netip.Prefix `json:"sources,omitempty"`
 	Percent int            `json:"percent"`
 	TLS     bool           `json:"tls"`
@@ -23,10 +23,10 @@ type L7 struct {
 	WatchMoves map[string]uint64 `json:"watchMoves"`
 }
 
-// Route is one from the file or from an Ingress.
+// Route is a route from the file or from an Ingress.
 type Route struct {
 	Name string `json:"name"`
-	// Source is [FromFile] or [FromIngress], and Ingress then "namespace/name".
+	// Source is [FromFile] or [FromIngress]. For the latter, Ingress holds "namespace/name".
 	Source      Source `json:"source"`
 	Ingress     string `json:"ingress,omitempty"`
 	Host        string `json:"host,omitempty"`
@@ -40,18 +40,18 @@ type Route struct {
 	Unserved bool    `json:"unserved,omitempty"`
 	Pool     string  `json:"pool"`
 	Canary   *Canary `json:"canary,omitempty"`
-	// Retries is how many may follow a request's first try.
+	// Retries is the most retries that one request may get.
 	Retries int `json:"retries"`
 }
 
-// Canary is where a route diverts some requests, and by what.
+// Canary describes the pool that a route diverts some requests to, and the rules that select them.
 type Canary struct {
 	Pool        string `json:"pool"`
 	Weight      int    `json:"weight"`
 	WeightTotal int    `json:"weightTotal"`
 	Header      string `json:"header,omitempty"`
 	Cookie      string `json:"cookie,omitempty"`
-	// Suspended is true while Pool has no ready backend and the route's own has.
+	// Suspended is true while Pool has no ready backend but the route's own pool has one.
 	Suspended bool `json:"suspended"`
 	// EffectiveWeight is the one in force: Weight, or 0 while Pool gets no requests.
 	EffectiveWeight int `json:"effectiveWeight"`
@@ -59,29 +59,29 @@ type Canary struct {
 	Ingress string `json:"ingress,omitempty"`
 }
 
-// Destination is where requests were sent.
+// Destination is the route and the pool that requests were sent to.
 type Destination struct {
-	// Route is empty for those that matched none, and Pool too if they got 404 or
-	// were refused before routing.
+	// Route is empty for requests that matched no route. Pool is empty too if they got 404 or were refused
+	// before routing.
 	Route  string `json:"route"`
 	Pool   string `json:"pool"`
 	Canary bool   `json:"canary"`
 }
 
-// Responses counts the requests of a leg that ended alike.
+// Responses counts the requests to one destination that ended with the same backend and status code.
 type Responses struct {
 	Destination
-	// Backend is the name of the last one tried, or empty if none was.
+	// Backend names the backend of the last attempt. It is empty if no attempt was made.
 	Backend string `json:"backend"`
 	Code    int    `json:"code"`
 	Count   uint64 `json:"count"`
 }
 
-// Latency is a histogram of how long a leg's responses took to begin.
+// Latency is a histogram of the time until the responses from one destination began.
 type Latency struct {
 	Destination
 	Count uint64 `json:"count"`
-	// Seconds is the sum over all.
+	// Seconds is the sum of all the latencies.
 	Seconds float64  `json:"seconds"`
 	Buckets []Bucket `json:"buckets"`
 }
@@ -92,23 +92,24 @@ type Bucket struct {
 	Count   uint64  `json:"count"`
 }
 
-// Retries counts a pool's second and later tries.
+// Retries counts a pool's attempts after each request's first.
 type Retries struct {
 	// Retried were within the budget, and Denied were not.
 	Retried uint64 `json:"retried"`
 	Denied  uint64 `json:"denied"`
-	// Resent had provably not run, and needed no budget.
+	// Resent counts the requests that were sent again outside the budget, because the backend had certainly not
+	// processed them.
 	Resent uint64 `json:"resent"`
 }
 
-// RetryBudget is a pool's. Retries may be Percent of the tries in an interval, or else
-// MinRetries in another.
+// RetryBudget is a pool's limit on retries. They may be Percent of all attempts in each interval, but
+// MinRetries in each minimum interval are always allowed.
 type RetryBudget struct {
 	Percent            int     `json:"percent"`
 	IntervalSeconds    float64 `json:"intervalSeconds"`
 	MinRetries         int     `json:"minRetries"`
 	MinIntervalSeconds float64 `json:"minIntervalSeconds"`
-	// Source is [FromDefault], [FromFile] or [FromPolicy], and Policy then "namespace/name".
+	// Source is [FromDefault], [FromFile] or [FromPolicy]. For the last, Policy holds "namespace/name".
 	Source Source `json:"source"`
 	Policy string `json:"policy,omitempty"`
 }

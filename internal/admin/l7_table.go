@@ -12,12 +12,12 @@ import (
 )
 
 // l7Text lays out a service with an L7 tier: its routes, and then each of the file's pools.
-func (p page) l7Text(service Service, now time.Time) string {
-	sections := []string{p.heading(service) + "\n" + service.holding() + service.L7.summary() + "\n"}
+func (p statusView) l7Text(service Service, now time.Time) string {
+	sections := []string{p.heading(service) + "\n" + service.vipSummary() + service.L7.summary() + "\n"}
 	if len(service.L7.Routes) > 0 || service.L7.refused() > 0 {
 		rows := service.routeRows()
-		shown := p.fewRoutes(rows)
-		sections = append(sections, routeTable(shown)+leftOut(len(rows)-len(shown), "route"))
+		shown := p.shownRoutes(rows)
+		sections = append(sections, routeTable(shown)+omittedNote(len(rows)-len(shown), "route"))
 	}
 	for _, name := range service.L7.Pools {
 		if pool := p.pools[name]; pool.Source != FromIngress {
@@ -32,7 +32,7 @@ func (p Pool) l7Heading() string {
 		p.Name, p.Skew, p.RequestSkew, p.watchSummary(), p.Retries.summary(), p.RetryBudget.summary(), warning(p, "new work"))
 }
 
-// summary is a line, or empty for the default.
+// summary returns a line that describes the budget. It is empty for the default budget.
 func (b *RetryBudget) summary() string {
 	if b == nil || b.Source == FromDefault {
 		return ""
@@ -76,7 +76,7 @@ func (p Pool) watchSummary() string {
 	return fmt.Sprintf("  watch skew %.2f", p.WatchSkew)
 }
 
-// summary is empty while there is nothing to tell.
+// summary is empty while all the counts are zero.
 func (r Retries) summary() string {
 	if r == (Retries{}) {
 		return ""
@@ -84,15 +84,16 @@ func (r Retries) summary() string {
 	return fmt.Sprintf("  %d retried, %d denied, %d resent", r.Retried, r.Denied, r.Resent)
 }
 
-// routeRow is a route, or a way for a request to take none.
+// routeRow is a row of the route table: a route, or the requests that matched none or were refused.
 type routeRow struct {
 	Route
-	takes     string
+	matchText string
 	requests  uint64
 	redirects bool
 }
 
-// routeRows accounts for every request. It leaves out the rows that tell nothing.
+// routeRows returns a row for each route. It adds rows for unmatched and refused requests where those can
+// occur.
 func (s Service) routeRows() []routeRow {
 	requests := map[string]uint64{}
 	for _, latency := range s.L7.Latencies {
@@ -122,15 +123,16 @@ func (l *L7) refused() (n uint64) {
 	return n
 }
 
-// routeTable says where each route came from, unless all are the file's.
+// routeTable renders the rows. If any route comes from an Ingress, the first column gives each route's
+// origin.
 func routeTable(rows []routeRow) string {
 	first := column[routeRow]{"ROUTE", false, func(r routeRow) string { return r.Name }}
 	if slices.ContainsFunc(rows, routeRow.ofIngress) {
 		first = column[routeRow]{"FROM", false, routeRow.origin}
 	}
-	return layOut([]column[routeRow]{
+	return renderTable([]column[routeRow]{
 		first,
-		{"MATCH", false, func(r routeRow) string { return r.takes }},
+		{"MATCH", false, func(r routeRow) string { return r.matchText }},
 		{"POOL", false, routeRow.destination},
 		{"REQUESTS", true, func(r routeRow) string { return strconv.FormatUint(r.requests, 10) }},
 		{"RETRY", true, func(r routeRow) string { return strconv.Itoa(r.Retries) }},

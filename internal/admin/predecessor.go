@@ -19,15 +19,15 @@ type Predecessor struct {
 	Requests    int `json:"requests"`
 }
 
-// Report is what a process that has handed over tells the one that serves, several times a
-// second. It and [Orders] are a format between releases: add fields, and change none.
+// Report is what a process that has handed over sends to the serving process, several times a second. Report
+// and [Orders] pass between different releases, so add fields but never change one.
 type Report struct {
 	PID      int       `json:"pid"`
 	Since    time.Time `json:"since"`
 	Deadline time.Time `json:"deadline"`
 	// Exiting marks the last report.
 	Exiting bool `json:"exiting,omitempty"`
-	// These leave out the backends on which it has nothing open.
+	// L7 and L4 list only the backends on which the process has something open.
 	L7 []L7Load `json:"l7,omitempty"`
 	L4 []L4Load `json:"l4,omitempty"`
 }
@@ -51,7 +51,7 @@ type L4Load struct {
 	Connections int            `json:"connections"`
 }
 
-// Orders answers a [Report].
+// Orders holds the serving process's instructions to an old process, in reply to a [Report].
 type Orders struct {
 	// Stop has the effect of SIGTERM.
 	Stop bool `json:"stop,omitempty"`
@@ -65,7 +65,7 @@ type Orders struct {
 type L7Order struct {
 	Pool    string         `json:"pool"`
 	Address netip.AddrPort `json:"address"`
-	// Drain means that it is to get no new requests, and Reset that its open ones are to end.
+	// Drain tells the old process to send the backend no new requests. Reset tells it to end the open ones.
 	Drain bool `json:"drain,omitempty"`
 	Reset bool `json:"reset,omitempty"`
 }
@@ -79,7 +79,7 @@ type L4Order struct {
 
 // Report tells the lbd that serves what this process still holds.
 func (c *Client) Report(ctx context.Context, r Report) (orders Orders, err error) {
-	err = c.call(ctx, patience, "POST /report", r, &orders)
+	err = c.call(ctx, callTimeout, "POST /report", r, &orders)
 	return orders, err
 }
 

@@ -24,7 +24,7 @@ const (
 type Printer struct {
 	Out, Err io.Writer
 	JSON     bool
-	// All has the text of a status leave nothing out.
+	// All shows every route, pool and problem in the text of a status.
 	All bool
 }
 
@@ -35,7 +35,7 @@ func (p Printer) text(status Status, now time.Time) string {
 	return status.Text(now)
 }
 
-// Once prints one reading.
+// Once prints the current status.
 func (p Printer) Once(ctx context.Context, c *Client) error {
 	status, err := c.Status(ctx)
 	if err != nil {
@@ -50,27 +50,26 @@ func (p Printer) Once(ctx context.Context, c *Client) error {
 	return err
 }
 
-// Watch prints a reading every second until ctx ends; as JSON, one a line.
-// After the first, a reading that fails is reported once and the watch goes on, so
-// that it spans a restart.
+// Watch prints the status every second until ctx ends. As JSON, each status is one line. If a later query
+// fails, Watch reports that once and goes on, so that it continues across a restart of lbd.
 func (p Printer) Watch(ctx context.Context, c *Client) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	var trouble string
+	var lastError string
 	for first := true; ; first = false {
 		status, err := c.Status(ctx)
 		switch {
 		case err == nil:
-			trouble = ""
+			lastError = ""
 			if err := p.frame(status); err != nil {
 				return err
 			}
 		case ctx.Err() != nil:
 		case first:
 			return err
-		case err.Error() != trouble:
-			trouble = err.Error()
-			fmt.Fprintln(p.Err, time.Now().Format(time.TimeOnly), trouble)
+		case err.Error() != lastError:
+			lastError = err.Error()
+			fmt.Fprintln(p.Err, time.Now().Format(time.TimeOnly), lastError)
 		}
 		select {
 		case <-ctx.Done():

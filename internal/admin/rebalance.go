@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// rebalancePatience covers the rounds that a service which hashes may take.
-const rebalancePatience = 3 * time.Minute
+// rebalanceTimeout allows for the several rounds that a service which balances by hash may need.
+const rebalanceTimeout = 3 * time.Minute
 
 // RebalanceRequest asks for a service's load to be evened.
 type RebalanceRequest struct {
@@ -19,7 +19,7 @@ type RebalanceRequest struct {
 	Reset bool `json:"reset"`
 }
 
-// Measure is a kind of load that stays where it is unless it is moved.
+// Measure is a kind of long-lived load, which stays on its backend unless it is moved.
 type Measure string
 
 // The measures, as reports name them.
@@ -37,16 +37,16 @@ type Rebalanced struct {
 	Notes []string `json:"notes"`
 }
 
-// PoolRebalance is what became of one kind of load in one pool.
+// PoolRebalance is the result of rebalancing one kind of load in one pool.
 type PoolRebalance struct {
 	Pool    string  `json:"pool"`
 	Measure Measure `json:"measure"`
 	// Proposed is true when nothing was moved, and the figures say what would be.
 	Proposed bool `json:"proposed"`
-	// Before and After are skews.
+	// Before and After are the pool's skew before and after the moves.
 	Before float64 `json:"before"`
 	After  float64 `json:"after"`
-	// Backends holds those that take new work.
+	// Backends holds the backends that take new work.
 	Backends []BackendMoves `json:"backends"`
 	// Notes holds sentences on what could not be moved, and why.
 	Notes []string `json:"notes"`
@@ -60,7 +60,7 @@ type BackendMoves struct {
 	After  int    `json:"after"`
 }
 
-// Moved is the sum over the backends.
+// Moved returns the number of moves from all backends.
 func (l PoolRebalance) Moved() (n int) {
 	for _, b := range l.Backends {
 		n += b.Moved
@@ -70,7 +70,7 @@ func (l PoolRebalance) Moved() (n int) {
 
 // Rebalance returns once the moves are made, and their clients have had time to come back.
 func (c *Client) Rebalance(ctx context.Context, r RebalanceRequest) (report Rebalanced, err error) {
-	err = c.call(ctx, rebalancePatience, "POST /rebalance", r, &report)
+	err = c.call(ctx, rebalanceTimeout, "POST /rebalance", r, &report)
 	return report, err
 }
 
@@ -91,7 +91,7 @@ func (l PoolRebalance) text() string {
 	sentences := l.Notes
 	if l.Moved() > 0 {
 		heading += fmt.Sprintf(" → %.2f", l.After)
-		sentences = append([]string{l.deed()}, sentences...)
+		sentences = append([]string{l.actionText()}, sentences...)
 	}
 	moved := "MOVED"
 	switch {
@@ -100,7 +100,7 @@ func (l PoolRebalance) text() string {
 	case l.Proposed:
 		moved = "MOVE"
 	}
-	table := layOut([]column[BackendMoves]{
+	table := renderTable([]column[BackendMoves]{
 		{"BACKEND", false, func(s BackendMoves) string { return s.Name }},
 		{"BEFORE", true, func(s BackendMoves) string { return strconv.Itoa(s.Before) }},
 		{moved, true, func(s BackendMoves) string { return strconv.Itoa(s.Moved) }},
@@ -109,8 +109,8 @@ func (l PoolRebalance) text() string {
 	return heading + "\n\n" + table + "\n" + strings.Join(sentences, "\n") + "\n"
 }
 
-// deed says what was done, or would be.
-func (l PoolRebalance) deed() string {
+// actionText returns a sentence that says what was done, or what would be done.
+func (l PoolRebalance) actionText() string {
 	did, would, object := "Reset", "Would reset", quantity(l.Moved(), "connection")+", quietest first."
 	switch l.Measure {
 	case L7Connections:

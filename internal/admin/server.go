@@ -13,13 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Socket is the listening admin socket, and with it the sole right to a state
-// directory.
+// Socket is the listening admin socket. It also holds the exclusive lock on the state directory.
 type Socket struct {
 	*net.UnixListener
-	dir     *os.File // holds the lock, which the kernel frees however lbd ends
-	created []string // the directories that Listen made, deepest first
-	left    bool
+	dir        *os.File // holds the lock, which the kernel frees however lbd ends
+	created    []string // the directories that Listen made, deepest first
+	handedOver bool
 }
 
 // Listen makes stateDir if need be, locks it, and listens in it with mode
@@ -56,16 +55,17 @@ func Inherit(stateDir string, lock, socket *os.File) (*Socket, error) {
 // Lock returns the file that holds the lock, which lasts until every copy is closed.
 func (s *Socket) Lock() *os.File { return s.dir }
 
-// Leave lets go of the socket and the lock, which a successor shares. Release then does nothing.
+// Leave closes this process's copies of the socket and the lock after a handover. The new process keeps its
+// own. Release then does nothing.
 func (s *Socket) Leave() {
-	s.left = true
+	s.handedOver = true
 	_ = s.Close()
 	_ = s.dir.Close()
 }
 
 // Release closes and removes the socket, and unlocks the directory.
 func (s *Socket) Release() {
-	if s.left {
+	if s.handedOver {
 		return
 	}
 	s.unlisten()
@@ -129,13 +129,13 @@ func restrictToOwner(_, _ string, raw syscall.RawConn) error {
 	return errors.Join(err, chmodErr)
 }
 
-// unlisten ignores errors: the next lbd replaces whatever is left.
+// unlisten closes and removes the socket. It ignores errors, since the next lbd replaces whatever is left.
 func (s *Socket) unlisten() {
 	_ = s.Close()
 	_ = os.Remove(SocketPath(s.dir.Name()))
 }
 
-// removeCreated leaves alone a directory that someone has since put to use.
+// removeCreated removes the directories that Listen made, unless something has been put in them since.
 func (s *Socket) removeCreated() {
 	for _, dir := range s.created {
 		_ = unix.Rmdir(dir)

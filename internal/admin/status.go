@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// Status is one reading of a running lbd. `lbd status --json` prints it, so
-// its JSON names are a contract: add to them, and rename none.
+// Status is a snapshot of a running lbd. `lbd status --json` prints it, so its JSON names are a contract:
+// add new ones, but never rename one.
 type Status struct {
 	// Ready is what /readyz answers.
 	Ready bool `json:"ready"`
-	// NotReady says why, while it is not.
+	// NotReady gives the reason while Ready is false.
 	NotReady string `json:"notReady,omitempty"`
 	// Error says why the data path lags behind the states reported here. It
 	// is empty while all is well.
@@ -36,9 +36,9 @@ type Status struct {
 	// how many connections it has closed at that bound.
 	ClientMemoryBytes int    `json:"clientMemoryBytes"`
 	ShedClients       uint64 `json:"shedClients"`
-	// Failures holds the causes for which traffic fails, and then those that have lately passed.
+	// Failures holds the causes for which traffic fails now, followed by those that ended recently.
 	Failures []Failure `json:"failures"`
-	// Certificates holds those in use, and FailedRenewals the changed files that lbd has not taken.
+	// Certificates holds the certificates in use. FailedRenewals holds the changed files that lbd could not use.
 	Certificates   []Certificate   `json:"certificates,omitempty"`
 	FailedRenewals []FailedRenewal `json:"failedRenewals,omitempty"`
 	// Predecessors holds the processes that have handed over and still run, the newest first.
@@ -71,12 +71,12 @@ type Service struct {
 	Protocol string           `json:"protocol"`
 	Forward  string           `json:"forward"`
 	Balance  string           `json:"balance"`
-	// VIP is "local", "external" or "routed". VIPs is empty for the first.
+	// VIP is "local", "external" or "routed". VIPs is empty for "local".
 	VIP  string `json:"vip"`
 	VIPs []VIP  `json:"vips,omitempty"`
 	// Pool is empty when routes name all the pools.
 	Pool string `json:"pool"`
-	// Backends holds those of Pool, and then those of the routes' pools.
+	// Backends holds the backends of Pool, followed by those of the routes' pools.
 	Backends []ServiceBackend `json:"backends"`
 	// L7 is nil when no new flow goes to the L7 tier.
 	L7 *L7 `json:"l7,omitempty"`
@@ -108,9 +108,9 @@ type Traffic struct {
 	Opened  uint64 `json:"opened"`
 	Packets uint64 `json:"packets"`
 	Bytes   uint64 `json:"bytes"`
-	// Refused counts the SYNs and datagrams that it refused, Unanswered the SYNs that were
-	// repeated while it answered none, and PortsExhausted the connections that found no
-	// NAT port towards it. Another backend may have served those clients.
+	// Refused counts the SYNs and datagrams that the backend refused. Unanswered counts the SYNs that were
+	// repeated while it answered none. PortsExhausted counts the connections that found no free NAT port towards
+	// it. Another backend may have served those clients.
 	Refused        uint64 `json:"refused"`
 	Unanswered     uint64 `json:"unanswered"`
 	PortsExhausted uint64 `json:"portsExhausted"`
@@ -123,8 +123,8 @@ type Pool struct {
 	Source Source `json:"source"`
 	// RetryBudget is nil for a pool that the L7 tier does not use.
 	RetryBudget *RetryBudget `json:"retryBudget,omitempty"`
-	// Skew is the most connections per unit of weight among the ready
-	// backends, over their mean. An even or idle pool has 1.
+	// Skew is the highest number of connections per unit of weight among the ready backends, divided by the
+	// mean. It is 1 for an even or idle pool.
 	Skew float64 `json:"skew"`
 	// RequestSkew is the same for the L7 tier's requests of the last 10 seconds.
 	RequestSkew float64 `json:"requestSkew"`
@@ -157,8 +157,8 @@ type Backend struct {
 	State  string    `json:"state"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
-	// ResetAt is when drainTimeout resets its connections. It is zero unless
-	// the drain clock runs.
+	// ResetAt is when drainTimeout will reset the backend's connections. It is zero unless that timer is
+	// running.
 	ResetAt time.Time `json:"resetAt,omitzero"`
 	// Weight is as configured. EffectiveWeight is what new connections follow
 	// now: less during slowStart, and 0 when it takes none.
@@ -171,11 +171,11 @@ type Backend struct {
 	Removed bool `json:"removed"`
 	// Discovered is true when an EndpointSlice names it, and the config does not.
 	Discovered bool `json:"discovered"`
-	// Lease is "fresh" or "stale", or empty when no heartbeat Lease is its own.
+	// Lease is "fresh" or "stale", or empty if the backend has no heartbeat Lease.
 	Lease string `json:"lease,omitempty"`
-	// DrainRequested is true while `lbd drain` or a drain Lease holds it out.
+	// DrainRequested is true while `lbd drain` or a drain Lease keeps the backend out of service.
 	DrainRequested bool `json:"drainRequested"`
-	// SourceBlocked is true while probes from one of the node's addresses fail and others do better.
+	// SourceBlocked is true while probes from one of the node's addresses fail, but those from another do not.
 	SourceBlocked bool `json:"sourceBlocked,omitempty"`
 	// Watches is how many of Requests are Kubernetes watches.
 	Watches int `json:"watches"`
@@ -185,7 +185,8 @@ type Backend struct {
 	RecentRequests uint64 `json:"recentRequests"`
 	Traffic
 
-	// failing is set only in a service's table, to the causes for which its traffic fails.
+	// failing holds the causes for which the backend's traffic fails. It is set only while a service's table is
+	// rendered.
 	failing string
 }
 

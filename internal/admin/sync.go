@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// Sync is the copying of flows between this node and its peers.
+// Sync is the state of flow replication between this node and its peers.
 type Sync struct {
-	// Joined is true once each peer's flows have arrived, or it has been given up on.
+	// Joined is true once every peer has either sent all its flows or been given up on.
 	Joined bool `json:"joined"`
 	// CutOff is true while this node is not ready because it reaches no backend and a peer does.
 	CutOff bool `json:"cutOff"`
@@ -23,25 +23,25 @@ type Sync struct {
 	// Sent and Received count records, each of which describes one flow.
 	Sent     uint64 `json:"sent"`
 	Received uint64 `json:"received"`
-	// Skipped counts the records that this node could not use, and Rejected the
-	// connections that it ended for what came over them, both by reason.
+	// Skipped counts the records that this node could not use. Rejected counts the connections that it closed
+	// because of invalid data. Both are by reason.
 	Skipped  map[string]uint64 `json:"skipped"`
 	Rejected map[string]uint64 `json:"rejected"`
 	// Error says why the file's node.sync is not in force.
 	Error string `json:"error,omitempty"`
 }
 
-// Peer is what this node gets from another.
+// Peer is the state of replication from another node to this one.
 type Peer struct {
 	Address netip.AddrPort `json:"address"`
 	// Connected is true while its flows are arriving, and Complete once all of them have.
 	Connected bool `json:"connected"`
 	Complete  bool `json:"complete"`
-	// Serving is true while it says that it is ready and that its probes reach a backend.
-	// One that speaks only version 1 of the protocol never does.
+	// Serving is true while the peer says that it is ready and that its probes reach a backend. A peer that
+	// speaks only version 1 of the protocol never says so.
 	Serving bool `json:"serving"`
-	// LagSeconds is the age of the newest moment up to which this node has all of its
-	// changes. It grows while the peer is away.
+	// LagSeconds is how far this node's copy is behind the peer's flows. It grows while the peer is
+	// disconnected.
 	LagSeconds float64 `json:"lagSeconds"`
 	// Error says why it is not connected.
 	Error string `json:"error,omitempty"`
@@ -56,11 +56,11 @@ func (s *Sync) text() string {
 		state = "joined"
 	}
 	text := fmt.Sprintf("sync  %s  %s copied from peers\n", state, quantity(s.Copies, "flow")) +
-		tally("Records skipped", s.Skipped) + tally("Connections rejected", s.Rejected)
+		countsByReason("Records skipped", s.Skipped) + countsByReason("Connections rejected", s.Rejected)
 	if len(s.Peers) == 0 {
 		return text + "No peer but this node is listed, so no flow is copied to it.\n"
 	}
-	return text + "\n" + layOut([]column[Peer]{
+	return text + "\n" + renderTable([]column[Peer]{
 		{"PEER", false, func(p Peer) string { return p.Address.String() }},
 		{"STATE", false, Peer.state},
 		{"LAG", true, Peer.lag},
@@ -68,8 +68,8 @@ func (s *Sync) text() string {
 	}, s.Peers)
 }
 
-// tally is empty while all the counts are zero.
-func tally(what string, byReason map[string]uint64) string {
+// countsByReason returns a line with the counts that are not zero. It is empty if all are zero.
+func countsByReason(what string, byReason map[string]uint64) string {
 	var parts []string
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
 		if n := byReason[reason]; n > 0 {

@@ -11,30 +11,30 @@ import (
 	"time"
 )
 
-// Text lays a status out for people: a heading and a table for each service,
-// and for each pool that none uses. Ages are counted up to now. Of what comes from
-// Ingresses, it shows as much as a person would read.
-func (s Status) Text(now time.Time) string { return newPage(s, false).text(now) }
+// Text renders a status for people: a heading and a table for each service, and for each pool that no
+// service uses. Ages are counted up to now. It shows only the first few routes, pools and problems of the
+// Ingresses.
+func (s Status) Text(now time.Time) string { return newStatusView(s, false).text(now) }
 
 // FullText is Text with nothing left out.
-func (s Status) FullText(now time.Time) string { return newPage(s, true).text(now) }
+func (s Status) FullText(now time.Time) string { return newStatusView(s, true).text(now) }
 
-// page is a status that is being laid out.
-type page struct {
+// statusView renders a status as text.
+type statusView struct {
 	Status
 	all   bool
 	pools map[string]Pool
 }
 
-func newPage(s Status, all bool) page {
-	p := page{s, all, make(map[string]Pool, len(s.Pools))}
+func newStatusView(s Status, all bool) statusView {
+	p := statusView{s, all, make(map[string]Pool, len(s.Pools))}
 	for _, pool := range s.Pools {
 		p.pools[pool.Name] = pool
 	}
 	return p
 }
 
-func (p page) text(now time.Time) string {
+func (p statusView) text(now time.Time) string {
 	var sections []string
 	if p.NotReady != "" {
 		sections = append(sections, "This node is not ready: "+p.NotReady+"\n")
@@ -76,7 +76,7 @@ func (p page) text(now time.Time) string {
 		}
 		pool := p.pools[service.Pool]
 		heading := fmt.Sprintf("%s  skew %.2f\n", p.heading(service), pool.Skew)
-		sections = append(sections, heading+service.holding()+warning(pool, "connections, so new ones are reset")+"\n"+table(p.backendsOf(service, pool), false, now))
+		sections = append(sections, heading+service.vipSummary()+warning(pool, "connections, so new ones are reset")+"\n"+table(p.backendsOf(service, pool), false, now))
 	}
 	sections = append(sections, p.ingressPools(now)...)
 	for _, pool := range p.Pools {
@@ -143,7 +143,8 @@ func endpoint(address netip.AddrPort, protocol string) string {
 	return address.String() + "/" + protocol
 }
 
-// warning is empty while p serves. work is what it cannot take otherwise.
+// warning returns a line for a pool that fails open or has no usable backend, and is otherwise empty. work
+// names what such a pool cannot take, as in "new work".
 func warning(p Pool, work string) string {
 	switch {
 	case p.FailOpen:
@@ -154,8 +155,8 @@ func warning(p Pool, work string) string {
 	return ""
 }
 
-// table has the columns LEASE, COPIES, PROXIED and WATCHES only while there is something to
-// put in them, and likewise the L7 tier's unless l7 is set.
+// table renders a table of backends. It leaves out the columns LEASE, COPIES, PROXIED and WATCHES while they
+// would be empty. It does the same for the L7 tier's columns, unless l7 is set.
 func table(backends []Backend, l7 bool, now time.Time) string {
 	columns := []column[Backend]{
 		{"BACKEND", false, func(b Backend) string { return b.Name }},
@@ -187,7 +188,7 @@ func table(backends []Backend, l7 bool, now time.Time) string {
 		column[Backend]{"SHARE", false, func(b Backend) string { return bar(b.Share, wide) }},
 		column[Backend]{"WHY", false, func(b Backend) string { return why(b, now) }},
 	)
-	return layOut(columns, backends)
+	return renderTable(columns, backends)
 }
 
 // bar draws a share. Its figure has room for three digits if wide is set.
@@ -217,7 +218,7 @@ func (b Backend) reasonWithAge(age time.Duration) string {
 	return fmt.Sprintf("%s for %v", b.Reason, age)
 }
 
-// why is empty for a backend that needs no explaining.
+// why returns the text of the WHY column, which is empty for a healthy backend.
 func why(b Backend, now time.Time) string {
 	age := now.Sub(b.Since).Truncate(time.Second)
 	switch {

@@ -6,15 +6,16 @@ import (
 	"strings"
 )
 
-// VIP is a listen or source address that a node holds only at times.
+// VIP is a listen or source address that may move between nodes.
 type VIP struct {
 	Address netip.Addr `json:"address"`
 	// Held is true while one of this node's interfaces has it.
 	Held bool `json:"held"`
 }
 
-// holding is a line on the service's VIPs, and empty under vip: local.
-func (s Service) holding() string {
+// vipSummary returns a line that says which of the service's VIPs this node holds. It is empty under vip:
+// local.
+func (s Service) vipSummary() string {
 	var held, others []string
 	for _, vip := range s.VIPs {
 		if vip.Held {

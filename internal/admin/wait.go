@@ -12,13 +12,13 @@ import (
 
 const (
 	waitInterval = 250 * time.Millisecond
-	// awayLimit is how long a wait outlasts an lbd that does not answer. A restart
-	// may spend all of node.shutdownTimeout.
-	awayLimit = 2 * time.Minute
+	// noAnswerLimit is how long a wait goes on while lbd does not answer. A restart may take all of
+	// node.shutdownTimeout.
+	noAnswerLimit = 2 * time.Minute
 	// leaseGrace is how long a restarted lbd gets to read its drain Leases again.
 	leaseGrace = 3 * time.Second
-	// reminder spaces the lines that only count down, where they cannot be overwritten.
-	reminder = 10 * time.Second
+	// repeatInterval is how often unchanged progress is printed again when the output is not a terminal.
+	repeatInterval = 10 * time.Second
 )
 
 // drainWait follows a backend until nothing is left on it.
@@ -26,13 +26,14 @@ type drainWait struct {
 	request DrainRequest
 	line    progressLine
 	started time.Time
-	// answered is when lbd last did, and requested when it last showed the request.
+	// answered is when lbd last answered, and requested is when its status last showed the drain request.
 	answered, requested time.Time
-	// resetAt is when drainTimeout was due for what the backend last had open.
+	// resetAt is the last known time at which drainTimeout resets the backend's connections.
 	resetAt time.Time
 }
 
-// awaitDrain returns nil only if the backend is empty and takes nothing new.
+// awaitDrain polls the status and prints the progress. It returns nil only once the backend has nothing open
+// and takes no new work.
 func (p Printer) awaitDrain(ctx context.Context, read func(context.Context) (Status, error), r DrainRequest) error {
 	now := time.Now()
 	w := &drainWait{request: r, line: progressLine{out: p.Out, overwrite: IsTerminal(p.Out)}, started: now, answered: now, requested: now}
@@ -41,13 +42,13 @@ func (p Printer) awaitDrain(ctx context.Context, read func(context.Context) (Sta
 		status, err := read(ctx)
 		switch {
 		case ctx.Err() != nil:
-			return fmt.Errorf("stopped waiting; %s goes on draining until `%s`", r.Target(), r.undoing())
+			return fmt.Errorf("stopped waiting; %s goes on draining until `%s`", r.Target(), r.undoCommand())
 		case err == nil:
-			if done, err := w.see(status, time.Now()); done || err != nil {
+			if done, err := w.update(status, time.Now()); done || err != nil {
 				return err
 			}
-		case time.Since(w.answered) > awayLimit:
-			return fmt.Errorf("gave up on %s after %v without an answer: %w", r.Target(), awayLimit, err)
+		case time.Since(w.answered) > noAnswerLimit:
+			return fmt.Errorf("gave up on %s after %v without an answer: %w", r.Target(), noAnswerLimit, err)
 		default:
 			w.requested = time.Now()
 			w.line.say("lbd does not answer; waiting for it to come back")
@@ -56,7 +57,7 @@ func (p Printer) awaitDrain(ctx context.Context, read func(context.Context) (Sta
 	}
 }
 
-func (w *drainWait) see(status Status, now time.Time) (done bool, _ error) {
+func (w *drainWait) update(status Status, now time.Time) (done bool, _ error) {
 	w.answered = now
 	r := w.request
 	b, ok := status.find(r)
@@ -67,7 +68,7 @@ func (w *drainWait) see(status Status, now time.Time) (done bool, _ error) {
 		w.line.say(r.Target() + " has left the pool, with nothing open")
 		return true, nil
 	case !b.DrainRequested && !b.Removed:
-		return false, w.unrequested(b, now)
+		return false, w.requestGone(b, now)
 	case b.idle() && !w.resetAt.IsZero() && !now.Before(w.resetAt):
 		w.line.say(fmt.Sprintf("%s is drained, after %v: drainTimeout reset what was left", r.Target(), now.Sub(w.started).Round(time.Second)))
 		return true, nil
@@ -78,15 +79,16 @@ func (w *drainWait) see(status Status, now time.Time) (done bool, _ error) {
 		if w.requested = now; !b.ResetAt.IsZero() {
 			w.resetAt = b.ResetAt
 		}
-		w.line.show(b.left(), b.progress(r, now))
+		w.line.show(b.remaining(), b.progress(r, now))
 	}
 	return false, nil
 }
 
-// unrequested returns nil while the request may yet be back.
-func (w *drainWait) unrequested(b Backend, now time.Time) error {
+// requestGone returns the error for a drain request that has disappeared. It returns nil while a restarted
+// lbd may still be reading its drain Leases.
+func (w *drainWait) requestGone(b Backend, now time.Time) error {
 	r := w.request
-	state := fmt.Sprintf("%s is %s, with %s", r.Target(), b.State, b.left())
+	state := fmt.Sprintf("%s is %s, with %s", r.Target(), b.State, b.remaining())
 	switch {
 	case !r.Cluster:
 		return errors.New("the drain request was withdrawn; " + state)
@@ -98,32 +100,34 @@ func (w *drainWait) unrequested(b Backend, now time.Time) error {
 	return errors.New("the drain Lease was deleted, or lbd has restarted and cannot read it; " + state)
 }
 
-// progressLine is one line on a terminal, and elsewhere a line for each piece of news.
+// progressLine prints progress. On a terminal it overwrites one line, and elsewhere it prints a line for
+// each change.
 type progressLine struct {
 	out       io.Writer
 	overwrite bool
 
-	gist  string
+	key   string
 	shown time.Time
 }
 
 func (l *progressLine) say(text string) { l.show(text, text) }
 
-// show takes text for news only if its gist has changed.
-func (l *progressLine) show(gist, text string) {
+// show prints text. When the output is not a terminal, it skips text whose key is the same as before, until
+// repeatInterval has passed.
+func (l *progressLine) show(key, text string) {
 	switch {
 	case l.overwrite:
 		fmt.Fprint(l.out, "\r", text, clearRight)
-	case gist == l.gist && time.Since(l.shown) < reminder:
+	case key == l.key && time.Since(l.shown) < repeatInterval:
 		return
 	default:
 		fmt.Fprintln(l.out, text)
 	}
-	l.gist, l.shown = gist, time.Now()
+	l.key, l.shown = key, time.Now()
 }
 
 func (l *progressLine) finish() {
-	if l.overwrite && l.gist != "" {
+	if l.overwrite && l.key != "" {
 		fmt.Fprintln(l.out)
 	}
 }

@@ -79,8 +79,8 @@ func TestAnAliasCoversAllItsAddresses(t *testing.T) {
 		{Name: "a-v4", Alias: "a", DrainRequested: true},
 		{Name: "a-v6", Alias: "a", DrainRequested: true, Traffic: Traffic{Connections: 2}},
 	}}}}
-	if b, _ := status.find(DrainRequest{Pool: "p", Backend: "a"}); b.left() != "2 connections left" {
-		t.Errorf("it has %s", b.left())
+	if b, _ := status.find(DrainRequest{Pool: "p", Backend: "a"}); b.remaining() != "2 connections left" {
+		t.Errorf("it has %s", b.remaining())
 	}
 }
 

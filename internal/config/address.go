@@ -12,8 +12,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// parsed reads v with parse, whose errors continue a sentence that starts with
-// the text. It is not ok if v is absent or has been reported.
+// parsed reads v with parse. An error from parse is reported after the quoted text, so it must read like "is
+// not an address". The result is not ok if v is absent or invalid.
 func parsed[T any](v value, parse func(string) (T, error)) (result T, ok bool) {
 	s, ok := v.scalar()
 	if !ok {
@@ -54,7 +54,7 @@ func parseAddr(s string) (netip.Addr, error) {
 	return netip.Addr{}, err
 }
 
-// parseAddrPort parses what parseAddr does, with a port.
+// parseAddrPort parses an address as parseAddr does, followed by a port.
 func parseAddrPort(s string) (netip.AddrPort, error) {
 	host, portText, err := net.SplitHostPort(s)
 	switch {

@@ -12,8 +12,8 @@ import (
 // anyClient is the value of allow that admits every client.
 const anyClient = "any"
 
-// readAllow reads a service's allow key. It returns neither prefixes nor everyone
-// only if the key is absent or has been reported.
+// readAllow reads a service's allow key. everyone is set for "allow: any". If the key is absent, both
+// results are zero.
 func readAllow(v value) (prefixes []netip.Prefix, everyone bool) {
 	// An empty list could mean no client or every client.
 	v.needItems(`network, or write "allow: any" to admit every client`)
@@ -35,7 +35,8 @@ func readAllow(v value) (prefixes []netip.Prefix, everyone bool) {
 	return prefixes, everyone
 }
 
-// parseAllowed is parsePrefix with advice for the ways in which other programs write such lists.
+// parseAllowed parses one entry of allow. It has special advice for words such as "all", which other
+// programs accept.
 func parseAllowed(s string) (netip.Prefix, error) {
 	if slices.Contains([]string{"all", "*", "true", "yes"}, strings.ToLower(s)) {
 		return netip.Prefix{}, errors.New(`is not a network; write "allow: any" to admit every client`)

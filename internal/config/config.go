@@ -15,18 +15,18 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// DefaultPath is where lbd looks for its file unless told otherwise.
+// DefaultPath is the config file that lbd reads without -c.
 const DefaultPath = "/etc/lbd/lbd.yaml"
 
 // Config is a valid file. Its lists keep the file's order.
 type Config struct {
 	Node Node
-	// Kubernetes is nil without the key. No pool then has Endpoints or a Lease,
-	// and no service an Ingress.
+	// Kubernetes is nil if the file has no such key. Then no pool has Endpoints or a Lease, and no service has
+	// an Ingress class.
 	Kubernetes *Kubernetes
 	Services   []model.Service
 	Pools      []model.Pool
-	// Certificates holds what its certificate, key and CA files and its kubeconfig held.
+	// Certificates holds the parsed contents of the certificate, key and CA files and of the kubeconfig.
 	Certificates certs.Set
 
 	origin origin
@@ -107,7 +107,7 @@ type Sync struct {
 type Kubernetes struct {
 	// Kubeconfig is a path. It is empty for the pod's service account.
 	Kubeconfig string
-	// Pool names the pool whose backends are the API's servers, and which has a
-	// static one. It is empty when lbd uses the kubeconfig's own address.
+	// Pool names the pool whose backends are the API servers. It has at least one static backend. Pool is empty
+	// when lbd uses the kubeconfig's own address.
 	Pool string
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// readTLS reads the pool's tls key, and returns the settings for its probes, or nil
-// without one. Only requests carry the pool's client certificate.
+// readTLS reads the pool's tls key, and returns the TLS settings for its probes, or nil if the key is
+// absent. The pool's client certificate goes into p.TLS only, so probes do not present it.
 func (p *draftPool) readTLS(v value) (forProbes *tls.Config) {
 	if !v.present() {
 		return nil
@@ -31,9 +31,9 @@ func (p *draftPool) readTLS(v value) (forProbes *tls.Config) {
 	return forProbes
 }
 
-// readServerTLS reads a service's l7.tls key, and returns nil without one.
-// frontProxies are the front-proxy pools that the service reaches. With secrets,
-// the cluster supplies certificates too.
+// readServerTLS reads a service's l7.tls key, and returns nil if it is absent. frontProxies holds the
+// front-proxy pools that the service reaches. secrets is set if the Ingresses' Secrets supply certificates
+// too.
 func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *model.ServerTLS {
 	if !v.present() {
 		return nil
@@ -68,13 +68,13 @@ func readServerTLS(v value, frontProxies []*draftPool, secrets bool) *model.Serv
 	}
 	if server.ClientCAs != nil && v.r.found() == before {
 		for _, pool := range frontProxies {
-			pool.vouchFor(server.ClientCAs, clientCA)
+			pool.checkClientCAs(server.ClientCAs, clientCA)
 		}
 	}
 	return server
 }
 
-// readRoots returns nil without a file.
+// readRoots reads the CA file that v names. It returns nil if v is absent or invalid.
 func readRoots(v value) *x509.CertPool {
 	path := v.filePath("")
 	if entry := v.loaded(certs.Source{Kind: certs.CA, File: path}); entry != nil {
@@ -107,8 +107,8 @@ func addClientCertificate(config *tls.Config, cert, key value) {
 	}
 }
 
-// read reads the file at path, which v names. It is not ok if path is empty, or if v has
-// been reported.
+// read reads the file at path, and reports a failure at v. It is not ok if path is empty or the file cannot
+// be read.
 func (v value) read(path string) (data []byte, ok bool) {
 	if path == "" {
 		return nil, false
@@ -123,7 +123,7 @@ func (v value) read(path string) (data []byte, ok bool) {
 // readTokenFile returns the path of a token, which must be usable now.
 func readTokenFile(v value) string {
 	path := v.filePath("")
-	if path == "" || v.r.renewal != nil { // a token in mid-rotation holds up no certificate
+	if path == "" || v.r.renewal != nil { // A token that is being rotated must not block a certificate's renewal.
 		return path
 	}
 	if _, err := smallfile.ReadToken(path); err != nil {

@@ -18,7 +18,7 @@ func (r *reader) document(text []byte) (root value, err error) {
 	}
 	docs, err := parseYAML(text)
 	if err != nil {
-		return value{}, fmt.Errorf("%s: not valid YAML: %s; check the indentation, quotes and brackets, and that the file is UTF-8",
+		return value{}, fmt.Errorf("%s: not valid YAML: %s; look for a tab, a stray character, wrong indentation, or an open quote or bracket",
 			r.file, strings.TrimPrefix(oneLine(err), "yaml: "))
 	}
 	if len(docs) == 0 {
@@ -35,8 +35,8 @@ func (r *reader) document(text []byte) (root value, err error) {
 	return r.value(node, ""), nil
 }
 
-// jsonSlashes undoes the "\/" that some JSON encoders write and that the YAML
-// parser rejects.
+// jsonSlashes replaces each "\/" with "/". Some JSON encoders write that escape, and the YAML parser rejects
+// it.
 func jsonSlashes(text []byte) []byte {
 	return []byte(strings.NewReplacer(`\\`, `\\`, `\/`, `/`).Replace(string(text)))
 }
@@ -65,13 +65,12 @@ func positionOf(n *yaml.Node) position {
 	return position{n.Line, n.Column}
 }
 
-// expansion holds the size, with aliases written out, of each anchored node
-// that has been measured to its end.
+// expansion holds the size of each anchored node that has been measured completely, with its aliases
+// expanded.
 type expansion map[*yaml.Node]int
 
-// measure returns about how many bytes n takes with its aliases written out.
-// It refuses cycles, and files that would be too large without aliases, so
-// that the rest of the reader can follow aliases freely.
+// measure returns about how many bytes n takes with its aliases expanded. It reports cycles, and files that
+// expand beyond maxFileBytes, so that the rest of the reader can follow aliases safely.
 func (e expansion) measure(r *reader, n *yaml.Node) (size int, ok bool) {
 	if n.Kind == yaml.AliasNode {
 		if size, ok = e[n.Alias]; !ok {

@@ -13,8 +13,8 @@ func readFallback(v value) model.Fallback {
 	return enum(v, []model.Fallback{model.FallbackRefuse, model.FallbackPassthrough})
 }
 
-// checkFlowsAtL4 reports an l7.select or an l7.fallback that would leave flows at L4 where
-// they get round a guard, or cannot be served. proxy is the l7 key, which has no other problem.
+// checkFlowsAtL4 reports an l7.select or an l7.fallback that would leave flows at L4, where they would
+// bypass a guard or could not be served. proxy is the service's l7 key, and must be otherwise valid.
 func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 	keys := proxy.mapping()
 	guard := guardOf(s.L7)
@@ -76,7 +76,7 @@ func checkPassthroughPaths(s model.Service, pool *draftPool, fallback value) {
 	if len(outer) == 0 && len(s.Listen) > 0 {
 		fallback.errorf("passthrough cannot carry the node's own clients, and no others reach %v; remove fallback", s.Listen[0])
 	}
-	// checkDirect judges the other modes.
+	// checkDirect checks the other forwarding modes.
 	if s.Forward != l4.NAT || pool.Endpoints != nil || len(pool.Backends) == 0 {
 		return
 	}

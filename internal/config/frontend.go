@@ -9,7 +9,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// frontend is what a connection is matched to its service by.
+// frontend is the protocol, address and port by which a connection is matched to its service.
 type frontend struct {
 	protocol l4.Protocol
 	address  netip.AddrPort
@@ -19,12 +19,12 @@ type frontend struct {
 // written.
 type frontendSet map[frontend]value
 
-// add tells whether f is new, and reports it if not.
+// add reports whether f is new. If it is not, add records a problem at v.
 func (s frontendSet) add(f frontend, v value) bool {
 	return unique[frontend](s).add(f, v, fmt.Sprintf("%s address %v", f.protocol, f.address))
 }
 
-// checkWildcards reports addresses that a wildcard has bound already.
+// checkWildcards reports listen addresses that a wildcard address with the same port already covers.
 func (s frontendSet) checkWildcards() {
 	for f, v := range s {
 		wildcard := frontend{f.protocol, wildcardOf(f.address)}
@@ -62,7 +62,8 @@ func (s frontendSet) checkBackends(pools poolSet) {
 	}
 }
 
-// receives is [frontendSet.receiver] for one service and a TCP connection.
+// receives reports whether a TCP connection to dst is certain to reach the service. See
+// [frontendSet.receiver].
 func receives(s model.Service, dst netip.AddrPort) bool {
 	return s.Protocol == l4.TCP && (slices.Contains(s.Listen, dst) || dst.Addr().IsLoopback() && slices.Contains(s.Listen, wildcardOf(dst)))
 }

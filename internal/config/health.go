@@ -26,8 +26,8 @@ const (
 	maxOverlap = 1000
 )
 
-// readHealth reads a pool's probes. poolTLS is nil if the pool has no tls key.
-// It also returns where their certificate is named.
+// readHealth reads a pool's health key. poolTLS is nil if the pool has no tls key. It also returns the
+// health.certFile key, for later checks of that certificate.
 func readHealth(v value, poolTLS *tls.Config) (h model.Health, certFile value) {
 	m := v.section()
 	defer m.close()

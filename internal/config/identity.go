@@ -9,7 +9,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// toProveFrontProxy ends the advice to a front-proxy pool with no certificate.
+// toProveFrontProxy is the end of the message for a front-proxy pool that has no client certificate.
 const toProveFrontProxy = "since under identity: front-proxy the apiservers believe lbd only with a certificate from their --requestheader-client-ca-file"
 
 // frontProxies returns those of the named pools that have identity: front-proxy.
@@ -23,17 +23,19 @@ func (s poolSet) frontProxies(names []string) []*draftPool {
 	return pools
 }
 
-// toVerifyClients ends the advice to a service that reaches a front-proxy pool.
+// toVerifyClients returns the end of the message for a service that reaches a front-proxy pool but verifies
+// no clients.
 func toVerifyClients(pool *draftPool) string {
 	return "since pool " + quote(pool.Name) + " has identity: front-proxy and passes on only the clients that lbd has verified"
 }
 
-// vouchFor notes that a front-proxy pool passes on the clients of the CAs that v
-// names. Its backends cannot tell which service a name came by.
-func (p *draftPool) vouchFor(cas *x509.CertPool, v value) {
+// checkClientCAs records the client CAs of a service that reaches a front-proxy pool. All such services must
+// have the same CAs, since the apiservers cannot tell through which service a user came. The pool's own
+// certificate must not be an ordinary user's under those CAs.
+func (p *draftPool) checkClientCAs(cas *x509.CertPool, v value) {
 	switch {
 	case p.clientCAs == nil:
-		if p.clientCAs, p.clientCAFile = cas, v; namesAUser(p.TLS, cas) {
+		if p.clientCAs, p.clientCAFile = cas, v; isUserCertificate(p.TLS, cas) {
 			p.certFile.conflictf(v, "is an ordinary client certificate under %s, so the apiservers would take every caller for its user; "+
 				"use one from their --requestheader-client-ca-file, such as kubeadm's front-proxy-client.crt", v.where())
 		}
@@ -43,8 +45,8 @@ func (p *draftPool) vouchFor(cas *x509.CertPool, v value) {
 	}
 }
 
-// checkFrontProxyCertificates reports other uses of a certificate whose bearer
-// may claim to be anyone.
+// checkFrontProxyCertificates reports a front-proxy certificate that is also used for probes or by an
+// ordinary pool. Whoever presents that certificate may claim to be any user.
 func (s poolSet) checkFrontProxyCertificates() {
 	for _, pool := range s.list {
 		if owner := s.frontProxyWith(pool.Health.TLS); owner != nil {
@@ -58,9 +60,10 @@ func (s poolSet) checkFrontProxyCertificates() {
 	}
 }
 
-// namesAUser reports whether config's certificate is plainly one of a client's. A valid
-// one is not enough, since some clusters have one CA for clients and front proxies.
-func namesAUser(config *tls.Config, clientCAs *x509.CertPool) bool {
+// isUserCertificate reports whether config's certificate is clearly an ordinary user's: it verifies under
+// clientCAs, and has a group or a "system:" name. Verifying alone is not enough, since some clusters have
+// one CA for clients and front proxies.
+func isUserCertificate(config *tls.Config, clientCAs *x509.CertPool) bool {
 	if leafOf(config) == nil || clientCAs == nil {
 		return false
 	}

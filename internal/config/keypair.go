@@ -5,7 +5,8 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-// readKeyPair is not ok if either value is absent or has been reported.
+// readKeyPair loads the certificate and the key that two values name. It is not ok if either is absent or
+// invalid.
 func readKeyPair(kind certs.Kind, cert, key value) (pair model.KeyPair, ok bool) {
 	source := certs.Source{Kind: kind, File: cert.filePath(""), KeyFile: key.filePath("")}
 	entry := cert.loaded(source)

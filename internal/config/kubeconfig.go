@@ -44,7 +44,7 @@ func readKubeconfig(path string) (*certs.Entry, error) {
 func parseKubeconfig(path string, data []byte) (*rest.Config, error) {
 	file, err := clientcmd.Load(data)
 	if err != nil {
-		// A repeated name is followed by the whole list, tokens and all.
+		// For a duplicate name, the error goes on to print the whole list, which may hold tokens.
 		cause, _, _ := strings.Cut(oneLine(err), " in list: ")
 		return nil, fmt.Errorf("%s is not a kubeconfig: %s; name one that kubectl takes", path, cause)
 	}
@@ -58,8 +58,8 @@ func parseKubeconfig(path string, data []byte) (*rest.Config, error) {
 	return config, nil
 }
 
-// checkContext finds what clientcmd would explain badly or pass over. Its errors
-// continue a sentence that starts with the file's name.
+// checkContext finds the mistakes that clientcmd would explain badly or ignore. The caller puts the file's
+// name before the error.
 func checkContext(file *clientcmdapi.Config) error {
 	context := file.Contexts[file.CurrentContext]
 	switch {
@@ -88,7 +88,7 @@ func checkContext(file *clientcmdapi.Config) error {
 }
 
 func restConfig(file *clientcmdapi.Config, path string) (*rest.Config, error) {
-	// Its relative paths start at its own folder.
+	// Relative paths in a kubeconfig start at the kubeconfig's own folder.
 	for _, cluster := range file.Clusters {
 		cluster.LocationOfOrigin = path
 	}
@@ -105,7 +105,8 @@ func restConfig(file *clientcmdapi.Config, path string) (*rest.Config, error) {
 	if _, _, err := rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
-	// client-go prefers the contents to the paths, and then parses a key pair at once.
+	// Once the files are loaded, client-go uses their contents and not their paths, so TLSConfigFor checks the
+	// key pair now.
 	if err := rest.LoadTLSFiles(config); err != nil {
 		return nil, err
 	}

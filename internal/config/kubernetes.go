@@ -51,7 +51,7 @@ func readKubernetes(v value, pools poolSet, services []model.Service) *Kubernete
 	return k
 }
 
-// refuseAPIUsers reports the keys that need the API, in a file that has none.
+// refuseAPIUsers reports the keys that need the Kubernetes API, for a file that has no kubernetes key.
 func refuseAPIUsers(pools poolSet, users []value) {
 	for _, pool := range pools.list {
 		users = append(users, pool.apiUsers...)
@@ -103,8 +103,8 @@ func readEndpoints(v value) *model.Endpoints {
 	return e
 }
 
-// readLease reads a pool's lease key, and returns nil without one. Left blank,
-// it is on: that takes no backend out until someone asks for it.
+// readLease reads a pool's lease key, and returns nil if it is absent. A key with no value turns Leases on,
+// which is safe because no backend is drained until someone creates a drain Lease.
 func readLease(v, poolName value) *model.Lease {
 	if !v.present() {
 		return nil
@@ -112,7 +112,7 @@ func readLease(v, poolName value) *model.Lease {
 	m := v.mapping()
 	defer m.close()
 
-	// A name that is no name at all has been reported.
+	// A name that breaks the general rules for names has already been reported.
 	if poolName.single() {
 		name := strings.TrimSpace(poolName.node.Value)
 		if len(name) <= maxNameBytes && nameSyntax.MatchString(name) && len(validation.IsValidLabelValue(name)) > 0 {

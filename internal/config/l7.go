@@ -29,7 +29,7 @@ func readL7(v value, routes routeReader) (proxy *model.L7, ingress value) {
 	proxy.AccessLog = m.get("accessLog").boolean()
 	proxy.Routes = routes.readAll(m.get("routes"))
 	ingress = m.get("ingress")
-	if m.mentions("ingress") { // a slip for it is one mistake, not also a lack of pools
+	if m.mentions("ingress") { // A typo for this key must not also be reported as missing pools.
 		proxy.Ingress = readIngress(ingress)
 	}
 

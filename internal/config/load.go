@@ -71,7 +71,7 @@ func (r *reader) load(text []byte) (*Config, error) {
 	return cfg, nil
 }
 
-// readConfig reads the sections in the order that they refer to each other.
+// readConfig reads the sections of the file, each after those that it refers to.
 func readConfig(root value) *Config {
 	m := root.mapping()
 	defer m.close()

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -207,6 +208,15 @@ func TestPoolByName(t *testing.T) {
 	}
 	if got := cfg.Pool("absent"); got != nil {
 		t.Errorf("Pool(absent) = %+v", got)
+	}
+}
+
+func TestModelHasEveryServiceAndPool(t *testing.T) {
+	inTempDir(t)
+	cfg := mustLoad(t, minimal+"  - {name: spare, backends: [{address: 10.0.0.12:80}]}")
+	m := cfg.Model()
+	if len(m.Services) != 1 || !m.Services[0].Origin.IsFile() || !slices.Equal(m.Pools, []*model.Pool{cfg.Pool("web"), cfg.Pool("spare")}) {
+		t.Errorf("Model = %+v", m)
 	}
 }
 

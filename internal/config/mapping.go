@@ -7,14 +7,14 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// mapping is a set of keys being read. The keys that its user asks for are the
-// known ones, and close reports the rest, so no key can be silently ignored.
+// mapping reads the keys of a YAML mapping. Each key that the caller asks for becomes known, and close
+// reports all others, so that no key is silently ignored.
 type mapping struct {
 	value
 	entries map[string]entry
 	known   []string
 	missing []requirement
-	// malformed is set if the value is no mapping, which has been reported.
+	// malformed is set if the value is not a mapping. That has already been reported.
 	malformed bool
 }
 
@@ -35,8 +35,8 @@ func (v value) mapping() *mapping {
 	return m
 }
 
-// section is like mapping, for a key whose mere presence changes something.
-// Left blank, it could mean either on or off.
+// section is like mapping, for a key whose presence alone turns a feature on. It reports a key with no
+// value, which could mean either on or off.
 func (v value) section() *mapping {
 	if v.present() && v.blank() {
 		v.errorf("has no value; write {} for the defaults, or remove it")
@@ -107,7 +107,7 @@ func (m *mapping) require(key, example string) value {
 	return m.get(key)
 }
 
-// need has close report the key with the advice, if it is absent.
+// need makes close report the key as missing, with the advice, if it is absent.
 func (m *mapping) need(key, advice string) {
 	if _, ok := m.entries[key]; !ok {
 		m.missing = append(m.missing, requirement{key, advice})

@@ -46,7 +46,7 @@ func readNode(v value) Node {
 	return node
 }
 
-// interfaceSyntax is the kernel's rule for a device's name, less its length.
+// interfaceSyntax is the kernel's rule for a device's name, apart from the length.
 var interfaceSyntax = regexp.MustCompile(`^[^/:,\s\x00]+$`)
 
 func readInterfaces(v value) []string {

@@ -17,7 +17,7 @@ const (
 	maxWeight       = 1000
 )
 
-// poolSet is the file's pools, as its services need them.
+// poolSet holds the file's pools while the services that refer to them are read.
 type poolSet struct {
 	list   []*draftPool
 	byName map[string]*draftPool
@@ -30,7 +30,7 @@ type draftPool struct {
 	// addresses holds where each backend's address is written.
 	addresses unique[netip.AddrPort]
 	hasHealth bool
-	// protocols holds those of the services that use the pool.
+	// protocols holds the protocols of the services that use the pool.
 	protocols map[l4.Protocol]bool
 	// discoveredOnly is set if the pool has endpoints and lists no backend.
 	discoveredOnly bool
@@ -38,8 +38,8 @@ type draftPool struct {
 	apiUsers []value
 	// certFile and probeCertFile are where its client certificates are named.
 	certFile, probeCertFile value
-	// clientCAs are those of the first service that reaches a front-proxy pool,
-	// which names them in clientCAFile.
+	// clientCAs holds the client CAs of the first service that reaches this front-proxy pool. clientCAFile is
+	// the key that names them.
 	clientCAs    *x509.CertPool
 	clientCAFile value
 }
@@ -77,7 +77,7 @@ func (s poolSet) use(v value, protocol l4.Protocol) string {
 	return name
 }
 
-// find returns the name in v, and its pool unless v is absent or has been reported.
+// find returns the name in v, and the pool of that name. The pool is nil if v is absent or invalid.
 func (s poolSet) find(v value) (name string, pool *draftPool) {
 	name, ok := v.scalar()
 	if !ok {
@@ -86,14 +86,15 @@ func (s poolSet) find(v value) (name string, pool *draftPool) {
 	if pool = s.byName[name]; pool != nil {
 		return name, pool
 	}
-	// With no named pool at all, the fault lies under pools and is reported there.
+	// If no pool has a name, that problem has been reported under pools.
 	if len(s.names) > 0 {
 		v.errorf("unknown pool %s%s", quote(name), hint(name, s.names))
 	}
 	return name, nil
 }
 
-// discoveredOnly tells whether there are such pools, and none lists a backend.
+// discoveredOnly reports whether names is not empty, and all those pools have endpoints and no static
+// backend.
 func (s poolSet) discoveredOnly(names []string) bool {
 	return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool {
 		return s.byName[name] == nil || !s.byName[name].discoveredOnly
@@ -152,7 +153,7 @@ func readBackends(v value, addresses unique[netip.AddrPort]) []model.Backend {
 	return backends
 }
 
-// readBackend is not ok if the backend has no address to be checked against.
+// readBackend reads one backend. It is not ok if the address is missing, invalid or a duplicate.
 func readBackend(v value, names unique[string], addresses unique[netip.AddrPort]) (b model.Backend, ok bool) {
 	if v.single() {
 		v.errorf("a backend has keys; write {address: %s}", quote(v.node.Value))

@@ -64,7 +64,7 @@ func oneLine(err error) string {
 	return strings.Join(strings.Fields(err.Error()), " ")
 }
 
-// closest returns the choice that word is most likely a slip for, if any is.
+// closest returns the choice that word is most likely a typo for, if there is one.
 func closest(word string, choices []string) (best string, ok bool) {
 	word = strings.ToLower(word)
 	within := min(len(word)/3+1, 3)
@@ -79,8 +79,8 @@ func closest(word string, choices []string) (best string, ok bool) {
 	return best, ok
 }
 
-// hint ends a message about an unknown word: with the likely choice, or else
-// with the choices. Another number is no slip: http2 does not mean http1.
+// hint returns the end of a message about an unknown word: the likely choice, or else all the choices. A
+// word that differs only in its final digits is not a typo, since http2 does not mean http1.
 func hint(word string, choices []string) string {
 	const digits = "0123456789"
 	if best, ok := closest(word, choices); ok && strings.TrimRight(best, digits) != strings.TrimRight(word, digits) {

@@ -7,9 +7,9 @@ import (
 
 var deniedFile = regexp.MustCompile(`open (/.*?): permission denied`)
 
-// LoadReadable is [Load] for a user who may not read all the certificates, keys
-// and tokens that the file names. It returns the paths of those. If there are any,
-// the config lacks their contents, and is fit only to be looked at.
+// LoadReadable is like [Load], but tolerates certificates, keys and tokens that this user may not read. It
+// returns their paths in denied. If there are any, the config lacks their contents and must not be used to
+// serve.
 func LoadReadable(path string) (cfg *Config, denied []string, err error) {
 	r, text, err := open(path)
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"github.com/lbd/lbd/internal/certs"
 )
 
-// origin is the file that a [Config] came from, as it was then.
+// origin is the path and the text of the file that a [Config] was loaded from.
 type origin struct {
 	file, dir string
 	text      []byte
@@ -14,17 +14,18 @@ type origin struct {
 
 // renewal is what a reader needs to read a running config's text again.
 type renewal struct {
-	// node is the running one, since the key for sync changes only on a reload.
+	// node holds the running node settings. They are not read again, since the sync key changes only on a
+	// reload.
 	node Node
 	// files holds the file that each place in the text names.
 	files map[position]string
-	// involved holds the files that a problem with another one refers to.
+	// involved holds the second file of each conflict between two files.
 	involved []string
 }
 
-// Renew returns c with other contents for its certificate, key and CA files and its kubeconfig.
-// It reads no file, so edits of lbd.yaml wait for a reload. If a reload would refuse those
-// contents, it returns a [certs.ConflictError].
+// Renew returns a copy of c that uses the certificates, keys, CAs and kubeconfig in set. It parses the text
+// that c was loaded from, so edits of lbd.yaml wait for a reload. If a reload would refuse the new contents,
+// it returns a [certs.ConflictError].
 func (c *Config) Renew(set certs.Set) (*Config, error) {
 	r := &reader{
 		file: c.origin.file, dir: c.origin.dir, certificates: maps.Clone(set),

@@ -17,8 +17,8 @@ const forever = time.Duration(math.MaxInt64)
 // maxNameBytes is the length of a host name, which backends are often named by.
 const maxNameBytes = 253
 
-// parseWhole takes "2.0", as JSON encoders write it, but not "1.000", which may
-// mean a thousand.
+// parseWhole parses an integer. It accepts "2.0", as JSON encoders write it, but not "1.000", which may mean
+// a thousand.
 func parseWhole(s string) (int, error) {
 	return strconv.Atoi(strings.TrimSuffix(s, ".0"))
 }
@@ -139,12 +139,12 @@ func (v value) filePath(fallback string) string {
 	return filepath.Join(v.r.dir, s)
 }
 
-// nameSyntax suits POOL/BACKEND on a command line: there is no slash, no space
-// and no leading dash. Colons and brackets let an address serve as a name.
+// nameSyntax keeps names usable as POOL/BACKEND on a command line: they have no slash, no space and no
+// leading dash. Colons and brackets let an address serve as a name.
 var nameSyntax = regexp.MustCompile(`^[\pL\pN_\[][\pL\pM\pN_.:@\[\]-]*$`)
 
-// name reads the name of a service, pool or backend, and records it in taken.
-// It returns a name that is merely ill-formed, so that references still match.
+// name reads the name of a service, pool or backend, and records it in taken. It reports a name with invalid
+// characters but still returns it, so that references to it cause no further errors.
 func (v value) name(taken unique[string]) string {
 	s, ok := v.scalar()
 	switch {

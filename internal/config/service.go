@@ -21,7 +21,7 @@ type serviceReader struct {
 	pools     poolSet
 	names     unique[string]
 	frontends frontendSet
-	holders   map[netip.Addr]holder
+	vipUses   map[netip.Addr]vipUse
 	// targets counts the pairs of a listen address and a backend.
 	targets int
 	// apiUsers holds the keys that need the Kubernetes API, present or not.
@@ -32,7 +32,7 @@ func readServices(v value, node Node, pools poolSet) (services []model.Service, 
 	v.needItems("service")
 	r := serviceReader{
 		hook: node.Hook, sync: node.Sync, pools: pools,
-		names: unique[string]{}, frontends: frontendSet{}, holders: map[netip.Addr]holder{},
+		names: unique[string]{}, frontends: frontendSet{}, vipUses: map[netip.Addr]vipUse{},
 	}
 	for _, item := range v.list() {
 		services = append(services, r.read(item))
@@ -69,7 +69,7 @@ func (r *serviceReader) read(v value) model.Service {
 	s.Balance = enum(m.get("balance"), []l4.Balance{l4.Maglev, l4.LeastConn})
 	source, before := m.get("source"), v.r.found()
 	s.Sources = r.readSources(source, s)
-	sourcesSound := v.r.found() == before
+	sourcesValid := v.r.found() == before
 	vip := m.get("vip")
 	s.VIP = enum(vip, []l4.VIP{l4.VIPLocal, l4.VIPExternal, l4.VIPRouted})
 	s.IdleTimeout = readIdleTimeout(m.get("idleTimeout"), s.Protocol)
@@ -100,7 +100,7 @@ func (r *serviceReader) read(v value) model.Service {
 	}
 	r.checkForwarding(s, forward)
 	r.checkVIP(s, vip, listen, source)
-	if sourcesSound {
+	if sourcesValid {
 		r.checkReplies(s, vip, source)
 	}
 	return s
@@ -168,7 +168,8 @@ func readIdleTimeout(v value, protocol l4.Protocol) time.Duration {
 	return v.duration(fallback, limit.MinIdleTimeout, limit.MaxIdleTimeout)
 }
 
-// checkDirect reports the backends that a packet cannot reach with its own header unchanged.
+// checkDirect reports the backends that DSR and IPIP cannot reach, since those modes do not rewrite the
+// packet's address or port.
 func (r *serviceReader) checkDirect(forward value, s model.Service, pool *draftPool) {
 	for _, backend := range pool.Backends {
 		address := backend.Address
@@ -176,7 +177,7 @@ func (r *serviceReader) checkDirect(forward value, s model.Service, pool *draftP
 			forward.errorf("%s cannot reach this node itself, and %s is %v; use forward: nat", s.Forward, pool.addresses[address].where(), address)
 			continue
 		}
-		if r.namesNode(address.Addr()) {
+		if r.isSyncAddress(address.Addr()) {
 			forward.errorf("%s cannot reach a node itself, and node.sync takes %v of %s for one node's own address; move that backend, or use forward: nat",
 				s.Forward, address.Addr(), pool.addresses[address].where())
 			continue

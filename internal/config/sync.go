@@ -12,7 +12,7 @@ import (
 
 const (
 	minKeyBytes = 16
-	// maxPeers is how many callers a node serves.
+	// maxPeers is how many sync connections a node accepts.
 	maxPeers = 64
 	makeKey  = `make one with "head -c 32 /dev/urandom | base64", and give every node the same`
 )
@@ -69,8 +69,7 @@ func readPeers(v value, own netip.AddrPort) []netip.AddrPort {
 	return peers
 }
 
-// readSyncKey returns the file's content, less the white space around it. No
-// message quotes any of it.
+// readSyncKey returns the file's content without the white space around it. No message quotes the key.
 func readSyncKey(v value, path string) []byte {
 	// Opening a pipe would wait for a writer, and a device gives each node another key.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {

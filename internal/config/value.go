@@ -10,15 +10,15 @@ import (
 
 // value is a place in the file, and what is written there, if anything.
 //
-// Its readers never fail. They report what is wrong and return a stand-in, so
-// that one pass finds every problem.
+// Its methods return no errors. They record the problem and return a placeholder, so that one pass finds
+// every problem.
 type value struct {
 	r *reader
 	// node is nil for an absent key, and never an alias.
 	node *yaml.Node
 	// path reads like "pools[0].health".
 	path string
-	// at is that of the enclosing mapping for an absent key.
+	// at is the value's position. For an absent key, it is the position of the enclosing mapping.
 	at position
 }
 
@@ -34,10 +34,10 @@ func (r *reader) value(n *yaml.Node, path string) value {
 
 func (v value) present() bool { return v.node != nil }
 
-// blank tells whether the key is absent or has nothing after it.
+// blank reports whether the key is absent or has nothing after it.
 func (v value) blank() bool { return v.node == nil || isNull(v.node) }
 
-// single tells whether v is one value, and not blank, a list or a mapping.
+// single reports whether v is one value, and not blank, a list or a mapping.
 func (v value) single() bool { return !v.blank() && v.node.Kind == yaml.ScalarNode }
 
 // or returns v if it is in the file, and otherwise other.
@@ -67,8 +67,8 @@ var kindNames = map[yaml.Kind]string{
 	yaml.MappingNode:  "keys and values",
 }
 
-// expect tells whether v, which must be present, is of the kind. If not it
-// reports so, with the advice.
+// expect reports whether v, which must be present, is of the given kind. If not, it records a problem with
+// the advice.
 func (v value) expect(kind yaml.Kind, advice string) bool {
 	switch tag := v.node.ShortTag(); {
 	case !strings.HasPrefix(tag, "!!"), tag == "!!binary":
@@ -81,9 +81,8 @@ func (v value) expect(kind yaml.Kind, advice string) bool {
 	return false
 }
 
-// scalar returns v's text, whether quoted or not. It is not ok if v is absent
-// or has been reported. An empty value is an error and not the default, since
-// it is what a template leaves for an unset variable.
+// scalar returns v's text, whether quoted or not. It is not ok if v is absent or invalid. An empty value is
+// an error and does not select the default, since a template leaves one for an unset variable.
 func (v value) scalar() (text string, ok bool) {
 	if !v.present() || !v.expect(yaml.ScalarNode, "write one value, in quotes if it has brackets or braces") {
 		return "", false
@@ -96,7 +95,7 @@ func (v value) scalar() (text string, ok bool) {
 	return text, true
 }
 
-// emptyText tells whether v is written as "".
+// emptyText reports whether v is written as "".
 func (v value) emptyText() bool { return v.single() && v.node.Value == "" }
 
 // list returns the items of a list. A blank value has none.
@@ -119,8 +118,8 @@ func (v value) oneOrMore() []value {
 	return v.list()
 }
 
-// listOr reads a list of one or more with parse, as [parsed] does, less any
-// repeats. Only "[]" gives none, since a blank could mean that or the fallback.
+// listOr reads one value or a list with parse, as [parsed] does, and drops duplicates. It returns fallback
+// if the key is absent. An empty list must be written as "[]", since a key with no value is ambiguous.
 func listOr[T comparable](v value, fallback []T, parse func(string) (T, error)) []T {
 	if !v.present() {
 		return slices.Clone(fallback)
@@ -152,7 +151,7 @@ func (v value) needValue() {
 // unique remembers where each key was first seen.
 type unique[K comparable] map[K]value
 
-// add tells whether key is new. If not, it reports v as a repeat of what.
+// add reports whether key is new. If it is not, add records a problem at v, in which what describes the key.
 func (u unique[K]) add(key K, v value, what string) bool {
 	if first, seen := u[key]; seen {
 		v.errorf("%s is already used by %s; change or remove one of them", what, first.where())

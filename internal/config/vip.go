@@ -8,8 +8,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// holder is the first service to name an address.
-type holder struct {
+// vipUse is the first use of an address by a service, and that service's vip mode.
+type vipUse struct {
 	mode l4.VIP
 	at   value
 }
@@ -28,7 +28,7 @@ func (r *serviceReader) checkVIP(s model.Service, vip, listen, source value) {
 		case s.VIP == l4.VIPRouted:
 			vip.errorf("no router can be told of %v; listen on the virtual address itself, or use another vip", addr)
 		case addr.IsLoopback():
-			r.hold(addr, s.VIP, listen)
+			r.recordVIP(addr, s.VIP, listen)
 		}
 	}
 	if r.sync != nil && s.VIP == l4.VIPLocal && len(virtual) > 0 {
@@ -36,24 +36,24 @@ func (r *serviceReader) checkVIP(s model.Service, vip, listen, source value) {
 			"write vip: external for keepalived, or vip: routed for BIRD or FRR", virtual[0])
 	}
 	for _, addr := range virtual {
-		r.hold(addr, s.VIP, listen)
-		// The L7 tier has no flows to copy, so it may well serve the node's own address.
-		if r.namesNode(addr) && (!s.OnlyL7() || s.VIP == l4.VIPRouted) {
+		r.recordVIP(addr, s.VIP, listen)
+		// The L7 tier has no flows to copy, so an L7-only service may listen on the node's own address.
+		if r.isSyncAddress(addr) && (!s.OnlyL7() || s.VIP == l4.VIPRouted) {
 			listen.errorf("node.sync takes %v for one node's own address, and a VIP moves between nodes; use another address for one of them", addr)
 		}
 	}
 	for _, addr := range s.Sources {
-		r.hold(addr, s.VIP, source)
-		if r.namesNode(addr) {
+		r.recordVIP(addr, s.VIP, source)
+		if r.isSyncAddress(addr) {
 			source.errorf("node.sync takes %v for one node's own address, which does not move with the VIP; use a spare address that does", addr)
-		} else if r.sync != nil { // a lone node's own address may be both
-			r.checkSpare(addr, source)
+		} else if r.sync != nil { // Without node.sync, the node's own address may be both a source and a backend.
+			r.checkSourceIsNoBackend(addr, source)
 		}
 	}
 }
 
-// checkSpare reports a source that is a backend's address too.
-func (r *serviceReader) checkSpare(addr netip.Addr, source value) {
+// checkSourceIsNoBackend reports a source address that is also a backend's address.
+func (r *serviceReader) checkSourceIsNoBackend(addr netip.Addr, source value) {
 	for _, pool := range r.pools.list {
 		if i := slices.IndexFunc(pool.Backends, func(b model.Backend) bool { return b.Address.Addr() == addr }); i >= 0 {
 			source.errorf("%v belongs to %s, and a source moves between nodes; use a spare address", addr, pool.addresses[pool.Backends[i].Address].where())
@@ -62,19 +62,20 @@ func (r *serviceReader) checkSpare(addr netip.Addr, source value) {
 	}
 }
 
-// hold reports an address that another service holds in another way.
-func (r *serviceReader) hold(addr netip.Addr, mode l4.VIP, at value) {
-	switch first, seen := r.holders[addr]; {
+// recordVIP records an address's vip mode, and reports an address that another service uses with a different
+// mode.
+func (r *serviceReader) recordVIP(addr netip.Addr, mode l4.VIP, at value) {
+	switch first, seen := r.vipUses[addr]; {
 	case !seen:
-		r.holders[addr] = holder{mode, at}
+		r.vipUses[addr] = vipUse{mode, at}
 	case first.mode != mode:
 		at.errorf("%v is %s here and %s in %s, and a node holds an address in one way; give both services the same vip",
 			addr, mode, first.mode, first.at.where())
 	}
 }
 
-// namesNode reports whether node.sync reaches this node or a peer at addr.
-func (r *serviceReader) namesNode(addr netip.Addr) bool {
+// isSyncAddress reports whether addr is the node.sync address of this node or of a peer.
+func (r *serviceReader) isSyncAddress(addr netip.Addr) bool {
 	return r.sync != nil && (r.sync.Listen.Addr() == addr ||
 		slices.ContainsFunc(r.sync.Peers, func(peer netip.AddrPort) bool { return peer.Addr() == addr }))
 }
@@ -93,7 +94,7 @@ func (r *serviceReader) checkReplies(s model.Service, vip, source value) {
 			name string
 			bits int
 		}{{"IPv4", 32}, {"IPv6", 128}} {
-			if r.translates(s, family.bits) && !slices.ContainsFunc(s.Sources, func(a netip.Addr) bool { return a.BitLen() == family.bits }) {
+			if r.kernelTranslates(s, family.bits) && !slices.ContainsFunc(s.Sources, func(a netip.Addr) bool { return a.BitLen() == family.bits }) {
 				source.errorf("nat without an %s source uses this node's own address, which does not move with the VIP, so no connection would survive a failover; "+
 					"add a spare address that keepalived moves with it, or use forward: dsr or ipip", family.name)
 			}
@@ -101,9 +102,9 @@ func (r *serviceReader) checkReplies(s model.Service, vip, source value) {
 	}
 }
 
-// translates reports whether the kernel may carry flows of s whose addresses have that
-// many bits. Those to or from loopback, and those that change family, are proxied.
-func (r *serviceReader) translates(s model.Service, bits int) bool {
+// kernelTranslates reports whether the kernel may NAT flows of s in the address family that has that many
+// bits. Flows to or from loopback, and flows that change family, are proxied instead.
+func (r *serviceReader) kernelTranslates(s model.Service, bits int) bool {
 	remote := func(a netip.AddrPort) bool { return a.Addr().BitLen() == bits && !a.Addr().IsLoopback() }
 	pool := r.pools.byName[s.Pool]
 	return pool != nil && slices.ContainsFunc(s.Listen, remote) &&

@@ -72,8 +72,8 @@ func (b *backend) track(_ net.Conn, state http.ConnState) {
 	}
 }
 
-// restart fails /readyz, later stops listening, serves the open connections to
-// their end, and after a pause starts again.
+// restart imitates a graceful restart. It fails /readyz, closes its listener after shutdownDelay, serves the
+// open connections to their end, and starts again after a pause.
 func (b *backend) restart(ctx context.Context) error {
 	b.stopping.Store(true)
 	if err := sleep.For(ctx, shutdownDelay); err != nil {
@@ -82,9 +82,9 @@ func (b *backend) restart(ctx context.Context) error {
 	b.listener.Close()
 	// A connection whose client has vanished must not hold up the demo.
 	server := b.server
-	impatience := time.AfterFunc(requestTimeout, func() { server.Close() })
+	forceClose := time.AfterFunc(requestTimeout, func() { server.Close() })
 	b.busy.Wait()
-	impatience.Stop()
+	forceClose.Stop()
 
 	if err := sleep.For(ctx, downtime); err != nil {
 		return err

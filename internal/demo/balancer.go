@@ -76,6 +76,6 @@ func (b *balancer) awaitReady(ctx context.Context) error {
 func (b *balancer) ready(ctx context.Context) bool {
 	status, err := b.Status(ctx)
 	unready := func(b admin.Backend) bool { return b.State != "ready" }
-	lacking := func(p admin.Pool) bool { return slices.ContainsFunc(p.Backends, unready) }
-	return err == nil && status.Ready && !slices.ContainsFunc(status.Pools, lacking)
+	hasUnready := func(p admin.Pool) bool { return slices.ContainsFunc(p.Backends, unready) }
+	return err == nil && status.Ready && !slices.ContainsFunc(status.Pools, hasUnready)
 }

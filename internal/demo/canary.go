@@ -8,14 +8,14 @@ import (
 )
 
 // canary moves the requests of open connections to another pool, step by step.
-func (s *stage) canary(ctx context.Context) error {
+func (s *runner) canary(ctx context.Context) error {
 	fmt.Fprintf(s.out, "\n2. A canary release\nA reload turns on the L7 tier at the same address. "+
 		"More reloads raise the canary's weight,\nwhile %d connections stay open.\n\n", clientCount)
 	if err := s.balancer.reload(ctx, s.network.l7Config(0)); err != nil {
 		return err
 	}
-	crowd, err := s.clients.gather(ctx)
-	defer crowd.close()
+	conns, err := s.clients.connectAll(ctx)
+	defer conns.close()
 	if err != nil {
 		return err
 	}
@@ -28,7 +28,7 @@ func (s *stage) canary(ctx context.Context) error {
 			return err
 		}
 		var sent, diverted int
-		err := crowd.ask(ctx, request{path: "/", header: step.header}, func(r reply, err error) {
+		err := conns.send(ctx, request{path: "/", header: step.header}, func(r reply, err error) {
 			s.clients.record(cmp.Or(err, r.expect(http.StatusOK)))
 			sent++
 			if r.body == s.network.canary.name {

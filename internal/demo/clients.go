@@ -15,36 +15,38 @@ import (
 
 const (
 	requestTimeout = 3 * time.Second
-	// A client pauses after each request, and makes from minRequests to twice
-	// as many on a connection, which so lasts one or two seconds.
+	// A client pauses after each request. It sends between minRequests and twice that many on each connection,
+	// so a connection lasts one or two seconds.
 	pause       = 50 * time.Millisecond
 	minRequests = 20
 )
 
-// clients sends requests and keeps the score.
+// clients sends requests, and counts those that fail.
 type clients struct {
 	dial    dialFunc
 	address string
 
 	mu           sync.Mutex
-	score        tally
+	total        requestCounts
 	firstFailure error
 }
 
-type tally struct {
+type requestCounts struct {
 	sent, failed int
 }
 
-func (t tally) String() string { return fmt.Sprintf("%d requests sent, %d failed", t.sent, t.failed) }
+func (t requestCounts) String() string {
+	return fmt.Sprintf("%d requests sent, %d failed", t.sent, t.failed)
+}
 
-// run is one client. The end of ctx stops it between two requests.
+// run acts as one client until ctx ends. It never abandons a request.
 func (c *clients) run(ctx context.Context) {
 	for sleep.For(ctx, rand.N(pause)) == nil {
-		c.converse(ctx, minRequests+rand.N(minRequests))
+		c.runConnection(ctx, minRequests+rand.N(minRequests))
 	}
 }
 
-func (c *clients) converse(ctx context.Context, requests int) {
+func (c *clients) runConnection(ctx context.Context, requests int) {
 	conn, err := c.connect(ctx)
 	if err != nil {
 		c.record(err)
@@ -62,7 +64,8 @@ func (c *clients) converse(ctx context.Context, requests int) {
 	}
 }
 
-// connect goes on when ctx ends, lest an interrupt count as a failure.
+// connect opens a connection to lbd. It ignores the end of ctx, so that an interrupt does not count as a
+// failure.
 func (c *clients) connect(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
@@ -76,17 +79,17 @@ func (c *clients) connect(ctx context.Context) (*connection, error) {
 func (c *clients) record(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.score.sent++
+	c.total.sent++
 	if err != nil {
-		c.score.failed++
+		c.total.failed++
 		c.firstFailure = cmp.Or(c.firstFailure, err)
 	}
 }
 
-func (c *clients) tally() tally {
+func (c *clients) counts() requestCounts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.score
+	return c.total
 }
 
 // err is nil if no request has failed.

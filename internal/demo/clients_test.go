@@ -11,11 +11,11 @@ import (
 func TestEveryLostRequestIsCounted(t *testing.T) {
 	for name, test := range map[string]struct {
 		second http.HandlerFunc
-		want   tally
+		want   requestCounts
 	}{
-		"served":  {func(http.ResponseWriter, *http.Request) {}, tally{sent: 3}},
-		"refused": {http.NotFound, tally{sent: 2, failed: 1}},
-		"cut":     {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, tally{sent: 2, failed: 1}},
+		"served":  {func(http.ResponseWriter, *http.Request) {}, requestCounts{sent: 3}},
+		"refused": {http.NotFound, requestCounts{sent: 2, failed: 1}},
+		"cut":     {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, requestCounts{sent: 2, failed: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var requests atomic.Int32
@@ -27,8 +27,8 @@ func TestEveryLostRequestIsCounted(t *testing.T) {
 			defer server.Close()
 
 			c := &clients{dial: new(net.Dialer).DialContext, address: server.Listener.Addr().String()}
-			c.converse(t.Context(), 3)
-			if got := c.tally(); got != test.want || (c.err() != nil) != (got.failed > 0) {
+			c.runConnection(t.Context(), 3)
+			if got := c.counts(); got != test.want || (c.err() != nil) != (got.failed > 0) {
 				t.Errorf("%v, with error %v; want %v", got, c.err(), test.want)
 			}
 		})

@@ -10,7 +10,7 @@ const (
 	retries      = 3
 )
 
-// budget is a pool of the storm, and the share of its load that may be retries.
+// budget names a pool of the retry storm, and the percentage of its load that may be retries.
 type budget struct {
 	pool    string
 	percent int
@@ -18,10 +18,10 @@ type budget struct {
 
 var budgets = []budget{{"unlimited", 100}, {"budgeted", 20}}
 
-// l4Config forwards every connection.
+// l4Config returns a config that forwards every connection at L4.
 func (n *network) l4Config() []byte { return n.config("", pool("web", n.backends...)) }
 
-// l7Config proxies every connection, on the same address.
+// l7Config returns a config that proxies every connection at L7, on the same address.
 func (n *network) l7Config(canaryWeight int) []byte {
 	var l7, pools strings.Builder
 	l7.WriteString("    l7:\n      routes:\n")

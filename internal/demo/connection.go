@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// connection speaks HTTP/1.1. It does without [http.Client], which would hide a
-// lost request by sending it again.
+// connection is an HTTP/1.1 client connection. It does not use [http.Client], which would hide a lost
+// request by sending it again.
 type connection struct {
 	net.Conn
 	reader *bufio.Reader

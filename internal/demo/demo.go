@@ -1,5 +1,5 @@
-// Package demo shows a real `lbd run` at work, in three acts: a rolling restart,
-// a canary release and a retry storm. Its clients count the requests that fail.
+// Package demo runs a real `lbd run` through three scenarios: a rolling restart, a canary release and a
+// retry storm. Its clients count the requests that fail.
 package demo
 
 import (
@@ -17,8 +17,8 @@ const (
 	clientCount  = 60
 )
 
-// Run plays the demo on out, with the lbd program at the given path. It fails
-// if any request did. It leaves nothing behind, even when ctx ends it early.
+// Run runs the demo with the lbd program at the given path, and writes to out. It returns an error if any
+// request failed. It leaves nothing behind, even when ctx ends it early.
 func Run(ctx context.Context, program string, out io.Writer) (err error) {
 	dir, err := os.MkdirTemp("", "lbd-demo-")
 	if err != nil {
@@ -46,25 +46,25 @@ func Run(ctx context.Context, program string, out io.Writer) (err error) {
 	if err := balancer.awaitReady(ctx); err != nil {
 		return err
 	}
-	s := &stage{out: out, network: network, balancer: balancer, clients: &clients{dial: network.dial, address: network.vip}}
-	return s.play(ctx)
+	s := &runner{out: out, network: network, balancer: balancer, clients: &clients{dial: network.dial, address: network.vip}}
+	return s.runAll(ctx)
 }
 
-// stage is what the acts share.
-type stage struct {
+// runner holds what the scenarios share.
+type runner struct {
 	out      io.Writer
 	network  *network
 	balancer *balancer
 	clients  *clients
 }
 
-// play runs the acts until one goes wrong, and ends with the score.
-func (s *stage) play(ctx context.Context) (err error) {
-	for _, act := range []func(context.Context) error{s.roll, s.canary, s.storm} {
-		if err = errors.Join(act(ctx), s.clients.err()); err != nil {
+// runAll runs the scenarios until one fails, and then prints the request counts.
+func (s *runner) runAll(ctx context.Context) (err error) {
+	for _, scenario := range []func(context.Context) error{s.roll, s.canary, s.storm} {
+		if err = errors.Join(scenario(ctx), s.clients.err()); err != nil {
 			break
 		}
 	}
-	fmt.Fprintf(s.out, "\nIn all, apart from the storm: %s\n", s.clients.tally())
+	fmt.Fprintf(s.out, "\nIn all, apart from the storm: %s\n", s.clients.counts())
 	return err
 }

@@ -28,7 +28,7 @@ type network struct {
 	start func(*exec.Cmd) (*lab.Process, error)
 }
 
-// newNetwork builds the best network that this process has the privileges for.
+// newNetwork builds a network of namespaces if this process has the privileges, and otherwise uses loopback.
 func newNetwork(l *lab.Lab) (*network, error) {
 	if lab.Probe() != nil {
 		return loopbackNetwork(l)
@@ -60,8 +60,8 @@ func privateNetwork(l *lab.Lab) (*network, error) {
 	return n, l.Err()
 }
 
-// loopbackNetwork keeps its servers off 127.0.0.1. Outgoing connections take
-// their ports there, and could take that of a server while it restarts.
+// loopbackNetwork puts the servers on loopback addresses other than 127.0.0.1. Outgoing connections use
+// ports of that address, and could take a server's port while it restarts.
 func loopbackNetwork(l *lab.Lab) (n *network, err error) {
 	n = &network{
 		description: "Without root there is no XDP, so lbd runs on loopback with hook: userspace.\n" +

@@ -9,12 +9,11 @@ import (
 	"github.com/lbd/lbd/internal/sleep"
 )
 
-// settle is long enough for every client to reconnect, and so for the shares to
-// even out.
-const settle = 2500 * time.Millisecond
+// settleTime is long enough for every client to reconnect, so that the backends' shares even out.
+const settleTime = 2500 * time.Millisecond
 
 // roll restarts the backends in turn, under load.
-func (s *stage) roll(ctx context.Context) error {
+func (s *runner) roll(ctx context.Context) error {
 	fmt.Fprintf(s.out, "\n1. A rolling restart\n%d clients send requests to %s, and never retry one, while %d backends restart in turn.\n\n",
 		clientCount, s.network.vip, backendCount)
 	screen := newScreen(s.out)
@@ -28,13 +27,13 @@ func (s *stage) roll(ctx context.Context) error {
 	err := s.restartInTurn(ctx, screen)
 	stop()
 	background.Wait()
-	screen.conclude(s.clients.tally())
+	screen.conclude(s.clients.counts())
 	return err
 }
 
-func (s *stage) restartInTurn(ctx context.Context, screen *screen) error {
+func (s *runner) restartInTurn(ctx context.Context, screen *screen) error {
 	for _, b := range s.network.backends {
-		if err := sleep.For(ctx, settle); err != nil {
+		if err := sleep.For(ctx, settleTime); err != nil {
 			return err
 		}
 		screen.announce(b.name + " is restarting")
@@ -46,5 +45,5 @@ func (s *stage) restartInTurn(ctx context.Context, screen *screen) error {
 		}
 		screen.announce(b.name + " is back")
 	}
-	return sleep.For(ctx, settle)
+	return sleep.For(ctx, settleTime)
 }

@@ -25,8 +25,8 @@ const (
 	plain     = "\x1b[m"
 )
 
-// screen shows the shares: on a terminal as a table that is redrawn in place,
-// and elsewhere as a line a second.
+// screen shows each backend's share of the connections. On a terminal it redraws a table in place, and
+// elsewhere it prints a line every second.
 type screen struct {
 	out      io.Writer
 	terminal bool
@@ -48,38 +48,38 @@ func (s *screen) follow(ctx context.Context, balancer *balancer, clients *client
 		period /= 10
 	}
 	for sleep.For(ctx, period) == nil {
-		// If lbd does not answer, the roll finds out and says why.
+		// If lbd does not answer, restartInTurn reports the reason.
 		if status, err := balancer.Status(ctx); err == nil {
-			s.show(status.Pools[0].Backends, clients.tally())
+			s.show(status.Pools[0].Backends, clients.counts())
 		}
 	}
 }
 
-func (s *screen) show(backends []admin.Backend, score tally) {
+func (s *screen) show(backends []admin.Backend, total requestCounts) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.terminal {
-		s.draw("", table(backends, score))
+		s.draw("", table(backends, total))
 	} else {
-		fmt.Fprint(s.out, s.stamp(line(backends, score)))
+		fmt.Fprint(s.out, s.stamp(line(backends, total)))
 	}
 }
 
-// announce adds a line that stays.
+// announce prints a line above the table.
 func (s *screen) announce(event string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.draw(s.stamp(event), s.table)
 }
 
-// conclude puts the final score in place of the running one.
-func (s *screen) conclude(score tally) {
+// conclude replaces the running request counts with the final ones.
+func (s *screen) conclude(total requestCounts) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.table != "" {
 		fmt.Fprintf(s.out, eraseRows, 2)
 	}
-	fmt.Fprintf(s.out, "\n%s\n", score)
+	fmt.Fprintf(s.out, "\n%s\n", total)
 }
 
 func (s *screen) stamp(text string) string {
@@ -99,7 +99,7 @@ func (s *screen) draw(above, table string) {
 	fmt.Fprint(s.out, frame)
 }
 
-func table(backends []admin.Backend, score tally) string {
+func table(backends []admin.Backend, total requestCounts) string {
 	var t strings.Builder
 	fmt.Fprintf(&t, "\n%-7s  %-8s  %5s  %-25s  %s\n", "BACKEND", "STATE", "CONNS", "SHARE", "WHY")
 	for _, b := range backends {
@@ -110,7 +110,7 @@ func table(backends []admin.Backend, score tally) string {
 		fmt.Fprintf(&t, "%-7s  %s%-8s  %5d  %s%s %3.0f%%  %s\n",
 			b.Name, colour, b.State, b.Connections, bar(b.Share), plain, 100*b.Share, why)
 	}
-	fmt.Fprintf(&t, "\n%s\n", score)
+	fmt.Fprintf(&t, "\n%s\n", total)
 	return t.String()
 }
 
@@ -120,11 +120,11 @@ func bar(share float64) string {
 	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
 }
 
-func line(backends []admin.Backend, score tally) string {
+func line(backends []admin.Backend, total requestCounts) string {
 	var l strings.Builder
 	for _, b := range backends {
 		fmt.Fprintf(&l, "%s %3.0f%% %-8s  ", b.Name, 100*b.Share, b.State)
 	}
-	fmt.Fprintf(&l, "%d sent, %d failed", score.sent, score.failed)
+	fmt.Fprintf(&l, "%d sent, %d failed", total.sent, total.failed)
 	return l.String()
 }

@@ -22,10 +22,10 @@ func perform(t *testing.T, terminal bool) string {
 		s.show([]admin.Backend{
 			{Name: "web-1", State: "draining", Reason: "/readyz 500", Traffic: admin.Traffic{Connections: 15, Share: 0.25}},
 			{Name: "web-2", State: "ready", Reason: "probes pass", Traffic: admin.Traffic{Connections: 45, Share: 0.75}},
-		}, tally{sent: 100})
+		}, requestCounts{sent: 100})
 		time.Sleep(500 * time.Millisecond)
 		s.announce("web-1 is back")
-		s.conclude(tally{sent: 150, failed: 1})
+		s.conclude(requestCounts{sent: 150, failed: 1})
 	})
 	return out.String()
 }

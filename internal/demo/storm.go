@@ -7,13 +7,13 @@ import (
 	"net/http"
 )
 
-// storm shows how many tries each failing request costs the backends, without a
-// retry budget and with one.
-func (s *stage) storm(ctx context.Context) error {
+// storm shows how many attempts each failing request costs the backends, without a retry budget and with
+// one.
+func (s *runner) storm(ctx context.Context) error {
 	fmt.Fprintf(s.out, "\n3. A retry storm\nThe backends pass their probes, but now fail every request with 500, on purpose.\n"+
 		"The route allows %d retries, and the pool's budget caps their share of all tries.\n\n", retries)
-	crowd, err := s.clients.gather(ctx)
-	defer crowd.close()
+	conns, err := s.clients.connectAll(ctx)
+	defer conns.close()
 	if err != nil {
 		return err
 	}
@@ -21,10 +21,10 @@ func (s *stage) storm(ctx context.Context) error {
 	for _, b := range budgets {
 		var (
 			sent, denied int
-			surprise     error
+			unexpected   error
 		)
-		err := crowd.ask(ctx, request{path: brokenPath + b.pool}, func(r reply, err error) {
-			surprise = cmp.Or(surprise, err, r.expect(http.StatusInternalServerError, http.StatusServiceUnavailable))
+		err := conns.send(ctx, request{path: brokenPath + b.pool}, func(r reply, err error) {
+			unexpected = cmp.Or(unexpected, err, r.expect(http.StatusInternalServerError, http.StatusServiceUnavailable))
 			sent++
 			if r.status == http.StatusServiceUnavailable {
 				denied++
@@ -33,8 +33,8 @@ func (s *stage) storm(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if surprise != nil {
-			return fmt.Errorf("every request of the storm should get 500 or 503, but one ended with: %w", surprise)
+		if unexpected != nil {
+			return fmt.Errorf("every request of the storm should get 500 or 503, but one ended with: %w", unexpected)
 		}
 
 		var tries int64

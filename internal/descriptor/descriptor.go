@@ -1,8 +1,8 @@
 // Package descriptor keeps traffic from taking the process's last file descriptors.
 // Probes, /readyz and the renewal of addresses need those, whatever the load.
 //
-// The kernel always gives out the lowest free number. A socket with a high one thus
-// shows that all below it are taken, and nothing has to be counted.
+// The kernel always gives out the lowest free descriptor number. A new socket with a high number therefore
+// shows that all lower ones are in use, and nothing has to be counted.
 package descriptor
 
 import (
@@ -12,14 +12,14 @@ import (
 	"syscall"
 )
 
-// ErrReserved is the refusal of a descriptor that traffic may not take. It reads as the kernel's own refusal does.
+// ErrReserved is the error for a descriptor that is in the reserve. It wraps EMFILE, the kernel's own error.
 var ErrReserved = fmt.Errorf("%w, but for lbd's reserve", syscall.EMFILE)
 
-// Spent reports whether err comes of a lack of descriptors.
+// Spent reports whether err means that the process or the system has no free descriptor.
 func Spent(err error) bool { return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) }
 
-// AdmitClient fails for a new client's socket that should be closed again. Clients
-// stop a share short of backends, so that those admitted can still be served.
+// AdmitClient returns an error if a new client's socket is in the reserve, and must be closed. Clients are
+// refused one share earlier than connections to backends, so that the admitted clients can still be served.
 func AdmitClient(conn syscall.Conn) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
@@ -28,7 +28,8 @@ func AdmitClient(conn syscall.Conn) error {
 	return admit(raw, 2)
 }
 
-// AdmitNumber is [AdmitClient] for a bare descriptor. With asBackend, it may be one of those kept for backends.
+// AdmitNumber is [AdmitClient] for a descriptor number. With asBackend, it also admits the share that is
+// kept for backends.
 func AdmitNumber(fd int, asBackend bool) error {
 	if asBackend {
 		return admitNumber(uint64(fd), 1)
@@ -36,7 +37,7 @@ func AdmitNumber(fd int, asBackend bool) error {
 	return admitNumber(uint64(fd), 2)
 }
 
-// AdmitBackend is the Control of a [net.Dialer] that dials for a client.
+// AdmitBackend is the Control function for a [net.Dialer] that connects to a backend on behalf of a client.
 func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, 1) }
 
 // ForClients is how many descriptors may be open when [AdmitClient] begins to fail.
@@ -64,12 +65,13 @@ func admitNumber(number, shares uint64) error {
 	return nil
 }
 
-// readLimit is called each time, since prlimit can change the limit.
+// readLimit returns the limit on open files. It is not cached, since prlimit can change it.
 func readLimit() uint64 {
 	limit := syscall.Rlimit{Cur: math.MaxInt32}
-	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // without it, there is no reserve
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // If this fails, there is no reserve.
 	return limit.Cur
 }
 
-// share is a sixteenth of the limit, but at least 32 if that leaves clients half.
+// share returns the size of one share of the reserve: a sixteenth of the limit, but at least 32 as long as
+// clients keep half of the limit.
 func share(limit uint64) uint64 { return max(limit/16, min(32, limit/4)) }

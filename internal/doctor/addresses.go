@@ -14,31 +14,31 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// As lbd itself asks, before it adds an address.
+// These match the ARP and NDP queries that lbd itself sends before it adds an address.
 const (
 	askRounds = 3
 	askWait   = 100 * time.Millisecond
 )
 
-// claim is another host's answer for one of lbd's addresses.
+// claim is an ARP or NDP reply from another host for one of lbd's addresses.
 type claim struct {
 	addr netip.Addr
 	by   net.HardwareAddr
 }
 
-// checkAddresses holds each listen and source address to its service's vip.
-func checkAddresses(_ context.Context, e *exam) []finding {
-	local := func() []finding { return e.byHome(e.addressesUnder(l4.VIPLocal), e.checkAddressesOn) }
-	return slices.Concat(each([]func() []finding{local, e.checkExternal, e.checkRouted}, func(f func() []finding) []finding { return f() })...)
+// checkAddresses checks each listen and source address against its service's vip mode.
+func checkAddresses(_ context.Context, e *environment) []finding {
+	local := func() []finding { return e.byInterface(e.addressesUnder(l4.VIPLocal), e.checkAddressesOn) }
+	return slices.Concat(parallelMap([]func() []finding{local, e.checkExternal, e.checkRouted}, func(f func() []finding) []finding { return f() })...)
 }
 
-// byHome checks the addresses that belong on one interface together.
-func (e *exam) byHome(addrs []netip.Addr, check func(*netlink.LinkAttrs, []netip.Addr) []finding) []finding {
+// byInterface groups the addresses by the interface that they belong on, and checks each group.
+func (e *environment) byInterface(addrs []netip.Addr, check func(*netlink.LinkAttrs, []netip.Addr) []finding) []finding {
 	byLink := map[string][]netip.Addr{}
 	for _, addr := range addrs {
 		byLink[e.placement.Homes[addr]] = append(byLink[e.placement.Homes[addr]], addr)
 	}
-	return slices.Concat(each(slices.Sorted(maps.Keys(byLink)), func(name string) []finding {
+	return slices.Concat(parallelMap(slices.Sorted(maps.Keys(byLink)), func(name string) []finding {
 		if link := e.network.named(name); link != nil {
 			return check(link.Attrs(), byLink[name])
 		}
@@ -47,7 +47,7 @@ func (e *exam) byHome(addrs []netip.Addr, check func(*netlink.LinkAttrs, []netip
 }
 
 // checkAddressesOn finds the other hosts that answer for an address that lbd would add.
-func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (found []finding) {
+func (e *environment) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (found []finding) {
 	for _, addr := range addrs {
 		switch r := e.network.routeTo(addr); {
 		case r.broadcast:
@@ -61,21 +61,21 @@ func (e *exam) checkAddressesOn(link *netlink.LinkAttrs, addrs []netip.Addr) (fo
 		}
 	}
 	if !isEthernet(link) {
-		return orElse(found, fine("%s on %s", names(addrs), link.Name))
+		return orElse(found, fine("%s on %s", listAddrs(addrs), link.Name))
 	}
-	claims, hindrances := e.askAbout(link, addrs)
-	found = append(found, hindrances...)
+	claims, skipped := e.findClaims(link, addrs)
+	found = append(found, skipped...)
 	for _, c := range claims {
 		found = append(found, e.explainClaim(c))
 	}
-	return orElse(found, fine("no other host on %s answers for %s", link.Name, names(addrs)))
+	return orElse(found, fine("no other host on %s answers for %s", link.Name, listAddrs(addrs)))
 }
 
 func isBroadcast(r route) finding {
 	return problem("it is the broadcast address of a network on %s", r.link.Name).fixedBy("Choose a host's address.")
 }
 
-func names(addrs []netip.Addr) string {
+func listAddrs(addrs []netip.Addr) string {
 	texts := make([]string, len(addrs))
 	for i, addr := range addrs {
 		texts[i] = addr.String()
@@ -83,20 +83,20 @@ func names(addrs []netip.Addr) string {
 	return list(texts)
 }
 
-// askAbout returns the other hosts' claims, or why it could not ask.
-func (e *exam) askAbout(link *netlink.LinkAttrs, addrs []netip.Addr) ([]claim, []finding) {
-	if len(lacking(capNetRaw)) > 0 {
-		return nil, []finding{unchecked("to ask whether another host has %s, %s", names(addrs), needsRoot)}
+// findClaims returns the other hosts' claims to the addresses, or a finding that says why it could not ask.
+func (e *environment) findClaims(link *netlink.LinkAttrs, addrs []netip.Addr) ([]claim, []finding) {
+	if len(missingCapabilities(capNetRaw)) > 0 {
+		return nil, []finding{unchecked("to ask whether another host has %s, %s", listAddrs(addrs), needsRoot)}
 	}
 	claims, err := e.askWhoHas(link, addrs)
 	if err != nil {
-		return nil, []finding{unchecked("cannot ask on %s who has %s: %v", link.Name, names(addrs), err)}
+		return nil, []finding{unchecked("cannot ask on %s who has %s: %v", link.Name, listAddrs(addrs), err)}
 	}
 	return claims, nil
 }
 
-func (e *exam) askWhoHas(link *netlink.LinkAttrs, addrs []netip.Addr) (claims []claim, err error) {
-	w, err := openWire(link.Index, 0)
+func (e *environment) askWhoHas(link *netlink.LinkAttrs, addrs []netip.Addr) (claims []claim, err error) {
+	w, err := openPacketSocket(link.Index, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func (e *exam) askWhoHas(link *netlink.LinkAttrs, addrs []netip.Addr) (claims []
 }
 
 // directBackendAt returns the backend that has this MAC and holds listen addresses, or nil.
-func (e *exam) directBackendAt(mac net.HardwareAddr) *backend {
+func (e *environment) directBackendAt(mac net.HardwareAddr) *backend {
 	if i := slices.IndexFunc(e.backends(), func(b *backend) bool { return b.isAt(mac) && e.forwardsDirectly(b) }); i >= 0 {
 		return e.backends()[i]
 	}
@@ -134,7 +134,7 @@ func (b *backend) isAt(mac net.HardwareAddr) bool {
 	return !b.route.gateway.IsValid() && slices.Equal(b.mac, mac)
 }
 
-func (e *exam) explainClaim(c claim) finding {
+func (e *environment) explainClaim(c claim) finding {
 	if b := e.directBackendAt(c.by); b != nil {
 		f := problem("it answers %s for %v, and so takes clients past lbd", resolution(c.addr), c.addr).about(b.label())
 		if c.addr.Is4() {

@@ -18,31 +18,31 @@ import (
 )
 
 const (
-	// longestProbe stands in for a health.timeout that is longer.
+	// longestProbe caps health.timeout for doctor's own probes.
 	longestProbe = 10 * time.Second
-	// dialTimeout outlasts a lost SYN, and the kernel's search for a neighbour.
+	// dialTimeout allows for one lost SYN, and for the kernel's ARP or NDP lookup.
 	dialTimeout = 4 * time.Second
 )
 
-// backend is a member of a pool, and what one visit showed of it.
+// backend is a member of a pool, with the results of doctor's connections to it.
 type backend struct {
 	model.Backend
 	pool *model.Pool
-	// resting is set if it is meant to take no work, so that its faults do no harm.
-	resting bool
+	// drained is set if the backend has weight 0 or a drain request. Its faults then affect no client.
+	drained bool
 	route   route
-	// mac is that of the route's next hop, or nil if that did not answer.
+	// mac is the MAC address of the route's next hop, or nil if the next hop did not answer.
 	mac net.HardwareAddr
-	// probe is Pending if none was made.
+	// probe has the outcome Pending if no probe was made.
 	probe pool.Probe
 	// sources holds the probes from each NAT source that its connections leave from.
 	sources []sourceProbe
 	// dialErr is the result of a TCP connect to its own address.
 	dialErr error
-	// mtu is the largest packet that it asks for, or zero if that is not known.
+	// mtu is the MTU that the backend's MSS implies, or zero if that is not known.
 	mtu int
-	// late is set if time ran out before the visit was over.
-	late bool
+	// timedOut is set if doctor's time ran out before these results were complete.
+	timedOut bool
 }
 
 func (b *backend) label() string { return b.pool.Name + "/" + b.Name }
@@ -56,19 +56,19 @@ func (b *backend) answersTCP() bool {
 	return b.dialErr == nil || errors.Is(b.dialErr, unix.ECONNREFUSED)
 }
 
-// cutOff reports whether packets cannot reach it, which checkRoutes then explains.
-func (b *backend) cutOff() bool {
-	return !b.late && (b.route.link == nil || b.route.needsNeighbour() && b.mac == nil && !b.answersTCP())
+// unreachable reports whether packets cannot reach the backend. checkRoutes explains why.
+func (b *backend) unreachable() bool {
+	return !b.timedOut && (b.route.link == nil || b.route.needsNeighbour() && b.mac == nil && !b.answersTCP())
 }
 
-// visitBackends calls on the file's backends, and meanwhile on those that the API lists.
-func (e *exam) visitBackends(ctx context.Context) []*backend {
+// contactBackends connects to the file's backends and to those that the API lists, in parallel.
+func (e *environment) contactBackends(ctx context.Context) []*backend {
 	sources := []func() []*backend{e.staticBackends, e.discoveredBackends}
-	all := slices.Concat(each(sources, func(source func() []*backend) []*backend {
-		return each(source(), func(b *backend) *backend { e.visit(ctx, b); return b })
+	all := slices.Concat(parallelMap(sources, func(source func() []*backend) []*backend {
+		return parallelMap(source(), func(b *backend) *backend { e.contact(ctx, b); return b })
 	})...)
 
-	macs, _ := readNeighbours() // the visits' own results stand without
+	macs, _ := readNeighbours() // The other results hold without the MAC addresses.
 	for _, b := range all {
 		if b.route.needsNeighbour() {
 			b.mac = macs[b.nextHop()]
@@ -77,7 +77,7 @@ func (e *exam) visitBackends(ctx context.Context) []*backend {
 	return all
 }
 
-func (e *exam) staticBackends() (all []*backend) {
+func (e *environment) staticBackends() (all []*backend) {
 	for i := range e.Pools {
 		for _, b := range e.Pools[i].Backends {
 			all = append(all, &backend{Backend: b, pool: &e.Pools[i]})
@@ -87,7 +87,7 @@ func (e *exam) staticBackends() (all []*backend) {
 }
 
 // discoveredBackends leaves out the endpoints that are not ready, or that lbd ignores.
-func (e *exam) discoveredBackends() (all []*backend) {
+func (e *environment) discoveredBackends() (all []*backend) {
 	for i := range e.Pools {
 		p := &e.Pools[i]
 		if p.Endpoints == nil {
@@ -103,22 +103,22 @@ func (e *exam) discoveredBackends() (all []*backend) {
 	return all
 }
 
-// serviceAt returns nil if address is no listen address.
-func (e *exam) serviceAt(address netip.AddrPort) *model.Service {
+// serviceAt returns the service that listens on address, or nil.
+func (e *environment) serviceAt(address netip.AddrPort) *model.Service {
 	if i := slices.IndexFunc(e.Services, func(s model.Service) bool { return slices.Contains(s.Listen, address) }); i >= 0 {
 		return &e.Services[i]
 	}
 	return nil
 }
 
-func (e *exam) visit(ctx context.Context, b *backend) {
+func (e *environment) contact(ctx context.Context, b *backend) {
 	running, _ := e.status.Pool(b.pool.Name)
 	state, _ := running.Backend(b.Name)
-	b.resting = b.Weight == 0 || state.DrainRequested
+	b.drained = b.Weight == 0 || state.DrainRequested
 	b.route = e.network.routeTo(b.Address.Addr())
 
 	var calls sync.WaitGroup
-	calls.Go(func() { b.mtu, b.dialErr = measure(ctx, b.Address) })
+	calls.Go(func() { b.mtu, b.dialErr = dialAndReadMTU(ctx, b.Address) })
 	if health := b.pool.Health; health.Type != model.ProbeNone && !e.lacksCredentials(b.pool) {
 		health.Timeout = min(health.Timeout, longestProbe)
 		prober := probe.New(health)
@@ -126,10 +126,10 @@ func (e *exam) visit(ctx context.Context, b *backend) {
 		b.probe = probeOnce(ctx, prober, b.Address)
 	}
 	calls.Wait()
-	b.late = ctx.Err() != nil
+	b.timedOut = ctx.Err() != nil
 }
 
-// probeOnce returns a report that is Pending if there was no verdict.
+// probeOnce sends one probe. The result's outcome is Pending if the probe did not finish.
 func probeOnce(ctx context.Context, prober *probe.Prober, address netip.AddrPort) (verdict pool.Probe) {
 	prober.Probe(ctx, address, func(report pool.Probe) {
 		if report.Outcome != pool.Pending {
@@ -140,13 +140,13 @@ func probeOnce(ctx context.Context, prober *probe.Prober, address netip.AddrPort
 }
 
 // lacksCredentials reports whether a pool's probes may need a file that this user cannot read.
-func (e *exam) lacksCredentials(p *model.Pool) bool {
+func (e *environment) lacksCredentials(p *model.Pool) bool {
 	return len(e.denied) > 0 && (p.Health.TLS != nil || p.Health.TokenFile != "")
 }
 
-// measure connects, and returns the MTU that the peer's MSS stands for. A socket shows
-// that only in repair mode, which takes CAP_NET_ADMIN.
-func measure(ctx context.Context, address netip.AddrPort) (mtu int, err error) {
+// dialAndReadMTU connects, and returns the MTU that the peer's MSS implies. A socket shows the peer's MSS
+// only in repair mode, which needs CAP_NET_ADMIN.
+func dialAndReadMTU(ctx context.Context, address netip.AddrPort) (mtu int, err error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address.String())
 	if err != nil {
 		return 0, err
@@ -167,7 +167,7 @@ func measure(ctx context.Context, address netip.AddrPort) (mtu int, err error) {
 		if mss, err := unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG); err == nil {
 			mtu = mss + headers
 		}
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP) // or it closes unannounced
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP) // In repair mode, Close would send no FIN.
 	})
 	return mtu, err
 }

@@ -14,17 +14,17 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// packagedPinDir is the one that the package's mount unit serves.
+// packagedPinDir is where the package's mount unit mounts a bpffs.
 const packagedPinDir = "/run/lbd-bpf"
 
-func checkBPFFS(_ context.Context, e *exam) []finding {
+func checkBPFFS(_ context.Context, e *environment) []finding {
 	dir := e.Node.PinDir
 	switch earlier, err := daemon.StrayedPinDir(e.Node.Dirs); {
 	case earlier != "":
 		return []finding{problem("node.pinDir is %s, but the data path pinned in %s would still take the traffic", dir, earlier).
 			fixedBy("Change it back. Or stop lbd and remove that data path, which ends its connections:", e.command("detach"))}
 	case err != nil && !errors.Is(err, fs.ErrPermission):
-		return refusals(err)
+		return problemsFromError(err)
 	}
 	if !e.usesKernel() {
 		if !maps.Pinned(dir) || e.running() {
@@ -45,17 +45,17 @@ func checkBPFFS(_ context.Context, e *exam) []finding {
 			fixedBy("Name an empty directory in node.pinDir.")}
 	}
 
-	mount := fmt.Sprintf("mkdir -p %s && mount -t bpf -o mode=0700 bpf %[1]s", word(dir))
+	mount := fmt.Sprintf("mkdir -p %s && mount -t bpf -o mode=0700 bpf %[1]s", shellQuote(dir))
 	switch owner, known := e.owner(); {
 	case e.running():
 		return []finding{warning("%s is a bpffs only inside lbd's mount namespace, so a restart would end its connections", dir).
 			fixedBy("Mount one outside before lbd next starts:", mount)}
-	case os.Geteuid() == 0 && len(lacking(capSysAdmin)) > 0:
+	case os.Geteuid() == 0 && len(missingCapabilities(capSysAdmin)) > 0:
 		return []finding{problem("%s is not on a bpffs, and mounting one needs CAP_SYS_ADMIN", dir).
 			fixedBy("Mount one from outside the container or the unit:", mount)}
 	case known && owner != 0 && dir != packagedPinDir:
 		return []finding{warning("%s is not on a bpffs, and lbd's user, %s, cannot mount one without CAP_SYS_ADMIN", dir, lookUp(owner).name).
-			fixedBy("Give it a mount unit, or until the next boot:", fmt.Sprintf("%s && chown %d %s", mount, owner, word(dir)))}
+			fixedBy("Give it a mount unit, or until the next boot:", fmt.Sprintf("%s && chown %d %s", mount, owner, shellQuote(dir)))}
 	case os.Geteuid() != 0 || known && owner != 0:
 		return []finding{fine("%s is not mounted yet; lbd's mount unit, or an lbd that is root, will do that", dir)}
 	}
@@ -63,7 +63,7 @@ func checkBPFFS(_ context.Context, e *exam) []finding {
 }
 
 // checkPinned finds maps that the next start would refuse.
-func (e *exam) checkPinned() (found []finding) {
+func (e *environment) checkPinned() (found []finding) {
 	dir := e.Node.PinDir
 	err := maps.Check(dir, e.Node.MaxFlows)
 	switch {
@@ -72,10 +72,11 @@ func (e *exam) checkPinned() (found []finding) {
 	case errors.Is(err, fs.ErrPermission):
 		return []finding{unchecked("%s is on a bpffs, but this user cannot see what is pinned there; %s", dir, needsRoot)}
 	}
-	return refusals(err)
+	return problemsFromError(err)
 }
 
-// onBPFFS looks at dir, or at the folder in which lbd would create it.
+// onBPFFS reports whether dir is on a bpffs. If dir does not exist, it looks at the nearest parent that
+// does.
 func onBPFFS(dir string) (on, known bool) {
 	var stat unix.Statfs_t
 	err := unix.Statfs(dir, &stat)

@@ -14,17 +14,17 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// expiryNotice is how long before its end a certificate earns a warning. One that is
-// made to be renewed often gets it only in the last tenth of its life.
+// expiryNotice is how long before its expiry a certificate gets a warning. A short-lived certificate gets it
+// only in the last tenth of its lifetime.
 const expiryNotice = 30 * 24 * time.Hour
 
-// held is a certificate in use, and whose it is.
-type held struct {
+// namedCertificate is a certificate in use, with the name that the report gives it.
+type namedCertificate struct {
 	subject string
 	*x509.Certificate
 }
 
-func checkCertificates(ctx context.Context, e *exam) (found []finding) {
+func checkCertificates(ctx context.Context, e *environment) (found []finding) {
 	if len(e.denied) > 0 {
 		return []finding{unchecked("this user cannot read them all; %s", needsRoot)}
 	}
@@ -39,7 +39,7 @@ func checkCertificates(ctx context.Context, e *exam) (found []finding) {
 			continue
 		}
 		for _, pair := range s.L7.TLS.Certificates {
-			all = append(all, held{pair.CertFile, pair.Certificate.Leaf})
+			all = append(all, namedCertificate{pair.CertFile, pair.Certificate.Leaf})
 		}
 		found = append(found, e.checkServedNames(s)...)
 	}
@@ -51,21 +51,21 @@ func checkCertificates(ctx context.Context, e *exam) (found []finding) {
 			found = append(found, checkDates(v.File, v.NotBefore, v.NotAfter, time.Now())...)
 		}
 	}
-	for _, result := range each(e.backends(), func(b *backend) inspection { return e.inspect(ctx, b) }) {
+	for _, result := range parallelMap(e.backends(), func(b *backend) inspection { return e.inspect(ctx, b) }) {
 		all, found = append(all, result.seen...), append(found, result.found...)
 	}
 	if len(all) == 0 {
 		return found
 	}
-	first := slices.MinFunc(all, func(a, b held) int { return a.NotAfter.Compare(b.NotAfter) })
+	first := slices.MinFunc(all, func(a, b namedCertificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	return orElse(found, fine("%d in order; the first to expire, on %s, is %s", len(all), first.NotAfter.UTC().Format(time.DateOnly), first.subject))
 }
 
-// clientCertificates returns those that lbd shows to servers.
-func (e *exam) clientCertificates() (all []held) {
+// clientCertificates returns the certificates that lbd presents to servers.
+func (e *environment) clientCertificates() (all []namedCertificate) {
 	add := func(subject string, settings *tls.Config) {
 		if settings != nil && len(settings.Certificates) > 0 {
-			all = append(all, held{subject, settings.Certificates[0].Leaf})
+			all = append(all, namedCertificate{subject, settings.Certificates[0].Leaf})
 		}
 	}
 	for _, p := range e.Pools {
@@ -74,7 +74,7 @@ func (e *exam) clientCertificates() (all []held) {
 	}
 	if settings := e.kubeconfig(); settings != nil {
 		if pair, err := tls.X509KeyPair(settings.CertData, settings.KeyData); err == nil {
-			all = append(all, held{"the client certificate of " + e.Kubernetes.Kubeconfig, pair.Leaf})
+			all = append(all, namedCertificate{"the client certificate of " + e.Kubernetes.Kubeconfig, pair.Leaf})
 		}
 	}
 	return all
@@ -84,7 +84,7 @@ func allows(c *x509.Certificate, usage x509.ExtKeyUsage) bool {
 	return len(c.ExtKeyUsage) == 0 || slices.Contains(c.ExtKeyUsage, usage) || slices.Contains(c.ExtKeyUsage, x509.ExtKeyUsageAny)
 }
 
-func (c held) checkDates(now time.Time) []finding {
+func (c namedCertificate) checkDates(now time.Time) []finding {
 	return checkDates(c.subject, c.NotBefore, c.NotAfter, now)
 }
 
@@ -104,9 +104,9 @@ func checkDates(subject string, notBefore, notAfter, now time.Time) []finding {
 	return []finding{f.about(subject)}
 }
 
-// checkServedNames holds a service's certificates to the names that the config shows
-// its clients to use. Others may use names that it does not show.
-func (e *exam) checkServedNames(s model.Service) (found []finding) {
+// checkServedNames checks that a service's certificates cover the hosts and addresses that appear in the
+// config. Clients may also use other names, which doctor cannot know.
+func (e *environment) checkServedNames(s model.Service) (found []finding) {
 	var leaves []*x509.Certificate
 	for _, pair := range s.L7.TLS.Certificates {
 		leaf := pair.Certificate.Leaf
@@ -126,14 +126,14 @@ func (e *exam) checkServedNames(s model.Service) (found []finding) {
 			return c.VerifyHostname(sample) == nil ||
 				sample != route.Host && slices.ContainsFunc(c.DNSNames, func(name string) bool { return strings.HasSuffix(name, route.Host[1:]) })
 		}
-		// An Ingress's Secret may hold it.
+		// With an Ingress class, the certificate may come from a Secret instead.
 		if route.Host != "" && s.IngressClass() == "" && !slices.ContainsFunc(leaves, covers) {
 			found = append(found, problem("no certificate holds %s, the host of a route", route.Host).about("service "+s.Name).
 				fixedBy("Add one for that name to l7.tls.certificates."))
 		}
 	}
 	// A client that calls an address sends no SNI, and gets the first certificate.
-	for _, addr := range e.calledAddresses(s) {
+	for _, addr := range e.apiListenAddrs(s) {
 		if len(leaves) == 0 {
 			found = append(found, warning("clients that call %v send no name, and so get no certificate", addr).about("service "+s.Name).
 				fixedBy("Add one for that address to l7.tls.certificates."))
@@ -144,9 +144,9 @@ func (e *exam) checkServedNames(s model.Service) (found []finding) {
 	return found
 }
 
-// calledAddresses returns the listen addresses that clients are likely to verify a
-// certificate for: those of a Kubernetes API.
-func (e *exam) calledAddresses(s model.Service) (addrs []netip.Addr) {
+// apiListenAddrs returns the service's listen addresses if it serves a Kubernetes API, whose clients usually
+// verify the certificate against the IP address.
+func (e *environment) apiListenAddrs(s model.Service) (addrs []netip.Addr) {
 	isAPI := slices.ContainsFunc(s.Pools(), func(name string) bool { return e.Pool(name).Identity == l7.FrontProxy })
 	called := e.apiAddress()
 	for _, listen := range s.Listen {

@@ -23,7 +23,7 @@ func TestExpiryNoticeSuitsTheLifetime(t *testing.T) {
 		{"from the future", -time.Hour, day, levelProblem},
 	} {
 		var got level
-		for _, f := range (held{"a.crt", &x509.Certificate{NotBefore: now.Add(-test.age), NotAfter: now.Add(test.left)}}).checkDates(now) {
+		for _, f := range (namedCertificate{"a.crt", &x509.Certificate{NotBefore: now.Add(-test.age), NotAfter: now.Add(test.left)}}).checkDates(now) {
 			got = f.level
 		}
 		if got != test.want {

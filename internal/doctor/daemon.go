@@ -19,7 +19,7 @@ import (
 
 const (
 	statusTimeout = 3 * time.Second
-	// nearlyFull is the percentage of a table or a range that earns a warning.
+	// nearlyFull is the percentage of the flow table or of the NAT ports in use at which doctor warns.
 	nearlyFull = 80
 )
 
@@ -29,19 +29,19 @@ func askDaemon(ctx context.Context, stateDir string) (admin.Status, error) {
 	return admin.NewClient(stateDir).Status(ctx)
 }
 
-func (e *exam) running() bool { return e.statusErr == nil }
+func (e *environment) running() bool { return e.statusErr == nil }
 
-func (e *exam) stopped() bool { return errors.Is(e.statusErr, admin.ErrNotRunning) }
+func (e *environment) stopped() bool { return errors.Is(e.statusErr, admin.ErrNotRunning) }
 
-// command words one of lbd's own commands for this file.
-func (e *exam) command(name string) string {
+// command returns the command line that runs an lbd command with this config file.
+func (e *environment) command(name string) string {
 	if e.file == config.DefaultPath {
 		return "lbd " + name
 	}
-	return fmt.Sprintf("lbd %s -c %s", name, word(e.file))
+	return fmt.Sprintf("lbd %s -c %s", name, shellQuote(e.file))
 }
 
-func checkDaemon(_ context.Context, e *exam) []finding {
+func checkDaemon(_ context.Context, e *environment) []finding {
 	s := e.status
 	switch {
 	case e.stopped():
@@ -49,7 +49,7 @@ func checkDaemon(_ context.Context, e *exam) []finding {
 	case !e.running() && unix.Access(admin.SocketPath(e.Node.StateDir), unix.W_OK) != nil:
 		return []finding{unchecked("this user cannot ask whether lbd runs; %s", needsRoot)}
 	case !e.running():
-		return refusals(e.statusErr)
+		return problemsFromError(e.statusErr)
 	case s.Error != "":
 		return []finding{problem("running, but cannot update the data path: %s", s.Error).fixedBy("lbd keeps trying, and its log has the details.")}
 	case slices.ContainsFunc(s.Failures, func(f admin.Failure) bool { return f.Active }):
@@ -77,7 +77,7 @@ func activeFailures(failures []admin.Failure) (found []finding) {
 	return found
 }
 
-func checkStopped(e *exam) (found []finding) {
+func checkStopped(e *environment) (found []finding) {
 	if e.usesKernel() && maps.Pinned(e.Node.PinDir) {
 		found = append(found, warning("not running, and the kernel goes on forwarding with nobody to probe the backends").
 			fixedBy(fmt.Sprintf("Start lbd. To end the forwarding and its connections, run `%s`.", e.command("detach"))))
@@ -105,8 +105,8 @@ func checkPort(user string, address netip.AddrPort, protocol l4.Protocol) []find
 		fixedBy("Stop it, or choose another port. This names it:", fmt.Sprintf("ss -lnp --%s sport = :%d", protocol, address.Port()))}
 }
 
-// bind binds as a server would. For TCP that keeps no server from the port, as the
-// socket does not listen.
+// bind binds a socket as a server would. A TCP socket does not listen, so it keeps no real server from the
+// port.
 func bind(address netip.AddrPort, protocol l4.Protocol) (fd int, err error) {
 	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: address.Addr().As16(), Port: int(address.Port())})
 	if address.Addr().Is4() {

@@ -16,7 +16,7 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// device is an interface that gets the data path, and what its driver says of it.
+// device is an interface that the data path attaches to, with its driver's properties.
 type device struct {
 	name, driver string
 	index, mtu   int
@@ -26,10 +26,10 @@ type device struct {
 	xdp      netdev.XDPFeatures
 	xdpKnown bool
 	program  program
-	// generic is set if that program runs outside the driver.
+	// generic is set if that program runs in generic XDP mode, and not in the driver.
 	generic bool
-	// queues is how many receive; of maxQueues, which is zero unless "ethtool -L
-	// combined" can change that.
+	// queues is the number of receive queues. maxQueues is the most that "ethtool -L combined" can set, or zero
+	// if the number is fixed.
 	queues, maxQueues int
 	cpus              int
 	lro               bool
@@ -46,14 +46,14 @@ const (
 	unknownProgram
 )
 
-// triesXDP reports whether lbd would ask the driver for XDP, and has not got it yet.
+// triesXDP reports whether lbd would try to attach at XDP here, and is not attached there yet.
 func (d device) triesXDP() bool {
 	return d.inUse != l4.HookXDP && d.program != ownProgram && (d.hook == l4.HookXDP || d.hook == l4.HookAuto && d.driver != "veth")
 }
 
 func (d device) lacks(feature netdev.XDPFeatures) bool { return d.xdpKnown && d.xdp&feature == 0 }
 
-func (e *exam) readDevices() (devices []device) {
+func (e *environment) readDevices() (devices []device) {
 	for _, name := range e.placement.Interfaces {
 		link := e.network.named(name)
 		if link == nil {
@@ -66,13 +66,13 @@ func (e *exam) readDevices() (devices []device) {
 		d.xdp, d.xdpKnown = netdev.ReadXDPFeatures(d.index)
 		d.program = e.programOn(link.Attrs(), d.inUse)
 		d.generic = d.program != noProgram && link.Attrs().Xdp.AttachMode == nl.XDP_ATTACHED_SKB
-		d.askDriver()
+		d.readDriverInfo()
 		devices = append(devices, d)
 	}
 	return devices
 }
 
-func (e *exam) programOn(link *netlink.LinkAttrs, inUse l4.Hook) program {
+func (e *environment) programOn(link *netlink.LinkAttrs, inUse l4.Hook) program {
 	switch {
 	case link.Xdp == nil || !link.Xdp.Attached:
 		return noProgram
@@ -90,8 +90,9 @@ func (e *exam) programOn(link *netlink.LinkAttrs, inUse l4.Hook) program {
 	return otherLBDs
 }
 
-// askDriver leaves alone what the driver will not say.
-func (d *device) askDriver() {
+// readDriverInfo fills in the driver's name, queues and LRO. A field that the driver does not report stays
+// unchanged.
+func (d *device) readDriverInfo() {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return

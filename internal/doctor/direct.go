@@ -15,21 +15,22 @@ import (
 const quietARP = "sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2"
 
 // checkDirect returns the check of DSR or of IPIP.
-func checkDirect(way l4.Forward) func(context.Context, *exam) []finding {
-	return func(ctx context.Context, e *exam) []finding { return e.knockOnBackends(ctx, way) }
+func checkDirect(way l4.Forward) func(context.Context, *environment) []finding {
+	return func(ctx context.Context, e *environment) []finding { return e.probeDirectBackends(ctx, way) }
 }
 
-// knockOnBackends sends each backend a SYN for each listen address, as lbd would.
-func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []finding) {
+// probeDirectBackends sends each backend a SYN for each listen address, in the way that lbd would forward
+// it.
+func (e *environment) probeDirectBackends(ctx context.Context, way l4.Forward) (found []finding) {
 	services := slices.DeleteFunc(slices.Clone(e.Services), func(s model.Service) bool { return !e.forwards(s, way) })
 	if len(services) == 0 {
 		return nil
 	}
-	if len(lacking(capNetRaw)) > 0 {
+	if len(missingCapabilities(capNetRaw)) > 0 {
 		return []finding{unchecked("to ask whether the backends hold the listen addresses, %s", needsRoot)}
 	}
 
-	byOrigin := map[hop][]*knock{}
+	byOrigin := map[hop][]*synProbe{}
 	for _, s := range services {
 		for _, listen := range s.Listen {
 			for _, b := range e.directBackends(s, listen.Addr()) {
@@ -37,21 +38,21 @@ func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []fin
 					found = append(found, unchecked("found no Ethernet next hop towards it").about(b.label()))
 				} else if way == l4.DSR && (b.mac == nil || b.route.gateway.IsValid()) {
 					found = append(found, unchecked("not found on this node's segments").about(b.label()))
-				} else if origin, ok := e.originFor(b, listen.Addr()); !ok {
+				} else if origin, ok := e.replyAddressFor(b, listen.Addr()); !ok {
 					found = append(found, unchecked("this node has no address from which to ask for %v", listen.Addr()).about(b.label()))
 				} else {
-					byOrigin[origin] = append(byOrigin[origin], &knock{backend: b, listen: listen, protocol: s.Protocol, tunnelled: way == l4.IPIP})
+					byOrigin[origin] = append(byOrigin[origin], &synProbe{backend: b, listen: listen, protocol: s.Protocol, tunnelled: way == l4.IPIP})
 				}
 			}
 		}
 	}
 	origins := slices.SortedFunc(maps.Keys(byOrigin), func(a, b hop) int { return a.addr.Compare(b.addr) })
-	found = append(found, slices.Concat(each(origins, func(origin hop) (found []finding) {
-		if err := knockAll(ctx, origin, byOrigin[origin]); err != nil {
+	found = append(found, slices.Concat(parallelMap(origins, func(origin hop) (found []finding) {
+		if err := sendSYNProbes(ctx, origin, byOrigin[origin]); err != nil {
 			return []finding{unchecked("cannot ask the backends from %v: %v", origin.addr, err)}
 		}
 		for _, k := range byOrigin[origin] {
-			found = append(found, k.judge()...)
+			found = append(found, k.findings()...)
 		}
 		return found
 	})...)...)
@@ -61,9 +62,9 @@ func (e *exam) knockOnBackends(ctx context.Context, way l4.Forward) (found []fin
 	return orElse(found, fine("each backend holds the listen addresses"))
 }
 
-// directBackends returns those that serve a listen address, each host once. Those of
-// its family come first, as they do in lbd.
-func (e *exam) directBackends(s model.Service, listen netip.Addr) (chosen []*backend) {
+// directBackends returns the backends that serve a listen address, each host once. Those of the address's
+// own family come first, as they do in lbd.
+func (e *environment) directBackends(s model.Service, listen netip.Addr) (chosen []*backend) {
 	seen := map[string]bool{}
 	for _, ownFamily := range []bool{true, false} {
 		for _, b := range e.backends() {
@@ -75,9 +76,9 @@ func (e *exam) directBackends(s model.Service, listen netip.Addr) (chosen []*bac
 	return chosen
 }
 
-// originFor finds an address of this node, in the listen address's family, that the
-// backend can answer. lbd's own will not do, since the backend holds those too.
-func (e *exam) originFor(b *backend, listen netip.Addr) (_ hop, ok bool) {
+// replyAddressFor finds an address of this node, in the listen address's family, that the backend can reply
+// to. A listen address will not do, since the backend holds it too.
+func (e *environment) replyAddressFor(b *backend, listen netip.Addr) (_ hop, ok bool) {
 	candidates := []netip.Addr{b.route.source}
 	for _, own := range e.network.addresses {
 		if own.LinkIndex == b.route.link.Index {
@@ -92,15 +93,15 @@ func (e *exam) originFor(b *backend, listen netip.Addr) (_ hop, ok bool) {
 	return hop{}, false
 }
 
-func (k *knock) judge() []finding {
+func (k *synProbe) findings() []finding {
 	b, addr := k.backend, k.listen.Addr()
 	var f finding
 	switch {
-	// For UDP, a reset from the listen address is proof enough that it is there.
+	// For a UDP service, a TCP reset from the listen address proves that the backend holds the address.
 	case k.answer == accepted, k.answer == refused && k.protocol == l4.UDP:
 		return nil
 	case k.answer == refused && b.probe.Outcome == pool.Refused:
-		return nil // its server is down, which the probe shows
+		return nil // The server is down, and checkProbes reports that.
 	case k.answer == refused:
 		f = problem("it holds %v, but nothing listens on %v", addr, k.listen).
 			fixedBy("Have the server listen on that address, or on all. On the backend, this shows what listens:", "ss -ltnp")
@@ -116,6 +117,6 @@ func (k *knock) judge() []finding {
 		}
 		f = problem("it does not answer for %v: it lacks the address, or a firewall drops that", addr).fixedBy("On the backend, run:", commands...)
 	}
-	// The other family serves only while none of the listen address's own does.
-	return []finding{f.mildIf(b.resting || b.Address.Addr().Is4() != addr.Is4()).about(b.label())}
+	// A backend of the other address family is used only while none of the listen address's family is ready.
+	return []finding{f.warnOnlyIf(b.drained || b.Address.Addr().Is4() != addr.Is4()).about(b.label())}
 }

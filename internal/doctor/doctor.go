@@ -1,5 +1,5 @@
-// Package doctor is `lbd doctor`: it holds this host and the backends to a config
-// file, and says how to mend what does not fit. It changes nothing.
+// Package doctor implements `lbd doctor`. It checks this host and the backends against a config file, and
+// says how to fix each problem. It changes nothing.
 package doctor
 
 import (
@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	// patience bounds the whole examination.
-	patience = 30 * time.Second
-	// sideBySide bounds the sockets that one check has open.
-	sideBySide = 256
+	// totalTimeout bounds all the checks together.
+	totalTimeout = 30 * time.Second
+	// maxParallel bounds the goroutines of one parallelMap, and so the sockets that one check has open.
+	maxParallel = 256
 )
 
-// A check returns nothing if it does not concern the config.
+// check is one topic of the report. It returns no findings if it does not apply to the config.
 type check struct {
 	topic string
-	run   func(context.Context, *exam) []finding
+	run   func(context.Context, *environment) []finding
 }
 
 var checks = []check{
@@ -50,14 +50,15 @@ var checks = []check{
 	{"ingresses", checkIngresses},
 }
 
-// exam is what the checks share, and none of them changes.
-type exam struct {
+// environment holds what the checks share: the config, the host's state and the running lbd's status. No
+// check changes it.
+type environment struct {
 	file string
 	*config.Config
 	// denied holds the files that the config names and this user cannot read.
 	denied []string
 
-	// status is the running lbd's, unless statusErr says why there is none.
+	// status comes from the running lbd. If it could not be read, statusErr says why.
 	status    admin.Status
 	statusErr error
 
@@ -65,52 +66,51 @@ type exam struct {
 	network   network
 	devices   []device
 
-	// These ask the network, once and at their first call.
+	// cluster and backends query the network at their first call, and cache the result.
 	cluster  func() cluster
 	backends func() []*backend
-	// evictable asks the running lbd in the same way.
+	// evictable queries the running lbd, and caches the result too.
 	evictable func() evictableFlows
 }
 
-// Examine runs every check side by side, for at most 30 seconds. If ctx ends, the
-// report is of no use.
-func Examine(ctx context.Context, file string) Report {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// Run runs all checks in parallel, for at most 30 seconds. If ctx ends first, the report is incomplete.
+func Run(ctx context.Context, file string) Report {
+	ctx, cancel := context.WithTimeout(ctx, totalTimeout)
 	defer cancel()
 
-	e := &exam{file: file}
+	e := &environment{file: file}
 	var err error
 	if e.Config, e.denied, err = config.LoadReadable(file); err != nil {
-		return stopAt("config", err)
+		return abortedReport("config", err)
 	}
 	e.status, e.statusErr = askDaemon(ctx, e.Node.StateDir)
-	if err := e.survey(); err != nil {
-		return stopAt("routes", err)
+	if err := e.readHost(); err != nil {
+		return abortedReport("routes", err)
 	}
 	e.cluster = sync.OnceValue(func() cluster { return e.askCluster(ctx) })
-	e.backends = sync.OnceValue(func() []*backend { return e.visitBackends(ctx) })
+	e.backends = sync.OnceValue(func() []*backend { return e.contactBackends(ctx) })
 	e.evictable = sync.OnceValue(func() evictableFlows { return e.countEvictable(ctx) })
 
-	return Report{each(checks, func(c check) section { return section{c.topic, merged(c.run(ctx, e))} })}
+	return Report{parallelMap(checks, func(c check) section { return section{c.topic, merged(c.run(ctx, e))} })}
 }
 
-// stopAt reports an error that leaves nothing to check against.
-func stopAt(topic string, err error) Report {
+// abortedReport returns the report for an error that keeps all other checks from running.
+func abortedReport(topic string, err error) Report {
 	return Report{[]section{
-		{topic, refusals(err)},
+		{topic, problemsFromError(err)},
 		{"the rest", []finding{unchecked("put that right first")}},
 	}}
 }
 
-// survey learns what the L4 tier would make of this host.
-func (e *exam) survey() (err error) {
+// readHost reads the host's network, and where the L4 tier would attach and put its addresses.
+func (e *environment) readHost() (err error) {
 	if e.placement, err = daemon.Survey(e.Config); err != nil {
 		return err
 	}
 	if e.network, err = readNetwork(); err != nil {
 		return err
 	}
-	// A running lbd also has those that lead to discovered backends.
+	// A running lbd is also attached to the interfaces that lead to discovered backends.
 	for _, attached := range e.status.Interfaces {
 		if !slices.Contains(e.placement.Interfaces, attached.Name) {
 			e.placement.Interfaces = append(e.placement.Interfaces, attached.Name)
@@ -120,32 +120,32 @@ func (e *exam) survey() (err error) {
 	return nil
 }
 
-func (e *exam) usesKernel() bool { return e.Node.Hook != l4.HookUserspace }
+func (e *environment) usesKernel() bool { return e.Node.Hook != l4.HookUserspace }
 
-// forwards reports whether the kernel forwards some of a service's flows in that way.
-func (e *exam) forwards(s model.Service, way l4.Forward) bool {
+// forwards reports whether the kernel forwards some of a service's flows in the given mode.
+func (e *environment) forwards(s model.Service, way l4.Forward) bool {
 	return e.usesKernel() && !s.OnlyL7() && s.Forward == way
 }
 
-// forwardsTo reports whether the kernel forwards to a backend in that way.
-func (e *exam) forwardsTo(b *backend, way l4.Forward) bool {
+// forwardsTo reports whether the kernel forwards to a backend in the given mode.
+func (e *environment) forwardsTo(b *backend, way l4.Forward) bool {
 	return slices.ContainsFunc(e.Services, func(s model.Service) bool { return s.Pool == b.pool.Name && e.forwards(s, way) })
 }
 
-// forwardsDirectly reports whether a backend holds listen addresses, and replies past lbd.
-func (e *exam) forwardsDirectly(b *backend) bool {
+// forwardsDirectly reports whether a backend is reached by DSR or IPIP, and so replies to clients directly.
+func (e *environment) forwardsDirectly(b *backend) bool {
 	return e.forwardsTo(b, l4.DSR) || e.forwardsTo(b, l4.IPIP)
 }
 
-// each calls f for the items side by side, and keeps their order.
-func each[T, R any](items []T, f func(T) R) []R {
-	results, places := make([]R, len(items)), make(chan struct{}, sideBySide)
+// parallelMap calls f for all items in parallel, and returns the results in the items' order.
+func parallelMap[T, R any](items []T, f func(T) R) []R {
+	results, slots := make([]R, len(items)), make(chan struct{}, maxParallel)
 	var all sync.WaitGroup
 	for i, item := range items {
-		places <- struct{}{}
+		slots <- struct{}{}
 		all.Go(func() {
 			results[i] = f(item)
-			<-places
+			<-slots
 		})
 	}
 	all.Wait()

@@ -11,13 +11,13 @@ import (
 
 const orTC = "Set node.hook: tc, or "
 
-// halfQueueDrivers give XDP a queue of its own for each in use, and refuse it otherwise.
+// halfQueueDrivers need a spare queue for XDP beside each queue in use, and refuse XDP otherwise.
 var halfQueueDrivers = []string{"ena", "gve"}
 
-// softwareDrivers have no XDP in any kernel, which matters to one that cannot be asked.
+// softwareDrivers have no native XDP in any kernel. Before Linux 6.3, the kernel cannot be asked about that.
 var softwareDrivers = []string{"bridge", "macvlan", "ipvlan", "vxlan", "geneve", "dummy"}
 
-func checkDrivers(_ context.Context, e *exam) (found []finding) {
+func checkDrivers(_ context.Context, e *environment) (found []finding) {
 	if !e.usesKernel() {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (d device) describe() finding {
 	return unchecked("%s; before Linux 6.3 only a start shows whether a driver has XDP", text)
 }
 
-// withoutXDP is a problem if XDP is demanded, and else costs only speed.
+// withoutXDP returns a finding about an obstacle to XDP: a problem under hook: xdp, and otherwise a warning.
 func (d device) withoutXDP(format string, args ...any) finding {
 	if d.hook == l4.HookXDP {
 		return problem(format, args...)
@@ -82,7 +82,7 @@ func (d device) checkXDP() []finding {
 			mode = "xdpgeneric"
 		}
 		return []finding{d.withoutXDP("another XDP program is attached").
-			fixedBy(orTC+"stop what attached it. If that leaves it there:", fmt.Sprintf("ip link set dev %s %s off", word(d.name), mode))}
+			fixedBy(orTC+"stop what attached it. If that leaves it there:", fmt.Sprintf("ip link set dev %s %s off", shellQuote(d.name), mode))}
 	case d.hasNoXDP() && d.hook == l4.HookXDP:
 		return []finding{problem("its driver, %s, has no XDP", d.driver).fixedBy("Set node.hook: auto.")}
 	}
@@ -90,7 +90,7 @@ func (d device) checkXDP() []finding {
 }
 
 func (d device) checkQueues() []finding {
-	set := func(n int) string { return fmt.Sprintf("ethtool -L %s combined %d", word(d.name), n) }
+	set := func(n int) string { return fmt.Sprintf("ethtool -L %s combined %d", shellQuote(d.name), n) }
 	most := d.maxQueues
 	if d.hook != l4.HookTC && slices.Contains(halfQueueDrivers, d.driver) {
 		most /= 2

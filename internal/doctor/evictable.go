@@ -7,11 +7,11 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 )
 
-// listingTimeout leaves the examination time to finish after a very long list of flows.
-const listingTimeout = patience * 2 / 3
+// listingTimeout leaves the other checks time to finish after a very long list of flows.
+const listingTimeout = totalTimeout * 2 / 3
 
-// evictableFlows counts the kernel's one-shot and half-open flows. They give way to new
-// flows, so a table or a range of ports that is full of them is no cause for a warning.
+// evictableFlows counts the kernel's one-shot and half-open flows. New flows evict them, so a flow table or
+// a port range that is full of them needs no warning.
 type evictableFlows struct {
 	total int
 	// forwarded leaves out the proxied flows, which hold no NAT port.
@@ -25,7 +25,7 @@ type serviceBackend struct {
 
 // countEvictable reads the running lbd's whole list of flows. If that breaks off the counts
 // are too low, which can add a warning but cannot hide one.
-func (e *exam) countEvictable(ctx context.Context) evictableFlows {
+func (e *environment) countEvictable(ctx context.Context) evictableFlows {
 	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
 	defer cancel()
 	counts := evictableFlows{forwarded: map[serviceBackend]int{}}

@@ -19,12 +19,12 @@ import (
 	"github.com/lbd/lbd/internal/config"
 )
 
-// What lbd.service names.
+// These are the user and the state directory of the packaged lbd.service.
 const packagedUser, packagedStateDir = "lbd", "/var/lib/lbd"
 
-// checkConfig looks at the file as lbd's own user would, since root can read what
-// the service cannot.
-func checkConfig(_ context.Context, e *exam) []finding {
+// checkConfig checks that lbd's own user can read the config and the files that it names. Doctor often runs
+// as root, which can read more.
+func checkConfig(_ context.Context, e *environment) []finding {
 	owner, known := e.owner()
 	switch {
 	case len(e.denied) > 0 && known && owner == os.Geteuid():
@@ -39,9 +39,9 @@ func checkConfig(_ context.Context, e *exam) []finding {
 	return []finding{fine("%s: %s, %s", e.file, count(len(e.Services), "service"), count(len(e.Pools), "pool"))}
 }
 
-// owner returns the user that lbd runs as, going by its socket or its stateDir. systemd
-// makes that only at the first start, and until then the package's user will do.
-func (e *exam) owner() (uid int, known bool) {
+// owner returns the user that lbd runs as: the owner of its socket, or else of its stateDir. systemd creates
+// that directory at the first start, and until then the package's user is assumed.
+func (e *environment) owner() (uid int, known bool) {
 	for _, path := range []string{admin.SocketPath(e.Node.StateDir), e.Node.StateDir} {
 		if info, err := os.Stat(path); err == nil {
 			return int(info.Sys().(*syscall.Stat_t).Uid), true
@@ -54,7 +54,7 @@ func (e *exam) owner() (uid int, known bool) {
 	return 0, false
 }
 
-// account is a user, with its own group first.
+// account is a user and its groups. The primary group comes first in gids.
 type account struct {
 	name, group string
 	uid         int
@@ -71,7 +71,7 @@ func lookUp(uid int) account {
 	if group, err := user.LookupGroupId(u.Gid); err == nil {
 		a.group = group.Name
 	}
-	others, _ := u.GroupIds() // its own group is enough to go on
+	others, _ := u.GroupIds() // On an error, only the primary group is checked.
 	for _, text := range append([]string{u.Gid}, others...) {
 		if gid, err := strconv.Atoi(text); err == nil {
 			a.gids = append(a.gids, gid)
@@ -80,7 +80,8 @@ func lookUp(uid int) account {
 	return a
 }
 
-// unreadableBy loads the file on a thread that has the account's rights to files.
+// unreadableBy loads the config on a thread that has the account's file permissions, and reports the files
+// that it cannot read.
 func unreadableBy(a account, file string) []finding {
 	file, err := filepath.Abs(file)
 	if err != nil {
@@ -88,7 +89,7 @@ func unreadableBy(a account, file string) []finding {
 	}
 	found := make(chan []finding)
 	go func() {
-		runtime.LockOSThread() // for good, so that the thread ends with the goroutine
+		runtime.LockOSThread() // It is never unlocked, so the thread ends with the goroutine.
 		if errors.Join(unix.Setgroups(a.gids), unix.Setfsgid(a.gids[0]), unix.Setfsuid(a.uid)) != nil {
 			found <- []finding{unchecked("cannot tell whether the user %s can read the files; that needs CAP_SETUID and CAP_SETGID", a.name)}
 			return
@@ -102,25 +103,26 @@ func unreadableBy(a account, file string) []finding {
 	return <-found
 }
 
-// unreadable must run with the account's rights, to find the folder that is shut.
+// unreadable returns a finding for each path. It must run with the account's permissions, so that it can
+// find the directory that denies access.
 func unreadable(a account, paths []string) (found []finding) {
 	for _, path := range paths {
 		fault := problem("lbd runs as the user %s, who cannot read %s", a.name, path)
 		if strings.HasPrefix(path, "/root/") || strings.HasPrefix(path, "/home/") {
-			found = append(found, fault.fixedBy("Copy it out of the home folder, and name the copy:", fmt.Sprintf("install -g %s -m 640 %s /etc/lbd/", word(a.group), word(path))))
+			found = append(found, fault.fixedBy("Copy it out of the home folder, and name the copy:", fmt.Sprintf("install -g %s -m 640 %s /etc/lbd/", shellQuote(a.group), shellQuote(path))))
 			continue
 		}
-		shut, mode := path, "g+r"
-		for denies(shut) {
-			shut, mode = filepath.Dir(shut), "g+x"
+		blocked, mode := path, "g+r"
+		for parentDenies(blocked) {
+			blocked, mode = filepath.Dir(blocked), "g+x"
 		}
-		found = append(found, fault.fixedBy("Let its group in:", fmt.Sprintf("chgrp %s %s && chmod %s %[2]s", word(a.group), word(shut), mode)))
+		found = append(found, fault.fixedBy("Let its group in:", fmt.Sprintf("chgrp %s %s && chmod %s %[2]s", shellQuote(a.group), shellQuote(blocked), mode)))
 	}
 	return found
 }
 
-// denies reports whether a folder above path is shut.
-func denies(path string) bool {
+// parentDenies reports whether a directory above path denies access.
+func parentDenies(path string) bool {
 	_, err := os.Stat(path)
 	return errors.Is(err, fs.ErrPermission) && path != filepath.Dir(path)
 }

@@ -7,25 +7,25 @@ import (
 	"strings"
 )
 
-// level is what a finding means for the operator. Its value is its label.
+// level is the severity of a finding. Its value is the label in the report.
 type level string
 
 const (
 	levelFine      level = "ok"
 	levelUnchecked level = "skip"
-	// levelWarning is for what works, but worse than it could or not for long.
+	// levelWarning means that traffic works, but is slower than it could be or will soon fail.
 	levelWarning level = "warn"
-	// levelProblem is for what stops lbd, or loses traffic or a backend.
+	// levelProblem means that lbd cannot start, or that it loses traffic or a backend.
 	levelProblem level = "FAIL"
 )
 
-// finding is one thing that a check saw.
+// finding is one result of a check.
 type finding struct {
 	level level
-	// subjects names the backends or interfaces that it is true of, if any.
+	// subjects names the backends or interfaces that the finding is about, if any.
 	subjects []string
 	cause    string
-	// fix is the next step in words, and commands take it.
+	// fix describes the next step, and commands holds the shell commands that carry it out.
 	fix      string
 	commands []string
 }
@@ -56,37 +56,47 @@ func (f finding) fixedBy(fix string, commands ...string) finding {
 	return f
 }
 
-// mildIf makes a warning of a problem that does no harm for now.
-func (f finding) mildIf(harmless bool) finding {
+// warnOnlyIf lowers a problem to a warning if it does no harm for now.
+func (f finding) warnOnlyIf(harmless bool) finding {
 	if harmless && f.level == levelProblem {
 		f.level = levelWarning
 	}
 	return f
 }
 
-// refusals makes a problem of each line of one of lbd's own errors, which end in
-// "; the next step".
-func refusals(err error) (found []finding) {
+// problemsFromError returns a problem for each line of one of lbd's own errors.
+func problemsFromError(err error) (found []finding) {
 	if err == nil {
 		return nil
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		cause, fix, ok := strings.Cut(line, "; ")
-		if ok && fix != "" {
-			fix = sentence(fix)
-		}
+		cause, fix := splitAdvice(line)
 		found = append(found, problem("%s", cause).fixedBy(fix))
 	}
 	return found
 }
 
+// adviceSeparator matches "; ", and also the quoted and parenthesised text within which that separates nothing.
+var adviceSeparator = regexp.MustCompile(`; |"(?:[^"\\]|\\.)*"|\([^()]*\)`)
+
+// splitAdvice splits one of lbd's messages, which have the form "cause; next step". It ignores a
+// semicolon in a quoted value or in parentheses. fix is empty if the message has no next step.
+func splitAdvice(message string) (cause, fix string) {
+	for _, match := range adviceSeparator.FindAllStringIndex(message, -1) {
+		if start, end := match[0], match[1]; message[start] == ';' && end < len(message) {
+			return message[:start], sentence(message[end:])
+		}
+	}
+	return message, ""
+}
+
 // sentence turns the advice at the end of an error into a sentence, with a capital and a full stop.
 func sentence(step string) string { return strings.ToUpper(step[:1]) + step[1:] + "." }
 
-// orElse returns found, or if that is empty, the word that all is well.
-func orElse(found []finding, well finding) []finding {
+// orElse returns found, or the fallback if found is empty.
+func orElse(found []finding, fallback finding) []finding {
 	if len(found) == 0 {
-		return []finding{well}
+		return []finding{fallback}
 	}
 	return found
 }
@@ -94,21 +104,21 @@ func orElse(found []finding, well finding) []finding {
 // merged joins the findings that differ only in their subjects, so that a hundred
 // backends with one fault take one entry.
 func merged(found []finding) (joined []finding) {
-	places := map[string]int{}
+	indexes := map[string]int{}
 	for _, f := range found {
 		key := fmt.Sprintf("%s %q %q %q", f.level, f.cause, f.fix, f.commands)
-		place, seen := places[key]
+		index, seen := indexes[key]
 		switch {
 		case !seen:
-			places[key], joined = len(joined), append(joined, f)
-		case len(f.subjects) > 0 && !slices.Contains(joined[place].subjects, f.subjects[0]):
-			joined[place].subjects = slices.Concat(joined[place].subjects, f.subjects)
+			indexes[key], joined = len(joined), append(joined, f)
+		case len(f.subjects) > 0 && !slices.Contains(joined[index].subjects, f.subjects[0]):
+			joined[index].subjects = slices.Concat(joined[index].subjects, f.subjects)
 		}
 	}
 	return joined
 }
 
-// list names the first few of some things.
+// list joins the first few names with commas, and counts the rest.
 func list(names []string) string {
 	const most = 6
 	if len(names) > most {
@@ -126,8 +136,8 @@ func count(n int, noun string) string {
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// word makes text one word of a shell command.
-func word(text string) string {
+// shellQuote quotes text, if necessary, so that a shell reads it as one word.
+func shellQuote(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-// checkFirewall finds the services that let in clients whom the node's firewall shuts out.
-func checkFirewall(_ context.Context, e *exam) (found []finding) {
+// checkFirewall finds the services that admit clients which the node's firewall would block.
+func checkFirewall(_ context.Context, e *environment) (found []finding) {
 	for _, s := range e.Services {
 		found = append(found, checkAllowedFamilies(s)...)
 	}

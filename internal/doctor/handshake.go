@@ -15,14 +15,15 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// inspection is what a backend's certificates are, and what is wrong with them.
+// inspection holds a backend's certificates, and the findings about them.
 type inspection struct {
-	seen  []held
+	seen  []namedCertificate
 	found []finding
 }
 
-// inspect shakes hands with a backend wherever lbd would: for probes, and for L7.
-func (e *exam) inspect(ctx context.Context, b *backend) (result inspection) {
+// inspect makes a TLS handshake with each port of a backend on which lbd would use TLS, for probes or for
+// L7.
+func (e *environment) inspect(ctx context.Context, b *backend) (result inspection) {
 	var targets []netip.AddrPort
 	if b.pool.Health.TLS != nil && b.probe.Outcome != pool.Silent && b.probe.Outcome != pool.Refused {
 		targets = append(targets, b.probeTarget())
@@ -35,28 +36,28 @@ func (e *exam) inspect(ctx context.Context, b *backend) (result inspection) {
 	for _, target := range slices.Compact(targets) {
 		chain, err := fetchChain(ctx, target, b.pool.TLS.ServerName)
 		if err != nil {
-			if b.probe.Outcome == pool.Passed { // or the probe has said so
+			if b.probe.Outcome == pool.Passed { // Otherwise the probe's failure is already reported.
 				result.found = append(result.found, problem("port %d completes no TLS handshake", target.Port()).about(b.label()).
 					fixedBy("Remove the pool's tls key if the server speaks cleartext there, or correct the port."))
 			}
 			continue
 		}
-		leaf := held{b.label(), chain[0]}
+		leaf := namedCertificate{b.label(), chain[0]}
 		result.seen = append(result.seen, leaf)
-		for _, f := range slices.Concat(judgeChain(leaf, chain[1:], b.pool.TLS, target.Addr()), e.checkPassedNames(b, target, leaf)) {
-			result.found = append(result.found, f.mildIf(b.resting || b.pool.TLS.InsecureSkipVerify))
+		for _, f := range slices.Concat(verifyChain(leaf, chain[1:], b.pool.TLS, target.Addr()), e.checkPassthroughNames(b, target, leaf)) {
+			result.found = append(result.found, f.warnOnlyIf(b.drained || b.pool.TLS.InsecureSkipVerify))
 		}
 	}
 	return result
 }
 
-// fetchChain returns what a server presents, whatever it then makes of a client
-// without a certificate.
+// fetchChain returns the chain that a server presents, even if the server then rejects a client without a
+// certificate.
 func fetchChain(ctx context.Context, target netip.AddrPort, serverName string) (chain []*x509.Certificate, err error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	dialer := tls.Dialer{Config: &tls.Config{
-		ServerName: serverName, InsecureSkipVerify: true, // judgeChain does that, and nothing is sent
+		ServerName: serverName, InsecureSkipVerify: true, // verifyChain verifies the chain, and no data is sent.
 		VerifyConnection: func(state tls.ConnectionState) error {
 			chain = state.PeerCertificates
 			return nil
@@ -72,8 +73,8 @@ func fetchChain(ctx context.Context, target netip.AddrPort, serverName string) (
 	return chain, nil
 }
 
-// judgeChain verifies as lbd does, and tells the reasons apart.
-func judgeChain(leaf held, rest []*x509.Certificate, settings *tls.Config, addr netip.Addr) []finding {
+// verifyChain verifies a chain as lbd does, and returns a separate finding for each reason that it fails.
+func verifyChain(leaf namedCertificate, rest []*x509.Certificate, settings *tls.Config, addr netip.Addr) []finding {
 	found := leaf.checkDates(time.Now())
 	if settings.InsecureSkipVerify || len(found) > 0 && found[0].level == levelProblem {
 		return found
@@ -97,13 +98,14 @@ func judgeChain(leaf held, rest []*x509.Certificate, settings *tls.Config, addr 
 	return found
 }
 
-// checkPassedNames looks at a certificate as the clients do whose TLS passes through.
-func (e *exam) checkPassedNames(b *backend, target netip.AddrPort, leaf held) (found []finding) {
+// checkPassthroughNames checks a backend's certificate for the clients whose TLS passes through lbd. They
+// verify it against the listen address.
+func (e *environment) checkPassthroughNames(b *backend, target netip.AddrPort, leaf namedCertificate) (found []finding) {
 	for _, s := range e.Services {
 		if s.Pool != b.pool.Name || s.OnlyL7() || target != b.Address {
 			continue
 		}
-		for _, addr := range e.calledAddresses(s) {
+		for _, addr := range e.apiListenAddrs(s) {
 			if leaf.VerifyHostname(addr.String()) != nil {
 				found = append(found, lacksAddress(addr).about(leaf.subject))
 			}

@@ -4,17 +4,16 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/kube/ingress"
 )
 
-// mostIngresses bounds those that the report names, at each level.
+// mostIngresses bounds the Ingresses that the report explains at each level.
 const mostIngresses = 10
 
 // checkIngresses reports what the running lbd does not serve.
-func checkIngresses(_ context.Context, e *exam) (found []finding) {
+func checkIngresses(_ context.Context, e *environment) (found []finding) {
 	status := e.status.Ingress
 	switch {
 	case len(e.IngressClasses()) == 0:
@@ -34,7 +33,7 @@ func checkIngresses(_ context.Context, e *exam) (found []finding) {
 				about("service "+s.Name).fixedBy("Let lbd reach the API. It then serves them by itself."))
 		}
 	}
-	var idle []string // those that lose no request, such as canaries
+	var idle []string // the unserved Ingresses that fail no request, such as canaries
 	for _, u := range status.Unserved {
 		if !refusing[u.Ingress] {
 			idle = append(idle, u.Ingress)
@@ -58,16 +57,12 @@ func unservedRoutes(s admin.Service) []admin.Route {
 }
 
 // explainIngresses gives a finding for each problem of the first few Ingresses.
-func (e *exam) explainIngresses(names []string, causes map[string][]admin.Problem, at level) (found []finding) {
+func (e *environment) explainIngresses(names []string, causes map[string][]admin.Problem, at level) (found []finding) {
 	shown := min(len(names), mostIngresses)
 	for _, name := range names[:shown] {
 		for _, p := range causes[name] {
-			f := finding{level: at, cause: p.Message}
-			// The step comes last, and a quoted value may hold the separator too.
-			if i := strings.LastIndex(p.Message, "; "); i >= 0 && i+2 < len(p.Message) {
-				f.cause, f.fix = p.Message[:i], sentence(p.Message[i+2:])
-			}
-			found = append(found, f.about("Ingress "+name))
+			cause, fix := splitAdvice(p.Message)
+			found = append(found, finding{level: at, cause: cause, fix: fix}.about("Ingress "+name))
 		}
 	}
 	if rest := names[shown:]; len(rest) > 0 {

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The oldest kernel that pkg/maps accepts.
+// This is the oldest kernel that pkg/maps accepts.
 const oldestMajor, oldestMinor = 6, 1
 
 const orUserspace = "or set node.hook: userspace."
 
-func checkKernel(_ context.Context, e *exam) []finding {
+func checkKernel(_ context.Context, e *environment) []finding {
 	if !e.usesKernel() {
 		return nil
 	}
@@ -25,16 +25,16 @@ func checkKernel(_ context.Context, e *exam) []finding {
 	_ = unix.Uname(&name) // fails only for a bad pointer
 	release := unix.ByteSliceToString(name.Release[:])
 	var major, minor int
-	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor) // zero is too old
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor) // A release that does not parse counts as too old.
 	if major < oldestMajor || major == oldestMajor && minor < oldestMinor {
 		return []finding{problem("Linux %s is too old: forwarding in the kernel needs %d.%d", release, oldestMajor, oldestMinor).
 			fixedBy("Upgrade it, " + orUserspace)}
 	}
-	if len(lacking(capBPF, capPerfmon, capNetAdmin)) > 0 {
+	if len(missingCapabilities(capBPF, capPerfmon, capNetAdmin)) > 0 {
 		return []finding{fine("Linux %s", release)}
 	}
 
-	// Each trial loads an empty program, and attaches it to nothing.
+	// Each probe loads an empty program, and attaches it to nothing.
 	for _, kind := range []ebpf.ProgramType{ebpf.XDP, ebpf.SchedCLS, ebpf.SkLookup, ebpf.Syscall} {
 		switch err := features.HaveProgramType(kind); {
 		case errors.Is(err, ebpf.ErrNotSupported):

@@ -23,22 +23,23 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// clusterTimeout leaves time to visit the backends that the API lists.
+// clusterTimeout leaves time to contact the backends that the API lists.
 const clusterTimeout = 12 * time.Second
 
-// cluster is what the Kubernetes API said.
+// cluster holds the Kubernetes API's answers to doctor's queries.
 type cluster struct {
-	// setUpErr says why it could not be asked, and err why it did not answer.
+	// setUpErr says why no client could be made, and err why the API did not answer.
 	setUpErr, err error
 	user          string
-	// follow and drain are what lbd needs, as in [kube.Client.Rights].
+	// follow and drain are the rights that lbd needs to watch objects and to write drain Leases. lacking holds
+	// those of them that the user does not have.
 	follow, drain, lacking []kube.Right
 	endpoints              map[model.Endpoints]kube.Membership
-	// policies is set if the API serves them. It is asked only for l7.ingress.
+	// policies is set if the API has the XBackendTrafficPolicy CRD. That is checked only with l7.ingress.
 	policies bool
 }
 
-func (e *exam) askCluster(ctx context.Context) cluster {
+func (e *environment) askCluster(ctx context.Context) cluster {
 	if e.Kubernetes == nil {
 		return cluster{}
 	}
@@ -50,12 +51,12 @@ func (e *exam) askCluster(ctx context.Context) cluster {
 	case c := <-answer:
 		return c
 	case <-time.After(clusterTimeout + time.Second):
-		// client-go waits for a plugin without end.
+		// client-go has no timeout for an exec plugin.
 		return cluster{setUpErr: errors.New("the kubeconfig's exec plugin does not return; try it with kubectl --kubeconfig")}
 	}
 }
 
-func (e *exam) callCluster(ctx context.Context) (c cluster) {
+func (e *environment) callCluster(ctx context.Context) (c cluster) {
 	client, err := kube.New(e.Config, slog.New(slog.DiscardHandler), func() {})
 	if err != nil {
 		return cluster{setUpErr: err}
@@ -81,7 +82,7 @@ func (e *exam) callCluster(ctx context.Context) (c cluster) {
 			continue
 		}
 		membership, err := client.ListEndpoints(ctx, *p.Endpoints)
-		if !apierrors.IsForbidden(err) { // the review has shown that
+		if !apierrors.IsForbidden(err) { // checkRights reports a missing right.
 			membership.Err = cmp.Or(err, membership.Err)
 			c.endpoints[*p.Endpoints] = membership
 		}
@@ -89,8 +90,8 @@ func (e *exam) callCluster(ctx context.Context) (c cluster) {
 	return c
 }
 
-// apiServers ranks a pool's backends as a running lbd does, and else all alike.
-func (e *exam) apiServers(p *model.Pool) (servers []pool.Backend) {
+// apiServers returns a pool's backends, with those marked ready that a running lbd sends work to.
+func (e *environment) apiServers(p *model.Pool) (servers []pool.Backend) {
 	running, _ := e.status.Pool(p.Name)
 	for _, b := range p.Backends {
 		server := pool.Backend{}
@@ -103,8 +104,8 @@ func (e *exam) apiServers(p *model.Pool) (servers []pool.Backend) {
 	return servers
 }
 
-// kubeconfig returns nil if the config names none that can be read.
-func (e *exam) kubeconfig() *rest.Config {
+// kubeconfig returns the kubeconfig's settings, or nil if the config names none that can be read.
+func (e *environment) kubeconfig() *rest.Config {
 	if e.Kubernetes == nil || e.Kubernetes.Kubeconfig == "" {
 		return nil
 	}
@@ -112,9 +113,9 @@ func (e *exam) kubeconfig() *rest.Config {
 	return settings
 }
 
-// apiAddress returns the kubeconfig's server, or zero unless its users know that by
-// an IP address alone.
-func (e *exam) apiAddress() netip.AddrPort {
+// apiAddress returns the address of the kubeconfig's server. It is not valid if clients verify the server by
+// a host name.
+func (e *environment) apiAddress() netip.AddrPort {
 	settings := e.kubeconfig()
 	if settings == nil || settings.ServerName != "" {
 		return netip.AddrPort{}
@@ -128,7 +129,7 @@ func (e *exam) apiAddress() netip.AddrPort {
 	return netip.AddrPortFrom(addr, uint16(port))
 }
 
-func checkKubernetes(_ context.Context, e *exam) (found []finding) {
+func checkKubernetes(_ context.Context, e *environment) (found []finding) {
 	if e.Kubernetes == nil {
 		return nil
 	}
@@ -137,11 +138,11 @@ func checkKubernetes(_ context.Context, e *exam) (found []finding) {
 	case c.setUpErr != nil && len(e.denied) > 0:
 		return []finding{unchecked("this user cannot read lbd's credentials; %s", needsRoot)}
 	case c.setUpErr != nil:
-		return refusals(c.setUpErr)
+		return problemsFromError(c.setUpErr)
 	case len(c.follow) == 0:
 		return []finding{fine("not in use, since no pool has lease or endpoints, and no service l7.ingress")}
 	case c.err != nil:
-		return []finding{e.explainOutOfTouch(c.err)}
+		return []finding{e.explainAPIError(c.err)}
 	}
 
 	found = c.checkRights()
@@ -160,17 +161,17 @@ func checkKubernetes(_ context.Context, e *exam) (found []finding) {
 			continue
 		}
 		membership, listed := c.endpoints[*p.Endpoints]
-		found = append(found, refusals(membership.Err)...)
+		found = append(found, problemsFromError(membership.Err)...)
 		if listed && membership.Err == nil && len(membership.Endpoints) == 0 {
 			found = append(found, problem("the Service %s/%s has no endpoints, or does not exist", p.Endpoints.Namespace, p.Endpoints.Service).
-				mildIf(len(p.Backends) > 0).about("pool "+p.Name).
-				fixedBy("Start its pods, or correct the pool's endpoints key. These exist:", "kubectl get endpointslices -n "+word(p.Endpoints.Namespace)))
+				warnOnlyIf(len(p.Backends) > 0).about("pool "+p.Name).
+				fixedBy("Start its pods, or correct the pool's endpoints key. These exist:", "kubectl get endpointslices -n "+shellQuote(p.Endpoints.Namespace)))
 		}
 	}
 	return found
 }
 
-func (e *exam) explainOutOfTouch(err error) finding {
+func (e *environment) explainAPIError(err error) finding {
 	cause, _, _ := strings.Cut(err.Error(), "; ")
 	f := problem("the API does not answer lbd: %s", cause)
 	switch {
@@ -209,20 +210,20 @@ func (c cluster) checkRights() (found []finding) {
 	for _, p := range places {
 		found = append(found, lacksRights(user, p, verbs[p]))
 	}
-	well := fine("the user %s may watch all that the config follows", user)
+	healthy := fine("the user %s may watch all that the config follows", user)
 	switch {
 	case !mayDrain:
-		well.cause += "; it may not write Leases, which only `lbd drain --cluster` needs"
+		healthy.cause += "; it may not write Leases, which only `lbd drain --cluster` needs"
 	case len(c.drain) > 0:
-		well.cause += ", and write drain Leases"
+		healthy.cause += ", and write drain Leases"
 	}
 	if !mayReadPolicies {
-		well.cause += "; it may not watch policies, which matters once their CRD is installed"
+		healthy.cause += "; it may not watch policies, which matters once their CRD is installed"
 	}
-	return orElse(found, well)
+	return orElse(found, healthy)
 }
 
-// lacksRights says how to grant the verbs in one place.
+// lacksRights returns a finding with the commands that grant the verbs on one resource in one namespace.
 func lacksRights(user string, p kube.Right, verbs []string) finding {
 	kubectl, role, where := "kubectl", "clusterrole", "all namespaces"
 	if p.Namespace != "" {
@@ -234,7 +235,7 @@ func lacksRights(user string, p kube.Right, verbs []string) finding {
 	if p.Without != "" {
 		f.cause += ", so " + p.Without
 	}
-	return f.mildIf(p.Without != "").fixedBy("As the cluster's administrator, run:",
+	return f.warnOnlyIf(p.Without != "").fixedBy("As the cluster's administrator, run:",
 		fmt.Sprintf("%s create %s %s --verb=%s --resource=%s", kubectl, role, name, strings.Join(verbs, ","), resource),
-		fmt.Sprintf("%s create %sbinding %s --%[2]s=%[3]s --user=%s", kubectl, role, name, word(user)))
+		fmt.Sprintf("%s create %sbinding %s --%[2]s=%[3]s --user=%s", kubectl, role, name, shellQuote(user)))
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// xdpOverhead is what most drivers need of a page besides the IP packet.
+// xdpOverhead is how many bytes of a page most drivers need besides the IP packet.
 const xdpOverhead = 598
 
-func checkMTU(_ context.Context, e *exam) (found []finding) {
+func checkMTU(_ context.Context, e *environment) (found []finding) {
 	if len(e.devices) == 0 {
 		return nil
 	}
@@ -30,7 +30,7 @@ func checkMTU(_ context.Context, e *exam) (found []finding) {
 	switch {
 	case compared:
 		return orElse(found, fine("%s, and no backend beside it has more", list(sizes)))
-	case len(lacking(capNetAdmin)) > 0:
+	case len(missingCapabilities(capNetAdmin)) > 0:
 		return orElse(found, unchecked("%s; to compare the backends', %s", list(sizes), needsRoot))
 	}
 	return orElse(found, fine("%s", list(sizes)))
@@ -46,17 +46,17 @@ func (d device) checkMTU(largest int) []finding {
 		f = warning("MTU %d may be too large for XDP in %s; before Linux 6.3 only a start shows that", d.mtu, d.driver)
 	}
 	return []finding{f.about(d.name).
-		fixedBy(orTC+"lower it on the whole segment:", fmt.Sprintf("ip link set dev %s mtu %d", word(d.name), largest))}
+		fixedBy(orTC+"lower it on the whole segment:", fmt.Sprintf("ip link set dev %s mtu %d", shellQuote(d.name), largest))}
 }
 
-// checkMTU compares a neighbour's link with this host's. The two ends of a forwarded
-// connection agree on a size without asking lbd, and a frame that is too large for a
-// link gets no ICMP.
+// checkMTU compares the MTU of a backend on the same link with this host's. The two ends of a forwarded
+// connection agree on a packet size without lbd, and a frame that is too large for a link is dropped with no
+// ICMP error.
 func (b *backend) checkMTU() []finding {
 	link := b.route.link
 	if b.mtu <= link.MTU {
 		return nil
 	}
 	return []finding{warning("MTU %d is above the %d of %s, so large packets vanish if a client has it too", b.mtu, link.MTU, link.Name).about(b.label()).
-		fixedBy("Lower theirs, or raise this node's:", fmt.Sprintf("ip link set dev %s mtu %d", word(link.Name), b.mtu))}
+		fixedBy("Lower theirs, or raise this node's:", fmt.Sprintf("ip link set dev %s mtu %d", shellQuote(link.Name), b.mtu))}
 }

@@ -11,18 +11,18 @@ import (
 )
 
 const (
-	// fewPorts is a limit on connections that an operator would not expect.
+	// fewPorts is the number of NAT ports for each backend below which doctor warns.
 	fewPorts = 1000
 	// usualEphemeral is the kernel's default.
 	usualEphemeral = "32768 60999"
 	morePorts      = "Widen node.natPorts, or give the service more source addresses."
 )
 
-func checkNATPorts(_ context.Context, e *exam) (found []finding) {
-	if found = refusals(e.placement.NATErr); len(found) > 0 {
+func checkNATPorts(_ context.Context, e *environment) (found []finding) {
+	if found = problemsFromError(e.placement.NATErr); len(found) > 0 {
 		ephemeral := strings.Join(strings.Fields(sysctl("net/ipv4/ip_local_port_range")), " ")
 		if len(e.Node.NATPorts) == 0 && ephemeral != usualEphemeral {
-			found[0] = found[0].fixedBy(strings.TrimSuffix(found[0].fix, ".")+":", "sysctl -w net.ipv4.ip_local_port_range="+word(usualEphemeral))
+			found[0] = found[0].fixedBy(strings.TrimSuffix(found[0].fix, ".")+":", "sysctl -w net.ipv4.ip_local_port_range="+shellQuote(usualEphemeral))
 		}
 		return found
 	}
@@ -50,7 +50,7 @@ func checkNATPorts(_ context.Context, e *exam) (found []finding) {
 }
 
 // natCapacity is how many connections the service can have to a backend of addr's family.
-func (e *exam) natCapacity(s model.Service, addr netip.Addr) int {
+func (e *environment) natCapacity(s model.Service, addr netip.Addr) int {
 	sources := 0
 	for _, source := range s.Sources {
 		if source.Is4() == addr.Is4() {
@@ -60,7 +60,7 @@ func (e *exam) natCapacity(s model.Service, addr netip.Addr) int {
 	return e.placement.NATPorts * max(sources, 1)
 }
 
-func (e *exam) checkPortUse(s model.Service) (found []finding) {
+func (e *environment) checkPortUse(s model.Service) (found []finding) {
 	for _, running := range e.status.Services {
 		if running.Name != s.Name {
 			continue

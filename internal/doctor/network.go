@@ -12,23 +12,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// network is a reading of this host's links and addresses.
+// network is a snapshot of this host's links and addresses.
 type network struct {
 	links     []netlink.Link
 	addresses []netlink.Addr
 }
 
 func readNetwork() (network, error) {
-	links, linksErr := whole(netlink.LinkList)
-	addresses, addressesErr := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	links, linksErr := retryDump(netlink.LinkList)
+	addresses, addressesErr := retryDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	if err := cmp.Or(linksErr, addressesErr); err != nil {
 		return network{}, fmt.Errorf("read the node's network: %w", err)
 	}
 	return network{links, addresses}, nil
 }
 
-// whole repeats a dump that a change cut across.
-func whole[T any](dump func() ([]T, error)) (found []T, err error) {
+// retryDump repeats a netlink dump that was interrupted by a change.
+func retryDump[T any](dump func() ([]T, error)) (found []T, err error) {
 	for range 10 {
 		if found, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
@@ -37,7 +37,7 @@ func whole[T any](dump func() ([]T, error)) (found []T, err error) {
 	return found, err
 }
 
-// named returns nil if there is no such link.
+// named returns the link with that name, or nil.
 func (n network) named(name string) netlink.Link {
 	if i := slices.IndexFunc(n.links, func(l netlink.Link) bool { return l.Attrs().Name == name }); i >= 0 {
 		return n.links[i]
@@ -45,7 +45,7 @@ func (n network) named(name string) netlink.Link {
 	return nil
 }
 
-// link returns an empty one if there is no such link.
+// link returns the attributes of the link with that index. They are empty if there is no such link.
 func (n network) link(index int) *netlink.LinkAttrs {
 	if i := slices.IndexFunc(n.links, func(l netlink.Link) bool { return l.Attrs().Index == index }); i >= 0 {
 		return n.links[i].Attrs()
@@ -63,7 +63,7 @@ func (n network) ownsMAC(mac net.HardwareAddr) bool {
 	return slices.ContainsFunc(n.links, func(l netlink.Link) bool { return slices.Equal(l.Attrs().HardwareAddr, mac) })
 }
 
-// route is the kernel's way to an address. Its link is nil if there is none.
+// route is the kernel's route to an address. Its link is nil if there is no route.
 type route struct {
 	local, broadcast bool
 	link             *netlink.LinkAttrs
@@ -97,9 +97,10 @@ type hop struct {
 	addr netip.Addr
 }
 
-// readNeighbours returns the neighbours' MACs: nil for one that was asked in vain.
+// readNeighbours returns the kernel's neighbour table. The MAC address is nil for a neighbour that has not
+// answered.
 func readNeighbours() (map[hop]net.HardwareAddr, error) {
-	entries, err := whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
+	entries, err := retryDump(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
 	macs := map[hop]net.HardwareAddr{}
 	for _, entry := range entries {
 		switch at := (hop{entry.LinkIndex, toAddr(entry.IP)}); {

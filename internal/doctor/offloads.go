@@ -8,7 +8,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-func checkOffloads(_ context.Context, e *exam) (found []finding) {
+func checkOffloads(_ context.Context, e *environment) (found []finding) {
 	for _, d := range e.devices {
 		found = append(found, d.checkOffloads().about(d.name))
 	}
@@ -16,19 +16,19 @@ func checkOffloads(_ context.Context, e *exam) (found []finding) {
 }
 
 func (d device) checkOffloads() finding {
-	const mendPeer = "ethtool -K PEER gro on tx off"
+	const peerCommand = "ethtool -K PEER gro on tx off"
 	switch {
 	case d.lro:
-		// The kernel turns it off for ip_forward, which lbd does not use.
+		// The kernel turns LRO off when ip_forward is set, but lbd does not set that.
 		return warning("LRO merges packets in a way that forwarding cannot undo").
-			fixedBy("Turn it off:", fmt.Sprintf("ethtool -K %s lro off", word(d.name)))
+			fixedBy("Turn it off:", fmt.Sprintf("ethtool -K %s lro off", shellQuote(d.name)))
 	case d.driver != "veth" || d.hook != l4.HookXDP:
 		return fine("none is in the way")
 	case d.lacks(netdev.XDPTransmit):
 		return problem("the other end of this veth has GRO off, so it drops all that XDP sends").
-			fixedBy("Set node.hook: auto, or run this where the other end is, with its name:", mendPeer)
+			fixedBy("Set node.hook: auto, or run this where the other end is, with its name:", peerCommand)
 	case d.xdpKnown:
 		return fine("the other end of this veth has GRO on; it also needs tx off, which does not show here")
 	}
-	return unchecked("XDP on a veth needs `%s` at its other end, which does not show here", mendPeer)
+	return unchecked("XDP on a veth needs `%s` at its other end, which does not show here", peerCommand)
 }

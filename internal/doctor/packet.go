@@ -30,8 +30,8 @@ type frame struct {
 	packet    []byte
 }
 
-// whoHas asks who holds addr. It has no source address, so it teaches nobody anything
-// (RFC 5227 section 2.1.1, RFC 4862 section 5.4.2).
+// whoHas returns an ARP or NDP query for addr. It has no source address, so it changes no host's neighbour
+// table (RFC 5227 section 2.1.1, RFC 4862 section 5.4.2).
 func whoHas(own net.HardwareAddr, addr netip.Addr) frame {
 	if addr.Is4() {
 		request := []byte{0, 1, 0x08, 0x00, macLen, 4, 0, 1}
@@ -46,7 +46,8 @@ func whoHas(own net.HardwareAddr, addr netip.Addr) frame {
 		datagram{netip.IPv6Unspecified(), group, unix.IPPROTO_ICMPV6, message}, onLink, checksumAt)
 }
 
-// claimed returns the address that a frame's sender calls its own by ARP or NDP, or zero.
+// claimed returns the address that an ARP packet or a neighbour advertisement announces, or zero for other
+// frames.
 func (f frame) claimed() netip.Addr {
 	const arpSender, advertTarget = 14, 8
 	if f.etherType == unix.ETH_P_ARP && len(f.packet) >= arpLen {
@@ -137,7 +138,7 @@ func (d datagram) frame(to net.HardwareAddr, hops uint8) frame {
 	return frame{to, unix.ETH_P_IP, append(header, d.payload...)}
 }
 
-// checksum is that of RFC 1071, for an even number of bytes.
+// checksum returns the Internet checksum (RFC 1071) of an even number of bytes.
 func checksum(b []byte) uint16 {
 	var sum uint32
 	for pair := range slices.Chunk(b, 2) {

@@ -14,7 +14,7 @@ import (
 
 const needsRoot = "run this as root"
 
-// capability is held if any of its bits is.
+// capability is a privilege that any one of its capability bits grants.
 type capability struct {
 	name string
 	bits []int
@@ -29,10 +29,10 @@ var (
 	capSysAdmin = capability{"CAP_SYS_ADMIN", []int{unix.CAP_SYS_ADMIN}}
 )
 
-// lacking names those of the capabilities that this process does not hold.
-func lacking(wanted ...capability) (names []string) {
+// missingCapabilities returns the names of the wanted capabilities that this process does not have.
+func missingCapabilities(wanted ...capability) (names []string) {
 	var sets [2]unix.CapUserData
-	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // then it holds none
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // On an error, all count as missing.
 	for _, c := range wanted {
 		if !slices.ContainsFunc(c.bits, func(bit int) bool { return sets[bit/32].Effective&(1<<(bit%32)) != 0 }) {
 			names = append(names, c.name)
@@ -42,7 +42,7 @@ func lacking(wanted ...capability) (names []string) {
 }
 
 // neededCapabilities returns what lbd needs for this config.
-func (e *exam) neededCapabilities() (needed []capability) {
+func (e *environment) neededCapabilities() (needed []capability) {
 	lowest, _ := strconv.Atoi(sysctl("net/ipv4/ip_unprivileged_port_start"))
 	binds, adds := int(e.Node.Metrics.Port()) < lowest, false
 	binds = binds || e.Node.Sync != nil && int(e.Node.Sync.Listen.Port()) < lowest
@@ -65,11 +65,11 @@ func (e *exam) neededCapabilities() (needed []capability) {
 	return needed
 }
 
-// checkPrivileges can judge only this process. One that is not root says nothing of
-// what a service manager will grant.
-func checkPrivileges(_ context.Context, e *exam) []finding {
+// checkPrivileges compares this process's capabilities with those that lbd needs. Without root, that says
+// nothing about what a service manager will grant.
+func checkPrivileges(_ context.Context, e *environment) []finding {
 	needed := e.neededCapabilities()
-	missing := strings.Join(lacking(needed...), ", ")
+	missing := strings.Join(missingCapabilities(needed...), ", ")
 	switch {
 	case len(needed) == 0:
 		return []finding{fine("this config needs none")}

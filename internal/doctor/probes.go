@@ -13,7 +13,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-func checkProbes(_ context.Context, e *exam) (found []finding) {
+func checkProbes(_ context.Context, e *environment) (found []finding) {
 	for i := range e.Pools {
 		p := &e.Pools[i]
 		switch {
@@ -28,17 +28,17 @@ func checkProbes(_ context.Context, e *exam) (found []finding) {
 	return found
 }
 
-func (e *exam) checkPool(p *model.Pool) (found []finding) {
+func (e *environment) checkPool(p *model.Pool) (found []finding) {
 	passed, all := 0, 0
 	for _, b := range e.backends() {
 		if b.pool != p {
 			continue
 		}
 		all++
-		fromSources, blamesNode := b.checkSources(e)
+		fromSources, explained := b.checkSources(e)
 		found = append(found, fromSources...)
 		switch {
-		case blamesNode:
+		case explained:
 		case b.probe.Outcome == pool.Passed:
 			if !slices.ContainsFunc(b.sources, sourceProbe.failed) {
 				passed++
@@ -46,12 +46,12 @@ func (e *exam) checkPool(p *model.Pool) (found []finding) {
 			found = append(found, b.checkOwnPort(e)...)
 		case b.probe.Outcome == pool.Pending:
 			found = append(found, unchecked("time ran out").about(b.label()))
-		case b.cutOff():
+		case b.unreachable():
 			found = append(found, unchecked("out of reach; see routes").about(b.label()))
 		case strings.HasPrefix(b.probe.Detail, "tls: failed to verify certificate"):
 			found = append(found, unchecked("its certificate fails the probe; see certificates").about(b.label()))
 		default:
-			found = append(found, b.explainProbe().mildIf(b.resting).about(b.label()))
+			found = append(found, b.explainProbe().warnOnlyIf(b.drained).about(b.label()))
 		}
 	}
 	if passed == 0 {
@@ -60,7 +60,7 @@ func (e *exam) checkPool(p *model.Pool) (found []finding) {
 	return append([]finding{fine("%d of %s passed the %s probe", passed, count(all, "backend"), p.Health.Type).about("pool " + p.Name)}, found...)
 }
 
-// probeTarget is where its probes go.
+// probeTarget returns the address that the backend's probes go to.
 func (b *backend) probeTarget() netip.AddrPort { return probe.Target(b.pool.Health, b.Address) }
 
 func (b *backend) explainProbe() finding {
@@ -88,15 +88,16 @@ func (b *backend) explainProbe() finding {
 	return f.fixedBy("Look in the server's own log. lbd sends it nothing new until it passes.")
 }
 
-// checkOwnPort finds a backend that lbd would call ready on the word of another port.
-func (b *backend) checkOwnPort(e *exam) []finding {
+// checkOwnPort finds a backend that passes its probe on health.port, but accepts no connection on its own
+// port.
+func (b *backend) checkOwnPort(e *environment) []finding {
 	connects := slices.ContainsFunc(e.Services, func(s model.Service) bool {
 		// Without NAT a server may listen on the listen address alone.
 		return s.Protocol == l4.TCP && slices.Contains(s.Pools(), b.pool.Name) && !e.forwards(s, l4.DSR) && !e.forwards(s, l4.IPIP)
 	})
-	if b.dialErr == nil || b.late || !connects {
+	if b.dialErr == nil || b.timedOut || !connects {
 		return nil
 	}
-	return []finding{problem("its probe passes, but port %d takes no connection", b.Address.Port()).mildIf(b.resting).about(b.label()).
+	return []finding{problem("its probe passes, but port %d takes no connection", b.Address.Port()).warnOnlyIf(b.drained).about(b.label()).
 		fixedBy("Correct the backend's address, or open that port. On the backend, this shows what listens:", "ss -ltnp")}
 }

@@ -5,7 +5,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// checkRedirects names the interfaces that have XDP, and yet get some of their traffic by tc.
+// checkRedirects finds the interfaces that have XDP, but to which some traffic must be forwarded at tc.
 func checkRedirects(devices []device) (found []finding) {
 	var ports []netdev.Port
 	for _, d := range devices {
@@ -13,7 +13,7 @@ func checkRedirects(devices []device) (found []finding) {
 		switch {
 		case d.program == ownProgram:
 		case d.triesXDP() && d.inUse == "" && d.program == noProgram && !d.hasNoXDP():
-			// The driver may list these only once it has a program.
+			// The driver may report these features only once a program is attached.
 			port.Features |= netdev.XDPTransmit | netdev.XDPTransmitJumbo
 		default:
 			continue

@@ -29,7 +29,7 @@ func (r Report) count(l level) (n int) {
 	return n
 }
 
-// Summary is the verdict in a line.
+// Summary returns one line with the numbers of problems, warnings and skipped checks.
 func (r Report) Summary() string {
 	parts := []string{"No problems"}
 	if n := r.count(levelProblem); n > 0 {
@@ -77,7 +77,8 @@ func (r Report) Print(w io.Writer, colour bool) {
 	fmt.Fprintln(w)
 }
 
-// printable keeps a certificate or a server from driving the terminal.
+// printable replaces control characters, so that text from a certificate or a server cannot control the
+// terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) {

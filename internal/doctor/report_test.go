@@ -31,9 +31,9 @@ warn  probes        b100: it says ?[2J?hello
 	}
 }
 
-func TestWordSurvivesAShell(t *testing.T) {
+func TestShellQuote(t *testing.T) {
 	for _, text := range []string{"eth0", "", "/a b/c", "it's", "$HOME", "a;b", "*", "~"} {
-		if got, err := exec.Command("sh", "-c", "printf '[%s]' "+word(text)).Output(); err != nil || string(got) != "["+text+"]" {
+		if got, err := exec.Command("sh", "-c", "printf '[%s]' "+shellQuote(text)).Output(); err != nil || string(got) != "["+text+"]" {
 			t.Errorf("%q came through as %s, %v", text, got, err)
 		}
 	}

@@ -13,15 +13,15 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-func checkRoutes(_ context.Context, e *exam) []finding {
-	found := refusals(e.placement.RouteErr)
+func checkRoutes(_ context.Context, e *environment) []finding {
+	found := problemsFromError(e.placement.RouteErr)
 	for _, name := range e.placement.Interfaces {
 		if link := e.network.named(name); link != nil {
 			found = append(found, checkLink(link.Attrs())...)
 		}
 	}
 	for _, b := range e.backends() {
-		found = append(found, e.checkWayTo(b)...)
+		found = append(found, e.checkRouteTo(b)...)
 	}
 	found = append(found, e.checkRouters()...)
 	if len(e.backends()) == 0 {
@@ -30,14 +30,14 @@ func checkRoutes(_ context.Context, e *exam) []finding {
 	return orElse(found, fine("each backend has a route, and its next hop answers"))
 }
 
-// checkRouters looks at the ways back to clients. The config names no router, so it
-// asks none, and goes by what the kernel has found. A running lbd keeps that fresh.
-func (e *exam) checkRouters() (found []finding) {
-	macs, _ := readNeighbours() // what cannot be read raises no alarm
-	routes, _ := whole(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+// checkRouters finds the routers that do not answer ARP or NDP, since replies to clients go through them. It
+// sends nothing, and reads the kernel's neighbour table, which a running lbd keeps fresh.
+func (e *environment) checkRouters() (found []finding) {
+	macs, _ := readNeighbours() // If the table cannot be read, nothing is reported.
+	routes, _ := retryDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	for _, b := range e.backends() {
-		if b.cutOff() && b.route.link != nil {
-			delete(macs, b.nextHop()) // checkWayTo names it
+		if b.unreachable() && b.route.link != nil {
+			delete(macs, b.nextHop()) // checkRouteTo reports this next hop.
 		}
 	}
 	for _, r := range routes {
@@ -53,16 +53,16 @@ func (e *exam) checkRouters() (found []finding) {
 func checkLink(link *netlink.LinkAttrs) []finding {
 	switch {
 	case link.Flags&net.FlagUp == 0:
-		return []finding{problem("it is down").about(link.Name).fixedBy("Bring it up:", fmt.Sprintf("ip link set dev %s up", word(link.Name)))}
+		return []finding{problem("it is down").about(link.Name).fixedBy("Bring it up:", fmt.Sprintf("ip link set dev %s up", shellQuote(link.Name)))}
 	case link.RawFlags&unix.IFF_LOWER_UP == 0:
 		return []finding{problem("it has no carrier").about(link.Name).fixedBy("Check its cable, and the port at the other end.")}
 	}
 	return nil
 }
 
-// checkLinkTo looks at the link in addr's network. One that is down keeps its IPv4
-// addresses, though not their routes.
-func (e *exam) checkLinkTo(addr netip.Addr) []finding {
+// checkLinkTo checks the link that is in addr's network. It searches by address, since a link that is down
+// keeps its IPv4 addresses but loses their routes.
+func (e *environment) checkLinkTo(addr netip.Addr) []finding {
 	for _, own := range e.network.addresses {
 		if own.Contains(addr.AsSlice()) {
 			if found := checkLink(e.network.link(own.LinkIndex)); len(found) > 0 {
@@ -73,21 +73,21 @@ func (e *exam) checkLinkTo(addr netip.Addr) []finding {
 	return nil
 }
 
-func (e *exam) checkWayTo(b *backend) []finding {
+func (e *environment) checkRouteTo(b *backend) []finding {
 	addr, r := b.Address.Addr(), b.route
-	if found := e.checkLinkTo(addr); b.cutOff() && len(found) > 0 {
+	if found := e.checkLinkTo(addr); b.unreachable() && len(found) > 0 {
 		return found
 	}
 
 	var f finding
 	switch {
-	case b.cutOff() && r.link == nil:
+	case b.unreachable() && r.link == nil:
 		f = problem("this node has no route there").
 			fixedBy("Correct the address, or add a route, with your router's address:", fmt.Sprintf("ip route replace %v via ROUTER", subnet(addr)))
-	case b.cutOff() && r.gateway.IsValid():
+	case b.unreachable() && r.gateway.IsValid():
 		f = problem("the router %v does not answer %s on %s", r.gateway, resolution(r.gateway), r.link.Name).
 			fixedBy("Start the router, or correct the route.")
-	case b.cutOff():
+	case b.unreachable():
 		f = problem("nothing answers %s for it on %s", resolution(addr), r.link.Name).
 			fixedBy("Start the host, or correct its address. If both are right, compare its VLAN with this node's.")
 	case len(e.Node.Interfaces) > 0 && r.needsNeighbour() && e.forwardsTo(b, l4.NAT) && !e.attached(r.link):
@@ -96,17 +96,17 @@ func (e *exam) checkWayTo(b *backend) []finding {
 	default:
 		return nil
 	}
-	return []finding{f.mildIf(b.resting).about(b.label())}
+	return []finding{f.warnOnlyIf(b.drained).about(b.label())}
 }
 
-// attached reports whether the data path sees a link's frames, itself or below a VLAN.
-func (e *exam) attached(link *netlink.LinkAttrs) bool {
+// attached reports whether the data path is attached to a link, or to its parent if it is a VLAN.
+func (e *environment) attached(link *netlink.LinkAttrs) bool {
 	names := e.placement.Interfaces
 	return slices.Contains(names, link.Name) ||
 		e.network.named(link.Name).Type() == "vlan" && slices.Contains(names, e.network.link(link.ParentIndex).Name)
 }
 
-// subnet guesses at an address's network, so that its neighbours share a fix.
+// subnet returns the /24 or /64 around addr, so that backends in one network get the same suggested route.
 func subnet(addr netip.Addr) netip.Prefix {
 	bits := 64
 	if addr.Is4() {

@@ -27,7 +27,7 @@ func (p sourceProbe) failed() bool {
 }
 
 // sourcesOf returns the NAT sources that a service's connections to a backend leave from.
-func (e *exam) sourcesOf(s model.Service, b *backend) []netip.Addr {
+func (e *environment) sourcesOf(s model.Service, b *backend) []netip.Addr {
 	is4 := b.Address.Addr().Is4()
 	listens := slices.ContainsFunc(s.Listen, func(listen netip.AddrPort) bool { return listen.Addr().Is4() == is4 })
 	translated := b.route.link != nil && !b.route.local && isEthernet(b.route.link) && (len(e.Node.Interfaces) == 0 || e.attached(b.route.link))
@@ -37,13 +37,13 @@ func (e *exam) sourcesOf(s model.Service, b *backend) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(s.Sources), func(source netip.Addr) bool { return source.Is4() != is4 })
 }
 
-func (e *exam) probeFromSources(ctx context.Context, prober *probe.Prober, b *backend) []sourceProbe {
+func (e *environment) probeFromSources(ctx context.Context, prober *probe.Prober, b *backend) []sourceProbe {
 	var sources []netip.Addr
 	for _, s := range e.Services {
 		sources = append(sources, e.sourcesOf(s, b)...)
 	}
 	slices.SortFunc(sources, netip.Addr.Compare)
-	return each(slices.Compact(sources), func(source netip.Addr) sourceProbe {
+	return parallelMap(slices.Compact(sources), func(source netip.Addr) sourceProbe {
 		p := sourceProbe{source: source, held: e.network.routeTo(source).local}
 		if p.held {
 			from := probe.Source{Addr: source, Ports: e.placement.SparePorts.Between(source, b.probeTarget())}
@@ -53,9 +53,9 @@ func (e *exam) probeFromSources(ctx context.Context, prober *probe.Prober, b *ba
 	})
 }
 
-// checkSources compares the probes from a backend's sources with the one from the node's own
-// address. blamesNode says that it has explained why that one failed.
-func (b *backend) checkSources(e *exam) (found []finding, blamesNode bool) {
+// checkSources compares the probes from a backend's NAT sources with the probe from the node's own address.
+// explained is set if the findings say why the probe from the node's own address failed.
+func (b *backend) checkSources(e *environment) (found []finding, explained bool) {
 	own := sourceProbe{held: true, Probe: b.probe}
 	all := append([]sourceProbe{own}, b.sources...)
 	passing := slices.IndexFunc(all, sourceProbe.passed)
@@ -71,18 +71,18 @@ func (b *backend) checkSources(e *exam) (found []finding, blamesNode bool) {
 			f := problem("the probe of port %d from %s fails (%s), but passes from %s", b.probeTarget().Port(), from, p.Detail, pool.DescribeSource(all[passing].source))
 			fix := fmt.Sprintf("Admit %v in the backend's firewall and access lists, and see that its replies to that address come to this node.", p.source)
 			if !p.source.IsValid() {
-				blamesNode = true
-				f = f.mildIf(!e.connectsFromNode(b))
+				explained = true
+				f = f.warnOnlyIf(!e.connectsFromNode(b))
 				fix = fmt.Sprintf("Admit %v in the backend's firewall and access lists too. Proxied and L7 connections leave from it, and so do a standby's probes.", b.route.source)
 			}
-			found = append(found, f.fixedBy(fix).mildIf(b.resting).about(b.label()))
+			found = append(found, f.fixedBy(fix).warnOnlyIf(b.drained).about(b.label()))
 		}
 	}
-	return found, blamesNode
+	return found, explained
 }
 
 // connectsFromNode reports whether some service reaches a backend from the node's own address.
-func (e *exam) connectsFromNode(b *backend) bool {
+func (e *environment) connectsFromNode(b *backend) bool {
 	return slices.ContainsFunc(e.Services, func(s model.Service) bool {
 		return slices.Contains(s.Pools(), b.pool.Name) && (s.L7 != nil || len(e.sourcesOf(s, b)) == 0)
 	})

@@ -16,7 +16,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-func checkSync(ctx context.Context, e *exam) (found []finding) {
+func checkSync(ctx context.Context, e *environment) (found []finding) {
 	sync := e.Node.Sync
 	if sync == nil {
 		return nil
@@ -30,9 +30,9 @@ func checkSync(ctx context.Context, e *exam) (found []finding) {
 	}
 	const others = 0o007
 	if info, err := os.Stat(sync.KeyFile); err == nil && info.Mode()&others != 0 {
-		commands := "chmod o-rwx " + word(sync.KeyFile)
+		commands := "chmod o-rwx " + shellQuote(sync.KeyFile)
 		if owner, known := e.owner(); known && owner != 0 {
-			commands = fmt.Sprintf("chgrp %s %s && chmod g+r,o-rwx %[2]s", word(lookUp(owner).group), word(sync.KeyFile))
+			commands = fmt.Sprintf("chgrp %s %s && chmod g+r,o-rwx %[2]s", shellQuote(lookUp(owner).group), shellQuote(sync.KeyFile))
 		}
 		found = append(found, warning("every user can read %s, and with that key steer or reset connections", sync.KeyFile).fixedBy("Shut the others out:", commands))
 	}
@@ -40,14 +40,15 @@ func checkSync(ctx context.Context, e *exam) (found []finding) {
 	peers := slices.DeleteFunc(slices.Clone(sync.Peers), func(peer netip.AddrPort) bool {
 		return peer == sync.Listen || peer.Port() == sync.Listen.Port() && e.network.routeTo(peer.Addr()).local
 	})
-	return append(found, each(peers, func(peer netip.AddrPort) finding { return e.checkPeer(ctx, peer).about(peer.String()) })...)
+	return append(found, parallelMap(peers, func(peer netip.AddrPort) finding { return e.checkPeer(ctx, peer).about(peer.String()) })...)
 }
 
-// checkPeer takes a running lbd's word, since only that has tried the key.
-func (e *exam) checkPeer(ctx context.Context, address netip.AddrPort) finding {
+// checkPeer uses the running lbd's report on a peer if there is one, since only lbd has tried the key.
+// Otherwise it tries to connect.
+func (e *environment) checkPeer(ctx context.Context, address netip.AddrPort) finding {
 	if e.status.Sync != nil {
 		if i := slices.IndexFunc(e.status.Sync.Peers, func(p admin.Peer) bool { return p.Address == address }); i >= 0 {
-			return judgePeer(e.status.Sync.Peers[i])
+			return peerFinding(e.status.Sync.Peers[i])
 		}
 	}
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address.String())
@@ -62,14 +63,15 @@ func (e *exam) checkPeer(ctx context.Context, address netip.AddrPort) finding {
 		fixedBy("Start that node and its lbd, and let TCP through to its node.sync.listen.")
 }
 
-func judgePeer(p admin.Peer) finding {
+func peerFinding(p admin.Peer) finding {
 	switch {
 	case p.Connected && p.Complete:
 		return fine("this node has its flows")
 	case p.Connected:
 		return fine("its flows are arriving")
 	}
-	// The error names the next step. Unless the peer is merely away, it is the config's fault.
-	f := refusals(errors.New("no flows come from it: " + p.Error))[0]
-	return f.mildIf(!strings.Contains(p.Error, "node.sync.keyFile") && !strings.Contains(p.Error, "same release"))
+	// The error includes the next step. A wrong key or release is a problem, and a peer that is only unreachable
+	// is a warning.
+	f := problemsFromError(errors.New("no flows come from it: " + p.Error))[0]
+	return f.warnOnlyIf(!strings.Contains(p.Error, "node.sync.keyFile") && !strings.Contains(p.Error, "same release"))
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/lbd/lbd/internal/netdev"
 )
 
-// checkTCOrder finds what runs before lbd's tc program, which XDP relies on too.
+// checkTCOrder finds the filters and programs that run before lbd's tc program. lbd needs that program under
+// XDP too.
 func (d device) checkTCOrder() []finding {
 	filters, err := netdev.ReadFilters(d.index)
 	if err != nil {
@@ -24,7 +25,7 @@ func (d device) checkTCOrder() []finding {
 	case err != nil && filters.Ahead() != "":
 		return []finding{unchecked("%s may run before lbd's; %s", filters.Ahead(), needsRoot)}
 	case err == nil && slices.IndexFunc(tcx.Programs, isOwnTCProgram) > 0:
-		return []finding{overtaken("another tcx program")}
+		return []finding{runsBeforeLBD("another tcx program")}
 	}
 	return nil
 }
@@ -34,15 +35,15 @@ func (d device) checkFilters(filters netdev.Filters) []finding {
 		return nil
 	}
 	if _, err := filters.FirstPriority(); err != nil {
-		return refusals(err)
+		return problemsFromError(err)
 	}
 	if len(filters.Own()) > 0 {
-		return []finding{overtaken(filters.Ahead())}
+		return []finding{runsBeforeLBD(filters.Ahead())}
 	}
 	return nil
 }
 
-func overtaken(by string) finding {
+func runsBeforeLBD(by string) finding {
 	return warning("%s runs before lbd's, and may take its packets", by).
 		fixedBy("Start lbd if it is stopped: a running lbd moves its own to the front within a second.")
 }

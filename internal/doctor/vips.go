@@ -24,8 +24,8 @@ func addressesOf(s model.Service) (addrs []netip.Addr) {
 	return append(addrs, s.Sources...)
 }
 
-// addressesUnder returns the addresses of the services that have a mode, in order.
-func (e *exam) addressesUnder(mode l4.VIP) (addrs []netip.Addr) {
+// addressesUnder returns the sorted addresses of the services that have the given vip mode.
+func (e *environment) addressesUnder(mode l4.VIP) (addrs []netip.Addr) {
 	for _, s := range e.Services {
 		if s.VIP == mode {
 			addrs = append(addrs, addressesOf(s)...)
@@ -35,16 +35,16 @@ func (e *exam) addressesUnder(mode l4.VIP) (addrs []netip.Addr) {
 	return slices.Compact(addrs)
 }
 
-// checkExternal looks at who holds the addresses that keepalived moves. Any one node may.
-func (e *exam) checkExternal() (found []finding) {
+// checkExternal checks the addresses that keepalived moves between nodes. Exactly one node should hold each.
+func (e *environment) checkExternal() (found []finding) {
 	addrs := e.addressesUnder(l4.VIPExternal)
 	if len(addrs) == 0 {
 		return nil
 	}
-	found = e.byHome(addrs, e.checkExternalOn)
+	found = e.byInterface(addrs, e.checkExternalOn)
 	for _, s := range e.Services {
 		if s.VIP == l4.VIPExternal {
-			found = append(found, e.checkTogether(s)...)
+			found = append(found, e.checkSourcesHeld(s)...)
 		}
 	}
 	for _, b := range e.backends() {
@@ -56,10 +56,10 @@ func (e *exam) checkExternal() (found []finding) {
 	return found
 }
 
-func (e *exam) checkExternalOn(link *netlink.LinkAttrs, addrs []netip.Addr) (found []finding) {
+func (e *environment) checkExternalOn(link *netlink.LinkAttrs, addrs []netip.Addr) (found []finding) {
 	var claims []claim
 	if isEthernet(link) {
-		if claims, found = e.askAbout(link, addrs); len(found) > 0 {
+		if claims, found = e.findClaims(link, addrs); len(found) > 0 {
 			return found
 		}
 	}
@@ -100,13 +100,14 @@ func (e *exam) checkExternalOn(link *netlink.LinkAttrs, addrs []netip.Addr) (fou
 	return found
 }
 
-// isVirtualMAC knows those of RFC 9568, section 7.3.
+// isVirtualMAC reports whether mac is a VRRP virtual router's address (RFC 9568, section 7.3).
 func isVirtualMAC(mac net.HardwareAddr) bool {
 	return bytes.HasPrefix(mac, []byte{0, 0, 0x5e, 0, 1}) || bytes.HasPrefix(mac, []byte{0, 0, 0x5e, 0, 2})
 }
 
-// checkTogether finds a source address that has not come with its listen address.
-func (e *exam) checkTogether(s model.Service) (found []finding) {
+// checkSourcesHeld finds a source address that this node lacks although it holds the service's listen
+// address.
+func (e *environment) checkSourcesHeld(s model.Service) (found []finding) {
 	for _, source := range s.Sources {
 		i := slices.IndexFunc(s.Listen, func(l netip.AddrPort) bool { return l.Addr().Is4() == source.Is4() && e.network.holds(l.Addr()) })
 		if i >= 0 && !e.network.holds(source) {
@@ -117,8 +118,9 @@ func (e *exam) checkTogether(s model.Service) (found []finding) {
 	return found
 }
 
-// checkRouted asks nobody about these addresses, since every node holds them.
-func (e *exam) checkRouted() (found []finding) {
+// checkRouted checks the addresses under vip: routed. It sends no ARP or NDP query, since every node holds
+// them.
+func (e *environment) checkRouted() (found []finding) {
 	for _, addr := range e.addressesUnder(l4.VIPRouted) {
 		var faults []finding
 		for _, own := range e.network.addresses {
@@ -134,11 +136,11 @@ func (e *exam) checkRouted() (found []finding) {
 					fixedBy("Choose an address outside this node's networks, or use vip: external."))
 			}
 		}
-		well := fine("routed; lbd puts it on lo once it is ready")
+		healthy := fine("routed; lbd puts it on lo once it is ready")
 		if e.network.holds(addr) {
-			well = fine("routed, and on lo for the routing daemon to announce")
+			healthy = fine("routed, and on lo for the routing daemon to announce")
 		}
-		for _, f := range orElse(faults, well) {
+		for _, f := range orElse(faults, healthy) {
 			found = append(found, f.about(addr.String()))
 		}
 	}

@@ -25,7 +25,7 @@ func carryOut(members []Member, taken []int) (moves int) {
 		moves += n
 	}
 	for range moves {
-		lightest(members).Load++
+		leastLoaded(members).Load++
 	}
 	return moves
 }
@@ -59,7 +59,7 @@ func TestNoMoveIsNeedlessAndNoneIsLeft(t *testing.T) {
 			members[i].Weight = rapid.Uint32Range(1, 4).Draw(t, "weight")
 		}
 		before, taken := Skew(members), Fewest(members)
-		s := newScales(members)
+		s := newSimulation(members)
 		for i, m := range members {
 			if m.Load -= taken[i] - 1; taken[i] > 0 && s.excess(m) <= Limit {
 				t.Errorf("member %d gives %d, and one less would do", i, taken[i])
@@ -79,7 +79,7 @@ func rounds(members []Member, late int) (moves, busyRounds int) {
 	coming, now := map[int]int{}, time.Now()
 	for round := range int(5 * time.Minute / Round) {
 		for range coming[round] {
-			lightest(members).Load++
+			leastLoaded(members).Load++
 			placed++
 		}
 		now = now.Add(Round)
@@ -98,7 +98,7 @@ func rounds(members []Member, late int) (moves, busyRounds int) {
 	return moves, busyRounds
 }
 
-func TestAPacerLevelsAndFallsSilent(t *testing.T) {
+func TestAPacerEvensTheLoadAndThenStops(t *testing.T) {
 	for _, c := range []struct {
 		loads []int
 		late  int

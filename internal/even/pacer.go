@@ -5,62 +5,62 @@ import "time"
 const (
 	// Round is the time between calls to [Pacer.Next].
 	Round = 500 * time.Millisecond
-	// A round moves at most a share of the load, or a few in a small pool.
+	// One round moves at most 1/roundShare of the load, but may always make roundFloor moves.
 	roundShare, roundFloor = 50, 2
-	// Stopping on the very Limit would leave the pool one connection from starting
-	// again. So many needed moves therefore earn one more.
+	// A pool that stopped exactly at Limit would need moves again after one more connection. So for every
+	// movesPerSpare moves that were needed, one spare move may follow.
 	movesPerSpare = 4
-	// spareLife is how long after the last move those may be spent.
+	// spareLife is how long after the last move the spare moves may still be made.
 	spareLife = 10 * time.Second
-	// patience is how long successors are waited for. A client makes its next
-	// connection only when it has something to ask.
-	patience = 10 * time.Minute
+	// replacementTimeout is how long a replacement is expected. A client makes its next connection only when it
+	// has a request to send.
+	replacementTimeout = 10 * time.Minute
 )
 
-// Pacer levels one kind of load in one pool, a little in each round. The zero
-// value is ready for use.
+// Pacer evens out one kind of load in one pool, with a few moves in each round. The zero value is ready for
+// use.
 type Pacer struct {
-	// away counts the moves whose successors have yet to come.
-	away   int
-	moved  time.Time
-	placed uint64
-	// needed counts the moves that it took to reach Limit, less those spent on spares.
+	// pending counts the moves whose replacements have not arrived yet.
+	pending int
+	moved   time.Time
+	placed  uint64
+	// needed counts the moves that it took to reach Limit. Each spare move subtracts movesPerSpare.
 	needed int
 }
 
-// Expect adds to members the successors that are still to come. Without them the
-// mean would sink with each move, and call for more. placed counts all that the
-// pool has ever been given.
+// Expect adds to members the replacements that have not arrived yet. Without them, each move would lower the
+// mean and so cause further moves. placed is the total number of connections or watches that the pool has
+// ever been given.
 func (p *Pacer) Expect(members []Member, placed uint64, now time.Time) {
-	p.away -= int(min(placed-p.placed, uint64(p.away)))
-	if p.placed = placed; now.Sub(p.moved) > patience {
-		p.away = 0
+	p.pending -= int(min(placed-p.placed, uint64(p.pending)))
+	if p.placed = placed; now.Sub(p.moved) > replacementTimeout {
+		p.pending = 0
 	}
 	if now.Sub(p.moved) > spareLife {
 		p.needed = 0
 	}
-	place(members, p.away)
+	place(members, p.pending)
 }
 
-// Moved notes n moves, whoever decided on them. It follows a call to Expect.
+// Moved records n moves, whether or not Next chose them. Call it after Expect.
 func (p *Pacer) Moved(n int, now time.Time) {
 	if n > 0 {
-		p.away, p.moved = p.away+n, now
+		p.pending, p.moved = p.pending+n, now
 	}
 }
 
-// Wants reports whether Next would take anything, if all the load were movable.
+// Wants reports whether Next would choose any move if all the load were movable.
 func (p *Pacer) Wants(members []Member) bool {
-	s := newScales(members)
+	s := newSimulation(members)
 	for i := range s.members {
 		s.members[i].Movable = s.members[i].Load
 	}
 	return s.move(Limit) || p.needed >= movesPerSpare && s.move(1)
 }
 
-// Next returns how much to take from each member in this round.
+// Next returns how many moves to make from each member in this round.
 func (p *Pacer) Next(members []Member) []int {
-	s := newScales(members)
+	s := newSimulation(members)
 	for range max(roundFloor, int(s.load)/roundShare) {
 		switch {
 		case s.move(Limit):

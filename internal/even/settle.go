@@ -2,15 +2,15 @@ package even
 
 import "slices"
 
-// Settle returns each member's load once taken has left it, and all the successors have come.
+// Settle predicts each member's load after the moves in taken, once all the replacements have arrived.
 func Settle(members []Member, taken []int) []int {
 	members = slices.Clone(members)
-	away := 0
+	pending := 0
 	for i, n := range taken {
 		members[i].Load -= n
-		away += n
+		pending += n
 	}
-	place(members, away)
+	place(members, pending)
 	loads := make([]int, len(members))
 	for i, m := range members {
 		loads[i] = m.Load

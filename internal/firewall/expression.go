@@ -55,7 +55,7 @@ func (t *table) expression(name string, a attributes) expression {
 	// It may be a test, or load a register that the next expression tests.
 	return func(e *evaluation) {
 		clear(e.registers[:])
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 	}
 }
 
@@ -72,8 +72,8 @@ func onlyRecords(name string, a attributes) bool {
 	return false
 }
 
-// register returns the registers from one on. Two numberings overlap: one of 16 bytes
-// each, and one of 4.
+// register returns the bytes from the numbered register to the end of all registers. nftables has two
+// overlapping numberings, with registers of 16 bytes and of 4.
 func (e *evaluation) register(number uint32) field {
 	offset := number * unix.NFT_REG_SIZE
 	if number >= unix.NFT_REG32_00 {
@@ -154,7 +154,8 @@ func (p *packet) conntrack(a attributes) field {
 	return nil
 }
 
-// routeResult knows only that the destination is one of the node's own addresses.
+// routeResult returns the result of a fib expression. The only known one is that the destination address is
+// local.
 func routeResult(a attributes) field {
 	flags := a.number(unix.NFTA_FIB_FLAGS) & (unix.NFTA_FIB_F_DADDR | unix.NFTA_FIB_F_PRESENT)
 	if a.number(unix.NFTA_FIB_RESULT) == unix.NFT_FIB_RESULT_ADDRTYPE && flags == unix.NFTA_FIB_F_DADDR {
@@ -163,7 +164,7 @@ func routeResult(a attributes) field {
 	return nil
 }
 
-// bitwise knows the form that masks and then XORs, and not shifts.
+// bitwise decodes the mask-and-XOR form of a bitwise expression. The result of a shift is unknown.
 func bitwise(a attributes) expression {
 	mask, xor := a.value(unix.NFTA_BITWISE_MASK), a.value(unix.NFTA_BITWISE_XOR)
 	return func(e *evaluation) {

@@ -5,14 +5,15 @@ import (
 	"slices"
 )
 
-// likelihood says for which clients something holds.
+// likelihood says for how many clients a test holds: none, a few, most or all.
 type likelihood uint8
 
 const (
 	never likelihood = iota
-	// rarely is for the clients that a rule lists, and for a test that lbd cannot judge.
+	// rarely means only for the clients that a rule lists. It is also the result of a test that lbd cannot
+	// evaluate.
 	rarely
-	// usually is for all clients but those that a rule lists.
+	// usually means for all clients except those that a rule lists.
 	usually
 	always
 )
@@ -107,8 +108,8 @@ type match struct {
 }
 
 var (
-	// unjudged is the result of a test that lbd does not know.
-	unjudged = match{likelihood: rarely, unknown: true}
+	// unsupported is the result of a test that lbd cannot evaluate.
+	unsupported = match{likelihood: rarely, unknown: true}
 	// listedClient is the result of looking for the client in a list.
 	listedClient = match{likelihood: rarely, client: true}
 )
@@ -130,8 +131,8 @@ func (m match) or(other match) match {
 	return either
 }
 
-// not leaves a test of unknown bytes rare, since such rules single out odd packets
-// whichever way they are written.
+// not inverts a match. A test of unknown bytes stays rare when inverted, since such rules select unusual
+// packets whichever way they are written.
 func (m match) not() match {
 	if !m.unknown || m.likelihood != rarely {
 		m.likelihood = m.likelihood.not()

@@ -14,8 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Kind is a way in which a firewall restricts an address. A greater one says more about
-// that address in particular.
+// Kind is a way in which a firewall restricts an address. A greater value is more specific to that address.
 type Kind int
 
 const (

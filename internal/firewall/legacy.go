@@ -126,7 +126,7 @@ func (l legacyLayout) decode(info legacyInfo, entries xtInfo) input {
 		next += int(entry.uint16(l.targetOffsetAt + 2))
 		target, _, data := extension(entry[entry.uint16(l.targetOffsetAt):])
 		switch {
-		case target == "ERROR": // it stands before a chain of the user's, and holds its name
+		case target == "ERROR": // This entry starts a user-defined chain, and holds its name.
 			current = chainAt(next)
 			current.name = l.program + " chain " + unix.ByteSliceToString(data)
 		case offset == int(info.policy[unix.NF_INET_LOCAL_IN]):

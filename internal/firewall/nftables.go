@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// readAttempts bounds the tries to read the rule set between two changes to it.
+	// readAttempts bounds the attempts to read the rule set between two changes to it.
 	readAttempts = 20
 	readPause    = 10 * time.Millisecond
 

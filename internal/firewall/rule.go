@@ -43,8 +43,8 @@ const registerBytes = 80
 type evaluation struct {
 	*packet
 	registers [registerBytes]octet
-	// matches says for whom every test so far holds. relevant is the same without the
-	// tests that exempt ports, since those name a port too.
+	// matches says for which clients every test so far holds. relevant is the same without the inverted port
+	// tests, since a rule that exempts a port also names that port.
 	matches, relevant      likelihood
 	namesPort, testsClient bool
 	branches               []branch

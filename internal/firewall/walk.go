@@ -9,10 +9,11 @@ type walk struct {
 
 // outcome is what a chain does with the packets that enter it.
 type outcome struct {
-	// dropped says whose packets it drops, and dropper names the chain that drops the most.
+	// dropped says which clients' packets the chain drops. dropper names the chain that drops the most.
 	dropped likelihood
 	dropper string
-	// decided says whose packets it accepts or drops, and so does not return.
+	// decided says which clients' packets the chain accepts or drops, so that they do not return to the calling
+	// chain.
 	decided likelihood
 	// found is a NamesPort or a DropsSources, if there is either.
 	found Restriction
@@ -25,7 +26,7 @@ func (o outcome) restriction() Restriction {
 	return o.found
 }
 
-// through runs a chain. The kernel admits no loops among chains.
+// through runs a chain. The kernel allows no loops among chains, so the recursion ends.
 func (w walk) through(c *chain) outcome {
 	o, known := w.outcomes[c]
 	if known {
@@ -76,7 +77,8 @@ func (w walk) follow(v verdict, from *chain) outcome {
 	}
 }
 
-// add counts what happens on a branch that some packets take, perhaps by their source.
+// add merges the outcome of a branch into o. taken says which clients take the branch, and bySource whether
+// their source address decides that.
 func (o *outcome) add(next outcome, taken likelihood, bySource bool) {
 	o.found = o.found.or(next.found)
 	o.decided = max(o.decided, min(taken, next.decided))

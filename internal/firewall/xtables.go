@@ -47,7 +47,7 @@ func xtMatch(name string, revision uint8, info xtInfo) expression {
 	case name == "set" && revision >= 1:
 		return info.ipset
 	}
-	return condition(unjudged, false)
+	return condition(unsupported, false)
 }
 
 func (p *packet) portWithin(low, high uint16) match {
@@ -58,7 +58,7 @@ func (p *packet) portWithin(low, high uint16) match {
 func (i xtInfo) ports(e *evaluation, inverted uint8) {
 	const invertedDestination = 0x02
 	if i.uint16(0) != 0 || i.uint16(2) != math.MaxUint16 {
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 	}
 	if low, high := i.uint16(4), i.uint16(6); low != 0 || high != math.MaxUint16 {
 		e.require(e.portWithin(low, high), inverted&invertedDestination != 0)
@@ -75,7 +75,7 @@ func (i xtInfo) tcp(e *evaluation) {
 	i.ports(e, inverted)
 	e.require(matchIf(tcpSYN&mask == flags), inverted&invertedFlags != 0)
 	if option != 0 {
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 	}
 }
 
@@ -86,7 +86,7 @@ func (i xtInfo) multiport(e *evaluation) {
 		portsAt, startsRangeAt, isInvertedAt = 2, 32, 47
 	)
 	if i[0] == sourcePorts {
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 		return
 	}
 	var found match
@@ -114,7 +114,7 @@ func (i xtInfo) conntrack(e *evaluation) {
 		e.require(e.portWithin(i.uint16(140), i.uint16(156)), inverted&testsPort != 0)
 	}
 	if tests&^(testsState|isStateAlias|testsPort) != 0 {
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 	}
 }
 
@@ -122,7 +122,7 @@ func (i xtInfo) conntrack(e *evaluation) {
 func (i xtInfo) addrtype(e *evaluation) {
 	const invertedDestination = 0x02
 	if sourceTypes := i.uint16(0); sourceTypes != 0 {
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 	}
 	if types := i.uint16(2); types != 0 {
 		e.require(matchIf(types&(1<<unix.RTN_LOCAL) != 0), i.uint32(4)&invertedDestination != 0)
@@ -140,13 +140,13 @@ func (i xtInfo) iprange(e *evaluation) {
 	}
 }
 
-// ipset reads an xt_set_info. It takes a set that is matched against the source for a
-// list of clients, and does not read the members.
+// ipset reads an xt_set_info. It assumes that a set which is matched against the source address lists some
+// clients, and does not read the set's members.
 func (i xtInfo) ipset(e *evaluation) {
 	const isInverted, bySource = 1 << 0, 1 << 1
 	if flags := i[3]; flags&bySource != 0 {
 		e.require(listedClient, flags&isInverted != 0)
 	} else {
-		e.require(unjudged, false)
+		e.require(unsupported, false)
 	}
 }

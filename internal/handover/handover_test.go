@@ -46,15 +46,15 @@ func must(t *testing.T, err error) {
 // release stands for another lbd, and shares no code with this one.
 type release struct {
 	t *testing.T
-	line
+	channel
 }
 
-func connect(t *testing.T) (line, release) {
+func connect(t *testing.T) (channel, release) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	must(t, err)
-	var lines [2]line
+	var lines [2]channel
 	for i, end := range ends {
-		lines[i], err = newLine(os.NewFile(uintptr(end), "line"))
+		lines[i], err = newChannel(os.NewFile(uintptr(end), "line"))
 		must(t, err)
 		must(t, lines[i].SetDeadline(time.Now().Add(30*time.Second)))
 		t.Cleanup(func() { lines[i].Close() })
@@ -88,7 +88,7 @@ func (r release) expect(want string, descriptors int) {
 
 func TestTheOldSideSpeaksVersion1(t *testing.T) {
 	own, other := connect(t)
-	s := &Successor{PID: 42, line: own}
+	s := &Successor{PID: 42, channel: own}
 	for _, text := range []string{fmt.Sprintf(helloV1, 42), preparedV1, appliedV1} {
 		other.say(text)
 	}
@@ -133,7 +133,7 @@ func TestALaterReleaseMaySayMore(t *testing.T) {
 	own, other := connect(t)
 	other.say(`{"kind":"hello","versions":[2,1],"pid":42,"mood":"fine"}`)
 	other.say(failedV1)
-	err := (&Successor{PID: 42, line: own}).Prepare(t.Context(), someOffer, nil)
+	err := (&Successor{PID: 42, channel: own}).Prepare(t.Context(), someOffer, nil)
 	other.expect(offerV1, 0)
 	if err == nil || err.Error() != "no room" {
 		t.Errorf("got %v, want the new process's reason", err)

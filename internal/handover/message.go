@@ -1,5 +1,5 @@
-// Package handover is the conversation in which a running lbd starts the binary
-// that has taken its place on disk, and gives it its work.
+// Package handover is the protocol by which a running lbd starts the binary that has replaced it on disk,
+// and passes its sockets and state to the new process.
 //
 //	new: hello     the versions that it speaks
 //	old: file ...  each lock and listening socket
@@ -9,12 +9,12 @@
 //	new: applied   its config is in force, and it has accepted nothing
 //	old: commit    it will not take the work back
 //
-// The new process may say "failed" in place of any message. Until the commit the old
-// one serves, and it kills the new one before it writes again or hangs up. So if the
-// new one finds the line dead, the old one is too.
+// The new process may send "failed" in place of any message. Until the commit the old process serves, and it
+// kills the new one before it writes again or closes the socket. So if the new process finds the socket
+// closed, the old process has died.
 //
-// This is a format between releases. A message is a 32-bit big-endian length and so
-// many bytes of JSON, on a stream socket that [Variable] names.
+// The two processes may be of different releases. A message is a 32-bit big-endian length followed by that
+// many bytes of JSON, on the stream socket that [Variable] names.
 package handover
 
 import (
@@ -33,8 +33,8 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 )
 
-// Version rises when a message, the name of a file or what package l4 sends changes
-// its meaning. New fields need none. The framing, hello and failed can never change.
+// Version rises when a message, the name of a file or the data that package l4 sends changes its meaning. A
+// new field needs no new version. The framing and the messages hello and failed must never change.
 const Version = 1
 
 // Variable is the environment variable that gives the new process its descriptor.
@@ -58,12 +58,13 @@ type State struct {
 	Ready bool `json:"ready"`
 	// Ingresses is set if it serves routes from Ingresses, which it has saved in stateDir.
 	Ingresses bool `json:"ingresses,omitempty"`
-	// Pools holds the members of each pool, by its name. Of the removed ones it has those in use.
+	// Pools holds the backends of each pool, by the pool's name. It includes removed backends that are still in
+	// use.
 	Pools map[string][]Backend `json:"pools,omitempty"`
 	// Listeners holds what the L4 tier had behind each listen address.
 	Listeners []Listener `json:"listeners,omitempty"`
-	// Reports holds its own, and the latest of each earlier process that still runs. They count
-	// until those processes report to the new one, on the admin socket.
+	// Reports holds the old process's own report, and the latest from each earlier process that still runs. The
+	// new process uses them until those processes report to it on the admin socket.
 	Reports []admin.Report `json:"reports,omitempty"`
 }
 
@@ -74,12 +75,12 @@ type Listener struct {
 	Backends []Backend      `json:"backends"`
 }
 
-// Backend is one with its state.
+// Backend is a backend with its state.
 type Backend struct {
 	Address netip.AddrPort `json:"address"`
-	// Note is what would be pinned with it, and has a version of its own.
+	// Note is the state that would be pinned with the backend. It has a version of its own.
 	Note string `json:"note"`
-	// Weight is its share of new work, for a reader who cannot make out the Note.
+	// Weight is the backend's share of new work. It is the fallback for a process that cannot decode Note.
 	Weight uint32 `json:"weight"`
 	// InUse is set in [State.Pools] if the old process or an earlier one has requests open on it.
 	InUse bool `json:"inUse,omitempty"`
@@ -108,69 +109,69 @@ type message struct {
 	State    State  `json:"state,omitzero"`
 	Error    string `json:"error,omitempty"`
 
-	// The descriptor of sent travels with the first byte, and arrives as file.
+	// The descriptor of sent is attached to the message's first byte. The receiver finds it in file.
 	sent syscall.Conn
 	file *os.File
 }
 
-// line is one end of the socket.
-type line struct{ *net.UnixConn }
+// channel is one end of the socket between the two processes.
+type channel struct{ *net.UnixConn }
 
-// newLine closes f.
-func newLine(f *os.File) (line, error) {
+// newChannel returns a channel for the socket in f, and closes f.
+func newChannel(f *os.File) (channel, error) {
 	defer f.Close()
 	conn, err := net.FileConn(f)
 	if err != nil {
-		return line{}, err
+		return channel{}, err
 	}
 	if unixConn, ok := conn.(*net.UnixConn); ok {
-		return line{unixConn}, nil
+		return channel{unixConn}, nil
 	}
-	return line{}, errors.Join(errors.New("it is not a Unix socket"), conn.Close())
+	return channel{}, errors.Join(errors.New("it is not a Unix socket"), conn.Close())
 }
 
-func (l line) send(m message) error {
+func (c channel) send(m message) error {
 	body, err := json.Marshal(m)
 	if err != nil {
 		return err
 	}
 	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
 	if m.sent != nil {
-		// Not through Fd, which could make a socket block for all who share it.
+		// File.Fd could put the socket in blocking mode for every process that shares it.
 		raw, err := m.sent.SyscallConn()
 		if err != nil {
 			return err
 		}
 		var sendErr error
-		err = raw.Control(func(fd uintptr) { _, _, sendErr = l.WriteMsgUnix(frame[:1], unix.UnixRights(int(fd)), nil) })
+		err = raw.Control(func(fd uintptr) { _, _, sendErr = c.WriteMsgUnix(frame[:1], unix.UnixRights(int(fd)), nil) })
 		if err := errors.Join(err, sendErr); err != nil {
 			return err
 		}
 		frame = frame[1:]
 	}
-	_, err = l.Write(frame)
+	_, err = c.Write(frame)
 	return err
 }
 
-func (l line) receive() (m message, err error) {
+func (c channel) receive() (m message, err error) {
 	length, control := make([]byte, 4), make([]byte, unix.CmsgSpace(4))
-	n, controlLen, _, _, err := l.ReadMsgUnix(length[:1], control)
+	n, controlLen, _, _, err := c.ReadMsgUnix(length[:1], control)
 	if err != nil {
 		return m, err
 	}
-	if _, err := io.ReadFull(l, length[n:]); err != nil {
+	if _, err := io.ReadFull(c, length[n:]); err != nil {
 		return m, err
 	}
 	size := binary.BigEndian.Uint32(length)
 	if size > maxMessage {
-		return m, errGarbled
+		return m, errBadMessage
 	}
 	body := make([]byte, size)
-	if _, err := io.ReadFull(l, body); err != nil {
+	if _, err := io.ReadFull(c, body); err != nil {
 		return m, err
 	}
 	if json.Unmarshal(body, &m) != nil {
-		return m, errGarbled
+		return m, errBadMessage
 	}
 	if messages, _ := unix.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
 		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 {
@@ -183,13 +184,13 @@ func (l line) receive() (m message, err error) {
 	return m, nil
 }
 
-var errGarbled = errors.New("what it says is not the handover protocol")
+var errBadMessage = errors.New("what it says is not the handover protocol")
 
-func errOutOfTurn(got, want kind) error {
+func errUnexpectedMessage(got, want kind) error {
 	return fmt.Errorf("it said %q where %q was due", got, want)
 }
 
-// hungUp reports whether err means that the other end is closed.
-func hungUp(err error) bool {
+// isClosed reports whether err means that the other end is closed.
+func isClosed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET)
 }

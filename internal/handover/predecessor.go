@@ -11,7 +11,7 @@ import (
 var ErrGone = errors.New("the lbd that began the handover has died")
 
 // Predecessor is the old process, as the new one sees it.
-type Predecessor struct{ line line }
+type Predecessor struct{ channel channel }
 
 // FindPredecessor returns nil unless a handover started this process.
 func FindPredecessor() (*Predecessor, error) {
@@ -19,31 +19,31 @@ func FindPredecessor() (*Predecessor, error) {
 	if !ok {
 		return nil, nil
 	}
-	var l line
+	var c channel
 	fd, err := strconv.ParseUint(value, 10, 31)
-	if err == nil && fd < lineFD {
+	if err == nil && fd < channelFD {
 		err = errors.New("it is a standard stream")
 	}
 	if err == nil {
-		l, err = newLine(os.NewFile(uintptr(fd), "handover"))
+		c, err = newChannel(os.NewFile(uintptr(fd), "handover"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is %q, which names no handover: %w; unset it", Variable, value, err)
 	}
-	return &Predecessor{l}, os.Unsetenv(Variable)
+	return &Predecessor{c}, os.Unsetenv(Variable)
 }
 
-// Greet returns the offer and its files, which are the caller's to close.
+// Greet sends hello, and returns the offer and its files. The caller must close the files.
 func (p *Predecessor) Greet() (Offer, []*os.File, error) {
 	var files []*os.File
-	m, err := p.ask(message{Kind: kindHello, Versions: []int{Version}, PID: os.Getpid()})
-	for ; err == nil && m.Kind == kindFile; m, err = p.hear() {
+	m, err := p.roundTrip(message{Kind: kindHello, Versions: []int{Version}, PID: os.Getpid()})
+	for ; err == nil && m.Kind == kindFile; m, err = p.receive() {
 		files = append(files, m.file)
 	}
 	switch {
 	case err != nil:
 	case m.Kind != kindOffer:
-		err = errOutOfTurn(m.Kind, kindOffer)
+		err = errUnexpectedMessage(m.Kind, kindOffer)
 	case m.Version != Version:
 		err = fmt.Errorf("the running lbd speaks handover version %d, and this one version %d; restart lbd instead", m.Version, Version)
 	default:
@@ -53,44 +53,44 @@ func (p *Predecessor) Greet() (Offer, []*os.File, error) {
 	return Offer{}, nil, err
 }
 
-// AwaitTurn returns once this process alone may write. That is so after [ErrGone] too.
+// AwaitTurn returns once the old process has stopped writing. The caller may also write after [ErrGone].
 func (p *Predecessor) AwaitTurn() (State, error) {
 	m, err := p.expect(kindPrepared, kindTurn)
 	return m.State, err
 }
 
-// AwaitCommit returns once this process is to serve. That is so after [ErrGone] too.
+// AwaitCommit returns once this process is to serve. The caller must also serve after [ErrGone].
 func (p *Predecessor) AwaitCommit() error {
 	_, err := p.expect(kindApplied, kindCommit)
 	return err
 }
 
-// End hangs up. With an error, it first gives that as the reason.
+// End closes the socket. If err is not nil, it first sends it as the reason for the failure.
 func (p *Predecessor) End(err error) {
 	if err != nil {
-		_ = p.line.send(message{Kind: kindFailed, Error: err.Error()}) // the log has it too
+		_ = p.channel.send(message{Kind: kindFailed, Error: err.Error()}) // The caller logs the error too.
 	}
-	_ = p.line.Close()
+	_ = p.channel.Close()
 }
 
-func (p *Predecessor) expect(say, want kind) (message, error) {
-	m, err := p.ask(message{Kind: say})
+func (p *Predecessor) expect(send, want kind) (message, error) {
+	m, err := p.roundTrip(message{Kind: send})
 	if err == nil && m.Kind != want {
-		err = errOutOfTurn(m.Kind, want)
+		err = errUnexpectedMessage(m.Kind, want)
 	}
 	return m, err
 }
 
-func (p *Predecessor) ask(m message) (message, error) {
-	if err := p.line.send(m); err != nil && !hungUp(err) {
+func (p *Predecessor) roundTrip(m message) (message, error) {
+	if err := p.channel.send(m); err != nil && !isClosed(err) {
 		return message{}, err
 	}
-	return p.hear()
+	return p.receive()
 }
 
-func (p *Predecessor) hear() (message, error) {
-	m, err := p.line.receive()
-	if hungUp(err) {
+func (p *Predecessor) receive() (message, error) {
+	m, err := p.channel.receive()
+	if isClosed(err) {
 		err = ErrGone
 	}
 	return m, err
@@ -99,6 +99,6 @@ func (p *Predecessor) hear() (message, error) {
 // Close closes this process's copies of files.
 func Close(files []*os.File) {
 	for _, f := range files {
-		_ = f.Close() // nothing was written through them
+		_ = f.Close() // Nothing was written through them.
 	}
 }

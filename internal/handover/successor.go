@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// lineFD follows the standard streams.
-	lineFD = 3
-	// lastBreath is how long a process that has hung up gets to exit by itself.
-	lastBreath = time.Second
+	// channelFD is the new process's descriptor for the socket. It follows the standard streams.
+	channelFD = 3
+	// exitGrace is how long a new process that has closed the socket gets to exit by itself.
+	exitGrace = time.Second
 )
 
-// OwnPath returns the path that this process was started from. Links in it stay
-// as they are, since an upgrade may point one elsewhere. Call it at the start.
+// OwnPath returns the path that this process was started from. It does not resolve symbolic links, since an
+// upgrade may point one at a new file. Call it when the process starts.
 func OwnPath() string {
 	resolved, _ := os.Executable() // without /proc, only the name is left
 	named, _ := exec.LookPath(os.Args[0])
@@ -43,8 +43,8 @@ func OwnPath() string {
 type Command struct {
 	Path      string
 	Args, Env []string
-	// Sibling makes it a child of this process's parent. systemd neither notices the
-	// end of a main process that is not its child, nor waits for it on a stop.
+	// Sibling makes the new process a child of this process's parent. systemd neither notices the end of a main
+	// process that is not its child, nor waits for it on a stop.
 	Sibling bool
 }
 
@@ -53,7 +53,7 @@ type Command struct {
 type Successor struct {
 	PID int
 
-	line    line
+	channel channel
 	process *os.Process
 	exited  chan struct{}
 	// state is set before exited is closed. It is nil for a sibling.
@@ -72,7 +72,7 @@ func Start(c Command) (*Successor, error) {
 	theirs := os.NewFile(uintptr(ends[1]), "handover")
 	defer theirs.Close()
 	s := &Successor{exited: make(chan struct{})}
-	if s.line, err = newLine(os.NewFile(uintptr(ends[0]), "handover")); err != nil {
+	if s.channel, err = newChannel(os.NewFile(uintptr(ends[0]), "handover")); err != nil {
 		return nil, err
 	}
 
@@ -81,11 +81,11 @@ func Start(c Command) (*Successor, error) {
 		attributes.Cloneflags, attributes.PidFD = unix.CLONE_PARENT, &pidfd
 	}
 	s.process, err = os.StartProcess(c.Path, append([]string{c.Path}, c.Args...), &os.ProcAttr{
-		Env:   append(slices.Clone(c.Env), fmt.Sprint(Variable, "=", lineFD)),
+		Env:   append(slices.Clone(c.Env), fmt.Sprint(Variable, "=", channelFD)),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr, theirs}, Sys: attributes,
 	})
 	if err != nil {
-		return nil, errors.Join(explainStart(err), s.line.Close())
+		return nil, errors.Join(explainStart(err), s.channel.Close())
 	}
 	s.PID = s.process.Pid
 	go s.wait(pidfd)
@@ -121,8 +121,8 @@ func (s *Successor) wait(pidfd int) {
 		_ = unix.Close(pidfd)
 	}
 	close(s.exited)
-	// A child of its own may hold the line open. What it said can still be read.
-	_ = s.line.CloseRead()
+	// A child of the new process may keep the socket open. Messages that were already sent can still be read.
+	_ = s.channel.CloseRead()
 }
 
 // File is a lock or a socket, and the name that it arrives under.
@@ -131,7 +131,7 @@ type File struct {
 	Conn syscall.Conn
 }
 
-// Named lets files keep their names.
+// Named returns a File for each of files, under its own name.
 func Named(files []*os.File) []File {
 	var all []File
 	for _, f := range files {
@@ -140,7 +140,7 @@ func Named(files []*os.File) []File {
 	return all
 }
 
-// Prepare makes the offer, and returns once the new process is ready for its turn.
+// Prepare sends the files and the offer, and returns once the new process has loaded its data path.
 func (s *Successor) Prepare(ctx context.Context, offer Offer, files []File) error {
 	hello, err := s.exchange(ctx, kindHello)
 	switch {
@@ -168,43 +168,43 @@ func (s *Successor) Yield(ctx context.Context, state State) error {
 
 // Commit tells the new process to serve.
 func (s *Successor) Commit() error {
-	_ = s.line.SetDeadline(time.Time{}) // the buffer is empty, so this cannot block
-	if err := s.line.send(message{Kind: kindCommit}); err != nil {
+	_ = s.channel.SetDeadline(time.Time{}) // the buffer is empty, so this cannot block
+	if err := s.channel.send(message{Kind: kindCommit}); err != nil {
 		return s.explainEnd()
 	}
-	_ = s.line.Close()
+	_ = s.channel.Close()
 	return nil
 }
 
-// Kill returns once the new process can write nothing more.
+// Kill kills the new process, and returns once it has exited.
 func (s *Successor) Kill() {
 	_ = s.process.Kill() // it may have exited
 	<-s.exited
 	_ = s.process.Release()
-	_ = s.line.Close()
+	_ = s.channel.Close()
 }
 
 // exchange sends messages, and waits for an answer of one kind.
 func (s *Successor) exchange(ctx context.Context, want kind, messages ...message) (message, error) {
-	defer context.AfterFunc(ctx, func() { _ = s.line.SetDeadline(time.Now()) })()
+	defer context.AfterFunc(ctx, func() { _ = s.channel.SetDeadline(time.Now()) })()
 	var answer message
 	var err error
 	for i := 0; i < len(messages) && err == nil; i++ {
-		err = s.line.send(messages[i])
+		err = s.channel.send(messages[i])
 	}
-	if err == nil || hungUp(err) { // it may have said why
-		answer, err = s.line.receive()
+	if err == nil || isClosed(err) { // The process may have sent the reason before it closed the socket.
+		answer, err = s.channel.receive()
 	}
 	switch {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
-	case hungUp(err):
+	case isClosed(err):
 		err = s.explainEnd()
 	case err != nil:
 	case answer.Kind == kindFailed:
 		err = errors.New(answer.Error)
 	case answer.Kind != want:
-		err = errOutOfTurn(answer.Kind, want)
+		err = errUnexpectedMessage(answer.Kind, want)
 	}
 	return answer, err
 }
@@ -213,7 +213,7 @@ func (s *Successor) explainEnd() error {
 	const advice = "lbd's log has whatever it printed"
 	select {
 	case <-s.exited:
-	case <-time.After(lastBreath):
+	case <-time.After(exitGrace):
 		return errors.New("it hung up without taking over; " + advice)
 	}
 	if s.state == nil {

@@ -16,7 +16,7 @@ type Host struct {
 	ns   netns.NsHandle
 }
 
-// Host adds a host. The name appears in errors, and see [Host.StartNamed].
+// Host adds a host. The name appears in errors, and is the hostname under [Host.StartNamed].
 func (l *Lab) Host(name string) *Host {
 	return l.addHost(name, newNamespace)
 }
@@ -116,9 +116,9 @@ func open[Socket any](h *Host, f func() (Socket, error)) (socket Socket, err err
 	return socket, err
 }
 
-// enter is Do for a lab that may have failed, which must still be taken down.
+// enter is like Do, but also works in a lab that has failed, so that the lab can be cleaned up.
 func (h *Host) enter(f func() error) error {
-	return visit(func() error { return netns.Set(h.ns) }, f)
+	return inNamespace(func() error { return netns.Set(h.ns) }, f)
 }
 
 // withLink runs f in the host, on one of its interfaces.

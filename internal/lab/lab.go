@@ -4,9 +4,9 @@
 // The namespaces have no names and the processes in them are tied to this one,
 // so a lab vanishes with its process, even after SIGKILL.
 //
-// Building reads as a description, without error checks: the first failure
-// sticks, later steps do nothing, and [Lab.Err] and every attempt to use one of
-// the lab's hosts return it. Addresses are strings, as they are literals.
+// The steps that build a lab return no errors. After the first failure, later steps do nothing, and
+// [Lab.Err] and every attempt to use one of the lab's hosts return that failure. Addresses are strings,
+// since callers write them as literals.
 //
 //	l := lab.New()
 //	defer l.Close()
@@ -43,8 +43,8 @@ func WithOffloads() Option {
 	return func(l *Lab) { l.offloads = true }
 }
 
-// New returns an empty lab. Its links behave as wires do, unless an option
-// says otherwise: checksums are computed and verified, and native XDP works.
+// New returns an empty lab. Unless an option says otherwise, its links behave like physical ones: checksums
+// are computed and verified, and native XDP works.
 func New(options ...Option) *Lab {
 	l := &Lab{}
 	for _, option := range options {

@@ -52,8 +52,8 @@ func (s *Segment) Join(h *Host, name string, prefixes ...string) *Link {
 	return link
 }
 
-// Connect links two hosts and no others, through new interfaces of the given
-// names. A switch still sits between them, to play the wire.
+// Connect links two hosts and no others, through new interfaces of the given names. The link is a switch
+// with two ports.
 func (l *Lab) Connect(a *Host, aName string, b *Host, bName string) *Link {
 	wire := l.Segment(fmt.Sprintf("the link from %s to %s", a, b))
 	link := wire.Join(a, aName)
@@ -61,10 +61,10 @@ func (l *Lab) Connect(a *Host, aName string, b *Host, bName string) *Link {
 	return link
 }
 
-// Link is a cable.
+// Link is the connection between a host and a switch, or between two hosts.
 type Link struct {
 	ends []end
-	// port is the end at which it is cut, and belongs to bridge.
+	// port is the switch's end, at which Cut and Unplug act. It belongs to bridge.
 	port   end
 	bridge *netlink.Bridge
 }
@@ -143,11 +143,11 @@ func awaitAddresses(link netlink.Link) error {
 }
 
 func await(problem string, done func() (bool, error)) error {
-	const patience = 10 * time.Second
-	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+	const timeout = 10 * time.Second
+	for start := time.Now(); time.Since(start) < timeout; time.Sleep(time.Millisecond) {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("%s after %v", problem, patience)
+	return fmt.Errorf("%s after %v", problem, timeout)
 }

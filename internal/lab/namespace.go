@@ -12,7 +12,7 @@ import (
 // newNamespace returns the only reference to a new network namespace.
 func newNamespace() (netns.NsHandle, error) {
 	ns := netns.None()
-	err := visit(
+	err := inNamespace(
 		func() error { return unix.Unshare(unix.CLONE_NEWNET) },
 		func() (err error) {
 			ns, err = netns.Get()
@@ -21,9 +21,9 @@ func newNamespace() (netns.NsHandle, error) {
 	return ns, err
 }
 
-// visit calls enter to move this thread to another network namespace, runs f
+// inNamespace calls enter to move this thread to another network namespace, runs f
 // there, and moves back.
-func visit(enter, f func() error) error {
+func inNamespace(enter, f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 

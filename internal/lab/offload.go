@@ -22,13 +22,12 @@ func actAsNIC(link netlink.Link) error {
 // actAsPort prepares a switch's end of a veth pair. GRO gives it the queue on
 // which its peer's XDP program transmits.
 func actAsPort(link netlink.Link) error {
-	return errors.Join(actAsNIC(link), ethtool(link, unix.ETHTOOL_SGRO, on), forgetVerification(link))
+	return errors.Join(actAsNIC(link), ethtool(link, unix.ETHTOOL_SGRO, on), clearChecksumMark(link))
 }
 
-// forgetVerification clears the mark that GRO puts on a packet with a good
-// checksum. Over veth the mark would travel on, and vouch for the packet even
-// after a tc program further along had spoilt it.
-func forgetVerification(link netlink.Link) error {
+// clearChecksumMark clears the mark that GRO puts on a packet with a good checksum. Over veth the mark would
+// stay on the packet, and hide a wrong checksum that a later tc program writes.
+func clearChecksumMark(link netlink.Link) error {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Name: "lab_wire",
 		Type: ebpf.SchedCLS,

@@ -57,7 +57,7 @@ func start(cmd *exec.Cmd, in func(func() error) error) (*Process, error) {
 	p := &Process{done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
-		// Pdeathsig follows the thread that forked, so that must outlive the child.
+		// Pdeathsig fires when the thread that forked ends, so that thread must outlive the child.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := in(cmd.Start)
@@ -88,6 +88,6 @@ func (p *Process) Stop(signal os.Signal) error {
 }
 
 func (p *Process) end() error {
-	_ = p.Stop(os.Kill) // "signal: killed" is the aim.
+	_ = p.Stop(os.Kill) // The error is always "signal: killed", or an earlier exit status.
 	return nil
 }

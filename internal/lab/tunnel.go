@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Unwrap stands in for the tunnel devices of an ipip backend, which a kernel may lack.
-// It hands the host the packets for vip that come inside an IP header from entry.
-// Call it once for each family of the inner packets.
+// Unwrap replaces the tunnel device of an ipip backend, which a kernel may lack. It receives the tunnelled
+// packets from entry, and delivers the inner packets to vip on the host. Call it once for each family of the
+// inner packets.
 func (h *Host) Unwrap(entry, vip netip.Addr) {
 	h.lab.build(fmt.Sprintf("unwrap the packets for %s in %s", vip, h), func() error {
 		inner := unix.IPPROTO_IPV6

@@ -4,7 +4,7 @@ import "time"
 
 // The bounds of the L7 tier's settings.
 const (
-	// GoAwayChance is the highest that kube-apiserver allows too.
+	// GoAwayChance is the highest goaway.chance. kube-apiserver has the same bound.
 	GoAwayChance    = 0.02
 	MinHeaderBytes  = 1 << 10
 	MaxHeaderBytes  = 16 << 20
@@ -16,7 +16,7 @@ const (
 	MaxClientMemory = 1 << 40
 )
 
-// The defaults that a config file and a zero value in pkg/l7 both stand for.
+// These defaults apply both to an absent key in the config file and to a zero value in pkg/l7.
 const (
 	DefaultHeaderBytes  = 1 << 20
 	DefaultStreams      = 250
@@ -24,7 +24,7 @@ const (
 	DefaultWeightTotal  = 100
 	DefaultClientMemory = 128 << 20
 
-	// The retry budget's are Gateway API's.
+	// The defaults of the retry budget are those of Gateway API.
 	DefaultBudgetPercent  = 20
 	DefaultBudgetInterval = 10 * time.Second
 	DefaultMinRetries     = 10

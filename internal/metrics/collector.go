@@ -59,10 +59,11 @@ type collector struct {
 	status func() (admin.Status, error)
 }
 
-// Describe names nothing, which lets the series come and go with the config.
+// Describe sends no descriptors. That makes the collector unchecked, so that series can come and go with the
+// config.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
-// Collect fails the scrape if there is no reading, so that `up` shows it.
+// Collect fails the scrape if the status cannot be read, so that Prometheus's `up` shows it.
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	status, err := c.status()
 	if err != nil {
@@ -131,9 +132,9 @@ func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
 	}
 }
 
-// poolRoles returns the pools that something depends on, and those used at L7. The
-// first leaves out canaries, whose requests fall back on the route's own pool, and the
-// pool of an Ingress whose canary has the whole weight, which a rollout may empty.
+// poolRoles returns the pools that a service or a route depends on, and the pools that the L7 tier uses. A
+// canary's pool is not needed, since its requests fall back on the route's own pool. Nor is the pool of an
+// Ingress whose canary has the whole weight, since a rollout may empty it.
 func poolRoles(services []admin.Service) (needed, atL7 map[string]bool) {
 	needed, atL7 = map[string]bool{}, map[string]bool{}
 	for _, s := range services {
@@ -154,8 +155,8 @@ func poolRoles(services []admin.Service) (needed, atL7 map[string]bool) {
 	return needed, atL7
 }
 
-// collectService also covers a tier that a reload took from the service, for as
-// long as it has connections.
+// collectService emits a service's series. If a reload has moved the service off a tier, that tier keeps its
+// series while it has connections.
 func collectService(out chan<- prometheus.Metric, s admin.Service) {
 	for _, b := range s.Backends {
 		if s.L7 != nil || b.L7 > 0 {

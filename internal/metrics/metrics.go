@@ -1,7 +1,7 @@
 // Package metrics serves /metrics, /readyz and /livez.
 //
-// It keeps no counters of its own. Each scrape takes the reading that `lbd
-// status` shows, so the two agree, and a removed backend leaves no series.
+// It keeps no counters of its own. Each scrape reads the same status as `lbd status`, so the two agree, and
+// a removed backend leaves no series.
 package metrics
 
 import (

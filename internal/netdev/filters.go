@@ -48,8 +48,8 @@ func (fs Filters) Ahead() string {
 	return describe(fs[i])
 }
 
-// FirstPriority returns a priority at which a new filter of lbd's runs before every filter
-// that may take its packets. The error says what is in the way, and how to mend that.
+// FirstPriority returns a priority at which a new filter of lbd's runs before every filter that may take its
+// packets. The error names the filter that prevents this, and the fix.
 func (fs Filters) FirstPriority() (uint16, error) {
 	limit := uint16(FilterPriority + 1)
 	i := slices.IndexFunc(fs, mayTakePackets)
@@ -81,8 +81,8 @@ func isOwn(f netlink.Filter) bool {
 	return ok && bpf.Name == FilterName && (bpf.Handle == FilterHandle || bpf.Handle == SpareFilterHandle)
 }
 
-// mayTakePackets reports whether another's filter may send lbd's packets elsewhere, or end
-// the chain and so give them to the host. What a BPF program returns cannot be known.
+// mayTakePackets reports whether another program's filter may redirect lbd's packets, or end the chain and
+// so pass them to the host. A BPF filter always counts, since its verdict cannot be known.
 func mayTakePackets(f netlink.Filter) bool {
 	protocols := []uint16{unix.ETH_P_ALL, unix.ETH_P_IP, unix.ETH_P_IPV6, unix.ETH_P_8021Q, unix.ETH_P_8021AD}
 	return !isOwn(f) && slices.Contains(protocols, f.Attrs().Protocol) && !onlyDrops(f)

@@ -25,11 +25,12 @@ func IsLocal(addr netip.Addr) (bool, error) {
 	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL, err
 }
 
-// connect opens a TCP connection. reached says that the target's own host accepted or
-// refused it, and is false for an ICMP error from a router or from this node's firewall.
-// It is known only for the zero source.
+// connect opens a TCP connection. reached is true if the target's own host accepted or refused it, and false
+// after an ICMP error from a router or from this node's firewall. It is always false if source has an
+// address.
 func connect(ctx context.Context, source Source, target netip.AddrPort) (conn net.Conn, reached bool, err error) {
-	// A dial that fails closes its socket, and only the socket knows who refused it.
+	// A dial that fails closes its socket. A duplicate keeps the error queue, which says who refused the
+	// connection.
 	duplicate := -1
 	conn, err = source.dial(ctx, "tcp", target, func(fd int) (err error) {
 		if !source.Addr.IsValid() {
@@ -43,7 +44,7 @@ func connect(ctx context.Context, source Source, target netip.AddrPort) (conn ne
 	}
 	defer unix.Close(duplicate)
 	if err == nil {
-		_ = sockopt.QueueErrors(duplicate, target.Addr(), false) // or one stray ICMP error would end the connection
+		_ = sockopt.QueueErrors(duplicate, target.Addr(), false) // Otherwise one stray ICMP error would end the connection.
 		return conn, true, nil
 	}
 	if sender, ok := icmpSender(duplicate); ok {

@@ -15,8 +15,8 @@ import (
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
-// DatagramWait is how long a datagram probe waits for an ICMP error. It is also the least
-// time between two of them to one host, since Linux sends each peer one such error a second.
+// DatagramWait is how long a datagram probe waits for an ICMP error. It is also the least time between two
+// probes of one host, since Linux sends each peer at most one such error a second.
 const DatagramWait = 1100 * time.Millisecond
 
 // Datagram sends the backend an empty UDP datagram from each of sources, and passes unless
@@ -53,7 +53,8 @@ func Datagram(backend netip.AddrPort, sources []Source) pool.Probe {
 	return report
 }
 
-// sendEmpty returns nil for a reply, and for silence.
+// sendEmpty sends an empty datagram. It returns nil if the backend replies or stays silent, and otherwise
+// the error.
 func sendEmpty(backend netip.AddrPort, source Source) error {
 	ctx := context.Background()
 	conn, err := source.dial(ctx, "udp", backend, func(fd int) error {

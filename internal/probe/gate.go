@@ -8,39 +8,39 @@ import (
 )
 
 const (
-	// turnsPerCPU is how many probes may have a turn at once, for each CPU.
-	turnsPerCPU = 64
-	// shortestTurn is how long a probe keeps its turn at least, unless it ends. So
-	// frozen backends leave each CPU 12,800 turns a second, which is more than it can use.
-	shortestTurn = 5 * time.Millisecond
+	// slotsPerCPU is how many probes may hold a slot at once, for each CPU.
+	slotsPerCPU = 64
+	// minSlotTime is the least time that an unfinished probe keeps its slot. Even if all backends are frozen,
+	// each CPU can then start 12,800 probes a second, which is more than it can process.
+	minSlotTime = 5 * time.Millisecond
 )
 
-// Gate lets probes start, in order of arrival, no faster than the process gets
-// through them. A probe has a turn until it ends, or until the process has caught up
-// with its work: what the probe then waits for is its backend, which costs no CPU.
+// Gate starts probes in order of arrival, no faster than the process can handle them. A probe holds a slot
+// until it ends, or until the process has caught up with its work. After that the probe is only waiting for
+// its backend, which costs no CPU.
 type Gate struct {
-	turns   chan struct{}
+	slots   chan struct{}
 	skipped func(probes int)
 	// catchUp returns once the goroutines that were ready to run have done so.
 	catchUp func()
 }
 
-// NewGate returns a gate for all the watchers of a process. They call skipped when a
-// wait for a turn has taken the place of later probes. It must not block.
+// NewGate returns a gate for all the watchers of a process. It calls skipped when a watcher has waited so
+// long for a slot that it missed later probes. skipped must not block.
 func NewGate(skipped func(probes int)) *Gate {
-	return &Gate{turns: make(chan struct{}, turnsPerCPU*runtime.GOMAXPROCS(0)), skipped: skipped, catchUp: runtime.Gosched}
+	return &Gate{slots: make(chan struct{}, slotsPerCPU*runtime.GOMAXPROCS(0)), skipped: skipped, catchUp: runtime.Gosched}
 }
 
-// enter waits for a turn, which is to be used by hold. It fails only if ctx ends.
+// enter waits for a slot, which the caller must then release through hold. It fails only if ctx ends.
 func (g *Gate) enter(ctx context.Context, interval time.Duration) bool {
 	select {
-	case g.turns <- struct{}{}:
+	case g.slots <- struct{}{}:
 		return true
 	default:
 	}
 	began := time.Now()
 	select {
-	case g.turns <- struct{}{}:
+	case g.slots <- struct{}{}:
 	case <-ctx.Done():
 		return false
 	}
@@ -50,11 +50,11 @@ func (g *Gate) enter(ctx context.Context, interval time.Duration) bool {
 	return true
 }
 
-// hold runs probe, and ends its turn.
+// hold runs probe, and releases its slot.
 func (g *Gate) hold(probe func()) {
-	leave := sync.OnceFunc(func() { <-g.turns })
+	leave := sync.OnceFunc(func() { <-g.slots })
 	defer leave()
-	defer time.AfterFunc(shortestTurn, func() {
+	defer time.AfterFunc(minSlotTime, func() {
 		g.catchUp()
 		leave()
 	}).Stop()

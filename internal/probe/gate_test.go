@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// crowd sends probes that hang through a gate, each once the one before has
+// startHangingProbes sends probes that hang through a gate, each once the one before has
 // come to rest. It returns a function that lists those that have started.
-func crowd(t *testing.T, g *Gate, probes int) (started func() []int) {
+func startHangingProbes(t *testing.T, g *Gate, probes int) (started func() []int) {
 	var mu sync.Mutex
 	var order []int
 	for i := range probes {
@@ -42,15 +42,15 @@ func TestProbesWaitInOrderWhileTheProcessIsBehind(t *testing.T) {
 		g, cpu := NewGate(func(probes int) { skipped.Add(int64(probes)) }), make(chan struct{})
 		defer close(cpu)
 		g.catchUp = func() { <-cpu }
-		turns := cap(g.turns)
-		started := crowd(t, g, turns+10)
+		slots := cap(g.slots)
+		started := startHangingProbes(t, g, slots+10)
 		time.Sleep(3 * time.Second)
-		if got := len(started()); got != turns {
-			t.Fatalf("%d probes have started, want %d", got, turns)
+		if got := len(started()); got != slots {
+			t.Fatalf("%d probes have started, want %d", got, slots)
 		}
-		for next := turns; next < turns+10; next++ {
+		for next := slots; next < slots+10; next++ {
 			cpu <- struct{}{}
-			if got := started()[turns:]; got[len(got)-1] != next || len(got) != next-turns+1 {
+			if got := started()[slots:]; got[len(got)-1] != next || len(got) != next-slots+1 {
 				t.Fatalf("of those that waited %v have started, want all up to %d", got, next)
 			}
 		}
@@ -63,8 +63,8 @@ func TestProbesWaitInOrderWhileTheProcessIsBehind(t *testing.T) {
 func TestFrozenBackendsHoldUpNoOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewGate(func(int) { t.Error("a probe was skipped") })
-		probes := 10 * cap(g.turns)
-		started := crowd(t, g, probes)
+		probes := 10 * cap(g.slots)
+		started := startHangingProbes(t, g, probes)
 		time.Sleep(50 * time.Millisecond)
 		if got := len(started()); got != probes {
 			t.Errorf("%d probes have started, want %d", got, probes)
@@ -72,10 +72,10 @@ func TestFrozenBackendsHoldUpNoOthers(t *testing.T) {
 	})
 }
 
-func TestAWatcherWithoutATurnIsOverdueAndCanBeStopped(t *testing.T) {
+func TestAWatcherWithoutASlotIsOverdueAndCanBeStopped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, p := NewGate(func(int) {}), &Prober{}
-		g.turns = nil
+		g.slots = nil
 		p.health.Interval, p.health.DownAfter = time.Second, 6*time.Second
 		w := g.Watch(p, netip.MustParseAddrPort("127.0.0.1:1"), 0, nil)
 		defer w.Stop()

@@ -29,8 +29,8 @@ const (
 // body of a Kubernetes-style health endpoint.
 var failedCheck = regexp.MustCompile(`\[-\]([\w./-]+)`)
 
-// askHTTP speaks HTTP/1.1 on conn itself. With no http.Client there is no
-// redirect, proxy or retry to turn off.
+// askHTTP sends an HTTP/1.1 request on conn. It uses no http.Client, so there are no redirects, proxies or
+// retries.
 func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPort) (verdict, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+p.authority(target)+p.health.Path, nil)
 	if err != nil {
@@ -44,7 +44,7 @@ func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPo
 	if conn, err = p.secure(ctx, conn, target, "http/1.1"); err != nil {
 		return verdict{}, err
 	}
-	var request bytes.Buffer // or Write would allocate 4 KiB
+	var request bytes.Buffer // Without a buffer, req.Write would allocate 4 KiB.
 	if err := req.Write(&request); err != nil {
 		return verdict{}, err
 	}
@@ -55,11 +55,11 @@ func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPo
 	if err != nil {
 		return verdict{}, err
 	}
-	return judgeHTTP(req.URL.EscapedPath(), code, body), nil
+	return httpVerdict(req.URL.EscapedPath(), code, body), nil
 }
 
-// readResponse skips interim responses. The status decides, so a body that is
-// cut short is no error.
+// readResponse returns the final response, after any 1xx responses. Only the status decides a probe, so a
+// truncated body is not an error.
 func readResponse(r *bufio.Reader) (code int, body []byte, err error) {
 	for code < http.StatusOK {
 		resp, err := http.ReadResponse(r, nil)
@@ -73,9 +73,9 @@ func readResponse(r *bufio.Reader) (code int, body []byte, err error) {
 	return code, body, nil
 }
 
-// judgeHTTP passes any 2xx. The query is left out of reasons, as it may hold a
+// httpVerdict passes any 2xx status. A failure's reason has the path without the query, which may hold a
 // secret.
-func judgeHTTP(path string, code int, body []byte) verdict {
+func httpVerdict(path string, code int, body []byte) verdict {
 	if code < http.StatusMultipleChoices {
 		return verdict{outcome: pool.Passed}
 	}

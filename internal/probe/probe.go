@@ -30,7 +30,7 @@ type Report func(pool.Probe)
 type Prober struct {
 	health model.Health
 	source Source
-	token  *atomic.Pointer[string] // the last that could be read
+	token  *atomic.Pointer[string] // the last token that could be read
 }
 
 // verdict is what a backend said of itself.
@@ -44,7 +44,7 @@ func New(health model.Health) *Prober {
 	return &Prober{health: health, token: new(atomic.Pointer[string])}
 }
 
-// WithTLS returns a prober like p, but for its [model.Health.TLS].
+// WithTLS returns a copy of p that uses other TLS settings.
 func (p *Prober) WithTLS(settings *tls.Config) *Prober {
 	next := *p
 	next.health.TLS = settings
@@ -62,7 +62,7 @@ func (p *Prober) From(source Source) *Prober {
 func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Report) {
 	started := time.Now()
 	reached := false
-	e := &ear{first: func(at time.Time) {
+	activity := &activityTracker{first: func(at time.Time) {
 		report(pool.Probe{Address: backend, Source: p.source.Addr, Outcome: pool.Pending, Started: started, Heard: at, Reached: reached})
 	}}
 	timed, cancel := withTimeout(ctx, p.health.Timeout)
@@ -75,11 +75,11 @@ func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Repor
 	case isShortage(err, target):
 		v, err = verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
 	case err != nil:
-		e.notice(0, err)
+		activity.observe(0, err)
 	default:
-		v, err = p.ask(timed, conn, target, e)
+		v, err = p.ask(timed, conn, target, activity)
 	}
-	heard := e.finish()
+	heard := activity.finish()
 	if err != nil {
 		v = p.classify(err, !heard.IsZero(), timed.Err() != nil)
 	}
@@ -96,18 +96,18 @@ func Target(health model.Health, backend netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(backend.Addr(), health.Port)
 }
 
-func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, e *ear) (verdict, error) {
+func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, activity *activityTracker) (verdict, error) {
 	defer raw.Close()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 
-	conn := &overheardConn{Conn: raw, ear: e}
+	conn := &trackedConn{Conn: raw, activity: activity}
 	switch p.health.Type {
 	case model.ProbeHTTP:
 		return p.askHTTP(ctx, conn, target)
 	case model.ProbeGRPC:
 		return p.askGRPC(ctx, conn, target)
 	default:
-		e.hear() // the handshake is the answer
+		activity.record() // For a TCP probe, the completed handshake is the answer.
 		return verdict{outcome: pool.Passed}, nil
 	}
 }
@@ -141,9 +141,8 @@ func (p *Prober) authority(target netip.AddrPort) string {
 	return net.JoinHostPort(p.health.TLS.ServerName, fmt.Sprint(target.Port()))
 }
 
-// authorization returns the value of that header, or "". A token file that is
-// missing or empty in mid-rotation must not drain a pool, so the last token
-// stands in for it.
+// authorization returns the value of the Authorization header, or "". If the token file is missing or empty
+// during a rotation, it uses the last token, so that the pool is not drained.
 func (p *Prober) authorization() string {
 	if p.health.TokenFile == "" {
 		return ""
@@ -157,7 +156,7 @@ func (p *Prober) authorization() string {
 	return ""
 }
 
-// classify judges a probe that ended without the backend's word on its health.
+// classify returns the verdict for a probe that ended with an error, and not with a health response.
 func (p *Prober) classify(err error, answered, timedOut bool) verdict {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -173,8 +172,8 @@ func (p *Prober) classify(err error, answered, timedOut bool) verdict {
 	}
 }
 
-// describe words an error without the probe's own port, which would make the
-// same fault read differently each time.
+// describe returns an error's text without the probe's local port, so that the same fault always reads the
+// same.
 func describe(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
@@ -185,7 +184,7 @@ func describe(err error) string {
 	return printable(err.Error())
 }
 
-// printable makes text that a backend had a say in fit for a terminal.
+// printable shortens text that may come from a backend, and replaces its control characters.
 func printable(text string) string {
 	const longest = 200
 	runes := []rune(text)

@@ -16,15 +16,15 @@ var errNoPort = errors.New("no port is free on the service's source")
 // Source is where a probe leaves from. The zero value lets the kernel choose.
 type Source struct {
 	Addr netip.Addr
-	// Ports holds those that no NAT flow to the backend can have.
+	// Ports holds the local ports to choose from. No NAT flow to the backend uses them.
 	Ports []uint16
 }
 
-// dial connects from the first port that is free, from a random start. prepare sees each
-// socket before it connects.
+// dial connects from a free port of the source, trying them in order from a random one. It calls prepare on
+// each socket before it connects.
 func (s Source) dial(ctx context.Context, network string, target netip.AddrPort, prepare func(fd int) error) (net.Conn, error) {
 	dialer := net.Dialer{
-		KeepAlive: -1, // which saves four system calls
+		KeepAlive: -1, // This saves four system calls.
 		Control: func(_, _ string, socket syscall.RawConn) (err error) {
 			closed := socket.Control(func(fd uintptr) {
 				if s.Addr.IsValid() {
@@ -54,7 +54,8 @@ func (s Source) dial(ctx context.Context, network string, target netip.AddrPort,
 	return nil, errNoPort
 }
 
-// gone reports whether the address has left this node. A probe from it then shows nothing.
+// gone reports whether the address has left this node. A failed probe from it then says nothing about the
+// backend.
 func (s Source) gone() bool {
 	if !s.Addr.IsValid() {
 		return false

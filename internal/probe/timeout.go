@@ -9,9 +9,9 @@ import (
 // timeoutSteps is well above the number of times that a probe waits for its backend.
 const timeoutSteps = 10
 
-// withTimeout is [context.WithTimeout] on a clock that runs slow when the process does.
-// It counts steps, and after each lets all else run that is ready to. So a stall uses
-// up one step however long it is, and no probe times out with its answer lying unread.
+// withTimeout is like [context.WithTimeout], but does not count the time for which the process is stalled.
+// It splits the timeout into steps, and yields to other goroutines after each. A stall of any length uses up
+// one step, so no probe times out while its answer is waiting to be read.
 func withTimeout(parent context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(parent)
 	step := timeout / timeoutSteps

@@ -10,43 +10,43 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// Watcher probes one backend again and again.
+// Watcher probes one backend at an interval.
 type Watcher struct {
 	backend netip.AddrPort
 	prober  atomic.Pointer[Prober]
 	// due is when the next probe should start.
 	due atomic.Pointer[time.Time]
-	// repaced has a value when the interval has changed.
-	repaced chan struct{}
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	// intervalChanged receives a value when the prober's interval changes.
+	intervalChanged chan struct{}
+	stop            context.CancelFunc
+	running         sync.WaitGroup
 }
 
-// Watch starts a probe after delay and another every interval, whether or not the
-// earlier ones have ended. Each waits for its turn at g. report must not block.
+// Watch starts a probe after delay and another every interval, whether or not the earlier ones have ended.
+// Each probe first waits for a slot in g. report must not block.
 func (g *Gate) Watch(p *Prober, backend netip.AddrPort, delay time.Duration, report Report) *Watcher {
 	ctx, stop := context.WithCancel(context.Background())
-	w := &Watcher{backend: backend, repaced: make(chan struct{}, 1), stop: stop}
+	w := &Watcher{backend: backend, intervalChanged: make(chan struct{}, 1), stop: stop}
 	w.prober.Store(p)
 	w.due.Store(new(time.Now().Add(delay)))
 	w.running.Go(func() { w.run(ctx, g, delay, report) })
 	return w
 }
 
-// Use makes later probes with p. Those under way run on, and the rhythm is kept
-// unless the interval differs.
+// Use makes later probes use p. Probes in progress continue, and the schedule changes only if the interval
+// does.
 func (w *Watcher) Use(p *Prober) {
 	if w.prober.Swap(p).health.Interval != p.health.Interval {
 		select {
-		case w.repaced <- struct{}{}:
+		case w.intervalChanged <- struct{}{}:
 		default:
 		}
 	}
 }
 
-// Overdue returns a [pool.Unsent] report if the next probe is so late that the gap could
-// soon pass for the backend's silence. Ask before each decision: a watcher that is short
-// of CPU could not say so in time.
+// Overdue returns a [pool.Unsent] report if the next probe is so late that the gap could be mistaken for the
+// backend's silence. Call it before each decision about the backend, since a watcher that is short of CPU
+// cannot report that in time itself.
 func (w *Watcher) Overdue(now time.Time) (pool.Probe, bool) {
 	p := w.prober.Load()
 	h := &p.health
@@ -75,14 +75,15 @@ func (w *Watcher) run(ctx context.Context, gate *Gate, delay time.Duration, repo
 			if !gate.enter(ctx, w.interval()) {
 				return
 			}
-			// A late probe moves no later one, or a stall would bring all watchers into step.
+			// A late probe does not delay later ones. Otherwise all watchers would probe at the same moment after a
+			// stall.
 			interval := w.interval()
 			due = due.Add(time.Since(due).Truncate(interval) + interval)
-			w.due.Store(new(due)) // first, or a report from Overdue could overtake the probe's
+			w.due.Store(new(due)) // This comes first, so that no report from Overdue is newer than the probe's.
 			w.running.Go(func() {
 				gate.hold(func() { w.prober.Load().Probe(ctx, w.backend, report) })
 			})
-		case <-w.repaced:
+		case <-w.intervalChanged:
 			due = time.Now().Add(delay % w.interval())
 			w.due.Store(new(due))
 		}

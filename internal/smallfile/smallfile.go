@@ -1,5 +1,5 @@
-// Package smallfile reads the config file and the files that it names, up to a size
-// that no mistake in a path can exceed.
+// Package smallfile reads the config file and the files that it names. It bounds their size, so that a wrong
+// path such as /dev/zero cannot exhaust memory.
 package smallfile
 
 import (

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// QueueErrors turns on or off the queue of ICMP errors of a socket that talks to peer. Without
-// it, Linux keeps "host unreachable" and "network unreachable" to itself.
+// QueueErrors turns the queue of ICMP errors on or off, for a socket that talks to peer. Without it, Linux
+// does not report "host unreachable" or "network unreachable" to the socket.
 func QueueErrors(fd int, peer netip.Addr, on bool) error {
 	value := 0
 	if on {

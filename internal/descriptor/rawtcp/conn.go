@@ -25,7 +25,7 @@ type Conn struct {
 // Descriptor returns the number that the socket was accepted with.
 func (c *Conn) Descriptor() int { return c.fd }
 
-// TCP returns the connection as package net has it. If that fails, the socket is closed.
+// TCP converts the connection to a [net.TCPConn]. If that fails, the socket is closed.
 func (c *Conn) TCP() (*net.TCPConn, error) {
 	c.once.Do(func() {
 		file := os.NewFile(uintptr(c.fd), "tcp")

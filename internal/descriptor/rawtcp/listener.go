@@ -1,5 +1,6 @@
-// Package rawtcp accepts TCP connections without the nine system calls that package net spends on
-// each, and on taking it out of the runtime's poller again. The L7 tier polls its sockets itself.
+// Package rawtcp accepts TCP connections for the L7 tier, which polls its sockets itself. It avoids the nine
+// system calls that package net would need to set up each connection and to remove it from the runtime's
+// poller again.
 package rawtcp
 
 import (
@@ -14,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inherited holds the options that package net gives each connection. Here they get them from their listener.
+// inherited holds the options that package net sets on each connection. They are set once on the listener,
+// and accepted sockets inherit them.
 var inherited = [...]struct{ level, name, value int }{
 	{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
 	{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
@@ -64,14 +66,16 @@ func (l *Listener) Accept() (conn *Conn, err error) {
 	return nil, net.ErrClosed
 }
 
-// isIdle spares an accept that would find no connection, for which the kernel makes a socket and destroys it.
+// isIdle reports whether no connection is waiting. That is cheaper than a failed accept, for which the
+// kernel creates a socket and destroys it.
 func isIdle(listener uintptr) bool {
 	query, noWait := unix.PollFd{Fd: int32(listener), Events: unix.POLLIN}, unix.Timespec{}
 	ready, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&query)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 	return ready == 0 && errno == 0
 }
 
-// accept bypasses the scheduler, as it never waits. Each call through that would wake the runtime's monitor thread.
+// accept uses raw system calls, since it never blocks. An ordinary system call would wake the runtime's
+// monitor thread.
 func accept(listener uintptr) (*Conn, error) {
 	var address unix.RawSockaddrInet6 // large enough for either family
 	size := uint32(unix.SizeofSockaddrInet6)

@@ -12,12 +12,12 @@ import (
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
-// wire is a packet socket on an Ethernet link, which takes CAP_NET_RAW. It hears
-// what the host's own stack would drop, such as a packet from one of its addresses.
-type wire struct{ fd, link int }
+// packetSocket is a packet socket on an Ethernet link, which needs CAP_NET_RAW. It also receives packets
+// that the host's own stack would drop, such as those from one of the host's own addresses.
+type packetSocket struct{ fd, link int }
 
-// answersTo passes only ARP, ICMPv6 and TCP to one port, and none with a VLAN tag,
-// so that a busy link cannot crowd out an answer.
+// answersTo returns a socket filter that accepts only untagged ARP, ICMPv6, and TCP to one port, so that
+// other traffic on a busy link cannot fill the socket's buffer.
 func answersTo(port uint16) []bpf.Instruction {
 	return []bpf.Instruction{
 		/* 0 */ bpf.LoadExtension{Num: bpf.ExtVLANTagPresent},
@@ -37,31 +37,32 @@ func answersTo(port uint16) []bpf.Instruction {
 	}
 }
 
-// longestAnswer is as much of a packet as is read.
+// longestAnswer is how many bytes of each packet are read.
 const longestAnswer = 128
 
-func openWire(link int, port uint16) (wire, error) {
+func openPacketSocket(link int, port uint16) (packetSocket, error) {
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return wire{}, err
+		return packetSocket{}, err
 	}
 	const roomForAnswers = 4 << 20
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, roomForAnswers) // later rounds make up for less
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, roomForAnswers) // If this fails, later rounds repeat the queries whose answers were lost.
 	if err := errors.Join(
 		sockopt.AttachFilter(fd, answersTo(port)),
 		unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link, Protocol: networkOrder(unix.ETH_P_ALL)}),
 	); err != nil {
-		return wire{}, errors.Join(err, unix.Close(fd))
+		return packetSocket{}, errors.Join(err, unix.Close(fd))
 	}
-	return wire{fd, link}, nil
+	return packetSocket{fd, link}, nil
 }
 
-func (w wire) close() { _ = unix.Close(w.fd) }
+func (w packetSocket) close() { _ = unix.Close(w.fd) }
 
 func networkOrder(v uint16) uint16 { return binary.NativeEndian.Uint16(be.AppendUint16(nil, v)) }
 
-// send gives a full queue a moment, and then counts the frame as lost on the way.
-func (w wire) send(f frame) error {
+// send sends a frame. If the queue stays full for a few milliseconds, it drops the frame and returns no
+// error.
+func (w packetSocket) send(f frame) error {
 	to := &unix.SockaddrLinklayer{Ifindex: w.link, Protocol: networkOrder(f.etherType), Halen: macLen}
 	copy(to.Addr[:], f.peer)
 	for range 3 {
@@ -73,9 +74,9 @@ func (w wire) send(f frame) error {
 	return nil
 }
 
-// listen hands over the frames that come in, for a time or until hear returns false.
-func (w wire) listen(lasting time.Duration, hear func(frame) (more bool)) error {
-	for end := time.Now().Add(lasting); time.Now().Before(end); {
+// listen calls handle for each incoming frame, until the timeout or until handle returns false.
+func (w packetSocket) listen(timeout time.Duration, handle func(frame) (more bool)) error {
+	for end := time.Now().Add(timeout); time.Now().Before(end); {
 		packet := make([]byte, longestAnswer)
 		n, from, err := unix.Recvfrom(w.fd, packet, 0)
 		if errors.Is(err, unix.EAGAIN) {
@@ -86,7 +87,7 @@ func (w wire) listen(lasting time.Duration, hear func(frame) (more bool)) error 
 			return err
 		}
 		sender, ok := from.(*unix.SockaddrLinklayer)
-		if ok && sender.Pkttype != unix.PACKET_OUTGOING && !hear(frame{net.HardwareAddr(sender.Addr[:macLen]), networkOrder(sender.Protocol), packet[:n]}) {
+		if ok && sender.Pkttype != unix.PACKET_OUTGOING && !handle(frame{net.HardwareAddr(sender.Addr[:macLen]), networkOrder(sender.Protocol), packet[:n]}) {
 			break
 		}
 	}

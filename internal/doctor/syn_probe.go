@@ -1,0 +1,151 @@
+package doctor
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+const synWait = 400 * time.Millisecond
+
+// synTTLs holds the TTL of each round of SYNs. A backend that lacks the address but routes packets would
+// send the SYN on to lbd, and so to another backend. A TTL of 1 prevents that. The last round is for a
+// backend that passes the address on to a container.
+var synTTLs = []uint8{1, 1, 1, 2}
+
+// synProbe is a SYN for a listen address, sent to one backend's MAC address.
+type synProbe struct {
+	backend  *backend
+	listen   netip.AddrPort
+	protocol l4.Protocol
+	// tunnelled wraps the SYN in an IP packet to the backend's own address.
+	tunnelled bool
+	answer    answer
+}
+
+// frame returns the frame that carries a segment to the probe's backend, through the tunnel if there is one.
+func (k *synProbe) frame(s segment, to net.HardwareAddr, hops uint8) frame {
+	if k.tunnelled {
+		return s.frame(k.backend.mac, hops).inside(k.backend.route.source, k.backend.Address.Addr())
+	}
+	return s.frame(to, hops)
+}
+
+type answer int
+
+const (
+	noAnswer answer = iota
+	accepted
+	refused
+)
+
+// sendSYNProbes sends the probes and records their answers. It resets each connection that a backend
+// accepts.
+func sendSYNProbes(ctx context.Context, origin hop, probes []*synProbe) error {
+	// Binding the port keeps this host's own connections from using it.
+	fd, err := bind(netip.AddrPortFrom(origin.addr, 0), l4.TCP)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	port, err := boundPort(fd)
+	if err != nil {
+		return err
+	}
+	w, err := openPacketSocket(origin.link, port)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+
+	k := synProber{packetSocket: w, from: netip.AddrPortFrom(origin.addr, port), awaited: map[uint32]sentSYN{}}
+	for _, hops := range synTTLs {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := k.round(probes, hops); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func boundPort(fd int) (uint16, error) {
+	switch name, err := unix.Getsockname(fd); name := name.(type) {
+	case *unix.SockaddrInet4:
+		return uint16(name.Port), nil
+	case *unix.SockaddrInet6:
+		return uint16(name.Port), nil
+	default:
+		return 0, err
+	}
+}
+
+type synProber struct {
+	packetSocket
+	from netip.AddrPort
+	// awaited holds each SYN that was sent, by the acknowledgement number that its answer will have.
+	awaited map[uint32]sentSYN
+}
+
+type sentSYN struct {
+	*synProbe
+	hops uint8
+}
+
+// round sends the probes that have no answer yet, and waits for answers.
+func (k synProber) round(probes []*synProbe, hops uint8) error {
+	unanswered := 0
+	for _, next := range probes {
+		if next.answer != noAnswer {
+			continue
+		}
+		syn := segment{from: k.from, to: next.listen, seq: rand.Uint32(), flags: flagSYN}
+		k.awaited[syn.seq+1] = sentSYN{next, hops}
+		if err := k.send(next.frame(syn, next.backend.mac, hops)); err != nil {
+			return err
+		}
+		unanswered++
+	}
+	if unanswered == 0 {
+		return nil
+	}
+	return k.listen(synWait, func(f frame) bool {
+		if k.recordAnswer(f) {
+			unanswered--
+		}
+		return unanswered > 0
+	})
+}
+
+// recordAnswer reports whether a frame is the first answer to a probe, and records it if so.
+func (k synProber) recordAnswer(f frame) bool {
+	s := f.segment()
+	sent, ok := k.awaited[s.ack]
+	if !ok || s.from != sent.listen || s.to != k.from || s.flags&flagACK == 0 {
+		return false
+	}
+	fromBackend := sent.hops == 1 || slices.Equal(f.peer, sent.backend.mac)
+	result := refused
+	if s.flags&flagRST == 0 {
+		result = accepted
+		holder := f.peer
+		if fromBackend {
+			holder = sent.backend.mac
+		}
+		// If this reset is lost, the backend's half-open connection times out.
+		_ = k.send(sent.frame(segment{from: k.from, to: s.from, seq: s.ack, flags: flagRST}, holder, sent.hops))
+	}
+	if !fromBackend || sent.answer != noAnswer {
+		return false
+	}
+	sent.answer = result
+	return true
+}
