@@ -26,8 +26,8 @@ func TestLayering(t *testing.T) {
 		{"internal/admin", []string{"internal/admin", "internal/sleep"}, outside},
 		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool", "internal/sleep"}, []string{"github.com/cilium/"}},
 		{"internal/config", []string{"internal/config", "internal/model", "internal/pool", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-		{"internal/kube/ingress", []string{"internal/kube/ingress", "internal/endpoint", "internal/pool", "internal/descriptor", "internal/limit", "internal/even", "pkg/l7"}, []string{"github.com/prometheus/", "k8s.io/client-go"}},
-		{"internal/kube", []string{"internal/kube", "internal/model", "internal/kube/ingress", "internal/endpoint", "internal/pool", "internal/config", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
+		{"internal/kube/ingress", []string{"internal/kube/ingress", "internal/kube/endpoint", "internal/model", "internal/pool", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/", "k8s.io/client-go"}},
+		{"internal/kube", []string{"internal/kube", "internal/model", "internal/pool", "internal/config", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/model", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
 	} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()

@@ -3,7 +3,7 @@ package daemon
 import (
 	"iter"
 
-	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -59,7 +59,7 @@ func (p plan) ownRoutes(yield func(*l7.Route) bool) {
 // that to the caller, since a plan that is not yet in force shares groups with the running one.
 func (p ingressPlan) staleOptional() (stale []int) {
 	optional := optionalPools(func(yield func(*l7.Route) bool) {
-		p.allRoutes(func(r *ingress.Route) bool { return yield(&r.Route) })
+		p.allRoutes(func(r *model.Route) bool { return yield(&r.Route) })
 	}, p.groups)
 	for i, g := range p.groups.list {
 		if !g.removed && g.optional != optional[g.config.Name] {

@@ -65,7 +65,7 @@ func (c *controller) useClient(client *kube.Client) {
 // steer tells the client which of the API's servers are fit to talk to.
 func (c *controller) steer() {
 	if client := c.cluster.client; client != nil && c.config.Kubernetes.Pool != "" {
-		client.Steer(c.servers(c.config.Kubernetes.Pool))
+		client.SetServers(c.servers(c.config.Kubernetes.Pool))
 	}
 }
 
@@ -160,7 +160,7 @@ func (c *controller) kubernetesStatus() *admin.Kubernetes {
 	if err != nil {
 		troubles = append(troubles, err.Error())
 	}
-	troubles = append(troubles, c.cluster.client.Shortfalls()...)
+	troubles = append(troubles, c.cluster.client.Warnings()...)
 	for _, g := range c.groups.list {
 		for _, trouble := range []string{g.found.trouble(), g.strayLeases()} {
 			if trouble != "" {

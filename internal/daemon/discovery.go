@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -19,7 +19,7 @@ const admissionRetry = 10 * time.Second
 type discovery struct {
 	// endpoints is what the group goes by: the last good membership, or for want
 	// of one the backends that were in service.
-	endpoints []kube.Endpoint
+	endpoints []model.Endpoint
 	// settled is when they last became members; zero if that is still to do.
 	settled time.Time
 	// leftOut says why some did not.
@@ -56,7 +56,7 @@ func (g *group) resume(p plan, known *memory) {
 	}
 	held := g.addresses(func(pool.Member) bool { return true })
 	fit, _ := p.vet(g, held, limit.Targets) // the room concerns only newcomers
-	g.enlist(slices.DeleteFunc(fit, func(e kube.Endpoint) bool { return !held[e.Address] }))
+	g.enlist(slices.DeleteFunc(fit, func(e model.Endpoint) bool { return !held[e.Address] }))
 }
 
 // discover makes the members of groups follow their last good memberships, and
@@ -66,12 +66,12 @@ func (c *controller) discover(groups []*group, now time.Time) bool {
 	if len(due) == 0 {
 		return false
 	}
-	troubles, admitted, spare := make([]string, len(due)), map[*group][]kube.Endpoint{}, c.spareTargets()
+	troubles, admitted, spare := make([]string, len(due)), map[*group][]model.Endpoint{}, c.spareTargets()
 	var newcomers []newcomer
 	for i, g := range due {
 		troubles[i] = g.found.trouble()
 		current := g.addresses(func(m pool.Member) bool { return !m.Removed })
-		var fit []kube.Endpoint
+		var fit []model.Endpoint
 		fit, g.found.leftOut = c.vet(g, current, spare)
 		for _, e := range fit {
 			if current[e.Address] {
@@ -111,17 +111,17 @@ func (c *controller) rediscovers(g *group, now time.Time) bool {
 // newcomer is an endpoint that is fit to join a group.
 type newcomer struct {
 	group *group
-	kube.Endpoint
+	model.Endpoint
 }
 
 // admit adds to each group's admitted endpoints all the newcomers that the data path
 // takes. That refuses a plan whole, so halving finds the ones to blame, which would
 // otherwise hold up every later change of state.
-func (c *controller) admit(admitted map[*group][]kube.Endpoint, newcomers []newcomer, now time.Time) {
+func (c *controller) admit(admitted map[*group][]model.Endpoint, newcomers []newcomer, now time.Time) {
 	if len(newcomers) == 0 {
 		return
 	}
-	tried, before := map[*group][]kube.Endpoint{}, map[*group]group{}
+	tried, before := map[*group][]model.Endpoint{}, map[*group]group{}
 	for _, n := range newcomers {
 		if tried[n.group] == nil {
 			tried[n.group], before[n.group] = slices.Clone(admitted[n.group]), *n.group
@@ -153,7 +153,7 @@ func (c *controller) admit(admitted map[*group][]kube.Endpoint, newcomers []newc
 
 // enlist makes endpoints the discovered members. Any that were before stay as
 // removed ones. It writes to no slice or map that g had.
-func (g *group) enlist(endpoints []kube.Endpoint) {
+func (g *group) enlist(endpoints []model.Endpoint) {
 	old, static := g.members, len(g.config.Backends)
 	g.members, g.lingering = slices.Clone(old[:static]), maps.Clone(g.lingering)
 	taken, leaving := map[string]bool{}, map[netip.AddrPort]pool.Member{}
@@ -164,7 +164,7 @@ func (g *group) enlist(endpoints []kube.Endpoint) {
 		leaving[m.Address] = m
 	}
 	// In the order of the addresses, every node gives a shared name to the same one.
-	for _, e := range slices.SortedFunc(slices.Values(endpoints), func(a, b kube.Endpoint) int { return a.Address.Compare(b.Address) }) {
+	for _, e := range slices.SortedFunc(slices.Values(endpoints), func(a, b model.Endpoint) int { return a.Address.Compare(b.Address) }) {
 		m := pool.Member{Name: e.Name, Address: e.Address, Weight: 1, Discovered: true, Listing: e.Listing, Adopt: leaving[e.Address].Adopt}
 		for taken[m.Name] {
 			m.Name, m.Alias = m.Name+"@"+m.Address.String(), e.Name

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
@@ -31,8 +30,8 @@ func clustered(ports ...uint16) *config.Config {
 	return cfg
 }
 
-func pod(name string, port uint16) kube.Endpoint {
-	return kube.Endpoint{Name: name, Address: loopback(port), Listing: pool.ListedReady, TCP: true}
+func pod(name string, port uint16) model.Endpoint {
+	return model.Endpoint{Name: name, Address: loopback(port), Listing: pool.ListedReady, TCP: true}
 }
 
 // boot is a start of lbd that decides only when the test has it step.
@@ -48,7 +47,7 @@ func boot(t *testing.T, path dataPath, stateDir string, cfg *config.Config) *dae
 	return d
 }
 
-func (d *daemon) list(endpoints ...kube.Endpoint) {
+func (d *daemon) list(endpoints ...model.Endpoint) {
 	d.memory.setEndpoints(someService, endpoints)
 	d.step()
 }
@@ -182,7 +181,7 @@ func TestUnfitEndpointsAreLeftOut(t *testing.T) {
 		path, cfg := &recorder{}, clustered()
 		tc.edit(&cfg.Services[0])
 		d := boot(t, path, t.TempDir(), cfg)
-		d.list(kube.Endpoint{Name: "a", Address: netip.MustParseAddrPort(tc.address), TCP: true})
+		d.list(model.Endpoint{Name: "a", Address: netip.MustParseAddrPort(tc.address), TCP: true})
 		path.expect(t, "")
 		if got := d.group("p").found.trouble(); !strings.Contains(got, want) {
 			t.Errorf("the trouble is %q, want %q", got, want)
@@ -197,7 +196,7 @@ func TestAFullPoolKeepsTheMembersThatItHas(t *testing.T) {
 			cfg.Services[0].Listen = append(cfg.Services[0].Listen, loopback(81+port))
 		}
 		d := boot(t, &recorder{}, t.TempDir(), cfg)
-		var endpoints []kube.Endpoint
+		var endpoints []model.Endpoint
 		for i := range uint16(limit.Backends + 10) {
 			endpoints = append(endpoints, pod(fmt.Sprint("pod-", i), 1000+i))
 		}

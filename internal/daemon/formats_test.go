@@ -81,7 +81,7 @@ func TestMemoryOfVersion1(t *testing.T) {
 	drains := map[string][]kube.Drain{
 		"kube-system": {{Lease: "drain-cp-1", Pool: "api", Backend: "cp-1", Until: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}},
 	}
-	endpoints := map[model.Endpoints][]kube.Endpoint{
+	endpoints := map[model.Endpoints][]model.Endpoint{
 		{Namespace: "default", Service: "kubernetes", Port: "https"}: {{Name: "cp-1", Address: address, Listing: pool.ListedServing, TCP: true, UDP: true}},
 	}
 	if !reflect.DeepEqual(m.drains, drains) || !reflect.DeepEqual(m.endpoints, endpoints) || !reflect.DeepEqual(m.servers, []netip.AddrPort{address}) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/probe"
@@ -16,7 +15,7 @@ import (
 type group struct {
 	config model.Pool
 	// origin is nil unless the pool comes from Ingresses.
-	origin *ingress.Pool
+	origin *model.Pool
 	// services holds those for which the L4 tier holds the pool.
 	services []model.Service
 	// proxied is set once a service has used the pool at L7. It stays set, since

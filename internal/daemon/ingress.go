@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lbd/lbd/internal/kube"
-	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -16,31 +14,31 @@ import (
 // ingressPlan is the part of a plan that comes from Ingresses.
 type ingressPlan struct {
 	// result is nil until there has been a config.
-	result *ingress.Result
+	result *model.Model
 	// groups is in the order of result.Pools, and then holds the removed ones.
 	groups roster
 	// problems holds those of result, and then those of the endpoints that were left out.
-	problems []ingress.Problem
+	problems []model.Problem
 	// unlisted holds the classes whose Ingresses are neither listed nor stored.
 	unlisted []string
 }
 
 // unlistedRoutes stands in for the routes of such a class. A 404 would tell clients, and
 // their caches, that the pages are gone.
-var unlistedRoutes = []ingress.Route{{Route: l7.Route{
-	Name: "ingress:/(unlisted)", Unavailable: "the Kubernetes API has not listed the Ingresses yet",
+var unlistedRoutes = []model.Route{{Route: l7.Route{
+	Name: "ingress:/(unlisted)", Filters: []l7.Filter{l7.Unavailable("the Kubernetes API has not listed the Ingresses yet")},
 }}}
 
 // class is nil for a service that takes no Ingresses.
-func (p ingressPlan) class(s model.Service) *ingress.Class {
+func (p ingressPlan) class(s model.Service) *model.RouteTable {
 	if p.result == nil {
 		return nil
 	}
-	return p.result.Classes[s.IngressClass()]
+	return p.result.RouteTables[s.IngressClass()]
 }
 
 // routes returns those that follow the service's own.
-func (p ingressPlan) routes(s model.Service) []ingress.Route {
+func (p ingressPlan) routes(s model.Service) []model.Route {
 	// A service's own pool may be the only way to the API, so it keeps its requests.
 	if s.Pool == "" && slices.Contains(p.unlisted, s.IngressClass()) {
 		return unlistedRoutes
@@ -54,7 +52,7 @@ func (p ingressPlan) routes(s model.Service) []ingress.Route {
 // nextIngresses returns what follows c.ingress, decided, under the listen addresses
 // of l. It copies each group that it changes, so the result can be thrown away.
 // Unless revet is set, it shares the groups whose pools are as they were.
-func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool, now time.Time) ingressPlan {
+func (c *controller) nextIngresses(result *model.Model, l layout, revet bool, now time.Time) ingressPlan {
 	running := c.ingress.groups
 	next := ingressPlan{result: result, groups: newRoster(len(result.Pools))}
 	for _, p := range result.Pools {
@@ -62,7 +60,7 @@ func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool,
 		if g == nil || g.origin != p || g.removed || revet {
 			g = newIngressGroup(p, g)
 			c.bequest.seed(g, now)
-			g.enlist(l.vetIngress(g, p.Endpoints))
+			g.enlist(l.vetIngress(g, p.Discovered))
 			c.decideUnprobed(g, now)
 		}
 		next.groups.add(g)
@@ -92,9 +90,9 @@ func (c *controller) nextIngresses(result *ingress.Result, l layout, revet bool,
 }
 
 // allRoutes yields those of every class, in the order of the classes' names.
-func (p ingressPlan) allRoutes(yield func(*ingress.Route) bool) {
-	for _, name := range slices.Sorted(maps.Keys(p.result.Classes)) {
-		routes := p.result.Classes[name].Routes
+func (p ingressPlan) allRoutes(yield func(*model.Route) bool) {
+	for _, name := range slices.Sorted(maps.Keys(p.result.RouteTables)) {
+		routes := p.result.RouteTables[name].Routes
 		for i := range routes {
 			if !yield(&routes[i]) {
 				return
@@ -104,10 +102,10 @@ func (p ingressPlan) allRoutes(yield func(*ingress.Route) bool) {
 }
 
 // newIngressGroup carries on from old, unless that is nil. Its members are still old's.
-func newIngressGroup(p *ingress.Pool, old *group) *group {
+func newIngressGroup(p *model.Pool, old *group) *group {
 	g := &group{origin: p, proxied: true, config: model.Pool{
 		Name: p.Name, Health: model.Health{Type: model.ProbeNone}, DrainTimeout: model.DefaultDrainTimeout,
-		Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: p.Budget, Identity: l7.NoIdentity,
+		Protocol: p.Protocol, TLS: p.TLS, RetryBudget: p.RetryBudget, Identity: l7.NoIdentity,
 	}}
 	if old != nil {
 		g.members, g.snapshot, g.optional = old.members, old.snapshot, old.optional
@@ -116,8 +114,8 @@ func newIngressGroup(p *ingress.Pool, old *group) *group {
 }
 
 // vetIngress returns the endpoints that g may use, and tells it of the others.
-func (l layout) vetIngress(g *group, endpoints []kube.Endpoint) []kube.Endpoint {
-	return slices.DeleteFunc(slices.Clone(endpoints), func(e kube.Endpoint) bool {
+func (l layout) vetIngress(g *group, endpoints []model.Endpoint) []model.Endpoint {
+	return slices.DeleteFunc(slices.Clone(endpoints), func(e model.Endpoint) bool {
 		err := l.checkAddress(e.Address)
 		if err == nil {
 			return false
@@ -131,27 +129,27 @@ func (l layout) vetIngress(g *group, endpoints []kube.Endpoint) []kube.Endpoint 
 }
 
 // leftOutProblems tells each Ingress of the endpoints that its routes do without.
-func (p ingressPlan) leftOutProblems() (problems []ingress.Problem) {
+func (p ingressPlan) leftOutProblems() (problems []model.Problem) {
 	messages := map[string]string{} // by pool
 	for _, g := range p.groups.list {
 		if len(g.found.leftOut) > 0 {
-			messages[g.config.Name] = fmt.Sprintf("the Service %s: %s; correct its EndpointSlices", g.origin.Service, g.found.trouble())
+			messages[g.config.Name] = fmt.Sprintf("the Service %s: %s; correct its EndpointSlices", g.origin.Origin.Name, g.found.trouble())
 		}
 	}
 	if len(messages) == 0 {
 		return nil
 	}
-	told := map[ingress.Problem]bool{}
-	tell := func(object ingress.Ref, poolName string) {
-		problem := ingress.Problem{Object: object, Reason: ingress.InvalidBackend, Message: messages[poolName]}
+	told := map[model.Problem]bool{}
+	tell := func(object model.Origin, poolName string) {
+		problem := model.Problem{Object: object, Reason: model.InvalidBackend, Message: messages[poolName]}
 		if problem.Message != "" && !told[problem] {
 			problems, told[problem] = append(problems, problem), true
 		}
 	}
 	for r := range p.allRoutes {
-		tell(r.Ingress, r.Pool)
+		tell(r.Origin, r.Pool)
 		if r.Canary != nil {
-			tell(r.CanaryIngress, r.Canary.Pool)
+			tell(r.CanaryOrigin, r.Canary.Pool)
 		}
 	}
 	return problems
@@ -159,7 +157,7 @@ func (p ingressPlan) leftOutProblems() (problems []ingress.Problem) {
 
 // serveIngresses puts a translation in force, and returns it with all its problems.
 // On an error, the last one stays.
-func (c *controller) serveIngresses(result *ingress.Result) (*ingress.Result, error) {
+func (c *controller) serveIngresses(result *model.Model) (*model.Model, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if result == c.ingress.result && len(c.ingress.unlisted) == 0 {
@@ -180,7 +178,7 @@ func (c *controller) serveIngresses(result *ingress.Result) (*ingress.Result, er
 	return c.ingress.report(), nil
 }
 
-func (p ingressPlan) report() *ingress.Result {
+func (p ingressPlan) report() *model.Model {
 	if len(p.problems) == len(p.result.Problems) {
 		return p.result
 	}
@@ -191,7 +189,7 @@ func (p ingressPlan) report() *ingress.Result {
 
 // differsAtL7 is false if only the problems do.
 func (p ingressPlan) differsAtL7(other ingressPlan) bool {
-	return !maps.Equal(p.result.Classes, other.result.Classes) || !slices.Equal(p.groups.list, other.groups.list) ||
+	return !maps.Equal(p.result.RouteTables, other.result.RouteTables) || !slices.Equal(p.groups.list, other.groups.list) ||
 		!slices.Equal(p.unlisted, other.unlisted)
 }
 

@@ -25,7 +25,7 @@ type api struct {
 	mu             sync.Mutex
 	objects        ingress.Objects
 	listed, failed bool
-	reported       *ingress.Result
+	reported       *model.Model
 }
 
 func (a *api) AwaitsIngresses() bool {
@@ -40,7 +40,7 @@ func (a *api) IngressObjects() (ingress.Objects, bool) {
 	return a.objects, a.listed
 }
 
-func (a *api) Report(result *ingress.Result) {
+func (a *api) Report(result *model.Model) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.reported = result
@@ -162,7 +162,7 @@ func (n *node) routes() (order []string) {
 	defer proxy.mu.Unlock()
 	for _, r := range proxy.config.Services[0].Routes {
 		text := r.Host + " " + r.Pool
-		if r.Unavailable != "" {
+		if r.Answers() {
 			text += "503"
 		}
 		if c := r.Canary; c != nil {

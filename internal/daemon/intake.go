@@ -31,7 +31,7 @@ const (
 type ingressSource interface {
 	AwaitsIngresses() bool
 	IngressObjects() (ingress.Objects, bool)
-	Report(*ingress.Result)
+	Report(*model.Model)
 }
 
 // sourceOf is nil if there is nothing to follow.
@@ -67,7 +67,7 @@ type intake struct {
 	// unread is why the file of an earlier process gave none.
 	unread error
 	// refused is the last translation that the L7 tier would not take.
-	refused *ingress.Result
+	refused *model.Model
 }
 
 // follow changes the source, for a config with the given classes. The caller holds i.mu.
@@ -142,7 +142,7 @@ func (c *controller) takeIngresses() {
 	if objects.Policies == nil {
 		objects.Policies = i.objects.Policies
 	}
-	if i.listed.Load() && kube.SameObjects(objects, i.objects) {
+	if i.listed.Load() && objects.Same(i.objects) {
 		return
 	}
 

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -17,7 +16,7 @@ type keyring struct {
 	config *tls.Config
 	pairs  []model.KeyPair
 	// class has the certificates of its Ingresses, and is nil if it takes none.
-	class atomic.Pointer[ingress.Class]
+	class atomic.Pointer[model.RouteTable]
 	// tickets serves only to hold the keys of session tickets, which crypto/tls rotates in it.
 	// It passes from one keyring of a service to the next.
 	tickets *tls.Config

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -83,7 +83,7 @@ func logIngresses(log *slog.Logger, before, after ingressPlan) {
 			logChanges(log, g.config.Name, old.snapshot, g.snapshot)
 		}
 	}
-	known := make(map[ingress.Problem]bool, len(before.problems))
+	known := make(map[model.Problem]bool, len(before.problems))
 	for _, p := range before.problems {
 		known[p] = true
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 
-	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
 
@@ -71,6 +71,6 @@ func mayStandIn(r pool.Record) bool { return r.State == pool.Ready || r.FailOpen
 func (x memberIndex) standIn(m pool.Member) {
 	if g := x.group; g.config.Endpoints != nil && !x.listed[m.Address] && (m.Discovered || len(g.config.Backends) == 0) {
 		x.listed[m.Address] = true
-		g.found.endpoints = append(g.found.endpoints, kube.Endpoint{Name: cmp.Or(m.Alias, m.Name), Address: m.Address, Listing: m.Listing, TCP: true, UDP: true})
+		g.found.endpoints = append(g.found.endpoints, model.Endpoint{Name: cmp.Or(m.Alias, m.Name), Address: m.Address, Listing: m.Listing, TCP: true, UDP: true})
 	}
 }

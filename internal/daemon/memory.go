@@ -27,7 +27,7 @@ const (
 type memory struct {
 	// These belong to whoever holds the controller's lock. Their slices never change.
 	drains    map[string][]kube.Drain // by namespace
-	endpoints map[model.Endpoints][]kube.Endpoint
+	endpoints map[model.Endpoints][]model.Endpoint
 	// servers holds those that were discovered in kubernetes.pool, the latest last.
 	servers []netip.AddrPort
 	unsaved bool
@@ -52,14 +52,14 @@ type memoryContent struct {
 }
 
 type rememberedService struct {
-	Namespace string          `json:"namespace"`
-	Name      string          `json:"name"`
-	Port      string          `json:"port"`
-	Endpoints []kube.Endpoint `json:"endpoints"`
+	Namespace string           `json:"namespace"`
+	Name      string           `json:"name"`
+	Port      string           `json:"port"`
+	Endpoints []model.Endpoint `json:"endpoints"`
 }
 
 func newMemory() *memory {
-	return &memory{drains: map[string][]kube.Drain{}, endpoints: map[model.Endpoints][]kube.Endpoint{}, changed: make(chan struct{}, 1)}
+	return &memory{drains: map[string][]kube.Drain{}, endpoints: map[model.Endpoints][]model.Endpoint{}, changed: make(chan struct{}, 1)}
 }
 
 // load reads what an earlier process kept. After an error, m is usable and empty.
@@ -87,7 +87,7 @@ func (m *memory) setDrains(namespace string, drains []kube.Drain) {
 	}
 }
 
-func (m *memory) setEndpoints(source model.Endpoints, endpoints []kube.Endpoint) {
+func (m *memory) setEndpoints(source model.Endpoints, endpoints []model.Endpoint) {
 	if old, known := m.endpoints[source]; !known || !slices.Equal(old, endpoints) {
 		m.endpoints[source] = endpoints
 		m.touch()
@@ -125,7 +125,7 @@ func (m *memory) narrow(pools []model.Pool) {
 		}
 	}
 	maps.DeleteFunc(m.drains, func(namespace string, _ []kube.Drain) bool { return !namespaces[namespace] })
-	maps.DeleteFunc(m.endpoints, func(source model.Endpoints, _ []kube.Endpoint) bool { return !sources[source] })
+	maps.DeleteFunc(m.endpoints, func(source model.Endpoints, _ []model.Endpoint) bool { return !sources[source] })
 	if len(m.drains)+len(m.endpoints) < before {
 		m.touch()
 	}

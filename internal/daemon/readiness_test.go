@@ -8,7 +8,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
@@ -109,7 +108,7 @@ func TestWhatAllNodesShareTakesNoTrafficAway(t *testing.T) {
 		c, _ := start(t, path, clustered())
 		unready := pod("a", 1)
 		unready.Listing = pool.ListedUnready
-		for _, endpoints := range [][]kube.Endpoint{{pod("a", 1)}, {unready}, nil} {
+		for _, endpoints := range [][]model.Endpoint{{pod("a", 1)}, {unready}, nil} {
 			c.mu.Lock()
 			c.memory.setEndpoints(someService, endpoints)
 			c.mu.Unlock()

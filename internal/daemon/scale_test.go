@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/metrics"
 	"github.com/lbd/lbd/internal/model"
@@ -59,7 +58,7 @@ func TestNewcomersOfAllPoolsAreAdmittedTogether(t *testing.T) {
 		cfg.Pools[i].Endpoints = &someService
 	}
 	d := boot(t, path, t.TempDir(), cfg)
-	d.list(kube.Endpoint{Name: "a", Address: loopback(1), TCP: true})
+	d.list(model.Endpoint{Name: "a", Address: loopback(1), TCP: true})
 	if last := path.services[49].Backends; path.applies > 3 || len(last) != 1 {
 		t.Errorf("%d applies gave the last service %+v", path.applies, last)
 	}
@@ -70,7 +69,7 @@ func TestAStormOfChangesComesInBatches(t *testing.T) {
 		n := bootNode(t, t.TempDir(), ingressOnly())
 		n.edit(func(o *ingress.Objects) { app(o, ingressTo("web", "a.test"), 1) })
 		go n.followIngresses(t.Context())
-		seen := map[*ingress.Result]bool{}
+		seen := map[*model.Model]bool{}
 		for weight := range 101 {
 			n.api.mu.Lock()
 			seen[n.api.reported] = true

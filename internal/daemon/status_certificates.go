@@ -22,7 +22,7 @@ func (p plan) certificateStatus() (all []admin.Certificate) {
 		}
 		for host, c := range class.Certificates {
 			if other := byHost[host]; other == nil || c.Leaf.NotAfter.Before(other.Leaf.NotAfter) {
-				byHost[host] = c
+				byHost[host] = c.Certificate
 			}
 		}
 	}

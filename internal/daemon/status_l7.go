@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
@@ -144,8 +143,8 @@ func (g *group) budgetStatus() *admin.RetryBudget {
 		Source: admin.FromFile,
 	}
 	switch {
-	case g.origin != nil && g.origin.Policy != ingress.Ref{}:
-		status.Source, status.Policy = admin.FromPolicy, g.origin.Policy.String()
+	case g.origin != nil && g.origin.BudgetPolicy != model.Origin{}:
+		status.Source, status.Policy = admin.FromPolicy, g.origin.BudgetPolicy.String()
 	case b == defaultBudget:
 		status.Source = admin.FromDefault
 	}

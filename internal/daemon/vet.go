@@ -8,7 +8,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
@@ -17,7 +16,7 @@ import (
 // vet holds a group's endpoints to the rules that a backend in the file must meet.
 // Those that are static backends or listen addresses are neither fit nor left out.
 // If there are too many, those in held go first; the rest share the spare targets.
-func (p plan) vet(g *group, held map[netip.AddrPort]bool, targets int) (fit []kube.Endpoint, leftOut map[netip.AddrPort]error) {
+func (p plan) vet(g *group, held map[netip.AddrPort]bool, targets int) (fit []model.Endpoint, leftOut map[netip.AddrPort]error) {
 	ignored := map[netip.AddrPort]bool{}
 	for _, b := range g.config.Backends {
 		ignored[b.Address] = true
@@ -77,7 +76,7 @@ func (l layout) checkAddress(address netip.AddrPort) error {
 	return nil
 }
 
-func (p plan) check(g *group, e kube.Endpoint) error {
+func (p plan) check(g *group, e model.Endpoint) error {
 	if err := p.layout.checkAddress(e.Address); err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
-	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // mostIngresses bounds the Ingresses that the report explains at each level.
@@ -41,7 +41,7 @@ func checkIngresses(_ context.Context, e *environment) (found []finding) {
 	}
 	causes := map[string][]admin.Problem{}
 	for _, p := range status.Problems {
-		if p.Kind == string(ingress.KindIngress) && p.Reason != string(ingress.IgnoredAnnotation) {
+		if p.Kind == string(model.KindIngress) && p.Reason != string(model.IgnoredAnnotation) {
 			causes[p.Object] = append(causes[p.Object], p)
 		}
 	}

@@ -18,7 +18,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lbd/lbd/internal/kube"
-	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
@@ -63,7 +62,7 @@ func (e *environment) callCluster(ctx context.Context) (c cluster) {
 	}
 	defer client.Close()
 	if p := e.Pool(e.Kubernetes.Pool); p != nil {
-		client.Steer(e.apiServers(p))
+		client.SetServers(e.apiServers(p))
 	}
 	if c.follow, c.drain = client.Rights(); len(c.follow) == 0 {
 		return c
@@ -152,9 +151,9 @@ func checkKubernetes(_ context.Context, e *environment) (found []finding) {
 	}
 	switch {
 	case c.policies:
-		found = append(found, fine("the CRD of %s is installed", ingress.KindPolicy))
+		found = append(found, fine("the CRD of %s is installed", model.KindPolicy))
 	case len(e.IngressClasses()) > 0:
-		found = append(found, fine("the CRD of %s is not installed, so each Ingress's Service has the default retry budget", ingress.KindPolicy))
+		found = append(found, fine("the CRD of %s is not installed, so each Ingress's Service has the default retry budget", model.KindPolicy))
 	}
 	for _, p := range e.Pools {
 		if p.Endpoints == nil {
@@ -197,7 +196,7 @@ func (c cluster) checkRights() (found []finding) {
 			mayDrain = false
 			continue
 		}
-		if right.Resource == ingress.PolicyResource && !c.policies {
+		if right.Resource == kube.PolicyResource && !c.policies {
 			mayReadPolicies = false
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
 const version = 1
@@ -39,10 +40,10 @@ func nameOf(o metav1.Object) name { return name{o.GetNamespace(), o.GetName()} }
 
 // needed leaves out the objects that the result does not rest on, above all the
 // keys that are no business of lbd's.
-func needed(all ingress.Objects, result *ingress.Result) ingress.Objects {
+func needed(all ingress.Objects, result *model.Model) ingress.Objects {
 	ingresses, services, secrets := map[name]bool{}, map[name]bool{}, map[name]bool{}
-	for _, class := range result.Classes {
-		for _, ref := range class.Ingresses {
+	for _, class := range result.RouteTables {
+		for _, ref := range class.Objects {
 			ingresses[name{ref.Namespace, ref.Name}] = true
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/internal/statefile"
 )
@@ -47,7 +48,7 @@ type Store struct {
 // state has no result if there is to be no file.
 type state struct {
 	objects ingress.Objects
-	result  *ingress.Result
+	result  *model.Model
 }
 
 // New touches no file.
@@ -72,7 +73,7 @@ func (s *Store) Load() (_ ingress.Objects, classes []string, _ error) {
 }
 
 // Keep has those objects saved that result, their translation, rests on. It never blocks.
-func (s *Store) Keep(objects ingress.Objects, result *ingress.Result) {
+func (s *Store) Keep(objects ingress.Objects, result *model.Model) {
 	if latest := s.latest.Load(); latest != nil && latest.result == result {
 		return
 	}
@@ -146,7 +147,7 @@ func (s *Store) save() error {
 }
 
 func (s *Store) write(latest *state) error {
-	text, err := s.encoder.encode(slices.Sorted(maps.Keys(latest.result.Classes)), needed(latest.objects, latest.result))
+	text, err := s.encoder.encode(slices.Sorted(maps.Keys(latest.result.RouteTables)), needed(latest.objects, latest.result))
 	if err != nil {
 		return err
 	}

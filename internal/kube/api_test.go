@@ -27,10 +27,10 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-// miniAPI stores objects, and serves their pages, watches and patches. All are in one
+// fakeAPI stores objects, and serves their pages, watches and patches. All are in one
 // namespace. The tests in test/ use real servers.
-type miniAPI struct {
-	*standIn
+type fakeAPI struct {
+	*fakeServer
 	t *testing.T
 
 	mu      sync.Mutex
@@ -54,18 +54,14 @@ type change struct {
 	version int
 }
 
-var kinds = map[resource]string{
-	ingresses: "Ingress", services: "Service", endpointSlices: "EndpointSlice", secrets: "Secret", events: "Event", policies: string(ingress.KindPolicy),
-}
-
-func newMiniAPI(t *testing.T) *miniAPI {
+func newFakeAPI(t *testing.T) *fakeAPI {
 	t.Parallel()
-	a := &miniAPI{
+	a := &fakeAPI{
 		t: t, objects: map[string]map[string]object{}, version: 1, answers: map[string]int{}, counts: map[string]int{},
 		news: make(chan struct{}), cut: make(chan struct{}),
 	}
 	mux := http.NewServeMux()
-	for r := range kinds {
+	for _, r := range kinds {
 		a.objects[r.plural] = map[string]object{}
 		base := strings.Replace("/apis/"+r.group.String(), "/apis/v1", "/api/v1", 1)
 		for _, path := range []string{"/", "/namespaces/{namespace}/"} {
@@ -85,28 +81,28 @@ func newMiniAPI(t *testing.T) *miniAPI {
 			}
 		})
 	})
-	a.standIn = &standIn{Server: httptest.NewUnstartedServer(mux)}
+	a.fakeServer = &fakeServer{Server: httptest.NewUnstartedServer(mux)}
 	a.EnableHTTP2, a.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	a.StartTLS()
 	t.Cleanup(a.stop)
 	return a
 }
 
-func (a *miniAPI) with(f func()) {
+func (a *fakeAPI) with(f func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	f()
 }
 
-func (a *miniAPI) count(request string) (n int) {
+func (a *fakeAPI) count(request string) (n int) {
 	a.with(func() { n = a.counts[request] })
 	return n
 }
 
-func (a *miniAPI) answer(request string, status int) { a.with(func() { a.answers[request] = status }) }
+func (a *fakeAPI) answer(request string, status int) { a.with(func() { a.answers[request] = status }) }
 
 // interrupt ends the watches, and calls f before any can resume.
-func (a *miniAPI) interrupt(f func()) {
+func (a *fakeAPI) interrupt(f func()) {
 	a.with(func() {
 		close(a.cut)
 		a.cut = make(chan struct{})
@@ -114,12 +110,12 @@ func (a *miniAPI) interrupt(f func()) {
 	})
 }
 
-func (a *miniAPI) put(r resource, o object) { a.with(func() { a.record(r, watch.Modified, o) }) }
+func (a *fakeAPI) put(r *kind, o object) { a.with(func() { a.record(r, watch.Modified, o) }) }
 
-func (a *miniAPI) record(r resource, event watch.EventType, o object) {
+func (a *fakeAPI) record(r *kind, event watch.EventType, o object) {
 	a.version++
 	o, _ = o.DeepCopyObject().(object)
-	o.GetObjectKind().SetGroupVersionKind(r.group.WithKind(kinds[r]))
+	o.GetObjectKind().SetGroupVersionKind(r.group.WithKind(string(r.name)))
 	o.SetResourceVersion(strconv.Itoa(a.version))
 	if a.objects[r.plural][o.GetName()] = o; event == watch.Deleted {
 		delete(a.objects[r.plural], o.GetName())
@@ -143,7 +139,7 @@ func verbOf(req *http.Request) string {
 	return "list"
 }
 
-func (a *miniAPI) serve(w http.ResponseWriter, req *http.Request, r resource) {
+func (a *fakeAPI) serve(w http.ResponseWriter, req *http.Request, r *kind) {
 	w.Header().Set("Content-Type", "application/json")
 	body, _ := io.ReadAll(req.Body)
 	a.mu.Lock()
@@ -154,7 +150,7 @@ func (a *miniAPI) serve(w http.ResponseWriter, req *http.Request, r resource) {
 	switch status := a.answers[verb+" "+r.plural]; {
 	case status != 0:
 		w.WriteHeader(status)
-	case r.custom() && a.noCRD, stored == nil && req.PathValue("name") != "":
+	case r.crd && a.noCRD, stored == nil && req.PathValue("name") != "":
 		w.WriteHeader(http.StatusNotFound)
 	case verb == "watch":
 		a.stream(w, req, r)
@@ -180,13 +176,13 @@ func (a *miniAPI) serve(w http.ResponseWriter, req *http.Request, r resource) {
 	}
 }
 
-func (a *miniAPI) page(w http.ResponseWriter, req *http.Request, r resource) {
+func (a *fakeAPI) page(w http.ResponseWriter, req *http.Request, r *kind) {
 	var list struct {
 		metav1.TypeMeta
 		Metadata metav1.ListMeta `json:"metadata"`
 		Items    []object        `json:"items"`
 	}
-	list.APIVersion, list.Kind, list.Metadata.ResourceVersion = r.group.String(), kinds[r]+"List", strconv.Itoa(a.version)
+	list.APIVersion, list.Kind, list.Metadata.ResourceVersion = r.group.String(), string(r.name)+"List", strconv.Itoa(a.version)
 	limit, _ := strconv.Atoi(req.FormValue("limit"))
 	for _, name := range slices.Sorted(maps.Keys(a.objects[r.plural])) {
 		if name >= req.FormValue("continue") {
@@ -201,7 +197,7 @@ func (a *miniAPI) page(w http.ResponseWriter, req *http.Request, r resource) {
 }
 
 // stream lets go of the mutex while it waits.
-func (a *miniAPI) stream(w http.ResponseWriter, req *http.Request, r resource) {
+func (a *fakeAPI) stream(w http.ResponseWriter, req *http.Request, r *kind) {
 	from, _ := strconv.Atoi(req.FormValue("resourceVersion"))
 	if from < a.oldest {
 		fmt.Fprint(w, `{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}}`)
@@ -229,19 +225,17 @@ func (a *miniAPI) stream(w http.ResponseWriter, req *http.Request, r resource) {
 // node is a client for the class "lbd", which reports as the daemon does.
 type node struct {
 	*Client
-	logged *journal
+	logged *logBuffer
 	stop   func()
 }
 
-func (a *miniAPI) start(listen ...string) node {
+func (a *fakeAPI) start(listen ...string) node {
 	cfg := a.configFor(a.t, "server: '"+a.URL+"'")
 	cfg.Pools = nil
 	for _, address := range listen {
-		cfg.Services = append(cfg.Services, model.Service{
-			Listen: []netip.AddrPort{netip.MustParseAddrPort(address)}, L7: &model.L7{Ingress: &model.Ingress{Class: "lbd", WriteStatus: true}},
-		})
+		cfg.Services = append(cfg.Services, classService(address))
 	}
-	n := node{logged: &journal{}}
+	n := node{logged: &logBuffer{}}
 	var err error
 	if n.Client, err = New(cfg, slog.New(slog.NewTextHandler(n.logged, nil)), func() {}); err != nil {
 		a.t.Fatal(err)
@@ -252,6 +246,10 @@ func (a *miniAPI) start(listen ...string) node {
 	n.stop = func() { cancel(); running.Wait() }
 	a.t.Cleanup(n.stop)
 	return n
+}
+
+func classService(listen string) model.Service {
+	return model.Service{Listen: []netip.AddrPort{netip.MustParseAddrPort(listen)}, L7: &model.L7{Ingress: &model.Ingress{Class: "lbd", WriteStatus: true}}}
 }
 
 const vip = "10.0.0.100:80"
@@ -271,13 +269,23 @@ func (n node) listed(t *testing.T) ingress.Objects {
 }
 
 // report says that the Ingresses of the class are served.
-func (n node) report(t *testing.T, problems ...ingress.Problem) {
+func (n node) report(t *testing.T, problems ...model.Problem) {
 	t.Helper()
-	class := &ingress.Class{}
+	n.Report(&model.Model{RouteTables: map[string]*model.RouteTable{"lbd": {Objects: n.origins(t)}}, Problems: problems})
+}
+
+// origins lists the Ingresses of the class, in the order of their names.
+func (n node) origins(t *testing.T) (all []model.Origin) {
+	t.Helper()
 	for _, o := range n.listed(t).Ingresses {
-		class.Ingresses = append(class.Ingresses, ingress.Ref{UID: o.UID})
+		all = append(all, originOf(o.Name))
 	}
-	n.Report(&ingress.Result{Classes: map[string]*ingress.Class{"lbd": class}, Problems: problems})
+	slices.SortFunc(all, func(a, b model.Origin) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+func originOf(name string) model.Origin {
+	return model.Origin{Kind: model.KindIngress, Namespace: "n", Name: name, UID: string(named(name).UID)}
 }
 
 func named(name string) metav1.ObjectMeta {

@@ -1,17 +1,17 @@
-// Package kube reads Leases, EndpointSlices, Ingresses and what they name from the
-// Kubernetes API, and writes drain requests, Events and the status of Ingresses. It
-// reports what is there, and leaves the judging to packages pool and ingress.
+// Package kube is lbd's client of the Kubernetes API. It watches the kinds in kinds.go, keeps
+// their objects in stores, and writes drain requests, Events and status. Packages pool,
+// kube/endpoint and kube/ingress decide what the objects mean.
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"sync"
+	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"github.com/lbd/lbd/internal/config"
@@ -19,28 +19,33 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// Client follows all that one config needs of the API. It is safe for concurrent
-// use, and only the methods that write wait for the network.
+// Client watches everything that one config needs from the API. It is safe for concurrent use.
+// Only the methods that take a context wait for the network.
 type Client struct {
-	route   *route
-	log     *slog.Logger
-	changed func()
+	failover *failover
+	log      *slog.Logger
+	changed  func()
 
-	heartbeats map[heartbeatQuery]*feed[[]pool.Lease]
-	drains     map[string]*feed[[]Drain] // by namespace
-	endpoints  map[model.Endpoints]*feed[Membership]
-	ingress    *ingressSide // nil without l7.ingress
-	informers  []*informer
-	writers    []*writer
+	heartbeats map[heartbeatQuery]*view[[]pool.Lease]
+	drains     map[string]*view[[]Drain] // The key is the namespace.
+	endpoints  map[model.Endpoints]*view[Membership]
+	// ingress is nil if the config has no Ingress class.
+	ingress   *ingressInputs
+	informers []*informer
+	writers   []modelWriter
+	// rights lists what the informers and writers need from RBAC.
+	rights   []Right
+	reported atomic.Pointer[model.Model]
 
-	mu     sync.Mutex // guards how each informer and writer fares too
+	// mu guards outage, and the state of each informer.
+	mu     sync.Mutex
 	outage outage
 }
 
 type heartbeatQuery struct{ namespace, selector string }
 
-// New uses the credentials that cfg.Kubernetes names, and connects to nothing.
-// changed is called when there may be news, and must not block.
+// New returns a client with the credentials that cfg.Kubernetes names. It does not connect yet.
+// changed is called whenever the objects or [Client.Err] may have changed, and must not block.
 func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) {
 	settings, err := readSettings(cfg)
 	if err != nil {
@@ -48,29 +53,29 @@ func New(cfg *config.Config, log *slog.Logger, changed func()) (*Client, error) 
 	}
 	c := &Client{
 		log: log, changed: changed,
-		heartbeats: map[heartbeatQuery]*feed[[]pool.Lease]{},
-		drains:     map[string]*feed[[]Drain]{},
-		endpoints:  map[model.Endpoints]*feed[Membership]{},
+		heartbeats: map[heartbeatQuery]*view[[]pool.Lease]{},
+		drains:     map[string]*view[[]Drain]{},
+		endpoints:  map[model.Endpoints]*view[Membership]{},
 	}
-	if c.route, err = newRoute(settings, cfg.Pool(cfg.Kubernetes.Pool)); err != nil {
+	if c.failover, err = newFailover(settings, cfg.Pool(cfg.Kubernetes.Pool)); err != nil {
 		return nil, fmt.Errorf("kubernetes.kubeconfig: %w; correct it, and try it with kubectl --kubeconfig", err)
 	}
 	for _, p := range cfg.Pools {
 		if e := p.Endpoints; e != nil && c.endpoints[*e] == nil {
-			c.endpoints[*e] = followEndpoints(c, *e)
+			c.endpoints[*e] = watchEndpoints(c, *e)
 		}
 		if p.Lease == nil {
 			continue
 		}
 		if namespace := p.Lease.Namespace; c.drains[namespace] == nil {
-			c.drains[namespace] = followDrains(c, namespace)
+			c.drains[namespace] = watchDrains(c, namespace)
 		}
 		if q := (heartbeatQuery{p.Lease.Namespace, p.Lease.Selector}); q.selector != "" && c.heartbeats[q] == nil {
-			c.heartbeats[q] = followHeartbeats(c, q)
+			c.heartbeats[q] = watchHeartbeats(c, q)
 		}
 	}
 	if len(cfg.IngressClasses()) > 0 {
-		c.ingress = followIngresses(c, cfg)
+		c.watchIngresses(cfg)
 	}
 	return c, nil
 }
@@ -79,7 +84,7 @@ func readSettings(cfg *config.Config) (*rest.Config, error) {
 	if cfg.Kubernetes.Kubeconfig != "" {
 		return cfg.APISettings()
 	}
-	// client-go reads the service account's token again by itself, and its CA for each link.
+	// client-go rereads the service account's token by itself, and the CA file for each new connection.
 	settings, err := rest.InClusterConfig()
 	if errors.Is(err, rest.ErrNotInCluster) {
 		return nil, errors.New("kubernetes: lbd is not in a pod, so it has no service account; name a file in kubernetes.kubeconfig")
@@ -90,68 +95,36 @@ func readSettings(cfg *config.Config) (*rest.Config, error) {
 	return settings, nil
 }
 
-// Run follows the API until ctx ends, through any outage.
+// Run watches and writes until ctx ends. It retries through any outage.
 func (c *Client) Run(ctx context.Context) {
-	defer c.route.close()
+	defer c.failover.close()
 	var running sync.WaitGroup
+	defer running.Wait()
 	for _, i := range c.informers {
-		running.Go(func() { c.keepInformed(ctx, i) })
+		running.Go(func() { c.runInformer(ctx, i) })
 	}
-	for _, w := range c.writers {
-		running.Go(func() { c.keepWriting(ctx, w) })
+	// The writers start once the objects have been listed and a model has been reported.
+	ready := func(context.Context) (bool, error) {
+		_, listed := c.IngressObjects()
+		return listed && c.reported.Load() != nil, nil
+	}
+	if len(c.writers) > 0 && wait.PollUntilContextCancel(ctx, minPause, true, ready) == nil {
+		for _, w := range c.writers {
+			running.Go(func() { w.run(ctx, c) })
+		}
 	}
 	<-ctx.Done()
-	running.Wait()
 }
 
-// Err is nil while every watch that lbd needs is open. Otherwise it says why one is not.
-func (c *Client) Err() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.informers) == 0 {
-		return errors.New("not in use, since no pool has lease or endpoints, and no service l7.ingress")
-	}
-	return c.trouble()
-}
+// Close closes the connections of a client that has not been run.
+func (c *Client) Close() { c.failover.close() }
 
-// Shortfalls says what lbd goes on without, though the API answers: Secrets or policies
-// that it may not read, and Events or status that it cannot write. Each has been logged.
-func (c *Client) Shortfalls() (all []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, i := range c.informers {
-		if isShortfall(i.contact) {
-			all = append(all, i.contact.Error())
+// Report passes the model that is now in force, and does not wait for the network. In the background,
+// each of its problems gets an Event and each of its objects gets its status. A new client needs its own call.
+func (c *Client) Report(m *model.Model) {
+	if c.reported.Swap(m) != m {
+		for _, w := range c.writers {
+			w.report(m)
 		}
 	}
-	for _, w := range c.writers {
-		if w.failing != nil {
-			all = append(all, w.failing.Error())
-		}
-	}
-	return all
-}
-
-var errConnecting = errors.New("connecting")
-
-// trouble prefers a failure to the lack of any result.
-func (c *Client) trouble() (err error) {
-	for _, i := range c.informers {
-		if isShortfall(i.contact) || errors.Is(i.contact, errAbsent) {
-			continue
-		}
-		if i.contact != nil && !errors.Is(i.contact, errConnecting) {
-			return i.contact
-		}
-		err = cmp.Or(err, i.contact)
-	}
-	return err
-}
-
-// withoutURL drops the request from an error, where it would bury the cause.
-func withoutURL(err error) error {
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return failed.Err
-	}
-	return err
 }

@@ -20,7 +20,7 @@ import (
 
 func TestAnOutageKeepsTheLastResultAndLogsTwoLines(t *testing.T) {
 	t.Parallel()
-	s := newStandIn(t, "a")
+	s := newFakeServer(t, "a")
 	c, logged := run(t, s.configFor(t, "server: '"+s.URL+"'"))
 	awaitServer(t, c, "a")
 
@@ -43,7 +43,7 @@ func TestAnOutageKeepsTheLastResultAndLogsTwoLines(t *testing.T) {
 func TestARefusalSaysWhatToDo(t *testing.T) {
 	t.Parallel()
 	for status, want := range map[int32]string{http.StatusForbidden: "examples/rbac", http.StatusUnauthorized: "renew lbd's credentials"} {
-		s := newStandIn(t, "a")
+		s := newFakeServer(t, "a")
 		s.status.Store(status)
 		c, _ := run(t, s.configFor(t, "server: '"+s.URL+"'"))
 		await(t, want, func() bool { return strings.Contains(c.Err().Error(), want) })
@@ -54,8 +54,8 @@ func TestARefusalSaysWhatToDo(t *testing.T) {
 }
 
 // direct names a server and a proxy that would fail the test if they were used.
-func direct(t *testing.T, s *standIn) *config.Config {
-	decoy := newStandIn(t, "decoy")
+func direct(t *testing.T, s *fakeServer) *config.Config {
+	decoy := newFakeServer(t, "decoy")
 	cfg := s.configFor(t, "server: '"+decoy.URL+"', proxy-url: '"+decoy.URL+"'")
 	cfg.Kubernetes.Pool, cfg.Pools[0].TLS = "api", &tls.Config{ServerName: "example.com"}
 	return cfg
@@ -63,7 +63,7 @@ func direct(t *testing.T, s *standIn) *config.Config {
 
 func TestTheClientFollowsThePoolsStates(t *testing.T) {
 	t.Parallel()
-	a, b := newStandIn(t, "a"), newStandIn(t, "b")
+	a, b := newFakeServer(t, "a"), newFakeServer(t, "b")
 	c, logged := run(t, direct(t, a), a.backend(pool.Ready), b.backend(pool.Draining))
 	awaitServer(t, c, "a")
 	if got := *a.serverName.Load(); got != "example.com" {
@@ -71,15 +71,15 @@ func TestTheClientFollowsThePoolsStates(t *testing.T) {
 	}
 
 	for range 20 {
-		c.Steer([]pool.Backend{a.backend(pool.Ready), b.backend(pool.Ready)})
-		if l, _ := c.route.link(); l.address != a.backend("").Address {
+		c.SetServers([]pool.Backend{a.backend(pool.Ready), b.backend(pool.Ready)})
+		if l, _ := c.failover.connection(); l.address != a.backend("").Address {
 			t.Fatal("left a ready server")
 		}
 	}
-	c.Steer([]pool.Backend{a.backend(pool.Draining), b.backend(pool.Ready)})
+	c.SetServers([]pool.Backend{a.backend(pool.Draining), b.backend(pool.Ready)})
 	awaitServer(t, c, "b")
 	await(t, "the old watch to end", func() bool { return a.watches.Load() == 0 })
-	c.Steer([]pool.Backend{a.backend(pool.Down)})
+	c.SetServers([]pool.Backend{a.backend(pool.Down)})
 	awaitServer(t, c, "a")
 	if logged.String() != "" {
 		t.Errorf("routine moves logged:\n%s", logged)
@@ -88,12 +88,12 @@ func TestTheClientFollowsThePoolsStates(t *testing.T) {
 
 func TestTheClientLeavesAServerThatFailsItThoughReady(t *testing.T) {
 	t.Parallel()
-	for name, fail := range map[string]func(*standIn){
-		"stopped":    (*standIn).stop,
-		"overloaded": func(s *standIn) { s.status.Store(http.StatusTooManyRequests); s.expire <- struct{}{} },
+	for name, fail := range map[string]func(*fakeServer){
+		"stopped":    (*fakeServer).stop,
+		"overloaded": func(s *fakeServer) { s.status.Store(http.StatusTooManyRequests); s.expire <- struct{}{} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := newStandIn(t, "a"), newStandIn(t, "b")
+			a, b := newFakeServer(t, "a"), newFakeServer(t, "b")
 			c, _ := run(t, direct(t, a), a.backend(pool.Ready), b.backend(pool.Draining))
 			awaitServer(t, c, "a")
 			fail(a)
@@ -109,7 +109,7 @@ func TestTheClientLeavesAServerThatNeverAnswers(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer frozen.Close()
-	b := newStandIn(t, "b")
+	b := newFakeServer(t, "b")
 	first := pool.Backend{Address: netip.MustParseAddrPort(frozen.Addr().String()), Record: pool.Record{State: pool.Ready}}
 	c, _ := run(t, direct(t, b), first, b.backend(pool.Draining))
 	awaitServer(t, c, "b")
@@ -135,7 +135,7 @@ func TestOutsideAPodThereIsNoServiceAccount(t *testing.T) {
 }
 
 // fromClientGo gets what client-go logs by itself. That cannot change once it runs.
-var fromClientGo journal
+var fromClientGo logBuffer
 
 func TestMain(m *testing.M) {
 	RouteLogs(slog.New(slog.NewTextHandler(&fromClientGo, nil)))

@@ -1,32 +1,26 @@
 package kube
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
+	"net/http"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/utils/ptr"
 
-	"github.com/lbd/lbd/internal/endpoint"
+	"github.com/lbd/lbd/internal/kube/endpoint"
 	"github.com/lbd/lbd/internal/model"
 )
 
-// Endpoint is one address behind a Service.
-type Endpoint = endpoint.Endpoint
-
-// Membership is what a Service's EndpointSlices add up to.
+// Membership is the set of endpoints that a Service's EndpointSlices give a pool.
 type Membership struct {
-	// Endpoints is in the order of the addresses, and has each once.
-	Endpoints []Endpoint
-	// Err, unless nil, says why the slices give no answer.
+	// Endpoints is sorted by address, and has each address once.
+	Endpoints []model.Endpoint
+	// Err is set if the slices have no port that fits the pool.
 	Err error
 }
 
-// Endpoints is not ok until the Service's slices have been listed.
+// Endpoints returns a Service's endpoints, and false until its slices have been listed.
 func (c *Client) Endpoints(e model.Endpoints) (Membership, bool) {
 	return c.endpoints[e].get()
 }
@@ -35,37 +29,31 @@ func (c *Client) Endpoints(e model.Endpoints) (Membership, bool) {
 func (c *Client) Awaits(e model.Endpoints) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return errors.Is(c.endpoints[e].contact, errConnecting) && c.outage.began.IsZero()
+	return errors.Is(c.endpoints[e].err, errConnecting) && c.outage.began.IsZero()
 }
 
-func followEndpoints(c *Client, e model.Endpoints) *feed[Membership] {
-	i := &informer{resource: endpointSlices, namespace: e.Namespace, selector: discoveryv1.LabelServiceName + "=" + e.Service}
-	return follow(c, i, func(found []*discoveryv1.EndpointSlice) Membership { return membershipOf(found, e) })
+func watchEndpoints(c *Client, e model.Endpoints) *view[Membership] {
+	i := &informer{kind: endpointSlices, namespace: e.Namespace, labels: discoveryv1.LabelServiceName + "=" + e.Service}
+	return watchView(c, i, func(found []*discoveryv1.EndpointSlice) Membership { return membershipOf(found, e) })
 }
 
-func membershipOf(found []*discoveryv1.EndpointSlice, want model.Endpoints) Membership {
-	byAddress := endpoint.Set{}
-	offered, chosen := map[string]string{}, map[string]bool{} // by the ports' names
-	for _, slice := range found {
-		if slice.AddressType == discoveryv1.AddressTypeFQDN || len(slice.Endpoints) == 0 {
-			continue
-		}
-		for _, port := range slice.Ports {
-			name, number := ptr.Deref(port.Name, ""), strconv.Itoa(int(ptr.Deref(port.Port, 0)))
-			offered[name] = strings.TrimSpace(name + " " + number)
-			if want.Port == "" || want.Port == name || want.Port == number {
-				chosen[name] = true
-				byAddress.Add(slice.Endpoints, port)
-			}
-		}
-	}
+func membershipOf(found []*discoveryv1.EndpointSlice, want model.Endpoints) (m Membership) {
+	m.Endpoints, m.Err = endpoint.Resolve(found, want)
+	return m
+}
 
-	ports := strings.Join(slices.Sorted(maps.Values(offered)), ", ")
-	switch {
-	case want.Port == "" && len(chosen) > 1:
-		return Membership{Err: fmt.Errorf("the Service %s/%s has several ports (%s); name one in endpoints.port", want.Namespace, want.Service, ports)}
-	case len(chosen) == 0 && len(offered) > 0:
-		return Membership{Err: fmt.Errorf("the EndpointSlices of %s/%s have no port %s; name one of theirs (%s) in endpoints.port", want.Namespace, want.Service, want.Port, ports)}
+// ListEndpoints lists a Service's slices once. It does not need [Client.Run].
+func (c *Client) ListEndpoints(ctx context.Context, e model.Endpoints) (Membership, error) {
+	var list discoveryv1.EndpointSliceList
+	err := c.call(ctx, func(ctx context.Context, conn *connection) error {
+		return conn.request(http.MethodGet, endpointSlices, e.Namespace).Param("labelSelector", c.endpoints[e].labels).Do(ctx).Into(&list)
+	})
+	if err != nil {
+		return Membership{}, fmt.Errorf("list the EndpointSlices of %s/%s: %w", e.Namespace, e.Service, err)
 	}
-	return Membership{Endpoints: byAddress.Sorted()}
+	found := make([]*discoveryv1.EndpointSlice, len(list.Items))
+	for i := range list.Items {
+		found[i] = &list.Items[i]
+	}
+	return membershipOf(found, e), nil
 }

@@ -11,16 +11,15 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// Heartbeats returns the Leases that a pool's selector matches. It is not ok
-// until they have been listed.
+// Heartbeats returns the Leases that a pool's selector matches, and false until they have been listed.
 func (c *Client) Heartbeats(l model.Lease) ([]pool.Lease, bool) {
 	return c.heartbeats[heartbeatQuery{l.Namespace, l.Selector}].get()
 }
 
-func followHeartbeats(c *Client, q heartbeatQuery) *feed[[]pool.Lease] {
-	// A drain request names its backend as a heartbeat does, and is never one.
-	i := &informer{resource: leases, namespace: q.namespace, selector: q.selector + ",!" + drainLabel}
-	return follow(c, i, heartbeatsOf)
+func watchHeartbeats(c *Client, q heartbeatQuery) *view[[]pool.Lease] {
+	// Drain requests are left out, since they name a backend just as its heartbeat does.
+	i := &informer{kind: leases, namespace: q.namespace, labels: q.selector + ",!" + drainLabel}
+	return watchView(c, i, heartbeatsOf)
 }
 
 func heartbeatsOf(found []*coordinationv1.Lease) []pool.Lease {
@@ -34,7 +33,7 @@ func heartbeatsOf(found []*coordinationv1.Lease) []pool.Lease {
 	return heartbeats
 }
 
-// renewTime makes do with an earlier time where a Lease was never renewed.
+// renewTime returns when a Lease was last renewed, else when it was acquired, else when it was created.
 func renewTime(l *coordinationv1.Lease) time.Time {
 	switch {
 	case l.Spec.RenewTime != nil:

@@ -15,64 +15,60 @@ import (
 )
 
 const (
-	// The pause between sessions doubles from minPause to maxPause, while they
-	// fail or end at once.
+	// The pause between attempts doubles from minPause to maxPause while they fail or end at once.
 	minPause = 100 * time.Millisecond
 	maxPause = time.Second
-	// refusedPause follows an answer that only an administrator can change.
+	// refusedPause is the pause after a refusal that only an administrator can fix.
 	refusedPause = 3 * time.Second
-	// absentPause is the time between looks for a CRD.
-	absentPause = 2 * time.Second
+	// noCRDPause is the time between checks for a CRD that is not installed.
+	noCRDPause = 2 * time.Second
 )
 
-// errAbsent is the contact of an informer whose CRD is not installed.
-var errAbsent = errors.New("the CRD is not installed")
-
-// informer follows the objects of one kind that match its selectors, in one session
-// after another. That of client-go would back off for up to a minute after an outage.
+// informer lists and watches the objects of one kind that match its selectors, and passes them to
+// its sinks. client-go's informer is not used, since it backs off for up to a minute after an outage.
 type informer struct {
-	resource
-	// namespace is empty for all of them.
-	namespace, selector, fields string
-	// resumes is set where the objects are too many to list for each session.
+	kind *kind
+	// namespace is empty for all namespaces.
+	namespace string
+	// labels and fields are the selectors.
+	labels, fields string
+	// resumes makes each watch resume where the last one ended. Otherwise each starts with a list.
 	resumes bool
-	// without says what is lost while the API refuses it. It is empty if lbd cannot do without.
+	// without is set for an optional kind, and says what is lost while the API refuses it.
 	without string
 	sinks   []sink
 
-	// version is where the next watch starts. It is empty if that needs a list.
+	// version is the resource version at which the next watch starts. It is empty if a list is needed.
 	version string
-	// stumbled is the version at which a watch last broke.
-	stumbled string
-	// contact is nil if its latest watch opened, and else says why not.
-	contact error
-	// refused is set once it has had a shortfall.
-	refused bool
-	// logged is the shortfall or absence that the log last told of.
+	// brokeAt is the version at which a watch last ended with an error.
+	brokeAt string
+
+	// err is nil if the latest watch opened. The client's mutex guards it and the fields below.
+	err error
+	// everRefused is set once err has been an [optionalError].
+	everRefused bool
+	// logged is the [optionalError] or errNoCRD that the log last reported.
 	logged error
 }
 
-// shortfall is the contact of an informer that lbd goes on without.
-type shortfall struct{ error }
-
-func isShortfall(contact error) bool { return errors.As(contact, &shortfall{}) }
-
-// inform adds an informer to c.
-func (c *Client) inform(i *informer, sinks ...sink) {
-	i.sinks, i.contact = sinks, errConnecting
+// addInformer adds an informer to the client, with one more sink.
+func (c *Client) addInformer(i *informer, objects sink) {
+	i.sinks, i.err = append(i.sinks, objects), errConnecting
 	c.informers = append(c.informers, i)
+	c.rights = addRights(c.rights, Right{Namespace: i.namespace, Without: i.without}, i.kind, "list", "watch")
 }
 
-func (c *Client) keepInformed(ctx context.Context, i *informer) {
+// runInformer keeps a watch open until ctx ends.
+func (c *Client) runInformer(ctx context.Context, i *informer) {
 	pause := minPause
 	for ctx.Err() == nil {
 		began := time.Now()
 		err := c.attempt(ctx, i)
 		pause = min(2*pause, maxPause)
 		switch {
-		case errors.Is(err, errAbsent):
-			pause = absentPause
-		case err != nil && !serversFault(err):
+		case errors.Is(err, errNoCRD):
+			pause = noCRDPause
+		case err != nil && !isServerFault(err):
 			pause = refusedPause
 		case time.Since(began) > maxPause:
 			pause = minPause
@@ -81,77 +77,63 @@ func (c *Client) keepInformed(ctx context.Context, i *informer) {
 	}
 }
 
-// attempt runs one session. It returns nil if that ended through no fault.
+// attempt lists and watches once, and records any failure. It returns nil if the watch ended normally.
 func (c *Client) attempt(ctx context.Context, i *informer) error {
-	l, err := c.route.link()
+	conn, err := c.failover.connection()
 	if err != nil {
 		if ctx.Err() == nil {
-			c.setContact(i, err)
+			c.setState(i, err)
 		}
 		return err
 	}
-	err = c.session(ctx, i, l)
+	err = c.listAndWatch(ctx, i, conn)
 	switch {
-	case expired(err):
+	case isExpired(err):
 		i.version = ""
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case errors.Is(err, errWatchEnded), l.givenUp():
+	case errors.Is(err, errWatchEnded), conn.isClosed():
 		return nil
-	case i.custom() && absent(ctx, l, i.resource, err):
+	case i.kind.crd && crdMissing(ctx, conn, i.kind, err):
 		i.version = ""
-		i.empty()
-		c.setContact(i, errAbsent)
-		return errAbsent
+		i.clearSinks()
+		c.setState(i, errNoCRD)
+		return errNoCRD
 	}
 
-	contact := fmt.Errorf("watch %s in %s at %s: %w%s", i.plural, cmp.Or(i.namespace, "all namespaces"), l.host, withoutURL(err), advice(err))
+	failure := fmt.Errorf("watch %s in %s at %s: %w%s", i.kind.plural, cmp.Or(i.namespace, "all namespaces"), conn.host, withoutURL(err), advice(err))
 	switch {
-	case i.doesWithout(err):
-		contact = shortfall{fmt.Errorf("%s: %w", i.without, contact)}
-	case serversFault(err):
-		c.route.blame(l)
+	case i.isOptionalFailure(err):
+		failure = optionalError{fmt.Errorf("%s: %w", i.without, failure)}
+	case isServerFault(err):
+		c.failover.markFailed(conn)
 	}
-	c.setContact(i, contact)
+	c.setState(i, failure)
 	return err
 }
 
-// doesWithout reports whether the answer concerns this kind alone. A server can fail
-// to serve a CRD, and be well otherwise.
-func (i *informer) doesWithout(err error) bool {
-	var answer apierrors.APIStatus
-	if i.without == "" || !errors.As(err, &answer) {
-		return false
-	}
-	code := answer.Status().Code
-	return code == http.StatusForbidden || i.custom() && code != http.StatusUnauthorized
+// isOptionalFailure reports whether an error affects only this informer, whose kind is optional.
+// That includes most errors for a CRD, since a healthy server can fail to serve one.
+func (i *informer) isOptionalFailure(err error) bool {
+	code := statusCode(err)
+	return i.without != "" && (code == http.StatusForbidden || i.kind.crd && code != 0 && code != http.StatusUnauthorized)
 }
 
-// empty takes it as read that there are no objects.
-func (i *informer) empty() {
+// clearSinks gives the sinks an empty list.
+func (i *informer) clearSinks() {
 	for _, s := range i.sinks {
 		_, commit := s.relist()
 		commit()
 	}
 }
 
-// absent reports whether a request failed for want of its CRD. The API checks the
-// right to a resource before it looks for it.
-func absent(ctx context.Context, l *link, r resource, err error) bool {
+// crdMissing reports whether a request failed because the kind's CRD is not installed. The API
+// checks RBAC first, so Forbidden may also mean that.
+func crdMissing(ctx context.Context, conn *connection, k *kind, err error) bool {
 	if !apierrors.IsForbidden(err) {
 		return apierrors.IsNotFound(err)
 	}
-	served, err := l.serves(ctx, r)
+	served, err := conn.serves(ctx, k)
 	return err == nil && !served
-}
-
-func advice(err error) string {
-	switch {
-	case apierrors.IsForbidden(err):
-		return "; grant that, as lbd's examples/rbac does"
-	case apierrors.IsUnauthorized(err):
-		return "; renew lbd's credentials"
-	}
-	return ""
 }

@@ -11,10 +11,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
 func serviceNames(objects ingress.Objects) string {
@@ -34,12 +36,12 @@ func (n node) awaitServices(t *testing.T, names string) ingress.Objects {
 func service(name string) *corev1.Service { return &corev1.Service{ObjectMeta: named(name)} }
 
 func TestWithoutAClassNoIngressIsFollowed(t *testing.T) {
-	s := newStandIn(t, "a")
+	s := newFakeServer(t, "a")
 	c, err := New(s.configFor(t, "server: '"+s.URL+"'"), slog.Default(), func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.Report(&ingress.Result{})
+	c.Report(&model.Model{})
 	follow, _ := c.Rights()
 	if _, ok := c.IngressObjects(); ok || c.AwaitsIngresses() || slices.ContainsFunc(follow, func(r Right) bool { return r.Resource != "leases" }) {
 		t.Errorf("it has objects (%t), or needs %v", ok, follow)
@@ -47,7 +49,7 @@ func TestWithoutAClassNoIngressIsFollowed(t *testing.T) {
 }
 
 func TestHalfAListNeverShows(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	for i := range pageSize + 1 {
 		a.put(services, service(fmt.Sprint("s", i)))
 	}
@@ -66,13 +68,13 @@ func TestHalfAListNeverShows(t *testing.T) {
 		a.oldest, a.answers["continue services"], tried = a.version, http.StatusGone, a.counts["continue services"]
 	})
 	await(t, "a second try", func() bool { return a.count("continue services") > tried+1 })
-	if now, _ := n.IngressObjects(); len(now.Services) != pageSize+1 || !SameObjects(before, now) {
+	if now, _ := n.IngressObjects(); len(now.Services) != pageSize+1 || !before.Same(now) {
 		t.Errorf("%d Services show", len(now.Services))
 	}
 }
 
 func TestAWatchResumesUnlessItCannot(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	for _, name := range []string{"a", "b", "c"} {
 		a.put(services, service(name))
 	}
@@ -111,13 +113,13 @@ func TestAWatchResumesUnlessItCannot(t *testing.T) {
 }
 
 func TestAnOutageKeepsTheObjectsAndNeedsNoList(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	a.put(services, service("a"))
 	n := a.start(vip)
 	before := n.listed(t)
 	a.interrupt(func() { a.answers["check services"] = http.StatusServiceUnavailable })
 	await(t, "an error", func() bool { return n.Err() != nil })
-	if now, ok := n.IngressObjects(); !ok || !SameObjects(before, now) {
+	if now, ok := n.IngressObjects(); !ok || !before.Same(now) {
 		t.Errorf("in the outage: %v, %v", now, ok)
 	}
 	a.put(services, service("b"))
@@ -128,7 +130,7 @@ func TestAnOutageKeepsTheObjectsAndNeedsNoList(t *testing.T) {
 }
 
 func TestOnlyWhatIsReadIsKept(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	web := ingressOf("web", "")
 	web.Annotations = map[string]string{"kubernetes.io/ingress.class": "lbd", "nginx.ingress.kubernetes.io/canary": "true", "note": "unread"}
 	a.put(ingresses, web)
@@ -146,21 +148,50 @@ func TestOnlyWhatIsReadIsKept(t *testing.T) {
 
 	web.Annotations["note"], web.Status = "changed", ingressOf("", "", "10.0.0.1").Status
 	a.put(ingresses, web)
-	await(t, "the status", func() bool {
-		return slices.ContainsFunc(*n.ingress.standings.all(), func(s *standing) bool { return len(s.shown) > 0 })
-	})
-	if !SameObjects(before, n.listed(t)) {
-		t.Error("a change to what is not read is news")
+	// A watch delivers in order, so the first change has arrived once the second has.
+	a.put(ingresses, ingressOf("marker", "lbd"))
+	n.await(t, "the marker", func(now ingress.Objects) bool { return len(now.Ingresses) == 2 })
+	if now := n.listed(t); now.Ingresses[0] != before.Ingresses[0] {
+		t.Error("a change to what is not read replaced the object")
 	}
+	before = n.listed(t)
 	web.Annotations["nginx.ingress.kubernetes.io/canary"] = "false"
 	a.put(ingresses, web)
-	n.await(t, "the change", func(now ingress.Objects) bool { return !SameObjects(before, now) })
+	n.await(t, "the change", func(now ingress.Objects) bool { return !before.Same(now) })
 	a.put(secrets, &corev1.Secret{ObjectMeta: named("web")})
 	n.await(t, "the Secret to go with its keys", func(now ingress.Objects) bool { return len(now.Secrets) == 0 })
 }
 
+func TestAStoreReportsOnlyWhatChanges(t *testing.T) {
+	var changed []string
+	s := &store[*corev1.Service, corev1.Service]{
+		reduce:  func(o, _ *corev1.Service) *corev1.Service { return ingress.TrimService(o) },
+		changed: func(keys ...types.NamespacedName) { changed = append(changed, fmt.Sprint(keys)) },
+	}
+	list := func(names ...string) {
+		add, commit := s.relist()
+		for _, name := range names {
+			add(service(name))
+		}
+		commit()
+	}
+	list("a", "b")
+	before := s.list()
+	list("a", "b")
+	s.put(&corev1.Service{ObjectMeta: named("a"), Spec: corev1.ServiceSpec{ClusterIP: "unread"}})
+	s.remove(service("unknown"))
+	if !(ingress.Objects{Services: before}).Same(ingress.Objects{Services: s.list()}) {
+		t.Error("the list was replaced, though no item changed")
+	}
+	list("a", "c")
+	s.remove(service("a"))
+	if want := []string{"[n/a n/b]", "[n/c n/b]", "[n/a]"}; !slices.Equal(changed, want) {
+		t.Errorf("it reported %q, want %q", changed, want)
+	}
+}
+
 func TestTheCRDMayComeAndGo(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	a.with(func() { a.noCRD = true })
 	n := a.start(vip)
 	n.listed(t)
@@ -171,8 +202,8 @@ func TestTheCRDMayComeAndGo(t *testing.T) {
 	})
 	a.interrupt(func() { a.noCRD = true })
 	n.await(t, "the policy to go", func(o ingress.Objects) bool { return len(o.Policies) == 0 })
-	if n.Err() != nil || len(n.Shortfalls()) > 0 || strings.Contains(n.logged.String(), "WARN") {
-		t.Errorf("%v, %q, and the log is:\n%s", n.Err(), n.Shortfalls(), n.logged)
+	if n.Err() != nil || len(n.Warnings()) > 0 || strings.Contains(n.logged.String(), "WARN") {
+		t.Errorf("%v, %q, and the log is:\n%s", n.Err(), n.Warnings(), n.logged)
 	}
 }
 
@@ -192,7 +223,7 @@ func TestWhatIsRefusedShowsAndHoldsUpOnlyIfNeeded(t *testing.T) {
 		{"list services", http.StatusForbidden, false, false, "examples/rbac"},
 	} {
 		t.Run(fmt.Sprint(tc.request, tc.status, tc.noCRD), func(t *testing.T) {
-			a := newMiniAPI(t)
+			a := newFakeAPI(t)
 			a.with(func() { a.answers[tc.request], a.noCRD = tc.status, tc.noCRD })
 			n := a.start(vip)
 			if !tc.ok {
@@ -206,7 +237,7 @@ func TestWhatIsRefusedShowsAndHoldsUpOnlyIfNeeded(t *testing.T) {
 			if objects, _ := n.IngressObjects(); (objects.Secrets == nil) != (tc.request == "list secrets") {
 				t.Errorf("the Secrets are %#v; only those that were refused may be nil", objects.Secrets)
 			}
-			got := strings.Join(n.Shortfalls(), "\n")
+			got := strings.Join(n.Warnings(), "\n")
 			if !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") || !strings.Contains(n.logged.String(), tc.want) {
 				t.Errorf("it says %q, and logs:\n%s", got, n.logged)
 			}

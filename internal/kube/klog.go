@@ -9,8 +9,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// RouteLogs sends to log what client-go would print by itself, at a modest rate.
-// It is for the whole process, and must come before any other use of client-go.
+// RouteLogs sends client-go's own log lines to log, with a rate limit. It affects the whole
+// process, and must be called before any other use of client-go.
 func RouteLogs(log *slog.Logger) {
 	limiter := rate.NewLimiter(rate.Every(time.Minute), 5)
 	klog.SetSlogLogger(slog.New(throttled{log.Handler(), limiter}).With("from", "client-go"))

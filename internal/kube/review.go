@@ -4,61 +4,47 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
-	"net/http"
 	"slices"
-
-	discoveryv1 "k8s.io/api/discovery/v1"
-
-	"github.com/lbd/lbd/internal/model"
 )
 
-// Right is a thing that the API may allow, as a SelfSubjectAccessReview words it.
+// Right is one RBAC permission, in the form that a SelfSubjectAccessReview asks about it.
 type Right struct {
 	Verb        string `json:"verb"`
 	Group       string `json:"group"`
 	Resource    string `json:"resource"`
 	Subresource string `json:"subresource,omitempty"`
-	// Namespace is empty for all of them.
+	// Namespace is empty for all namespaces.
 	Namespace string `json:"namespace"`
-	// Without says what is lost for lack of it. It is empty if lbd cannot do without.
+	// Without says what is lost without this right. It is empty if lbd cannot run without it.
 	Without string `json:"-"`
 }
 
-// Rights returns what the client needs to follow its config, and what it needs
-// besides to write drain requests.
-func (c *Client) Rights() (follow, drain []Right) {
-	add := func(to []Right, right Right, r resource, verbs ...string) []Right {
-		for _, verb := range verbs {
-			if right.Verb, right.Group, right.Resource = verb, r.group.Group, r.plural; !slices.Contains(to, right) {
-				to = append(to, right)
-			}
+// addRights appends a copy of right for each verb on a kind, unless the list already has it.
+func addRights(list []Right, right Right, k *kind, verbs ...string) []Right {
+	for _, verb := range verbs {
+		if right.Verb, right.Group, right.Resource = verb, k.group.Group, k.plural; !slices.Contains(list, right) {
+			list = append(list, right)
 		}
-		return to
 	}
-	for _, i := range c.informers {
-		follow = add(follow, Right{Namespace: i.namespace, Without: i.without}, i.resource, "list", "watch")
-	}
-	if c.ingress != nil {
-		if c.ingress.writesStatus {
-			follow = add(follow, Right{Subresource: "status", Without: "Ingresses show no address"}, ingresses, "patch")
-		}
-		follow = add(follow, Right{Without: "a bad object gets no Event"}, events, "get", "create", "patch")
-	}
-	for _, namespace := range slices.Sorted(maps.Keys(c.drains)) {
-		drain = add(drain, Right{Namespace: namespace}, leases, "create", "patch", "delete")
-	}
-	return follow, drain
+	return list
 }
 
-// Review asks the API which of the rights the client lacks, and what it calls the
-// client. An API before 1.28 gives no name.
+// Rights returns the rights that the client needs to run, and the further ones that it needs to write drain requests.
+func (c *Client) Rights() (run, drain []Right) {
+	for _, namespace := range slices.Sorted(maps.Keys(c.drains)) {
+		drain = addRights(drain, Right{Namespace: namespace}, leases, "create", "patch", "delete")
+	}
+	return slices.Clone(c.rights), drain
+}
+
+// Review asks the API which of the rights the client lacks, and for the client's user name.
+// Kubernetes before 1.28 gives no user name.
 func (c *Client) Review(ctx context.Context, rights []Right) (user string, lacking []Right, err error) {
-	err = c.call(ctx, func(ctx context.Context, l *link) error {
+	err = c.call(ctx, func(ctx context.Context, conn *connection) error {
 		lacking = nil
 		for _, right := range rights {
-			verdict, err := l.review(ctx, "authorization.k8s.io/v1/selfsubjectaccessreviews", &reviewSpec{right})
+			verdict, err := conn.review(ctx, "authorization.k8s.io/v1/selfsubjectaccessreviews", &reviewSpec{right})
 			if err != nil {
 				return err
 			}
@@ -66,14 +52,14 @@ func (c *Client) Review(ctx context.Context, rights []Right) (user string, lacki
 				lacking = append(lacking, right)
 			}
 		}
-		self, _ := l.review(ctx, "authentication.k8s.io/v1/selfsubjectreviews", nil)
+		self, _ := conn.review(ctx, "authentication.k8s.io/v1/selfsubjectreviews", nil)
 		user = self.UserInfo.Username
 		return nil
 	})
 	return user, lacking, err
 }
 
-// The reviews' own types would link in two more API groups.
+// These stand in for the API's review types, which would link two more API groups into the binary.
 type (
 	reviewSpec struct {
 		ResourceAttributes Right `json:"resourceAttributes"`
@@ -90,10 +76,10 @@ type (
 	}
 )
 
-// review stores nothing in the cluster. The path implies the object's kind.
-func (l *link) review(ctx context.Context, path string, spec *reviewSpec) (reviewStatus, error) {
-	question, _ := json.Marshal(review{Spec: spec}) // it holds only strings
-	result := l.clients[leases.group].Post().AbsPath("/apis", path).MaxRetries(0).
+// review posts a review, which stores nothing in the cluster. The API infers its kind from the path.
+func (conn *connection) review(ctx context.Context, path string, spec *reviewSpec) (reviewStatus, error) {
+	question, _ := json.Marshal(review{Spec: spec}) // Strings always encode.
+	result := conn.clients[leases.group].Post().AbsPath("/apis", path).MaxRetries(0).
 		SetHeader("Content-Type", "application/json").Body(question).Do(ctx)
 	if err := result.Error(); err != nil {
 		return reviewStatus{}, err
@@ -106,28 +92,9 @@ func (l *link) review(ctx context.Context, path string, spec *reviewSpec) (revie
 
 // HasPolicyCRD asks whether the API serves XBackendTrafficPolicies.
 func (c *Client) HasPolicyCRD(ctx context.Context) (served bool, err error) {
-	err = c.call(ctx, func(ctx context.Context, l *link) (err error) {
-		served, err = l.serves(ctx, policies)
+	err = c.call(ctx, func(ctx context.Context, conn *connection) (err error) {
+		served, err = conn.serves(ctx, policies)
 		return err
 	})
 	return served, err
 }
-
-// ListEndpoints reads a Service's slices once, for a client that does not run.
-func (c *Client) ListEndpoints(ctx context.Context, e model.Endpoints) (Membership, error) {
-	var list discoveryv1.EndpointSliceList
-	err := c.call(ctx, func(ctx context.Context, l *link) error {
-		return l.request(http.MethodGet, endpointSlices, e.Namespace).Param("labelSelector", c.endpoints[e].selector).Do(ctx).Into(&list)
-	})
-	if err != nil {
-		return Membership{}, fmt.Errorf("list the EndpointSlices of %s/%s: %w", e.Namespace, e.Service, err)
-	}
-	found := make([]*discoveryv1.EndpointSlice, len(list.Items))
-	for i := range list.Items {
-		found[i] = &list.Items[i]
-	}
-	return membershipOf(found, e), nil
-}
-
-// Close ends the connections of a client that does not run.
-func (c *Client) Close() { c.route.close() }

@@ -23,9 +23,9 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// standIn is an API server whose faults a test can set. It lists one drain Lease,
+// fakeServer is an API server whose faults a test can set. It lists one drain Lease,
 // which has its name. The tests in test/ use real servers.
-type standIn struct {
+type fakeServer struct {
 	*httptest.Server
 	// status, unless zero, is its answer to everything.
 	status atomic.Int32
@@ -36,8 +36,8 @@ type standIn struct {
 	serverName     atomic.Pointer[string]
 }
 
-func newStandIn(t *testing.T, name string) *standIn {
-	s := &standIn{expire: make(chan struct{})}
+func newFakeServer(t *testing.T, name string) *fakeServer {
+	s := &fakeServer{expire: make(chan struct{})}
 	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.serverName.Store(&r.TLS.ServerName)
 		w.Header().Set("Content-Type", "application/json")
@@ -62,7 +62,7 @@ func newStandIn(t *testing.T, name string) *standIn {
 	return s
 }
 
-func (s *standIn) watch(w http.ResponseWriter, r *http.Request) {
+func (s *fakeServer) watch(w http.ResponseWriter, r *http.Request) {
 	s.watches.Add(1)
 	defer s.watches.Add(-1)
 	_ = http.NewResponseController(w).Flush()
@@ -74,18 +74,18 @@ func (s *standIn) watch(w http.ResponseWriter, r *http.Request) {
 }
 
 // stop does not wait for a watch to end by itself.
-func (s *standIn) stop() {
+func (s *fakeServer) stop() {
 	_ = s.Listener.Close()
 	s.CloseClientConnections()
 	s.Close()
 }
 
-func (s *standIn) backend(state pool.State) pool.Backend {
+func (s *fakeServer) backend(state pool.State) pool.Backend {
 	return pool.Backend{Address: netip.MustParseAddrPort(s.Listener.Addr().String()), Record: pool.Record{State: state}}
 }
 
 // configFor follows the drain Leases of a server whose certificate is that of s.
-func (s *standIn) configFor(t *testing.T, cluster string) *config.Config {
+func (s *fakeServer) configFor(t *testing.T, cluster string) *config.Config {
 	dir := t.TempDir()
 	for name, text := range map[string]string{
 		"ca.crt": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw})),
@@ -102,33 +102,33 @@ func (s *standIn) configFor(t *testing.T, cluster string) *config.Config {
 	}
 }
 
-// journal is a log that a test can read.
-type journal struct {
+// logBuffer is a log that a test can read.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (j *journal) Write(p []byte) (int, error) {
+func (j *logBuffer) Write(p []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(p)
 }
 
-func (j *journal) String() string {
+func (j *logBuffer) String() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.String()
 }
 
-func run(t *testing.T, cfg *config.Config, backends ...pool.Backend) (*Client, *journal) {
+func run(t *testing.T, cfg *config.Config, backends ...pool.Backend) (*Client, *logBuffer) {
 	t.Helper()
-	logged := &journal{}
+	logged := &logBuffer{}
 	c, err := New(cfg, slog.New(slog.NewTextHandler(logged, nil)), func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
 	if len(backends) > 0 {
-		c.Steer(backends)
+		c.SetServers(backends)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

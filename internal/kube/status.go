@@ -1,256 +1,154 @@
 package kube
 
 import (
-	"cmp"
+	"bytes"
 	"context"
+	"encoding/json"
+	"iter"
 	"maps"
-	"math/rand/v2"
 	"net/http"
-	"net/netip"
-	"slices"
+	"sync"
 	"time"
 
-	networkingv1 "k8s.io/api/networking/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 )
 
-// maxTruce bounds the pause before lbd writes again what another writer has undone.
-const maxTruce = 5 * time.Minute
+// maxRewriteBackoff is the longest wait before lbd repeats a write that another writer has undone.
+const maxRewriteBackoff = 5 * time.Minute
 
-type balancers = []networkingv1.IngressLoadBalancerIngress
-
-// statusWriter keeps the VIPs of each class in the status of the Ingresses that lbd
-// serves, and out of that of the others.
-type statusWriter struct {
-	*writer
-	// vips has an entry for each class, in the order of the addresses.
-	vips      map[string]balancers
-	standings *store[*networkingv1.Ingress, standing]
-
-	// served says of each Ingress of result whether it is, and unservedSince since when it is not.
-	result        *ingress.Result
-	served        map[types.UID]bool
-	unservedSince map[types.UID]time.Time
-	turns         map[types.UID]*turn
+// statusRules says what the status of objects of type O should be. A translator's package implements it.
+// S is what it needs to know of an object's current status, and C is its verdict on an object.
+type statusRules[O object, S any, C comparable] interface {
+	// Observe returns nil for an object whose status lbd must leave alone. before is the
+	// result for the previous version of the same object, or nil.
+	Observe(o O, before *S) *S
+	// Conditions yields the verdict on each object of a model. Any other object has the zero verdict.
+	Conditions(*model.Model) iter.Seq2[model.Origin, C]
+	// Patch returns a JSON merge patch for the status, or nil if it is right. The write is made under
+	// the given field manager, once the verdict has been the same for the given delay.
+	Patch(current *S, condition C) (patch json.RawMessage, manager string, delay time.Duration)
 }
 
-// standing is an Ingress's status, while it is of one of lbd's classes or still
-// shows their addresses.
-type standing struct {
-	key     types.NamespacedName
-	uid     types.UID
+// statusWriter keeps the status of one kind's objects as its rules say.
+type statusWriter[O object, S any, C comparable] struct {
+	*writer[types.NamespacedName]
+	kind  *kind
+	rules statusRules[O, S, C]
+	// store must be a sink of the kind's informer.
+	store *store[O, observed[S]]
+	// written holds the recent writes. Only the writer's goroutine uses it.
+	written map[model.Origin]lastWrite
+
+	mu         sync.Mutex
+	conditions map[model.Origin]*reportedCondition[C]
+}
+
+// observed is the status of one version of an object.
+type observed[S any] struct {
+	origin  model.Origin
 	version string
-	// class is the one that it has, or has left.
-	class string
-	left  bool
-	// foreign holds those of shown that are not lbd's.
-	shown, foreign balancers
+	status  *S
 }
 
-// turn is the recent history of the writes to one Ingress.
-type turn struct {
-	attempts
-	// written is what wrote last replaced, and truce how long the same write must then wait.
-	written *standing
-	wrote   balancers
-	truce   time.Duration
-	resumes time.Time
+// reportedCondition is the latest verdict on an object.
+type reportedCondition[C any] struct {
+	value C
+	since time.Time
+	// in is the latest model that has the object.
+	in *model.Model
 }
 
-func newStatusWriter(cfg *config.Config) *statusWriter {
-	w := &statusWriter{vips: map[string]balancers{}, served: map[types.UID]bool{}, turns: map[types.UID]*turn{}}
-	for _, class := range cfg.IngressClasses() {
-		w.vips[class] = vipsOf(cfg, class)
-	}
-	w.writer = newWriter("the status of Ingresses", w.agenda)
-	w.standings = &store[*networkingv1.Ingress, standing]{keep: w.standingOf, changed: w.wake}
+// lastWrite is the latest successful write to an object's status.
+type lastWrite struct {
+	// version is the version of the object that the write replaced.
+	version string
+	patch   json.RawMessage
+	at      time.Time
+	// backoff is how long after at the same patch may be written again.
+	backoff time.Duration
+}
+
+func newStatusWriter[O object, S any, C comparable](k *kind, what string, rules statusRules[O, S, C]) *statusWriter[O, S, C] {
+	w := &statusWriter[O, S, C]{kind: k, rules: rules, written: map[model.Origin]lastWrite{}, conditions: map[model.Origin]*reportedCondition[C]{}}
+	w.writer = newWriter(what, w.planWrite)
+	w.store = &store[O, observed[S]]{reduce: w.observe, changed: w.add}
 	return w
 }
 
-// vipsOf leaves out an address if any service of the class that listens on it has writeStatus off.
-func vipsOf(cfg *config.Config, class string) (vips balancers) {
-	written := map[netip.Addr]bool{}
-	for _, s := range cfg.Services {
-		for _, listen := range s.Listen {
-			if addr := listen.Addr().WithZone(""); s.IngressClass() == class && !addr.IsUnspecified() {
-				soFar, known := written[addr]
-				written[addr] = s.L7.Ingress.WriteStatus && (soFar || !known)
-			}
+func (w *statusWriter[O, S, C]) observe(o O, before *observed[S]) *observed[S] {
+	origin := model.Origin{Kind: w.kind.name, Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID())}
+	var previous *S
+	if before != nil && before.origin == origin {
+		previous = before.status
+	}
+	if status := w.rules.Observe(o, previous); status != nil {
+		return &observed[S]{origin, o.GetResourceVersion(), status}
+	}
+	return nil
+}
+
+// report queues the objects whose verdict has changed.
+func (w *statusWriter[O, S, C]) report(m *model.Model) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var changed []types.NamespacedName
+	for origin, value := range w.rules.Conditions(m) {
+		c := w.conditions[origin]
+		if c == nil || c.value != value {
+			c = &reportedCondition[C]{value: value, since: time.Now()}
+			w.conditions[origin] = c
+			changed = append(changed, types.NamespacedName{Namespace: origin.Namespace, Name: origin.Name})
+		}
+		c.in = m
+	}
+	maps.DeleteFunc(w.conditions, func(_ model.Origin, c *reportedCondition[C]) bool { return c.in != m })
+	w.add(changed...)
+}
+
+func (w *statusWriter[O, S, C]) conditionOf(origin model.Origin) (value C, since time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if c := w.conditions[origin]; c != nil {
+		return c.value, c.since
+	}
+	return value, since
+}
+
+func (w *statusWriter[O, S, C]) planWrite(key types.NamespacedName) (writeFunc, time.Time) {
+	o := w.store.get(key)
+	// After a write, the watch queues the object again when it delivers the new version.
+	if o == nil || w.written[o.origin].version == o.version {
+		return nil, time.Time{}
+	}
+	condition, since := w.conditionOf(o.origin)
+	patch, manager, delay := w.rules.Patch(o.status, condition)
+	if patch == nil {
+		return nil, time.Time{}
+	}
+
+	due, backoff := since.Add(delay), minRetry
+	// Another controller may want another status. Backing off keeps the two from flooding the API.
+	if last := w.written[o.origin]; bytes.Equal(last.patch, patch) && time.Since(last.at) < 2*maxRewriteBackoff {
+		backoff = min(2*last.backoff, maxRewriteBackoff)
+		if again := last.at.Add(last.backoff); again.After(due) {
+			due = again
 		}
 	}
-	maps.DeleteFunc(written, func(_ netip.Addr, on bool) bool { return !on })
-	for _, addr := range slices.SortedFunc(maps.Keys(written), netip.Addr.Compare) {
-		vips = append(vips, networkingv1.IngressLoadBalancerIngress{IP: addr.String()})
-	}
-	return vips
-}
-
-// managerFor is the name under which the API records a class's writes. By it, lbd knows
-// its own even after a restart, and leaves alone the same address from another writer.
-func managerFor(class string) string {
-	const longest = 128
-	name := "lbd/" + class
-	return name[:min(len(name), longest)]
-}
-
-// removalManager takes lbd's addresses off. The API records the whole list as its last
-// writer's, so under a class's name the addresses that stay would pass for lbd's.
-const removalManager = "lbd"
-
-func sameAddress(a, b networkingv1.IngressLoadBalancerIngress) bool {
-	return a.IP == b.IP && a.Hostname == b.Hostname
-}
-
-func sameAddresses(a, b balancers) bool { return slices.EqualFunc(a, b, sameAddress) }
-
-func (w *statusWriter) standingOf(o *networkingv1.Ingress, before *standing) *standing {
-	s := &standing{key: keyOf(o), uid: o.UID, version: o.ResourceVersion, class: ingress.ClassOf(o), shown: o.Status.LoadBalancer.Ingress}
-	// A class with no address to write is as any other controller's.
-	s.left = len(w.vips[s.class]) == 0
-	for class, vips := range w.vips {
-		wrote := func(f metav1.ManagedFieldsEntry) bool {
-			return f.Subresource == "status" && f.Manager == managerFor(class)
+	return func(ctx context.Context, conn *connection) error {
+		request := conn.request(http.MethodPatch, w.kind, key.Namespace).Name(key.Name).SubResource("status").Param("fieldManager", manager)
+		err := mergePatch(request, statusPatch{precondition{o.version}, patch}).Do(ctx).Error()
+		if err == nil {
+			now := time.Now()
+			maps.DeleteFunc(w.written, func(_ model.Origin, last lastWrite) bool { return now.Sub(last.at) > 2*maxRewriteBackoff })
+			w.written[o.origin] = lastWrite{o.version, patch, now, backoff}
 		}
-		if len(s.shown) > 0 && len(vips) > 0 && slices.ContainsFunc(o.ManagedFields, wrote) {
-			if s.left {
-				s.class = class
-			}
-			return s
-		}
-	}
-	if s.left {
-		// The addresses may have been right before lbd came, and so be on record as another's.
-		if before == nil || before.uid != s.uid || !sameAddresses(before.shown, s.shown) {
-			return nil
-		}
-		s.class = before.class
-	}
-	s.foreign = slices.DeleteFunc(slices.Clone(s.shown), func(shown networkingv1.IngressLoadBalancerIngress) bool {
-		return slices.ContainsFunc(w.vips[s.class], func(vip networkingv1.IngressLoadBalancerIngress) bool { return sameAddress(vip, shown) })
-	})
-	if s.left && len(s.foreign) == len(s.shown) {
-		return nil
-	}
-	return s
+		return err
+	}, due
 }
 
-// writesAny reports whether any class has an address to write.
-func (w *statusWriter) writesAny() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(w.vips)), func(vips balancers) bool { return len(vips) > 0 })
-}
-
-func (w *statusWriter) take(result *ingress.Result, now time.Time) {
-	since := map[types.UID]time.Time{}
-	clear(w.served)
-	for _, class := range result.Classes {
-		for _, ref := range class.Ingresses {
-			w.served[ref.UID] = true
-		}
-		for _, ref := range class.Unserved {
-			w.served[ref.UID], since[ref.UID] = false, cmp.Or(w.unservedSince[ref.UID], now)
-		}
-	}
-	w.result, w.unservedSince = result, since
-}
-
-// wanted returns what the status is to show. An address tells users, and external-dns,
-// that the routes are in force.
-func (w *statusWriter) wanted(s *standing) balancers {
-	switch served, known := w.served[s.uid]; {
-	case s.left, known && !served:
-		return s.foreign
-	case served:
-		return w.vips[s.class]
-	}
-	return s.shown
-}
-
-func (w *statusWriter) agenda(result *ingress.Result, now time.Time) (a agenda) {
-	maps.DeleteFunc(w.turns, func(_ types.UID, t *turn) bool { return now.Sub(t.at) > 2*maxTruce })
-	if result != w.result {
-		w.take(result, now)
-	}
-	var due []*standing
-	for _, s := range *w.standings.all() {
-		wanted := w.wanted(s)
-		// An Ingress keeps its address while the objects of one change arrive.
-		if sameAddresses(s.shown, wanted) || !a.due(w.unservedSince[s.uid].Add(settle), now) {
-			continue
-		}
-		if t := w.turns[s.uid]; t != nil {
-			a.failing = cmp.Or(a.failing, t.err)
-			if t.written == s || !a.due(t.next(wanted), now) {
-				continue
-			}
-		}
-		due = append(due, s)
-	}
-	// By chance, so that the nodes share a backlog and do not all write the same.
-	rand.Shuffle(len(due), func(i, j int) { due[i], due[j] = due[j], due[i] })
-	slices.SortStableFunc(due, func(a, b *standing) int { return cmp.Compare(w.turns[a.uid].penalty(), w.turns[b.uid].penalty()) })
-	for _, s := range due[:min(len(due), batch)] {
-		wanted := w.wanted(s)
-		a.jobs = append(a.jobs, func(ctx context.Context, l *link) error { return w.write(ctx, l, s, wanted) })
-	}
-	return a
-}
-
-// penalty puts last the Ingresses whose writes are refused.
-func (t *turn) penalty() time.Duration {
-	if t == nil {
-		return 0
-	}
-	return t.pause
-}
-
-// repeats reports whether lbd has written these addresses already.
-func (t *turn) repeats(wanted balancers) bool {
-	return t.written != nil && sameAddresses(t.wrote, wanted)
-}
-
-func (t *turn) next(wanted balancers) time.Time {
-	if t.repeats(wanted) && t.resumes.After(t.at) {
-		return t.resumes
-	}
-	return t.at
-}
-
-func (w *statusWriter) write(ctx context.Context, l *link, s *standing, wanted balancers) error {
-	if w.standings.find(s.key) != s {
-		return errSuperseded
-	}
-	var patch struct {
-		Metadata precondition `json:"metadata"`
-		Status   struct {
-			LoadBalancer struct {
-				Ingress balancers `json:"ingress"`
-			} `json:"loadBalancer"`
-		} `json:"status"`
-	}
-	patch.Metadata.ResourceVersion, patch.Status.LoadBalancer.Ingress = s.version, wanted
-	manager := managerFor(s.class)
-	if !sameAddresses(wanted, w.vips[s.class]) {
-		manager = removalManager
-	}
-	request := l.request(http.MethodPatch, ingresses, s.key.Namespace).Name(s.key.Name).SubResource("status").Param("fieldManager", manager)
-	err := mergePatch(request, patch).Do(ctx).Error()
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		err = errSuperseded
-	}
-
-	t := cmp.Or(w.turns[s.uid], &turn{})
-	w.turns[s.uid] = t
-	if t.note(err); err == nil {
-		if !t.repeats(wanted) {
-			t.truce = 0
-		}
-		t.written, t.wrote, t.truce = s, wanted, min(max(2*t.truce, minRetry), maxTruce)
-		t.at, t.resumes = time.Now(), time.Now().Add(t.truce)
-	}
-	return err
+type statusPatch struct {
+	Metadata precondition    `json:"metadata"`
+	Status   json.RawMessage `json:"status"`
 }

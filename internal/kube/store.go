@@ -10,131 +10,148 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// object is an API object of any kind.
 type object interface {
 	runtime.Object
 	metav1.Object
+}
+
+// pointerTo is an object whose struct type is T.
+type pointerTo[T any] interface {
+	*T
+	object
 }
 
 func keyOf(o object) types.NamespacedName {
 	return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}
 }
 
-// sink takes what one informer reads.
+// sink receives the objects that an informer reads.
 type sink interface {
-	// relist starts a list, which shows only once it is committed: half of one would
-	// look as if the rest had been deleted.
+	// relist starts a new list of all objects. It takes effect only on commit, since
+	// a partial list would look as if the other objects had been deleted.
 	relist() (add func(object), commit func())
 	put(object)
 	remove(object)
 }
 
-// store keeps a part of each object, at a cost for each change that does not grow
-// with their number. A part that is as before stays the same pointer, and is no news.
+// store is a [sink] that keeps an item of type T for each object of type O. The cost of a change does
+// not grow with the number of objects. An item that equals the previous one keeps its pointer, and
+// is not reported as a change. One informer writes to a store, and any goroutine may read it.
 type store[O object, T any] struct {
-	// keep returns nil for an object of no use. before is what it last returned for that name.
-	keep    func(o O, before *T) *T
-	changed func()
+	// reduce returns the item for an object, or nil to keep none. before is the current item of that name.
+	reduce func(o O, before *T) *T
+	// changed is called with the names of the items that have changed, and after the first list.
+	changed func(...types.NamespacedName)
 
 	mu     sync.Mutex
 	listed bool
-	table[T]
-	// shown is a copy of the parts, or nil if they have changed since.
-	shown *[]*T
+	items  orderedMap[T]
+	// snapshot is the last result of list. It is nil if an item has changed since.
+	snapshot []*T
 }
 
-// table is a map whose values are in a slice.
-type table[T any] struct {
-	keys  []types.NamespacedName
-	parts []*T
-	index map[types.NamespacedName]int
-}
-
-func (t *table[T]) get(key types.NamespacedName) *T {
-	if i, ok := t.index[key]; ok {
-		return t.parts[i]
-	}
-	return nil
-}
-
-// set deletes for a nil part.
-func (t *table[T]) set(key types.NamespacedName, part *T) {
-	switch i, found := t.index[key]; {
-	case found && part != nil:
-		t.parts[i] = part
-	case found:
-		last := len(t.keys) - 1
-		t.keys[i], t.parts[i], t.index[t.keys[last]] = t.keys[last], t.parts[last], i
-		t.keys, t.parts = slices.Delete(t.keys, last, last+1), slices.Delete(t.parts, last, last+1)
-		delete(t.index, key)
-	case part != nil:
-		if t.index == nil {
-			t.index = map[types.NamespacedName]int{}
-		}
-		t.index[key] = len(t.keys)
-		t.keys, t.parts = append(t.keys, key), append(t.parts, part)
-	}
-}
-
-// all returns the parts, which nobody may change, and the same pointer until one
-// differs. It is nil until there has been a list. In an outage, the last result stays.
-func (s *store[O, T]) all() *[]*T {
+// list returns the items, which the caller must not change. It returns nil until the objects have
+// been listed, and then the same slice until an item changes.
+func (s *store[O, T]) list() []*T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.listed && s.shown == nil {
-		s.shown = new(slices.Clone(s.parts))
+	if s.listed && s.snapshot == nil {
+		s.snapshot = append([]*T{}, s.items.values...)
 	}
-	return s.shown
+	return s.snapshot
 }
 
-func (s *store[O, T]) find(key types.NamespacedName) *T {
+func (s *store[O, T]) get(key types.NamespacedName) *T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.get(key)
+	return s.items.get(key)
 }
 
-// partOf returns what to keep of o, and whether that is news.
-func (s *store[O, T]) partOf(o object) (part *T, news bool) {
-	before := s.find(keyOf(o))
+// itemFor returns the item to keep for an object, and whether it differs from the current one.
+func (s *store[O, T]) itemFor(o object) (item *T, differs bool) {
+	before := s.get(keyOf(o))
 	if typed, ok := o.(O); ok {
-		part = s.keep(typed, before)
+		item = s.reduce(typed, before)
 	}
-	if reflect.DeepEqual(part, before) {
+	if reflect.DeepEqual(item, before) {
 		return before, false
 	}
-	return part, true
+	return item, true
 }
 
-func (s *store[O, T]) update(change func()) {
+func (s *store[O, T]) update(change func(), keys ...types.NamespacedName) {
 	s.mu.Lock()
 	change()
-	s.shown = nil
+	s.snapshot = nil
 	s.mu.Unlock()
-	s.changed()
+	s.changed(keys...)
 }
 
 func (s *store[O, T]) put(o object) {
-	if part, news := s.partOf(o); news {
-		s.update(func() { s.set(keyOf(o), part) })
+	if item, differs := s.itemFor(o); differs {
+		s.update(func() { s.items.set(keyOf(o), item) }, keyOf(o))
 	}
 }
 
 func (s *store[O, T]) remove(o object) {
-	if s.find(keyOf(o)) != nil {
-		s.update(func() { s.set(keyOf(o), nil) })
+	if s.get(keyOf(o)) != nil {
+		s.update(func() { s.items.set(keyOf(o), nil) }, keyOf(o))
 	}
 }
 
 func (s *store[O, T]) relist() (add func(object), commit func()) {
-	var next table[T]
-	differs := false
+	var next orderedMap[T]
+	var changed []types.NamespacedName
 	add = func(o object) {
-		part, news := s.partOf(o)
-		next.set(keyOf(o), part)
-		differs = differs || news
+		item, differs := s.itemFor(o)
+		if next.set(keyOf(o), item); differs {
+			changed = append(changed, keyOf(o))
+		}
 	}
 	return add, func() {
-		if before := s.all(); differs || before == nil || len(*before) != len(next.parts) {
-			s.update(func() { s.table, s.listed = next, true })
+		// No other goroutine writes to the store, so these reads need no lock.
+		for _, key := range s.items.keys {
+			if next.get(key) == nil {
+				changed = append(changed, key)
+			}
 		}
+		if len(changed) > 0 || !s.listed {
+			s.update(func() { s.items, s.listed = next, true }, changed...)
+		}
+	}
+}
+
+// orderedMap is a map that holds its values in a slice. They are cheap to copy, and stay
+// nearly in the sorted order in which the API lists them, which makes them cheap to sort.
+type orderedMap[T any] struct {
+	keys   []types.NamespacedName
+	values []*T
+	index  map[types.NamespacedName]int
+}
+
+func (m *orderedMap[T]) get(key types.NamespacedName) *T {
+	if i, ok := m.index[key]; ok {
+		return m.values[i]
+	}
+	return nil
+}
+
+// set stores a value, or deletes the key if the value is nil.
+func (m *orderedMap[T]) set(key types.NamespacedName, value *T) {
+	switch i, found := m.index[key]; {
+	case found && value != nil:
+		m.values[i] = value
+	case found:
+		last := len(m.keys) - 1
+		m.keys[i], m.values[i], m.index[m.keys[last]] = m.keys[last], m.values[last], i
+		m.keys, m.values = slices.Delete(m.keys, last, last+1), slices.Delete(m.values, last, last+1)
+		delete(m.index, key)
+	case value != nil:
+		if m.index == nil {
+			m.index = map[types.NamespacedName]int{}
+		}
+		m.index[key] = len(m.keys)
+		m.keys, m.values = append(m.keys, key), append(m.values, value)
 	}
 }

@@ -2,156 +2,173 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/workqueue"
 
-	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/sleep"
 )
 
 const (
-	// writeGap is the least time from the start of one job to that of the next.
-	writeGap = 20 * time.Millisecond
-	// batch bounds the jobs of one plan, so that news is never long unheeded.
-	batch = 50
-	// planGap is the least time between plans, each of which looks at every object.
-	planGap = 100 * time.Millisecond
-	// An object whose write failed is left alone for a time that doubles up to maxRetry.
+	// writeInterval is the least time from the start of one write to the start of the next.
+	writeInterval = 20 * time.Millisecond
+	// A refused write is retried after a time that doubles from minRetry to maxRetry.
 	minRetry = time.Second
 	maxRetry = 30 * time.Second
+	// maxDelay is the longest that a key waits in the queue before it is planned again.
+	// The queue cannot cancel a delay, so this is also how long it may hold an obsolete key.
+	maxDelay = time.Minute
 )
 
-// errSuperseded says that another node, or a user, wrote first.
-var errSuperseded = errors.New("the object has changed")
-
-// job is one write, which is safe to repeat. It notes its own outcome.
-type job func(context.Context, *link) error
-
-// agenda is the work of one moment.
-type agenda struct {
-	// jobs has at most a batch.
-	jobs []job
-	// next is when there will be more, news aside. It is zero for never.
-	next time.Time
-	// failing says why some work that is still wanted has not been done.
-	failing error
+// modelWriter writes one part of the reported model to the cluster, such as its Events.
+type modelWriter interface {
+	report(*model.Model)
+	run(context.Context, *Client)
+	// refusal returns why the API refuses a write that is still wanted, or nil.
+	refusal() error
 }
 
-// due reports whether the time has come, and otherwise notes it.
-func (a *agenda) due(at, now time.Time) bool {
-	if at.After(now) && (a.next.IsZero() || at.Before(a.next)) {
-		a.next = at
-	}
-	return !at.After(now)
-}
+// writeFunc makes one write, which must be safe to repeat.
+type writeFunc func(context.Context, *connection) error
 
-// attempts paces the writes for one object.
-type attempts struct {
-	at    time.Time
-	pause time.Duration
-	// err is that of the latest, if the API refused it.
-	err error
-}
-
-// note puts off the next attempt after one that failed.
-func (a *attempts) note(err error) {
-	switch a.err = nil; {
-	case err == nil:
-		a.pause = 0
-	case errors.Is(err, errSuperseded), !answered(err): // neither says anything of this object
-		a.at = time.Now().Add(minRetry)
-	default:
-		a.pause = min(max(2*a.pause, minRetry), maxRetry)
-		a.at, a.err = time.Now().Add(a.pause), err
-	}
-}
-
-func answered(err error) bool {
-	var answer apierrors.APIStatus
-	return errors.As(err, &answer)
-}
-
-// writer brings one thing in the cluster into line with the latest report. Each runs
-// by itself, so that a backlog of one kind delays no other.
-type writer struct {
-	// what completes "cannot write".
+// writer paces and retries the writes for a set of keys, on client-go's work queue. Each writer
+// has its own queue and goroutine, so that a backlog in one delays no other.
+type writer[K comparable] struct {
+	// what completes the message "cannot write ...".
 	what string
-	plan func(result *ingress.Result, now time.Time) agenda
-	news chan struct{}
-	// These are guarded by the client's mutex.
-	failing error
-	warned  time.Time
+	// plan returns the write that a key needs and the earliest time for it, or nil if it needs none.
+	// It and the writes are called only by the writer's goroutine.
+	plan    func(K) (write writeFunc, due time.Time)
+	queue   *workqueue.Typed[K]
+	backoff workqueue.TypedRateLimiter[K]
+	refused atomic.Pointer[error]
 }
 
-func newWriter(what string, plan func(*ingress.Result, time.Time) agenda) *writer {
-	return &writer{what: what, plan: plan, news: make(chan struct{}, 1)}
+func newWriter[K comparable](what string, plan func(K) (writeFunc, time.Time)) *writer[K] {
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[K](minRetry, maxRetry)
+	queue := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: &newestFirst[K]{refusals: backoff.NumRequeues}})
+	return &writer[K]{what: what, plan: plan, queue: queue, backoff: backoff}
 }
 
-func (w *writer) wake() {
-	select {
-	case w.news <- struct{}{}:
-	default:
+// add queues keys in random order, so that several nodes share a backlog and seldom make the same write.
+func (w *writer[K]) add(keys ...K) {
+	for _, i := range rand.Perm(len(keys)) {
+		w.queue.Add(keys[i])
 	}
 }
 
-func (c *Client) keepWriting(ctx context.Context, w *writer) {
-	for _, ok := c.IngressObjects(); !ok && ctx.Err() == nil; _, ok = c.IngressObjects() {
-		_ = sleep.For(ctx, planGap)
-	}
-	failures := 0
-	for ctx.Err() == nil {
-		var todo agenda
-		began := time.Now()
-		if result := c.ingress.reported.Load(); result != nil {
-			todo = w.plan(result, began)
-		}
-		if todo.failing != nil {
-			todo.failing = fmt.Errorf("cannot write %s: %w%s", w.what, todo.failing, advice(todo.failing))
-		}
-		c.setFailing(w, todo.failing)
+// run writes until ctx ends.
+func (w *writer[K]) run(ctx context.Context, c *Client) {
+	// This starts a goroutine, so it is not made for a client that never runs.
+	queue := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Queue: w.queue})
+	context.AfterFunc(ctx, queue.ShutDown)
 
-		for _, do := range todo.jobs {
-			started := time.Now()
-			if err := c.try(ctx, do); err == nil || errors.Is(err, errSuperseded) {
-				failures = 0
-			} else if failures++; failures > 2 { // the fault is hardly one object's
-				_ = sleep.For(ctx, wait.Jitter(maxPause, 0.2))
-				break
+	refusals, failuresInARow := map[K]error{}, 0
+	var warned time.Time
+	for key, closed := queue.Get(); !closed && ctx.Err() == nil; key, closed = queue.Get() {
+		var pause time.Duration
+		switch write, due := w.plan(key); {
+		case write == nil:
+			delete(refusals, key)
+			w.backoff.Forget(key)
+		case time.Until(due) > 0:
+			queue.AddAfter(key, min(time.Until(due), maxDelay))
+		default:
+			began := time.Now()
+			err := c.writeOnce(ctx, write)
+			pause = writeInterval - time.Since(began)
+			delete(refusals, key)
+			switch {
+			case err == nil:
+				w.backoff.Forget(key)
+				queue.Add(key) // The key may need a later write, such as an Event's renewal.
+			case lostRace(err), statusCode(err) == 0:
+				queue.AddAfter(key, minRetry) // Neither is the fault of this key's object.
+			default:
+				refusals[key] = err
+				queue.AddAfter(key, w.backoff.When(key))
 			}
-			_ = sleep.For(ctx, writeGap-time.Since(started))
+			if err == nil || lostRace(err) {
+				failuresInARow = 0
+			} else if failuresInARow++; failuresInARow > 2 {
+				pause = wait.Jitter(maxPause, 0.2) // The API is probably failing every write.
+			}
 		}
-		if len(todo.jobs) == 0 {
-			w.await(ctx, todo.next)
+		queue.Done(key)
+		if err := w.setRefusal(refusals); err != nil && time.Since(warned) >= warnInterval {
+			warned = time.Now()
+			c.log.Warn("the Kubernetes API refuses a write; the routes are not affected, and lbd will keep trying", "error", err)
 		}
-		_ = sleep.For(ctx, planGap-time.Since(began))
+		if pause > 0 {
+			_ = sleep.For(ctx, pause)
+		}
 	}
 }
 
-// await returns on news, or at a time that is not zero.
-func (w *writer) await(ctx context.Context, until time.Time) {
-	var alarm <-chan time.Time
-	if !until.IsZero() {
-		alarm = time.After(time.Until(until))
+// setRefusal makes any one of the errors the result of refusal, and returns that.
+func (w *writer[K]) setRefusal(refusals map[K]error) (err error) {
+	for _, cause := range refusals {
+		err = fmt.Errorf("cannot write %s: %w%s", w.what, cause, advice(cause))
+		break
 	}
-	select {
-	case <-ctx.Done():
-	case <-w.news:
-	case <-alarm:
-	}
+	w.refused.Store(&err)
+	return err
 }
 
-// try never gives up the link, which would break the watches. They leave a server
-// that fails them by themselves.
-func (c *Client) try(ctx context.Context, do job) error {
-	l, err := c.route.link()
+func (w *writer[K]) refusal() error {
+	if err := w.refused.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// lostRace reports whether a write failed because another node, or a user, changed the object first.
+func lostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+}
+
+// writeOnce makes one attempt at a write. Unlike [Client.call] it keeps the connection after a
+// failure, since closing it would break the watches. They leave a failing server by themselves.
+func (c *Client) writeOnce(ctx context.Context, write writeFunc) error {
+	conn, err := c.failover.connection()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	return do(ctx, l)
+	return write(ctx, conn)
+}
+
+// newestFirst is the order of a writer's queue. The newest key comes first, since a user may be waiting
+// for it while a backlog is written. Keys whose writes have been refused come last, and take turns.
+type newestFirst[K comparable] struct {
+	refusals       func(K) int
+	fresh, retries []K
+}
+
+func (q *newestFirst[K]) Touch(K) {}
+
+func (q *newestFirst[K]) Len() int { return len(q.fresh) + len(q.retries) }
+
+func (q *newestFirst[K]) Push(key K) {
+	if q.refusals(key) > 0 {
+		q.retries = append(q.retries, key)
+	} else {
+		q.fresh = append(q.fresh, key)
+	}
+}
+
+func (q *newestFirst[K]) Pop() (key K) {
+	if last := len(q.fresh) - 1; last >= 0 {
+		key, q.fresh = q.fresh[last], q.fresh[:last]
+	} else {
+		key, q.retries = q.retries[0], q.retries[1:]
+	}
+	return key
 }

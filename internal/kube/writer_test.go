@@ -3,7 +3,7 @@ package kube
 import (
 	"fmt"
 	"net/http"
-	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,22 +11,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 )
 
-func problemOf(name string) ingress.Problem {
-	return ingress.Problem{
-		Object: ingress.Ref{Kind: ingress.KindIngress, Namespace: "n", Name: name, UID: named(name).UID},
-		Reason: ingress.InvalidRule, Message: "the cause",
+func problemOf(name string) model.Problem {
+	return model.Problem{
+		Object: originOf(name),
+		Reason: model.InvalidRule, Message: "the cause",
 	}
 }
 
-func (a *miniAPI) awaitEvent(p ingress.Problem, count int32) (event *corev1.Event) {
+func (a *fakeAPI) awaitEvent(p model.Problem, count int32) (event *corev1.Event) {
 	a.t.Helper()
 	await(a.t, fmt.Sprintf("the count %d on %v", count, p), func() bool {
 		a.with(func() { event, _ = a.objects["events"][eventName(p)].(*corev1.Event) })
@@ -35,12 +33,12 @@ func (a *miniAPI) awaitEvent(p ingress.Problem, count int32) (event *corev1.Even
 	return event
 }
 
-func (a *miniAPI) ingress(name string) (o *networkingv1.Ingress) {
+func (a *fakeAPI) ingress(name string) (o *networkingv1.Ingress) {
 	a.with(func() { o, _ = a.objects["ingresses"][name].(*networkingv1.Ingress) })
 	return o.DeepCopy()
 }
 
-func (a *miniAPI) addresses(name string) string {
+func (a *fakeAPI) addresses(name string) string {
 	var all []string
 	for _, b := range a.ingress(name).Status.LoadBalancer.Ingress {
 		all = append(all, b.IP)
@@ -48,22 +46,22 @@ func (a *miniAPI) addresses(name string) string {
 	return strings.Join(all, " ")
 }
 
-func (a *miniAPI) awaitAddresses(name, want string) {
+func (a *fakeAPI) awaitAddresses(name, want string) {
 	a.t.Helper()
 	await(a.t, fmt.Sprintf("%q in the status of %s", want, name), func() bool { return a.addresses(name) == want })
 }
 
-func (a *miniAPI) reclass(name, class string) {
+func (a *fakeAPI) reclass(name, class string) {
 	o := a.ingress(name)
 	o.Spec.IngressClassName = &class
 	a.put(ingresses, o)
 }
 
 func TestNodesShareOneEventForEachProblem(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	fresh, seen, old := problemOf("fresh"), problemOf("seen"), problemOf("old")
-	a.put(events, eventOf(seen, time.Now().Add(-renewal/2)))
-	a.put(events, eventOf(old, time.Now().Add(-renewal-time.Minute)))
+	a.put(events, eventOf(seen, time.Now().Add(-eventRenewal/2)))
+	a.put(events, eventOf(old, time.Now().Add(-eventRenewal-time.Minute)))
 	nodes := []node{a.start(vip), a.start(vip)}
 	for _, n := range nodes {
 		n.report(t, fresh, seen, old)
@@ -83,7 +81,7 @@ func TestNodesShareOneEventForEachProblem(t *testing.T) {
 }
 
 func TestAProblemThatComesBackIsCounted(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	again := problemOf("again")
 	a.put(events, eventOf(again, time.Now().Add(-time.Minute)))
 	n := a.start(vip)
@@ -95,21 +93,54 @@ func TestAProblemThatComesBackIsCounted(t *testing.T) {
 	}
 }
 
-func TestAnEventIsDueOnceItHasSettledAndBeforeItsHour(t *testing.T) {
-	a := newMiniAPI(t)
-	n, w, now := a.start(vip), newEventWriter(), time.Now()
+func TestAnEventIsDueAfterItsDelayAndRenewedWithinTheHour(t *testing.T) {
+	a := newFakeAPI(t)
+	n, w, began := a.start(vip), newEventWriter(), time.Now()
 	n.listed(t)
-	lasting := &ingress.Result{Problems: []ingress.Problem{problemOf("lasting")}}
-	if todo := w.agenda(&ingress.Result{Problems: append(lasting.Problems, problemOf("brief"))}, now); len(todo.jobs) > 0 || todo.next != now.Add(settle) {
-		t.Fatalf("at first: %+v", todo)
+	lasting, brief := problemOf("lasting"), problemOf("brief")
+	w.report(&model.Model{Problems: []model.Problem{lasting, brief}})
+	_, first := w.planWrite(lasting)
+	if first.Before(began.Add(eventDelay)) || first.After(time.Now().Add(eventDelay)) {
+		t.Fatalf("it is first due after %v", first.Sub(began))
 	}
-	todo := w.agenda(lasting, now.Add(settle))
-	if len(todo.jobs) != 1 || n.try(t.Context(), todo.jobs[0]) != nil {
-		t.Fatalf("once it has settled: %+v", todo)
+	w.report(&model.Model{Problems: []model.Problem{lasting}})
+	if write, _ := w.planWrite(brief); write != nil {
+		t.Error("a problem that is gone gets an Event")
 	}
-	if after := time.Until(w.agenda(lasting, now.Add(time.Minute)).next); after < renewal || after > 40*time.Minute {
-		t.Errorf("it is renewed after %v", after)
+	write, due := w.planWrite(lasting)
+	if err := n.writeOnce(t.Context(), write); err != nil || !due.Equal(first) {
+		t.Fatalf("the write gave %v, and was put off by %v", err, due.Sub(first))
 	}
+	if _, due := w.planWrite(lasting); time.Until(due) < eventRenewal || time.Until(due) > 40*time.Minute {
+		t.Errorf("it is renewed after %v", time.Until(due))
+	}
+}
+
+func TestTheNewestKeyIsWrittenFirstAndRefusedOnesLast(t *testing.T) {
+	w := newWriter[string]("keys", nil)
+	w.backoff.When("refused first")
+	w.backoff.When("refused next")
+	for _, key := range []string{"old", "refused first", "new", "refused next", "old"} {
+		w.add(key)
+	}
+	var got []string
+	for w.queue.Len() > 0 {
+		key, _ := w.queue.Get()
+		got = append(got, key)
+	}
+	if want := []string{"new", "old", "refused first", "refused next"}; !slices.Equal(got, want) {
+		t.Errorf("the order is %q, want %q", got, want)
+	}
+}
+
+func TestARefusalEndsWithItsProblem(t *testing.T) {
+	a := newFakeAPI(t)
+	a.answer("post events", http.StatusForbidden)
+	n := a.start(vip)
+	n.report(t, problemOf("web"))
+	await(t, "a warning", func() bool { return len(n.Warnings()) == 1 })
+	n.report(t)
+	await(t, "no warning", func() bool { return len(n.Warnings()) == 0 })
 }
 
 func TestAnEventsNameIsValidAndItsOwn(t *testing.T) {
@@ -122,28 +153,28 @@ func TestAnEventsNameIsValidAndItsOwn(t *testing.T) {
 }
 
 func TestRefusedWritesShowAndAreRetriedWithoutBreakingTheWatches(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	a.put(ingresses, ingressOf("web", "lbd"))
 	a.answer("post events", http.StatusForbidden)
 	a.answer("patch ingresses", http.StatusServiceUnavailable)
 	n := a.start(vip)
 	n.report(t, problemOf("web"))
-	await(t, "both shortfalls", func() bool { return len(n.Shortfalls()) == 2 })
-	if got := n.Shortfalls()[0]; !strings.Contains(got, "cannot write Events") || !strings.Contains(got, "examples/rbac") {
+	await(t, "both warnings", func() bool { return len(n.Warnings()) == 2 })
+	if got := n.Warnings()[0]; !strings.Contains(got, "cannot write Events") || !strings.Contains(got, "examples/rbac") {
 		t.Errorf("it says %q", got)
 	}
 	a.answer("post events", 0)
 	a.answer("patch ingresses", 0)
 	a.awaitEvent(problemOf("web"), 1)
 	a.awaitAddresses("web", "10.0.0.100")
-	await(t, "no shortfall", func() bool { return len(n.Shortfalls()) == 0 })
+	await(t, "no warning", func() bool { return len(n.Warnings()) == 0 })
 	if a.count("watch services") != 1 {
 		t.Errorf("%d watches", a.count("watch services"))
 	}
 }
 
 func TestStatusIsWrittenOnlyWhereItDiffers(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	const vips = "10.0.0.100 fd00::1"
 	a.put(ingresses, ingressOf("new", "lbd"))
 	a.put(ingresses, ingressOf("taken-over", "lbd", "10.9.9.9"))
@@ -173,45 +204,33 @@ func TestStatusIsWrittenOnlyWhereItDiffers(t *testing.T) {
 }
 
 func TestOnlyItsOwnAddressLeavesAnUnservedIngress(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	formerVIP := ingressOf("former-vip", "lbd", "10.0.0.99")
 	formerVIP.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "lbd/lbd", Subresource: "status"}}
 	a.put(ingresses, formerVIP)
 	a.put(ingresses, ingressOf("new", "lbd"))
 	a.put(ingresses, ingressOf("theirs", "lbd", "10.9.9.9"))
 	a.put(ingresses, ingressOf("shared", "lbd", "10.9.9.9", "10.0.0.100"))
-	n, class := a.start(vip), &ingress.Class{}
-	for _, o := range n.listed(t).Ingresses {
-		class.Ingresses = append(class.Ingresses, ingress.Ref{UID: o.UID})
-	}
-	class.Unserved = class.Ingresses
-	result := &ingress.Result{Classes: map[string]*ingress.Class{"lbd": class}}
-	n.Report(result)
+	n := a.start(vip)
+	all := n.origins(t)
+	began := time.Now()
+	n.Report(&model.Model{RouteTables: map[string]*model.RouteTable{"lbd": {Objects: all, Unserved: all}}})
 	a.awaitAddresses("former-vip", "")
 	a.awaitAddresses("shared", "10.9.9.9")
-	if n.stop(); a.count("patch ingresses") != 2 {
-		t.Errorf("%d writes", a.count("patch ingresses"))
+	if n.stop(); a.count("patch ingresses") != 2 || time.Since(began) < time.Second {
+		t.Errorf("%d writes in %v", a.count("patch ingresses"), time.Since(began))
 	}
 
-	w := &statusWriter{vips: map[string]balancers{"lbd": {{IP: "10.0.0.100"}}}, served: map[types.UID]bool{}}
-	w.take(result, time.Now())
-	if got := w.wanted(w.standingOf(a.ingress("shared"), nil)); len(got) != 1 {
-		t.Errorf("after its own write, lbd would leave %v", got)
-	}
-}
-
-func TestWriteStatusKeepsAnAddressBack(t *testing.T) {
-	service := func(listen string, writes bool) model.Service {
-		return model.Service{Listen: []netip.AddrPort{netip.MustParseAddrPort(listen)}, L7: &model.L7{Ingress: &model.Ingress{Class: "lbd", WriteStatus: writes}}}
-	}
-	cfg := &config.Config{Services: []model.Service{service("10.0.0.1:80", false), service("10.0.0.1:443", true), service("10.0.0.2:80", true)}}
-	if got := vipsOf(cfg, "lbd"); len(got) != 1 || got[0].IP != "10.0.0.2" {
-		t.Errorf("it would write %v", got)
+	publisher := ingress.NewPublisher([]model.Service{classService(vip)})
+	for _, condition := range publisher.Conditions(n.reported.Load()) {
+		if patch, _, _ := publisher.Patch(publisher.Observe(a.ingress("shared"), nil), condition); patch != nil {
+			t.Errorf("after its own write, lbd would write %s", patch)
+		}
 	}
 }
 
 func TestAStatusThatIsUndoneIsWrittenEverMoreSlowly(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	a.put(ingresses, ingressOf("web", "lbd"))
 	n := a.start(vip)
 	began := time.Now()
@@ -225,17 +244,8 @@ func TestAStatusThatIsUndoneIsWrittenEverMoreSlowly(t *testing.T) {
 	}
 }
 
-func TestAWildcardGivesNoAddress(t *testing.T) {
-	w := &statusWriter{vips: map[string]balancers{"lbd": nil}}
-	o := ingressOf("web", "lbd", "10.9.9.9")
-	o.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "lbd/lbd", Subresource: "status"}}
-	if s := w.standingOf(o, nil); s != nil {
-		t.Errorf("it would write %+v", s)
-	}
-}
-
 func TestABacklogOfStatusDelaysNothingElse(t *testing.T) {
-	a := newMiniAPI(t)
+	a := newFakeAPI(t)
 	const many = 1500
 	for i := range many {
 		a.put(ingresses, ingressOf(fmt.Sprint("i", i), "lbd"))
@@ -246,7 +256,7 @@ func TestABacklogOfStatusDelaysNothingElse(t *testing.T) {
 	a.awaitEvent(problemOf("i0"), 1)
 	a.put(services, service("late"))
 	n.awaitServices(t, "late")
-	if written := a.count("patch ingresses"); written == many || written > 1+int(time.Since(began)/writeGap) {
+	if written := a.count("patch ingresses"); written == many || written > 1+int(time.Since(began)/writeInterval) {
 		t.Errorf("%d writes in %v", written, time.Since(began))
 	}
 }

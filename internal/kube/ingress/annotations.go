@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 const (
@@ -12,8 +14,8 @@ const (
 	classAnnotation  = "kubernetes.io/ingress.class"
 )
 
-// ReadsAnnotation reports whether an annotation can affect a translation.
-func ReadsAnnotation(key string) bool {
+// readsAnnotation reports whether an annotation can affect a translation.
+func readsAnnotation(key string) bool {
 	return key == classAnnotation || strings.HasPrefix(key, annotationPrefix)
 }
 
@@ -23,13 +25,14 @@ var canaryRules = []string{
 	"canary-weight", "canary-weight-total",
 }
 
+// implemented holds the annotations that lbd acts on.
 var implemented = append([]string{
 	"backend-protocol", "canary", "force-ssl-redirect", "proxy-next-upstream", "proxy-next-upstream-tries", "ssl-redirect",
 }, canaryRules...)
 
-// harmless holds those that tune nginx, and change neither who may ask, nor which
-// Service answers, nor what it is sent. docs/guides/ingress.md lists them.
-var harmless = []string{
+// tuningOnly holds the annotations that only tune nginx. They do not change which clients are
+// admitted, which Service answers, or what it receives. docs/guides/ingress.md lists them.
+var tuningOnly = []string{
 	"client-body-buffer-size", "connection-proxy-header", "enable-access-log", "enable-opentelemetry",
 	"enable-opentracing", "enable-rewrite-log", "http2-push-preload", "load-balance",
 	"opentelemetry-operation-name", "opentelemetry-trust-incoming-span", "opentracing-trust-incoming-span",
@@ -38,7 +41,8 @@ var harmless = []string{
 	"proxy-read-timeout", "proxy-request-buffering", "proxy-send-timeout", "service-upstream",
 }
 
-// annotations holds those under the prefix, without it. An empty value counts as none.
+// annotations holds an Ingress's ingress-nginx annotations, keyed by name without the prefix.
+// An empty value counts as an absent annotation.
 type annotations map[string]string
 
 func annotationsOf(all map[string]string) annotations {
@@ -46,39 +50,39 @@ func annotationsOf(all map[string]string) annotations {
 	for key, value := range all {
 		if name, ok := strings.CutPrefix(key, annotationPrefix); ok {
 			if a[name] = strings.TrimSpace(value); name == "whitelist-source-range" {
-				a[name] = value // white space alone shuts every client out
+				a[name] = value // In ingress-nginx, a value of only white space denies every client.
 			}
 		}
 	}
 	return a
 }
 
-// unsupported returns the annotations that would have an effect which lbd cannot give,
-// and warns of those that it ignores.
-func (e *entry) unsupported(a effects) (refused []string) {
-	var tuning, foreign []string
-	dependent := map[string][]string{} // by the annotation that they lack
+// unsupported returns the annotations that have an effect in ingress-nginx which lbd does not
+// implement. It adds a warning for those that lbd can safely ignore.
+func (in *parsedIngress) unsupported(a nginxEffects) (refused []string) {
+	var tuning, unknown []string
+	dependent := map[string][]string{} // Keyed by the missing prerequisite.
 	for _, name := range slices.Sorted(maps.Keys(a.annotations)) {
-		switch lacks := a.missingSwitch(name); {
-		case slices.Contains(implemented, name), a.isNeutral(name):
-		case slices.Contains(harmless, name):
+		switch missing := a.missingPrerequisite(name); {
+		case slices.Contains(implemented, name), a.hasNoEffect(name):
+		case slices.Contains(tuningOnly, name):
 			tuning = append(tuning, name)
-		case slices.Contains(unread, name):
-			foreign = append(foreign, name)
-		case lacks != "":
-			dependent[lacks] = append(dependent[lacks], name)
+		case slices.Contains(unknownToNginx, name):
+			unknown = append(unknown, name)
+		case missing != "":
+			dependent[missing] = append(dependent[missing], name)
 		default:
 			refused = append(refused, name)
 		}
 	}
 	if len(tuning) > 0 {
-		e.warn(IgnoredAnnotation, "lbd ignores %s, which only tunes nginx; nothing need be done", listed(tuning))
+		in.warn(model.IgnoredAnnotation, "lbd ignores %s, which only tunes nginx; nothing need be done", listed(tuning))
 	}
-	if len(foreign) > 0 {
-		e.warn(IgnoredAnnotation, "lbd ignores %s, as ingress-nginx does; remove it", listed(foreign))
+	if len(unknown) > 0 {
+		in.warn(model.IgnoredAnnotation, "lbd ignores %s, as ingress-nginx does; remove it", listed(unknown))
 	}
-	for lacks, names := range dependent {
-		e.warn(IgnoredAnnotation, "%s has no effect without %s, in ingress-nginx too; remove it", listed(names), lacks)
+	for missing, names := range dependent {
+		in.warn(model.IgnoredAnnotation, "%s has no effect without %s, in ingress-nginx too; remove it", listed(names), missing)
 	}
 	return refused
 }
@@ -89,48 +93,49 @@ func guardsWholeHost(name string) bool {
 	return name == "server-snippet" || strings.HasPrefix(name, "auth-tls-")
 }
 
-// readAnnotations fills in the settings, and says what is wrong with them.
-func (e *entry) readAnnotations(a annotations, refused []string) {
+// readAnnotations fills in the settings, and adds a problem for each that lbd cannot use.
+// refused is the result of [parsedIngress.unsupported].
+func (in *parsedIngress) readAnnotations(a annotations, refused []string) {
 	marked, ok := a.boolean("canary", false)
-	if e.isCanary = marked || !ok; !ok {
-		e.mayBeMain = true
-		e.refuseValue(a, "canary", "is neither true nor false", "write one of those")
+	if in.isCanary = marked || !ok; !ok {
+		in.mayBeMain = true
+		in.refuseValue(a, "canary", "is neither true nor false", "write one of those")
 	}
 	if len(refused) > 0 {
 		cause := "lbd does not implement " + listed(refused)
-		e.unserved = shorten(notServed+cause, maxMessageBytes)
-		e.warnUnserved(UnsupportedAnnotation, cause, "do that in the backend and remove the annotation, or use another class")
+		in.unserved = shorten(notServed+cause, maxMessageBytes)
+		in.warnUnserved(model.UnsupportedAnnotation, cause, "do that in the backend and remove the annotation, or use another class")
 	}
-	if e.isCanary {
-		e.readCanary(a) // the rest is the main Ingress's to say
+	if in.isCanary {
+		in.readCanary(a) // The other settings come from the main Ingress.
 		return
 	}
 	if i := slices.IndexFunc(refused, guardsWholeHost); i >= 0 {
-		e.hostGuard = annotationPrefix + shorten(refused[i], maxQuotedBytes)
+		in.hostGuard = annotationPrefix + shorten(refused[i], maxQuotedBytes)
 	}
 
-	// Flagger has parked canaries with "false" and a weight of 0.
-	idle := slices.DeleteFunc(slices.Clone(canaryRules), func(name string) bool { return a[name] == "" || a[name] == "0" })
-	if len(idle) > 0 {
-		e.warn(IgnoredAnnotation, `%s has no effect, since this is no canary; set %scanary to "true"`, listed(idle), annotationPrefix)
+	// Between rollouts, old versions of Flagger set canary to "false" and leave a weight of 0.
+	unused := slices.DeleteFunc(slices.Clone(canaryRules), func(name string) bool { return a[name] == "" || a[name] == "0" })
+	if len(unused) > 0 {
+		in.warn(model.IgnoredAnnotation, `%s has no effect, since this is no canary; set %scanary to "true"`, listed(unused), annotationPrefix)
 	}
-	if e.redirects, ok = a.boolean("ssl-redirect", true); !ok {
-		e.warn(InvalidAnnotation, "%s is neither true nor false, so it counts as true; write one of those", a.cite("ssl-redirect"))
+	if in.redirects, ok = a.boolean("ssl-redirect", true); !ok {
+		in.warn(model.InvalidAnnotation, "%s is neither true nor false, so it counts as true; write one of those", a.cite("ssl-redirect"))
 	}
-	if e.alwaysRedirects, ok = a.boolean("force-ssl-redirect", false); !ok {
-		e.refuseValue(a, "force-ssl-redirect", "is neither true nor false", "write one of those")
+	if in.alwaysRedirects, ok = a.boolean("force-ssl-redirect", false); !ok {
+		in.refuseValue(a, "force-ssl-redirect", "is neither true nor false", "write one of those")
 	}
-	switch e.protocol = Protocol(strings.ToUpper(a["backend-protocol"])); e.protocol {
-	case HTTP, HTTPS, GRPC, GRPCS:
+	switch in.protocol = backendProtocol(strings.ToUpper(a["backend-protocol"])); in.protocol {
+	case protocolHTTP, protocolHTTPS, protocolGRPC, protocolGRPCS:
 	case "":
-		e.protocol = HTTP
+		in.protocol = protocolHTTP
 	default:
-		e.refuseValue(a, "backend-protocol", "is not one that lbd speaks", "use HTTP, HTTPS, GRPC or GRPCS")
+		in.refuseValue(a, "backend-protocol", "is not one that lbd speaks", "use HTTP, HTTPS, GRPC or GRPCS")
 	}
-	e.readRetry(a)
+	in.readRetry(a)
 }
 
-// boolean returns the fallback for a bad value too.
+// boolean parses an annotation. It returns the fallback if the value is absent or invalid, and ok is false if it is invalid.
 func (a annotations) boolean(name string, fallback bool) (value, ok bool) {
 	value, err := strconv.ParseBool(a[name])
 	if err != nil {
@@ -139,6 +144,7 @@ func (a annotations) boolean(name string, fallback bool) (value, ok bool) {
 	return value, true
 }
 
+// integer is like [annotations.boolean] for a 32-bit number.
 func (a annotations) integer(name string, fallback int) (value int, ok bool) {
 	n, err := strconv.ParseInt(a[name], 10, 32)
 	if err != nil {
@@ -150,7 +156,7 @@ func (a annotations) integer(name string, fallback int) (value int, ok bool) {
 // cite returns an annotation and its value, for a message.
 func (a annotations) cite(name string) string { return annotationPrefix + name + " " + quote(a[name]) }
 
-// listed returns some annotations' names, for a message.
+// listed formats the names of annotations for a message, and shortens a long list.
 func listed(names []string) string {
 	const most = 8
 	text := annotationPrefix + strings.Join(names[:min(len(names), most)], ", ")

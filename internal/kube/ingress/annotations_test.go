@@ -8,10 +8,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-func annotated(annotations ...string) *Result {
+func annotated(annotations ...string) *model.Model {
 	c := new(cluster).services("a")
 	c.ingress("web", append(annotations, "h/ Prefix a")...)
 	return c.translate()
@@ -24,7 +25,7 @@ func TestBackendProtocol(t *testing.T) {
 	} {
 		r := annotated("backend-protocol=" + value)
 		p := r.Pools[0]
-		equal(t, value, fmt.Sprintf("%s %s %t", routesOf(r)[0].Pool, p.Protocol.L7(), p.Protocol.TLS() != nil), want)
+		equal(t, value, fmt.Sprintf("%s %s %t", routesOf(r)[0].Pool, p.Protocol, p.TLS != nil), want)
 		expectProblems(t, r)
 	}
 }
@@ -68,17 +69,17 @@ func TestWhatLeavesAnIngressUnserved(t *testing.T) {
 		"limit-rps", "enable-cors", "affinity", "canary-wieght",
 	} {
 		r := annotated(name + "=x")
-		equal(t, name, routesOf(r)[0].Unavailable, "this Ingress is not served: lbd does not implement "+annotationPrefix+name)
-		equal(t, "Ingresses", len(r.Classes["lbd"].Ingresses), 1)
+		equal(t, name, causeOf(routesOf(r)[0]), "this Ingress is not served: lbd does not implement "+annotationPrefix+name)
+		equal(t, "Ingresses", len(r.RouteTables["lbd"].Objects), 1)
 		expectProblems(t, r, "web UnsupportedAnnotation "+annotationPrefix+name)
 	}
 	r := annotated("backend-protocol=FCGI")
-	equal(t, "FCGI", routesOf(r)[0].Unavailable, "this Ingress is not served: "+annotationPrefix+"backend-protocol has a value that lbd cannot use")
+	equal(t, "FCGI", causeOf(routesOf(r)[0]), "this Ingress is not served: "+annotationPrefix+"backend-protocol has a value that lbd cannot use")
 	expectProblems(t, r, `web InvalidAnnotation "FCGI"`)
 }
 
 func TestTuningIsIgnored(t *testing.T) {
-	for _, name := range append(slices.Clone(harmless), canaryRules...) {
+	for _, name := range append(slices.Clone(tuningOnly), canaryRules...) {
 		r := annotated(name + "=1")
 		equal(t, name, routesOf(r), routesOf(annotated()))
 		expectProblems(t, r, "web IgnoredAnnotation "+annotationPrefix+name)
@@ -97,7 +98,7 @@ func TestTheManualListsTheHarmless(t *testing.T) {
 		names = append(names, found[1])
 	}
 	slices.Sort(names)
-	equal(t, "names", names, harmless)
+	equal(t, "names", names, tuningOnly)
 }
 
 func TestEventsAreBounded(t *testing.T) {
@@ -108,6 +109,6 @@ func TestEventsAreBounded(t *testing.T) {
 	}
 	c.ingress("many", parts[2:]...)
 	r := c.translate()
-	equal(t, "problems", len(r.Problems), 2+maxAlike)
+	equal(t, "problems", len(r.Problems), 2+maxPerReason)
 	checkMessages(t, r)
 }

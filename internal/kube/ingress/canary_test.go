@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -20,15 +21,15 @@ func describe(c *l7.Canary) string {
 }
 
 // splits returns each route's pools, and the canary's weight.
-func splits(r *Result) []string {
+func splits(r *model.Model) []string {
 	var all []string
 	for _, route := range routesOf(r) {
 		text := route.Pool
-		if route.Unavailable != "" {
+		if causeOf(route) != "" {
 			text += "503"
 		}
 		if c := route.Canary; c != nil {
-			text += fmt.Sprintf(" %d to %s by %s", c.Weight, c.Pool, route.CanaryIngress.Name)
+			text += fmt.Sprintf(" %d to %s by %s", c.Weight, c.Pool, route.CanaryOrigin.Name)
 		}
 		all = append(all, text)
 	}

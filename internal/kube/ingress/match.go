@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/url"
-	"path"
 	"regexp"
 	"strings"
 	"unicode"
@@ -17,26 +16,27 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// pathKind is in the order in which paths of one length are tried.
+// pathKind says how a rule's path is compared with a request's. Rules whose paths have the same
+// length are tried in the order of these constants.
 type pathKind uint8
 
 const (
-	exact pathKind = iota
-	segments
-	start
-	// pattern is for the unserved alone.
-	pattern
-	// rest is a default backend's, and has no path.
-	rest
+	exactPath pathKind = iota
+	segmentPrefix
+	stringPrefix
+	// regexPath is used only by unserved Ingresses, to answer 503 wherever nginx would have matched them.
+	regexPath
+	// defaultBackend has no path, and matches every request for its host.
+	defaultBackend
 )
 
-// match is what a rule asks of a request. Rules that ask the same have equal ones.
+// match is the host and path that a rule matches. Two rules conflict if their matches are equal.
 type match struct {
 	host, path string
 	kind       pathKind
 }
 
-// acmePath stays in cleartext, where a CA looks for it before there is a certificate.
+// acmePath is never redirected to HTTPS, since a CA fetches it before the host has a certificate.
 const acmePath = "/.well-known/acme-challenge"
 
 // isChallenge reports whether a path is that of one HTTP-01 token.
@@ -46,68 +46,69 @@ func isChallenge(path string) bool {
 	return ok && token != "" && strings.TrimLeft(token, base64URL) == ""
 }
 
-func (m match) isChallenge() bool { return m.kind != pattern && isChallenge(m.path) }
+func (m match) isChallenge() bool { return m.kind != regexPath && isChallenge(m.path) }
 
 func validHost(host string) bool {
 	return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) == 0
 }
 
-// matchOf returns the path in the form that requests are matched by.
+// matchOf returns the match for one path of an Ingress, or an error if no request could meet it.
 func matchOf(host string, p networkingv1.HTTPIngressPath) (match, error) {
 	m := match{host: host, path: cmp.Or(p.Path, "/")}
 	if decoded, err := url.PathUnescape(m.path); err == nil {
 		m.path = decoded
 	}
-	whole := m.path // a request's path that it should match
+	sample := m.path // sample is a request path that the rule should match.
 	switch ptr.Deref(p.PathType, networkingv1.PathTypeImplementationSpecific) {
 	case networkingv1.PathTypeExact:
-		m.kind = exact
+		m.kind = exactPath
 	case networkingv1.PathTypePrefix:
-		m.kind, m.path = segments, cmp.Or(strings.TrimSuffix(m.path, "/"), "/")
+		m.kind, m.path = segmentPrefix, cmp.Or(strings.TrimSuffix(m.path, "/"), "/")
 	case networkingv1.PathTypeImplementationSpecific:
-		m = startMatch(host, m.path)
-		whole += "x"
+		m = stringPrefixMatch(host, m.path)
+		sample += "x"
 	default:
 		return m, errors.New("has an unknown pathType; use Exact, Prefix or ImplementationSpecific")
 	}
-	switch clean := path.Clean(whole); {
-	case whole[0] != '/':
+	switch {
+	case sample[0] != '/':
 		return m, errors.New("does not begin with a slash; add one")
-	case !utf8.ValidString(whole), strings.ContainsFunc(whole, unicode.IsControl):
+	case !utf8.ValidString(sample), strings.ContainsFunc(sample, unicode.IsControl):
 		return m, errors.New("does not decode to printable UTF-8; use the segments before that as a Prefix")
-	case whole != clean && whole != strings.TrimSuffix(clean, "/")+"/":
+	case l7.CleanPath((&url.URL{Path: sample}).EscapedPath()) != sample:
 		return m, errors.New(`would match nothing, since requests are matched without "//", "." and ".."; remove those`)
 	}
 	return m, nil
 }
 
-func startMatch(host, text string) match {
+// stringPrefixMatch treats "/" as the Prefix "/", so that the two conflict: they match the same requests.
+func stringPrefixMatch(host, text string) match {
 	if text == "/" {
-		return match{host, text, segments}
+		return match{host, text, segmentPrefix}
 	}
-	return match{host, text, start}
+	return match{host, text, stringPrefix}
 }
 
-// patternOf returns what ingress-nginx would match with a path that is a regular expression:
-// from the start, in any letter case. One that RE2 cannot read stands for all that begins
-// with the text before its first operator.
-func patternOf(path string) *regexp.Regexp {
-	if pattern, err := regexp.Compile("(?i)^" + path); err == nil {
-		return pattern
+// compilePath compiles a path as ingress-nginx reads a regular expression: anchored at the start,
+// and ignoring case. If RE2 cannot parse the path, the result matches everything that begins with
+// the literal text before the first operator.
+func compilePath(path string) *regexp.Regexp {
+	if expression, err := regexp.Compile("(?i)^" + path); err == nil {
+		return expression
 	}
 	i := strings.IndexAny(path, `\+*?(|[{^$.)`)
 	if i > 0 && strings.ContainsAny(path[i:i+1], "*?{") {
-		i-- // the character before it is optional
+		i-- // The operator makes the character before it optional.
 	}
 	return regexp.MustCompile("(?i)^" + regexp.QuoteMeta(strings.ToValidUTF8(path[:max(i, 0)], "")))
 }
 
-// compare orders matches as they are to be tried.
+// compare orders matches as their routes are to be tried: the most specific host first, and then the longest path.
 func (m match) compare(o match) int {
 	if m.host != o.host {
-		return cmp.Or(cmp.Compare(m.breadth(), o.breadth()), strings.Compare(m.host, o.host))
+		return cmp.Or(cmp.Compare(m.hostRank(), o.hostRank()), strings.Compare(m.host, o.host))
 	}
-	// A long pattern must not hide a challenge.
+	// ACME challenges come first, so that a long regular expression cannot shadow one.
 	if first := m.isChallenge(); first != o.isChallenge() {
 		if first {
 			return -1
@@ -117,7 +118,8 @@ func (m match) compare(o match) int {
 	return cmp.Or(cmp.Compare(len(o.path), len(m.path)), cmp.Compare(m.kind, o.kind), strings.Compare(m.path, o.path))
 }
 
-func (m match) breadth() int {
+// hostRank is 0 for a host name, 1 for a wildcard and 2 for any host.
+func (m match) hostRank() int {
 	switch {
 	case m.host == "":
 		return 2
@@ -127,35 +129,35 @@ func (m match) breadth() int {
 	return 0
 }
 
-// route returns one that asks this of a request.
+// route returns a route with only the conditions filled in. The caller adds a regexPath's expression.
 func (m match) route() l7.Route {
 	r := l7.Route{Host: m.host}
 	switch m.kind {
-	case exact:
+	case exactPath:
 		r.Path = m.path
-	case segments:
+	case segmentPrefix:
 		r.PathPrefix = m.path
-	case start:
+	case stringPrefix:
 		r.PathStart = m.path
-	case pattern, rest:
+	case regexPath, defaultBackend:
 	}
 	return r
 }
 
-// escapeStars keeps a path's own stars apart from those that show its kind.
+// escapeStars escapes the asterisks in a path, since [match.String] uses asterisks to show the path's kind.
 var escapeStars = strings.NewReplacer("%", "%25", "*", "%2A")
 
-// String differs for matches that do.
+// String returns the match as route names and messages show it. Different matches give different text.
 func (m match) String() string {
 	text := m.host + escapeStars.Replace(m.path)
 	switch m.kind {
-	case segments:
+	case segmentPrefix:
 		return strings.TrimSuffix(text, "/") + "/*"
-	case start:
+	case stringPrefix:
 		return text + "**"
-	case pattern:
+	case regexPath:
 		return m.host + "~" + strings.ReplaceAll(url.PathEscape(m.path), "%2F", "/")
-	case rest:
+	case defaultBackend:
 		return text + "(default)"
 	default:
 		return text

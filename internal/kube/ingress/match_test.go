@@ -36,8 +36,9 @@ func TestRequestsFindTheirService(t *testing.T) {
 			[][]string{{"/foo ImplementationSpecific a", "/foo Prefix b", "/. ImplementationSpecific c"}},
 			answers{"h/foobar": "a", "h/foo/bar": "b", "h/fo": "404", "h/.git": "c"},
 		},
-		"an empty path":   {[][]string{{"h ImplementationSpecific a"}}, answers{"h/any": "a"}},
-		"an escaped path": {[][]string{{"/a%20b Exact a"}}, answers{"h/a%20b": "a"}},
+		"an empty path":           {[][]string{{"h ImplementationSpecific a"}}, answers{"h/any": "a"}},
+		"an escaped path":         {[][]string{{"/a%20b Exact a"}}, answers{"h/a%20b": "a"}},
+		"an escaped percent sign": {[][]string{{"/a%2520b Exact a"}}, answers{"h/a%2520b": "a", "h/a%20b": "404"}},
 		"host before length": {
 			[][]string{{"/x/y/z Prefix c"}, {"*.test/x/y Prefix b"}, {"a.test/x Prefix a"}},
 			answers{"a.test/x/y/z": "a", "b.test/x/y/z": "b", "other/x/y/z": "c"},
@@ -105,6 +106,7 @@ func TestRequestsFindTheirService(t *testing.T) {
 			[][]string{{"h/ Prefix a", "h" + token + " Exact b", "force-ssl-redirect=true", "ssl-redirect=false"}},
 			answers{"h/": "308", "h" + token: "b"},
 		},
+		"a 503 comes before the redirect": {[][]string{{"h/ Prefix gone", "force-ssl-redirect=true"}}, answers{"h/": "503"}},
 		"a bad canary mark keeps the free paths": {
 			[][]string{{"h/ Prefix b", "h/admin Prefix b", "canary=no"}, {"h/ Prefix a"}},
 			answers{"h/": "a", "h/admin": "503"},
@@ -130,7 +132,7 @@ func TestRouteNames(t *testing.T) {
 	c.ingress("rest", "default a")
 	var names []string
 	for _, r := range routesOf(c.translate()) {
-		names = append(names, strings.TrimPrefix(r.Name, "ingress:"+r.Ingress.String()+":"))
+		names = append(names, strings.TrimPrefix(r.Name, "ingress:"+r.Origin.String()+":"))
 	}
 	equal(t, "names", names, []string{"h/x/%2A", "h/x", "h/x/*", "h/x**", "h(default)", "*.h/*", "*.h(default)", "(default)"})
 }
@@ -177,9 +179,9 @@ func TestClass(t *testing.T) {
 
 	r := new(Translator).Translate(c.Objects, Classes{"lbd": DualStack, "internal": DualStack, "empty": DualStack})
 	got := map[string][]string{}
-	for name, class := range r.Classes {
+	for name, class := range r.RouteTables {
 		got[name] = nil
-		for _, ref := range class.Ingresses {
+		for _, ref := range class.Objects {
 			got[name] = append(got[name], ref.Name)
 		}
 	}

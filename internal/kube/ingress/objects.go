@@ -1,6 +1,7 @@
-// Package ingress turns Kubernetes objects into routes, pools and certificates.
-// It does no I/O and reads no clock. Whatever the objects hold, the L7 tier
-// accepts the result, so a bad object costs only itself.
+// Package ingress translates Ingresses, and the objects that they name, into a model of
+// routes, pools and certificates, the problems that become Events, and each Ingress's status.
+// It does no I/O and reads no clock. The L7 tier accepts the model whatever the objects
+// hold, so a bad object affects no other.
 package ingress
 
 import (
@@ -10,12 +11,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
-// Objects is what the cluster holds, in any order, with no name twice in a list.
-// An object must never change: its next version is another pointer.
+// Objects holds the cluster's objects in any order, with no name twice in a list.
+// An object is never changed in place: its next version is another pointer.
 type Objects struct {
 	// Ingresses may be of any class.
 	Ingresses      []*networkingv1.Ingress
@@ -25,49 +27,43 @@ type Objects struct {
 	Policies       []*gatewayx.XBackendTrafficPolicy
 }
 
-// Kind is that of an object that can have a [Problem].
-type Kind string
+// Same reports, in constant time, whether both hold the very same slices. Package kube
+// returns a new slice for a kind only when one of its objects has changed.
+func (o Objects) Same(other Objects) bool {
+	return same(o.Ingresses, other.Ingresses) && same(o.Services, other.Services) && same(o.EndpointSlices, other.EndpointSlices) &&
+		same(o.Secrets, other.Secrets) && same(o.Policies, other.Policies)
+}
 
-// The kinds.
-const (
-	KindIngress Kind = "Ingress"
-	KindPolicy  Kind = "XBackendTrafficPolicy"
-)
+func same[T any](a, b []T) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0]) }
 
-// PolicyResource is the plural name under which the API serves XBackendTrafficPolicies.
-const PolicyResource = "xbackendtrafficpolicies"
+// source is the object that something was parsed from.
+type source struct {
+	ref model.Origin
+	// created is the object's creation time in Unix seconds, which is the API's precision.
+	created int64
+}
 
-// APIVersion returns the kind's group and version.
-func (k Kind) APIVersion() string {
-	if k == KindPolicy {
-		return gatewayx.GroupVersion.String()
+func sourceOf(kind model.Kind, meta *metav1.ObjectMeta) source {
+	return source{model.Origin{Kind: kind, Namespace: meta.Namespace, Name: meta.Name, UID: string(meta.UID)}, meta.CreationTimestamp.Unix()}
+}
+
+// compareAge puts the older object first, which is the one that wins a conflict. Names break a tie.
+func (s *source) compareAge(other *source) int {
+	if s.created != other.created {
+		return cmp.Compare(s.created, other.created)
 	}
-	return networkingv1.SchemeGroupVersion.String()
+	return compareOrigins(s.ref, other.ref)
 }
 
-// Ref names an object, and stays the same across its versions. The zero value names none.
-type Ref struct {
-	Kind      Kind      `json:"kind"`
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"uid,omitempty"`
-}
-
-func refTo(kind Kind, meta *metav1.ObjectMeta) Ref {
-	return Ref{Kind: kind, Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID}
-}
-
-// String returns "namespace/name".
-func (r Ref) String() string { return r.Namespace + "/" + r.Name }
-
-func (r Ref) compare(o Ref) int {
+// compareOrigins orders objects by kind, namespace and name.
+func compareOrigins(a, b model.Origin) int {
 	switch {
-	case r.Kind != o.Kind:
-		return cmp.Compare(r.Kind, o.Kind)
-	case r.Namespace != o.Namespace:
-		return cmp.Compare(r.Namespace, o.Namespace)
+	case a.Kind != b.Kind:
+		return cmp.Compare(a.Kind, b.Kind)
+	case a.Namespace != b.Namespace:
+		return cmp.Compare(a.Namespace, b.Namespace)
 	}
-	return cmp.Compare(r.Name, o.Name)
+	return cmp.Compare(a.Name, b.Name)
 }
 
 // key names an object of a known kind.
@@ -75,7 +71,7 @@ type key struct{ namespace, name string }
 
 func (k key) String() string { return k.namespace + "/" + k.name }
 
-// byKey indexes objects.
+// byKey indexes objects by namespace and name.
 func byKey[T metav1.Object](objects []T) map[key]T {
 	index := make(map[key]T, len(objects))
 	for _, o := range objects {

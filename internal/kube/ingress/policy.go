@@ -11,6 +11,7 @@ import (
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -21,16 +22,16 @@ var defaultBudget = l7.RetryBudget{
 	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
 }
 
-// constraint is what one version of a policy says.
-type constraint struct {
-	origin
+// parsedPolicy is one version of an XBackendTrafficPolicy. If err is set, its budget is invalid.
+type parsedPolicy struct {
+	source
 	spec   *gatewayx.BackendTrafficPolicySpec
 	budget l7.RetryBudget
 	err    error
 }
 
-func newConstraint(p *gatewayx.XBackendTrafficPolicy) *constraint {
-	c := &constraint{origin: originOf(KindPolicy, &p.ObjectMeta), spec: &p.Spec, budget: defaultBudget}
+func parsePolicy(p *gatewayx.XBackendTrafficPolicy) *parsedPolicy {
+	c := &parsedPolicy{source: sourceOf(model.KindPolicy, &p.ObjectMeta), spec: &p.Spec, budget: defaultBudget}
 	if r, b := p.Spec.RetryConstraint, &c.budget; r != nil {
 		budget, rate := ptr.Deref(r.Budget, gatewayx.BudgetDetails{}), ptr.Deref(r.MinRetryRate, gatewayx.RequestRate{})
 		c.err = cmp.Or(
@@ -70,11 +71,11 @@ func readDuration(to *time.Duration, field string, value *gatewayx.Duration, lea
 	return nil
 }
 
-// settle returns the policy in force for each Service in use. One that names none
-// of those is another controller's, and gets no Event.
-func settle(all []*constraint, inUse map[key]bool, found *problems) map[key]*constraint {
-	slices.SortFunc(all, func(a, b *constraint) int { return a.compare(&b.origin) })
-	inForce := map[key]*constraint{}
+// resolvePolicies returns the policy in force for each Service in use, which is the oldest valid one.
+// A policy that targets none of those Services is left to other controllers, and gets no Event.
+func resolvePolicies(all []*parsedPolicy, inUse map[key]bool, found *problems) map[key]*parsedPolicy {
+	slices.SortFunc(all, func(a, b *parsedPolicy) int { return a.compareAge(&b.source) })
+	inForce := map[key]*parsedPolicy{}
 	for _, c := range all {
 		for _, target := range c.spec.TargetRefs {
 			service := key{c.ref.Namespace, string(target.Name)}
@@ -82,19 +83,19 @@ func settle(all []*constraint, inUse map[key]bool, found *problems) map[key]*con
 				continue
 			}
 			if target.Group != "" || target.Kind != "Service" {
-				found.add(c.ref, InvalidPolicy, `the target %s has group %s and kind %s, which lbd ignores; for the Service, give group "" and kind Service`,
+				found.add(c.ref, model.InvalidPolicy, `the target %s has group %s and kind %s, which lbd ignores; for the Service, give group "" and kind Service`,
 					target.Name, quote(string(target.Group)), quote(string(target.Kind)))
 				continue
 			}
 			if c.spec.SessionPersistence != nil {
-				found.add(c.ref, InvalidPolicy, "lbd does not implement sessionPersistence, so clients do not stay with one pod; remove it")
+				found.add(c.ref, model.InvalidPolicy, "lbd does not implement sessionPersistence, so clients do not stay with one pod; remove it")
 			}
 			switch older := inForce[service]; {
 			case c.spec.RetryConstraint == nil, older == c:
 			case c.err != nil:
-				found.add(c.ref, InvalidPolicy, "this policy has no effect: %v", c.err)
+				found.add(c.ref, model.InvalidPolicy, "this policy has no effect: %v", c.err)
 			case older != nil:
-				found.add(c.ref, Conflict, "the older policy %s sets the retry budget of the Service %s, so this one does not; remove one of them", older.ref, service)
+				found.add(c.ref, model.Conflict, "the older policy %s sets the retry budget of the Service %s, so this one does not; remove one of them", older.ref, service)
 			default:
 				inForce[service] = c
 			}

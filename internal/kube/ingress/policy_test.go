@@ -57,7 +57,7 @@ func TestPolicy(t *testing.T) {
 			}
 			r, got := c.translate(), []string{}
 			for _, p := range r.Pools {
-				got = append(got, fmt.Sprint(p.Budget, " by ", p.Policy.Name))
+				got = append(got, fmt.Sprint(p.RetryBudget, " by ", p.BudgetPolicy.Name))
 			}
 			equal(t, "budgets", got, []string{standard, test.want, test.want})
 			expectProblems(t, r, test.problems...)

@@ -10,10 +10,12 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/lbd/lbd/internal/endpoint"
+	"github.com/lbd/lbd/internal/kube/endpoint"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
-// backend is a Service's port, by either its name or its number.
+// backend is a Service's port, given by either its name or its number.
 type backend struct {
 	service    key
 	portName   string
@@ -27,34 +29,36 @@ func (b backend) port() string {
 	return strconv.Itoa(int(b.portNumber))
 }
 
-// poolKey has its port by number if the Service has that port.
+// poolKey identifies a pool. Its port is given by number if the Service has that port,
+// so that the port's name and its number lead to one pool.
 type poolKey struct {
 	backend
-	protocol Protocol
+	protocol backendProtocol
 }
 
-// builtPool is a pool, and what its endpoints came from.
+// builtPool is a pool together with the inputs that its endpoints were read from.
 type builtPool struct {
-	pool *Pool
-	// portName is what the slices call its port.
+	pool *model.Pool
+	// portName is the name of the pool's port in the slices.
 	portName string
 	slices   []*discoveryv1.EndpointSlice
 }
 
-// pools gathers those of one translation.
-type pools struct {
+// poolBuilder builds the pools of one translation. It reuses those of the previous
+// translation, in before, that have not changed.
+type poolBuilder struct {
 	services     map[key]*corev1.Service
 	slices       map[key][]*discoveryv1.EndpointSlice
 	before, used map[poolKey]builtPool
 	problems     *problems
-	// The rest is filled in on need, since a Service may have thousands of ports.
+	// These caches are filled on demand, since a Service may have thousands of ports.
 	ports      map[key]map[backend]*corev1.ServicePort
 	offered    map[key]string
 	slicePorts map[*discoveryv1.EndpointSlice]map[string][]discoveryv1.EndpointPort
 }
 
-func newPools(objects Objects, before map[poolKey]builtPool, found *problems) *pools {
-	p := &pools{
+func newPoolBuilder(objects Objects, before map[poolKey]builtPool, found *problems) *poolBuilder {
+	p := &poolBuilder{
 		services: byKey(objects.Services), slices: make(map[key][]*discoveryv1.EndpointSlice, len(objects.Services)),
 		before: before, used: make(map[poolKey]builtPool, len(before)), problems: found,
 		ports: map[key]map[backend]*corev1.ServicePort{}, offered: map[key]string{},
@@ -72,23 +76,24 @@ func newPools(objects Objects, before map[poolKey]builtPool, found *problems) *p
 	return p
 }
 
-// resolve returns the Service's port, if it has one that can be used, and then the backend by number.
-func (p *pools) resolve(b backend) (backend, *corev1.ServicePort) {
+// resolve looks up the Service's port, and returns it with the backend that names it by number.
+// If there is no usable port, it returns b and nil.
+func (p *poolBuilder) resolve(b backend) (backend, *corev1.ServicePort) {
 	s := p.services[b.service]
 	if s == nil || s.Spec.Type == corev1.ServiceTypeExternalName {
 		return b, nil
 	}
 	port := p.findPort(s, b)
 	if port != nil && b.portName != "" {
-		return p.resolve(backend{service: b.service, portNumber: port.Port}) // a number has one pool
+		return p.resolve(backend{service: b.service, portNumber: port.Port}) // Two ports with the same number share a pool.
 	}
 	return b, port
 }
 
 // findPort returns the Service's first TCP port that b names, or nil.
-func (p *pools) findPort(s *corev1.Service, b backend) *corev1.ServicePort {
+func (p *poolBuilder) findPort(s *corev1.Service, b backend) *corev1.ServicePort {
 	// Most Services have a port or two, and the first is the one in use: those need no index.
-	if ports := s.Spec.Ports; len(ports) > 0 && isTCP(ports[0].Protocol) && slices.Contains(spellings(b.service, &ports[0]), b) {
+	if ports := s.Spec.Ports; len(ports) > 0 && isTCP(ports[0].Protocol) && slices.Contains(backendsFor(b.service, &ports[0]), b) {
 		return &ports[0]
 	}
 	index, ok := p.ports[b.service]
@@ -96,8 +101,8 @@ func (p *pools) findPort(s *corev1.Service, b backend) *corev1.ServicePort {
 		index = make(map[backend]*corev1.ServicePort, 2*len(s.Spec.Ports))
 		for i := range slices.Backward(s.Spec.Ports) {
 			if port := &s.Spec.Ports[i]; isTCP(port.Protocol) {
-				for _, spelling := range spellings(b.service, port) {
-					index[spelling] = port
+				for _, name := range backendsFor(b.service, port) {
+					index[name] = port
 				}
 			}
 		}
@@ -106,23 +111,23 @@ func (p *pools) findPort(s *corev1.Service, b backend) *corev1.ServicePort {
 	return index[b]
 }
 
-// spellings returns the backends that name a port.
-func spellings(service key, port *corev1.ServicePort) []backend {
+// backendsFor returns the two backends that name a port: by number and by name.
+func backendsFor(service key, port *corev1.ServicePort) []backend {
 	return []backend{{service: service, portNumber: port.Port}, {service: service, portName: port.Name}}
 }
 
 func isTCP(p corev1.Protocol) bool { return p == "" || p == corev1.ProtocolTCP }
 
-// same reports whether two backends are one port.
-func (p *pools) same(a, b backend) bool {
+// same reports whether two backends name the same port.
+func (p *poolBuilder) same(a, b backend) bool {
 	a, _ = p.resolve(a)
 	b, _ = p.resolve(b)
 	return a == b
 }
 
-// use returns the name of a backend's pool. If that can have no endpoints, it tells the
-// user why, and returns the fault in words that any client may read.
-func (p *pools) use(b backend, protocol Protocol, user Ref) (name, fault string) {
+// use returns the name of a backend's pool, which it builds if necessary. If the Service or its
+// port is missing, it adds a problem to the Ingress user, and returns the text for a 503 as fault.
+func (p *poolBuilder) use(b backend, protocol backendProtocol, user model.Origin) (name, fault string) {
 	resolved, port := p.resolve(b)
 	if port == nil {
 		fault = p.explain(b, user)
@@ -136,19 +141,21 @@ func (p *pools) use(b backend, protocol Protocol, user Ref) (name, fault string)
 	return built.pool.Name, fault
 }
 
-func (p *pools) explain(b backend, user Ref) (fault string) {
+// explain adds the problem for a backend that has no usable port. The text that it returns
+// names no object, since any client can read it.
+func (p *poolBuilder) explain(b backend, user model.Origin) (fault string) {
 	switch s := p.services[b.service]; {
 	case s == nil:
-		p.problems.add(user, InvalidBackend, "there is no Service %s; create it, or correct the name", b.service)
+		p.problems.add(user, model.InvalidBackend, "there is no Service %s; create it, or correct the name", b.service)
 		return "its Service does not exist"
 	case s.Spec.Type == corev1.ServiceTypeExternalName:
-		p.problems.add(user, InvalidBackend, "the Service %s is an ExternalName, which lbd does not follow; use one with EndpointSlices", b.service)
+		p.problems.add(user, model.InvalidBackend, "the Service %s is an ExternalName, which lbd does not follow; use one with EndpointSlices", b.service)
 		return "its Service is an ExternalName, which lbd does not follow"
 	default:
 		if p.offered[b.service] == "" {
 			p.offered[b.service] = describePorts(s)
 		}
-		p.problems.add(user, InvalidBackend, "the Service %s has no TCP port %s; name one that it has (%s)", b.service, b.port(), p.offered[b.service])
+		p.problems.add(user, model.InvalidBackend, "the Service %s has no TCP port %s; name one that it has (%s)", b.service, b.port(), p.offered[b.service])
 		return "its Service does not have the port that it names"
 	}
 }
@@ -163,8 +170,9 @@ func describePorts(s *corev1.Service) string {
 	return shorten(cmp.Or(strings.Join(offered, ", "), "none"), maxMessageBytes/2)
 }
 
-// build reads the slices only if they have changed. The budget is left to finish.
-func (p *pools) build(k poolKey, port *corev1.ServicePort) builtPool {
+// build returns the pool for a port. It reads the slices only if they have changed, and leaves
+// the retry budget to [poolBuilder.finish].
+func (p *poolBuilder) build(k poolKey, port *corev1.ServicePort) builtPool {
 	var next builtPool
 	if port != nil {
 		next.portName, next.slices = port.Name, p.slices[k.service]
@@ -181,14 +189,14 @@ func (p *pools) build(k poolKey, port *corev1.ServicePort) builtPool {
 		}
 	}
 	next.pool = k.pool()
-	if next.pool.Endpoints = set.Sorted(); known && slices.Equal(old.pool.Endpoints, next.pool.Endpoints) {
+	if next.pool.Discovered = set.Sorted(); known && slices.Equal(old.pool.Discovered, next.pool.Discovered) {
 		next.pool = old.pool
 	}
 	return next
 }
 
 // portsOf returns a slice's TCP ports by name.
-func (p *pools) portsOf(s *discoveryv1.EndpointSlice) map[string][]discoveryv1.EndpointPort {
+func (p *poolBuilder) portsOf(s *discoveryv1.EndpointSlice) map[string][]discoveryv1.EndpointPort {
 	byName, ok := p.slicePorts[s]
 	if !ok {
 		byName = make(map[string][]discoveryv1.EndpointPort, len(s.Ports))
@@ -202,38 +210,44 @@ func (p *pools) portsOf(s *discoveryv1.EndpointSlice) map[string][]discoveryv1.E
 	return byName
 }
 
-func (k poolKey) pool() *Pool {
-	p := &Pool{Namespace: k.service.namespace, Service: k.service.name, Port: k.port(), Protocol: k.protocol, Budget: defaultBudget}
-	if p.Name = k.service.String() + ":" + p.Port; k.protocol != HTTP {
-		p.Name += "+" + strings.ToLower(string(k.protocol))
+// pool returns the pool without endpoints. Its name is like "shop/web:80" for HTTP, and like
+// "shop/web:443+https" for other protocols. No pool in the config file has a slash in its name.
+func (k poolKey) pool() *model.Pool {
+	name := k.service.String() + ":" + k.port()
+	if k.protocol != protocolHTTP {
+		name += "+" + strings.ToLower(string(k.protocol))
 	}
-	return p
+	return &model.Pool{
+		Name: name, Origin: model.Origin{Kind: model.KindService, Namespace: k.service.namespace, Name: k.service.name},
+		Health: model.Health{Type: model.ProbeNone}, DrainTimeout: model.DefaultDrainTimeout,
+		Protocol: k.protocol.httpVersion(), TLS: k.protocol.tlsConfig(), RetryBudget: defaultBudget, Identity: l7.NoIdentity,
+	}
 }
 
-// finish gives the pools in use their budgets, and returns them in order.
-func (p *pools) finish(policies []*constraint) []*Pool {
-	var inForce map[key]*constraint
+// finish sets each pool's retry budget, and returns the pools sorted by name.
+func (p *poolBuilder) finish(policies []*parsedPolicy) []*model.Pool {
+	var inForce map[key]*parsedPolicy
 	if len(policies) > 0 {
 		inUse := make(map[key]bool, len(p.used))
 		for k := range p.used {
 			inUse[k.service] = true
 		}
-		inForce = settle(policies, inUse, p.problems)
+		inForce = resolvePolicies(policies, inUse, p.problems)
 	}
 
-	all := make([]*Pool, 0, len(p.used))
+	all := make([]*model.Pool, 0, len(p.used))
 	for k, built := range p.used {
-		budget, policy := defaultBudget, Ref{}
+		budget, policy := defaultBudget, model.Origin{}
 		if c := inForce[k.service]; c != nil {
 			budget, policy = c.budget, c.ref
 		}
-		if built.pool.Budget != budget || built.pool.Policy != policy {
+		if built.pool.RetryBudget != budget || built.pool.BudgetPolicy != policy {
 			built.pool = new(*built.pool)
-			built.pool.Budget, built.pool.Policy = budget, policy
+			built.pool.RetryBudget, built.pool.BudgetPolicy = budget, policy
 			p.used[k] = built
 		}
 		all = append(all, built.pool)
 	}
-	slices.SortFunc(all, func(a, b *Pool) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b *model.Pool) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }

@@ -6,13 +6,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
-func endpointsOf(r *Result) map[string][]string {
+func endpointsOf(r *model.Model) map[string][]string {
 	all := map[string][]string{}
 	for _, p := range r.Pools {
 		all[p.Name] = nil
-		for _, e := range p.Endpoints {
+		for _, e := range p.Discovered {
 			all[p.Name] = append(all[p.Name], fmt.Sprint(e.Address, " ", e.Listing))
 		}
 	}
@@ -66,7 +68,7 @@ func TestBackendsThatCannotServe(t *testing.T) {
 			pools := map[string][]string{want.pool: nil}
 			delete(pools, "")
 			equal(t, "endpoints", endpointsOf(r), pools)
-			equal(t, "answer", routesOf(r)[0].Unavailable, notServed+want.answer)
+			equal(t, "answer", causeOf(routesOf(r)[0]), notServed+want.answer)
 			expectProblems(t, r, "web InvalidBackend "+want.message)
 		})
 	}

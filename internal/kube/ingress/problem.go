@@ -6,39 +6,41 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 const (
 	maxMessageBytes = 1024
 	maxQuotedBytes  = 100
-	// maxAlike bounds an object's problems of one reason, since each is an Event.
-	maxAlike = 5
+	// maxPerReason limits how many problems of one reason an object has, since each becomes an Event.
+	maxPerReason = 5
 )
 
-type problems []Problem
+type problems []model.Problem
 
-func (p *problems) add(object Ref, reason Reason, format string, args ...any) {
-	*p = append(*p, Problem{object, reason, shorten(fmt.Sprintf(format, args...), maxMessageBytes)})
+func (p *problems) add(object model.Origin, reason model.Reason, format string, args ...any) {
+	*p = append(*p, model.Problem{Object: object, Reason: reason, Message: shorten(fmt.Sprintf(format, args...), maxMessageBytes)})
 }
 
-// tidy returns them as a [Result] has them.
-func (p problems) tidy() []Problem {
-	slices.SortFunc(p, func(a, b Problem) int {
+// normalize sorts the problems by object, and drops repeats and those beyond [maxPerReason].
+func (p problems) normalize() []model.Problem {
+	slices.SortFunc(p, func(a, b model.Problem) int {
 		if a.Object != b.Object {
-			return a.Object.compare(b.Object)
+			return compareOrigins(a.Object, b.Object)
 		}
 		return cmp.Or(cmp.Compare(a.Reason, b.Reason), strings.Compare(a.Message, b.Message))
 	})
-	var kept []Problem
+	var kept []model.Problem
 	for _, next := range slices.Compact(p) {
-		if i := len(kept) - maxAlike; i < 0 || kept[i].Object != next.Object || kept[i].Reason != next.Reason {
+		if i := len(kept) - maxPerReason; i < 0 || kept[i].Object != next.Object || kept[i].Reason != next.Reason {
 			kept = append(kept, next)
 		}
 	}
 	return kept
 }
 
-// quote makes any text safe to show.
+// quote shortens and escapes text from an object, so that it is safe to show in a message.
 func quote(s string) string { return strconv.Quote(shorten(s, maxQuotedBytes)) }
 
 func shorten(s string, most int) string {

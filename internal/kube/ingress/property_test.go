@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 func pick[T any](t *rapid.T, from ...T) T { return rapid.SampledFrom(from).Draw(t, "choice") }
@@ -120,7 +122,7 @@ func backwards[T any](all []T) []T {
 	return all
 }
 
-func checkMessages(t rapid.TB, r *Result) {
+func checkMessages(t rapid.TB, r *model.Model) {
 	for _, p := range r.Problems {
 		if len(p.Message) > maxMessageBytes || !utf8.ValidString(p.Message) {
 			t.Fatalf("no Event can say %q", p.Message)
@@ -139,7 +141,7 @@ func TestAnyObjectsGiveAValidConfig(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var o Objects
 		var translator Translator
-		var last, lastAfresh *Result
+		var last, lastAfresh *model.Model
 		for range 12 {
 			o.Ingresses = change(t, o.Ingresses, anyIngress)
 			switch pick(t, 0, 1, 2, 3) {

@@ -8,10 +8,11 @@ import (
 	"strings"
 
 	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// The defaults of ingress-nginx.
+// These are the defaults of ingress-nginx.
 const (
 	defaultNextUpstream = "error timeout"
 	defaultTries        = 3
@@ -22,15 +23,15 @@ var (
 	anyMethod  = slices.Concat(idempotent, []string{http.MethodPost, http.MethodPatch, "LOCK"})
 )
 
-// readRetry leaves e.retry nil if nothing is to be retried.
-func (e *entry) readRetry(a annotations) {
+// readRetry parses the proxy-next-upstream annotations. It leaves retry nil if nothing is to be retried.
+func (in *parsedIngress) readRetry(a annotations) {
 	tries, ok := a.integer("proxy-next-upstream-tries", defaultTries)
 	if !ok || tries < 0 {
-		e.warn(InvalidAnnotation, "%s is not a count, so nothing is retried; write one, such as 3", a.cite("proxy-next-upstream-tries"))
+		in.warn(model.InvalidAnnotation, "%s is not a count, so nothing is retried; write one, such as 3", a.cite("proxy-next-upstream-tries"))
 		return
 	}
 	retry := l7.Retry{Attempts: min(tries-1, limit.RetryAttempts), Methods: idempotent, SkipResets: true, SkipTimeouts: true}
-	if tries == 0 { // no limit
+	if tries == 0 { // In nginx, 0 means no limit.
 		retry.Attempts = limit.RetryAttempts
 	}
 	off := false
@@ -48,7 +49,7 @@ func (e *entry) readRetry(a annotations) {
 			code, _ := strconv.Atoi(strings.TrimPrefix(word, "http_"))
 			retry.Codes = append(retry.Codes, code)
 		default:
-			e.warn(InvalidAnnotation, "%sproxy-next-upstream has the unknown word %s, so nothing is retried; use error, timeout, invalid_header, "+
+			in.warn(model.InvalidAnnotation, "%sproxy-next-upstream has the unknown word %s, so nothing is retried; use error, timeout, invalid_header, "+
 				"http_403, http_404, http_429, http_500, http_502, http_503, http_504, non_idempotent or off, with spaces between", annotationPrefix, quote(word))
 			return
 		}
@@ -56,6 +57,6 @@ func (e *entry) readRetry(a annotations) {
 	slices.Sort(retry.Codes)
 	retry.Codes = slices.Compact(retry.Codes)
 	if !off && retry.Attempts > 0 {
-		e.retry = &retry
+		in.retry = &retry
 	}
 }

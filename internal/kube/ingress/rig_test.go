@@ -19,6 +19,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -99,11 +100,21 @@ func (c *cluster) slice(service string, port int32, addresses ...string) *discov
 	return s
 }
 
-func (c *cluster) translate() *Result {
+func (c *cluster) translate() *model.Model {
 	return new(Translator).Translate(c.Objects, Classes{"lbd": DualStack})
 }
 
-func routesOf(r *Result) []Route { return r.Classes["lbd"].Routes }
+func routesOf(r *model.Model) []model.Route { return r.RouteTables["lbd"].Routes }
+
+// causeOf returns the cause that a route's 503 gives, or "" if the route is served.
+func causeOf(r model.Route) string {
+	for _, f := range r.Filters {
+		if response, ok := f.(l7.FixedResponse); ok && response.Status == http.StatusServiceUnavailable {
+			return strings.TrimSpace(strings.TrimPrefix(response.Body, "lbd: "))
+		}
+	}
+	return ""
+}
 
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
@@ -113,7 +124,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 }
 
 // expectProblems takes each as "name Reason words of its message".
-func expectProblems(t *testing.T, r *Result, want ...string) {
+func expectProblems(t *testing.T, r *model.Model, want ...string) {
 	t.Helper()
 	if len(r.Problems) != len(want) {
 		t.Fatalf("problems: %q, want %q", r.Problems, want)
@@ -126,16 +137,16 @@ func expectProblems(t *testing.T, r *Result, want ...string) {
 	}
 }
 
-func configOf(r *Result) l7.Config {
+func configOf(r *model.Model) l7.Config {
 	var config l7.Config
 	for _, p := range r.Pools {
-		pool := l7.Pool{Name: p.Name, Protocol: p.Protocol.L7(), TLS: p.Protocol.TLS(), RetryBudget: &p.Budget}
-		for _, e := range p.Endpoints {
+		pool := l7.Pool{Name: p.Name, Protocol: p.Protocol, TLS: p.TLS, RetryBudget: &p.RetryBudget}
+		for _, e := range p.Discovered {
 			pool.Backends = append(pool.Backends, l7.Backend{Address: e.Address, Weight: 1})
 		}
 		config.Pools = append(config.Pools, pool)
 	}
-	for name, class := range r.Classes {
+	for name, class := range r.RouteTables {
 		service := l7.Service{Name: name}
 		for _, route := range class.Routes {
 			service.Routes = append(service.Routes, route.Route)

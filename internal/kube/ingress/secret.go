@@ -11,27 +11,27 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// keyPair is what a Secret holds.
+// keyPair is the parsed certificate and key of a Secret.
 type keyPair struct {
 	key    key
 	source *corev1.Secret
-	// certificate is nil if err is not.
+	// certificate is nil if err is set.
 	certificate *tls.Certificate
-	// names holds the hosts that it is for, in order.
+	// names lists the hosts that the certificate is valid for, sorted.
 	names []string
 	err   error
 }
 
 func (p *keyPair) covers(host string) bool {
 	_, named := slices.BinarySearch(p.names, host)
-	_, under := slices.BinarySearch(p.names, wildcardOver(host))
+	_, under := slices.BinarySearch(p.names, wildcardFor(host))
 	return named || under
 }
 
-// namesFor returns those of its names that match any of the hosts.
+// namesFor returns the certificate's names that match any of the hosts.
 func (p *keyPair) namesFor(hosts []string) (names []string) {
 	for _, host := range hosts {
-		for _, name := range []string{host, wildcardOver(host)} {
+		for _, name := range []string{host, wildcardFor(host)} {
 			if _, ok := slices.BinarySearch(p.names, name); ok {
 				names = append(names, name)
 			}
@@ -40,13 +40,14 @@ func (p *keyPair) namesFor(hosts []string) (names []string) {
 	return names
 }
 
-// secrets parses those that one translation asks for.
-type secrets struct {
+// secretCache parses the Secrets that one translation asks for. It reuses the results of the
+// previous translation, in before, for Secrets whose certificate and key have not changed.
+type secretCache struct {
 	all          map[key]*corev1.Secret
 	before, used map[key]*keyPair
 }
 
-func (s *secrets) get(k key) *keyPair {
+func (s *secretCache) get(k key) *keyPair {
 	if pair := s.used[k]; pair != nil {
 		return pair
 	}

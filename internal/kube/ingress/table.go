@@ -4,190 +4,202 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
-// table gathers the routes of one class.
-type table struct {
-	slots map[match]*slot
-	order []*slot
-	hosts hosts
-	// guards holds, by host, an Ingress that guards all of it.
-	guards map[string]*entry
+// tableBuilder builds the route table of one class.
+type tableBuilder struct {
+	winners map[match]*winner
+	order   []*winner
+	tls     tlsResolver
+	// guards holds, for each host, an Ingress with an unimplemented annotation that guards the whole host.
+	guards map[string]*parsedIngress
 	// firstHostless is the oldest Ingress that has a rule with no host.
-	firstHostless *entry
-	// patterned holds the hosts whose paths nginx reads as regular expressions.
-	patterned map[string]bool
+	firstHostless *parsedIngress
+	// regexHosts holds the hosts whose paths nginx would read as regular expressions.
+	regexHosts map[string]bool
 	// serving holds the Ingresses with a route that leads to a Service.
-	serving  map[Ref]bool
-	pools    *pools
+	serving  map[model.Origin]bool
+	pools    *poolBuilder
 	problems *problems
 }
 
-// slot is the rule that has won a match, and its canary if it has one.
-type slot struct {
-	entry, canary    *entry
+// winner is the rule that is used for a match, with its Ingress, and the canary's if there is one.
+type winner struct {
+	main, canary     *parsedIngress
 	rule, canaryRule *rule
 }
 
-func newClass(entries []*entry, pools *pools, secrets *secrets, found *problems) *Class {
-	t := &table{
-		slots: make(map[match]*slot, len(entries)), pools: pools, problems: found, guards: map[string]*entry{},
-		hosts:     hosts{sites: make(map[string]site, len(entries)), denied: map[key]bool{}, spread: map[*keyPair]bool{}, secrets: secrets, problems: found},
-		patterned: patternedHosts(entries), serving: make(map[Ref]bool, len(entries)),
+// buildTable returns the route table for the Ingresses of one class, and adds their problems to found.
+func buildTable(ingresses []*parsedIngress, pools *poolBuilder, secrets *secretCache, found *problems) *model.RouteTable {
+	t := &tableBuilder{
+		winners: make(map[match]*winner, len(ingresses)), pools: pools, problems: found, guards: map[string]*parsedIngress{},
+		tls:        tlsResolver{byHost: make(map[string]hostTLS, len(ingresses)), denied: map[key]bool{}, expanded: map[*keyPair]bool{}, secrets: secrets, problems: found},
+		regexHosts: findRegexHosts(ingresses), serving: make(map[model.Origin]bool, len(ingresses)),
 	}
 	earlier := len(*found)
-	class := &Class{Ingresses: make([]Ref, 0, len(entries))}
-	slices.SortFunc(entries, func(a, b *entry) int { return a.ref.compare(b.ref) })
-	for _, e := range entries {
-		class.Ingresses = append(class.Ingresses, e.ref)
-		*found = append(*found, e.problems...)
+	routeTable := &model.RouteTable{Objects: make([]model.Origin, 0, len(ingresses))}
+	slices.SortFunc(ingresses, func(a, b *parsedIngress) int { return compareOrigins(a.ref, b.ref) })
+	for _, in := range ingresses {
+		routeTable.Objects = append(routeTable.Objects, in.ref)
+		*found = append(*found, in.problems...)
 	}
 
-	slices.SortFunc(entries, func(a, b *entry) int { return a.compare(&b.origin) })
-	for _, e := range entries {
-		if !e.isCanary {
-			t.claim(e)
+	slices.SortFunc(ingresses, func(a, b *parsedIngress) int { return a.compareAge(&b.source) })
+	for _, in := range ingresses {
+		if !in.isCanary {
+			t.claim(in)
 		}
-		// A solver comes and goes, in its certificate's namespace, so it owns no host.
-		if !e.isCanary && !e.isSolver() {
-			t.hosts.add(e)
-			t.guard(e)
-		}
-	}
-	for _, e := range entries {
-		if e.mayBeMain {
-			t.claim(e)
+		// An ACME solver is temporary, and is in its certificate's namespace, so it never owns a host.
+		if !in.isCanary && !in.isSolver() {
+			t.tls.add(in)
+			t.guard(in)
 		}
 	}
-	for _, e := range entries {
-		if e.isCanary && e.unserved == "" {
-			t.join(e)
+	for _, in := range ingresses {
+		if in.mayBeMain {
+			t.claim(in)
+		}
+	}
+	for _, in := range ingresses {
+		if in.isCanary && in.unserved == "" {
+			t.attachCanary(in)
 		}
 	}
 
-	slices.SortFunc(t.order, func(a, b *slot) int { return a.rule.compare(b.rule.match) })
-	class.Routes, class.Certificates = make([]Route, len(t.order)), t.hosts.certificates()
-	for i, s := range t.order {
-		class.Routes[i] = t.route(s)
+	slices.SortFunc(t.order, func(a, b *winner) int { return a.rule.compare(b.rule.match) })
+	routeTable.Routes, routeTable.Certificates = make([]model.Route, len(t.order)), t.tls.certificates()
+	for i, won := range t.order {
+		routeTable.Routes[i] = t.route(won)
 	}
-	class.Unserved = t.unserved((*found)[earlier:])
-	return class
+	routeTable.Unserved = t.unserved((*found)[earlier:])
+	return routeTable
 }
 
-func patternedHosts(entries []*entry) map[string]bool {
-	patterned := map[string]bool{}
-	for _, e := range entries {
-		if e.makesPatterns && (!e.isCanary || e.mayBeMain) {
-			for i := range e.rules {
-				patterned[e.rules[i].host] = true
+func findRegexHosts(ingresses []*parsedIngress) map[string]bool {
+	regexHosts := map[string]bool{}
+	for _, in := range ingresses {
+		if in.enablesRegex && (!in.isCanary || in.mayBeMain) {
+			for i := range in.rules {
+				regexHosts[in.rules[i].host] = true
 			}
 		}
 	}
-	return patterned
+	return regexHosts
 }
 
-// unserved returns the Ingresses that a problem keeps from serving anything. One that only
-// brings a certificate has no route, and needs its address before the certificate can be issued.
-func (t *table) unserved(found problems) (refs []Ref) {
+// unserved returns the Ingresses that serve nothing because of a problem. A bad certificate does not
+// count: an Ingress that only adds TLS has no route, and needs its address before its certificate can be issued.
+func (t *tableBuilder) unserved(found problems) (refs []model.Origin) {
 	for _, p := range found {
-		if p.Reason != IgnoredAnnotation && p.Reason != InvalidCertificate && !t.serving[p.Object] {
+		if p.Reason != model.IgnoredAnnotation && p.Reason != model.InvalidCertificate && !t.serving[p.Object] {
 			refs = append(refs, p.Object)
 		}
 	}
-	slices.SortFunc(refs, Ref.compare)
+	slices.SortFunc(refs, compareOrigins)
 	return slices.Compact(refs)
 }
 
-// claim must get the main Ingresses by age.
-func (t *table) claim(e *entry) {
-	for i := range e.rules {
-		r := &e.rules[i]
-		switch held := t.slots[r.match]; {
-		case r.kind == pattern && !t.patterned[r.host]:
-		case held == nil:
-			if r.kind == pattern && r.expression == nil {
-				r.expression = patternOf(r.path)
+// claim gives an Ingress each of its matches that no older one has, and reports the conflicts.
+// It must be called for the main Ingresses from oldest to newest.
+func (t *tableBuilder) claim(in *parsedIngress) {
+	for i := range in.rules {
+		r := &in.rules[i]
+		switch won := t.winners[r.match]; {
+		case r.kind == regexPath && !t.regexHosts[r.host]:
+		case won == nil:
+			if r.kind == regexPath && r.expression == nil {
+				r.expression = compilePath(r.path)
 			}
-			held = &slot{entry: e, rule: r}
-			t.slots[r.match], t.order = held, append(t.order, held)
-		case r.kind == pattern, e.mayBeMain:
-		case held.entry != e:
-			t.problems.add(e.ref, Conflict, "the older Ingress %s has %s, so this one is not used there; remove one of them, or mark this one as a canary", held.entry.ref, r.match)
-		case !t.pools.same(held.rule.backend, r.backend):
-			t.problems.add(e.ref, Conflict, "%s is listed with two backends, and the first is used; remove one", r.match)
+			won = &winner{main: in, rule: r}
+			t.winners[r.match], t.order = won, append(t.order, won)
+		case r.kind == regexPath, in.mayBeMain:
+		case won.main != in:
+			t.problems.add(in.ref, model.Conflict, "the older Ingress %s has %s, so this one is not used there; remove one of them, or mark this one as a canary", won.main.ref, r.match)
+		case !t.pools.same(won.rule.backend, r.backend):
+			t.problems.add(in.ref, model.Conflict, "%s is listed with two backends, and the first is used; remove one", r.match)
 		}
 	}
 }
 
-// guard closes e's hosts, but not those that another namespace named first. Rules with no
-// host count as one host. It must get the main Ingresses by age.
-func (t *table) guard(e *entry) {
-	if e.hostless && t.firstHostless == nil {
-		t.firstHostless = e
+// guard records the hosts that must answer 503 because the Ingress has a [parsedIngress.hostGuard].
+// It skips those that another namespace named first. Rules with no host count as one host.
+// It must be called for the main Ingresses from oldest to newest.
+func (t *tableBuilder) guard(in *parsedIngress) {
+	if in.hostless && t.firstHostless == nil {
+		t.firstHostless = in
 	}
-	if e.hostGuard == "" {
+	if in.hostGuard == "" {
 		return
 	}
-	closeHost := func(host string, owner *entry) {
-		if t.guards[host] == nil && owner.ref.Namespace == e.ref.Namespace {
-			t.guards[host] = e
+	closeHost := func(host string, owner *parsedIngress) {
+		if t.guards[host] == nil && owner.ref.Namespace == in.ref.Namespace {
+			t.guards[host] = in
 		}
 	}
-	for _, host := range e.hosts {
-		closeHost(host, t.hosts.sites[host].owner)
+	for _, host := range in.hosts {
+		closeHost(host, t.tls.byHost[host].owner)
 	}
-	if e.hostless {
+	if in.hostless {
 		closeHost("", t.firstHostless)
 	}
 }
 
-// guardOver returns the Ingress that closes a rule's host, or nil. A challenge stays open,
-// or the host's certificate could not be renewed.
-func (t *table) guardOver(r *rule) *entry {
+// guardOver returns the Ingress that guards a rule's host, or nil. ACME challenges are exempt,
+// since the host's certificate could otherwise not be renewed.
+func (t *tableBuilder) guardOver(r *rule) *parsedIngress {
 	if r.isChallenge() {
 		return nil
 	}
 	return t.guards[r.host]
 }
 
-func (t *table) route(s *slot) Route {
-	e := s.entry
-	r := Route{Route: s.rule.route(), Ingress: e.ref}
-	r.Name, r.PathPattern = s.rule.name, s.rule.expression
-	switch guard := t.guardOver(s.rule); {
-	case e.unserved != "":
-		r.Unavailable = e.unserved
+// route returns the route for a winning rule, which either forwards or answers 503 with the cause.
+func (t *tableBuilder) route(won *winner) model.Route {
+	in := won.main
+	r := model.Route{Route: won.rule.route(), Origin: in.ref}
+	r.Name, r.PathPattern = won.rule.name, won.rule.expression
+	switch guard := t.guardOver(won.rule); {
+	case in.unserved != "":
+		refuse(&r, in.unserved)
 	case guard != nil:
-		t.problems.add(e.ref, Conflict, "the Ingress %s guards all of %s with %s, which lbd does not implement, so the paths there answer 503; use another class for that host",
+		t.problems.add(in.ref, model.Conflict, "the Ingress %s guards all of %s with %s, which lbd does not implement, so the paths there answer 503; use another class for that host",
 			guard.ref, cmp.Or(r.Host, "the rules with no host"), guard.hostGuard)
-		r.Unavailable = notServed + "another one guards its host with " + guard.hostGuard + ", which lbd does not implement"
-	case s.rule.backend == backend{}:
-		r.Unavailable = notServed + "its backend is not a port of a Service"
+		refuse(&r, notServed+"another one guards its host with "+guard.hostGuard+", which lbd does not implement")
+	case won.rule.backend == backend{}:
+		refuse(&r, notServed+"its backend is not a port of a Service")
 	default:
-		t.forward(&r, s)
+		t.forward(&r, won)
 	}
 	return r
 }
 
-// forward gives a route its pools. If no Service is behind them, the route keeps its empty
-// pool for the status and the alerts, and answers with the cause.
-func (t *table) forward(r *Route, s *slot) {
-	e := s.entry
+// forward points a route at its pools. If neither the Service nor the canary's can be used, the route
+// answers 503 with the cause. It still names its empty pool, so that the status and the alerts show it.
+func (t *tableBuilder) forward(r *model.Route, won *winner) {
+	in := won.main
 	var fault string
-	r.Pool, fault = t.pools.use(s.rule.backend, e.protocol, e.ref)
-	r.Retry = e.retry
-	r.RequireTLS = (e.alwaysRedirects || e.redirects && t.hosts.secured(r.Host, e.ref.Namespace)) && !strings.HasPrefix(s.rule.path, acmePath)
-	if s.canary != nil {
+	r.Pool, fault = t.pools.use(won.rule.backend, in.protocol, in.ref)
+	r.Retry = in.retry
+	r.RequireTLS = (in.alwaysRedirects || in.redirects && t.tls.secured(r.Host, in.ref.Namespace)) && !strings.HasPrefix(won.rule.path, acmePath)
+	if won.canary != nil {
 		var canaryFault string
-		r.Canary, r.CanaryIngress = new(s.canary.canary), s.canary.ref
-		if r.Canary.Pool, canaryFault = t.pools.use(s.canaryRule.backend, e.protocol, s.canary.ref); canaryFault == "" {
-			t.serving[s.canary.ref], fault = true, ""
+		r.Canary, r.CanaryOrigin = new(won.canary.canary), won.canary.ref
+		if r.Canary.Pool, canaryFault = t.pools.use(won.canaryRule.backend, in.protocol, won.canary.ref); canaryFault == "" {
+			t.serving[won.canary.ref], fault = true, ""
 		}
 	}
 	switch {
 	case fault != "":
-		r.Unavailable = notServed + fault
-	case !s.rule.isChallenge(): // one that cert-manager adds to a closed Ingress must not give it an address
-		t.serving[e.ref] = true
+		refuse(r, notServed+fault)
+	case !won.rule.isChallenge(): // A challenge that cert-manager adds must not give an unserved Ingress an address.
+		t.serving[in.ref] = true
 	}
+}
+
+// refuse makes a route answer every request with 503 and a cause, in cleartext as well as over TLS.
+func refuse(r *model.Route, cause string) {
+	r.RequireTLS, r.Filters = false, []l7.Filter{l7.Unavailable(cause)}
 }

@@ -6,87 +6,92 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
-// Translator remembers what it has read, so that an object is parsed once for each
-// version. The zero value is ready. It is not safe for concurrent use.
+// Translator turns objects into a model. It caches what it has parsed, so that each version of
+// an object is parsed once. The zero value is ready to use. It is not safe for concurrent use.
 type Translator struct {
-	// Each holds only what the last call used.
-	entries     map[*networkingv1.Ingress]*entry
-	constraints map[*gatewayx.XBackendTrafficPolicy]*constraint
-	pairs       map[key]*keyPair
-	pools       map[poolKey]builtPool
-	last        *Result
+	// Each cache holds only what the last call used.
+	ingresses map[*networkingv1.Ingress]*parsedIngress
+	policies  map[*gatewayx.XBackendTrafficPolicy]*parsedPolicy
+	pairs     map[key]*keyPair
+	pools     map[poolKey]builtPool
+	last      *model.Model
 }
 
-// Classes holds, by the name of each class, the families that its clients can have.
+// Classes holds, for each class to be served, the address families that its clients can have.
 type Classes map[string]Families
 
-// Translate returns what the objects mean for the given classes. That depends on
-// neither their order nor any earlier call.
-func (t *Translator) Translate(objects Objects, classes Classes) *Result {
+// Translate returns the model for the given classes, with a route table for each. Its pools are
+// sorted by name, and its problems by object. The content depends only on the arguments, and not
+// on the objects' order or on earlier calls. The model, and each route table, pool and certificate,
+// is the same pointer as in the last call unless its content differs.
+func (t *Translator) Translate(objects Objects, classes Classes) *model.Model {
 	var found problems
-	pools := newPools(objects, t.pools, &found)
-	secrets := &secrets{all: byKey(objects.Secrets), before: t.pairs, used: make(map[key]*keyPair, len(t.pairs))}
+	pools := newPoolBuilder(objects, t.pools, &found)
+	secrets := &secretCache{all: byKey(objects.Secrets), before: t.pairs, used: make(map[key]*keyPair, len(t.pairs))}
 
-	next := &Result{Classes: map[string]*Class{}}
-	for name, entries := range t.readIngresses(objects.Ingresses, classes) {
-		next.Classes[name] = newClass(entries, pools, secrets, &found)
+	next := &model.Model{RouteTables: map[string]*model.RouteTable{}}
+	for name, ingresses := range t.readIngresses(objects.Ingresses, classes) {
+		next.RouteTables[name] = buildTable(ingresses, pools, secrets, &found)
 	}
 	next.Pools = pools.finish(t.readPolicies(objects.Policies))
-	next.Problems = found.tidy()
-	t.pools, t.pairs, t.last = pools.used, secrets.used, next.reusing(t.last)
+	next.Problems = found.normalize()
+	t.pools, t.pairs, t.last = pools.used, secrets.used, reuseUnchanged(next, t.last)
 	return t.last
 }
 
-// readIngresses returns those of each class.
-func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes Classes) map[string][]*entry {
-	byClass, before := map[string][]*entry{}, t.entries
+// readIngresses returns the parsed Ingresses of each class.
+func (t *Translator) readIngresses(all []*networkingv1.Ingress, classes Classes) map[string][]*parsedIngress {
+	byClass, before := map[string][]*parsedIngress{}, t.ingresses
 	for name := range classes {
 		byClass[name] = nil
 	}
-	t.entries = make(map[*networkingv1.Ingress]*entry, len(before))
+	t.ingresses = make(map[*networkingv1.Ingress]*parsedIngress, len(before))
 	for _, ing := range all {
-		class := ClassOf(ing)
-		if entries, wanted := byClass[class]; wanted {
-			e := before[ing]
-			if e == nil || e.clients != classes[class] {
-				e = newEntry(ing, classes[class])
+		class := classOf(ing)
+		if ingresses, wanted := byClass[class]; wanted {
+			in := before[ing]
+			if in == nil || in.clients != classes[class] {
+				in = parseIngress(ing, classes[class])
 			}
-			t.entries[ing], byClass[class] = e, append(entries, e)
+			t.ingresses[ing], byClass[class] = in, append(ingresses, in)
 		}
 	}
 	return byClass
 }
 
-func (t *Translator) readPolicies(all []*gatewayx.XBackendTrafficPolicy) []*constraint {
-	before := t.constraints
-	t.constraints = make(map[*gatewayx.XBackendTrafficPolicy]*constraint, len(all))
+func (t *Translator) readPolicies(all []*gatewayx.XBackendTrafficPolicy) []*parsedPolicy {
+	before := t.policies
+	t.policies = make(map[*gatewayx.XBackendTrafficPolicy]*parsedPolicy, len(all))
 	for _, p := range all {
-		if t.constraints[p] = before[p]; before[p] == nil {
-			t.constraints[p] = newConstraint(p)
+		if t.policies[p] = before[p]; before[p] == nil {
+			t.policies[p] = parsePolicy(p)
 		}
 	}
-	return slices.Collect(maps.Values(t.constraints))
+	return slices.Collect(maps.Values(t.policies))
 }
 
-// reusing returns r with the classes of last that have not changed, or last if nothing has.
-func (r *Result) reusing(last *Result) *Result {
+// reuseUnchanged replaces each route table of r that has not changed by the one in last.
+// It returns last if nothing has changed at all, and otherwise r.
+func reuseUnchanged(r, last *model.Model) *model.Model {
 	if last == nil {
 		return r
 	}
-	for name, c := range r.Classes {
-		if old := last.Classes[name]; old != nil && slices.EqualFunc(c.Routes, old.Routes, sameRoute) &&
-			maps.Equal(c.Certificates, old.Certificates) && slices.Equal(c.Ingresses, old.Ingresses) && slices.Equal(c.Unserved, old.Unserved) {
-			r.Classes[name] = old
+	for name, c := range r.RouteTables {
+		if old := last.RouteTables[name]; old != nil && slices.EqualFunc(c.Routes, old.Routes, sameRoute) &&
+			maps.Equal(c.Certificates, old.Certificates) && slices.Equal(c.Objects, old.Objects) && slices.Equal(c.Unserved, old.Unserved) {
+			r.RouteTables[name] = old
 		}
 	}
-	if maps.Equal(r.Classes, last.Classes) && slices.Equal(r.Pools, last.Pools) && slices.Equal(r.Problems, last.Problems) {
+	if maps.Equal(r.RouteTables, last.RouteTables) && slices.Equal(r.Pools, last.Pools) && slices.Equal(r.Problems, last.Problems) {
 		return last
 	}
 	return r
 }
 
-func sameRoute(a, b Route) bool {
-	return a.Ingress == b.Ingress && a.CanaryIngress == b.CanaryIngress && a.Equal(b.Route)
+func sameRoute(a, b model.Route) bool {
+	return a.Origin == b.Origin && a.CanaryOrigin == b.CanaryOrigin && a.Equal(b.Route)
 }

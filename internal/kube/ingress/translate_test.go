@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 func TestWhatIsUnchangedKeepsItsPointer(t *testing.T) {
@@ -19,8 +21,8 @@ func TestWhatIsUnchangedKeepsItsPointer(t *testing.T) {
 		t.Helper()
 		r, changed := translator.Translate(c.Objects, Classes{"lbd": DualStack}), []string{}
 		for part, differs := range map[string]bool{
-			"result": r != last, "class": r.Classes["lbd"] != last.Classes["lbd"], "a": r.Pools[0] != last.Pools[0], "b": r.Pools[1] != last.Pools[1],
-			"certificate": r.Classes["lbd"].Certificate("h") != last.Classes["lbd"].Certificate("h"),
+			"result": r != last, "class": r.RouteTables["lbd"] != last.RouteTables["lbd"], "a": r.Pools[0] != last.Pools[0], "b": r.Pools[1] != last.Pools[1],
+			"certificate": r.RouteTables["lbd"].Certificate("h") != last.RouteTables["lbd"].Certificate("h"),
 		} {
 			if differs {
 				changed = append(changed, part)
@@ -82,7 +84,7 @@ func BenchmarkTranslate(b *testing.B) {
 	})
 }
 
-func expectWhole(b *testing.B, r *Result) {
+func expectWhole(b *testing.B, r *model.Model) {
 	if len(routesOf(r)) != 5000 || len(r.Problems) > 0 {
 		b.Fatalf("%d routes and %d problems", len(routesOf(r)), len(r.Problems))
 	}

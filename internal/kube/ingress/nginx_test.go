@@ -43,7 +43,7 @@ func TestWhatChangesNothingIsServed(t *testing.T) {
 	} {
 		t.Run(annotations, func(t *testing.T) {
 			r := annotated(strings.Split(annotations, "|")...)
-			if routes := routesOf(r); len(routes) != 1 || routes[0].Unavailable != "" || len(r.Classes["lbd"].Unserved) > 0 {
+			if routes := routesOf(r); len(routes) != 1 || causeOf(routes[0]) != "" || len(r.RouteTables["lbd"].Unserved) > 0 {
 				t.Errorf("the routes are %+v", routes)
 			}
 			if warning == "" {
@@ -70,12 +70,12 @@ func TestWhatChangesSomethingIsNamedWithoutItsValue(t *testing.T) {
 		name, value, _ := strings.Cut(all[0], "=")
 		r := annotated(all...)
 		for _, route := range routesOf(r) {
-			if text := route.Unavailable; !strings.Contains(text, annotationPrefix+name) || strings.Contains(text, value) || route.Pool != "" {
+			if text := causeOf(route); !strings.Contains(text, annotationPrefix+name) || strings.Contains(text, value) || route.Pool != "" {
 				t.Errorf("%s: the pool is %q, and clients are told %q", annotations, route.Pool, text)
 			}
 		}
-		if len(r.Pools) > 0 || len(r.Classes["lbd"].Unserved) != 1 {
-			t.Errorf("%s: %d pools, and %v is unserved", annotations, len(r.Pools), r.Classes["lbd"].Unserved)
+		if len(r.Pools) > 0 || len(r.RouteTables["lbd"].Unserved) != 1 {
+			t.Errorf("%s: %d pools, and %v is unserved", annotations, len(r.Pools), r.RouteTables["lbd"].Unserved)
 		}
 	}
 }
@@ -85,7 +85,7 @@ func TestABlankGuardStaysClosed(t *testing.T) {
 	for _, annotation := range []string{
 		"allowlist-source-range=", "allowlist-source-range= ", "whitelist-source-range=,", "whitelist-source-range= ", "enable-global-auth=true",
 	} {
-		if routesOf(annotated(annotation))[0].Unavailable == "" {
+		if causeOf(routesOf(annotated(annotation))[0]) == "" {
 			t.Errorf("an Ingress with %q is served", annotation)
 		}
 	}
@@ -104,7 +104,7 @@ func TestRangesCountOnlyForFamiliesThatCanConnect(t *testing.T) {
 	c.ingress("deny", "h/deny Prefix a", "denylist-source-range=::/0")
 	var translator Translator
 	for clients, unserved := range map[Families]int{IPv4: 0, IPv6: 2, DualStack: 2} {
-		equal(t, "unserved", len(translator.Translate(c.Objects, Classes{"lbd": clients}).Classes["lbd"].Unserved), unserved)
+		equal(t, "unserved", len(translator.Translate(c.Objects, Classes{"lbd": clients}).RouteTables["lbd"].Unserved), unserved)
 	}
 }
 
@@ -114,7 +114,7 @@ func TestASolverOwnsNoHost(t *testing.T) {
 	c.ingress("open", "h/ Prefix a")
 	c.secret(t, "one", "h")
 	withTLS(c.ingress("guard", "h/x Prefix a", "server-snippet=deny all;"), "one", "h")
-	if c.translate().Classes["lbd"].Certificate("h") == nil {
+	if c.translate().RouteTables["lbd"].Certificate("h") == nil {
 		t.Error("the host has lost its certificate")
 	}
 	c.serve(t, answers{"h/": "503", "h" + token: "b"})
@@ -142,7 +142,7 @@ func TestWhichIngressesCountAsUnserved(t *testing.T) {
 	c.ingress("5-twin", "a/ Prefix b")
 	c.ingress("6-empty-canary", "a/ Prefix gone", "canary=true")
 	var numbers []string
-	for _, ref := range c.translate().Classes["lbd"].Unserved {
+	for _, ref := range c.translate().RouteTables["lbd"].Unserved {
 		numbers = append(numbers, ref.Name[:1])
 	}
 	equal(t, "unserved", strings.Join(numbers, ""), "123456")
@@ -153,7 +153,7 @@ func TestTheManualListsTheUnread(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range unread {
+	for _, name := range unknownToNginx {
 		if !strings.Contains(string(page), "`"+name+"`") {
 			t.Errorf("it lacks %s", name)
 		}

@@ -156,7 +156,7 @@ func TestTLS(t *testing.T) {
 			r, got := c.translate(), map[string]string{}
 			for name := range test.certificates {
 				got[name] = ""
-				if certificate := r.Classes["lbd"].Certificate(name); certificate != nil {
+				if certificate := r.RouteTables["lbd"].Certificate(name); certificate != nil {
 					got[name] = c.meta(certificate.Leaf.Subject.CommonName).Name
 				}
 			}

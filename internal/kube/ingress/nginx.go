@@ -9,28 +9,28 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// effects tells which of an Ingress's annotations would make ingress-nginx treat a request
-// differently. It assumes that controller's default ConfigMap.
-type effects struct {
+// nginxEffects works out which of an Ingress's annotations would make ingress-nginx treat a
+// request differently. It assumes that controller's default ConfigMap.
+type nginxEffects struct {
 	annotations
 	rules []networkingv1.IngressRule
-	// clients holds the families that requests can come from.
+	// clients holds the address families that requests can come from.
 	clients Families
 }
 
-// unread holds names that are often copied from the ConfigMap, other controllers or old
-// versions, and that ingress-nginx does not read. docs/guides/ingress.md lists them.
-var unread = []string{
+// unknownToNginx holds names that ingress-nginx does not read as annotations, but that are often
+// copied from its ConfigMap, other controllers or old versions. docs/guides/ingress.md lists them.
+var unknownToNginx = []string{
 	"add-base-url", "base-url-scheme", "client-max-body-size", "enable-websocket", "grpc-backend", "hsts",
 	"hsts-include-subdomains", "hsts-max-age", "hsts-preload", "secure-backends", "server-tokens", "ssl-protocols",
 	"upstream-fail-timeout", "upstream-max-fails", "use-forwarded-headers", "websocket-services",
 }
 
-// isNeutral reports whether an annotation's value does what leaving it out would.
-func (e effects) isNeutral(name string) bool {
+// hasNoEffect reports whether an annotation's value does the same as leaving the annotation out.
+func (e nginxEffects) hasNoEffect(name string) bool {
 	value := e.annotations[name]
 	if value == "" {
-		// An empty list shuts every client out under this name, but not under the older one.
+		// An empty allowlist-source-range denies every client, unless the older whitelist-source-range is set.
 		return name != "allowlist-source-range" || e.annotations["whitelist-source-range"] != ""
 	}
 	switch name {
@@ -54,17 +54,17 @@ func (e effects) isNeutral(name string) bool {
 	case "proxy-cookie-domain", "proxy-cookie-path", "proxy-redirect-to", "auth-tls-verify-client":
 		return value == "off"
 	case "proxy-redirect-from":
-		return value == "off" || value == "default" || e.isNeutral("proxy-redirect-to")
+		return value == "off" || value == "default" || e.hasNoEffect("proxy-redirect-to")
 	case "auth-tls-secret":
 		return e.annotations["auth-tls-verify-client"] == "off"
 	case "proxy-ssl-secret":
-		return slices.Contains([]Protocol{"", HTTP, GRPC}, Protocol(strings.ToUpper(e.annotations["backend-protocol"])))
+		return slices.Contains([]backendProtocol{"", protocolHTTP, protocolGRPC}, backendProtocol(strings.ToUpper(e.annotations["backend-protocol"])))
 	case "custom-http-errors":
 		return len(items(value)) == 0
 	case "configuration-snippet", "server-snippet", "stream-snippet":
 		return onlyComments(value)
 	case "modsecurity-snippet":
-		// Many clusters turn ModSecurity on in the ConfigMap, so only an explicit false disarms its rules.
+		// Many clusters turn ModSecurity on in the ConfigMap, so only an explicit false disables its rules.
 		return onlyComments(value) || e.is("enable-modsecurity", false)
 	case "rewrite-target":
 		return e.everyPath(func(p networkingv1.HTTPIngressPath) bool { return p.Path == value || p.Path == "" && value == "/" })
@@ -79,9 +79,9 @@ func (e effects) isNeutral(name string) bool {
 	return false
 }
 
-// switchesFor returns the annotations of which one must have an effect for this one to
-// have any. It returns nil for one that acts alone.
-func switchesFor(name string) []string {
+// prerequisites returns the annotations that enable the named one, which has no effect unless
+// at least one of them has. It returns nil for an annotation that acts by itself.
+func prerequisites(name string) []string {
 	switch name {
 	case "affinity-canary-behavior", "affinity-mode":
 		return []string{"affinity"}
@@ -124,25 +124,25 @@ func switchesFor(name string) []string {
 	return nil
 }
 
-// missingSwitch names the annotation without which this one has no effect, or returns "".
-func (e effects) missingSwitch(name string) string {
+// missingPrerequisite names what an annotation needs in order to have an effect. It returns "" if nothing is missing.
+func (e nginxEffects) missingPrerequisite(name string) string {
 	if name == "fastcgi-index" || name == "fastcgi-params-configmap" {
-		return "backend-protocol FCGI" // which lbd refuses by itself
+		return "backend-protocol FCGI" // That protocol is refused when backend-protocol is parsed.
 	}
-	switches := switchesFor(name)
-	if len(switches) == 0 || slices.ContainsFunc(switches, func(s string) bool { return !e.isNeutral(s) }) {
+	needed := prerequisites(name)
+	if len(needed) == 0 || slices.ContainsFunc(needed, func(s string) bool { return !e.hasNoEffect(s) }) {
 		return ""
 	}
-	return strings.Join(switches, " or ")
+	return strings.Join(needed, " or ")
 }
 
-// makesPatterns reports whether ingress-nginx would read every path of the Ingress's hosts as a regular expression.
-func (e effects) makesPatterns() bool {
-	// It adds a slash to a Prefix path before it compares that with the target.
+// enablesRegex reports whether ingress-nginx would read every path of the Ingress's hosts as a regular expression.
+func (e nginxEffects) enablesRegex() bool {
+	// ingress-nginx appends a slash to a Prefix path before it compares the path with rewrite-target.
 	gainsNoSlash := func(p networkingv1.HTTPIngressPath) bool {
 		return ptr.Deref(p.PathType, "") != networkingv1.PathTypePrefix || strings.HasSuffix(p.Path, "/")
 	}
-	return e.is("use-regex", true) || !e.isNeutral("rewrite-target") || e.annotations["rewrite-target"] != "" && !e.everyPath(gainsNoSlash)
+	return e.is("use-regex", true) || !e.hasNoEffect("rewrite-target") || e.annotations["rewrite-target"] != "" && !e.everyPath(gainsNoSlash)
 }
 
 func (a annotations) is(name string, want bool) bool {
@@ -155,8 +155,9 @@ func (a annotations) isZero(name string) bool {
 	return ok && n <= 0
 }
 
-// everyPath passes over ACME challenges, which cert-manager may add to an Ingress at any time.
-func (e effects) everyPath(meets func(networkingv1.HTTPIngressPath) bool) bool {
+// everyPath reports whether all paths meet a condition. It skips ACME challenges, which
+// cert-manager may add to an Ingress at any time.
+func (e nginxEffects) everyPath(meets func(networkingv1.HTTPIngressPath) bool) bool {
 	fails := func(p networkingv1.HTTPIngressPath) bool { return !isChallenge(p.Path) && !meets(p) }
 	return !slices.ContainsFunc(e.rules, func(r networkingv1.IngressRule) bool {
 		return r.HTTP != nil && slices.ContainsFunc(r.HTTP.Paths, fails)
@@ -168,7 +169,7 @@ func matchesAll(p networkingv1.HTTPIngressPath) bool {
 }
 
 // hasHosts reports whether each of the hosts has a rule.
-func (e effects) hasHosts(hosts []string) bool {
+func (e nginxEffects) hasHosts(hosts []string) bool {
 	own := make(map[string]bool, len(e.rules))
 	for _, r := range e.rules {
 		own[r.Host] = true

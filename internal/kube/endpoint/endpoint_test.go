@@ -1,4 +1,4 @@
-package kube
+package endpoint
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-func TestMembership(t *testing.T) {
+func TestResolve(t *testing.T) {
 	const (
 		web = "ports: [{name: web, port: 80}], "
 		two = "ports: [{name: web, port: 80}, {name: admin, port: 81}], endpoints: [{addresses: [10.0.0.1]}]"
@@ -61,19 +61,19 @@ func TestMembership(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if got := spell(membershipOf(found, model.Endpoints{Namespace: "n", Service: "s", Port: tc.port})); got != tc.want {
+			if got := spell(Resolve(found, model.Endpoints{Namespace: "n", Service: "s", Port: tc.port})); got != tc.want {
 				t.Errorf("got  %s\nwant %s", got, tc.want)
 			}
 		})
 	}
 }
 
-func spell(m Membership) string {
-	if m.Err != nil {
-		return m.Err.Error()
+func spell(endpoints []model.Endpoint, err error) string {
+	if err != nil {
+		return err.Error()
 	}
 	var all []string
-	for _, e := range m.Endpoints {
+	for _, e := range endpoints {
 		words := fmt.Sprintf("%s %v %s", e.Name, e.Address, e.Listing)
 		if e.TCP {
 			words += " tcp"

@@ -1,0 +1,134 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// These detect a frozen server within 5 s. client-go's default transport takes 45 s.
+const (
+	dialTimeout      = 2 * time.Second
+	handshakeTimeout = 3 * time.Second
+	pingAfter        = 2 * time.Second
+	pingTimeout      = 3 * time.Second
+)
+
+// connection is an HTTP client for one API server. All watches and writes share it.
+type connection struct {
+	// address is zero if the server is the one in the kubeconfig.
+	address netip.AddrPort
+	host    string
+	clients map[schema.GroupVersion]*rest.RESTClient
+	// open is cancelled by close, which closes all the sockets.
+	open  context.Context
+	close context.CancelFunc
+}
+
+// newConnection returns a client for the server. A valid address replaces the server's host and port.
+func newConnection(settings *rest.Config, server url.URL, address netip.AddrPort) (*connection, error) {
+	if address.IsValid() {
+		server.Host = address.String()
+	}
+	settings = rest.CopyConfig(settings)
+	settings.Host, settings.UserAgent = server.String(), "lbd"
+	settings.NegotiatedSerializer, settings.WarningHandler = newCodecs(), rest.NoWarnings{}
+	settings.QPS = -1 // The informers and writers limit their own rates.
+
+	conn := &connection{address: address, host: server.Host, clients: map[schema.GroupVersion]*rest.RESTClient{}}
+	client, err := conn.httpClient(settings)
+	if err != nil {
+		return nil, err
+	}
+	for _, k := range kinds {
+		settings.GroupVersion, settings.APIPath = &k.group, "/apis"
+		if k.group.Group == corev1.GroupName {
+			settings.APIPath = "/api"
+		}
+		if conn.clients[k.group], err = rest.RESTClientForConfigAndClient(settings, client); err != nil {
+			return nil, err
+		}
+	}
+	conn.open, conn.close = context.WithCancel(context.Background())
+	return conn, nil
+}
+
+func (conn *connection) isClosed() bool { return conn.open.Err() != nil }
+
+func (conn *connection) httpClient(settings *rest.Config) (*http.Client, error) {
+	secure, err := rest.TLSConfigFor(settings)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
+		Proxy: settings.Proxy, DialContext: conn.dial, TLSClientConfig: secure, TLSHandshakeTimeout: handshakeTimeout,
+		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
+	}
+	if transport.Proxy == nil {
+		transport.Proxy = http.ProxyFromEnvironment
+	}
+	authenticated, err := rest.HTTPWrappersForConfig(settings, transport)
+	return &http.Client{Transport: authenticated}, err
+}
+
+func (conn *connection) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	socket, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return &ownedSocket{Conn: socket, disown: context.AfterFunc(conn.open, func() { _ = socket.Close() })}, nil
+}
+
+// ownedSocket is a socket that is closed, at the latest, when its connection is.
+type ownedSocket struct {
+	net.Conn
+	disown func() bool
+}
+
+func (s *ownedSocket) Close() error {
+	s.disown()
+	return s.Conn.Close()
+}
+
+// serves asks the API's discovery endpoint whether it has a kind. That needs no RBAC rule.
+func (conn *connection) serves(ctx context.Context, k *kind) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	text, err := conn.clients[k.group].Get().MaxRetries(0).DoRaw(ctx)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	var list metav1.APIResourceList
+	err = cmp.Or(err, json.Unmarshal(text, &list))
+	return slices.ContainsFunc(list.APIResources, func(served metav1.APIResource) bool { return served.Name == k.plural }), err
+}
+
+// request starts a request that client-go will not retry. If a server asks lbd to come back
+// later, it is better to try another.
+func (conn *connection) request(method string, k *kind, namespace string) *rest.Request {
+	return conn.clients[k.group].Verb(method).Namespace(namespace).Resource(k.plural).MaxRetries(0)
+}
+
+// precondition is the metadata that makes a patch fail unless the object still has this version.
+type precondition struct {
+	ResourceVersion string `json:"resourceVersion"`
+}
+
+// mergePatch sets the body of a request to a JSON merge patch.
+func mergePatch[T any](r *rest.Request, patch T) *rest.Request {
+	text, _ := json.Marshal(patch) // The API's types always encode.
+	return r.SetHeader("Content-Type", string(types.MergePatchType)).Body(text)
+}

@@ -1,0 +1,178 @@
+package ingress
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// parsedIngress is what one version of an Ingress says by itself, before any other object is looked at.
+type parsedIngress struct {
+	source
+	// clients holds the address families that the source ranges were judged for.
+	clients  Families
+	isCanary bool
+	// unserved is the text of the 503 that all its paths answer with, or is empty if it is served.
+	// Any client can read the text, so it never includes an annotation's value.
+	unserved string
+	// mayBeMain is set if the canary annotation is neither true nor false. Such an Ingress counts
+	// as an unserved canary, and also answers 503 on those of its paths that no other Ingress has.
+	mayBeMain bool
+	// hostGuard names an annotation by which nginx would guard every path of its hosts, if it has one.
+	hostGuard string
+	// enablesRegex is set if nginx would read all paths of its hosts as regular expressions.
+	enablesRegex bool
+	// canary holds a canary's rules. Its Pool is filled in for each route.
+	canary l7.Canary
+	// A canary takes these four settings from its main Ingress.
+	protocol                   backendProtocol
+	retry                      *l7.Retry
+	redirects, alwaysRedirects bool
+
+	rules []rule
+	// hosts lists the hosts that the rules name, sorted and without repeats.
+	hosts []string
+	// hostless is set if a rule has no host.
+	hostless bool
+	tls      []networkingv1.IngressTLS
+	problems problems
+}
+
+// rule is one path of an Ingress, or its default backend for one host.
+type rule struct {
+	match
+	name string
+	// backend is zero if the rule names no valid port of a Service.
+	backend backend
+	// expression is the compiled path of a regexPath rule. It is nil until the rule first becomes a route.
+	expression *regexp.Regexp
+}
+
+// classOf returns the class that ingressClassName names, or else the one in the older annotation.
+func classOf(ing *networkingv1.Ingress) string {
+	return cmp.Or(ptr.Deref(ing.Spec.IngressClassName, ""), ing.Annotations[classAnnotation])
+}
+
+func parseIngress(ing *networkingv1.Ingress, clients Families) *parsedIngress {
+	in := &parsedIngress{source: sourceOf(model.KindIngress, &ing.ObjectMeta), clients: clients}
+	a := nginxEffects{annotationsOf(ing.Annotations), ing.Spec.Rules, clients}
+	in.readAnnotations(a.annotations, in.unsupported(a))
+	in.enablesRegex = a.enablesRegex()
+
+	for _, r := range ing.Spec.Rules {
+		if r.Host != "" && !validHost(r.Host) {
+			in.warn(model.InvalidRule, `the host %s is not a name, so its rule is left out; write one such as a.example.com or "*.example.com"`, quote(r.Host))
+			continue
+		}
+		in.hosts, in.hostless = append(in.hosts, r.Host), in.hostless || r.Host == ""
+		if r.HTTP != nil {
+			in.readPaths(r.Host, r.HTTP.Paths)
+		}
+	}
+	if len(ing.Spec.Rules) == 0 {
+		in.hosts = []string{""}
+	}
+	slices.Sort(in.hosts)
+	in.hosts = slices.Compact(in.hosts)
+	if b := ing.Spec.DefaultBackend; b != nil {
+		to := in.readBackend(*b)
+		for _, host := range in.hosts {
+			in.add(rule{match: match{host: host, kind: defaultBackend}, backend: to})
+		}
+	}
+	in.hosts = slices.DeleteFunc(in.hosts, func(host string) bool { return host == "" })
+	if in.hostGuard != "" && ing.Spec.DefaultBackend == nil {
+		for _, host := range in.hosts {
+			in.add(rule{match: match{host: host, kind: defaultBackend}})
+		}
+	}
+	if !in.isCanary {
+		in.readTLS(ing.Spec.TLS)
+	}
+	return in
+}
+
+// isSolver reports whether the Ingress does nothing but answer ACME challenges.
+func (in *parsedIngress) isSolver() bool {
+	return len(in.tls) == 0 && len(in.rules) > 0 && !slices.ContainsFunc(in.rules, func(r rule) bool { return !r.isChallenge() })
+}
+
+func (in *parsedIngress) readPaths(host string, paths []networkingv1.HTTPIngressPath) {
+	for _, p := range paths {
+		if in.unserved != "" { // On a regex host, its requests must not fall through to a less guarded route.
+			in.add(rule{match: match{host, p.Path, regexPath}})
+		}
+		m, err := matchOf(host, p)
+		if err != nil {
+			in.warn(model.InvalidRule, "the path %s is left out: it %v", quote(p.Path), err)
+			continue
+		}
+		in.add(rule{match: m, backend: in.readBackend(p.Backend)})
+	}
+}
+
+func (in *parsedIngress) add(r rule) {
+	r.name = "ingress:" + in.ref.String() + ":" + r.String()
+	in.rules = append(in.rules, r)
+}
+
+func (in *parsedIngress) readBackend(b networkingv1.IngressBackend) backend {
+	switch s := b.Service; {
+	case s == nil:
+		in.warn(model.InvalidBackend, "a backend is a resource, which lbd cannot send requests to; name a Service")
+	case len(validation.IsDNS1123Label(s.Name)) > 0:
+		in.warn(model.InvalidBackend, "%s cannot name a Service; correct it", quote(s.Name))
+	case s.Port.Name != "" && len(validation.IsValidPortName(s.Port.Name)) == 0:
+		return backend{service: key{in.ref.Namespace, s.Name}, portName: s.Port.Name}
+	case s.Port.Name == "" && len(validation.IsValidPortNum(int(s.Port.Number))) == 0:
+		return backend{service: key{in.ref.Namespace, s.Name}, portNumber: s.Port.Number}
+	default:
+		in.warn(model.InvalidBackend, "the backend %s has no valid port; give the name or the number of one", s.Name)
+	}
+	return backend{}
+}
+
+func (in *parsedIngress) readTLS(all []networkingv1.IngressTLS) {
+	for _, t := range all {
+		kept := networkingv1.IngressTLS{SecretName: t.SecretName}
+		for _, host := range t.Hosts {
+			if host = strings.ToLower(host); validHost(host) {
+				kept.Hosts = append(kept.Hosts, host)
+			} else {
+				in.warn(model.InvalidCertificate, "the TLS host %s is not a name, so it is left out; correct it", quote(host))
+			}
+		}
+		if len(kept.Hosts) > 0 || len(t.Hosts) == 0 {
+			in.tls = append(in.tls, kept)
+		}
+	}
+}
+
+func (in *parsedIngress) warn(reason model.Reason, format string, args ...any) {
+	in.problems.add(in.ref, reason, format, args...)
+}
+
+// notServed is how the text of every 503 from an unserved Ingress begins.
+const notServed = "this Ingress is not served: "
+
+// refuseValue marks the Ingress as unserved because of an annotation's value. Only the Event shows that value.
+func (in *parsedIngress) refuseValue(a annotations, name, fault, fix string) {
+	in.unserved = cmp.Or(in.unserved, notServed+annotationPrefix+name+" has a value that lbd cannot use")
+	in.warnUnserved(model.InvalidAnnotation, a.cite(name)+" "+fault, fix)
+}
+
+func (in *parsedIngress) warnUnserved(reason model.Reason, cause, fix string) {
+	if in.isCanary {
+		in.warn(reason, "%s, so this canary is not served and takes no requests; %s", cause, fix)
+	} else {
+		in.warn(reason, "%s, so this Ingress is not served and its paths answer 503; %s", cause, fix)
+	}
+}

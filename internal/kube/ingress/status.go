@@ -1,0 +1,164 @@
+package ingress
+
+import (
+	"encoding/json"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lbd/lbd/internal/model"
+)
+
+const (
+	// removalDelay is how long an unserved Ingress keeps its addresses, since the objects
+	// of one change arrive one at a time.
+	removalDelay = time.Second
+	// removalManager is the field manager that removes lbd's addresses. The API attributes the whole
+	// list to its last writer, so under a class's manager the remaining addresses would look like lbd's.
+	removalManager = "lbd"
+)
+
+// Condition says whether lbd serves an Ingress. It is zero for one that the model does not include yet.
+type Condition uint8
+
+const (
+	served Condition = iota + 1
+	unserved
+)
+
+type addressList []networkingv1.IngressLoadBalancerIngress
+
+func sameAddress(a, b networkingv1.IngressLoadBalancerIngress) bool {
+	return a.IP == b.IP && a.Hostname == b.Hostname
+}
+
+func (l addressList) equal(other addressList) bool { return slices.EqualFunc(l, other, sameAddress) }
+
+// Publisher decides what the status of each Ingress should be. One that lbd serves has the listen
+// addresses of its class, which tells users and external-dns that its routes are in force. Any other
+// has none of lbd's addresses.
+type Publisher struct {
+	// vips holds the sorted addresses of each class that has any to publish.
+	vips map[string]addressList
+}
+
+// NewPublisher publishes the listen addresses of the services that have an Ingress class. It leaves
+// out wildcards, and any address on which one of the class's services has writeStatus off.
+func NewPublisher(services []model.Service) Publisher {
+	p := Publisher{vips: map[string]addressList{}}
+	type classAddr struct {
+		class string
+		addr  netip.Addr
+	}
+	published := map[classAddr]bool{}
+	for _, s := range services {
+		for _, listen := range s.Listen {
+			if k := (classAddr{s.IngressClass(), listen.Addr().WithZone("")}); k.class != "" && !k.addr.IsUnspecified() {
+				soFar, known := published[k]
+				published[k] = s.L7.Ingress.WriteStatus && (soFar || !known)
+			}
+		}
+	}
+	for _, k := range slices.SortedFunc(maps.Keys(published), func(a, b classAddr) int { return a.addr.Compare(b.addr) }) {
+		if published[k] {
+			p.vips[k.class] = append(p.vips[k.class], networkingv1.IngressLoadBalancerIngress{IP: k.addr.String()})
+		}
+	}
+	return p
+}
+
+// HasAddresses reports whether any class has an address to publish.
+func (p Publisher) HasAddresses() bool { return len(p.vips) > 0 }
+
+// Conditions yields each Ingress of a model with its condition.
+func (Publisher) Conditions(m *model.Model) iter.Seq2[model.Origin, Condition] {
+	return func(yield func(model.Origin, Condition) bool) {
+		for _, table := range m.RouteTables {
+			for _, origin := range table.Objects {
+				condition := served
+				if _, found := slices.BinarySearchFunc(table.Unserved, origin, compareOrigins); found {
+					condition = unserved
+				}
+				if !yield(origin, condition) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Status is the current status of an Ingress that has one of lbd's classes, or has left one
+// and still shows its addresses.
+type Status struct {
+	// class is the Ingress's class, or its former class if left is set.
+	class string
+	left  bool
+	// current holds the addresses in the status, and foreign those of them that are not lbd's.
+	current, foreign addressList
+}
+
+// Observe returns an Ingress's status, or nil if lbd must leave it alone. before is the result for
+// the previous version of the Ingress, if there was one.
+func (p Publisher) Observe(o *networkingv1.Ingress, before *Status) *Status {
+	s := &Status{class: classOf(o), current: o.Status.LoadBalancer.Ingress}
+	// A class with no address to publish is treated like another controller's.
+	s.left = p.vips[s.class] == nil
+	for class := range p.vips {
+		wroteStatus := func(f metav1.ManagedFieldsEntry) bool {
+			return f.Subresource == "status" && f.Manager == managerFor(class)
+		}
+		if len(s.current) > 0 && slices.ContainsFunc(o.ManagedFields, wroteStatus) {
+			if s.left {
+				s.class = class
+			}
+			return s
+		}
+	}
+	if s.left {
+		// If the addresses were already right when lbd started, the API attributes them to another
+		// writer. Then only the previous version shows that they are lbd's.
+		if before == nil || !before.current.equal(s.current) {
+			return nil
+		}
+		s.class = before.class
+	}
+	s.foreign = slices.DeleteFunc(slices.Clone(s.current), func(address networkingv1.IngressLoadBalancerIngress) bool {
+		return slices.ContainsFunc(p.vips[s.class], func(vip networkingv1.IngressLoadBalancerIngress) bool { return sameAddress(vip, address) })
+	})
+	if s.left && len(s.foreign) == len(s.current) {
+		return nil
+	}
+	return s
+}
+
+// Patch returns a JSON merge patch for an Ingress's status, or nil if the status is right. It also
+// returns the field manager to write as, and how long the condition must have lasted before the write.
+func (p Publisher) Patch(s *Status, condition Condition) (patch json.RawMessage, manager string, delay time.Duration) {
+	wanted := s.current
+	switch {
+	case condition == unserved:
+		wanted, manager, delay = s.foreign, removalManager, removalDelay
+	case s.left:
+		wanted, manager = s.foreign, removalManager
+	case condition == served:
+		wanted, manager = p.vips[s.class], managerFor(s.class)
+	}
+	if wanted.equal(s.current) {
+		return nil, "", 0
+	}
+	patch, _ = json.Marshal(map[string]map[string]addressList{"loadBalancer": {"ingress": wanted}}) // The API's types always encode.
+	return patch, manager, delay
+}
+
+// managerFor returns the field manager that writes a class's addresses. By this name lbd recognizes
+// its own writes after a restart, and tells them from the same address written by another controller.
+func managerFor(class string) string {
+	const longest = 128
+	name := "lbd/" + class
+	return name[:min(len(name), longest)]
+}

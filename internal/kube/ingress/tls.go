@@ -1,0 +1,158 @@
+package ingress
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/lbd/lbd/internal/model"
+)
+
+// hostTLS is the TLS configuration of one host.
+type hostTLS struct {
+	// owner is the oldest Ingress that names the host. Only Ingresses in its namespace may configure TLS for the host.
+	owner *parsedIngress
+	// secured is set once one of those has asked for TLS, even if its certificate is unusable.
+	secured bool
+	// pair is the host's certificate, and provider the Ingress that names it. Both are nil while there is no usable one.
+	pair     *keyPair
+	provider *parsedIngress
+}
+
+// tlsResolver decides which hosts of one class have TLS, and with which certificate.
+type tlsResolver struct {
+	byHost   map[string]hostTLS
+	secrets  *secretCache
+	problems *problems
+	// denied holds each namespace and host for which TLS was refused because another namespace owns
+	// the host. That namespace's routes on the host still redirect to HTTPS.
+	denied map[key]bool
+	// expanded holds the certificates that have already been applied to every name that they contain.
+	expanded map[*keyPair]bool
+}
+
+// add applies an Ingress's spec.tls. It must be called for the main Ingresses from oldest to newest.
+func (h *tlsResolver) add(in *parsedIngress) {
+	for _, host := range in.hosts {
+		if _, known := h.byHost[host]; !known {
+			h.byHost[host] = hostTLS{owner: in}
+		}
+	}
+	if len(in.tls) == 0 {
+		return
+	}
+
+	listed, pairs := map[string]bool{}, make([]*keyPair, len(in.tls))
+	for i, t := range in.tls {
+		if t.SecretName != "" {
+			if pairs[i] = h.secrets.get(key{in.ref.Namespace, t.SecretName}); pairs[i].err != nil {
+				h.problems.add(in.ref, model.InvalidCertificate, "the Secret %s %v", pairs[i].key, pairs[i].err)
+			}
+		}
+		for _, host := range t.Hosts {
+			listed[host] = true
+			h.secure(host, in, pairs[i])
+		}
+	}
+	h.addUnlisted(in, listed, pairs)
+}
+
+// addUnlisted handles the Ingress's hosts that no entry of spec.tls lists: each gets the first
+// certificate that covers it. If neither the rules nor an entry name a host, the entry's certificate
+// is used for the names that it contains.
+func (h *tlsResolver) addUnlisted(in *parsedIngress, listed map[string]bool, pairs []*keyPair) {
+	unlisted := slices.DeleteFunc(slices.Clone(in.hosts), func(host string) bool { return listed[host] })
+	if len(unlisted) == 0 && len(in.hosts) > 0 {
+		return
+	}
+	byName, seen, forAll := map[string]*keyPair{}, map[*keyPair]bool{nil: true}, false
+	for i, pair := range pairs {
+		hostless := len(in.tls[i].Hosts) == 0
+		forAll = forAll || hostless
+		if seen[pair] {
+			continue
+		}
+		seen[pair] = true
+		forOwnNames := hostless && len(in.hosts) == 0 && !h.expanded[pair]
+		names := pair.names
+		if forOwnNames {
+			h.expanded[pair] = len(listed) == 0
+		} else if len(names) > len(unlisted) { // Many Ingresses may share a certificate that has many names.
+			names = pair.namesFor(unlisted)
+		}
+		for _, name := range names {
+			if byName[name] == nil {
+				byName[name] = pair
+				if forOwnNames && !listed[name] {
+					unlisted = append(unlisted, name)
+				}
+			}
+		}
+	}
+	for _, host := range unlisted {
+		pair := byName[host]
+		if pair == nil {
+			pair = byName[wildcardFor(host)]
+		}
+		if pair != nil || forAll {
+			h.secure(host, in, pair)
+		}
+	}
+}
+
+// secure turns on TLS for a host, if the Ingress's namespace owns it. pair is nil if no Secret is named.
+func (h *tlsResolver) secure(host string, in *parsedIngress, pair *keyPair) {
+	s, known := h.byHost[host]
+	if !known {
+		s.owner = in
+		// A host with no rule of its own is served by the wildcard's rules, so it has the same owner.
+		if over := h.byHost[wildcardFor(host)]; over.owner != nil {
+			s.owner = over.owner
+		}
+	}
+	if s.owner.ref.Namespace != in.ref.Namespace {
+		h.denied[key{in.ref.Namespace, host}] = true
+		h.problems.add(in.ref, model.Conflict, "the older Ingress %s has the host %s, so only its namespace can give that a certificate; remove the host from spec.tls here", s.owner.ref, host)
+		return
+	}
+	s.secured = true
+	switch {
+	case pair == nil, pair.err != nil, pair == s.pair:
+	case !pair.covers(host):
+		h.problems.add(in.ref, model.InvalidCertificate, "the certificate in the Secret %s is not for %s, so it is not used there; issue one with that name", pair.key, host)
+	case s.pair != nil:
+		h.problems.add(in.ref, model.Conflict, "the Ingress %s already gives %s the Secret %s, so %s is not used there; name the same one", s.provider.ref, host, s.pair.key, pair.key)
+	default:
+		s.pair, s.provider = pair, in
+	}
+	h.byHost[host] = s
+}
+
+// wildcardFor returns the wildcard that matches a host, such as "*.example.com" for "a.example.com".
+// For a host of one label it returns "*.", which is not a valid host.
+func wildcardFor(host string) string {
+	_, parent, _ := strings.Cut(host, ".")
+	return "*." + parent
+}
+
+// secured reports whether a host has TLS for the routes of a namespace.
+func (h *tlsResolver) secured(host, namespace string) bool {
+	if host == "" {
+		return false
+	}
+	if h.byHost[host].secured || h.denied[key{namespace, host}] {
+		return true
+	}
+	wildcard := wildcardFor(host)
+	over := h.byHost[wildcard]
+	return over.secured && over.owner.ref.Namespace == namespace || h.denied[key{namespace, wildcard}]
+}
+
+func (h *tlsResolver) certificates() map[string]model.Certificate {
+	all := map[string]model.Certificate{}
+	for host, s := range h.byHost {
+		if s.pair != nil {
+			all[host] = model.Certificate{Certificate: s.pair.certificate, Origin: s.provider.ref}
+		}
+	}
+	return all
+}

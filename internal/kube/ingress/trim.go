@@ -1,0 +1,82 @@
+package ingress
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
+)
+
+// The Trim functions copy the fields of an object that a translation reads. Storing only those saves
+// memory, and means that a change to any other field, such as the status, causes no translation.
+// None returns a pointer into its argument's struct, which would keep a whole page of a list in memory.
+
+func identityOf(o metav1.Object) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), CreationTimestamp: o.GetCreationTimestamp()}
+}
+
+// TrimIngress returns a function that trims an Ingress, or returns nil if it is of none of the classes.
+func TrimIngress(classes []string) func(*networkingv1.Ingress) *networkingv1.Ingress {
+	return func(o *networkingv1.Ingress) *networkingv1.Ingress {
+		if !slices.Contains(classes, classOf(o)) {
+			return nil
+		}
+		kept := &networkingv1.Ingress{ObjectMeta: identityOf(o), Spec: o.Spec}
+		for key, value := range o.Annotations {
+			if readsAnnotation(key) {
+				metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
+			}
+		}
+		return kept
+	}
+}
+
+// TrimService keeps a Service's type and ports.
+func TrimService(o *corev1.Service) *corev1.Service {
+	return &corev1.Service{ObjectMeta: identityOf(o), Spec: corev1.ServiceSpec{Type: o.Spec.Type, Ports: o.Spec.Ports}}
+}
+
+// TrimSlice keeps an EndpointSlice's Service, ports, addresses, conditions and pod names.
+func TrimSlice(o *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+	kept := &discoveryv1.EndpointSlice{
+		ObjectMeta: identityOf(o), AddressType: o.AddressType, Ports: o.Ports,
+		Endpoints: make([]discoveryv1.Endpoint, len(o.Endpoints)),
+	}
+	kept.Labels = map[string]string{discoveryv1.LabelServiceName: o.Labels[discoveryv1.LabelServiceName]}
+	for i, e := range o.Endpoints {
+		kept.Endpoints[i] = discoveryv1.Endpoint{Addresses: e.Addresses, Conditions: e.Conditions, Hostname: e.Hostname}
+		if e.TargetRef != nil {
+			kept.Endpoints[i].TargetRef = &corev1.ObjectReference{Name: e.TargetRef.Name}
+		}
+	}
+	return kept
+}
+
+// TrimSecret keeps a Secret's certificate and key. It returns nil for a Secret that lacks either.
+func TrimSecret(o *corev1.Secret) *corev1.Secret {
+	certificate, hasCertificate := o.Data[corev1.TLSCertKey]
+	key, hasKey := o.Data[corev1.TLSPrivateKeyKey]
+	if !hasCertificate || !hasKey {
+		return nil
+	}
+	return &corev1.Secret{
+		ObjectMeta: identityOf(o), Type: o.Type,
+		Data: map[string][]byte{corev1.TLSCertKey: certificate, corev1.TLSPrivateKeyKey: key},
+	}
+}
+
+// TrimPolicy keeps a policy's spec.
+func TrimPolicy(o *gatewayx.XBackendTrafficPolicy) *gatewayx.XBackendTrafficPolicy {
+	return &gatewayx.XBackendTrafficPolicy{ObjectMeta: identityOf(o), Spec: o.Spec}
+}
+
+// SecretSelector is a field selector that leaves out the types of Secret that never hold a certificate.
+// It cannot ask for the TLS type alone, since ingress-nginx accepts any Secret with the right keys.
+var SecretSelector = "type!=" + strings.Join([]string{
+	"helm.sh/release.v1", string(corev1.SecretTypeServiceAccountToken), string(corev1.SecretTypeBootstrapToken), string(corev1.SecretTypeDockercfg),
+	string(corev1.SecretTypeDockerConfigJson), string(corev1.SecretTypeBasicAuth), string(corev1.SecretTypeSSHAuth),
+}, ",type!=")
