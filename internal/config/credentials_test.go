@@ -8,7 +8,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
-	"github.com/lbd/lbd/internal/smallfile"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -16,6 +15,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/smallfile"
 )
 
 // writeKeyPair writes a self-signed NAME.crt for the host name, and NAME.key.
