@@ -16,44 +16,38 @@ import (
 )
 
 const (
-	// Under HookUserspace nothing serves an address once the process is gone, and
-	// nothing records it. It gets a lifetime instead, so that it goes by itself.
+	// Under HookUserspace nothing serves or records an address once the process is gone. So the
+	// address gets a lifetime, and the kernel removes it unless lbd renews it.
 	leaseTime  = 10 * time.Second
 	renewAfter = leaseTime / 3
 
-	// An announcement can be lost, so it is repeated at the next upkeeps.
+	// A gratuitous ARP or NDP announcement can be lost, so it is sent this often, once per upkeep.
 	announcements = 3
 )
 
 // addresses puts listen and source addresses on the node, and removes only those
 // that it put there.
 type addresses struct {
-	log      *slog.Logger
-	owned    map[netip.Addr]int // to the link
-	record   func(addr netip.Addr, link int) error
-	lifetime time.Duration
-	renewed  time.Time
-	untold   map[netip.Addr]int // to the announcements left
-	toldAt   map[netip.Addr]netview.MAC
-	routed   routedAddresses
+	log               *slog.Logger
+	owned             map[netip.Addr]int // the index of the link that has each address that lbd added
+	record            func(addr netip.Addr, link int) error
+	lifetime          time.Duration
+	renewed           time.Time
+	announcementsLeft map[netip.Addr]int
+	announcedMAC      map[netip.Addr]netview.MAC
+	routed            routedAddresses
 }
 
-func newAddresses(k *kernel, log *slog.Logger) (*addresses, error) {
-	a := &addresses{log: log, owned: map[netip.Addr]int{}, untold: map[netip.Addr]int{}, toldAt: map[netip.Addr]netview.MAC{}}
-	a.routed = routedAddresses{ours: map[netip.Addr]bool{}, foreign: map[netip.Addr]bool{}}
-	if k == nil {
-		a.lifetime, a.record = leaseTime, func(netip.Addr, int) error { return nil }
-		return a, nil
+func newAddresses(log *slog.Logger) *addresses {
+	return &addresses{
+		log: log, owned: map[netip.Addr]int{}, announcementsLeft: map[netip.Addr]int{}, announcedMAC: map[netip.Addr]netview.MAC{},
+		routed: routedAddresses{ours: map[netip.Addr]bool{}, foreign: map[netip.Addr]bool{}},
 	}
-	var err error
-	a.record = k.maps.RecordAddress
-	a.owned, err = k.maps.Addresses()
-	return a, err
 }
 
-// claim adds those of wanted that the node lacks, unless another host answers for
-// one. The function that it returns takes them off again.
-func (a *addresses) claim(n *network, wanted map[netip.Addr]bool) (func() error, error) {
+// claim adds the frontends' local addresses that the node lacks, unless another host answers for
+// one. It returns the function that removes them again.
+func (a *addresses) claim(n *network, frontends []*frontend) (func() error, error) {
 	var added []netip.Addr
 	undo := func() error {
 		var errs []error
@@ -63,45 +57,64 @@ func (a *addresses) claim(n *network, wanted map[netip.Addr]bool) (func() error,
 		return errors.Join(errs...)
 	}
 
-	missing := map[int][]netip.Addr{}
+	wanted, missing, failed := addressesOf(frontends), map[int][]netip.Addr{}, map[netip.Addr]error{}
 	for addr := range wanted {
 		if held := n.held[addr]; held.Lifetime > 0 && held.Lifetime <= a.lifetime && !a.routed.ours[addr] {
-			a.owned[addr] = held.Link // a killed process left it
+			a.owned[addr] = held.Link // A killed process left it behind.
 		}
 		link, ok := a.linkToAddTo(n, addr)
 		if !ok {
 			continue
 		}
 		if netview.IsBroadcast(addr) {
-			return undo, fmt.Errorf("%v is the broadcast address of one of this node's networks; choose a host's address", addr)
+			failed[addr] = fmt.Errorf("%v is the broadcast address of one of this node's networks; choose a host's address", addr)
+			continue
 		}
 		missing[link] = append(missing[link], addr)
 	}
 	for link, addrs := range missing {
-		if err := vip.Probe(link, addrs); err != nil {
-			return undo, explainAdding(addrs[0], err)
+		conflicts, err := vip.Probe(link, addrs)
+		for _, addr := range addrs {
+			if err := cmp.Or(explainAdding(addrs[0], err), conflicts[addr]); err != nil {
+				failed[addr] = err
+			}
 		}
+	}
+	if len(failed) > 0 {
+		return undo, addressErrors(frontends, failed)
 	}
 	for link, addrs := range missing {
 		for _, addr := range addrs {
 			added = append(added, addr)
 			if err := a.add(n, addr, link); err != nil {
-				return undo, explainAdding(addr, err)
+				return undo, addressErrors(frontends, map[netip.Addr]error{addr: explainAdding(addr, err)})
 			}
 		}
 	}
-	a.noteMACs(n, wanted)
+	a.scheduleAnnouncements(n, wanted)
 	return undo, nil
 }
 
-// noteMACs has each address announced that this process has not yet announced with
-// the MAC of its link: new ones, adopted ones, and those whose link took another.
-func (a *addresses) noteMACs(n *network, wanted map[netip.Addr]bool) {
+// scheduleAnnouncements schedules an announcement for each address that this process has not yet
+// announced with its link's MAC: new and inherited addresses, and those whose link has a new MAC.
+func (a *addresses) scheduleAnnouncements(n *network, wanted map[netip.Addr]bool) {
 	for addr, index := range a.owned {
-		if link := n.links[index]; wanted[addr] && link.Ethernet && link.MAC != a.toldAt[addr] {
-			a.untold[addr], a.toldAt[addr] = announcements, link.MAC
+		if link := n.links[index]; wanted[addr] && link.Ethernet && link.MAC != a.announcedMAC[addr] {
+			a.announcementsLeft[addr], a.announcedMAC[addr] = announcements, link.MAC
 		}
 	}
+}
+
+// addressErrors gives the error of each failed address to the services that use the address.
+func addressErrors(frontends []*frontend, failed map[netip.Addr]error) (errs ServiceErrors) {
+	for _, f := range frontends {
+		for _, addr := range append([]netip.Addr{f.Address.Addr()}, f.service.Sources...) {
+			if err := failed[addr]; err != nil {
+				errs = append(errs, ServiceError{Service: f.service.Name, Err: err})
+			}
+		}
+	}
+	return errs
 }
 
 func explainAdding(addr netip.Addr, err error) error {
@@ -111,18 +124,18 @@ func explainAdding(addr netip.Addr, err error) error {
 	return err
 }
 
-// linkToAddTo returns false if addr is already where it belongs. That is on the
-// link to its network, or on lo while there is none.
+// linkToAddTo returns the link that addr belongs on: the one that leads to its network, or lo while
+// there is none. It returns false if the address is already in place.
 func (a *addresses) linkToAddTo(n *network, addr netip.Addr) (int, bool) {
-	home, onLink := n.homeOf(addr)
+	home, onLink := n.linkTowards(addr)
 	held, isHeld := n.held[addr]
 	_, isOwned := a.owned[addr]
 
 	switch {
 	case isHeld && held.Lifetime > 0 && (isOwned && a.lifetime == 0 || !isOwned && a.routed.ours[addr]):
-		return cmp.Or(home, loopback), true // it was routed
+		return cmp.Or(home, loopback), true // It was a routed address until now.
 	case isHeld && isOwned && !onLink && addr.Is6() && !n.links[held.Link].Up:
-		return loopback, held.Link != loopback // unlike IPv4, it is of no use on a link that is down
+		return loopback, held.Link != loopback // An IPv6 address is unusable on a link that is down.
 	case isHeld && isOwned:
 		return home, onLink && home != held.Link
 	case isHeld || n.pathTo(addr, netip.Addr{}).Local:
@@ -135,7 +148,7 @@ func (a *addresses) add(n *network, addr netip.Addr, link int) error {
 	if err := a.remove(addr); err != nil {
 		return err
 	}
-	// Recorded first: after a crash, a record without its address does no harm.
+	// The record is written first, since after a crash a record without its address does no harm.
 	if err := a.record(addr, link); err != nil {
 		return fmt.Errorf("record address %v: %w", addr, err)
 	}
@@ -161,8 +174,8 @@ func (a *addresses) remove(addr netip.Addr) error {
 
 func (a *addresses) forget(addr netip.Addr) {
 	delete(a.owned, addr)
-	delete(a.untold, addr)
-	delete(a.toldAt, addr)
+	delete(a.announcementsLeft, addr)
+	delete(a.announcedMAC, addr)
 }
 
 func (a *addresses) ownsOtherThan(keep map[netip.Addr]bool) bool {
@@ -174,7 +187,7 @@ func (a *addresses) ownsOtherThan(keep map[netip.Addr]bool) bool {
 	return false
 }
 
-// release removes all but keep.
+// release removes every address that lbd added, except those in keep.
 func (a *addresses) release(keep map[netip.Addr]bool) error {
 	var errs []error
 	for addr := range a.owned {
@@ -204,23 +217,23 @@ func (a *addresses) renewNow() error {
 	return errors.Join(errs...)
 }
 
-// announce tells the neighbours of the addresses that came, or moved, lately.
+// announce sends the scheduled announcements.
 func (a *addresses) announce() {
 	byLink := map[int][]netip.Addr{}
-	for addr := range a.untold {
+	for addr := range a.announcementsLeft {
 		byLink[a.owned[addr]] = append(byLink[a.owned[addr]], addr)
 	}
 	for link, addrs := range byLink {
 		err := vip.Announce(link, addrs...)
 		if errors.Is(err, unix.ENETDOWN) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO) {
-			continue // they are told once the link is back, or the addresses are on another
+			continue // They are announced once the link is back, or they have moved to another.
 		}
 		if err != nil {
 			a.log.Warn("cannot announce addresses", "addresses", addrs, "error", err)
 		}
 		for _, addr := range addrs {
-			if a.untold[addr]--; a.untold[addr] == 0 {
-				delete(a.untold, addr)
+			if a.announcementsLeft[addr]--; a.announcementsLeft[addr] == 0 {
+				delete(a.announcementsLeft, addr)
 			}
 		}
 	}

@@ -2,17 +2,20 @@ package l4
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
-	"time"
 )
 
-// Apply makes services the whole desired state, and returns once it is in force.
-// If it fails, the previous state stays. It is quick unless it must add an
-// address to the node, which it first probes for about 0.3 s.
+// Apply makes services the whole desired state, and returns once it is in force. It is quick unless
+// it must add an address to the node, which it first probes for about 0.3 s.
+//
+// If it fails, the previous state stays. Unless the Balancer is closed, the error then wraps a
+// [ServiceErrors], which names the services and backends at fault. To apply the others in spite
+// of them, use [Balancer.ApplyPartial].
 func (b *Balancer) Apply(services []Service) error {
 	services, err := completeServices(services, b.opts.Hook)
 	if err != nil {
-		return err
+		return applyError(err)
 	}
 
 	b.mu.Lock()
@@ -20,42 +23,47 @@ func (b *Balancer) Apply(services []Service) error {
 	if b.closed {
 		return errClosed
 	}
-	return b.apply(services, b.guestsOf(services))
+	if err := b.apply(services, b.stillPeerOnly(services)); err != nil {
+		return applyError(err)
+	}
+	return nil
 }
 
-// apply puts completed services in force, and their guests. The caller holds mu.
-func (b *Balancer) apply(services []Service, guests map[guest]time.Time) (err error) {
-	next := newFrontends(withGuests(services, guests), b.frontends, b.aimed)
-	// Weights must keep changing whatever is wrong with the host, so only what is
-	// new can be refused on its account.
+// apply puts validated services in force, with their peer-only backends. The caller holds mu.
+func (b *Balancer) apply(services []Service, peerOnly backendTimes) (err error) {
+	next := newFrontends(withPeerOnly(services, peerOnly), b.frontends, b.leastConnService)
+	added := additions(b.frontends, next)
+	// Weights must keep changing whatever is wrong with the host, so the host is checked only when
+	// something is added.
 	switch {
 	case b.suspended:
 		err = b.applyToProxy(next)
-	case !b.applied || addsTo(b.frontends, next):
-		err = b.extend(next)
+	case !b.applied || len(added) > 0:
+		err = b.extend(next, added)
 	default:
-		err = b.kernel.program(b.network, next)
+		err = b.forwarder.program(b.network, next)
 	}
 	if err != nil {
 		return err
 	}
-	b.services, b.guests = services, guests
+	b.services, b.peerOnlySince = services, peerOnly
 	if b.suspended {
 		return nil
 	}
 
 	previous := b.frontends
 	b.frontends, b.applied = next, true
-	b.migrateIfDue()
+	b.forwarder.migrate(false)
 	b.report("start to copy flows", b.resumeSync())
 	b.count(b.proxy.set(next))
-	b.report("reset connections", b.resetFlows(newlyReset(previous, next)))
+	b.report("reset connections", b.forwarder.resetFlows(newlyReset(previous, next)))
 	b.report("remove addresses", b.releaseAddresses())
 	b.addresses.announce()
 	return nil
 }
 
-// applyToProxy is all that a suspended Balancer can do.
+// applyToProxy updates only the proxy's existing sockets, which is all that a suspended Balancer
+// may change.
 func (b *Balancer) applyToProxy(next []*frontend) error {
 	if !b.applied || slices.ContainsFunc(next, func(f *frontend) bool { return b.proxy.sockets[f.Listener] == nil }) {
 		return errSuspended
@@ -65,14 +73,14 @@ func (b *Balancer) applyToProxy(next []*frontend) error {
 	return nil
 }
 
-// extend takes from the host what next needs, and programs the kernel. If a step
-// fails, it gives back what the steps before it took.
-func (b *Balancer) extend(next []*frontend) (err error) {
+// extend adds the addresses, attachments and sockets that next needs, and then programs it. If a
+// step fails, it undoes the earlier ones.
+func (b *Balancer) extend(next, added []*frontend) (err error) {
 	network, err := readNetwork()
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(b.kernel.check(network, next), checkWildcards(network, b.frontends, next)); err != nil {
+	if err := b.forwarder.check(network, next, added); err != nil {
 		return err
 	}
 
@@ -83,8 +91,8 @@ func (b *Balancer) extend(next []*frontend) (err error) {
 		}
 	}()
 	for _, step := range []func() (func() error, error){
-		func() (func() error, error) { return b.addresses.claim(network, addressesOf(next)) },
-		func() (func() error, error) { return b.kernel.attach(network, next) },
+		func() (func() error, error) { return b.addresses.claim(network, added) },
+		func() (func() error, error) { return b.forwarder.attach(network, next, added) },
 		func() (func() error, error) { return b.proxy.open(next) },
 	} {
 		revert, err := step()
@@ -94,36 +102,52 @@ func (b *Balancer) extend(next []*frontend) (err error) {
 		}
 	}
 
-	if err := errors.Join(b.announceCopying(), b.kernel.program(network, next)); err != nil {
+	if err := b.forwarder.program(network, next); err != nil {
 		return err
 	}
 	b.network = network
 	b.report("steer local connections", b.proxy.steer(next))
-	b.report("detach from interfaces", b.kernel.detachUnwanted())
+	b.report("detach from interfaces", b.forwarder.detachUnwanted())
 	return nil
 }
 
-// addsTo reports whether next needs anything of the host that previous did not.
-func addsTo(previous, next []*frontend) bool {
+// additions returns the frontends of next that need something from the host which previous did not.
+// One that has only gained backends is returned with those alone.
+func additions(previous, next []*frontend) (added []*frontend) {
 	had := byListener(previous)
-	return slices.ContainsFunc(next, func(f *frontend) bool {
-		old := had[f.Listener]
-		return old == nil || f.service.addsTo(old.service)
-	})
-}
-
-func (s Service) addsTo(old Service) bool {
-	switch {
-	case s.Forward != old.Forward || s.VIP != old.VIP || !slices.Equal(s.Sources, old.Sources):
-		return true
-	case slices.EqualFunc(s.Backends, old.Backends, func(a, b Backend) bool { return a.Address == b.Address }):
-		return false
+	for _, f := range next {
+		if old := had[f.Listener]; old == nil || !f.service.forwardsLike(old.service) {
+			added = append(added, f)
+		} else if gained := f.service.backendsNotIn(old.service); len(gained) > 0 {
+			part := &frontend{Listener: f.Listener, service: f.service}
+			part.service.Backends = gained
+			added = append(added, part)
+		}
 	}
-	return slices.ContainsFunc(s.Backends, func(b Backend) bool { return !old.has(b.Address) })
+	return added
 }
 
-// report logs the failure of a step that nothing waits for, or that comes after
-// a new state is in force.
+func (s Service) forwardsLike(old Service) bool {
+	return s.Forward == old.Forward && s.VIP == old.VIP && slices.Equal(s.Sources, old.Sources)
+}
+
+func (s Service) backendsNotIn(old Service) []Backend {
+	if slices.EqualFunc(s.Backends, old.Backends, func(a, b Backend) bool { return a.Address == b.Address }) {
+		return nil
+	}
+	had := make(map[netip.AddrPort]bool, len(old.Backends))
+	for _, backend := range old.Backends {
+		had[backend.Address] = true
+	}
+	return slices.DeleteFunc(slices.Clone(s.Backends), func(b Backend) bool { return had[b.Address] })
+}
+
+func (s Service) has(backend netip.AddrPort) bool {
+	return slices.ContainsFunc(s.Backends, func(b Backend) bool { return b.Address == backend })
+}
+
+// report logs the failure of a step that has no caller to return it to: one in the background, or
+// one that follows a change which is already in force.
 func (b *Balancer) report(step string, err error) {
 	if err != nil {
 		b.opts.Logger.Warn("cannot "+step, "error", err)

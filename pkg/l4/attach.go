@@ -14,10 +14,10 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 )
 
-// port is a device that this process has put the data path on.
+// port is a network device to which this process has attached the data path.
 type port struct {
 	xdp bool
-	// link is the device that it was wanted for: itself, or a VLAN on it.
+	// link is the interface that clients arrive on: the device itself, or a VLAN on top of it.
 	link int
 	// features is what its driver can do at XDP, if featuresKnown.
 	features      netdev.XDPFeatures
@@ -28,11 +28,23 @@ type port struct {
 	loggedObstacle, loggedOrder string
 }
 
-func (k *kernel) portIndexes() []int { return slices.Sorted(maps.Keys(k.ports)) }
+func (k *kernelForwarder) portIndexes() []int { return slices.Sorted(maps.Keys(k.ports)) }
+
+func (k *kernelForwarder) interfaces() (all []InterfaceStats, links []int) {
+	for _, index := range k.portIndexes() {
+		hook := HookTC
+		if k.ports[index].xdp {
+			hook = HookXDP
+		}
+		all = append(all, InterfaceStats{Name: k.balancer.network.links[index].Name, Hook: hook})
+		links = append(links, k.ports[index].link)
+	}
+	return all, links
+}
 
 // wantedLinks returns the links named in the options, or else those that lead to
 // the listen addresses' networks, or for routed ones to routers, and to the backends.
-func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
+func (k *kernelForwarder) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 	var indexes []int
 	for _, name := range k.opts.Interfaces {
 		link, _ := n.linkNamed(name)
@@ -40,7 +52,7 @@ func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 	}
 	if len(k.opts.Interfaces) == 0 {
 		for _, f := range frontends {
-			indexes = append(indexes, n.entrances(f)...)
+			indexes = append(indexes, n.ingressLinks(f)...)
 		}
 		for _, f := range frontends {
 			for _, backend := range f.service.Backends {
@@ -62,10 +74,10 @@ func (k *kernel) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 	return links
 }
 
-// entrances returns the links on which a frontend's clients may come in.
-func (n *network) entrances(f *frontend) []int {
+// ingressLinks returns the links on which a frontend's clients may come in.
+func (n *network) ingressLinks(f *frontend) []int {
 	addr := f.Address.Addr()
-	home, _ := n.homeOf(addr)
+	home, _ := n.linkTowards(addr)
 	links := []int{home, n.held[addr].Link}
 	// Only the routers know which of them have a route to the address.
 	if f.service.VIP == VIPRouted {
@@ -74,26 +86,23 @@ func (n *network) entrances(f *frontend) []int {
 	return links
 }
 
-// attach puts the data path on the wanted interfaces. The function that it
-// returns takes it off those that did not have it.
+// attach puts the data path on the wanted interfaces. Its undo function detaches only those that
+// were not attached before.
 //
-// An interface that is no longer wanted keeps it: the route may come back, and
-// taking XDP off stalls some drivers for seconds.
-func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error) {
-	var added []int
+// An interface that is no longer wanted stays attached: the route may come back, and detaching XDP
+// stalls some drivers for seconds.
+func (k *kernelForwarder) attach(n *network, frontends, added []*frontend) (func() error, error) {
+	var attached []int
 	undo := func() error {
 		var errs []error
-		for _, index := range added {
+		for _, index := range attached {
 			delete(k.ports, index)
 			errs = append(errs, k.maps.Detach(index))
 		}
-		if len(added) > 0 {
+		if len(attached) > 0 {
 			k.decideRedirects(n)
 		}
 		return errors.Join(errs...)
-	}
-	if k == nil {
-		return undo, nil
 	}
 
 	pinned, err := k.maps.Attached()
@@ -120,18 +129,19 @@ func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error)
 		}
 		tried[device.Index] = true
 		if !pinned[device.Index] && isDataPath(device.XDP) {
-			errs = append(errs, fmt.Errorf("%s has the data path of an lbd with another pinDir, which would take the traffic; stop that lbd, and run \"lbd detach\" with its node.pinDir", device.Name))
+			err := fmt.Errorf("%s has the data path of an lbd with another pinDir, which would take the traffic; stop that lbd, and run \"lbd detach\" with its node.pinDir", device.Name)
+			errs = append(errs, deviceErrors(n, added, device, err))
 			continue
 		}
 		_, had := pinned[device.Index]
 		xdp, err := k.attachTo(device, had)
 		if err != nil {
-			errs = append(errs, err)
+			errs = append(errs, deviceErrors(n, added, device, err))
 			continue
 		}
 		k.ports[device.Index] = port{xdp: xdp, link: link.Index}
 		if !had {
-			added = append(added, device.Index)
+			attached = append(attached, device.Index)
 		}
 	}
 
@@ -145,12 +155,34 @@ func (k *kernel) attach(n *network, frontends []*frontend) (func() error, error)
 	return undo, err
 }
 
+// deviceErrors gives a device's error to the services and backends whose traffic passes the device.
+// If there are none, it returns err as it is.
+func deviceErrors(n *network, frontends []*frontend, device netview.Link, err error) error {
+	isOnDevice := func(link int) bool { return n.portOf(n.links[link]).Index == device.Index }
+	var errs ServiceErrors
+	for _, f := range frontends {
+		if slices.ContainsFunc(n.ingressLinks(f), isOnDevice) {
+			errs = append(errs, ServiceError{Service: f.service.Name, Err: err})
+			continue
+		}
+		for _, backend := range f.service.Backends {
+			if path := f.pathTo(n, backend.Address); !path.Local && isOnDevice(path.Link) {
+				errs = append(errs, ServiceError{Service: f.service.Name, Backend: backend.Address, Err: err})
+			}
+		}
+	}
+	if len(errs) == 0 {
+		return err
+	}
+	return errs
+}
+
 // chooseLinks gives each port the link on which its clients most likely come in. That is
 // decided anew each time, since a VLAN device may go, and come back with another index.
-func (k *kernel) chooseLinks(n *network, frontends []*frontend, wanted []netview.Link) {
+func (k *kernelForwarder) chooseLinks(n *network, frontends []*frontend, wanted []netview.Link) {
 	var candidates []netview.Link
 	for _, f := range frontends {
-		for _, index := range n.entrances(f) {
+		for _, index := range n.ingressLinks(f) {
 			candidates = append(candidates, n.links[index])
 		}
 	}
@@ -163,8 +195,9 @@ func (k *kernel) chooseLinks(n *network, frontends []*frontend, wanted []netview
 	}
 }
 
-// attachTo reports whether it took XDP. If had is set, an earlier process is attached there.
-func (k *kernel) attachTo(device netview.Link, had bool) (bool, error) {
+// attachTo attaches to one device, and reports whether it used XDP. had says that an earlier
+// process is attached there.
+func (k *kernelForwarder) attachTo(device netview.Link, had bool) (bool, error) {
 	if len(k.ports) == limit.Interfaces {
 		return false, fmt.Errorf("attach to %s: at most %d interfaces fit; name fewer in node.interfaces", device.Name, limit.Interfaces)
 	}
@@ -179,7 +212,8 @@ func (k *kernel) attachTo(device netview.Link, had bool) (bool, error) {
 	if k.opts.Hook == HookTC || k.opts.Hook == HookAuto && device.Kind == "veth" {
 		return false, attachTC()
 	}
-	// XDP relies on the tc program behind it, so a refusal there comes before the driver is disturbed.
+	// XDP relies on the tc program behind it. Attaching that first finds a failure before the
+	// driver is disturbed.
 	if !had {
 		if err := attachTC(); err != nil {
 			return false, err
@@ -226,10 +260,7 @@ func isDataPath(id uint32) bool {
 
 // detachUnwanted takes the data path off the interfaces that an earlier process
 // was told to use, and this one is not.
-func (k *kernel) detachUnwanted() error {
-	if k == nil {
-		return nil
-	}
+func (k *kernelForwarder) detachUnwanted() error {
 	pinned, err := k.maps.Attached()
 	errs := []error{err}
 	for index := range pinned {

@@ -13,12 +13,10 @@ package l4
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
@@ -30,37 +28,36 @@ var errClosed = errors.New("the balancer is closed")
 // Balancer is the L4 tier. Its methods are safe for concurrent use.
 type Balancer struct {
 	opts      Options
+	forwarder forwarder
 	watcher   *netview.Watcher
 	stop      context.CancelFunc
 	following sync.WaitGroup
 	// rebalancing is held for the length of a Rebalance that resets.
 	rebalancing sync.Mutex
-	succeeding  sync.WaitGroup
+	takingOver  sync.WaitGroup
 
 	mu        sync.Mutex
 	closed    bool
 	applied   bool
-	services  []Service // as last applied
+	services  []Service // as last applied, without peer-only backends
 	frontends []*frontend
 	network   *network
 	// outdated is set while the network has changed in a way that could not be followed.
-	outdated  bool
-	landmarks landmarks
-	addresses *addresses
-	proxy     *proxy
-	kernel    *kernel // nil under HookUserspace
-	resets    map[ResetReason]uint64
-	syncing   syncing
-	// migrationBackoff is zero until a migration fails.
-	migrationBackoff migrationBackoff
-	// guests and turnedAway hold since when each has been so.
-	guests, turnedAway map[guest]time.Time
-	// aimed names the service whose successors a Rebalance is placing, if any.
-	aimed string
-	// suspended is set while another Balancer may be writing.
+	outdated    bool
+	linkChanges linkChanges
+	addresses   *addresses
+	proxy       *proxy
+	resets      map[ResetReason]uint64
+	sync        syncState
+	// peerOnlySince records when each backend was first seen in a peer's flows, and
+	// peerOnlyRejectedAt when one could not be programmed.
+	peerOnlySince, peerOnlyRejectedAt backendTimes
+	// leastConnService names the service that a Rebalance has switched to least-conn, if any.
+	leastConnService string
+	// suspended is set during a handover, while another Balancer may be writing.
 	suspended bool
-	// Either is nil unless there has been a handover in that direction.
-	fromPredecessor, toSuccessor *conduit
+	// Each of these is nil unless there has been a handover in that direction.
+	fromPredecessor, toSuccessor *handoverSocket
 }
 
 // Open loads the data path against what is pinned in opts.PinDir, and locks
@@ -82,47 +79,41 @@ func Open(opts Options) (_ *Balancer, err error) {
 			in.close()
 		}
 	}()
-	b := &Balancer{opts: opts, resets: map[ResetReason]uint64{}}
-	b.guests, b.turnedAway = map[guest]time.Time{}, map[guest]time.Time{}
-
+	b := &Balancer{opts: opts, resets: map[ResetReason]uint64{}, peerOnlySince: backendTimes{}, peerOnlyRejectedAt: backendTimes{}}
+	b.addresses = newAddresses(opts.Logger)
 	switch {
-	case in.conduit != nil && (opts.Hook == HookUserspace) != (len(in.locks) == 0):
-		return nil, errors.New("a handover cannot change between hook: userspace and the kernel's hooks")
-	case opts.Hook != HookUserspace:
-		if b.kernel, err = openKernel(opts, in.locks); err != nil {
-			return nil, err
-		}
-	case opts.PinDir != "" && maps.Pinned(opts.PinDir):
-		return nil, fmt.Errorf("pinDir %s holds a data path, which would take the traffic from hook: userspace; run \"lbd detach\" first", opts.PinDir)
-	}
-
-	if b.addresses, err = newAddresses(b.kernel, opts.Logger); err == nil {
-		b.watcher, err = netview.Watch()
+	case in.handoverSocket != nil && (opts.Hook == HookUserspace) != (len(in.locks) == 0):
+		err = errors.New("a handover cannot change between hook: userspace and the kernel's hooks")
+	case opts.Hook == HookUserspace:
+		b.forwarder, err = openUserspace(b)
+	default:
+		b.forwarder, err = openKernel(b, in.locks)
 	}
 	if err != nil {
-		return nil, errors.Join(err, b.kernel.close())
+		return nil, err
 	}
-	b.proxy = newProxy(b.kernel, opts.Logger)
-	if in.conduit != nil {
+	if b.watcher, err = netview.Watch(); err != nil {
+		return nil, errors.Join(err, b.forwarder.close())
+	}
+	b.addresses.record, b.proxy = b.forwarder.recordAddress, newProxy(b.forwarder, opts.Logger)
+	if in.handoverSocket != nil {
 		gate := make(chan struct{})
-		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.conduit, in.sockets, gate
-		b.setSuspended(true)
-		b.succeeding.Go(func() { b.succeed(in.conduit, gate) })
+		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.handoverSocket, in.sockets, gate
+		b.suspended = true
+		b.forwarder.suspend()
+		b.takingOver.Go(func() { b.takeOver(in.handoverSocket, gate) })
 	}
 
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(context.Background())
 	b.following.Go(func() { b.follow(ctx) })
-	if b.kernel != nil {
-		b.following.Go(func() { b.followStrays(ctx) })
-	}
+	b.following.Go(func() { b.forwarder.run(ctx) })
 	return b, nil
 }
 
-// Backends returns the backends behind a listen address, in no order: those last
-// applied, or before the first Apply those that an earlier process pinned. Of
-// the latter, Reset is not known, and Weight is zero where they were not in use
-// for this address.
+// Backends returns the backends behind a listen address, in no order. They are those last applied
+// or, before the first Apply, those that an earlier process pinned. For pinned backends Reset is
+// unknown, and Weight is zero if they took no new connections for this address.
 func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -133,14 +124,10 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 			return slices.Clone(f.service.Backends)
 		}
 	}
-	if b.applied || b.kernel == nil {
+	if b.applied {
 		return nil
 	}
-	var backends []Backend
-	for _, target := range b.kernel.inherited[listener] {
-		backends = append(backends, Backend{Address: target.Backend, Weight: target.Weight, Note: target.Note})
-	}
-	return backends
+	return b.forwarder.pinnedBackends(listener)
 }
 
 // AwaitProxied returns once the proxied TCP connections that are open now have ended, or
@@ -166,15 +153,15 @@ func (b *Balancer) AwaitProxied(ctx context.Context) error {
 // ones have ended and each diverted one is done. If ctx ends first, it resets
 // the proxied ones, and returns ctx's error if there were any. Apply and Stats go on working.
 //
-// Call [Balancer.Close] last, since that may remove the addresses on which the owner of
-// diverted connections has yet to end them.
+// Call [Balancer.Close] last. It may remove the listen addresses, which the owner of diverted
+// connections still needs in order to end them.
 func (b *Balancer) Shutdown(ctx context.Context) error {
 	b.beginPassthrough(ctx)
 	b.mu.Lock()
 	listeners := b.proxy.retire()
 	b.mu.Unlock()
 	b.fromPredecessor.refuseMore()
-	b.succeeding.Wait()
+	b.takingOver.Wait()
 
 	var (
 		all sync.WaitGroup
@@ -205,17 +192,14 @@ func (b *Balancer) Close() error {
 	if b.closed {
 		return nil
 	}
-	b.report("return to hashing", b.aim(""))
-	b.syncing.stop()
+	b.report("return to hashing", b.forceLeastConn(""))
+	b.sync.stop()
 	b.closed = true
 	b.watcher.Close()
 	b.fromPredecessor.close()
 	b.toSuccessor.close()
 	b.proxy.set(nil)
-	if b.kernel == nil && !b.suspended {
-		return b.addresses.release(nil)
-	}
-	return b.kernel.close()
+	return b.forwarder.close()
 }
 
 // Detach removes all that a closed Balancer left in the kernel, which ends its

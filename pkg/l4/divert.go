@@ -31,9 +31,10 @@ type Divert struct {
 	// the connection: the Balancer neither counts, resets nor closes it. Only
 	// [Balancer.Shutdown] waits for Serve to return.
 	Serve func(net.Conn)
-	// Start, unless nil, takes the place of Serve, for a caller that keeps no goroutine for each
-	// connection, such as package l7. It must not block, and must see that done is called once, when
-	// Serve would have returned. Its connection is no *net.TCPConn, which would cost more to make.
+	// Start, unless nil, is called in place of Serve. It suits a caller that keeps no goroutine per
+	// connection, such as package l7. It must not block, and must arrange that done is called once,
+	// when it has finished with the connection. conn is not a *net.TCPConn, which would cost more
+	// to create.
 	Start func(conn net.Conn, done func())
 }
 
@@ -45,7 +46,7 @@ func (d *Divert) starter() func(net.Conn, func()) {
 	return func(conn net.Conn, done func()) {
 		go func() {
 			defer done()
-			if tcp, err := conn.(*rawtcp.Conn).TCP(); err == nil { // or else it is closed, for want of a descriptor
+			if tcp, err := conn.(*rawtcp.Conn).TCP(); err == nil { // If that fails for lack of a descriptor, it has closed the connection.
 				d.Serve(tcp)
 			}
 		}()
@@ -85,7 +86,7 @@ func (d *Divert) check(protocol Protocol, hook Hook) error {
 	return nil
 }
 
-// selection returns the rule that the data path and the proxy both go by.
+// selection returns the selection rule that the data path and the proxy share.
 func (d *Divert) selection() *maps.Divert {
 	if d == nil {
 		return nil

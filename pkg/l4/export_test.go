@@ -22,6 +22,16 @@ func SetGiveUpAfter(t *testing.T, d time.Duration) {
 	t.Cleanup(func() { giveUpAfter = usual })
 }
 
+// SetStartGrace does likewise.
+func SetStartGrace(t *testing.T, d time.Duration) {
+	usual := startGrace
+	startGrace = d
+	t.Cleanup(func() { startGrace = usual })
+}
+
+// KeepFirst does at once what the next upkeep would.
+func KeepFirst(b *Balancer) { b.ifApplied(b.forwarder.(*kernelForwarder).keepFirst) }
+
 // ForgetNeighbours leaves b as it is when the kernel has only just resolved them.
 func ForgetNeighbours(b *Balancer) {
 	b.mu.Lock()
@@ -29,11 +39,11 @@ func ForgetNeighbours(b *Balancer) {
 	clear(b.network.neighbours)
 }
 
-// Admit does what a peer's records of TCP flows to those backends would.
-func Admit(b *Balancer, listen netip.AddrPort, backends []netip.AddrPort) {
+// AddPeerOnly does what a peer's records of TCP flows to those backends would.
+func AddPeerOnly(b *Balancer, listen netip.AddrPort, backends []netip.AddrPort) {
 	targets := map[maps.TargetKey]bool{}
 	for _, backend := range backends {
 		targets[maps.TargetKey{Listener: maps.Listener{Address: listen}, Backend: backend}] = true
 	}
-	b.ifApplied(func() { b.admit(targets) })
+	b.ifApplied(func() { b.addPeerOnly(targets) })
 }

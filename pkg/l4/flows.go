@@ -17,15 +17,16 @@ type Flow struct {
 	Client, Listen, Backend netip.AddrPort
 	// Proxied says that it passes through this process, and so ends with it.
 	Proxied bool
-	// HalfOpen says that its handshake is not over, or that it has had one datagram.
+	// HalfOpen says that its TCP handshake is not complete, or that it has had only one UDP
+	// datagram.
 	HalfOpen bool
 	// OneShot says that it is a UDP flow in the kernel that has had a single exchange, such as
 	// a DNS query. A new flow takes its entry or its NAT port if there is no free one.
 	OneShot bool
-	// Copy says that another node carries it.
+	// Copy says that the flow was copied from a peer, which carries its traffic.
 	Copy bool
-	// Idle is the time since its last packet, be that only a TCP keep-alive. For a
-	// proxied TCP connection it is the time since the last payload.
+	// Idle is the time since its last packet, including TCP keep-alives. For a proxied TCP
+	// connection it is the time since the last payload.
 	Idle time.Duration
 }
 
@@ -35,8 +36,8 @@ type flowID struct {
 	claim *relay.Claim
 }
 
-// sighting is a flow, with what a Rebalance needs to know of it.
-type sighting struct {
+// flowSample is a flow, with what a Rebalance needs to know of it.
+type flowSample struct {
 	Flow
 	id flowID
 	// progress grows by each byte of payload in either direction, and wraps. It
@@ -54,14 +55,14 @@ func (f Flow) key() maps.TargetKey {
 // An error is the last thing that it yields.
 func (b *Balancer) Flows(service string) iter.Seq2[Flow, error] {
 	return func(yield func(Flow, error) bool) {
-		if err := b.visit(service, func(s sighting) bool { return yield(s.Flow, nil) }); err != nil {
+		if err := b.visit(service, func(s flowSample) bool { return yield(s.Flow, nil) }); err != nil {
 			yield(Flow{}, err)
 		}
 	}
 }
 
 // visit calls see with each flow, until that returns false.
-func (b *Balancer) visit(service string, see func(sighting) bool) error {
+func (b *Balancer) visit(service string, see func(flowSample) bool) error {
 	b.mu.Lock()
 	closed, frontends := b.closed, b.frontendsOf(service)
 	pickers := make([]*picker, 0, len(frontends))
@@ -80,10 +81,11 @@ func (b *Balancer) visit(service string, see func(sighting) bool) error {
 			return nil
 		}
 	}
-	return b.kernel.visit(frontends, see)
+	return b.forwarder.visit(frontends, see)
 }
 
-// frontendsOf returns all of them for an empty name. The caller holds mu.
+// frontendsOf returns the frontends of a service, or of all services if the name is empty. The
+// caller holds mu.
 func (b *Balancer) frontendsOf(service string) []*frontend {
 	return slices.DeleteFunc(slices.Clone(b.frontends), func(f *frontend) bool { return service != "" && f.service.Name != service })
 }
@@ -93,7 +95,7 @@ func (f *frontend) flow(client, backend netip.AddrPort) Flow {
 }
 
 // visitProxied leaves out the UDP sessions that have a flow in the kernel.
-func (f *frontend) visitProxied(p *picker, see func(sighting) bool) bool {
+func (f *frontend) visitProxied(p *picker, see func(flowSample) bool) bool {
 	for _, backend := range f.service.Backends {
 		upstream := p.upstream(backend.Address)
 		if upstream == nil {
@@ -102,7 +104,7 @@ func (f *frontend) visitProxied(p *picker, see func(sighting) bool) bool {
 		for _, c := range upstream.Connections() {
 			flow := f.flow(c.Client, backend.Address)
 			flow.Proxied, flow.HalfOpen, flow.Idle = true, c.Dialling, c.Idle
-			if !see(sighting{flow, flowID{claim: c.Claim}, uint32(c.Payload)}) {
+			if !see(flowSample{flow, flowID{claim: c.Claim}, uint32(c.Payload)}) {
 				return false
 			}
 		}
@@ -110,10 +112,7 @@ func (f *frontend) visitProxied(p *picker, see func(sighting) bool) bool {
 	return true
 }
 
-func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
-	if k == nil {
-		return nil
-	}
+func (k *kernelForwarder) visit(frontends []*frontend, see func(flowSample) bool) error {
 	wanted := byListener(frontends)
 	for entry, err := range k.maps.Entries() {
 		if err != nil {
@@ -126,8 +125,9 @@ func (k *kernel) visit(frontends []*frontend, see func(sighting) bool) error {
 		flow := f.flow(entry.Client, entry.Target.Backend)
 		flow.Proxied, flow.HalfOpen, flow.Idle = entry.Path == maps.PathRelay && !entry.Copy, entry.HalfOpen, entry.Idle
 		flow.OneShot, flow.Copy = entry.OneShot, entry.Copy
-		// The client acknowledges what the backend sends, so DSR shows that too.
-		if !see(sighting{flow, flowID{entry: entry.ID}, entry.ClientExpects + entry.BackendExpects}) {
+		// The client acknowledges what the backend sends, so progress covers both directions under
+		// DSR too.
+		if !see(flowSample{flow, flowID{entry: entry.ID}, entry.ClientExpects + entry.BackendExpects}) {
 			break
 		}
 	}

@@ -13,11 +13,12 @@ import (
 
 const (
 	upkeepInterval = time.Second
-	// settleTime spaces the readings of a network that keeps changing.
+	// settleTime is the least time between two readings of a network that keeps changing.
 	settleTime = 20 * time.Millisecond
 )
 
-// follow keeps the applied state true as the node's network changes.
+// follow reapplies the state whenever the node's links, addresses or routes change, and runs the
+// upkeep.
 func (b *Balancer) follow(ctx context.Context) {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
@@ -28,15 +29,10 @@ func (b *Balancer) follow(ctx context.Context) {
 			return
 		case <-b.watcher.Topology:
 			b.followTopology()
-		case <-b.watcher.Neighbours:
-			b.ifApplied(b.followNeighbours)
-		case <-b.watcher.Filters:
-			b.ifApplied(b.keepFirst)
 		case <-ticker.C:
-			b.ifApplied(b.keepFirst)
 			b.ifApplied(b.upkeep)
 		}
-		b.ifApplied(b.remark)
+		b.ifApplied(b.logLinkChanges)
 		time.Sleep(settleTime)
 	}
 }
@@ -49,50 +45,48 @@ func (b *Balancer) ifApplied(step func()) {
 	}
 }
 
-// followTopology asks for the way to each backend before it takes the lock. That is a
-// system call apiece, for which an Apply should not wait. An answer that goes stale
-// meanwhile brings another signal.
+// followTopology looks the known routes up again before it takes the lock, because each takes a
+// system call and an Apply should not wait for them. If a route changes meanwhile, the watcher
+// signals again.
 func (b *Balancer) followTopology() {
-	var (
-		before    *network
-		frontends []*frontend
-	)
-	b.ifApplied(func() {
-		if b.kernel != nil {
-			before, frontends = b.network, b.frontends
-		}
-	})
-	asked := pathsTo(frontends)
+	var before *network
+	var known paths
+	b.ifApplied(func() { before, known = b.network, maps.Clone(b.network.paths) })
+	fresh := &network{paths: paths{}}
+	for key := range known {
+		fresh.pathTo(key[0], key[1])
+	}
 	b.ifApplied(func() {
 		if b.network != before {
-			asked = nil // an Apply may have had later answers
+			fresh.paths = nil // An Apply may have seen later routes.
 		}
-		b.refit(asked)
+		b.reapply(fresh.paths)
 	})
 }
 
-// refit reads the network but for the paths given, and fits the applied state to it.
-func (b *Balancer) refit(asked paths) {
+// reapply reads the network again, reusing the given route lookups, and fits the applied state to
+// it.
+func (b *Balancer) reapply(asked paths) {
 	network, err := readNetwork()
 	if err != nil {
-		b.followed("read the network", err)
+		b.reportAndRetry("read the network", err)
 		return
 	}
 	maps.Copy(network.paths, asked)
 	b.network, b.outdated = network, false
 
-	_, err = b.addresses.claim(network, addressesOf(b.frontends))
-	b.followed("restore addresses", err)
-	_, err = b.kernel.attach(network, b.frontends)
-	b.followed("attach to interfaces", err)
-	b.followed("follow the routes", b.kernel.program(network, b.frontends))
+	_, err = b.addresses.claim(network, b.frontends)
+	b.reportAndRetry("restore addresses", err)
+	_, err = b.forwarder.attach(network, b.frontends, nil)
+	b.reportAndRetry("attach to interfaces", err)
+	b.reportAndRetry("follow the routes", b.forwarder.program(network, b.frontends))
 	b.addresses.announce()
 }
 
-// followed reports a step's failure. If that was for a shortage, which passes with no
-// word from the kernel, the upkeep tries again. A link that was deleted during the step is
-// no failure, since that brings another reading.
-func (b *Balancer) followed(step string, err error) {
+// reportAndRetry logs a step's failure. After a shortage of descriptors or memory it has the upkeep
+// try again, since the kernel does not signal when that ends. It ignores a link that was deleted
+// during the step, since the deletion triggers another reading.
+func (b *Balancer) reportAndRetry(step string, err error) {
 	if errors.Is(err, unix.ENODEV) {
 		return
 	}
@@ -100,52 +94,24 @@ func (b *Balancer) followed(step string, err error) {
 	b.report(step, err)
 }
 
-func (b *Balancer) followNeighbours() {
-	if b.kernel == nil {
-		return
-	}
-	changed, err := b.network.readNeighbours()
-	if changed {
-		err = b.kernel.program(b.network, b.frontends)
-	}
-	b.followed("follow the neighbours", err)
-}
-
 func (b *Balancer) upkeep() {
 	if b.outdated {
-		b.refit(nil)
+		b.reapply(nil)
 	}
 	b.report("renew addresses", b.addresses.renew())
 	b.addresses.announce()
-	if b.kernel != nil {
-		b.tendFlows()
-	}
+	b.forwarder.upkeep()
 	b.report("keep the addresses up to date", b.releaseAddresses())
 }
 
-func (b *Balancer) tendFlows() {
-	b.migrateIfDue()
-	b.network.resolve()
-	b.followed("follow the silent neighbours", b.followUnresolved())
-	b.report("find silent connections", b.kernel.askSilentEnds(b.syncing.options != nil))
-	b.report("reset idle connections", b.resetTimedOut())
-	b.report("forget the backends of other nodes", b.dismissGuests())
-	// A flow can open on another CPU just as its backend is taken out.
-	b.report("reset connections", b.resetFlows(b.kernel.stragglers(b.frontends)))
-}
-
-// releaseAddresses removes those that no service names and no NAT flow uses. The
-// same reading of the flows frees the backends that were removed.
+// releaseAddresses removes the addresses that no service names and no NAT flow uses. The same scan
+// of the flow table frees the backends that were removed.
 func (b *Balancer) releaseAddresses() error {
 	keep := addressesOf(b.frontends)
-	if b.kernel != nil && (b.addresses.ownsOtherThan(keep) || b.kernel.maps.Retired()) {
-		inUse, err := b.kernel.maps.Collect()
-		if err != nil {
-			return err
-		}
-		for source := range inUse {
-			keep[source] = true
-		}
+	inUse, err := b.forwarder.collect(b.addresses.ownsOtherThan(keep))
+	if err != nil {
+		return err
 	}
-	return b.settleAddresses(keep)
+	maps.Copy(keep, inUse)
+	return b.reconcileAddresses(keep)
 }

@@ -17,12 +17,13 @@ type frontend struct {
 	members []maglev.Member
 	// table holds indexes into members. Frontends that come to have equal members share one.
 	table []uint16
-	// leastConn is set under LeastConn, and while a Rebalance places successors.
+	// leastConn is set under LeastConn, and while a Rebalance waits for clients to reconnect.
 	leastConn bool
 }
 
-// newFrontends reuses the Maglev tables of previous where it can. aimed is [Balancer.aimed].
-func newFrontends(services []Service, previous []*frontend, aimed string) []*frontend {
+// newFrontends returns a frontend for each listen address, and reuses the Maglev tables of previous
+// where it can. leastConnService names the service that is being rebalanced, if any.
+func newFrontends(services []Service, previous []*frontend, leastConnService string) []*frontend {
 	before, built := byListener(previous), map[string][]uint16{}
 	var frontends []*frontend
 	for _, s := range services {
@@ -37,7 +38,7 @@ func newFrontends(services []Service, previous []*frontend, aimed string) []*fro
 				}
 				f.table = built[key]
 			}
-			frontends = append(frontends, f.aimedAt(aimed))
+			frontends = append(frontends, f.withLeastConnFor(leastConnService))
 		}
 	}
 	return frontends
@@ -51,15 +52,15 @@ func byListener(frontends []*frontend) map[maps.Listener]*frontend {
 	return all
 }
 
-// aimedAt returns a copy of f that picks as it should while the named service is
-// rebalanced. Under DSR, flows without an entry depend on the hash, so that stays.
-func (f frontend) aimedAt(service string) *frontend {
+// withLeastConnFor returns a copy of f that uses least-conn if it belongs to the named service.
+// Only NAT can be switched: in the other modes, flows without a table entry depend on the hash.
+func (f frontend) withLeastConnFor(service string) *frontend {
 	f.leastConn = f.service.Balance == LeastConn || f.service.Name == service && f.service.Forward == NAT
 	return &f
 }
 
-// membersFor prefers backends of the listen address's family, which NAT can reach
-// in the kernel. The others serve only while none of those does.
+// membersFor returns the backends that take new connections for a listen address. It prefers those
+// of the same address family, which NAT can reach in the kernel, and falls back to the others.
 func membersFor(listen netip.Addr, backends []Backend) []maglev.Member {
 	var own, other []maglev.Member
 	for _, backend := range backends {

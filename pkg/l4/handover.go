@@ -13,10 +13,11 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// The names of the files, which pass between releases. A socket has that of its listener.
+// These names identify the files of a handover, and must not change between releases. A listening
+// socket is named after its listener, such as "tcp 192.0.2.1:443".
 const (
-	lockName    = "lock"
-	conduitName = "connections"
+	lockName           = "lock"
+	handoverSocketName = "connections"
 )
 
 var errSuspended = errors.New("the balancer is being handed over")
@@ -38,19 +39,19 @@ func listenerNamed(name string) (maps.Listener, bool) {
 // listening sockets, for the [Options.Inherited] of a successor, which may be in
 // another process. They must keep their names, and the caller must close them.
 //
-// The successor opens. This Balancer then suspends, and the successor resumes and
-// applies. Last, this one leaves, shuts down and closes. Up to then it accepts every
-// connection, and if the successor fails it resumes, once that has ended.
+// A handover goes in this order: the successor opens, this Balancer suspends, the successor resumes
+// and applies, and this one leaves, shuts down and closes. Until it leaves, this Balancer accepts
+// every connection. If the successor fails, call [Balancer.Resume] once it has exited.
 func (b *Balancer) Files() (files []*os.File, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.writable(); err != nil {
 		return nil, err
 	}
-	b.migrate()
+	b.forwarder.migrate(true)
 	b.toSuccessor.close()
 	var theirs *os.File
-	if b.toSuccessor, theirs, err = newConduit(); err != nil {
+	if b.toSuccessor, theirs, err = newHandoverSocket(); err != nil {
 		return nil, err
 	}
 	files = []*os.File{theirs}
@@ -61,7 +62,7 @@ func (b *Balancer) Files() (files []*os.File, err error) {
 			files = append(files, f)
 		}
 	}
-	for _, lock := range b.kernel.locks() {
+	for _, lock := range b.forwarder.locks() {
 		add(lockName, lock)
 	}
 	for listener, s := range b.proxy.sockets {
@@ -83,10 +84,11 @@ func (b *Balancer) Suspend() {
 	if b.writable() != nil {
 		return
 	}
-	b.report("return to hashing", b.aim(""))
+	b.report("return to hashing", b.forceLeastConn(""))
 	b.report("renew addresses", b.addresses.renewNow())
-	b.syncing.stop()
-	b.setSuspended(true)
+	b.sync.stop()
+	b.suspended = true
+	b.forwarder.suspend()
 }
 
 // Resume makes this the Balancer that writes. It reads the maps afresh, and puts
@@ -105,28 +107,29 @@ func (b *Balancer) Resume() error {
 	if !b.suspended {
 		return nil
 	}
-	if err := b.kernel.reread(b.addresses); err != nil {
+	if err := b.forwarder.resume(); err != nil {
 		return err
 	}
-	b.setSuspended(false)
+	b.suspended = false
 	if !b.applied {
-		// Before the first Apply swaps the steering in, or that would find no socket.
+		// The inherited sockets must be registered before the first Apply swaps in the steering
+		// program.
 		return errors.Join(b.proxy.steerInherited(), b.resumeSync())
 	}
-	return errors.Join(b.reinstate(), b.resumeSync())
+	return errors.Join(b.restore(), b.resumeSync())
 }
 
-// reinstate undoes whatever a successor did. Each step is worth taking without the others.
-func (b *Balancer) reinstate() error {
+// restore undoes whatever a failed successor did. It takes every step even if another fails.
+func (b *Balancer) restore() error {
 	network, err := readNetwork()
 	if err == nil {
 		b.network = network
 	}
-	_, claimErr := b.addresses.claim(b.network, addressesOf(b.frontends))
-	_, attachErr := b.kernel.attach(b.network, b.frontends)
-	err = errors.Join(err, claimErr, attachErr, b.addresses.renewNow(), b.kernel.program(b.network, b.frontends), b.proxy.steer(b.frontends))
+	_, claimErr := b.addresses.claim(b.network, b.frontends)
+	_, attachErr := b.forwarder.attach(b.network, b.frontends, nil)
+	err = errors.Join(err, claimErr, attachErr, b.addresses.renewNow(), b.forwarder.program(b.network, b.frontends), b.proxy.steer(b.frontends))
 	if attachErr == nil {
-		err = errors.Join(err, b.kernel.detachUnwanted())
+		err = errors.Join(err, b.forwarder.detachUnwanted())
 	}
 	for _, s := range b.proxy.sockets {
 		s.picker.recount()
@@ -145,8 +148,8 @@ func (b *Balancer) Leave() error {
 		return errors.New("no handover is under way; call Files and Suspend first")
 	}
 	b.proxy.retired = true
-	closeAll(b.kernel.locks())
-	// This goes ahead of any connection. It fails only if the successor has died.
+	closeAll(b.forwarder.locks())
+	// The announcement must precede any connection. It fails only if the successor has died.
 	err := b.toSuccessor.announce()
 	for listener, s := range b.proxy.sockets {
 		s.Leave(b.toSuccessor.moverFor(listener))
@@ -154,7 +157,7 @@ func (b *Balancer) Leave() error {
 	return err
 }
 
-// writable says why the kernel may not be changed. The caller holds mu.
+// writable returns an error if this Balancer may not change the host now. The caller holds mu.
 func (b *Balancer) writable() error {
 	switch {
 	case b.closed:
@@ -165,24 +168,25 @@ func (b *Balancer) writable() error {
 	return nil
 }
 
-func (b *Balancer) setSuspended(suspended bool) {
-	b.suspended = suspended
-	if k := b.kernel; k != nil {
-		k.counting.Lock()
-		defer k.counting.Unlock()
-		k.muted = suspended
+// predecessorMayResume reports whether a handover to this Balancer can still fail.
+func (b *Balancer) predecessorMayResume() bool {
+	select {
+	case <-b.proxy.gate:
+		return false
+	default:
+		return b.fromPredecessor != nil
 	}
 }
 
-// inheritance is this Balancer's own copy of [Options.Inherited].
-type inheritance struct {
-	locks   []*os.File
-	sockets map[string]*os.File
-	conduit *conduit
+// inheritedFiles is this Balancer's own copy of [Options.Inherited].
+type inheritedFiles struct {
+	locks          []*os.File
+	sockets        map[string]*os.File
+	handoverSocket *handoverSocket
 }
 
-// inherit returns the zero value for no files.
-func inherit(files []*os.File) (in inheritance, err error) {
+// inherit duplicates the files and sorts them by name. It returns the zero value if there are none.
+func inherit(files []*os.File) (in inheritedFiles, err error) {
 	for _, f := range files {
 		own, err := duplicate(f.Name(), f)
 		if err == nil {
@@ -190,22 +194,22 @@ func inherit(files []*os.File) (in inheritance, err error) {
 		}
 		if err != nil {
 			in.close()
-			return inheritance{}, fmt.Errorf("inherit %s: %w", f.Name(), err)
+			return inheritedFiles{}, fmt.Errorf("inherit %s: %w", f.Name(), err)
 		}
 	}
-	if len(files) > 0 && in.conduit == nil {
+	if len(files) > 0 && in.handoverSocket == nil {
 		in.close()
-		return inheritance{}, errors.New("the inherited files are not those of Balancer.Files")
+		return inheritedFiles{}, errors.New("the inherited files are not those of Balancer.Files")
 	}
 	return in, nil
 }
 
-func (in *inheritance) add(f *os.File) (err error) {
+func (in *inheritedFiles) add(f *os.File) (err error) {
 	switch {
 	case f.Name() == lockName:
 		in.locks = append(in.locks, f)
-	case f.Name() == conduitName:
-		in.conduit, err = openConduit(f)
+	case f.Name() == handoverSocketName:
+		in.handoverSocket, err = openHandoverSocket(f)
 	case in.sockets == nil:
 		in.sockets = map[string]*os.File{f.Name(): f}
 	default:
@@ -214,17 +218,17 @@ func (in *inheritance) add(f *os.File) (err error) {
 	return err
 }
 
-func (in inheritance) close() {
+func (in inheritedFiles) close() {
 	closeAll(in.locks)
 	for _, f := range in.sockets {
 		_ = f.Close()
 	}
-	in.conduit.close()
+	in.handoverSocket.close()
 }
 
-// succeed opens the gate when the predecessor leaves or dies, and takes on the
-// connections that it sends.
-func (b *Balancer) succeed(from *conduit, gate chan<- struct{}) {
+// takeOver waits until the predecessor leaves or dies. It then closes gate, which lets the proxy
+// accept, and continues the connections that the predecessor sends.
+func (b *Balancer) takeOver(from *handoverSocket, gate chan<- struct{}) {
 	defer from.close()
 	from.awaitAnnouncement()
 	b.mu.Lock()
@@ -234,21 +238,21 @@ func (b *Balancer) succeed(from *conduit, gate chan<- struct{}) {
 		return
 	}
 	close(gate)
-	b.ifApplied(b.migrate)
+	b.ifApplied(func() { b.forwarder.migrate(true) })
 	for c, err := range from.connections() {
 		if err != nil {
 			b.report("take over a connection", err)
 			continue
 		}
 		b.mu.Lock()
-		if reason := b.proxy.carryOn(c); reason != "" {
+		if reason := b.proxy.continueConnection(c); reason != "" {
 			b.resets[reason]++
 		}
 		b.mu.Unlock()
 	}
 }
 
-// duplicate never changes whether the descriptor blocks, which all its copies share.
+// duplicate copies a descriptor without changing its blocking mode, which all copies share.
 func duplicate(name string, source syscall.Conn) (*os.File, error) {
 	raw, err := source.SyscallConn()
 	if err != nil {

@@ -9,9 +9,9 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// hop describes the way to a neighbour on a link. Without a neighbour, the kernel
-// routes each packet. Without an MTU, the link's applies.
-func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.Hop {
+// hop describes the next hop to a neighbour on a link. With no neighbour, the kernel routes each
+// packet. With an mtu of zero, the link's MTU applies.
+func (k *kernelForwarder) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.Hop {
 	link, ok := n.links[index]
 	if !ok {
 		return maps.Hop{}
@@ -32,7 +32,7 @@ func (k *kernel) hop(n *network, index int, neighbour netip.Addr, mtu int) maps.
 
 // decideRedirects finds the ports to which XDP may redirect. It runs after the programs
 // are attached, since many drivers list that feature only then.
-func (k *kernel) decideRedirects(n *network) {
+func (k *kernelForwarder) decideRedirects(n *network) {
 	var indexes []int
 	var devices []netdev.Port
 	for _, index := range k.portIndexes() {
@@ -62,7 +62,7 @@ func (k *kernel) decideRedirects(n *network) {
 	}
 }
 
-func (k *kernel) links(n *network) []maps.Hop {
+func (k *kernelForwarder) links(n *network) []maps.Hop {
 	var links []maps.Hop
 	for _, index := range k.portIndexes() {
 		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (maps.Hop{}) {
@@ -72,10 +72,10 @@ func (k *kernel) links(n *network) []maps.Hop {
 	return links
 }
 
-func (k *kernel) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]maps.Hop {
+func (k *kernelForwarder) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]maps.Hop {
 	hops := map[netip.Addr]maps.Hop{}
 	for _, f := range frontends {
-		if home, onLink := n.homeOf(f.Address.Addr()); onLink && n.links[home].VLAN != 0 {
+		if home, onLink := n.linkTowards(f.Address.Addr()); onLink && n.links[home].VLAN != 0 {
 			hops[f.Address.Addr()] = k.hop(n, home, netip.Addr{}, 0)
 		}
 	}
@@ -84,7 +84,7 @@ func (k *kernel) listenVLANs(n *network, frontends []*frontend) map[netip.Addr]m
 
 // clientRoutes mirrors the main routing table, with a host route to each known
 // neighbour. A family with policy rules is left out, so the kernel routes it.
-func (k *kernel) clientRoutes(n *network) []maps.Route {
+func (k *kernelForwarder) clientRoutes(n *network) []maps.Route {
 	mirrored := func(addr netip.Addr) bool {
 		return addr.Is4() && !n.table.Policy4 || addr.Is6() && !n.table.Policy6
 	}

@@ -1,48 +1,58 @@
 package l4
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
+	"syscall"
+	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// kernel drives the BPF data path. Under HookUserspace it is nil, and the steps
-// of an Apply then do nothing.
-type kernel struct {
-	opts   Options
-	maps   *maps.Maps
-	sender *wire.Sender
+// kernelForwarder forwards with the BPF data path, at XDP or tc. It steers to the proxy only the
+// connections that the kernel cannot forward.
+type kernelForwarder struct {
+	balancer *Balancer
+	opts     Options
+	maps     *maps.Maps
+	sender   *wire.Sender
 	// inherited is what an earlier process left pinned.
 	inherited map[maps.Listener][]maps.Target
 	ephemeral PortRange
 
-	started bool
-	ports   map[int]port // by index
-	doubts  map[maps.TargetKey]doubt
+	started       bool
+	ports         map[int]port // by interface index
+	pendingResets map[maps.TargetKey]pendingReset
 	// unresolved holds the next hops that do not answer ARP or NDP.
 	unresolved map[netview.Hop]unresolved
+	// After a failed migration, the next attempt waits for migrationWait, until migrateAt.
+	migrationWait time.Duration
+	migrateAt     time.Time
 
-	counting sync.Mutex
-	// muted is set while the counts of relayed connections are another process's.
-	muted bool
+	// suspended is set while another process writes the counts of proxied connections. It has a
+	// lock of its own, since the proxy does not hold the Balancer's.
+	suspendedMu sync.Mutex
+	suspended   bool
 }
 
-func openKernel(opts Options, locks []*os.File) (*kernel, error) {
+func openKernel(b *Balancer, locks []*os.File) (*kernelForwarder, error) {
 	first, last, err := netview.EphemeralPorts()
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := maps.Open(maps.Options{PinDir: opts.PinDir, MaxFlows: opts.MaxFlows, Locks: locks})
+	loaded, err := maps.Open(maps.Options{PinDir: b.opts.PinDir, MaxFlows: b.opts.MaxFlows, Locks: locks})
 	if err != nil {
 		return nil, err
+	}
+	if b.addresses.owned, err = loaded.Addresses(); err != nil {
+		return nil, errors.Join(err, loaded.Close())
 	}
 	sender, err := wire.NewSender()
 	if errors.Is(err, fs.ErrPermission) {
@@ -51,179 +61,127 @@ func openKernel(opts Options, locks []*os.File) (*kernel, error) {
 	if err != nil {
 		return nil, errors.Join(err, loaded.Close())
 	}
-	return &kernel{
-		opts: opts, maps: loaded, sender: sender, inherited: loaded.Targets(),
-		ephemeral: PortRange{first, last}, ports: map[int]port{}, doubts: map[maps.TargetKey]doubt{},
-		unresolved: map[netview.Hop]unresolved{},
+	return &kernelForwarder{
+		balancer: b, opts: b.opts, maps: loaded, sender: sender, inherited: loaded.Targets(), ephemeral: PortRange{first, last},
+		ports: map[int]port{}, pendingResets: map[maps.TargetKey]pendingReset{}, unresolved: map[netview.Hop]unresolved{},
 	}, nil
 }
 
-func (k *kernel) close() error {
-	if k == nil {
-		return nil
+func (k *kernelForwarder) close() error { return errors.Join(k.sender.Close(), k.maps.Close()) }
+
+func (k *kernelForwarder) run(ctx context.Context) {
+	b, strays := k.balancer, time.NewTicker(strayInterval)
+	defer strays.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-strays.C:
+			b.ifApplied(func() { b.report("reset unknown connections", k.resetStrays()) })
+		case <-b.watcher.Neighbours:
+			b.ifApplied(k.followNeighbours)
+			b.ifApplied(b.logNewMACs)
+			time.Sleep(settleTime)
+		case <-b.watcher.Filters:
+			b.ifApplied(k.keepFirst)
+			time.Sleep(settleTime)
+		}
 	}
-	return errors.Join(k.sender.Close(), k.maps.Close())
 }
 
-func (k *kernel) locks() []*os.File {
-	if k == nil {
-		return nil
+func (k *kernelForwarder) followNeighbours() {
+	b := k.balancer
+	changed, err := b.network.readNeighbours()
+	if changed {
+		err = k.program(b.network, b.frontends)
 	}
-	return k.maps.Locks()
+	b.reportAndRetry("follow the neighbours", err)
 }
 
-// reread takes in what another process wrote, and forgets which programs are attached.
-func (k *kernel) reread(a *addresses) error {
-	if k == nil {
-		return nil
-	}
+func (k *kernelForwarder) upkeep() {
+	b := k.balancer
+	k.keepFirst()
+	k.migrate(false)
+	b.network.resolve()
+	b.reportAndRetry("follow the silent neighbours", k.followUnresolved(b.network, b.frontends))
+	b.report("find silent connections", k.probeSilentFlows(b.sync.options != nil))
+	b.report("reset idle connections", k.resetTimedOut())
+	b.report("forget the backends of other nodes", b.expirePeerOnly())
+	// A flow can open on another CPU just as its backend is taken out.
+	b.report("reset connections", k.resetFlows(k.unfinishedResets(b.frontends)))
+}
+
+func (k *kernelForwarder) locks() []*os.File { return k.maps.Locks() }
+func (k *kernelForwarder) suspend()          { k.setSuspended(true) }
+
+// resume also forgets which programs are attached, since the other process may have replaced them.
+func (k *kernelForwarder) resume() error {
 	owned, err := k.maps.Addresses()
 	if err := errors.Join(err, k.maps.Reread()); err != nil {
 		return err
 	}
+	a := k.balancer.addresses
 	a.owned, k.inherited, k.started, k.ports = owned, k.maps.Targets(), false, map[int]port{}
-	clear(a.untold)
-	clear(a.toldAt)
+	clear(a.announcementsLeft)
+	clear(a.announcedMAC)
+	k.setSuspended(false)
 	return nil
 }
 
-func (k *kernel) setRelayed(key maps.TargetKey, connections int) {
-	k.counting.Lock()
-	defer k.counting.Unlock()
-	if !k.muted {
+func (k *kernelForwarder) setSuspended(suspended bool) {
+	k.suspendedMu.Lock()
+	defer k.suspendedMu.Unlock()
+	k.suspended = suspended
+}
+
+func (k *kernelForwarder) setProxied(key maps.TargetKey, connections int) {
+	k.suspendedMu.Lock()
+	defer k.suspendedMu.Unlock()
+	if !k.suspended {
 		k.maps.SetRelayed(key, connections)
 	}
 }
 
-// check refuses what cannot work on this host.
-func (k *kernel) check(n *network, frontends []*frontend) error {
-	if k == nil {
-		return nil
+// configureSocket binds to loopback, so UDP replies need a raw socket to come from the listen address.
+func (k *kernelForwarder) configureSocket(listener maps.Listener, config *relay.Config) {
+	local := netip.IPv6Loopback()
+	if listener.Address.Addr().Is4() {
+		local = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	errs := []error{checkNATPorts(k.opts.NATPorts, k.ephemeral, frontends)}
-	for _, name := range k.opts.Interfaces {
-		link, ok := n.linkNamed(name)
-		switch {
-		case !ok && !k.started:
-			errs = append(errs, fmt.Errorf("interface %q does not exist; correct node.interfaces", name))
-		case ok && !link.Ethernet:
-			errs = append(errs, fmt.Errorf("interface %q is not Ethernet; remove it from node.interfaces, and lbd proxies what comes in on it", name))
-		}
+	config.Address = netip.AddrPortFrom(local, 0)
+	config.Unreachable = k.balancer.proxy.unreachableFunc(k.sender, listener.Address)
+	config.Reply = func(client netip.AddrPort, payload []byte) {
+		_ = k.sender.UDP(listener.Address, client, payload) // UDP may lose a datagram.
 	}
-	known := k.maps.Targets()
-	for _, f := range frontends {
-		if f.service.Forward != NAT {
-			errs = append(errs, checkDSR(n, f, known[f.Listener]))
-		}
-	}
-	// A service with two listen addresses would say everything twice.
-	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-	return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
 }
 
-// checkDSR is for DSR and IPIP. It passes over backends that have no route just now, and
-// over known ones without weight, which may be draining from a time of another mode.
-func checkDSR(n *network, f *frontend, known []maps.Target) error {
-	var errs []error
-	for _, backend := range f.service.Backends {
-		path := n.pathTo(backend.Address.Addr(), netip.Addr{})
-		switch {
-		case !backend.takesNew() && slices.ContainsFunc(known, func(t maps.Target) bool { return t.Backend == backend.Address }):
-		case path.Local:
-			errs = append(errs, fmt.Errorf("service %q: backend %v is this node, which %s cannot forward to; use forward: nat", f.service.Name, backend.Address, f.service.Forward))
-		case path.Gateway.IsValid() && f.service.Forward == DSR:
-			errs = append(errs, fmt.Errorf("service %q: backend %v is behind the router %v, and dsr reaches only this node's segments; use forward: ipip or nat", f.service.Name, backend.Address, path.Gateway))
-		}
-	}
-	return errors.Join(errs...)
+func (k *kernelForwarder) steer(listener maps.Listener, socket syscall.Conn) error {
+	return k.maps.SetRelay(listener, socket)
 }
 
-// program makes the maps hold the frontends, with the next hops of n.
-func (k *kernel) program(n *network, frontends []*frontend) error {
-	if k == nil {
-		return nil
-	}
-	config := maps.Config{
-		Links:       k.links(n),
-		Routes:      k.clientRoutes(n),
-		ListenVLANs: k.listenVLANs(n, frontends),
-		NATPorts:    natPorts(k.opts.NATPorts, k.ephemeral, frontends),
-		VLANs:       n.hasVLANs(),
-	}
-	for _, f := range frontends {
-		config.Frontends = append(config.Frontends, maps.Frontend{
-			Listener:    f.Listener,
-			LeastConn:   f.leastConn,
-			Stateless:   f.service.Balance == Maglev && f.service.Forward != NAT,
-			Allow:       f.service.Allow,
-			Sources:     f.sources(),
-			Floating:    f.service.VIP == VIPExternal,
-			IdleTimeout: f.service.IdleTimeout,
-			Targets:     k.targets(n, f),
-			Table:       f.table,
-			Divert:      f.service.Divert.selection(),
-		})
-	}
-	if err := n.unasked; err != nil {
-		n.unasked = nil // the next call asks again
-		return err
-	}
-	return k.maps.Apply(config)
+func (k *kernelForwarder) chosenBackend(listener maps.Listener, client netip.AddrPort) (netip.AddrPort, bool) {
+	return k.maps.HandOver(listener, client)
 }
 
-func (k *kernel) targets(n *network, f *frontend) []maps.Target {
-	targets := make([]maps.Target, len(f.service.Backends))
-	members := f.members
-	for i, backend := range f.service.Backends {
-		targets[i] = k.target(n, f, backend.Address)
-		targets[i].Note = backend.Note
-		if len(members) > 0 && members[0].Address == backend.Address {
-			targets[i].Weight, members = members[0].Weight, members[1:]
-		}
-	}
-	return targets
+func (k *kernelForwarder) unsteer(listener maps.Listener) error { return k.maps.ClearRelay(listener) }
+func (k *kernelForwarder) openFlows(key maps.TargetKey) int     { return k.maps.OpenFlows(key) }
+func (k *kernelForwarder) counters() (maps.Counters, error)     { return k.maps.Counters() }
+func (k *kernelForwarder) flowTable() (*maps.Maps, error)       { return k.maps, nil }
+
+func (k *kernelForwarder) recordAddress(addr netip.Addr, link int) error {
+	return k.maps.RecordAddress(addr, link)
 }
 
-// target decides how a frontend's flows reach a backend.
-func (k *kernel) target(n *network, f *frontend, backend netip.AddrPort) maps.Target {
-	path := f.pathTo(n, backend)
-	target := maps.Target{Backend: backend, Source: path.Source}
-	if !path.Local && path.Link != 0 {
-		neighbour := path.Gateway
-		if !neighbour.IsValid() {
-			neighbour = backend.Addr()
-		}
-		next := netview.Hop{Link: path.Link, Address: neighbour}
-		n.want(next)
-		if !k.isUnreachable(n, next) {
-			target.Hop = k.hop(n, path.Link, neighbour, path.MTU)
-		}
+func (k *kernelForwarder) collect(needSources bool) (map[netip.Addr]bool, error) {
+	if !needSources && !k.maps.Retired() {
+		return nil, nil
 	}
-
-	translatable := sameFamily(f.Address.Addr(), backend.Addr())
-	_, repliesPassHere := k.ports[n.portOf(n.links[path.Link]).Index]
-	switch {
-	case f.service.Forward == DSR:
-		target.Path = maps.PathDSR
-	case f.service.Forward == IPIP:
-		target.Path = maps.PathIPIP
-	case path.Local && !f.UDP && backend.Port() == f.Address.Port():
-		// Not for UDP, where a wildcard socket would answer from the wrong address.
-		target.Path = maps.PathDirect
-	case path.Local || !translatable || path.Link != 0 && !repliesPassHere:
-		target.Path = maps.PathRelay
-	default:
-		target.Path = maps.PathNAT
-	}
-	return target
+	return k.maps.Collect()
 }
 
-// pathTo returns the kernel's way to a backend, from the address that NAT will use.
-func (f *frontend) pathTo(n *network, backend netip.AddrPort) netview.Path {
-	for _, source := range f.service.Sources {
-		if sameFamily(source, backend.Addr()) {
-			return n.pathTo(backend.Addr(), source)
-		}
+func (k *kernelForwarder) pinnedBackends(listener maps.Listener) (backends []Backend) {
+	for _, target := range k.inherited[listener] {
+		backends = append(backends, Backend{Address: target.Backend, Weight: target.Weight, Note: target.Note})
 	}
-	return n.pathTo(backend.Addr(), netip.Addr{})
+	return backends
 }

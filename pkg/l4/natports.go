@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// unprivileged is where the default NAT ports come from.
+// unprivileged is the range from which the default NAT ports are taken.
 var unprivileged = PortRange{1024, math.MaxUint16}
 
 func (r PortRange) contains(port uint16) bool { return r.First <= port && port <= r.Last }
@@ -32,7 +32,8 @@ func offeredPorts(configured []PortRange, ephemeral PortRange, frontends []*fron
 	}
 	if len(configured) == 0 {
 		mark(unprivileged, true)
-		// If that leaves none, checkNATPorts has seen that NAT has addresses of its own.
+		// If every port is ephemeral, use them all. checkNATPorts then requires NAT source
+		// addresses.
 		mark(ephemeral, ephemeral.covers(unprivileged))
 		mark(PortRange{0, unprivileged.First - 1}, false)
 	}
@@ -49,8 +50,9 @@ func offeredPorts(configured []PortRange, ephemeral PortRange, frontends []*fron
 	return ports
 }
 
-// checkNATPorts refuses to leave NAT no port, and to send from the node's own
-// address and from ports that its own connections draw on.
+// checkNATPorts returns an error if NAT would have no port. It also refuses NAT ports in the
+// ephemeral range for a service that sends from the node's own address, where they could collide
+// with the node's own connections.
 func checkNATPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) error {
 	usesNAT := slices.ContainsFunc(frontends, func(f *frontend) bool { return f.service.Forward == NAT })
 	if usesNAT && len(natPorts(configured, ephemeral, frontends)) == 0 {
@@ -63,15 +65,16 @@ func checkNATPorts(configured []PortRange, ephemeral PortRange, frontends []*fro
 	if i < 0 {
 		return nil
 	}
-	advice := fmt.Sprintf("give service %q a source address, or narrow net.ipv4.ip_local_port_range", frontends[i].service.Name)
+	name := frontends[i].service.Name
+	advice := fmt.Sprintf("give service %q a source address, or narrow net.ipv4.ip_local_port_range", name)
 
 	if len(configured) == 0 && ephemeral.covers(unprivileged) {
-		return fmt.Errorf("the host's ephemeral ports %d-%d leave none for NAT; %s", ephemeral.First, ephemeral.Last, advice)
+		return ServiceError{Service: name, Err: fmt.Errorf("the host's ephemeral ports %d-%d leave none for NAT; %s", ephemeral.First, ephemeral.Last, advice)}
 	}
 	for _, r := range configured {
 		if r.First <= ephemeral.Last && ephemeral.First <= r.Last {
-			return fmt.Errorf("NAT ports %d-%d overlap the host's ephemeral ports %d-%d; change node.natPorts, %s",
-				r.First, r.Last, ephemeral.First, ephemeral.Last, advice)
+			return ServiceError{Service: name, Err: fmt.Errorf("NAT ports %d-%d overlap the host's ephemeral ports %d-%d; change node.natPorts, %s",
+				r.First, r.Last, ephemeral.First, ephemeral.Last, advice)}
 		}
 	}
 	return nil

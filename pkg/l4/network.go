@@ -23,26 +23,16 @@ type network struct {
 	neighbours map[netview.Hop]netview.Neighbour
 
 	paths paths
-	// wanted holds the backends and gateways that traffic will need. The kernel
-	// sees none of that traffic, so it has to be told to keep them resolved.
+	// wanted holds the backends and gateways that traffic will need. Forwarded packets bypass the
+	// kernel's neighbour code, so lbd has to ask it to keep them resolved.
 	wanted map[netview.Hop]bool
-	// unasked is why a path could not be asked for, and so is wrongly missing.
-	unasked error
+	// lookupErr is set if a route lookup failed for lack of descriptors, so that a path is wrongly
+	// missing.
+	lookupErr error
 }
 
-// paths holds the kernel's answers, by destination and source.
+// paths caches route lookups, by destination and source.
 type paths map[[2]netip.Addr]netview.Path
-
-// pathsTo asks for the way to every backend.
-func pathsTo(frontends []*frontend) paths {
-	n := &network{paths: paths{}}
-	for _, f := range frontends {
-		for _, backend := range f.service.Backends {
-			f.pathTo(n, backend.Address)
-		}
-	}
-	return n.paths
-}
 
 func readNetwork() (*network, error) {
 	n := &network{
@@ -84,16 +74,16 @@ func (n *network) readNeighbours() (bool, error) {
 	return !same, nil
 }
 
-// pathTo returns the kernel's way to dst, or the zero Path if it has none.
+// pathTo looks up the route to dst. It returns the zero Path if there is none.
 func (n *network) pathTo(dst, src netip.Addr) netview.Path {
 	key := [2]netip.Addr{dst, src}
 	path, known := n.paths[key]
 	if !known {
 		var err error
 		if path, err = netview.RouteTo(dst, src); descriptor.Spent(err) {
-			n.unasked = err
+			n.lookupErr = err
 		} else {
-			n.paths[key] = path // the data path counts what it cannot route
+			n.paths[key] = path // A missing route is cached too. The data path counts the packets that it drops.
 		}
 	}
 	return path
@@ -110,9 +100,9 @@ func (n *network) covering(addr netip.Addr, bits int) (netview.Route, bool) {
 	return netview.Route{}, false
 }
 
-// homeOf returns the link that leads to the network of one of the node's own
-// addresses, or 0, and whether that network is on the link itself.
-func (n *network) homeOf(addr netip.Addr) (link int, onLink bool) {
+// linkTowards returns the link that leads to the network of one of the node's own addresses, or 0.
+// onLink says that the network is directly connected.
+func (n *network) linkTowards(addr netip.Addr) (link int, onLink bool) {
 	if addr.IsLoopback() {
 		return loopback, true
 	}
@@ -120,7 +110,7 @@ func (n *network) homeOf(addr netip.Addr) (link int, onLink bool) {
 	return route.Link, ok && route.Simple && !route.Gateway.IsValid()
 }
 
-// want has a neighbour kept resolved, from now on.
+// want asks the kernel to resolve a neighbour now, and at each upkeep.
 func (n *network) want(hop netview.Hop) {
 	if !n.wanted[hop] {
 		n.wanted[hop] = true

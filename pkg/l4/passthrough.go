@@ -7,15 +7,15 @@ import (
 	"github.com/lbd/lbd/internal/sleep"
 )
 
-// lastHandshakes is how long a socket stays open after its last SYN, for the handshakes
+// handshakeGrace is how long a socket stays open after its last SYN, for the handshakes
 // under way, which closing it would reset. It covers a round trip between continents.
-const lastHandshakes = 250 * time.Millisecond
+const handshakeGrace = 250 * time.Millisecond
 
 // beginPassthrough has the kernel forward the new connections of each service with
 // [Divert.Passthrough], and returns once its socket may close without harm.
 func (b *Balancer) beginPassthrough(ctx context.Context) {
 	if b.unsteerPassthrough() {
-		_ = sleep.For(ctx, lastHandshakes)
+		_ = sleep.For(ctx, handshakeGrace)
 	}
 }
 
@@ -27,10 +27,10 @@ func (b *Balancer) unsteerPassthrough() (took bool) {
 	if b.writable() != nil || b.proxy.retired {
 		return false
 	}
-	b.proxy.retired = true // or an Apply could steer to them again
+	b.proxy.retired = true // Otherwise an Apply could steer to the sockets again.
 	for _, f := range b.frontends {
 		if divert := f.service.Divert; divert != nil && divert.Passthrough {
-			b.report("begin to pass connections through", b.kernel.maps.ClearRelay(f.Listener))
+			b.report("begin to pass connections through", b.forwarder.unsteer(f.Listener))
 			took = true
 		}
 	}

@@ -21,7 +21,7 @@ func (b *Balancer) PauseAccepting(ctx context.Context) (resume func()) {
 	}
 	b.mu.Unlock()
 	if len(paused) > 0 {
-		_ = sleep.For(ctx, lastHandshakes) // The caller sees that ctx has ended.
+		_ = sleep.For(ctx, handshakeGrace) // The caller sees that ctx has ended.
 	}
 	return func() {
 		for _, resume := range paused {

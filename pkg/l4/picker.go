@@ -15,7 +15,7 @@ import (
 // picker chooses the backends of one frontend's proxied connections, by the same
 // rules as the data path.
 type picker struct {
-	kernel *kernel // nil under HookUserspace
+	forwarder proxySupport
 	// refused counts the TCP connections that found no backend, and denied the connections
 	// and datagrams of clients outside [Service.Allow].
 	refused, denied atomic.Uint64
@@ -23,7 +23,7 @@ type picker struct {
 	mu        sync.Mutex
 	frontend  *frontend
 	upstreams map[netip.AddrPort]*relay.Upstream
-	doomed    map[*relay.Upstream]ResetReason
+	toReset   map[*relay.Upstream]ResetReason
 }
 
 // set puts f in force, and returns the upstreams whose connections must be reset.
@@ -31,7 +31,7 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	upstreams, doomed := map[netip.AddrPort]*relay.Upstream{}, map[*relay.Upstream]ResetReason{}
+	upstreams, toReset := map[netip.AddrPort]*relay.Upstream{}, map[*relay.Upstream]ResetReason{}
 	for _, backend := range f.service.Backends {
 		upstream := p.upstreams[backend.Address]
 		if upstream == nil {
@@ -39,24 +39,20 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 		}
 		upstreams[backend.Address] = upstream
 		if backend.Reset != "" {
-			doomed[upstream] = backend.Reset
+			toReset[upstream] = backend.Reset
 		}
 	}
 	for address, upstream := range p.upstreams {
 		if upstreams[address] == nil {
-			doomed[upstream] = ResetRemoved
+			toReset[upstream] = ResetRemoved
 		}
 	}
-	p.frontend, p.upstreams, p.doomed = f, upstreams, doomed
-	return doomed
+	p.frontend, p.upstreams, p.toReset = f, upstreams, toReset
+	return toReset
 }
 
 func (p *picker) newUpstream(key maps.TargetKey) *relay.Upstream {
-	upstream := &relay.Upstream{Address: key.Backend}
-	if p.kernel != nil {
-		upstream.OnChange = func(open int) { p.kernel.setRelayed(key, open) }
-	}
-	return upstream
+	return &relay.Upstream{Address: key.Backend, OnChange: func(open int) { p.forwarder.setProxied(key, open) }}
 }
 
 // Pick implements [relay.Picker].
@@ -98,9 +94,9 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 	if hashed := p.upstreams[f.members[first].Address]; !f.leastConn && len(tried) == 0 && !hashed.PassedOver() {
 		return hashed.Acquire()
 	}
-	best := p.lightest(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) || u.PassedOver() })
+	best := p.leastLoaded(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) || u.PassedOver() })
 	if best == nil {
-		best = p.lightest(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) })
+		best = p.leastLoaded(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) })
 	}
 	if best == nil {
 		return nil
@@ -108,16 +104,13 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 	return best.Acquire()
 }
 
-// chosenByKernel keeps to the choice made for a flow that came in from outside, unless
-// the proxy has seen that backend fail.
+// chosenByKernel claims the backend that the data path picked for this client. It returns nil if
+// there is none, or if the proxy has just seen that backend fail.
 func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
-	if p.kernel == nil {
-		return nil
-	}
-	backend, ok := p.kernel.maps.HandOver(p.frontend.Listener, client)
+	backend, ok := p.forwarder.chosenBackend(p.frontend.Listener, client)
 	upstream := p.upstreams[backend]
 	switch {
-	case !ok || upstream == nil || p.doomed[upstream] != "":
+	case !ok || upstream == nil || p.toReset[upstream] != "":
 		return nil
 	case upstream.PassedOver() && len(p.frontend.members) > 1:
 		return nil
@@ -127,9 +120,9 @@ func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
 	return upstream.Acquire()
 }
 
-// lightest returns the member with the fewest connections for its weight, of those not
+// leastLoaded returns the member with the fewest connections for its weight, of those not
 // skipped. Ties go to the first from index first on.
-func (p *picker) lightest(first int, skip func(*relay.Upstream) bool) *relay.Upstream {
+func (p *picker) leastLoaded(first int, skip func(*relay.Upstream) bool) *relay.Upstream {
 	var best *relay.Upstream
 	var bestLoad, bestWeight uint64
 
@@ -140,10 +133,7 @@ func (p *picker) lightest(first int, skip func(*relay.Upstream) bool) *relay.Ups
 		if skip(upstream) {
 			continue
 		}
-		load, weight := uint64(upstream.Open()), uint64(member.Weight)
-		if p.kernel != nil {
-			load += uint64(p.kernel.maps.OpenFlows(p.frontend.key(member.Address)))
-		}
+		load, weight := uint64(upstream.Open()+p.forwarder.openFlows(p.frontend.key(member.Address))), uint64(member.Weight)
 		if best == nil || load*bestWeight < bestLoad*weight {
 			best, bestLoad, bestWeight = upstream, load, weight
 		}
@@ -176,7 +166,7 @@ func (p *picker) stats() map[netip.AddrPort]relay.Stats {
 	return all
 }
 
-// recount tells the data path again how many connections each upstream has.
+// recount reports each upstream's number of connections to the data path again.
 func (p *picker) recount() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -193,8 +183,8 @@ func (p *picker) claim(backend netip.AddrPort) (*relay.Claim, ResetReason) {
 	switch upstream := p.upstreams[backend]; {
 	case upstream == nil:
 		return nil, ResetRemoved
-	case p.doomed[upstream] != "":
-		return nil, p.doomed[upstream]
+	case p.toReset[upstream] != "":
+		return nil, p.toReset[upstream]
 	default:
 		return upstream.Acquire(), ""
 	}

@@ -2,7 +2,6 @@ package l4
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/l4/internal/wire"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -18,19 +18,19 @@ import (
 // listen address. Otherwise it is bound to loopback, and the data path steers to
 // it what the kernel cannot forward.
 type proxy struct {
-	kernel  *kernel // nil under HookUserspace
-	sockets map[maps.Listener]*socket
-	// earlier is what the closed sockets turned away.
-	earlier turnedAway
-	retired bool
-	// inherited holds a predecessor's sockets by name, until the first set. Nothing is
-	// accepted until gate is closed, unless that is nil.
+	forwarder proxySupport
+	sockets   map[maps.Listener]*socket
+	// closedRefusals holds the counts of the sockets that have been closed.
+	closedRefusals refusals
+	retired        bool
+	// inherited holds a predecessor's sockets by name, until the first call of set. During a
+	// handover, nothing is accepted until gate is closed.
 	inherited map[string]*os.File
 	gate      <-chan struct{}
 	// short warns of a lack of descriptors.
-	short       func(error)
-	ports       relay.Ports
-	unreachable *unreachable
+	short     func(error)
+	ports     relay.Ports
+	icmpLimit *rate.Limiter
 }
 
 type socket struct {
@@ -38,12 +38,17 @@ type socket struct {
 	picker *picker
 }
 
-// turnedAway counts TCP connections that found no backend, datagrams that found
-// none, datagrams that found no room for a session, clients that found no descriptor,
-// clients that were not allowed, and datagrams that found a socket's queue full.
-type turnedAway struct{ refused, unserved, overflows, shed, denied, queueFull uint64 }
+// refusals counts the traffic that the proxy did not serve.
+type refusals struct {
+	refused   uint64 // TCP connections that found no backend
+	unserved  uint64 // datagrams that found no backend
+	overflows uint64 // datagrams that found no room for a session
+	shed      uint64 // clients that found no file descriptor
+	denied    uint64 // clients outside Service.Allow
+	queueFull uint64 // datagrams that found the socket's queue full
+}
 
-func (t *turnedAway) add(s *socket) {
+func (t *refusals) add(s *socket) {
 	t.refused += s.picker.refused.Load()
 	t.overflows += s.Overflows()
 	t.shed += s.Shed()
@@ -52,9 +57,10 @@ func (t *turnedAway) add(s *socket) {
 	t.denied += s.picker.denied.Load()
 }
 
-func newProxy(k *kernel, log *slog.Logger) *proxy {
+func newProxy(forwarder proxySupport, log *slog.Logger) *proxy {
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 1)
-	return &proxy{kernel: k, unreachable: newUnreachable(k), sockets: map[maps.Listener]*socket{}, short: func(err error) {
+	icmpLimit := rate.NewLimiter(1000, 50) // These are Linux's defaults for a host's own ICMP errors.
+	return &proxy{forwarder: forwarder, icmpLimit: icmpLimit, sockets: map[maps.Listener]*socket{}, short: func(err error) {
 		if warnings.Allow() {
 			log.Warn("out of file descriptors; new connections cannot be proxied until others end; raise the limit (LimitNOFILE, ulimit -n)", "error", err)
 		}
@@ -68,41 +74,36 @@ func (p *proxy) open(frontends []*frontend) (func() error, error) {
 		for _, listener := range opened {
 			p.close(listener)
 		}
-		p.closeUnusedSender()
 		return nil
 	}
 
+	var errs []error
 	for _, f := range frontends {
 		if p.sockets[f.Listener] != nil {
 			continue
 		}
 		s, err := p.listen(f)
 		if err != nil {
-			return undo, fmt.Errorf("service %q: %w", f.service.Name, err)
+			errs = append(errs, f.service.errorf("%w", err))
+			continue
 		}
 		p.sockets[f.Listener] = s
 		opened = append(opened, f.Listener)
 	}
-	return undo, nil
+	return undo, errors.Join(errs...)
 }
 
 func (p *proxy) listen(f *frontend) (*socket, error) {
-	s := &socket{picker: &picker{kernel: p.kernel}}
+	s := &socket{picker: &picker{forwarder: p.forwarder}}
 	config := relay.Config{
 		Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout,
 		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate, Short: p.short, Ports: &p.ports,
 	}
-	if p.kernel != nil {
-		config.Address = netip.AddrPortFrom(loopbackOf(f.Address.Addr()), 0)
-		config.Reply = func(client netip.AddrPort, payload []byte) {
-			_ = p.kernel.sender.UDP(f.Address, client, payload) // a datagram may be lost
-		}
-	}
+	p.forwarder.configureSocket(f.Listener, &config)
 	s.picker.set(f)
 
 	var err error
 	if f.UDP {
-		config.Unreachable = p.unreachable.senderFor(f.Address)
 		s.Listener, err = relay.ListenUDP(config)
 	} else {
 		s.Listener, err = relay.Listen(config)
@@ -110,41 +111,46 @@ func (p *proxy) listen(f *frontend) (*socket, error) {
 	return s, err
 }
 
-func loopbackOf(addr netip.Addr) netip.Addr {
-	if addr.Is4() {
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+// unreachableFunc returns the [relay.Config.Unreachable] of a listen address.
+func (p *proxy) unreachableFunc(sender *wire.Sender, listen netip.AddrPort) func(client, received netip.AddrPort, size int) {
+	return func(client, received netip.AddrPort, size int) {
+		if !listen.Addr().IsUnspecified() {
+			received = listen // Under the kernel hooks the socket has another address.
+		}
+		if p.icmpLimit.Allow() {
+			// The sender waits a moment if a queue is full, and an ICMP error may be lost.
+			go func() { _ = sender.PortUnreachable(client, received, size) }()
+		}
 	}
-	return netip.IPv6Loopback()
 }
 
-// steer gives the data path the sockets of frontends that it already holds.
+// steer registers each frontend's socket with the forwarder, which must have the frontend
+// programmed.
 func (p *proxy) steer(frontends []*frontend) error {
-	if p.kernel == nil || p.retired {
+	if p.retired {
 		return nil
 	}
 	var errs []error
 	for _, f := range frontends {
-		errs = append(errs, p.kernel.maps.SetRelay(f.Listener, p.sockets[f.Listener]))
+		errs = append(errs, p.forwarder.steer(f.Listener, p.sockets[f.Listener]))
 	}
 	return errors.Join(errs...)
 }
 
-// steerInherited gives the data path a predecessor's sockets.
+// steerInherited registers a predecessor's sockets with the forwarder.
 func (p *proxy) steerInherited() error {
-	if p.kernel == nil {
-		return nil
-	}
 	var errs []error
 	for name, socket := range p.inherited {
 		if listener, ok := listenerNamed(name); ok {
-			errs = append(errs, p.kernel.maps.SetRelay(listener, socket))
+			errs = append(errs, p.forwarder.steer(listener, socket))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// carryOn relays a predecessor's connection, or else resets it and says why.
-func (p *proxy) carryOn(c movedConnection) ResetReason {
+// continueConnection relays a connection that a predecessor sent. If its backend is gone or being
+// reset, it resets the connection and returns the reason.
+func (p *proxy) continueConnection(c movedConnection) ResetReason {
 	var claim *relay.Claim
 	s, reason := p.sockets[maps.Listener{Address: c.listen}], ResetRemoved
 	if s != nil {
@@ -175,19 +181,12 @@ func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
 			resets[ResetRemoved] += p.close(listener)
 		}
 	}
-	p.closeUnusedSender()
-	inheritance{sockets: p.inherited}.close()
+	inheritedFiles{sockets: p.inherited}.close()
 	p.inherited = nil
 	return resets
 }
 
-func (p *proxy) closeUnusedSender() {
-	if len(p.sockets) == 0 {
-		p.unreachable.close()
-	}
-}
-
-// close returns how many connections it ended.
+// close closes a listener's socket, and returns how many connections that ended.
 func (p *proxy) close(listener maps.Listener) uint64 {
 	s := p.sockets[listener]
 	delete(p.sockets, listener)
@@ -197,19 +196,19 @@ func (p *proxy) close(listener maps.Listener) uint64 {
 		open += uint64(stats.Open + stats.Adopted)
 	}
 	s.Close()
-	p.earlier.add(s)
+	p.closedRefusals.add(s)
 	return open
 }
 
-func (p *proxy) turnedAway() turnedAway {
-	sum := p.earlier
+func (p *proxy) refusals() refusals {
+	sum := p.closedRefusals
 	for _, s := range p.sockets {
 		sum.add(s)
 	}
 	return sum
 }
 
-// retire ends the steering, and returns the listeners for the caller to shut down.
+// retire stops registering sockets, and returns the listeners for the caller to shut down.
 func (p *proxy) retire() []*relay.Listener {
 	p.retired = true
 	var all []*relay.Listener

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// successorTime is how long reset clients get to connect again. client-go may
+	// reconnectTime is how long reset clients get to connect again. client-go may
 	// first back off for 1.6 s.
-	successorTime = 5 * time.Second
-	successorPoll = 20 * time.Millisecond
+	reconnectTime = 5 * time.Second
+	reconnectPoll = 20 * time.Millisecond
 	// resetsAtOnce bounds how long a Rebalance holds the lock.
 	resetsAtOnce = 256
 )
@@ -33,8 +33,8 @@ type RebalanceOptions struct {
 // Shift is what a [Balancer.Rebalance] did to one backend that takes new connections.
 type Shift struct {
 	Backend netip.AddrPort
-	// Before and After count its connections, and Reset those that were ended. In a
-	// dry run, After assumes that each successor goes to the lightest backend.
+	// Before and After count its connections, and Reset those that were ended. In a dry run, After
+	// assumes that each client reconnects to the least loaded backend.
 	Before, Reset, After int
 }
 
@@ -46,15 +46,15 @@ type quota map[maps.TargetKey]int
 // Backends without weight are left alone. A UDP flow is forgotten, and its next
 // datagram starts another.
 //
-// It watches the flows for a second, and takes those that carried the least payload,
-// and of those the longest idle. It then waits up to 5 s for as many new connections.
-// Under NAT those go to the lightest backends meanwhile, even if the service uses
-// Maglev. Under DSR or IPIP with Maglev they go by hash, so it takes several calls.
+// It watches the flows for a second, and takes those that carried the least payload, and of those
+// the longest idle. It then waits up to 5 s for as many new connections. Under NAT those go to the
+// least loaded backends meanwhile, even if the service uses Maglev. Under DSR or IPIP with Maglev
+// they go by hash, so it takes several calls.
 //
 // With an error, it also returns what it had done by then. Only one call can reset at a time.
 func (b *Balancer) Rebalance(ctx context.Context, service string, options RebalanceOptions) ([]Shift, error) {
 	if !options.DryRun {
-		// A second one would take the gap that the first has made for more skew.
+		// A second one would mistake the connections that the first has reset for more skew.
 		if !b.rebalancing.TryLock() {
 			return nil, errors.New("another rebalance is under way; wait for it to end")
 		}
@@ -73,18 +73,19 @@ func (b *Balancer) Rebalance(ctx context.Context, service string, options Rebala
 		return shifts, err
 	}
 
-	if err := b.setAim(service); err != nil {
+	if err := b.setLeastConnService(service); err != nil {
 		return nil, err
 	}
 	done, err := b.resetQuietest(ctx, wanted, ranked)
 	for i := range shifts {
 		shifts[i].Reset = done[shifts[i].Backend]
 	}
-	return shifts, errors.Join(err, b.awaitSuccessors(ctx, service, shifts), b.setAim(""))
+	return shifts, errors.Join(err, b.awaitReconnects(ctx, service, shifts), b.setLeastConnService(""))
 }
 
-// plan evens each listen address by itself, since that is how least-conn counts.
-// It takes nothing from a service that is even as a whole.
+// plan decides how many flows to reset for each backend. It evens out each listen address
+// separately, since least-conn counts that way. It resets nothing in a service that is even as a
+// whole.
 func (b *Balancer) plan(service string) ([]Shift, quota, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -137,9 +138,7 @@ func (b *Balancer) load(frontends []*frontend, backend netip.AddrPort) (n int) {
 		if upstream := b.upstream(f.key(backend)); upstream != nil {
 			n += upstream.Open()
 		}
-		if b.kernel != nil {
-			n += b.kernel.maps.OpenFlows(f.key(backend))
-		}
+		n += b.forwarder.openFlows(f.key(backend))
 	}
 	return n
 }
@@ -186,9 +185,14 @@ func (b *Balancer) resetBatch(key maps.TargetKey, batch []candidate) (n int, _ e
 	if len(entries) == 0 {
 		return n, nil
 	}
+	forwarded, err := b.forwarder.resetEntries(key, entries)
+	return n + forwarded, err
+}
 
-	flows, err := b.kernel.maps.AbortEntries(entries)
-	b.report("reset connections", b.tellEnds(flows, func(maps.TargetKey) ResetReason { return resetRebalance }))
+func (k *kernelForwarder) resetEntries(key maps.TargetKey, entries []maps.EntryID) (int, error) {
+	b := k.balancer
+	flows, err := k.maps.AbortEntries(entries)
+	b.report("reset connections", k.countAndReset(flows, func(maps.TargetKey) ResetReason { return resetRebalance }))
 	relayed := map[netip.AddrPort]bool{}
 	for _, flow := range flows {
 		if flow.Path == maps.PathRelay {
@@ -199,13 +203,14 @@ func (b *Balancer) resetBatch(key maps.TargetKey, batch []candidate) (n int, _ e
 	if upstream := b.upstream(key); upstream != nil && len(relayed) > 0 {
 		upstream.ResetAdopted(relayed)
 	}
-	return n + len(flows), err
+	return len(flows), err
 }
 
-// awaitSuccessors fills in each After, once they add up to the Befores or the time is over.
-func (b *Balancer) awaitSuccessors(ctx context.Context, service string, shifts []Shift) error {
-	for start := time.Now(); b.recount(service, shifts) > 0 && time.Since(start) < successorTime; {
-		if sleep.For(ctx, successorPoll) != nil {
+// awaitReconnects updates each After until as many connections are open as before, or reconnectTime
+// has passed.
+func (b *Balancer) awaitReconnects(ctx context.Context, service string, shifts []Shift) error {
+	for start := time.Now(); b.recount(service, shifts) > 0 && time.Since(start) < reconnectTime; {
+		if sleep.For(ctx, reconnectPoll) != nil {
 			return ctx.Err()
 		}
 	}
@@ -227,30 +232,30 @@ func (b *Balancer) recount(service string, shifts []Shift) (missing int) {
 	return missing
 }
 
-func (b *Balancer) setAim(service string) error {
+func (b *Balancer) setLeastConnService(service string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.writable(); err != nil {
 		return err
 	}
-	return b.aim(service)
+	return b.forceLeastConn(service)
 }
 
-// aim sends the named service's new connections to its lightest backends, and leaves
-// every other service to its own method. The caller holds mu.
-func (b *Balancer) aim(service string) error {
-	if b.aimed == service {
+// forceLeastConn switches the named service to least-conn, and every other service back to its own
+// method. The caller holds mu.
+func (b *Balancer) forceLeastConn(service string) error {
+	if b.leastConnService == service {
 		return nil
 	}
 	next := make([]*frontend, len(b.frontends))
 	for i, f := range b.frontends {
-		next[i] = f.aimedAt(service)
+		next[i] = f.withLeastConnFor(service)
 	}
-	if err := b.kernel.program(b.network, next); err != nil {
-		b.aimed = "" // so that the next Apply ends it
+	if err := b.forwarder.program(b.network, next); err != nil {
+		b.leastConnService = "" // The next Apply then restores each service's own method.
 		return err
 	}
-	b.frontends, b.aimed = next, service
+	b.frontends, b.leastConnService = next, service
 	b.count(b.proxy.set(next))
 	return nil
 }

@@ -3,6 +3,7 @@ package l4
 import (
 	"cmp"
 	"fmt"
+	stdmaps "maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -11,11 +12,11 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// resetting holds the backends whose connections are to be reset, and why.
-type resetting map[maps.TargetKey]ResetReason
+// resetReasons holds the backends whose connections are to be reset, and why.
+type resetReasons map[maps.TargetKey]ResetReason
 
-func resettingOf(frontends []*frontend) resetting {
-	all := resetting{}
+func resetReasonsOf(frontends []*frontend) resetReasons {
+	all := resetReasons{}
 	for _, f := range frontends {
 		for _, backend := range f.service.Backends {
 			if backend.Reset != "" {
@@ -26,84 +27,77 @@ func resettingOf(frontends []*frontend) resetting {
 	return all
 }
 
-func newlyReset(previous, next []*frontend) resetting {
-	all := resettingOf(next)
-	for key := range resettingOf(previous) {
+func newlyReset(previous, next []*frontend) resetReasons {
+	all := resetReasonsOf(next)
+	for key := range resetReasonsOf(previous) {
 		delete(all, key)
 	}
 	return all
 }
 
-// stragglers returns the backends that have flows in spite of a reset.
-func (k *kernel) stragglers(frontends []*frontend) resetting {
-	all := resettingOf(frontends)
+// unfinishedResets returns the backends that have flows in spite of a reset.
+func (k *kernelForwarder) unfinishedResets(frontends []*frontend) resetReasons {
+	all := resetReasonsOf(frontends)
 	for key := range all {
-		if _, asked := k.doubts[key]; !asked && k.maps.OpenFlows(key) == 0 {
+		if _, pending := k.pendingResets[key]; !pending && k.maps.OpenFlows(key) == 0 {
 			delete(all, key)
 		}
 	}
 	return all
 }
 
-// resetFlows ends the kernel's flows to the given backends, and to removed ones.
-func (b *Balancer) resetFlows(backends resetting) error {
-	if b.kernel == nil {
-		return nil
+func (k *kernelForwarder) resetFlows(backends resetReasons) error {
+	var deferAfter time.Duration
+	if k.balancer.flowsMayMove() {
+		deferAfter = failoverSilence
 	}
-	keys := make([]maps.TargetKey, 0, len(backends))
-	for key := range backends {
-		keys = append(keys, key)
-	}
-	var doubt time.Duration
-	if b.flowsMayMove() {
-		doubt = doubtAfter
-	}
-	flows, spared, err := b.kernel.maps.Abort(keys, doubt)
+	flows, deferred, err := k.maps.Abort(slices.Collect(stdmaps.Keys(backends)), deferAfter)
 	// A removed backend may have been reset for another reason first.
 	reason := func(key maps.TargetKey) ResetReason {
-		return cmp.Or(backends[key], b.kernel.doubts[key].reason, ResetRemoved)
+		return cmp.Or(backends[key], k.pendingResets[key].reason, ResetRemoved)
 	}
-	return cmp.Or(err, b.tellEnds(flows, reason), b.kernel.askSpared(spared, backends))
+	return cmp.Or(err, k.countAndReset(flows, reason), k.probeBeforeReset(deferred, backends))
 }
 
-// resetTimedOut tells both ends of the connections that the data path has forgotten for their
-// silence. Where flows may move it tells neither, since they may be alive on another node.
-func (b *Balancer) resetTimedOut() error {
-	flows, err := b.kernel.maps.TimedOut()
-	if b.flowsMayMove() {
+// resetTimedOut sends resets for the connections that the data path has expired as idle. If flows
+// can move between nodes it sends none, since the connection may be alive on another node.
+func (k *kernelForwarder) resetTimedOut() error {
+	flows, err := k.maps.TimedOut()
+	if k.balancer.flowsMayMove() {
 		return err
 	}
 	// A client that has vanished may have no route, which is no fault to report.
-	_ = b.tellEnds(flows, func(maps.TargetKey) ResetReason { return resetIdleTimeout })
+	_ = k.countAndReset(flows, func(maps.TargetKey) ResetReason { return resetIdleTimeout })
 	return err
 }
 
-// tellEnds counts aborted flows, and sends their resets. It returns the first error.
-func (b *Balancer) tellEnds(flows []maps.Flow, reason func(maps.TargetKey) ResetReason) (err error) {
+// countAndReset counts aborted flows, and sends their resets. It returns the first error.
+func (k *kernelForwarder) countAndReset(flows []maps.Flow, reason func(maps.TargetKey) ResetReason) (err error) {
 	if slices.ContainsFunc(flows, func(f maps.Flow) bool { return f.Path == maps.PathDSR }) {
-		b.followNeighbours() // the kernel may have resolved the backend a moment ago
+		k.followNeighbours() // The kernel may have resolved the backend a moment ago.
 	}
 	for _, flow := range flows {
 		if flow.Path == maps.PathRelay {
 			continue // the proxy resets and counts its own
 		}
 		if !flow.Finishing {
-			b.resets[reason(flow.Target)]++
+			k.balancer.resets[reason(flow.Target)]++
 		}
 		if !flow.Target.UDP {
-			err = cmp.Or(err, b.kernel.sendResets(b.network, flow))
+			err = cmp.Or(err, k.sendResets(k.balancer.network, flow))
 		}
 	}
 	return err
 }
 
-// sendResets tells both ends, since an idle one would never find out. If a number
-// is stale, that end has a packet under way, which the data path answers.
-func (k *kernel) sendResets(n *network, flow maps.Flow) error {
+// sendResets sends a reset to both ends, since an idle one would never find out. If a sequence
+// number is stale, that end has a packet in flight, which the data path answers with a reset.
+func (k *kernelForwarder) sendResets(n *network, flow maps.Flow) error {
 	listen, backend := flow.Target.Address, flow.Target.Backend
 	err := k.sender.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects)
 
-	// Errors are passed over: the backend is often the very host that cannot be reached.
+	// Errors towards the backend are ignored, since it is often being reset because it cannot be
+	// reached.
 	switch flow.Path {
 	case maps.PathNAT:
 		_ = k.sender.Reset(flow.Source, backend, flow.BackendExpects, flow.ClientExpects)
@@ -113,7 +107,8 @@ func (k *kernel) sendResets(n *network, flow maps.Flow) error {
 			_ = k.sender.ResetVia(link, neighbour.MAC, flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 		}
 	case maps.PathIPIP:
-		_ = k.resetInTunnel(n, flow)
+		source := n.pathTo(backend.Addr(), netip.Addr{}).Source
+		_ = k.sender.ResetInside(source, backend.Addr(), flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 	default:
 		_ = k.sender.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 	}

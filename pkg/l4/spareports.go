@@ -8,14 +8,15 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// spareCount leaves each probe of a backend a port of its own while the earlier ones are in TIME_WAIT.
+// spareCount is enough for each probe of a backend to get a new port while earlier ones are in
+// TIME_WAIT.
 const spareCount = 256
 
 // SparePorts holds the ports from which the host's own sockets, such as those of health
 // probes, can send from one of [Service.Sources] without taking a NAT flow's place.
 type SparePorts struct {
 	ports []uint16
-	// taken holds the ports that flows from a time of other NAT ports still have.
+	// taken holds the spare ports that are still used by flows which opened under other NAT ports.
 	taken map[natPair][]uint16
 }
 
@@ -33,15 +34,17 @@ func (s SparePorts) Between(source netip.Addr, backend netip.AddrPort) []uint16 
 	return slices.DeleteFunc(slices.Clone(s.ports), func(port uint16) bool { return slices.Contains(taken, port) })
 }
 
-// SparePorts reads the whole flow table. Ask again after an Apply that changes a listen
-// port or a source, and when the node takes over a source from a peer.
+// SparePorts returns the ports that are spare now. It reads the whole flow table. Call it again
+// after an Apply that changes a listen port or a source, and when the node takes over a source from
+// a peer.
 func (b *Balancer) SparePorts() (SparePorts, error) {
 	b.mu.Lock()
-	k, frontends := b.kernel, b.frontends
+	frontends := b.frontends
 	b.mu.Unlock()
-	if k == nil {
-		return SparePorts{}, nil
-	}
+	return b.forwarder.sparePorts(frontends)
+}
+
+func (k *kernelForwarder) sparePorts(frontends []*frontend) (SparePorts, error) {
 	spare := SparePorts{sparePorts(k.opts.NATPorts, k.ephemeral, frontends), map[natPair][]uint16{}}
 	for entry, err := range k.maps.Entries() {
 		if err != nil {
@@ -90,9 +93,4 @@ func natPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend
 		_, found := slices.BinarySearch(spare, port)
 		return found
 	})
-}
-
-// bypassesSources reports whether a service has sources, and a frontend reaches a backend without NAT.
-func (b *Balancer) bypassesSources(f *frontend, backend netip.AddrPort) bool {
-	return len(f.service.Sources) > 0 && b.kernel != nil && b.kernel.target(b.network, f, backend).Path != maps.PathNAT
 }

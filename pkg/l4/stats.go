@@ -2,7 +2,6 @@ package l4
 
 import (
 	"net/netip"
-	"time"
 
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -48,8 +47,8 @@ type BackendStats struct {
 	Proxied int
 	// Copies is how many of Connections another node carries.
 	Copies int
-	// Guest says that no Apply named the backend. It is here, with no weight, for as
-	// long as it has connections that began on another node.
+	// Guest says that the backend is known only from a peer's flows, and from no Apply. It has no
+	// weight, and stays for as long as it has connections.
 	Guest bool
 	// FromNode says that the service has sources, and that none of the backend's connections
 	// leave from them: it is on this node, or is reached through this process.
@@ -71,7 +70,8 @@ type BackendStats struct {
 	PortsExhausted uint64
 }
 
-// The proxy's reasons. The data path counts the last two as well, and names all others.
+// These are the proxy's reasons for a drop. The data path uses the last two as well, and has more
+// of its own.
 const (
 	dropSessionsFull DropReason = "sessions_full"
 	dropQueueFull    DropReason = "queue_full"
@@ -79,7 +79,7 @@ const (
 	dropNotAllowed   DropReason = "not_allowed"
 )
 
-// resetNoDescriptor is for a client that the proxy could not afford.
+// resetNoDescriptor is for a client that the proxy refused for lack of a file descriptor.
 const resetNoDescriptor ResetReason = "no_descriptor"
 
 // Stats reads the counters.
@@ -97,7 +97,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	for reason, count := range b.resets {
 		stats.Resets[reason] += count
 	}
-	byProxy := b.proxy.turnedAway()
+	byProxy := b.proxy.refusals()
 	stats.Drops[dropSessionsFull] = byProxy.overflows
 	stats.Drops[dropQueueFull] = byProxy.queueFull
 	stats.Drops[dropNoBackend] = byProxy.unserved
@@ -105,38 +105,21 @@ func (b *Balancer) Stats() (Stats, error) {
 	stats.Resets[resetNoBackend] += byProxy.refused
 	stats.Resets[resetNoDescriptor] = byProxy.shed
 
-	var counters maps.Counters
-	if b.kernel != nil {
-		var err error
-		if counters, err = b.kernel.maps.Counters(); err != nil {
-			return Stats{}, err
-		}
-		stats.Interfaces = b.interfaceStats()
-		stats.Flows, stats.MaxFlows = counters.Flows, b.opts.MaxFlows
-		stats.Resets[resetNoBackend] += counters.Refused
-		stats.SuppressedAnswers = counters.Suppressed
-		for reason, count := range counters.Drops {
-			stats.Drops[DropReason(reason)] += count
-		}
+	counters, err := b.forwarder.counters()
+	if err != nil {
+		return Stats{}, err
+	}
+	if b.applied {
+		stats.Interfaces, _ = b.forwarder.interfaces()
+	}
+	stats.Flows, stats.MaxFlows, stats.SuppressedAnswers = counters.Flows, counters.MaxFlows, counters.Suppressed
+	stats.Resets[resetNoBackend] += counters.Refused
+	for reason, count := range counters.Drops {
+		stats.Drops[DropReason(reason)] += count
 	}
 	stats.Backends = b.backendStats(counters)
-	stats.Sync = b.syncing.stats(stats.Backends)
+	stats.Sync = b.sync.stats(stats.Backends)
 	return stats, nil
-}
-
-func (b *Balancer) interfaceStats() []InterfaceStats {
-	if !b.applied {
-		return nil
-	}
-	var all []InterfaceStats
-	for _, index := range b.kernel.portIndexes() {
-		hook := HookTC
-		if b.kernel.ports[index].xdp {
-			hook = HookXDP
-		}
-		all = append(all, InterfaceStats{Name: b.network.links[index].Name, Hook: hook})
-	}
-	return all
 }
 
 // backendStats adds up the kernel's and the proxy's counts over each service's
@@ -157,8 +140,9 @@ func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
 			sum.Service, sum.Address = f.service.Name, backend.Address
 			sum.Connections += inProxy.Open + max(inKernel.Flows, inProxy.Adopted)
 			sum.Copies += inKernel.Copies
-			sum.Guest = b.guests[guest{f.service.Name, backend.Address}] != time.Time{}
-			sum.FromNode = (sum.FromNode || f.Address == f.service.Listen[0]) && b.bypassesSources(f, backend.Address)
+			sum.Guest = !b.peerOnlySince[serviceBackend{f.service.Name, backend.Address}].IsZero()
+			sum.FromNode = (sum.FromNode || f.Address == f.service.Listen[0]) &&
+				len(f.service.Sources) > 0 && b.forwarder.pathOf(f, backend.Address) != maps.PathNAT
 			sum.Proxied += inProxy.Open + inProxy.Adopted
 			sum.Opened += inKernel.Opened + inProxy.Opened
 			sum.Packets += inKernel.Packets + inProxy.Packets

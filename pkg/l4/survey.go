@@ -62,13 +62,13 @@ func Survey(opts Options, services []Service) (Placement, error) {
 	p.NATPorts = len(natPorts(opts.NATPorts, ephemeral, frontends))
 	p.SparePorts = SparePorts{ports: sparePorts(opts.NATPorts, ephemeral, frontends)}
 	p.NATErr = checkNATPorts(opts.NATPorts, ephemeral, frontends)
-	for _, link := range (&kernel{opts: opts}).wantedLinks(n, frontends) {
+	for _, link := range (&kernelForwarder{opts: opts}).wantedLinks(n, frontends) {
 		if name := n.portOf(link).Name; !slices.Contains(p.Interfaces, name) {
 			p.Interfaces = append(p.Interfaces, name)
 		}
 	}
 	for _, f := range frontends {
-		// Its verdict is the same for each of a service's listen addresses.
+		// The result is the same for each of a service's listen addresses.
 		if f.service.Forward != NAT && f.Address == f.service.Listen[0] {
 			p.RouteErr = errors.Join(p.RouteErr, checkDSR(n, f, nil))
 		}

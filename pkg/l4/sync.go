@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lbd/lbd/pkg/l4/internal/peer"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // SyncOptions says with which nodes a [Balancer] shares its flows.
@@ -24,9 +25,10 @@ type SyncOptions struct {
 	Key []byte
 }
 
-// syncing is the state of [Balancer.Sync]. The Balancer's lock guards what is not atomic.
-type syncing struct {
+// syncState is the state of [Balancer.Sync]. The Balancer's lock guards what is not atomic.
+type syncState struct {
 	options *SyncOptions
+	flows   *maps.Maps
 	// listener holds the port from a Sync before the first Apply until that Apply.
 	listener net.Listener
 	// node and table are nil without options, before the first Apply, and while the Balancer is suspended.
@@ -35,7 +37,7 @@ type syncing struct {
 	// wanted is set while there are options.
 	wanted          atomic.Bool
 	joined, serving atomic.Bool
-	// before holds the counts of the nodes that have been closed.
+	// before holds the counts of earlier peer.Nodes, which have been closed.
 	before  peer.Stats
 	skipped skipped
 }
@@ -52,8 +54,10 @@ type syncing struct {
 func (b *Balancer) Sync(options *SyncOptions) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s := &b.syncing
+	s := &b.sync
 	defer func() { s.wanted.Store(s.options != nil) }()
+	var err error
+	s.flows, err = b.forwarder.flowTable()
 	switch {
 	case b.closed:
 		return errClosed
@@ -61,8 +65,8 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 		s.stop()
 		s.options = nil
 		return nil
-	case b.kernel == nil:
-		return errors.New("only flows in the kernel can be copied; use another hook than userspace")
+	case err != nil:
+		return err
 	case len(options.Key) < peer.MinKeyLength:
 		return fmt.Errorf("the sync key has %d bytes; it needs at least %d", len(options.Key), peer.MinKeyLength)
 	}
@@ -74,8 +78,7 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 		return nil
 	}
 	s.stop()
-	err := b.resumeSync()
-	if err != nil {
+	if err = b.resumeSync(); err != nil {
 		s.options = previous
 		err = errors.Join(err, b.resumeSync())
 	}
@@ -86,7 +89,7 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 // have arrived, or it has been absent for 5 s. From then on it stays true. Without
 // [Balancer.Sync] it is true. It never waits for another call.
 func (b *Balancer) Joined() bool {
-	s := &b.syncing
+	s := &b.sync
 	node := s.node.Load()
 	return !s.wanted.Load() || s.joined.Load() || node != nil && node.Joined()
 }
@@ -95,12 +98,12 @@ func (b *Balancer) Joined() bool {
 // reaches backends. They see it as [PeerStats.Serving], so that one which reaches none can
 // tell its own fault from an outage of the backends. It starts as false, has no effect on
 // forwarding, and never waits for another call.
-func (b *Balancer) SetServing(serving bool) { b.syncing.serving.Store(serving) }
+func (b *Balancer) SetServing(serving bool) { b.sync.serving.Store(serving) }
 
 // resumeSync starts copying, if that is wanted and not under way. Before the first Apply
 // it only takes the port. The caller holds mu.
 func (b *Balancer) resumeSync() (err error) {
-	s := &b.syncing
+	s := &b.sync
 	if s.options == nil || b.suspended || s.node.Load() != nil {
 		return nil
 	}
@@ -112,7 +115,7 @@ func (b *Balancer) resumeSync() (err error) {
 	if !b.applied {
 		return nil
 	}
-	table := newSyncTable(b)
+	table := &syncTable{Maps: s.flows, balancer: b, stopping: make(chan struct{})}
 	node, err := peer.Open(peer.Options{
 		Table: table, Listener: s.listener, Peers: s.options.Peers, Key: s.options.Key,
 		Serving: s.serving.Load, Dial: dialFrom(s.options.Listen.Addr()), Logger: b.opts.Logger,
@@ -125,7 +128,8 @@ func (b *Balancer) resumeSync() (err error) {
 	return nil
 }
 
-// dialFrom keeps the kernel from choosing a source address that may move to another node.
+// dialFrom dials from the node's own sync address. The kernel might otherwise choose a virtual
+// address, which can move to another node.
 func dialFrom(own netip.Addr) func(context.Context, netip.AddrPort) (net.Conn, error) {
 	return func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 		var dialer net.Dialer
@@ -136,8 +140,8 @@ func dialFrom(own netip.Addr) func(context.Context, netip.AddrPort) (net.Conn, e
 	}
 }
 
-// stop frees the port, and keeps the options.
-func (s *syncing) stop() {
+// stop ends the copying and frees the port. It keeps the options, for resumeSync.
+func (s *syncState) stop() {
 	if s.listener != nil {
 		_ = s.listener.Close() // it has accepted nothing
 		s.listener = nil
@@ -154,7 +158,7 @@ func (s *syncing) stop() {
 }
 
 // total returns the running node's statistics, with the counts of earlier ones added.
-func (s *syncing) total() peer.Stats {
+func (s *syncState) total() peer.Stats {
 	var stats peer.Stats
 	if node := s.node.Load(); node != nil {
 		stats = node.Stats()
@@ -166,7 +170,7 @@ func (s *syncing) total() peer.Stats {
 	return peer.Stats{Peers: stats.Peers, Sent: stats.Sent + s.before.Sent, Received: stats.Received + s.before.Received, Rejected: rejected}
 }
 
-func (s *syncing) stats(backends []BackendStats) *SyncStats {
+func (s *syncState) stats(backends []BackendStats) *SyncStats {
 	if s.options == nil {
 		return nil
 	}

@@ -122,23 +122,23 @@ func TestACutOffStandbyKeepsItsCopiesWhileTheirBackendMayReturn(t *testing.T) {
 	expectAlive(t, c)
 }
 
-func TestGuestsAreAdmittedTogether(t *testing.T) {
+func TestPeerOnlyBackendsAreAddedTogether(t *testing.T) {
 	p := newPair(t)
 	s := service(l4.DSR, p.active.one)
 	p.standby.apply(t, s)
-	var guests []netip.AddrPort
+	var peerOnly []netip.AddrPort
 	for i := range 1000 {
-		guests = append(guests, place{front, 12}.at(ipv4, uint16(1000+i)))
+		peerOnly = append(peerOnly, place{front, 12}.at(ipv4, uint16(1000+i)))
 	}
-	l4.Admit(p.standby.Balancer, s.Listen[0], guests)
-	expectEqual(t, "backends", len(p.standby.stats(t).Backends), len(s.Backends)+len(guests))
+	l4.AddPeerOnly(p.standby.Balancer, s.Listen[0], peerOnly)
+	expectEqual(t, "backends", len(p.standby.stats(t).Backends), len(s.Backends)+len(peerOnly))
 
 	// dsr cannot reach the last, which must not keep the others out.
-	l4.Admit(p.standby.Balancer, s.Listen[0], append(p.active.two.both(port), p.active.far.at(ipv4, port)))
-	expectEqual(t, "backends", len(p.standby.stats(t).Backends), len(s.Backends)+len(guests)+2)
+	l4.AddPeerOnly(p.standby.Balancer, s.Listen[0], append(p.active.two.both(port), p.active.far.at(ipv4, port)))
+	expectEqual(t, "backends", len(p.standby.stats(t).Backends), len(s.Backends)+len(peerOnly)+2)
 }
 
-func TestABackendThatOnlyAPeerKnowsIsAGuest(t *testing.T) {
+func TestAPeerOnlyBackendLastsAsLongAsItsFlows(t *testing.T) {
 	p := newPair(t)
 	theirs, ours := service(l4.DSR, p.active.one), service(l4.DSR, p.active.two)
 	p.start(t, theirs, ours)

@@ -25,7 +25,7 @@ type SyncStats struct {
 // listen address or cannot use its backend, "table_full", or "nat_port".
 type SkipReason string
 
-// RejectReason says why a peer was not believed, such as "key".
+// RejectReason says why a peer's connection was rejected, such as "key".
 type RejectReason string
 
 // PeerStats describes what this node gets from one peer.

@@ -20,43 +20,39 @@ func (s *skipped) byReason() map[SkipReason]uint64 {
 	return map[SkipReason]uint64{"no_service": s.noService.Load(), "table_full": s.tableFull.Load(), "nat_port": s.portTaken.Load()}
 }
 
-func newSyncTable(b *Balancer) *syncTable {
-	return &syncTable{Maps: b.kernel.maps, balancer: b, stopping: make(chan struct{})}
-}
-
 func (t *syncTable) MaxFlows() int { return t.balancer.opts.MaxFlows }
 
-// Store admits the backends that it does not know as guests.
+// Store stores a peer's records. It adds the backends that this node lacks as peer-only ones.
 func (t *syncTable) Store(from maps.TableID, records []maps.Record) error {
-	strangers, err := t.store(from, records)
-	if err != nil || len(strangers) == 0 {
+	unknown, err := t.store(from, records)
+	if err != nil || len(unknown) == 0 {
 		return err
 	}
 	targets := map[maps.TargetKey]bool{}
-	for _, r := range strangers {
+	for _, r := range unknown {
 		targets[r.Target] = true
 	}
 
-	// Whoever stops the copying holds the lock, and waits for this call.
-	admitted := make(chan struct{})
+	// This needs a goroutine: syncState.stop holds the lock while it waits for this call to return.
+	added := make(chan struct{})
 	go func() {
-		defer close(admitted)
-		t.balancer.ifApplied(func() { t.balancer.admit(targets) })
+		defer close(added)
+		t.balancer.ifApplied(func() { t.balancer.addPeerOnly(targets) })
 	}()
 	select {
 	case <-t.stopping:
 		return errClosed
-	case <-admitted:
+	case <-added:
 	}
 
-	strangers, err = t.store(from, strangers)
-	t.balancer.syncing.skipped.noService.Add(uint64(len(strangers)))
+	unknown, err = t.store(from, unknown)
+	t.balancer.sync.skipped.noService.Add(uint64(len(unknown)))
 	return err
 }
 
-func (t *syncTable) store(from maps.TableID, records []maps.Record) (strangers []maps.Record, _ error) {
+func (t *syncTable) store(from maps.TableID, records []maps.Record) (unknown []maps.Record, _ error) {
 	left, err := t.Maps.Store(from, records)
-	t.balancer.syncing.skipped.tableFull.Add(uint64(left.TableFull))
-	t.balancer.syncing.skipped.portTaken.Add(uint64(left.PortTaken))
+	t.balancer.sync.skipped.tableFull.Add(uint64(left.TableFull))
+	t.balancer.sync.skipped.portTaken.Add(uint64(left.PortTaken))
 	return left.Strangers, err
 }

@@ -10,16 +10,25 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
 )
 
-// RefusesUDP finds out what [BackendStats.Refused] cannot under DSR and IPIP. It sends a backend
-// an empty datagram for a listen address, the way that the clients' go, and reports whether the
-// backend answers "port unreachable" before ctx ends. A next hop whose MAC address is unknown
-// until then counts as a refusal too. The two addresses must be of one family.
+// RefusesUDP probes a UDP backend under DSR or IPIP, where its refusals bypass this node and
+// [BackendStats.Refused] cannot count them. It sends the backend an empty datagram for a listen
+// address, as a client's would be sent, and reports whether the backend answers "port unreachable"
+// before ctx ends. A next hop whose MAC address is still unknown by then counts as a refusal too.
+// The two addresses must be of one family.
 func (b *Balancer) RefusesUDP(ctx context.Context, listen, backend netip.AddrPort) (bool, error) {
-	hop, err := b.nextHop(listen, backend)
+	return b.forwarder.refusesUDP(ctx, listen, backend)
+}
+
+func notDirectError(listen, backend netip.AddrPort) error {
+	return fmt.Errorf("no UDP service forwards %v by dsr or ipip to a backend of that family at %v", listen, backend)
+}
+
+func (k *kernelForwarder) refusesUDP(ctx context.Context, listen, backend netip.AddrPort) (bool, error) {
+	hop, err := k.nextHop(listen, backend)
 	if err != nil {
 		return false, err
 	}
-	// The socket keeps the port from others, and takes the reply of a server that listens.
+	// The socket reserves the source port, and absorbs the reply of a server that does listen.
 	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(hop.own, 0)))
 	if err != nil {
 		return false, err
@@ -35,12 +44,12 @@ func (b *Balancer) RefusesUDP(ctx context.Context, listen, backend netip.AddrPor
 	switch {
 	case hop.unresolved:
 		<-ctx.Done()
-		hop, err = b.nextHop(listen, backend)
+		hop, err = k.nextHop(listen, backend)
 		return hop.unresolved, err
 	case hop.tunnelled:
-		err = b.kernel.sender.EmptyUDPInside(hop.own, backend.Addr(), from, listen)
+		err = k.sender.EmptyUDPInside(hop.own, backend.Addr(), from, listen)
 	default:
-		err = b.kernel.sender.EmptyUDPVia(hop.link, hop.mac, from, listen)
+		err = k.sender.EmptyUDPVia(hop.link, hop.mac, from, listen)
 	}
 	if err != nil {
 		return false, fmt.Errorf("send a datagram for %v to %v: %w", listen, backend.Addr(), err)
@@ -58,17 +67,18 @@ type nextHop struct {
 	unresolved bool
 }
 
-func (b *Balancer) nextHop(listen, backend netip.AddrPort) (nextHop, error) {
+func (k *kernelForwarder) nextHop(listen, backend netip.AddrPort) (nextHop, error) {
+	b := k.balancer
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
 		return nextHop{}, errClosed
 	}
 	f := byListener(b.frontends)[Service{Protocol: UDP}.listener(listen)]
-	if b.kernel == nil || f == nil || f.service.Forward == NAT || !sameFamily(listen.Addr(), backend.Addr()) {
-		return nextHop{}, fmt.Errorf("no UDP service forwards %v by dsr or ipip to a backend of that family at %v", listen, backend)
+	if f == nil || f.service.Forward == NAT || !sameFamily(listen.Addr(), backend.Addr()) {
+		return nextHop{}, notDirectError(listen, backend)
 	}
-	t := b.kernel.target(b.network, f, backend)
+	t := k.target(b.network, f, backend)
 	if !t.Source.IsValid() {
 		return nextHop{}, fmt.Errorf("this node has no route to %v", backend.Addr())
 	}

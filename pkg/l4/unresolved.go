@@ -7,20 +7,20 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 )
 
-// resolveTimeout is how long a next hop may ignore ARP or NDP before it counts as no route. Linux
-// tells its own sockets after as long, but drops the data path's packets without a word.
+// resolveTimeout is how long a next hop may ignore ARP or NDP before it counts as unreachable.
+// Linux gives its own sockets an error after the same time, but silently drops the data path's
+// packets.
 const resolveTimeout = 3 * time.Second
 
-// unresolved is a next hop that has not answered since a time.
+// unresolved records since when a next hop has not answered.
 type unresolved struct {
 	since    time.Time
 	timedOut bool
 }
 
-// followUnresolved takes the route from the backends whose next hop has stopped answering.
-// [Balancer.followNeighbours] gives it back with the first answer.
-func (b *Balancer) followUnresolved() error {
-	k, n := b.kernel, b.network
+// followUnresolved marks the backends whose next hop has stopped answering as having no route.
+// [kernelForwarder.followNeighbours] restores the route at the first answer.
+func (k *kernelForwarder) followUnresolved(n *network, frontends []*frontend) error {
 	silent := func(hop netview.Hop) bool {
 		_, resolved := n.neighbours[hop]
 		return n.wanted[hop] && !resolved
@@ -39,10 +39,10 @@ func (b *Balancer) followUnresolved() error {
 	if !changed {
 		return nil
 	}
-	return k.program(n, b.frontends)
+	return k.program(n, frontends)
 }
 
-func (k *kernel) isUnreachable(n *network, hop netview.Hop) bool {
+func (k *kernelForwarder) isUnreachable(n *network, hop netview.Hop) bool {
 	_, resolved := n.neighbours[hop]
 	return !resolved && k.unresolved[hop].timedOut
 }

@@ -45,16 +45,18 @@ func completeServices(services []Service, hook Hook) ([]Service, error) {
 		s = s.withDefaults()
 		completed[i] = s
 		if err := s.check(hook); err != nil {
-			errs = append(errs, fmt.Errorf("service %q: %w", s.Name, err))
+			errs = append(errs, s.errorf("%w", err))
+		} else {
+			errs = append(errs, s.checkBackends())
 		}
 		if names[s.Name] {
-			errs = append(errs, fmt.Errorf("two services are named %q", s.Name))
+			errs = append(errs, ServiceError{Service: s.Name, Err: fmt.Errorf("two services are named %q", s.Name)})
 		}
 		names[s.Name] = true
 
 		for _, listen := range s.Listen {
 			if other, taken := listeners[s.listener(listen)]; taken {
-				errs = append(errs, fmt.Errorf("service %q: %v is already a listen address of %q", s.Name, listen, other))
+				errs = append(errs, s.errorf("%v is already a listen address of %q", listen, other).conflictWith(other))
 			}
 			listeners[s.listener(listen)] = s.Name
 		}
@@ -63,7 +65,7 @@ func completeServices(services []Service, hook Hook) ([]Service, error) {
 	for _, s := range completed {
 		for _, backend := range s.Backends {
 			if other, loops := listeners[s.listener(backend.Address)]; loops {
-				errs = append(errs, fmt.Errorf("service %q: backend %v is a listen address of %q, so connections would loop", s.Name, backend.Address, other))
+				errs = append(errs, s.backendErrorf(backend.Address, "backend %v is a listen address of %q, so connections would loop", backend.Address, other).conflictWith(other))
 			}
 		}
 	}
@@ -83,7 +85,7 @@ func checkModes(services []Service) error {
 		}
 		for _, addr := range addrs {
 			if other, named := first[addr]; named && other.VIP != s.VIP && !addr.IsUnspecified() {
-				return fmt.Errorf("service %q: %v has vip: %s here and vip: %s in service %q; give both the same", s.Name, addr, s.VIP, other.VIP, other.Name)
+				return s.errorf("%v has vip: %s here and vip: %s in service %q; give both the same", addr, s.VIP, other.VIP, other.Name).conflictWith(other.Name)
 			}
 			first[addr] = s
 		}
@@ -153,7 +155,7 @@ func (s Service) check(hook Hook) error {
 			return fmt.Errorf("no router can be told of %v; listen on an address that clients can be routed to, or use vip: local", listen.Addr())
 		}
 	}
-	return cmp.Or(s.checkAllow(), s.checkSources(), s.checkBackends())
+	return cmp.Or(s.checkAllow(), s.checkSources())
 }
 
 func (s Service) checkSources() error {
@@ -172,34 +174,32 @@ func (s Service) checkSources() error {
 	return nil
 }
 
+// checkBackends returns an error for each bad backend.
 func (s Service) checkBackends() error {
+	var errs []error
 	seen, weighted := map[netip.AddrPort]bool{}, 0
 	for _, backend := range s.Backends {
 		address := backend.Address
+		otherPort := slices.IndexFunc(s.Listen, func(listen netip.AddrPort) bool { return s.Forward != NAT && listen.Port() != address.Port() })
 		switch {
 		case !isHost(address.Addr()) || address.Port() == 0:
-			return fmt.Errorf("backend %v needs one host's address, and a port", address)
+			errs = append(errs, s.backendErrorf(address, "backend %v needs one host's address, and a port", address))
 		case seen[address]:
-			return fmt.Errorf("backend %v is listed twice", address)
+			errs = append(errs, s.backendErrorf(address, "backend %v is listed twice", address))
 		case len(backend.Note) > limit.NoteBytes:
-			return fmt.Errorf("backend %v has a note of %d bytes; at most %d fit", address, len(backend.Note), limit.NoteBytes)
+			errs = append(errs, s.backendErrorf(address, "backend %v has a note of %d bytes; at most %d fit", address, len(backend.Note), limit.NoteBytes))
+		case !backend.takesNew(): // It may be draining from a time when the service had other settings.
+		case otherPort >= 0:
+			errs = append(errs, s.backendErrorf(address, "%s cannot change the port from %v to backend %v; make them equal, or use nat", s.Forward, s.Listen[otherPort], address))
+		default:
+			weighted++
 		}
 		seen[address] = true
-		if !backend.takesNew() {
-			continue // it may be left from a time when the service was set up otherwise
-		}
-
-		weighted++
-		for _, listen := range s.Listen {
-			if s.Forward != NAT && listen.Port() != address.Port() {
-				return fmt.Errorf("%s cannot change the port from %v to backend %v; make them equal, or use nat", s.Forward, listen, address)
-			}
-		}
 	}
 	if weighted > limit.Backends {
-		return fmt.Errorf("%d backends take connections; at most %d fit", weighted, limit.Backends)
+		errs = append(errs, s.errorf("%d backends take connections; at most %d fit", weighted, limit.Backends))
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // isHost leaves out link-local IPv6 addresses, which name a host only with a zone.

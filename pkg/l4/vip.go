@@ -18,7 +18,7 @@ type routedAddresses struct {
 	// ours holds those that this Balancer puts on lo and takes off, and foreign those
 	// that someone else keeps there.
 	ours, foreign map[netip.Addr]bool
-	// decided says that Attract has been called, and attract with what.
+	// decided says that Attract has been called, and attract is its latest argument.
 	decided, attract bool
 	// graceEnds is zero until the first Apply.
 	graceEnds time.Time
@@ -45,7 +45,7 @@ func (b *Balancer) Attract(attract bool) {
 	}
 }
 
-// modesOf returns every listen and source address of frontends, with who holds it.
+// modesOf returns the VIP mode of every listen and source address of frontends.
 func modesOf(frontends []*frontend) map[netip.Addr]VIP {
 	modes := map[netip.Addr]VIP{}
 	for _, f := range frontends {
@@ -70,9 +70,9 @@ func addressesOf(frontends []*frontend) map[netip.Addr]bool {
 	return local
 }
 
-// settleAddresses puts each address in the state that its mode asks for, and removes
+// reconcileAddresses puts each address in the state that its mode asks for, and removes
 // the local ones other than keep. It follows each Apply, and comes once a second.
-func (b *Balancer) settleAddresses(keep map[netip.Addr]bool) error {
+func (b *Balancer) reconcileAddresses(keep map[netip.Addr]bool) error {
 	a, modes := b.addresses, modesOf(b.frontends)
 	if a.routed.graceEnds.IsZero() {
 		a.routed.graceEnds = time.Now().Add(startGrace)
@@ -102,7 +102,8 @@ func (a *addresses) disown(addr netip.Addr) error {
 	return a.record(addr, 0)
 }
 
-// makeRouted takes on an address, which may have been local, or an earlier process's.
+// makeRouted starts to manage an address as a routed one. It may have been local, or left by an
+// earlier process.
 func (a *addresses) makeRouted(addr netip.Addr) error {
 	link, wasOwned := a.owned[addr]
 	if a.routed.ours[addr] && !wasOwned {
@@ -126,8 +127,8 @@ func (b *Balancer) releaseRouted(modes map[netip.Addr]VIP) (err error) {
 	a := b.addresses
 	var inUse map[netip.Addr]bool
 	for addr := range a.routed.ours {
-		if modes[addr] == "" && b.kernel != nil && inUse == nil {
-			if inUse, err = b.kernel.maps.Collect(); err != nil {
+		if modes[addr] == "" && inUse == nil {
+			if inUse, err = b.forwarder.collect(true); err != nil {
 				return err
 			}
 		}

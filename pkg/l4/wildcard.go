@@ -1,6 +1,7 @@
 package l4
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -17,8 +18,8 @@ func wildcardOf(l maps.Listener) maps.Listener {
 	return maps.Listener{Address: netip.AddrPortFrom(all, l.Address.Port()), UDP: l.UDP}
 }
 
-// checkWildcards refuses what collides with a wildcard listen address, which only
-// HookUserspace has. The sockets of previous stay bound while those of next open.
+// checkWildcards refuses listen addresses and backends that collide with a wildcard listen address.
+// It includes previous, since those sockets stay bound while the sockets of next open.
 func checkWildcards(n *network, previous, next []*frontend) error {
 	wildcards, willBind := map[maps.Listener]*frontend{}, map[maps.Listener]bool{}
 	for _, f := range slices.Concat(previous, next) {
@@ -32,19 +33,22 @@ func checkWildcards(n *network, previous, next []*frontend) error {
 
 	for _, f := range slices.Concat(previous, next) {
 		if wildcard := wildcards[wildcardOf(f.Listener)]; wildcard != nil && wildcard.Listener != f.Listener {
-			return fmt.Errorf("%v of service %q covers %v of %q; keep one, and to change from one to the other remove it first or restart lbd",
+			err := fmt.Errorf("%v of service %q covers %v of %q; keep one, and to change from one to the other remove it first or restart lbd",
 				wildcard.Address, wildcard.service.Name, f.Address, f.service.Name)
+			return ServiceError{Service: f.service.Name, Err: err, conflictsWith: wildcard.service.Name}
 		}
 	}
+	var errs []error
 	named := modesOf(next)
 	for _, f := range next {
 		for _, backend := range f.service.Backends {
 			addr, key := backend.Address.Addr(), wildcardOf(f.service.listener(backend.Address))
 			if willBind[key] && (named[addr] != "" || n.pathTo(addr, netip.Addr{}).Local) {
-				return fmt.Errorf("service %q: backend %v is this node, where %q listens on that port, so connections would loop",
-					f.service.Name, backend.Address, wildcards[key].service.Name)
+				other := wildcards[key].service.Name
+				errs = append(errs, f.service.backendErrorf(backend.Address,
+					"backend %v is this node, where %q listens on that port, so connections would loop", backend.Address, other).conflictWith(other))
 			}
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }

@@ -46,6 +46,18 @@ func (m *Maps) Apply(config Config) error {
 	return nil
 }
 
+// FullError is the error of an Apply that has more targets than the maps can hold.
+type FullError struct {
+	// Excess holds the new targets that found no room.
+	Excess  []TargetKey
+	targets int
+}
+
+func (e *FullError) Error() string {
+	return fmt.Sprintf("%d pairs of a listen address and a backend; at most %d fit, and removed ones count until their flows have gone",
+		e.targets, limit.Targets)
+}
+
 // check refuses what would not fit, before anything is written.
 func (m *Maps) check(config Config) error {
 	if len(config.Links) > limit.Interfaces {
@@ -55,20 +67,21 @@ func (m *Maps) check(config Config) error {
 		return fmt.Errorf("%d NAT ports; list each at most once", len(config.NATPorts))
 	}
 
-	targets := len(m.targets)
+	full := &FullError{targets: len(m.targets)}
 	for _, f := range config.Frontends {
 		if err := f.check(m.frontends[f.Listener]); err != nil {
 			return fmt.Errorf("%v: %w", f.Address, err)
 		}
 		for _, t := range f.Targets {
-			if m.targets[TargetKey{f.Listener, t.Backend}] == nil {
-				targets++
+			if key := (TargetKey{f.Listener, t.Backend}); m.targets[key] == nil {
+				if full.targets++; full.targets > limit.Targets {
+					full.Excess = append(full.Excess, key)
+				}
 			}
 		}
 	}
-	if targets > limit.Targets {
-		return fmt.Errorf("%d pairs of a listen address and a backend; at most %d fit, and removed ones count until their flows have gone",
-			targets, limit.Targets)
+	if len(full.Excess) > 0 {
+		return full
 	}
 	return nil
 }

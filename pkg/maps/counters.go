@@ -1,6 +1,7 @@
 package maps
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 
@@ -9,8 +10,8 @@ import (
 
 // Counters is what the data path has counted since its maps were made.
 type Counters struct {
-	// Flows is how many flows are half-open or open now.
-	Flows int
+	// Flows is how many flows are half-open or open now, and MaxFlows is [Options.MaxFlows].
+	Flows, MaxFlows int
 	// Refused counts the TCP connections that got a reset for want of a backend.
 	Refused uint64
 	// Drops counts dropped packets by reason, such as "no_flow".
@@ -61,7 +62,10 @@ func (m *Maps) Counters() (Counters, error) {
 	if err := m.objects.Occupancy.Lookup(only, &occupancy); err != nil {
 		return Counters{}, fmt.Errorf("read the flow count: %w", err)
 	}
-	counters := Counters{Flows: int(int32(occupancy.Flows)), Drops: map[string]uint64{}, Traffic: make(map[TargetKey]Traffic, len(m.targets))}
+	counters := Counters{
+		Flows: int(int32(occupancy.Flows)), MaxFlows: int(cmp.Or(m.next, m.table).geometry.MaxFlows),
+		Drops: map[string]uint64{}, Traffic: make(map[TargetKey]Traffic, len(m.targets)),
+	}
 
 	for reason, name := range dropNames {
 		count, err := sumOverCPUs(m.objects.Drops, uint32(reason))

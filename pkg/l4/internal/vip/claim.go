@@ -1,7 +1,6 @@
 package vip
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -19,24 +18,24 @@ const (
 // Probe asks the link's neighbours about all of addrs at once, and returns an
 // error that names each one for which another host answers. It takes about 0.3
 // s, or no time if there are none or the link is not Ethernet.
-func Probe(link int, addrs []netip.Addr) error {
+func Probe(link int, addrs []netip.Addr) (conflicts map[netip.Addr]error, _ error) {
 	if len(addrs) == 0 {
-		return nil
+		return nil, nil
 	}
 	holders := make(map[netip.Addr]netview.MAC, len(addrs))
 	for _, addr := range addrs {
 		holders[addr] = netview.MAC{}
 	}
 	if err := onSegment(link, func(s *segment) error { return s.probe(holders) }); err != nil {
-		return fmt.Errorf("check that %s is free on %s: %w%s", addrs[0], LinkName(link), err, hint(err))
+		return nil, fmt.Errorf("check that %s is free on %s: %w%s", addrs[0], LinkName(link), err, hint(err))
 	}
-	var conflicts []error
+	conflicts = map[netip.Addr]error{}
 	for _, addr := range addrs {
 		if mac := holders[addr]; mac != (netview.MAC{}) {
-			conflicts = append(conflicts, conflict(link, addr, mac))
+			conflicts[addr] = conflict(link, addr, mac)
 		}
 	}
-	return errors.Join(conflicts...)
+	return conflicts, nil
 }
 
 func (s *segment) probe(holders map[netip.Addr]netview.MAC) error {

@@ -2,6 +2,7 @@ package vip
 
 import (
 	"bytes"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -61,6 +62,15 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// probeAll joins all that Probe finds into one error.
+func probeAll(link int, addrs []netip.Addr) error {
+	conflicts, err := Probe(link, addrs)
+	for _, addr := range addrs {
+		err = errors.Join(err, conflicts[addr])
+	}
+	return err
 }
 
 func wantError(t *testing.T, err error, parts ...string) {
@@ -147,9 +157,9 @@ func TestRemoveSparesAnAddressWithAPrefix(t *testing.T) {
 func TestProbeNamesEachConflict(t *testing.T) {
 	onNode(t, nil, func(n network) {
 		n.node.Sysctl("net/ipv6/conf/eth0/disable_ipv6", "1") // Not even a link-local address.
-		must(t, Probe(n.link, vips))
+		must(t, probeAll(n.link, vips))
 
-		err := Probe(n.link, append([]netip.Addr{ip("10.0.0.2"), ip("fd00::2")}, vips...))
+		err := probeAll(n.link, append([]netip.Addr{ip("10.0.0.2"), ip("fd00::2")}, vips...))
 		at := " is in use on eth0: the host at " + n.peerMAC.String()
 		wantError(t, err, "10.0.0.2"+at, "fd00::2"+at, "arp_ignore")
 		if err != nil && strings.Contains(err.Error(), "100 ") {
@@ -162,17 +172,17 @@ func TestProbeFindsADSRBackendThatAnswersARP(t *testing.T) {
 	onNode(t, nil, func(n network) {
 		n.peer.HoldVIP("10.0.0.100")
 		n.peer.HoldVIP("fd00::100")
-		must(t, Probe(n.link, vips))
+		must(t, probeAll(n.link, vips))
 		n.peer.Sysctl("net/ipv4/conf/all/arp_ignore", "0")
-		wantError(t, Probe(n.link, vips), "10.0.0.100 is in use")
+		wantError(t, probeAll(n.link, vips), "10.0.0.100 is in use")
 	})
 }
 
 func TestProbeIgnoresTheNodeItself(t *testing.T) {
 	onNode(t, nil, func(n network) {
 		n.lan.Join(n.node, "eth1", "10.0.0.100/24", "fd00::100/64")
-		must(t, Probe(n.link, vips))
-		must(t, Probe(1, vips))
+		must(t, probeAll(n.link, vips))
+		must(t, probeAll(1, vips))
 	})
 }
 
@@ -205,7 +215,7 @@ func TestErrorsGiveTheNextStep(t *testing.T) {
 		n.node.Sysctl("net/ipv6/conf/eth0/disable_ipv6", "1")
 		wantError(t, Add(n.link, vips[1], 0), "fd00::100 to eth0", "disable_ipv6")
 		must(t, netlink.LinkSetDown(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: n.link}}))
-		wantError(t, Probe(n.link, vips), "10.0.0.100 is free on eth0", "bring the interface up")
+		wantError(t, probeAll(n.link, vips), "10.0.0.100 is free on eth0", "bring the interface up")
 		wantError(t, Announce(9999, vips...), "interface 9999: no such device")
 	})
 }

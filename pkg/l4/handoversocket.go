@@ -19,14 +19,14 @@ import (
 
 const (
 	leftMessage = "left"
-	// moveTimeout bounds how long a successor that has stalled holds connections up.
+	// moveTimeout bounds how long a stalled successor can hold up a connection.
 	moveTimeout = 5 * time.Second
 )
 
-// conduit leads from a Balancer to its successor, and is a format between releases.
-// The first packet is leftMessage. Each further one is "LISTEN BACKEND", with the
-// client's socket and the backend's.
-type conduit struct{ conn *net.UnixConn }
+// handoverSocket connects a Balancer to its successor. Its format must not change between releases.
+// The first packet is leftMessage. Each further packet is "LISTEN BACKEND", and carries the
+// descriptors of the client's socket and the backend's.
+type handoverSocket struct{ conn *net.UnixConn }
 
 // movedConnection is a proxied TCP connection on its way to the successor.
 type movedConnection struct {
@@ -34,29 +34,29 @@ type movedConnection struct {
 	client, backend  *net.TCPConn
 }
 
-// newConduit also returns the successor's end.
-func newConduit() (*conduit, *os.File, error) {
+// newHandoverSocket returns both ends of a new socket pair. The file is for the successor.
+func newHandoverSocket() (*handoverSocket, *os.File, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
 	}
-	theirs := os.NewFile(uintptr(ends[1]), conduitName)
-	c, err := openConduit(os.NewFile(uintptr(ends[0]), conduitName))
+	theirs := os.NewFile(uintptr(ends[1]), handoverSocketName)
+	c, err := openHandoverSocket(os.NewFile(uintptr(ends[0]), handoverSocketName))
 	if err != nil {
 		return nil, nil, errors.Join(err, theirs.Close())
 	}
 	return c, theirs, nil
 }
 
-func openConduit(f *os.File) (*conduit, error) {
+func openHandoverSocket(f *os.File) (*handoverSocket, error) {
 	conn, err := connOf[*net.UnixConn](f)
 	if err != nil {
 		return nil, err
 	}
-	return &conduit{conn}, nil
+	return &handoverSocket{conn}, nil
 }
 
-// connOf closes f.
+// connOf converts f to a connection of the given type, and closes f.
 func connOf[Conn net.Conn](f *os.File) (typed Conn, _ error) {
 	defer f.Close()
 	conn, err := net.FileConn(f)
@@ -70,28 +70,29 @@ func connOf[Conn net.Conn](f *os.File) (typed Conn, _ error) {
 	return typed, nil
 }
 
-func (c *conduit) close() {
+func (c *handoverSocket) close() {
 	if c != nil {
 		_ = c.conn.Close() // what was sent stays readable
 	}
 }
 
-func (c *conduit) announce() error {
+func (c *handoverSocket) announce() error {
 	_, err := c.conn.Write([]byte(leftMessage))
 	return err
 }
 
-// awaitAnnouncement also returns when either end is closed.
-func (c *conduit) awaitAnnouncement() { _, _ = c.conn.Read(make([]byte, len(leftMessage))) }
+// awaitAnnouncement waits until the predecessor leaves, or either end is closed.
+func (c *handoverSocket) awaitAnnouncement() { _, _ = c.conn.Read(make([]byte, len(leftMessage))) }
 
-// refuseMore leaves the predecessor with the connections that it has not sent yet.
-func (c *conduit) refuseMore() {
+// refuseMore makes further sends fail, so the predecessor keeps the connections that it has not
+// sent yet.
+func (c *handoverSocket) refuseMore() {
 	if c != nil {
 		_ = c.conn.CloseRead() // it may be closed already
 	}
 }
 
-func (c *conduit) moverFor(listener maps.Listener) relay.Mover {
+func (c *handoverSocket) moverFor(listener maps.Listener) relay.Mover {
 	return func(client, backend *net.TCPConn, upstream netip.AddrPort) error {
 		rawClient, errClient := client.SyscallConn()
 		rawBackend, errBackend := backend.SyscallConn()
@@ -109,8 +110,9 @@ func (c *conduit) moverFor(listener maps.Listener) relay.Mover {
 	}
 }
 
-// connections ends when either end is closed. An error stands for one lost connection.
-func (c *conduit) connections() iter.Seq2[movedConnection, error] {
+// connections yields the connections that arrive, until either end is closed. Each error stands for
+// one lost connection.
+func (c *handoverSocket) connections() iter.Seq2[movedConnection, error] {
 	return func(yield func(movedConnection, error) bool) {
 		text, control := make([]byte, 256), make([]byte, unix.CmsgSpace(2*4))
 		for {

@@ -9,18 +9,18 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// TestConduitOfVersion1 must never change: the two ends are different releases.
-func TestConduitOfVersion1(t *testing.T) {
+// TestHandoverSocketOfVersion1 must never change: the two ends are different releases.
+func TestHandoverSocketOfVersion1(t *testing.T) {
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	sender, theirs, err := newConduit()
+	sender, theirs, err := newHandoverSocket()
 	check(err)
 	defer sender.close()
-	receiver, err := openConduit(theirs)
+	receiver, err := openHandoverSocket(theirs)
 	check(err)
 	defer receiver.close()
 	check(receiver.conn.SetReadDeadline(time.Now().Add(time.Minute)))

@@ -11,9 +11,9 @@ import (
 
 // keepFirst puts the tc program back at the head of each interface on which another
 // program has got ahead of it, or removed it.
-func (b *Balancer) keepFirst() {
-	k := b.kernel
-	if k == nil || b.predecessorMayResume() {
+func (k *kernelForwarder) keepFirst() {
+	b := k.balancer
+	if b.predecessorMayResume() {
 		return
 	}
 	for index, p := range k.ports {
@@ -31,15 +31,5 @@ func (b *Balancer) keepFirst() {
 		}
 		p.loggedOrder = outcome
 		k.ports[index] = p
-	}
-}
-
-// predecessorMayResume reports whether a handover to this Balancer can still fail.
-func (b *Balancer) predecessorMayResume() bool {
-	select {
-	case <-b.proxy.gate:
-		return false
-	default:
-		return b.fromPredecessor != nil
 	}
 }

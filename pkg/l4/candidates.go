@@ -10,14 +10,14 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// listenFor is how long flows are watched, to tell the quiet ones.
-const listenFor = time.Second
+// sampleTime is how long a Rebalance watches the flows to find the quiet ones.
+const sampleTime = time.Second
 
 // candidate is a flow that a Rebalance may reset.
 type candidate struct {
 	id flowID
-	// payload is how many bytes it carried within listenFor, and idle how long it had
-	// been silent before. Idle alone would take a TCP keep-alive for work.
+	// payload is how many bytes it carried within sampleTime, and idle how long it had been silent
+	// before. Idle time alone would mistake a TCP keep-alive for activity.
 	payload uint32
 	idle    time.Duration
 }
@@ -29,7 +29,7 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 		idle     time.Duration
 	}
 	marks := map[flowID]mark{}
-	err := b.visit(service, func(s sighting) bool {
+	err := b.visit(service, func(s flowSample) bool {
 		if !s.HalfOpen && !s.Copy && targets[s.key()] > 0 {
 			marks[s.id] = mark{s.progress, s.Idle}
 		}
@@ -38,12 +38,12 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 	if err != nil {
 		return nil, err
 	}
-	if sleep.For(ctx, listenFor) != nil {
+	if sleep.For(ctx, sampleTime) != nil {
 		return nil, ctx.Err()
 	}
 
 	ranked := map[maps.TargetKey][]candidate{}
-	err = b.visit(service, func(s sighting) bool {
+	err = b.visit(service, func(s flowSample) bool {
 		if m, ok := marks[s.id]; ok {
 			if s.Protocol == UDP {
 				m.idle = s.Idle // every datagram is payload

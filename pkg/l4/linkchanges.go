@@ -6,20 +6,20 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 )
 
-// landmarks is what was last seen of the interfaces and next hops in use. Traffic
-// stalls when they change, and no counter shows it, so the log does.
-type landmarks struct {
+// linkChanges remembers the last state of the interfaces and next hops in use, in order to log
+// changes. Traffic stalls when they change, and no counter shows it.
+type linkChanges struct {
 	down map[int]bool
-	// macs keeps each through the time in which it is being resolved anew.
+	// macs holds the last MAC address of each next hop, also while the kernel resolves it again.
 	macs map[netview.Hop]netview.MAC
 }
 
-func (b *Balancer) remark() {
-	b.remarkOnLinks()
-	b.remarkOnNeighbours()
+func (b *Balancer) logLinkChanges() {
+	b.logLinkStates()
+	b.logNewMACs()
 }
 
-func (b *Balancer) remarkOnLinks() {
+func (b *Balancer) logLinkStates() {
 	down := map[int]bool{}
 	look := func(index int) {
 		if link, ok := b.network.links[index]; ok {
@@ -29,24 +29,23 @@ func (b *Balancer) remarkOnLinks() {
 	for _, index := range b.addresses.owned {
 		look(index)
 	}
-	if b.kernel != nil {
-		for _, port := range b.kernel.ports {
-			look(port.link)
-		}
+	_, attached := b.forwarder.interfaces()
+	for _, index := range attached {
+		look(index)
 	}
 	for index, is := range down {
-		switch was, link := b.landmarks.down[index], b.network.links[index]; {
+		switch was, link := b.linkChanges.down[index], b.network.links[index]; {
 		case is && !was:
 			b.opts.Logger.Warn("interface is down; its connections are kept", "interface", link.Name, "enabled", link.Up)
 		case was && !is:
 			b.opts.Logger.Info("interface is up again", "interface", link.Name)
 		}
 	}
-	b.landmarks.down = down
+	b.linkChanges.down = down
 }
 
-func (b *Balancer) remarkOnNeighbours() {
-	n, l := b.network, &b.landmarks
+func (b *Balancer) logNewMACs() {
+	n, l := b.network, &b.linkChanges
 	if l.macs == nil {
 		l.macs = map[netview.Hop]netview.MAC{}
 	}

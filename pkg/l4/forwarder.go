@@ -1,0 +1,87 @@
+package l4
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"syscall"
+
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/pkg/maps"
+)
+
+// forwarder is the part of a [Balancer] that depends on the hook. [kernelForwarder] drives the
+// BPF data path, and [userspaceForwarder] leaves every connection to the proxy.
+//
+// The caller holds Balancer.mu, except for the methods of [proxySupport] and [flowReader], and run.
+type forwarder interface {
+	proxySupport
+	flowReader
+
+	// check refuses what cannot work on this host. added is the part of next that is new.
+	check(n *network, next, added []*frontend) error
+	// attach starts to take packets from the interfaces that next needs. It returns the
+	// function that undoes that, also with an error.
+	attach(n *network, next, added []*frontend) (undo func() error, _ error)
+	// detachUnwanted stops taking packets from the interfaces that only an earlier process used.
+	detachUnwanted() error
+	// program puts the frontends in force, with the next hops of n.
+	program(n *network, frontends []*frontend) error
+	// resetFlows ends the forwarded flows of the given backends, and of removed ones.
+	resetFlows(backends resetReasons) error
+	// resetEntries ends single flows of one backend for a rebalance, and returns how many were open.
+	resetEntries(key maps.TargetKey, entries []maps.EntryID) (int, error)
+
+	// recordAddress notes for later processes that lbd put addr on a link. Link 0 deletes the note.
+	recordAddress(addr netip.Addr, link int) error
+	// collect frees the removed backends that have no flow left, and returns the source addresses
+	// that flows still use. Unless needSources is set, it may skip that and return none.
+	collect(needSources bool) (map[netip.Addr]bool, error)
+
+	// pinnedBackends returns the backends that an earlier process left behind a listen address.
+	pinnedBackends(listener maps.Listener) []Backend
+	// interfaces returns the attached interfaces, and the index of the link that each serves.
+	interfaces() (_ []InterfaceStats, links []int)
+	// counters returns what was counted outside the proxy.
+	counters() (maps.Counters, error)
+	// pathOf returns how new connections of a frontend reach a backend.
+	pathOf(f *frontend, backend netip.AddrPort) maps.Path
+	// flowTable returns the table to sync with peers, or the reason why there is none.
+	flowTable() (*maps.Maps, error)
+
+	// run does background work until ctx ends, and upkeep is called once a second.
+	run(ctx context.Context)
+	upkeep()
+	// migrate brings what is pinned to this build's layout and size, if that is safe now. Unless
+	// force is set, it waits out the backoff that follows a failure.
+	migrate(force bool)
+
+	// locks returns the files that a successor needs to share the pin directory.
+	locks() []*os.File
+	// suspend stops all writing for a handover, and resume takes in what another process wrote.
+	suspend()
+	resume() error
+	close() error
+}
+
+// proxySupport is what the proxy needs from a forwarder.
+type proxySupport interface {
+	// configureSocket sets where the proxy's socket for a listen address binds, and how it replies.
+	configureSocket(listener maps.Listener, config *relay.Config)
+	// steer sends a listen address's proxied connections to a socket, and unsteer stops that.
+	steer(listener maps.Listener, socket syscall.Conn) error
+	unsteer(listener maps.Listener) error
+	// chosenBackend returns the backend that was already picked for a client, if there is one.
+	chosenBackend(listener maps.Listener, client netip.AddrPort) (netip.AddrPort, bool)
+	// openFlows and setProxied exchange a backend's counts of connections, for least-conn.
+	openFlows(key maps.TargetKey) int
+	setProxied(key maps.TargetKey, connections int)
+}
+
+// flowReader holds the queries of a forwarder that take too long to run under the lock.
+type flowReader interface {
+	// visit calls see with each forwarded flow of the frontends, until that returns false.
+	visit(frontends []*frontend, see func(flowSample) bool) error
+	sparePorts(frontends []*frontend) (SparePorts, error)
+	refusesUDP(ctx context.Context, listen, backend netip.AddrPort) (bool, error)
+}

@@ -1,0 +1,116 @@
+package l4
+
+import "slices"
+
+// ApplyPartial is [Balancer.Apply] for a desired state that has many authors, where one bad
+// service must not block the rest. It puts in force all that it can, and returns what it rejected:
+//
+//   - A rejected backend is left out of its service, or stays as it was if it is in force.
+//   - A rejected service is left out. If it is in force, it keeps its settings and gains no
+//     backend, but changes to the backends that it has do apply.
+//   - A fault of the host that no one service caused rejects everything that is new.
+//
+// With an error, the previous state stays. Until an Apply has succeeded it rejects nothing and fails
+// as Apply does, since leaving a service out would end the connections that an earlier process pinned.
+// Each attempt at a rejected address probes for it again, so leave those out until a retry is due.
+func (b *Balancer) ApplyPartial(services []Service) (rejected []ServiceError, _ error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil, errClosed
+	}
+	r := rejections{inForce: b.services, done: map[serviceBackend]bool{}}
+	// Each step of an Apply reports all of its faults, so this takes about a round for each step.
+	for {
+		var err error
+		if r.wanted, err = completeServices(services, b.opts.Hook); err == nil {
+			err = b.apply(r.wanted, b.stillPeerOnly(r.wanted))
+		}
+		if err == nil {
+			return r.list, nil
+		}
+		if !b.applied || !r.rejectCauses(err) {
+			return nil, applyError(err)
+		}
+		services = r.wanted
+	}
+}
+
+// rejections takes out of a desired state whatever cannot be applied.
+type rejections struct {
+	wanted, inForce []Service
+	list            []ServiceError
+	// done holds what has been rejected. A whole service has the zero backend.
+	done map[serviceBackend]bool
+}
+
+// rejectCauses rejects what err names, or failing that all that is new. It reports whether that was anything.
+func (r *rejections) rejectCauses(err error) bool {
+	before := len(r.list)
+	for _, fault := range byService(err) {
+		r.reject(fault)
+	}
+	if len(r.list) > before {
+		return true
+	}
+	for _, s := range slices.Clone(r.wanted) {
+		old, exists := find(r.inForce, s.Name)
+		if !exists || !s.hasSettingsOf(old) {
+			r.reject(ServiceError{Service: s.Name, Err: applyError(err)})
+			continue
+		}
+		for _, backend := range s.backendsNotIn(old) {
+			r.reject(ServiceError{Service: s.Name, Backend: backend.Address, Err: applyError(err)})
+		}
+	}
+	return len(r.list) > before
+}
+
+func (r *rejections) reject(e ServiceError) {
+	s, wanted := find(r.wanted, e.Service)
+	old, exists := find(r.inForce, e.Service)
+	changed := !exists || !s.hasSettingsOf(old)
+	isNew := wanted && (changed || e.Backend.IsValid() && !old.has(e.Backend))
+	switch {
+	case e.conflictsWith != "" && !isNew:
+		// Of two services in conflict, the one that is already in force wins.
+		r.reject(ServiceError{Service: e.conflictsWith, Err: e.Err})
+		return
+	case !wanted || r.done[serviceBackend{e.Service, e.Backend}]:
+		return
+	case e.Backend.IsValid() && changed && old.has(e.Backend):
+		// The backend is in force, so the service's new settings are at fault.
+		r.reject(ServiceError{Service: e.Service, Err: e.Err})
+		return
+	}
+	r.list, r.done[serviceBackend{e.Service, e.Backend}] = append(r.list, e), true
+
+	isRejected := func(b Backend) bool { return b.Address == e.Backend }
+	if e.Backend.IsValid() {
+		s.Backends = slices.DeleteFunc(slices.Clone(s.Backends), isRejected)
+		if i := slices.IndexFunc(old.Backends, isRejected); i >= 0 {
+			s.Backends = append(s.Backends, old.Backends[i])
+		}
+	} else {
+		known := slices.DeleteFunc(slices.Clone(s.Backends), func(b Backend) bool { return !old.has(b.Address) })
+		s = old
+		s.Backends = known
+	}
+	isNamed := func(other Service) bool { return other.Name == e.Service }
+	at := slices.IndexFunc(r.wanted, isNamed)
+	if r.wanted = slices.DeleteFunc(r.wanted, isNamed); exists || e.Backend.IsValid() {
+		r.wanted = slices.Insert(r.wanted, at, s)
+	}
+}
+
+func find(services []Service, name string) (Service, bool) {
+	if i := slices.IndexFunc(services, func(s Service) bool { return s.Name == name }); i >= 0 {
+		return services[i], true
+	}
+	return Service{}, false
+}
+
+// hasSettingsOf reports whether s asks the same of the host as old does, backends apart.
+func (s Service) hasSettingsOf(old Service) bool {
+	return s.Protocol == old.Protocol && slices.Equal(s.Listen, old.Listen) && s.forwardsLike(old)
+}
