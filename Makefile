@@ -94,15 +94,19 @@ $(POLICY_CRD): Makefile
 		{ echo 'cannot download $(GATEWAY_API) with the checksum $(GATEWAY_API_SUM)' >&2; exit 1; }
 	install -m 644 "$$(go env GOMODCACHE)/$(GATEWAY_API)/config/crd/experimental/gateway.networking.x-k8s.io_$(@F)" $@
 
+# The packages in e2e/ all start at once, and take turns through test/internal/rig/schedule.go.
+# The one that is slowest to link goes first, so that no test runs beside the linker.
 test-e2e: build test-programs
 	go -C test $(COMPILE) ./... >/dev/null
-	go -C test $(TEST) -p 1 -parallel 4 $(TESTFLAGS) ./...
+	go -C test $(TEST) -p 32 -parallel 4 $(TESTFLAGS) ./e2e/apiserver ./e2e/...; status=$$?; \
+		go -C test $(TEST) -p 1 -parallel 4 $(TESTFLAGS) $$(go -C test list ./... | grep -v /test/e2e/) && exit $$status
 
 # SEED=0 draws one. Each wait has a limit of its own, so LENGTH may be hours.
 SEED   ?= 0
 LENGTH ?= 10m
 soak: build test-programs
-	go -C test $(TEST) -timeout 0 -parallel 2 -v -run '^TestSoak$$|^TestFaults' $(TESTFLAGS) . -soak.seed '$(SEED)' -soak.length '$(LENGTH)'
+	go -C test $(TEST) -p 1 -parallel 2 -v -run '^TestFaults' $(TESTFLAGS) ./e2e/faults ./e2e/ingress
+	go -C test $(TEST) -timeout 0 -v $(TESTFLAGS) ./e2e/soak -soak.seed '$(SEED)' -soak.length '$(LENGTH)'
 
 # The guests see $(VM)/shared as /vagrant.
 test-vm: test-labs $(VM)/root.ext4

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"testing"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -16,12 +15,15 @@ import (
 // children, which stay wherever they are started.
 const isolatedVariable = "LBD_TEST_ISOLATED"
 
+// Runner is a *testing.M, or something that wraps one.
+type Runner interface{ Run() int }
+
 // Main runs a package's tests in fresh network and mount namespaces, with only
 // loopback up, and exits. Every goroutine then lives in a host that
 // [lab.Lab.Current] can wire up. Without root it runs them where they are.
 //
 //	func TestMain(m *testing.M) { labtest.Main(m) }
-func Main(m *testing.M) {
+func Main(m Runner) {
 	if !isolated() && lab.Probe() == nil {
 		fmt.Fprintln(os.Stderr, "labtest:", restartIsolated())
 		os.Exit(1)

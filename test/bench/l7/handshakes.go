@@ -17,7 +17,7 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/lbd/lbd/test/internal/controlplane"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 
 // useRSA gives the proxies that start from now on a certificate with a key of 2,048 bits.
 func (s *site) useRSA() (err error) {
-	c := &controlplane.Certificate{}
+	c := &pki.Certificate{}
 	if c.CertPEM, c.KeyPEM, err = certutil.GenerateSelfSignedCertKey(host, nil, nil); err != nil {
 		return err
 	}

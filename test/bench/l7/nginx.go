@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/lbd/lbd/test/internal/controlplane"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 // configureNginx runs the worker with no master, so that the process that is measured does the work.
@@ -68,7 +68,7 @@ http {
     }
   }
 }
-`, 2*px.maxClients(), cipher, s.certificate.CertFile, s.certificate.KeyFile, s.authority.CertFile, controlplane.ServerName,
+`, 2*px.maxClients(), cipher, s.certificate.CertFile, s.certificate.KeyFile, s.authority.CertFile, pki.ServerName,
 		px.backend, minRequests, px.address, listen, px.back.scheme(), connection))
 	return []string{"nginx", "-e", "stderr", "-p", s.dir, "-c", path}, err
 }

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lbd/lbd/test/internal/controlplane"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 func (s *site) configureHAProxy(px *proxy) (args []string, err error) {
@@ -82,7 +82,7 @@ func (s *site) configureTraefik(px *proxy) (args []string, err error) {
   services: {bench: {loadBalancer: {serversTransport: bench, servers: [{url: %q}]}}}
   serversTransports: {bench: {rootCAs: [%q], serverName: %s, maxIdleConnsPerHost: %d}}
 tls: {stores: {default: {defaultCertificate: {certFile: %q, keyFile: %q}}}}
-`, routerTLS, px.backendURL(), s.authority.CertFile, controlplane.ServerName, minRequests, s.certificate.CertFile, s.certificate.KeyFile))
+`, routerTLS, px.backendURL(), s.authority.CertFile, pki.ServerName, minRequests, s.certificate.CertFile, s.certificate.KeyFile))
 	if err != nil {
 		return nil, err
 	}

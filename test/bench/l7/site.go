@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
-	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/gauge"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 // patience bounds each wait that is not timed.
@@ -27,8 +27,8 @@ type site struct {
 	// proxyCPU is where the proxies run, and otherCPUs where all else does.
 	proxyCPU, otherCPUs gauge.CPUs
 	// The proxies and the backend share one certificate.
-	authority   *controlplane.Authority
-	certificate *controlplane.Certificate
+	authority   *pki.Authority
+	certificate *pki.Certificate
 	// profiler is nil unless -perf is given.
 	profiler *lab.Process
 }
@@ -43,7 +43,7 @@ func newSite(p plan) (s *site, err error) {
 	if s.dir, err = os.MkdirTemp("", "lbd-bench-l7-"); err != nil {
 		return nil, err
 	}
-	if s.authority, err = controlplane.NewAuthority(s.dir, "bench-ca"); err == nil {
+	if s.authority, err = pki.NewAuthority(s.dir, "bench-ca"); err == nil {
 		s.certificate, err = s.authority.IssueServing("bench", host)
 	}
 	if err != nil {

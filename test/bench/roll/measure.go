@@ -11,6 +11,7 @@ import (
 	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/test/internal/controlplane"
 	"github.com/lbd/lbd/test/internal/fleet"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 // The terms, which are the same for every balancer.
@@ -103,7 +104,7 @@ func (s *site) awaitBalancer(ctx context.Context) error {
 }
 
 func (s *site) observe(ctx context.Context, r row, settle time.Duration) (result, error) {
-	certificate, err := s.plane.CA.IssueClient(controlplane.Subject{Name: "controller", Groups: []string{"system:masters"}})
+	certificate, err := s.plane.CA.IssueClient(pki.Subject{Name: "controller", Groups: []string{"system:masters"}})
 	if err != nil {
 		return result{}, err
 	}

@@ -2,8 +2,10 @@ package controlplane
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -12,12 +14,13 @@ import (
 	kubeconfig "k8s.io/client-go/tools/clientcmd/api/v1"
 
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 // Credentials say who a client is. The zero value is anonymous.
 type Credentials struct {
 	Token       string
-	Certificate *Certificate
+	Certificate *pki.Certificate
 }
 
 func (c Credentials) keyPair() (certPEM, keyPEM []byte) {
@@ -59,7 +62,8 @@ func (p *Plane) WriteKubeconfig(address string, as Credentials) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	return writeNew(p.dir, "*.kubeconfig", content)
+	path := filepath.Join(p.dir, rand.Text()+".kubeconfig")
+	return path, os.WriteFile(path, content, 0o600)
 }
 
 // Kubectl is the real kubectl on a host, with a kubeconfig.

@@ -3,6 +3,8 @@ package controlplane
 import (
 	"fmt"
 	"os/exec"
+
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 // Component is a client of the servers that elects a leader among its replicas. Its
@@ -23,7 +25,7 @@ func (p *Plane) Command(component Component, address string) (*exec.Cmd, error) 
 	if err != nil {
 		return nil, fmt.Errorf("%w if micromamba is installed, since setup-envtest does not have it", err)
 	}
-	certificate, err := p.CA.IssueClient(Subject{Name: "system:" + string(component)})
+	certificate, err := p.CA.IssueClient(pki.Subject{Name: "system:" + string(component)})
 	if err != nil {
 		return nil, err
 	}

@@ -23,13 +23,14 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 const (
 	// Port is where every server listens.
 	Port = "6443"
 	// ServerName is in every server's certificate, after the server's own name.
-	ServerName = "kubernetes"
+	ServerName = pki.ServerName
 
 	// AdminToken is that of the user "admin", in system:masters.
 	AdminToken = "test-admin"
@@ -58,10 +59,10 @@ type Options struct {
 // Plane is a control plane.
 type Plane struct {
 	// CA signs the servers' certificates, and those of the clients that they accept.
-	CA *Authority
+	CA *pki.Authority
 	// FrontProxyCA signs FrontProxy, the certificate that may send X-Remote-* headers.
-	FrontProxyCA *Authority
-	FrontProxy   *Certificate
+	FrontProxyCA *pki.Authority
+	FrontProxy   *pki.Certificate
 
 	Etcd    *Etcd
 	Servers []*Server
@@ -96,16 +97,16 @@ func (p *Plane) Close() {
 
 // makeCredentials also sets the flags that all servers share.
 func (p *Plane) makeCredentials() (err error) {
-	if p.CA, err = NewAuthority(p.dir, "ca"); err != nil {
+	if p.CA, err = pki.NewAuthority(p.dir, "ca"); err != nil {
 		return err
 	}
-	if p.FrontProxyCA, err = NewAuthority(p.dir, "front-proxy-ca"); err != nil {
+	if p.FrontProxyCA, err = pki.NewAuthority(p.dir, "front-proxy-ca"); err != nil {
 		return err
 	}
-	if p.FrontProxy, err = p.FrontProxyCA.IssueClient(Subject{Name: FrontProxyName}); err != nil {
+	if p.FrontProxy, err = p.FrontProxyCA.IssueClient(pki.Subject{Name: FrontProxyName}); err != nil {
 		return err
 	}
-	kubeletClient, err := p.CA.IssueClient(Subject{Name: "kube-apiserver-kubelet-client"})
+	kubeletClient, err := p.CA.IssueClient(pki.Subject{Name: "kube-apiserver-kubelet-client"})
 	if err != nil {
 		return err
 	}
@@ -145,14 +146,4 @@ func find(program string) (string, error) {
 		return "", fmt.Errorf("%s is %w", program, ErrNotInstalled)
 	}
 	return path, nil
-}
-
-// writeNew writes a file whose name is pattern, with something new for the "*".
-func writeNew(dir, pattern string, content []byte) (path string, err error) {
-	file, err := os.CreateTemp(dir, pattern)
-	if err != nil {
-		return "", err
-	}
-	_, err = file.Write(content)
-	return file.Name(), errors.Join(err, file.Close())
 }

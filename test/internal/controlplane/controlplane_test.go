@@ -9,6 +9,7 @@ import (
 
 	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/test/internal/controlplane"
+	"github.com/lbd/lbd/test/internal/pki"
 )
 
 func check(t *testing.T, err error) {
@@ -36,7 +37,7 @@ func TestAServerHasItsHostsNameAndEtcdKeepsItsData(t *testing.T) {
 	check(t, server.Start())
 	check(t, server.AwaitReady(ctx))
 
-	admin, err := plane.CA.IssueClient(controlplane.Subject{Name: "ada", Groups: []string{"system:masters"}})
+	admin, err := plane.CA.IssueClient(pki.Subject{Name: "ada", Groups: []string{"system:masters"}})
 	check(t, err)
 	kubectl, err := plane.Kubectl(etcd, server.Address, controlplane.Credentials{Certificate: admin})
 	check(t, err)

@@ -1,0 +1,10 @@
+// Package doctor tests `lbd doctor`.
+package doctor
+
+import (
+	"testing"
+
+	"github.com/lbd/lbd/test/internal/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }

@@ -1,0 +1,290 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/test/internal/rig"
+)
+
+// disturb strikes one backend at a time, with each kind of fault at least once, for about
+// that long. Meanwhile, on a clock of its own, lbd is reloaded. With replace it is also
+// handed over on that clock, and its restart is one of the faults.
+func (s *soak) disturb(length time.Duration, replace bool) {
+	s.T.Helper()
+	random, lbdsRandom := s.newRandom(), s.newRandom()
+	ctx, stop := context.WithCancel(s.T.Context())
+	var changing sync.WaitGroup
+	defer changing.Wait()
+	defer stop()
+	changing.Go(func() {
+		if err := s.keepChanging(ctx, lbdsRandom, replace); err != nil {
+			s.T.Error(err)
+		}
+	})
+
+	faults := []func(string, *rand.Rand){s.restart, s.freeze, s.pause, s.flap}
+	if replace {
+		faults = append(faults, func(string, *rand.Rand) { s.restartLBD() })
+	}
+	for i, began := 0, time.Now(); (i < len(faults) || time.Since(began) < length) && !s.T.Failed(); i++ {
+		if i%len(faults) == 0 {
+			random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
+		}
+		// By then a process that has handed over has seen the last victim return too.
+		time.Sleep(rig.ProbeInterval + soakUpTo(random, rig.ProbeInterval))
+		victim := soakVictims[random.IntN(len(soakVictims))]
+		faults[i%len(faults)](victim, random)
+		s.awaitEverywhere(victim, rig.Ready)
+	}
+}
+
+// restart is graceful: the backend fails its probes, and serves until it is unused.
+func (s *soak) restart(name string, _ *rand.Rand) {
+	s.note("restart %s", name)
+	process := s.processes[name]
+	s.setProbes(name, false)
+	s.awaitEverywhere(name, rig.Draining)
+	rig.Check(s.T, process.Signal(syscall.SIGTERM))
+	select {
+	case <-process.Done():
+		rig.Check(s.T, process.Wait())
+	case <-time.After(2 * rig.Patience):
+		s.T.Fatalf("%s is draining, yet it is still in use", name)
+	}
+	s.startBackend(name)
+}
+
+// restartLBD starts the next process as soon as the last has gone, as systemd does.
+func (s *soak) restartLBD() {
+	s.restarting.Lock()
+	defer s.restarting.Unlock()
+	s.note("restart lbd")
+	signalled := time.Now()
+	if n := len(s.successors); n == 0 {
+		rig.Check(s.T, s.LBD.Signal(syscall.SIGTERM))
+		s.AwaitCleanExit()
+	} else {
+		rig.Check(s.T, s.successors[n-1].Signal(syscall.SIGTERM))
+		eventually.Succeeds(s.T, rig.Patience, s.successors[n-1].HasExited) // well before shutdownTimeout
+	}
+	closed := s.lastClosedListeners()
+	rig.Check(s.T, s.follow(s.launchLBD().Pid))
+	eventually.Succeeds(s.T, rig.Patience, func() error {
+		_, err := s.Get("/readyz")
+		return err
+	})
+	s.restarts = append(s.restarts, soakRestart{signalled, closed, time.Now()})
+	s.note("lbd closed its listeners after %v, and the next was ready %v later", rig.Round(closed.Sub(signalled)), rig.Round(time.Since(closed)))
+}
+
+const soakClosingListeners = `msg="closing the listeners"`
+
+// lastClosedListeners reads the time from lbd's log.
+func (s *soak) lastClosedListeners() time.Time {
+	s.T.Helper()
+	text, err := os.ReadFile(s.log)
+	rig.Check(s.T, err)
+	found := regexp.MustCompile(`time=(\S+) level=INFO `+soakClosingListeners).FindAllSubmatch(text, -1)
+	if len(found) <= len(s.restarts) {
+		s.T.Fatal("lbd exited without closing its listeners in good order")
+	}
+	at, err := time.Parse(time.RFC3339, string(found[len(found)-1][1]))
+	rig.Check(s.T, err)
+	return at
+}
+
+// freeze lasts until lbd has found the backend down.
+func (s *soak) freeze(name string, random *rand.Rand) {
+	s.note("freeze %s", name)
+	s.freezes = append(s.freezes, s.stopDuring(name, func() {
+		s.awaitDown(name)
+		time.Sleep(soakUpTo(random, time.Second))
+	}))
+}
+
+// awaitDown lets no connection begin at L4 as the resets draw near. One that was reset
+// before its first byte would leave no record of which backend it had.
+func (s *soak) awaitDown(name string) {
+	s.T.Helper()
+	time.Sleep(rig.DownAfter / 3)
+	s.dialling.Lock()
+	defer s.dialling.Unlock()
+	s.awaitEverywhere(name, rig.Down)
+}
+
+// pause is a freeze too short to cost a request, unless a busy machine stretches it.
+func (s *soak) pause(name string, random *rand.Rand) {
+	s.note("pause %s", name)
+	stop := s.stopDuring(name, func() { time.Sleep(soakUpTo(random, time.Second)) })
+	if length := stop.until.Sub(stop.from); length > rig.DownAfter-2*rig.ProbeInterval {
+		s.note("that took %v, and counts as a freeze", rig.Round(length))
+		s.freezes = append(s.freezes, stop)
+	}
+}
+
+func (s *soak) stopDuring(name string, wait func()) soakFreeze {
+	from := time.Now()
+	rig.Check(s.T, s.processes[name].Signal(syscall.SIGSTOP))
+	wait()
+	rig.Check(s.T, s.processes[name].Signal(syscall.SIGCONT))
+	return soakFreeze{name, from, time.Now()}
+}
+
+func (s *soak) flap(name string, random *rand.Rand) {
+	s.note("flap %s", name)
+	for range 3 {
+		s.setProbes(name, false)
+		s.awaitEverywhere(name, rig.Draining)
+		s.setProbes(name, true)
+		time.Sleep(soakUpTo(random, 3*rig.ProbeInterval))
+	}
+}
+
+// setProbes waits for the effect, since signals keep no order.
+func (s *soak) setProbes(name string, pass bool) {
+	s.T.Helper()
+	signal := soakFailProbes
+	if pass {
+		signal = soakPassProbes
+	}
+	rig.Check(s.T, s.processes[name].Signal(signal))
+	eventually.Succeeds(s.T, rig.Patience, func() error {
+		if passes := s.passesProbes(name) == nil; passes != pass {
+			return fmt.Errorf("%s has not obeyed %v", name, signal)
+		}
+		return nil
+	})
+}
+
+// keepChanging makes its first round of changes even if ctx has ended.
+func (s *soak) keepChanging(ctx context.Context, random *rand.Rand, handovers bool) error {
+	const round = 4
+	for i := 0; i < round || ctx.Err() == nil; i++ {
+		time.Sleep(soakUpTo(random, 3*time.Second))
+		settings := randomSoakSettings(random)
+		change := s.reloadWith
+		if handovers && i%round == 1 {
+			change = s.handOverWith
+		}
+		s.restarting.RLock()
+		err := change(settings)
+		s.restarting.RUnlock()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *soak) save(settings soakSettings) error {
+	c := s.Config
+	c.Body = settings.yaml(c.Members)
+	return os.WriteFile(filepath.Join(s.Dir, rig.ConfigName), c.YAML(), 0o644)
+}
+
+func (s *soak) reloadWith(settings soakSettings) error {
+	s.note("reload with %+v", settings)
+	if err := s.save(settings); err != nil {
+		return err
+	}
+	return s.admin.Reload(s.T.Context())
+}
+
+func (s *soak) handOverWith(settings soakSettings) error {
+	s.note("hand over with %+v", settings)
+	if err := s.save(settings); err != nil {
+		return err
+	}
+	done, err := s.admin.Handover(s.T.Context(), admin.HandoverRequest{})
+	if err != nil {
+		return err
+	}
+	s.note("process %d has taken over", done.To)
+	return s.follow(done.To)
+}
+
+// follow takes note of the process that serves from now on.
+func (s *soak) follow(pid int) error {
+	next, err := rig.FindSuccessor(pid)
+	if err == nil {
+		s.successors = append(s.successors, next)
+	}
+	return err
+}
+
+// soakSettings is what reloads change.
+type soakSettings struct {
+	// spare is the weight of the last backend, which no fault strikes. -1 removes it.
+	spare int
+	// canary is the percentage of L7 requests that reach their backend by HTTP/1.1, or over TLS.
+	canary        int
+	leastConn     bool
+	perConnection bool
+}
+
+var firstSoakSettings = soakSettings{spare: 1, canary: 50}
+
+func randomSoakSettings(random *rand.Rand) soakSettings {
+	return soakSettings{random.IntN(5) - 1, 20 + random.IntN(61), random.IntN(2) == 0, random.IntN(3) == 0}
+}
+
+func (c soakSettings) yaml(members []rig.Member) string {
+	members = slices.Clone(members)
+	if members[len(members)-1].Weight = c.spare; c.spare < 0 {
+		members = members[:len(members)-1]
+	}
+	balance, l7Balance := l4.Maglev, "request"
+	if c.leastConn {
+		balance = l4.LeastConn
+	}
+	if c.perConnection {
+		l7Balance = "connection"
+	}
+	// The budget is to deny nothing: a freeze makes many retries at once.
+	pool := func(name, port, key string, members []rig.Member) string {
+		return rig.Config{Port: port, Pool: []string{
+			key, "retryConstraint: {minRetryRate: {count: 1000}}",
+			fmt.Sprintf("health: {path: /readyz, interval: %v, downAfter: %v}", rig.ProbeInterval, rig.DownAfter),
+		}}.PoolYAML(name, members)
+	}
+	// Each family has two services and two pools.
+	services := func(pool, canary string, in func(ip string) string, tls string) string {
+		client := netip.MustParseAddr(in(rig.ClientIP))
+		return fmt.Sprintf(`  - name: both-%[1]s
+    listen: %[2]q
+    pool: %[1]s
+    balance: %[4]s
+    l7:
+      select: {sources: [%[5]q]}
+      balance: %[6]s
+      goaway: {chance: 0.005}
+      routes:
+        - {pathPrefix: /retry, canary: {pool: %[10]s, weight: %[7]d}, retry: {attempts: %[8]d}}
+        - {pathPrefix: /once, canary: {pool: %[10]s, weight: %[7]d}}
+      %[9]s
+  - {name: dsr-%[1]s, listen: %[3]q, pool: %[1]s, forward: dsr, balance: %[4]s}
+`, pool, net.JoinHostPort(in(rig.VIP), rig.WebPort), net.JoinHostPort(in(rig.SecondVIP), rig.WebPort), balance,
+			netip.PrefixFrom(client, client.BitLen()), l7Balance, c.canary, soakAttempts, tls, canary)
+	}
+	twins := slices.Clone(members)
+	for i := range twins {
+		twins[i].IP = rig.IPv6Of(twins[i].IP)
+	}
+	return "services:\n" + services("h2", "http1", func(ip string) string { return ip }, "") + services("ipv6", "tls", rig.IPv6Of, rig.ProxyTLS) +
+		"pools:\n" + pool("h2", rig.WebPort, "protocol: h2", members) + pool("http1", rig.WebPort, "protocol: http1", members) +
+		pool("ipv6", rig.WebPort, "protocol: h2", twins) + pool("tls", soakTLSPort, "tls: {caFile: lbd.crt, serverName: "+rig.ProxyName+"}", twins)
+}

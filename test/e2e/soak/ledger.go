@@ -1,0 +1,161 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lbd/lbd/test/internal/rig"
+)
+
+// soakFreeze lasts from just before a SIGSTOP until just after the SIGCONT.
+type soakFreeze struct {
+	backend     string
+	from, until time.Time
+}
+
+// soakRestart holds when lbd got SIGTERM, when it closed its listeners, and when the next was ready.
+type soakRestart struct{ signalled, closed, ready time.Time }
+
+// explains reports whether a request may have failed by the restart. One that no backend got may
+// have met the closed listeners, or an idle HTTP/1.1 connection that lbd had closed.
+func (r soakRestart) explains(q *soakRequest, trail soakTrail) bool {
+	switch wasIdle := q.http1 && q.path.tier == rig.TierL7 && q.previous != ""; {
+	case len(trail) > 0 || !q.path.throughProcess() || q.connected.After(r.ready) || q.hung() || errors.Is(q.err, errSoakWrongAnswer):
+		return false
+	case wasIdle:
+		return q.ended.After(r.signalled)
+	}
+	return q.ended.After(r.closed)
+}
+
+// soakTrail holds the backends that recorded each stage of a request, once for each time.
+type soakTrail map[soakStage][]string
+
+func (s *soak) readRecords(requests []*soakRequest) []soakTrail {
+	s.T.Helper()
+	trails := make([]soakTrail, len(requests))
+	for _, name := range soakBackends {
+		text, err := os.ReadFile(s.recordsOf(name))
+		rig.Check(s.T, err)
+		for line := range strings.Lines(string(text)) {
+			var (
+				stage soakStage
+				id    int
+				at    int64
+			)
+			if _, err := fmt.Sscan(line, &stage, &id, &at); err != nil || id >= len(requests) {
+				s.T.Fatalf("%s recorded %q, which is no request of this run", name, line)
+			}
+			// A backend that thaws answers what its clients have long given up.
+			if stage == soakAnswered && at > requests[id].ended.UnixNano() {
+				continue
+			}
+			if trails[id] == nil {
+				trails[id] = soakTrail{}
+			}
+			trails[id][stage] = append(trails[id][stage], name)
+		}
+	}
+	return trails
+}
+
+// soakVerdict is what became of a request that is accounted for.
+type soakVerdict string
+
+const (
+	soakRanOnce   soakVerdict = "ran once"
+	soakRetried   soakVerdict = "retried by its policy"
+	soakFrozen    soakVerdict = "failed on a frozen backend"
+	soakRestarted soakVerdict = "failed as lbd restarted"
+)
+
+func (q *soakRequest) mayBeRetried() bool {
+	return q.path.tier == rig.TierL7 && q.retryRoute && q.method == http.MethodGet
+}
+
+func (q *soakRequest) hung() bool {
+	return errors.Is(q.err, os.ErrDeadlineExceeded) || errors.Is(q.err, context.DeadlineExceeded)
+}
+
+// frozenUnder returns the backends that had the request, and were frozen while it was open.
+// At L4 a connection has one backend, and is reset as a whole.
+func (q *soakRequest) frozenUnder(trail soakTrail, freezes []soakFreeze) (frozen []string) {
+	for _, f := range freezes {
+		had := slices.Contains(trail[soakArrived], f.backend) && q.began.Before(f.until) ||
+			q.path.tier == rig.TierL4 && q.previous == f.backend && q.connected.Before(f.until)
+		if had && q.ended.After(f.from) {
+			frozen = append(frozen, f.backend)
+		}
+	}
+	return frozen
+}
+
+// judge returns an error for a request that breaks a promise.
+func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze, restarts []soakRestart) (soakVerdict, error) {
+	runs, frozen := trail[soakRan], q.frozenUnder(trail, freezes)
+	isFrozen := func(name string) bool { return slices.Contains(frozen, name) }
+	sound := slices.DeleteFunc(slices.Clone(runs), func(name string) bool { return name == q.refuser || isFrozen(name) })
+	switch {
+	case len(runs) > 1 && !q.mayBeRetried():
+		return "", errors.New("ran more than once, with no policy for that")
+	case len(runs) > 1+soakAttempts:
+		return "", errors.New("ran more often than its policy allows")
+	case len(sound) > 1:
+		return "", errors.New("ran again, though its backend neither refused it nor froze")
+	case q.err == nil && !slices.Contains(runs, q.backend):
+		return "", fmt.Errorf("has an answer from %q, where it never ran", q.backend)
+	case q.err == nil && q.refused && q.mayBeRetried():
+		return "", errors.New("got a 503 that its policy retries")
+	case q.err == nil && len(runs) > 1:
+		return soakRetried, nil
+	case q.err == nil:
+		return soakRanOnce, nil
+	case slices.ContainsFunc(restarts, func(r soakRestart) bool { return r.explains(q, trail) }):
+		return soakRestarted, nil
+	case len(frozen) == 0 || errors.Is(q.err, errSoakWrongAnswer):
+		return "", fmt.Errorf("failed: %w", q.err)
+	case q.hung():
+		return "", fmt.Errorf("was left hanging: %w", q.err)
+	case q.mayBeRetried() && !slices.ContainsFunc(trail[soakAnswered], isFrozen):
+		return "", fmt.Errorf("failed, though a retry was due: %w", q.err)
+	}
+	return soakFrozen, nil
+}
+
+// account judges each request by the backends' records.
+func (s *soak) account(requests []*soakRequest) {
+	s.T.Helper()
+	const shown = 20
+	tally, totals, broken := map[string]map[soakVerdict]int{}, map[soakVerdict]int{}, 0
+	for id, trail := range s.readRecords(requests) {
+		q := requests[id]
+		verdict, err := q.judge(trail, s.freezes, s.restarts)
+		if err != nil {
+			if broken++; broken <= shown {
+				s.T.Errorf("%v %v; the backends recorded %v", q, err, trail)
+			}
+			continue
+		}
+		if tally[q.path.name] == nil {
+			tally[q.path.name] = map[soakVerdict]int{}
+		}
+		tally[q.path.name][verdict]++
+		totals[verdict]++
+	}
+	for _, path := range slices.Sorted(maps.Keys(tally)) {
+		s.T.Logf("%-7s %v", path, tally[path])
+	}
+	s.T.Logf("%d requests, of which %d broke a promise: %v", len(requests), broken, totals)
+	for _, verdict := range []soakVerdict{soakRanOnce, soakRetried, soakFrozen} {
+		if totals[verdict] == 0 {
+			s.T.Errorf("no request %s, so the run proves too little", verdict)
+		}
+	}
+}

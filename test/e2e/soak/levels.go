@@ -1,0 +1,155 @@
+package soak
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lbd/lbd/test/internal/rig"
+)
+
+// soakGauges are what must return to its starting level, or to within slack of it.
+var soakGauges = []struct {
+	name  string
+	slack float64
+}{
+	// A scrape counts its own, whose number varies.
+	{"go_goroutines", 3},
+	{"process_open_fds", 0},
+	// This is twice what the last collection found in use.
+	{"go_memstats_next_gc_bytes", 3 << 20},
+	{"process_resident_memory_bytes", 32 << 20},
+	{"lbd_l4_flows", 0},
+	{"lbd_l4_proxied_connections", 0},
+	{"lbd_backend_connections", 0},
+	{soakListedFlows, 0},
+	{soakOpenRequests, 0},
+}
+
+// These two come from the admin socket.
+const (
+	soakListedFlows  = "entries of `lbd flows`"
+	soakOpenRequests = "open requests in `lbd status`"
+)
+
+type soakLevels map[string]float64
+
+// levels returns the least of each gauge over some readings, since probes come and go,
+// and the descriptors that were open throughout.
+func (s *soak) levels() (soakLevels, soakDescriptors) {
+	s.T.Helper()
+	least, lasting := soakLevels{}, s.descriptors()
+	for _, gauge := range soakGauges {
+		least[gauge.name] = math.Inf(1)
+	}
+	for round := range 10 {
+		if round%2 == 0 {
+			s.bringOnCollections()
+		}
+		now := s.reading()
+		for name := range least {
+			value, ok := now[name]
+			if !ok {
+				s.T.Fatalf("lbd does not report %s", name)
+			}
+			least[name] = min(least[name], value)
+		}
+	}
+	lasting.keepOnly(s.descriptors())
+	return least, lasting
+}
+
+// bringOnCollections has lbd make garbage in small pieces, for three collections or so.
+// Two empty each sync.Pool, and the third then finds only what lbd holds on to.
+func (s *soak) bringOnCollections() {
+	s.T.Helper()
+	conn, err := s.Node.Dial(s.T.Context(), "tcp", s.Config.Metrics)
+	rig.Check(s.T, err)
+	defer conn.Close()
+	request := "GET /livez HTTP/1.1\r\nHost: lbd\r\nPadding: " + strings.Repeat("x", 32<<10) + "\r\n\r\n"
+	for answers, i := bufio.NewReader(conn), 0; i < 200; i++ {
+		_, err := io.WriteString(conn, request)
+		rig.Check(s.T, err)
+		response, err := http.ReadResponse(answers, nil)
+		rig.Check(s.T, err)
+		rig.Check(s.T, response.Body.Close())
+	}
+}
+
+// reading adds up the series of each metric, such that a negative one hides no other.
+func (s *soak) reading() soakLevels {
+	s.T.Helper()
+	now := soakLevels{soakListedFlows: s.listedFlows(), soakOpenRequests: s.openRequests()}
+	page, err := s.Get("/metrics")
+	rig.Check(s.T, err)
+	for line := range strings.Lines(page) {
+		if fields := strings.Fields(line); fields[0] != "#" {
+			name, _, _ := strings.Cut(fields[0], "{")
+			value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
+			rig.Check(s.T, err)
+			now[name] += math.Abs(value)
+		}
+	}
+	return now
+}
+
+func (s *soak) listedFlows() (n float64) {
+	s.T.Helper()
+	for _, err := range s.admin.Flows(s.T.Context(), "") {
+		rig.Check(s.T, err)
+		n++
+	}
+	return n
+}
+
+func (s *soak) openRequests() (n float64) {
+	s.T.Helper()
+	for _, pool := range s.Status().Pools {
+		for _, b := range pool.Backends {
+			n += math.Abs(float64(b.Requests))
+		}
+	}
+	return n
+}
+
+// awaitLevels follows the end of the load.
+func (s *soak) awaitLevels(start soakLevels, first soakDescriptors) {
+	s.T.Helper()
+	// lbd keeps an unused connection to a backend for so long. A short run cannot wait.
+	const unusedFor = 90 * time.Second
+	waits := *soakLength >= 5*time.Minute
+	deadline := time.Now().Add(rig.Patience)
+	if waits {
+		deadline = deadline.Add(unusedFor)
+	}
+	for ; ; time.Sleep(time.Second) {
+		if !waits {
+			for _, process := range s.processes {
+				rig.Check(s.T, process.Signal(soakCloseIdle))
+			}
+		}
+		end, lasting := s.levels()
+		var err error
+		for _, gauge := range soakGauges {
+			if end[gauge.name] > start[gauge.name]+gauge.slack {
+				err = errors.Join(err, fmt.Errorf("a leak: %s rose by %.0f", gauge.name, end[gauge.name]-start[gauge.name]))
+			}
+		}
+		if err != nil && time.Now().Before(deadline) {
+			continue
+		}
+		for _, gauge := range soakGauges {
+			s.T.Logf("%-30s %9.0f at the start, %9.0f at the end", gauge.name, start[gauge.name], end[gauge.name])
+		}
+		if err != nil {
+			s.T.Errorf("%v\nlasting descriptors that lbd did not have at the start: %q", err, lasting.beyond(first))
+		}
+		return
+	}
+}

@@ -1,0 +1,180 @@
+package soak
+
+import (
+	"crypto/tls"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/eventually"
+	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/test/internal/rig"
+)
+
+var (
+	soakLength = flag.Duration("soak.length", time.Minute, "how long TestSoak keeps up its load")
+	soakSeed   = flag.Uint64("soak.seed", 1, "the seed of TestSoak's faults and requests; 0 draws one")
+)
+
+// The last backend is the one that reloads change.
+var (
+	soakBackends = []string{"b1", "b2", "b3", "b4"}
+	soakVictims  = soakBackends[:3]
+)
+
+const (
+	// soakAttempts is the retries that a GET may have.
+	soakAttempts = 2
+	soakClock    = "15:04:05.000"
+)
+
+// soak is a rig with backends that keep records.
+type soak struct {
+	*rig.Rig
+	seed, randoms uint64
+	admin         *admin.Client
+	log           string
+	trust         *tls.Config
+	processes     map[string]*lab.Process
+	// successors holds each process of lbd but the first, whether a handover or a restart began it.
+	successors []*rig.Successor
+	freezes    []soakFreeze
+	// dialling is read-locked by a client at L4 while it connects.
+	dialling sync.RWMutex
+	// restarting is held while lbd restarts. It holds off the changes, and the clients that would prolong the stop.
+	restarting sync.RWMutex
+	restarts   []soakRestart
+}
+
+func newSoak(t *testing.T) *soak {
+	t.Helper()
+	seed := *soakSeed
+	if seed == 0 {
+		seed = 1 + rand.Uint64N(1e9)
+	}
+	m := rig.Modes[1-seed%2]
+	announce := func() {
+		t.Logf("seed %d, hook %s; to replay: make soak SEED=%d LENGTH=%v", seed, m.Hook, seed, *soakLength)
+	}
+	announce()
+	t.Cleanup(announce)
+
+	r := rig.New(t, m)
+	s := &soak{
+		Rig: r, seed: seed, admin: admin.NewClient(r.Config.StateDir),
+		log: filepath.Join(r.Logs, "lbd"), processes: map[string]*lab.Process{},
+	}
+	r.Client.AddAddress("eth0", rig.L4ClientIP+"/24")
+	r.Client.AddAddress("eth0", rig.IPv6Of(rig.ClientIP)+"/64")
+	r.Client.AddAddress("eth0", rig.IPv6Of(rig.L4ClientIP)+"/64")
+	r.Node.AddAddress("eth0", rig.IPv6Of(rig.NodeIP)+"/64")
+	s.trust = rig.Trusting(r.WriteCertificate(rig.ProxyName)).TLS
+	for _, name := range soakBackends {
+		host, ip := r.AddServer("b")
+		host.AddAddress("eth0", rig.IPv6Of(ip)+"/64")
+		host.HoldVIP(rig.SecondVIP)
+		host.HoldVIP(rig.IPv6Of(rig.SecondVIP))
+		s.startBackend(name)
+	}
+	rig.Check(t, r.Lab.Err())
+
+	rig.Check(t, s.save(firstSoakSettings))
+	r.LBD = s.launchLBD()
+	r.ShowOnFailure("lbd", s.log)
+	t.Cleanup(func() {
+		for _, next := range s.successors {
+			next.End(t)
+		}
+	})
+	r.AwaitReady()
+	s.awaitAllReady()
+	return s
+}
+
+func (s *soak) launchLBD() *lab.Process {
+	s.T.Helper()
+	return s.StartLogged(s.Command("run"), s.log)
+}
+
+// newRandom gives each actor a sequence of its own, so that none depends on another's pace.
+func (s *soak) newRandom() *rand.Rand {
+	s.randoms++
+	return rand.New(rand.NewPCG(s.seed, s.randoms))
+}
+
+func (s *soak) note(format string, args ...any) {
+	s.T.Helper()
+	s.T.Log(time.Now().Format(soakClock), fmt.Sprintf(format, args...))
+}
+
+func (s *soak) recordsOf(name string) string { return filepath.Join(s.Logs, name+".records") }
+
+func (s *soak) hostOf(name string) *lab.Host { return s.Servers[slices.Index(soakBackends, name)] }
+
+func (s *soak) startBackend(name string) {
+	s.T.Helper()
+	cmd := asSoakBackend.Command(name, s.recordsOf(name))
+	cmd.Dir = s.Dir // It shows lbd's certificate.
+	s.processes[name] = s.Start(s.hostOf(name), cmd)
+	eventually.Succeeds(s.T, rig.Patience, func() error { return s.passesProbes(name) })
+}
+
+func (s *soak) passesProbes(name string) error {
+	_, err := rig.Fetch(s.hostOf(name), http.MethodGet, "http://"+net.JoinHostPort("127.0.0.1", rig.WebPort)+"/readyz")
+	return err
+}
+
+// awaitEverywhere returns once a backend has that state in each pool.
+func (s *soak) awaitEverywhere(name, state string) {
+	s.T.Helper()
+	eventually.Succeeds(s.T, rig.Patience, func() error {
+		for _, pool := range s.Status().Pools {
+			if b, _ := pool.Backend(name); b.State != state {
+				return fmt.Errorf("%s is %q (%s) in the pool %s, want %s", name, b.State, b.Reason, pool.Name, state)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *soak) awaitAllReady() {
+	s.T.Helper()
+	for _, name := range soakBackends {
+		s.awaitEverywhere(name, rig.Ready)
+	}
+}
+
+// expectCleanExits checks the processes that have handed over or were stopped. One that had
+// lost track of a request or a connection would wait for it until its timeout.
+func (s *soak) expectCleanExits() {
+	s.T.Helper()
+	if len(s.successors) == len(s.restarts) {
+		s.T.Fatal("lbd was never handed over")
+	}
+	s.AwaitCleanExit()
+	for _, old := range s.successors[:len(s.successors)-1] {
+		eventually.Succeeds(s.T, rig.Patience, old.HasExited)
+	}
+	text, err := os.ReadFile(s.log)
+	rig.Check(s.T, err)
+	closing := false // The ledger judges what the last step of a stop resets.
+	for line := range strings.Lines(string(text)) {
+		closing = strings.Contains(line, soakClosingListeners) || closing && !strings.Contains(line, "msg=started")
+		if strings.Contains(line, "level=ERROR") || strings.Contains(line, "the wait is over") && !closing || strings.Contains(line, "panic") {
+			s.T.Errorf("lbd logged: %s", line)
+		}
+	}
+	if stops := strings.Count(string(text), "msg=stopped"); stops != len(s.successors) {
+		s.T.Errorf("%d processes were replaced, and %d stopped in good order", len(s.successors), stops)
+	}
+}

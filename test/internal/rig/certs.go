@@ -1,0 +1,80 @@
+package rig
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/util/cert"
+
+	"github.com/lbd/lbd/test/internal/pki"
+)
+
+// ProxyName is the first name in lbd's own certificate.
+const ProxyName = "lbd"
+
+// ProxyTLS is the key of l7 that serves what [Rig.WriteCertificate] writes.
+const ProxyTLS = "tls: {certificates: [{certFile: lbd.crt, keyFile: lbd.key}]}"
+
+// WriteCertificate gives lbd a certificate from a new authority, and returns
+// the chain in PEM.
+func (r *Rig) WriteCertificate(name string, otherNames ...string) []byte {
+	r.T.Helper()
+	chain, key, err := cert.GenerateSelfSignedCertKey(name, nil, otherNames)
+	Check(r.T, err)
+	r.Write("lbd.key", key)
+	r.Write("lbd.crt", chain)
+	return chain
+}
+
+// Trusting is a caller that accepts no other chain.
+func Trusting(chain []byte) WebOptions {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(chain)
+	return WebOptions{TLS: &tls.Config{RootCAs: roots, ServerName: ProxyName}}
+}
+
+// Issue makes a client's certificate.
+func Issue(t *testing.T, by *pki.Authority, subject pki.Subject) *pki.Certificate {
+	t.Helper()
+	certificate, err := by.IssueClient(subject)
+	Check(t, err)
+	return certificate
+}
+
+// WritePair writes NAME.crt and NAME.key beside the config.
+func (r *Rig) WritePair(name string, c *pki.Certificate) {
+	r.T.Helper()
+	r.Write(name+".crt", c.CertPEM)
+	r.Write(name+".key", c.KeyPEM)
+}
+
+// CertSet is an authority, with a certificate for each party. The clients' have its name.
+type CertSet struct {
+	*pki.Authority
+	Server, Proxy, Probe, User *pki.Certificate
+}
+
+func NewCertSet(t *testing.T, name string, life time.Duration) CertSet {
+	t.Helper()
+	root, err := pki.NewAuthority(t.TempDir(), "root")
+	Check(t, err)
+	ca, err := root.Intermediate(pki.Subject{Name: name, NotAfter: time.Now().Add(life)})
+	Check(t, err)
+	server, err := ca.IssueServing(ProxyName)
+	Check(t, err)
+	client := func() *pki.Certificate {
+		return Issue(t, ca, pki.Subject{Name: name, NotAfter: time.Now().Add(life / 2)})
+	}
+	return CertSet{ca, server, client(), client(), client()}
+}
+
+// WebOptions trusts p's server, and shows a certificate unless that is nil.
+func (p CertSet) WebOptions(as *pki.Certificate) WebOptions {
+	settings := &tls.Config{RootCAs: p.Roots(), ServerName: ProxyName}
+	if as != nil {
+		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &as.TLS, nil }
+	}
+	return WebOptions{TLS: settings}
+}
