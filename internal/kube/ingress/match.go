@@ -129,9 +129,9 @@ func (m match) hostRank() int {
 	return 0
 }
 
-// route returns a route with only the conditions filled in. The caller adds a regexPath's expression.
-func (m match) route() l7.Route {
-	r := l7.Route{Host: m.host}
+// setConditions sets a route's host and path. The caller adds a regexPath's expression.
+func (m match) setConditions(r *l7.Route) {
+	r.Host = m.host
 	switch m.kind {
 	case exactPath:
 		r.Path = m.path
@@ -141,7 +141,6 @@ func (m match) route() l7.Route {
 		r.PathStart = m.path
 	case regexPath, defaultBackend:
 	}
-	return r
 }
 
 // escapeStars escapes the asterisks in a path, since [match.String] uses asterisks to show the path's kind.

@@ -58,7 +58,10 @@ type rule struct {
 
 // classOf returns the class that ingressClassName names, or else the one in the older annotation.
 func classOf(ing *networkingv1.Ingress) string {
-	return cmp.Or(ptr.Deref(ing.Spec.IngressClassName, ""), ing.Annotations[classAnnotation])
+	if class := ptr.Deref(ing.Spec.IngressClassName, ""); class != "" {
+		return class
+	}
+	return ing.Annotations[classAnnotation]
 }
 
 func parseIngress(ing *networkingv1.Ingress, clients Families) *parsedIngress {

@@ -9,7 +9,7 @@ import (
 // Families is a set of address families.
 type Families uint8
 
-// The families.
+// These are the possible sets of families.
 const (
 	IPv4 Families = 1 << iota
 	IPv6

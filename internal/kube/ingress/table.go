@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,8 +21,8 @@ type tableBuilder struct {
 	firstHostless *parsedIngress
 	// regexHosts holds the hosts whose paths nginx would read as regular expressions.
 	regexHosts map[string]bool
-	// serving holds the Ingresses with a route that leads to a Service.
-	serving  map[model.Origin]bool
+	// serving lists the Ingress of each route that leads to a Service.
+	serving  []*parsedIngress
 	pools    *poolBuilder
 	problems *problems
 }
@@ -37,7 +38,7 @@ func buildTable(ingresses []*parsedIngress, pools *poolBuilder, secrets *secretC
 	t := &tableBuilder{
 		winners: make(map[match]*winner, len(ingresses)), pools: pools, problems: found, guards: map[string]*parsedIngress{},
 		tls:        tlsResolver{byHost: make(map[string]hostTLS, len(ingresses)), denied: map[key]bool{}, expanded: map[*keyPair]bool{}, secrets: secrets, problems: found},
-		regexHosts: findRegexHosts(ingresses), serving: make(map[model.Origin]bool, len(ingresses)),
+		regexHosts: findRegexHosts(ingresses), serving: make([]*parsedIngress, 0, len(ingresses)),
 	}
 	earlier := len(*found)
 	routeTable := &model.RouteTable{Objects: make([]model.Origin, 0, len(ingresses))}
@@ -72,7 +73,7 @@ func buildTable(ingresses []*parsedIngress, pools *poolBuilder, secrets *secretC
 	slices.SortFunc(t.order, func(a, b *winner) int { return a.rule.compare(b.rule.match) })
 	routeTable.Routes, routeTable.Certificates = make([]model.Route, len(t.order)), t.tls.certificates()
 	for i, won := range t.order {
-		routeTable.Routes[i] = t.route(won)
+		t.fillRoute(&routeTable.Routes[i], won)
 	}
 	routeTable.Unserved = t.unserved((*found)[earlier:])
 	return routeTable
@@ -92,14 +93,17 @@ func findRegexHosts(ingresses []*parsedIngress) map[string]bool {
 
 // unserved returns the Ingresses that serve nothing because of a problem. A bad certificate does not
 // count: an Ingress that only adds TLS has no route, and needs its address before its certificate can be issued.
-func (t *tableBuilder) unserved(found problems) (refs []model.Origin) {
+func (t *tableBuilder) unserved(found problems) []model.Origin {
+	faulty := map[model.Origin]bool{}
 	for _, p := range found {
-		if p.Reason != model.IgnoredAnnotation && p.Reason != model.InvalidCertificate && !t.serving[p.Object] {
-			refs = append(refs, p.Object)
+		if p.Reason != model.IgnoredAnnotation && p.Reason != model.InvalidCertificate {
+			faulty[p.Object] = true
 		}
 	}
-	slices.SortFunc(refs, compareOrigins)
-	return slices.Compact(refs)
+	for _, in := range t.serving {
+		delete(faulty, in.ref)
+	}
+	return slices.SortedFunc(maps.Keys(faulty), compareOrigins)
 }
 
 // claim gives an Ingress each of its matches that no older one has, and reports the conflicts.
@@ -156,24 +160,23 @@ func (t *tableBuilder) guardOver(r *rule) *parsedIngress {
 	return t.guards[r.host]
 }
 
-// route returns the route for a winning rule, which either forwards or answers 503 with the cause.
-func (t *tableBuilder) route(won *winner) model.Route {
+// fillRoute fills in the route for a winning rule, which either forwards or answers 503 with the cause.
+func (t *tableBuilder) fillRoute(r *model.Route, won *winner) {
 	in := won.main
-	r := model.Route{Route: won.rule.route(), Origin: in.ref}
-	r.Name, r.PathPattern = won.rule.name, won.rule.expression
+	won.rule.setConditions(&r.Route)
+	r.Origin, r.Name, r.PathPattern = in.ref, won.rule.name, won.rule.expression
 	switch guard := t.guardOver(won.rule); {
 	case in.unserved != "":
-		refuse(&r, in.unserved)
+		refuse(r, in.unserved)
 	case guard != nil:
 		t.problems.add(in.ref, model.Conflict, "the Ingress %s guards all of %s with %s, which lbd does not implement, so the paths there answer 503; use another class for that host",
 			guard.ref, cmp.Or(r.Host, "the rules with no host"), guard.hostGuard)
-		refuse(&r, notServed+"another one guards its host with "+guard.hostGuard+", which lbd does not implement")
+		refuse(r, notServed+"another one guards its host with "+guard.hostGuard+", which lbd does not implement")
 	case won.rule.backend == backend{}:
-		refuse(&r, notServed+"its backend is not a port of a Service")
+		refuse(r, notServed+"its backend is not a port of a Service")
 	default:
-		t.forward(&r, won)
+		t.forward(r, won)
 	}
-	return r
 }
 
 // forward points a route at its pools. If neither the Service nor the canary's can be used, the route
@@ -188,14 +191,14 @@ func (t *tableBuilder) forward(r *model.Route, won *winner) {
 		var canaryFault string
 		r.Canary, r.CanaryOrigin = new(won.canary.canary), won.canary.ref
 		if r.Canary.Pool, canaryFault = t.pools.use(won.canaryRule.backend, in.protocol, won.canary.ref); canaryFault == "" {
-			t.serving[won.canary.ref], fault = true, ""
+			t.serving, fault = append(t.serving, won.canary), ""
 		}
 	}
 	switch {
 	case fault != "":
 		refuse(r, notServed+fault)
 	case !won.rule.isChallenge(): // A challenge that cert-manager adds must not give an unserved Ingress an address.
-		t.serving[in.ref] = true
+		t.serving = append(t.serving, in)
 	}
 }
 

@@ -28,6 +28,8 @@ type tlsResolver struct {
 	denied map[key]bool
 	// expanded holds the certificates that have already been applied to every name that they contain.
 	expanded map[*keyPair]bool
+	// certified counts the hosts that have a certificate.
+	certified int
 }
 
 // add applies an Ingress's spec.tls. It must be called for the main Ingresses from oldest to newest.
@@ -123,6 +125,7 @@ func (h *tlsResolver) secure(host string, in *parsedIngress, pair *keyPair) {
 		h.problems.add(in.ref, model.Conflict, "the Ingress %s already gives %s the Secret %s, so %s is not used there; name the same one", s.provider.ref, host, s.pair.key, pair.key)
 	default:
 		s.pair, s.provider = pair, in
+		h.certified++
 	}
 	h.byHost[host] = s
 }
@@ -148,7 +151,7 @@ func (h *tlsResolver) secured(host, namespace string) bool {
 }
 
 func (h *tlsResolver) certificates() map[string]model.Certificate {
-	all := map[string]model.Certificate{}
+	all := make(map[string]model.Certificate, h.certified)
 	for host, s := range h.byHost {
 		if s.pair != nil {
 			all[host] = model.Certificate{Certificate: s.pair.certificate, Origin: s.provider.ref}
