@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"strings"
 	"time"
@@ -16,6 +17,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
+
+const needsTLS = "HTTP/1.1 400 Bad Request\r\nContent-Length: 25\r\nConnection: close\r\n\r\nlbd: this port needs TLS\n"
 
 // Serve handles a client's connection as the named service, and returns once it
 // has closed it. It does so at once if there is no such service.
@@ -60,6 +63,9 @@ func (w *worker) admit(ctx context.Context, service string, conn net.Conn, open 
 // greet takes a client through its TLS handshake. It runs without the lock.
 func (c *client) greet(ctx context.Context, conn net.Conn, as *service) {
 	secure, err := c.shakeHands(ctx, conn, as)
+	if fault, ok := errors.AsType[tls.RecordHeaderError](err); ok && fault.Conn != nil && 'A' <= fault.RecordHeader[0] && fault.RecordHeader[0] <= 'Z' {
+		_, _ = io.WriteString(conn, needsTLS) // It begins as a method does.
+	}
 	w := c.worker
 	w.Lock()
 	defer w.Unlock()
@@ -132,7 +138,7 @@ func withALPN(config *tls.Config) *tls.Config {
 		return nil
 	}
 	config = config.Clone()
-	config.NextProtos = []string{http2.NextProtoTLS, "http/1.1"}
+	config.NextProtos = []string{http2.NextProtoTLS, "http/1.1", "http/1.0"}
 	if choose := config.GetConfigForClient; choose != nil {
 		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := choose(hello)

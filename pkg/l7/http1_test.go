@@ -2,6 +2,7 @@ package l7_test
 
 import (
 	"bufio"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -82,6 +83,31 @@ func TestWhatABackendSendsUnaskedReachesNobody(t *testing.T) {
 	readHead(t, server)
 	say(t, server, noContent)
 	equal(t, "response", readHead(t, client), noContent)
+}
+
+func TestARequestThatMeetsTheRestOfTheLastResponseIsSentAgain(t *testing.T) {
+	_, client, server, backend := afterOneExchange(t, noContent)
+	say(t, client, plainGET)
+	readHead(t, server)
+	say(t, server, "a stray body")
+	server = backend.Conn()
+	readHead(t, server)
+	say(t, server, noContent)
+	equal(t, "response", readHead(t, client), noContent)
+}
+
+func TestATLSPortTakesHTTP10AndExplainsItselfInCleartext(t *testing.T) {
+	r := start(t, h1TLS, namedPool(t, "p", 1))
+	_, config := h1TLS.tlsConfigs()
+	config.ServerName, config.NextProtos = "example.com", []string{"http/1.0"} // as curl --http1.0 offers
+	secure := tls.Client(r.dialRaw(""), config)
+	say(t, secure, "GET / HTTP/1.0\r\n\r\n")
+	equal(t, "status", readHead(t, secure)[9:12], "200")
+
+	response, err := http.ReadResponse(bufio.NewReader(r.dialRaw(plainGET)), nil)
+	must(t, err)
+	defer response.Body.Close()
+	equal(t, "body", readAll(t, response.Body), "lbd: this port needs TLS\n")
 }
 
 func TestABackendsKeepAliveTimeoutIsHonoured(t *testing.T) {

@@ -2,6 +2,7 @@ package h1
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -108,7 +109,7 @@ func (c *Client) Receive(p []byte) (used int) {
 		}
 		n, err := r.receive(p[used:])
 		if used += n; err != nil {
-			c.Close(err)
+			c.fail(err)
 		} else if n == 0 {
 			break
 		}
@@ -117,6 +118,16 @@ func (c *Client) Receive(p []byte) (used int) {
 		r.throttle()
 	}
 	return used
+}
+
+// fail closes a connection whose response is malformed.
+func (c *Client) fail(err error) {
+	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: err}
+	if c.reused && errors.Is(err, errNoStatusLine) {
+		// Most likely the last response went on, as with a body in answer to HEAD.
+		failure.Fate, failure.Err = stream.Stale, fmt.Errorf("%w, so the one before may have been longer than it said", err)
+	}
+	c.close(failure)
 }
 
 // Flushed implements [socket.Receiver].
@@ -140,6 +151,7 @@ func (c *Client) Ended(err error) {
 	case r.heard:
 		c.Close(err)
 	default:
+		err = fmt.Errorf("the backend closed the connection without a response: %w", err)
 		c.close(stream.Failure{Fate: c.fateOfUnanswered(orderly), Code: http2.ErrCodeInternal, Err: err})
 	}
 }

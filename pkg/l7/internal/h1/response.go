@@ -2,7 +2,6 @@ package h1
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -15,7 +14,7 @@ import (
 // keptFields is the most that a recycled response keeps room for.
 const keptFields = 256
 
-var errNotHTTP1 = errors.New("the backend does not speak HTTP/1.1")
+var errNoStatusLine = errors.New("the response does not begin with an HTTP/1.1 status line")
 
 // response is the head of one, as a backend sent it.
 type response struct {
@@ -69,7 +68,7 @@ func (r *response) parseStatusLine(line string) error {
 	code, _, _ = strings.Cut(code, ".") // IIS adds a substatus, as in 401.2
 	status, err := strconv.Atoi(code)
 	if len(version) != len("HTTP/1.1") || !strings.HasPrefix(version, "HTTP/") || err != nil || len(code) != 3 || status < http.StatusContinue {
-		return fmt.Errorf("%.60q is no valid status line", line)
+		return errNoStatusLine
 	}
 	r.Status, r.Reason, r.HasReason, r.http10 = status, reason, true, version <= "HTTP/1.0"
 	return nil
@@ -79,7 +78,7 @@ func (r *response) parseStatusLine(line string) error {
 func checkResponseStart(p []byte) error {
 	const start = "HTTP/"
 	if seen := string(p[:min(len(p), len(start))]); !strings.HasPrefix(start, seen) && seen != "\r" {
-		return errNotHTTP1
+		return errNoStatusLine
 	}
 	return nil
 }

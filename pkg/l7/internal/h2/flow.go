@@ -33,7 +33,7 @@ func (c *conn) creditConn(n uint32) {
 // Credit implements [stream.Peer].
 func (s *Stream) Credit(n int) {
 	s.owed -= n
-	if s.closed || s.receivedEnd || s.window-s.owed-s.granted < s.window/2 {
+	if s.closed || s.receivedEnd || s.resetting || s.window-s.owed-s.granted < s.window/2 {
 		return
 	}
 	switch {

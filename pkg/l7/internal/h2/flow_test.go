@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -36,7 +37,7 @@ func adopt(t *testing.T, l *loop.Loop, conn net.Conn) *socket.Conn {
 	return s
 }
 
-func withServer(t *testing.T, r responder, test func(t *testing.T, s *Server, client *frametest.Peer)) {
+func withServer(t *testing.T, r stream.Handler, test func(t *testing.T, s *Server, client *frametest.Peer)) {
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
 		l := loop.New(loop.NewBudget(1 << 20))
@@ -90,6 +91,25 @@ func TestWindowsGrowUnlessMemoryIsShort(t *testing.T) {
 		s.loop.Do(func() { s.loop.NewAccount(nil).Add(1 << 20) })
 		if left := window(3); left > smallWindow+1<<10 {
 			t.Errorf("the window is %d while memory is short", left)
+		}
+	})
+}
+
+// refuser answers each request at once, and stops its upload.
+type refuser struct{ responder }
+
+func (r refuser) Begin(client stream.Peer) stream.Peer {
+	defer client.Reset(stream.Failure{Code: http2.ErrCodeNo})
+	return r.responder.Begin(client)
+}
+
+func TestARefusedUploadIsResetOnlyAfterItsResponseHasBeenRead(t *testing.T) {
+	withServer(t, refuser{responder{&stream.Head{Status: 413}, true}}, func(t *testing.T, _ *Server, client *frametest.Peer) {
+		client.Post(1, "/")
+		client.WantStatus(1, "413")
+		answered := time.Now()
+		if client.WantReset(1, http2.ErrCodeNo); time.Since(answered) != resetDelay {
+			t.Errorf("the reset came after %v", time.Since(answered))
 		}
 	})
 }

@@ -3,6 +3,7 @@ package h2
 import (
 	"container/list"
 	"fmt"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -10,6 +11,10 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
+
+// resetDelay is how long after a whole response its upload is reset. curl loses a response that it
+// reads together with the reset.
+const resetDelay = 500 * time.Millisecond
 
 // Stream is one request and its response. It implements [stream.Peer].
 type Stream struct {
@@ -27,6 +32,7 @@ type Stream struct {
 	// What follows the queue: the end, with trailers or without, and then a reset.
 	ending, resetting bool
 	resetCode         http2.ErrCode
+	resetTimer        *loop.Timer
 	trailers          stream.Fields
 
 	// window is the most that may be granted and owed together.
@@ -122,7 +128,11 @@ func (s *Stream) sendEnding() {
 			s.conn.writeData(s.id, nil, true)
 		}
 	}
-	if s.closeIfEnded(); s.resetting && !s.closed {
+	switch s.closeIfEnded(); {
+	case !s.resetting || s.closed || s.resetTimer != nil:
+	case s.conn.server && s.sentEnd && s.resetCode == http2.ErrCodeNo:
+		s.resetTimer = s.conn.loop.After(resetDelay, func() { s.abort(http2.ErrCodeNo) })
+	default:
 		s.abort(s.resetCode)
 	}
 }
@@ -200,6 +210,7 @@ func (s *Stream) closeIfEnded() {
 func (s *Stream) close() stream.Peer {
 	peer, c := s.peer, s.conn
 	s.peer, s.closed = stream.Nobody, true
+	s.resetTimer.Stop()
 	s.queue.Clear()
 	s.leaveLine()
 	c.releaseHead(s)
