@@ -22,6 +22,9 @@ const needsTLS = "HTTP/1.1 400 Bad Request\r\nContent-Length: 25\r\nConnection: 
 
 // Serve handles a client's connection as the named service, and returns once it
 // has closed it. It does so at once if there is no such service.
+//
+// A [*net.TCPConn], or one from package l4, costs the least. The Proxy moves its socket to a
+// descriptor of its own, so conn's methods, even Close, have no effect afterwards.
 func (p *Proxy) Serve(name string, conn net.Conn) {
 	closed := make(chan struct{})
 	p.Start(name, conn, func() { close(closed) })
@@ -30,9 +33,6 @@ func (p *Proxy) Serve(name string, conn net.Conn) {
 
 // Start is [Proxy.Serve] without the wait, so that an open connection needs no goroutine. It calls
 // done once it has closed the connection. done must neither block nor call the Proxy.
-//
-// A [*net.TCPConn], or one from package l4, costs the least. The Proxy moves its socket to a descriptor of its own, so
-// conn's methods have no effect afterwards.
 func (p *Proxy) Start(name string, conn net.Conn, done func()) {
 	turn, open := p.door.enter()
 	leave := func() {
@@ -56,7 +56,6 @@ func (w *worker) admit(ctx context.Context, service string, conn net.Conn, open 
 		c.attach(conn, nil)
 		return
 	}
-	c.greeting = conn
 	w.Go(func() { c.greet(ctx, conn, s) })
 }
 
@@ -109,10 +108,7 @@ func (c *client) attach(conn net.Conn, secure *socket.TLS) {
 	}
 	c.greeting, c.socket = nil, s
 	s.SetReceiver(sniffer{c})
-	if secure == nil {
-		return
-	}
-	if c.account.AddFixed(tlsCost); secure.State().NegotiatedProtocol == http2.NextProtoTLS {
+	if secure != nil && secure.State().NegotiatedProtocol == http2.NextProtoTLS {
 		c.startCodec(true)
 	}
 }

@@ -25,7 +25,7 @@ type client struct {
 	origin        origin
 	caller        identity.Caller
 	account       *loop.Account
-	// greeting is the connection during a TLS handshake, and socket from then on.
+	// greeting is the connection until it is on the worker's loop, and socket from then on.
 	greeting net.Conn
 	socket   *socket.Conn
 	// done is called when it has left.
@@ -49,7 +49,7 @@ type client struct {
 }
 
 func newClient(w *worker, s *service, conn net.Conn, done func()) *client {
-	c := &client{worker: w, service: s, remote: conn.RemoteAddr(), local: conn.LocalAddr(), origin: originOf(conn, s), done: done}
+	c := &client{worker: w, service: s, remote: conn.RemoteAddr(), local: conn.LocalAddr(), origin: originOf(conn, s), done: done, greeting: conn}
 	c.account, w.clients[c] = w.NewAccount(c.shed), struct{}{}
 	c.account.AddFixed(connectionCost)
 	c.beginLife()

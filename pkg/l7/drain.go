@@ -147,7 +147,8 @@ func (w *worker) idleness() func(*client) bool {
 		case c.hasLeft():
 			return true
 		case !c.life.begun:
-			return now.Sub(c.life.born) >= firstRequest
+			age := now.Sub(c.life.born)
+			return age >= lastGreeting || age >= firstRequest && !c.account.Unfinished()
 		case c.open == 0:
 			// Until it has closed it may send another request, or have yet to read its last response.
 			return !c.life.dismissed

@@ -65,8 +65,8 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	if c.service.identifies {
 		x.identify()
 	}
-	size := len(head.Target) + head.Fields.Size()
-	if x.hold(headCost+len(head.Method)+len(head.Authority)+size, head.Fields); size > maxSharedHead {
+	x.hold(headCost + head.Memory)
+	if len(head.Target)+head.Fields.Size() > maxSharedHead {
 		c.isolate()
 	}
 	if head.SignsIn = head.Fields.AuthenticateConnection(); head.SignsIn {
@@ -123,11 +123,11 @@ func (x *exchange) Data(p []byte, end bool) int {
 
 // Trailers ends the request.
 func (x *exchange) Trailers(fields stream.Fields) {
+	if !x.done {
+		x.hold(fields.Size() + cap(fields)*stream.FieldMemory)
+	}
 	if x.body.trailers = withoutClaims(fields); x.vouched {
 		x.body.trailers = identity.WithoutClaims(x.body.trailers)
-	}
-	if !x.done {
-		x.hold(fields.Size(), fields)
 	}
 	x.Data(nil, true)
 }

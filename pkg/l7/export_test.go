@@ -17,6 +17,14 @@ func (p *Proxy) Held() (charged, kept int) {
 // come before the first client.
 func (p *Proxy) UseOneWorker() { p.workers = p.workers[:1] }
 
+// UseUpFixed stands for that many bytes of idle connections, until the function that it returns is called.
+func (p *Proxy) UseUpFixed(bytes int) (undo func()) {
+	w := p.workers[0]
+	account := w.NewAccount(nil)
+	w.Do(func() { account.AddFixed(bytes) })
+	return func() { w.Do(account.Close) }
+}
+
 // UseUp takes that much of the memory for clients, until the function that it returns is called.
 func (p *Proxy) UseUp(bytes int) (undo func()) {
 	w := p.workers[0]

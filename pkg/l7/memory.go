@@ -4,18 +4,15 @@ import (
 	"errors"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
-	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
 const (
-	// What each connection takes however little it is sent, and what TLS and HTTP/2 add to that.
-	connectionCost, tlsCost, http2Cost = 2 << 10, 10 << 10, 12 << 10
+	// What each connection takes however little it is sent, and what HTTP/2 adds to that. Its socket charges for TLS.
+	connectionCost, http2Cost = 2 << 10, 12 << 10
 	// streamCost is the same for an exchange with its two streams.
 	streamCost = 3 << 9
 	// headCost is what a request's head takes beside its text and its fields.
-	headCost = 1 << 10
-	// fieldCost is what a field takes beyond the size that HTTP/2 gives it, in a slice with room to spare.
-	fieldCost = 48
+	headCost = 512
 )
 
 var errShed = errors.New("the memory for clients is used up, and this client held the most")
@@ -39,9 +36,8 @@ func (p *Proxy) budget() *loop.Budget { return p.workers[0].Budget }
 // handshakeCost is what crypto/tls keeps of a part of a handshake, for as long as the connection lasts.
 func handshakeCost(read []byte) int { return 3 * len(read) }
 
-// hold charges the client for a request's head or trailers, which have that size and these fields.
-func (x *exchange) hold(size int, fields stream.Fields) {
-	bytes := size + fieldCost*len(fields)
+// hold charges the client for a request's head or trailers.
+func (x *exchange) hold(bytes int) {
 	x.held += bytes
 	x.client.account.Add(bytes)
 }

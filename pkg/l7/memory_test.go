@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -218,4 +219,44 @@ func TestBodiesAreKeptUnderATotalCap(t *testing.T) {
 	for range uploads {
 		(<-results).want(t, 200, "")
 	}
+}
+
+func TestFieldsThatAreDroppedAreStillCharged(t *testing.T) {
+	backend := frametest.Listen(t)
+	r := start(t, h1, h1.pool("p", backend.Address))
+	r.dialRaw("GET / HTTP/1.1\r\nHost: a\r\nKeep-Alive: " + strings.Repeat("x", 1_000_000) + "\r\n\r\n")
+	readHead(t, backend.Conn())
+	between(t, "bytes held for HTTP/1.1", r.held(), 1_000_000, 3_000_000)
+
+	before := r.held()
+	r.dial().Get(1, "/", repeated(27_000, "proxy", "")...)
+	readHead(t, backend.Conn())
+	between(t, "bytes held for HTTP/2", r.held()-before, 1_500_000, 3_000_000)
+}
+
+func TestTheHeaviestGiveWayAtTheTotalBound(t *testing.T) {
+	page := pattern(200 << 10)
+	r := start(t, h1, h1.pool("p", h1.serve(t, named(page))),
+		withPool(h1.pool("stalled", frametest.Listen(t).Address)), withRoute(l7.Route{Path: "/stalled", Pool: "stalled"}))
+	r.get("/").want(t, 200, page)
+	idle := r.Clients()[0].Address
+	defer r.UseUpFixed(limit.DefaultClientMemory*loop.TotalFactor - 1<<20)()
+	for i := 0; r.Memory().Shed == 0; i++ {
+		r.dialRaw("GET /stalled HTTP/1.1\r\nHost: a\r\nX: " + strings.Repeat("x", 6<<10) + "\r\n\r\n")
+		eventually(t, "it is in", func() bool { return r.open() > i || r.Memory().Shed > 0 })
+	}
+	equal(t, "a client that was heavy once has stayed", slices.ContainsFunc(r.Clients(), func(c l7.ClientStats) bool { return c.Address == idle }), true)
+	for range 10 {
+		fetch(h1.client(t), r.request(http.MethodGet, "/", nil)).want(t, 200, page)
+	}
+}
+
+func TestAClientThatIsShedAsItFailsToAttachJustLeaves(t *testing.T) {
+	r := start(t, h1, namedPool(t, "p", 1))
+	defer r.UseUpFixed(limit.DefaultClientMemory * loop.TotalFactor)()
+	conn, err := net.Dial("tcp", frametest.Listen(t).Address.String())
+	must(t, err)
+	conn.Close()
+	r.Serve("web", conn)
+	equal(t, "clients", len(r.Clients()), 0)
 }

@@ -55,7 +55,8 @@ func (x *exchange) launch(over passage) {
 		x.alarm = w.After(timeout, x.timeOut)
 	}
 
-	if over == shared {
+	// A client that signs in its connection must find it open for its next request.
+	if over == shared || c.connectionAuth {
 		c.link(lane).Send(x.try)
 		return
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // Conn is an accepted socket. It becomes a [net.TCPConn] when it is first used as a [net.Conn],
@@ -36,11 +38,27 @@ func (c *Conn) TCP() (*net.TCPConn, error) {
 		case conn.RemoteAddr() == nil: // The peer has reset it.
 			c.err = errors.Join(unix.ECONNRESET, conn.Close())
 		default:
-			c.tcp = conn.(*net.TCPConn)
+			c.tcp, c.err = c.admit(conn.(*net.TCPConn))
 		}
 	})
 	return c.tcp, c.err
 }
+
+// admit judges a new descriptor for the socket as its first was judged. Each move frees a low number
+// for the next client, so they could otherwise climb into the reserve one by one.
+func (c *Conn) admit(moved *net.TCPConn) (*net.TCPConn, error) {
+	raw, err := moved.SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) { err = descriptor.AdmitNumber(int(fd), c.amongBackends()) }) // It is open.
+	}
+	if err != nil {
+		return nil, errors.Join(err, moved.SetLinger(0), moved.Close())
+	}
+	return moved, nil
+}
+
+// amongBackends reports whether the socket was admitted with one of the descriptors that are kept for backends.
+func (c *Conn) amongBackends() bool { return descriptor.AdmitNumber(c.fd, false) != nil }
 
 // release gives the descriptor to the caller, unless the connection has been used.
 func (c *Conn) release() (released bool) {
@@ -56,8 +74,7 @@ var ErrNotTCP = errors.New("the connection is no plain TCP socket")
 func Take(conn net.Conn) (fd int, err error) {
 	switch c := conn.(type) {
 	case *net.TCPConn:
-		defer c.Close()
-		return duplicate(c)
+		return move(c, true)
 	case *Conn:
 		if c.release() {
 			return c.fd, nil
@@ -65,9 +82,20 @@ func Take(conn net.Conn) (fd int, err error) {
 		if c.err != nil {
 			return 0, c.err
 		}
-		return Take(c.tcp)
+		return move(c.tcp, c.amongBackends())
 	}
 	return 0, ErrNotTCP
+}
+
+func move(tcp *net.TCPConn, asBackend bool) (fd int, err error) {
+	defer tcp.Close()
+	if fd, err = duplicate(tcp); err != nil {
+		return 0, err
+	}
+	if err := descriptor.AdmitNumber(fd, asBackend); err != nil {
+		return 0, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
 }
 
 func duplicate(socket syscall.Conn) (fd int, err error) {

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 func must(t *testing.T, err error) {
@@ -57,6 +60,31 @@ func TestTakeLeavesTheSocketOpenWithItsOptions(t *testing.T) {
 		if got, err := io.ReadAll(client); string(got) != before+"taken" || err != nil {
 			t.Errorf("the client got %q, %v", got, err)
 		}
+	}
+}
+
+func TestASocketDoesNotMoveIntoTheReserve(t *testing.T) {
+	_, _, client := connect(t)
+	_, backend, _ := connect(t)
+	var old unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &old))
+	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: old.Max}))
+	defer func() { must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &old)) }()
+	fill := func(upTo int) {
+		for last := 0; last < upTo-1; {
+			file, err := os.Open(os.DevNull)
+			must(t, err)
+			t.Cleanup(func() { file.Close() })
+			last = int(file.Fd())
+		}
+	}
+	fill(descriptor.ForClients())
+	if _, err := client.TCP(); !errors.Is(err, descriptor.ErrReserved) {
+		t.Errorf("a client's socket moved, with %v", err)
+	}
+	fill(100)
+	if _, err := Take(backend); !errors.Is(err, descriptor.ErrReserved) {
+		t.Errorf("a backend's socket moved, with %v", err)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
@@ -155,7 +156,15 @@ func (b *body) trailers(p []byte) (part, error) {
 	}
 	fields, err := l.appendFields(make(stream.Fields, 0, trailers.lines))
 	b.state = ended
-	return part{size: len(trailers.text), trailers: slices.DeleteFunc(fields, isFraming)}, err
+	return part{size: len(trailers.text), trailers: detached(slices.DeleteFunc(fields, isFraming))}, err
+}
+
+// detached copies fields, so that they keep no others of their section in memory.
+func detached(fields stream.Fields) (copies stream.Fields) {
+	for _, f := range fields {
+		copies = append(copies, stream.Field{Name: strings.Clone(f.Name), Value: strings.Clone(f.Value), Spelling: strings.Clone(f.Spelling)})
+	}
+	return copies
 }
 
 // isFraming is true for the fields that a reader of trailers could take for part of the head.

@@ -34,6 +34,7 @@ func (r *request) parse(head section) error {
 	if r.Fields, err = l.appendFields(make(stream.Fields, 0, head.lines-1+stream.SpareFields)); err != nil {
 		return err
 	}
+	r.Memory = len(head.text) + l.memory.Cap() + cap(r.Fields)*stream.FieldMemory
 	if r.Fields, err = r.take(r.Fields); err != nil {
 		return err
 	}

@@ -215,7 +215,8 @@ func (s *Server) close(failure stream.Failure) {
 			s.loop.Later(func() { peer.Reset(failure) })
 		}
 		if r.endsWithClose && !r.answered {
-			s.socket.Abort() // a plain close would end the body
+			s.socket.AbortWhenSent() // a plain close would end the body
+			return
 		}
 	}
 	s.socket.Close()

@@ -116,16 +116,20 @@ func (r *serverStream) receiveEnd() {
 	}
 }
 
+// awaitProbe arranges to find out whether a client that has ended its output is still there. In a body of
+// known length, the next data or TCP's keep-alives do that.
 func (r *serverStream) awaitProbe() {
-	if !r.responding || r.chunked {
+	if r.socket.SeesResets() && !r.endsWithClose {
 		r.server.await(probeAfter-r.loop.Now().Sub(r.began), r.probe)
 		return
 	}
-	// No byte is due in such a body. If it stands still, the client is taken to have left.
+	// There is no way to ask. If the response stands still, the client is taken to have left.
 	before := r.socket.Mark()
 	r.server.await(probeAfter, func() {
 		if r.socket.Mark() == before && r.socket.Buffered() == 0 {
 			r.server.close(gone(io.EOF))
+		} else {
+			r.awaitProbe()
 		}
 	})
 }
@@ -149,7 +153,7 @@ func (r *serverStream) Headers(head *stream.Head, end bool) {
 	case head.Status == http.StatusSwitchingProtocols:
 		r.sendHead(head, "Upgrade", framing{})
 		r.stopExpecting()
-		r.upgrading, r.responding, r.tunnel, r.last, r.in = false, true, true, true, bodyUntilClose()
+		r.upgrading, r.responding, r.tunnel, r.last, r.endsWithClose, r.in = false, true, true, true, true, bodyUntilClose()
 		r.socket.Resume()
 	case !head.Interim():
 		r.respond(head, end)

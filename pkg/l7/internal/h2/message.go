@@ -27,6 +27,7 @@ func (b *headerBlock) request() (*stream.Head, error) {
 	}
 
 	head := &stream.Head{Framed: true, Fields: make(stream.Fields, 0, len(rest)+stream.SpareFields)}
+	head.Memory = b.size + cap(head.Fields)*stream.FieldMemory
 	var scheme string
 	head.Method, scheme, head.Authority, head.Target = values[0], values[1], values[2], values[3]
 	for _, f := range rest {

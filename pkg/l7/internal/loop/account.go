@@ -6,8 +6,8 @@ const (
 	// Allowance is what an account may hold without counting against the budget's limit. That is enough for
 	// ordinary requests, and for one transfer while memory is short.
 	Allowance = 64 << 10
-	// light is the total up to which the budget keeps no list of an account.
-	light = 32 << 10
+	// light is the total up to which the budget keeps no list of an account. An ordinary request in cleartext stays below it.
+	light = 8 << 10
 	// closed is the count of an account that counts no more.
 	closed = -1
 )
@@ -22,8 +22,10 @@ type Account struct {
 	shed        func()
 	held, fixed int
 	// counted is its part of Budget.used, or closed. Only writeOff changes it from another loop.
-	counted            [tiers]atomic.Int64
-	unfinished, listed bool
+	counted    [tiers]atomic.Int64
+	unfinished bool
+	// listed means that it is in Budget.accounts. It changes under Budget.mu.
+	listed atomic.Bool
 }
 
 // NewAccount returns an empty account. If the budget runs out while this is among the heaviest, it stops
@@ -43,8 +45,10 @@ func (a *Account) Add(n int) {
 
 // AddFixed is Add for what a connection or a stream takes just by being open. That counts only towards the total.
 func (a *Account) AddFixed(n int) {
-	a.fixed += n
-	a.recount()
+	if a != nil {
+		a.fixed += n
+		a.recount()
+	}
 }
 
 // SetUnfinished withholds the allowance while the client is in the middle of a head. Beginning one costs a
@@ -55,6 +59,9 @@ func (a *Account) SetUnfinished(unfinished bool) {
 		a.recount()
 	}
 }
+
+// Unfinished returns what was last given to SetUnfinished.
+func (a *Account) Unfinished() bool { return a.unfinished }
 
 func (a *Account) recount() {
 	allowed := Allowance
@@ -71,9 +78,10 @@ func (a *Account) count(t tier, bytes int) {
 		return
 	}
 	b := a.loop.Budget
-	if !a.listed && a.shed != nil && (t == excess || bytes > light) {
+	if !a.listed.Load() && a.shed != nil && (t == excess || bytes > light) {
 		b.mu.Lock()
-		a.listed, b.accounts[a] = true, struct{}{}
+		a.listed.Store(true)
+		b.accounts[a] = struct{}{}
 		b.mu.Unlock()
 	}
 	if a.counted[t].CompareAndSwap(previous, next) && b.used[t].Add(next-previous) > b.bound(t) && next > previous {
@@ -83,7 +91,8 @@ func (a *Account) count(t tier, bytes int) {
 
 // Close ends the account, whatever it still holds.
 func (a *Account) Close() {
-	if a.writeOff(); a.listed {
+	a.writeOff()
+	if a.listed.Load() {
 		b := a.loop.Budget
 		b.mu.Lock()
 		defer b.mu.Unlock()

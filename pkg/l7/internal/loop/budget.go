@@ -81,7 +81,10 @@ func (b *Budget) reclaim(t tier, grown *Account) {
 	}
 	var heavy []holding
 	for a := range b.accounts {
-		if bytes := a.counted[t].Load(); bytes > 0 {
+		if a.counted[total].Load() <= light && a.counted[excess].Load() <= 0 {
+			a.listed.Store(false)
+			delete(b.accounts, a)
+		} else if bytes := a.counted[t].Load(); bytes > 0 {
 			heavy = append(heavy, holding{a, bytes})
 		}
 	}

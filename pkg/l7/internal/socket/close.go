@@ -12,6 +12,8 @@ const (
 	// Once the peer has everything, it may be silent for lingerStep, and go on sending for maxLinger.
 	lingerStep = 500 * time.Millisecond
 	maxLinger  = 30 * time.Second
+	// firstFlight is what TCP sends on a new connection before it waits for the peer.
+	firstFlight = 14_000
 )
 
 // progress is how far the end of the output has come.
@@ -35,6 +37,8 @@ type linger struct {
 	timer *loop.Timer
 	// brief means that it is safe as soon as the output has left.
 	brief bool
+	// reset means that the close is a TCP reset.
+	reset bool
 	// heard means that input has come since the last look.
 	heard bool
 	// delivered counts what the peer had confirmed at the last look, and moved is when that last grew.
@@ -57,10 +61,17 @@ func (c *Conn) Close() {
 	c.beginLinger()
 }
 
-// CloseWhenSent is Close for a peer that has said that it will send no more.
+// CloseWhenSent is Close for a peer that has said that it will send no more. It spares the wait only
+// if all the output leaves at once, since the peer may send more all the same, as TLS does at its end.
 func (c *Conn) CloseWhenSent() {
 	c.Close()
-	c.shutdown.linger.brief = true
+	c.shutdown.linger.brief = c.tls == nil && c.Mark().given <= firstFlight
+}
+
+// AbortWhenSent is Abort, once the peer has all the output.
+func (c *Conn) AbortWhenSent() {
+	c.beginLinger()
+	c.shutdown.linger.reset = true
 }
 
 // CloseAfterPeer is Close for a peer that has said that it will close. Whoever closes first keeps
@@ -86,7 +97,7 @@ func (c *Conn) look() {
 	switch pending := unacknowledged+c.Buffered() > 0; {
 	case pending && now.Sub(l.moved) >= lastStall:
 		c.Abort()
-	case !pending && (!l.heard || now.Sub(l.moved) >= maxLinger):
+	case !pending && (l.reset || !l.heard || now.Sub(l.moved) >= maxLinger):
 		c.Sever()
 	default:
 		l.heard = false
@@ -106,6 +117,10 @@ func (c *Conn) discardInput(err error) {
 func (c *Conn) finishShutdown() {
 	switch s := &c.shutdown; {
 	case c.closed || c.transport.busy():
+	case s.linger != nil && s.linger.reset:
+		if c.transport.unacknowledged() == 0 {
+			c.Sever()
+		}
 	case s.linger != nil && (s.linger.brief || c.readErr != nil):
 		c.Sever()
 	case s.write == wanted:
@@ -133,7 +148,8 @@ func (c *Conn) close(reset bool, cause error) {
 	}
 	receiver := c.receiver
 	c.closed, c.receiver = true, discard{}
-	c.transport.close(reset)
+	// After a FIN, a client could take what it has got for all that there is.
+	c.transport.close(reset || c.isClient() && c.Buffered() > 0 || c.shutdown.linger != nil && c.shutdown.linger.reset)
 	c.in.Clear()
 	c.dropUnsendable()
 	if l := c.shutdown.linger; l != nil {

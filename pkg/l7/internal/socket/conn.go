@@ -125,12 +125,18 @@ func (c *Conn) Charge(account *loop.Account) {
 	c.in.Charge(account)
 	c.out.Charge(account)
 	if c.tls != nil {
-		c.tls.sealed.Charge(account)
+		c.tls.charge(account)
 	}
 }
 
 // HasTLS reports whether it was adopted with that.
 func (c *Conn) HasTLS() bool { return c.tls != nil }
+
+// SeesResets reports whether it hears of a reset that comes after the end of the input.
+func (c *Conn) SeesResets() bool {
+	_, isTCP := c.transport.(*tcpSocket)
+	return isTCP
+}
 
 // isClient tells which side of the proxy it is on.
 func (c *Conn) isClient() bool { return c.onClose != nil }

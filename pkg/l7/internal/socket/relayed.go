@@ -122,8 +122,11 @@ func (r *relayed) closeWrite() {
 	r.changed.Broadcast()
 }
 
-func (r *relayed) close(bool) {
+func (r *relayed) close(reset bool) {
 	r.closed = true
 	r.changed.Broadcast()
-	_ = r.other.Close()
+	if tcp, ok := r.other.(interface{ SetLinger(seconds int) error }); ok && reset {
+		_ = tcp.SetLinger(0) // It fails only if the socket is closed.
+	}
+	r.loop.Go(func() { _ = r.other.Close() }) // That of TLS may block.
 }

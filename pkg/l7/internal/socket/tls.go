@@ -16,6 +16,9 @@ const (
 	maxUndelivered = 40 << 10
 	// maxSealed is how much is encrypted for one write, and sealOverhead room for its records' headers and tags.
 	maxSealed, sealOverhead = 63 << 10, 1 << 10
+	// sessionCost is what crypto/tls takes for a connection. It also keeps a buffer for input, which grows
+	// to about twice the largest read, but to no more than maxInputCost.
+	sessionCost, maxInputCost = 10 << 10, 36 << 10
 )
 
 var errUndelivered = errors.New("the peer sends TLS records that carry no data")
@@ -26,6 +29,9 @@ type TLS struct {
 	records
 	// undelivered counts what has come since the last data.
 	undelivered int
+	// account is charged for sessionCost and inputCost.
+	account   *loop.Account
+	inputCost int
 }
 
 // records is what crypto/tls reads and writes. During the handshake that is a connection, and from then on memory.
@@ -49,9 +55,20 @@ func (t *TLS) State() tls.ConnectionState { return t.conn.ConnectionState() }
 
 func (t *TLS) detach() { t.Conn = nil }
 
+func (t *TLS) charge(account *loop.Account) {
+	t.sealed.Charge(account)
+	t.account.AddFixed(-sessionCost - t.inputCost)
+	t.account = account
+	t.account.AddFixed(sessionCost + t.inputCost)
+}
+
 // open decrypts what a read returned, and appends it to plaintext. A part of a record stays with crypto/tls.
 func (t *TLS) open(plaintext, input []byte, inputErr error) (_ []byte, err error) {
 	t.input, t.inputErr = input, inputErr
+	if cost := min(2*(t.undelivered+len(input)), maxInputCost); cost > t.inputCost {
+		t.account.AddFixed(cost - t.inputCost)
+		t.inputCost = cost
+	}
 	for err == nil {
 		var n int
 		plaintext = slices.Grow(plaintext, 1)

@@ -3,6 +3,7 @@ package stream
 import (
 	"slices"
 	"strings"
+	"unsafe"
 )
 
 // Field is a header or a trailer.
@@ -30,6 +31,9 @@ const (
 	UpgradeSlot
 	Slots
 )
+
+// FieldMemory is what a Field takes beside its text.
+const FieldMemory = int(unsafe.Sizeof(Field{}))
 
 // Size is as HTTP/2 counts it: 32 bytes beside the text.
 func (f Field) Size() int { return 32 + len(f.Name) + len(f.Value) }

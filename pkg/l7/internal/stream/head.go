@@ -34,6 +34,8 @@ type Head struct {
 	Framed bool
 	// SignsIn means that a request's fields [Fields.AuthenticateConnection].
 	SignsIn bool
+	// Memory is what a request takes as its codec has parsed it. Fields that are dropped later free none of that.
+	Memory int
 	// Account is charged for the part of a request's body that waits for the backend.
 	Account *loop.Account
 }
