@@ -48,7 +48,7 @@ func parseStatus(s string) (int, error) {
 	return code, nil
 }
 
-// methods is a closed list, so that a slip cannot turn retries off unnoticed.
+// methods is a closed list, so that a typo cannot turn retries off unnoticed.
 var methods = []string{"GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE", "POST", "PATCH", "CONNECT"}
 
 func parseMethod(s string) (string, error) {

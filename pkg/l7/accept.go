@@ -34,10 +34,10 @@ func (p *Proxy) Serve(name string, conn net.Conn) {
 // Start is [Proxy.Serve] without the wait, so that an open connection needs no goroutine. It calls
 // done once it has closed the connection. done must neither block nor call the Proxy.
 func (p *Proxy) Start(name string, conn net.Conn, done func()) {
-	turn, open := p.door.enter()
+	turn, open := p.inFlight.enter()
 	leave := func() {
 		done()
-		p.door.leave()
+		p.inFlight.leave()
 	}
 	w := p.workers[turn%uint64(len(p.workers))]
 	w.Soon(func() { w.admit(p.ctx, name, conn, open, leave) })
@@ -73,16 +73,16 @@ func (c *client) greet(ctx context.Context, conn net.Conn, as *service) {
 		c.attach(conn, secure)
 		return
 	case isCertificateError(err):
-		w.journal.refused(c, err)
+		w.log.refused(c, err)
 	default:
-		w.journal.greetingFailed(c, err)
+		w.log.greetingFailed(c, err)
 	}
 	_ = conn.Close()
 	c.leave()
 }
 
 func (c *client) shakeHands(ctx context.Context, conn net.Conn, as *service) (*socket.TLS, error) {
-	// The client's timer closes the connection by then, which does not end a wait for a slot.
+	// The client's own timer closes a slow connection, but would not end a wait for a handshake slot.
 	ctx, cancel := context.WithTimeout(ctx, stream.GreetingTimeout)
 	defer cancel()
 	handshakes := c.worker.handshakes
@@ -91,9 +91,10 @@ func (c *client) shakeHands(ctx context.Context, conn net.Conn, as *service) (*s
 		return nil, err
 	}
 	state := secure.State()
-	if c.caller = identity.New(state.PeerCertificates); as.identifies && len(state.PeerCertificates) > 0 {
-		// Here, where it holds up no open connection.
-		err = handshakes.Run(ctx, func() { c.caller.Judge(as.clientCAs(), time.Now()) })
+	c.caller = identity.New(state.PeerCertificates)
+	if as.identifies && len(state.PeerCertificates) > 0 {
+		// Verify the certificate now, outside the loop, where that delays no open connection.
+		err = handshakes.Run(ctx, func() { c.caller.Verify(as.clientCAs(), time.Now()) })
 	}
 	return secure, err
 }
@@ -102,7 +103,7 @@ func (c *client) shakeHands(ctx context.Context, conn net.Conn, as *service) (*s
 func (c *client) attach(conn net.Conn, secure *socket.TLS) {
 	s, err := c.worker.poller.Accept(conn, secure, c.account, c.leave)
 	if err != nil {
-		c.worker.journal.greetingFailed(c, err)
+		c.worker.log.greetingFailed(c, err)
 		c.leave()
 		return
 	}
@@ -117,9 +118,9 @@ func (c *client) startCodec(multiplexed bool) {
 	limits := stream.Limits{HeaderBytes: c.service.Limits.HeaderBytes, Streams: c.service.Limits.Streams, Account: c.account}
 	if multiplexed {
 		c.account.AddFixed(http2Cost)
-		c.speak(h2.NewServer(c.worker.Loop, c.socket, c, limits))
+		c.setCodec(h2.NewServer(c.worker.Loop, c.socket, c, limits))
 	} else {
-		c.speak(h1.NewServer(c.worker.Loop, c.socket, c, limits))
+		c.setCodec(h1.NewServer(c.worker.Loop, c.socket, c, limits))
 	}
 }
 

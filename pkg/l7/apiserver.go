@@ -15,14 +15,14 @@ import (
 
 // declaredAPIServers reports whether the config says that the backends are kube-apiservers.
 func (p *pool) declaredAPIServers() bool {
-	return p != nil && (p.apiServers || p.frontProxy || p.levels[watches])
+	return p != nil && (p.apiServers || p.frontProxy || p.rebalances[watches])
 }
 
 // ofAPIServers reports whether a request that looks like a watch is to be sent as one.
 func (p *pool) ofAPIServers() bool { return p.declaredAPIServers() || p.seenAuditID.Load() }
 
-// fromAPIServer judges each response of an undeclared pool by itself. A dashboard may
-// pass some requests on to an apiserver, and answer others.
+// fromAPIServer reports whether a response is a kube-apiserver's. Unless the config says so for the whole pool,
+// each response is judged by itself: a dashboard may pass some requests on to an apiserver, and answer others.
 func (x *exchange) fromAPIServer(response *stream.Head) bool {
 	return x.pool().declaredAPIServers() || hasAuditID(response)
 }
@@ -37,21 +37,21 @@ func (x *exchange) askUncompressed() {
 	}
 }
 
-// noteResponse learns what moving watches takes, from the head of a response with a body.
-// It reports whether it has sent the request again.
-func (t *try) noteResponse(response *stream.Head) (resent bool) {
-	x, w := t.exchange, t.exchange.client.worker
+// noteResponse looks at the head of a response with a body, and begins to follow it if it is a watch.
+// It reports whether it has sent the request again, which it does for a watch that came compressed.
+func (a *attempt) noteResponse(response *stream.Head) (resent bool) {
+	x, w := a.exchange, a.exchange.client.worker
 	custom := watch.CustomOf(x.head.Target)
 	if custom != (watch.Custom{}) && response.Status < http.StatusMultipleChoices && x.fromAPIServer(response) {
-		if target := w.plan.targets[t.backend]; target != nil {
-			target.customs.add(custom, w.Now())
+		if endpoint := w.plan.endpoints[a.backend]; endpoint != nil {
+			endpoint.customResources.add(custom, w.Now())
 		}
 	}
 	if response.Status != http.StatusOK || !watch.IsRequest(x.head) {
 		return false
 	}
 	if !x.fromAPIServer(response) {
-		t.countAs(shortRequests)
+		a.countAs(shortRequests)
 		return false
 	}
 
@@ -61,15 +61,15 @@ func (t *try) noteResponse(response *stream.Head) (resent bool) {
 	if watch.IsCompressed(response) && watch.InvitesCompression(x.head) {
 		// The request left before the pool was known. A watch changes nothing, so it can be repeated.
 		if step := x.decide(stream.Unsent, false); step != policy.Stop {
-			t.abandon(http2.ErrCodeCancel)
+			a.abandon(http2.ErrCodeCancel)
 			x.take(step, nil)
 			return true
 		}
 	}
-	t.countAs(watches)
+	a.countAs(watches)
 	if follower := watch.Follow(x.head, response, w.Now()); follower != nil && x.body.absent {
-		t.watch = &watched{Follower: follower, try: t, custom: custom.Clone()}
-		w.watches[t.watch] = struct{}{}
+		a.watch = &openWatch{Follower: follower, attempt: a, custom: custom.Clone()}
+		w.watches[a.watch] = struct{}{}
 	}
 	return false
 }

@@ -15,16 +15,16 @@ var (
 	errDrainTimeout = errors.New("the backend was removed, and its drain timeout has passed")
 )
 
-// measure is a kind of load. Each is balanced by itself, so that a backend with
+// loadKind is a kind of load. Each is balanced by itself, so that a backend with
 // many watches is not starved of requests.
-type measure uint8
+type loadKind uint8
 
 const (
-	shortRequests measure = iota
+	shortRequests loadKind = iota
 	watches
 	longStreams
 	pinnedClients
-	measures
+	loadKinds
 )
 
 type backendKey struct {
@@ -32,39 +32,39 @@ type backendKey struct {
 	address netip.AddrPort
 }
 
-// backend is what is known of a [Backend] through all plans and workers.
+// backend is the state of a [Backend] that all workers share, and that outlives a change of plan.
 type backend struct {
 	backendKey
-	load     [measures]atomic.Int64
+	load     [loadKinds]atomic.Int64
 	replies  atomic.Uint64
 	warnings *rate.Limiter
 
 	// The rest is guarded by Proxy.mu. Ending ctx closes its connections.
 	ctx   context.Context
 	reset context.CancelCauseFunc
-	// removed is set while it is in no plan, and drain too if it then has a timeout.
+	// removed is set once the plan no longer lists it. drain is then its drain timeout, if the pool has one.
 	removed bool
 	drain   *time.Timer
-	// leaving is set while its watches are to go, and pace is how many do in a round.
+	// leaving is set while its watches are being moved away. pace is how many are moved in each round.
 	leaving bool
 	pace    int
 }
 
-// backend returns the one that a new plan is to use.
+// backend returns the state for a backend of a new plan, which is the existing state if there is any.
 func (p *Proxy) backend(key backendKey) *backend {
 	b := p.backends[key]
 	if b == nil {
 		b = &backend{backendKey: key, warnings: newWarnings()}
 		p.backends[key] = b
 	}
-	if late := b.stay(); late || b.ctx == nil || b.ctx.Err() != nil {
+	if late := b.cancelRemoval(); late || b.ctx == nil || b.ctx.Err() != nil {
 		b.ctx, b.reset = context.WithCancelCause(p.ctx)
 	}
 	return b
 }
 
-// stay calls off the backend's removal, and reports whether its timeout had struck.
-func (b *backend) stay() (late bool) {
+// cancelRemoval calls off the backend's removal, and reports whether its timeout had struck.
+func (b *backend) cancelRemoval() (late bool) {
 	late = b.drain != nil && !b.drain.Stop()
 	b.removed, b.drain = false, nil
 	return late
@@ -111,7 +111,7 @@ func (p *Proxy) endRequests(config Config, previous *plan) {
 func (p *Proxy) prune() {
 	for key, b := range p.backends {
 		if b.removed && b.requests() == 0 {
-			b.stay()
+			b.cancelRemoval()
 			b.reset(errDrainTimeout)
 			delete(p.backends, key)
 		}

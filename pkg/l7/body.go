@@ -11,14 +11,14 @@ import (
 const pumpWindow = 64 << 10
 
 // body is what follows a request's head. It is kept from its first byte, so that
-// another try can send it, until it is too big or the response begins. From then
+// another attempt can send it, until it is too big or the response begins. From then
 // on it passes straight through.
 type body struct {
 	kept     []byte
 	charge   loop.Charge // for kept
 	trailers stream.Fields
 	limit    int
-	// received counts what the client has sent, and credited what it has been told has gone on.
+	// received counts the bytes that the client has sent, and credited those that its window has been reopened for.
 	received, credited int64
 	// absent means that the head ended the request.
 	absent, ended, dropped bool
@@ -33,23 +33,24 @@ func (x *exchange) upload(p []byte) {
 		b.kept = append(buffer.Grow(b.kept, len(p)), p...)
 	}
 
-	if t := x.try; t != nil && t.up != nil && !t.over {
+	if t := x.attempt; t != nil && t.up != nil && !t.over {
 		x.pump()
 	} else {
-		// With no backend to take it, the body cannot be dropped, so the client answers for it.
+		// The body cannot be dropped before a backend has taken it, so it is charged to the client.
 		b.charge.Set(x.client.account, cap(b.kept))
 	}
 }
 
-// pump sends what is kept as fast as the backend takes it. The try must have started.
+// pump sends what is kept as fast as the backend takes it. The attempt must have started.
 func (x *exchange) pump() {
-	b, t := &x.body, x.try
+	b, t := &x.body, x.attempt
 	if !b.dropped {
 		keep := !x.committed() && len(b.kept) <= b.limit && (len(b.kept) == 0 || x.client.worker.Budget.HasSpare())
 		for rest := b.kept[t.sent:]; !t.sentEnd && (!keep || t.sent-t.taken < pumpWindow); {
 			n := min(len(rest), pumpWindow)
 			x.send(rest[:n])
-			if rest = rest[n:]; len(rest) == 0 {
+			rest = rest[n:]
+			if len(rest) == 0 {
 				break
 			}
 		}
@@ -59,7 +60,7 @@ func (x *exchange) pump() {
 			x.dropBody()
 		}
 	}
-	// Bytes that an earlier try took have been credited already.
+	// Bytes that an earlier attempt took have been credited already.
 	if owed := t.taken - b.credited; owed > 0 {
 		b.credited = t.taken
 		x.down.Credit(int(owed))
@@ -69,7 +70,7 @@ func (x *exchange) pump() {
 
 // send passes on the next bytes, and the end if they are the last.
 func (x *exchange) send(p []byte) {
-	b, t := &x.body, x.try
+	b, t := &x.body, x.attempt
 	t.sent += int64(len(p))
 	t.sentEnd = b.ended && t.sent == b.received
 	end := t.sentEnd && len(b.trailers) == 0

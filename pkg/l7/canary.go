@@ -78,7 +78,7 @@ func keyword(value string) verdict {
 	return nextRule
 }
 
-// cookie is not http.ParseCookie, which gives up on a line for any one bad pair in it.
+// cookie returns the value of a cookie. http.ParseCookie would give up on a line for any one bad pair in it.
 func cookie(fields stream.Fields, name string) string {
 	for _, field := range fields {
 		if field.Name != "cookie" {

@@ -11,9 +11,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/upstream"
 )
 
-// Backends hang up on a connection that carries many resets, and some on one large
-// head. A client shares connections until it has given up so many requests before
-// their response, or has sent so many bytes in a head.
+// Backends close a connection that carries many resets, and some close it for one large head. So a client gets
+// connections of its own once it has cancelled over maxSharedCancels requests, or sent a head over maxSharedHead.
 const maxSharedCancels, maxSharedHead = 20, 16 << 10
 
 // client is a connection that [Proxy.Start] was given.
@@ -31,15 +30,15 @@ type client struct {
 	// done is called when it has left.
 	done func()
 	// codec is nil until the client has shown which protocol it speaks.
-	codec stream.Downstream
-	life  life
+	codec     stream.Downstream
+	lifecycle lifecycle
 
-	// open counts its exchanges, and uses its tries and pins on each backend.
+	// open counts its requests. uses counts, for each backend, its attempts and pins there.
 	open int
 	uses []use
-	// pins holds its backend in each pool, if it keepsToOne.
-	pins map[string]*target
-	// private is nil while it shares the worker's links.
+	// pins holds the backend that a sticky client is kept on, for each pool.
+	pins map[string]*endpoint
+	// private holds the backend connections that it has to itself. It is nil while it shares the worker's.
 	private links
 	cancels int
 	// reused means that its latest request is not its first.
@@ -52,7 +51,7 @@ func newClient(w *worker, s *service, conn net.Conn, done func()) *client {
 	c := &client{worker: w, service: s, remote: conn.RemoteAddr(), local: conn.LocalAddr(), origin: originOf(conn, s), done: done, greeting: conn}
 	c.account, w.clients[c] = w.NewAccount(c.shed), struct{}{}
 	c.account.AddFixed(connectionCost)
-	c.beginLife()
+	c.beginLifecycle()
 	if w.stopping {
 		c.awaitFirstRequest()
 		c.dismiss(GoAwayShutdown)
@@ -64,7 +63,7 @@ func newClient(w *worker, s *service, conn net.Conn, done func()) *client {
 func (c *client) Begin(down stream.Peer) stream.Peer {
 	c.open++
 	c.account.AddFixed(streamCost)
-	c.reused, c.life.begun = c.life.begun, true
+	c.reused, c.lifecycle.begun = c.lifecycle.begun, true
 	c.stopAwaiting()
 	c.drawGoAway()
 	return &exchange{client: c, down: down, began: c.worker.Now()}
@@ -75,30 +74,31 @@ func (c *client) Refused(status int, cause error) {
 	if status != stream.NoResponse {
 		c.worker.counts.add(c.service.unrouted, nil, status, 0)
 	}
-	c.worker.journal.refused(c, cause)
+	c.worker.log.refused(c, cause)
 }
 
 // end is the counterpart of Begin.
 func (c *client) end() {
 	c.account.AddFixed(-streamCost)
-	if c.open--; c.open == 0 {
-		c.life.idleSince = c.worker.Now()
+	c.open--
+	if c.open == 0 {
+		c.lifecycle.idleSince = c.worker.Now()
 	}
 }
 
-// keepsToOne reports whether all its requests to a pool go to the same backend.
-func (c *client) keepsToOne() bool { return c.connectionAuth || c.service.Balance == PerConnection }
+// isSticky reports whether all its requests to a pool go to the same backend.
+func (c *client) isSticky() bool { return c.connectionAuth || c.service.Balance == PerConnection }
 
-// choose returns the target for a request's next try. The pool must take work.
-func (c *client) choose(name string, p *pool, by measure, tried []*backend) *target {
-	if !c.keepsToOne() {
+// choose returns the endpoint for a request's next attempt. The pool must take work.
+func (c *client) choose(name string, p *pool, by loadKind, tried []*backend) *endpoint {
+	if !c.isSticky() {
 		return p.pick(by, tried)
 	}
 	pinned := c.pins[name]
 	if pinned == nil {
 		pinned = p.pick(pinnedClients, tried)
 		if c.pins == nil {
-			c.pins = map[string]*target{}
+			c.pins = map[string]*endpoint{}
 		}
 		c.pins[name] = pinned
 		c.countPin(pinned, +1)
@@ -114,27 +114,27 @@ func (c *client) unpin(pool string) {
 	delete(c.pins, pool)
 }
 
-// countPin leaves a client that has been told to go out of the balance, since its
-// successor counts.
-func (c *client) countPin(pinned *target, change int) {
-	if !c.life.told {
+// countPin changes a backend's count of pinned clients. A client that has been sent a GOAWAY is left out,
+// since the connection that replaces it will be counted.
+func (c *client) countPin(pinned *endpoint, change int) {
+	if !c.lifecycle.goAwaySent {
 		pinned.load[pinnedClients].Add(int64(change))
 	}
 	c.countUse(pinned.backend, change)
 }
 
 // staysPinned reports whether its next request goes where its last one did.
-func (c *client) staysPinned() bool { return len(c.pins) > 0 && !c.life.told }
+func (c *client) staysPinned() bool { return len(c.pins) > 0 && !c.lifecycle.goAwaySent }
 
-func (c *client) link(l lane) *upstream.Link {
+func (c *client) link(l linkKey) *upstream.Link {
 	if c.connectionAuth || c.private != nil && l.multiplexed() {
 		return c.private.get(l, c.worker.poller)
 	}
 	return c.worker.links.get(l, c.worker.poller)
 }
 
-// isolate gives the client connections of its own, so that a backend which
-// punishes it punishes no other.
+// isolate gives the client backend connections of its own, so that no other client suffers if a
+// backend closes one because of it.
 func (c *client) isolate() {
 	if c.private == nil {
 		c.private = links{}
@@ -149,7 +149,8 @@ func (c *client) bind() {
 }
 
 func (c *client) noteCancel() {
-	if c.cancels++; c.cancels > maxSharedCancels {
+	c.cancels++
+	if c.cancels > maxSharedCancels {
 		c.isolate()
 	}
 }
@@ -166,19 +167,19 @@ func (c *client) follow(p *plan) {
 		}
 	}
 	if c.service.GoAway.MaxAge != previous.GoAway.MaxAge || c.service.IdleTimeout != previous.IdleTimeout {
-		c.review()
+		c.checkTimeouts()
 	}
 
-	c.private.keepOnly(p.targets)
+	c.private.keepOnly(p.endpoints)
 	for pool, pinned := range c.pins {
-		switch target := p.targets[pinned.backend]; {
-		case !c.keepsToOne():
+		switch endpoint := p.endpoints[pinned.backend]; {
+		case !c.isSticky():
 			c.unpin(pool)
-		case target == nil:
+		case endpoint == nil:
 			c.unpin(pool)
 			c.goAway(GoAwayDrain)
 		default:
-			c.pins[pool] = target
+			c.pins[pool] = endpoint
 		}
 	}
 }
@@ -195,10 +196,10 @@ func (c *client) close() {
 	}
 }
 
-// leave follows the end of the connection, and of all its exchanges.
+// leave frees what the client holds, once its connection has closed and all its requests have ended.
 func (c *client) leave() {
-	c.life.timer.Stop()
-	c.life.awaited.Stop()
+	c.lifecycle.timer.Stop()
+	c.lifecycle.awaited.Stop()
 	c.private.keepOnly(nil)
 	for pool := range c.pins {
 		c.unpin(pool)

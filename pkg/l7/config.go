@@ -36,7 +36,7 @@ type Service struct {
 	Routes []Route
 	// Pool takes the requests that match no route. Without it they get 404.
 	Pool string
-	// MoveWatches ends Kubernetes watches between two events, so that they resume
+	// MoveWatches ends Kubernetes watches after a complete event, so that they resume
 	// elsewhere: all those of a backend that is leaving, and, while one has over 1.1
 	// times its share, those that can resume without a relist. An informer's watch
 	// also ends cleanly if its backend is lost between two events.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// bucketBounds reaches from a proxy's own delay to kube-apiserver's timeout.
+// bucketBounds holds the bounds of the latency histogram, from a proxy's own delay up to kube-apiserver's timeout.
 var bucketBounds = [...]time.Duration{
 	time.Millisecond / 2, time.Millisecond, 5 * time.Millisecond / 2, 5 * time.Millisecond,
 	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
@@ -16,10 +16,10 @@ var bucketBounds = [...]time.Duration{
 
 // counts is what one worker has counted, or the sum over all.
 type counts struct {
-	legs        map[leg]*tally
-	goAways     map[goAwayKey]uint64
-	watchMoves  map[goAwayKey]uint64
-	connections map[connectionKey]*int
+	destinations map[destination]*destinationCounts
+	goAways      map[goAwayKey]uint64
+	watchMoves   map[goAwayKey]uint64
+	connections  map[connectionKey]*int
 }
 
 type connectionKey struct {
@@ -32,24 +32,25 @@ type goAwayKey struct {
 	reason  GoAwayReason
 }
 
-type tally struct {
+type destinationCounts struct {
 	// buckets ends with one for all that is slower than the last bound.
 	buckets   [len(bucketBounds) + 1]uint64
 	waited    time.Duration
 	responses map[outcome]uint64
 }
 
-// outcome has a nil backend if none was tried.
+// outcome is how a request ended. Its backend is nil if none was tried.
 type outcome struct {
 	backend *backend
 	status  int
 }
 
 func newCounts() counts {
-	return counts{legs: map[leg]*tally{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]*int{}}
+	return counts{destinations: map[destination]*destinationCounts{}, goAways: map[goAwayKey]uint64{}, watchMoves: map[goAwayKey]uint64{}, connections: map[connectionKey]*int{}}
 }
 
-// clientsOf returns a gauge that is valid until it is pruned at zero.
+// clientsOf returns the number of a service's clients that use a backend. The caller may keep the pointer
+// while that is above zero.
 func (c counts) clientsOf(b *backend, service string) *int {
 	gauge := c.connections[connectionKey{b, service}]
 	if gauge == nil {
@@ -59,17 +60,17 @@ func (c counts) clientsOf(b *backend, service string) *int {
 	return gauge
 }
 
-func (c counts) tally(l leg) *tally {
-	t := c.legs[l]
+func (c counts) destinationCounts(l destination) *destinationCounts {
+	t := c.destinations[l]
 	if t == nil {
-		t = &tally{responses: map[outcome]uint64{}}
-		c.legs[l] = t
+		t = &destinationCounts{responses: map[outcome]uint64{}}
+		c.destinations[l] = t
 	}
 	return t
 }
 
-func (c counts) add(l leg, b *backend, status int, waited time.Duration) {
-	t := c.tally(l)
+func (c counts) add(l destination, b *backend, status int, waited time.Duration) {
+	t := c.destinationCounts(l)
 	bucket, _ := slices.BinarySearch(bucketBounds[:], waited)
 	t.buckets[bucket]++
 	t.waited += waited
@@ -77,8 +78,8 @@ func (c counts) add(l leg, b *backend, status int, waited time.Duration) {
 }
 
 func (c counts) merge(other counts) {
-	for l, part := range other.legs {
-		t := c.tally(l)
+	for l, part := range other.destinations {
+		t := c.destinationCounts(l)
 		t.waited += part.waited
 		for i, n := range part.buckets {
 			t.buckets[i] += n
@@ -106,8 +107,8 @@ func (c counts) prune(p *plan, backends map[backendKey]*backend) {
 	maps.DeleteFunc(c.goAways, gone)
 	maps.DeleteFunc(c.watchMoves, gone)
 	maps.DeleteFunc(c.connections, func(_ connectionKey, clients *int) bool { return *clients == 0 })
-	maps.DeleteFunc(c.legs, func(l leg, _ *tally) bool { return !p.legs[l] })
-	for _, t := range c.legs {
+	maps.DeleteFunc(c.destinations, func(l destination, _ *destinationCounts) bool { return !p.destinations[l] })
+	for _, t := range c.destinations {
 		maps.DeleteFunc(t.responses, func(o outcome, _ uint64) bool {
 			return o.backend != nil && backends[o.backend.backendKey] != o.backend
 		})

@@ -33,7 +33,7 @@ func (p *Proxy) Drain(ctx context.Context) error {
 	})
 	var settled time.Time
 	return poll(ctx, drainPoll, func() bool {
-		if p.moveWatches(func(v *watched) bool { return v.client().life.dismissed && v.Endable(time.Now()) }) > 0 {
+		if p.moveWatches(func(v *openWatch) bool { return v.client().lifecycle.dismissed && v.Endable(time.Now()) }) > 0 {
 			settled = time.Now().Add(watch.MinAge)
 		}
 		return present.forget(func(*worker) func(*client) bool { return (*client).hasLeft }) && time.Now().After(settled)
@@ -45,7 +45,7 @@ func (p *Proxy) Drain(ctx context.Context) error {
 // that they add no request to those. After [Proxy.Dismiss] it also waits for idle connections to close.
 func (p *Proxy) AwaitRequests(ctx context.Context) error {
 	busy := p.pickClients(func(w *worker) (all []*client) {
-		idle := w.idleness()
+		idle := w.idleTest()
 		for c := range w.clients {
 			if !idle(c) {
 				c.awaitFirstRequest()
@@ -55,7 +55,7 @@ func (p *Proxy) AwaitRequests(ctx context.Context) error {
 		}
 		return all
 	})
-	return poll(ctx, drainPoll, func() bool { return busy.forget((*worker).idleness) })
+	return poll(ctx, drainPoll, func() bool { return busy.forget((*worker).idleTest) })
 }
 
 // CloseUnused closes the connections that have sent no request, so that none can begin one.
@@ -65,12 +65,12 @@ func (p *Proxy) CloseUnused() (onlyWatches bool) {
 	onlyWatches = true
 	for _, w := range p.workers {
 		w.Do(func() {
-			idle := w.idleness()
+			idle := w.idleTest()
 			for c := range w.clients {
 				onlyWatches = onlyWatches && idle(c)
 			}
 			for c := range w.clients {
-				if onlyWatches && !c.life.begun {
+				if onlyWatches && !c.lifecycle.begun {
 					c.close()
 				}
 			}
@@ -97,8 +97,8 @@ func (p *Proxy) MoveWatches(ctx context.Context) {
 			w.Do(func() { open += len(w.watches) })
 		}
 		pace = max(pace, (open+leavingShare-1)/leavingShare)
-		p.moveWatches(func(v *watched) bool {
-			due := left < pace && v.client().life.told && v.Endable(time.Now())
+		p.moveWatches(func(v *openWatch) bool {
+			due := left < pace && v.client().lifecycle.goAwaySent && v.Endable(time.Now())
 			if due {
 				left++
 			}
@@ -111,10 +111,10 @@ func (p *Proxy) MoveWatches(ctx context.Context) {
 // EndWatches ends every open Kubernetes watch after a complete event, however young it is.
 func (p *Proxy) EndWatches() { p.endWatches() }
 
-func (p *Proxy) endWatches() int { return p.moveWatches(func(*watched) bool { return true }) }
+func (p *Proxy) endWatches() int { return p.moveWatches(func(*openWatch) bool { return true }) }
 
 // moveWatches ends those that are due and not yet ending, and returns their number.
-func (p *Proxy) moveWatches(due func(*watched) bool) (moved int) {
+func (p *Proxy) moveWatches(due func(*openWatch) bool) (moved int) {
 	for _, w := range p.workers {
 		w.Do(func() {
 			for v := range w.watches {
@@ -128,16 +128,16 @@ func (p *Proxy) moveWatches(due func(*watched) bool) (moved int) {
 	return moved
 }
 
-func (v *watched) client() *client { return v.try.exchange.client }
+func (v *openWatch) client() *client { return v.attempt.exchange.client }
 
 func (c *client) hasLeft() bool {
 	_, present := c.worker.clients[c]
 	return !present
 }
 
-// idleness returns a test for clients that have only watches open, and are neither about to send
+// idleTest returns a test for clients that have only watches open, and are neither about to send
 // their first request nor about to close. It is valid while the worker's lock is held.
-func (w *worker) idleness() func(*client) bool {
+func (w *worker) idleTest() func(*client) bool {
 	watching, now := map[*client]int{}, time.Now()
 	for v := range w.watches {
 		watching[v.client()]++
@@ -146,12 +146,12 @@ func (w *worker) idleness() func(*client) bool {
 		switch {
 		case c.hasLeft():
 			return true
-		case !c.life.begun:
-			age := now.Sub(c.life.born)
-			return age >= lastGreeting || age >= firstRequest && !c.account.Unfinished()
+		case !c.lifecycle.begun:
+			age := now.Sub(c.lifecycle.opened)
+			return age >= firstRequestGrace || age >= firstRequest && !c.account.Unfinished()
 		case c.open == 0:
 			// Until it has closed it may send another request, or have yet to read its last response.
-			return !c.life.dismissed
+			return !c.lifecycle.dismissed
 		}
 		return c.open <= watching[c]
 	}
@@ -171,7 +171,8 @@ func (p *Proxy) pickClients(pick func(*worker) []*client) awaitedClients {
 // forget drops the clients that pass their worker's test, and reports whether none is left.
 func (a awaitedClients) forget(test func(*worker) func(*client) bool) bool {
 	for w := range a {
-		if w.Do(func() { a[w] = slices.DeleteFunc(a[w], test(w)) }); len(a[w]) == 0 {
+		w.Do(func() { a[w] = slices.DeleteFunc(a[w], test(w)) })
+		if len(a[w]) == 0 {
 			delete(a, w)
 		}
 	}

@@ -13,43 +13,43 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// statusClientLeft stands for no response, as it does in nginx.
+// statusClientLeft is counted for a request whose client left before any response, as in nginx.
 const statusClientLeft = 499
 
 // exchange is a request, from its head to the end of both messages. It is the
-// [stream.Peer] of the client's stream, and each [try] is that of a backend's.
+// [stream.Peer] of the client's stream, and each [attempt] is that of a backend's.
 type exchange struct {
-	client *client
-	down   stream.Peer
-	began  time.Time
-	route  *route
-	leg    leg
-	origin requestOrigin
+	client      *client
+	down        stream.Peer
+	began       time.Time
+	route       *route
+	destination destination
+	origin      requestOrigin
 	// filters holds those that it has yet to pass. paused means that the one before them holds it.
 	filters []filter
 	paused  bool
-	// head is nil once the response has begun, when no other try can follow.
+	// head is nil once the response has begun, when no other attempt can follow.
 	head *stream.Head
 	body body
 	// held is what the client is charged for the head and trailers.
 	held int
 
-	// try is the latest. It lives in first where it can, to save an allocation.
-	try   *try
-	first try
-	// tried holds the backends of the tries that failed.
+	// attempt is the latest one. The first is stored in first, which saves an allocation.
+	attempt *attempt
+	first   attempt
+	// tried holds the backends of the attempts that failed.
 	tried   []*backend
 	history policy.History
-	// deadline ends the wait for a response. alarm ends one try, or the backoff after it.
+	// deadline ends the wait for a response. alarm ends one attempt, or the backoff after it.
 	deadline, alarm *loop.Timer
 
-	// entry is nil without an access log.
-	entry    *entry
-	interims uint8
+	// accessEntry is nil without an access log.
+	accessEntry *accessEntry
+	interims    uint8
 	// mayHaveRun is false while no backend can have acted on the request.
 	mayHaveRun bool
-	// vouched means that the head names the client, as only a front proxy may.
-	vouched bool
+	// identified means that the head names the client, as only a front proxy may.
+	identified bool
 	// answered means that the response has ended, and done that the exchange has.
 	answered, done bool
 }
@@ -61,7 +61,7 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	x.head, head.Account = head, c.account
 	x.body = body{limit: c.service.Limits.ReplayBytes, absent: end, ended: end}
 	x.route, x.filters = c.service.routes.find(head)
-	x.leg = x.route.choose(head, w.plan)
+	x.destination = x.route.choose(head, w.plan)
 	if c.service.identifies {
 		x.identify()
 	}
@@ -69,11 +69,12 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 	if len(head.Target)+head.Fields.Size() > maxSharedHead {
 		c.isolate()
 	}
-	if head.SignsIn = head.Fields.AuthenticateConnection(); head.SignsIn {
+	head.SignsIn = head.Fields.AuthenticateConnection()
+	if head.SignsIn {
 		c.bind()
 	}
 	if c.service.AccessLog {
-		x.entry = newEntry(c.remote, head)
+		x.accessEntry = newAccessEntry(c.remote, head)
 	}
 
 	switch {
@@ -91,22 +92,23 @@ func (x *exchange) Headers(head *stream.Head, end bool) {
 
 // forward sends a request that has passed its filters to its pool.
 func (x *exchange) forward() {
-	if x.leg.Value().pool == "" {
+	if x.destination.Value().pool == "" {
 		x.reply(noRoute, nil)
 		return
 	}
 	x.launch(shared)
 }
 
-// identify tells a pool that lbd is a front proxy for who is calling.
+// identify names the client in the request's headers, if lbd is a front proxy for its pool.
 func (x *exchange) identify() {
 	c := x.client
 	if pool := x.pool(); pool == nil || !pool.frontProxy {
 		return
 	}
-	c.caller.Judge(c.service.clientCAs(), c.worker.Now())
-	standing := c.caller.Stamp(x.head)
-	if x.vouched = standing == identity.Vouched; standing == identity.Unknown {
+	c.caller.Verify(c.service.clientCAs(), c.worker.Now())
+	credentials := c.caller.Stamp(x.head)
+	x.identified = credentials == identity.Verified
+	if credentials == identity.Unknown {
 		c.isolate()
 	}
 }
@@ -126,7 +128,8 @@ func (x *exchange) Trailers(fields stream.Fields) {
 	if !x.done {
 		x.hold(fields.Size() + cap(fields)*stream.FieldMemory)
 	}
-	if x.body.trailers = withoutClaims(fields); x.vouched {
+	x.body.trailers = withoutClaims(fields)
+	if x.identified {
 		x.body.trailers = identity.WithoutClaims(x.body.trailers)
 	}
 	x.Data(nil, true)
@@ -134,8 +137,8 @@ func (x *exchange) Trailers(fields stream.Fields) {
 
 // Credit says that the client has taken more of the response.
 func (x *exchange) Credit(n int) {
-	if !x.done && x.try != nil {
-		x.try.up.Credit(n)
+	if !x.done && x.attempt != nil {
+		x.attempt.up.Credit(n)
 	}
 }
 
@@ -148,7 +151,7 @@ func (x *exchange) Reset(failure stream.Failure) {
 		x.client.noteCancel()
 		x.commit(cmp.Or(failure.Status, statusClientLeft))
 	}
-	x.try.abandon(failure.Code)
+	x.attempt.abandon(failure.Code)
 	x.finish(failure.Err)
 }
 
@@ -157,24 +160,25 @@ func (x *exchange) committed() bool { return x.head == nil }
 // commit counts the response that is about to begin.
 func (x *exchange) commit(status int) {
 	// A backend's codec may keep the head. A small one is part of what any open stream takes.
-	if x.head = nil; x.held <= maxSharedHead {
+	x.head = nil
+	if x.held <= maxSharedHead {
 		x.releaseHeads()
 	}
 	x.deadline.Stop()
 	x.alarm.Stop()
 	w := x.client.worker
-	w.counts.add(x.leg, x.backend(), status, w.Now().Sub(x.began))
-	if x.entry != nil {
-		x.entry.status = status
+	w.counts.add(x.destination, x.backend(), status, w.Now().Sub(x.began))
+	if x.accessEntry != nil {
+		x.accessEntry.status = status
 	}
 }
 
 // backend returns the last one tried, or nil.
 func (x *exchange) backend() *backend {
-	if x.try == nil {
+	if x.attempt == nil {
 		return nil
 	}
-	return x.try.backend
+	return x.attempt.backend
 }
 
 // cutShort ends an exchange whose response has begun.
@@ -190,7 +194,7 @@ func (x *exchange) cutShort(failure stream.Failure) {
 }
 
 func (x *exchange) finishIfEnded() {
-	if x.answered && x.try.sentEnd {
+	if x.answered && x.attempt.sentEnd {
 		x.finish(nil)
 	}
 }
@@ -200,11 +204,11 @@ func (x *exchange) finish(cause error) {
 		return
 	}
 	x.done = true
-	x.try.release()
+	x.attempt.release()
 	x.dropBody()
 	x.releaseHeads()
 	x.client.end()
-	if x.entry != nil {
+	if x.accessEntry != nil {
 		x.logAccess(cause)
 	}
 }

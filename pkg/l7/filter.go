@@ -51,7 +51,8 @@ func (r *Route) prepareFilters() (prepared []filter, err error) {
 func (x *exchange) runFilters() {
 	for len(x.filters) > 0 {
 		next := &x.filters[0]
-		if x.filters = x.filters[1:]; next.onRequest != nil {
+		x.filters = x.filters[1:]
+		if next.onRequest != nil {
 			next.onRequest(x)
 		}
 		if x.done || x.paused {
@@ -69,10 +70,12 @@ func (x *exchange) pause() (resume func(finish func())) {
 	w := x.client.worker
 	return func(finish func()) {
 		w.Post(func() {
-			if x.paused = false; x.done {
+			x.paused = false
+			if x.done {
 				return
 			}
-			if finish(); !x.done && !x.paused {
+			finish()
+			if !x.done && !x.paused {
 				x.runFilters()
 			}
 		})

@@ -36,7 +36,8 @@ var (
 )
 
 func (r Redirect) prepare(route *Route) (filter, error) {
-	switch r.Status = cmp.Or(r.Status, http.StatusFound); {
+	r.Status = cmp.Or(r.Status, http.StatusFound)
+	switch {
 	case r.Scheme != "" && usualPorts[r.Scheme] == "":
 		return filter{}, fmt.Errorf("a redirect to the scheme %q; give http or https", r.Scheme)
 	case !slices.Contains(redirectStatuses, r.Status):
@@ -77,7 +78,8 @@ func (r Redirect) origin(authority string, secure bool) string {
 	if r.Port != 0 {
 		port = strconv.Itoa(int(r.Port))
 	}
-	if host = cmp.Or(r.Hostname, host); port != "" && port != usualPorts[scheme] {
+	host = cmp.Or(r.Hostname, host)
+	if port != "" && port != usualPorts[scheme] {
 		host += ":" + port
 	}
 	return scheme + "://" + host

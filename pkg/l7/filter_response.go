@@ -25,7 +25,8 @@ func Unavailable(cause string) FixedResponse {
 }
 
 func (r FixedResponse) prepare(*Route) (filter, error) {
-	switch r.Status = cmp.Or(r.Status, http.StatusOK); {
+	r.Status = cmp.Or(r.Status, http.StatusOK)
+	switch {
 	case r.Status < http.StatusOK || r.Status > 599:
 		return filter{}, fmt.Errorf("a response with status %d; give 200 to 599", r.Status)
 	case r.Body != "" && !mayHaveBody(r.Status):

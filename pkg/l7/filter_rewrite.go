@@ -22,7 +22,8 @@ type Rewrite struct {
 func (r Rewrite) prepare(route *Route) (filter, error) {
 	changePath, err := r.Path.prepare(route)
 	onRequest := func(x *exchange) {
-		if x.head.Authority = cmp.Or(r.Hostname, x.head.Authority); r.Path != (PathChange{}) {
+		x.head.Authority = cmp.Or(r.Hostname, x.head.Authority)
+		if r.Path != (PathChange{}) {
 			x.head.Target = changePath(x.head.Target)
 		}
 	}

@@ -167,7 +167,8 @@ func (n networks) clientIn(chain string) (client netip.Addr) {
 		if err != nil {
 			break
 		}
-		if client = addr.Unmap().WithZone(""); !n.contain(client) {
+		client = addr.Unmap().WithZone("")
+		if !n.contain(client) {
 			break
 		}
 	}

@@ -69,7 +69,8 @@ func Shadowed(routes []Route) map[int]int {
 			path = strings.TrimSuffix(r.PathPrefix, "/") + "/\x00"
 		}
 		first := index.Find(host, path, func(earlier int) bool { return routes[earlier].asksNoMoreThan(r) })
-		if r.addTo(&index); first < i && r.PathStart == "" && r.PathPattern == nil {
+		r.addTo(&index)
+		if first < i && r.PathStart == "" && r.PathPattern == nil {
 			shadowed[i] = first
 		}
 	}

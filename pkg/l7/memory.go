@@ -49,6 +49,6 @@ func (x *exchange) releaseHeads() {
 
 // shed closes a client that gives way at the bound on memory.
 func (c *client) shed() {
-	c.worker.journal.refused(c, errShed)
+	c.worker.log.refused(c, errShed)
 	c.close()
 }

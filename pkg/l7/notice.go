@@ -7,32 +7,33 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// notice is a short response that is held back until it is whole, since it may say
-// that the request never ran.
-type notice struct {
+// heldResponse is a short response that is held back until it is whole. It may be kube-apiserver's notice
+// that it is shutting down, after which the request can be sent elsewhere.
+type heldResponse struct {
 	head *stream.Head
 	body []byte
 }
 
-// readNotice is [try.Data] while a response is held back.
-func (t *try) readNotice(p []byte, end bool) int {
-	if t.notice.body = append(t.notice.body, p...); !end {
+// holdData is [attempt.Data] while a response is held back.
+func (a *attempt) holdData(p []byte, end bool) int {
+	a.heldResponse.body = append(a.heldResponse.body, p...)
+	if !end {
 		return 0
 	}
-	if x := t.exchange; policy.IsShutdownNotice(t.notice.body) {
+	if x := a.exchange; policy.IsShutdownNotice(a.heldResponse.body) {
 		if step := x.decide(stream.Unsent, false); step != policy.Stop {
-			t.abandon(http2.ErrCodeCancel)
+			a.abandon(http2.ErrCodeCancel)
 			x.take(step, nil)
 			return len(p)
 		}
 	}
-	return t.passNotice(true)
+	return a.releaseHeld(true)
 }
 
-// passNotice treats it as any other response after all.
-func (t *try) passNotice(end bool) (forwarded int) {
-	held := t.notice
-	t.notice = nil
-	t.respond(held.head, false)
-	return t.Data(held.body, end)
+// releaseHeld treats it as any other response after all.
+func (a *attempt) releaseHeld(end bool) (forwarded int) {
+	held := a.heldResponse
+	a.heldResponse = nil
+	a.respond(held.head, false)
+	return a.Data(held.body, end)
 }

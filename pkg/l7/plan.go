@@ -10,15 +10,15 @@ import (
 	"github.com/lbd/lbd/internal/limit"
 )
 
-// plan is a [Config] in the form that requests need. It never changes, so the
-// workers share it. What outlives it is behind pointers that the next one takes over.
+// plan is a [Config] in the form that requests need. It never changes, so the workers share it.
+// State that must survive a change is behind pointers, which the next plan takes over.
 type plan struct {
 	services map[string]*service
 	pools    map[string]*pool
-	// targets has an entry for each backend that takes new work.
-	targets map[*backend]*target
-	legs    map[leg]bool
-	// These say whether any service levels that kind of load.
+	// endpoints has an entry for each backend that takes new work.
+	endpoints    map[*backend]*endpoint
+	destinations map[destination]bool
+	// These say whether any service rebalances that kind of load.
 	movesClients, movesWatches bool
 }
 
@@ -28,26 +28,26 @@ type service struct {
 	// handshake is TLS with the protocols for ALPN.
 	handshake *tls.Config
 	routes    routeTable
-	// unrouted counts those that were refused before they could.
-	unrouted leg
-	// identifies is set if it leads to a pool that is told who its clients are.
+	// unrouted counts the requests that were refused before a route was chosen.
+	unrouted destination
+	// identifies is set if one of its pools is told the identity in each client's certificate.
 	identifies bool
 }
 
 func (p *Proxy) newPlan(config Config) *plan {
-	next := &plan{services: map[string]*service{}, pools: map[string]*pool{}, targets: map[*backend]*target{}, legs: map[leg]bool{}}
+	next := &plan{services: map[string]*service{}, pools: map[string]*pool{}, endpoints: map[*backend]*endpoint{}, destinations: map[destination]bool{}}
 	for _, spec := range config.Pools {
 		pool := p.newPool(spec)
 		next.pools[spec.Name] = pool
-		for _, t := range pool.targets {
-			next.targets[t.backend] = t
+		for _, t := range pool.endpoints {
+			next.endpoints[t.backend] = t
 		}
 	}
 	for _, spec := range config.Services {
 		s := newService(spec, p.plan.services[spec.Name])
-		next.services[spec.Name], next.legs[s.unrouted] = s, true
+		next.services[spec.Name], next.destinations[s.unrouted] = s, true
 		for _, r := range s.routes.all {
-			for _, l := range r.legs {
+			for _, l := range r.destinations {
 				next.connect(s, l)
 			}
 		}
@@ -55,20 +55,21 @@ func (p *Proxy) newPlan(config Config) *plan {
 	return next
 }
 
-// connect lets a service and the pool of one of its legs know what they need of each other.
-func (p *plan) connect(s *service, l leg) {
-	p.legs[l] = true
-	p.movesClients, p.movesWatches = p.movesClients || s.levels(pinnedClients), p.movesWatches || s.levels(watches)
+// connect records a destination of a service. It marks the service if the pool needs client identities,
+// and the pool if the service rebalances it.
+func (p *plan) connect(s *service, l destination) {
+	p.destinations[l] = true
+	p.movesClients, p.movesWatches = p.movesClients || s.rebalances(pinnedClients), p.movesWatches || s.rebalances(watches)
 	if pool := p.pools[l.Value().pool]; pool != nil {
 		s.identifies = s.identifies || pool.frontProxy
-		for _, by := range levelled {
-			pool.levels[by] = pool.levels[by] || s.levels(by)
+		for _, by := range rebalancedKinds {
+			pool.rebalances[by] = pool.rebalances[by] || s.rebalances(by)
 		}
 	}
 }
 
 func newService(spec Service, previous *service) *service {
-	s := &service{Service: spec, unrouted: unique.Make(legNames{service: spec.Name})}
+	s := &service{Service: spec, unrouted: unique.Make(destinationNames{service: spec.Name})}
 	s.Routes, s.TrustedProxies = nil, slices.Clone(spec.TrustedProxies)
 	s.Limits = Limits{
 		HeaderBytes: cmp.Or(spec.Limits.HeaderBytes, limit.DefaultHeaderBytes),

@@ -18,33 +18,33 @@ var defaultBudget = RetryBudget{
 
 // pool is a [Pool] in one plan.
 type pool struct {
-	*ledger
+	*poolState
 	drainTimeout time.Duration
 	frontProxy   bool
 	apiServers   bool
-	// levels says which kinds of load some service keeps level.
-	levels [measures]bool
-	// targets holds the backends that take new work, and weights has one for each.
-	targets []*target
-	weights policy.Weights
+	// rebalances says which kinds of load some service keeps level.
+	rebalances [loadKinds]bool
+	// endpoints holds the backends that take new work, and weights has one for each.
+	endpoints []*endpoint
+	weights   policy.Weights
 }
 
-// ledger is what a pool keeps from one plan to the next.
-type ledger struct {
+// poolState is what a pool keeps from one plan to the next.
+type poolState struct {
 	budget                  policy.Budget
-	turns                   [measures]atomic.Uint64
+	turns                   [loadKinds]atomic.Uint64
 	retried, denied, resent atomic.Uint64
 	// seenAuditID is set once a backend has answered a watch with an Audit-Id.
 	seenAuditID atomic.Bool
 	// Proxy.mu guards these two.
-	pacers   [measures]even.Pacer
+	pacers   [loadKinds]even.Pacer
 	timeline watch.Timeline
 }
 
 func (p *Proxy) newPool(spec Pool) *pool {
-	next := &pool{ledger: &ledger{}, drainTimeout: spec.DrainTimeout, frontProxy: spec.Identity == FrontProxy, apiServers: spec.APIServers}
+	next := &pool{poolState: &poolState{}, drainTimeout: spec.DrainTimeout, frontProxy: spec.Identity == FrontProxy, apiServers: spec.APIServers}
 	if previous := p.plan.pools[spec.Name]; previous != nil {
-		next.ledger = previous.ledger
+		next.poolState = previous.poolState
 	}
 	terms := defaultBudget
 	if spec.RetryBudget != nil {
@@ -56,28 +56,28 @@ func (p *Proxy) newPool(spec Pool) *pool {
 		b := p.backend(backendKey{spec.Name, member.Address})
 		b.leaving = member.Leaving && member.Weight == 0
 		if member.Weight > 0 && !member.Reset {
-			next.targets = append(next.targets, b.target(spec, p.plan.targets[b]))
+			next.endpoints = append(next.endpoints, b.endpoint(spec, p.plan.endpoints[b]))
 			next.weights.Add(member.Weight)
 		}
 	}
 	return next
 }
 
-// takesWork is false for a pool that is gone, too.
-func (p *pool) takesWork() bool { return p != nil && len(p.targets) > 0 }
+// takesWork reports whether the pool has a backend for new requests. A nil pool has none.
+func (p *pool) takesWork() bool { return p != nil && len(p.endpoints) > 0 }
 
-// pick returns the lightest target by a measure. It prefers one that a request has
-// not tried, and then any but the last that it tried. The pool must take work.
-func (p *pool) pick(by measure, tried []*backend) *target {
+// pick returns the endpoint with the least load of one kind. It prefers one that the request has not
+// tried, and then any but the last that it tried. The pool must take work.
+func (p *pool) pick(by loadKind, tried []*backend) *endpoint {
 	turn := p.turns[by].Add(1)
 	for _, avoided := range [...][]*backend{tried, tried[max(len(tried)-1, 0):]} {
 		member, found := p.weights.Lightest(turn, func(member int) (uint64, bool) {
-			b := p.targets[member].backend
+			b := p.endpoints[member].backend
 			return uint64(b.load[by].Load()), !slices.Contains(avoided, b)
 		})
 		if found {
-			return p.targets[member]
+			return p.endpoints[member]
 		}
 	}
-	return p.targets[0]
+	return p.endpoints[0]
 }

@@ -1,6 +1,7 @@
 // Package l7 is an HTTP/1.1 and HTTP/2 reverse proxy that balances requests,
-// splits canaries, retries within a budget, and evens the load by moving clients
-// with GOAWAY and Kubernetes watches between two events.
+// splits canaries, retries within a budget, and runs each route's filters. It evens the
+// load by asking clients to reconnect with GOAWAY, and by ending a Kubernetes watch after a
+// complete event, so that its client resumes it on another server.
 //
 // It neither listens nor probes. The caller hands it connections with
 // [Proxy.Serve], and tells it which backends take work with [Proxy.Apply].
@@ -18,8 +19,8 @@ import (
 	"github.com/lbd/lbd/internal/limit"
 )
 
-// lastEvents is how long a shutdown that is out of time waits for watches to end.
-const lastEvents = time.Second
+// watchEndGrace is how long a shutdown that is out of time waits for watches to end.
+const watchEndGrace = time.Second
 
 // ErrClosed is what [Proxy.Apply] returns once the Proxy has been closed.
 var ErrClosed = errors.New("the proxy is closed")
@@ -33,28 +34,28 @@ type Options struct {
 
 // Proxy serves client connections. It is safe for concurrent use.
 type Proxy struct {
-	// ctx is above every connection to a backend.
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	journal *journal
-	workers []*worker
-	door    door
+	// ctx is the parent of every backend's context. Ending it closes all connections to backends.
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	log      *asyncLogger
+	workers  []*worker
+	inFlight inFlight
 
 	// mu is taken before any worker's lock.
 	mu   sync.Mutex
 	plan *plan
 	// backends holds those of the plan, and those that left it with requests open.
 	backends map[backendKey]*backend
-	// rounds is nil until a plan has load to keep level.
+	// rounds starts each round of rebalancing. It is nil until some service asks for that.
 	rounds *time.Timer
 }
 
 // New returns a Proxy with no services.
 func New(options Options) *Proxy {
-	p := &Proxy{journal: newJournal(options.Logger), plan: &plan{}, backends: map[backendKey]*backend{}}
-	p.door.emptied.L = &p.door
+	p := &Proxy{log: newAsyncLogger(options.Logger), plan: &plan{}, backends: map[backendKey]*backend{}}
+	p.inFlight.emptied.L = &p.inFlight
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
-	p.workers = newWorkers(p.plan, p.journal)
+	p.workers = newWorkers(p.plan, p.log)
 	return p
 }
 
@@ -77,7 +78,7 @@ func (p *Proxy) Apply(config Config) error {
 	for _, w := range p.workers {
 		w.Do(func() { w.follow(p.plan) })
 	}
-	// Only now, or a request that is reset could be sent to the same backend again.
+	// This must follow the new plan, or a request that is reset could be sent to the same backend again.
 	p.endRequests(config, previous)
 	p.prune()
 	if p.rounds == nil && (p.plan.movesWatches || p.plan.movesClients) {
@@ -112,18 +113,18 @@ func (p *Proxy) Dismiss() {
 }
 
 // Shutdown calls [Proxy.Dismiss], and closes the Proxy when the last client has
-// gone. If ctx ends first, it gives Kubernetes watches a second to end between two
-// events, resets all else, and returns ctx's error. The caller should have stopped
+// gone. If ctx ends first, it gives Kubernetes watches a second to end after a
+// complete event, resets all else, and returns ctx's error. The caller should have stopped
 // accepting: a late connection is served only while another is still open.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.Dismiss()
 	defer p.Close()
-	if p.door.shutIfEmpty() {
+	if p.inFlight.closeIfEmpty() {
 		return nil
 	}
 	emptied := make(chan struct{})
 	go func() {
-		p.door.shutWhenEmpty()
+		p.inFlight.closeWhenEmpty()
 		close(emptied)
 	}()
 	select {
@@ -134,7 +135,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 
 	var wait time.Duration
 	if p.endWatches() > 0 {
-		wait = lastEvents
+		wait = watchEndGrace
 	}
 	select {
 	case <-emptied:
@@ -152,12 +153,12 @@ func (p *Proxy) Close() {
 	defer p.mu.Unlock()
 	p.cancel(ErrClosed)
 	for _, b := range p.backends {
-		b.stay()
+		b.cancelRemoval()
 	}
-	p.door.shutWhenEmpty()
+	p.inFlight.closeWhenEmpty()
 	for _, w := range p.workers {
 		w.poller.Close()
 		w.Wait()
 	}
-	p.journal.close()
+	p.log.close()
 }

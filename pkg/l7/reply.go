@@ -73,15 +73,17 @@ var (
 func (x *exchange) reply(r *localResponse, cause error, fields ...stream.Field) {
 	head, body := r.render(x.head)
 	// client-go resends even a POST when it sees this header.
-	if head.Fields = append(head.Fields, fields...); r.invitesRetry && !x.mayHaveRun {
+	head.Fields = append(head.Fields, fields...)
+	if r.invitesRetry && !x.mayHaveRun {
 		head.Fields = append(head.Fields, stream.Field{Name: "retry-after", Value: "1"})
 	}
 	x.filterResponse(head)
-	x.try.abandon(http2.ErrCodeCancel)
+	x.attempt.abandon(http2.ErrCodeCancel)
 	x.commit(r.status)
 	x.finish(cmp.Or(cause, r.cause))
 
-	if x.down.Headers(head, body == ""); body != "" {
+	x.down.Headers(head, body == "")
+	if body != "" {
 		x.down.Data([]byte(body), true)
 	}
 	if !x.body.ended {

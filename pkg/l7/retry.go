@@ -12,32 +12,32 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
 
-var errTryTimeout = errors.New("the backend did not answer in time")
+var errAttemptTimeout = errors.New("the backend did not answer in time")
 
-// passage says which connection a try takes.
-type passage uint8
+// connChoice says which connection an attempt takes.
+type connChoice uint8
 
 const (
-	shared passage = iota
+	shared connChoice = iota
 	fresh
 )
 
 // pool returns the exchange's pool as it is now, or nil if that is gone.
-func (x *exchange) pool() *pool { return x.client.worker.plan.pools[x.leg.Value().pool] }
+func (x *exchange) pool() *pool { return x.client.worker.plan.pools[x.destination.Value().pool] }
 
-// launch begins a try.
-func (x *exchange) launch(over passage) {
+// launch begins an attempt.
+func (x *exchange) launch(over connChoice) {
 	c, w, pool := x.client, x.client.worker, x.pool()
 	if !pool.takesWork() {
 		x.reply(noBackend, nil)
 		return
 	}
-	if x.try == nil {
+	if x.attempt == nil {
 		pool.budget.Request(w.Now())
-		x.try = &x.first
+		x.attempt = &x.first
 	} else {
-		x.tried = append(x.tried, x.try.backend)
-		x.try = new(try)
+		x.tried = append(x.tried, x.attempt.backend)
+		x.attempt = new(attempt)
 	}
 
 	by, upgrade := shortRequests, x.head.Upgrade != ""
@@ -48,43 +48,43 @@ func (x *exchange) launch(over passage) {
 	case upgrade:
 		by = longStreams
 	}
-	lane := lane{target: c.choose(x.leg.Value().pool, pool, by, x.tried), upgrade: upgrade, bare: pool.frontProxy && !x.vouched}
-	*x.try = try{exchange: x, backend: lane.backend, measure: by}
-	c.load(lane.backend, by, +1)
+	linkKey := linkKey{endpoint: c.choose(x.destination.Value().pool, pool, by, x.tried), upgrade: upgrade, withoutCertificate: pool.frontProxy && !x.identified}
+	*x.attempt = attempt{exchange: x, backend: linkKey.backend, loadKind: by}
+	c.load(linkKey.backend, by, +1)
 	if timeout := x.route.timeouts.BackendRequest; timeout > 0 {
 		x.alarm = w.After(timeout, x.timeOut)
 	}
 
 	// A client that signs in its connection must find it open for its next request.
 	if over == shared || c.connectionAuth {
-		c.link(lane).Send(x.try)
+		c.link(linkKey).Send(x.attempt)
 		return
 	}
-	link := lane.open(w.poller)
-	link.Send(x.try)
+	link := linkKey.open(w.poller)
+	link.Send(x.attempt)
 	link.Retire()
 }
 
 func (x *exchange) timeOut() {
-	failure := stream.Failure{Err: errTryTimeout}
-	if x.try.up == nil {
+	failure := stream.Failure{Err: errAttemptTimeout}
+	if x.attempt.up == nil {
 		failure.Fate = stream.Unsent
 	}
-	x.try.abandon(http2.ErrCodeCancel)
+	x.attempt.abandon(http2.ErrCodeCancel)
 	x.recover(failure)
 }
 
-// recover follows a try that ended without a response.
+// recover handles an attempt that ended without a response: it sends the request again, or answers the client.
 func (x *exchange) recover(failure stream.Failure) {
 	if x.pastDeadline() {
 		x.reply(tooSlow, failure.Err)
 		return
 	}
 	x.mayHaveRun = x.mayHaveRun || failure.Fate.MayHaveRun()
-	if routine := x.try.up != nil && failure.Fate == stream.Unsent || failure.Fate == stream.Stale && policy.Idempotent(x.head.Method); !routine {
-		x.client.worker.journal.backendFailed(x.try.backend, failure.Err)
+	if routine := x.attempt.up != nil && failure.Fate == stream.Unsent || failure.Fate == stream.Stale && policy.Idempotent(x.head.Method); !routine {
+		x.client.worker.log.backendFailed(x.attempt.backend, failure.Err)
 	}
-	timedOut := errors.Is(failure.Err, errTryTimeout)
+	timedOut := errors.Is(failure.Err, errAttemptTimeout)
 	if step := x.decide(failure.Fate, x.route.retry.coversFailure(x.head.Method, timedOut)); step != policy.Stop {
 		x.take(step, failure.Err)
 		return
@@ -93,7 +93,7 @@ func (x *exchange) recover(failure stream.Failure) {
 	case timedOut:
 		x.reply(tooSlow, failure.Err)
 	case x.cancelsCall(failure), x.seemsStale(failure):
-		// The client knows best what that means: a gRPC client by its own clock, and the other by its request.
+		// Pass the failure on as it came. A gRPC client judges it by its own deadline, and an HTTP/1.1 client by its method.
 		x.commit(http.StatusBadGateway)
 		x.cutShort(failure)
 	case failure.Fate.MayHaveRun():
@@ -103,14 +103,14 @@ func (x *exchange) recover(failure stream.Failure) {
 	}
 }
 
-// seemsStale reports whether closing the client's connection with no answer would show it what happened:
-// a connection that had served before closed under its request. HTTP/1.1 clients have rules for that.
+// seemsStale reports whether a reused backend connection closed under the request of an HTTP/1.1 client whose
+// own connection is reused too. Such a client has its own rules for when to send the request again.
 func (x *exchange) seemsStale(failure stream.Failure) bool {
 	return failure.Fate == stream.Stale && !x.head.Framed && x.client.reused
 }
 
-// turnDown reports whether a response is to be retried, and then sees to that.
-func (x *exchange) turnDown(response *stream.Head) bool {
+// retryResponse reports whether a response is to be retried, and then sees to that.
+func (x *exchange) retryResponse(response *stream.Head) bool {
 	if !x.route.retry.coversResponse(x.head.Method, response) || x.pastDeadline() {
 		return false
 	}
@@ -118,7 +118,7 @@ func (x *exchange) turnDown(response *stream.Head) bool {
 	if step == policy.Stop {
 		return false
 	}
-	x.try.abandon(http2.ErrCodeCancel)
+	x.attempt.abandon(http2.ErrCodeCancel)
 	x.take(step, nil)
 	return true
 }
@@ -136,7 +136,7 @@ func (x *exchange) decide(fate stream.Fate, covered bool) policy.Step {
 	return x.history.Next(failed, func() bool { return pool.budget.Retry(x.client.worker.Now()) })
 }
 
-// take carries out any step but Stop.
+// take carries out what decide has returned, unless that is Stop.
 func (x *exchange) take(step policy.Step, cause error) {
 	switch pool := x.pool(); step {
 	case policy.Denied:

@@ -11,7 +11,7 @@ import (
 // Retry sends a request again although it may have run, within the pool's
 // [RetryBudget]. A request that provably never ran is sent again without it.
 type Retry struct {
-	// Attempts is how many retries may follow the first try.
+	// Attempts is how many retries may follow the first attempt.
 	Attempts int
 	// Methods holds those that are retried after a reset, a timeout or one of Codes.
 	// It has no default: if it is empty, only GRPCCodes are retried.

@@ -63,7 +63,7 @@ type WeightedPool struct {
 
 // Timeouts bounds the wait for a response to begin, upload included. Zero means no limit.
 type Timeouts struct {
-	// Request covers all tries, and BackendRequest each one.
+	// Request covers all attempts, and BackendRequest each one.
 	Request, BackendRequest time.Duration
 }
 

@@ -23,8 +23,8 @@ type routeTable struct {
 type route struct {
 	conditions
 	filters []filter
-	// legs has one for each pool of the split, or else for the one pool. The canary's comes last.
-	legs []leg
+	// destinations has one for each pool of the split, or else for the one pool. The canary's comes last.
+	destinations []destination
 	// split is empty unless there is one.
 	split    policy.Weights
 	canary   *Canary
@@ -32,10 +32,10 @@ type route struct {
 	timeouts Timeouts
 }
 
-// leg names a route and one of its pools. It is a handle so that counting by it is cheap.
-type leg = unique.Handle[legNames]
+// destination names a route and one of its pools. It is a handle so that counting by it is cheap.
+type destination = unique.Handle[destinationNames]
 
-type legNames struct {
+type destinationNames struct {
 	service, route, pool string
 	canary               bool
 }
@@ -58,7 +58,7 @@ func newRoute(service *Service, spec *Route) route {
 	r := route{conditions: spec.conditions(), retry: spec.Retry.clone(), timeouts: spec.Timeouts}
 	r.filters, _ = spec.prepareFilters() // The Config has been checked.
 	add := func(pool string, canary bool) {
-		r.legs = append(r.legs, unique.Make(legNames{service.Name, spec.Name, pool, canary}))
+		r.destinations = append(r.destinations, unique.Make(destinationNames{service.Name, spec.Name, pool, canary}))
 	}
 	if slices.ContainsFunc(r.filters, func(f filter) bool { return f.answers }) {
 		add("", false)
@@ -70,7 +70,7 @@ func newRoute(service *Service, spec *Route) route {
 			r.split.Add(share.Weight)
 		}
 	}
-	if len(r.legs) == 0 {
+	if len(r.destinations) == 0 {
 		add(cmp.Or(spec.Pool, service.Pool), false)
 	}
 	if spec.Canary != nil {
@@ -100,10 +100,10 @@ func (t *routeTable) find(head *stream.Head) (*route, []filter) {
 	return r, append(slices.DeleteFunc(slices.Clone(other.filters), func(f filter) bool { return !f.guards }), r.filters...)
 }
 
-// choose returns the leg that a request takes.
-func (r *route) choose(head *stream.Head, p *plan) leg {
-	if last := r.legs[len(r.legs)-1]; r.canary != nil && p.pools[last.Value().pool].takesWork() && r.canary.takes(head) {
+// choose returns the destination that a request takes.
+func (r *route) choose(head *stream.Head, p *plan) destination {
+	if last := r.destinations[len(r.destinations)-1]; r.canary != nil && p.pools[last.Value().pool].takesWork() && r.canary.takes(head) {
 		return last
 	}
-	return r.legs[r.split.Draw(rand.Uint64N)]
+	return r.destinations[r.split.Draw(rand.Uint64N)]
 }

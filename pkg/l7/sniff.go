@@ -20,7 +20,7 @@ func (s sniffer) Receive(p []byte) int {
 
 // Ended implements [socket.Receiver].
 func (s sniffer) Ended(err error) {
-	s.worker.journal.greetingFailed(s.client, err)
+	s.worker.log.greetingFailed(s.client, err)
 	s.socket.Sever()
 }
 

@@ -78,7 +78,7 @@ type WatchMoveStats struct {
 	Count   uint64
 }
 
-// PoolStats counts second and later tries.
+// PoolStats counts second and later attempts.
 type PoolStats struct {
 	Name string
 	// Retried were within the budget, and Denied were not. Resent had provably not run.
@@ -96,7 +96,7 @@ func (p *Proxy) Stats() Stats {
 		w.Do(func() { sum.merge(w.counts) })
 	}
 
-	stats := Stats{Backends: backendStats(p.backends, sum.connections), Requests: requestStats(sum.legs), Memory: p.Memory()}
+	stats := Stats{Backends: backendStats(p.backends, sum.connections), Requests: requestStats(sum.destinations), Memory: p.Memory()}
 	for _, name := range slices.Sorted(maps.Keys(p.plan.services)) {
 		for _, reason := range goAwayReasons {
 			stats.GoAways = append(stats.GoAways, GoAwayStats{Service: name, Reason: reason, Count: sum.goAways[goAwayKey{name, reason}]})
@@ -156,12 +156,13 @@ func backendStats(backends map[backendKey]*backend, connections map[connectionKe
 	return all
 }
 
-func requestStats(legs map[leg]*tally) (all []RequestStats) {
-	for l, t := range legs {
+func requestStats(destinations map[destination]*destinationCounts) (all []RequestStats) {
+	for l, t := range destinations {
 		names := l.Value()
 		r := RequestStats{Service: names.service, Route: names.route, Pool: names.pool, Canary: names.canary, Duration: t.waited, Responses: t.responseStats()}
 		for i, n := range t.buckets {
-			if r.Count += n; i < len(bucketBounds) {
+			r.Count += n
+			if i < len(bucketBounds) {
 				r.Buckets = append(r.Buckets, Bucket{Within: bucketBounds[i], Count: r.Count})
 			}
 		}
@@ -174,7 +175,7 @@ func requestStats(legs map[leg]*tally) (all []RequestStats) {
 	return all
 }
 
-func (t *tally) responseStats() (all []ResponseStats) {
+func (t *destinationCounts) responseStats() (all []ResponseStats) {
 	for o, n := range t.responses {
 		r := ResponseStats{Code: o.status, Count: n}
 		if o.backend != nil {

@@ -3,12 +3,12 @@ package l7
 import "slices"
 
 // load changes, by one, the load that the client puts on a backend.
-func (c *client) load(b *backend, by measure, change int) {
+func (c *client) load(b *backend, by loadKind, change int) {
 	b.load[by].Add(int64(change))
 	c.countUse(b, change)
 }
 
-// use is a client's tries and pins on one backend.
+// use counts a client's attempts and pins on one backend.
 type use struct {
 	backend *backend
 	count   int
@@ -22,7 +22,8 @@ func (c *client) countUse(b *backend, change int) {
 		i, c.uses = len(c.uses), append(c.uses, use{backend: b, clients: c.worker.counts.clientsOf(b, c.service.Name)})
 		*c.uses[i].clients++
 	}
-	if c.uses[i].count += change; c.uses[i].count == 0 {
+	c.uses[i].count += change
+	if c.uses[i].count == 0 {
 		*c.uses[i].clients--
 		c.uses = slices.Delete(c.uses, i, i+1)
 	}

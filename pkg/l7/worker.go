@@ -12,29 +12,29 @@ import (
 // There is one for each processor. Its loop guards it and all that it serves.
 type worker struct {
 	*loop.Loop
-	poller  *socket.Poller
-	journal *journal
-	plan    *plan
-	links   links
-	counts  counts
+	poller *socket.Poller
+	log    *asyncLogger
+	plan   *plan
+	links  links
+	counts counts
 	// replay is charged for the bodies that are kept only to be sent again.
 	replay *loop.Account
 	// handshakes is shared by all workers.
 	handshakes socket.Handshakes
 
 	clients          map[*client]struct{}
-	watches          map[*watched]struct{}
+	watches          map[*openWatch]struct{}
 	stopping, closed bool
 }
 
-func newWorkers(p *plan, j *journal) []*worker {
+func newWorkers(p *plan, j *asyncLogger) []*worker {
 	budget, handshakes := loop.NewBudget(limit.DefaultClientMemory), socket.NewHandshakes(runtime.GOMAXPROCS(0))
 	workers := make([]*worker, runtime.GOMAXPROCS(0))
 	for i := range workers {
 		l := loop.New(budget)
 		workers[i] = &worker{
-			Loop: l, poller: socket.NewPoller(l), replay: l.NewAccount(nil), handshakes: handshakes, journal: j, plan: p, links: links{}, counts: newCounts(),
-			clients: map[*client]struct{}{}, watches: map[*watched]struct{}{},
+			Loop: l, poller: socket.NewPoller(l), replay: l.NewAccount(nil), handshakes: handshakes, log: j, plan: p, links: links{}, counts: newCounts(),
+			clients: map[*client]struct{}{}, watches: map[*openWatch]struct{}{},
 		}
 	}
 	return workers
@@ -43,7 +43,7 @@ func newWorkers(p *plan, j *journal) []*worker {
 // follow puts a plan in force.
 func (w *worker) follow(p *plan) {
 	w.plan = p
-	w.links.keepOnly(p.targets)
+	w.links.keepOnly(p.endpoints)
 	for c := range w.clients {
 		c.follow(p)
 	}

@@ -85,7 +85,8 @@ func (b *body) next(p []byte) (part, error) {
 func (b body) check(p []byte) error {
 	for {
 		part, err := b.next(p)
-		if p = p[part.size:]; err != nil || part.size == 0 {
+		p = p[part.size:]
+		if err != nil || part.size == 0 {
 			return err
 		}
 	}
@@ -93,7 +94,8 @@ func (b body) check(p []byte) error {
 
 func (b *body) data(p []byte, then bodyState) part {
 	n := int(min(int64(len(p)), b.left))
-	if b.left -= int64(n); b.left == 0 {
+	b.left -= int64(n)
+	if b.left == 0 {
 		b.state = then
 	}
 	return part{size: n, data: p[:n]}
@@ -111,7 +113,8 @@ func (b *body) chunkLine(p []byte) (part, error) {
 	if !whole || err != nil || !endsOutsideQuotes(extensions) {
 		return part{}, errChunk
 	}
-	if b.left, b.state = int64(size), chunkData; size == 0 {
+	b.left, b.state = int64(size), chunkData
+	if size == 0 {
 		b.state = trailerLines
 	}
 	return part{size: end + 1}, nil

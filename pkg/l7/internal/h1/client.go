@@ -40,9 +40,9 @@ type Client struct {
 	// current is nil while it is idle, which it may be until expires.
 	current *clientStream
 	expires time.Time
-	// timer looks at it again at nextLook. It is not moved for each request.
+	// timer fires at timerDue. It is not moved for each request.
 	timer    *loop.Timer
-	nextLook time.Time
+	timerDue time.Time
 
 	reused, retired, closed bool
 	// signedIn means that it has carried NTLM or Negotiate credentials. The core sends those only
@@ -54,36 +54,38 @@ type Client struct {
 func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, authority string) *Client {
 	c := &Client{loop: l, socket: s, owner: owner, authority: authority}
 	s.SetReceiver(c)
-	l.Later(func() { c.rest(firstRequestWait) })
+	l.Later(func() { c.becomeIdle(firstRequestWait) })
 	return c
 }
 
-// rest makes the connection wait so long for a request.
-func (c *Client) rest(idleTimeout time.Duration) {
+// becomeIdle makes the connection wait so long for a request.
+func (c *Client) becomeIdle(idleTimeout time.Duration) {
 	if c.retired || c.closed {
 		c.Close(errRetired)
 		return
 	}
 	c.socket.Charge(nil)
-	if c.expires = c.loop.Now().Add(idleTimeout); c.timer == nil || c.expires.Before(c.nextLook) {
-		c.lookAtExpiry()
+	c.expires = c.loop.Now().Add(idleTimeout)
+	if c.timer == nil || c.expires.Before(c.timerDue) {
+		c.armIdleTimer()
 	}
 	c.owner.Ready(c)
 }
 
-func (c *Client) lookAtExpiry() {
+func (c *Client) armIdleTimer() {
 	c.timer.Stop()
-	c.nextLook = c.expires
+	c.timerDue = c.expires
 	c.timer = c.loop.After(c.expires.Sub(c.loop.Now()), func() {
-		if c.timer = nil; c.Available() {
-			c.lookAtExpiry()
+		c.timer = nil
+		if c.Available() {
+			c.armIdleTimer()
 		} else if c.current == nil {
 			c.Retire()
 		}
 	})
 }
 
-// idleTimeout is how long the connection may rest after a response.
+// idleTimeout is how long the connection may stay idle after a response.
 func idleTimeout(h *hop) time.Duration {
 	if !h.hasIdleTimeout {
 		return stream.UpstreamIdleTimeout
@@ -108,7 +110,8 @@ func (c *Client) Receive(p []byte) (used int) {
 			break
 		}
 		n, err := r.receive(p[used:])
-		if used += n; err != nil {
+		used += n
+		if err != nil {
 			c.fail(err)
 		} else if n == 0 {
 			break
@@ -134,7 +137,7 @@ func (c *Client) fail(err error) {
 func (c *Client) Flushed() {
 	if r := c.current; r != nil {
 		r.flushed()
-		r.settle()
+		r.finishIfDone()
 	}
 }
 
@@ -170,7 +173,8 @@ func (c *Client) fateOfUnanswered(orderly bool) stream.Fate {
 
 // Retire implements [stream.Upstream].
 func (c *Client) Retire() {
-	if c.retired = true; c.current == nil {
+	c.retired = true
+	if c.current == nil {
 		c.Close(errRetired)
 	}
 }
@@ -184,7 +188,8 @@ func (c *Client) close(failure stream.Failure) {
 	}
 	r := c.current
 	c.socket.Sever()
-	if c.abandon(failure.Err); r != nil {
+	c.abandon(failure.Err)
+	if r != nil {
 		r.detach().Reset(failure)
 	}
 }

@@ -113,7 +113,8 @@ func (r *clientStream) Data(p []byte, end bool) int {
 		return len(p)
 	}
 	forwarded := r.write(p)
-	if r.unsent -= int64(len(p)); end {
+	r.unsent -= int64(len(p))
+	if end {
 		r.Trailers(nil)
 	} else if r.unsent == 0 && !r.chunked && !r.tunnel {
 		r.endRequest()
@@ -124,21 +125,24 @@ func (r *clientStream) Data(p []byte, end bool) int {
 // Trailers implements [stream.Peer].
 func (r *clientStream) Trailers(fields stream.Fields) {
 	r.stopWaiting()
-	if r.writeEnd(fields); r.tunnel && !r.over {
+	r.writeEnd(fields)
+	if r.tunnel && !r.over {
 		r.socket.CloseWrite()
 	}
 	r.endRequest()
 }
 
 func (r *clientStream) endRequest() {
-	if r.sent = true; r.answered {
-		r.loop.Later(r.settle)
+	r.sent = true
+	if r.answered {
+		r.loop.Later(r.finishIfDone)
 	}
 }
 
 // Reset implements [stream.Peer]. HTTP/1.1 has no way to say it but to close.
 func (r *clientStream) Reset(stream.Failure) {
-	if r.detach(); !r.over {
+	r.detach()
+	if !r.over {
 		r.client.Close(errReset)
 	}
 }
@@ -203,7 +207,8 @@ func (r *clientStream) receiveFinal(response *response, rest []byte) int {
 	// A response that is all in frees the connection before the peer sees it, so the peer can turn it down at no cost.
 	whole, _ := r.in.next(rest)
 	r.complete(len(rest) > whole.size, func() {
-		if r.peer.Headers(&response.Head, whole.size == 0); whole.size > 0 {
+		r.peer.Headers(&response.Head, whole.size == 0)
+		if whole.size > 0 {
 			r.pass(whole, true)
 		}
 	})
@@ -238,20 +243,21 @@ func (r *clientStream) complete(surplus bool, deliver func()) {
 		r.socket.Sever()
 		r.client.abandon(errSpent)
 	}
-	r.settle()
-	if deliver(); stops {
+	r.finishIfDone()
+	deliver()
+	if stops {
 		r.detach().Reset(stream.Failure{Code: http2.ErrCodeNo, Err: errSpent})
 	}
 }
 
-// settle lets the connection move on, once both messages have ended.
-func (r *clientStream) settle() {
+// finishIfDone lets the connection move on, once both messages have ended.
+func (r *clientStream) finishIfDone() {
 	c := r.client
 	switch {
 	case r.over || !r.answered || !r.sent:
 	case r.reusable && r.socket.Buffered() == 0:
 		r.over, c.current, c.reused = true, nil, true
-		c.rest(r.idleTimeout)
+		c.becomeIdle(r.idleTimeout)
 	case r.reusable && r.accepted:
 		// Flushed comes back here.
 	case r.backendCloses:

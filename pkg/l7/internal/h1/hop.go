@@ -38,7 +38,8 @@ func (h *hop) persistent() bool { return !h.close && (!h.http10 || h.keepAlive) 
 func items(list string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for item := range strings.SplitSeq(list, ",") {
-			if item = trimBlanks(item); item != "" && !yield(item) {
+			item = trimBlanks(item)
+			if item != "" && !yield(item) {
 				return
 			}
 		}

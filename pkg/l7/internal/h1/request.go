@@ -41,7 +41,8 @@ func (r *request) parse(head section) error {
 	if err := cmp.Or(r.checkFraming(), r.takeHost(), r.setTarget(target)); err != nil {
 		return err
 	}
-	if r.Length = r.length; !r.http10 && !r.chunked {
+	r.Length = r.length
+	if !r.http10 && !r.chunked {
 		r.Upgrade = strings.Join(r.protocols, ", ")
 	}
 	return nil
@@ -121,7 +122,8 @@ func (r *request) takeHost() error {
 
 // setTarget keeps the target as it was sent, less any scheme and host. That host overrides Host.
 func (r *request) setTarget(target string) error {
-	if r.Target = target; target[0] == '/' || r.Method == http.MethodConnect || target == "*" && r.Method == http.MethodOptions {
+	r.Target = target
+	if target[0] == '/' || r.Method == http.MethodConnect || target == "*" && r.Method == http.MethodOptions {
 		return nil
 	}
 	scheme, rest, absolute := strings.Cut(target, "://")

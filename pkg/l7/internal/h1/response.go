@@ -29,7 +29,8 @@ func newResponse() *response { return responses.Get().(*response) }
 
 func (r *response) recycle() {
 	fields := r.Fields[:cap(r.Fields)]
-	if *r = (response{}); len(fields) <= keptFields {
+	*r = (response{})
+	if len(fields) <= keptFields {
 		clear(fields)
 		r.Fields = fields[:0]
 	}

@@ -70,7 +70,8 @@ func (s *Server) Receive(p []byte) (used int) {
 		} else {
 			n = s.receiveHead(p[used:])
 		}
-		if used += n; n == 0 {
+		used += n
+		if n == 0 {
 			break
 		}
 	}

@@ -42,9 +42,9 @@ type serverStream struct {
 
 	// responding means that the final head is out, and answered that the whole response is.
 	responding, answered bool
-	// mute means that the response has no body, whatever the peer sends.
-	mute   bool
-	tunnel bool
+	// bodiless means that the response has no body, whatever the peer sends.
+	bodiless bool
+	tunnel   bool
 	// last means that the connection closes after the response, and endsWithClose that only this marks its end.
 	last, endsWithClose bool
 }
@@ -57,7 +57,8 @@ func (s *Server) begin(request *request) {
 	}
 	s.current, r.hasBody = r, !r.in.ended()
 	s.stopTimer()
-	if r.expecting = r.hasBody && !r.http10 && request.Fields.Get("expect") != ""; r.expecting {
+	r.expecting = r.hasBody && !r.http10 && request.Fields.Get("expect") != ""
+	if r.expecting {
 		s.await(continueWait, func() { r.Headers(&stream.Head{Status: http.StatusContinue}, false) })
 	}
 	r.peer = s.handler.Begin(r)
@@ -79,7 +80,7 @@ func (r *serverStream) receive(p []byte) int {
 		return 0
 	}
 	r.pass(part, r.in.ended() && !r.upgrading)
-	r.settle()
+	r.finishIfDone()
 	return part.size
 }
 
@@ -107,7 +108,7 @@ func (r *serverStream) receiveEnd() {
 	case r.tunnel && !r.in.ended():
 		r.in = body{}
 		r.pass(part{}, true)
-		r.settle()
+		r.finishIfDone()
 	case !r.in.ended():
 		r.server.close(gone(io.ErrUnexpectedEOF))
 	case !r.tunnel && !r.halfClosed:
@@ -190,15 +191,17 @@ func (r *serverStream) respond(head *stream.Head, end bool) {
 	if peer := r.peer; r.upgrading && r.in.ended() {
 		r.loop.Later(func() { peer.Data(nil, true) })
 	}
-	if r.upgrading = false; end {
+	r.upgrading = false
+	if end {
 		r.Trailers(nil)
 	}
 }
 
 func (r *serverStream) chooseFraming(head *stream.Head, end bool) framing {
 	sized := head.Length != stream.UnknownLength
-	switch r.mute = r.headOnly || !hasBody(head.Status); {
-	case r.mute:
+	r.bodiless = r.headOnly || !hasBody(head.Status)
+	switch {
+	case r.bodiless:
 		return framing{}
 	case end && !sized:
 		return framing{addedLength: "0"}
@@ -218,7 +221,7 @@ func (r *serverStream) mayDrain() bool {
 // Data implements [stream.Peer].
 func (r *serverStream) Data(p []byte, end bool) int {
 	forwarded := len(p)
-	if !r.mute {
+	if !r.bodiless {
 		forwarded = r.write(p)
 	}
 	if end {
@@ -231,13 +234,14 @@ func (r *serverStream) Data(p []byte, end bool) int {
 func (r *serverStream) Trailers(fields stream.Fields) {
 	r.writeEnd(fields)
 	r.answered = true
-	r.settle()
+	r.finishIfDone()
 }
 
 // Reset implements [stream.Peer]. HTTP/1.1 has no way to say it but to close. After a whole response
 // it only stops the upload.
 func (r *serverStream) Reset(stream.Failure) {
-	if r.detach(); r.over {
+	r.detach()
+	if r.over {
 		return
 	}
 	if !r.answered || !r.mayDrain() {
@@ -247,8 +251,8 @@ func (r *serverStream) Reset(stream.Failure) {
 	r.Credit(r.owed)
 }
 
-// settle lets the connection move on, once both messages have ended.
-func (r *serverStream) settle() {
+// finishIfDone lets the connection move on, once both messages have ended.
+func (r *serverStream) finishIfDone() {
 	switch s := r.server; {
 	case r.over || !r.answered:
 	case !r.in.ended():
@@ -262,7 +266,8 @@ func (r *serverStream) settle() {
 		s.next()
 	default:
 		r.detach()
-		if s.closeIdle(); r.asksToClose && !r.hasBody {
+		s.closeIdle()
+		if r.asksToClose && !r.hasBody {
 			r.socket.CloseWhenSent() // Some clients send an empty line after a body.
 		}
 	}
@@ -271,7 +276,7 @@ func (r *serverStream) settle() {
 // checkUpload ends an upload that has stood still, unless the backend is what holds it up.
 func (r *serverStream) checkUpload() {
 	if r.socket.Paused() {
-		r.settle()
+		r.finishIfDone()
 		return
 	}
 	r.server.close(gone(errUploadIdle))

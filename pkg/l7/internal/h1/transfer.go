@@ -23,10 +23,11 @@ type transfer struct {
 	socket *socket.Conn
 	peer   stream.Peer
 
-	// in is the body that is read. owed is how much of it the peer has yet to pass on.
+	// in is the body that is read. owed counts its bytes that the peer has taken but not yet sent on.
 	in   body
 	owed int
-	// chunked describes the body that is written. due is how much of it the peer has yet to be credited for.
+	// chunked describes the body that is written. due counts its bytes that still wait in the socket, and that
+	// the peer has not been credited for.
 	chunked bool
 	due     int
 	// over means that the connection has moved on, and nothing may be written.
@@ -93,7 +94,8 @@ func (t *transfer) window() int {
 
 // Credit implements [stream.Peer].
 func (t *transfer) Credit(n int) {
-	if t.owed -= n; !t.over && t.owed < t.window() && t.socket.Paused() {
+	t.owed -= n
+	if !t.over && t.owed < t.window() && t.socket.Paused() {
 		t.socket.Resume()
 	}
 }

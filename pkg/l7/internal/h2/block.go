@@ -58,7 +58,8 @@ func (c *conn) beginBlock(header http2.FrameHeader, selfDependent bool) {
 // to keep the table in step, so that only its own stream suffers.
 func (c *conn) collect(field hpack.HeaderField) {
 	b := &c.block
-	if b.size += int(field.Size()); b.tooLarge() {
+	b.size += int(field.Size())
+	if b.tooLarge() {
 		c.decoder.SetEmitEnabled(false)
 		return
 	}
@@ -82,13 +83,14 @@ func (c *conn) receiveFragment(fragment []byte, last bool) error {
 
 	defer b.forget()
 	_, err := c.decoder.Write(fragment)
-	if b.encoded.Clear(); err == nil {
+	b.encoded.Clear()
+	if err == nil {
 		err = c.decoder.Close()
 	}
 	if err != nil {
 		return protocolError{http2.ErrCodeCompression, err.Error()}
 	}
-	c.chatter, c.pings = 0, 0
+	c.emptyFrames, c.pings = 0, 0
 	if s := c.streams[b.id]; s != nil && s.receivedHead {
 		s.receiveTrailers(b)
 		return nil
@@ -99,7 +101,8 @@ func (c *conn) receiveFragment(fragment []byte, last bool) error {
 func (b *headerBlock) forget() {
 	clear(b.fields)
 	b.lent.Fields = nil
-	if b.fields = b.fields[:0]; cap(b.fields) > keptFields {
+	b.fields = b.fields[:0]
+	if cap(b.fields) > keptFields {
 		b.fields = nil
 	}
 }
@@ -147,5 +150,5 @@ func (c *conn) sendBlock(id uint32, fields stream.Fields, end bool) {
 		n = min(len(block), maxFrameLen)
 		_ = c.framer.WriteContinuation(id, n == len(block), block[:n])
 	}
-	c.chatter = 0
+	c.emptyFrames = 0
 }

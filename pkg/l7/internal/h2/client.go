@@ -29,8 +29,8 @@ type Client struct {
 	scheme, authority string
 	retired           bool
 	// offered means that the owner takes the connection to be available.
-	offered bool
-	watch   watch
+	offered  bool
+	liveness liveness
 }
 
 // NewClient takes a new connection, which is not available before the backend's SETTINGS come.
@@ -41,8 +41,8 @@ func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme, authori
 	c.firstStreamWindow, c.maxStreamWindow, c.reserve = smallWindow, maxBackendWindow, initialWindow/reserveShare
 	s.Send([]byte(http2.ClientPreface))
 	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
-	c.heard, c.watch.used = l.Now(), l.Now()
-	c.watch.timer = l.After(watchInterval, c.check)
+	c.heard, c.liveness.used = l.Now(), l.Now()
+	c.liveness.timer = l.After(checkInterval, c.check)
 	return c
 }
 
@@ -81,7 +81,8 @@ func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Pee
 	if authority != "" {
 		c.encode(":authority", authority)
 	}
-	if c.encode(":path", head.Target); authority == "" {
+	c.encode(":path", head.Target)
+	if authority == "" {
 		c.encode("host", "") // It came empty, which :authority may not be.
 	}
 	c.sendBlock(s.id, head.Fields, end)
@@ -112,7 +113,7 @@ func (c *Client) receiveHead(block *headerBlock) error {
 		s.fail(http2.ErrCodeProtocol, errLength.Error())
 		return nil
 	}
-	s.arrive(block.end).Headers(head, block.end)
+	s.noteReceived(block.end).Headers(head, block.end)
 	return nil
 }
 
@@ -140,7 +141,7 @@ func (c *Client) streamClosed() {
 	c.offer()
 }
 
-func (c *Client) settled() {
+func (c *Client) limitsChanged() {
 	if c.peer.streams == 0 && len(c.streams) == 0 {
 		c.close(errNoStreams)
 	}
@@ -154,7 +155,7 @@ func (c *Client) Close(cause error) {
 }
 
 func (c *Client) closed(cause error) {
-	c.watch.timer.Stop()
+	c.liveness.timer.Stop()
 	// A request that has not left must not leave now, since it will go elsewhere.
 	for _, s := range c.streams {
 		if c.socket.Unsent(s.start) {
@@ -164,7 +165,7 @@ func (c *Client) closed(cause error) {
 	c.owner.Closed(c, cause)
 }
 
-func (c *Client) loss(s *Stream, cause error) stream.Failure {
+func (c *Client) failureFor(s *Stream, cause error) stream.Failure {
 	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: cause}
 	if c.socket.Unsent(s.start) {
 		failure.Fate = stream.Unsent
@@ -173,12 +174,12 @@ func (c *Client) loss(s *Stream, cause error) stream.Failure {
 }
 
 // A backend may send on a stream until it sees the reset.
-func (c *Client) receiveStray(uint32) {}
+func (c *Client) receiveClosedData(uint32) {}
 
-// A backend's resets cost only the requests that were sent to it.
-func (c *Client) wasted() {}
+// A backend's resets need no limit, since they end only the requests that were sent to it.
+func (c *Client) countReset() {}
 
-// Those requests are told of its faults.
-func (c *Client) blamed(error) {}
+// A backend's faults are reported through the requests that they fail.
+func (c *Client) reportFault(error) {}
 
 func (c *Client) lastAccepted() uint32 { return 0 }

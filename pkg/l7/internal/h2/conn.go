@@ -34,22 +34,22 @@ const (
 type role interface {
 	// receiveHead handles a header block that is no open stream's trailers.
 	receiveHead(block *headerBlock) error
-	// receiveStray handles DATA for a stream that has closed.
-	receiveStray(id uint32)
+	// receiveClosedData handles DATA for a stream that has closed.
+	receiveClosedData(id uint32)
 	receiveGoAway(lastID uint32)
 	receivePong(data [8]byte)
-	// settled follows each change to what the peer allows.
-	settled()
-	// wasted says that the peer made a stream end without a response.
-	wasted()
-	// blamed says that the peer has been told of a fault of its own.
-	blamed(fault error)
+	// limitsChanged follows each change to what the peer allows.
+	limitsChanged()
+	// countReset says that the peer made a stream end without a response.
+	countReset()
+	// reportFault says that the peer has been told of a fault of its own.
+	reportFault(fault error)
 	// streamClosed follows the close of each stream. It may call out.
 	streamClosed()
 	// closed comes before the streams of a closed connection are reset.
 	closed(cause error)
-	// loss is what each of those is reset with.
-	loss(s *Stream, cause error) stream.Failure
+	// failureFor is what each of those is reset with.
+	failureFor(s *Stream, cause error) stream.Failure
 	// lastAccepted is the id that a GOAWAY names.
 	lastAccepted() uint32
 }
@@ -89,9 +89,9 @@ type conn struct {
 	greeted bool // its first SETTINGS has come
 	// heard is when it last sent anything.
 	heard time.Time
-	// chatter counts its frames that carry no request or response, since one did.
-	chatter      int
-	chatterLimit *rate.Limiter
+	// emptyFrames counts its frames in a row that have carried no part of a request or response.
+	emptyFrames     int
+	emptyFrameLimit *rate.Limiter
 	// pings counts those sent since it last sent HEADERS or DATA.
 	pings int
 
@@ -114,7 +114,7 @@ func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 	c.streams = map[uint32]*Stream{}
 	c.sendWindow = initialWindow
 	c.peer = settings{window: initialWindow, streams: math.MaxUint32, headerBytes: math.MaxUint32}
-	c.chatterLimit = rate.NewLimiter(chatterRate, chatterBurst)
+	c.emptyFrameLimit = rate.NewLimiter(emptyFrameRate, emptyFrameBurst)
 }
 
 // greet sends this side's settings. Writes to the framer cannot fail, here or
@@ -144,7 +144,7 @@ func (c *conn) fail(cause error) {
 	}
 	if fault, ok := errors.AsType[protocolError](cause); ok {
 		_ = c.framer.WriteGoAway(c.role.lastAccepted(), fault.code, []byte(fault.why))
-		c.role.blamed(fault)
+		c.role.reportFault(fault)
 	}
 	c.close(cause)
 }
@@ -159,7 +159,7 @@ func (c *conn) close(cause error) {
 	c.role.closed(cause)
 
 	for _, s := range c.streams {
-		s.close().Reset(c.role.loss(s, cause))
+		s.close().Reset(c.role.failureFor(s, cause))
 	}
 	c.socket.Close()
 }

@@ -76,7 +76,8 @@ func (e *encoder) write(f hpack.HeaderField) {
 // finish returns the block, which is valid until the next write.
 func (e *encoder) finish() []byte {
 	block := e.block
-	if e.block, e.place = block[:0], 0; cap(block) > maxFrameLen {
+	e.block, e.place = block[:0], 0
+	if cap(block) > maxFrameLen {
 		e.block = nil
 	}
 	return block
@@ -105,14 +106,16 @@ func (e *encoder) holds(number int, f hpack.HeaderField) bool {
 func (e *encoder) search(f hpack.HeaderField) (number int, whole bool) {
 	for i := range slices.Backward(e.table) {
 		if entry := &e.table[i]; entry.Name == f.Name {
-			if number = staticEntries + e.evicted + i + 1; *entry == f {
+			number = staticEntries + e.evicted + i + 1
+			if *entry == f {
 				return number, true
 			}
 		}
 	}
 	for i := range staticTable {
 		if entry := &staticTable[i]; entry.Name == f.Name {
-			if number = i + 1; *entry == f {
+			number = i + 1
+			if *entry == f {
 				return number, true
 			}
 		}

@@ -24,7 +24,8 @@ const (
 const reserveShare = 8
 
 func (c *conn) creditConn(n uint32) {
-	if c.received += n; c.received >= connWindow/4 {
+	c.received += n
+	if c.received >= connWindow/4 {
 		_ = c.framer.WriteWindowUpdate(0, c.received)
 		c.received = 0
 	}
@@ -52,14 +53,15 @@ func (c *conn) receiveWindow(f *http2.WindowUpdateFrame) error {
 	if f.StreamID != 0 {
 		return c.receiveStreamWindow(f.StreamID, f.Increment)
 	}
-	if c.sendWindow += int64(f.Increment); c.sendWindow > maxWindow {
+	c.sendWindow += int64(f.Increment)
+	if c.sendWindow > maxWindow {
 		return protocolError{http2.ErrCodeFlowControl, "the connection's window overflows"}
 	}
 	if !c.server {
 		c.reserve = max(c.reserve, c.sendWindow/reserveShare)
 	}
 	c.sendWaiting()
-	c.role.settled()
+	c.role.limitsChanged()
 	return nil
 }
 
@@ -68,7 +70,8 @@ func (c *conn) receiveStreamWindow(id, increment uint32) error {
 	if s == nil {
 		return err
 	}
-	switch s.sendWindow += int64(increment); {
+	s.sendWindow += int64(increment)
+	switch {
 	case increment == 0:
 		s.fail(http2.ErrCodeProtocol, "a window update of zero")
 	case s.sendWindow > maxWindow:
@@ -85,7 +88,8 @@ func (c *conn) moveWindows(window int64) error {
 	change := window - c.peer.window
 	c.peer.window = window
 	for _, s := range c.streams {
-		if s.sendWindow += change; s.sendWindow > maxWindow {
+		s.sendWindow += change
+		if s.sendWindow > maxWindow {
 			return protocolError{http2.ErrCodeFlowControl, "a stream's window overflows"}
 		}
 		s.await()
@@ -110,18 +114,18 @@ func (s *Stream) sendFrame(p []byte, end bool) int {
 	c.sendWindow -= n
 	s.sentEnd = end && int(n) == len(p)
 	c.writeData(s.id, p[:n], s.sentEnd)
-	c.chatter = 0
+	c.emptyFrames = 0
 	return int(n)
 }
 
-// await puts a stream in line if it has data, and a window for it.
+// await queues a stream for the connection, if it has data and its own window allows some.
 func (s *Stream) await() {
 	if s.turn == nil && s.queue.Len() > 0 && s.sendWindow > 0 {
 		s.turn = s.conn.waiting.PushBack(s)
 	}
 }
 
-func (s *Stream) leaveLine() {
+func (s *Stream) dequeue() {
 	if s.turn != nil {
 		s.conn.waiting.Remove(s.turn)
 		s.turn = nil
@@ -137,7 +141,7 @@ func (c *conn) sendWaiting() {
 		s.queue.Discard(n)
 		switch {
 		case s.queue.Len() == 0 || s.sendWindow <= 0:
-			s.leaveLine()
+			s.dequeue()
 			s.sendEnding()
 		case n == 0:
 			c.waiting.MoveToBack(s.turn)

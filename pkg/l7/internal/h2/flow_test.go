@@ -114,19 +114,19 @@ func TestARefusedUploadIsResetOnlyAfterItsResponseHasBeenRead(t *testing.T) {
 	})
 }
 
-// mourner keeps the fate of its request.
-type mourner struct {
+// fateRecorder keeps the fate of its request.
+type fateRecorder struct {
 	stream.Peer
 	fate stream.Fate
 }
 
-func (m *mourner) Reset(failure stream.Failure) { m.fate = failure.Fate }
+func (m *fateRecorder) Reset(failure stream.Failure) { m.fate = failure.Fate }
 
 func TestARequestThatIsCalledUnsentNeverLeaves(t *testing.T) {
 	withClient(t, true, func(t *testing.T, w watched) {
 		// The backend does not read, so the first holds up the writer.
-		var first, second mourner
-		for _, m := range []*mourner{&first, &second} {
+		var first, second fateRecorder
+		for _, m := range []*fateRecorder{&first, &second} {
 			w.loop.Do(func() { _, _ = w.Open(m, &stream.Head{Method: "POST", Target: "/"}, true) })
 			synctest.Wait()
 		}

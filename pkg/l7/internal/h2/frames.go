@@ -9,13 +9,13 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// A peer may send freeChatter frames in a row that advance no stream. Beyond
-// those it has chatterBurst more, and chatterRate a second.
+// A peer may send freeEmptyFrames frames in a row that advance no stream. Beyond
+// those it has emptyFrameBurst more, and emptyFrameRate a second.
 const (
-	freeChatter  = 100
-	chatterBurst = 900
-	chatterRate  = 100
-	maxSettings  = 100 // in one frame
+	freeEmptyFrames = 100
+	emptyFrameBurst = 900
+	emptyFrameRate  = 100
+	maxSettings     = 100 // in one frame
 )
 
 // Receive implements [socket.Receiver].
@@ -29,7 +29,8 @@ func (c *conn) Receive(p []byte) int {
 			c.block.stopTimer()
 		}
 		// Heads and control frames have no window to hold back a client that does not read.
-		if c.congested = c.server && !c.ended && c.socket.Buffered() >= congested; c.congested {
+		c.congested = c.server && !c.ended && c.socket.Buffered() >= congested
+		if c.congested {
 			c.socket.Pause()
 		}
 	}
@@ -45,7 +46,7 @@ func (c *conn) receiveFrame() error {
 	header, err := c.framer.ReadFrameHeader()
 	switch {
 	case err != nil:
-		return c.blame(err)
+		return c.protocolErrorFor(err)
 	case !c.greeted && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)):
 		return protocolError{http2.ErrCodeProtocol, "the first frame is not SETTINGS"}
 	case header.Type == http2.FrameData:
@@ -62,7 +63,7 @@ func (c *conn) receiveFrame() error {
 		return c.receiveStreamWindow(header.StreamID, 0)
 	}
 	if err != nil {
-		return c.blame(err)
+		return c.protocolErrorFor(err)
 	}
 
 	switch f := frame.(type) {
@@ -76,12 +77,12 @@ func (c *conn) receiveFrame() error {
 	case *http2.RSTStreamFrame:
 		return c.receiveReset(f)
 	default:
-		return errors.Join(c.receiveControl(frame), c.countChatter())
+		return errors.Join(c.receiveControl(frame), c.countEmptyFrame())
 	}
 }
 
-// blame turns an error of the framer's into one for the peer.
-func (c *conn) blame(err error) error {
+// protocolErrorFor turns an error of the framer's into one for the peer.
+func (c *conn) protocolErrorFor(err error) error {
 	fault := protocolError{http2.ErrCodeProtocol, err.Error()}
 	if code, ok := errors.AsType[http2.ConnectionError](err); ok {
 		fault.code = http2.ErrCode(code)
@@ -118,21 +119,21 @@ func (c *conn) receiveData(header http2.FrameHeader, payload []byte) error {
 
 	end := header.Flags.Has(http2.FlagDataEndStream)
 	if s == nil {
-		c.role.receiveStray(header.StreamID)
+		c.role.receiveClosedData(header.StreamID)
 	} else {
 		s.receiveData(data, len(payload), end)
 	}
 	if len(data) == 0 && (!end || s == nil) {
-		return c.countChatter()
+		return c.countEmptyFrame()
 	}
-	c.chatter, c.pings = 0, 0
+	c.emptyFrames, c.pings = 0, 0
 	return nil
 }
 
 func (c *conn) receiveReset(f *http2.RSTStreamFrame) error {
 	s, err := c.find(f.StreamID, f.Type)
 	if s == nil {
-		return errors.Join(err, c.countChatter())
+		return errors.Join(err, c.countEmptyFrame())
 	}
 	failure := stream.Failure{Code: f.ErrCode, Err: http2.StreamError{StreamID: s.id, Code: f.ErrCode}}
 	if f.ErrCode == http2.ErrCodeRefusedStream {
@@ -140,7 +141,7 @@ func (c *conn) receiveReset(f *http2.RSTStreamFrame) error {
 	}
 	s.close().Reset(failure)
 	if !s.sentHead {
-		c.role.wasted()
+		c.role.countReset()
 	}
 	return nil
 }
@@ -177,7 +178,7 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 	window := c.peer.window
 	err := f.ForeachSetting(func(setting http2.Setting) error {
 		if err := setting.Valid(); err != nil {
-			return c.blame(err)
+			return c.protocolErrorFor(err)
 		}
 		switch setting.ID {
 		case http2.SettingInitialWindowSize:
@@ -201,12 +202,13 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 	_ = c.framer.WriteSettingsAck()
 	c.greeted = true
 	c.sendWaiting()
-	c.role.settled()
+	c.role.limitsChanged()
 	return nil
 }
 
-func (c *conn) countChatter() error {
-	if c.chatter++; c.chatter > freeChatter && !c.chatterLimit.AllowN(c.loop.Now(), 1) {
+func (c *conn) countEmptyFrame() error {
+	c.emptyFrames++
+	if c.emptyFrames > freeEmptyFrames && !c.emptyFrameLimit.AllowN(c.loop.Now(), 1) {
 		return protocolError{http2.ErrCodeEnhanceYourCalm, "too many frames that carry nothing"}
 	}
 	return nil

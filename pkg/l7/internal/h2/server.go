@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// A client may waste twice its limit of streams at once, or minWasteBurst if that
-	// is more, and wasteRate a second after that.
-	minWasteBurst = 200
-	wasteRate     = 100
+	// A client may reset twice its limit of streams at once, or minResetBurst if that
+	// is more, and resetRate a second after that.
+	minResetBurst = 200
+	resetRate     = 100
 	// pendingHeads is how many heads of the largest size a connection's unanswered
 	// requests may add up to. Compression makes them cheap to send, and not to hold.
 	pendingHeads = 8
@@ -30,9 +30,9 @@ const (
 )
 
 var (
-	goAwayPing  = [8]byte{'g', 'o', ' ', 'a', 'w', 'a', 'y'}
-	errWasteful = protocolError{http2.ErrCodeEnhanceYourCalm, "too many streams were reset"}
-	errClosed   = errors.New("the proxy closed the connection")
+	goAwayPing       = [8]byte{'g', 'o', ' ', 'a', 'w', 'a', 'y'}
+	errTooManyResets = protocolError{http2.ErrCodeEnhanceYourCalm, "too many streams were reset"}
+	errClosed        = errors.New("the proxy closed the connection")
 )
 
 // Server is the side of a connection that faces a client. It implements
@@ -41,8 +41,8 @@ type Server struct {
 	conn
 	handler    stream.Handler
 	limits     stream.Limits
-	wasteLimit *rate.Limiter
-	// excess counts the streams wasted beyond that limit.
+	resetLimit *rate.Limiter
+	// excess counts the streams reset beyond that limit.
 	excess int
 	// greeting ends a connection whose first SETTINGS do not come. prefaced means that what precedes them has.
 	greeting *loop.Timer
@@ -56,8 +56,8 @@ type Server struct {
 
 // NewServer takes a connection whose preface is still to be read.
 func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits) *Server {
-	burst := max(2*limits.Streams, minWasteBurst)
-	server := &Server{handler: handler, limits: limits, finalID: maxStreamID, wasteLimit: rate.NewLimiter(wasteRate, burst)}
+	burst := max(2*limits.Streams, minResetBurst)
+	server := &Server{handler: handler, limits: limits, finalID: maxStreamID, resetLimit: rate.NewLimiter(resetRate, burst)}
 	server.init(l, s, server, limits.HeaderBytes)
 	server.server, server.firstStreamWindow, server.maxStreamWindow = true, initialWindow, maxClientWindow
 	server.block.account, server.block.encoded = limits.Account, limits.Account.NewQueue()
@@ -90,7 +90,7 @@ func (s *Server) receiveHead(block *headerBlock) error {
 	case id > s.finalID || id <= s.lastID && s.resets.has(id):
 		// The client may have sent it before it could know better.
 		s.lastID = max(s.lastID, id)
-		s.wasted()
+		s.countReset()
 		return nil
 	case id == s.lastID:
 		return protocolError{http2.ErrCodeStreamClosed, "HEADERS on a closed stream"}
@@ -110,7 +110,7 @@ func (s *Server) receiveHead(block *headerBlock) error {
 		request.Headers(&stream.Head{Status: http.StatusRequestHeaderFieldsTooLarge}, true)
 		request.Reset(stream.Failure{Code: http2.ErrCodeNo})
 		s.handler.Refused(http.StatusRequestHeaderFieldsTooLarge, stream.ErrHeadOverLimit)
-		s.wasted()
+		s.countReset()
 	case err != nil:
 		request.fail(http2.ErrCodeProtocol, err.Error())
 	default:
@@ -122,29 +122,30 @@ func (s *Server) receiveHead(block *headerBlock) error {
 	return nil
 }
 
-func (s *Server) receiveStray(id uint32) {
+func (s *Server) receiveClosedData(id uint32) {
 	if id <= s.finalID && !s.resets.has(id) {
 		s.sendReset(id, http2.ErrCodeStreamClosed)
-		s.wasted()
+		s.countReset()
 	}
 }
 
-// wasted bounds resets, whichever side sends them. Each frees a slot at once, so
-// the limit on streams would not bound the work that they start. An honest client
-// gets here when its deadlines expire, so its open streams go on unless it does.
-func (s *Server) wasted() {
-	if s.wasteLimit.AllowN(s.loop.Now(), 1) {
+// countReset limits the rate of resets, whichever side sends them. Each frees a slot at once, so the limit on
+// streams does not bound the work that they start. A well-behaved client reaches the limit when its deadlines
+// expire, so it first gets only a GOAWAY. Its open streams are reset only if it goes on.
+func (s *Server) countReset() {
+	if s.resetLimit.AllowN(s.loop.Now(), 1) {
 		return
 	}
-	if s.excess++; s.excess > s.wasteLimit.Burst() {
-		s.fail(errWasteful)
+	s.excess++
+	if s.excess > s.resetLimit.Burst() {
+		s.fail(errTooManyResets)
 	} else if s.excess == 1 {
-		s.blamed(errWasteful)
-		s.announce(errWasteful)
+		s.reportFault(errTooManyResets)
+		s.announce(errTooManyResets)
 	}
 }
 
-func (s *Server) blamed(fault error) { s.handler.Refused(stream.NoResponse, fault) }
+func (s *Server) reportFault(fault error) { s.handler.Refused(stream.NoResponse, fault) }
 
 // GoAway announces the end without naming a stream, and names one only when a PING
 // has shown that the client knows. No request that was under way is lost (RFC 9113, 6.8).
@@ -196,7 +197,7 @@ func (s *Server) closed(error) {
 	s.goAwayTimer.Stop()
 }
 
-func (s *Server) loss(_ *Stream, cause error) stream.Failure {
+func (s *Server) failureFor(_ *Stream, cause error) stream.Failure {
 	return stream.Failure{Code: http2.ErrCodeCancel, Err: cause}
 }
 
@@ -205,7 +206,7 @@ func (s *Server) lastAccepted() uint32 { return min(s.lastID, s.finalID) }
 // A client that has said GOAWAY closes the connection by itself.
 func (s *Server) receiveGoAway(uint32) {}
 
-func (s *Server) settled() {
+func (s *Server) limitsChanged() {
 	s.greeting.Stop()
 	s.greeting = nil
 }

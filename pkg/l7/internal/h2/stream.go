@@ -128,7 +128,8 @@ func (s *Stream) sendEnding() {
 			s.conn.writeData(s.id, nil, true)
 		}
 	}
-	switch s.closeIfEnded(); {
+	s.closeIfEnded()
+	switch {
 	case !s.resetting || s.closed || s.resetTimer != nil:
 	case s.conn.server && s.sentEnd && s.resetCode == http2.ErrCodeNo:
 		s.resetTimer = s.conn.loop.After(resetDelay, func() { s.abort(http2.ErrCodeNo) })
@@ -151,7 +152,7 @@ func (s *Stream) receiveData(p []byte, padded int, end bool) {
 	default:
 		s.granted -= padded
 		s.owed += len(p)
-		s.Credit(s.arrive(end).Data(p, end))
+		s.Credit(s.noteReceived(end).Data(p, end))
 	}
 }
 
@@ -165,7 +166,7 @@ func (s *Stream) receiveTrailers(block *headerBlock) {
 	case !s.fitsLength(0, true):
 		s.fail(http2.ErrCodeProtocol, errLength.Error())
 	default:
-		s.arrive(true).Trailers(fields)
+		s.noteReceived(true).Trailers(fields)
 	}
 }
 
@@ -178,8 +179,8 @@ func (s *Stream) fitsLength(n int, end bool) bool {
 	return s.expected == 0 || s.expected > 0 && !end
 }
 
-// arrive notes a part of the other side's message, and returns who is to get it.
-func (s *Stream) arrive(end bool) stream.Peer {
+// noteReceived notes a part of the other side's message, and returns who is to get it.
+func (s *Stream) noteReceived(end bool) stream.Peer {
 	peer := s.peer
 	s.receivedEnd = end
 	s.closeIfEnded()
@@ -190,8 +191,8 @@ func (s *Stream) arrive(end bool) stream.Peer {
 func (s *Stream) fail(code http2.ErrCode, why string) {
 	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: fmt.Errorf("%v: %s", code, why)}
 	s.abort(code).Reset(failure)
-	s.conn.role.blamed(failure.Err)
-	s.conn.role.wasted()
+	s.conn.role.reportFault(failure.Err)
+	s.conn.role.countReset()
 }
 
 // abort sends a reset at once, and returns the peer that the stream had.
@@ -212,7 +213,7 @@ func (s *Stream) close() stream.Peer {
 	s.peer, s.closed = stream.Nobody, true
 	s.resetTimer.Stop()
 	s.queue.Clear()
-	s.leaveLine()
+	s.dequeue()
 	c.releaseHead(s)
 	delete(c.streams, s.id)
 	c.role.streamClosed()

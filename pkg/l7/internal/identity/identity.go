@@ -31,26 +31,26 @@ const (
 // uidAttribute is where Kubernetes looks for a user's UID in a subject.
 var uidAttribute = asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 57683, 2}
 
-// Standing is what a request has to show.
-type Standing uint8
+// Credentials says how a request can prove who its user is.
+type Credentials uint8
 
-// The standings.
+// The kinds of credentials.
 const (
-	// Unknown has nothing that a server could accept, and draws a GOAWAY from it.
-	Unknown Standing = iota
+	// Unknown has nothing that a server could accept. kube-apiserver answers that with a GOAWAY too.
+	Unknown Credentials = iota
 	// Bearer has credentials for the server to judge.
 	Bearer
-	// Vouched names its user, and needs the proxy's certificate to be believed.
-	Vouched
+	// Verified names its user, and needs the proxy's certificate to be believed.
+	Verified
 )
 
 // Caller is the certificate of one connection. The zero value has none.
 type Caller struct {
 	chain []*x509.Certificate
 	// The verdict holds for roots, until a time. A zero time means for good.
-	judged bool
-	roots  *x509.CertPool
-	until  time.Time
+	verified bool
+	roots    *x509.CertPool
+	until    time.Time
 	// fields is empty unless the certificate is good and names a user.
 	fields stream.Fields
 }
@@ -61,14 +61,15 @@ func New(chain []*x509.Certificate) Caller { return Caller{chain: chain} }
 // HasCertificate reports whether the client presented any.
 func (c *Caller) HasCertificate() bool { return len(c.chain) > 0 }
 
-// Judge verifies the certificate, unless the last verdict still holds. Nil roots trust nobody.
-func (c *Caller) Judge(roots *x509.CertPool, now time.Time) {
-	current := c.judged && (c.roots == roots || c.roots.Equal(roots)) && (c.until.IsZero() || now.Before(c.until))
-	if c.roots = roots; current || len(c.chain) == 0 {
+// Verify verifies the certificate, unless the last verdict still holds. Nil roots trust nobody.
+func (c *Caller) Verify(roots *x509.CertPool, now time.Time) {
+	current := c.verified && (c.roots == roots || c.roots.Equal(roots)) && (c.until.IsZero() || now.Before(c.until))
+	c.roots = roots
+	if current || len(c.chain) == 0 {
 		return
 	}
 	paths := verify(c.chain, roots, now)
-	c.judged, c.fields = true, nil
+	c.verified, c.fields = true, nil
 	c.until = nextChange(slices.Concat(append(paths, c.chain)...), now)
 	if leaf := c.chain[0]; len(paths) > 0 && leaf.Subject.CommonName != "" {
 		c.fields = fieldsOf(leaf)
@@ -127,11 +128,11 @@ func fieldsOf(leaf *x509.Certificate) stream.Fields {
 }
 
 // Stamp replaces what a request claims about its user with the last verdict.
-func (c *Caller) Stamp(head *stream.Head) Standing {
+func (c *Caller) Stamp(head *stream.Head) Credentials {
 	head.Fields = append(WithoutClaims(head.Fields), c.fields...)
 	switch {
 	case c.fields != nil:
-		return Vouched
+		return Verified
 	case hasToken(head.Fields):
 		return Bearer
 	case len(c.chain) > 0:

@@ -104,7 +104,8 @@ func (a *Account) Close() {
 func (a *Account) writeOff() (counted bool) {
 	for t := range tiers {
 		bytes := a.counted[t].Swap(closed)
-		if counted = bytes != closed; counted {
+		counted = bytes != closed
+		if counted {
 			a.loop.Budget.used[t].Add(-bytes)
 		}
 	}

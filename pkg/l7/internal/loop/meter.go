@@ -16,7 +16,8 @@ func (a *Account) NewMeter(cost func(read []byte) int) *Meter { return &Meter{ac
 
 // Count takes each read. It takes a turn only once the total is more than an ordinary client's.
 func (m *Meter) Count(read []byte) {
-	if m.total += m.cost(read); m.total < Allowance/4 {
+	m.total += m.cost(read)
+	if m.total < Allowance/4 {
 		return
 	}
 	m.account.loop.Do(func() { m.charge.Set(m.account, m.total) })

@@ -62,7 +62,8 @@ func (w *Weights) Lightest(turn uint64, load func(member int) (n uint64, eligibl
 		if best < 0 || n*w.each[best] < bestLoad*w.each[member] {
 			best, bestLoad = member, n
 		}
-		if compared++; n == 0 {
+		compared++
+		if n == 0 {
 			break
 		}
 	}

@@ -79,11 +79,13 @@ func (h *History) resend(fate stream.Fate, pay func() bool) Step {
 	}
 	// One refusal is a race with a limit. More are a backend that sheds load.
 	if fate == stream.Refused {
-		if h.refusals++; h.refusals > 1 && !pay() {
+		h.refusals++
+		if h.refusals > 1 && !pay() {
 			return Denied
 		}
 	}
-	if h.resends++; h.resends == maxResends {
+	h.resends++
+	if h.resends == maxResends {
 		return ResendAfresh
 	}
 	return Resend

@@ -68,7 +68,8 @@ func (r *Router) AddPattern(host string, path *regexp.Regexp) {
 }
 
 func (r *Router) pathsOf(host string) *paths {
-	if host = hostName(host); host == "" {
+	host = hostName(host)
+	if host == "" {
 		return &r.anyHost
 	}
 	if suffix, ok := strings.CutPrefix(host, "**"); ok {

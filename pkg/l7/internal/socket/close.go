@@ -39,9 +39,9 @@ type linger struct {
 	brief bool
 	// reset means that the close is a TCP reset.
 	reset bool
-	// heard means that input has come since the last look.
+	// heard means that input has come since the last check.
 	heard bool
-	// delivered counts what the peer had confirmed at the last look, and moved is when that last grew.
+	// delivered counts what the peer had confirmed at the last check, and moved is when that last grew.
 	delivered int64
 	moved     time.Time
 }
@@ -88,8 +88,8 @@ func (c *Conn) beginLinger() {
 	c.flushLater()
 }
 
-// look closes a lingering connection that has waited long enough.
-func (c *Conn) look() {
+// checkLinger closes a lingering connection that has waited long enough.
+func (c *Conn) checkLinger() {
 	l, now, unacknowledged := c.shutdown.linger, c.poller.loop.Now(), c.transport.unacknowledged()
 	if delivered := c.sent - int64(unacknowledged); delivered > l.delivered {
 		l.delivered, l.moved = delivered, now
@@ -101,14 +101,15 @@ func (c *Conn) look() {
 		c.Sever()
 	default:
 		l.heard = false
-		l.timer = c.poller.loop.After(lingerStep, c.look)
+		l.timer = c.poller.loop.After(lingerStep, c.checkLinger)
 	}
 }
 
 // discardInput takes a read of a lingering connection.
 func (c *Conn) discardInput(err error) {
 	c.shutdown.linger.heard = true
-	if c.readErr = err; err != nil {
+	c.readErr = err
+	if err != nil {
 		c.flushLater()
 	}
 }

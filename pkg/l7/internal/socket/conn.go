@@ -105,7 +105,7 @@ func (p *Poller) Adopt(conn net.Conn, secure *TLS) (c *Conn, err error) {
 	case err == nil:
 		c.transport, err = p.register(c, fd)
 	case errors.Is(err, rawtcp.ErrNotTCP):
-		c.transport, err = newRelayed(c, conn), nil
+		c.transport, err = newConnAdapter(c, conn), nil
 	}
 	if err != nil {
 		return nil, err
@@ -142,7 +142,8 @@ func (c *Conn) SeesResets() bool {
 func (c *Conn) isClient() bool { return c.onClose != nil }
 
 func (c *Conn) handle(e events) {
-	if c.ready |= e; e&writable != 0 && c.blocked {
+	c.ready |= e
+	if e&writable != 0 && c.blocked {
 		c.blocked = false
 		c.flushLater()
 	}
@@ -152,8 +153,8 @@ func (c *Conn) handle(e events) {
 	c.read()
 }
 
-// awaitsLastInput reports whether a connection that has broken is to be read to its end. A backend
-// may have answered before it broke. A client's requests should stop at once.
+// awaitsLastInput reports whether to read a reset connection to its end before it is closed. A backend may have
+// answered before its reset. A paused client's input is dropped, so that its requests stop at once.
 func (c *Conn) awaitsLastInput() bool {
 	return c.readErr == nil && (!c.isClient() || !c.paused)
 }

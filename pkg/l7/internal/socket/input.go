@@ -45,7 +45,8 @@ func (c *Conn) wantsInput() bool {
 
 // fetch reads once. If there may be more, that waits until the loop's other connections have had their turn.
 func (c *Conn) fetch(buf []byte) reading {
-	if buf = buf[:maxRead]; c.poller.loop.Budget.Crowded() {
+	buf = buf[:maxRead]
+	if c.poller.loop.Budget.Crowded() {
 		buf = buf[:smallRead]
 	}
 	n, err := c.transport.read(buf)
@@ -60,12 +61,12 @@ func (c *Conn) fetch(buf []byte) reading {
 	if none || err == nil {
 		return reading{data: buf[:n]}
 	}
-	return reading{err: c.blame(err)}
+	return reading{err: c.restoreReset(err)}
 }
 
-// blame restores a reset that looks like the end of the input. The kernel reports one only once, and
+// restoreReset restores a reset that looks like the end of the input. The kernel reports one only once, and
 // a write may have taken it. EPIPE means that the peer had ended its output before.
-func (c *Conn) blame(err error) error {
+func (c *Conn) restoreReset(err error) error {
 	if errors.Is(err, io.EOF) && c.writeErr != nil && !errors.Is(c.writeErr, syscall.EPIPE) {
 		return c.writeErr
 	}
@@ -83,11 +84,13 @@ func (c *Conn) deliver(r reading) {
 	}
 	if c.tls != nil {
 		c.poller.plaintext, err = c.tls.open(c.poller.plaintext[:0], p, err)
-		if p = c.poller.plaintext; c.tls.sealed.Len() > 0 {
+		p = c.poller.plaintext
+		if c.tls.sealed.Len() > 0 {
 			c.flushLater() // TLS also writes as it reads
 		}
 	}
-	if c.readErr = err; len(p) > 0 || err != nil {
+	c.readErr = err
+	if len(p) > 0 || err != nil {
 		c.offer(p)
 	}
 }

@@ -73,7 +73,8 @@ func (c *Conn) flush() {
 	if c.poller.loop.Budget.Crowded() {
 		c.usual = 0
 	}
-	if c.write(); c.closed || c.writeErr != nil || c.out.Len() == 0 {
+	c.write()
+	if c.closed || c.writeErr != nil || c.out.Len() == 0 {
 		c.dropUnsendable()
 	}
 	switch {
@@ -92,7 +93,7 @@ func (c *Conn) flush() {
 		c.finishShutdown()
 	}
 	if l := c.shutdown.linger; l != nil && l.timer == nil && !c.closed {
-		l.timer = c.poller.loop.After(lingerStep, c.look)
+		l.timer = c.poller.loop.After(lingerStep, c.checkLinger)
 	}
 }
 
@@ -104,11 +105,13 @@ func (c *Conn) write() {
 			return
 		}
 		n, err := c.transport.write(queue.Bytes(), c.shutdown.write == wanted && queue.Len() == c.Buffered())
-		if c.sent += int64(n); c.tls == nil {
+		c.sent += int64(n)
+		if c.tls == nil {
 			c.taken += int64(n)
 		}
 		queue.Discard(n)
-		if c.blocked = queue.Len() > 0; err != nil && !errors.Is(err, errNotReady) {
+		c.blocked = queue.Len() > 0
+		if err != nil && !errors.Is(err, errNotReady) {
 			c.writeErr = err
 		}
 	}
@@ -133,7 +136,8 @@ func (c *Conn) nextOutput() *loop.Queue {
 
 // dropUnsendable frees the output that can no longer leave, and any room that was made for none.
 func (c *Conn) dropUnsendable() {
-	if c.out.Clear(); c.tls != nil && (c.closed || c.writeErr != nil) {
+	c.out.Clear()
+	if c.tls != nil && (c.closed || c.writeErr != nil) {
 		c.tls.sealed.Clear()
 	}
 }

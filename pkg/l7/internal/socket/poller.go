@@ -122,7 +122,8 @@ func (p *Poller) serve(ready []unix.EpollEvent) (rest []unix.EpollEvent) {
 			continue
 		}
 		next := arrival{conn: s.conn, events: eventsOf(ready[0].Events)}
-		if s.conn.ready |= next.events; s.conn.wantsInput() {
+		s.conn.ready |= next.events
+		if s.conn.wantsInput() {
 			next.reading = s.conn.fetch(buf)
 			buf = buf[len(next.data):]
 		}

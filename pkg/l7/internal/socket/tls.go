@@ -75,7 +75,8 @@ func (t *TLS) open(plaintext, input []byte, inputErr error) (_ []byte, err error
 		n, err = t.conn.Read(plaintext[len(plaintext):cap(plaintext)])
 		plaintext = plaintext[:len(plaintext)+n]
 	}
-	if t.input, t.undelivered = nil, t.undelivered+len(input); len(plaintext) > 0 {
+	t.input, t.undelivered = nil, t.undelivered+len(input)
+	if len(plaintext) > 0 {
 		t.undelivered = 0
 	}
 	switch {

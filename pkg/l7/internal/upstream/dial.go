@@ -94,7 +94,8 @@ func (k *Link) add(d dialed, deadline time.Time) error {
 	}
 	m := &member{conn: conn, state: greeting}
 	m.unwatch = context.AfterFunc(k.ctx, func() { k.loop.Do(func() { conn.Close(context.Cause(k.ctx)) }) })
-	if k.conns[conn], k.multiplexed = m, d.protocol == HTTP2; k.multiplexed {
+	k.conns[conn], k.multiplexed = m, d.protocol == HTTP2
+	if k.multiplexed {
 		m.greeting = k.loop.After(time.Until(deadline), func() { conn.Close(errNoSettings) })
 	}
 	return nil

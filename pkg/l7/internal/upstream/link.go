@@ -77,7 +77,8 @@ func (k *Link) Send(r Request) {
 // Retire closes each connection when its requests have ended. Those that wait,
 // or are sent later, are still served.
 func (k *Link) Retire() {
-	if k.retired = true; len(k.waiting) > 0 {
+	k.retired = true
+	if len(k.waiting) > 0 {
 		return
 	}
 	for conn := range k.conns {
@@ -119,14 +120,16 @@ func (k *Link) Ready(conn stream.Upstream) {
 	}
 
 	for len(k.waiting) > 0 {
-		if conn = k.available(); conn == nil {
+		conn = k.available()
+		if conn == nil {
 			break
 		}
 		if r := k.next(); r.Wanted() {
 			r.Start(conn)
 		}
 	}
-	if k.dialAsNeeded(); k.retired {
+	k.dialAsNeeded()
+	if k.retired {
 		k.Retire()
 	}
 }

@@ -29,7 +29,8 @@ func InvitesCompression(request *stream.Head) bool {
 		}
 		for item := range strings.SplitSeq(field.Value, ",") {
 			coding, weight, _ := strings.Cut(item, ";")
-			switch coding = strings.TrimSpace(coding); {
+			coding = strings.TrimSpace(coding)
+			switch {
 			case strings.EqualFold(coding, "identity"):
 				identityListed, identityRefused = true, isZero(weight)
 			case isZero(weight):

@@ -19,15 +19,15 @@ const (
 	settledAge = 5 * time.Second
 	// lag allows for the time that an event takes from etcd to here.
 	lag = time.Second
-	// maxOpening is how much of each event is read. Its version is near the start.
-	maxOpening = 1024
+	// maxPrefix is how much of each event is read. Its version is near the start.
+	maxPrefix = 1024
 )
 
 // Follower follows the body of one response.
 type Follower struct {
 	framing framing
-	// opening holds the start of an event that came in pieces.
-	opening      []byte
+	// prefix holds the start of an event that came in pieces.
+	prefix       []byte
 	inside, lost bool
 
 	began, bookmarked time.Time
@@ -41,9 +41,9 @@ type Follower struct {
 type initialEvents uint8
 
 const (
-	over          initialEvents = iota
-	untilChange                 // any event but ADDED
-	untilBookmark               // the bookmark that says so
+	noInitialEvents initialEvents = iota
+	untilChange                   // any event but ADDED
+	untilBookmark                 // the bookmark that says so
 )
 
 // Follow returns nil for a response that is not in an encoding that it reads.
@@ -74,14 +74,15 @@ func (f *Follower) Take(p []byte, now time.Time) int {
 		return len(p)
 	}
 	n, ended := f.framing.advance(p)
-	opening := p[:min(n, maxOpening-len(f.opening))]
+	prefix := p[:min(n, maxPrefix-len(f.prefix))]
 	if f.inside || !ended {
-		f.opening = append(f.opening, opening...)
-		opening = f.opening
+		f.prefix = append(f.prefix, prefix...)
+		prefix = f.prefix
 	}
-	if f.inside = !ended; ended {
-		e, ok := f.framing.read(opening)
-		f.opening, f.lost = nil, !ok
+	f.inside = !ended
+	if ended {
+		e, ok := f.framing.read(prefix)
+		f.prefix, f.lost = nil, !ok
 		f.note(e, now)
 	}
 	return n
@@ -89,7 +90,7 @@ func (f *Follower) Take(p []byte, now time.Time) int {
 
 func (f *Follower) note(e event, now time.Time) {
 	if f.initial == untilChange && e.kind != added || e.endsInitial {
-		f.initial = over
+		f.initial = noInitialEvents
 	}
 	switch {
 	case e.kind == failure:
@@ -101,20 +102,20 @@ func (f *Follower) note(e event, now time.Time) {
 			f.position.advance(f.bookmarked.Add(-lag))
 		}
 		f.bookmarked = now
-	case f.initial == over && now.Sub(f.began) >= MinAge:
+	case f.initial == noInitialEvents && now.Sub(f.began) >= MinAge:
 		// Earlier events may be old ones, which the client had yet to see.
 		f.position.advance(now.Add(-lag))
 	}
 	f.position.Version = e.version
 }
 
-// Between reports whether all that was taken is whole events.
-func (f *Follower) Between() bool { return !f.inside && !f.lost }
+// AtEventBoundary reports whether all that was taken is whole events.
+func (f *Follower) AtEventBoundary() bool { return !f.inside && !f.lost }
 
 // Endable reports whether the watch can be ended without harm beyond a relist.
 func (f *Follower) Endable(now time.Time) bool { return !f.lost && now.Sub(f.began) >= MinAge }
 
 // Position returns where the client would resume, or false if it cannot be relied on to.
 func (f *Follower) Position(now time.Time) (Position, bool) {
-	return f.position, f.bookmarks && f.initial == over && !f.lost && !f.failed && now.Sub(f.began) > settledAge
+	return f.position, f.bookmarks && f.initial == noInitialEvents && !f.lost && !f.failed && now.Sub(f.began) > settledAge
 }

@@ -73,7 +73,7 @@ func ends(f *Follower, data []byte, size int) (offsets []int) {
 	for piece := range slices.Chunk(data, size) {
 		for len(piece) > 0 {
 			n := f.Take(piece, at(10))
-			if piece, taken = piece[n:], taken+n; f.Between() {
+			if piece, taken = piece[n:], taken+n; f.AtEventBoundary() {
 				offsets = append(offsets, taken)
 			}
 		}
@@ -191,7 +191,7 @@ func FuzzFollower(f *testing.F) {
 		for _, e := range []encoding{asJSON, asProtobuf} {
 			whole, split := e.follow(resuming), e.follow(resuming)
 			a, b := ends(whole, data, len(data)+1), ends(split, data, int(size)+1)
-			if !slices.Equal(a, b) || whole.position != split.position || len(split.opening) > maxOpening {
+			if !slices.Equal(a, b) || whole.position != split.position || len(split.prefix) > maxPrefix {
 				t.Errorf("%s: whole it gives %v and %v, and split %v and %v", e, a, whole.position, b, split.position)
 			}
 		}

@@ -13,7 +13,7 @@ type framing interface {
 	// advance returns how much of p belongs to the current event, and whether that ends it.
 	advance(p []byte) (n int, ended bool)
 	// read takes the start of the event that has just ended, or reports that it was none.
-	read(opening []byte) (event, bool)
+	read(prefix []byte) (event, bool)
 }
 
 func framingOf(response *stream.Head) framing {
@@ -43,16 +43,16 @@ var kinds = map[string]kind{"ADDED": added, "MODIFIED": changed, "DELETED": chan
 
 type event struct {
 	kind kind
-	// version is zero if it was not in the opening, or is no number.
+	// version is zero if it was not in the prefix, or is no number.
 	version     uint64
 	endsInitial bool
 }
 
-func newEvent(name, version, opening []byte) (event, bool) {
+func newEvent(name, version, prefix []byte) (event, bool) {
 	e := event{kind: kinds[string(name)]}
 	if number, err := strconv.ParseUint(string(version), 10, 64); err == nil {
 		e.version = number
 	}
-	e.endsInitial = e.kind == bookmark && bytes.Contains(opening, []byte("k8s.io/initial-events-end"))
+	e.endsInitial = e.kind == bookmark && bytes.Contains(prefix, []byte("k8s.io/initial-events-end"))
 	return e, e.kind != 0
 }

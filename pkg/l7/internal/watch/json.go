@@ -18,10 +18,10 @@ func (l *lines) advance(p []byte) (n int, ended bool) {
 
 // read turns down JSON that is spread over lines. A quotation mark within a string
 // is escaped, so text cannot pass for a key.
-func (l *lines) read(opening []byte) (event, bool) {
-	rest, begins := bytes.CutPrefix(opening, []byte(`{"type":"`))
+func (l *lines) read(prefix []byte) (event, bool) {
+	rest, begins := bytes.CutPrefix(prefix, []byte(`{"type":"`))
 	_, after, _ := bytes.Cut(rest, []byte(`"resourceVersion":"`))
-	e, known := newEvent(quoted(rest), quoted(after), opening)
+	e, known := newEvent(quoted(rest), quoted(after), prefix)
 	return e, known && begins && l.last == '}'
 }
 

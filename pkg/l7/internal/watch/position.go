@@ -13,7 +13,7 @@ const maxMarks = 256
 type Position struct {
 	// Version is zero if it is unknown.
 	Version uint64
-	// Date is a time at which etcd had got no further. It is zero if none is known.
+	// Date is a time at which etcd had no newer version than that. It is zero if none is known.
 	Date time.Time
 }
 

@@ -38,21 +38,22 @@ func (f *frames) advance(p []byte) (n int, ended bool) {
 		return n, false
 	}
 	body := min(uint64(f.left), uint64(len(p)-n))
-	if f.left -= uint32(body); f.left == 0 {
+	f.left -= uint32(body)
+	if f.left == 0 {
 		f.prefix = 0
 	}
 	return n + int(body), f.left == 0
 }
 
-func (*frames) read(opening []byte) (event, bool) {
-	message := opening[lengthBytes:]
+func (*frames) read(prefix []byte) (event, bool) {
+	message := prefix[lengthBytes:]
 	name, _ := field(message, eventType)
 	wrapped, _ := field(message, eventObject, extensionRaw)
 	version, whole := field(bytes.TrimPrefix(wrapped, []byte(magic)), unknownRaw, objectMetadata, metadataVersion)
 	if !whole {
 		version = nil
 	}
-	return newEvent(name, version, opening)
+	return newEvent(name, version, prefix)
 }
 
 // field follows a path of nested fields, in a message whose end may be missing. A

@@ -35,7 +35,8 @@ func IsRequest(request *stream.Head) bool {
 func afterVersion(path string) string {
 	for path != "" {
 		var segment string
-		switch segment, path, _ = strings.Cut(path, "/"); segment {
+		segment, path, _ = strings.Cut(path, "/")
+		switch segment {
 		case "api":
 			return afterSegment(path)
 		case "apis":

@@ -14,23 +14,23 @@ import (
 // five minutes after the last, while a call is open. When none may be sent, TCP keep-alives
 // still find a dead host.
 const (
-	watchInterval = 500 * time.Millisecond
+	checkInterval = 500 * time.Millisecond
 	// requestSilence is how long a new request waits before a PING, and
 	// streamSilence how long streams that are merely open do.
-	requestSilence = 2 * time.Second
-	streamSilence  = 30 * time.Second
-	maxPings       = 2
-	politeInterval = 5*time.Minute + 10*time.Second
-	// A connection takes no new requests after doubtAfter more, and is closed when it
+	requestSilence   = 2 * time.Second
+	streamSilence    = 30 * time.Second
+	maxPings         = 2
+	slowPingInterval = 5*time.Minute + 10*time.Second
+	// A connection takes no new requests after suspectAfter more, and is closed when it
 	// owes the answer to a PING and has been silent for pingTimeout.
-	doubtAfter  = time.Second
-	pingTimeout = 8 * time.Second
+	suspectAfter = time.Second
+	pingTimeout  = 8 * time.Second
 )
 
 var errSilent = errors.New("the backend does not answer a PING")
 
-// watch holds the times by which a [Client] judges its connection.
-type watch struct {
+// liveness holds the times by which a [Client] judges its connection.
+type liveness struct {
 	timer *loop.Timer
 	// asked is when the first request went out since the backend was last heard.
 	asked  time.Time
@@ -41,39 +41,40 @@ type watch struct {
 }
 
 func (c *Client) noteRequest() {
-	w := &c.watch
-	if w.used = c.loop.Now(); w.asked.Before(c.heard) {
+	w := &c.liveness
+	w.used = c.loop.Now()
+	if w.asked.Before(c.heard) {
 		w.asked = w.used
 	}
 }
 
 // unanswered returns how long the backend has been silent since a request, or zero.
 func (c *Client) unanswered() time.Duration {
-	if c.watch.asked.Before(c.heard) {
+	if c.liveness.asked.Before(c.heard) {
 		return 0
 	}
-	return c.loop.Now().Sub(c.watch.asked)
+	return c.loop.Now().Sub(c.liveness.asked)
 }
 
-func (c *Client) suspect() bool { return c.unanswered() > requestSilence+doubtAfter }
+func (c *Client) suspect() bool { return c.unanswered() > requestSilence+suspectAfter }
 
 func (c *Client) check() {
-	w, now := &c.watch, c.loop.Now()
-	w.timer = c.loop.After(watchInterval, c.check)
+	w, now := &c.liveness, c.loop.Now()
+	w.timer = c.loop.After(checkInterval, c.check)
 	if len(c.streams) > 0 {
 		w.used = now
 	}
 
-	polite := now.Sub(w.pinged) > politeInterval
+	slowPingDue := now.Sub(w.pinged) > slowPingInterval
 	switch {
 	case w.pinging && min(now.Sub(w.pinged), now.Sub(c.heard)) > pingTimeout:
 		c.Close(errSilent)
 	case now.Sub(w.used) > stream.UpstreamIdleTimeout:
 		c.Retire()
 	case w.pinging || len(c.streams) == 0:
-	case c.unanswered() > requestSilence && (c.pings < maxPings || polite),
+	case c.unanswered() > requestSilence && (c.pings < maxPings || slowPingDue),
 		// One PING is kept back for a request.
-		now.Sub(c.heard) > streamSilence && (c.pings < maxPings-1 || polite):
+		now.Sub(c.heard) > streamSilence && (c.pings < maxPings-1 || slowPingDue):
 		c.pings++
 		w.pinged, w.pinging = now, true
 		_ = c.framer.WritePing(false, [8]byte{})
@@ -84,8 +85,8 @@ func (c *Client) check() {
 
 // receivePong counts a PING that crossed a message, since the backend read it after that message.
 func (c *Client) receivePong([8]byte) {
-	if c.watch.pinging {
-		c.watch.pinging, c.pings = false, max(c.pings, 1)
+	if c.liveness.pinging {
+		c.liveness.pinging, c.pings = false, max(c.pings, 1)
 	}
 	c.offer()
 }

@@ -12,19 +12,19 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/watch"
 )
 
-// target is a backend, and one way to reach it. It lasts while the backend takes
-// new work and that way is unchanged, and so do the connections made for it.
-type target struct {
+// endpoint is a backend together with the protocol and TLS settings for reaching it. It and its connections
+// last while the backend takes new work and those settings are unchanged.
+type endpoint struct {
 	*backend
 	ctx  context.Context
 	spec upstream.Spec
 	// since is when it began to take work. Its server cannot have started later.
-	since   time.Time
-	customs customs
+	since           time.Time
+	customResources customResources
 }
 
-// target returns current if that still fits the pool.
-func (b *backend) target(pool Pool, current *target) *target {
+// endpoint returns the current one if its settings are still those of the pool, and otherwise a new one.
+func (b *backend) endpoint(pool Pool, current *endpoint) *endpoint {
 	spec := upstream.Spec{Address: b.address, TLS: pool.TLS, Protocols: []upstream.Protocol{upstream.HTTP1}}
 	switch {
 	case pool.Protocol == H2:
@@ -35,7 +35,7 @@ func (b *backend) target(pool Pool, current *target) *target {
 	if current != nil && slices.Equal(current.spec.Protocols, spec.Protocols) && sameTLS(current.spec.TLS, spec.TLS) {
 		return current
 	}
-	return &target{backend: b, ctx: b.ctx, spec: spec, since: time.Now(), customs: customs{since: map[watch.Custom]time.Time{}}}
+	return &endpoint{backend: b, ctx: b.ctx, spec: spec, since: time.Now(), customResources: customResources{since: map[watch.Custom]time.Time{}}}
 }
 
 func sameTLS(a, b *tls.Config) bool {
@@ -48,21 +48,21 @@ func sameTLS(a, b *tls.Config) bool {
 		})
 }
 
-// lane names the connections that a request may travel on.
-type lane struct {
-	*target
+// linkKey names the connections that a request may travel on.
+type linkKey struct {
+	*endpoint
 	// upgrade keeps to HTTP/1.1, whatever the pool speaks.
 	upgrade bool
-	// bare leaves out the pool's certificate.
-	bare bool
+	// withoutCertificate leaves out the pool's certificate.
+	withoutCertificate bool
 }
 
-func (l lane) open(on *socket.Poller) *upstream.Link {
+func (l linkKey) open(on *socket.Poller) *upstream.Link {
 	spec := l.spec
 	if l.upgrade {
 		spec.Protocols = []upstream.Protocol{upstream.HTTP1}
 	}
-	if l.bare {
+	if l.withoutCertificate {
 		spec.TLS = spec.TLS.Clone()
 		// A resumed session would bring the certificate back.
 		spec.TLS.Certificates, spec.TLS.GetClientCertificate, spec.TLS.ClientSessionCache = nil, nil, nil
@@ -70,12 +70,12 @@ func (l lane) open(on *socket.Poller) *upstream.Link {
 	return upstream.New(l.ctx, on, spec)
 }
 
-func (l lane) multiplexed() bool { return !l.upgrade && l.spec.MayMultiplex() }
+func (l linkKey) multiplexed() bool { return !l.upgrade && l.spec.MayMultiplex() }
 
 // links holds the connections of a worker, or those that a client has to itself.
-type links map[lane]*upstream.Link
+type links map[linkKey]*upstream.Link
 
-func (ls links) get(l lane, on *socket.Poller) *upstream.Link {
+func (ls links) get(l linkKey, on *socket.Poller) *upstream.Link {
 	link := ls[l]
 	if link == nil {
 		link = l.open(on)
@@ -84,10 +84,10 @@ func (ls links) get(l lane, on *socket.Poller) *upstream.Link {
 	return link
 }
 
-// keepOnly retires the links to all other targets. Their open requests go on.
-func (ls links) keepOnly(targets map[*backend]*target) {
+// keepOnly retires the links to all other endpoints. Their open requests go on.
+func (ls links) keepOnly(endpoints map[*backend]*endpoint) {
 	for l, link := range ls {
-		if targets[l.backend] != l.target {
+		if endpoints[l.backend] != l.endpoint {
 			delete(ls, l)
 			link.Retire()
 		}

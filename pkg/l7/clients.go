@@ -42,7 +42,7 @@ func (p *Proxy) Clients() []ClientStats {
 func (c *client) stats() ClientStats {
 	stats := ClientStats{
 		Service: c.service.Name, Address: addressOf(c.remote), Local: addressOf(c.local),
-		Since: c.life.born, Requests: c.open,
+		Since: c.lifecycle.opened, Requests: c.open,
 	}
 	for _, u := range c.uses {
 		stats.Backends = append(stats.Backends, PoolBackend{u.backend.pool, u.backend.address})

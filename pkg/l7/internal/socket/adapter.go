@@ -8,12 +8,12 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
-// A relayed connection reads so much at a time, and writes up to maxRelayedWrite.
-const relayedRead, maxRelayedWrite = 4 << 10, 64 << 10
+// An adapter reads so much at a time, and writes up to maxAdapterWrite.
+const adapterRead, maxAdapterWrite = 4 << 10, 64 << 10
 
-// relayed is the transport for a [net.Conn] that is no plain TCP socket. Its reads and writes
+// connAdapter is the transport for a [net.Conn] that is no plain TCP socket. Its reads and writes
 // block, so each direction has a goroutine.
-type relayed struct {
+type connAdapter struct {
 	conn  *Conn
 	loop  *loop.Loop
 	other net.Conn
@@ -28,20 +28,21 @@ type relayed struct {
 	ending, closed bool
 }
 
-func newRelayed(c *Conn, other net.Conn) *relayed {
-	r := &relayed{conn: c, loop: c.poller.loop, other: other}
+func newConnAdapter(c *Conn, other net.Conn) *connAdapter {
+	r := &connAdapter{conn: c, loop: c.poller.loop, other: other}
 	r.changed.L = r.loop
 	r.loop.Go(r.readAll)
 	r.loop.Go(r.writeAll)
 	return r
 }
 
-func (r *relayed) readAll() {
-	buf := make([]byte, relayedRead)
+func (r *connAdapter) readAll() {
+	buf := make([]byte, adapterRead)
 	for more := true; more; {
 		n, err := r.other.Read(buf)
 		r.loop.Do(func() {
-			if r.input, r.readErr = buf[:n], err; err != nil {
+			r.input, r.readErr = buf[:n], err
+			if err != nil {
 				r.conn.handle(hungUp)
 			}
 			r.conn.handle(readable)
@@ -53,7 +54,7 @@ func (r *relayed) readAll() {
 	}
 }
 
-func (r *relayed) read(p []byte) (int, error) {
+func (r *connAdapter) read(p []byte) (int, error) {
 	n := copy(p, r.input)
 	r.input = r.input[n:]
 	r.changed.Broadcast()
@@ -66,17 +67,18 @@ func (r *relayed) read(p []byte) (int, error) {
 	return 0, errNotReady
 }
 
-// rearm has nothing to do, since no read is smaller than relayedRead.
-func (r *relayed) rearm() {}
+// rearm has nothing to do, since no read is smaller than adapterRead.
+func (r *connAdapter) rearm() {}
 
-func (r *relayed) writeAll() {
+func (r *connAdapter) writeAll() {
 	for output := r.nextOutput(); output != nil; output = r.nextOutput() {
 		_, err := r.other.Write(output)
 		r.loop.Do(func() {
 			buffer.Put(output)
 			r.output, r.writeErr = nil, err
 			r.conn.flushLater() // A close may be waiting.
-			if r.conn.handle(writable); err != nil {
+			r.conn.handle(writable)
+			if err != nil {
 				r.conn.handle(broken)
 			}
 		})
@@ -91,7 +93,7 @@ func (r *relayed) writeAll() {
 }
 
 // nextOutput returns nil when the output has ended.
-func (r *relayed) nextOutput() []byte {
+func (r *connAdapter) nextOutput() []byte {
 	r.loop.Lock()
 	defer r.loop.Unlock()
 	for r.output == nil && !r.ending && !r.closed {
@@ -100,29 +102,29 @@ func (r *relayed) nextOutput() []byte {
 	return r.output
 }
 
-func (r *relayed) write(p []byte, _ bool) (int, error) {
+func (r *connAdapter) write(p []byte, _ bool) (int, error) {
 	switch {
 	case r.writeErr != nil:
 		return 0, r.writeErr
 	case r.output != nil:
 		return 0, errNotReady
 	}
-	p = p[:min(len(p), maxRelayedWrite)]
+	p = p[:min(len(p), maxAdapterWrite)]
 	r.output = append(buffer.Get(len(p)), p...)
 	r.changed.Broadcast()
 	return len(p), nil
 }
 
-func (r *relayed) unacknowledged() int { return len(r.output) }
+func (r *connAdapter) unacknowledged() int { return len(r.output) }
 
-func (r *relayed) busy() bool { return r.output != nil }
+func (r *connAdapter) busy() bool { return r.output != nil }
 
-func (r *relayed) closeWrite() {
+func (r *connAdapter) closeWrite() {
 	r.ending = true
 	r.changed.Broadcast()
 }
 
-func (r *relayed) close(reset bool) {
+func (r *connAdapter) close(reset bool) {
 	r.closed = true
 	r.changed.Broadcast()
 	if tcp, ok := r.other.(interface{ SetLinger(seconds int) error }); ok && reset {

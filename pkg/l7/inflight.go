@@ -1,0 +1,47 @@
+package l7
+
+import "sync"
+
+// inFlight counts the open connections. A WaitGroup would not do, since more may come while
+// a shutdown waits.
+type inFlight struct {
+	sync.Mutex
+	emptied sync.Cond
+	total   uint64
+	count   int
+	closed  bool
+}
+
+// enter numbers a call. It must be followed by leave, also if it reports that the proxy is closed.
+func (f *inFlight) enter() (turn uint64, open bool) {
+	f.Lock()
+	defer f.Unlock()
+	f.total++
+	f.count++
+	return f.total, !f.closed
+}
+
+func (f *inFlight) leave() {
+	f.Lock()
+	defer f.Unlock()
+	f.count--
+	if f.count == 0 {
+		f.emptied.Broadcast()
+	}
+}
+
+func (f *inFlight) closeIfEmpty() bool {
+	f.Lock()
+	defer f.Unlock()
+	f.closed = f.closed || f.count == 0
+	return f.count == 0
+}
+
+func (f *inFlight) closeWhenEmpty() {
+	f.Lock()
+	defer f.Unlock()
+	for f.count > 0 {
+		f.emptied.Wait()
+	}
+	f.closed = true
+}
