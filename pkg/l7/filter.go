@@ -31,9 +31,6 @@ func (r *Route) prepareFilters() (prepared []filter, err error) {
 	if r.RequireTLS {
 		all = slices.Concat([]Filter{redirectToTLS}, all)
 	}
-	if r.Unavailable != "" {
-		all = []Filter{Unavailable(r.Unavailable)}
-	}
 	for _, spec := range all {
 		if spec == nil {
 			return nil, errors.New("a filter is nil")

@@ -29,8 +29,6 @@ type Route struct {
 	// RequireTLS puts a [Redirect] before the filters, which sends cleartext requests to https on
 	// port 443 with status 308.
 	RequireTLS bool
-	// Unavailable, unless empty, puts the filter [Unavailable] first.
-	Unavailable string
 	// Filters run in order. If one [Route.Answers] every request, the route needs no pool.
 	Filters []Filter
 
@@ -82,7 +80,7 @@ func (r Route) hasFilter(test func(filter) bool) bool {
 // Equal reports whether two routes say the same. Unlike [reflect.DeepEqual], it is cheap for routes that share their parts.
 func (r Route) Equal(o Route) bool {
 	return r.Name == o.Name && r.Host == o.Host && r.Path == o.Path && r.PathPrefix == o.PathPrefix && r.PathStart == o.PathStart &&
-		r.Method == o.Method && r.RequireTLS == o.RequireTLS && r.Pool == o.Pool && r.Timeouts == o.Timeouts && r.Unavailable == o.Unavailable &&
+		r.Method == o.Method && r.RequireTLS == o.RequireTLS && r.Pool == o.Pool && r.Timeouts == o.Timeouts &&
 		slices.Equal(r.Split, o.Split) && sameValue(r.PathPattern, o.PathPattern) && sameValue(r.Canary, o.Canary) && sameValue(r.Retry, o.Retry) &&
 		sameItems(r.Headers, o.Headers) && sameItems(r.Query, o.Query) && sameItems(r.Filters, o.Filters)
 }
