@@ -13,7 +13,8 @@ GLOBAL bool is_listed(__u32 frontend, const struct tuple *tuple)
 	return bpf_map_lookup_elem(list, &key);
 }
 
-// is_allowed spares the call where there is no list.
+// is_allowed checks a client against the frontend's allow list. It makes no call if there is
+// none.
 INLINE bool is_allowed(__u32 frontend, const struct tuple *tuple)
 {
 	return !bpf_map_lookup_elem(&allow_lists, &frontend) || is_listed(frontend, tuple);

@@ -25,8 +25,8 @@ INLINE bool is_one_host(const union addr *addr)
 	return !addr_is_zero(addr) && addr->bytes[0] != 0xff;
 }
 
-// is_answerable leaves out what no host answers: resets, ICMP errors, later fragments, and packets
-// that claim to come from many hosts or from none (RFC 1122, 3.2.2).
+// is_answerable is false for packets that no host may answer: resets, ICMP errors, later
+// fragments, and those from a multicast, broadcast or unspecified address (RFC 1122, 3.2.2).
 INLINE bool is_answerable(const struct packet *packet)
 {
 	return packet->kind == PACKET_WHOLE && !(packet->tcp_flags & TCP_RST) &&
@@ -79,8 +79,8 @@ INLINE struct icmp too_big_header(const struct packet *packet, __u32 mtu)
 	return (struct icmp){ICMP_UNREACHABLE, ICMP_FRAGMENTATION_NEEDED, .mtu = bpf_htonl(mtu)};
 }
 
-// unreachable_header names the port for UDP, since sockets ignore all else. For TCP it names the
-// host, which an open connection outlasts.
+// unreachable_header returns "port unreachable" for UDP, since UDP sockets ignore other codes.
+// For TCP it returns "host unreachable", which does not end an open connection.
 INLINE struct icmp unreachable_header(const struct packet *packet)
 {
 	bool udp = packet->tuple.protocol == IP_UDP;
@@ -100,7 +100,7 @@ INLINE enum answer_kind answer_for(const struct packet *packet, enum drop reason
 	return ANSWER_RESET;
 }
 
-// send_back sends a frame the way that it came, VLAN tags and all.
+// send_back returns a frame to its sender, on the same interface and with the same VLAN tags.
 INLINE int send_back(struct frame frame)
 {
 	struct ethernet *ethernet = frame_at(frame, 0, sizeof(*ethernet));
@@ -121,7 +121,7 @@ INLINE int refuse(struct frame frame, const struct packet *packet, enum drop rea
 		return drop(frame, reason);
 
 	// Most NICs strip a VLAN tag before XDP. Only the tc program behind it can put that back.
-	bool left_to_tc = frame.hook == HOOK_XDP && !sole(settings)->no_vlans;
+	bool left_to_tc = frame.hook == HOOK_XDP && !single_value(settings)->no_vlans;
 	enum answer_kind kind = answer_for(packet, reason);
 	if (!may_answer(kind, !left_to_tc))
 		return drop(frame, reason);

@@ -21,9 +21,9 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 		counts->replies++;
 }
 
-// too_big cuts a fragment or a UDP datagram to size, where it may. The sender of any other packet
-// is told: it then makes fragments itself, or sends less. So is that of a whole IPv6 datagram,
-// which has no way to say whether it minds fragments.
+// too_big handles a packet that exceeds the next hop's MTU. It splits a fragment or a UDP
+// datagram where it may, and otherwise sends the sender an ICMP error. An unfragmented IPv6
+// datagram also gets the error, since IPv6 has no flag that permits fragmenting it.
 INLINE int too_big(struct frame frame, const struct packet *packet, __u32 mtu)
 {
 	if (call_at_hook(can_split, frame, packet, mtu)) {
@@ -34,12 +34,12 @@ INLINE int too_big(struct frame frame, const struct packet *packet, __u32 mtu)
 			return verdict_drop(frame);
 		case SPLIT_FAILED:
 			return drop(frame, DROP_KERNEL_ERROR);
-		case SPLIT_TELL:
+		case SPLIT_TOO_BIG:
 			break;
 		}
 	}
 
-	// An IPv6 host would ignore less.
+	// An IPv6 host would ignore a smaller MTU.
 	if (packet->ipv6 && mtu < IPV6_LEAST_MTU)
 		mtu = IPV6_LEAST_MTU;
 	if (wire_length(frame, packet) <= mtu)
@@ -136,7 +136,7 @@ INLINE int balance(struct frame frame)
 	case ACTION_REFUSE:
 		return call_at_hook(refuse, frame, &packet, plan.reason, 0);
 	case ACTION_DROP:
-		try_next_table(frame); // its flow may have moved there just after it was found
+		try_next_table(frame); // a resize may just have moved its flow
 		return drop(frame, plan.reason);
 	default:
 		return verdict_pass(frame);

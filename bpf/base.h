@@ -12,9 +12,9 @@
 
 #define INLINE static __always_inline
 
-// An OUTLINE function has a stack frame of its own. The frames of any chain of calls may add up to
-// 512 bytes, and Linux 6.1 rounds each up to 32. A call costs several nanoseconds where the kernel
-// guards returns against speculation, so most packets at XDP meet none.
+// An OUTLINE function has a stack frame of its own. The frames of any chain of calls may add up
+// to 512 bytes, and Linux 6.1 rounds each up to 32. A call costs several nanoseconds where the
+// kernel guards returns against speculation, so the usual path at XDP makes no calls.
 #define OUTLINE static __attribute__((noinline))
 
 // A GLOBAL function is verified once, apart from its callers, which keeps loops from multiplying
@@ -37,9 +37,10 @@
 		(typeof((map).value))bpf_map_lookup_elem(&(map), &key_);                           \
 	})
 
-// sole returns the value of an array map that has only one. The loader makes the map's address that
-// of its value, which spares a lookup a dozen instructions. direct.go lists the maps so treated.
-#define sole(map)                                                                                  \
+// single_value returns the value of a one-element array map. The loader replaces the map's
+// address with that of its value, which saves the dozen instructions of a lookup. Each such map
+// must be listed in pkg/maps/singlevalue.go.
+#define single_value(map)                                                                          \
 	({                                                                                         \
 		typeof((map).value) value_;                                                        \
 		asm volatile("%0 = " #map " ll" : "=r"(value_));                                   \
@@ -64,7 +65,7 @@ enum loop {
 	LOOP_BREAK,
 };
 
-// try_then_loop is bpf_loop after one more round that is inlined, for a step that seldom needs two.
+// try_then_loop runs a step once inline, and calls bpf_loop only if it must be repeated.
 #define try_then_loop(rounds, step, context)                                                       \
 	do {                                                                                       \
 		if ((rounds) && step(0, context) == LOOP_CONTINUE)                                 \

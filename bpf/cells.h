@@ -1,24 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The index from a NAT tuple to its flow.
 //
-// Each port of each lane has one cell, which other lanes may share. A reply needs no search,
-// because a port whose cell is taken is never given out.
+// Each port of each lane (see struct lane) hashes to one cell, which other lanes may share. A
+// reply needs no search, because a port whose cell is taken is never given out.
 #pragma once
 
 #include "table.h"
 #include "wire.h"
 
-// A cell holds a kind in its top bits, over a slot or a tick.
+// A cell holds a kind in its top two bits. The other bits hold the flow's slot or, in a vacant
+// cell, the tick of the port's last packet.
 enum cell : __u32 {
-	CELL_VACANT = 0, // over the tick of its last packet, or over 0 if it needs no rest
+	CELL_VACANT = 0, // with tick 0, the port can be reused at once
 	CELL_HALF_OPEN = 1u << 30,
 	CELL_OPEN = 2u << 30,
 	CELL_ENDED = 3u << 30,
 	CELL_KIND = 3u << 30,
 };
 
-// The least time between the last packet of one flow on a port and the first of the next. TCP's
-// sequence numbers tell a late packet from a new one, but nothing in UDP does.
+// A port rests before it is reused: this is the least time between the last packet of one flow
+// and the first of the next. TCP's sequence numbers tell a late packet from a new one, but
+// nothing in UDP does.
 enum port_rest {
 	TCP_PORT_REST = TICKS_PER_SECOND,
 	UDP_PORT_REST = 2 * TICKS_PER_SECOND + 2, // the clock may be a tick or so behind
@@ -29,8 +31,8 @@ INLINE __u32 port_rest(__u8 protocol)
 	return protocol == IP_UDP ? UDP_PORT_REST : TCP_PORT_REST;
 }
 
-// lane_hash is not keyed by the secret: flows that share no cell here must share none on the nodes
-// that copy them. No client has a say in it.
+// lane_hash is not keyed by the secret, so flows that do not collide here do not collide on the
+// peers that copy them. That is safe, since clients control none of its inputs.
 INLINE __u64 lane_hash(const union addr *source, const union addr *backend, __be16 backend_port,
 		       __u8 protocol)
 {
@@ -96,7 +98,8 @@ INLINE struct target *find_nat_flow(const struct tuple *reply, struct found *fou
 	return NULL;
 }
 
-// move_cell follows a NAT flow into its next phase. Kinds only move forward, and then to vacant.
+// move_cell updates a NAT flow's cell when the flow changes phase. A cell's kind only advances,
+// until it becomes vacant.
 INLINE void move_cell(const struct flow *flow, __u32 slot, enum cell kind)
 {
 	struct target *target = element(targets, flow->target);
@@ -115,8 +118,8 @@ INLINE void move_cell(const struct flow *flow, __u32 slot, enum cell kind)
 			break;
 		if (kind != CELL_VACANT && kind <= old_kind)
 			break;
-		// A port that carried no connection needs no rest, or a SYN flood would spend them
-		// all. A single datagram may yet be answered.
+		// A port that carried no connection needs no rest, or a SYN flood would use
+		// them all up. A UDP port always rests, since a reply may still come.
 		bool unused = old_kind == CELL_HALF_OPEN && target->protocol == IP_TCP;
 		if (kind == CELL_ENDED && unused)
 			break;

@@ -10,8 +10,8 @@
 #include "route.h"
 #include "stray.h"
 
-// try_next_table hands over a packet whose flow is not in this table, and does not return, if the
-// flows are moving to another. See resize.h.
+// try_next_table tail-calls the next table's program during a resize, and otherwise returns. It
+// is for a packet whose flow is not in this table. See resize.h.
 INLINE void try_next_table(struct frame frame)
 {
 	if (frame.hook == HOOK_XDP)
@@ -72,12 +72,12 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 		return ACTION_UNDECIDED;
 
 	if (may_open(packet) &&
-	    (supersedes(packet, &found) || moves_elsewhere(packet, &found, plan)))
+	    (supersedes(packet, &found) || is_redispatched(packet, &found, plan)))
 		return release_flow(found.slot, found.state) ? ACTION_UNDECIDED
 							     : drop_for(plan, DROP_NO_FLOW);
 	if (unlikely(phase(found.state) == PHASE_ABORTED)) {
-		// A backend that doubts lbd's reset asks again. Unless its replies pass here, it
-		// asks the client, whose answer must reach it.
+		// A backend may answer lbd's reset with a challenge ACK. Without NAT that goes
+		// straight to the client, whose reset must then reach the backend.
 		if (found.flow->path == PATH_NAT || !(packet->tcp_flags & TCP_RST))
 			return refuse_for(plan, DROP_ABORTED);
 	} else if (packet->kind == PACKET_WHOLE) {
@@ -97,9 +97,9 @@ INLINE bool is_for_host(void *context, const struct frontend *frontend, const st
 	return selection_of(frontend->id) && returns_cookie(context, packet);
 }
 
-// may_have_copy reports whether another node may yet send the flow of a packet that has none here.
-// A selected connection has ended with its socket, unless it passed through. It then opened while
-// that node's lbd was stopped, so its copy comes in a first round.
+// may_have_copy reports whether a peer may yet send the flow of a packet that has none here. A
+// connection that was selected for the L7 tier has no flow, unless it passed through while the
+// peer's lbd was stopped. Its copy then comes in that peer's first round.
 INLINE bool may_have_copy(const struct frontend *frontend, const struct packet *packet)
 {
 	return (frontend->passthrough && is_first_round()) ||
@@ -159,7 +159,8 @@ INLINE bool is_stray(struct frame frame, const struct packet *packet)
 	       host_socket(frame.context, &packet->tuple) == SOCKET_NONE && awaits_copy(packet);
 }
 
-// from_backend returns ACTION_UNDECIDED if it has made the packet a client's SYN.
+// from_backend plans a packet that may be a NAT reply. It returns ACTION_UNDECIDED if it has
+// turned a backend's refusal into the client's SYN.
 INLINE enum action from_backend(struct frame frame, struct packet *packet, struct plan *plan)
 {
 	struct found found;

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Keeping copies of the flows that other nodes carry. Where two accounts of a flow differ, the one
-// from the node that saw the later packet holds.
+// Storing copies of the flows that other nodes carry. If two nodes disagree about a flow, the
+// one that saw the later packet wins.
 #pragma once
 
 #include "inbox.h"
 #include "track.h"
 
 enum copy_ticks {
-	// Times from another node are estimates. Two nodes that both carry a flow do no harm, but
-	// if each gave way to the other, neither would refresh it.
+	// Times from another node are estimates, so a copy must be newer by this margin to
+	// replace a flow that this node carries. Two carriers do no harm, but if each yielded
+	// to the other, neither would refresh the flow.
 	CARRIER_MARGIN = TICKS_PER_SECOND,
 };
 
@@ -19,11 +20,11 @@ INLINE void set_carrier(__u32 slot, __u32 table)
 		ONCE(*carrier) = table | CARRIER_HEARD;
 }
 
-// prevails reports whether a copy says more than the flow with its key.
-INLINE bool prevails(const struct copy *copy, const struct found *found)
+// copy_is_newer reports whether a received copy should replace the flow that has its key.
+INLINE bool copy_is_newer(const struct copy *copy, const struct found *found)
 {
 	__u32 *carrier = carrier_of(found->slot);
-	if (!carrier || copy->hearsay)
+	if (!carrier || copy->secondhand)
 		return false;
 	if (found->state & FLOW_COPY && (ONCE(*carrier) & ~CARRIER_HEARD) == copy->carrier)
 		return true;
@@ -32,15 +33,16 @@ INLINE bool prevails(const struct copy *copy, const struct found *found)
 	return later(copy->flow.seen, found->flow->seen + (takes_over ? CARRIER_MARGIN : 0));
 }
 
-// continues reports whether a flow can become its copy in place. Phases only move forward.
-INLINE bool continues(const struct flow *news, const struct found *found)
+// can_update_in_place reports whether a flow can become its copy in place. Phases only move
+// forward.
+INLINE bool can_update_in_place(const struct flow *incoming, const struct found *found)
 {
 	const struct flow *flow = found->flow;
-	if (phase(found->state) < PHASE_OPEN || phase(news->state) < phase(found->state) ||
-	    news->target != flow->target || news->path != flow->path)
+	if (phase(found->state) < PHASE_OPEN || phase(incoming->state) < phase(found->state) ||
+	    incoming->target != flow->target || incoming->path != flow->path)
 		return false;
-	return flow->path != PATH_NAT ||
-	       (news->source_port == flow->source_port && addr_equal(&news->source, &flow->source));
+	return flow->path != PATH_NAT || (incoming->source_port == flow->source_port &&
+					  addr_equal(&incoming->source, &flow->source));
 }
 
 INLINE enum outcome update_copy(const struct copy *copy, const struct found *found)
@@ -53,11 +55,11 @@ INLINE enum outcome update_copy(const struct copy *copy, const struct found *fou
 	__u32 state = (found->state & -FLOW_GENERATION) | copy->flow.state;
 	return state == found->state || change_state(found->slot, found->state, state)
 		       ? OUTCOME_STORED
-		       : OUTCOME_NO_NEWS;
+		       : OUTCOME_IGNORED;
 }
 
-// take_named_port points the cell of the port that a busy slot names at that slot. A backend has
-// one connection for each tuple, so of two flows with the same, the earlier is over.
+// take_named_port claims the NAT port that a copy in a busy slot already has. A backend has one
+// connection for each tuple, so of two flows with the same tuple, the older has ended.
 GLOBAL enum outcome take_named_port(__u32 slot)
 {
 	struct flow *flow = element(flows, slot);
@@ -74,7 +76,7 @@ GLOBAL enum outcome take_named_port(__u32 slot)
 		struct target *other = element(targets, owner.flow->target);
 		bool same_tuple = other && flow_lane_hash(owner.flow, other) == hash;
 		if (same_tuple && !later(flow->seen, owner.flow->seen))
-			return OUTCOME_NO_NEWS;
+			return OUTCOME_IGNORED;
 		if (same_tuple || has_ended(owner.state) || is_one_shot(owner.state))
 			release_flow(owner.slot, owner.state);
 	}
@@ -96,7 +98,7 @@ INLINE enum outcome insert_copy(struct copy *copy, struct place place)
 	*flow = copy->flow;
 	enum outcome outcome = flow->path == PATH_NAT ? take_named_port(slot) : OUTCOME_STORED;
 	if (outcome != OUTCOME_STORED) {
-		vacate(flow, slot);
+		free_slot(flow, slot);
 		return outcome;
 	}
 	set_carrier(slot, copy->carrier);
@@ -108,24 +110,25 @@ GLOBAL enum outcome store_copy(__u32 index)
 {
 	struct copy *copy = element(inbox, index);
 	if (!copy)
-		return OUTCOME_NO_NEWS;
-	struct flow *news = &copy->flow;
-	news->seen = now() - news->seen;
+		return OUTCOME_IGNORED;
+	struct flow *incoming = &copy->flow;
+	incoming->seen = now() - incoming->seen;
 	// By the time that a packet comes here, the sequence numbers may be far behind.
-	news->state |= FLOW_COPY | FLOW_RESYNC;
+	incoming->state |= FLOW_COPY | FLOW_RESYNC;
 
-	struct flow_key key = {news->client, news->client_port, news->frontend};
+	struct flow_key key = {incoming->client, incoming->client_port, incoming->frontend};
 	struct place place = place_of(&key);
 	struct found found;
 	if (find_flow(&key, place, &found)) {
-		if (!prevails(copy, &found))
-			return OUTCOME_NO_NEWS;
-		if (continues(news, &found))
+		if (!copy_is_newer(copy, &found))
+			return OUTCOME_IGNORED;
+		if (can_update_in_place(incoming, &found))
 			return update_copy(copy, &found);
 		if (!release_flow(found.slot, found.state))
-			return OUTCOME_NO_NEWS;
+			return OUTCOME_IGNORED;
 	}
-	return phase(news->state) <= PHASE_FINISHING ? insert_copy(copy, place) : OUTCOME_NO_NEWS;
+	return phase(incoming->state) <= PHASE_FINISHING ? insert_copy(copy, place)
+							 : OUTCOME_IGNORED;
 }
 
 static enum loop store_next(__u64 index, void *unused)

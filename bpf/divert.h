@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Selecting connections for lbd's own socket. They have no flow: the host's socket is what makes
-// the choice stick.
+// Selecting connections for lbd's own socket, which is how they reach the L7 tier. They have no
+// flow: their later packets are recognised by the host's socket.
 #pragma once
 
 #include "host.h"
@@ -20,8 +20,8 @@ GLOBAL bool is_selected(__u32 frontend, const struct tuple *tuple)
 	struct prefix key = whole_address(&tuple->src);
 	__u32 *percent = bpf_map_lookup_elem(selection, &key);
 
-	// One round more than Maglev's hash, so that the flows that are left spread over all
-	// backends. Divert.Selects in pkg/maps computes the same.
+	// This mixes once more than Maglev's hash, so that the unselected flows still spread
+	// over all backends. Divert.Selects in pkg/maps computes the same.
 	__u64 hash = mix(hash_addr(0, &tuple->src, tuple->src_port), 0);
 	return percent && scale(hash >> 32, 100) < *percent;
 }

@@ -27,7 +27,7 @@ INLINE struct frontend *find_frontend(const struct tuple *tuple)
 	__u64 hash = hash_addr(0, &tuple->dst, tuple->dst_port << 8 | tuple->protocol);
 	__u32 home = scale(hash >> 32, MAX_FRONTENDS);
 
-	__u32 span = sole(spans)->of_home[home];
+	__u32 span = single_value(spans)->of_home[home];
 	if (!span)
 		return NULL;
 	struct frontend *frontend = element(frontends, home);

@@ -69,13 +69,13 @@ INLINE void note_no_port(__u32 target)
 INLINE void note_answer(__u32 target)
 {
 	struct health *seen = element(health, target);
-	// All CPUs read this line, so it is written once a tick at most.
+	// All CPUs read this cache line, so it is written once a tick at most.
 	if (seen && seen->answered_at != now())
 		seen->answered_at = now();
 }
 
-// note_unanswered takes in a SYN that was sent at a tick and has had no answer. It reports whether
-// the target is to blame: one that has answered another SYN since then has only lost a packet.
+// note_unanswered records that a SYN sent at sent_at got no answer. It reports whether the
+// target is at fault. If it has answered another SYN since then, only a packet was lost.
 INLINE bool note_unanswered(__u32 target, __u32 sent_at)
 {
 	struct health *seen = element(health, target);

@@ -12,7 +12,7 @@ enum host_socket {
 	SOCKET_TIME_WAIT,
 };
 
-// A lookup from this port sees past lbd's own steering. No ordinary client uses it.
+// A socket lookup from this source port bypasses lbd's steering. No ordinary client uses it.
 #define UNSTEERED_PORT 0
 
 // find_socket returns what would receive a packet with this tuple, for the caller to release.

@@ -11,7 +11,7 @@ enum copy_limit {
 
 enum outcome {
 	OUTCOME_STORED,
-	OUTCOME_NO_NEWS,
+	OUTCOME_IGNORED,
 	OUTCOME_TABLE_FULL,
 	OUTCOME_PORT_TAKEN,
 };
@@ -20,9 +20,9 @@ struct copy {
 	// For another node's flow, lbd leaves its idle time in seen, and no generation in state.
 	struct flow flow;
 	__u32 carrier;
-	__u32 slot;   // in the previous table
-	bool hearsay; // from a node that has only a copy itself
-	bool retry;   // it was moved before, and changed in the previous table meanwhile
+	__u32 slot;	 // in the previous table
+	bool secondhand; // from a node that has only a copy itself
+	bool retry;	 // it was moved before, and changed in the previous table meanwhile
 	enum outcome outcome;
 };
 

@@ -6,7 +6,7 @@
 #include "base.h"
 
 enum limit {
-	MAX_FRONTENDS = 4096, // with those that wait for their last flows to go
+	MAX_FRONTENDS = 4096, // including removed ones that still have flows
 	MAX_SPAN = 255,
 	MAX_TARGETS = 16384, // id 0 means none
 	MAX_MEMBERS = 1024,
@@ -47,8 +47,9 @@ enum ticks {
 	HALF_CLOSE_TIMEOUT = 120 * TICKS_PER_SECOND,
 };
 
-// A frontend is one listen address. Its id is its index, which is at or soon after the home that
-// its address hashes to. A BPF hash map would take a third of a packet's time.
+// A frontend is one listen address. The array is an open-addressed hash table: a frontend's id
+// is its index, which is at or soon after its home, the index that its address hashes to. A BPF
+// hash map would take a third of a packet's time.
 struct frontend {
 	union addr addr;
 	__be16 port;
@@ -61,8 +62,8 @@ struct frontend {
 	union addr sources[MAX_SOURCES];
 };
 
-// For each home, how many records from it on may hold a frontend of that home. Most are zero, and
-// all fit in the cache, so a packet that is for no frontend reads nothing else.
+// For each home index, how many records a lookup must search from there. Most are zero, and all
+// fit in the cache, so a packet that is for no frontend reads nothing else.
 struct spans {
 	__u8 of_home[MAX_FRONTENDS];
 };
@@ -117,7 +118,7 @@ struct health {
 	__u32 answered_at;    // its latest answer to a SYN
 	__u32 avoided_until;  // new flows go elsewhere if they can
 	__u32 refusing_until; // and so do open UDP flows
-	__u32 evicting_until; // its one-shot flows have had to make way
+	__u32 evicting_until; // its one-shot flows were evicted recently
 };
 
 // A flow's state is one word, changed only by compare-and-swap: a phase, flags, and a generation
@@ -199,21 +200,22 @@ union tags {
 	__u64 words[BUCKET_SLOTS / 8];
 };
 
-// Not zero for each slot whose flow has changed state since lbd last told the other nodes.
+// A slot's mark is set when its flow changes state, and cleared when lbd sends it to the peers.
 struct marks {
 	__u8 of_slot[BUCKET_SLOTS];
 } __attribute__((aligned(8)));
 
 enum carrier : __u32 {
-	CARRIER_HEARD = 1u << 31, // since lbd last looked for copies that their carrier has dropped
+	CARRIER_HEARD = 1u << 31, // refreshed by the carrier since lbd's last sweep of copies
 };
 
-// For each slot that holds a copy, the id of the table that carries the flow.
+// A copy is a flow received from a peer, and its carrier is the node that sees the flow's
+// packets. This holds the carrier's table id for each slot that holds a copy.
 struct carriers {
 	__u32 of_slot[BUCKET_SLOTS];
 };
 
-// An entry in a queue of flows. It is stale once the slot's generation has moved on.
+// A ticket is an entry in an eviction queue. It is stale once its slot holds a later flow.
 struct ticket {
 	__u32 slot;
 	__u32 state;
@@ -229,14 +231,15 @@ struct one_shot_queue {
 	__u64 head, tail;
 };
 
-// A lane is the NAT ports of one source address towards one backend.
+// A lane is the NAT port allocator of one source address towards one backend.
 struct lane {
 	__u32 head; // the next position to try
 	__u32 tail; // where to look for the oldest half-open flow
 	__u32 half_open;
-	__u32 spent_at; // the tick at which a whole round found no port
+	__u32 spent_at; // the tick at which a search of all ports last failed
 };
 
+// Cells index NAT ports back to their flows; see cells.h.
 struct cell_line {
 	__u32 cells[LINE_CELLS];
 };
@@ -300,7 +303,7 @@ struct node {
 	__u32 route_epoch; // moves when the routes do; its lower half is never zero
 };
 
-// The zero value of each setting is the cautious one.
+// The zero value of each setting is the safe one.
 struct settings {
 	// These are ticks.
 	__u32 copying_until; // a peer's first round of copies is still arriving
@@ -324,7 +327,7 @@ struct datagram_key {
 	__u32 protocol; // 0 for IPv6, whose fragments need not name it
 };
 
-// What only a datagram's first fragment says.
+// The ports of a fragmented datagram, which only its first fragment carries.
 struct datagram {
 	__u32 until; // a tick
 	__be16 src_port, dst_port;
@@ -332,7 +335,8 @@ struct datagram {
 	bool overtaken; // later fragments came before it; see reorder.h
 };
 
-// Each kind of lbd's own answers has a rate limit of its own, so that none can starve another.
+// An answer is a reset or an ICMP error that lbd sends itself. Each kind has its own rate
+// limit, so that none can starve another.
 enum answer_kind {
 	ANSWER_RESET,
 	ANSWER_UNREACHABLE,
@@ -446,7 +450,7 @@ MAP(LRU_HASH, struct tuple, struct stray, MAX_STRAYS, 0) strays SEC(".maps");
 MAP(ARRAY, enum answer_kind, __u32, ANSWER_KINDS, 0) answers_spent SEC(".maps");
 MAP(PERCPU_ARRAY, __u32, __u64, 1, 0) suppressed SEC(".maps"); // answers over the limit
 
-// The data path never reads these: they are what the next lbd needs to know.
+// The data path never reads the maps below. They hold what the next lbd process needs.
 struct note {
 	__u16 length;
 	__u8 text[510];
@@ -457,7 +461,7 @@ MAP(HASH, __u32, struct note, MAX_TARGETS, BPF_F_NO_PREALLOC) notes SEC(".maps")
 // The addresses that lbd added to the node, and to which interface.
 MAP(HASH, union addr, __u32, MAX_TARGETS, BPF_F_NO_PREALLOC) addresses SEC(".maps");
 
-// Types that no map names, and that pkg/maps needs.
+// These keep types that no map uses in the BTF, from which pkg/maps is generated.
 const enum limit *const keep_limit;
 const enum ticks *const keep_ticks;
 const enum flow_state *const keep_flow_state;
@@ -466,7 +470,7 @@ const struct choices *const keep_choices;
 
 INLINE __u32 now(void)
 {
-	return ONCE(sole(clock)->now);
+	return ONCE(single_value(clock)->now);
 }
 
 // ticks_since is signed, because another CPU may have stamped a later tick than this one read.

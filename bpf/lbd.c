@@ -49,7 +49,8 @@ int lbd_abort(struct slot_request *request)
 	return change_state(slot, state, with_phase(state, PHASE_ABORTED));
 }
 
-// lbd_forget drops a flow and tells nobody. It too returns whether it was in the state given.
+// lbd_forget drops a flow without any reset, and returns whether it was still in the state
+// given.
 SEC("syscall")
 int lbd_forget(struct slot_request *request)
 {
@@ -83,7 +84,8 @@ int lbd_has_flow(struct tuple *request)
 	return find_flow(&key, place_of(&key), &found) || find_nat_flow(&tuple, &found);
 }
 
-// lbd_move_in and lbd_move_out do so for the first count flows of the inbox. See resize.h.
+// lbd_move_in and lbd_move_out move the first count flows of the inbox into the new table and
+// out of the old one. See resize.h.
 
 SEC("syscall")
 int lbd_move_in(__u32 *count)

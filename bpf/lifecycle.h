@@ -30,7 +30,8 @@ INLINE void recount(__u32 target, __u32 old, __u32 new)
 
 	int half_open = (phase(new) == PHASE_HALF_OPEN) - (phase(old) == PHASE_HALF_OPEN);
 	if (flows || half_open)
-		atomic_add((__u64 *)&sole(occupancy)->flows, flows + half_open * (1ll << 32));
+		atomic_add((__u64 *)&single_value(occupancy)->flows,
+			   flows + half_open * (1ll << 32));
 }
 
 // mark_changed is all that copying flows to other nodes costs a packet. It cannot overflow, and
@@ -46,7 +47,7 @@ INLINE void mark_changed(__u32 slot)
 // just keeps its slot until it expires.
 INLINE void enqueue_one_shot(__u32 slot, __u32 state)
 {
-	__u64 position = __sync_fetch_and_add(&sole(one_shot_queue)->head, 1);
+	__u64 position = __sync_fetch_and_add(&single_value(one_shot_queue)->head, 1);
 	struct ticket *ticket = element(one_shots, position % geometry.max_flows);
 	if (ticket)
 		*ticket = (struct ticket){slot, state};
@@ -76,8 +77,8 @@ GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 	return true;
 }
 
-// vacate frees a slot that this CPU holds busy.
-INLINE void vacate(struct flow *flow, __u32 slot)
+// free_slot frees a slot that this CPU holds busy.
+INLINE void free_slot(struct flow *flow, __u32 slot)
 {
 	set_tag(slot, 0);
 	// An exchange, so that no CPU sees the slot free before it sees the tag cleared.
@@ -95,7 +96,7 @@ GLOBAL bool release_flow(__u32 slot, __u32 state)
 	recount(flow->target, state, busy);
 	if (flow->path == PATH_NAT)
 		move_cell(flow, slot, CELL_VACANT);
-	vacate(flow, slot);
+	free_slot(flow, slot);
 	return true;
 }
 
@@ -119,7 +120,7 @@ INLINE bool half_open_holder(const struct ticket *ticket, struct found *found)
 // prefetch_oldest prepares for the eviction that the next new flow may need.
 INLINE void prefetch_oldest(void)
 {
-	struct ticket *ticket = ticket_at(ONCE(sole(occupancy)->head));
+	struct ticket *ticket = ticket_at(ONCE(single_value(occupancy)->head));
 	if (ticket)
 		prefetch_slot(ticket->slot);
 }
@@ -139,7 +140,7 @@ INLINE bool dequeue(const __u64 *head, __u64 *tail, __u32 length, __u64 *positio
 
 static enum loop evict_half_open(__u64 round, void *unused)
 {
-	struct occupancy *table = sole(occupancy);
+	struct occupancy *table = single_value(occupancy);
 	__u64 position;
 	struct found found;
 	if (!dequeue(&table->head, &table->tail, geometry.max_half_open, &position))
@@ -159,7 +160,7 @@ INLINE bool evict(const struct found *found)
 
 static enum loop evict_one_shot(__u64 round, void *unused)
 {
-	struct one_shot_queue *queue = sole(one_shot_queue);
+	struct one_shot_queue *queue = single_value(one_shot_queue);
 	__u64 position;
 	struct found found;
 	if (!dequeue(&queue->head, &queue->tail, geometry.max_flows, &position))
@@ -201,7 +202,7 @@ GLOBAL bool reclaim_slot(__u32 home)
 
 INLINE bool is_full(void)
 {
-	return ONCE(sole(occupancy)->flows) >= geometry.max_flows;
+	return ONCE(single_value(occupancy)->flows) >= geometry.max_flows;
 }
 
 INLINE bool claim_if_free(__u32 slot)
@@ -242,8 +243,8 @@ GLOBAL bool make_room(void)
 	return !is_full();
 }
 
-// claim_any_slot makes a free slot at or near home busy. The caller fills it and then publishes or
-// vacates it.
+// claim_any_slot marks a free slot at or near home as busy. The caller fills it, and then calls
+// publish_flow or free_slot.
 INLINE __u32 claim_any_slot(__u32 home)
 {
 	return claim_if_free(home) ? home : claim_nearby(home);
@@ -255,12 +256,13 @@ INLINE __u32 claim_slot(__u32 home)
 	return !is_full() || make_room() ? claim_any_slot(home) : NO_SLOT;
 }
 
-// enqueue tries the next place in the queue of half-open flows, which is a ring with room for a
-// quarter of maxFlows. A flow that still has the place keeps it while the queue has plenty of
-// room. Otherwise it must make way, and its ticket is left where the newcomer's was.
-INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
+// enqueue tries the next position in the queue of half-open flows, a ring with room for a
+// quarter of maxFlows. If a half-open flow still has that position, it is skipped while the
+// queue has plenty of room. Otherwise its ticket is swapped into *pending, for the caller to
+// evict.
+INLINE enum loop enqueue(__u64 round, struct ticket *pending)
 {
-	struct occupancy *table = sole(occupancy);
+	struct occupancy *table = single_value(occupancy);
 	struct ticket *ticket = ticket_at(__sync_fetch_and_add(&table->head, 1));
 	if (!ticket)
 		return LOOP_BREAK;
@@ -274,8 +276,8 @@ INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 			return LOOP_CONTINUE;
 		displaced = (struct ticket){holder.slot, holder.state};
 	}
-	*ticket = *in_hand;
-	*in_hand = displaced;
+	*ticket = *pending;
+	*pending = displaced;
 	return LOOP_BREAK;
 }
 
@@ -283,10 +285,10 @@ INLINE enum loop enqueue(__u64 round, struct ticket *in_hand)
 INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag, __u32 state)
 {
 	if (phase(state) == PHASE_HALF_OPEN) {
-		struct ticket in_hand = {slot, state};
-		try_then_loop(MAX_TICKET_SEARCH, enqueue, &in_hand);
-		if (in_hand.slot != NO_SLOT)
-			release_flow(in_hand.slot, in_hand.state);
+		struct ticket pending = {slot, state};
+		try_then_loop(MAX_TICKET_SEARCH, enqueue, &pending);
+		if (pending.slot != NO_SLOT)
+			release_flow(pending.slot, pending.state);
 	}
 	recount(flow->target, PHASE_BUSY, state);
 	set_tag(slot, tag);

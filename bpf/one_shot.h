@@ -14,11 +14,12 @@ enum one_shot_limit {
 	SESSION_FOLLOW_UPS = 3,
 };
 
-// starts_session takes in a request that follows a one-shot flow's reply.
+// starts_session reports whether a request that follows a one-shot flow's reply makes the flow
+// a long-lived session.
 //
-// A busy client often picks the source port of a recent query for a new one, and if all those made
-// sessions, they would soon hold every port. So while one-shot flows are being evicted, it takes a
-// sign of the same socket: the next IPv4 id, or several quick exchanges.
+// A busy client often reuses the source port of a recent query for a new one. If each such pair
+// became a session, they would soon hold every port. So while one-shot flows are being evicted,
+// there must be a sign of the same socket: the next IPv4 id, or several quick exchanges.
 INLINE bool starts_session(struct flow *flow, const struct packet *packet)
 {
 	if (!is_evicting(flow->target) || packet->seq == (__u16)flow->client_next)

@@ -34,7 +34,7 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 	if (!frontend || !packet || !plan)
 		return ACTION_DROP;
 	struct target *target = element(targets, plan->target);
-	// With no route there is no source address yet, and a flow would keep the lack of one.
+	// With no route there is no source address yet, and a flow cannot be given one later.
 	if (!target || (target->path == PATH_NAT && !target->hop)) {
 		note_no_route(plan->target, packet->tuple.protocol);
 		return refuse_for(plan, DROP_NO_ROUTE);
@@ -63,7 +63,7 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 	flow->path = path;
 	if (flow->path == PATH_NAT) {
 		if (!assign_source(frame.context, frontend, target, flow, slot, &plan->tuple)) {
-			vacate(flow, slot);
+			free_slot(flow, slot);
 			note_no_port(plan->target);
 			return refuse_for(plan, DROP_NO_NAT_PORT);
 		}
@@ -84,11 +84,12 @@ AT_EACH_HOOK(enum action, open_to,
 	     (const struct frontend *frontend, struct packet *packet, struct plan *plan),
 	     (frontend, packet, plan))
 
-// pick_instead avoids a target that cannot take a flow. It returns one that is not avoided, or 0.
-GLOBAL __u32 pick_instead(__u32 frontend, __u32 target)
+// pick_replacement marks a target that cannot take a flow as avoided. It returns another that
+// is not avoided, or 0.
+GLOBAL __u32 pick_replacement(__u32 frontend, __u32 target)
 {
 	avoid(target);
-	__u32 other = pick_lightest(frontend, 0, bpf_get_prandom_u32(), target);
+	__u32 other = pick_least_loaded(frontend, 0, bpf_get_prandom_u32(), target);
 	return is_avoided(other) ? 0 : other;
 }
 
@@ -106,7 +107,7 @@ INLINE enum action open_flow(struct frame frame, const struct frontend *frontend
 		enum action action = call_at_hook(open_to, frame, frontend, packet, plan);
 		if (action != ACTION_REFUSE)
 			return action;
-		plan->target = pick_instead(frontend->id, plan->target);
+		plan->target = pick_replacement(frontend->id, plan->target);
 	}
 	return ACTION_REFUSE;
 }

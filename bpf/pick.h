@@ -11,7 +11,7 @@ INLINE struct choices *choices_of(__u32 frontend)
 	return inner ? bpf_map_lookup_elem(inner, &only) : NULL;
 }
 
-struct lightest {
+struct least_loaded {
 	const struct choices *choices;
 	__u64 connections;
 	__u32 weight;
@@ -23,53 +23,53 @@ struct lightest {
 // An avoided target counts as having this many connections more, so any other goes before it.
 #define AVOIDED_LOAD (1ull << 31)
 
-// weigh makes a target the lightest if it has fewer connections for its weight.
-INLINE void weigh(struct lightest *lightest, __u32 target)
+// consider_target makes a target the best so far if it has fewer connections for its weight.
+INLINE void consider_target(struct least_loaded *least_loaded, __u32 target)
 {
 	struct load *load = element(loads, target);
-	if (!load || target == lightest->excluded)
+	if (!load || target == least_loaded->excluded)
 		return;
 	__u64 connections = (__u64)ONCE(load->flows) + ONCE(load->relayed);
 	__u64 weight = ONCE(load->weight);
 	if (is_avoided(target))
 		connections += AVOIDED_LOAD;
 
-	if (connections * lightest->weight < lightest->connections * weight) {
-		lightest->target = target;
-		lightest->connections = connections;
-		lightest->weight = weight;
+	if (connections * least_loaded->weight < least_loaded->connections * weight) {
+		least_loaded->target = target;
+		least_loaded->connections = connections;
+		least_loaded->weight = weight;
 	}
 }
 
-static enum loop weigh_member(__u64 round, struct lightest *lightest)
+static enum loop consider_member(__u64 round, struct least_loaded *least_loaded)
 {
-	__u32 index = lightest->first + round;
-	if (index >= lightest->choices->member_count)
-		index -= lightest->choices->member_count;
+	__u32 index = least_loaded->first + round;
+	if (index >= least_loaded->choices->member_count)
+		index -= least_loaded->choices->member_count;
 	barrier_var(index); // keeps the mask that the verifier needs
-	weigh(lightest, lightest->choices->members[index % MAX_MEMBERS]);
-	return lightest->connections ? LOOP_CONTINUE : LOOP_BREAK;
+	consider_target(least_loaded, least_loaded->choices->members[index % MAX_MEMBERS]);
+	return least_loaded->connections ? LOOP_CONTINUE : LOOP_BREAK;
 }
 
-// pick_lightest leaves ties to Maglev's choice, so that an idle pool still fills by weight. It
-// returns 0 if there is none but the excluded target.
-GLOBAL __u32 pick_lightest(__u32 frontend, __u32 hashed, __u32 uniform, __u32 excluded)
+// pick_least_loaded implements least-conn. Ties go to Maglev's choice, so that an idle pool
+// still fills by weight. It returns 0 if there is no target but the excluded one.
+GLOBAL __u32 pick_least_loaded(__u32 frontend, __u32 hashed, __u32 uniform, __u32 excluded)
 {
 	struct choices *choices = choices_of(frontend);
 	if (!choices)
 		return 0;
 
 	// The search starts from one connection at no weight, which any target beats.
-	struct lightest lightest = {
+	struct least_loaded least_loaded = {
 		.choices = choices,
 		.connections = 1,
 		.target = hashed,
 		.first = scale(uniform, choices->member_count),
 		.excluded = excluded,
 	};
-	weigh(&lightest, hashed);
-	bpf_loop(choices->member_count, weigh_member, &lightest, 0);
-	return lightest.target;
+	consider_target(&least_loaded, hashed);
+	bpf_loop(choices->member_count, consider_member, &least_loaded, 0);
+	return least_loaded.target;
 }
 
 // client_hash is not keyed by the secret: every node must pick alike.
@@ -93,15 +93,15 @@ INLINE __u32 pick_target(const struct frontend *frontend, const struct tuple *tu
 	__u64 hash = client_hash(&tuple->src, tuple->src_port);
 	__u32 hashed = pick_by_hash(frontend->id, hash);
 	if (hashed && (frontend->least_conn || is_avoided(hashed)))
-		return pick_lightest(frontend->id, hashed, hash, 0);
+		return pick_least_loaded(frontend->id, hashed, hash, 0);
 	return hashed;
 }
 
 // pick_other returns the best target for a flow that leaves its own, or 0.
 INLINE __u32 pick_other(const struct flow *flow)
 {
-	return pick_lightest(flow->frontend, 0, client_hash(&flow->client, flow->client_port),
-			     flow->target);
+	return pick_least_loaded(flow->frontend, 0, client_hash(&flow->client, flow->client_port),
+				 flow->target);
 }
 
 INLINE bool takes_new_flows(__u32 target)

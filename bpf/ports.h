@@ -8,7 +8,7 @@
 #include "resize.h"
 
 enum port_ticks {
-	SPENT_PAUSE = TICKS_PER_SECOND / 10, // between searches of a lane that had no port
+	EXHAUSTED_PAUSE = TICKS_PER_SECOND / 10, // between searches of a lane that had no port
 };
 
 INLINE __be16 port_at(const struct nat_ports *list, __u64 lane_hash, __u32 position)
@@ -21,7 +21,7 @@ INLINE __be16 port_at(const struct nat_ports *list, __u64 lane_hash, __u32 posit
 
 static enum loop evict_at_tail(__u64 round, __u64 *hash)
 {
-	struct nat_ports *list = sole(nat_ports);
+	struct nat_ports *list = single_value(nat_ports);
 	struct lane *lane = lane_of(*hash);
 	if (!lane)
 		return LOOP_BREAK;
@@ -46,7 +46,8 @@ static enum loop evict_at_tail(__u64 round, __u64 *hash)
 	return release_flow(found.slot, found.state) ? LOOP_BREAK : LOOP_CONTINUE;
 }
 
-// bound_half_open makes the lane's oldest half-open flow go if they hold a quarter of its ports.
+// bound_half_open evicts the lane's oldest half-open flow if such flows hold a quarter of its
+// ports.
 INLINE void bound_half_open(const struct lane *lane, __u64 *hash, __u32 ports)
 {
 	if (ONCE(lane->half_open) >= (ports / 4 ?: 1))
@@ -99,7 +100,7 @@ struct port_search {
 
 INLINE enum loop try_port(__u64 round, struct port_search *search)
 {
-	struct nat_ports *list = sole(nat_ports);
+	struct nat_ports *list = single_value(nat_ports);
 	struct lane *lane = lane_of(search->lane_hash);
 	if (!lane)
 		return LOOP_BREAK;
@@ -130,9 +131,9 @@ INLINE bool try_source(struct port_search *search)
 	search->flow->source = reply->dst;
 	search->lane_hash = lane_hash(&reply->dst, &reply->src, reply->src_port, reply->protocol);
 
-	struct nat_ports *list = sole(nat_ports);
+	struct nat_ports *list = single_value(nat_ports);
 	struct lane *lane = lane_of(search->lane_hash);
-	if (!lane || (__u32)ticks_since(ONCE(lane->spent_at)) < SPENT_PAUSE)
+	if (!lane || (__u32)ticks_since(ONCE(lane->spent_at)) < EXHAUSTED_PAUSE)
 		return false;
 
 	bound_half_open(lane, &search->lane_hash, list->count);
@@ -154,8 +155,8 @@ INLINE const union addr *source_for(const struct frontend *frontend, const struc
 	return &frontend->sources[index % MAX_SOURCES];
 }
 
-// assign_source gives the flow in a busy slot a tuple that neither a flow nor the host uses.
-// The caller lends it room for one, since the stack is short.
+// assign_source gives the flow in a busy slot a NAT address and port that neither a flow nor
+// the host uses. room is scratch space from the caller, since the BPF stack is small.
 INLINE bool assign_source(void *context, const struct frontend *frontend,
 			  const struct target *target, struct flow *flow, __u32 slot,
 			  struct tuple *room)

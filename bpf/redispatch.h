@@ -28,8 +28,8 @@ INLINE __u32 next_to_try(const struct flow *flow)
 	return flow->tries > 1 && is_avoided(other) ? 0 : other;
 }
 
-// after_retransmission takes in a SYN that repeats that of an unanswered flow. It returns the
-// target to move to, or 0. Without NAT an answer may have gone by unseen, so the flow stays.
+// after_retransmission handles the repeated SYN of an unanswered flow. It returns the target to
+// move to, or 0. Without NAT the answer may have bypassed this node, so the flow stays.
 GLOBAL __u32 after_retransmission(__u32 slot)
 {
 	struct flow *flow = element(flows, slot);
@@ -51,13 +51,14 @@ GLOBAL __u32 after_refused_datagram(__u32 slot)
 	return is_avoided(other) ? 0 : other;
 }
 
-// moves_elsewhere reports whether a client's SYN or datagram takes its live flow to another target.
-INLINE bool moves_elsewhere(const struct packet *packet, const struct found *found,
+// is_redispatched reports whether a client's SYN or datagram takes its live flow to another target.
+INLINE bool is_redispatched(const struct packet *packet, const struct found *found,
 			    struct plan *plan)
 {
 	const struct flow *flow = found->flow;
 
-	// A host sends few ICMP errors, so one that is about any flow speaks for all of them.
+	// Hosts rate-limit their ICMP errors, so a refusal of any flow moves all flows of that
+	// backend.
 	if (packet->tuple.protocol == IP_UDP) {
 		if (flow->path == PATH_NAT && (flow->refused || is_refusing(flow->target)))
 			plan->target = after_refused_datagram(found->slot);
@@ -87,8 +88,9 @@ enum redispatch {
 	REDISPATCH_FAILED, // the frame is spoilt
 };
 
-// redispatch takes in a refusal. For TCP, it turns that into the client's SYN if there is another
-// backend to try. A datagram cannot be made again, so there the client's next one moves the flow.
+// redispatch handles a backend's refusal. For TCP it turns the frame into the client's SYN, if
+// there is another backend to try. A datagram cannot be rebuilt, so for UDP the client's next
+// one moves the flow.
 INLINE enum redispatch redispatch(struct frame frame, struct packet *packet, struct plan *plan,
 				  __u32 slot, __u32 state)
 {
@@ -97,7 +99,8 @@ INLINE enum redispatch redispatch(struct frame frame, struct packet *packet, str
 	if (!packet || !plan || !target)
 		return REDISPATCH_NONE;
 
-	// Any host can send an ICMP error, so only the backend's own speaks for its other flows.
+	// Any host can send an ICMP error, so only one from the backend itself affects its
+	// other flows.
 	if (packet->unreachable != UNREACHABLE_BY_OTHER)
 		note_refusal(flow->target);
 	if (target->protocol == IP_UDP) {

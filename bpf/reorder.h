@@ -116,7 +116,8 @@ GLOBAL bool abort_reassembly(struct __sk_buff *skb)
 	return resize_fragment((struct frame){HOOK_TC, .skb = skb}, &packet, at_byte_8, 1);
 }
 
-// resend_in_order takes a fragment for which was_overtaken is true. It spoils the frame.
+// resend_in_order sends a first fragment back to the ingress, followed by the copies of those
+// that overtook it. It overwrites the frame.
 GLOBAL int resend_in_order(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct resend resend = {skb};

@@ -25,7 +25,7 @@ GLOBAL bool taken_in_previous_table(__u64 hash, __be16 port, __u8 protocol)
 	return cell && !is_rested(ONCE(*cell), port_rest(protocol));
 }
 
-// take_own_port points the cell of the port that a busy slot names at that slot.
+// take_own_port claims, in this table's index, the NAT port that a moved flow already has.
 GLOBAL bool take_own_port(__u32 slot, __u32 state)
 {
 	struct flow *flow = element(flows, slot);
@@ -54,7 +54,7 @@ GLOBAL enum outcome move_in(__u32 index)
 {
 	struct copy *copy = element(inbox, index);
 	if (!copy)
-		return OUTCOME_NO_NEWS;
+		return OUTCOME_IGNORED;
 	struct flow_key key = {copy->flow.client, copy->flow.client_port, copy->flow.frontend};
 	struct place place = place_of(&key);
 	struct found present;
@@ -77,7 +77,7 @@ GLOBAL enum outcome move_in(__u32 index)
 	*flow = copy->flow;
 	copy->flow.state = old_state;
 	if (flow->path == PATH_NAT && !take_own_port(slot, state)) {
-		vacate(flow, slot);
+		free_slot(flow, slot);
 		return OUTCOME_PORT_TAKEN;
 	}
 	*carrier = copy->carrier;
@@ -102,6 +102,6 @@ static enum loop move_out_next(__u64 index, void *unused)
 	if (!copy)
 		return LOOP_BREAK;
 	if (!release_flow(copy->slot, copy->flow.state))
-		copy->outcome = OUTCOME_NO_NEWS;
+		copy->outcome = OUTCOME_IGNORED;
 	return LOOP_CONTINUE;
 }

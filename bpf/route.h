@@ -14,7 +14,7 @@ INLINE __u64 mac_word(const __u8 mac[6])
 
 GLOBAL __u32 search_links(__u64 mac)
 {
-	struct node *self = sole(node);
+	struct node *self = single_value(node);
 	for (__u32 i = 1; i < MAX_LINKS && i < self->link_count; i++)
 		if (mac_word(self->links[i].mac) == mac)
 			return i;
@@ -25,13 +25,13 @@ GLOBAL __u32 search_links(__u64 mac)
 // meant for others, and under DSR those carry our addresses.
 INLINE __u32 find_link(__u64 mac)
 {
-	struct node *self = sole(node);
+	struct node *self = single_value(node);
 	return self->link_count && mac_word(self->links[0].mac) == mac ? 0 : search_links(mac);
 }
 
 INLINE bool link_has_xdp(__u32 link)
 {
-	struct hop *hop = element(hops, sole(node)->links[link % MAX_LINKS].hop);
+	struct hop *hop = element(hops, single_value(node)->links[link % MAX_LINKS].hop);
 	return hop && hop->xdp_ifindex;
 }
 
@@ -46,7 +46,7 @@ GLOBAL __u32 look_up_client(const struct flow *flow)
 	if (id && *id)
 		return *id;
 
-	struct link *link = &sole(node)->links[flow->link % MAX_LINKS];
+	struct link *link = &single_value(node)->links[flow->link % MAX_LINKS];
 	struct target *target = element(targets, flow->target);
 	if (!target)
 		return link->hop;
@@ -60,7 +60,7 @@ GLOBAL __u32 look_up_client(const struct flow *flow)
 // client_hop returns the hop for a flow's replies, and remembers it until the routes change.
 INLINE __u32 client_hop(struct flow *flow)
 {
-	__u16 epoch = ONCE(sole(node)->route_epoch);
+	__u16 epoch = ONCE(single_value(node)->route_epoch);
 	if (flow->route_epoch != epoch) {
 		flow->client_hop = look_up_client(flow);
 		flow->route_epoch = epoch;

@@ -148,11 +148,11 @@ GLOBAL bool split_fragment(struct __sk_buff *skb, const struct packet *packet, _
 
 enum split {
 	SPLIT_SENT,
-	SPLIT_TELL, // the sender, for which the frame starts as it did
+	SPLIT_TOO_BIG, // tell the sender; the frame's headers are intact
 	SPLIT_FAILED,
 };
 
-// split takes a packet that can_split has accepted.
+// split sends a packet in two parts. can_split must have accepted it.
 GLOBAL enum split split(struct __sk_buff *skb, const struct packet *packet, __u32 mtu)
 {
 	struct frame frame = {HOOK_TC, .skb = skb};
@@ -171,8 +171,8 @@ GLOBAL enum split split(struct __sk_buff *skb, const struct packet *packet, __u3
 		return SPLIT_FAILED;
 	// Under two VLAN tags the kernel cannot make room, and has then changed nothing.
 	if (!add_fragment_header(frame, &fragment))
-		return SPLIT_TELL;
+		return SPLIT_TOO_BIG;
 	bool restored = split_fragment(skb, &fragment, mtu) &&
 			frame_replace(frame, start, room->quote, QUOTE_BYTES);
-	return restored ? SPLIT_TELL : SPLIT_FAILED;
+	return restored ? SPLIT_TOO_BIG : SPLIT_FAILED;
 }

@@ -8,13 +8,13 @@
 // is_first_round reports whether a peer's first round of copies is still arriving.
 INLINE bool is_first_round(void)
 {
-	return is_before(sole(settings)->copying_until, COPY_WAIT);
+	return is_before(single_value(settings)->copying_until, COPY_WAIT);
 }
 
 // awaits_copy reports whether such a packet must go unanswered for now.
 GLOBAL bool awaits_copy(const struct packet *packet)
 {
-	if (!packet || sole(settings)->alone)
+	if (!packet || single_value(settings)->alone)
 		return false;
 	if (!is_answerable(packet))
 		return true;

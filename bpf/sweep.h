@@ -35,7 +35,7 @@ INLINE __s32 linger(__u32 state, const struct target *target)
 		return target->protocol == IP_TCP ? LINGER_HALF_OPEN : target->idle_ticks;
 	case PHASE_OPEN:
 		if (is_half_closed(state) && target->idle_ticks > HALF_CLOSE_TIMEOUT &&
-		    !is_before(sole(settings)->half_closed_kept_until, HALF_CLOSE_TIMEOUT))
+		    !is_before(single_value(settings)->half_closed_kept_until, HALF_CLOSE_TIMEOUT))
 			return HALF_CLOSE_TIMEOUT + grace;
 		return target->idle_ticks + grace;
 	case PHASE_FINISHING:
@@ -84,9 +84,9 @@ static enum loop sweep_next(__u64 round, void *unused)
 	return LOOP_CONTINUE;
 }
 
-INLINE long wind(struct sweeper *s)
+INLINE long restart_timer(struct sweeper *s)
 {
-	ONCE(sole(clock)->now) = bpf_ktime_get_ns() / TICK_NS;
+	ONCE(single_value(clock)->now) = bpf_ktime_get_ns() / TICK_NS;
 	return bpf_timer_start(&s->timer, TICK_NS, 0);
 }
 
@@ -95,7 +95,7 @@ static int tick(void *map, __u32 *key, struct sweeper *s)
 	__u32 buckets = geometry.buckets / TICKS_PER_SWEEP;
 	bpf_loop(buckets > MIN_BUCKETS_PER_TICK ? buckets : MIN_BUCKETS_PER_TICK, sweep_next, NULL,
 		 0);
-	wind(s);
+	restart_timer(s);
 	return 0;
 }
 
@@ -107,5 +107,5 @@ INLINE long take_over_clock(void)
 		return -1;
 	// This fails, and no harm done, if an earlier lbd has set the timer up.
 	bpf_timer_init(&s->timer, &sweeper, CLOCK_MONOTONIC);
-	return bpf_timer_set_callback(&s->timer, tick) ?: wind(s);
+	return bpf_timer_set_callback(&s->timer, tick) ?: restart_timer(s);
 }

@@ -87,7 +87,8 @@ INLINE __u64 zero_bytes(__u64 word)
 	return (word - EACH_BYTE) & ~word;
 }
 
-// has_tag reports whether any slot of the bucket has the tag, which is quicker than finding which.
+// has_tag reports whether any slot of the bucket has the tag. That is quicker than finding
+// which.
 INLINE bool has_tag(const union tags *bucket, __u8 tag)
 {
 	__u64 borrows = 0;
@@ -161,7 +162,8 @@ INLINE void prefetch_slot(__u32 slot)
 	}
 }
 
-// A flow and the state in which it was found. Whoever then changes that state owns the change.
+// A flow and the state in which it was found. The CPU that swaps that state for another must
+// also update the counts.
 struct found {
 	struct flow *flow;
 	__u32 slot;

@@ -8,7 +8,7 @@
 #include "parse.h"
 
 // How far a client's sequence number may be from the expected one and still change the flow.
-// Packets further off are forwarded all the same; the backend is the judge of those.
+// Packets further off are still forwarded, for the backend to accept or reject.
 enum seq_window {
 	HANDSHAKE_WINDOW = 1 << 16,
 	RESET_WINDOW = 1 << 20,
@@ -45,7 +45,8 @@ INLINE bool completes_handshake(const struct flow *flow, __u32 state, const stru
 	       (state & FLOW_ANSWERED && near(packet->ack, flow->client_ack, HANDSHAKE_WINDOW));
 }
 
-// resync believes a client's packet, if the flow has cause to doubt what it knows of the client.
+// resync takes the sequence numbers from a client's packet without checking them, if the flow
+// has FLOW_RESYNC.
 INLINE __u32 resync(struct flow *flow, __u32 state, const struct packet *packet)
 {
 	if (!(state & FLOW_RESYNC))
@@ -57,7 +58,8 @@ INLINE __u32 resync(struct flow *flow, __u32 state, const struct packet *packet)
 	return state & ~FLOW_RESYNC;
 }
 
-// advance notes the numbers of a client's segment, which next follows, if they are believable.
+// advance records the sequence numbers of a client's segment, if they are within the window.
+// next is the number that follows the segment.
 INLINE bool advance(struct flow *flow, const struct packet *packet, __u32 next)
 {
 	if (!near(packet->seq, flow->client_next, DATA_WINDOW))
@@ -152,8 +154,9 @@ INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *p
 				   : after_backend_segment(flow, state, packet);
 }
 
-// shows_life reports whether a packet that changes no state puts off its flow's timeout.
-INLINE bool shows_life(struct flow *flow, __u32 state, const struct packet *packet, enum side side)
+// refreshes_timeout reports whether a packet that changes no state puts off its flow's timeout.
+INLINE bool refreshes_timeout(struct flow *flow, __u32 state, const struct packet *packet,
+			      enum side side)
 {
 	if (packet->tuple.protocol == IP_UDP)
 		return true;
@@ -181,7 +184,8 @@ GLOBAL int track_change(__u32 slot, __u32 first_state, const struct packet *pack
 		    phase(found.state) == PHASE_ABORTED)
 			break;
 		__u32 state = after_packet(found.flow, found.state, packet, side);
-		if (shows_life(found.flow, found.state, packet, side) || state != found.state)
+		if (refreshes_timeout(found.flow, found.state, packet, side) ||
+		    state != found.state)
 			found.flow->seen = now();
 		if (state == found.state || change_state(slot, found.state, state))
 			break;
@@ -209,6 +213,6 @@ INLINE void track(const struct found *found, const struct packet *packet, enum s
 	}
 	if (side == FROM_CLIENT && packet->tuple.protocol != IP_UDP)
 		advance(found->flow, packet, packet->seq + packet->payload);
-	if (shows_life(found->flow, PHASE_OPEN, packet, side))
+	if (refreshes_timeout(found->flow, PHASE_OPEN, packet, side))
 		found->flow->seen = now();
 }

@@ -4,7 +4,8 @@
 
 #include "fragment.h"
 
-// write_addrs sets the addresses of the IP header at offset, whose sum thereby gains change.
+// write_addrs sets the addresses of the IP header at offset. change is what that adds to its
+// checksum.
 INLINE bool write_addrs(struct frame frame, __u32 offset, bool ipv6, const union addr *src,
 			const union addr *dst, __u32 change)
 {

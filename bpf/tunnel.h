@@ -28,18 +28,19 @@ OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
 INLINE __u32 tunnel_mtu(const struct target *target, const struct hop *hop)
 {
 	// On most networks no router ever says anything, and a packet is spared the lookup.
-	if (!is_before(sole(clock)->narrowed_until, PATH_MTU_TICKS))
+	if (!is_before(single_value(clock)->narrowed_until, PATH_MTU_TICKS))
 		return hop->mtu;
 	__u32 reported = reported_mtu(&target->source, &target->backend);
 	return reported < hop->mtu ? reported : hop->mtu;
 }
 
-// learn_path_mtu takes in a PACKET_TUNNEL_ERROR. That cannot be relayed, since it need not quote
-// enough to name the client. So the sender of the next packet that will not fit is told instead.
+// learn_path_mtu records the MTU in a PACKET_TUNNEL_ERROR. The error cannot be passed on, since
+// it may not quote enough to identify the client. So the sender of the next packet that is too
+// big gets an error from lbd.
 OUTLINE void learn_path_mtu(struct frame frame, const struct packet *packet)
 {
 	struct icmp *icmp = frame_at(frame, packet->at.transport, sizeof(*icmp));
-	struct clock *c = sole(clock);
+	struct clock *c = single_value(clock);
 	if (!icmp || !is_too_big(icmp, packet->ipv6))
 		return;
 

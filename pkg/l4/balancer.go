@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/l4/internal/peer"
 	"github.com/lbd/lbd/pkg/l4/internal/vip"
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -80,7 +81,7 @@ func Open(opts Options) (_ *Balancer, err error) {
 		}
 	}()
 	b := &Balancer{opts: opts, resets: map[ResetReason]uint64{}, peerOnlySince: backendTimes{}, peerOnlyRejectedAt: backendTimes{}}
-	b.addresses = newAddresses(opts.Logger)
+	b.addresses, b.sync.counters = newAddresses(opts.Logger), peer.NewCounters()
 	switch {
 	case in.handoverSocket != nil && (opts.Hook == HookUserspace) != (len(in.locks) == 0):
 		err = errors.New("a handover cannot change between hook: userspace and the kernel's hooks")
@@ -97,11 +98,11 @@ func Open(opts Options) (_ *Balancer, err error) {
 	}
 	b.addresses.record, b.proxy = b.forwarder.recordAddress, newProxy(b.forwarder, opts.Logger)
 	if in.handoverSocket != nil {
-		gate := make(chan struct{})
-		b.fromPredecessor, b.proxy.inherited, b.proxy.gate = in.handoverSocket, in.sockets, gate
+		predecessorLeft := make(chan struct{})
+		b.fromPredecessor, b.proxy.inherited, b.proxy.predecessorLeft = in.handoverSocket, in.sockets, predecessorLeft
 		b.suspended = true
 		b.forwarder.suspend()
-		b.takingOver.Go(func() { b.takeOver(in.handoverSocket, gate) })
+		b.takingOver.Go(func() { b.takeOver(in.handoverSocket, predecessorLeft) })
 	}
 
 	var ctx context.Context
@@ -136,7 +137,7 @@ func (b *Balancer) AwaitProxied(ctx context.Context) error {
 	var open []<-chan struct{}
 	b.mu.Lock()
 	for _, s := range b.proxy.sockets {
-		open = append(open, s.Ends()...)
+		open = append(open, s.Done()...)
 	}
 	b.mu.Unlock()
 	for _, ended := range open {

@@ -171,7 +171,7 @@ func (b *Balancer) writable() error {
 // predecessorMayResume reports whether a handover to this Balancer can still fail.
 func (b *Balancer) predecessorMayResume() bool {
 	select {
-	case <-b.proxy.gate:
+	case <-b.proxy.predecessorLeft:
 		return false
 	default:
 		return b.fromPredecessor != nil
@@ -226,9 +226,9 @@ func (in inheritedFiles) close() {
 	in.handoverSocket.close()
 }
 
-// takeOver waits until the predecessor leaves or dies. It then closes gate, which lets the proxy
+// takeOver waits until the predecessor leaves or dies. It then closes predecessorLeft, which lets the proxy
 // accept, and continues the connections that the predecessor sends.
-func (b *Balancer) takeOver(from *handoverSocket, gate chan<- struct{}) {
+func (b *Balancer) takeOver(from *handoverSocket, predecessorLeft chan<- struct{}) {
 	defer from.close()
 	from.awaitAnnouncement()
 	b.mu.Lock()
@@ -237,7 +237,7 @@ func (b *Balancer) takeOver(from *handoverSocket, gate chan<- struct{}) {
 	if unwanted {
 		return
 	}
-	close(gate)
+	close(predecessorLeft)
 	b.ifApplied(func() { b.forwarder.migrate(true) })
 	for c, err := range from.connections() {
 		if err != nil {

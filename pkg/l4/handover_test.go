@@ -143,7 +143,7 @@ func TestWhatASuccessorGetsIsAsReleased(t *testing.T) {
 		defer f.Close()
 		names = append(names, f.Name())
 	}
-	conduit := files[slices.Index(names, "connections")]
+	handoverSocket := files[slices.Index(names, "connections")]
 	slices.Sort(names)
 	expectEqual(t, "the names", fmt.Sprintf("%q", names), fmt.Sprintf(`["connections" "tcp %v" "udp %[1]v"]`, s.Listen[0]))
 
@@ -151,7 +151,7 @@ func TestWhatASuccessorGetsIsAsReleased(t *testing.T) {
 	must(t, errors.Join(old.Leave(), old.Shutdown(t.Context()), old.Close()))
 	receive := func() (text string, peers []string) {
 		payload, control := make([]byte, 256), make([]byte, 256)
-		n, controlLen, _, _, err := unix.Recvmsg(int(conduit.Fd()), payload, control, unix.MSG_CMSG_CLOEXEC)
+		n, controlLen, _, _, err := unix.Recvmsg(int(handoverSocket.Fd()), payload, control, unix.MSG_CMSG_CLOEXEC)
 		must(t, err)
 		messages, _ := unix.ParseSocketControlMessage(control[:controlLen])
 		for _, m := range messages {

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/lbd/lbd/pkg/l4/internal/maglev"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
@@ -16,9 +15,7 @@ import (
 // rules as the data path.
 type picker struct {
 	forwarder proxySupport
-	// refused counts the TCP connections that found no backend, and denied the connections
-	// and datagrams of clients outside [Service.Allow].
-	refused, denied atomic.Uint64
+	refusals  *refusals
 
 	mu        sync.Mutex
 	frontend  *frontend
@@ -62,7 +59,7 @@ func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Cla
 
 	if len(tried) == 0 {
 		if !allows(p.frontend.service.Allow, client.Addr()) {
-			p.denied.Add(1)
+			p.refusals.denied.Add(1)
 			return relay.Denied
 		}
 		if claim := p.chosenByKernel(client); claim != nil {
@@ -74,7 +71,7 @@ func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Cla
 	}
 	claim := p.choose(client, tried)
 	if claim == nil && !p.frontend.UDP {
-		p.refused.Add(1)
+		p.refusals.noTCPBackend.Add(1)
 	}
 	return claim
 }
@@ -91,10 +88,10 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 	}
 
 	first := int(f.table[hash(client)%maglev.Size])
-	if hashed := p.upstreams[f.members[first].Address]; !f.leastConn && len(tried) == 0 && !hashed.PassedOver() {
+	if hashed := p.upstreams[f.members[first].Address]; !f.leastConn && len(tried) == 0 && !hashed.InBackoff() {
 		return hashed.Acquire()
 	}
-	best := p.leastLoaded(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) || u.PassedOver() })
+	best := p.leastLoaded(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) || u.InBackoff() })
 	if best == nil {
 		best = p.leastLoaded(first, func(u *relay.Upstream) bool { return slices.Contains(tried, u) })
 	}
@@ -112,7 +109,7 @@ func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
 	switch {
 	case !ok || upstream == nil || p.toReset[upstream] != "":
 		return nil
-	case upstream.PassedOver() && len(p.frontend.members) > 1:
+	case upstream.InBackoff() && len(p.frontend.members) > 1:
 		return nil
 	case p.frontend.UDP:
 		return upstream.Adopt()

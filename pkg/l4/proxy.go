@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -20,17 +21,18 @@ import (
 type proxy struct {
 	forwarder proxySupport
 	sockets   map[maps.Listener]*socket
-	// closedRefusals holds the counts of the sockets that have been closed.
-	closedRefusals refusals
-	retired        bool
+	refusals  refusals
+	// closedQueueDrops is the part of queueDrops that closed sockets had.
+	closedQueueDrops uint64
+	retired          bool
 	// inherited holds a predecessor's sockets by name, until the first call of set. During a
-	// handover, nothing is accepted until gate is closed.
-	inherited map[string]*os.File
-	gate      <-chan struct{}
-	// short warns of a lack of descriptors.
-	short     func(error)
-	ports     relay.Ports
-	icmpLimit *rate.Limiter
+	// handover, nothing is accepted until predecessorLeft is closed.
+	inherited       map[string]*os.File
+	predecessorLeft <-chan struct{}
+	// onShortage warns of a lack of descriptors.
+	onShortage func(error)
+	ports      relay.Ports
+	icmpLimit  *rate.Limiter
 }
 
 type socket struct {
@@ -38,29 +40,18 @@ type socket struct {
 	picker *picker
 }
 
-// refusals counts the traffic that the proxy did not serve.
+// refusals counts the traffic that the proxy did not serve, over all its sockets.
 type refusals struct {
-	refused   uint64 // TCP connections that found no backend
-	unserved  uint64 // datagrams that found no backend
-	overflows uint64 // datagrams that found no room for a session
-	shed      uint64 // clients that found no file descriptor
-	denied    uint64 // clients outside Service.Allow
-	queueFull uint64 // datagrams that found the socket's queue full
-}
-
-func (t *refusals) add(s *socket) {
-	t.refused += s.picker.refused.Load()
-	t.overflows += s.Overflows()
-	t.shed += s.Shed()
-	t.queueFull += s.QueueDrops()
-	t.unserved += s.Unserved()
-	t.denied += s.picker.denied.Load()
+	relay.Refusals
+	// noTCPBackend counts the TCP connections that found no backend, and denied the connections
+	// and datagrams of clients outside [Service.Allow].
+	noTCPBackend, denied atomic.Uint64
 }
 
 func newProxy(forwarder proxySupport, log *slog.Logger) *proxy {
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 1)
 	icmpLimit := rate.NewLimiter(1000, 50) // These are Linux's defaults for a host's own ICMP errors.
-	return &proxy{forwarder: forwarder, icmpLimit: icmpLimit, sockets: map[maps.Listener]*socket{}, short: func(err error) {
+	return &proxy{forwarder: forwarder, icmpLimit: icmpLimit, sockets: map[maps.Listener]*socket{}, onShortage: func(err error) {
 		if warnings.Allow() {
 			log.Warn("out of file descriptors; new connections cannot be proxied until others end; raise the limit (LimitNOFILE, ulimit -n)", "error", err)
 		}
@@ -94,10 +85,10 @@ func (p *proxy) open(frontends []*frontend) (func() error, error) {
 }
 
 func (p *proxy) listen(f *frontend) (*socket, error) {
-	s := &socket{picker: &picker{forwarder: p.forwarder}}
+	s := &socket{picker: &picker{forwarder: p.forwarder, refusals: &p.refusals}}
 	config := relay.Config{
 		Address: f.Address, Picker: s.picker, IdleTimeout: f.service.IdleTimeout,
-		Socket: p.inherited[nameOf(f.Listener)], Gate: p.gate, Short: p.short, Ports: &p.ports,
+		Socket: p.inherited[nameOf(f.Listener)], StartAfter: p.predecessorLeft, OnShortage: p.onShortage, Ports: &p.ports, Refusals: &p.refusals.Refusals,
 	}
 	p.forwarder.configureSocket(f.Listener, &config)
 	s.picker.set(f)
@@ -196,14 +187,15 @@ func (p *proxy) close(listener maps.Listener) uint64 {
 		open += uint64(stats.Open + stats.Adopted)
 	}
 	s.Close()
-	p.closedRefusals.add(s)
+	p.closedQueueDrops += s.QueueDrops()
 	return open
 }
 
-func (p *proxy) refusals() refusals {
-	sum := p.closedRefusals
+// queueDrops counts the datagrams that found a socket's queue full.
+func (p *proxy) queueDrops() uint64 {
+	sum := p.closedQueueDrops
 	for _, s := range p.sockets {
-		sum.add(s)
+		sum += s.QueueDrops()
 	}
 	return sum
 }

@@ -97,13 +97,13 @@ func (b *Balancer) Stats() (Stats, error) {
 	for reason, count := range b.resets {
 		stats.Resets[reason] += count
 	}
-	byProxy := b.proxy.refusals()
-	stats.Drops[dropSessionsFull] = byProxy.overflows
-	stats.Drops[dropQueueFull] = byProxy.queueFull
-	stats.Drops[dropNoBackend] = byProxy.unserved
-	stats.Drops[dropNotAllowed] = byProxy.denied
-	stats.Resets[resetNoBackend] += byProxy.refused
-	stats.Resets[resetNoDescriptor] = byProxy.shed
+	byProxy := &b.proxy.refusals
+	stats.Drops[dropSessionsFull] = byProxy.Overflows.Load()
+	stats.Drops[dropQueueFull] = b.proxy.queueDrops()
+	stats.Drops[dropNoBackend] = byProxy.NoBackend.Load()
+	stats.Drops[dropNotAllowed] = byProxy.denied.Load()
+	stats.Resets[resetNoBackend] += byProxy.noTCPBackend.Load()
+	stats.Resets[resetNoDescriptor] = byProxy.NoDescriptor.Load()
 
 	counters, err := b.forwarder.counters()
 	if err != nil {

@@ -32,7 +32,7 @@ func (k *kernelForwarder) setCopyingState() error {
 	switch {
 	case k.balancer.sync.options == nil:
 		copying = maps.CopyingOff
-	case slices.ContainsFunc(k.balancer.sync.total().Peers, inFirstRound):
+	case slices.ContainsFunc(k.balancer.sync.peers(), inFirstRound):
 		copying = maps.CopyingAll
 	}
 	return k.maps.SetCopying(copying)

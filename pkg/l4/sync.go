@@ -2,7 +2,6 @@ package l4
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -37,9 +36,9 @@ type syncState struct {
 	// wanted is set while there are options.
 	wanted          atomic.Bool
 	joined, serving atomic.Bool
-	// before holds the counts of earlier peer.Nodes, which have been closed.
-	before  peer.Stats
-	skipped skipped
+	// counters outlives each node, so that a restart of the copying resets no count.
+	counters *peer.Counters
+	skipped  skipped
 }
 
 // Sync copies flows to and from other nodes, so that a connection outlives the node
@@ -118,7 +117,7 @@ func (b *Balancer) resumeSync() (err error) {
 	table := &syncTable{Maps: s.flows, balancer: b, stopping: make(chan struct{})}
 	node, err := peer.Open(peer.Options{
 		Table: table, Listener: s.listener, Peers: s.options.Peers, Key: s.options.Key,
-		Serving: s.serving.Load, Dial: dialFrom(s.options.Listen.Addr()), Logger: b.opts.Logger,
+		Serving: s.serving.Load, Counters: s.counters, Logger: b.opts.Logger,
 	})
 	if err != nil {
 		return err
@@ -126,18 +125,6 @@ func (b *Balancer) resumeSync() (err error) {
 	s.listener, s.table = nil, table
 	s.node.Store(node)
 	return nil
-}
-
-// dialFrom dials from the node's own sync address. The kernel might otherwise choose a virtual
-// address, which can move to another node.
-func dialFrom(own netip.Addr) func(context.Context, netip.AddrPort) (net.Conn, error) {
-	return func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-		var dialer net.Dialer
-		if sameFamily(own, to.Addr()) && !own.IsUnspecified() {
-			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(own, 0))
-		}
-		return dialer.DialContext(ctx, "tcp", to.String())
-	}
 }
 
 // stop ends the copying and frees the port. It keeps the options, for resumeSync.
@@ -153,34 +140,27 @@ func (s *syncState) stop() {
 	s.joined.Store(s.joined.Load() || node.Joined())
 	close(s.table.stopping)
 	_ = node.Close() // only the listener's Close can fail
-	s.before, s.table = s.total(), nil
+	s.table = nil
 	s.node.Store(nil)
 }
 
-// total returns the running node's statistics, with the counts of earlier ones added.
-func (s *syncState) total() peer.Stats {
-	var stats peer.Stats
+func (s *syncState) peers() []peer.Status {
 	if node := s.node.Load(); node != nil {
-		stats = node.Stats()
+		return node.Peers()
 	}
-	rejected := map[peer.Reason]uint64{}
-	for _, reason := range peer.Reasons() {
-		rejected[reason] = stats.Rejected[reason] + s.before.Rejected[reason]
-	}
-	return peer.Stats{Peers: stats.Peers, Sent: stats.Sent + s.before.Sent, Received: stats.Received + s.before.Received, Rejected: rejected}
+	return nil
 }
 
 func (s *syncState) stats(backends []BackendStats) *SyncStats {
 	if s.options == nil {
 		return nil
 	}
-	total := s.total()
-	stats := &SyncStats{Sent: total.Sent, Received: total.Received, Skipped: s.skipped.byReason(), Rejected: map[RejectReason]uint64{}}
-	for _, status := range total.Peers {
+	stats := &SyncStats{Sent: s.counters.Sent.Load(), Received: s.counters.Received.Load(), Skipped: s.skipped.byReason(), Rejected: map[RejectReason]uint64{}}
+	for _, status := range s.peers() {
 		stats.Peers = append(stats.Peers, PeerStats(status))
 	}
-	for reason, count := range total.Rejected {
-		stats.Rejected[RejectReason(reason)] = count
+	for reason, count := range s.counters.Rejected {
+		stats.Rejected[RejectReason(reason)] = count.Load()
 	}
 	for _, backend := range backends {
 		stats.Copies += backend.Copies

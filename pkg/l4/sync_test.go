@@ -147,7 +147,7 @@ func TestAPeerOnlyBackendLastsAsLongAsItsFlows(t *testing.T) {
 
 	address := theirs.Backends[0].Address
 	p.standby.apply(t, ours)
-	expectEqual(t, "the guest", p.standby.backend(t, address), l4.BackendStats{Service: ours.Name, Address: address, Connections: 1, Copies: 1, Guest: true})
+	expectEqual(t, "the peer-only backend", p.standby.backend(t, address), l4.BackendStats{Service: ours.Name, Address: address, Connections: 1, Copies: 1, Guest: true})
 	for flow, err := range p.standby.Flows("") {
 		if must(t, err); !flow.Copy || flow.Client != c.from() || flow.Backend != address {
 			t.Errorf("the standby lists %+v", flow)
@@ -155,7 +155,7 @@ func TestAPeerOnlyBackendLastsAsLongAsItsFlows(t *testing.T) {
 	}
 
 	must(t, c.Close())
-	eventually.True(t, patience, "the guest has gone", func() bool { return !p.standby.backend(t, address).Guest })
+	eventually.True(t, patience, "the peer-only backend has gone", func() bool { return !p.standby.backend(t, address).Guest })
 
 	p.standby.apply(t)
 	p.active.client.reach(t, "one", l4.TCP, theirs.Listen[0])

@@ -51,8 +51,8 @@ func (t *syncTable) Store(from maps.TableID, records []maps.Record) error {
 }
 
 func (t *syncTable) store(from maps.TableID, records []maps.Record) (unknown []maps.Record, _ error) {
-	left, err := t.Maps.Store(from, records)
-	t.balancer.sync.skipped.tableFull.Add(uint64(left.TableFull))
-	t.balancer.sync.skipped.portTaken.Add(uint64(left.PortTaken))
-	return left.Strangers, err
+	skipped, err := t.Maps.Store(from, records)
+	t.balancer.sync.skipped.tableFull.Add(uint64(skipped.TableFull))
+	t.balancer.sync.skipped.portTaken.Add(uint64(skipped.PortTaken))
+	return skipped.UnknownTarget, err
 }

@@ -7,22 +7,22 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// Abort ends the flows of the given targets and of all retired ones. From then
-// on the data path answers their packets with resets. It returns those that
-// were past their handshake, whose idle ends the caller should tell.
+// Abort ends the flows of the given targets and of all retired ones. From then on the data path
+// answers their packets with resets. It returns the flows that were past their handshake. The
+// caller should send resets for those, since an idle end would not find out.
 //
-// It never ends a copy. Nor, unless doubt is zero, does it end a flow that has been
-// silent for that long, since another node may have its packets now. Of both
-// kinds, the silent ones are returned as spared.
+// It never ends a copy. Unless deferAfter is zero, it also leaves a flow that has been silent for
+// that long, since another node may be getting its packets now. It returns the silent flows of both
+// kinds as deferred.
 //
-// Half-closed flows without NAT of a retired target go on while their frontend lasts: they
-// count as no connection, so the caller could not wait for them.
-func (m *Maps) Abort(targets []TargetKey, doubt time.Duration) (aborted []Flow, spared []Entry, _ error) {
+// Half-closed flows of a retired target that do not use NAT are left alone while their frontend
+// exists. They count as no connection, so the caller had no way to wait for them.
+func (m *Maps) Abort(targets []TargetKey, deferAfter time.Duration) (aborted []Flow, deferred []Entry, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 
-	doomed := m.doomed(targets)
-	if len(doomed) == 0 {
+	toAbort := m.toAbort(targets)
+	if len(toAbort) == 0 {
 		return nil, nil, nil
 	}
 	now, err := m.now()
@@ -30,47 +30,47 @@ func (m *Maps) Abort(targets []TargetKey, doubt time.Duration) (aborted []Flow, 
 		return nil, nil, err
 	}
 	for slot, live := range m.slots() {
-		if _, ok := doomed[live.Target]; !ok {
+		if _, ok := toAbort[live.Target]; !ok {
 			continue
 		}
 		flow, err := m.abortSlot(slot, func(flow *bpfFlow) bool {
-			if phase(flow.State) > doomed[flow.Target] && !flow.isUnresponsive() {
+			if phase(flow.State) > toAbort[flow.Target] && !flow.isUnresponsive() {
 				return false
 			}
-			silent := phase(flow.State) != bpfFlowStatePHASE_HALF_OPEN && flow.idle(now) >= doubt
-			if silent && (doubt > 0 || flow.isCopy()) {
-				spared = append(spared, m.entry(slot, flow, now))
+			silent := phase(flow.State) != bpfFlowStatePHASE_HALF_OPEN && flow.idle(now) >= deferAfter
+			if silent && (deferAfter > 0 || flow.isCopy()) {
+				deferred = append(deferred, m.entry(slot, flow, now))
 				return false
 			}
 			return true
 		})
 		if err != nil {
-			return aborted, spared, err
+			return aborted, deferred, err
 		}
 		if flow != nil {
 			aborted = append(aborted, *flow)
 		}
 	}
-	return aborted, spared, nil
+	return aborted, deferred, nil
 }
 
-// doomed returns, by target id, the last phase in which a flow is to be aborted.
-func (m *Maps) doomed(targets []TargetKey) map[uint16]bpfFlowState {
-	doomed := map[uint16]bpfFlowState{}
+// toAbort returns, by target id, the last phase in which a flow is to be aborted.
+func (m *Maps) toAbort(targets []TargetKey) map[uint16]bpfFlowState {
+	toAbort := map[uint16]bpfFlowState{}
 	for key, t := range m.targets {
 		switch {
 		case t.retired && m.frontends[key.Listener] != nil:
-			doomed[t.id] = bpfFlowStatePHASE_OPEN
+			toAbort[t.id] = bpfFlowStatePHASE_OPEN
 		case t.retired:
-			doomed[t.id] = bpfFlowStatePHASE_FINISHING
+			toAbort[t.id] = bpfFlowStatePHASE_FINISHING
 		}
 	}
 	for _, key := range targets {
 		if t := m.targets[key]; t != nil {
-			doomed[t.id] = bpfFlowStatePHASE_FINISHING
+			toAbort[t.id] = bpfFlowStatePHASE_FINISHING
 		}
 	}
-	return doomed
+	return toAbort
 }
 
 // AbortEntries is [Maps.Abort] for single flows. It passes over copies, and those that have ended.
@@ -113,13 +113,14 @@ func (m *Maps) Forget(ids []EntryID) error {
 	return nil
 }
 
-// abortSlot aborts a slot's flow if it is doomed, and no copy. It returns nil if the
-// slot holds nothing that needs a reset.
-func (m *Maps) abortSlot(slot uint32, doomed func(*bpfFlow) bool) (*Flow, error) {
-	// A round is lost only to a change of state, and a flow has few of those.
+// abortSlot aborts a slot's flow if toAbort selects it and it is not a copy. It returns the flow,
+// or nil if no reset needs to be sent.
+func (m *Maps) abortSlot(slot uint32, toAbort func(*bpfFlow) bool) (*Flow, error) {
+	// The loop repeats only if the flow changed state meanwhile, which happens a few times in its
+	// life.
 	for {
 		flow, ok := m.snapshot(slot)
-		if !ok || !doomed(&flow) || flow.isCopy() {
+		if !ok || !toAbort(&flow) || flow.isCopy() {
 			return nil, nil
 		}
 
@@ -132,8 +133,9 @@ func (m *Maps) abortSlot(slot uint32, doomed func(*bpfFlow) bool) (*Flow, error)
 		case phase(flow.State) == bpfFlowStatePHASE_HALF_OPEN:
 			return nil, nil
 		}
-		// Packets moved the numbers on until the abort. A new SYN may have taken the slot since.
-		if last := m.shared.flows[slot]; last.Client == flow.Client && last.ClientPort == flow.ClientPort {
+		// Packets advanced the sequence numbers until the abort, so read them again, unless a new
+		// flow has taken the slot.
+		if last := m.mmapped.flows[slot]; last.Client == flow.Client && last.ClientPort == flow.ClientPort {
 			flow.ClientAck, flow.ClientNext = last.ClientAck, last.ClientNext
 		}
 		return new(flow.decode(m.keys[flow.Target])), nil

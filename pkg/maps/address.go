@@ -18,7 +18,7 @@ func (m *Maps) Addresses() (map[netip.Addr]int, error) {
 // zero deletes the record.
 func (m *Maps) RecordAddress(addr netip.Addr, index int) error {
 	if index == 0 {
-		return absentIsFine(m.objects.Addresses.Delete(encodeAddr(addr)))
+		return ignoreMissing(m.objects.Addresses.Delete(encodeAddr(addr)))
 	}
 	return m.objects.Addresses.Put(encodeAddr(addr), uint32(index))
 }

@@ -15,10 +15,10 @@ func (m *Maps) adopt() error {
 	m.keys = make([]TargetKey, bpfLimitMAX_TARGETS)
 	m.routes = map[bpfPrefix]uint32{}
 	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
-	// An earlier process may have died between changing a route and telling the flows.
+	// An earlier process may have died between changing a route and advancing the route epoch.
 	m.routesMoved = true
 
-	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes(), m.objects.Settings.Lookup(only, &m.settings)); err != nil {
+	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes(), m.objects.Settings.Lookup(singleKey, &m.settings)); err != nil {
 		return err
 	}
 	m.hops.ids.used = m.hopsInUse()
@@ -35,7 +35,7 @@ func (m *Maps) adopt() error {
 func readArray[T bpfFrontend | bpfTarget](array *ebpf.Map) ([]T, error) {
 	records := make([]T, array.MaxEntries())
 	_, err := array.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
-	return records, absentIsFine(err)
+	return records, ignoreMissing(err)
 }
 
 func (m *Maps) adoptFrontends() error {
@@ -60,13 +60,13 @@ func (m *Maps) adoptTargets() error {
 		}
 		var note bpfNote
 		err := m.objects.Notes.Lookup(uint32(id), &note)
-		if absentIsFine(err) != nil {
+		if ignoreMissing(err) != nil {
 			return err
 		}
 		m.targets[record.key()] = &target{id: uint16(id), record: record, note: note.decode(), retired: err != nil}
 		m.keys[id] = record.key()
-		// What the earlier process relayed ended with it.
-		atomic.StoreUint32(&m.shared.loads[id].Relayed, 0)
+		// The connections that the earlier process proxied ended with it.
+		atomic.StoreUint32(&m.mmapped.loads[id].Relayed, 0)
 	}
 	return nil
 }
@@ -78,5 +78,5 @@ func (m *Maps) adoptRoutes() error {
 	for entries.Next(&key, &hop) {
 		m.routes[key] = hop
 	}
-	return errors.Join(entries.Err(), m.objects.Node.Lookup(only, &m.node))
+	return errors.Join(entries.Err(), m.objects.Node.Lookup(singleKey, &m.node))
 }

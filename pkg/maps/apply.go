@@ -86,7 +86,7 @@ func (m *Maps) check(config Config) error {
 	return nil
 }
 
-// check takes what the maps hold for f, or nil.
+// check refuses a frontend that would not fit. held is what the maps hold for it now, or nil.
 func (f *Frontend) check(held *frontend) error {
 	members := 0
 	for _, t := range f.Targets {
@@ -122,21 +122,21 @@ func (m *Maps) setNATPorts(ports []uint16) error {
 	for i, port := range ports {
 		record.Ports[i] = swapPort(port)
 	}
-	if err := m.objects.NatPorts.Put(only, record); err != nil {
+	if err := m.objects.NatPorts.Put(singleKey, record); err != nil {
 		return err
 	}
 	m.natPorts = slices.Clone(ports)
 	return nil
 }
 
-// ids hands out the lowest numbers that are not in use.
-type ids struct {
+// idPool hands out the lowest numbers that are not in use.
+type idPool struct {
 	used map[uint16]bool
 	next uint16
 }
 
-// take relies on its caller to have checked that a number is left.
-func (s *ids) take() uint16 {
+// take returns the next free id. The caller must have checked that one is left.
+func (s *idPool) take() uint16 {
 	for s.used[s.next] {
 		s.next++
 	}

@@ -20,7 +20,8 @@ const (
 	linkXDP      linkKind = "xdp"
 	linkTCX      linkKind = "tcx"
 	linkSteering linkKind = "steer"
-	// These two are marks, since what they stand for cannot be pinned.
+	// These two are empty directories that record a classic filter and a qdisc, which cannot be
+	// pinned.
 	linkFilter linkKind = "filter"
 	linkQdisc  linkKind = "qdisc"
 )

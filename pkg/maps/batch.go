@@ -17,7 +17,7 @@ func eachEntry[K bpfTuple | bpfTicket, V bpfStray | bpfFlow](hash *ebpf.Map, vis
 			}
 		}
 		if end != nil {
-			return absentIsFine(end)
+			return ignoreMissing(end)
 		}
 	}
 }

@@ -63,14 +63,14 @@ type bpfClock struct {
 }
 
 type bpfCopy struct {
-	_       structs.HostLayout
-	Flow    bpfFlow
-	Carrier uint32
-	Slot    uint32
-	Hearsay bool
-	Retry   bool
-	_       [2]byte
-	Outcome bpfOutcome
+	_          structs.HostLayout
+	Flow       bpfFlow
+	Carrier    uint32
+	Slot       uint32
+	Secondhand bool
+	Retry      bool
+	_          [2]byte
+	Outcome    bpfOutcome
 }
 
 type bpfCopyLimit uint32
@@ -345,7 +345,7 @@ type bpfOutcome uint32
 
 const (
 	bpfOutcomeOUTCOME_STORED     bpfOutcome = 0
-	bpfOutcomeOUTCOME_NO_NEWS    bpfOutcome = 1
+	bpfOutcomeOUTCOME_IGNORED    bpfOutcome = 1
 	bpfOutcomeOUTCOME_TABLE_FULL bpfOutcome = 2
 	bpfOutcomeOUTCOME_PORT_TAKEN bpfOutcome = 3
 )

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Config is all that the data path is told.
+// Config is the whole desired state of the data path.
 type Config struct {
 	Frontends []Frontend
 	// Links holds a hop for each attached interface, at most 32. Only frames
@@ -45,16 +45,16 @@ type Frontend struct {
 	Allow []netip.Prefix
 	// Sources holds at most 8 addresses for PathNAT, in place of each target's own.
 	Sources []netip.Addr
-	// Floating says that Sources move between nodes. A packet to one of them that has
-	// neither a flow nor a socket then waits for a copy, where the host would refuse it.
+	// Floating says that Sources move between nodes. A packet to one of them that has neither a
+	// flow nor a socket then waits for a peer's copy of its flow, and is not reset by the host.
 	Floating bool
 	// IdleTimeout is how long a silent flow is kept.
 	IdleTimeout time.Duration
 	// Targets holds each backend once. At most 1,024 may have a weight.
 	Targets []Target
-	// Table holds 65,537 indexes into those Targets that have a weight, of which
-	// a client's hash selects one. It is empty if there are none. Apply keeps
-	// it, and passes over it when given it again, so it must not be changed.
+	// Table is the Maglev table: 65,537 indexes into those Targets that have a weight. It is empty
+	// if there are none. Apply keeps the slice, and skips writing it when it is given the same
+	// slice again, so it must not be changed.
 	Table []uint16
 	// Divert, if not nil, takes some connections before any Target does.
 	Divert *Divert

@@ -65,7 +65,7 @@ func (r *rig) round(all bool) []Record {
 func (r *rig) store(from *rig, records []Record) {
 	r.Helper()
 	left, err := r.Store(from.ID(), records)
-	if err != nil || len(left.Strangers)+left.TableFull+left.PortTaken > 0 {
+	if err != nil || len(left.UnknownTarget)+left.TableFull+left.PortTaken > 0 {
 		r.Fatalf("Store left %+v (%v)", left, err)
 	}
 }
@@ -244,8 +244,8 @@ func TestSweepDropsOnlyWhatTheCarrierNoLongerNames(t *testing.T) {
 		must(t, b.Sweep(a.ID()))
 		b.wantCopies(want, want-1)
 	}
-	if hearsay := slices.DeleteFunc(b.round(true), func(r Record) bool { return r.Carrier != third[0].Carrier }); len(hearsay) != 1 {
-		t.Errorf("a joining node would learn %+v of the third node's flows", hearsay)
+	if secondhand := slices.DeleteFunc(b.round(true), func(r Record) bool { return r.Carrier != third[0].Carrier }); len(secondhand) != 1 {
+		t.Errorf("a joining node would learn %+v of the third node's flows", secondhand)
 	}
 }
 
@@ -285,17 +285,17 @@ func TestAbortSparesCopiesAndSilentFlows(t *testing.T) {
 	eventually.True(t, patience, "b's own flow was silent", func() bool { return b.entries()[own.up.src].Idle >= time.Second })
 
 	keys := []TargetKey{b.key(0)}
-	if aborted, spared, err := b.Abort(keys, time.Second); err != nil || len(aborted) > 0 || len(spared) != 2 {
-		t.Fatalf("aborted %+v and spared %+v (%v), want both spared", aborted, spared, err)
+	if aborted, deferred, err := b.Abort(keys, time.Second); err != nil || len(aborted) > 0 || len(deferred) != 2 {
+		t.Fatalf("aborted %+v and deferred %+v (%v), want both deferred", aborted, deferred, err)
 	}
 	if aborted, err := b.AbortEntries([]EntryID{b.entries()[copied.up.src].ID}); err != nil || len(aborted) > 0 {
 		t.Fatalf("aborted the copy %+v (%v)", aborted, err)
 	}
-	aborted, spared, err := b.Abort(keys, 0)
-	if err != nil || len(aborted) != 1 || len(spared) != 1 || spared[0].Client != copied.up.src {
-		t.Fatalf("with no doubt, aborted %+v and spared %+v (%v)", aborted, spared, err)
+	aborted, deferred, err := b.Abort(keys, 0)
+	if err != nil || len(aborted) != 1 || len(deferred) != 1 || deferred[0].Client != copied.up.src {
+		t.Fatalf("with no deferral, aborted %+v and deferred %+v (%v)", aborted, deferred, err)
 	}
-	must(t, b.Forget([]EntryID{spared[0].ID}))
+	must(t, b.Forget([]EntryID{deferred[0].ID}))
 	b.wantCopies(0, 0)
 }
 
@@ -308,8 +308,8 @@ func TestWhatCannotBeCopiedIsLeftOver(t *testing.T) {
 	records := a.round(false)
 	records[0].Target = a.key(1)
 	left, err := b.Store(a.ID(), records)
-	if err != nil || len(left.Strangers) != 1 || left.TableFull != 5 {
-		t.Errorf("Store left %+v (%v), want 1 stranger and 5 without room", left, err)
+	if err != nil || len(left.UnknownTarget) != 1 || left.TableFull != 5 {
+		t.Errorf("Store left %+v (%v), want 1 with an unknown target and 5 without room", left, err)
 	}
 }
 

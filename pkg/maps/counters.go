@@ -28,7 +28,7 @@ type Traffic struct {
 	Flows, Copies int
 	// Packets and Bytes count both directions, from the IP header on.
 	Packets, Bytes uint64
-	// Opened counts new flows, but for the TCP ones that [Maps.HandOver] takes.
+	// Opened counts new flows, except the TCP ones that [Maps.HandOver] gives to the proxy.
 	Opened uint64
 	// Replies counts the backend's packets that had payload.
 	Replies uint64
@@ -59,7 +59,7 @@ func (m *Maps) Counters() (Counters, error) {
 	defer m.mu.Unlock()
 
 	var occupancy bpfOccupancy
-	if err := m.objects.Occupancy.Lookup(only, &occupancy); err != nil {
+	if err := m.objects.Occupancy.Lookup(singleKey, &occupancy); err != nil {
 		return Counters{}, fmt.Errorf("read the flow count: %w", err)
 	}
 	counters := Counters{
@@ -79,7 +79,7 @@ func (m *Maps) Counters() (Counters, error) {
 	}
 
 	var err error
-	if counters.Suppressed, err = sumOverCPUs(m.objects.Suppressed, only); err != nil {
+	if counters.Suppressed, err = sumOverCPUs(m.objects.Suppressed, singleKey); err != nil {
 		return Counters{}, fmt.Errorf("read the count of suppressed answers: %w", err)
 	}
 	if err := m.readTraffic(counters.Traffic); err != nil {
@@ -109,7 +109,7 @@ func (m *Maps) readTraffic(sums map[TargetKey]Traffic) error {
 	ids, perCPU := make([]uint32, trafficBatch), make([]bpfTraffic, trafficBatch*cpus)
 	for left := len(m.targets); left > 0; {
 		n, err := m.objects.Traffic.BatchLookup(&cursor, ids, perCPU, nil)
-		if absentIsFine(err) != nil || n == 0 {
+		if ignoreMissing(err) != nil || n == 0 {
 			return err
 		}
 		for i, id := range ids[:n] {
@@ -118,9 +118,9 @@ func (m *Maps) readTraffic(sums map[TargetKey]Traffic) error {
 				continue
 			}
 			if left--; !t.retired {
-				sum, load := sumTraffic(perCPU[i*cpus:][:cpus]), &m.shared.loads[id]
+				sum, load := sumTraffic(perCPU[i*cpus:][:cpus]), &m.mmapped.loads[id]
 				sum.Flows, sum.Copies = int(int32(atomic.LoadUint32(&load.Flows))), int(int32(atomic.LoadUint32(&load.Copies)))
-				health := &m.shared.health[id]
+				health := &m.mmapped.health[id]
 				sum.Refused, sum.Unanswered = atomic.LoadUint64(&health.Refused), atomic.LoadUint64(&health.Unanswered)
 				sum.PortsExhausted = atomic.LoadUint64(&health.PortsExhausted)
 				sums[m.keys[id]] = sum

@@ -31,7 +31,7 @@ func (d *Divert) Selects(client netip.AddrPort) bool {
 		return false
 	}
 	addr := client.Addr().Unmap().WithZone("")
-	// As is_selected in bpf/divert.h.
+	// This must match is_selected in bpf/divert.h.
 	hash := mix(hashAddr(addr, uint32(swapPort(client.Port()))), 0)
 	return int(scale(hash, 100)) < d.Percent &&
 		slices.ContainsFunc(d.prefixes(), func(p netip.Prefix) bool { return p.Contains(addr) })
@@ -58,8 +58,8 @@ func (d *Divert) check(listener Listener) error {
 	return checkPrefixes(d.Sources, limit.DivertSources, "divert")
 }
 
-// setDivert leaves a frontend that stops diverting an empty selection, which tells the
-// data path that the host may still hold its connections.
+// setDivert writes a frontend's selection. One that stops diverting keeps an empty selection, which
+// tells the data path that the host may still have its connections.
 func (m *Maps) setDivert(f *frontend, divert *Divert) error {
 	var want Divert
 	if divert != nil {

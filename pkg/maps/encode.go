@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// only is the key of a map with one entry.
-const only = uint32(0)
+// singleKey is the key of a map with one entry.
+const singleKey = uint32(0)
 
 const tick = time.Second / time.Duration(bpfTicksTICKS_PER_SECOND)
 
@@ -36,7 +36,7 @@ func decodeListener(addr bpfAddr, port uint16, protocol uint8) Listener {
 	return Listener{Address: decodeAddrPort(addr, port), UDP: protocol == unix.IPPROTO_UDP}
 }
 
-// mix, hashAddr and scale compute what their namesakes in bpf/base.h do.
+// mix, hashAddr and scale must match the functions of the same names in bpf/base.h.
 
 func mix(hash, word uint64) uint64 {
 	hash = (hash ^ word) * 0x9e3779b97f4a7c15

@@ -12,7 +12,7 @@ const listedBuckets = 128
 
 var errClosed = errors.New("the maps are closed")
 
-// EntryID tells a flow from all others, later users of its slot among them.
+// EntryID identifies a flow. A later flow in the same slot has another.
 type EntryID struct{ slot, generation uint32 }
 
 // Entry is a half-open or open flow, as [Maps.Entries] read it.
@@ -51,7 +51,8 @@ func (m *Maps) Entries() iter.Seq2[Entry, error] {
 	}
 }
 
-// readEntries appends those of the buckets from first on, and reports whether more follow.
+// readEntries appends the entries of listedBuckets buckets from first on, and reports whether more
+// buckets follow.
 func (m *Maps) readEntries(entries []Entry, first int) (_ []Entry, more bool, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -60,13 +61,13 @@ func (m *Maps) readEntries(entries []Entry, first int) (_ []Entry, more bool, _ 
 		return nil, false, err
 	}
 
-	end := min(first+listedBuckets, len(m.shared.tags))
+	end := min(first+listedBuckets, len(m.mmapped.tags))
 	for slot := range m.slotsIn(first, end) {
 		if flow, ok := m.snapshot(slot); ok && flow.isLive() {
 			entries = append(entries, m.entry(slot, &flow, now))
 		}
 	}
-	return entries, end < len(m.shared.tags), nil
+	return entries, end < len(m.mmapped.tags), nil
 }
 
 func (m *Maps) entry(slot uint32, flow *bpfFlow, now uint32) Entry {
@@ -82,7 +83,7 @@ func (m *Maps) now() (uint32, error) {
 		return 0, errClosed
 	}
 	var clock bpfClock
-	if err := m.objects.Clock.Lookup(only, &clock); err != nil {
+	if err := m.objects.Clock.Lookup(singleKey, &clock); err != nil {
 		return 0, fmt.Errorf("read the data path's clock: %w", err)
 	}
 	return clock.Now, nil

@@ -137,7 +137,7 @@ func (d *pinDir) removeFilter(index int) error {
 	return errors.Join(os.RemoveAll(d.link(linkFilter, index)), os.RemoveAll(d.link(linkQdisc, index)))
 }
 
-// isGone accepts the kernel's words for a missing filter, device and qdisc.
+// isGone reports whether err is nil, or says that the filter, device or qdisc does not exist.
 func isGone(err error) bool {
 	return err == nil || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EINVAL)
 }

@@ -13,7 +13,7 @@ type Flow struct {
 	Target TargetKey
 	Client netip.AddrPort
 	Path   Path
-	// Source is what the backend takes for the client under PathNAT.
+	// Source is the address that the backend sees under PathNAT.
 	Source netip.AddrPort
 	// ClientExpects and BackendExpects are the TCP sequence numbers that each
 	// side would accept a reset with.
@@ -26,15 +26,15 @@ type Flow struct {
 func phase(state uint32) bpfFlowState { return bpfFlowState(state) & bpfFlowStatePHASE_MASK }
 
 // slots yields each slot that holds a flow. The data path may change it meanwhile.
-func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] { return m.slotsIn(0, len(m.shared.tags)) }
+func (m *Maps) slots() iter.Seq2[uint32, *bpfFlow] { return m.slotsIn(0, len(m.mmapped.tags)) }
 
-// slotsIn does so for the buckets from first up to end.
+// slotsIn is slots for the buckets from first up to end.
 func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
 	return func(yield func(uint32, *bpfFlow) bool) {
 		for bucket := first; bucket < end; bucket++ {
-			for i, tag := range m.shared.tags[bucket].Bytes {
+			for i, tag := range m.mmapped.tags[bucket].Bytes {
 				slot := uint32(bucket)*bucketSlots + uint32(i)
-				if tag != 0 && !yield(slot, &m.shared.flows[slot]) {
+				if tag != 0 && !yield(slot, &m.mmapped.flows[slot]) {
 					return
 				}
 			}
@@ -44,10 +44,10 @@ func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
 
 // readSlot reads a slot, and reports whether it held one flow throughout.
 func (m *Maps) readSlot(slot uint32) (bpfFlow, bool) {
-	if int(slot) >= len(m.shared.flows) { // it is of a table that has been resized
+	if int(slot) >= len(m.mmapped.flows) { // The slot number is from before a resize.
 		return bpfFlow{}, false
 	}
-	live := &m.shared.flows[slot]
+	live := &m.mmapped.flows[slot]
 	state := atomic.LoadUint32(&live.State)
 	flow := *live
 	flow.State = state
@@ -65,12 +65,12 @@ func (f *bpfFlow) has(flag bpfFlowState) bool { return bpfFlowState(f.State)&fla
 // isLive reports whether a flow counts as a connection.
 func (f *bpfFlow) isLive() bool { return phase(f.State) <= bpfFlowStatePHASE_OPEN }
 
-// isUnresponsive is as its namesake in bpf/table.h.
+// isUnresponsive must match is_unresponsive in bpf/table.h.
 func (f *bpfFlow) isUnresponsive() bool {
 	return phase(f.State) == bpfFlowStatePHASE_FINISHING && !f.has(bpfFlowStateFLOW_CLIENT_FIN)
 }
 
-// isOneShot is as its namesake in bpf/table.h.
+// isOneShot must match is_one_shot in bpf/table.h.
 func (f *bpfFlow) isOneShot() bool {
 	return phase(f.State) == bpfFlowStatePHASE_OPEN && bpfFlowState(f.State)&bpfFlowStateFLOW_ONE_SHOT == bpfFlowStateFLOW_ONE_SHOT
 }

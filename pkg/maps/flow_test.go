@@ -40,7 +40,7 @@ func (r *rig) wantFlows(want int) {
 func (r *rig) wantHalfOpen(want uint32) {
 	r.Helper()
 	var occupancy bpfOccupancy
-	must(r.T, r.objects.Occupancy.Lookup(only, &occupancy))
+	must(r.T, r.objects.Occupancy.Lookup(singleKey, &occupancy))
 	if occupancy.HalfOpen != want {
 		r.Errorf("%d flows are counted as half-open, want %d", occupancy.HalfOpen, want)
 	}

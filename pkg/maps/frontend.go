@@ -23,14 +23,15 @@ type frontend struct {
 	allow  *[]netip.Prefix
 }
 
-// has reports whether table is the very one that was last written. Reading 500 takes 30 ms.
+// has reports whether table is the same slice that was last written. It compares no entries, since
+// that takes 30 ms for 500 tables.
 func (f *frontend) has(table []uint16) bool {
 	return f != nil && len(table) > 0 && len(table) == len(f.table) && &table[0] == &f.table[0]
 }
 
-// placeFrontends gives each frontend an id: the one that it has, or the first free
-// one from its home on. Flows name their frontend by id, so one stays taken for as
-// long as any of its targets does.
+// placeFrontends gives each frontend an id: the one that it has, or the first free one at or after
+// its home, which is the index that its address hashes to. Flows name their frontend by id, so an
+// id stays taken for as long as any of its targets exists.
 func (m *Maps) placeFrontends(frontends []Frontend) (map[Listener]uint16, error) {
 	placed, taken := map[Listener]uint16{}, map[uint16]bool{}
 	for key, t := range m.targets {
@@ -87,7 +88,7 @@ func (m *Maps) setFrontends(frontends []Frontend, placed map[Listener]uint16) er
 	return errors.Join(errs...)
 }
 
-func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *ids) error {
+func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *idPool) error {
 	var members []uint16
 	for _, t := range want.Targets {
 		targetID, err := m.setTarget(id, want, t, targetIDs)
@@ -106,7 +107,7 @@ func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *ids) error {
 		return err
 	}
 
-	// One of the two may hand its connections to the other, so the taker goes first.
+	// Write first whichever of the two gains connections, so that none finds both empty.
 	if len(members) == 0 {
 		if err := m.setDivert(f, want.Divert); err != nil {
 			return err
@@ -146,13 +147,13 @@ func (m *Maps) setRecords(want map[uint16]bpfFrontend) error {
 		if record == old {
 			continue
 		}
-		// A packet can read a record while it is copied. So the fields that it goes
-		// by first, the protocol and the count, say no more than both records do
-		// until the rest is in place.
-		cautious := record
-		cautious.SourceCount = min(old.SourceCount, record.SourceCount)
-		cautious.Protocol = min(old.Protocol, record.Protocol)
-		if err := errors.Join(m.objects.Frontends.Put(uint32(id), cautious), m.objects.Frontends.Put(uint32(id), record)); err != nil {
+		// A packet can read a record while it is being written. So the protocol and the count of
+		// sources, which it reads first, are set to the lower of their old and new values until the
+		// rest is in place.
+		interim := record
+		interim.SourceCount = min(old.SourceCount, record.SourceCount)
+		interim.Protocol = min(old.Protocol, record.Protocol)
+		if err := errors.Join(m.objects.Frontends.Put(uint32(id), interim), m.objects.Frontends.Put(uint32(id), record)); err != nil {
 			return err
 		}
 		m.records[id] = record
@@ -169,7 +170,7 @@ func (m *Maps) setSpans(frontends []Frontend, placed map[Listener]uint16) error 
 		home := f.home()
 		spans.OfHome[home] = max(spans.OfHome[home], uint8((placed[f.Listener]-home)%frontendSlots+1))
 	}
-	return m.objects.Spans.Put(only, &spans)
+	return m.objects.Spans.Put(singleKey, &spans)
 }
 
 // setChoices rewrites the table in place. A packet that comes meanwhile finds an
@@ -186,7 +187,7 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 	}
 
 	if f.choices != nil {
-		if err := f.choices.Put(only, record); err != nil {
+		if err := f.choices.Put(singleKey, record); err != nil {
 			return err
 		}
 	} else {
@@ -195,7 +196,7 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 		if err != nil {
 			return err
 		}
-		if err = inner.Put(only, record); err == nil {
+		if err = inner.Put(singleKey, record); err == nil {
 			err = m.objects.ChoiceTables.Put(uint32(f.id), inner)
 		}
 		if err != nil {
@@ -220,7 +221,7 @@ func (m *Maps) removeFrontend(listener Listener) error {
 	return f.choices.Close()
 }
 
-func absentIsFine(err error) error {
+func ignoreMissing(err error) error {
 	if errors.Is(err, ebpf.ErrKeyNotExist) {
 		return nil
 	}

@@ -10,7 +10,8 @@ import (
 // The oldest kernel on which the data path is tested.
 const oldestMajor, oldestMinor = 6, 1
 
-// checkHost explains what the bpf system call would only refuse.
+// checkHost checks the kernel's version and the process's capabilities, to give a clearer error
+// than the bpf system call would.
 func checkHost() error {
 	var name unix.Utsname
 	if err := unix.Uname(&name); err != nil {

@@ -83,11 +83,11 @@ func describeHashes(w io.Writer, r *rig) {
 	r.weigh(slices.Repeat([]uint32{1}, 100)...)
 	fmt.Fprintf(w, "a flow over %s:\n\tbackend %d\n", r.name, r.connect(0).backend)
 	for slot := range r.slots() {
-		fmt.Fprintf(w, "\tslot %d, tag %d\n", slot, r.shared.tags[slot/bucketSlots].Bytes[slot%bucketSlots])
+		fmt.Fprintf(w, "\tslot %d, tag %d\n", slot, r.mmapped.tags[slot/bucketSlots].Bytes[slot%bucketSlots])
 	}
 	lines := make([]bpfCellLine, r.objects.CellLines.MaxEntries())
 	_, err := r.objects.CellLines.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(lines)), lines, nil)
-	must(r.T, absentIsFine(err))
+	must(r.T, ignoreMissing(err))
 	for i, line := range lines {
 		if line != (bpfCellLine{}) {
 			fmt.Fprintf(w, "\tcell line %d: %v\n", i, line.Cells)

@@ -104,7 +104,7 @@ func readPinned[T bpfGeometry | bpfOccupancy](d *pinDir, dir, name string) (valu
 	if err != nil {
 		return value, err
 	}
-	err = errors.Join(pinned.Lookup(only, &value), pinned.Close())
+	err = errors.Join(pinned.Lookup(singleKey, &value), pinned.Close())
 	return value, err
 }
 

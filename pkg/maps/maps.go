@@ -36,9 +36,9 @@ type Options struct {
 	// MaxFlows bounds the flow table. A pinned table of another size is resized by
 	// [Maps.Migrate], unless this is too small for its open flows.
 	MaxFlows int
-	// Locks, unless empty, holds copies of another's [Maps.Locks], which Close closes.
-	// Open then shares its lock, and changes nothing. Call [Maps.Reread] before all
-	// else, once the other has stopped writing.
+	// Locks, unless empty, holds copies of a predecessor's [Maps.Locks], which Close closes. Open
+	// then shares that lock, and changes nothing. Once the predecessor has stopped writing, call
+	// [Maps.Reread] before any other method.
 	Locks []*os.File
 }
 
@@ -63,7 +63,7 @@ type Maps struct {
 	hops        hopTable
 	routes      map[bpfPrefix]uint32
 	node        bpfNode
-	routesMoved bool // and flows have yet to be told
+	routesMoved bool // the routes have changed, and the route epoch has not advanced yet
 	natPorts    []uint16
 	settings    bpfSettings
 

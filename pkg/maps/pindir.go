@@ -16,13 +16,13 @@ import (
 // The entries that lbd makes in its directory, which it may share with other
 // programs. A bpffs holds no plain files, so empty directories serve as marks.
 const (
-	statePrefix = "lbd-v"       // and the layout: holds the three below
+	statePrefix = "lbd-v"       // followed by the layout's version; holds the three directories below
 	stagingName = "lbd-staging" // holds pins that are being made or removed, and that nothing reads
 	mountedMark = "lbd-mounted" // lbd mounted this bpffs
-	createdMark = "lbd-made-"   // and how many levels of the path lbd created
+	createdMark = "lbd-made-"   // followed by how many levels of the path lbd created
 )
 
-// The directories in the state's.
+// These are the directories inside lbd-vN.
 const (
 	mapsName    = "maps"
 	linksName   = "links"
@@ -190,7 +190,7 @@ func (d *pinDir) clear() error {
 func (d *pinDir) undoSetUp() error {
 	entries, _ := os.ReadDir(d.path)
 	for _, entry := range entries {
-		if entry.Name() != mountedMark && !strings.HasPrefix(entry.Name(), createdMark) && !kernelsOwn(entry) {
+		if entry.Name() != mountedMark && !strings.HasPrefix(entry.Name(), createdMark) && !isKernelEntry(entry) {
 			return nil
 		}
 	}
@@ -207,9 +207,9 @@ func (d *pinDir) undoSetUp() error {
 	return nil
 }
 
-// kernelsOwn recognises the iterators that some kernels put in every bpffs,
-// where no one else may use a dot in a name.
-func kernelsOwn(entry fs.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".debug") }
+// isKernelEntry recognises the iterators that some kernels put in every bpffs. Only the kernel may
+// use a dot in a name there.
+func isKernelEntry(entry fs.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".debug") }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)

@@ -39,7 +39,7 @@ func putPrefixes(tries *ebpf.Map, spec *ebpf.MapSpec, id uint16, prefixes []neti
 // hasInner reports whether a map of maps has one for a frontend.
 func hasInner(outer *ebpf.Map, id uint16) (bool, error) {
 	err := outer.Lookup(uint32(id), new(ebpf.MapID))
-	return err == nil, absentIsFine(err)
+	return err == nil, ignoreMissing(err)
 }
 
 // deleteInner looks first, since a deletion waits for the running programs even if there is nothing to delete.

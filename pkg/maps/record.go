@@ -6,8 +6,7 @@ import (
 	"time"
 )
 
-// TableID tells one pinned flow table from all others. It outlives the process,
-// and has 31 bits, not all zero.
+// TableID identifies a pinned flow table. It outlives the process, has 31 bits, and is never zero.
 type TableID uint32
 
 // Stage is how far the connection of a [Record] has come.
@@ -23,7 +22,8 @@ const (
 	StageAborted
 )
 
-// Record is what another node needs to carry a flow on. It names everything by address.
+// Record is what a peer needs to take a flow over. It holds addresses, and none of this table's
+// ids.
 type Record struct {
 	Flow
 	Stage Stage
@@ -35,7 +35,8 @@ type Record struct {
 	Carrier TableID
 }
 
-// tableID derives from the secret, which is made with the table, and gives none of it away.
+// tableID is a hash of the table's secret, so that it is as unique as the secret but does not
+// reveal it.
 func (g bpfGeometry) tableID() TableID {
 	sum := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, g.Secret))
 	return TableID(max(binary.LittleEndian.Uint32(sum[:])>>1, 1))

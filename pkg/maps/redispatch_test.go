@@ -240,7 +240,7 @@ func TestARefusedUDPFlowMovesHoweverLateItsNextDatagram(t *testing.T) {
 	c := r.connect(0)
 	r.weigh(1, 1)
 	r.run(arriving(unreachableFor(c.down.reversed(), true)))
-	clear(r.shared.health) // as seconds later
+	clear(r.mmapped.health) // as seconds later
 	if r.begin(c.up).backend != 1 {
 		t.Error("the flow stayed")
 	}

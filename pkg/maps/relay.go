@@ -68,11 +68,11 @@ func (m *Maps) HandOver(listener Listener, client netip.AddrPort) (netip.AddrPor
 	return record.key().Backend, true
 }
 
-// SetRelayed tells least-conn of the connections that a target has besides its flows.
+// SetRelayed sets how many proxied connections a target has, which least-conn adds to its flows.
 func (m *Maps) SetRelayed(key TargetKey, connections int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if t := m.targets[key]; t != nil {
-		atomic.StoreUint32(&m.shared.loads[t.id].Relayed, uint32(connections))
+		atomic.StoreUint32(&m.mmapped.loads[t.id].Relayed, uint32(connections))
 	}
 }

@@ -34,8 +34,9 @@ func (t *table) commonMaps() namedMaps {
 // prepareResize loads an empty table of the new size, and changes nothing else.
 func (m *Maps) prepareResize(spec *ebpf.CollectionSpec, maxFlows int) (err error) {
 	geometry := newGeometry(uint32(maxFlows))
-	geometry.Secret = m.geometry.Secret // peers know the table by it
-	// NAT flows that have a cell each keep that in a larger index, but may not in a smaller one.
+	geometry.Secret = m.geometry.Secret // Peers identify the table by its secret.
+	// The port index must not shrink while there are NAT flows, since two of them could then
+	// collide in one cell.
 	if m.hasNATFlows() {
 		geometry.CellLines = max(geometry.CellLines, m.geometry.CellLines)
 	}
@@ -92,7 +93,7 @@ func (m *Maps) resize() (lost int, err error) {
 	}
 	previous := m.table
 	m.table, m.next, m.silentCursors = m.next, nil, [silenceKinds]uint32{}
-	return lost, errors.Join(m.objects.PreviousCells.Delete(only), previous.close())
+	return lost, errors.Join(m.objects.PreviousCells.Delete(singleKey), previous.close())
 }
 
 func (m *Maps) pinNext() error {
@@ -114,13 +115,13 @@ func (m *Maps) forwardToNext() error {
 	}
 	next := &m.next.objects
 	return errors.Join(
-		m.objects.NextSteer.Put(only, next.LbdSteer),
-		m.objects.NextTc.Put(only, next.LbdTc),
-		m.objects.NextXdp.Put(only, next.LbdXdp),
+		m.objects.NextSteer.Put(singleKey, next.LbdSteer),
+		m.objects.NextTc.Put(singleKey, next.LbdTc),
+		m.objects.NextXdp.Put(singleKey, next.LbdXdp),
 	)
 }
 
-// moveProgress is what the batches of one moveFlows have left over.
+// moveProgress accumulates the results of the batches of one moveFlows.
 type moveProgress struct {
 	changed map[EntryID]bool // need another try
 	lost    int
@@ -132,7 +133,7 @@ func (m *Maps) moveFlows() (lost int, _ error) {
 	progress := moveProgress{changed: map[EntryID]bool{}}
 	for found := true; found; {
 		found = false
-		batch := m.shared.inbox[:0]
+		batch := m.mmapped.inbox[:0]
 		for slot := range m.slots() {
 			if flow, ok := m.readSlot(slot); ok {
 				retry := progress.changed[EntryID{slot, generation(flow.State)}]
@@ -162,7 +163,7 @@ func (m *Maps) moveBatch(batch []bpfCopy, progress *moveProgress) error {
 	}
 	for i := range batch {
 		switch entry := &batch[i]; {
-		case entry.Outcome == bpfOutcomeOUTCOME_NO_NEWS:
+		case entry.Outcome == bpfOutcomeOUTCOME_IGNORED:
 			progress.changed[EntryID{entry.Slot, generation(entry.Flow.State)}] = true
 		case entry.Outcome != bpfOutcomeOUTCOME_STORED && entry.Flow.isLive():
 			progress.lost++
@@ -198,7 +199,8 @@ func (d *pinDir) commitResize() error {
 	return d.finishRenaming()
 }
 
-// finishRenaming is the second half of commitResize, which a process may not have lived to do.
+// finishRenaming is the second half of commitResize. It is also called at a start, in case a
+// process was killed between the halves.
 func (d *pinDir) finishRenaming() error {
 	if !exists(d.state(mapsName)) && exists(d.state(resizedName)) {
 		if err := os.Rename(d.state(resizedName), d.state(mapsName)); err != nil {

@@ -149,7 +149,7 @@ func laneInUse(t *testing.T, lanes *ebpf.Map) uint32 {
 	t.Helper()
 	all := make([]bpfLane, lanes.MaxEntries())
 	_, err := lanes.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(all)), all, nil)
-	must(t, absentIsFine(err))
+	must(t, ignoreMissing(err))
 	return uint32(slices.IndexFunc(all, func(l bpfLane) bool { return l.Head != 0 }))
 }
 
@@ -191,7 +191,7 @@ func TestAMoveKeepsAFlowThatHasReplacedTheMovedOne(t *testing.T) {
 	r.restart(128)
 	must(t, errors.Join(r.pinNext(), r.forwardToNext()))
 
-	batch := r.shared.inbox[:0]
+	batch := r.mmapped.inbox[:0]
 	for slot, flow := range r.slots() {
 		batch = append(batch, bpfCopy{Flow: *flow, Slot: slot})
 	}

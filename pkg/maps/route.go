@@ -13,7 +13,7 @@ import (
 // use, so no packet can see half of a new MAC address.
 type hopTable struct {
 	byRecord map[bpfHop]uint16
-	ids      ids
+	ids      idPool
 }
 
 // Hops and routes are bounded so that an old set and a new one fit side by side,
@@ -58,8 +58,8 @@ func (m *Maps) hopsInUse() map[uint16]bool {
 	return used
 }
 
-// freeHops keeps its place in the round of ids, so that a freed one is the last
-// to be used again.
+// freeHops frees the hops that nothing names. It leaves the allocator's position alone, so that a
+// freed id is the last to be used again.
 func (m *Maps) freeHops() {
 	m.hops.ids.used = m.hopsInUse()
 	for record, id := range m.hops.byRecord {
@@ -69,8 +69,8 @@ func (m *Maps) freeHops() {
 	}
 }
 
-// encodeRoutes gives up on routes that do not fit, and on all if they are too
-// many. The kernel then routes those replies, which is slower but as right.
+// encodeRoutes leaves out the hops that do not fit, and all routes if there are too many. The
+// kernel then routes those replies, which is slower but correct.
 func (m *Maps) encodeRoutes(routes []Route) (map[bpfPrefix]uint32, error) {
 	encoded := map[bpfPrefix]uint32{}
 	if len(routes) > maxRoutes {
@@ -140,27 +140,27 @@ func (m *Maps) setRoutes(config Config) error {
 		return nil
 	}
 	node.RouteEpoch = uint32(max(uint16(node.RouteEpoch+1), 1)) // a new flow holds epoch 0
-	if err := m.objects.Node.Put(only, node); err != nil {
+	if err := m.objects.Node.Put(singleKey, node); err != nil {
 		return err
 	}
 	m.node, m.routesMoved = node, false
 	return nil
 }
 
-// encodeLinks keeps each link in its place, because flows name it by that.
+// encodeLinks keeps each link at its index, because flows refer to links by index.
 func (m *Maps) encodeLinks(links []Hop) (bpfNode, error) {
 	node := bpfNode{RouteEpoch: m.node.RouteEpoch}
 	places := make([]Hop, len(node.Links))
 
-	var homeless []Hop
+	var unplaced []Hop
 	for _, link := range links {
 		if i := m.placeOf(link.SourceMAC); i >= 0 && places[i] == (Hop{}) {
 			places[i] = link
 		} else {
-			homeless = append(homeless, link)
+			unplaced = append(unplaced, link)
 		}
 	}
-	for _, link := range homeless {
+	for _, link := range unplaced {
 		places[slices.Index(places, Hop{})] = link
 	}
 

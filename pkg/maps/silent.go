@@ -11,7 +11,7 @@ import (
 // ended unseen. A keep-alive finds out: an end that has lost its socket answers with a reset.
 type SilenceKind int
 
-// The kinds, and whom the caller should ask.
+// These are the kinds. Each says which end the caller should send a keep-alive to.
 const (
 	// SilentDirect is open flows whose replies bypass this node, as would the backend's
 	// reset. Ask the client. After two minutes without an answer, the flow stops counting.
@@ -34,9 +34,9 @@ const (
 // A call of Silent reads a sixteenth of the table, but no fewer slots than this.
 const leastSilentSlots = 1 << 17
 
-// Silent returns no more than most flows of a kind that have been silent for that long. It
-// goes on in the table where the last call for that kind stopped. A copy gets three times
-// as long, since its carrier goes first and tells of it late.
+// Silent returns up to most flows of a kind that have been silent for the given time. It continues
+// in the table where the last call for that kind stopped. A copy must be silent three times as
+// long, since its carrier probes it first and the peer's record arrives late.
 func (m *Maps) Silent(kind SilenceKind, silence time.Duration, most int) ([]Flow, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -50,7 +50,7 @@ func (m *Maps) Silent(kind SilenceKind, silence time.Duration, most int) ([]Flow
 	for left := min(slots, max(slots/16, leastSilentSlots)); left > 0 && len(silent) < most; left-- {
 		slot := *cursor
 		*cursor = (slot + 1) % slots
-		if m.shared.tags[slot/bucketSlots].Bytes[slot%bucketSlots] == 0 {
+		if m.mmapped.tags[slot/bucketSlots].Bytes[slot%bucketSlots] == 0 {
 			continue
 		}
 		flow, ok := m.snapshot(slot)

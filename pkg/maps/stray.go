@@ -18,8 +18,8 @@ const (
 	CopyingOff Copying = iota
 	// CopyingChanges lets it wait for 1.75 s.
 	CopyingChanges
-	// CopyingAll is for a peer's first round, and lets it wait until that is in. It falls
-	// back to CopyingChanges unless it is set again within that time.
+	// CopyingAll is for the time in which a peer sends its whole table, and lets the packet wait
+	// until that is done. It falls back to CopyingChanges unless it is set again within 1.75 s.
 	CopyingAll
 )
 
@@ -43,14 +43,14 @@ func (m *Maps) setSettings(settings bpfSettings) error {
 	if settings == m.settings {
 		return nil
 	}
-	if err := m.objects.Settings.Put(only, settings); err != nil {
+	if err := m.objects.Settings.Put(singleKey, settings); err != nil {
 		return fmt.Errorf("write the data path's settings: %w", err)
 	}
 	m.settings = settings
 	return nil
 }
 
-// Stray is a TCP packet that has waited in vain for a copy of its flow.
+// Stray is a TCP packet that has no flow, and for which no peer sent a copy in time.
 type Stray struct {
 	From, To netip.AddrPort
 	// Ack is the sequence number that its sender would accept a reset with.
@@ -76,7 +76,7 @@ func (m *Maps) TakeStrays() ([]Stray, error) {
 		if err == nil && hasFlow == 0 && tuple.Protocol == unix.IPPROTO_TCP {
 			overdue = append(overdue, Stray{decodeAddrPort(tuple.Src, tuple.SrcPort), decodeAddrPort(tuple.Dst, tuple.DstPort), stray.Ack})
 		}
-		return errors.Join(err, absentIsFine(m.objects.Strays.Delete(tuple)))
+		return errors.Join(err, ignoreMissing(m.objects.Strays.Delete(tuple)))
 	})
 	if err != nil {
 		return overdue, fmt.Errorf("read the packets that have no flow: %w", err)

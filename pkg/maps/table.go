@@ -29,7 +29,7 @@ var newSecret = func() uint64 {
 // newGeometry sizes the tables so that half of the slots and three quarters of
 // the port cells are free even at maxFlows.
 func newGeometry(maxFlows uint32) bpfGeometry {
-	// However few the flows, one lane's 65,536 ports must not share cells.
+	// The 65,536 ports of one source address towards one backend must never share cells.
 	cells := max(4*maxFlows, 4<<16)
 
 	return bpfGeometry{
@@ -80,7 +80,7 @@ type table struct {
 	geometry bpfGeometry
 	objects  bpfObjects
 	maps     namedMaps // those of objects
-	shared   shared
+	mmapped  mmapped
 }
 
 // loadTable loads the programs against the given maps, and makes the maps that are missing.
@@ -101,7 +101,7 @@ func loadTable(spec *ebpf.CollectionSpec, geometry bpfGeometry, given namedMaps,
 	if err != nil {
 		return nil, err
 	}
-	addressDirectly(spec)
+	addressValuesDirectly(spec)
 
 	loaded, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: given})
 	if err != nil {
@@ -114,9 +114,9 @@ func loadTable(spec *ebpf.CollectionSpec, geometry bpfGeometry, given namedMaps,
 		return nil, err
 	}
 
-	err = errors.Join(t.objects.PinnedGeometry.Put(only, geometry), t.shared.mapInto(&t.objects.bpfMaps))
+	err = errors.Join(t.objects.PinnedGeometry.Put(singleKey, geometry), t.mmapped.mapInto(&t.objects.bpfMaps))
 	if previous != nil {
-		err = errors.Join(err, t.objects.PreviousCells.Put(only, previous.objects.CellLines))
+		err = errors.Join(err, t.objects.PreviousCells.Put(singleKey, previous.objects.CellLines))
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.close())
@@ -128,7 +128,7 @@ func (t *table) close() error {
 	if t == nil {
 		return nil
 	}
-	return errors.Join(t.shared.unmap(), t.objects.Close())
+	return errors.Join(t.mmapped.unmap(), t.objects.Close())
 }
 
 // pinAll pins the table's lasting maps in a directory, which it makes.

@@ -15,15 +15,15 @@ type target struct {
 	retired bool
 }
 
-func (m *Maps) targetIDs() ids {
-	set := ids{used: map[uint16]bool{0: true}}
+func (m *Maps) targetIDs() idPool {
+	set := idPool{used: map[uint16]bool{0: true}}
 	for _, t := range m.targets {
 		set.used[t.id] = true
 	}
 	return set
 }
 
-func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs *ids) (uint16, error) {
+func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs *idPool) (uint16, error) {
 	key := TargetKey{f.Listener, want.Backend}
 	t := m.targets[key]
 	if t == nil {
@@ -31,7 +31,7 @@ func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs 
 		if err := m.objects.Traffic.Put(uint32(t.id), []bpfTraffic{}); err != nil {
 			return 0, err
 		}
-		m.shared.health[t.id] = bpfHealth{}
+		m.mmapped.health[t.id] = bpfHealth{}
 	}
 
 	hop, err := m.hopID(want.Hop)
@@ -63,7 +63,7 @@ func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs 
 		}
 		t.note, t.retired = want.Note, false
 	}
-	atomic.StoreUint32(&m.shared.loads[t.id].Weight, want.Weight)
+	atomic.StoreUint32(&m.mmapped.loads[t.id].Weight, want.Weight)
 	return t.id, nil
 }
 
@@ -71,7 +71,7 @@ func (m *Maps) retire(t *target) error {
 	if t.retired {
 		return nil
 	}
-	atomic.StoreUint32(&m.shared.loads[t.id].Weight, 0)
+	atomic.StoreUint32(&m.mmapped.loads[t.id].Weight, 0)
 	if err := m.objects.Notes.Delete(uint32(t.id)); err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (m *Maps) freeTargets(named map[uint16]bool) error {
 			errs = append(errs, err)
 			continue
 		}
-		atomic.StoreUint32(&m.shared.loads[t.id].Relayed, 0)
+		atomic.StoreUint32(&m.mmapped.loads[t.id].Relayed, 0)
 		delete(m.targets, key)
 		m.keys[t.id] = TargetKey{}
 	}
@@ -106,7 +106,7 @@ func (m *Maps) Targets() map[Listener][]Target {
 	all := map[Listener][]Target{}
 	for key, t := range m.targets {
 		if !t.retired {
-			weight := atomic.LoadUint32(&m.shared.loads[t.id].Weight)
+			weight := atomic.LoadUint32(&m.mmapped.loads[t.id].Weight)
 			all[key.Listener] = append(all[key.Listener], Target{Backend: key.Backend, Weight: weight, Note: t.note})
 		}
 	}
@@ -119,7 +119,7 @@ func (m *Maps) OpenFlows(key TargetKey) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if t := m.targets[key]; t != nil {
-		return int(int32(atomic.LoadUint32(&m.shared.loads[t.id].Flows)))
+		return int(int32(atomic.LoadUint32(&m.mmapped.loads[t.id].Flows)))
 	}
 	return 0
 }

@@ -64,7 +64,7 @@ func (m *Maps) convert() error {
 	if err != nil {
 		return err
 	}
-	return m.objects.Settings.Put(only, bpfSettings{HalfClosedKeptUntil: now + uint32(bpfTicksHALF_CLOSE_TIMEOUT)})
+	return m.objects.Settings.Put(singleKey, bpfSettings{HalfClosedKeptUntil: now + uint32(bpfTicksHALF_CLOSE_TIMEOUT)})
 }
 
 // commitUpgrade pins the new maps beside the kept ones, and then gives the directory this
@@ -95,12 +95,12 @@ func (m *Maps) NeedsMigration() bool {
 	return m.dir != nil && (m.dir.layout != currentLayout || m.next != nil)
 }
 
-// Migrate brings what is pinned to this [currentLayout] and to [Options.MaxFlows], while packets
+// Migrate brings what is pinned to this build's [Layout] and to [Options.MaxFlows], while packets
 // go on. Call it once this process's programs are attached and no predecessor may come
 // back, since an earlier process could not use the result. After an error, call it again.
 //
-// A resize changes [Maps.Slots] and every [EntryID]. It returns how many connections found
-// no place in the new table, which takes a table that is full.
+// A resize changes [Maps.Slots] and every [EntryID]. Migrate returns how many connections found no
+// place in the new table, which happens only if that is full.
 func (m *Maps) Migrate() (lost int, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

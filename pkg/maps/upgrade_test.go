@@ -146,7 +146,7 @@ func setClock(t *testing.T, m *Maps) {
 	var monotonic unix.Timespec
 	must(t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic))
 	now := uint32(time.Duration(monotonic.Nano()) / tick)
-	must(t, m.objects.Clock.Put(only, bpfClock{Now: now}))
+	must(t, m.objects.Clock.Put(singleKey, bpfClock{Now: now}))
 	(&rig{T: t, Maps: m}).age(time.Duration(then-now) * tick)
 }
 

@@ -51,23 +51,17 @@ func Neighbours() (map[Hop]Neighbour, error) {
 	return neighbours, nil
 }
 
-// Resolve makes the kernel resolve or revalidate a neighbour, as if it had a
-// packet for it. It does not wait: a [Watcher] tells of the result. The entry
-// ages like any other, and one that someone else maintains is left alone.
-func Resolve(link int, addr netip.Addr) error {
-	if err := use(Hop{link, addr}); err != nil {
-		return fmt.Errorf("resolve neighbour %s on interface %d: %w", addr, link, err)
-	}
-	return nil
-}
-
 // Unanswered reports whether the kernel has asked for a neighbour's MAC, and has had no answer so far.
 func Unanswered(hop Hop) bool {
 	entry, err := getNeighbour(hop)
 	return err == nil && entry.State&(netlink.NUD_INCOMPLETE|netlink.NUD_FAILED) != 0
 }
 
-func use(hop Hop) error {
+// Resolve makes the kernel resolve or revalidate a neighbour, as if it had a packet for it. It does
+// not wait: a [Watcher] signals the result. The entry ages like any other, and one that another
+// program maintains is left alone.
+func Resolve(link int, addr netip.Addr) error {
+	hop := Hop{link, addr}
 	request := &netlink.Neigh{LinkIndex: hop.Link, IP: hop.Address.AsSlice(), Flags: netlink.NTF_USE}
 	current, err := getNeighbour(hop)
 	switch {

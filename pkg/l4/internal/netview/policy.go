@@ -24,11 +24,11 @@ func hasPolicy(family int) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("list routing rules: %w", err)
 	}
-	return slices.ContainsFunc(rules, steers), nil
+	return slices.ContainsFunc(rules, mayBypassMainTable), nil
 }
 
-// steers errs towards yes: it rules out a match only by the packet's mark.
-func steers(rule netlink.Rule) bool {
+// mayBypassMainTable is cautious: it rules out a match only for a rule that needs a packet mark.
+func mayBypassMainTable(rule netlink.Rule) bool {
 	mark := rule.Mark
 	if rule.Mask != nil {
 		mark &= *rule.Mask

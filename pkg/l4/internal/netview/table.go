@@ -27,9 +27,9 @@ type Table struct {
 // Route is the way to a prefix.
 type Route struct {
 	Prefix netip.Prefix
-	// Simple says that the fields below tell the whole story. It is false, and
-	// they are zero, where only the kernel can choose: several next hops,
-	// encapsulation, a refusal, or a dependence on the packet's source or TOS.
+	// Simple says that the fields below describe the route completely. It is false, and they are
+	// zero, where only the kernel can choose: several next hops, encapsulation, a reject route, or
+	// a dependence on the packet's source or TOS.
 	Simple bool
 	Link   int
 	// Gateway is zero if the prefix is on the link. That of an IPv4 prefix may be

@@ -82,8 +82,8 @@ func openSocket(groups uint32) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "netlink"), nil
 }
 
-// signalMessages signals each message until socket is closed. What a message
-// says hardly matters, so ENOBUFS, which stands for lost ones, is as good.
+// signalMessages signals each message until socket is closed. It also signals ENOBUFS, which means
+// that messages were lost.
 func signalMessages(socket *os.File, changed chan<- struct{}) {
 	var truncated [unix.SizeofNlMsghdr + unix.SizeofIfAddrmsg]byte
 	for {

@@ -12,20 +12,25 @@ import (
 )
 
 const (
-	// redialAfter is the time from one dial to the next, answered or not. The
-	// kernel would wait a second and more to repeat a SYN.
+	// redialAfter is the time from one dial to the next, even if the first is still unanswered. The
+	// kernel would wait a second or more to repeat a SYN.
 	redialAfter = 250 * time.Millisecond
 	// overlappingDials is how many may be under way. They all time out together.
 	overlappingDials = 4
 )
 
-func dialTCP(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+// dialTCP dials from the node's own sync address. The kernel might otherwise choose a virtual
+// address, which can move to another node.
+func (n *Node) dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	var dialer net.Dialer
-	return dialer.DialContext(ctx, "tcp", address.String())
+	if own := addrPort(n.listener.Addr()).Addr(); own.Is4() == to.Addr().Is4() && !own.IsUnspecified() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(own, 0))
+	}
+	return dialer.DialContext(ctx, "tcp", to.String())
 }
 
-// reach returns the outcome of the first dial that has one.
-func (n *Node) reach(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+// dialPeer starts a dial every redialAfter, and returns the result of the first that finishes.
+func (n *Node) dialPeer(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, overlappingDials*redialAfter)
 	defer cancel()
 

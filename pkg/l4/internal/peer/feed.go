@@ -7,30 +7,31 @@ import (
 	"time"
 )
 
-// maxSubscribers bounds the memory that holders of the key can ask for.
+// maxSubscribers bounds the memory that authenticated peers can make this node use.
 const maxSubscribers = 64
 
-// feed hands the table's changes to every subscriber, and waits for none.
+// feed passes the table's changes to every subscriber, without waiting for any of them.
 type feed struct {
-	mu      sync.Mutex
-	inboxes []*inbox
+	mu            sync.Mutex
+	subscriptions []*subscription
 }
 
-// inbox has a bit for each slot that a subscriber has yet to hear about, so it
-// does not grow while that subscriber is slow.
-type inbox struct {
+// subscription has a bit for each changed slot that has not yet been sent to one subscriber. Its
+// size is fixed, however slow the subscriber is.
+type subscription struct {
 	filled chan struct{}
 
 	mu      sync.Mutex
 	changed []uint64
-	// upTo is zero if nothing was put since the last swap.
+	// upTo is when the latest changes were added. It is zero if none were since the last swap.
 	upTo time.Time
 }
 
-// run also takes the changes that nobody waits for: a first round covers those.
+// run collects the table's changes until ctx ends. With no subscriber it discards them, since a new
+// subscriber's first round covers the whole table.
 func (f *feed) run(ctx context.Context, table Table) {
 	changed := make([]uint64, table.Slots()/64)
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(changeInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -43,54 +44,54 @@ func (f *feed) run(ctx context.Context, table Table) {
 		table.TakeChanges(changed)
 
 		f.mu.Lock()
-		for _, in := range f.inboxes {
-			in.put(changed, now)
+		for _, sub := range f.subscriptions {
+			sub.put(changed, now)
 		}
 		f.mu.Unlock()
 	}
 }
 
 // subscribe returns nil if there are too many subscribers.
-func (f *feed) subscribe(slots int) *inbox {
+func (f *feed) subscribe(slots int) *subscription {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.inboxes) >= maxSubscribers {
+	if len(f.subscriptions) >= maxSubscribers {
 		return nil
 	}
-	in := &inbox{filled: make(chan struct{}, 1), changed: make([]uint64, slots/64)}
-	f.inboxes = append(f.inboxes, in)
-	return in
+	sub := &subscription{filled: make(chan struct{}, 1), changed: make([]uint64, slots/64)}
+	f.subscriptions = append(f.subscriptions, sub)
+	return sub
 }
 
-func (f *feed) unsubscribe(in *inbox) {
+func (f *feed) unsubscribe(sub *subscription) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.inboxes = slices.DeleteFunc(f.inboxes, func(other *inbox) bool { return other == in })
+	f.subscriptions = slices.DeleteFunc(f.subscriptions, func(other *subscription) bool { return other == sub })
 }
 
-func (in *inbox) put(changed []uint64, upTo time.Time) {
-	in.mu.Lock()
+func (sub *subscription) put(changed []uint64, upTo time.Time) {
+	sub.mu.Lock()
 	for i, word := range changed {
-		in.changed[i] |= word
+		sub.changed[i] |= word
 	}
-	in.upTo = upTo
-	in.mu.Unlock()
+	sub.upTo = upTo
+	sub.mu.Unlock()
 
 	select {
-	case in.filled <- struct{}{}:
+	case sub.filled <- struct{}{}:
 	default:
 	}
 }
 
-// swap trades an empty set for all that changed up to the time that it returns.
-// If nothing was put, that time is zero and the set is the given one.
-func (in *inbox) swap(empty []uint64) (changed []uint64, upTo time.Time) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.upTo.IsZero() {
+// swap exchanges an empty set for the slots that have changed up to the returned time. If there is
+// nothing new, it returns the given set and the zero time.
+func (sub *subscription) swap(empty []uint64) (changed []uint64, upTo time.Time) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.upTo.IsZero() {
 		return empty, time.Time{}
 	}
-	changed, upTo = in.changed, in.upTo
-	in.changed, in.upTo = empty, time.Time{}
+	changed, upTo = sub.changed, sub.upTo
+	sub.changed, sub.upTo = empty, time.Time{}
 	return changed, upTo
 }

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// joinPatience is how long a peer may take to turn up, and its first round may stall.
-	joinPatience = 5 * time.Second
-	// joinLimit ends the wait for a first round that only trickles.
+	// joinTimeout is how long a peer may take to connect, and how long its first round may stall.
+	joinTimeout = 5 * time.Second
+	// joinLimit ends the wait for a first round that keeps advancing, but too slowly.
 	joinLimit = time.Minute
 	joinPoll  = 10 * time.Millisecond
 )
@@ -56,8 +56,8 @@ func (s linkState) awaited(opened time.Time) bool {
 	switch waited := time.Since(opened); {
 	case s.self, s.everComplete, waited >= joinLimit:
 		return false
-	case waited < joinPatience:
+	case waited < joinTimeout:
 		return true
 	}
-	return s.err == nil && s.connected.Sub(opened) < joinPatience && time.Since(s.advanced) < joinPatience
+	return s.err == nil && s.connected.Sub(opened) < joinTimeout && time.Since(s.advanced) < joinTimeout
 }

@@ -32,7 +32,7 @@ func TestJoined(t *testing.T) {
 	}{
 		{name: "present", peer: slowPeer(1, 0), want: 0, whole: true},
 		{name: "absent", want: 5 * second},
-		{name: "late, with a long round", peer: slowPeer(4, second), late: 4*second - tick, want: 8 * second, whole: true},
+		{name: "late, with a long round", peer: slowPeer(4, second), late: 4*second - changeInterval, want: 8 * second, whole: true},
 		{name: "trickling", peer: slowPeer(32, 2*second), want: time.Minute},
 		{name: "stalled", peer: slowPeer(2, 0), store: func() func([]maps.Record) error { return slowStore(20 * second) }, want: 5 * second},
 		{name: "breaking off", peer: slowPeer(4, 1002*time.Millisecond), want: 6012 * time.Millisecond, store: func() func([]maps.Record) error {
@@ -76,8 +76,8 @@ func TestJoined(t *testing.T) {
 
 func TestANodeWithoutOtherPeersHasJoinedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		if n := newNetwork(t).open(newTable(1, 64), 1); !n.Joined() || len(n.Stats().Peers) != 0 {
-			t.Errorf("%+v", n.Stats())
+		if n := newNetwork(t).open(newTable(1, 64), 1); !n.Joined() || len(n.Peers()) != 0 {
+			t.Errorf("%+v", n.Peers())
 		}
 	})
 }

@@ -19,9 +19,9 @@ import (
 const recheckSelf = 5 * time.Second
 
 var (
-	errNotYet = errors.New("it has not answered yet")
-	errSelf   = errors.New("it is this node")
-	errTwice  = errors.New("list each node once in node.sync.peers")
+	errNotYet    = errors.New("it has not answered yet")
+	errSelf      = errors.New("it is this node")
+	errDuplicate = errors.New("list each node once in node.sync.peers")
 )
 
 // link keeps dialling one peer, and stores what arrives.
@@ -32,10 +32,10 @@ type link struct {
 	cancel  context.CancelFunc
 	done    chan struct{}
 
-	log *sparseLog
-	// logged is what the log last said of the peer, and loggedMaxFlows the last
-	// size that it warned of.
-	logged         news
+	log *limitedLog
+	// logged is the topic of the last line that was logged about the peer, and loggedMaxFlows the
+	// last differing maxFlows that was warned of.
+	logged         logTopic
 	loggedMaxFlows uint32
 
 	mu    sync.Mutex
@@ -47,7 +47,7 @@ type linkState struct {
 	err                    error
 	self                   bool
 	complete, everComplete bool
-	// connected is when the connection was made, and advanced when a round last did.
+	// connected is when the connection was made, and advanced when a frame of a round last arrived.
 	connected, advanced time.Time
 	// upTo is the moment up to which all of the peer's changes are stored.
 	upTo time.Time
@@ -55,14 +55,14 @@ type linkState struct {
 	servingAt time.Time
 }
 
-// news tells apart the things that are each worth one line in the log.
-type news string
+// logTopic classifies a peer's state, so that a line is logged only when that changes.
+type logTopic string
 
 const (
-	newsComplete news = "complete"
-	newsAway     news = "away"
-	newsTwice    news = "twice"
-	newsTable    news = "table"
+	topicComplete  logTopic = "complete"
+	topicAway      logTopic = "away"
+	topicDuplicate logTopic = "twice"
+	topicTable     logTopic = "table"
 )
 
 func (n *Node) newLink(address netip.AddrPort) *link {
@@ -70,7 +70,7 @@ func (n *Node) newLink(address netip.AddrPort) *link {
 		node:    n,
 		address: address,
 		done:    make(chan struct{}),
-		log:     newSparseLog(n.log.With("peer", address), 10*time.Second, 6),
+		log:     newLimitedLog(n.log.With("peer", address), 10*time.Second, 6),
 		state:   linkState{err: errNotYet, self: address == addrPort(n.listener.Addr()), upTo: time.Now()},
 	}
 	l.ctx, l.cancel = context.WithCancel(n.ctx)
@@ -114,32 +114,32 @@ func (l *link) run() {
 }
 
 func (l *link) report(err error) {
-	kind := newsAway
+	kind := topicAway
 	switch reason := l.node.countRejection(err); {
 	case reason != "":
-		kind = news(reason)
-	case errors.Is(err, errTwice):
-		kind = newsTwice
+		kind = logTopic(reason)
+	case errors.Is(err, errDuplicate):
+		kind = topicDuplicate
 	case errors.Is(err, errTable):
-		kind = newsTable
+		kind = topicTable
 	}
 	if kind != l.logged && l.log.write(slog.LevelWarn, "not receiving a peer's flows", "because", err) {
 		l.logged = kind
 	}
 }
 
-// connect lasts as long as one connection, and returns what ended it.
+// connect dials the peer and receives its flows until the connection ends. It returns why it ended.
 func (l *link) connect() error {
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
-	raw, err := l.node.reach(ctx, l.address)
+	raw, err := l.node.dialPeer(ctx, l.address)
 	if err != nil {
 		return err
 	}
 	defer raw.Close()
 	context.AfterFunc(ctx, func() { raw.Close() })
 
-	conn, err := l.node.identity.call(raw)
+	conn, err := l.node.identity.client(raw)
 	if err != nil {
 		return err
 	}
@@ -165,12 +165,12 @@ func (l *link) connect() error {
 			"peer", l.address, "there", theirs.maxFlows, "here", ours.maxFlows)
 	}
 	l.update(func(s *linkState) { s.err, s.self, s.connected, s.advanced = nil, false, start, start })
-	l.node.running.Go(func() { beat(ctx, conn, start) })
+	l.node.running.Go(func() { sendHeartbeats(ctx, conn, start) })
 	return l.receive(conn, theirs.table, &clock{start: start})
 }
 
-// claim makes l the only link to a table. With two, the end of one's round would
-// sweep away what the other's has yet to name.
+// claim makes l the only link to a peer's table. With two links, the end of a round on one would
+// sweep away the copies that the other has yet to refresh.
 func (l *link) claim(table maps.TableID) error {
 	for {
 		l.node.mu.Lock()
@@ -184,7 +184,7 @@ func (l *link) claim(table maps.TableID) error {
 		case holder == nil:
 			return nil
 		case holder.ctx.Err() == nil:
-			return fmt.Errorf("it is the same node as %v; %w", holder.address, errTwice)
+			return fmt.Errorf("it is the same node as %v; %w", holder.address, errDuplicate)
 		}
 		<-holder.done
 	}
@@ -196,10 +196,11 @@ func (l *link) release(table maps.TableID) {
 	delete(l.node.sources, table)
 }
 
-// beat goes on while a Store blocks. If it fails, so will the next read.
-func beat(ctx context.Context, conn net.Conn, start time.Time) {
-	for sleep.For(ctx, beatEvery) == nil {
-		if conn.SetWriteDeadline(time.Now().Add(deadAfter)) != nil || writeBeat(conn, time.Since(start)) != nil {
+// sendHeartbeats runs in its own goroutine, so that it goes on while a Store blocks. It ignores
+// errors, since the next read fails too.
+func sendHeartbeats(ctx context.Context, conn net.Conn, start time.Time) {
+	for sleep.For(ctx, heartbeatInterval) == nil {
+		if conn.SetWriteDeadline(time.Now().Add(peerTimeout)) != nil || writeHeartbeat(conn, time.Since(start)) != nil {
 			return
 		}
 	}
@@ -208,7 +209,7 @@ func beat(ctx context.Context, conn net.Conn, start time.Time) {
 func (l *link) receive(conn *tls.Conn, from maps.TableID, clock *clock) error {
 	defer l.update(func(s *linkState) { s.servingAt = time.Time{} })
 	frames := frameReader{r: conn, version: conn.ConnectionState().NegotiatedProtocol}
-	for conn.SetReadDeadline(time.Now().Add(deadAfter)) == nil {
+	for conn.SetReadDeadline(time.Now().Add(peerTimeout)) == nil {
 		f, err := frames.next()
 		if err != nil {
 			return err
@@ -221,8 +222,8 @@ func (l *link) receive(conn *tls.Conn, from maps.TableID, clock *clock) error {
 			return err
 		}
 
-		if f.kind == kindRoundEnd && l.logged != newsComplete && l.log.write(slog.LevelInfo, "in step with a peer") {
-			l.logged = newsComplete
+		if f.kind == kindRoundEnd && l.logged != topicComplete && l.log.write(slog.LevelInfo, "in step with a peer") {
+			l.logged = topicComplete
 		}
 		l.update(func(s *linkState) {
 			s.servingAt = time.Time{}
@@ -246,7 +247,8 @@ func (l *link) receive(conn *tls.Conn, from maps.TableID, clock *clock) error {
 
 func (l *link) store(from maps.TableID, f *frame, delay time.Duration) error {
 	if len(f.records) > 0 {
-		// A record that was held up must not pass for news of a later packet.
+		// Add the time in transit, so that a delayed record does not look like a more recent
+		// packet.
 		delay = delay.Truncate(idleUnit)
 		for i := range f.records {
 			f.records[i].Idle += delay
@@ -254,7 +256,7 @@ func (l *link) store(from maps.TableID, f *frame, delay time.Duration) error {
 		if err := l.node.table.Store(from, f.records); err != nil {
 			return fmt.Errorf("store its flows in the %w: %w", errTable, err)
 		}
-		l.node.received.Add(uint64(len(f.records)))
+		l.node.counters.Received.Add(uint64(len(f.records)))
 	}
 	if f.kind == kindRoundEnd {
 		if err := l.node.table.Sweep(from); err != nil {

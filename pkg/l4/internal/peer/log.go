@@ -8,18 +8,18 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// sparseLog drops lines that come too often.
-type sparseLog struct {
+// limitedLog drops lines that come too often.
+type limitedLog struct {
 	log   *slog.Logger
 	limit *rate.Limiter
 }
 
-func newSparseLog(log *slog.Logger, every time.Duration, burst int) *sparseLog {
-	return &sparseLog{log, rate.NewLimiter(rate.Every(every), burst)}
+func newLimitedLog(log *slog.Logger, every time.Duration, burst int) *limitedLog {
+	return &limitedLog{log, rate.NewLimiter(rate.Every(every), burst)}
 }
 
 // write reports whether the line was let through.
-func (s *sparseLog) write(level slog.Level, message string, args ...any) bool {
+func (s *limitedLog) write(level slog.Level, message string, args ...any) bool {
 	if !s.limit.Allow() {
 		return false
 	}

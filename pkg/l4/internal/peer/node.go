@@ -23,12 +23,13 @@ import (
 const MinKeyLength = 16
 
 const (
-	// tick is how often changes are taken. Each subscriber then gets a frame.
-	tick = 50 * time.Millisecond
-	// beatEvery is how often a subscriber shows that it is alive.
-	beatEvery = 500 * time.Millisecond
-	// deadAfter ends a connection that is silent, or whose handshake takes so long.
-	deadAfter = 3 * time.Second
+	// changeInterval is how often changes are taken. Each subscriber then gets a frame.
+	changeInterval = 50 * time.Millisecond
+	// heartbeatInterval is how often a subscriber shows that it is alive.
+	heartbeatInterval = 500 * time.Millisecond
+	// peerTimeout ends a connection that is silent for that long, or whose handshake takes that
+	// long.
+	peerTimeout = 3 * time.Second
 )
 
 // Table is a node's flow table. Its methods are called from several goroutines
@@ -50,12 +51,12 @@ type Table interface {
 	// (multiples of 64): those that this node carries, and with copies set the
 	// others too. It appends at most one record for a slot.
 	Scan(records []maps.Record, first, end int, copies bool) ([]maps.Record, error)
-	// Store takes in what the table from sent. It counts what it cannot use; an
-	// error ends the connection. It may block.
+	// Store saves the records that the peer with table from has sent. It counts those that it
+	// cannot use, and an error ends the connection. It may block.
 	Store(from maps.TableID, records []maps.Record) error
-	// Sweep drops the copies of from's flows that no Store has named since the
-	// last Sweep. It is called at the end of each whole round. Calls of Store and
-	// Sweep for one table never overlap.
+	// Sweep drops the copies of from's flows that no Store has refreshed since the last Sweep. It
+	// is called at the end of each round, which is a pass over the peer's whole table. Calls of
+	// Store and Sweep for one table never overlap.
 	Sweep(from maps.TableID) error
 }
 
@@ -68,11 +69,13 @@ type Options struct {
 	Peers []netip.AddrPort
 	// Key has at least [MinKeyLength] bytes.
 	Key []byte
-	// Serving is asked for each frame, and its answer shows in the peers' [Status.Serving].
-	// It must not block. Nil means false.
+	// Serving is called for each frame, and its result shows in the peers' [Status.Serving]. It
+	// must not block. Nil means false.
 	Serving func() bool
-	// Dial makes a TCP connection. Nil means a [net.Dialer]'s.
+	// Dial makes a TCP connection. Nil means dialling from the Listener's address.
 	Dial func(context.Context, netip.AddrPort) (net.Conn, error)
+	// Counters, unless nil, is where the node counts its traffic.
+	Counters *Counters
 	// Logger is [slog.Default] if nil.
 	Logger *slog.Logger
 }
@@ -85,19 +88,18 @@ type Node struct {
 	identity *identity
 	serving  func() bool
 	log      *slog.Logger
-	// callerLog is for what callers can cause as often as they like.
-	callerLog *sparseLog
+	// inboundLog is rate-limited, since anyone who can connect can cause its lines.
+	inboundLog *limitedLog
 
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	lobby lobby
-	feed  feed
+	handshakes pendingHandshakes
+	feed       feed
 
-	joined         atomic.Bool
-	sent, received atomic.Uint64
-	rejected       map[Reason]*atomic.Uint64
+	joined   atomic.Bool
+	counters *Counters
 
 	mu    sync.Mutex
 	links []*link
@@ -125,16 +127,13 @@ func Open(o Options) (*Node, error) {
 		identity: identity,
 		serving:  o.Serving,
 		log:      cmp.Or(o.Logger, slog.Default()),
-		rejected: map[Reason]*atomic.Uint64{},
+		counters: cmp.Or(o.Counters, NewCounters()),
 		sources:  map[maps.TableID]*link{},
 	}
 	if n.dial == nil {
-		n.dial = dialTCP
+		n.dial = n.dialTCP
 	}
-	for _, reason := range Reasons() {
-		n.rejected[reason] = new(atomic.Uint64)
-	}
-	n.callerLog = newSparseLog(n.log, time.Minute, 3)
+	n.inboundLog = newLimitedLog(n.log, time.Minute, 3)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 
 	opened := time.Now()
@@ -177,7 +176,7 @@ func (n *Node) SetPeers(peers []netip.AddrPort) {
 	n.links = links
 }
 
-// currentLinks returns a slice that nobody changes.
+// currentLinks returns the links. The slice is never changed, so it can be read without the lock.
 func (n *Node) currentLinks() []*link {
 	n.mu.Lock()
 	defer n.mu.Unlock()

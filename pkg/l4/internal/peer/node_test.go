@@ -45,12 +45,16 @@ func TestFlowsAreCopiedBothWays(t *testing.T) {
 
 	b.Close()
 	a.Close()
-	sent, stats := a.Stats().Sent, b.Stats()
-	if stats.Received != uint64(tableB.storeCount()) || sent < 5000 {
-		t.Errorf("%d sent and %d received, but %d stored", sent, stats.Received, tableB.storeCount())
+	sent, received := a.counters.Sent.Load(), b.counters.Received.Load()
+	if received != uint64(tableB.storeCount()) || sent < 5000 {
+		t.Errorf("%d sent and %d received, but %d stored", sent, received, tableB.storeCount())
 	}
-	if want := (map[Reason]uint64{"key": 0, "version": 0, "malformed": 0}); !reflect.DeepEqual(stats.Rejected, want) {
-		t.Errorf("rejected %v, want %v", stats.Rejected, want)
+	rejected := map[Reason]uint64{}
+	for reason, count := range b.counters.Rejected {
+		rejected[reason] = count.Load()
+	}
+	if want := (map[Reason]uint64{"key": 0, "version": 0, "malformed": 0}); !reflect.DeepEqual(rejected, want) {
+		t.Errorf("rejected %v, want %v", rejected, want)
 	}
 }
 
@@ -67,12 +71,12 @@ func TestANodeNoticesItselfUnderAnotherAddress(t *testing.T) {
 	n := open(t, Options{
 		Table: table, Listener: listener, Peers: peers(addressOf(9)),
 		Dial: func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
-			return dialTCP(ctx, addrPort(listener.Addr()))
+			return new(net.Dialer).DialContext(ctx, "tcp", addrPort(listener.Addr()).String())
 		},
 	})
-	eventually.True(t, patience, "it is left out", func() bool { return len(n.Stats().Peers) == 0 && n.Joined() })
-	if table.storeCount() != 0 || n.Stats().Sent != 0 {
-		t.Errorf("it sent %d records and stored %d", n.Stats().Sent, table.storeCount())
+	eventually.True(t, patience, "it is left out", func() bool { return len(n.Peers()) == 0 && n.Joined() })
+	if table.storeCount() != 0 || n.counters.Sent.Load() != 0 {
+		t.Errorf("it sent %d records and stored %d", n.counters.Sent.Load(), table.storeCount())
 	}
 }
 
@@ -119,7 +123,7 @@ func TestSetPeersKeepsTheOtherConnections(t *testing.T) {
 
 		n.SetPeers(peers(addressOf(3), addressOf(2), addressOf(3)))
 		time.Sleep(time.Second)
-		got := n.Stats().Peers
+		got := n.Peers()
 		if len(got) != 2 || got[0].Address != addressOf(3) || !got[0].Complete || !got[1].Complete || !table.has(3) {
 			t.Errorf("peers: %+v", got)
 		}
@@ -139,7 +143,7 @@ func TestOneNodeUnderTwoAddressesIsReceivedOnce(t *testing.T) {
 		n.SetPeers(peers(addressOf(2), addressOf(1)))
 		time.Sleep(5 * time.Second)
 
-		if !errors.Is(n.peer().Err, errTwice) || one.subscribers() != 1 || n.log.count("list each node once") != 1 {
+		if !errors.Is(n.peer().Err, errDuplicate) || one.subscribers() != 1 || n.log.count("list each node once") != 1 {
 			t.Errorf("%d subscribers, and %+v", one.subscribers(), n.peer())
 		}
 		n.SetPeers(peers(addressOf(2)))

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// Reason says why the other end of a connection was not believed.
+// Reason says why a connection was rejected.
 type Reason string
 
 // The reasons.
@@ -21,10 +21,7 @@ const (
 	ReasonMalformed Reason = "malformed"
 )
 
-// Reasons returns every Reason.
-func Reasons() []Reason { return []Reason{ReasonKey, ReasonVersion, ReasonMalformed} }
-
-// rejectedError ends a connection for what came over it.
+// rejectedError ends a connection because of what the other end sent.
 type rejectedError struct {
 	reason Reason
 	text   string
@@ -38,7 +35,7 @@ var (
 
 	errNoProtocol = malformed("TLS without lbd-sync")
 
-	errSilent = fmt.Errorf("it was silent for %v; check that node and the network to it", deadAfter)
+	errSilent = fmt.Errorf("it was silent for %v; check that node and the network to it", peerTimeout)
 	errClosed = errors.New("it closed the connection; check that lbd runs there")
 )
 
@@ -53,8 +50,9 @@ const (
 	errAlertProtocol    = tls.AlertError(120)
 )
 
-// explain sorts an error of a TLS connection into a break and a rejection. A
-// stream that ends within a frame is a break: a node that dies leaves one.
+// explain turns an error of a TLS connection into a message for the operator, and into a
+// rejectedError if the other end is at fault. A stream that ends within a frame is not rejected,
+// since that happens when a node dies.
 func explain(err error) error {
 	if rejected, ok := errors.AsType[*rejectedError](err); ok {
 		return rejected
@@ -84,6 +82,6 @@ func (n *Node) countRejection(err error) Reason {
 	if !ok {
 		return ""
 	}
-	n.rejected[rejected.reason].Add(1)
+	n.counters.Rejected[rejected.reason].Add(1)
 	return rejected.reason
 }

@@ -34,9 +34,9 @@ func configFor(t *testing.T, key []byte) *tls.Config {
 func expectRejection(t *testing.T, n *testNode, want Reason) {
 	t.Helper()
 	eventually.True(t, patience, "a connection is rejected", func() bool {
-		return slices.ContainsFunc(Reasons(), func(r Reason) bool { return n.rejections(r) > 0 })
+		return slices.ContainsFunc([]Reason{ReasonKey, ReasonVersion, ReasonMalformed}, func(r Reason) bool { return n.rejections(r) > 0 })
 	})
-	for _, reason := range Reasons() {
+	for _, reason := range []Reason{ReasonKey, ReasonVersion, ReasonMalformed} {
 		if got := n.rejections(reason); (got > 0) != (reason == want) {
 			t.Errorf("%d rejections for %q; want only those for %q", got, reason, want)
 		}
@@ -215,7 +215,7 @@ func TestARecordedSessionIsWorthNothing(t *testing.T) {
 		n := open(t, Options{Table: newTable(1, 64).fill(0, 9)})
 		write(connect(t, n.address), []byte(up.String()))
 		expectRejection(t, n, ReasonMalformed)
-		if sent := n.Stats().Sent; sent != 0 {
+		if sent := n.counters.Sent.Load(); sent != 0 {
 			t.Errorf("it sent %d records", sent)
 		}
 	})
@@ -275,7 +275,7 @@ func TestSilentCallersAreBoundedAndLockNobodyOut(t *testing.T) {
 		early := lan.open(newTable(2, 64), 1)
 		time.Sleep(time.Second)
 
-		start, ends := time.Now(), make(chan time.Duration, 3*lobbySize)
+		start, ends := time.Now(), make(chan time.Duration, 3*maxPendingHandshakes)
 		for range cap(ends) {
 			conn, err := lan.dial(t.Context(), a.address)
 			if err != nil {
@@ -288,8 +288,8 @@ func TestSilentCallersAreBoundedAndLockNobodyOut(t *testing.T) {
 			}()
 		}
 		synctest.Wait()
-		if held := cap(ends) - len(ends); held != lobbySize {
-			t.Errorf("%d are held, want %d", held, lobbySize)
+		if held := cap(ends) - len(ends); held != maxPendingHandshakes {
+			t.Errorf("%d are held, want %d", held, maxPendingHandshakes)
 		}
 		late := lan.open(newTable(3, 64), 1)
 		synctest.Wait()
@@ -297,12 +297,12 @@ func TestSilentCallersAreBoundedAndLockNobodyOut(t *testing.T) {
 			t.Errorf("the peers: %+v and %+v", early.peer(), late.peer())
 		}
 		for range cap(ends) {
-			within(t, "a silent caller stayed", <-ends, 0, deadAfter)
+			within(t, "a silent caller stayed", <-ends, 0, peerTimeout)
 		}
 	})
 }
 
-func TestAFullLobbySparesThePeers(t *testing.T) {
+func TestTooManyHandshakesEvictNoPeer(t *testing.T) {
 	for name, c := range map[string]struct {
 		listed bool
 		junk   func(i int) netip.Addr
@@ -310,22 +310,22 @@ func TestAFullLobbySparesThePeers(t *testing.T) {
 		"any caller, from one address's junk": {false, func(int) netip.Addr { return addressOf(2).Addr() }},
 		"a listed one, from that of many":     {true, func(i int) netip.Addr { return addressOf(maps.TableID(2 + i)).Addr() }},
 	} {
-		var l lobby
+		var l pendingHandshakes
 		first, _ := net.Pipe()
-		l.enter(caller{first, addressOf(1).Addr(), c.listed})
-		for i := range 3 * lobbySize {
+		l.add(handshake{first, addressOf(1).Addr(), c.listed})
+		for i := range 3 * maxPendingHandshakes {
 			conn, _ := net.Pipe()
-			l.enter(caller{conn, c.junk(i), false})
+			l.add(handshake{conn, c.junk(i), false})
 		}
-		if errors.Is(first.SetDeadline(time.Time{}), io.ErrClosedPipe) || len(l.callers) != lobbySize {
-			t.Errorf("%s: not spared, or %d callers are too many", name, len(l.callers))
+		if errors.Is(first.SetDeadline(time.Time{}), io.ErrClosedPipe) || len(l.pending) != maxPendingHandshakes {
+			t.Errorf("%s: not spared, or %d callers are too many", name, len(l.pending))
 		}
 	}
 }
 
 func TestSubscribersAreBounded(t *testing.T) {
 	var f feed
-	var last *inbox
+	var last *subscription
 	for range maxSubscribers {
 		last = f.subscribe(64)
 	}

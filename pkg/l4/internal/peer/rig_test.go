@@ -245,21 +245,21 @@ func open(t *testing.T, o Options) *testNode {
 			t.Error(err)
 		}
 		if t.Failed() {
-			t.Logf("table %d: %+v\n%s", o.Table.ID(), n.Stats(), log)
+			t.Logf("table %d: %+v\n%s", o.Table.ID(), n.Peers(), log)
 		}
 	})
 	return &testNode{n, addrPort(o.Listener.Addr()), log}
 }
 
 // peer returns the status of the first peer.
-func (n *testNode) peer() Status { return n.Stats().Peers[0] }
+func (n *testNode) peer() Status { return n.Peers()[0] }
 
-func (n *testNode) rejections(reason Reason) uint64 { return n.Stats().Rejected[reason] }
+func (n *testNode) rejections(reason Reason) uint64 { return n.counters.Rejected[reason].Load() }
 
 func (n *testNode) subscribers() int {
 	n.feed.mu.Lock()
 	defer n.feed.mu.Unlock()
-	return len(n.feed.inboxes)
+	return len(n.feed.subscriptions)
 }
 
 func peers(addresses ...netip.AddrPort) []netip.AddrPort { return addresses }
@@ -276,7 +276,7 @@ func listen(t *testing.T) net.Listener {
 
 func connect(t *testing.T, address netip.AddrPort) net.Conn {
 	t.Helper()
-	conn, err := dialTCP(t.Context(), address)
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address.String())
 	if err != nil {
 		t.Fatal(err)
 	}

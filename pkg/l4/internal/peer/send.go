@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// changesPerTurn is how many frames of changes go before one of a round.
+	// changesPerTurn is how many frames of changes are sent for each frame of a round.
 	changesPerTurn = 4
 
-	// A frame of a round takes scans until it is half full, or has had scansPerFrame.
+	// A round fills a frame by scanning scanSlots at a time, until it is half full or has had
+	// scansPerFrame scans.
 	scanSlots     = maxRecords / 2
 	scansPerFrame = 64
 
@@ -32,18 +33,18 @@ var errTable = errors.New("flow table")
 // sender writes one subscriber's frames. It reads a slot only when it can write,
 // so no frame has an older state of a flow than the one before.
 type sender struct {
-	node  *Node
-	conn  io.Writer
-	inbox *inbox
-	start time.Time
-	// serving is nil if there is nothing to say, or the subscriber's version has no place for it.
+	node         *Node
+	conn         io.Writer
+	subscription *subscription
+	start        time.Time
+	// serving is nil if there is no such option, or if the subscriber's version cannot carry it.
 	serving func() bool
-	// echo is the subscriber's last beat.
+	// echo is the timestamp of the subscriber's last heartbeat.
 	echo atomic.Int64
 
-	pass  pass
-	round round
-	// upTo is that of the last whole pass.
+	changes changeSet
+	round   round
+	// upTo is the time up to which all changes have been sent.
 	upTo time.Duration
 
 	slots   []uint32
@@ -51,18 +52,18 @@ type sender struct {
 	buffer  []byte
 }
 
-// pass is a set of changed slots on its way out.
-type pass struct {
+// changeSet is a set of changed slots that is being sent.
+type changeSet struct {
 	changed []uint64
 	// word is the first of changed that may have a bit set.
 	word int
-	// upTo is zero between passes.
+	// upTo is when the set was collected. It is zero once all of it has been sent.
 	upTo time.Time
 }
 
 // take moves slots out of the set until there is a frame's worth, and reports
 // whether the set is empty.
-func (p *pass) take(slots []uint32) ([]uint32, bool) {
+func (p *changeSet) take(slots []uint32) ([]uint32, bool) {
 	for ; p.word < len(p.changed); p.word++ {
 		for word := &p.changed[p.word]; *word != 0; *word &= *word - 1 {
 			if len(slots) == maxRecords {
@@ -74,7 +75,7 @@ func (p *pass) take(slots []uint32) ([]uint32, bool) {
 	return slots, true
 }
 
-// round is one walk over the whole table.
+// round is one pass over the whole table. Rounds repeat, so that they refresh the peer's copies.
 type round struct {
 	began time.Time
 	// length is zero for the first round, which is not paced.
@@ -86,7 +87,7 @@ func roundLength(flows int) time.Duration {
 	return min(max(time.Duration(flows)*time.Second/roundRate, shortestRound), longestRound)
 }
 
-// due returns the slot that the round should have come to.
+// due returns the slot that the round should have reached by now.
 func (r *round) due(slots int) int {
 	elapsed := time.Since(r.began)
 	if elapsed >= r.length {
@@ -97,7 +98,7 @@ func (r *round) due(slots int) int {
 
 func (s *sender) run(ctx context.Context) error {
 	slots := s.node.table.Slots()
-	s.pass.changed = make([]uint64, slots/64)
+	s.changes.changed = make([]uint64, slots/64)
 	for {
 		if err := s.sendChanges(); err != nil {
 			return err
@@ -106,22 +107,22 @@ func (s *sender) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if behind || !s.pass.upTo.IsZero() {
+		if behind || !s.changes.upTo.IsZero() {
 			continue
 		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-s.inbox.filled:
+		case <-s.subscription.filled:
 		}
 	}
 }
 
 func (s *sender) sendChanges() error {
-	p := &s.pass
+	p := &s.changes
 	if p.upTo.IsZero() {
 		p.word = 0
-		p.changed, p.upTo = s.inbox.swap(p.changed)
+		p.changed, p.upTo = s.subscription.swap(p.changed)
 	}
 	for turn := 0; turn < changesPerTurn && !p.upTo.IsZero(); turn++ {
 		var whole bool
@@ -160,7 +161,8 @@ func (s *sender) sendRound(slots int) (behind bool, err error) {
 	case r.next == slots:
 		*r = round{began: time.Now(), length: roundLength(s.node.table.Flows())}
 		return false, s.write(kindRoundEnd)
-	// A joining node watches its first round advance, through empty slots too.
+	// The first round sends empty frames too, since a joining node waits only while that round
+	// advances.
 	case first || len(s.records) > 0:
 		err = s.write(kindRound)
 	}
@@ -175,11 +177,11 @@ func (s *sender) write(kind frameKind) error {
 	var kept int
 	s.buffer, kept = f.append(s.buffer[:0])
 	if kept < len(s.records) {
-		s.node.callerLog.write(slog.LevelError, "some flows cannot be described to a peer; please report this", "flows", len(s.records)-kept)
+		s.node.inboundLog.write(slog.LevelError, "some flows cannot be described to a peer; please report this", "flows", len(s.records)-kept)
 	}
 	if _, err := s.conn.Write(s.buffer); err != nil {
 		return err
 	}
-	s.node.sent.Add(uint64(kept))
+	s.node.counters.Sent.Add(uint64(kept))
 	return nil
 }

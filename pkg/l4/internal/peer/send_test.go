@@ -48,7 +48,7 @@ func TestLaterRoundsArePaced(t *testing.T) {
 		start := time.Now()
 		lan.open(to, 1)
 
-		time.Sleep(time.Second + tick/2)
+		time.Sleep(time.Second + changeInterval/2)
 		if got := to.storeCount() - flows; got < flows*45/100 || got > flows*55/100 {
 			t.Errorf("halfway through the second round, %d of its %d flows are in", got, flows)
 		}
@@ -58,7 +58,7 @@ func TestLaterRoundsArePaced(t *testing.T) {
 			t.Fatalf("%d rounds left %d copies", len(sweeps), to.copyCount())
 		}
 		within(t, "the first round", sweeps[0].Sub(start), 0, 0)
-		within(t, "the second round", sweeps[1].Sub(sweeps[0]), 2*time.Second, 2*time.Second+tick)
+		within(t, "the second round", sweeps[1].Sub(sweeps[0]), 2*time.Second, 2*time.Second+changeInterval)
 	})
 }
 
@@ -131,8 +131,8 @@ func TestASlowSubscriberDelaysNobodyAndGetsThePresentState(t *testing.T) {
 		for range changes {
 			flow.ClientExpects++
 			from.put(flow)
-			time.Sleep(2 * tick)
-			if got := quick.copyOf(0).ClientExpects; got != flow.ClientExpects || q.peer().Lag > 2*tick {
+			time.Sleep(2 * changeInterval)
+			if got := quick.copyOf(0).ClientExpects; got != flow.ClientExpects || q.peer().Lag > 2*changeInterval {
 				t.Errorf("the quick subscriber has version %d of %d: %+v", got, flow.ClientExpects, q.peer())
 				break
 			}
@@ -140,11 +140,11 @@ func TestASlowSubscriberDelaysNobodyAndGetsThePresentState(t *testing.T) {
 		within(t, "the slow subscriber's lag", s.peer().Lag, 19*time.Second, 21*time.Second)
 
 		close(release)
-		time.Sleep(2 * tick)
+		time.Sleep(2 * changeInterval)
 		if slow.copyOf(0) != flow || slow.storeCount() > 10 {
 			t.Errorf("after %d records the slow subscriber has %+v", slow.storeCount(), slow.copyOf(0))
 		}
-		within(t, "its lag at the end", s.peer().Lag, 0, 2*tick)
+		within(t, "its lag at the end", s.peer().Lag, 0, 2*changeInterval)
 		if lan.dialsOf(1) != 2 {
 			t.Errorf("%d dials, want one for each", lan.dialsOf(1))
 		}
@@ -160,24 +160,24 @@ func TestAPartitionHeals(t *testing.T) {
 		lan.cut()
 		from.with(func() { delete(from.flows, 0) })
 		from.put(flowIn(2, 1))
-		within(t, "noticing took", eventually.True(t, patience, "it notices", func() bool { return !n.peer().Connected }), deadAfter-tick, deadAfter+tick)
+		within(t, "noticing took", eventually.True(t, patience, "it notices", func() bool { return !n.peer().Connected }), peerTimeout-changeInterval, peerTimeout+changeInterval)
 		if !errors.Is(n.peer().Err, errSilent) {
 			t.Errorf("the cause: %v", n.peer().Err)
 		}
 		// The worst moment to heal is just after a dial.
-		time.Sleep(time.Minute - deadAfter + tick/2)
-		within(t, "the lag", n.peer().Lag, time.Minute-2*tick, time.Minute+2*tick)
+		time.Sleep(time.Minute - peerTimeout + changeInterval/2)
+		within(t, "the lag", n.peer().Lag, time.Minute-2*changeInterval, time.Minute+2*changeInterval)
 		if n.peer().Complete || !n.Joined() || to.copyCount() != 2 || sender.subscribers() != 0 {
 			t.Errorf("cut off, with %d copies, and %d subscribers at the sender", to.copyCount(), sender.subscribers())
 		}
 
 		lan.heal()
 		within(t, "healing took", eventually.True(t, patience, "it heals", func() bool { return n.peer().Complete }), 0, redialAfter)
-		time.Sleep(shortestRound + 2*tick)
+		time.Sleep(shortestRound + 2*changeInterval)
 		if to.has(0) || !to.has(1) || !to.has(2) {
 			t.Error("the copies are not the sender's flows")
 		}
-		within(t, "the lag afterwards", n.peer().Lag, 0, tick)
+		within(t, "the lag afterwards", n.peer().Lag, 0, changeInterval)
 		if n.log.count("not receiving") != 1 || n.log.count("in step") != 2 || n.rejections(ReasonMalformed) != 0 {
 			t.Error("want one line for each coming and going, and no rejection")
 		}
@@ -194,7 +194,7 @@ func TestARecordThatWasHeldUpIsOlder(t *testing.T) {
 		}
 		lan.open(from)
 		lan.open(to, 1)
-		time.Sleep(time.Second + tick/2)
+		time.Sleep(time.Second + changeInterval/2)
 
 		lan.cut()
 		flow := flowIn(0, 1)
@@ -203,7 +203,7 @@ func TestARecordThatWasHeldUpIsOlder(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		lan.heal()
 		time.Sleep(2 * time.Second)
-		within(t, "idle when held up", time.Duration(idle.Load()), 7*time.Second-tick, 7*time.Second)
+		within(t, "idle when held up", time.Duration(idle.Load()), 7*time.Second-changeInterval, 7*time.Second)
 		within(t, "idle in a later round", to.copyOf(0).Idle, flow.Idle, flow.Idle)
 	})
 }
@@ -226,8 +226,8 @@ func TestDelayTellsDriftFromBacklog(t *testing.T) {
 				for range 1000 {
 					written, held, sent = written+time.Second, held+c.backlog, sent+c.second
 					time.Sleep(written + held - clock.now())
-					got, err := clock.delay(&frame{sent: sent, echo: written - tick})
-					if err != nil || got < held || got > held+tick {
+					got, err := clock.delay(&frame{sent: sent, echo: written - changeInterval})
+					if err != nil || got < held || got > held+changeInterval {
 						t.Fatalf("after %v: %v, %v; want %v", written, got, err, held)
 					}
 				}

@@ -22,7 +22,7 @@ func (n *Node) accept() {
 			return
 		}
 		if err != nil {
-			n.callerLog.write(slog.LevelWarn, "cannot accept a peer's connection", "error", err)
+			n.inboundLog.write(slog.LevelWarn, "cannot accept a peer's connection", "error", err)
 			if sleep.For(n.ctx, acceptPause) != nil {
 				return
 			}
@@ -31,11 +31,12 @@ func (n *Node) accept() {
 
 		from := addrPort(raw.RemoteAddr()).Addr()
 		listed := slices.ContainsFunc(n.currentLinks(), func(l *link) bool { return l.address.Addr() == from })
-		n.lobby.enter(caller{raw, from, listed})
+		n.handshakes.add(handshake{raw, from, listed})
 		n.running.Go(func() {
-			// A break is for the caller to report: it is the one that goes without.
+			// Only rejections are logged here. The dialling node logs a broken connection, since it
+			// is the one that misses flows.
 			if err := n.serve(raw); n.countRejection(err) != "" {
-				n.callerLog.write(slog.LevelWarn, "refused a caller on node.sync.listen", "from", from, "because", err)
+				n.inboundLog.write(slog.LevelWarn, "refused a caller on node.sync.listen", "from", from, "because", err)
 			}
 		})
 	}
@@ -47,7 +48,7 @@ func addrPort(a net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
 }
 
-// serve sends flows to one caller, and returns why the caller is gone.
+// serve sends flows on an accepted connection until it ends, and returns why it ended.
 func (n *Node) serve(raw net.Conn) error {
 	// Closing the TLS connection instead could wait for the other end.
 	defer raw.Close()
@@ -55,8 +56,8 @@ func (n *Node) serve(raw net.Conn) error {
 	defer cancel()
 	context.AfterFunc(ctx, func() { raw.Close() })
 
-	conn, err := n.identity.answer(raw)
-	n.lobby.leave(raw)
+	conn, err := n.identity.server(raw)
+	n.handshakes.remove(raw)
 	if err != nil {
 		return err
 	}
@@ -71,21 +72,21 @@ func (n *Node) serve(raw net.Conn) error {
 		return err
 	}
 
-	if s.inbox = n.feed.subscribe(n.table.Slots()); s.inbox == nil {
-		n.callerLog.write(slog.LevelWarn, "refused a peer, as too many take this node's flows already", "from", raw.RemoteAddr(), "limit", maxSubscribers)
+	if s.subscription = n.feed.subscribe(n.table.Slots()); s.subscription == nil {
+		n.inboundLog.write(slog.LevelWarn, "refused a peer, as too many take this node's flows already", "from", raw.RemoteAddr(), "limit", maxSubscribers)
 		return nil
 	}
 	n.running.Go(func() {
 		defer cancel()
-		defer n.feed.unsubscribe(s.inbox)
+		defer n.feed.unsubscribe(s.subscription)
 		if err := s.run(ctx); errors.Is(err, errTable) {
-			n.callerLog.write(slog.LevelWarn, "cannot send flows to a peer", "peer", raw.RemoteAddr(), "error", err)
+			n.inboundLog.write(slog.LevelWarn, "cannot send flows to a peer", "peer", raw.RemoteAddr(), "error", err)
 		}
 	})
 
-	// A subscriber that beats may read as slowly as it likes.
-	for conn.SetDeadline(time.Now().Add(deadAfter)) == nil {
-		at, err := readBeat(conn)
+	// A subscriber may read as slowly as it likes, as long as it sends heartbeats.
+	for conn.SetDeadline(time.Now().Add(peerTimeout)) == nil {
+		at, err := readHeartbeat(conn)
 		if err != nil {
 			return err
 		}

@@ -22,25 +22,25 @@ func TestAPeerIsServingOnlyWhileItSaysSo(t *testing.T) {
 		}
 		for _, serving := range []bool{false, true, false, true} {
 			theirs.serving.Store(serving)
-			expect("after a change", 2*tick, serving)
+			expect("after a change", 2*changeInterval, serving)
 		}
 
 		network.cut()
-		expect("in a partition", deadAfter+tick, false)
+		expect("in a partition", peerTimeout+changeInterval, false)
 		network.heal()
 		expect("after a partition", 2*time.Second, true)
 
 		release := make(chan struct{})
 		ours.with(func() { ours.beforeStore = func([]maps.Record) error { <-release; return nil } })
 		theirs.put(flowIn(0, 1))
-		expect("while no frame is read", deadAfter+tick, false)
+		expect("while no frame is read", peerTimeout+changeInterval, false)
 		close(release)
 		expect("after the backlog", time.Second, true)
 
 		if err := a.Close(); err != nil {
 			t.Fatal(err)
 		}
-		expect("after it has stopped", tick, false)
+		expect("after it has stopped", changeInterval, false)
 	})
 }
 

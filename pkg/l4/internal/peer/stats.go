@@ -2,18 +2,22 @@ package peer
 
 import (
 	"net/netip"
+	"sync/atomic"
 	"time"
 )
 
-// Stats describes a [Node]. The counts start at [Open].
-type Stats struct {
-	// Peers has an entry for each peer that is not this node, in the given order.
-	Peers []Status
+// Counters counts the traffic of a [Node], or of several that follow each other.
+type Counters struct {
 	// Sent and Received count records.
-	Sent, Received uint64
-	// Rejected counts the connections, in either direction, that were ended for
-	// what came over them. It has every reason.
-	Rejected map[Reason]uint64
+	Sent, Received atomic.Uint64
+	// Rejected counts the connections, in either direction, that were ended because of what they
+	// carried. It has a counter for each [Reason].
+	Rejected map[Reason]*atomic.Uint64
+}
+
+// NewCounters returns counters at zero.
+func NewCounters() *Counters {
+	return &Counters{Rejected: map[Reason]*atomic.Uint64{ReasonKey: {}, ReasonVersion: {}, ReasonMalformed: {}}}
 }
 
 // Status describes what this node gets from one peer.
@@ -25,30 +29,22 @@ type Status struct {
 	// Serving is the latest that the peer said of itself over this connection. It is false
 	// if that was over 3 s ago, and for a peer that speaks only version 1.
 	Serving bool
-	// Lag is the age of the newest moment up to which this node has all of the
-	// peer's changes. Before there is one, it counts from when the peer was named.
+	// Lag is the age of the newest moment up to which this node has all of the peer's changes.
+	// Until there is one, it counts from when the peer was configured.
 	Lag time.Duration
 	// Err says why the peer is not connected.
 	Err error
 }
 
-// Stats does not wait for the table. After [Node.Close] it has the final counts.
-func (n *Node) Stats() Stats {
-	stats := Stats{Sent: n.sent.Load(), Received: n.received.Load(), Rejected: map[Reason]uint64{}}
-	for reason, count := range n.rejected {
-		stats.Rejected[reason] = count.Load()
-	}
+// Peers describes each peer that is not this node, in the given order. It does not wait for the table.
+func (n *Node) Peers() (peers []Status) {
 	for _, l := range n.currentLinks() {
 		if s := l.snapshot(); !s.self {
-			stats.Peers = append(stats.Peers, Status{
-				Address:   l.address,
-				Connected: s.err == nil,
-				Complete:  s.complete,
-				Serving:   time.Since(s.servingAt) < deadAfter,
-				Lag:       time.Since(s.upTo),
-				Err:       s.err,
+			peers = append(peers, Status{
+				Address: l.address, Connected: s.err == nil, Complete: s.complete,
+				Serving: time.Since(s.servingAt) < peerTimeout, Lag: time.Since(s.upTo), Err: s.err,
 			})
 		}
 	}
-	return stats
+	return peers
 }

@@ -14,20 +14,20 @@ import (
 // The layout of both versions. Numbers are big-endian. A time is in nanoseconds on
 // its writer's monotonic clock, from the sender's hello.
 //
-//	hello   table:4 maxFlows:4
-//	beat    time:8
-//	frame   kind:1 records:2 bytes:4 sent:8 upTo:8 echo:8 record...
-//	record  flags:1 families:1 stage:1 path:1 carrier:4 idle:4 clientExpects:4 backendExpects:4
-//	        listener backend client [source], each an address:4 or 16, and a port:2
+//	hello     table:4 maxFlows:4
+//	heartbeat time:8
+//	frame     kind:1 records:2 bytes:4 sent:8 upTo:8 echo:8 record...
+//	record    flags:1 families:1 stage:1 path:1 carrier:4 idle:4 clientExpects:4 backendExpects:4
+//	          listener backend client [source], each an address:4 or 16, and a port:2
 //
-// The sender says hello and the subscriber answers with its own. From then on
-// the sender writes frames, and the subscriber beats.
+// The sender writes a hello, and the subscriber answers with its own. From then on the sender
+// writes frames, and the subscriber writes heartbeats.
 //
 // Version 2 adds one bit: the highest of kind is set while the sender is serving.
 const (
-	helloSize  = 8
-	beatSize   = 8
-	headerSize = 31
+	helloSize     = 8
+	heartbeatSize = 8
+	headerSize    = 31
 
 	recordHead    = 20
 	maxRecordSize = recordHead + 4*18
@@ -66,19 +66,19 @@ func readHello(r io.Reader) (hello, error) {
 
 func validTable(id maps.TableID) bool { return id != 0 && id <= math.MaxInt32 }
 
-func writeBeat(w io.Writer, now time.Duration) error {
+func writeHeartbeat(w io.Writer, now time.Duration) error {
 	_, err := w.Write(be.AppendUint64(nil, uint64(now)))
 	return explain(err)
 }
 
-func readBeat(r io.Reader) (time.Duration, error) {
-	var b [beatSize]byte
+func readHeartbeat(r io.Reader) (time.Duration, error) {
+	var b [heartbeatSize]byte
 	if _, err := io.ReadFull(r, b[:]); err != nil {
 		return 0, explain(err)
 	}
 	at := be.Uint64(b[:])
 	if at > maxTime {
-		return 0, malformed("a beat at time %d", at)
+		return 0, malformed("a heartbeat at time %d", at)
 	}
 	return time.Duration(at), nil
 }
@@ -99,8 +99,8 @@ type frame struct {
 	kind frameKind
 	// serving is what [Options.Serving] said. Version 1 cannot carry it.
 	serving bool
-	// sent is when the records were read. All changes before upTo are in this
-	// frame or an earlier one. echo is the last beat that came before sent.
+	// sent is when the records were read. All changes before upTo are in this frame or an earlier
+	// one. echo is the timestamp of the last heartbeat that arrived before sent.
 	sent, upTo, echo time.Duration
 	records          []maps.Record
 }
@@ -134,7 +134,7 @@ type frameReader struct {
 	records []maps.Record
 }
 
-// next returns a frame only if all of it is there and is sound.
+// next reads a frame. It returns one only if it is complete and valid.
 func (r *frameReader) next() (frame, error) {
 	h := r.header[:]
 	if _, err := io.ReadFull(r.r, h); err != nil {
@@ -192,7 +192,7 @@ func flagIf(set bool, flag byte) byte {
 	return 0
 }
 
-// isSource says whether a record's source is worth sending.
+// isSource reports whether a record has a NAT source address to send.
 func isSource(a netip.AddrPort) bool { return a.IsValid() && !a.Addr().IsUnspecified() }
 
 // endpoints returns r's addresses in their order on the wire. Bit i of a

@@ -75,7 +75,7 @@ func TestVersion1(t *testing.T) {
 	}
 
 	var small bytes.Buffer
-	if err := errors.Join(hello{0x7abbccdd, 1 << 20}.write(&small), writeBeat(&small, 0x1234)); err != nil {
+	if err := errors.Join(hello{0x7abbccdd, 1 << 20}.write(&small), writeHeartbeat(&small, 0x1234)); err != nil {
 		t.Fatal(err)
 	}
 	if want := unhex(t, "7abbccdd 00100000  0000000000001234"); !bytes.Equal(small.Bytes(), want) {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Connection is a reading of one that an [Upstream] holds.
+// Connection is a snapshot of one connection to an [Upstream].
 type Connection struct {
 	Claim  *Claim
 	Client netip.AddrPort
@@ -16,7 +16,7 @@ type Connection struct {
 	Payload uint64
 }
 
-// Connections returns the acquired ones, in no order.
+// Connections returns the connections that came from [Upstream.Acquire], in no order.
 func (u *Upstream) Connections() []Connection {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -2,11 +2,12 @@ package relay
 
 import "sync"
 
-// diverted counts the connections that a listener has given away. Each is a unit of its work until it
-// is done, or until the listener closes, which does not wait for them.
+// diverted counts the connections that a listener has handed to another owner. Each counts in the
+// listener's WaitGroup until it is done, so that Shutdown waits for it. Close does not wait for
+// them.
 type diverted struct {
 	work *sync.WaitGroup
-	// done is end, made once for all connections.
+	// done is the method value of end, made once so that no connection allocates it.
 	done func()
 
 	mu     sync.Mutex
@@ -20,7 +21,8 @@ func newDiverted(work *sync.WaitGroup) *diverted {
 	return d
 }
 
-// begin is called by a unit of the work.
+// begin counts a connection. Its caller must itself be counted in work, so that a Wait cannot have
+// returned.
 func (d *diverted) begin() {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -14,9 +14,9 @@ const defaultPeerTimeout = 160 * time.Second
 // watchPeers resets a half-closed connection once either peer has acknowledged nothing
 // for timeout. It returns the function that ends the watch.
 //
-// Keep-alives alone do not: none is sent while a FIN or payload is unacknowledged, and
-// nothing reads the error of a socket that has reached its end. TCP_USER_TIMEOUT would
-// also cut a live peer that has stopped reading.
+// TCP keep-alives are not enough: none is sent while a FIN or payload is unacknowledged, and
+// nothing reads the error of a socket that has reached EOF. TCP_USER_TIMEOUT would also cut a live
+// peer that has stopped reading.
 func (p *pair) watchPeers(timeout time.Duration) (stop func()) {
 	var mu sync.Mutex
 	var timer *time.Timer
@@ -44,8 +44,9 @@ func (p *pair) watchPeers(timeout time.Duration) (stop func()) {
 	}
 }
 
-// silence returns the time since the peer's last segment, and whether the connection is
-// still open both ways. A peer that is done with it owes no answer, and is not silent.
+// silence returns the time since the peer's last segment, and whether the connection is still open
+// both ways. It returns zero for a connection that has closed cleanly, whose peer has nothing left
+// to acknowledge.
 func (p *peer) silence() (_ time.Duration, open bool) {
 	info, err := tcpInfo(p)
 	if err != nil || info.State == unix.BPF_TCP_CLOSE && p.finished.Load() {

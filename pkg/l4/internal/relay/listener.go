@@ -23,8 +23,8 @@ import (
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 )
 
-// errorPause is the rest after a failed accept or receive. The usual cause is a
-// lack of descriptors, which passes as connections end.
+// errorPause is the wait after a failed accept or receive. The usual cause is a lack of
+// descriptors, which passes as connections end.
 const errorPause = 20 * time.Millisecond
 
 var errNoBackend = errors.New("no backend is left to try")
@@ -45,16 +45,18 @@ type Config struct {
 	Picker  Picker
 	// Socket, unless nil, is copied and used in place of binding Address.
 	Socket *os.File
-	// Gate, unless nil, must be closed before anything is taken from the socket.
-	Gate <-chan struct{}
+	// StartAfter, unless nil, delays accepting and receiving until it is closed.
+	StartAfter <-chan struct{}
 	// IdleTimeout ends a connection on which neither side has sent payload for so
 	// long. Zero means never.
 	IdleTimeout time.Duration
-	// Short, unless nil, hears of each lack of descriptors. It is called from many goroutines.
-	Short func(error)
+	// OnShortage, unless nil, is called from many goroutines, each time that descriptors run out.
+	OnShortage func(error)
 	// Ports should be the same for all of a process's listeners, TCP ones too. With nil,
 	// the listener takes no account of the others.
 	Ports *Ports
+	// Refusals, unless nil, is where the listener counts. Several listeners may share it.
+	Refusals *Refusals
 
 	// PeerTimeout ends a half-closed TCP connection of which one end has answered
 	// nothing for so long. Zero means 160 s.
@@ -67,10 +69,19 @@ type Config struct {
 	// has the wrong address when it is reached by sk_lookup. It is called from
 	// many goroutines, and must not keep payload.
 	Reply func(client netip.AddrPort, payload []byte)
-	// Unreachable, unless nil, is to tell a client that its datagram with size bytes of
-	// payload has reached no backend. listen is where the socket received that. It is
-	// called from many goroutines, and must not block.
+	// Unreachable, unless nil, sends a client an ICMP error for a datagram that reached no backend.
+	// size is the length of its payload, and listen the address that received it. It is called from
+	// many goroutines, and must not block.
 	Unreachable func(client, listen netip.AddrPort, size int)
+}
+
+// Refusals counts the traffic that listeners did not serve.
+type Refusals struct {
+	// NoBackend counts the datagrams that found no backend, and Overflows those that found no room
+	// for a session under [Config.MaxSessions], or no port.
+	NoBackend, Overflows atomic.Uint64
+	// NoDescriptor counts the connections and UDP sessions that found no file descriptor.
+	NoDescriptor atomic.Uint64
 }
 
 // Listener relays what arrives at one TCP or UDP socket. Its methods are safe
@@ -82,41 +93,37 @@ type Listener struct {
 	picker      Picker
 	ports       *Ports
 	peerTimeout time.Duration
-	// overflows counts the datagrams refused for want of room for a session, and unserved
-	// those for want of a backend.
-	overflows, unserved atomic.Uint64
+	refusals    *Refusals
 	// queueDrops is the latest reading of the socket's own count.
 	queueDrops atomic.Uint32
-	// shed counts the clients turned away for want of a descriptor.
-	shed     atomic.Uint64
-	short    func(error)
-	sessions *sessions
-	// work is the loop that serves socket, and each connection.
+	onShortage func(error)
+	sessions   *sessions
+	// work counts the loop that serves socket, and each connection.
 	work     sync.WaitGroup
 	diverted *diverted
-	// graceful says that connections can outlive socket.
-	graceful bool
+	// isTCP says that socket is a TCP listener, whose connections can outlive it.
+	isTCP bool
 	// notAccepting is set while a pause leaves new connections in the socket's queue.
 	notAccepting atomic.Bool
-	// shut ends when nothing more is to be taken from socket, and left once move is set.
-	shut, left   context.Context
-	unbar, leave context.CancelFunc
-	move         Mover
+	// shut ends when the listener stops taking from socket. left ends at Leave, once move is set.
+	shut, left        context.Context
+	stopTaking, leave context.CancelFunc
+	move              Mover
 }
 
-// newListener has serve run once the gate opens.
+// newListener starts serve, once [Config.StartAfter] allows it.
 func newListener(config Config, socket listeningSocket, address netip.AddrPort, serve func(*Listener)) *Listener {
-	l := &Listener{socket: socket, address: address, picker: config.Picker, short: config.Short, sessions: newSessions(config.IdleTimeout)}
+	l := &Listener{socket: socket, address: address, picker: config.Picker, onShortage: config.OnShortage, sessions: newSessions(config.IdleTimeout)}
 	l.ports, l.peerTimeout = cmp.Or(config.Ports, new(Ports)), cmp.Or(config.PeerTimeout, defaultPeerTimeout)
-	l.diverted = newDiverted(&l.work)
+	l.refusals, l.diverted = cmp.Or(config.Refusals, new(Refusals)), newDiverted(&l.work)
 	context.AfterFunc(l.sessions.ctx, l.diverted.close)
-	_, l.graceful = socket.(*rawtcp.Listener)
+	_, l.isTCP = socket.(*rawtcp.Listener)
 	l.left, l.leave = context.WithCancel(context.Background())
-	l.shut, l.unbar = context.WithCancel(l.left)
+	l.shut, l.stopTaking = context.WithCancel(l.left)
 	l.work.Go(func() {
-		if config.Gate != nil {
+		if config.StartAfter != nil {
 			select {
-			case <-config.Gate:
+			case <-config.StartAfter:
 			case <-l.shut.Done():
 				return
 			}
@@ -129,7 +136,7 @@ func newListener(config Config, socket listeningSocket, address netip.AddrPort, 
 func (l *Listener) closeSocket() {
 	l.QueueDrops()       // This takes the last reading.
 	_ = l.socket.Close() // It fails only if closed already.
-	l.unbar()
+	l.stopTaking()
 }
 
 type listeningSocket interface {
@@ -147,30 +154,21 @@ func (l *Listener) SyscallConn() (syscall.RawConn, error) { return l.socket.Sysc
 // effect within a second.
 func (l *Listener) SetIdleTimeout(d time.Duration) { l.sessions.idleTimeout.Store(int64(d)) }
 
-// Overflows counts the datagrams refused because of [Config.MaxSessions], or for want of a port.
-func (l *Listener) Overflows() uint64 { return l.overflows.Load() }
-
-// Unserved counts the datagrams refused for want of a backend.
-func (l *Listener) Unserved() uint64 { return l.unserved.Load() }
-
-// Shed counts the connections and UDP sessions refused for want of a descriptor.
-func (l *Listener) Shed() uint64 { return l.shed.Load() }
-
-// lacks reports whether err is a lack of descriptors, and if so tells [Config.Short].
-func (l *Listener) lacks(err error) bool {
+// reportShortage reports whether err is a lack of descriptors, and if so calls [Config.OnShortage].
+func (l *Listener) reportShortage(err error) bool {
 	spent := descriptor.Spent(err)
-	if spent && l.short != nil {
-		l.short(err)
+	if spent && l.onShortage != nil {
+		l.onShortage(err)
 	}
 	return spent
 }
 
-// Ends returns a channel for each relayed TCP connection, which is closed when that ends.
-func (l *Listener) Ends() []<-chan struct{} {
-	if !l.graceful {
+// Done returns a channel for each relayed TCP connection, which is closed when that ends.
+func (l *Listener) Done() []<-chan struct{} {
+	if !l.isTCP {
 		return nil
 	}
-	return l.sessions.ends()
+	return l.sessions.done()
 }
 
 // Shutdown closes the socket once its queue is empty, waits for TCP connections to end,
@@ -181,12 +179,12 @@ func (l *Listener) Shutdown(ctx context.Context) (cut bool) {
 	defer l.Close()
 	left := l.left.Err() != nil
 	if !left {
-		if l.graceful && !l.notAccepting.Load() {
+		if l.isTCP && !l.notAccepting.Load() {
 			l.awaitEmptyQueue(ctx)
 		}
 		l.closeSocket()
 	}
-	if !l.graceful && !left {
+	if !l.isTCP && !left {
 		return false
 	}
 	var open atomic.Bool
@@ -205,12 +203,12 @@ func (l *Listener) Close() {
 	l.work.Wait()
 }
 
-// connect tries upstreams, from that of claim on, until one answers, and ties its
-// claim to s. It fails with errNoBackend if none is left, or s has ended.
+// connect dials claim's upstream, and then others that the picker chooses, until one answers. It
+// stores the successful claim in s. It fails with errNoBackend if none is left, or s has ended.
 func (l *Listener) connect(s *session, network string, claim *Claim, tried []*Upstream) (socket, error) {
 	for ; claim != nil; claim = l.picker.Pick(s.client, tried) {
 		claim.session.Store(s)
-		untie := context.AfterFunc(s.ctx, claim.cancel)
+		stopCancel := context.AfterFunc(s.ctx, claim.cancel)
 		backend, err := claim.dial(network)
 		if isShortage(network, err) && l.ports.reclaim() {
 			backend, err = claim.dial(network)
@@ -220,11 +218,11 @@ func (l *Listener) connect(s *session, network string, claim *Claim, tried []*Up
 			s.touch()
 			return backend, nil
 		}
-		untie()
+		stopCancel()
 		claim.failed(err)
 		claim.release()
 		if isShortage(network, err) {
-			l.lacks(err)
+			l.reportShortage(err)
 			return nil, err
 		}
 		if s.ctx.Err() != nil {
@@ -235,8 +233,9 @@ func (l *Listener) connect(s *session, network string, claim *Claim, tried []*Up
 	return nil, errNoBackend
 }
 
-// isShortage reports whether no other upstream would fare better. Only TCP can use a
-// port again towards another upstream.
+// isShortage reports whether a dial failed for lack of a local resource, so that trying another
+// upstream is useless. A lack of ports counts only for UDP, since TCP can reuse a port towards
+// another upstream.
 func isShortage(network string, err error) bool {
 	return descriptor.Spent(err) || network == "udp" && errors.Is(err, errNoPort)
 }

@@ -46,8 +46,8 @@ func TestShutdownWaitsAndThenResets(t *testing.T) {
 }
 
 func TestShutdownTakesWhatWaitsInTheQueue(t *testing.T) {
-	gate := make(chan struct{})
-	l := start(t, Listen, Config{Gate: gate, Picker: pickFunc(func(netip.AddrPort, []*Upstream) *Claim {
+	startAfter := make(chan struct{})
+	l := start(t, Listen, Config{StartAfter: startAfter, Picker: pickFunc(func(netip.AddrPort, []*Upstream) *Claim {
 		return Divert(func(conn net.Conn, done func()) {
 			defer done()
 			defer conn.Close()
@@ -56,7 +56,7 @@ func TestShutdownTakesWhatWaitsInTheQueue(t *testing.T) {
 	})})
 	clients := []net.Conn{dial(t, l), dial(t, l)}
 	eventually.True(t, patience, "the queue fills", l.hasQueue)
-	time.AfterFunc(50*time.Millisecond, func() { close(gate) })
+	time.AfterFunc(50*time.Millisecond, func() { close(startAfter) })
 	l.Shutdown(t.Context())
 	for _, client := range clients {
 		expect(t, client, "served")

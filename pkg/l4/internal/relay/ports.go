@@ -19,8 +19,9 @@ const (
 	portRest = 2 * time.Second
 	// oneShotRequests is 2 because glibc asks for A and AAAA records on one socket.
 	oneShotRequests = 2
-	// For evictingFor after an eviction, a session takes sessionFollowUps requests in a row
-	// that each come within followUpGap of a reply. bpf/one_shot.h has the same figures.
+	// For evictingFor after an eviction, a session becomes long-lived only after sessionFollowUps
+	// requests in a row that each come within followUpGap of a reply. bpf/one_shot.h has the same
+	// figures.
 	evictingFor      = 10 * time.Second
 	sessionFollowUps = 3
 	followUpGap      = 100 * time.Millisecond
@@ -33,54 +34,58 @@ var (
 	errNoPort       = errors.New("no local port is free")
 )
 
-// Ports shares the host's ephemeral ports and the process's descriptors among the UDP
-// sessions of several listeners. Each session takes one of both. The zero value is ready.
+// Ports shares the host's ephemeral ports and the process's descriptors among the UDP sessions of
+// several listeners. Each session takes one port and one descriptor. The zero value is ready to
+// use.
 //
-// A session is one-shot while its client has sent at most two datagrams, and none after
-// a reply, and its backend has not ended a silence of portRest. Once it has been silent
-// for portRest it is evicted on need, the longest silent first. No other session is.
+// A session is one-shot, as a DNS query is, until its client sends a third datagram or sends again
+// after a reply, or its backend sends after a silence of portRest. It is then long-lived. When room
+// is needed, one-shot sessions that have been silent for portRest are evicted, the longest silent
+// first. Long-lived sessions never are.
 //
-// A busy client often picks the source port of a recent query for a new one. If all those
-// made longer sessions they would soon hold every port, so while sessions are being
-// evicted, a request after a reply counts as a new query unless several come quickly.
+// A busy client often reuses the source port of a recent query for a new one. If each such pair
+// became a long-lived session, they would soon hold every port. So while sessions are being
+// evicted, a request after a reply counts as a new query, unless several come in quick succession.
 type Ports struct {
 	mu sync.Mutex
 	// oneShots holds a *port for each one-shot session, the longest silent first.
 	oneShots list.List
-	// longer counts the other sessions, and resting the sockets of ended ones.
-	longer, resting int
-	evictedAt       time.Time
+	// longLived counts the other sessions, and resting the sockets that stay open for portRest
+	// after their session has ended.
+	longLived, resting int
+	evictedAt          time.Time
 	// ephemeral is the size of the host's range, as it was at readAt.
 	ephemeral int
 	readAt    time.Time
 }
 
-// quota is one listener's part of [Ports], whose lock guards it.
-type quota struct {
+// listenerShare is one listener's part of [Ports], whose lock guards it.
+type listenerShare struct {
 	sessions, maxSessions int
 	oneShots              list.List
 }
 
 // port is one session's entry in [Ports], whose lock guards it.
 type port struct {
-	quota *quota
+	share *listenerShare
 	// evict ends the session and closes its socket.
 	evict func()
-	// longer can be read without the lock, so that such sessions never take it.
-	longer  atomic.Bool
-	removed bool
+	// longLived can be read without the lock, so that long-lived sessions never take it.
+	longLived atomic.Bool
+	removed   bool
 
 	// The rest is for one-shot sessions only.
 	requests, followUps int
 	firstReply, active  time.Time
-	inAll, inQuota      *list.Element
+	inAll, inShare      *list.Element
 }
 
-// makeRoom evicts what a new session of q needs, or says what has run out.
+// makeRoom evicts sessions until there is room for a new one in q. If it cannot, it returns what
+// has run out.
 //
-// Of what longer sessions leave, one-shot sessions keep half. They take up to three
-// quarters if none has rested yet. The rest is for the host's own sockets and for TCP.
-func (all *Ports) makeRoom(q *quota) error {
+// One-shot sessions may keep half of the ports that long-lived ones leave free, or up to three
+// quarters while none can be evicted yet. The rest is for the host's own sockets and for TCP.
+func (all *Ports) makeRoom(q *listenerShare) error {
 	var evicted []*port
 	defer func() { evictAll(evicted) }()
 	all.mu.Lock()
@@ -96,7 +101,7 @@ func (all *Ports) makeRoom(q *quota) error {
 	if descriptors := descriptor.ForClients(); descriptors < limit {
 		limit, shortage = descriptors, descriptor.ErrReserved
 	}
-	room, used := limit-all.longer, all.oneShots.Len()+all.resting
+	room, used := limit-all.longLived, all.oneShots.Len()+all.resting
 	rested := all.takeRested(&all.oneShots, min(used+1-room/2, reclaimBatch))
 	evicted = append(evicted, rested...)
 	if used-len(rested) >= room*3/4 {
@@ -105,8 +110,8 @@ func (all *Ports) makeRoom(q *quota) error {
 	return nil
 }
 
-// reclaim is for when ports or descriptors have run out because others took the rest.
-// It reports whether it freed any.
+// reclaim evicts one-shot sessions after ports or descriptors have run out elsewhere in the process
+// or on the host. It reports whether it freed any.
 func (all *Ports) reclaim() bool {
 	all.mu.Lock()
 	evicted := all.takeRested(&all.oneShots, reclaimBatch)
@@ -121,7 +126,8 @@ func evictAll(ports []*port) {
 	}
 }
 
-// takeRested removes up to n sessions for the caller to evict, once it has released mu.
+// takeRested removes up to n sessions that have been silent for portRest. The caller evicts them
+// once it has released mu.
 func (all *Ports) takeRested(from *list.List, n int) (taken []*port) {
 	for len(taken) < n && from.Len() > 0 {
 		p := from.Front().Value.(*port)
@@ -135,7 +141,8 @@ func (all *Ports) takeRested(from *list.List, n int) (taken []*port) {
 	return taken
 }
 
-// ephemeralPorts follows a change of the sysctl within a second. The caller holds mu.
+// ephemeralPorts returns the size of the host's ephemeral range, which it reads again every second.
+// The caller holds mu.
 func (all *Ports) ephemeralPorts() int {
 	if time.Since(all.readAt) > time.Second {
 		all.readAt = time.Now()
@@ -148,17 +155,17 @@ func (all *Ports) ephemeralPorts() int {
 	return all.ephemeral
 }
 
-// add enters a session whose client has sent one datagram. If it takes the place of
-// another, it is of the same kind as that.
-func (all *Ports) add(q *quota, replaces *port, evict func()) *port {
+// add records a session whose client has sent one datagram. If it replaces a long-lived session, it
+// is long-lived too.
+func (all *Ports) add(q *listenerShare, replaces *port, evict func()) *port {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	p := &port{quota: q, evict: evict, requests: 1, active: time.Now()}
-	p.inAll, p.inQuota = all.oneShots.PushBack(p), q.oneShots.PushBack(p)
+	p := &port{share: q, evict: evict, requests: 1, active: time.Now()}
+	p.inAll, p.inShare = all.oneShots.PushBack(p), q.oneShots.PushBack(p)
 	q.sessions++
 	if replaces != nil {
 		p.requests = replaces.requests
-		if replaces.longer.Load() {
+		if replaces.longLived.Load() {
 			all.promote(p)
 		}
 	}
@@ -171,15 +178,15 @@ func (all *Ports) add(q *quota, replaces *port, evict func()) *port {
 func (all *Ports) noteRequest(p *port, arrival func() time.Time) bool {
 	return all.note(p, func() bool {
 		if !p.firstReply.IsZero() && arrival().After(p.firstReply) {
-			return p.askAgain() || time.Since(all.evictedAt) >= evictingFor
+			return p.startExchange() || time.Since(all.evictedAt) >= evictingFor
 		}
 		p.requests++
 		return p.requests > oneShotRequests
 	})
 }
 
-// askAgain starts another exchange, and reports whether enough have followed each other quickly.
-func (p *port) askAgain() bool {
+// startExchange starts another exchange, and reports whether enough have followed each other quickly.
+func (p *port) startExchange() bool {
 	p.followUps++
 	if time.Since(p.active) >= followUpGap {
 		p.followUps = 0
@@ -198,8 +205,8 @@ func (all *Ports) noteReply(p *port) {
 	})
 }
 
-func (all *Ports) note(p *port, makesLonger func() bool) bool {
-	if p.longer.Load() {
+func (all *Ports) note(p *port, isLongLived func() bool) bool {
+	if p.longLived.Load() {
 		return true
 	}
 	all.mu.Lock()
@@ -207,19 +214,20 @@ func (all *Ports) note(p *port, makesLonger func() bool) bool {
 	switch {
 	case p.removed:
 		return false
-	case p.longer.Load():
-	case makesLonger():
+	case p.longLived.Load():
+	case isLongLived():
 		all.promote(p)
 	default:
 		p.active = time.Now()
 		all.oneShots.MoveToBack(p.inAll)
-		p.quota.oneShots.MoveToBack(p.inQuota)
+		p.share.oneShots.MoveToBack(p.inShare)
 	}
 	return true
 }
 
-// release removes a session that has ended after the given silence, unless it was
-// evicted. Its socket is closed when the rest is over, which may be after its listener.
+// release removes a session that has ended after the given silence, unless it was evicted. It
+// closes the socket once that has been silent for portRest, which may be after the listener has
+// closed.
 func (all *Ports) release(p *port, silence time.Duration, backend socket) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -236,25 +244,25 @@ func (all *Ports) release(p *port, silence time.Duration, backend socket) {
 	})
 }
 
-// promote makes a one-shot session a longer one. The caller holds mu.
+// promote makes a one-shot session long-lived. The caller holds mu.
 func (all *Ports) promote(p *port) {
 	all.unlist(p)
-	p.longer.Store(true)
-	all.longer++
+	p.longLived.Store(true)
+	all.longLived++
 }
 
 // remove forgets a session. The caller holds mu.
 func (all *Ports) remove(p *port) {
-	if p.longer.Load() {
-		all.longer--
+	if p.longLived.Load() {
+		all.longLived--
 	} else {
 		all.unlist(p)
 	}
-	p.quota.sessions--
+	p.share.sessions--
 	p.removed = true
 }
 
 func (all *Ports) unlist(p *port) {
 	all.oneShots.Remove(p.inAll)
-	p.quota.oneShots.Remove(p.inQuota)
+	p.share.oneShots.Remove(p.inShare)
 }

@@ -88,7 +88,7 @@ func dialFrom(t *testing.T, number int, l *Listener) net.Conn {
 // attempt reports whether a new client gets a session with an echo named "a".
 func attempt(t *testing.T, client net.Conn, l *Listener) bool {
 	t.Helper()
-	refused := func() uint64 { return l.Overflows() + l.Shed() }
+	refused := func() uint64 { return l.refusals.Overflows.Load() + l.refusals.NoDescriptor.Load() }
 	before := refused()
 	send(t, client, "?")
 	answered := false
@@ -103,13 +103,13 @@ func attempt(t *testing.T, client net.Conn, l *Listener) bool {
 }
 
 func TestOnlyRestedOneShotSessionsAreEvictedOldestFirst(t *testing.T) {
-	oneShot, longer := []string{"><", ">", ">><<", ">>", "><<<"}, []string{"><><", "><>", ">>>"}
+	oneShot, longLived := []string{"><", ">", ">><<", ">>", "><<<"}, []string{"><><", "><>", ">>>"}
 	s := newUDPServer(t)
-	l := start(t, ListenUDP, Config{Picker: inOrder(s.Upstream), MaxSessions: len(oneShot) + len(longer) + 1})
+	l := start(t, ListenUDP, Config{Picker: inOrder(s.Upstream), MaxSessions: len(oneShot) + len(longLived) + 1})
 	notified := dialUDP(t, l)
 	notifiedAt := s.play(t, notified, "><")
 	clients := map[string]net.Conn{"a reply after a silence": notified}
-	for _, script := range slices.Concat(longer, oneShot) {
+	for _, script := range slices.Concat(longLived, oneShot) {
 		clients[script] = dialUDP(t, l)
 		s.play(t, clients[script], script)
 	}
@@ -128,7 +128,7 @@ func TestOnlyRestedOneShotSessionsAreEvictedOldestFirst(t *testing.T) {
 		}
 	}
 	send(t, dialUDP(t, l), "refused")
-	eventually.True(t, patience, "a further client is refused", func() bool { return l.Overflows() == 1 })
+	eventually.True(t, patience, "a further client is refused", func() bool { return l.refusals.Overflows.Load() == 1 })
 }
 
 func TestWhileSessionsAreEvictedAReusedPortIsANewQuery(t *testing.T) {
@@ -179,7 +179,7 @@ func TestARequestThatWasQueuedBeforeTheReplyKeepsASessionOneShot(t *testing.T) {
 	s.take(t)
 	l.ports.mu.Lock()
 	defer l.ports.mu.Unlock()
-	if l.ports.longer != 0 {
+	if l.ports.longLived != 0 {
 		t.Error("the session became a longer one")
 	}
 }

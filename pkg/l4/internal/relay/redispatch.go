@@ -20,7 +20,8 @@ const (
 // one refuses it. The lock of the [udpRelay] guards all but answered.
 type pending struct {
 	datagrams [][]byte
-	// count is that of all the session's datagrams, and size the length of the latest.
+	// count is how many datagrams the client has sent in this session, and size the length of the
+	// latest.
 	count, size int
 	resends     int
 	answered    atomic.Bool
@@ -60,7 +61,7 @@ func (r *udpRelay) redispatch(f *flow, refusal error) {
 	}
 }
 
-// move ends f and returns its successor at another backend. If none is any better, it
+// move ends f and returns a new flow to another backend. If all the others are in backoff too, it
 // returns nil and f goes on. The caller holds mu.
 func (r *udpRelay) move(f *flow) *flow {
 	tried := []*Upstream{f.claim.upstream}

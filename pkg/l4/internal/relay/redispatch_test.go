@@ -22,7 +22,7 @@ func TestOneRefusalMovesEverySessionAndLosesNoDatagram(t *testing.T) {
 	for _, client := range clients {
 		ask(t, client, "two", "b")
 	}
-	if got := a.Stats(); got.Refused != 1 || got.Open != 0 || !a.PassedOver() {
+	if got := a.Stats(); got.Refused != 1 || got.Open != 0 || !a.InBackoff() {
 		t.Errorf("got %+v, want one refusal, no session, and the upstream passed over", got)
 	}
 }
@@ -38,11 +38,11 @@ func TestAnUnreachableHostCountsAsRefusing(t *testing.T) {
 		t.Run(address, func(t *testing.T) {
 			absent := &Upstream{Address: netip.MustParseAddrPort(address)}
 			b, _ := newEcho(t, "b")
-			gate := make(chan struct{})
-			client := dialUDP(t, start(t, ListenUDP, Config{Picker: inOrder(absent, b), Gate: gate}))
+			startAfter := make(chan struct{})
+			client := dialUDP(t, start(t, ListenUDP, Config{Picker: inOrder(absent, b), StartAfter: startAfter}))
 			send(t, client, "A")
 			send(t, client, "AAAA")
-			close(gate)
+			close(startAfter)
 			expect(t, client, "bA")
 			expect(t, client, "bAAAA")
 			if absent.Stats().Refused == 0 {
@@ -78,15 +78,15 @@ func TestASessionStaysWithARefusingBackendIfThereIsNoOther(t *testing.T) {
 func TestOneClientAtATimeTriesAnUpstreamThatFailed(t *testing.T) {
 	s := newServer(t)
 	s.backoff.Store(&backoff{until: time.Now()})
-	if s.PassedOver() {
+	if s.InBackoff() {
 		t.Fatal("it is passed over after its backoff")
 	}
 	trial := s.Acquire()
-	if !s.PassedOver() {
+	if !s.InBackoff() {
 		t.Error("it is not passed over during the trial")
 	}
 	s.through(t, start(t, Listen, Config{Picker: pickFunc(func(netip.AddrPort, []*Upstream) *Claim { return trial })}))
-	if s.PassedOver() {
+	if s.InBackoff() {
 		t.Error("it is passed over after a trial that succeeded")
 	}
 }

@@ -59,8 +59,8 @@ func (s *session) record(way direction, n int) {
 	}
 }
 
-// sessions holds those of one listener, and ends the idle ones. One sweep serves
-// all, so that relaying touches no timer and a new timeout reaches everyone.
+// sessions holds the sessions of one listener, and ends the idle ones. A periodic sweep takes the
+// place of a timer for each, so that relaying resets no timer, and a new timeout applies to all.
 type sessions struct {
 	idleTimeout atomic.Int64
 
@@ -106,13 +106,13 @@ func (all *sessions) none() bool {
 	return len(all.live) == 0
 }
 
-func (all *sessions) ends() (ends []<-chan struct{}) {
+func (all *sessions) done() (done []<-chan struct{}) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for s := range all.live {
-		ends = append(ends, s.ctx.Done())
+		done = append(done, s.ctx.Done())
 	}
-	return ends
+	return done
 }
 
 // close tells every session, present or future, to end.

@@ -25,8 +25,8 @@ var buffers = sync.Pool{New: func() any { return new(buffer) }}
 // back, unless there is an error. It holds none while it waits, since most
 // connections are idle most of the time. For TCP, n is 0 at the end.
 //
-// g is held on return, unless the wait failed. idle is called before each wait.
-func receive(raw syscall.RawConn, g *grip, idle func()) (buf *buffer, n int, err error) {
+// The guard g is held on return, unless the wait failed. idle is called before each wait.
+func receive(raw syscall.RawConn, g *moveGuard, idle func()) (buf *buffer, n int, err error) {
 	if waitErr := raw.Read(func(fd uintptr) bool {
 		if !g.hold() {
 			err = errMoved

@@ -16,11 +16,12 @@ import (
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 )
 
-// lastWords is how long a peer gets to take what the other sent before it broke.
-const lastWords = time.Second
+// finalWriteTimeout is how long one side gets to read what the other sent before its connection
+// broke.
+const finalWriteTimeout = time.Second
 
-// lastAccepts is how long a shutdown goes on accepting if the queue never empties.
-const lastAccepts = 5 * time.Second
+// finalAcceptTimeout is how long a shutdown goes on accepting if the queue never empties.
+const finalAcceptTimeout = 5 * time.Second
 
 // Listen starts to relay TCP connections. Each side sees the other's half-close
 // as a half-close, and its reset as a reset.
@@ -54,11 +55,11 @@ func (l *Listener) accept(ln *rawtcp.Listener) {
 			return
 		case err != nil:
 			if !descriptor.Spent(err) || !l.ports.reclaim() {
-				l.lacks(err)
+				l.reportShortage(err)
 				time.Sleep(errorPause)
 			}
-		case l.lacks(l.admitClient(client)):
-			l.shed.Add(1)
+		case l.reportShortage(l.admitClient(client)):
+			l.refusals.NoDescriptor.Add(1)
 			client.Abort()
 		default:
 			l.dispatch(client)
@@ -66,8 +67,9 @@ func (l *Listener) accept(ln *rawtcp.Listener) {
 	}
 }
 
-// admitClient fails if a new client's descriptor is one of the reserve. If one-shot UDP
-// sessions give theirs up, the client may take one of those kept for backends.
+// admitClient fails if a new client's descriptor is within the process's reserve. If evicting
+// one-shot UDP sessions frees some descriptors, the client may use one of those reserved for
+// backends.
 func (l *Listener) admitClient(client *rawtcp.Conn) error {
 	err := descriptor.AdmitNumber(client.Descriptor(), false)
 	if !descriptor.Spent(err) || !l.ports.reclaim() {
@@ -79,7 +81,7 @@ func (l *Listener) admitClient(client *rawtcp.Conn) error {
 // awaitEmptyQueue lets accept take the connections that the kernel has established,
 // which closing the socket would reset.
 func (l *Listener) awaitEmptyQueue(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lastAccepts)
+	ctx, cancel := context.WithTimeout(ctx, finalAcceptTimeout)
 	defer cancel()
 	for ctx.Err() == nil && l.hasQueue() {
 		time.Sleep(time.Millisecond)
@@ -109,8 +111,8 @@ func (l *Listener) dispatch(client *rawtcp.Conn) {
 func (l *Listener) serve(accepted *rawtcp.Conn, from netip.AddrPort, claim *Claim) {
 	client, err := accepted.TCP()
 	if err != nil {
-		if l.lacks(err) {
-			l.shed.Add(1)
+		if l.reportShortage(err) {
+			l.refusals.NoDescriptor.Add(1)
 		}
 		if claim != nil {
 			claim.release()
@@ -122,7 +124,7 @@ func (l *Listener) serve(accepted *rawtcp.Conn, from netip.AddrPort, claim *Clai
 	backend, err := l.connect(s, "tcp", claim, nil)
 	if err != nil {
 		if descriptor.Spent(err) {
-			l.shed.Add(1)
+			l.refusals.NoDescriptor.Add(1)
 		}
 		abort(client)
 		return
@@ -139,7 +141,7 @@ type pair struct {
 	*session
 	listener        *Listener
 	client, backend peer
-	grip            grip
+	guard           moveGuard
 	// broken says that a write failed, so the session must end with a reset.
 	broken atomic.Bool
 }
@@ -164,7 +166,7 @@ func (p *pair) run() {
 	p.relay(&p.client, &p.backend, toClient)
 	upload.Wait()
 	if !stop() {
-		<-aborted // a second Close would return before the first had sent its reset
+		<-aborted // A second Close would return before the first had sent its reset.
 	} else if p.broken.Load() {
 		p.abort()
 	}
@@ -172,16 +174,16 @@ func (p *pair) run() {
 	_ = p.backend.Close()
 }
 
-// abort leaves alone a connection that has moved.
+// abort resets both sides, unless the connection has moved to another process.
 func (p *pair) abort() {
-	if p.grip.hold() {
+	if p.guard.hold() {
 		abort(p.client.TCPConn)
 		abort(p.backend.TCPConn)
 	}
 }
 
-// relay copies one direction until it ends, and passes on how it ended. From then
-// on it keeps its grip.
+// relay copies one direction until it ends, and passes on whether that was a FIN or a reset. It
+// returns with the guard held, so that a half-closed connection never moves.
 func (p *pair) relay(dst, src *peer, way direction) {
 	raw, err := src.SyscallConn()
 	if err != nil {
@@ -189,7 +191,7 @@ func (p *pair) relay(dst, src *peer, way direction) {
 		return
 	}
 	for {
-		buf, n, err := receive(raw, &p.grip, p.tryToMove)
+		buf, n, err := receive(raw, &p.guard, p.tryToMove)
 		if err != nil {
 			p.abort()
 			return
@@ -206,7 +208,7 @@ func (p *pair) relay(dst, src *peer, way direction) {
 			p.fail(src)
 			return
 		}
-		p.grip.release()
+		p.guard.release()
 		p.tryToMove()
 	}
 }
@@ -229,7 +231,7 @@ func (p *pair) finish(dst, src *peer, raw syscall.RawConn) {
 // for the other direction, which may yet hold an answer that says why.
 func (p *pair) fail(survivor *peer) {
 	p.broken.Store(true)
-	_ = survivor.SetWriteDeadline(time.Now().Add(lastWords))
+	_ = survivor.SetWriteDeadline(time.Now().Add(finalWriteTimeout))
 }
 
 // isConnected is false after a reset, and once both sides have finished.

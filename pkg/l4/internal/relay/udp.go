@@ -42,7 +42,7 @@ func ListenUDP(config Config) (*Listener, error) {
 			conn:        udp,
 			reply:       config.Reply,
 			unreachable: config.Unreachable,
-			quota:       quota{maxSessions: cmp.Or(config.MaxSessions, defaultMaxSessions)},
+			share:       listenerShare{maxSessions: cmp.Or(config.MaxSessions, defaultMaxSessions)},
 			flows:       make(map[flowKey]*flow),
 		}
 		r.serve()
@@ -68,7 +68,7 @@ type udpRelay struct {
 	conn        *net.UDPConn
 	reply       func(client netip.AddrPort, payload []byte)
 	unreachable func(client, listen netip.AddrPort, size int)
-	quota       quota
+	share       listenerShare
 
 	// mu is held while a datagram is forwarded or redispatched.
 	mu    sync.Mutex
@@ -135,7 +135,7 @@ func (r *udpRelay) forward(key flowKey, payload []byte) {
 func (r *udpRelay) send(f *flow, datagrams ...[]byte) {
 	for _, payload := range datagrams {
 		f.record(toBackend, len(payload))
-		switch err := offer(f.backend, payload); {
+		switch err := sendNonblocking(f.backend, payload); {
 		case isRefusal(err):
 			r.redispatch(f, err)
 			return
@@ -145,8 +145,8 @@ func (r *udpRelay) send(f *flow, datagrams ...[]byte) {
 	}
 }
 
-// endsFlow excuses a datagram that was too large or found no room, which says
-// nothing of the next.
+// endsFlow reports whether a socket error should end the session. A datagram that was too large, or
+// found the queue full, does not.
 func endsFlow(err error) bool {
 	return err != nil && !errors.Is(err, unix.EMSGSIZE) && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.ENOBUFS)
 }
@@ -160,10 +160,10 @@ func (r *udpRelay) admit(key flowKey, size int) *flow {
 	}
 	err := errNoBackend
 	if claim != nil {
-		if err = r.ports.makeRoom(&r.quota); err != nil {
+		if err = r.ports.makeRoom(&r.share); err != nil {
 			claim.failed(err)
 			claim.release()
-			r.lacks(err)
+			r.reportShortage(err)
 		}
 	}
 	var f *flow
@@ -174,18 +174,18 @@ func (r *udpRelay) admit(key flowKey, size int) *flow {
 	case err == nil:
 		return f
 	case descriptor.Spent(err):
-		r.shed.Add(1)
+		r.refusals.NoDescriptor.Add(1)
 	case errors.Is(err, errNoBackend):
-		r.unserved.Add(1)
+		r.refusals.NoBackend.Add(1)
 	default:
-		r.overflows.Add(1)
+		r.refusals.Overflows.Add(1)
 	}
 	r.refuse(key, size)
 	return nil
 }
 
-// refuse tells a client that its datagram was not delivered. As RFC 1122 requires, one
-// that went to many hosts gets no error.
+// refuse sends a client an ICMP error for a datagram that was not delivered. As RFC 1122 requires,
+// a broadcast or multicast datagram gets none.
 func (r *udpRelay) refuse(key flowKey, size int) {
 	if r.unreachable != nil && !key.broadcast {
 		r.unreachable(key.client, netip.AddrPortFrom(cmp.Or(key.local, r.address.Addr()), r.address.Port()), size)
@@ -201,7 +201,7 @@ func (r *udpRelay) start(key flowKey, claim *Claim, tried []*Upstream, replaces 
 		return nil, err
 	}
 	f := &flow{session: s, key: key, backend: backend}
-	f.port = r.ports.add(&r.quota, replaces, func() {
+	f.port = r.ports.add(&r.share, replaces, func() {
 		s.claim.release()
 		abort(backend)
 	})
@@ -216,7 +216,7 @@ func (r *udpRelay) start(key flowKey, claim *Claim, tried []*Upstream, replaces 
 func (r *udpRelay) end(f *flow) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.flows[f.key] == f { // A successor may have taken its place.
+	if r.flows[f.key] == f { // A redispatched flow may have replaced it.
 		delete(r.flows, f.key)
 	}
 	r.ports.release(f.port, f.idleAt(time.Now()), f.backend)
@@ -238,14 +238,14 @@ func (r *udpRelay) relayReplies(f *flow) {
 			r.relayReply(f, buf[:n], control)
 			buffers.Put(buf)
 		case isRefusal(err):
-			discardErrors(raw)
+			discardErrors(f.backend)
 			r.mu.Lock()
 			r.redispatch(f, err)
 			r.mu.Unlock()
 		case endsFlow(err):
 			return
 		default:
-			discardErrors(raw)
+			discardErrors(f.backend)
 		}
 	}
 }

@@ -78,8 +78,8 @@ func TestAFullTableEvictsNoActiveSessionAndEmptiesByTimeout(t *testing.T) {
 	ask(t, first, "one", "a")
 	send(t, second, "dropped")
 	ask(t, first, "two", "a")
-	if l.Overflows() != 1 || a.Stats().Opened != 1 {
-		t.Errorf("%d overflows and %d sessions, want 1 of each", l.Overflows(), a.Stats().Opened)
+	if l.refusals.Overflows.Load() != 1 || a.Stats().Opened != 1 {
+		t.Errorf("%d overflows and %d sessions, want 1 of each", l.refusals.Overflows.Load(), a.Stats().Opened)
 	}
 	l.SetIdleTimeout(100 * time.Millisecond)
 	eventually.True(t, patience, "the session expires", func() bool { return a.Open() == 0 })
@@ -90,13 +90,13 @@ func TestAFullTableEvictsNoActiveSessionAndEmptiesByTimeout(t *testing.T) {
 func TestAnOverflowOfTheSocketIsCounted(t *testing.T) {
 	const sent = 200
 	a, _ := newEcho(t, "a")
-	gate := make(chan struct{})
-	l := start(t, ListenUDP, Config{Picker: inOrder(a), Gate: gate, Reply: func(netip.AddrPort, []byte) {}})
+	startAfter := make(chan struct{})
+	l := start(t, ListenUDP, Config{Picker: inOrder(a), StartAfter: startAfter, Reply: func(netip.AddrPort, []byte) {}})
 	client := dialUDP(t, l)
 	for range sent {
 		send(t, client, strings.Repeat("x", 60000))
 	}
-	close(gate)
+	close(startAfter)
 	eventually.True(t, patience, "each datagram is relayed or counted", func() bool {
 		stats := a.Stats()
 		return l.QueueDrops() > 0 && stats.Packets-stats.Replies+l.QueueDrops() == sent

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"cmp"
 	"net"
 	"net/netip"
 	"syscall"
@@ -13,31 +12,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// offer sends a datagram without waiting for room, so that a backend whose
+// sendNonblocking sends a datagram without waiting for room, so that a backend whose
 // neighbour entry is unresolved cannot hold up the clients of the others.
-func offer(backend socket, payload []byte) error {
-	raw, err := backend.SyscallConn()
-	if err != nil {
+func sendNonblocking(backend socket, payload []byte) error {
+	err := withDescriptor(backend, func(fd int) error {
+		_, err := unix.Write(fd, payload)
 		return err
+	})
+	if err != nil {
+		discardErrors(backend)
 	}
-	var writeErr error
-	err = raw.Control(func(fd uintptr) { _, writeErr = unix.Write(int(fd), payload) })
-	if writeErr != nil {
-		discardErrors(raw)
-	}
-	return cmp.Or(err, writeErr)
+	return err
 }
 
 // discardErrors empties the queue of ICMP errors, which takes room from replies.
-func discardErrors(raw syscall.RawConn) {
-	_ = raw.Control(func(fd uintptr) { // A closed socket has no queue.
-		for err := error(nil); err == nil; {
-			_, _, _, _, err = unix.Recvmsg(int(fd), nil, nil, unix.MSG_ERRQUEUE)
+func discardErrors(backend socket) {
+	_ = withDescriptor(backend, func(fd int) (err error) { // It always ends with an error: the queue is empty.
+		for err == nil {
+			_, _, _, _, err = unix.Recvmsg(fd, nil, nil, unix.MSG_ERRQUEUE)
 		}
+		return err
 	})
 }
 
-// enlargeQueue settles for net.core.rmem_max if the process lacks CAP_NET_ADMIN.
+// enlargeQueue sets the receive buffer to receiveBuffer, or to net.core.rmem_max if the process
+// lacks CAP_NET_ADMIN.
 func enlargeQueue(listener syscall.Conn) {
 	_ = withDescriptor(listener, func(fd int) error { // It fails only if closed already.
 		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) == nil {
@@ -65,9 +64,9 @@ func (l *Listener) QueueDrops() uint64 {
 	return uint64(l.queueDrops.Load())
 }
 
-// lastArrival returns when the host received the datagram that was read last, or else
-// the present. It needs no control message, which a process that shares the socket
-// during a handover may have no room for.
+// lastArrival returns when the host received the datagram that was read last, or the current time
+// if that is unknown. It uses an ioctl and no control message, since a process that shares the
+// socket during a handover may have no room for one.
 func lastArrival(listener syscall.Conn) time.Time {
 	var stamp unix.Timespec
 	err := withDescriptor(listener, func(fd int) error {
@@ -82,8 +81,8 @@ func lastArrival(listener syscall.Conn) time.Time {
 	return time.Unix(stamp.Unix())
 }
 
-// destination returns the address that a datagram was sent to, if its control
-// message tells, and whether that stands for many hosts.
+// destination returns the address that a datagram was sent to, if its control message has one, and
+// whether that is a broadcast or multicast address.
 func destination(control []byte) (_ netip.Addr, broadcast bool) {
 	if len(control) < unix.SizeofCmsghdr {
 		return netip.Addr{}, false
@@ -92,7 +91,8 @@ func destination(control []byte) (_ netip.Addr, broadcast bool) {
 	switch {
 	case err != nil:
 	case header.Level == unix.SOL_IP && len(info) == unix.SizeofInet4Pktinfo:
-		// After an interface's index come the address to answer from and that in the header.
+		// in_pktinfo holds an interface index, the local address to answer from, and the header's
+		// destination.
 		own, addr := [4]byte(info[4:]), [4]byte(info[8:])
 		return netip.AddrFrom4(addr), addr != own
 	case header.Level == unix.SOL_IPV6 && len(info) == unix.SizeofInet6Pktinfo:

@@ -34,7 +34,7 @@ type Upstream struct {
 	open, adopted                       atomic.Int64
 	opened, packets, bytes, replies     atomic.Uint64
 	refused, unanswered, portsExhausted atomic.Uint64
-	// backoff is nil unless the latest that is known of the upstream is a failure.
+	// backoff is set by a failure, and cleared by the next success.
 	backoff atomic.Pointer[backoff]
 }
 
@@ -56,24 +56,24 @@ type Stats struct {
 	Refused, Unanswered, PortsExhausted uint64
 }
 
-// Claim is one connection's hold on an [Upstream]. A [Picker] makes it, and the
-// listener releases it.
+// Claim counts one connection on an [Upstream]. A [Picker] creates it, and the listener releases
+// it.
 type Claim struct {
 	upstream *Upstream
 	adopted  bool
-	// ctx ends when the connection must.
+	// ctx is cancelled to end the connection.
 	ctx    context.Context
 	cancel context.CancelFunc
 	// session is nil until the listener has taken the claim up.
 	session atomic.Pointer[session]
 	// connected is guarded by upstream.mu.
 	connected bool
-	// refusals and backoff are the upstream's as the claim began. lastResort says that it
-	// was being passed over then.
+	// refusals and backoff are the upstream's values when the claim began. lastResort says that the
+	// upstream was picked in spite of being in backoff.
 	refusals   uint64
 	backoff    *backoff
 	lastResort bool
-	// divert is set, and nothing else, in what Divert returns.
+	// divert is the only field that is set in a claim from [Divert].
 	divert func(conn net.Conn, done func())
 }
 
@@ -192,7 +192,7 @@ func (c *Claim) dial(network string) (socket, error) {
 	}
 	backend := conn.(socket)
 	if network == "udp" {
-		// The socket is all that a new UDP client takes, so it counts as the client's.
+		// A new UDP client uses no other descriptor, so this one counts against the clients' share.
 		err = cmp.Or(descriptor.AdmitClient(backend), withDescriptor(backend, func(fd int) error {
 			return sockopt.QueueErrors(fd, u.Address.Addr(), true)
 		}))

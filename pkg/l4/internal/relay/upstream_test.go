@@ -41,16 +41,16 @@ func TestResetEndsAcquiredAndAdoptedConnections(t *testing.T) {
 }
 
 func TestAResetRightAfterThePickMovesTheClientOn(t *testing.T) {
-	doomed, good := newServer(t), newServer(t)
+	victim, good := newServer(t), newServer(t)
 	good.through(t, start(t, Listen, Config{Picker: pickFunc(func(_ netip.AddrPort, tried []*Upstream) *Claim {
 		if len(tried) > 0 {
 			return good.Acquire()
 		}
-		claim := doomed.Acquire()
-		if n := doomed.Reset(); n != 0 {
+		claim := victim.Acquire()
+		if n := victim.Reset(); n != 0 {
 			t.Errorf("reset %d connections, want 0", n)
 		}
 		return claim
 	})}))
-	expectStats(t, doomed.Upstream, Stats{})
+	expectStats(t, victim.Upstream, Stats{})
 }

@@ -31,9 +31,9 @@ type message struct {
 	packet    []byte
 }
 
-// question asks who holds addr. It has no source address, so it teaches nobody
-// anything (RFC 5227 section 2.1.1, RFC 4862 section 5.4.2).
-func question(own netview.MAC, addr netip.Addr) message {
+// probeMessage asks who holds addr. It has no source address, so it changes no neighbour's cache
+// (RFC 5227 section 2.1.1, RFC 4862 section 5.4.2).
+func probeMessage(own netview.MAC, addr netip.Addr) message {
 	if addr.Is4() {
 		return arpRequest(own, netip.IPv4Unspecified(), addr)
 	}

@@ -39,8 +39,8 @@ var claimFilter = []bpf.Instruction{
 // needs no usable address on the link.
 type segment struct {
 	link netview.Link
-	// ownMACs holds those of all the node's links, several of which may be on
-	// this segment.
+	// ownMACs holds the MAC addresses of all the node's links, since several of them may be on this
+	// segment.
 	ownMACs map[netview.MAC]bool
 	file    *os.File
 	raw     syscall.RawConn
@@ -76,9 +76,9 @@ func onSegment(link int, use func(*segment) error) error {
 	return use(s)
 }
 
-// listen starts to collect claims.
+// listen starts to receive ARP packets and neighbour advertisements.
 func (s *segment) listen() error {
-	return await(s.raw.Write, func(fd int) error {
+	return retryWhenReady(s.raw.Write, func(fd int) error {
 		if err := sockopt.AttachFilter(fd, claimFilter); err != nil {
 			return err
 		}
@@ -92,16 +92,16 @@ func (s *segment) send(m message) error {
 	}
 	to := &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(m.etherType), Halen: uint8(len(m.to))}
 	copy(to.Addr[:], m.to[:])
-	err := await(s.raw.Write, func(fd int) error { return unix.Sendto(fd, m.packet, 0, to) })
+	err := retryWhenReady(s.raw.Write, func(fd int) error { return unix.Sendto(fd, m.packet, 0, to) })
 	if errors.Is(err, unix.ENOBUFS) {
 		return nil // A drop in the driver is no worse than one on the wire.
 	}
 	return err
 }
 
-// collect records, until deadline, who claims each address that is a key of
-// holders. The node's own claims do not count.
-func (s *segment) collect(holders map[netip.Addr]netview.MAC, deadline time.Time) error {
+// collect records, until deadline, the MAC address that claims each key of owners. It ignores the
+// node's own claims.
+func (s *segment) collect(owners map[netip.Addr]netview.MAC, deadline time.Time) error {
 	if err := s.file.SetReadDeadline(deadline); err != nil {
 		return err
 	}
@@ -113,14 +113,14 @@ func (s *segment) collect(holders map[netip.Addr]netview.MAC, deadline time.Time
 		if err != nil {
 			return err
 		}
-		if _, wanted := holders[addr]; wanted && !s.ownMACs[mac] {
-			holders[addr] = mac
+		if _, wanted := owners[addr]; wanted && !s.ownMACs[mac] {
+			owners[addr] = mac
 		}
 	}
 }
 
 func (s *segment) receive() (claimed netip.Addr, by netview.MAC, err error) {
-	err = await(s.raw.Read, func(fd int) error {
+	err = retryWhenReady(s.raw.Read, func(fd int) error {
 		var packet [advertLen]byte
 		n, from, err := unix.Recvfrom(fd, packet[:], 0)
 		if sender, ok := from.(*unix.SockaddrLinklayer); ok && sender.Pkttype != unix.PACKET_OUTGOING {
@@ -131,9 +131,9 @@ func (s *segment) receive() (claimed netip.Addr, by netview.MAC, err error) {
 	return claimed, by, err
 }
 
-// await makes a system call through the Read or Write of a [syscall.RawConn],
+// retryWhenReady makes a system call through the Read or Write of a [syscall.RawConn],
 // which waits for the socket whenever the call would block.
-func await(ready func(func(fd uintptr) bool) error, call func(fd int) error) error {
+func retryWhenReady(ready func(func(fd uintptr) bool) error, call func(fd int) error) error {
 	var err error
 	if waitErr := ready(func(fd uintptr) bool {
 		err = call(int(fd))

@@ -78,7 +78,7 @@ func udpDatagram(src, dst netip.AddrPort, payload []byte) datagram {
 	return d
 }
 
-// inside makes all of d the payload of another datagram.
+// inside returns d wrapped in an IP-in-IP tunnel from src to dst.
 func (d datagram) inside(src, dst netip.Addr) datagram {
 	protocol := uint8(unix.IPPROTO_IPV6)
 	if d.dst.Is4() {

@@ -13,16 +13,16 @@ import (
 )
 
 const (
-	// sendBuffer is far more than a burst needs, because packets that wait for
-	// a dead neighbour are charged to it for seconds, about 200 KiB for each
-	// neighbour, and must not hold up those for the living.
+	// sendBuffer is far more than a burst needs. Packets that wait for an unresponsive neighbour
+	// are charged to it for seconds, about 200 KiB for each neighbour, and must not block packets
+	// for the others.
 	sendBuffer = 32 << 20
 	// A packet that meets a full queue is offered again after retryPause, for up
 	// to retryLimit.
 	retryPause = time.Millisecond
 	retryLimit = 100 * time.Millisecond
-	// After a packet has waited in vain, none waits for this long. A full neighbour table
-	// looks like a full queue, and a batch of thousands must not wait for each.
+	// After a packet has run out of retries, no packet is retried for this long. A full neighbour
+	// table looks like a full queue, and a batch of thousands of resets must not wait for each.
 	retryBackoff = time.Second
 
 	noSocket = -1
@@ -33,9 +33,9 @@ const (
 type Sender struct {
 	mu     sync.RWMutex // Keeps Close from freeing a descriptor that is in use.
 	v4, v6 int
-	// frames sends to a MAC address, past the routes.
+	// frames is a packet socket, which sends to a MAC address and bypasses routing.
 	frames int
-	// gaveUp is when a packet last waited in vain.
+	// gaveUp is when a packet last ran out of retries.
 	gaveUp atomic.Pointer[time.Time]
 }
 
@@ -96,8 +96,8 @@ func (s *Sender) KeepAlive(src, dst netip.AddrPort, seq, ack uint32) error {
 	return nil
 }
 
-// ResetVia hands the reset to a neighbour on a link, whatever the routes say of
-// dst. That reaches a DSR backend, whose dst this host holds too.
+// ResetVia sends the reset to a neighbour's MAC address, whatever the routes say. That reaches a
+// DSR backend, where dst is a listen address that this host has too.
 func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, ack uint32) error {
 	if err := s.sendVia(link, mac, tcpReset(src, dst, seq, ack)); err != nil {
 		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, net.HardwareAddr(mac[:]), err)
@@ -155,7 +155,7 @@ func (s *Sender) sendVia(link int, mac [6]byte, d datagram) error {
 	return s.write(&s.frames, d.packet(), to)
 }
 
-// etherTypeOf returns that of addr's family, in network order.
+// etherTypeOf returns the EtherType of addr's family, in network order.
 func etherTypeOf(addr netip.Addr) uint16 {
 	if addr.Is4() {
 		return NetworkOrder(unix.ETH_P_IP)
@@ -170,7 +170,7 @@ func (s *Sender) sendInside(entry, exit netip.Addr, d datagram) error {
 	return s.send(d.inside(entry, exit))
 }
 
-// send leaves the way to the kernel's routes.
+// send sends d by the kernel's routes, in fragments if it is too large.
 func (s *Sender) send(d datagram) error {
 	if err := d.check(); err != nil {
 		return err
@@ -191,7 +191,8 @@ func (s *Sender) send(d datagram) error {
 	return nil
 }
 
-// write takes one of the Sender's descriptors, to read it under the lock.
+// write sends a packet. fd points to one of the Sender's descriptors, so that it is read under the
+// lock.
 func (s *Sender) write(fd *int, packet []byte, to unix.Sockaddr) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

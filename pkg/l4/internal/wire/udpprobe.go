@@ -24,8 +24,8 @@ func (s *Sender) EmptyUDPInside(entry, exit netip.Addr, src, dst netip.AddrPort)
 	return s.sendInside(entry, exit, udpDatagram(src, dst, nil))
 }
 
-// Refusals hears the ICMP errors that say "port unreachable" of datagrams from one port. It is
-// a packet socket, since the host's own stack drops an error that comes from a listen address.
+// Refusals receives the ICMP "port unreachable" errors for datagrams from one port. It is a packet
+// socket, since the host's own stack drops an error that comes from a listen address.
 type Refusals struct{ socket *os.File }
 
 // ListenForRefusals starts to listen for errors about the datagrams from src.
@@ -44,7 +44,8 @@ func ListenForRefusals(src netip.AddrPort) (Refusals, error) {
 	return Refusals{os.NewFile(uintptr(fd), "packet socket")}, nil
 }
 
-// refusalsOf is a filter for IP packets without options or extension headers.
+// refusalsOf returns a socket filter for such errors about src. It matches only packets without IP
+// options or extension headers.
 func refusalsOf(src netip.AddrPort) []bpf.Instruction {
 	const icmpHeaderLen, ipv6HeaderLen = 8, 40
 	headerLen, protocolAt, protocol, kind := uint32(ipv6HeaderLen), uint32(6), uint32(unix.IPPROTO_ICMPV6), portUnreachable6

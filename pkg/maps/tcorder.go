@@ -66,7 +66,7 @@ func placeInTCX(path string, index int) (int, error) {
 // between. So a program that only jumps to this one is attached meanwhile.
 func relinkFirst(path string, index int, program *ebpf.Program) error {
 	table, err := ebpf.NewMap(&ebpf.MapSpec{
-		Type: ebpf.ProgramArray, KeySize: 4, ValueSize: 4, MaxEntries: 1, Contents: []ebpf.MapKV{{Key: only, Value: program}},
+		Type: ebpf.ProgramArray, KeySize: 4, ValueSize: 4, MaxEntries: 1, Contents: []ebpf.MapKV{{Key: singleKey, Value: program}},
 	})
 	if err != nil {
 		return err

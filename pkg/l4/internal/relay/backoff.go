@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// passOverFor is how long an upstream that has failed gets no new clients.
-	passOverFor = 2 * time.Second
-	// trialLimit is how long the next client's attempt may take to fail. It is longer
-	// than dialTimeout, and than the 3 s in which Linux gives up on a neighbour. An
-	// upstream that never replies, such as a syslog server, has passed the trial by then.
+	// backoffTime is how long an upstream that has failed gets no new clients.
+	backoffTime = 2 * time.Second
+	// trialLimit is how long the trial connection after a backoff may take to fail. It is longer
+	// than dialTimeout, and than the 3 s in which Linux gives up on a neighbour. An upstream that
+	// never replies, such as a syslog server, counts as recovered after that.
 	trialLimit = 4 * time.Second
 )
 
@@ -29,8 +29,8 @@ func isRefusal(err error) bool {
 	return ok && slices.Contains(refusals, errno)
 }
 
-// backoff is a time in which an upstream is passed over. One follows each failure. Then
-// a single client tries the upstream, so that one which is still dead delays no others.
+// backoff is a period after each failure in which an upstream gets no new clients. After it a
+// single client makes a trial connection, so that an upstream which is still dead delays no others.
 type backoff struct {
 	until time.Time
 	trial bool
@@ -38,11 +38,11 @@ type backoff struct {
 
 func (b *backoff) inForce() bool { return b != nil && time.Now().Before(b.until) }
 
-// PassedOver reports whether u has failed a client so lately that it should get
-// a new one only if there is no other upstream.
-func (u *Upstream) PassedOver() bool { return u.backoff.Load().inForce() }
+// InBackoff reports whether u has failed so recently that it should get a new client only if there
+// is no other upstream.
+func (u *Upstream) InBackoff() bool { return u.backoff.Load().inForce() }
 
-// noteFailures records in a new claim how its upstream has fared, and makes it the
+// noteFailures records the upstream's refusals and backoff in a new claim, and makes the claim the
 // trial if one is due.
 func (c *Claim) noteFailures() {
 	u := c.upstream
@@ -78,7 +78,7 @@ func (c *Claim) failed(err error) {
 	default:
 		return
 	}
-	u.backoff.Store(&backoff{until: time.Now().Add(passOverFor)})
+	u.backoff.Store(&backoff{until: time.Now().Add(backoffTime)})
 }
 
 // newlyRefused reports whether the upstream has refused any client since c began, or

@@ -17,12 +17,12 @@ func (m *Maps) Slots() int { return int(m.geometry.slots()) }
 func (m *Maps) Flows() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	// The hash spreads flows evenly, so a part of the table speaks for all of it.
-	sample, used := min(listedBuckets, len(m.shared.tags)), 0
+	// The hash spreads flows evenly, so a sample of the table gives a good estimate.
+	sample, used := min(listedBuckets, len(m.mmapped.tags)), 0
 	for range m.slotsIn(0, sample) {
 		used++
 	}
-	return used * len(m.shared.tags) / max(sample, 1)
+	return used * len(m.mmapped.tags) / max(sample, 1)
 }
 
 // TakeChanges sets, in changed, the bit of each slot whose flow has changed its
@@ -30,8 +30,8 @@ func (m *Maps) Flows() int {
 func (m *Maps) TakeChanges(changed []uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for bucket := range m.shared.marks {
-		words := (*[bucketSlots / 8]uint64)(unsafe.Pointer(&m.shared.marks[bucket]))
+	for bucket := range m.mmapped.marks {
+		words := (*[bucketSlots / 8]uint64)(unsafe.Pointer(&m.mmapped.marks[bucket]))
 		for i := range words {
 			if atomic.LoadUint64(&words[i]) == 0 {
 				continue
@@ -93,7 +93,7 @@ func (m *Maps) appendRecord(records []Record, slot uint32, flow *bpfFlow, now ui
 		record.Carrier = TableID(atomic.LoadUint32(m.carrier(slot)) &^ carrierHeard)
 	}
 	if record.Path != PathNAT {
-		record.Source = netip.AddrPort{} // the slot keeps that of an earlier flow
+		record.Source = netip.AddrPort{} // The slot may still hold an earlier flow's source.
 	}
 	return append(records, record)
 }

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// lastReplies is how long the UDP sessions of a listener that has left go on
-// relaying what their backends answer.
-const lastReplies = 2 * time.Second
+// udpReplyGrace is how long UDP sessions go on relaying their backends' replies after
+// [Listener.Leave].
+const udpReplyGrace = 2 * time.Second
 
 var errMoved = errors.New("another process relays the connection")
 
@@ -19,9 +19,9 @@ var errMoved = errors.New("another process relays the connection")
 // is called from many goroutines.
 type Mover func(client, backend *net.TCPConn, upstream netip.AddrPort) error
 
-// Leave stops taking from a socket that another process shares. Each relayed TCP
-// connection goes to move as soon as none of its bytes are in this process. One that
-// is half closed, or that move refuses, stays. Shutdown or Close must follow.
+// Leave stops accepting on a socket that another process shares. Each relayed TCP connection is
+// passed to move as soon as this process buffers none of its bytes. A connection stays if it is
+// half closed, or if move fails. Shutdown or Close must follow.
 func (l *Listener) Leave(move Mover) {
 	l.move = move
 	l.leave()
@@ -31,7 +31,7 @@ func (l *Listener) Leave(move Mover) {
 		return
 	}
 	_ = udp.SetReadDeadline(time.Now()) // Replies may still need the socket.
-	time.AfterFunc(lastReplies, l.sessions.close)
+	time.AfterFunc(udpReplyGrace, l.sessions.close)
 }
 
 // Refuse resets a connection that another process has passed to a [Mover].
@@ -40,8 +40,8 @@ func Refuse(client, backend *net.TCPConn) {
 	abort(backend)
 }
 
-// Continue relays one instead. It works after Leave too, but must not be called
-// during Shutdown or Close.
+// Continue relays a connection that another process has passed to a [Mover]. It works after Leave
+// too, but must not be called during Shutdown or Close.
 func (l *Listener) Continue(client, backend *net.TCPConn, claim *Claim) {
 	from, connected := client.RemoteAddr().(*net.TCPAddr)
 	if !connected {
@@ -63,15 +63,15 @@ func (l *Listener) Continue(client, backend *net.TCPConn, claim *Claim) {
 	})
 }
 
-// grip keeps a connection from moving while this process holds bytes of it, or
-// has begun to end it. A nil grip always holds.
-type grip struct {
+// moveGuard keeps a connection from moving to another process while this one buffers bytes of it,
+// or has begun to end it. UDP uses a nil guard, which never blocks.
+type moveGuard struct {
 	mu           sync.RWMutex
 	tried, moved bool
 }
 
-// hold reports false, and holds nothing, once the connection has moved.
-func (g *grip) hold() bool {
+// hold takes the guard. If the connection has moved, it takes nothing and returns false.
+func (g *moveGuard) hold() bool {
 	if g == nil {
 		return true
 	}
@@ -82,16 +82,16 @@ func (g *grip) hold() bool {
 	return true
 }
 
-func (g *grip) release() {
+func (g *moveGuard) release() {
 	if g != nil {
 		g.mu.RUnlock()
 	}
 }
 
-// tryToMove does nothing while the grip is held, so each release must be followed
-// by another call.
+// tryToMove moves the connection if the listener has left. It does nothing while the guard is held,
+// so each release must be followed by another call.
 func (p *pair) tryToMove() {
-	g := &p.grip
+	g := &p.guard
 	if p.listener.left.Err() == nil || !g.mu.TryLock() {
 		return
 	}
@@ -102,7 +102,7 @@ func (p *pair) tryToMove() {
 	moved := g.moved
 	g.mu.Unlock()
 	if moved {
-		// Deadlines are this process's own. They wake both directions.
+		// This wakes both directions. A deadline does not affect the other process.
 		_ = p.client.SetReadDeadline(time.Now())
 		_ = p.backend.SetReadDeadline(time.Now())
 	}

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// shared holds the arrays that are mapped into this process. The data path
+// mmapped holds the arrays that are mapped into this process. The data path
 // writes them at any time.
-type shared struct {
+type mmapped struct {
 	flows    []bpfFlow
 	tags     []bpfTags
 	loads    []bpfLoad
@@ -23,7 +23,7 @@ type shared struct {
 	mappings [][]byte
 }
 
-func (s *shared) mapInto(maps *bpfMaps) error {
+func (s *mmapped) mapInto(maps *bpfMaps) error {
 	return errors.Join(
 		mapArray(s, &s.flows, maps.Flows, unix.PROT_READ),
 		mapArray(s, &s.tags, maps.Tags, unix.PROT_READ),
@@ -35,7 +35,7 @@ func (s *shared) mapInto(maps *bpfMaps) error {
 	)
 }
 
-func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy](s *shared, into *[]T, array *ebpf.Map, protection int) error {
+func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy](s *mmapped, into *[]T, array *ebpf.Map, protection int) error {
 	count := int(array.MaxEntries())
 	memory, err := unix.Mmap(array.FD(), 0, count*int(array.ValueSize()), protection, unix.MAP_SHARED)
 	if err != nil {
@@ -46,11 +46,11 @@ func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers
 	return nil
 }
 
-func (s *shared) unmap() error {
+func (s *mmapped) unmap() error {
 	var errs []error
 	for _, memory := range s.mappings {
 		errs = append(errs, unix.Munmap(memory))
 	}
-	*s = shared{}
+	*s = mmapped{}
 	return errors.Join(errs...)
 }

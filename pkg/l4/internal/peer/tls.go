@@ -24,7 +24,7 @@ const (
 // versions has the preferred one first.
 var versions = []string{version2, version1}
 
-func spoken(version string) bool { return slices.Contains(versions, version) }
+func isSupported(version string) bool { return slices.Contains(versions, version) }
 
 const identityLabel = "lbd sync identity"
 
@@ -45,7 +45,7 @@ func newIdentity(key []byte) (*identity, error) {
 	private := ed25519.NewKeyFromSeed(seed)
 	public := private.Public().(ed25519.PublicKey)
 
-	// The certificate only carries the public key. Nobody reads its dates.
+	// The certificate only carries the public key, and its dates are never checked.
 	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	if err != nil {
@@ -54,8 +54,8 @@ func newIdentity(key []byte) (*identity, error) {
 	return &identity{public, tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}}, nil
 }
 
-// config serves both ends. Each shows the shared public key, and TLS makes it
-// prove that it has the private one.
+// config returns the TLS config of both ends. Each presents the shared public key, and TLS makes it
+// prove that it has the private key.
 func (id *identity) config() *tls.Config {
 	return &tls.Config{
 		MinVersion:                  tls.VersionTLS13,
@@ -71,7 +71,7 @@ func (id *identity) config() *tls.Config {
 
 func (id *identity) verify(state tls.ConnectionState) error {
 	switch {
-	case !spoken(state.NegotiatedProtocol):
+	case !isSupported(state.NegotiatedProtocol):
 		return errNoProtocol
 	case len(state.PeerCertificates) == 0 || !id.public.Equal(state.PeerCertificates[0].PublicKey):
 		return errKey
@@ -79,14 +79,14 @@ func (id *identity) verify(state tls.ConnectionState) error {
 	return nil
 }
 
-// call shakes hands as the end that dialled. Whether the other end accepts this
-// one shows at the first read.
-func (id *identity) call(raw net.Conn) (*tls.Conn, error) {
-	return shakeHands(tls.Client(raw, id.config()))
+// client runs the TLS handshake on a dialled connection. If the server rejects this node, that
+// shows only at the first read.
+func (id *identity) client(raw net.Conn) (*tls.Conn, error) {
+	return completeHandshake(tls.Client(raw, id.config()))
 }
 
-// answer shakes hands as the end that was dialled.
-func (id *identity) answer(raw net.Conn) (*tls.Conn, error) {
+// server runs the TLS handshake on an accepted connection.
+func (id *identity) server(raw net.Conn) (*tls.Conn, error) {
 	config := id.config()
 	var otherVersion bool
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
@@ -94,23 +94,23 @@ func (id *identity) answer(raw net.Conn) (*tls.Conn, error) {
 			return nil, errNoProtocol
 		}
 		// crypto/tls goes on to send the alert that tells the caller.
-		otherVersion = !slices.ContainsFunc(hello.SupportedProtos, spoken)
+		otherVersion = !slices.ContainsFunc(hello.SupportedProtos, isSupported)
 		return nil, nil
 	}
-	conn, err := shakeHands(tls.Server(raw, config))
+	conn, err := completeHandshake(tls.Server(raw, config))
 	if otherVersion {
 		return nil, errVersion
 	}
 	return conn, err
 }
 
-// shakeHands leaves a deadline set, which covers the hellos too.
-func shakeHands(conn *tls.Conn) (*tls.Conn, error) {
-	if err := conn.SetDeadline(time.Now().Add(deadAfter)); err != nil {
+// completeHandshake leaves its deadline set, so that it covers the hello messages too.
+func completeHandshake(conn *tls.Conn) (*tls.Conn, error) {
+	if err := conn.SetDeadline(time.Now().Add(peerTimeout)); err != nil {
 		return nil, errClosed
 	}
 	if tcp, ok := conn.NetConn().(*net.TCPConn); ok {
-		// With the kernel's own sizes it works too, with more lag.
+		// If this fails, the kernel's default sizes work too, with more lag.
 		_ = tcp.SetReadBuffer(socketBuffer)
 		_ = tcp.SetWriteBuffer(socketBuffer)
 	}

@@ -12,47 +12,47 @@ import (
 
 const carrierHeard = uint32(bpfCarrierCARRIER_HEARD)
 
-// Leftovers is what [Maps.Store] could not take in.
-type Leftovers struct {
-	// Strangers holds the open flows whose target is not in the maps.
-	Strangers []Record
+// Skipped describes the records that [Maps.Store] could not store.
+type Skipped struct {
+	// UnknownTarget holds the open flows whose target is not in the maps.
+	UnknownTarget []Record
 	// TableFull and PortTaken count those that found no slot, and those whose NAT
 	// port shares its place in the index with another flow's.
 	TableFull, PortTaken int
 }
 
-// Store takes in what another node's table says of its flows. A record becomes a copy,
-// unless this node has seen a later packet of that flow. A copy counts as any flow does,
-// and this node carries it from the first packet that comes here.
+// Store saves a peer's records as copies of its flows, except where this node has seen a later
+// packet of the flow. A copy counts as a connection, and this node becomes its carrier at the first
+// packet that arrives here.
 //
-// A TCP connection to a backend on either node cannot move. Its copy leads to this node's
-// own stack, which resets it.
-func (m *Maps) Store(from TableID, records []Record) (Leftovers, error) {
-	var left Leftovers
+// A TCP connection to a backend on either node cannot fail over. Its copy leads to this node's own
+// stack, which resets it.
+func (m *Maps) Store(from TableID, records []Record) (Skipped, error) {
+	var skipped Skipped
 	for batch := range slices.Chunk(records, int(bpfCopyLimitINBOX_COPIES)) {
-		if err := m.storeBatch(from, batch, &left); err != nil {
-			return left, fmt.Errorf("store copies of flows: %w", err)
+		if err := m.storeBatch(from, batch, &skipped); err != nil {
+			return skipped, fmt.Errorf("store copies of flows: %w", err)
 		}
 	}
-	return left, nil
+	return skipped, nil
 }
 
-func (m *Maps) storeBatch(from TableID, records []Record, left *Leftovers) error {
+func (m *Maps) storeBatch(from TableID, records []Record, skipped *Skipped) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.dir == nil {
 		return errClosed
 	}
 
-	inbox := m.shared.inbox[:0]
+	inbox := m.mmapped.inbox[:0]
 	for i := range records {
 		r := &records[i]
 		switch t := m.targets[r.Target]; {
-		case r.Carrier == m.id: // this table knows best
+		case r.Carrier == m.id: // A peer's copy of this node's own flow is ignored.
 		case t == nil && r.Stage == StageOpen:
-			left.Strangers = append(left.Strangers, *r)
+			skipped.UnknownTarget = append(skipped.UnknownTarget, *r)
 		case t != nil && !t.retired && (!r.Target.UDP || r.pathAt(t) != PathRelay):
-			inbox = append(inbox, bpfCopy{Flow: r.encode(t), Carrier: uint32(r.Carrier), Hearsay: r.Carrier != from})
+			inbox = append(inbox, bpfCopy{Flow: r.encode(t), Carrier: uint32(r.Carrier), Secondhand: r.Carrier != from})
 		}
 	}
 	if _, err := m.objects.LbdStore.Run(&ebpf.RunOptions{Context: uint32(len(inbox))}); err != nil {
@@ -61,9 +61,9 @@ func (m *Maps) storeBatch(from TableID, records []Record, left *Leftovers) error
 	for i := range inbox {
 		switch inbox[i].Outcome {
 		case bpfOutcomeOUTCOME_TABLE_FULL:
-			left.TableFull++
+			skipped.TableFull++
 		case bpfOutcomeOUTCOME_PORT_TAKEN:
-			left.PortTaken++
+			skipped.PortTaken++
 		default:
 		}
 	}
@@ -98,8 +98,8 @@ func (r *Record) encode(t *target) bpfFlow {
 	}
 }
 
-// Sweep drops the copies of a table's flows that no Store has named since the last
-// Sweep. Call it each time that the table has listed all that it carries.
+// Sweep drops the copies of a peer table's flows that no Store has refreshed since the last Sweep.
+// Call it each time that the peer has sent all of its flows.
 func (m *Maps) Sweep(of TableID) error {
 	for bucket := 0; bucket < int(m.geometry.Buckets); bucket += listedBuckets {
 		if err := m.sweepPiece(of, bucket); err != nil {
@@ -115,8 +115,8 @@ func (m *Maps) sweepPiece(of TableID, first int) error {
 	if m.dir == nil {
 		return errClosed
 	}
-	for slot, live := range m.slotsIn(first, min(first+listedBuckets, len(m.shared.tags))) {
-		// Only Store and Sweep write it, so the flow itself is read only if need be.
+	for slot, live := range m.slotsIn(first, min(first+listedBuckets, len(m.mmapped.tags))) {
+		// Only Store and Sweep write the carrier, so checking it first avoids reading most flows.
 		switch carrier := m.carrier(slot); *carrier {
 		case uint32(of) | carrierHeard:
 			*carrier = uint32(of)
@@ -133,12 +133,12 @@ func (m *Maps) sweepPiece(of TableID, first int) error {
 	return nil
 }
 
-// forget drops a slot's flow, unless that has left the state.
+// forget drops a slot's flow, unless its state has changed from the given one.
 func (m *Maps) forget(slot, state uint32) error {
 	_, err := m.objects.LbdForget.Run(&ebpf.RunOptions{Context: bpfSlotRequest{Slot: slot, State: state}})
 	return err
 }
 
 func (m *Maps) carrier(slot uint32) *uint32 {
-	return &m.shared.carriers[slot/bucketSlots].OfSlot[slot%bucketSlots]
+	return &m.mmapped.carriers[slot/bucketSlots].OfSlot[slot%bucketSlots]
 }

@@ -15,45 +15,45 @@ const (
 	probeWait   = 100 * time.Millisecond
 )
 
-// Probe asks the link's neighbours about all of addrs at once, and returns an
-// error that names each one for which another host answers. It takes about 0.3
-// s, or no time if there are none or the link is not Ethernet.
+// Probe asks the link's neighbours about all of addrs at once, by ARP or NDP. It returns a conflict
+// for each address for which another host answers. It takes about 0.3 s, or no time if there are no
+// addresses or the link is not Ethernet.
 func Probe(link int, addrs []netip.Addr) (conflicts map[netip.Addr]error, _ error) {
 	if len(addrs) == 0 {
 		return nil, nil
 	}
-	holders := make(map[netip.Addr]netview.MAC, len(addrs))
+	owners := make(map[netip.Addr]netview.MAC, len(addrs))
 	for _, addr := range addrs {
-		holders[addr] = netview.MAC{}
+		owners[addr] = netview.MAC{}
 	}
-	if err := onSegment(link, func(s *segment) error { return s.probe(holders) }); err != nil {
+	if err := onSegment(link, func(s *segment) error { return s.probe(owners) }); err != nil {
 		return nil, fmt.Errorf("check that %s is free on %s: %w%s", addrs[0], LinkName(link), err, hint(err))
 	}
 	conflicts = map[netip.Addr]error{}
 	for _, addr := range addrs {
-		if mac := holders[addr]; mac != (netview.MAC{}) {
+		if mac := owners[addr]; mac != (netview.MAC{}) {
 			conflicts[addr] = conflict(link, addr, mac)
 		}
 	}
 	return conflicts, nil
 }
 
-func (s *segment) probe(holders map[netip.Addr]netview.MAC) error {
+func (s *segment) probe(owners map[netip.Addr]netview.MAC) error {
 	if err := s.listen(); err != nil {
 		return err
 	}
 	for range probeRounds {
-		for addr, mac := range holders {
-			// Asking only about the unanswered lets through, next time, answers
-			// that overflowed the socket.
+		for addr, mac := range owners {
+			// Answered addresses are skipped, which makes room for answers that overflowed the
+			// socket in the last round.
 			if mac != (netview.MAC{}) {
 				continue
 			}
-			if err := s.send(question(s.link.MAC, addr)); err != nil {
+			if err := s.send(probeMessage(s.link.MAC, addr)); err != nil {
 				return err
 			}
 		}
-		if err := s.collect(holders, time.Now().Add(probeWait)); err != nil {
+		if err := s.collect(owners, time.Now().Add(probeWait)); err != nil {
 			return err
 		}
 	}
