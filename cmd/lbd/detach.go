@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/daemon"
+	"github.com/lbd/lbd/internal/state"
 )
 
 func detachCommand() *cobra.Command {
@@ -19,7 +19,7 @@ This ends the connections that the kernel was still forwarding.`,
 			if err != nil {
 				return err
 			}
-			return daemon.Detach(dirs)
+			return state.Detach(dirs)
 		},
 	}
 }

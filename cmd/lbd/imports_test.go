@@ -2,6 +2,7 @@ package main
 
 import (
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -9,35 +10,127 @@ import (
 
 const module = "github.com/lbd/lbd/"
 
-// TestLayering keeps data moving one way. Paths are prefixes.
-func TestLayering(t *testing.T) {
-	outside := []string{"go.yaml.in/", "gopkg.in/yaml", "github.com/prometheus/", "github.com/spf13/", "google.golang.org/grpc", "k8s.io/"}
-	for _, rule := range []struct {
-		packages string
-		own      []string // all that it may reach within the module
-		never    []string // what it may not reach outside it
-	}{
-		{"pkg/maps/...", []string{"pkg/maps", "internal/limit", "internal/netdev"}, outside},
-		{"pkg/l4/...", []string{"pkg/l4", "pkg/maps", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
-		{"pkg/l7/...", []string{"pkg/l7", "internal/descriptor", "internal/limit", "internal/even"}, append([]string{"github.com/cilium/", "github.com/vishvananda/"}, outside...)},
-		{"pkg/...", []string{"pkg/", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even"}, outside},
-		{"internal/pool", []string{"internal/pool"}, []string{"github.com/", "golang.org/", "log"}},
-		{"internal/even", []string{"internal/even"}, []string{"github.com/", "golang.org/", "log"}},
-		{"internal/admin", []string{"internal/admin", "internal/sleep"}, outside},
-		{"internal/metrics", []string{"internal/metrics", "internal/admin", "internal/pool", "internal/sleep"}, []string{"github.com/cilium/"}},
-		{"internal/config", []string{"internal/config", "internal/model", "internal/pool", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-		{"internal/kube/ingress", []string{"internal/kube/ingress", "internal/kube/endpoint", "internal/model", "internal/pool", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/", "k8s.io/client-go"}},
-		{"internal/kube", []string{"internal/kube", "internal/model", "internal/pool", "internal/config", "internal/certs", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-		{"internal/probe", []string{"internal/probe", "internal/pool", "internal/model", "internal/smallfile", "internal/descriptor", "internal/limit", "internal/netdev", "internal/sleep", "internal/sockopt", "internal/even", "pkg/"}, []string{"github.com/prometheus/"}},
-	} {
-		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+rule.packages).Output()
-		if err != nil || len(out) == 0 {
-			t.Fatalf("go list %s: %v", rule.packages, err)
+// mayImport is the diagram in docs/architecture.md. It lists what each package may import
+// from this module, besides the utilities. Names leave out "internal/". An entry also covers
+// the packages below it that have no entry of their own.
+var mayImport = map[string]string{
+	// The two tiers know nothing of the rest, or of each other.
+	"pkg/maps": "netdev",
+	"pkg/l4":   "pkg/l4 pkg/maps netdev sockopt",
+	"pkg/l7":   "pkg/l7",
+
+	// Plain data, pure decisions and wire formats.
+	"pool":     "",
+	"model":    "pool pkg/l4 pkg/l7",
+	"admin":    "",
+	"handover": "admin",
+
+	// The sources make models, and know nothing of what becomes of them.
+	"certs":         "model",
+	"config":        "model certs pkg/l4 pkg/l7",
+	"kube/endpoint": "model pool",
+	"kube/ingress":  "model pool kube/endpoint pkg/l7",
+	"kube":          "model pool config kube/endpoint kube/ingress",
+	"state":         "model pool config kube kube/ingress pkg/l4 pkg/maps",
+
+	// The signals that decisions are made from.
+	"probe":       "model pool sockopt",
+	"healthcheck": "model pool probe",
+	"traffic":     "model pool admin pkg/l4 pkg/l7",
+	"readiness":   "pool healthcheck",
+
+	// The reconciler drives both tiers. It knows neither Kubernetes nor stateDir.
+	"reconcile":   "model pool config certs probe healthcheck traffic readiness admin handover pkg/l4 pkg/l7",
+	"predecessor": "model admin pkg/l4 pkg/l7",
+
+	// These feed the reconciler, or report on it.
+	"cluster":   "reconcile model pool config kube kube/ingress state readiness admin",
+	"drain":     "reconcile model pool state admin",
+	"status":    "reconcile model pool certs traffic readiness admin pkg/l4 pkg/l7",
+	"rebalance": "model pool admin pkg/l4 pkg/l7",
+	"metrics":   "pool admin",
+
+	// Checks of the host.
+	"firewall":  "",
+	"netdev":    "",
+	"sockopt":   "",
+	"preflight": "model config state firewall pkg/l4",
+	"doctor":    "model pool config certs kube state preflight probe admin netdev sockopt pkg/l4 pkg/l7 pkg/maps",
+
+	// The process, and the commands.
+	"daemon": "model config certs kube state preflight healthcheck readiness reconcile predecessor " +
+		"cluster drain status rebalance metrics admin handover pkg/l4 pkg/l7",
+	"lab":     "lab",
+	"demo":    "lab admin pkg/l4",
+	"cmd/lbd": "daemon doctor demo config kube state admin pkg/maps",
+}
+
+// utilities may be imported by any package, and import only each other.
+var utilities = []string{"descriptor", "descriptor/rawtcp", "even", "eventually", "limit", "sleep", "smallfile"}
+
+// entryOf returns the key in mayImport that covers a package, or else the package's own name.
+func entryOf(importPath string) string {
+	name := strings.TrimPrefix(strings.TrimPrefix(importPath, module), "internal/")
+	for entry := name; entry != "."; entry = path.Dir(entry) {
+		if _, ok := mayImport[entry]; ok {
+			return entry
 		}
-		for dep := range strings.FieldsSeq(string(out)) {
-			own, isOwn := strings.CutPrefix(dep, module)
-			if isOwn && !hasAnyPrefix(own, rule.own) || !isOwn && hasAnyPrefix(dep, rule.never) {
-				t.Errorf("%s must not depend on %s", rule.packages, dep)
+	}
+	return name
+}
+
+// goList returns the import paths in a field of each package that matches a pattern.
+func goList(t *testing.T, pattern, field string) map[string][]string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, module+pattern).Output()
+	if err != nil || len(out) == 0 {
+		t.Fatalf("go list %s: %v", pattern, err)
+	}
+	all := map[string][]string{}
+	for line := range strings.Lines(string(out)) {
+		words := strings.Fields(line)
+		all[words[0]] = words[1:]
+	}
+	return all
+}
+
+func TestLayering(t *testing.T) {
+	for importer, imports := range goList(t, "...", "Imports") {
+		allowed, listed := mayImport[entryOf(importer)]
+		if !listed && !slices.Contains(utilities, entryOf(importer)) {
+			t.Errorf("%s has no place in the diagram; add it to mayImport", importer)
+		}
+		for _, imported := range imports {
+			if strings.HasPrefix(imported, module) && !slices.Contains(append(strings.Fields(allowed), utilities...), entryOf(imported)) {
+				t.Errorf("%s must not import %s", importer, imported)
+			}
+		}
+	}
+}
+
+// TestLayeringOfLibraries checks what packages depend on outside the module, directly or not.
+func TestLayeringOfLibraries(t *testing.T) {
+	frameworks := []string{"go.yaml.in/", "gopkg.in/yaml", "k8s.io/", "sigs.k8s.io/", "github.com/prometheus/", "github.com/spf13/", "google.golang.org/grpc"}
+	anyLibrary, prometheus := []string{"github.com/", "golang.org/", "log"}, []string{"github.com/prometheus/"}
+	for pattern, banned := range map[string][]string{
+		"pkg/...":               frameworks,
+		"pkg/l7/...":            {"github.com/cilium/", "github.com/vishvananda/"},
+		"internal/model":        frameworks,
+		"internal/admin":        frameworks,
+		"internal/pool":         anyLibrary,
+		"internal/even":         anyLibrary,
+		"internal/metrics":      {"github.com/cilium/"},
+		"internal/config":       prometheus,
+		"internal/probe":        prometheus,
+		"internal/reconcile":    prometheus,
+		"internal/kube/...":     prometheus,
+		"internal/kube/ingress": {"k8s.io/client-go"},
+	} {
+		for importer, deps := range goList(t, pattern, "Deps") {
+			for _, dep := range deps {
+				if slices.ContainsFunc(banned, func(prefix string) bool { return strings.HasPrefix(dep, prefix) }) {
+					t.Errorf("%s must not depend on %s", importer, dep)
+				}
 			}
 		}
 	}
@@ -60,8 +153,4 @@ func TestOnlyTheAPIGroupsInUseAreLinked(t *testing.T) {
 	if want := []string{"coordination/v1", "core/v1", "discovery/v1", "networking/v1"}; !slices.Equal(groups, want) {
 		t.Errorf("the module links the API groups %q, want %q", groups, want)
 	}
-}
-
-func hasAnyPrefix(s string, prefixes []string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
 }

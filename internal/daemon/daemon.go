@@ -1,5 +1,5 @@
-// Package daemon is `lbd run`: it wires the config, the probes, the cluster and the
-// pools to both tiers, and serves the admin socket and the metrics.
+// Package daemon is the process that `lbd run` starts. It handles the start, signals, systemd,
+// reloads, handovers and the shutdown. The balancing is done by the components that it connects.
 package daemon
 
 import (
@@ -20,84 +20,79 @@ import (
 	"github.com/lbd/lbd/internal/handover"
 	"github.com/lbd/lbd/internal/kube"
 	"github.com/lbd/lbd/internal/metrics"
+	"github.com/lbd/lbd/internal/predecessor"
+	"github.com/lbd/lbd/internal/preflight"
+	"github.com/lbd/lbd/internal/state"
 	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
 type daemon struct {
-	*controller
-	file     string
-	balancer *l4.Balancer
-	proxy    *l7.Proxy
-	socket   *admin.Socket
-	metrics  *net.TCPListener
-	systemd  *systemd
-	// pins is empty until a start has got as far as claiming its pinDir.
-	pins pinRecord
+	components
+	log *slog.Logger
+	// file is the config's path, and binary is the path that lbd was started from.
+	file, binary string
+	balancer     *l4.Balancer
+	proxy        *l7.Proxy
+	socket       *admin.Socket
+	metrics      *net.TCPListener
+	systemd      *systemd
+	served       *state.Served
+	// pins is nil until a start has got as far as claiming its pinDir.
+	pins *state.PinRecord
 
-	// binary is the path that lbd was started from.
-	binary string
 	// wanted ends at the first SIGTERM or SIGINT.
-	wanted      context.Context
-	handingOver sync.Mutex // comes before reloading
+	wanted context.Context
+	// handingOver is set while a handover is under way or waits its turn.
+	handingOver atomic.Bool
 	// successor is set, and then left is closed, when another process serves.
-	successor atomic.Pointer[admin.Client]
-	left      chan struct{}
-	// orders is nil until the process that serves has answered a report from this one.
-	orders       atomic.Pointer[orders]
-	predecessors predecessors
+	successor    atomic.Pointer[admin.Client]
+	left         chan struct{}
+	predecessors predecessor.Tracker
 
-	reloading sync.Mutex // guards node and served, and is held for the length of a reload, a drain request or a handover
-	node      config.Node
-	served    *servedRecord
+	// changing guards config. It is held for the length of a reload, a renewal, a drain request or a handover.
+	changing sync.Mutex
+	config   *config.Config
 }
 
-// heapFloor is allocated and never touched. Go's collector runs whenever the heap has doubled, which for
+// heapFloor is a ballast that is allocated and never touched. Go's collector runs whenever the heap has doubled, which for
 // lbd's own few MiB would be every 2,500 requests.
 const heapFloor = 4 << 20
 
 // Run balances as the file says, until SIGTERM, SIGINT or a handover. It takes over
 // the process's signals. If it cannot start, it returns why and has changed nothing.
 func Run(file string, log *slog.Logger) error {
-	// Signals are caught first, so that one sent during the start waits its turn.
-	wanted, patient := catchStops()
+	// Signals are caught first, so that one sent during the start is handled after it.
+	wanted, graceful := catchStops()
 	hangups, upgrades := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	signal.Notify(upgrades, syscall.SIGUSR2)
-	signal.Ignore(syscall.SIGPIPE) // losing the log's reader must not end lbd
+	signal.Ignore(syscall.SIGPIPE) // Losing the log's reader must not end lbd.
 
 	defer runtime.KeepAlive(make([]byte, heapFloor))
 	kube.RouteLogs(log)
-	d := &daemon{file: file, systemd: newSystemd(log), binary: handover.OwnPath(), wanted: wanted, left: make(chan struct{})}
-	if err := d.begin(log); err != nil {
+	d := &daemon{log: log, file: file, systemd: newSystemd(log), binary: handover.OwnPath(), wanted: wanted, left: make(chan struct{})}
+	if err := d.begin(); err != nil {
 		return err
 	}
 	defer d.socket.Release()
-	callers := serve(d.socket, admin.Handler(front{d}), anyNumber, log)
+	callers := serve(d.socket, admin.Handler(adminAPI{d}), anyNumber, log)
 	defer callers.Close()
-	scrapers := serve(d.metrics, metrics.Handler(front{d}.Status, front{d}.unready), descriptor.Scrapers, log)
+	scrapers := serve(d.metrics, metrics.Handler(adminAPI{d}.Status, adminAPI{d}.unready), descriptor.Scrapers, log)
 	defer scrapers.Close()
 	log.Info("started", "file", file, "metrics", d.metrics.Addr(), "socket", admin.SocketPath(d.socket.Lock().Name()), "pid", os.Getpid())
 
-	// The controller runs to the very end of a stop: the kernel forwards all through the
+	// The components run to the very end of a stop: the kernel forwards all through the
 	// shutdown, and backends may fail during it.
-	var controlling sync.WaitGroup
-	defer controlling.Wait()
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
-	controlling.Go(func() { d.run(ctx) })
-	controlling.Go(func() { d.sampleAnswers(ctx) })
-	controlling.Go(func() { d.keepMemory(ctx) })
-	controlling.Go(func() { d.followIngresses(ctx) })
-	controlling.Go(func() { d.intake.store.Run(ctx) })
-	controlling.Go(func() { d.watchForFaults(ctx, d.systemd.isExcused) })
-	controlling.Go(func() { d.attract(ctx) })
-	go d.systemd.follow(ctx, d.controller)
+	ctx, cancel := context.WithCancel(context.Background())
+	wait := d.runComponents(ctx)
+	stopComponents := func() { cancel(); wait() }
+	defer stopComponents()
+	go d.systemd.follow(ctx, d.gate)
 	go d.followCertificates(ctx)
-	go d.retryServed(ctx)
 	// Both log their errors.
-	go obey(ctx, hangups, func() { _ = front{d}.Reload() })
-	go obey(ctx, upgrades, func() { _, _ = d.Handover(admin.HandoverRequest{}) })
+	go onSignal(ctx, hangups, func() { _ = adminAPI{d}.Reload() })
+	go onSignal(ctx, upgrades, func() { _, _ = d.Handover(admin.HandoverRequest{}) })
 
 	select {
 	case <-wanted.Done():
@@ -105,13 +100,13 @@ func Run(file string, log *slog.Logger) error {
 	}
 	node := d.refuseReloads()
 	if d.successor.Load() == nil {
-		return d.shutdown(patient, node.ShutdownTimeout)
+		return d.shutdown(graceful, node.ShutdownTimeout)
 	}
-	return d.retire(patient, node, func() { stop(); controlling.Wait() }, callers, scrapers)
+	return d.retire(graceful, node, stopComponents, callers, scrapers)
 }
 
 // begin starts afresh, or takes over from the process that started this one.
-func (d *daemon) begin(log *slog.Logger) (err error) {
+func (d *daemon) begin() (err error) {
 	old, err := handover.FindPredecessor()
 	if err != nil {
 		return err
@@ -119,83 +114,59 @@ func (d *daemon) begin(log *slog.Logger) (err error) {
 	if old != nil {
 		defer func() { old.End(err) }()
 	}
-	cfg, err := config.Load(d.file)
-	if err != nil {
+	if d.config, err = config.Load(d.file); err != nil {
 		return err
 	}
-	d.node, d.served = cfg.Node, loadServed(cfg.Node.Dirs)
+	d.served = state.LoadServed(d.config.Node.Dirs, d.log)
 	if old != nil {
-		err = d.takeOver(old, cfg, log)
-	} else if err = d.start(cfg, log); err != nil {
+		err = d.takeOver(old)
+	} else if err = d.start(); err != nil {
 		d.abandon()
 	}
 	if err == nil {
-		d.served.record(cfg, log)
+		d.served.Record(d.config)
 	}
 	return err
 }
 
-// start takes the locks before the port, so that a second lbd learns of the
-// first, and it changes the kernel last, when nothing else can fail.
-func (d *daemon) start(cfg *config.Config, log *slog.Logger) (err error) {
-	if err := d.openBalancer(nil, log); err != nil {
+// start starts afresh. It takes the locks before the metrics port, so that a second lbd is told
+// that one runs already. It changes the kernel last, when nothing else can fail.
+func (d *daemon) start() (err error) {
+	if err := d.openBalancer(nil); err != nil {
 		return err
 	}
-	if d.socket, err = admin.Listen(d.node.StateDir); err != nil {
+	if d.socket, err = admin.Listen(d.config.Node.StateDir); err != nil {
 		return err
 	}
 	if err := d.listenForMetrics(); err != nil {
 		return err
 	}
-	if err := checkFirewall(cfg, d.served); err != nil {
+	if err := preflight.CheckFirewall(d.config, d.served); err != nil {
 		return err
 	}
-	d.pins = pinRecordIn(d.node.StateDir)
-	if err := d.pins.claim(d.node); err != nil {
+	d.pins = new(state.NewPinRecord(d.config.Node.StateDir))
+	if err := d.pins.Claim(d.config.Node); err != nil {
 		return err
 	}
-	return d.control(cfg, bequest{}, log)
+	return d.assemble(handover.State{})
 }
 
-func (d *daemon) openBalancer(inherited []*os.File, log *slog.Logger) (err error) {
-	node := d.node
+func (d *daemon) openBalancer(inherited []*os.File) (err error) {
+	node := d.config.Node
 	d.balancer, err = l4.Open(l4.Options{
 		Hook: node.Hook, Interfaces: node.Interfaces, PinDir: node.PinDir,
-		MaxFlows: node.MaxFlows, NATPorts: node.NATPorts, Inherited: inherited, Logger: log,
+		MaxFlows: node.MaxFlows, NATPorts: node.NATPorts, Inherited: inherited, Logger: d.log,
 	})
 	return err
 }
 
 func (d *daemon) listenForMetrics() error {
-	l, err := net.Listen("tcp", d.node.Metrics.String())
+	l, err := net.Listen("tcp", d.config.Node.Metrics.String())
 	if err != nil {
 		return fmt.Errorf("node.metrics: %w; choose a free port on an address of this host", err)
 	}
 	d.metrics = l.(*net.TCPListener)
 	return nil
-}
-
-// control makes the controller, and puts cfg in force.
-func (d *daemon) control(cfg *config.Config, known bequest, log *slog.Logger) error {
-	d.proxy = l7.New(l7.Options{Logger: log})
-	d.predecessors.record(known.Reports...)
-	d.controller = newController(tiers{
-		orderedPath{countingPath{d.balancer, &d.predecessors}, &d.orders},
-		orderedProxy{countingProxy{d.proxy, &d.predecessors}, &d.orders},
-	}, log)
-	d.bequest = known
-	d.probed.Store(known.Ready)
-	d.joined.Store(known.Ready)
-	if err := d.restore(d.node.StateDir); err != nil {
-		return err
-	}
-	if err := d.intake.inherits(known, cfg); err != nil {
-		return err
-	}
-	if err := d.configure(cfg); err != nil {
-		return err
-	}
-	return d.syncErr // nothing else runs yet
 }
 
 // abandon undoes as much of start as was done.
@@ -207,17 +178,18 @@ func (d *daemon) abandon() {
 		d.proxy.Close()
 	}
 	if d.balancer != nil {
-		_ = d.balancer.Close() // before the socket: pinDir may be inside stateDir
+		_ = d.balancer.Close() // This comes before the socket, since pinDir may be inside stateDir.
 	}
-	if d.pins != "" {
-		d.pins.tidy()
+	if d.pins != nil {
+		d.pins.RemoveIfUnused()
 	}
 	if d.socket != nil {
 		d.socket.Abandon()
 	}
 }
 
-func obey(ctx context.Context, signals <-chan os.Signal, do func()) {
+// onSignal calls do for each signal, until ctx ends.
+func onSignal(ctx context.Context, signals <-chan os.Signal, do func()) {
 	for {
 		select {
 		case <-ctx.Done():

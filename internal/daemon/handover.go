@@ -10,14 +10,15 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/handover"
+	"github.com/lbd/lbd/internal/readiness"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
 const (
-	// longestTurn bounds the time for which the kernel hears of no backend's state.
-	longestTurn = 20 * time.Second
-	// longestUserspaceTurn ends before the addresses of hook: userspace would lapse.
-	longestUserspaceTurn = 7 * time.Second
+	// longestSuspension bounds the time for which neither process updates the data path.
+	longestSuspension = 20 * time.Second
+	// longestUserspaceSuspension is shorter, since under hook: userspace the addresses expire unless they are renewed.
+	longestUserspaceSuspension = 7 * time.Second
 )
 
 // The names of the daemon's files in a handover. All others are package l4's.
@@ -27,8 +28,6 @@ const (
 	metricsFile  = "metrics"
 )
 
-var errStopping = errors.New("lbd is shutting down")
-
 // Handover gives this process's work to the binary that is now at its path. It
 // returns once that serves. On an error this process goes on as it was.
 func (d *daemon) Handover(request admin.HandoverRequest) (_ admin.HandedOver, err error) {
@@ -37,23 +36,23 @@ func (d *daemon) Handover(request admin.HandoverRequest) (_ admin.HandedOver, er
 			d.log.Error("handover failed", "error", err)
 		}
 	}()
-	if !d.handingOver.TryLock() {
+	if d.handingOver.Swap(true) {
 		return admin.HandedOver{}, errors.New("another handover is under way; wait for it to end")
 	}
-	defer d.handingOver.Unlock()
-	d.reloading.Lock()
-	defer d.reloading.Unlock()
+	defer d.handingOver.Store(false)
+	d.changing.Lock()
+	defer d.changing.Unlock()
 	switch {
 	case d.successor.Load() != nil:
 		return admin.HandedOver{}, errors.New("this process has already handed over; ask the one that serves now")
-	case d.stopping.Load():
-		return admin.HandedOver{}, fmt.Errorf("%w; start the new one once it has exited", errStopping)
+	case d.gate.Stopping():
+		return admin.HandedOver{}, fmt.Errorf("%w; start the new one once it has exited", readiness.ErrStopping)
 	}
 
 	timeout := cmp.Or(request.Timeout, admin.HandoverTimeout)
 	ctx, cancel := context.WithTimeoutCause(d.wanted, timeout, fmt.Errorf("it had not taken over after %v, and was killed", timeout))
 	defer cancel()
-	defer d.systemd.excuse()()
+	defer d.systemd.markBusy()()
 	d.systemd.status("STATUS=Handing over")
 	pid, err := d.handOver(ctx)
 	if err != nil {
@@ -68,7 +67,7 @@ func (d *daemon) Handover(request admin.HandoverRequest) (_ admin.HandedOver, er
 	return admin.HandedOver{Binary: d.binary, From: os.Getpid(), To: pid}, nil
 }
 
-// handOver returns the id of the new process.
+// handOver starts the new process, passes the work to it, and returns its id.
 func (d *daemon) handOver(ctx context.Context) (pid int, err error) {
 	next, err := handover.Start(handover.Command{Path: d.binary, Args: os.Args[1:], Env: d.systemd.successorEnv(), Sibling: underSystemd()})
 	if err != nil {
@@ -85,37 +84,40 @@ func (d *daemon) handOver(ctx context.Context) (pid int, err error) {
 		return 0, err
 	}
 
-	limit := longestTurn
-	if d.node.Hook == l4.HookUserspace {
-		limit = longestUserspaceTurn
+	limit := longestSuspension
+	if d.config.Node.Hook == l4.HookUserspace {
+		limit = longestUserspaceSuspension
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it had not put its config in force %v after loading it, and was killed", limit))
 	defer cancel()
-	if err := d.intake.store.Lend(); err != nil {
+	if err := d.ingressFile.SaveForSuccessor(); err != nil {
 		return 0, err
 	}
-	d.lendMemory()
+	for _, s := range d.savers {
+		s.Pause()
+	}
 	d.balancer.Suspend()
-	state, now := d.bequeath(), time.Now()
-	own := admin.Report{PID: os.Getpid(), Since: now, Deadline: now.Add(d.node.HandoverTimeout), L7: d.l7Loads()}
-	state.Reports = append(d.predecessors.reports(), own)
-	if err := next.Yield(ctx, state); err != nil {
+	exported, now := d.reconciler.Export(), time.Now()
+	own := admin.Report{PID: os.Getpid(), Since: now, Deadline: now.Add(d.config.Node.HandoverTimeout), L7: d.l7Loads()}
+	exported.Reports = append(d.predecessors.Reports(), own)
+	if err := next.Yield(ctx, exported); err != nil {
 		return 0, err
 	}
-	// First, since systemd listens to the main process alone.
+	// This comes before the commit, since systemd listens only to the main process.
 	if err := d.systemd.replaceWith(next.PID); err != nil {
 		return 0, err
 	}
 	return next.PID, next.Commit()
 }
 
+// offer passes the sockets, locks and maps to the new process, and waits until it has loaded its config.
 func (d *daemon) offer(ctx context.Context, next *handover.Successor) error {
 	files, err := d.balancer.Files()
 	if err != nil {
 		return err
 	}
 	defer handover.Close(files)
-	node := d.node
+	node := d.config.Node
 	return next.Prepare(ctx, handover.Offer{
 		Binary: d.binary, Hook: string(node.Hook), StateDir: node.StateDir, PinDir: node.PinDir, Metrics: node.Metrics,
 	}, append(handover.Named(files), handover.File{Name: stateDirFile, Conn: d.socket.Lock()},
@@ -124,23 +126,24 @@ func (d *daemon) offer(ctx context.Context, next *handover.Successor) error {
 
 // resume takes the work back from a successor that is dead.
 func (d *daemon) resume() error {
-	d.reclaimMemory()
-	d.intake.store.Reclaim()
+	for _, s := range d.savers {
+		s.Resume()
+	}
 	if err := d.balancer.Resume(); err != nil {
 		return fmt.Errorf("put the old data path back: %w; restart lbd", err)
 	}
 	return nil
 }
 
-// leave stops taking work, so that whoever hears of the handover next reaches the successor.
+// leave stops taking work, so that every later caller and client reaches the successor.
 func (d *daemon) leave() {
-	d.successor.Store(admin.NewClient(d.node.StateDir))
-	d.intake.muted.Store(true)
+	d.successor.Store(admin.NewClient(d.config.Node.StateDir))
+	d.ingresses.Mute()
 	if err := d.balancer.Leave(); err != nil {
 		d.log.Error("cannot pass the proxied connections on", "error", err)
 	}
 	d.socket.Leave()
-	_ = d.metrics.Close() // the successor has its own copy
+	_ = d.metrics.Close() // The successor has its own copy.
 	d.proxy.GoAway()
 	close(d.left)
 }

@@ -5,15 +5,22 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/preflight"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// Reload reads the file again, and returns once it is in force. On an error
+// reload reads the file again, and returns once it is in force. On an error
 // the running config stays as it was.
-func (d *daemon) Reload() error {
-	err := d.reload()
+func (d *daemon) reload() error {
+	err := d.change(func() error {
+		if d.gate.Stopping() {
+			return errors.New("lbd is shutting down; it will read the file when it next starts")
+		}
+		return d.systemd.reload(d.readAgain)
+	})
 	switch {
 	case err == nil:
 		d.log.Info("reloaded", "file", d.file)
@@ -23,36 +30,28 @@ func (d *daemon) Reload() error {
 	return err
 }
 
-func (d *daemon) reload() error {
-	if err := d.lockForChange(); err != nil {
-		return err
-	}
-	defer d.reloading.Unlock()
-	if d.stopping.Load() {
-		return errors.New("lbd is shutting down; it will read the file when it next starts")
-	}
-	return d.systemd.reload(d.readAgain)
-}
-
 func (d *daemon) readAgain() error {
 	cfg, err := config.Load(d.file)
 	if err != nil {
 		return err
 	}
-	if err := needsRestart(d.node, cfg.Node); err != nil {
+	if err := needsRestart(d.config.Node, cfg.Node); err != nil {
 		return err
 	}
-	if err := checkFirewall(cfg, d.served); err != nil {
+	if err := preflight.CheckFirewall(cfg, d.served); err != nil {
 		return err
 	}
-	if cfg, err = d.keepValidCertificates(cfg); err != nil {
-		return err
+	// A valid certificate is not replaced by one that has expired or is not valid yet.
+	// The watcher warns of such a file, and takes it once it is valid.
+	if kept, differs := cfg.Certificates.KeepingValid(d.config.Certificates, time.Now()); differs {
+		if cfg, err = cfg.Renew(kept); err != nil {
+			return err
+		}
 	}
 	if err := d.configure(cfg); err != nil {
 		return err
 	}
-	d.node = cfg.Node
-	d.served.record(cfg, d.log)
+	d.served.Record(cfg)
 	return nil
 }
 
@@ -74,12 +73,12 @@ func needsRestart(running, next config.Node) error {
 	if len(changed) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s cannot change on a reload; %s, or undo the edit", strings.Join(changed, ", "), wayTo(running, next))
+	return fmt.Errorf("%s cannot change on a reload; %s, or undo the edit", strings.Join(changed, ", "), howToApply(running, next))
 }
 
-// wayTo says how to put next in force. A handover or a restart would be refused where
+// howToApply says how to put next in force. A handover or a restart would be refused where
 // the pinned data path cannot be adopted.
-func wayTo(running, next config.Node) string {
+func howToApply(running, next config.Node) string {
 	wasPinned, isPinned := running.Hook != l4.HookUserspace, next.Hook != l4.HookUserspace
 	sameMaps := wasPinned == isPinned && running.PinDir == next.PinDir
 	switch {
@@ -87,7 +86,7 @@ func wayTo(running, next config.Node) string {
 		return "run `lbd handover`"
 	case sameMaps, !wasPinned:
 		return "restart lbd"
-	case running.StateDir != next.StateDir && running.PinDir != next.PinDir: // next no longer leads to the pins
+	case running.StateDir != next.StateDir && running.PinDir != next.PinDir: // The new file does not lead to the pins.
 		return "stop lbd, run `lbd detach` with the old file (it ends all connections) and start lbd again"
 	}
 	return "stop lbd, run `lbd detach` (it ends all connections) and start lbd again"

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -18,14 +17,14 @@ const (
 	// idleGrace is how long, after a handover, idle HTTP/1.1 clients have to send the
 	// request whose response tells them to reconnect.
 	idleGrace = 15 * time.Second
-	// askAgain is the time between requests to reconnect, which also reach the clients
+	// goAwayInterval is the time between two requests to reconnect. Repeating them reaches the clients
 	// that were accepted at the last moment.
-	askAgain = 250 * time.Millisecond
+	goAwayInterval = 250 * time.Millisecond
 	// reportInterval is the time between two reports to the process that serves.
 	reportInterval = 250 * time.Millisecond
-	// lastAnswers is the least that callers of a process that has handed over get, and
-	// the most that its last report may take.
-	lastAnswers = time.Second
+	// lastCalls is the least time that open calls to the admin socket and the metrics get to
+	// finish after a handover. It also bounds the last report.
+	lastCalls = time.Second
 )
 
 // retirement is the time from a handover until the old process exits. That process keeps its
@@ -37,23 +36,23 @@ type retirement struct {
 	// stopRequested ends when the process is told to stop, which leaves it shutdownTimeout.
 	stopRequested context.Context
 	stop          context.CancelFunc
-	// end resets what is left.
+	// end stops the waiting, so that the remaining connections are reset.
 	end context.CancelFunc
-	// dismissed is set once no client can send another request, and the controller has stopped.
+	// dismissed is set once no client can send another request, and the components have stopped.
 	dismissed atomic.Bool
 
-	// The rest belongs to the goroutine that reports.
+	// Only the goroutine that reports uses the remaining fields.
 	balancerClosed bool
 	// reportsFailingSince is zero while a process takes the reports.
 	reportsFailingSince time.Time
 }
 
-// retire returns once the last connection has ended, or ctx has, or the time is up.
-// stopController returns once this process neither probes nor follows the cluster.
-func (d *daemon) retire(ctx context.Context, node config.Node, stopController func(), servers ...*server) error {
+// retire serves the open connections after a handover, until they end, ctx ends, or node.handoverTimeout passes.
+// stopComponents must return once this process neither probes nor follows the cluster.
+func (d *daemon) retire(ctx context.Context, node config.Node, stopComponents func(), servers ...*server) error {
 	d.log.Info("finishing the open requests", "timeout", node.HandoverTimeout)
 	var background sync.WaitGroup
-	answering, cancel := context.WithTimeout(ctx, max(node.ShutdownTimeout, lastAnswers))
+	answering, cancel := context.WithTimeout(ctx, max(node.ShutdownTimeout, lastCalls))
 	defer cancel()
 	defer background.Wait()
 	for _, s := range servers {
@@ -75,11 +74,11 @@ func (d *daemon) retire(ctx context.Context, node config.Node, stopController fu
 	grace, endGrace := context.WithTimeout(r.stopRequested, min(node.HandoverTimeout/2, idleGrace))
 	defer endGrace()
 	background.Go(func() {
-		for sleep.For(grace, askAgain) == nil {
+		for sleep.For(grace, goAwayInterval) == nil {
 			d.proxy.GoAway()
 		}
 		d.proxy.Dismiss()
-		stopController()
+		stopComponents()
 		r.dismissed.Store(true)
 		if ctx.Err() == nil {
 			d.log.Info("no longer probing; following the lbd that serves")
@@ -93,19 +92,20 @@ func (d *daemon) retire(ctx context.Context, node config.Node, stopController fu
 	return d.closeBalancer()
 }
 
-// keepReporting returns when ctx ends. It also shortens the wait once the process is told to stop.
+// keepReporting reports to the serving process until ctx ends. It also shortens the wait once the process is told to stop.
 func (r *retirement) keepReporting(ctx context.Context) {
 	defer context.AfterFunc(r.stopRequested, func() { time.AfterFunc(r.settings.ShutdownTimeout, r.end) })()
 	// At first the L4 proxy's connections are on their way to the successor, which counts them.
 	r.exchange(ctx, nil)
 	for sleep.For(ctx, reportInterval) == nil {
-		if limit := time.Now().Add(r.settings.ShutdownTimeout); r.stopRequested.Err() != nil && limit.Before(r.deadline) {
-			r.deadline = limit
+		if latest := time.Now().Add(r.settings.ShutdownTimeout); r.stopRequested.Err() != nil && latest.Before(r.deadline) {
+			r.deadline = latest
 		}
 		r.exchange(ctx, r.l4Loads())
 	}
 }
 
+// exchange sends one report, and follows the orders that come back.
 func (r *retirement) exchange(ctx context.Context, atL4 []admin.L4Load) {
 	report := admin.Report{PID: os.Getpid(), Since: r.since, Deadline: r.deadline, L7: r.l7Loads(), L4: atL4}
 	answer, err := r.successor.Load().Report(ctx, report)
@@ -132,22 +132,18 @@ func (r *retirement) followOrders(report admin.Report, answer admin.Orders) {
 		r.log.Info("told to stop by the lbd that serves, which is stopping or has too many old processes", "timeout", r.settings.ShutdownTimeout)
 		r.stop()
 	}
-	next := newOrders(report, answer, !r.dismissed.Load())
-	if last := r.orders.Swap(next); last != nil && maps.Equal(last.l7, next.l7) && maps.Equal(last.l4, next.l4) && maps.Equal(last.removed, next.removed) {
-		return
+	if r.predecessors.SetOrders(report, answer, !r.dismissed.Load()) {
+		r.reconciler.Reapply(len(answer.L4) > 0)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.update(news{l4: len(next.l4) > 0, l7: true})
 }
 
 func (r *retirement) reportExit() {
-	ctx, cancel := context.WithTimeout(context.Background(), lastAnswers)
+	ctx, cancel := context.WithTimeout(context.Background(), lastCalls)
 	defer cancel()
-	_, _ = r.successor.Load().Report(ctx, admin.Report{PID: os.Getpid(), Exiting: true}) // it also notices that the process has gone
+	_, _ = r.successor.Load().Report(ctx, admin.Report{PID: os.Getpid(), Exiting: true}) // Without it, the successor still notices the exit.
 }
 
-// l7Loads returns this process's own.
+// l7Loads returns the load that this process itself has on each backend at L7.
 func (d *daemon) l7Loads() (loads []admin.L7Load) {
 	var pools []string
 	for _, client := range d.proxy.Clients() {
@@ -166,7 +162,7 @@ func (d *daemon) l7Loads() (loads []admin.L7Load) {
 }
 
 // l4Loads returns the proxied connections that could not move. Once there are none and the
-// controller has stopped, it closes the balancer, which frees the programs and any migrated maps.
+// components have stopped, it closes the balancer, which frees the programs and any migrated maps.
 func (r *retirement) l4Loads() (loads []admin.L4Load) {
 	if r.balancerClosed {
 		return nil

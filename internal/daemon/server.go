@@ -21,19 +21,19 @@ type server struct {
 	// busy counts the loop that accepts, and each connection.
 	busy sync.WaitGroup
 
-	most func() int
-	mu   sync.Mutex
-	// open holds the connections, the longest unchanged first.
+	limit func() int
+	mu    sync.Mutex
+	// open holds the connections, in the order of their last change of state.
 	open []net.Conn
 }
 
-// anyNumber is for the admin socket, whose callers are trusted.
+// anyNumber is the limit on connections for the admin socket, whose callers are trusted.
 func anyNumber() int { return math.MaxInt }
 
-// serve keeps at most most() connections. The stalest makes way for a new one, so that
-// callers who hold theirs can neither take all descriptors nor shut /readyz.
-func serve(l net.Listener, handler http.Handler, most func() int, log *slog.Logger) *server {
-	s := &server{most: most}
+// serve starts a server that keeps at most limit() connections. It closes the stalest to make room for
+// a new one, so that callers who hold theirs open can neither use up the descriptors nor block /readyz.
+func serve(l net.Listener, handler http.Handler, limit func() int, log *slog.Logger) *server {
+	s := &server{limit: limit}
 	s.Server = &http.Server{
 		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, ConnState: s.track,
@@ -56,7 +56,7 @@ func (s *server) track(conn net.Conn, state http.ConnState) {
 		return
 	case http.StateNew:
 		s.busy.Add(1)
-		for most := s.most(); len(s.open) >= most; s.open = s.open[1:] {
+		for limit := s.limit(); len(s.open) >= limit; s.open = s.open[1:] {
 			_ = s.open[0].Close()
 		}
 	default:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/readiness"
 	"github.com/lbd/lbd/internal/sleep"
 	"github.com/lbd/lbd/pkg/l7"
 )
@@ -21,56 +22,57 @@ const (
 	// longestDismissal bounds the wait for dismissed clients. It outlasts the second that an idle
 	// HTTP/1.1 connection stays open.
 	longestDismissal = 2 * time.Second
-	// longestPause ends before a client repeats its SYN, after a second. A second loss could cost it two more.
+	// longestPause bounds a pause in accepting. It ends before a client repeats its SYN after one
+	// second, since losing that SYN too could delay the client by two more.
 	longestPause = 900 * time.Millisecond
-	// betweenPauses lets in every client that the last pause has held off.
+	// betweenPauses is long enough to accept every client that the last pause has delayed.
 	betweenPauses = 2 * time.Second
-	// lastRequests is how long what is left gets once the listeners are closed: watches, or the latest
-	// requests if shutdownTimeout has run out. New clients are refused meanwhile, and until the next lbd has started.
+	// lastRequests is how long the remaining requests get once the listeners are closed. Those are watches, or
+	// the latest requests if shutdownTimeout has run out. New clients are refused meanwhile.
 	lastRequests = 1200 * time.Millisecond
-	// lastRequestsBesideStreams replaces it if something was open for all of shutdownTimeout. That
-	// will not end, so clients would be refused for the whole of this time.
+	// lastRequestsBesideStreams is used instead if a stream stayed open for all of shutdownTimeout. Such a
+	// stream is unlikely to end, so new clients would be refused for the whole of this time.
 	lastRequestsBesideStreams = 500 * time.Millisecond
-	// stopPoll is the time between two looks at what a stop waits for.
+	// stopPoll is the time between two requests to the remaining clients to leave.
 	stopPoll = 50 * time.Millisecond
 )
 
 // catchStops returns contexts that end at the first SIGTERM or SIGINT, and at the second.
-func catchStops() (wanted, patient context.Context) {
+func catchStops() (wanted, graceful context.Context) {
 	stops := make(chan os.Signal, 2)
 	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
 	wanted, stop := context.WithCancelCause(context.Background())
-	patient, hurry := context.WithCancel(context.Background())
+	graceful, hurry := context.WithCancel(context.Background())
 	go func() {
 		<-stops
-		stop(errStopping)
+		stop(readiness.ErrStopping)
 		<-stops
 		hurry()
 	}()
-	return wanted, patient
+	return wanted, graceful
 }
 
 // refuseReloads waits for a reload or a handover under way, and returns the
 // settings that are then in force.
 func (d *daemon) refuseReloads() config.Node {
-	d.reloading.Lock()
-	defer d.reloading.Unlock()
-	d.stopping.Store(true)
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	d.gate.Stop()
 	d.systemd.stop()
-	return d.node
+	return d.config.Node
 }
 
-// shutdown serves on while it waits for what is open, until the timeout or the end of
+// shutdown keeps serving while it waits for what is open, until the timeout or the end of
 // ctx. It closes the listeners last, so that a restart refuses clients only briefly.
 func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
-	last := d.drain(ctx, timeout)
+	last := d.awaitQuiet(ctx, timeout)
 
 	d.log.Info("closing the listeners")
 	ctx, cancel := context.WithTimeout(ctx, min(last, timeout))
 	var dismissing sync.WaitGroup
 	dismissing.Go(func() {
-		// After a first pause, so that the clients find the listeners closed and do not come straight back.
+		// It pauses first, so that the clients find the listeners closed and do not come straight back.
 		for sleep.For(ctx, stopPoll) == nil {
 			d.proxy.Dismiss()
 			d.proxy.EndWatches()
@@ -82,14 +84,14 @@ func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	return d.closeBalancer()
 }
 
-// drain waits for what is open here and in the old processes, and then for a moment at which the
-// listeners can close without cutting anything. It returns how long whatever is left should get.
-func (d *daemon) drain(ctx context.Context, timeout time.Duration) (last time.Duration) {
+// awaitQuiet waits for what is open here and in the old processes, and then for a moment at which the
+// listeners can close without cutting anything. It returns how long the remaining requests should get.
+func (d *daemon) awaitQuiet(ctx context.Context, timeout time.Duration) (last time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// The waits fail only when ctx ends.
 	_ = d.proxy.Drain(ctx)
-	d.predecessors.awaitNone(ctx)
+	d.predecessors.AwaitNone(ctx)
 	if _ = d.balancer.AwaitProxied(ctx); ctx.Err() != nil {
 		return lastRequestsBesideStreams
 	}
@@ -110,12 +112,12 @@ func (d *daemon) awaitOpen(ctx context.Context) bool {
 	return d.balancer.AwaitProxied(ctx) == nil && d.proxy.AwaitRequests(ctx) == nil
 }
 
-// quiesce tries to bring both tiers to where only watches are open, and nothing else can begin.
+// quiesce tries to reach a state in which only watches are open, and nothing else can begin.
 // A request does not say how long it will take, so lbd cannot close its listeners first: it would
 // have to cut a slow one, or refuse all clients until that ends. It pauses them instead, and if
 // something outlasts the pause, it reports false and serves as before.
 func (d *daemon) quiesce(ctx context.Context) (quiet bool) {
-	// Before the pause, which is too short for idle HTTP/1.1 connections to close.
+	// This comes before the pause, which is too short for idle HTTP/1.1 connections to close.
 	d.proxy.Dismiss()
 	defer func() {
 		if !quiet {
@@ -143,14 +145,14 @@ func (d *daemon) closeTiers(ctx context.Context) {
 	if d.balancer.Shutdown(ctx) != nil {
 		d.log.Warn("the wait is over; reset the proxied connections that were still open")
 	}
-	// A client that is only slow to hang up loses nothing.
+	// A client with no open request loses nothing by a reset, so it needs no warning.
 	busy := slices.ContainsFunc(d.proxy.Clients(), func(c l7.ClientStats) bool { return c.Requests > 0 })
 	if d.proxy.Shutdown(ctx) != nil && busy {
 		d.log.Warn("the wait is over; reset the HTTP requests that were still open")
 	}
 }
 
-// closeBalancer comes after closeTiers, whose resets need the addresses that it may remove.
+// closeBalancer must follow closeTiers, since it may remove the addresses that the resets are sent from.
 func (d *daemon) closeBalancer() error {
 	if err := d.balancer.Close(); err != nil {
 		return err

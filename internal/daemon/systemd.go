@@ -13,14 +13,16 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/readiness"
 )
 
 const (
-	// feedsPerTimeout leaves the controller most of WatchdogSec for one turn.
+	// feedsPerTimeout is high enough to leave the reconciler most of WatchdogSec for one pass.
 	feedsPerTimeout = 4
-	// longestExcuse is how long a reload or a handover may hold up the controller
+	// longestBusy is how long a reload or a handover may hold up the reconciler
 	// before it counts as stuck.
-	longestExcuse = 3 * time.Minute
+	longestBusy = 3 * time.Minute
 	// longestStart is how long systemd is kept waiting for a node that runs but is not ready.
 	// A restart would only begin that wait again.
 	longestStart = time.Minute
@@ -28,13 +30,13 @@ const (
 	startMargin = 30 * time.Second
 )
 
-// systemd is lbd's side of Type=notify. Without NOTIFY_SOCKET it does nothing.
+// systemd sends the notifications of a Type=notify service. Without NOTIFY_SOCKET it does nothing.
 type systemd struct {
 	log *slog.Logger
 	// watchdog is WatchdogSec, or zero.
 	watchdog time.Duration
-	// excused is when the controller was made to wait, and nil if it is free to turn.
-	excused atomic.Pointer[time.Time]
+	// busySince is when a reload or a handover began to hold up the reconciler, or nil.
+	busySince atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	phase   phase
@@ -60,58 +62,59 @@ func newSystemd(log *slog.Logger) *systemd {
 	return &systemd{log: log, watchdog: watchdog}
 }
 
-// follow reports on a controller until ctx ends. Each feed of the watchdog takes a
-// new turn of the controller, or an excuse.
-func (s *systemd) follow(ctx context.Context, c *controller) {
+// follow tells systemd when the node has started, and feeds its watchdog, until ctx ends. It feeds
+// the watchdog only if the reconciler has made a pass since the last time, or is known to be busy.
+func (s *systemd) follow(ctx context.Context, gate *readiness.Gate) {
 	var due <-chan time.Time
 	if s.watchdog > 0 {
 		ticker := time.NewTicker(max(s.watchdog/feedsPerTimeout, time.Millisecond))
 		defer ticker.Stop()
 		due = ticker.C
 	}
-	if !c.started() {
+	if !gate.Started() {
 		s.move(phaseStarting, phaseStarting, fmt.Sprint("EXTEND_TIMEOUT_USEC=", (longestStart+startMargin).Microseconds()))
 	}
 	began, overdue := time.Now(), false
-	for turned := false; ; {
+	for passed := false; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.turned:
-			switch turned = true; {
-			case c.started() && overdue:
+		case <-gate.Passed():
+			switch passed = true; {
+			case gate.Started() && overdue:
 				overdue = false
 				s.status("STATUS=Serving")
-			case c.started():
+			case gate.Started():
 				s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, "STATUS=Serving")
 			case !overdue && time.Since(began) >= longestStart:
-				overdue = s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, fmt.Sprintf("STATUS=Not ready: %.200v", c.unready()))
+				overdue = s.move(phaseStarting, phaseRunning, sd.SdNotifyReady, fmt.Sprintf("STATUS=Not ready: %.200v", gate.Err()))
 			}
 		case <-due:
-			if turned || s.isExcused() {
+			if passed || s.isBusy() {
 				s.tell(sd.SdNotifyWatchdog)
 			}
-			turned = false
+			passed = false
 		}
 	}
 }
 
-// excuse keeps the watchdog fed until the function that it returns is called.
-func (s *systemd) excuse() func() {
-	s.excused.Store(new(time.Now()))
-	return func() { s.excused.Store(nil) }
+// markBusy keeps the watchdog fed during a reload or a handover, until the function that it returns is called.
+func (s *systemd) markBusy() func() {
+	s.busySince.Store(new(time.Now()))
+	return func() { s.busySince.Store(nil) }
 }
 
-func (s *systemd) isExcused() bool {
-	since := s.excused.Load()
-	return since != nil && time.Since(*since) < longestExcuse
+func (s *systemd) isBusy() bool {
+	since := s.busySince.Load()
+	return since != nil && time.Since(*since) < longestBusy
 }
 
-// reload says nothing before the first READY=1, which its end would bring forward.
+// reload tells systemd of a reload while do runs. It sends nothing before the first READY=1,
+// since the end of a reload is also a READY=1.
 func (s *systemd) reload(do func() error) error {
-	defer s.excuse()()
+	defer s.markBusy()()
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // that clock always exists
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // That clock always exists.
 	s.move(phaseRunning, phaseReloading, sd.SdNotifyReloading, fmt.Sprint("MONOTONIC_USEC=", now.Nano()/1000), "STATUS=Reloading")
 	err := do()
 	s.move(phaseReloading, phaseRunning, sd.SdNotifyReady, servingAfter("reload", err))
@@ -134,7 +137,7 @@ func (s *systemd) stop() {
 	s.phase = max(s.phase, phaseStopping)
 }
 
-// status says nothing before the first READY=1, or after STOPPING=1.
+// status sends a STATUS line, except before the first READY=1, or after STOPPING=1.
 func (s *systemd) status(line string) { s.move(phaseRunning, phaseRunning, line) }
 
 func underSystemd() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
@@ -162,7 +165,7 @@ func (s *systemd) replaceWith(pid int) error {
 	return nil
 }
 
-// move does nothing, and reports false, in any phase but from.
+// move sends lines and changes the phase, if that is from. It reports whether it was.
 func (s *systemd) move(from, to phase, lines ...string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"slices"
@@ -13,69 +12,72 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/handover"
+	"github.com/lbd/lbd/internal/preflight"
+	"github.com/lbd/lbd/internal/state"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// takeOver is start for the new process of a handover. If it fails it tidies
-// nothing: all that it holds is the old process's too, which puts it right.
-func (d *daemon) takeOver(old *handover.Predecessor, cfg *config.Config, log *slog.Logger) error {
+// takeOver starts the new process of a handover. If it fails it cleans nothing up, since the
+// old process shares all that it holds, and restores the data path.
+func (d *daemon) takeOver(old *handover.Predecessor) error {
 	offer, files, err := old.Greet()
 	if err != nil {
 		return err
 	}
 	defer handover.Close(files)
-	if err := fitsOffer(cfg.Node, offer); err != nil {
+	if err := checkOffer(d.config.Node, offer); err != nil {
 		return err
 	}
 	d.binary = cmp.Or(offer.Binary, d.binary)
-	if err := d.inheritFiles(offer, slices.Clone(files), log); err != nil {
+	if err := d.inheritFiles(offer, slices.Clone(files)); err != nil {
 		return err
 	}
-	if err := checkFirewall(cfg, d.served); err != nil {
+	if err := preflight.CheckFirewall(d.config, d.served); err != nil {
 		return err
 	}
 
-	state, err := old.AwaitTurn()
+	inherited, err := old.AwaitTurn()
 	if err != nil && !errors.Is(err, handover.ErrGone) {
 		return err
 	}
 	if err := d.balancer.Resume(); err != nil {
 		return err
 	}
-	if err := d.control(cfg, bequest{state}, log); err != nil {
+	if err := d.assemble(inherited); err != nil {
 		return err
 	}
-	d.step() // admits the backends that only the cluster knows of
+	_ = d.reconciler.Reconcile() // This admits the cached endpoints. It logs and retries a failure.
 	if d.wanted.Err() != nil {
 		return errors.New("it was told to stop before it had taken over")
 	}
 
 	if err = old.AwaitCommit(); errors.Is(err, handover.ErrGone) {
-		log.Warn("the old lbd died during the handover; carrying on without it")
+		d.log.Warn("the old lbd died during the handover; carrying on without it")
 		return nil
 	}
 	return err
 }
 
-// fitsOffer refuses the settings to which the old process's files are of no use.
-func fitsOffer(node config.Node, offer handover.Offer) error {
+// checkOffer refuses a change of settings under which the old process's locks and maps cannot be used.
+func checkOffer(node config.Node, offer handover.Offer) error {
 	running := node
 	running.Hook, running.StateDir, running.PinDir = l4.Hook(offer.Hook), offer.StateDir, offer.PinDir
 	var key string
 	switch inKernel := node.Hook != l4.HookUserspace; {
-	case !sameDir(node.StateDir, running.StateDir):
+	case !state.SameDir(node.StateDir, running.StateDir):
 		key = "stateDir"
 	case inKernel != (running.Hook != l4.HookUserspace):
 		key = "hook"
-	case inKernel && !sameDir(node.PinDir, running.PinDir):
+	case inKernel && !state.SameDir(node.PinDir, running.PinDir):
 		key = "pinDir"
 	default:
 		return nil
 	}
-	return fmt.Errorf("this change of node.%s cannot be made by a handover; %s, or undo the edit", key, wayTo(running, node))
+	return fmt.Errorf("this change of node.%s cannot be made by a handover; %s, or undo the edit", key, howToApply(running, node))
 }
 
-func (d *daemon) inheritFiles(offer handover.Offer, files []*os.File, log *slog.Logger) (err error) {
+// inheritFiles opens the admin socket, the metrics socket and the L4 tier from the old process's files.
+func (d *daemon) inheritFiles(offer handover.Offer, files []*os.File) (err error) {
 	own := map[string]*os.File{stateDirFile: nil, adminFile: nil, metricsFile: nil}
 	files = slices.DeleteFunc(files, func(f *os.File) bool {
 		_, isOwn := own[f.Name()]
@@ -84,12 +86,12 @@ func (d *daemon) inheritFiles(offer handover.Offer, files []*os.File, log *slog.
 		}
 		return isOwn
 	})
-	if d.socket, err = admin.Inherit(d.node.StateDir, own[stateDirFile], own[adminFile]); err != nil {
+	if d.socket, err = admin.Inherit(d.config.Node.StateDir, own[stateDirFile], own[adminFile]); err != nil {
 		return err
 	}
-	if offer.Metrics != d.node.Metrics {
-		if err = d.listenForMetrics(); errors.Is(err, syscall.EADDRINUSE) && offer.Metrics.Port() == d.node.Metrics.Port() {
-			err = fmt.Errorf("node.metrics: %v overlaps %v, which the running lbd holds; restart lbd for that change, or choose another port", d.node.Metrics, offer.Metrics)
+	if offer.Metrics != d.config.Node.Metrics {
+		if err = d.listenForMetrics(); errors.Is(err, syscall.EADDRINUSE) && offer.Metrics.Port() == d.config.Node.Metrics.Port() {
+			err = fmt.Errorf("node.metrics: %v overlaps %v, which the running lbd holds; restart lbd for that change, or choose another port", d.config.Node.Metrics, offer.Metrics)
 		}
 	} else if l, inheritErr := net.FileListener(own[metricsFile]); inheritErr != nil {
 		err = fmt.Errorf("inherit the metrics socket: %w", inheritErr)
@@ -99,5 +101,5 @@ func (d *daemon) inheritFiles(offer handover.Offer, files []*os.File, log *slog.
 	if err != nil {
 		return err
 	}
-	return d.openBalancer(files, log)
+	return d.openBalancer(files)
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lbd/lbd/internal/daemon"
+	"github.com/lbd/lbd/internal/state"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -19,7 +19,7 @@ const packagedPinDir = "/run/lbd-bpf"
 
 func checkBPFFS(_ context.Context, e *environment) []finding {
 	dir := e.Node.PinDir
-	switch earlier, err := daemon.StrayedPinDir(e.Node.Dirs); {
+	switch earlier, err := state.StrayedPinDir(e.Node.Dirs); {
 	case earlier != "":
 		return []finding{problem("node.pinDir is %s, but the data path pinned in %s would still take the traffic", dir, earlier).
 			fixedBy("Change it back. Or stop lbd and remove that data path, which ends its connections:", e.command("detach"))}

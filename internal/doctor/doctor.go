@@ -10,8 +10,8 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/config"
-	"github.com/lbd/lbd/internal/daemon"
 	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/preflight"
 	"github.com/lbd/lbd/pkg/l4"
 )
 
@@ -104,7 +104,7 @@ func abortedReport(topic string, err error) Report {
 
 // readHost reads the host's network, and where the L4 tier would attach and put its addresses.
 func (e *environment) readHost() (err error) {
-	if e.placement, err = daemon.Survey(e.Config); err != nil {
+	if e.placement, err = preflight.Survey(e.Config); err != nil {
 		return err
 	}
 	if e.network, err = readNetwork(); err != nil {

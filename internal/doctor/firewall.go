@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/lbd/lbd/internal/daemon"
 	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/preflight"
 )
 
 // checkFirewall finds the services that admit clients which the node's firewall would block.
@@ -19,19 +19,19 @@ func checkFirewall(_ context.Context, e *environment) (found []finding) {
 	if !e.usesKernel() {
 		return found
 	}
-	bypasses, err := daemon.Bypasses(e.Config)
+	bypasses, err := preflight.Bypasses(e.Config)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return append(found, unchecked("this user cannot read the node's firewall; %s", needsRoot))
 	case err != nil:
-		return append(found, warning("cannot judge the node's firewall (%v), so lbd will refuse a new service that has no allow", err).fixedBy(sentence(daemon.StateAllow)))
+		return append(found, warning("cannot judge the node's firewall (%v), so lbd will refuse a new service that has no allow", err).fixedBy(sentence(preflight.StateAllow)))
 	}
 	for _, b := range bypasses {
 		f := warning("%v, and the service has no allow, so every client gets through", b)
 		if b.Refused {
 			f = problem("%v, so lbd will refuse this new service until it has allow", b)
 		}
-		found = append(found, f.about(b.Service).fixedBy(sentence(daemon.StateAllow)))
+		found = append(found, f.about(b.Service).fixedBy(sentence(preflight.StateAllow)))
 	}
 	return orElse(found, fine("no service bypasses a rule without stating allow"))
 }

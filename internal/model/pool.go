@@ -114,3 +114,15 @@ type Health struct {
 	// TokenFile names the file of the bearer token that probes carry, if they do.
 	TokenFile string
 }
+
+// PoolBackend identifies one backend of one pool.
+type PoolBackend struct {
+	Pool    string
+	Address netip.AddrPort
+}
+
+// ServiceBackend identifies one backend of one service.
+type ServiceBackend struct {
+	Service string
+	Address netip.AddrPort
+}

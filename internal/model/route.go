@@ -18,6 +18,8 @@ type RouteTable struct {
 	Objects []Origin
 	// Unserved lists those that a problem keeps from serving anything, in the same order.
 	Unserved []Origin
+	// Unlisted is set while the objects are unknown: the API has not listed them, and none are stored.
+	Unlisted bool
 }
 
 // Route is a route of the L7 tier, and the object that it comes from.

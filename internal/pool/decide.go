@@ -81,7 +81,7 @@ func carry(prev Snapshot, members []Member, now time.Time) []Backend {
 		}
 		b.Name, b.Alias, b.Address, b.Weight, b.Removed = m.Name, m.Alias, m.Address, m.Weight, m.Removed
 		b.Discovered, b.listing, b.DrainRequested = m.Discovered, m.Listing, m.DrainRequest != ""
-		b.Guest = b.Guest && m.Removed
+		b.PeerOnly = b.PeerOnly && m.Removed
 		b.followSources(m.Paths, now)
 		b.followRefusals(m, now)
 	}
@@ -159,7 +159,7 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 		for i := range b.probeSources {
 			b.probeSources[i].fail(Silent, detail)
 		}
-	case b.Guest:
+	case b.PeerOnly:
 		b.Reason = "known only from a peer's flows"
 	case b.Removed && b.Discovered:
 		b.Reason = "removed from the EndpointSlice"
@@ -280,7 +280,7 @@ func (b *Backend) retire(m Member, counted, resumed, now time.Time) {
 	case m.Connections > 0:
 		b.busy = now
 	default:
-		b.busy = later(b.busy, m.LastPacket)
+		b.busy = Later(b.busy, m.LastPacket)
 	}
-	b.Finished = counted.Sub(later(b.busy, resumed)) >= linger
+	b.Finished = counted.Sub(Later(b.busy, resumed)) >= linger
 }

@@ -53,7 +53,7 @@ func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 		return
 	}
 	if p.Outcome == Unsent {
-		b.quiet = later(b.quiet, p.Started)
+		b.quiet = Later(b.quiet, p.Started)
 	}
 	if !b.Proven {
 		rise = 1
@@ -65,9 +65,9 @@ func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 
 // observe reports whether it took p as the latest verdict.
 func (h *health) observe(p Probe, rise int, resumed time.Time) bool {
-	h.heard = later(h.heard, p.Heard)
+	h.heard = Later(h.heard, p.Heard)
 	if p.Outcome == Unsent {
-		h.unsent = later(h.unsent, p.Started)
+		h.unsent = Later(h.unsent, p.Started)
 		// The last verdict stands. Without one, readiness would wait for good.
 		if !h.latest.IsZero() || h.good {
 			return false
@@ -125,7 +125,8 @@ func (h *health) failingSince(t time.Time) bool {
 	return !h.good && h.passes == 0 && !h.latest.IsZero() && !h.latest.Before(t) && h.latest.After(h.unsent)
 }
 
-func later(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b
 	}

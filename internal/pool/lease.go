@@ -178,16 +178,16 @@ func (s *Snapshot) judgeLease(b *Backend, own []*heartbeat, now time.Time) {
 // backend's Lease was renewed steadily. No outage fits in such a span, and the
 // witness must close it, or an outage could have begun just before h was due.
 func (s *Snapshot) overdue(h *heartbeat, own []*heartbeat, now time.Time) bool {
-	from := later(h.seen, s.resumed)
+	from := Later(h.seen, s.resumed)
 	return now.Sub(from) >= h.limit && s.witnessed(own, func(w *heartbeat) bool {
-		return w.vouched.Sub(later(from, w.steady)) >= h.limit && !now.After(w.expires())
+		return w.vouched.Sub(Later(from, w.steady)) >= h.limit && !now.After(w.expires())
 	})
 }
 
 // upheld reports whether a verdict of stale still stands. It lapses when the
 // others stop too, but lbd first needs the time to see whether they have.
 func (s *Snapshot) upheld(since time.Time, own []*heartbeat, now time.Time) bool {
-	return now.Sub(later(since, s.resumed)) <= s.policy.StaleAfter ||
+	return now.Sub(Later(since, s.resumed)) <= s.policy.StaleAfter ||
 		s.witnessed(own, func(w *heartbeat) bool { return !now.After(w.expires()) })
 }
 

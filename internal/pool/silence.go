@@ -19,7 +19,7 @@ func findWitnesses(backends []Backend) witnesses {
 		if b.health.heard.After(w.first) {
 			w = witnesses{address: b.Address, first: b.health.heard, second: w.first}
 		} else {
-			w.second = later(w.second, b.health.heard)
+			w.second = Later(w.second, b.health.heard)
 		}
 	}
 	return w
@@ -49,11 +49,11 @@ func (p Policy) totalSilence() time.Duration {
 // silent reports whether the backend is down, given when it last sent payload
 // and when another backend last answered.
 func (b *Backend) silent(p Policy, payload, witness, now time.Time) bool {
-	alive := later(b.health.heard, payload)
+	alive := Later(b.health.heard, payload)
 	if b.State == Down {
 		return !alive.After(b.Since)
 	}
-	from := later(alive, b.quiet)
+	from := Later(alive, b.quiet)
 	// The witness must have answered as late as the last probe of the span.
 	return now.Sub(from) >= p.DownAfter && witness.Sub(from) >= max(p.DownAfter-p.Interval, p.missedProbe())
 }

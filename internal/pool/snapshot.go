@@ -132,8 +132,8 @@ type Record struct {
 	LeaseOnly bool
 	// Discovered means that it comes from an EndpointSlice, not from the config.
 	Discovered bool
-	// Guest means that it is a removed member which came with a peer's flows.
-	Guest bool
+	// PeerOnly means that it is a removed member which came with a peer's flows.
+	PeerOnly bool
 	// Refusing means that it has refused a UDP datagram, and has not been seen to listen since.
 	Refusing bool
 }

@@ -151,7 +151,7 @@ func (b *Backend) observeFrom(p Probe, rise int, resumed time.Time) {
 	s := &b.probeSources[i]
 	if p.Outcome == Unsent {
 		if i == 0 || b.probeSources[0].blocked {
-			b.quiet = later(b.quiet, p.Started)
+			b.quiet = Later(b.quiet, p.Started)
 		}
 		s.cannotProbe = true
 	}
@@ -194,7 +194,7 @@ func (b *Backend) compareSources(p Policy, m Member, now time.Time) {
 	heard := b.health.heard
 	for i := range b.probeSources {
 		s := &b.probeSources[i]
-		heard = later(heard, s.heard)
+		heard = Later(heard, s.heard)
 		s.blocked = !s.good && (s.blocked || slices.ContainsFunc(b.probeSources, func(other probeSource) bool { return other.doesBetterThan(s, p.Interval/2) }))
 		if s.blocked {
 			closed := s.grade == unconnected

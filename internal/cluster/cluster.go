@@ -1,0 +1,78 @@
+// Package cluster connects the Kubernetes API to the reconciler. [Cluster] supplies the endpoints
+// and Leases of the file's pools, and [IngressSource] supplies the model of the Ingresses. Both
+// keep what the API last said in stateDir, and serve from that while the API is away.
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/state"
+)
+
+// Cluster holds the current connection to the API. It is safe for concurrent use.
+type Cluster struct {
+	cache   *state.APICache
+	log     *slog.Logger
+	changed func()
+	ctx     context.Context
+	close   context.CancelFunc
+	current atomic.Pointer[Connection]
+}
+
+// New returns a cluster with no connection. changed is called when the API may have
+// something new, and must not block.
+func New(cache *state.APICache, log *slog.Logger, changed func()) *Cluster {
+	c := &Cluster{cache: cache, log: log, changed: changed}
+	c.ctx, c.close = context.WithCancel(context.Background())
+	return c
+}
+
+// Connect returns a connection for a config. It does nothing until it is passed to [Cluster.Use].
+func (c *Cluster) Connect(cfg *config.Config) (conn *Connection, err error) {
+	conn = &Connection{config: cfg, cache: c.cache}
+	if cfg.Kubernetes != nil {
+		conn.client, err = kube.New(cfg, c.log, c.changed)
+	}
+	return conn, err
+}
+
+// Use starts a connection, and stops the previous one. Call it once the reconciler has changed over.
+func (c *Cluster) Use(conn *Connection) {
+	var ctx context.Context
+	ctx, conn.stop = context.WithCancel(c.ctx)
+	if previous := c.current.Swap(conn); previous != nil {
+		previous.stop()
+	}
+	c.cache.Retain(conn.config.Pools)
+	if conn.client != nil {
+		go conn.client.Run(ctx)
+		c.changed() // Cached endpoints may be waiting to be admitted.
+	}
+}
+
+// Current returns the connection that was last passed to Use.
+func (c *Cluster) Current() *Connection { return c.current.Load() }
+
+// Close stops the current connection, and any later one.
+func (c *Cluster) Close() { c.close() }
+
+// Status returns nil without the kubernetes key. It adds the given problems to the connection's own.
+func (c *Cluster) Status(problems []string) *admin.Kubernetes {
+	client := c.Current().client
+	if client == nil {
+		return nil
+	}
+	problems = slices.Concat(client.Warnings(), problems)
+	err := client.Err()
+	if err != nil {
+		problems = slices.Insert(problems, 0, err.Error())
+	}
+	return &admin.Kubernetes{Connected: err == nil, Error: strings.Join(problems, "; ")}
+}

@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/kube"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/reconcile"
+	"github.com/lbd/lbd/internal/state"
+)
+
+// Connection is the API as one config sees it, and implements [reconcile.Cluster]. Each reload
+// makes a new one, and so does a renewed kubeconfig. It answers from the cache until its client
+// has listed the objects.
+type Connection struct {
+	config *config.Config
+	cache  *state.APICache
+	// client is nil without the kubernetes key.
+	client *kube.Client
+	stop   context.CancelFunc
+}
+
+// Leases returns a pool's heartbeats. They are not cached, since only their changes count.
+func (c *Connection) Leases(l model.Lease) (leases reconcile.Leases) {
+	if c.client != nil {
+		leases.Heartbeats, leases.Listed = c.client.Heartbeats(l)
+		leases.Source = fmt.Sprintf("%q %q %q", c.config.Kubernetes.Kubeconfig, l.Namespace, l.Selector)
+	}
+	return leases
+}
+
+// Drains returns the requests that the Leases of a namespace make.
+func (c *Connection) Drains(namespace string) (requests []model.DrainRequest) {
+	if c.client != nil {
+		if drains, ok := c.client.Drains(namespace); ok {
+			c.cache.SetDrains(namespace, drains)
+		}
+	}
+	for _, d := range c.cache.Drains(namespace) {
+		requests = append(requests, requestOf(namespace, d))
+	}
+	return requests
+}
+
+func requestOf(namespace string, d kube.Drain) model.DrainRequest {
+	r := model.NewDrainRequest(d.Pool, d.Backend)
+	r.Lease, r.Until = namespace+"/"+d.Lease, d.Until
+	return r
+}
+
+// Endpoints returns the last good list of a Service's endpoints.
+func (c *Connection) Endpoints(service model.Endpoints) (m reconcile.Membership) {
+	if c.client != nil {
+		m.Awaited = c.client.Awaits(service)
+		listed, ok := c.client.Endpoints(service)
+		if m.Err = listed.Err; ok && listed.Err == nil {
+			c.cache.SetEndpoints(service, listed.Endpoints)
+		}
+	}
+	m.Endpoints, m.Known = c.cache.Endpoints(service)
+	m.Awaited = m.Awaited && !m.Known
+	return m
+}
+
+// Steer gives the client the API's servers. As a last resort it adds those that were once
+// discovered: a server removes its own endpoint as it stops, and only the API can say that it is back.
+func (c *Connection) Steer(spec *model.Pool, backends []pool.Backend) {
+	if spec.Endpoints != nil {
+		backends = slices.Clip(backends)
+		for _, former := range c.cache.FormerServers(backends) {
+			backends = append(backends, pool.Backend{Address: former, Record: pool.Record{State: pool.Down}})
+		}
+	}
+	c.client.SetServers(backends)
+}
+
+// Ingresses returns the API for an [IngressSource], or nil without the kubernetes key.
+func (c *Connection) Ingresses() IngressAPI {
+	if c.client == nil {
+		return nil
+	}
+	return c.client
+}

@@ -1,0 +1,97 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/rebalance"
+)
+
+// adminAPI answers the admin socket and /readyz. A call that reaches a process which has handed
+// over, or that had to wait for the handover, is forwarded to the successor.
+type adminAPI struct{ *daemon }
+
+// forwarded makes a call in this process, or in the successor if this one has been replaced before the call succeeds.
+func (a adminAPI) forwarded(here func() error, there func(*admin.Client) error) error {
+	if a.successor.Load() == nil {
+		if err := here(); err == nil || a.successor.Load() == nil {
+			return err
+		}
+	}
+	return there(a.successor.Load())
+}
+
+func (a adminAPI) Status() (s admin.Status, err error) {
+	err = a.forwarded(func() error {
+		s, err = a.reporter.Status()
+		for _, r := range a.predecessors.Reports() {
+			s.Predecessors = append(s.Predecessors, r.Summary())
+		}
+		return err
+	}, func(c *admin.Client) error { s, err = c.Status(context.Background()); return err })
+	return s, err
+}
+
+// unready stays nil while a process that has handed over stops, since the node goes on serving.
+func (a adminAPI) unready() error {
+	if a.gate.Joined() && a.successor.Load() != nil {
+		return nil
+	}
+	return a.gate.Err()
+}
+
+func (a adminAPI) Flows(service string) (iter.Seq2[admin.Flow, error], error) {
+	return a.reporter.Flows(service)
+}
+
+func (a adminAPI) Rebalance(ctx context.Context, r admin.RebalanceRequest) (admin.Rebalanced, error) {
+	s, err := a.reconciler.View().Service(r.Service)
+	if err != nil {
+		return admin.Rebalanced{}, err
+	}
+	return rebalance.Rebalancer{Status: a.reporter.Status, L4: a.balancer.Rebalance, L7: a.proxy.Rebalance, Log: a.log}.Run(ctx, s, r)
+}
+
+func (a adminAPI) Reload() error {
+	return a.forwarded(a.reload, func(c *admin.Client) error { return c.Reload(context.Background()) })
+}
+
+func (a adminAPI) Drain(ctx context.Context, r admin.DrainRequest) error {
+	here := func() error { return a.drains.Drain(ctx, r) }
+	return a.forwarded(func() error { return a.change(here) }, func(c *admin.Client) error { return c.Drain(ctx, r) })
+}
+
+func (a adminAPI) Undrain(ctx context.Context, r admin.DrainRequest) error {
+	here := func() error { return a.drains.Undrain(ctx, r) }
+	return a.forwarded(func() error { return a.change(here) }, func(c *admin.Client) error { return c.Undrain(ctx, r) })
+}
+
+// Report records what an old process holds, and tells it what has been decided of those backends.
+func (a adminAPI) Report(ctx context.Context, r admin.Report) (admin.Orders, error) {
+	if successor := a.successor.Load(); successor != nil {
+		return successor.Report(ctx, r)
+	}
+	if r.PID <= 0 {
+		return admin.Orders{}, errors.New("the report names no process")
+	}
+	a.predecessors.Record(r)
+	orders := a.reconciler.Orders(r)
+	// A process that has just handed over is stopping too, but the node is not.
+	orders.Stop = a.gate.Stopping() && a.successor.Load() == nil || a.predecessors.IsSurplus(r.PID)
+	return orders, nil
+}
+
+// errReplaced stops a call that would change what is now the successor's.
+var errReplaced = errors.New("lbd has handed over")
+
+// change runs a reload or a drain request, one at a time, unless this process has handed over.
+func (d *daemon) change(do func() error) error {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	if d.successor.Load() != nil {
+		return errReplaced
+	}
+	return do()
+}

@@ -1,0 +1,99 @@
+package daemon
+
+import (
+	"context"
+	"sync"
+
+	"github.com/lbd/lbd/internal/cluster"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/drain"
+	"github.com/lbd/lbd/internal/handover"
+	"github.com/lbd/lbd/internal/healthcheck"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/predecessor"
+	"github.com/lbd/lbd/internal/readiness"
+	"github.com/lbd/lbd/internal/reconcile"
+	"github.com/lbd/lbd/internal/state"
+	"github.com/lbd/lbd/internal/status"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// components holds the parts that do the balancing. The daemon only connects, starts and stops them.
+type components struct {
+	gate       *readiness.Gate
+	reconciler *reconcile.Reconciler
+	cluster    *cluster.Cluster
+	ingresses  *cluster.IngressSource
+	drains     *drain.Requests
+	reporter   *status.Reporter
+	// ingressFile is one of savers, which write stateDir's files in the background.
+	ingressFile *state.Ingresses
+	savers      []*state.Saver
+}
+
+// assemble creates the L7 tier and the components, and puts d.config in force.
+// inherited is empty unless this process takes over from another.
+func (d *daemon) assemble(inherited handover.State) (err error) {
+	stateDir, log := d.config.Node.StateDir, d.log
+	d.proxy = l7.New(l7.Options{Logger: log})
+	d.predecessors.Record(inherited.Reports...)
+	path := predecessor.Balancer{Balancer: d.balancer, Tracker: &d.predecessors}
+	proxy := predecessor.Proxy{Proxy: d.proxy, Tracker: &d.predecessors}
+
+	cache := state.LoadAPICache(stateDir, log)
+	d.ingressFile = state.NewIngresses(stateDir, log)
+	d.savers = []*state.Saver{cache.Saver, d.ingressFile.Saver, d.served.Saver}
+	d.gate = readiness.New(log, inherited.Ready)
+	d.reconciler = reconcile.New(reconcile.Options{
+		DataPath: path, Proxy: proxy, Probes: healthcheck.NewMonitor(path, log), Gate: d.gate, Log: log, Inherited: inherited,
+	})
+	d.ingresses = cluster.NewIngressSource(d.reconciler, d.gate, d.ingressFile, log)
+	d.cluster = cluster.New(cache, log, func() { d.reconciler.ClusterChanged(); d.ingresses.Changed() })
+	d.reporter = &status.Reporter{
+		View: d.reconciler.View, DataPath: path, Proxy: proxy, Gate: d.gate, Kubernetes: d.cluster.Status, IngressesListed: d.ingresses.Listed,
+	}
+	if d.drains, err = drain.Load(stateDir, d.reconciler, d.cluster); err != nil {
+		return err
+	}
+	if inherited.Ingresses {
+		if err := d.ingresses.CheckLoaded(d.config); err != nil {
+			return err
+		}
+	}
+	return d.configure(d.config)
+}
+
+// configure puts a config in force. On an error, everything stays as it was.
+func (d *daemon) configure(cfg *config.Config) error {
+	return d.reconnect(cfg, func(conn *cluster.Connection, ingresses *model.Model) error {
+		return d.reconciler.Configure(cfg, conn, map[string]*model.Model{cluster.IngressSourceName: ingresses})
+	})
+}
+
+// reconnect makes a connection to the API for cfg, and changes over to it if commit succeeds.
+func (d *daemon) reconnect(cfg *config.Config, commit func(conn *cluster.Connection, ingresses *model.Model) error) error {
+	conn, err := d.cluster.Connect(cfg)
+	if err != nil {
+		return err
+	}
+	if err := d.ingresses.Configure(cfg.Services, conn.Ingresses(), func(m *model.Model) error { return commit(conn, m) }); err != nil {
+		return err
+	}
+	d.cluster.Use(conn)
+	d.config = cfg
+	return nil
+}
+
+// runComponents starts their goroutines, which end with ctx. It returns a function that waits for that.
+func (d *daemon) runComponents(ctx context.Context) (wait func()) {
+	var running sync.WaitGroup
+	running.Go(func() { d.reconciler.Run(ctx); d.cluster.Close() })
+	running.Go(func() { d.ingresses.Run(ctx) })
+	running.Go(func() { d.reporter.Run(ctx) })
+	running.Go(func() { d.gate.WatchForFaults(ctx, d.balancer.SetServing, d.systemd.isBusy) })
+	running.Go(func() { d.gate.Announce(ctx, d.balancer.Attract) })
+	for _, s := range d.savers {
+		running.Go(func() { s.Run(ctx) })
+	}
+	return running.Wait
+}

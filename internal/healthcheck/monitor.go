@@ -1,0 +1,182 @@
+// Package healthcheck schedules the probes of all pools, and collects their reports.
+// Package probe makes each probe, and package pool judges the reports.
+package healthcheck
+
+import (
+	"log/slog"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
+	"github.com/lbd/lbd/internal/sleep"
+)
+
+const (
+	// probeSpacing is the most by which one new target delays the first probes of later pools.
+	probeSpacing = 500 * time.Microsecond
+	// warningGap is the least time between two warnings of a kind.
+	warningGap = 10 * time.Second
+)
+
+// Pool lists the probes that one pool needs.
+type Pool struct {
+	Name   string
+	Health model.Health
+	Prober *probe.Prober
+	// Targets is empty if the pool has no health probes.
+	Targets   []Target
+	Datagrams []DatagramTarget
+}
+
+// Target is a backend and the address that it is probed from, which is zero for the node's own.
+type Target struct {
+	Address netip.AddrPort
+	Source  probe.Source
+}
+
+type watcherKey struct {
+	model.PoolBackend
+	source netip.Addr
+}
+
+func (p *Pool) keyOf(t Target) watcherKey {
+	return watcherKey{model.PoolBackend{Pool: p.Name, Address: t.Address}, t.Source.Addr}
+}
+
+// Monitor runs the probes. Calls of its methods must not overlap.
+type Monitor struct {
+	path DataPath
+	log  *slog.Logger
+	gate *probe.Gate
+	// skipped counts the probes that were left out since the last warning about that.
+	skipped                 atomic.Int64
+	warnSkipped, warnUnsent rate.Sometimes
+	arrived                 chan struct{}
+	watchers                map[watcherKey]*probe.Watcher
+	byPool                  map[string][]*probe.Watcher
+	datagrams               datagramProbes
+
+	mu      sync.Mutex              // guards the remaining fields against the probes' goroutines
+	reports map[string][]pool.Probe // by pool
+	// reachability has an entry for each backend that gets health probes.
+	reachability map[model.PoolBackend]*reachability
+}
+
+// NewMonitor returns a monitor that probes nothing yet.
+func NewMonitor(path DataPath, log *slog.Logger) *Monitor {
+	m := &Monitor{
+		path: path, log: log, warnSkipped: rate.Sometimes{Interval: warningGap}, warnUnsent: rate.Sometimes{Interval: warningGap},
+		arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{},
+	}
+	m.gate = probe.NewGate(func(count int) {
+		m.skipped.Add(int64(count))
+		m.warnSkipped.Do(func() {
+			log.Warn("lbd is short of CPU and skips probes, so it sees failures later; give it more CPU or raise health.interval", "skipped", m.skipped.Swap(0))
+		})
+	})
+	return m
+}
+
+// Watch starts and stops probes, so that exactly those of the given pools run.
+func (m *Monitor) Watch(pools []Pool) {
+	watchers, delays := map[watcherKey]*probe.Watcher{}, m.stagger(pools)
+	reached := map[model.PoolBackend]*reachability{}
+	m.byPool = map[string][]*probe.Watcher{}
+	for i, p := range pools {
+		for _, t := range p.Targets {
+			key, prober := p.keyOf(t), p.Prober
+			var reach *reachability
+			if key.source.IsValid() {
+				prober = prober.From(t.Source)
+			} else {
+				if reach = m.reachability[key.PoolBackend]; reach == nil {
+					reach = newReachability(t.Address.Addr())
+				}
+				reach.interval, reach.timeout, reached[key.PoolBackend] = p.Health.Interval, p.Health.Timeout, reach
+			}
+			w, running := m.watchers[key]
+			if running {
+				w.Use(prober)
+			} else {
+				w = m.gate.Watch(prober, t.Address, delays[i], m.reportTo(p.Name, reach))
+			}
+			watchers[key], m.byPool[p.Name] = w, append(m.byPool[p.Name], w)
+			delete(m.watchers, key)
+		}
+	}
+	for _, w := range m.watchers {
+		w.Stop()
+	}
+	m.watchers = watchers
+	m.watchDatagrams(pools)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.reachability = reached
+}
+
+// stagger returns how long each pool's new targets wait for their first probes, which is less than
+// its interval. Thousands of probes at one moment would delay every answer, and again in each interval.
+// The targets of one pool start together, so that a fault of them all leaves no last one with all the traffic.
+func (m *Monitor) stagger(pools []Pool) []time.Duration {
+	ahead, total := make([]int, len(pools)), 0
+	for i, p := range pools {
+		ahead[i] = total
+		for _, t := range p.Targets {
+			if m.watchers[p.keyOf(t)] == nil {
+				total++
+			}
+		}
+	}
+	delays := make([]time.Duration, len(pools))
+	for i, p := range pools {
+		delays[i] = time.Duration(ahead[i]) * min(probeSpacing, p.Health.Interval/time.Duration(max(total, 1)))
+	}
+	return delays
+}
+
+// reportTo returns a function that queues each report for a pool, and also records it in reach.
+// reach is nil for datagram probes, and for probes from a NAT source.
+func (m *Monitor) reportTo(poolName string, reach *reachability) probe.Report {
+	return func(report pool.Probe) {
+		if report.Outcome == pool.Unsent {
+			m.warnUnsent.Do(func() {
+				m.log.Warn("this node lacks the means to probe; backends keep their states meanwhile", "pool", poolName, "address", report.Address, "error", report.Detail)
+			})
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.reports[poolName] = append(m.reports[poolName], report)
+		if reach != nil {
+			reach.observe(report)
+		}
+		sleep.Wake(m.arrived)
+	}
+}
+
+// Arrived returns a channel that is signalled when reports may be waiting. It may be called at any time.
+func (m *Monitor) Arrived() <-chan struct{} { return m.arrived }
+
+// Take returns the reports since the last call, by pool.
+func (m *Monitor) Take() map[string][]pool.Probe {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	reports := m.reports
+	m.reports = map[string][]pool.Probe{}
+	return reports
+}
+
+// Overdue returns a report for each of a pool's targets whose probe this node has not sent on time.
+func (m *Monitor) Overdue(poolName string, now time.Time) (reports []pool.Probe) {
+	for _, w := range m.byPool[poolName] {
+		if report, overdue := w.Overdue(now); overdue {
+			reports = append(reports, report)
+		}
+	}
+	return reports
+}

@@ -1,0 +1,124 @@
+package predecessor
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// Proxy is the L7 tier with a [Tracker] laid over it. Its counts include the older processes'
+// loads, so that status, the metrics and the pools' decisions all see them, and each config
+// that it is given obeys the orders.
+type Proxy struct {
+	*l7.Proxy
+	Tracker *Tracker
+}
+
+// Apply leaves out the removed backends, whose requests the proxy resets after the pool's drainTimeout.
+func (p Proxy) Apply(cfg l7.Config) error {
+	if o := p.Tracker.orders.Load(); o != nil {
+		for i := range cfg.Pools {
+			name, backends := cfg.Pools[i].Name, &cfg.Pools[i].Backends
+			*backends = slices.DeleteFunc(*backends, func(b l7.Backend) bool { return o.removed[model.PoolBackend{Pool: name, Address: b.Address}] })
+			for j := range *backends {
+				b := &(*backends)[j]
+				order := o.l7[model.PoolBackend{Pool: name, Address: b.Address}]
+				if b.Reset = b.Reset || order.Reset; order.Drain {
+					b.Weight = 0
+				}
+			}
+		}
+	}
+	return p.Proxy.Apply(cfg)
+}
+
+// Stats adds the older processes' loads.
+func (p Proxy) Stats() l7.Stats {
+	stats := p.Proxy.Stats()
+	stats.Backends = p.addReported(stats.Backends)
+	return stats
+}
+
+// Loads adds the older processes' loads.
+func (p Proxy) Loads(pools ...string) []l7.BackendStats {
+	return p.addReported(p.Proxy.Loads(pools...))
+}
+
+func (p Proxy) addReported(own []l7.BackendStats) []l7.BackendStats {
+	reports := p.Tracker.Reports()
+	if len(reports) == 0 {
+		return own
+	}
+	index := make(map[model.PoolBackend]int, len(own))
+	for i, b := range own {
+		index[model.PoolBackend{Pool: b.Pool, Address: b.Address}] = i
+	}
+	for _, r := range reports {
+		for _, load := range r.L7 {
+			key := model.PoolBackend{Pool: load.Pool, Address: load.Address}
+			if _, ok := index[key]; !ok {
+				index[key] = len(own)
+				own = append(own, l7.BackendStats{Pool: load.Pool, Address: load.Address, Connections: map[string]int{}})
+			}
+			sum := &own[index[key]]
+			sum.Requests += load.Requests
+			sum.Watches += load.Watches
+			sum.Replies += load.Replies
+			for service, n := range load.Connections {
+				sum.Connections[service] += n
+			}
+		}
+	}
+	slices.SortFunc(own, func(a, b l7.BackendStats) int {
+		return cmp.Or(cmp.Compare(a.Pool, b.Pool), a.Address.Compare(b.Address))
+	})
+	return own
+}
+
+// Balancer is the L4 tier with a [Tracker] laid over it, as [Proxy] is for the L7 tier.
+type Balancer struct {
+	*l4.Balancer
+	Tracker *Tracker
+}
+
+// Apply resets the connections that the orders name.
+func (b Balancer) Apply(services []l4.Service) error { return b.Balancer.Apply(b.obey(services)) }
+
+// ApplyPartial resets the connections that the orders name.
+func (b Balancer) ApplyPartial(services []l4.Service) ([]l4.ServiceError, error) {
+	return b.Balancer.ApplyPartial(b.obey(services))
+}
+
+func (b Balancer) obey(services []l4.Service) []l4.Service {
+	if o := b.Tracker.orders.Load(); o != nil {
+		for _, s := range services {
+			for i := range s.Backends {
+				backend := &s.Backends[i]
+				if backend.Reset = cmp.Or(backend.Reset, o.l4[model.ServiceBackend{Service: s.Name, Address: backend.Address}]); backend.Reset != "" {
+					backend.Weight = 0
+				}
+			}
+		}
+	}
+	return services
+}
+
+// Stats adds the older processes' proxied connections.
+func (b Balancer) Stats() (l4.Stats, error) {
+	stats, err := b.Balancer.Stats()
+	held := map[model.ServiceBackend]int{}
+	for _, r := range b.Tracker.Reports() {
+		for _, load := range r.L4 {
+			held[model.ServiceBackend{Service: load.Service, Address: load.Address}] += load.Connections
+		}
+	}
+	for i := range stats.Backends {
+		sum := &stats.Backends[i]
+		n := held[model.ServiceBackend{Service: sum.Service, Address: sum.Address}]
+		sum.Connections, sum.Proxied = sum.Connections+n, sum.Proxied+n
+	}
+	return stats, err
+}

@@ -1,0 +1,108 @@
+// Package preflight checks a config against this host without changing anything. A start, a
+// reload, a handover and `lbd doctor` all use it.
+package preflight
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/firewall"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/state"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// StateAllow is the advice for a service that bypasses the firewall.
+const StateAllow = `give the service its clients' networks, as in "allow: [10.1.0.0/16]", or write "allow: any" to admit every client`
+
+// Bypass is a listener that the node's firewall restricts, although its service has no allow list.
+type Bypass struct {
+	Service string
+	model.Listener
+	firewall.Restriction
+	// Refused is set if a start, a reload or a handover would fail because of it.
+	Refused bool
+}
+
+// String says what the firewall does, and what lbd does about that.
+func (b Bypass) String() string {
+	var does string
+	switch b.Kind {
+	case firewall.DropsByDefault:
+		does = "drops by default"
+	case firewall.NamesPort:
+		does = fmt.Sprintf("has a rule for port %d", b.Address.Port())
+	default:
+		does = "drops some clients"
+	}
+	return fmt.Sprintf("the node's firewall %s (%s), but lbd takes packets for %s %v before the firewall sees them", does, b.Chain, b.Protocol, b.Address)
+}
+
+// Bypasses returns at most one bypass for each service: the first that would be refused, or
+// else the one of the greatest [firewall.Kind]. It changes nothing.
+func Bypasses(cfg *config.Config) ([]Bypass, error) {
+	return findBypasses(cfg, unguarded(cfg), state.LoadServed(cfg.Node.Dirs, slog.New(slog.DiscardHandler)))
+}
+
+// unguarded returns the services that would let every client past a firewall, without saying so.
+func unguarded(cfg *config.Config) []model.Service {
+	return slices.DeleteFunc(slices.Clone(cfg.Services), func(s model.Service) bool {
+		return s.StatesAllow() || len(state.ForwardedListeners(cfg.Node.Hook, s)) == 0
+	})
+}
+
+// findBypasses is [Bypasses] for some of the services. It reads the firewall only if there are any.
+func findBypasses(cfg *config.Config, services []model.Service, served *state.Served) (bypasses []Bypass, err error) {
+	if len(services) == 0 {
+		return nil, nil
+	}
+	placement, err := Survey(cfg)
+	if err != nil {
+		return nil, err
+	}
+	rules, err := firewall.Read(placement.Interfaces)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range services {
+		var worst Bypass
+		for _, l := range state.ForwardedListeners(cfg.Node.Hook, s) {
+			b := Bypass{Service: s.Name, Listener: l, Restriction: rules.Restriction(l.Address, l.Protocol == l4.UDP)}
+			b.Refused = b.Kind >= firewall.DropsByDefault && !served.MayHaveServed(l)
+			if b.Refused || b.Kind > worst.Kind {
+				worst = b
+			}
+			if b.Refused {
+				break
+			}
+		}
+		if worst.Kind != firewall.Open {
+			bypasses = append(bypasses, worst)
+		}
+	}
+	return bypasses, nil
+}
+
+// CheckFirewall refuses a config in which a new service would let in the clients that the
+// firewall shuts out. If the firewall cannot be read, it refuses every new service without allow.
+func CheckFirewall(cfg *config.Config, served *state.Served) error {
+	added := slices.DeleteFunc(unguarded(cfg), func(s model.Service) bool {
+		return !slices.ContainsFunc(state.ForwardedListeners(cfg.Node.Hook, s), func(l model.Listener) bool { return !served.MayHaveServed(l) })
+	})
+	bypasses, err := findBypasses(cfg, added, served)
+	var refusals []error
+	if err != nil {
+		for _, s := range added {
+			refusals = append(refusals, fmt.Errorf("service %s needs allow: lbd takes its packets before the node's firewall sees them, and cannot tell what that would do (%w); %s", s.Name, err, StateAllow))
+		}
+	}
+	for _, b := range bypasses {
+		if b.Refused {
+			refusals = append(refusals, fmt.Errorf("service %s needs allow: %v; %s", b.Service, b, StateAllow))
+		}
+	}
+	return errors.Join(refusals...)
+}

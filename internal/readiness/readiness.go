@@ -1,0 +1,176 @@
+// Package readiness decides whether this node should get traffic. The answer is served at
+// /readyz, told to the sync peers, and followed by the routed addresses.
+//
+// Only this node's own faults count, since the state of the backends or of the Kubernetes API
+// would make every node unready alike. So a failure to reach the backends counts only if a peer
+// does reach them, and a lost API only if this node has no route without it.
+package readiness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/lbd/lbd/internal/sleep"
+)
+
+// RestartPatience is how long a restart waits for probes and for the API, if it has stored
+// states and routes to serve with. A frozen backend could otherwise delay readiness for longer
+// than keepalived leaves the VIP on a node that is not ready.
+const RestartPatience = 4 * time.Second
+
+// ErrStopping is the reason that a node gives once it has begun to shut down.
+var ErrStopping = errors.New("lbd is shutting down")
+
+var (
+	errUnprobed = errors.New("awaiting the first probes")
+	errUnjoined = errors.New("awaiting the peers' flows")
+	errNoRoutes = errors.New("the Kubernetes API has not listed the Ingresses, none are stored, and this node serves nothing else")
+)
+
+// Gate holds the node's readiness. It is safe for concurrent use, and takes no lock, so
+// /readyz never waits for a reload.
+type Gate struct {
+	log *slog.Logger
+	// probed is set once the first probes are in, and joined once the peers' flows are
+	// too. Both stay set across reloads, so that no edit makes keepalived move the VIP.
+	probed, joined atomic.Bool
+	stopping       atomic.Bool
+	// passes counts the reconciler's passes, and applyErr says why the latest is not in force.
+	passes   atomic.Uint64
+	applyErr atomic.Pointer[error]
+	// fault is set while the reconciler has been stuck, or failing, for too long.
+	fault atomic.Pointer[error]
+	// pathFault is set while only the peers reach the backends, and reachesBackend while this node does.
+	pathFault      atomic.Pointer[pathError]
+	reachesBackend atomic.Bool
+	// cutOff is used only by Observe.
+	cutOff                  cutOffDetector
+	routesPending, noRoutes atomic.Bool
+	// changed is signalled when the answer may have changed, and passed after each pass.
+	changed, passed chan struct{}
+}
+
+// New returns a gate. It starts out ready only if this process takes over from one that was.
+func New(log *slog.Logger, ready bool) *Gate {
+	g := &Gate{log: log, changed: make(chan struct{}, 1), passed: make(chan struct{}, 1)}
+	g.probed.Store(ready)
+	g.joined.Store(ready)
+	return g
+}
+
+// Evidence is what the gate may ask the reconciler after a pass.
+type Evidence interface {
+	// Informed reports whether the first probes and the API's first lists of endpoints are in.
+	Informed(now time.Time) bool
+	// Synced reports whether the peers' flows are in.
+	Synced() bool
+	Path(now time.Time) PathEvidence
+}
+
+// Observe records a pass of the reconciler, and the error that kept its result from the tiers.
+// tick says whether it was a periodic pass. Calls must not overlap.
+func (g *Gate) Observe(e Evidence, applyErr error, tick bool, now time.Time) {
+	defer sleep.Wake(g.passed)
+	g.passes.Add(1)
+	if applyErr == nil {
+		g.applyErr.Store(nil)
+	} else {
+		g.applyErr.Store(new(fmt.Errorf("the data path has refused every update for %v: %w", longestFailure, applyErr)))
+	}
+	if !g.probed.Load() && applyErr == nil && !g.routesPending.Load() && e.Informed(now) {
+		g.probed.Store(true)
+	}
+	starting := !g.joined.Load() && g.probed.Load() && e.Synced()
+	if starting || tick && g.joined.Load() {
+		g.judgePath(e.Path(now), starting, now)
+	}
+	if starting {
+		g.joined.Store(true)
+		if g.pathFault.Load() == nil && !g.noRoutes.Load() {
+			g.log.Info("ready")
+		}
+		sleep.Wake(g.changed)
+	}
+}
+
+// Passed returns a channel that is signalled after each pass of the reconciler. It is for one reader.
+func (g *Gate) Passed() <-chan struct{} { return g.passed }
+
+// Err returns nil if the node is ready, or else the reason why it is not.
+func (g *Gate) Err() error {
+	// A start sets pathFault before joined, so they are read in the other order.
+	switch fault, joined, pathFault := g.fault.Load(), g.joined.Load(), g.pathFault.Load(); {
+	case g.stopping.Load():
+		return ErrStopping
+	case fault != nil:
+		return *fault
+	case !g.probed.Load():
+		return errUnprobed
+	case !joined:
+		return errUnjoined
+	case pathFault != nil:
+		return pathFault
+	case g.noRoutes.Load():
+		return errNoRoutes
+	}
+	return nil
+}
+
+// Joined reports whether the node has ever had its first probes and the peers' flows.
+func (g *Gate) Joined() bool { return g.joined.Load() }
+
+// Started reports whether the node is ready, or would be but for a cause that no restart
+// removes: only its peers reach the backends, or the API has yet to give it a route.
+func (g *Gate) Started() bool {
+	err := g.Err()
+	_, onlyPeersReach := errors.AsType[*pathError](err)
+	return err == nil || onlyPeersReach || errors.Is(err, errNoRoutes)
+}
+
+// Stop makes the node unready for good. The data path may close at any moment after it.
+func (g *Gate) Stop() { g.stopping.Store(true) }
+
+// Stopping reports whether Stop has been called.
+func (g *Gate) Stopping() bool { return g.stopping.Load() }
+
+// SetRoutesPending says whether a start should still wait for the API's first list of routes.
+func (g *Gate) SetRoutesPending(pending bool) { g.routesPending.Store(pending) }
+
+// NoRoutes returns what was last given to SetNoRoutes.
+func (g *Gate) NoRoutes() bool { return g.noRoutes.Load() }
+
+// SetNoRoutes says whether the node has nothing to serve because its Ingresses are unknown.
+func (g *Gate) SetNoRoutes(none bool) {
+	if g.noRoutes.Swap(none) == none {
+		return
+	}
+	if none {
+		g.log.Error("not ready; this node should get no traffic", "error", errNoRoutes)
+	} else if g.Err() == nil {
+		g.log.Info("ready")
+	}
+	sleep.Wake(g.changed)
+}
+
+// Announce passes each change of readiness to attract, which announces or withdraws the routed
+// addresses, until ctx ends. A start and a stop withdraw nothing, so that a quick restart moves no traffic.
+func (g *Gate) Announce(ctx context.Context, attract func(bool)) {
+	for {
+		switch {
+		case g.stopping.Load():
+		case g.fault.Load() != nil, g.CutOff(), g.noRoutes.Load():
+			attract(false)
+		case g.Err() == nil:
+			attract(true)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-g.changed:
+		}
+	}
+}

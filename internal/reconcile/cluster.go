@@ -1,0 +1,120 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/sleep"
+)
+
+// Cluster is what the reconciler reads from the Kubernetes API about pools. No method may block.
+type Cluster interface {
+	Leases(model.Lease) Leases
+	// Drains returns the requests that the Leases of a namespace make, including expired ones.
+	Drains(namespace string) []model.DrainRequest
+	Endpoints(model.Endpoints) Membership
+	// Steer takes the latest decision on the pool of the API's own servers.
+	Steer(*model.Pool, []pool.Backend)
+}
+
+// Leases holds the heartbeat Leases that a pool follows.
+type Leases struct {
+	// Heartbeats means nothing unless Listed is set.
+	Heartbeats []pool.Lease
+	Listed     bool
+	// Source identifies the cluster and the query, as [pool.Policy.LeaseSource] needs.
+	Source string
+}
+
+// Membership is what is known of a Service's endpoints.
+type Membership struct {
+	// Endpoints is the last good list, which may come from an earlier process. Known says whether there is one.
+	Endpoints []model.Endpoint
+	Known     bool
+	// Awaited is set while there is none and the first attempt to get one is still under way.
+	Awaited bool
+	// Err says why the EndpointSlices now give no good list.
+	Err error
+}
+
+// ClusterChanged tells the reconciler that the [Cluster] may have something new. It never blocks.
+func (r *Reconciler) ClusterChanged() { sleep.Wake(r.clusterChanged) }
+
+func (ps *PoolState) followsCluster() bool { return ps.Spec.Endpoints != nil || ps.Spec.Lease != nil }
+
+// readCluster copies what the cluster now says of the pool.
+func (ps *PoolState) readCluster(cluster Cluster) {
+	if ps.Spec.Lease != nil {
+		ps.leases = cluster.Leases(*ps.Spec.Lease)
+	}
+	if ps.Spec.Endpoints != nil {
+		d, m := &ps.discovery, cluster.Endpoints(*ps.Spec.Endpoints)
+		if !m.Known {
+			m.Endpoints = d.Endpoints
+		} else if !slices.Equal(m.Endpoints, d.Endpoints) {
+			d.settled = time.Time{}
+		}
+		d.Membership = m
+	}
+}
+
+// refresh reads a running pool's drain requests and its part of the cluster, and logs what has gone wrong.
+func (r *Reconciler) refresh(ps *PoolState, now time.Time) {
+	d, before := &ps.discovery, ps.discovery.Membership
+	ps.readCluster(r.plan.cluster)
+	ps.Drains = r.drainsOf(ps.Spec, r.plan.cluster, now)
+	if d.Err != nil && (before.Err == nil || before.Err.Error() != d.Err.Error()) {
+		r.log.Error("cannot discover backends; those that the pool has stay", "pool", ps.Spec.Name, "error", d.Err)
+	}
+	if len(before.Endpoints) > 0 && len(d.Endpoints) == 0 {
+		r.log.Warn("the Service has no endpoints left", "pool", ps.Spec.Name)
+	}
+}
+
+// checkLeases warns of the Leases that were meant for a pool and name none of its members.
+// A typing mistake in one would otherwise drain nothing, and nobody would be told.
+func (r *Reconciler) checkLeases(ps *PoolState) {
+	var strays []string
+	for _, request := range ps.Drains {
+		if request.Lease != "" && !ps.hasMemberFor(request) {
+			strays = append(strays, fmt.Sprintf("the drain Lease %s is for %q, which is no backend's name or address", request.Lease, request.Backend))
+		}
+	}
+	owned := func(l pool.Lease) bool { return slices.ContainsFunc(ps.members, l.BelongsTo) }
+	if all := ps.leases.Heartbeats; len(all) > 0 && len(ps.members) > 0 && !slices.ContainsFunc(all, owned) {
+		strays = append(strays, fmt.Sprintf("no Lease under lease.selector belongs to a backend; name each after its own, such as %q", cmp.Or(all[0].Hostname, all[0].Holder, all[0].Name)))
+	}
+	text := strings.Join(strays, "; ")
+	if text != "" && text != ps.strayLeases {
+		r.log.Warn("some Leases have no effect", "pool", ps.Spec.Name, "error", text)
+	}
+	ps.strayLeases = text
+}
+
+// ClusterProblems says what is wrong with the endpoints and the Leases that the pool follows.
+func (ps *PoolState) ClusterProblems() []string {
+	if !ps.followsCluster() {
+		return nil
+	}
+	return slices.DeleteFunc([]string{ps.discovery.problem(), ps.strayLeases}, func(s string) bool { return s == "" })
+}
+
+// steer tells the cluster's client which of the API's servers are fit to talk to.
+func (r *Reconciler) steer() {
+	if ps := r.plan.apiPool(); ps != nil {
+		r.plan.cluster.Steer(ps.Spec, ps.Snapshot.Backends)
+	}
+}
+
+// apiPool returns the pool that kubernetes.pool names, or nil.
+func (p *Plan) apiPool() *PoolState {
+	if p.Config.Kubernetes == nil {
+		return nil
+	}
+	return p.Pool(p.Config.Kubernetes.Pool)
+}

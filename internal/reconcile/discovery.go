@@ -1,0 +1,189 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
+)
+
+// admissionRetry is the time between two attempts to admit the endpoints that were left out.
+const admissionRetry = 10 * time.Second
+
+// discovery tracks how a pool's endpoints become its members.
+type discovery struct {
+	// Membership is what the cluster last said. Until it is Known, its Endpoints are
+	// the backends that were in service before.
+	Membership
+	// settled is when the endpoints last became members. It is zero if that is still to do.
+	settled time.Time
+	// leftOut says why some endpoints did not.
+	leftOut map[netip.AddrPort]error
+}
+
+// problem says why the pool does not have all its endpoints, or is empty.
+func (d *discovery) problem() string {
+	if d.Err != nil {
+		return d.Err.Error()
+	}
+	if len(d.leftOut) == 0 {
+		return ""
+	}
+	first := slices.MinFunc(slices.Collect(maps.Keys(d.leftOut)), netip.AddrPort.Compare)
+	if len(d.leftOut) > 1 {
+		return fmt.Sprintf("left out %d endpoints, such as %v: %v", len(d.leftOut), first, d.leftOut[first])
+	}
+	return fmt.Sprintf("left out the endpoint %v: %v", first, d.leftOut[first])
+}
+
+func (d *discovery) leaveOut(address netip.AddrPort, why error) {
+	if d.leftOut == nil {
+		d.leftOut = map[netip.AddrPort]error{}
+	}
+	d.leftOut[address] = why
+}
+
+// discovers reports whether EndpointSlices give the pool members.
+func (ps *PoolState) discovers() bool { return ps.Spec.Endpoints != nil || !ps.Spec.Origin.IsFile() }
+
+// needsAdmission reports whether the pool's endpoints are subject to the L4 tier's limits and its consent.
+func (ps *PoolState) needsAdmission() bool {
+	return ps.Spec.Endpoints != nil || ps.discovers() && len(ps.L4Services) > 0
+}
+
+// startDiscovery gives the pool of a new plan its discovered members. Endpoints that need admission
+// and are new wait for the next pass, so that one which the data path refuses cannot fail the plan.
+func (p *Plan) startDiscovery(ps *PoolState) {
+	if !ps.discovers() {
+		return
+	}
+	if ps.Spec.Endpoints == nil {
+		ps.discovery.Endpoints = ps.Spec.Discovered
+	}
+	held := map[netip.AddrPort]bool{}
+	for _, m := range ps.members {
+		held[m.Address] = true
+	}
+	usable := p.usableEndpoints(ps, held, limit.Targets)
+	if ps.needsAdmission() {
+		usable = slices.DeleteFunc(usable, func(e model.Endpoint) bool { return !held[e.Address] })
+		ps.discovery.leftOut = nil // The next pass finds them again, and logs them.
+	}
+	ps.setDiscovered(usable)
+}
+
+// admission is an attempt to add endpoints to a pool.
+type admission struct {
+	// current holds the endpoints that are members already.
+	current, newcomers []model.Endpoint
+}
+
+// discover brings the members of pools in line with their endpoints, where those have changed
+// or it is time to retry the ones that were left out.
+func (r *Reconciler) discover(pools []*PoolState, now time.Time) changes {
+	due := slices.DeleteFunc(slices.Clone(pools), func(ps *PoolState) bool {
+		d := &ps.discovery
+		return !ps.needsAdmission() || !d.settled.IsZero() && (len(d.leftOut) == 0 || now.Sub(d.settled) < admissionRetry)
+	})
+	if len(due) == 0 {
+		return changes{}
+	}
+	problems, admissions, spare := make([]string, len(due)), map[*PoolState]admission{}, r.plan.spareTargets()
+	for i, ps := range due {
+		problems[i] = ps.discovery.problem()
+		current := map[netip.AddrPort]bool{}
+		for _, m := range ps.members {
+			current[m.Address] = !m.Removed
+		}
+		var a admission
+		for _, e := range r.plan.usableEndpoints(ps, current, spare) {
+			if current[e.Address] {
+				a.current = append(a.current, e)
+			} else {
+				a.newcomers, spare = append(a.newcomers, e), spare-ps.listenerCount()
+			}
+		}
+		if ps.setDiscovered(a.current); len(a.newcomers) > 0 {
+			admissions[ps] = a
+		}
+	}
+	anyRejected := len(admissions) > 0 && r.admit(admissions, now)
+	for i, ps := range due {
+		d := &ps.discovery
+		d.settled = now
+		if problem := d.problem(); problem != problems[i] && len(d.leftOut) > 0 && d.Err == nil {
+			r.log.Warn("cannot use every discovered backend", "pool", ps.Spec.Name, "error", problem)
+		}
+	}
+	// An endpoint that one service has rejected must leave the pool's other services too.
+	return changes{l4: anyRejected, probes: true}
+}
+
+// admit offers the data path all newcomers at once, and leaves out those that it rejects, which
+// would otherwise hold up every later change of state. It reports whether any were rejected.
+func (r *Reconciler) admit(admissions map[*PoolState]admission, now time.Time) (anyRejected bool) {
+	before := map[*PoolState]PoolState{}
+	for ps, a := range admissions {
+		before[ps] = *ps
+		ps.setDiscovered(slices.Concat(a.current, a.newcomers))
+		ps.decide(nil, r.traffic, now)
+	}
+	rejected, err := r.tiers.path.ApplyPartial(r.plan.forL4(r.tiers.proxy.Start))
+	faults := map[model.PoolBackend]error{} // The zero address stands for all of a pool's newcomers.
+	for _, e := range rejected {
+		if ps := r.plan.L4Pool(e.Service); ps != nil {
+			faults[model.PoolBackend{Pool: ps.Spec.Name, Address: e.Backend}] = e.Err
+		}
+	}
+	for ps, a := range admissions {
+		was, admitted := before[ps], a.current
+		for _, e := range a.newcomers {
+			if why := cmp.Or(err, faults[model.PoolBackend{Pool: ps.Spec.Name, Address: e.Address}], faults[model.PoolBackend{Pool: ps.Spec.Name}]); why != nil {
+				was.discovery.leaveOut(e.Address, why)
+			} else {
+				admitted = append(admitted, e)
+			}
+		}
+		if len(admitted) < len(a.current)+len(a.newcomers) {
+			*ps = was
+			ps.setDiscovered(admitted)
+		}
+	}
+	return len(rejected) > 0
+}
+
+// endpointProblems tells each object of the endpoints that its routes do without.
+func (p *Plan) endpointProblems() (problems []model.Problem) {
+	messages := map[string]string{} // by pool
+	for _, ps := range p.Pools {
+		if len(ps.discovery.leftOut) > 0 && !ps.Spec.Origin.IsFile() {
+			messages[ps.Spec.Name] = fmt.Sprintf("the Service %s: %s; correct its EndpointSlices", ps.Spec.Origin.Name, ps.discovery.problem())
+		}
+	}
+	if len(messages) == 0 {
+		return nil
+	}
+	told := map[model.Problem]bool{}
+	tell := func(object model.Origin, poolName string) {
+		problem := model.Problem{Object: object, Reason: model.InvalidBackend, Message: messages[poolName]}
+		if problem.Message != "" && !told[problem] {
+			problems, told[problem] = append(problems, problem), true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Model.RouteTables)) {
+		for _, route := range p.Model.RouteTables[name].Routes {
+			for _, poolName := range model.PrimaryPools(&route.Route) {
+				tell(route.Origin, poolName)
+			}
+			if route.Canary != nil {
+				tell(route.CanaryOrigin, route.Canary.Pool)
+			}
+		}
+	}
+	return problems
+}

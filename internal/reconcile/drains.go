@@ -1,0 +1,63 @@
+package reconcile
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+)
+
+// SetLocalDrains replaces the requests of `lbd drain`. They take effect with the next plan or pass.
+func (r *Reconciler) SetLocalDrains(requests []model.DrainRequest) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.localDrains, r.drainsChanged = requests, r.plan.Config != nil
+}
+
+// drainsOf returns the requests in force for a pool, the longest-lived first.
+func (r *Reconciler) drainsOf(spec *model.Pool, cluster Cluster, now time.Time) (all []model.DrainRequest) {
+	for _, request := range r.localDrains {
+		if request.Pool == spec.Name {
+			all = append(all, request)
+		}
+	}
+	if spec.Lease != nil {
+		local := len(all)
+		for _, request := range cluster.Drains(spec.Lease.Namespace) {
+			if request.Pool == spec.Name && now.Before(request.Until) {
+				all = append(all, request)
+			}
+		}
+		slices.SortStableFunc(all[local:], func(a, b model.DrainRequest) int { return b.Until.Compare(a.Until) })
+	}
+	return all
+}
+
+// describeDrain describes the first request that covers a member. It is empty if none does.
+func (ps *PoolState) describeDrain(m *pool.Member, now time.Time) string {
+	for _, request := range ps.Drains {
+		switch {
+		case !request.Covers(m.Name, m.Alias, m.Address):
+		case request.Lease == "":
+			return "drain request (lbd drain)"
+		default:
+			return fmt.Sprintf("drain request (Lease %s, %v left)", request.Lease, request.Until.Sub(now).Round(time.Second))
+		}
+	}
+	return ""
+}
+
+func (ps *PoolState) hasMemberFor(request model.DrainRequest) bool {
+	return slices.ContainsFunc(ps.members, func(m pool.Member) bool { return request.Covers(m.Name, m.Alias, m.Address) })
+}
+
+// warnOfIdleDrains logs the local requests whose backend has left the config.
+func (r *Reconciler) warnOfIdleDrains() {
+	for _, request := range r.localDrains {
+		if ps := r.plan.Pool(request.Pool); ps == nil || ps.Removed || !ps.discovers() && !ps.hasMemberFor(request) {
+			r.log.Warn("a drain request names no backend in the config, and waits for one; `lbd undrain` ends it", "pool", request.Pool, "backend", request.Backend)
+		}
+	}
+}

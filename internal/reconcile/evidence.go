@@ -1,0 +1,55 @@
+package reconcile
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/healthcheck"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/readiness"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// evidence implements [readiness.Evidence]. Its methods run within a pass, which holds the lock.
+type evidence struct{ *Reconciler }
+
+func (e evidence) Informed(now time.Time) bool {
+	awaitProbes := e.probeDeadline.IsZero() || now.Before(e.probeDeadline)
+	return !slices.ContainsFunc(e.plan.Pools, func(ps *PoolState) bool { return ps.discovery.Awaited || awaitProbes && !ps.Snapshot.Probed() })
+}
+
+func (e evidence) Synced() bool { return e.syncErr == nil && e.tiers.path.Joined() }
+
+func (e evidence) Path(now time.Time) readiness.PathEvidence {
+	if e.plan.Config.Node.Sync == nil {
+		return readiness.PathEvidence{}
+	}
+	c := e.probes.Connectivity(now)
+	// With a ready backend on itself, the node can serve whatever has become of its network.
+	if c.Reach == healthcheck.ReachSome || slices.ContainsFunc(c.Local, e.isReady) {
+		return readiness.PathEvidence{Reach: healthcheck.ReachSome}
+	}
+	path := readiness.PathEvidence{Reach: c.Reach, Lag: c.Lag}
+	if c.Lag > 0 {
+		path.Peer = e.servingPeer()
+	}
+	return path
+}
+
+func (e evidence) isReady(backend model.PoolBackend) bool {
+	return slices.ContainsFunc(e.plan.Snapshot(backend.Pool).Backends, func(b pool.Backend) bool { return b.Address == backend.Address && b.State == pool.Ready })
+}
+
+// servingPeer returns a peer that is ready and reaches a backend, or the zero value. It reads
+// the counters anew, since the latest reading may be from before the peers had connected.
+func (e evidence) servingPeer() netip.AddrPort {
+	// readTraffic logs an error.
+	if stats, err := e.tiers.path.Stats(); err == nil && stats.Sync != nil {
+		if i := slices.IndexFunc(stats.Sync.Peers, func(p l4.PeerStats) bool { return p.Serving }); i >= 0 {
+			return stats.Sync.Peers[i].Address
+		}
+	}
+	return netip.AddrPort{}
+}

@@ -1,0 +1,166 @@
+package reconcile
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// adopt adds a service for which the L4 tier holds the pool, and keeps the backends that the data
+// path already holds for it. That covers a restart, a reload, and a pool that is renamed or
+// swapped. A held backend that is not in the pool becomes a removed member, and drains.
+//
+// Held backends may be assumed to be endpoints only if the service is the pool's sole user.
+// Otherwise they could get another service's traffic.
+func (ps *PoolState) adopt(s model.Service, held []l4.Backend, soleUser bool, now time.Time) {
+	ps.L4Services = append(ps.L4Services, s)
+	members := ps.indexMembers()
+	for _, b := range held {
+		name, record := decodeNote(b, now)
+		was := pool.Member{Name: name, Address: b.Address, Discovered: record.Discovered}
+		if soleUser && wasInService(record) {
+			members.assumeEndpoint(was)
+		}
+		if members.keepWith(was, record).Removed {
+			ps.setDraining(s.Name, b.Address)
+		}
+	}
+}
+
+// wasInService reports whether an earlier process gave a backend new work, or would have but for its Lease.
+func wasInService(r pool.Record) bool { return r.State == pool.Ready || r.FailOpen || r.LeaseOnly }
+
+// adoptPeerOnly makes removed members of the backends that only a peer's flows name, so that
+// they are probed and shown, and have a drain clock. It reports whether there were any.
+// It waits until the API has listed the pool's endpoints, since such a backend may be one of them.
+func (ps *PoolState) adoptPeerOnly(backends []l4.BackendStats, now time.Time) (adopted bool) {
+	if len(backends) == 0 || ps.Spec.Endpoints != nil && !ps.discovery.Known {
+		return false
+	}
+	members := sync.OnceValue(ps.indexMembers)
+	for _, b := range backends {
+		// The reading may be older than a reload or a discovery that made the backend a member.
+		if b.Connections == 0 || ps.Draining(b.Service, b.Address) || ps.l4Service(b.Service) == nil || members().hasCurrent(b.Address) {
+			continue
+		}
+		members().keepWith(pool.Member{Name: b.Address.String(), Address: b.Address}, pool.Record{State: pool.Draining, Since: now, PeerOnly: true})
+		ps.setDraining(b.Service, b.Address)
+		adopted = true
+	}
+	return adopted
+}
+
+// l4Service returns the one of L4Services with that name, or nil.
+func (ps *PoolState) l4Service(name string) *model.Service {
+	for i := range ps.L4Services {
+		if ps.L4Services[i].Name == name {
+			return &ps.L4Services[i]
+		}
+	}
+	return nil
+}
+
+// setDiscovered makes endpoints the discovered members. Earlier ones that are not among them stay
+// as removed members. It writes to no slice or map that the pool had, so a copy of the pool is unaffected.
+func (ps *PoolState) setDiscovered(endpoints []model.Endpoint) {
+	old, static := ps.members, len(ps.Spec.Backends)
+	ps.members, ps.draining = slices.Clone(old[:static]), maps.Clone(ps.draining)
+	taken, leaving := map[string]bool{}, map[netip.AddrPort]pool.Member{}
+	for _, m := range ps.members {
+		taken[m.Name] = true
+	}
+	for _, m := range old[static:] {
+		leaving[m.Address] = m
+	}
+	// Sorting by address makes every node give a shared name to the same endpoint.
+	for _, e := range slices.SortedFunc(slices.Values(endpoints), func(a, b model.Endpoint) int { return a.Address.Compare(b.Address) }) {
+		m := pool.Member{Name: e.Name, Address: e.Address, Weight: 1, Discovered: true, Listing: e.Listing, Adopt: leaving[e.Address].Adopt}
+		if m.Name = uniqueName(taken, e.Name, e.Address); m.Name != e.Name {
+			m.Alias = e.Name
+		}
+		ps.members = append(ps.members, m)
+		delete(leaving, e.Address)
+	}
+	for _, m := range old[static:] {
+		if _, ok := leaving[m.Address]; !ok {
+			continue
+		}
+		ps.members = append(ps.members, pool.Member{Name: uniqueName(taken, m.Name, m.Address), Address: m.Address, Removed: true, Discovered: m.Discovered, Adopt: m.Adopt})
+		for i := 0; !m.Removed && i < len(ps.L4Services); i++ {
+			ps.setDraining(ps.L4Services[i].Name, m.Address)
+		}
+	}
+}
+
+// uniqueName appends a member's address to its name if that is taken, and marks the result as taken.
+func uniqueName(taken map[string]bool, name string, address netip.AddrPort) string {
+	for taken[name] {
+		name += "@" + address.String()
+	}
+	taken[name] = true
+	return name
+}
+
+// memberIndex adds the backends of an earlier plan or process to a pool, each in constant time.
+// It is valid until something else changes the pool's members or endpoints.
+type memberIndex struct {
+	ps *PoolState
+	// byAddress holds positions in the pool's members.
+	byAddress map[netip.AddrPort]int
+	names     map[string]bool
+	// listed holds the addresses of the pool's endpoints.
+	listed map[netip.AddrPort]bool
+}
+
+func (ps *PoolState) indexMembers() memberIndex {
+	x := memberIndex{ps, make(map[netip.AddrPort]int, len(ps.members)), make(map[string]bool, len(ps.members)), map[netip.AddrPort]bool{}}
+	for i, m := range ps.members {
+		x.byAddress[m.Address], x.names[m.Name] = i, true
+	}
+	for _, e := range ps.discovery.Endpoints {
+		x.listed[e.Address] = true
+	}
+	return x
+}
+
+func (x memberIndex) hasCurrent(address netip.AddrPort) bool {
+	i, known := x.byAddress[address]
+	return known && !x.ps.members[i].Removed
+}
+
+// keep returns the member at the address of was. If there is none, it adds was as a removed member.
+func (x memberIndex) keep(was pool.Member) *pool.Member {
+	if _, known := x.byAddress[was.Address]; !known {
+		x.byAddress[was.Address] = len(x.ps.members)
+		x.ps.members = append(x.ps.members, pool.Member{Name: uniqueName(x.names, was.Name, was.Address), Address: was.Address, Removed: true, Discovered: was.Discovered})
+	}
+	return &x.ps.members[x.byAddress[was.Address]]
+}
+
+// keepWith is like keep, and makes record the member's first state unless it already has one.
+func (x memberIndex) keepWith(was pool.Member, record pool.Record) *pool.Member {
+	m := x.keep(was)
+	if m.Name != was.Name {
+		record.Lease = "" // A Lease belongs to a name.
+	}
+	if m.Adopt == nil {
+		m.Adopt = &record
+	}
+	return m
+}
+
+// assumeEndpoint keeps a backend in service until the API says whether it belongs to the pool.
+// That applies to a backend that was discovered, or to any if the pool has no static backends.
+func (x memberIndex) assumeEndpoint(m pool.Member) {
+	if ps := x.ps; ps.Spec.Endpoints != nil && !x.listed[m.Address] && (m.Discovered || len(ps.Spec.Backends) == 0) {
+		x.listed[m.Address] = true
+		ps.discovery.Endpoints = append(ps.discovery.Endpoints, model.Endpoint{Name: cmp.Or(m.Alias, m.Name), Address: m.Address, Listing: m.Listing, TCP: true, UDP: true})
+	}
+}

@@ -1,0 +1,100 @@
+package reconcile
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// natSources holds the NAT source addresses that this node has, and so can probe from. It never changes once made.
+type natSources struct {
+	addresses map[netip.Addr]bool
+	ports     l4.SparePorts
+}
+
+// toward returns each source that paths leave from, once, for probes of target. The node's own address is the zero value.
+func (n natSources) toward(target netip.AddrPort, paths []pool.Path) (sources []probe.Source) {
+	var addresses []netip.Addr
+	for _, p := range paths {
+		addresses = append(addresses, p.Sources...)
+		if len(p.Sources) == 0 {
+			addresses = append(addresses, netip.Addr{})
+		}
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	for _, addr := range slices.Compact(addresses) {
+		sources = append(sources, probe.Source{Addr: addr, Ports: n.ports.Between(addr, target)})
+	}
+	return sources
+}
+
+// followSources finds out which sources the node has now, and reports whether that has
+// changed. For a new plan it reads their spare ports again even if it has not.
+func (r *Reconciler) followSources(newPlan bool) (changed bool) {
+	next := natSources{addresses: map[netip.Addr]bool{}, ports: r.sources.ports}
+	asked := map[netip.Addr]bool{}
+	readPorts := false
+	for _, s := range r.plan.Model.Services {
+		for _, source := range s.Sources {
+			if asked[source] {
+				continue
+			}
+			asked[source] = true
+			wasHeld := r.sources.addresses[source]
+			if held, err := probe.IsLocal(source); held || err != nil && wasHeld {
+				next.addresses[source] = true
+				readPorts = readPorts || newPlan || !wasHeld
+			}
+		}
+	}
+	if readPorts {
+		var err error
+		if next.ports, err = r.tiers.path.SparePorts(); err != nil {
+			next = natSources{} // The next tick tries again, and readTraffic logs what is wrong with the maps.
+		}
+	}
+	changed = !maps.Equal(next.addresses, r.sources.addresses)
+	r.sources = next
+	for _, ps := range r.plan.l4Pools {
+		ps.sources = next
+	}
+	return changed
+}
+
+// path returns the way that the connections of one of L4Services take to a member.
+func (ps *PoolState) path(s *model.Service, address netip.AddrPort) pool.Path {
+	p := ps.ownPath(address)
+	p.Indirect = p.Indirect || s.Protocol == l4.UDP
+	for _, source := range s.Sources {
+		if ps.sources.addresses[source] && source.Is4() == address.Addr().Is4() && !ps.fromNode[model.ServiceBackend{Service: s.Name, Address: address}] {
+			p.Sources = append(p.Sources, source)
+		}
+	}
+	return p
+}
+
+// ownPath returns the way that connections from the node's own address take, as the L7 tier's do.
+func (ps *PoolState) ownPath(address netip.AddrPort) pool.Path {
+	return pool.Path{Indirect: probe.Target(ps.Spec.Health, address) != address}
+}
+
+// paths returns each way in which a probed member gets connections, or nil if none has a NAT source.
+func (ps *PoolState) paths(address netip.AddrPort) (paths []pool.Path) {
+	if ps.Spec.Health.Type == model.ProbeNone || !slices.ContainsFunc(ps.L4Services, func(s model.Service) bool { return len(s.Sources) > 0 }) {
+		return nil
+	}
+	for i := range ps.L4Services {
+		if s := &ps.L4Services[i]; !s.OnlyL7() {
+			paths = append(paths, ps.path(s, address))
+		}
+	}
+	if ps.Proxied {
+		paths = append(paths, ps.ownPath(address))
+	}
+	return paths
+}

@@ -1,0 +1,84 @@
+package reconcile
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// noteVersion changes when a field changes its meaning. New fields need none.
+const noteVersion = 1
+
+// note is a backend's state, as it is pinned in the data path for the next lbd. Times are Unix milliseconds.
+type note struct {
+	Version      int             `json:"v"`
+	Name         string          `json:"name,omitempty"`
+	State        pool.State      `json:"state"`
+	Since        int64           `json:"since"`
+	FailOpen     bool            `json:"failOpen,omitempty"`
+	Proven       bool            `json:"proven,omitempty"`
+	DrainBanked  int64           `json:"drainBanked,omitempty"`
+	DrainStarted int64           `json:"drainStarted,omitempty"`
+	Lease        pool.LeaseState `json:"lease,omitempty"`
+	LeaseOnly    bool            `json:"leaseOnly,omitempty"`
+	Discovered   bool            `json:"discovered,omitempty"`
+	PeerOnly     bool            `json:"guest,omitempty"`
+	Refusing     bool            `json:"refusing,omitempty"`
+}
+
+func encodeNote(name string, r pool.Record) string {
+	n := note{
+		Version: noteVersion, Name: name, State: r.State, Since: r.Since.UnixMilli(),
+		FailOpen: r.FailOpen, Proven: r.Proven, DrainBanked: r.Drain.Banked.Milliseconds(),
+		Lease: r.Lease, LeaseOnly: r.LeaseOnly, Discovered: r.Discovered, PeerOnly: r.PeerOnly, Refusing: r.Refusing,
+	}
+	if !r.Drain.Started.IsZero() {
+		n.DrainStarted = r.Drain.Started.UnixMilli()
+	}
+	text, _ := json.Marshal(n) // Strings and numbers always encode.
+	if len(text) > limit.NoteBytes {
+		// Only a removed backend needs its name from here, and can do without.
+		return encodeNote("", r)
+	}
+	return string(text)
+}
+
+// decodeNote returns the name and the record of a backend that the data path
+// holds. If it cannot read the note, it infers the state from the weight and the reset.
+func decodeNote(b l4.Backend, now time.Time) (string, pool.Record) {
+	var n note
+	err := json.Unmarshal([]byte(b.Note), &n)
+	known := n.State == pool.Ready || n.State == pool.Draining || n.State == pool.Down
+	if err != nil || n.Version != noteVersion || !known {
+		return b.Address.String(), pool.Record{State: impliedState(b), Since: now, Proven: true}
+	}
+	r := pool.Record{State: n.State, Since: past(n.Since, now), FailOpen: n.FailOpen, Proven: n.Proven}
+	r.Lease, r.LeaseOnly, r.Discovered, r.PeerOnly, r.Refusing = n.Lease, n.LeaseOnly, n.Discovered, n.PeerOnly, n.Refusing
+	r.Drain.Banked = time.Duration(n.DrainBanked) * time.Millisecond
+	if n.DrainStarted != 0 {
+		r.Drain.Started = past(n.DrainStarted, now)
+	}
+	if n.Name == "" {
+		n.Name = b.Address.String()
+	}
+	return n.Name, r
+}
+
+func impliedState(b l4.Backend) pool.State {
+	switch {
+	case b.Reset == l4.ResetDown:
+		return pool.Down
+	case b.Reset == "" && b.Weight > 0:
+		return pool.Ready
+	default:
+		return pool.Draining
+	}
+}
+
+// past converts a wall-clock time to now's monotonic clock. The result is never after now.
+func past(unixMilli int64, now time.Time) time.Time {
+	return now.Add(-max(0, now.Sub(time.UnixMilli(unixMilli))))
+}

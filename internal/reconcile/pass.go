@@ -1,0 +1,152 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/traffic"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// trigger is what has brought on a pass. Each covers the pools of the one before it too.
+type trigger int
+
+const (
+	onReport  trigger = iota // the pools whose probes have reported
+	onCluster                // the pools that follow the cluster
+	onTick                   // the pools that time or traffic may have changed
+)
+
+// Run makes a pass on each probe report, each change in the cluster and each tick.
+// When ctx ends, it stops the probes and returns.
+func (r *Reconciler) Run(ctx context.Context) {
+	ticker := time.NewTicker(pool.Tick)
+	defer ticker.Stop()
+	r.readTraffic() // Only growth since a first reading counts.
+	for {
+		select {
+		case <-ctx.Done():
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.probes.Watch(nil)
+			r.stopped = true
+			return
+		case <-r.probes.Arrived():
+			_ = r.pass(onReport)
+		case <-r.clusterChanged:
+			_ = r.pass(onCluster)
+		case <-ticker.C:
+			r.readTraffic()
+			_ = r.pass(onTick)
+		}
+	}
+}
+
+// Reconcile makes a pass now, and returns any reason why the tiers still lag behind the plan.
+func (r *Reconciler) Reconcile() error { return r.pass(onTick) }
+
+// pass decides the pools that a trigger concerns, and applies what has changed. It returns
+// r.applyErr, which is logged and retried in any case.
+func (r *Reconciler) pass(on trigger) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	reports, now := r.probes.Take(), time.Now()
+	var due []*PoolState
+	for _, ps := range r.plan.Pools {
+		if r.drainsChanged || on == onTick && ps.needsTick(now) || on == onCluster && ps.followsCluster() || reports[ps.Spec.Name] != nil {
+			due = append(due, ps)
+		}
+	}
+	r.drainsChanged = false
+	sourcesMoved := on == onTick && r.followSources(false)
+	changed := r.decidePools(due, reports, now)
+	if r.applyErr != nil {
+		changed.l4, changed.l7 = true, true
+	}
+	r.apply(changed)
+	if r.syncErr != nil {
+		r.applySync()
+	}
+	r.steer()
+	if changed.probes || sourcesMoved {
+		r.watchProbes()
+	}
+	r.gate.Observe(evidence{r}, r.applyErr, on == onTick, now)
+	return r.applyErr
+}
+
+// changes says which consumers of the plan lag behind it.
+type changes struct{ l4, l7, probes bool }
+
+// decidePools takes some of the running pools one step through their life cycle.
+func (r *Reconciler) decidePools(pools []*PoolState, reports map[string][]pool.Probe, now time.Time) changes {
+	before, anyFinished := make([]pool.Snapshot, len(pools)), false
+	for i, ps := range pools {
+		before[i] = ps.Snapshot
+		r.refresh(ps, now)
+	}
+	changed := r.discover(pools, now)
+	for i, ps := range pools {
+		name, resets := ps.Spec.Name, ps.udpResets
+		adopted := ps.adoptPeerOnly(r.traffic.PeerOnly, now)
+		ps.decide(append(reports[name], r.probes.Overdue(name, now)...), r.traffic, now)
+		logPool(r.log, name, before[i], ps.Snapshot)
+		r.checkLeases(ps)
+		if adopted || !sameEffect(before[i], ps.Snapshot) || !maps.Equal(resets, ps.udpResets) {
+			changed.l4, changed.l7 = changed.l4 || len(ps.L4Services) > 0, changed.l7 || ps.Proxied
+		}
+		changed.probes = changed.probes || ps.mayBeProbed() && (adopted || !sameProbes(before[i], ps.Snapshot))
+		anyFinished = anyFinished || ps.finished()
+	}
+	if anyFinished {
+		r.plan.dropFinished()
+	}
+	if changed.l7 {
+		// A canary fails open in the same pass as the last backend of its route's own pool.
+		canaries := r.plan.staleCanaries()
+		for _, ps := range canaries {
+			ps.optional = !ps.optional
+		}
+		more := r.decidePools(canaries, nil, now)
+		changed.l4, changed.probes = changed.l4 || more.l4, changed.probes || more.probes
+	}
+	return changed
+}
+
+// apply gives the running plan to the tiers that lag behind it.
+func (r *Reconciler) apply(changed changes) {
+	err := r.tiers.update(&r.plan, changed)
+	switch {
+	case err != nil && r.applyErr == nil && !r.gate.Stopping():
+		r.log.Error("cannot update the data path; will keep trying", "error", err)
+	case err == nil && r.applyErr != nil:
+		r.log.Info("the data path is up to date again")
+	}
+	r.applyErr = err
+}
+
+// readTraffic reads the counters. Of the L7 tier's it takes only those that the next tick needs.
+func (r *Reconciler) readTraffic() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var proxied []string
+	now := time.Now()
+	for _, ps := range r.plan.Pools {
+		if ps.Proxied && ps.needsTick(now) {
+			proxied = append(proxied, ps.Spec.Name)
+		}
+	}
+	loads := l7.Stats{Backends: r.tiers.proxy.Loads(proxied...), Memory: r.tiers.proxy.Memory()}
+	stats, err := r.tiers.path.Stats()
+	if err == nil {
+		previous := r.traffic
+		r.traffic = previous.Next(traffic.NewReading(stats, loads), time.Now())
+		r.failures.Observe(previous, r.traffic)
+	} else if r.statsErr == nil && !r.gate.Stopping() {
+		r.log.Error("cannot follow the traffic; will keep trying", "error", fmt.Errorf("read the data path's counters: %w", err))
+	}
+	r.statsErr = err
+}

@@ -1,0 +1,199 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lbd/lbd/internal/certs"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/traffic"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// Plan is the merged model together with the state of each pool: all that the tiers are told.
+type Plan struct {
+	inputs
+	// Model is the merge of all sources' models.
+	Model *model.Model
+	poolIndex
+	serviceIndex
+	// keyrings has one for each service that terminates TLS, by the service's name.
+	keyrings map[string]*certs.Keyring
+}
+
+// serviceIndex indexes the model's services, so that no question about one pool or one
+// endpoint has to go through them all.
+type serviceIndex struct {
+	services map[string]*model.Service
+	// users holds the services that name each pool.
+	users map[string][]model.Service
+	// listeners holds the name of a service for each listen address.
+	listeners map[netip.AddrPort]string
+}
+
+func newServiceIndex(services []model.Service) serviceIndex {
+	x := serviceIndex{map[string]*model.Service{}, map[string][]model.Service{}, map[netip.AddrPort]string{}}
+	for i, s := range services {
+		x.services[s.Name] = &services[i]
+		for _, name := range s.Pools() {
+			x.users[name] = append(x.users[name], s)
+		}
+		for _, listen := range s.Listen {
+			x.listeners[listen] = s.Name
+		}
+	}
+	return x
+}
+
+// nextPlan returns the plan that follows the running one, with every pool decided. It changes
+// nothing, so the result can be thrown away. Unless the services may have changed, which rebuild
+// says, it shares the states of the unchanged pools with the running plan.
+func (r *Reconciler) nextPlan(in inputs, rebuild bool, now time.Time) *Plan {
+	running := &r.plan
+	next := &Plan{inputs: in, Model: in.merge(), serviceIndex: running.serviceIndex, keyrings: running.keyrings}
+	next.poolIndex = newPoolIndex(len(next.Model.Pools))
+	if rebuild {
+		next.serviceIndex = newServiceIndex(next.Model.Services)
+	}
+	for _, spec := range next.Model.Pools {
+		ps := running.Pool(spec.Name)
+		if rebuild || ps == nil || ps.Spec != spec {
+			ps = r.startPool(next, spec, ps, now)
+		}
+		next.add(ps)
+	}
+	if rebuild {
+		next.keyrings = next.newKeyrings(running.keyrings)
+		r.addFormerPools(next, now)
+	}
+	// A pool that leaves the model stays while the L7 tier may have requests on it.
+	for _, ps := range running.Pools {
+		if next.Pool(ps.Spec.Name) != nil || rebuild && !ps.Proxied {
+			continue
+		}
+		if !ps.Removed {
+			ps = ps.emptied()
+			r.decideNew(next, ps, now)
+		}
+		if !ps.finished() {
+			next.add(ps)
+		}
+	}
+	for _, stale := range next.staleCanaries() {
+		ps := *stale
+		ps.members, ps.draining, ps.optional = slices.Clone(ps.members), maps.Clone(ps.draining), !ps.optional
+		r.decideNew(next, &ps, now)
+		next.replace(stale, &ps)
+	}
+	next.Model.Problems = append(next.Model.Problems, next.endpointProblems()...)
+	return next
+}
+
+// startPool returns the decided state of a pool in a new plan. It carries on from old, which
+// may be nil, from what the data path holds, and from what a handover has passed on.
+func (r *Reconciler) startPool(next *Plan, spec *model.Pool, old *PoolState, now time.Time) *PoolState {
+	ps, users := newPoolState(spec, old), next.users[spec.Name]
+	// A pool from the cluster that no service names is there for a route table.
+	ps.Proxied = ps.Proxied || len(users) == 0 && !spec.Origin.IsFile()
+	for _, s := range users {
+		ps.Proxied = ps.Proxied || s.L7 != nil
+		if s.L4Pool() == spec.Name {
+			ps.adopt(s, r.heldBy(s), len(users) == 1, now)
+		}
+	}
+	ps.inherit(r.inherited.Pools[spec.Name], now)
+	ps.readCluster(next.cluster)
+	next.startDiscovery(ps)
+	r.decideNew(next, ps, now)
+	return ps
+}
+
+// addFormerPools adds a removed pool for each service that no longer names any, such as one that
+// now has only Ingresses, while the L4 tier still holds backends for it. Its connections drain there.
+func (r *Reconciler) addFormerPools(next *Plan, now time.Time) {
+	for _, s := range next.Model.Services {
+		if s.L4Pool() != "" {
+			continue
+		}
+		if held := r.heldBy(s); len(held) > 0 {
+			spec := &model.Pool{Name: s.Name + "+former", Health: model.Health{Type: model.ProbeNone}, DrainTimeout: model.DefaultDrainTimeout}
+			if old := r.plan.L4Pool(s.Name); old != nil {
+				spec.DrainTimeout = old.Spec.DrainTimeout
+			}
+			ps := newPoolState(spec, nil)
+			ps.Removed = true
+			ps.adopt(s, held, false, now)
+			r.decideNew(next, ps, now)
+			next.add(ps)
+		}
+	}
+}
+
+// decideNew decides a pool of a plan that is not yet in force, and so has no probe reports.
+func (r *Reconciler) decideNew(next *Plan, ps *PoolState, now time.Time) {
+	ps.Drains = r.drainsOf(ps.Spec, next.cluster, now)
+	ps.decide(nil, r.traffic, now)
+}
+
+// newKeyrings returns the keyrings that follow the running ones.
+func (p *Plan) newKeyrings(running map[string]*certs.Keyring) map[string]*certs.Keyring {
+	isFrontProxy := func(name string) bool { return p.Pool(name).Spec.Identity == l7.FrontProxy }
+	keyrings := map[string]*certs.Keyring{}
+	for _, s := range p.Model.Services {
+		if s.L7 != nil && s.L7.TLS != nil {
+			keyrings[s.Name] = certs.NewKeyring(s.L7.TLS, slices.ContainsFunc(s.Pools(), isFrontProxy), running[s.Name])
+		}
+	}
+	return keyrings
+}
+
+// useCertificates gives each keyring the certificates of its service's route table.
+func (p *Plan) useCertificates() {
+	for name, k := range p.keyrings {
+		k.UseTable(p.Model.RouteTables[p.services[name].IngressClass()])
+	}
+}
+
+// hasAdopted reports whether any member starts from the state that an earlier process left.
+func (p *Plan) hasAdopted() bool {
+	return slices.ContainsFunc(p.Pools, func(ps *PoolState) bool {
+		return slices.ContainsFunc(ps.members, func(m pool.Member) bool { return m.Adopt != nil })
+	})
+}
+
+// differsAtL4 reports whether a pool that the L4 tier holds has another state than in running.
+func (p *Plan) differsAtL4(running *Plan) bool { return !maps.Equal(p.l4Pools, running.l4Pools) }
+
+// differsAtL7 reports whether the routes or the pools differ from those of running, which has the same services.
+func (p *Plan) differsAtL7(running *Plan) bool {
+	return !maps.Equal(p.Model.RouteTables, running.Model.RouteTables) || !slices.Equal(p.Pools, running.Pools)
+}
+
+// Service returns the service of that name, or an error that lists the names.
+func (p *Plan) Service(name string) (model.Service, error) {
+	if s := p.services[name]; s != nil {
+		return *s, nil
+	}
+	var names []string
+	for _, s := range p.Model.Services {
+		names = append(names, s.Name)
+	}
+	return model.Service{}, fmt.Errorf("no service is named %q; the running config has %s", name, cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+func (p *Plan) describeService(name string) traffic.Service {
+	described := traffic.Service{Hook: p.Config.Node.Hook}
+	if s := p.services[name]; s != nil {
+		described.Service = *s
+	}
+	if ps := p.L4Pool(name); ps != nil {
+		described.Health, described.Backends = ps.Spec.Health, ps.Snapshot.Backends
+	}
+	return described
+}

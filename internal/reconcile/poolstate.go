@@ -1,0 +1,161 @@
+package reconcile
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/probe"
+	"github.com/lbd/lbd/internal/traffic"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// PoolState is a pool at run time, from whichever source. Every pool has the same life cycle:
+// a plan starts it, passes decide it, and once it has left the model it stays as a removed
+// pool until its last member has drained.
+type PoolState struct {
+	Spec *model.Pool
+	// Snapshot is the latest decision on its members.
+	Snapshot pool.Snapshot
+	// L4Services holds the services for which the L4 tier holds the pool.
+	L4Services []model.Service
+	// Proxied is set once a service has used the pool at L7. It stays set, since requests may outlast that use.
+	Proxied bool
+	// Removed is set when the pool has left the model, and all its members with it.
+	Removed bool
+	// Drains holds the drain requests in force, the longest-lived first.
+	Drains []model.DrainRequest
+
+	// members holds the static backends, then the discovered ones, and then the removed ones.
+	members []pool.Member
+	// draining says which services still hold which removed members at L4.
+	draining map[model.ServiceBackend]bool
+	// optional is set while the pool is a canary that its routes can do without.
+	optional bool
+	prober   *probe.Prober
+	// notes has an item for each of Snapshot.Backends. It is nil until the L4 tier needs it.
+	notes []string
+	// sources and fromNode say which members get connections from which NAT sources.
+	sources  natSources
+	fromNode map[model.ServiceBackend]bool
+	// udpResets holds the UDP flows that end sooner than the snapshot says.
+	udpResets map[model.ServiceBackend]l4.ResetReason
+	discovery discovery
+	leases    Leases
+	// strayLeases describes the Leases that were meant for the pool and name none of its members.
+	strayLeases string
+}
+
+// newPoolState returns an undecided pool that carries on from old, which may be nil.
+func newPoolState(spec *model.Pool, old *PoolState) *PoolState {
+	ps := &PoolState{Spec: spec, prober: probe.New(spec.Health)}
+	for _, b := range spec.Backends {
+		ps.members = append(ps.members, pool.Member{Name: b.Name, Address: b.Address, Weight: b.Weight})
+	}
+	if old == nil {
+		return ps
+	}
+	ps.Snapshot, ps.Proxied, ps.optional, ps.sources = old.Snapshot, old.Proxied, old.optional, old.sources
+	members := ps.indexMembers()
+	for _, m := range old.members {
+		if !m.Removed {
+			members.assumeEndpoint(m)
+		}
+		if old.Proxied || m.Discovered && !m.Removed {
+			members.keep(m)
+		}
+	}
+	return ps
+}
+
+// emptied returns the undecided state of the pool after it has left the model.
+func (ps *PoolState) emptied() *PoolState {
+	spec := *ps.Spec
+	spec.Backends, spec.Endpoints, spec.Discovered, spec.Lease = nil, nil, nil, nil
+	next := newPoolState(&spec, ps)
+	next.Removed = true
+	return next
+}
+
+// finished reports whether the pool has left the model and has no member left.
+func (ps *PoolState) finished() bool { return ps.Removed && len(ps.members) == 0 }
+
+// needsTick reports whether time or traffic may have changed the pool. Most pools from
+// Ingresses need no tick, so that thousands of them cost next to nothing.
+func (ps *PoolState) needsTick(now time.Time) bool {
+	return len(ps.L4Services) > 0 || ps.Removed || ps.followsCluster() || ps.Snapshot.Due(now)
+}
+
+// Draining reports whether the L4 tier still holds a removed member for a service.
+func (ps *PoolState) Draining(service string, address netip.AddrPort) bool {
+	return ps.draining[model.ServiceBackend{Service: service, Address: address}]
+}
+
+func (ps *PoolState) setDraining(service string, address netip.AddrPort) {
+	if ps.draining == nil {
+		ps.draining = map[model.ServiceBackend]bool{}
+	}
+	ps.draining[model.ServiceBackend{Service: service, Address: address}] = true
+}
+
+// decide gathers the signals on each member, and advances the snapshot.
+func (ps *PoolState) decide(probes []pool.Probe, seen *traffic.History, now time.Time) {
+	ps.forgetFinished()
+	ps.fromNode = seen.FromNode
+	for i := range ps.members {
+		m := &ps.members[i]
+		m.Paths, m.DrainRequest = ps.paths(m.Address), ps.describeDrain(m, now)
+		ps.readTraffic(m, seen)
+	}
+	before := ps.Snapshot
+	ps.Snapshot = pool.Decide(before, pool.Signals{
+		Policy: ps.policy(), Members: ps.members, Counted: seen.At, Probes: probes,
+		Leases: ps.leases.Heartbeats, Listed: ps.leases.Listed, Optional: ps.optional,
+	}, now)
+	ps.udpResets = ps.findUDPResets(seen)
+	if !sameEffect(before, ps.Snapshot) {
+		ps.notes = nil
+	}
+}
+
+// readTraffic records in m its connections, and the latest activity between it and any of the pool's services.
+func (ps *PoolState) readTraffic(m *pool.Member, seen *traffic.History) {
+	m.Connections, m.LastPayload = seen.OfPool(ps.Spec.Name, ps.L4Services, m.Address).Connections, seen.LastPayload(m.Address)
+	m.UDP, m.LastPacket, m.LastRefusal, m.LastUnanswered = false, time.Time{}, time.Time{}, time.Time{}
+	for i := range ps.L4Services {
+		s := &ps.L4Services[i]
+		activity := seen.Activity(s.Name, m.Address)
+		m.LastPacket, m.LastUnanswered = pool.Later(m.LastPacket, activity.LastPacket), pool.Later(m.LastUnanswered, activity.LastUnanswered)
+		if s.Protocol == l4.UDP {
+			m.UDP, m.LastRefusal = true, pool.Later(m.LastRefusal, activity.LastRefusal)
+		}
+	}
+}
+
+// forgetFinished drops the removed members that have no connections left.
+func (ps *PoolState) forgetFinished() {
+	finished := map[netip.AddrPort]bool{}
+	for i := range ps.Snapshot.Backends {
+		if b := &ps.Snapshot.Backends[i]; b.Finished {
+			finished[b.Address] = true
+		}
+	}
+	if len(finished) > 0 {
+		ps.members = slices.DeleteFunc(ps.members, func(m pool.Member) bool { return m.Removed && finished[m.Address] })
+		maps.DeleteFunc(ps.draining, func(key model.ServiceBackend, _ bool) bool { return finished[key.Address] })
+	}
+}
+
+func (ps *PoolState) policy() pool.Policy {
+	p := pool.Policy{DrainTimeout: ps.Spec.DrainTimeout, SlowStart: ps.Spec.SlowStart}
+	if h := ps.Spec.Health; h.Type != model.ProbeNone {
+		p.Interval, p.Rise, p.DownAfter = h.Interval, h.Rise, h.DownAfter
+	}
+	if l := ps.Spec.Lease; l != nil && l.Selector != "" {
+		p.StaleAfter, p.LeaseSource = l.StaleAfter, ps.leases.Source
+	}
+	return p
+}

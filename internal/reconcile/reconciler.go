@@ -1,0 +1,199 @@
+// Package reconcile puts the model in force. It merges the models of all sources into a [Plan],
+// takes every pool through one life cycle ([pool.Decide]), and applies the result to both tiers.
+//
+// Changes arrive in two ways. A new model ([Reconciler.Configure], [Reconciler.Update]) builds a
+// new plan, which replaces the running one only if the tiers accept it. A new signal (a probe's
+// report, a Lease, an endpoint, a drain request, or the passing of time) brings on a pass of
+// [Reconciler.Run] over the pools that it concerns.
+package reconcile
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/handover"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/readiness"
+	"github.com/lbd/lbd/internal/traffic"
+)
+
+// Options holds what a [Reconciler] works with.
+type Options struct {
+	DataPath DataPath
+	Proxy    Proxy
+	Probes   Probes
+	Gate     *readiness.Gate
+	Log      *slog.Logger
+	// Inherited is what the old process of a handover knew of the backends. Unlike the notes
+	// that are pinned with them, it covers every hook and every pool.
+	Inherited handover.State
+}
+
+// Reconciler owns the running plan. It is safe for concurrent use.
+type Reconciler struct {
+	tiers tiers
+	gate  *readiness.Gate
+	log   *slog.Logger
+	// clusterChanged is signalled when the [Cluster] may have something new.
+	clusterChanged chan struct{}
+
+	mu       sync.Mutex // guards the remaining fields
+	plan     Plan
+	probes   Probes
+	traffic  *traffic.History
+	failures *traffic.Failures
+	sources  natSources
+	// localDrains holds the requests of `lbd drain`. drainsChanged is set until every pool has been decided with them.
+	localDrains   []model.DrainRequest
+	drainsChanged bool
+	// applyErr is set while a tier lags behind the plan, syncErr while the data path lags behind
+	// node.sync, and statsErr while its counters cannot be read.
+	applyErr, syncErr, statsErr error
+	// inherited is used only for the first plan.
+	inherited handover.State
+	// probeDeadline is when readiness stops waiting for first probes. It is zero unless the start adopted states.
+	probeDeadline time.Time
+	stopped       bool
+}
+
+// New returns a reconciler that has no plan yet. Call [Reconciler.Configure] first.
+func New(o Options) *Reconciler {
+	r := &Reconciler{
+		tiers: tiers{o.DataPath, o.Proxy}, gate: o.Gate, log: o.Log, probes: o.Probes, inherited: o.Inherited,
+		clusterChanged: make(chan struct{}, 1), traffic: &traffic.History{},
+	}
+	r.failures = traffic.NewFailures(o.Log, r.plan.describeService)
+	return r
+}
+
+// Configure puts a config file in force, together with the models that the other sources have
+// for it, by their names. On an error, everything stays as it was.
+func (r *Reconciler) Configure(cfg *config.Config, cluster Cluster, sources map[string]*model.Model) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.prepareSync(cfg.Node.Sync); err != nil {
+		return err
+	}
+	now, first := time.Now(), r.plan.Config == nil
+	next := r.nextPlan(inputs{cfg, cfg.Model(), sources, cluster}, true, now)
+	if err := r.replacePlan(next); err != nil {
+		return err
+	}
+	if first && next.hasAdopted() {
+		r.probeDeadline = now.Add(readiness.RestartPatience)
+	}
+	r.inherited = handover.State{}
+	if r.applySync(); first && r.syncErr != nil {
+		return r.syncErr
+	}
+	r.warnOfIdleDrains()
+	return nil
+}
+
+// Update replaces the model of one source. It returns the problems of all objects, including
+// those that merging has found. On an error, everything stays as it was.
+func (r *Reconciler) Update(source string, m *model.Model) ([]model.Problem, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	in, previous := r.plan.inputs, cmp.Or(r.plan.sources[source], &model.Model{})
+	if m == previous {
+		return r.plan.Model.Problems, nil
+	}
+	in.sources = map[string]*model.Model{}
+	maps.Copy(in.sources, r.plan.sources)
+	in.sources[source] = m
+	servicesChanged := !reflect.DeepEqual(m.Services, previous.Services)
+	next := r.nextPlan(in, servicesChanged, time.Now())
+	install := r.replaceL7Plan
+	if servicesChanged || next.differsAtL4(&r.plan) {
+		install = r.replacePlan
+	}
+	if err := install(next); err != nil {
+		return nil, err
+	}
+	return next.Model.Problems, nil
+}
+
+// replacePlan makes next the running plan, if both tiers accept it.
+func (r *Reconciler) replacePlan(next *Plan) error {
+	next.useCertificates()
+	if err := r.tiers.replace(next); err != nil {
+		r.plan.useCertificates()
+		return err
+	}
+	logPlan(r.log, &r.plan, next)
+	r.plan, r.applyErr = *next, nil
+	r.followSources(true)
+	r.watchProbes()
+	r.steer()
+	return nil
+}
+
+// replaceL7Plan is replacePlan for a plan that asks nothing new of the L4 tier or of the probes.
+func (r *Reconciler) replaceL7Plan(next *Plan) error {
+	// The certificates come first, so that a new host's first client finds its own.
+	next.useCertificates()
+	if next.differsAtL7(&r.plan) {
+		if err := r.tiers.applyL7(next); err != nil {
+			r.plan.useCertificates()
+			return err
+		}
+	}
+	logPlan(r.log, &r.plan, next)
+	r.plan = *next
+	return nil
+}
+
+// Renew puts in force a config that differs from the running one only in its certificates.
+// The pools keep their states, and the L4 tier is not touched.
+func (r *Reconciler) Renew(cfg *config.Config, cluster Cluster) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped {
+		return
+	}
+	p, problems := &r.plan, r.plan.Model.Problems
+	p.inputs = inputs{cfg, cfg.Model(), p.sources, cluster}
+	p.Model = p.merge()
+	p.Model.Problems = problems
+	for _, spec := range p.file.Pools {
+		ps := p.Pool(spec.Name)
+		ps.Spec, ps.prober = spec, ps.prober.WithTLS(spec.Health.TLS)
+		ps.readCluster(cluster)
+	}
+	p.keyrings = p.newKeyrings(p.keyrings)
+	p.useCertificates()
+	r.watchProbes()
+	r.apply(changes{l4: r.applyErr != nil, l7: true})
+	r.steer()
+}
+
+// Config returns the running config.
+func (r *Reconciler) Config() *config.Config {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.plan.Config
+}
+
+// View is a copy of the reconciler's state, which later decisions do not change.
+type View struct {
+	Plan
+	// ApplyErr is set while a tier lags behind the plan, and SyncErr while the data path lags behind node.sync.
+	ApplyErr, SyncErr error
+	Failures          []admin.Failure
+}
+
+// View returns the current state.
+func (r *Reconciler) View() *View {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	v := &View{r.plan, r.applyErr, r.syncErr, r.failures.List()}
+	v.poolIndex = r.plan.clone()
+	return v
+}

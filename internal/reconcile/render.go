@@ -1,0 +1,145 @@
+package reconcile
+
+import (
+	"cmp"
+	"net"
+	"slices"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// forL4 renders the plan for the L4 tier. start gets the connections that l7.select picks.
+func (p *Plan) forL4(start func(service string, conn net.Conn, done func())) []l4.Service {
+	var services []l4.Service
+	for _, s := range p.Model.Services {
+		service := l4.Service{
+			Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward,
+			Balance: s.Balance, Sources: s.Sources, VIP: s.VIP, IdleTimeout: s.IdleTimeout, Allow: s.Allow,
+			Backends: p.l4Backends(&s),
+		}
+		if s.OnlyL7() {
+			for i := range service.Backends {
+				service.Backends[i].Weight = 0
+			}
+		}
+		if name := s.Name; s.L7 != nil {
+			service.Divert = &l4.Divert{
+				Sources: s.L7.Select.Sources, Percent: s.L7.Select.Percent, Passthrough: s.L7.Fallback == model.FallbackPassthrough,
+				Start: func(conn net.Conn, done func()) { start(name, conn, done) },
+			}
+		}
+		services = append(services, service)
+	}
+	return services
+}
+
+// l4Backends returns the backends that the L4 tier is to hold for a service.
+func (p *Plan) l4Backends(s *model.Service) (backends []l4.Backend) {
+	ps := p.L4Pool(s.Name)
+	if ps == nil {
+		return nil
+	}
+	if ps.notes == nil {
+		for _, b := range ps.Snapshot.Backends {
+			ps.notes = append(ps.notes, encodeNote(b.Name, b.Record))
+		}
+	}
+	for i := range ps.Snapshot.Backends {
+		if b := &ps.Snapshot.Backends[i]; !b.Removed || ps.Draining(s.Name, b.Address) {
+			weight, reset := effect(b, ps.path(s, b.Address))
+			reset = cmp.Or(reset, ps.udpResets[model.ServiceBackend{Service: s.Name, Address: b.Address}])
+			backends = append(backends, l4.Backend{Address: b.Address, Weight: weight, Reset: reset, Note: ps.notes[i]})
+		}
+	}
+	return backends
+}
+
+// forL7 renders the plan for the L7 tier.
+func (p *Plan) forL7() l7.Config {
+	cfg := l7.Config{ClientMemoryBytes: p.Config.Node.ClientMemoryBytes}
+	for _, s := range p.Model.Services {
+		if s.L7 != nil {
+			cfg.Services = append(cfg.Services, l7.Service{
+				Name: s.Name, TLS: p.keyrings[s.Name].Config(), Balance: s.L7.Balance, Routes: p.l7Routes(s), Pool: s.Pool,
+				GoAway: s.L7.GoAway, Limits: s.L7.Limits, IdleTimeout: s.IdleTimeout, AccessLog: s.L7.AccessLog,
+				MoveWatches: s.L7.MoveWatches, TrustedProxies: s.L7.TrustedProxies,
+			})
+		}
+	}
+	api := p.apiPool()
+	for _, ps := range p.Pools {
+		if !ps.Proxied {
+			continue
+		}
+		proxied := l7.Pool{
+			Name: ps.Spec.Name, Protocol: ps.Spec.Protocol, TLS: ps.Spec.TLS, Identity: ps.Spec.Identity,
+			RetryBudget: &ps.Spec.RetryBudget, DrainTimeout: ps.Spec.DrainTimeout, APIServers: ps == api,
+		}
+		for i := range ps.Snapshot.Backends {
+			b := &ps.Snapshot.Backends[i]
+			weight, reset := effect(b, ps.ownPath(b.Address))
+			proxied.Backends = append(proxied.Backends, l7.Backend{Address: b.Address, Weight: weight, Reset: reset != "", Leaving: b.Leaving})
+		}
+		cfg.Pools = append(cfg.Pools, proxied)
+	}
+	return cfg
+}
+
+// l7Routes returns a service's own routes and then its table's, with suspended canaries turned off.
+func (p *Plan) l7Routes(s model.Service) []l7.Route {
+	more := p.TableRoutes(s)
+	routes := append(make([]l7.Route, 0, len(s.L7.Routes)+len(more)), s.L7.Routes...)
+	for i := range more {
+		routes = append(routes, more[i].Route)
+	}
+	for i := range routes {
+		if r := &routes[i]; p.CanarySuspended(r) {
+			r.Canary = &l7.Canary{Pool: r.Canary.Pool}
+		}
+	}
+	return routes
+}
+
+// unlistedRoutes answers 503 in place of a table whose objects are unknown. A 404 would tell
+// clients, and their caches, that the pages are gone.
+var unlistedRoutes = []model.Route{{Route: l7.Route{
+	Name: "ingress:/(unlisted)", Filters: []l7.Filter{l7.Unavailable("the Kubernetes API has not listed the Ingresses yet")},
+}}}
+
+// TableRoutes returns the routes that a service takes from its route table.
+func (p *Plan) TableRoutes(s model.Service) []model.Route {
+	switch table := p.Model.RouteTables[s.IngressClass()]; {
+	case table == nil:
+		return nil
+	case table.Unlisted && s.Pool == "": // A service's own pool may be the only way to the API, so it keeps its requests.
+		return unlistedRoutes
+	default:
+		return table.Routes
+	}
+}
+
+// effect returns a backend's weight on one path, and why its connections there are reset, if they are.
+func effect(b *pool.Backend, path pool.Path) (weight uint32, reset l4.ResetReason) {
+	if b.Admits(path) {
+		weight = b.EffectiveWeight
+	}
+	switch {
+	case b.State == pool.Down:
+		reset = l4.ResetDown
+	case b.ExpiredOn(path):
+		reset = l4.ResetDrainTimeout
+	}
+	return weight, reset
+}
+
+// sameEffect reports whether two snapshots ask the same of the tiers.
+func sameEffect(a, b pool.Snapshot) bool {
+	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
+		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight &&
+			a.Expired == b.Expired && a.Leaving == b.Leaving && a.Name == b.Name &&
+			slices.Equal(a.Sources, b.Sources) && slices.Equal(a.BlockedSources, b.BlockedSources)
+	})
+}

@@ -1,0 +1,100 @@
+package reconcile
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// DataPath is the part of [l4.Balancer] that the reconciler drives.
+type DataPath interface {
+	Apply([]l4.Service) error
+	ApplyPartial([]l4.Service) ([]l4.ServiceError, error)
+	Sync(*l4.SyncOptions) error
+	Joined() bool
+	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
+	Stats() (l4.Stats, error)
+	SparePorts() (l4.SparePorts, error)
+}
+
+// Proxy is the part of [l7.Proxy] that the reconciler drives.
+type Proxy interface {
+	Apply(l7.Config) error
+	Start(service string, conn net.Conn, done func())
+	Stats() l7.Stats
+	Loads(pools ...string) []l7.BackendStats
+	Memory() l7.MemoryStats
+}
+
+// tiers applies one plan to both tiers.
+type tiers struct {
+	path  DataPath
+	proxy Proxy
+}
+
+// replace puts a new plan in force in both tiers, or in neither.
+//
+// Neither tier can be rolled back, since it ends the connections of whatever it no longer has.
+// The L7 tier refuses a config only for its content, which can be checked ahead. The L4 tier's
+// answer also depends on the host, so that tier changes first.
+func (t tiers) replace(p *Plan) error {
+	if err := validateL7(p); err != nil {
+		return err
+	}
+	// A new service's first connections wait until the proxy knows the service.
+	known := make(chan struct{})
+	defer close(known)
+	err := t.path.Apply(p.forL4(func(service string, conn net.Conn, done func()) {
+		select {
+		case <-known:
+			t.proxy.Start(service, conn, done)
+		default:
+			go func() {
+				<-known
+				t.proxy.Start(service, conn, done)
+			}()
+		}
+	}))
+	if err != nil {
+		return err
+	}
+	return t.proxy.Apply(p.forL7())
+}
+
+// validateL7 applies the file's part of a plan to a scratch proxy, which has no clients and so
+// dials nobody. The other sources promise that the L7 tier accepts whatever they produce.
+func validateL7(p *Plan) error {
+	fileOnly := *p
+	fileOnly.Model = p.file
+	fileOnly.Pools = slices.DeleteFunc(slices.Clone(p.Pools), func(ps *PoolState) bool { return !ps.Spec.Origin.IsFile() })
+	scratch := l7.New(l7.Options{})
+	defer scratch.Close()
+	return scratch.Apply(fileOnly.forL7())
+}
+
+// update passes on new states. The tiers are updated in parallel, so that neither a fault nor
+// a long list in one holds back the other.
+func (t tiers) update(p *Plan, changed changes) error {
+	var l4Err, l7Err error
+	var updating sync.WaitGroup
+	if changed.l7 {
+		updating.Go(func() { l7Err = t.applyL7(p) })
+	}
+	if changed.l4 {
+		l4Err = t.path.Apply(p.forL4(t.proxy.Start))
+	}
+	updating.Wait()
+	return errors.Join(l7Err, l4Err)
+}
+
+func (t tiers) applyL7(p *Plan) error {
+	if err := t.proxy.Apply(p.forL7()); !errors.Is(err, l7.ErrClosed) {
+		return err
+	}
+	return nil // In a shutdown the proxy closes before the reconciler stops.
+}

@@ -1,0 +1,105 @@
+// Package state reads and writes every versioned file in node.stateDir:
+//
+//   - drains.json holds the requests of `lbd drain` ([DrainFile]).
+//   - kubernetes.json holds the endpoints and drain Leases that the API last listed ([APICache]).
+//   - ingresses.json holds the objects behind the Ingress routes ([Ingresses]).
+//   - served.json holds the listeners that the node has served ([Served]).
+//   - pindir.json says where the data path is pinned ([PinRecord]).
+//
+// A file that is damaged, or of a later version, is never overwritten.
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// errDamaged is wrapped in the error for a file that no lbd would have written.
+var errDamaged = errors.New("damaged")
+
+// file is a JSON file with a top-level "version" field.
+type file[Content any] struct {
+	Path string
+	// Version changes when a field changes its meaning. New fields need none.
+	Version int
+	// Private makes the file readable by its owner only.
+	Private bool
+}
+
+// Read returns the zero value if there is no file.
+func (f file[Content]) Read() (Content, error) {
+	var content, none Content
+	text, err := os.ReadFile(f.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return none, nil
+	}
+	if err != nil {
+		return none, err
+	}
+	var top struct {
+		Version int `json:"version"`
+	}
+	switch err := json.Unmarshal(text, &top); {
+	case top.Version > f.Version:
+		return none, fmt.Errorf("%s has version %d, and this lbd knows version %d", f.Path, top.Version, f.Version)
+	case err != nil, top.Version != f.Version, json.Unmarshal(text, &content) != nil:
+		return none, f.Damaged()
+	}
+	return content, nil
+}
+
+// Damaged returns the error for a file whose content is invalid.
+func (f file[Content]) Damaged() error { return fmt.Errorf("%s is %w", f.Path, errDamaged) }
+
+// Write replaces the file atomically, so a power failure leaves either the old or the new content.
+func (f file[Content]) Write(content Content) error {
+	text, err := json.Marshal(content)
+	if err != nil {
+		return err
+	}
+	return f.WriteJSON(append(text, '\n'))
+}
+
+// WriteJSON is Write for content that is encoded already.
+func (f file[Content]) WriteJSON(text []byte) error {
+	name, mode := f.Path+".new", fs.FileMode(0o666)
+	if f.Private {
+		mode = 0o600
+		_ = os.Remove(name) // A leftover temporary file would keep its mode.
+	}
+	draft, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(name) }() // It is gone already, unless a step failed.
+	_, err = draft.Write(text)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(name, f.Path); err != nil {
+		return err
+	}
+	// The rename has taken effect, so a failure to sync the directory is no error.
+	if dir, err := os.Open(filepath.Dir(f.Path)); err == nil {
+		_ = errors.Join(dir.Sync(), dir.Close())
+	}
+	return nil
+}
+
+// SetAside renames a file that could not be read, so that a write does not destroy
+// it. It returns the new path, or "" if there is no file.
+func (f file[Content]) SetAside() (string, error) {
+	aside := f.Path + ".unread-" + time.Now().UTC().Format("20060102T150405")
+	switch err := os.Rename(f.Path, aside); {
+	case errors.Is(err, fs.ErrNotExist):
+		return "", nil
+	case err != nil:
+		return "", err
+	}
+	return aside, nil
+}

@@ -1,0 +1,127 @@
+package state
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
+
+	"github.com/lbd/lbd/internal/kube/ingress"
+	"github.com/lbd/lbd/internal/model"
+)
+
+const ingressesVersion = 1
+
+// ingressesContent holds the objects in the API's own form, so any lbd can translate them.
+type ingressesContent struct {
+	Version        int                               `json:"version"`
+	Classes        []string                          `json:"classes"`
+	Ingresses      []*networkingv1.Ingress           `json:"ingresses"`
+	Services       []*corev1.Service                 `json:"services"`
+	EndpointSlices []*discoveryv1.EndpointSlice      `json:"endpointSlices"`
+	Secrets        []*corev1.Secret                  `json:"secrets"`
+	Policies       []*gatewayx.XBackendTrafficPolicy `json:"policies"`
+}
+
+// valid reports whether no list has a null in it.
+func (c ingressesContent) valid() bool {
+	return !slices.Contains(c.Ingresses, nil) && !slices.Contains(c.Services, nil) &&
+		!slices.Contains(c.EndpointSlices, nil) && !slices.Contains(c.Secrets, nil) && !slices.Contains(c.Policies, nil)
+}
+
+type name struct{ namespace, name string }
+
+func nameOf(o metav1.Object) name { return name{o.GetNamespace(), o.GetName()} }
+
+// needed returns only the objects that the model depends on. Above all, that keeps the
+// private keys of other Secrets off the disk.
+func needed(all ingress.Objects, result *model.Model) ingress.Objects {
+	ingresses, services, secrets := map[name]bool{}, map[name]bool{}, map[name]bool{}
+	for _, class := range result.RouteTables {
+		for _, ref := range class.Objects {
+			ingresses[name{ref.Namespace, ref.Name}] = true
+		}
+	}
+	own := among(all.Ingresses, ingresses)
+	for _, i := range own {
+		for _, t := range i.Spec.TLS {
+			secrets[name{i.Namespace, t.SecretName}] = true
+		}
+		for _, service := range servicesOf(i) {
+			services[name{i.Namespace, service}] = true
+		}
+	}
+	return ingress.Objects{
+		Ingresses: own, Services: among(all.Services, services), Secrets: among(all.Secrets, secrets), Policies: all.Policies,
+		EndpointSlices: slices.DeleteFunc(slices.Clone(all.EndpointSlices), func(s *discoveryv1.EndpointSlice) bool {
+			return !services[name{s.Namespace, s.Labels[discoveryv1.LabelServiceName]}]
+		}),
+	}
+}
+
+func among[O metav1.Object](objects []O, names map[name]bool) []O {
+	return slices.DeleteFunc(slices.Clone(objects), func(o O) bool { return !names[nameOf(o)] })
+}
+
+func servicesOf(i *networkingv1.Ingress) (names []string) {
+	add := func(b *networkingv1.IngressBackend) {
+		if b != nil && b.Service != nil {
+			names = append(names, b.Service.Name)
+		}
+	}
+	add(i.Spec.DefaultBackend)
+	for _, rule := range i.Spec.Rules {
+		if rule.HTTP != nil {
+			for _, path := range rule.HTTP.Paths {
+				add(&path.Backend)
+			}
+		}
+	}
+	return names
+}
+
+// encoder writes an [ingressesContent], and encodes each version of an object only once.
+type encoder struct {
+	text        []byte
+	known, next map[metav1.Object][]byte
+	err         error
+}
+
+func (e *encoder) encode(classes []string, o ingress.Objects) ([]byte, error) {
+	names, _ := json.Marshal(classes) // strings cannot fail
+	e.text = fmt.Appendf(make([]byte, 0, len(e.text)+len(e.text)/8), `{"version":%d,"classes":%s`, ingressesVersion, names)
+	e.next, e.err = make(map[metav1.Object][]byte, len(e.known)), nil
+	appendList(e, "ingresses", o.Ingresses)
+	appendList(e, "services", o.Services)
+	appendList(e, "endpointSlices", o.EndpointSlices)
+	appendList(e, "secrets", o.Secrets)
+	appendList(e, "policies", o.Policies)
+	e.text, e.known = append(e.text, "}\n"...), e.next
+	return e.text, e.err
+}
+
+// appendList encodes one list. It caches each object's JSON as a slice of e.text, and not as a copy.
+func appendList[O metav1.Object](e *encoder, key string, objects []O) {
+	e.text = fmt.Appendf(e.text, ",\n%q:[", key)
+	for i, o := range objects {
+		text, ok := e.known[o]
+		if !ok {
+			var err error
+			if text, err = json.Marshal(o); err != nil {
+				e.err = err
+				continue
+			}
+		}
+		if i > 0 {
+			e.text = append(e.text, ',')
+		}
+		e.text = append(append(e.text, '\n'), text...)
+		e.next[o] = e.text[len(e.text)-len(text):]
+	}
+	e.text = append(e.text, ']')
+}

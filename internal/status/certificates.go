@@ -1,0 +1,50 @@
+package status
+
+import (
+	"crypto/tls"
+	"maps"
+	"slices"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/certs"
+)
+
+// describeCertificates lists the files' certificates, and then the Ingresses'.
+func (r *report) describeCertificates() (all []admin.Certificate) {
+	for _, v := range r.Config.Certificates.Validities() {
+		all = append(all, admin.Certificate{Kind: admin.CertificateKind(v.Kind), Name: v.File, NotBefore: v.NotBefore, NotAfter: v.NotAfter})
+	}
+	// Where two classes have a host, the certificate that expires first counts.
+	byHost := map[string]*tls.Certificate{}
+	for _, s := range r.Model.Services {
+		table := r.Model.RouteTables[s.IngressClass()]
+		if table == nil || s.L7.TLS == nil {
+			continue
+		}
+		for host, c := range table.Certificates {
+			if other := byHost[host]; other == nil || c.Leaf.NotAfter.Before(other.Leaf.NotAfter) {
+				byHost[host] = c.Certificate
+			}
+		}
+	}
+	listed := map[*tls.Certificate]bool{}
+	for _, host := range slices.Sorted(maps.Keys(byHost)) {
+		if c := byHost[host]; !listed[c] {
+			listed[c] = true
+			all = append(all, admin.Certificate{Kind: admin.IngressCertificate, Name: host, NotBefore: c.Leaf.NotBefore, NotAfter: c.Leaf.NotAfter})
+		}
+	}
+	return all
+}
+
+// SetFailedRenewals takes the changed certificate files that lbd cannot use.
+func (rep *Reporter) SetFailedRenewals(failures []certs.Failure) { rep.failedRenewals.Store(&failures) }
+
+func (rep *Reporter) describeFailedRenewals() (all []admin.FailedRenewal) {
+	if failures := rep.failedRenewals.Load(); failures != nil {
+		for _, f := range *failures {
+			all = append(all, admin.FailedRenewal{File: f.File, Error: f.Err.Error()})
+		}
+	}
+	return all
+}

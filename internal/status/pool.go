@@ -1,0 +1,85 @@
+package status
+
+import (
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/even"
+	"github.com/lbd/lbd/internal/limit"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/reconcile"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+func (r *report) describePool(p *reconcile.PoolState) admin.Pool {
+	name, snapshot := p.Spec.Name, p.Snapshot
+	described := admin.Pool{
+		Name: name, Source: sourceOf(p.Spec.Origin), FailOpen: snapshot.FailOpen, Removed: p.Removed,
+		Retries: r.counts.retries[name], RetryBudget: describeBudget(p), Backends: make([]admin.Backend, 0, len(snapshot.Backends)),
+	}
+	if lease := p.Spec.Lease; lease != nil && lease.Selector != "" {
+		described.Leases = &admin.Leases{Fresh: snapshot.Leases.Fresh, Stale: snapshot.Leases.Stale}
+	}
+	total := 0
+	for _, b := range snapshot.Backends {
+		carried, proxied := r.reading.OfPool(name, p.L4Services, b.Address), r.reading.L7Backend(name, b.Address)
+		total += carried.Connections
+		described.Backends = append(described.Backends, admin.Backend{
+			Name: b.Name, Address: b.Address, State: string(b.State), Reason: b.Reason, Since: b.Since, ResetAt: b.ResetAt,
+			Weight: b.Weight, EffectiveWeight: float64(b.EffectiveWeight) / pool.WeightScale,
+			FailOpen: b.FailOpen, Removed: b.Removed, Traffic: carried, SourceBlocked: len(b.BlockedSources) > 0,
+			Alias: b.Alias, Discovered: b.Discovered, Lease: string(b.Lease), DrainRequested: b.DrainRequested,
+			Watches: proxied.Watches, Requests: proxied.Requests, RecentRequests: r.recent[model.PoolBackend{Pool: name, Address: b.Address}],
+		})
+	}
+	for i := range described.Backends {
+		described.Backends[i].Share = share(described.Backends[i].Connections, total)
+	}
+	described.Skew = skew(described.Backends, func(b admin.Backend) int { return b.Connections })
+	described.RequestSkew = skew(described.Backends, func(b admin.Backend) int { return int(b.RecentRequests) })
+	described.WatchSkew = skew(described.Backends, func(b admin.Backend) int { return b.Watches })
+	return described
+}
+
+func sourceOf(origin model.Origin) admin.Source {
+	if origin.IsFile() {
+		return admin.FromFile
+	}
+	return admin.FromIngress
+}
+
+// describeBudget returns nil for a pool that the L7 tier does not use.
+func describeBudget(p *reconcile.PoolState) *admin.RetryBudget {
+	if !p.Proxied {
+		return nil
+	}
+	b := p.Spec.RetryBudget
+	described := &admin.RetryBudget{
+		Percent: b.Percent, IntervalSeconds: b.Interval.Seconds(), MinRetries: b.MinRetries, MinIntervalSeconds: b.MinInterval.Seconds(),
+		Source: admin.FromFile,
+	}
+	switch {
+	case !p.Spec.BudgetPolicy.IsFile():
+		described.Source, described.Policy = admin.FromPolicy, p.Spec.BudgetPolicy.String()
+	case b == defaultBudget:
+		described.Source = admin.FromDefault
+	}
+	return described
+}
+
+var defaultBudget = l7.RetryBudget{
+	Percent: limit.DefaultBudgetPercent, Interval: limit.DefaultBudgetInterval,
+	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
+}
+
+func share(part, total int) float64 { return float64(part) / float64(max(total, 1)) }
+
+// skew returns the skew of one kind of load among the ready backends, by their configured weights.
+func skew(backends []admin.Backend, load func(admin.Backend) int) float64 {
+	var members []even.Member
+	for _, b := range backends {
+		if b.State == string(pool.Ready) {
+			members = append(members, even.Member{Load: load(b), Weight: b.Weight})
+		}
+	}
+	return even.Skew(members)
+}

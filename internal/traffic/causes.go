@@ -1,0 +1,111 @@
+package traffic
+
+import (
+	"slices"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// explanation tells an operator what has failed and what to do about it.
+type explanation struct{ cause, fix string }
+
+// nodeCause is a counter of the whole node that grows only when clients fail.
+type nodeCause struct {
+	reason  admin.FailureReason
+	counter func(*Reading) uint64
+	explanation
+}
+
+func dropCause(reason admin.FailureReason, cause, fix string) nodeCause {
+	return nodeCause{reason, func(r *Reading) uint64 { return r.L4.Drops[l4.DropReason(reason)] }, explanation{cause, fix}}
+}
+
+func resetCause(reason admin.FailureReason, cause, fix string) nodeCause {
+	return nodeCause{reason, func(r *Reading) uint64 { return r.L4.Resets[l4.ResetReason(reason)] }, explanation{cause, fix}}
+}
+
+const moreNATPorts = "Give the service more source addresses, widen node.natPorts, or add backends."
+
+// nodeCauses leaves out the drops that any network has, and those of clients that allow shuts out.
+var nodeCauses = []nodeCause{
+	dropCause(admin.TableFull, "the flow table is full, so new connections are refused",
+		"Look in `lbd flows` for a client that leaks connections, lower idleTimeout, or raise node.maxFlows and run `lbd handover`."),
+	dropCause(admin.NoNATPort, "the NAT ports have run out, so new connections are refused", moreNATPorts),
+	dropCause(admin.SessionsFull, "there is no room or no local port for another proxied UDP session, so new clients are refused",
+		"Lower the UDP service's idleTimeout, give it more listen addresses, or widen net.ipv4.ip_local_port_range."),
+	dropCause(admin.QueueFull, "datagrams come faster than the proxy reads them, so some are lost",
+		"Give lbd more CPU time, or forward them in the kernel. Without CAP_NET_ADMIN, raise net.core.rmem_max."),
+	dropCause(admin.NoRoute, "there is no route or next hop towards a backend or a client",
+		"Add the route to the backend, or a default route for the clients."+admin.AskDoctor),
+	dropCause(admin.KernelError, "the kernel would not rewrite or send packets",
+		"Look in `dmesg`, and try node.hook: tc."+admin.AskDoctor),
+	resetCause(admin.NoBackend, "no backend takes new connections, so they are refused",
+		"Read each backend's reason in `lbd status`."+admin.AskDoctor),
+	resetCause(admin.NoDescriptor, "lbd is out of file descriptors, so new proxied connections are refused",
+		"Raise LimitNOFILE, or ulimit -n."),
+	{admin.AnswersSuppressed, func(r *Reading) uint64 { return r.L4.SuppressedAnswers }, explanation{
+		"resets and ICMP errors are over their rate limit, so some clients that lbd turns away are not told",
+		"See which of the drops in `lbd status --json` rises, and mend that. Shut a sender that floods out with allow.",
+	}},
+	{admin.ClientMemory, func(r *Reading) uint64 { return r.L7.Memory.Shed }, explanation{
+		"the L7 tier's memory for clients is used up, so the connections that hold the most are closed",
+		"The log names such clients. If they are wanted, raise node.clientMemoryBytes. If not, shut them out with allow, or lower l7.limits.headerBytes and l7.limits.streams.",
+	}},
+}
+
+// backendCause is a counter of one service's backend that grows only when clients fail.
+type backendCause struct {
+	reason  admin.FailureReason
+	counter func(l4.BackendStats) uint64
+	explain func(Service) explanation
+}
+
+// canRedispatch reports whether lbd tries another backend after such a failure, without the client's knowledge.
+func (s Service) canRedispatch(reason admin.FailureReason) bool {
+	if s.Protocol == l4.UDP && reason == admin.Refused {
+		return s.Hook == l4.HookUserspace // The kernel keeps no datagram to send again.
+	}
+	return !s.RepliesBypass()
+}
+
+var backendCauses = []backendCause{
+	{admin.Refused, func(b l4.BackendStats) uint64 { return b.Refused }, explainRefused},
+	{admin.Unanswered, func(b l4.BackendStats) uint64 { return b.Unanswered }, explainUnanswered},
+	{admin.PortsExhausted, func(b l4.BackendStats) uint64 { return b.PortsExhausted }, explainPortsExhausted},
+}
+
+func explainRefused(s Service) explanation {
+	refused := "connections"
+	if s.Protocol == l4.UDP {
+		refused = "datagrams"
+	}
+	fix := "Check that the server runs and listens on the backend's port, and that no firewall rejects lbd."
+	if s.Health.Port != 0 {
+		fix += " Probes of another port (health.port) cannot tell."
+	}
+	return explanation{refused + " are refused", fix}
+}
+
+func explainUnanswered(s Service) explanation {
+	fix := "Check that the backend's firewall admits the service's source address on that port, that its replies can reach this node, and that its listen queue is not full."
+	if s.RepliesBypass() {
+		fix = "Check that the backend holds the listen address, that its firewall admits the clients, and that it has a route to them." + admin.AskDoctor
+	}
+	return explanation{"SYNs go unanswered", fix}
+}
+
+func explainPortsExhausted(s Service) explanation {
+	if s.Hook == l4.HookUserspace {
+		return explanation{"all of this node's local ports are in use", "Widen net.ipv4.ip_local_port_range, lower idleTimeout, or add backends."}
+	}
+	return explanation{"all NAT ports are in use", moreNATPorts}
+}
+
+// explain returns the cause and the fix of a failure.
+func explain(key failureKey, s Service) explanation {
+	if key.service == "" {
+		return nodeCauses[slices.IndexFunc(nodeCauses, func(c nodeCause) bool { return c.reason == key.reason })].explanation
+	}
+	return backendCauses[slices.IndexFunc(backendCauses, func(c backendCause) bool { return c.reason == key.reason })].explain(s)
+}

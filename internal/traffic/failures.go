@@ -1,0 +1,222 @@
+package traffic
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+const (
+	// shortestQuiet is how long a failure must stay away at first to count as passed.
+	// The time doubles whenever the failure comes back, so that a rare client does not fill the log.
+	shortestQuiet = 10 * time.Second
+	// failureMemory is how long a failure that has passed is still shown. It also bounds the doubling.
+	failureMemory = 5 * time.Minute
+	// distrustFor is how long after a failure a backend does not count as one that serves clients.
+	// It covers the 2 s in which the data path skips it, and the gaps between a client's first SYNs.
+	distrustFor = 5 * time.Second
+)
+
+// Service is what [Failures] needs to know of a service to explain its failures.
+// Only Hook is set if a reload has removed the service.
+type Service struct {
+	model.Service
+	Hook l4.Hook
+	// Health and Backends are those of the pool that the L4 tier holds for the service.
+	Health   model.Health
+	Backends []pool.Backend
+}
+
+// Failures follows the counters that grow only when clients are in trouble, and logs when
+// such trouble begins and ends. It is not safe for concurrent use.
+type Failures struct {
+	log     *slog.Logger
+	service func(name string) Service
+	byKey   map[failureKey]*failure
+}
+
+// failureKey identifies a failure. It has no service if the reason concerns the whole node.
+type failureKey struct {
+	service string
+	reason  admin.FailureReason
+}
+
+// failure is a period during which one counter kept growing, for any of a service's backends.
+type failure struct {
+	active      bool
+	count       uint64
+	since, last time.Time
+	// quiet is how long after last the failure counts as passed.
+	quiet time.Duration
+	// backends holds when each backend's counter last grew.
+	backends map[netip.AddrPort]time.Time
+	// reachedClients is when it last happened with no other backend to take the connection.
+	reachedClients time.Time
+	// alarmed is set once the log has said that traffic is failing.
+	alarmed bool
+}
+
+// NewFailures takes a function that looks up the current state of a service.
+func NewFailures(log *slog.Logger, service func(name string) Service) *Failures {
+	return &Failures{log: log, service: service, byKey: map[failureKey]*failure{}}
+}
+
+// Observe records which counters have grown between two readings.
+func (fs *Failures) Observe(before, after *History) {
+	if before.At.IsZero() {
+		return // The counters are pinned, so their first values may be of any age.
+	}
+	now := after.At
+	warn := func(key failureKey, message string) {
+		f := fs.describe(key)
+		fs.logFor(f).Warn(message, "cause", f.Cause, "fix", f.Fix)
+	}
+	begun := fs.add(&before.Reading, &after.Reading, now)
+	for key, f := range fs.byKey {
+		if !f.last.Equal(now) || fs.othersServe(key, now) {
+			continue
+		}
+		f.reachedClients = now
+		if !f.alarmed {
+			f.alarmed = true
+			warn(key, "traffic is failing")
+		}
+	}
+	for _, key := range begun {
+		if !fs.byKey[key].alarmed {
+			warn(key, "a backend is failing, and others serve its clients")
+		}
+	}
+	for _, key := range fs.age(now) {
+		f := fs.describe(key)
+		fs.logFor(f).Info("the failure has passed", "count", f.Count, "lasted", f.Last.Sub(f.Since).Round(time.Second))
+	}
+}
+
+// othersServe reports whether the connections that have just failed went to another backend.
+// No counter shows that. It assumes so if, for each failing backend, another of the same address
+// family takes new connections and has not failed lately.
+func (fs *Failures) othersServe(key failureKey, now time.Time) bool {
+	s := fs.service(key.service)
+	if len(s.Backends) == 0 || !s.canRedispatch(key.reason) {
+		return false
+	}
+	servedIs4 := map[bool]bool{}
+	for _, b := range s.Backends {
+		if b.EffectiveWeight > 0 && !fs.hasFailedSince(key.service, b.Address, now.Add(-distrustFor)) {
+			servedIs4[b.Address.Addr().Is4()] = true
+		}
+	}
+	for address, last := range fs.byKey[key].backends {
+		if last.Equal(now) && !servedIs4[address.Addr().Is4()] {
+			return false
+		}
+	}
+	return true
+}
+
+func (fs *Failures) hasFailedSince(service string, backend netip.AddrPort, since time.Time) bool {
+	return slices.ContainsFunc(backendCauses, func(c backendCause) bool {
+		f := fs.byKey[failureKey{service, c.reason}]
+		return f != nil && f.backends[backend].After(since)
+	})
+}
+
+func (fs *Failures) logFor(f admin.Failure) *slog.Logger {
+	if f.Service == "" {
+		return fs.log.With("reason", f.Reason)
+	}
+	return fs.log.With("reason", f.Reason, "service", f.Service, "backends", f.BackendList())
+}
+
+// add counts the growth between two readings, and returns the failures that begin with it.
+func (fs *Failures) add(before, after *Reading, now time.Time) (begun []failureKey) {
+	count := func(key failureKey, backend netip.AddrPort, was, is uint64) {
+		if is <= was {
+			return
+		}
+		f := fs.byKey[key]
+		if f == nil || !f.active {
+			quiet := shortestQuiet
+			if f != nil {
+				quiet = min(2*f.quiet, failureMemory)
+			}
+			f = &failure{active: true, since: now, quiet: quiet, backends: map[netip.AddrPort]time.Time{}}
+			fs.byKey[key] = f
+			begun = append(begun, key)
+		}
+		f.count, f.last = f.count+is-was, now
+		if backend.IsValid() {
+			f.backends[backend] = now
+		}
+	}
+	for _, c := range nodeCauses {
+		count(failureKey{reason: c.reason}, netip.AddrPort{}, c.counter(before), c.counter(after))
+	}
+	for _, is := range after.L4.Backends {
+		// A backend that is new to this process may have pinned counters too.
+		if was, known := before.l4Backends[model.ServiceBackend{Service: is.Service, Address: is.Address}]; known {
+			for _, c := range backendCauses {
+				count(failureKey{is.Service, c.reason}, is.Address, c.counter(was), c.counter(is))
+			}
+		}
+	}
+	return begun
+}
+
+// age returns the failures that pass at this moment, and forgets those that passed long ago.
+func (fs *Failures) age(now time.Time) (passed []failureKey) {
+	for key, f := range fs.byKey {
+		switch quiet := now.Sub(f.last); {
+		case quiet < f.quiet:
+			// One backend may recover while another goes on failing.
+			maps.DeleteFunc(f.backends, func(_ netip.AddrPort, last time.Time) bool { return f.last.Sub(last) >= f.quiet })
+		case f.active:
+			f.active = false
+			passed = append(passed, key)
+		case quiet >= f.quiet+failureMemory:
+			delete(fs.byKey, key)
+		}
+	}
+	return passed
+}
+
+// List returns the active failures, and then those that have passed recently.
+func (fs *Failures) List() []admin.Failure {
+	active, passed := []admin.Failure{}, []admin.Failure{}
+	for _, key := range slices.SortedFunc(maps.Keys(fs.byKey), func(a, b failureKey) int {
+		return cmp.Or(cmp.Compare(a.service, b.service), cmp.Compare(a.reason, b.reason))
+	}) {
+		if f := fs.describe(key); f.Active {
+			active = append(active, f)
+		} else {
+			passed = append(passed, f)
+		}
+	}
+	return append(active, passed...)
+}
+
+func (fs *Failures) describe(key failureKey) admin.Failure {
+	f, s := fs.byKey[key], fs.service(key.service)
+	words := explain(key, s)
+	described := admin.Failure{
+		Reason: key.reason, Service: key.service, Active: f.active, Count: f.count, Since: f.since, Last: f.last,
+		Redispatched: f.last.Sub(f.reachedClients) >= shortestQuiet, Cause: words.cause, Fix: words.fix,
+	}
+	names := map[netip.AddrPort]string{}
+	for _, b := range s.Backends {
+		names[b.Address] = b.Name
+	}
+	for _, address := range slices.SortedFunc(maps.Keys(f.backends), netip.AddrPort.Compare) {
+		described.Backends = append(described.Backends, cmp.Or(names[address], address.String()))
+	}
+	return described
+}

@@ -1,0 +1,95 @@
+package traffic
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l4"
+)
+
+// replyWait is how long a datagram may go without a reply. A backend is silent once that
+// has happened twice in a row, since the last datagram of an exchange normally gets none.
+const replyWait = time.Second
+
+// History is the latest reading, together with the times at which its counters last grew.
+// It never changes. The zero value stands for the time before the first reading.
+type History struct {
+	Reading
+	// At is when the reading was taken.
+	At time.Time
+	// activity leaves out the backends whose counters have never grown.
+	activity    map[model.ServiceBackend]Activity
+	lastPayload map[netip.AddrPort]time.Time
+}
+
+// Activity says when the counters between one service and one backend last grew.
+type Activity struct {
+	LastPacket, LastRefusal, LastUnanswered time.Time
+	// sent is when the clients first sent after the backend's latest reply, and sentAgain
+	// is when they first did so at least replyWait after that.
+	sent, sentAgain time.Time
+}
+
+// Next returns the history after a further reading.
+func (h *History) Next(r *Reading, now time.Time) *History {
+	next := &History{
+		Reading: *r, At: now,
+		activity: make(map[model.ServiceBackend]Activity, len(h.activity)), lastPayload: make(map[netip.AddrPort]time.Time, len(h.lastPayload)),
+	}
+	notePayload := func(address netip.AddrPort, grown bool) {
+		if grown {
+			next.lastPayload[address] = now
+		} else if at, ok := h.lastPayload[address]; ok && next.lastPayload[address].IsZero() {
+			next.lastPayload[address] = at
+		}
+	}
+	for key, b := range r.l4Backends {
+		// A counter's first value is no sign of life, since it may have been pinned long ago.
+		before, known := h.l4Backends[key]
+		notePayload(b.Address, known && b.Replies > before.Replies)
+		if a := h.activity[key].next(before, b, now); known && a != (Activity{}) {
+			next.activity[key] = a
+		}
+	}
+	for key, b := range r.l7Backends {
+		notePayload(b.Address, b.Replies > h.l7Backends[key].Replies)
+	}
+	return next
+}
+
+// Activity returns what is known of the traffic between a service and a backend.
+func (h *History) Activity(service string, backend netip.AddrPort) Activity {
+	return h.activity[model.ServiceBackend{Service: service, Address: backend}]
+}
+
+// LastPayload returns when a backend last sent payload through either tier.
+func (h *History) LastPayload(backend netip.AddrPort) time.Time { return h.lastPayload[backend] }
+
+func (a Activity) next(before, after l4.BackendStats, now time.Time) Activity {
+	if after.Packets > before.Packets {
+		a.LastPacket = now
+	}
+	if after.Refused > before.Refused {
+		a.LastRefusal = now
+	}
+	if after.Unanswered > before.Unanswered {
+		a.LastUnanswered = now
+	}
+	switch {
+	case after.Replies > before.Replies:
+		a.sent, a.sentAgain = time.Time{}, time.Time{}
+	case after.Packets <= before.Packets:
+	case a.sent.IsZero():
+		a.sent = now
+	case a.sentAgain.IsZero() && now.Sub(a.sent) >= replyWait:
+		a.sentAgain = now
+	}
+	return a
+}
+
+// Silent reports whether the clients keep sending to the backend and get no replies.
+// It means nothing where replies bypass lbd.
+func (a Activity) Silent(now time.Time) bool {
+	return !a.sentAgain.IsZero() && now.Sub(a.sentAgain) >= replyWait
+}

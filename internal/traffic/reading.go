@@ -1,0 +1,93 @@
+// Package traffic interprets the counters of both tiers: what each backend carries, when it
+// last answered, and which counters show that clients are failing.
+package traffic
+
+import (
+	"net/netip"
+
+	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
+)
+
+// Reading holds both tiers' counters at one moment. It never changes.
+type Reading struct {
+	L4 l4.Stats
+	L7 l7.Stats
+	// PeerOnly holds the backends that only a peer's flows name.
+	PeerOnly []l4.BackendStats
+	// FromNode holds the backends that get connections from the node's own address, and not from their service's sources.
+	FromNode map[model.ServiceBackend]bool
+
+	l4Backends map[model.ServiceBackend]l4.BackendStats
+	l7Backends map[model.PoolBackend]l7.BackendStats
+}
+
+// NewReading indexes the counters.
+func NewReading(path l4.Stats, proxy l7.Stats) *Reading {
+	r := &Reading{
+		L4: path, L7: proxy, FromNode: map[model.ServiceBackend]bool{},
+		l4Backends: make(map[model.ServiceBackend]l4.BackendStats, len(path.Backends)),
+		l7Backends: make(map[model.PoolBackend]l7.BackendStats, len(proxy.Backends)),
+	}
+	for _, b := range path.Backends {
+		key := model.ServiceBackend{Service: b.Service, Address: b.Address}
+		r.l4Backends[key] = b
+		if b.FromNode {
+			r.FromNode[key] = true
+		}
+		if b.Guest {
+			r.PeerOnly = append(r.PeerOnly, b)
+		}
+	}
+	for _, b := range proxy.Backends {
+		r.l7Backends[model.PoolBackend{Pool: b.Pool, Address: b.Address}] = b
+	}
+	return r
+}
+
+// L7Backend returns the L7 tier's counters for one backend of a pool.
+func (r *Reading) L7Backend(pool string, address netip.AddrPort) l7.BackendStats {
+	return r.l7Backends[model.PoolBackend{Pool: pool, Address: address}]
+}
+
+// OfPool returns a backend's traffic in both tiers, summed over all services.
+// l4Services holds those for which the L4 tier holds the pool.
+func (r *Reading) OfPool(pool string, l4Services []model.Service, address netip.AddrPort) (sum admin.Traffic) {
+	for i := range l4Services {
+		addL4(&sum, r.l4Backends[model.ServiceBackend{Service: l4Services[i].Name, Address: address}])
+	}
+	for _, connections := range r.L7Backend(pool, address).Connections {
+		addL7(&sum, connections)
+	}
+	return sum
+}
+
+// OfService returns the traffic between one service and a backend. atL4 says whether the
+// L4 tier holds the pool for that service.
+func (r *Reading) OfService(service, pool string, atL4 bool, address netip.AddrPort) (sum admin.Traffic) {
+	if atL4 {
+		addL4(&sum, r.l4Backends[model.ServiceBackend{Service: service, Address: address}])
+	}
+	addL7(&sum, r.L7Backend(pool, address).Connections[service])
+	return sum
+}
+
+func addL4(sum *admin.Traffic, b l4.BackendStats) {
+	sum.Connections += b.Connections
+	sum.Proxied += b.Proxied
+	sum.Copies += b.Copies
+	sum.Opened += b.Opened
+	sum.Packets += b.Packets
+	sum.Bytes += b.Bytes
+	sum.Refused += b.Refused
+	sum.Unanswered += b.Unanswered
+	sum.PortsExhausted += b.PortsExhausted
+}
+
+func addL7(sum *admin.Traffic, connections int) {
+	sum.Connections += connections
+	sum.Proxied += connections
+	sum.L7 += connections
+}
