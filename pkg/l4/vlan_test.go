@@ -36,7 +36,7 @@ func needVLANs(t *testing.T) {
 	// A kernel that has VLANs complains of the missing parent instead.
 	labtest.NeedRoot(t)
 	if err := netlink.LinkAdd(&netlink.Vlan{LinkAttrs: netlink.LinkAttrs{Name: "probe"}}); errors.Is(err, unix.EOPNOTSUPP) {
-		t.Skip("this kernel lacks 802.1Q (CONFIG_VLAN_8021Q); make test-vm runs this test")
+		t.Skip("this kernel lacks 802.1Q (CONFIG_VLAN_8021Q); make test-vm, which CI runs, runs this test on Debian's kernel and fails if it skips there (TestPacketsOnLinux61 in test/vm)")
 	}
 }
 

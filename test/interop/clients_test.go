@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // A call is a request that a real client makes. The scripts in testdata get the exported fields.
@@ -119,7 +121,7 @@ func (c realClient) test(t *testing.T, f frontend) {
 		// curl writes no file for a response with no body.
 		body, err := os.ReadFile(k.Output)
 		if !errors.Is(err, fs.ErrNotExist) {
-			check(t, err)
+			rig.Check(t, err)
 		}
 		if string(body) != k.body {
 			t.Errorf("call %d got %d bytes back, which are not the %d that it sent", i, len(body), len(k.body))
@@ -150,7 +152,7 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 	processes := lab.New()
 	defer processes.Close()
 	process, err := processes.Start(cmd)
-	check(t, err)
+	rig.Check(t, err)
 	defer time.AfterFunc(3*patience, func() { _ = process.Kill() }).Stop() // Wait reports the kill.
 	if err := process.Wait(); err != nil {
 		t.Fatalf("%s: %v\n%s%s", cmd.Path, err, &stdout, &stderr)
@@ -180,7 +182,7 @@ func runCurl(t *testing.T, v version, url string, trusted *certificate, calls []
 		}
 		args = append(args, "--next")
 	}
-	return output(t, exec.Command(program(t, "curl"), args[:len(args)-1]...))
+	return output(t, rig.Installed(t, "curl", args[:len(args)-1]...))
 }
 
 func runNode(t *testing.T, _ version, url string, trusted *certificate, calls []call) string {
@@ -190,13 +192,13 @@ func runNode(t *testing.T, _ version, url string, trusted *certificate, calls []
 
 func runPython(t *testing.T, _ version, url string, trusted *certificate, calls []call) string {
 	t.Helper()
-	return output(t, exec.Command(program(t, "python3"), "testdata/client.py", url, trusted.certFile, asJSON(t, calls)))
+	return output(t, rig.Installed(t, "python3", "testdata/client.py", url, trusted.certFile, asJSON(t, calls)))
 }
 
 func asJSON(t *testing.T, calls []call) string {
 	t.Helper()
 	text, err := json.Marshal(calls)
-	check(t, err)
+	rig.Check(t, err)
 	return string(text)
 }
 
@@ -219,7 +221,7 @@ func runGo(t *testing.T, v version, url string, trusted *certificate, calls []ca
 		var local string
 		trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { local = info.Conn.LocalAddr().String() }}
 		request, err := http.NewRequestWithContext(httptrace.WithClientTrace(t.Context(), trace), k.Method, url+k.Target, strings.NewReader(k.body))
-		check(t, err)
+		rig.Check(t, err)
 		if k.Chunked {
 			request.ContentLength = -1
 		}
@@ -227,11 +229,11 @@ func runGo(t *testing.T, v version, url string, trusted *certificate, calls []ca
 			request.Header.Set("Expect", "100-continue")
 		}
 		response, err := client.Do(request)
-		check(t, err)
+		rig.Check(t, err)
 		body, err := io.ReadAll(response.Body)
 		response.Body.Close()
-		check(t, err)
-		check(t, os.WriteFile(k.Output, body, 0o600))
+		rig.Check(t, err)
+		rig.Check(t, os.WriteFile(k.Output, body, 0o600))
 		if !strings.HasPrefix(response.Proto, "HTTP/"+string(v)) {
 			t.Errorf("the response came in %s", response.Proto)
 		}

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/eventually"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // The side that closes first keeps the socket in TIME-WAIT for a minute. On lbd's
@@ -39,13 +41,13 @@ func TestGunicornClosesFirst(t *testing.T) {
 			client := newGoClient(t, c.version, f.certificate)
 			for range requests {
 				request, err := http.NewRequestWithContext(t.Context(), c.method, f.secure+"/teardown", strings.NewReader("hello"))
-				check(t, err)
+				rig.Check(t, err)
 				request.Close = c.close
 				response, err := client.Do(request)
-				check(t, err)
+				rig.Check(t, err)
 				_, err = io.Copy(io.Discard, response.Body)
 				response.Body.Close()
-				check(t, err)
+				rig.Check(t, err)
 				if response.StatusCode != http.StatusOK {
 					t.Fatalf("got %s", response.Status)
 				}

@@ -15,6 +15,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // files reads the tar archive that a command prints, by the names below prefix.
@@ -22,14 +24,14 @@ import (
 func files(t *testing.T, prefix string, cmd *exec.Cmd) map[string]string {
 	t.Helper()
 	archive, err := cmd.Output()
-	check(t, err)
+	rig.Check(t, err)
 	found := map[string]string{}
 	for reader := tar.NewReader(bytes.NewReader(archive)); ; {
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return found
 		}
-		check(t, err)
+		rig.Check(t, err)
 		want := os.FileMode(0o644)
 		switch {
 		case header.Typeflag == tar.TypeDir:
@@ -46,7 +48,7 @@ func files(t *testing.T, prefix string, cmd *exec.Cmd) map[string]string {
 		}
 		if header.Typeflag != tar.TypeDir {
 			content, err := io.ReadAll(reader)
-			check(t, err)
+			rig.Check(t, err)
 			found[name] = string(content)
 		}
 	}
@@ -94,7 +96,7 @@ func TestTheDebHoldsAllThatAnOperatorNeeds(t *testing.T) {
 	}
 
 	info, err := buildinfo.Read(strings.NewReader(deb["usr/bin/lbd"]))
-	check(t, err)
+	rig.Check(t, err)
 	for _, module := range info.Deps {
 		if !slices.ContainsFunc(slices.Collect(maps.Keys(deb)), func(name string) bool { return filepath.Dir(name) == doc+"licenses/"+module.Path }) {
 			t.Errorf("the binary holds %s, but the package lacks its licence", module.Path)
@@ -132,7 +134,7 @@ func TestTheBinaryIsStaticAndStripped(t *testing.T) {
 	t.Parallel()
 	lbd := filepath.Join(unpacked(t), "usr/bin/lbd")
 	file, err := elf.Open(lbd)
-	check(t, err)
+	rig.Check(t, err)
 	defer file.Close()
 	if want := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]; file.Machine != want {
 		t.Errorf("it is for %v, want %v", file.Machine, want)

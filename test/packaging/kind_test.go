@@ -8,6 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kind/pkg/apis/config/v1alpha4"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // decodeStrictly reads YAML as kind does.
@@ -15,14 +17,14 @@ func decodeStrictly[T any](t *testing.T, text string) (value T) {
 	t.Helper()
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	decoder.KnownFields(true)
-	check(t, decoder.Decode(&value))
+	rig.Check(t, decoder.Decode(&value))
 	return value
 }
 
 func TestTheKindLabHasThreeGracefulControlPlaneNodes(t *testing.T) {
 	t.Parallel()
 	text, err := os.ReadFile(repository + "/vagrant/kind/cluster.yaml")
-	check(t, err)
+	rig.Check(t, err)
 	cluster := decodeStrictly[v1alpha4.Cluster](t, string(text))
 	node := v1alpha4.Node{Role: v1alpha4.ControlPlaneRole}
 	want := v1alpha4.Cluster{

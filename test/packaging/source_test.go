@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // git runs in dir, and knows nothing of the user's settings.
@@ -22,7 +24,7 @@ func TestVersionsRiseWithHistory(t *testing.T) {
 	t.Parallel()
 	need(t, "dpkg")
 	script, err := filepath.Abs(repository + "/systemd/package/version")
-	check(t, err)
+	rig.Check(t, err)
 	dir := t.TempDir()
 	git(t, dir, "init")
 
@@ -53,7 +55,7 @@ func TestVersionsRiseWithHistory(t *testing.T) {
 	rises(`0\.9\.0~rc\.1\+git12\..*`)
 	git(t, dir, "tag", "--annotate", "--message", "release", "v0.9.0")
 	rises(`0\.9\.0`)
-	check(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o644))
+	rig.Check(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o644))
 	git(t, dir, "add", "file")
 	rises(`0\.9\.0\+dirty`)
 	commit()
@@ -67,7 +69,7 @@ func TestGoInstallFromACloneGivesTheSameProgram(t *testing.T) {
 	// The origin is the working tree as git would commit it, so that the test sees uncommitted changes.
 	origin, clone, bin := t.TempDir(), t.TempDir(), t.TempDir()
 	tree, err := filepath.Abs(repository)
-	check(t, err)
+	rig.Check(t, err)
 	git(t, origin, "init")
 	git(t, origin, "--work-tree", tree, "add", "--all")
 	git(t, origin, "commit", "--message", "snapshot")

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // Linux 6.1 is the oldest kernel that lbd supports. It has no tcx, and has the VLANs, bonds
@@ -42,7 +44,7 @@ func TestPacketsOnLinux61(t *testing.T) {
 func testsIn(t *testing.T, file, pattern string) (names []string) {
 	t.Helper()
 	source, err := os.ReadFile(file)
-	check(t, err)
+	rig.Check(t, err)
 	for _, match := range regexp.MustCompile(`(?m)^func (Test\w+)\(t `+pattern).FindAllSubmatch(source, -1) {
 		names = append(names, string(match[1]))
 	}

@@ -32,7 +32,7 @@ func (a app) String() string { return fmt.Sprintf("app-%05d", int(a)) }
 
 func (a app) ip() string { return fmt.Sprintf("10.2.%d.%d", a/250, a%250+1) }
 
-// layout is what tells the apps' requests apart.
+// layout says whether the apps differ by host or by path.
 type layout string
 
 const (

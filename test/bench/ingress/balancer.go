@@ -117,7 +117,7 @@ func (b *balancer) serves(ctx context.Context, t target, marked bool) error {
 	return err
 }
 
-// timeRequests returns lbd's CPU time for each of so many.
+// timeRequests sends that many requests, and returns lbd's CPU time per request.
 func (s *site) timeRequests(b *balancer, t target, requests int) (time.Duration, error) {
 	used, err := gauge.CPUDuring(b.Pid, func() error {
 		args := append(load.Command(requests, "http://"+b.address+t.path), "--header", ":authority: "+t.host)

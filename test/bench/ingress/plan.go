@@ -13,7 +13,7 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-// load is the one under which a request costs least, and so routing shows most.
+// load is the load under which a request costs least, so that the cost of routing shows most.
 var load = gauge.Load{Connections: 16, Streams: 16}
 
 // plan is what to measure.
@@ -73,7 +73,7 @@ func (p plan) run(ctx context.Context) (r *report, err error) {
 	return r, nil
 }
 
-// measureControl uses an lbd that has every CPU, as a user's would.
+// measureControl times the changes, with an lbd that may use every CPU.
 func (s *site) measureControl(ctx context.Context, l layout, r *result) error {
 	b, err := s.startLBD(ctx, setup{layout: l})
 	if err != nil {

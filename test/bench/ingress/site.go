@@ -161,7 +161,7 @@ func (s *site) start(cmd *exec.Cmd) (p *program, err error) {
 	return p, err
 }
 
-// await asks f at intervals until it returns nil. Otherwise the program ends.
+// await calls f at intervals until it returns nil. If that never happens, it kills the program.
 func (p *program) await(ctx context.Context, interval time.Duration, f func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

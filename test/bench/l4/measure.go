@@ -84,8 +84,7 @@ func (p plan) measure(s scenario, r *report) (err error) {
 	return p.takeTurns(s, senders, r)
 }
 
-// takeTurns interleaves the subjects, so that a slow spell of the machine falls
-// on all alike.
+// takeTurns interleaves the subjects, so that a slow period of the machine affects all equally.
 func (p plan) takeTurns(s scenario, senders []*traffic, r *report) error {
 	for _, t := range senders {
 		log.Printf("%s: preparing %s", s.title, t.subject.key)

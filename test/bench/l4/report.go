@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 // memoryGoalMiB is the most that lbd's maps may take with a million flows.
@@ -53,7 +55,7 @@ func (r *report) String() string {
 		b.WriteString("\n" + r.table("Share of Katran's cost", withGoal, r.ratio))
 	}
 	mib := float64(r.memory) / (1 << 20)
-	fmt.Fprintf(&b, "\nlbd's maps take %.1f MiB at the default `maxFlows` (%s).\n", mib, judge(mib, memoryGoalMiB))
+	fmt.Fprintf(&b, "\nlbd's maps take %.1f MiB at the default `maxFlows` (%s).\n", mib, gauge.Judge(mib, memoryGoalMiB))
 	return b.String()
 }
 
@@ -81,34 +83,22 @@ func tableRow(cells []string) string { return "| " + strings.Join(cells, " | ") 
 
 func (r *report) cost(c cell) string {
 	net := r.net(c)
-	return fmt.Sprintf("%.0f (%.0f to %.0f)", median(net), slices.Min(net), slices.Max(net))
+	return fmt.Sprintf("%.0f (%.0f to %.0f)", gauge.Median(net), slices.Min(net), slices.Max(net))
 }
 
 func (r *report) ratio(c cell) string {
-	ratio := float64(median(r.net(c)) / median(r.net(cell{katranSubject, c.scenario})))
-	return fmt.Sprintf("%.2f (%s)", ratio, judge(ratio, c.subject.goal))
+	ratio := float64(gauge.Median(r.net(c)) / gauge.Median(r.net(cell{katranSubject, c.scenario})))
+	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, c.subject.goal))
 }
 
 // net returns a cell's samples, less the floor's median.
 func (r *report) net(c cell) []nanoseconds {
 	net := slices.Clone(r.samples[c])
 	if c.subject != floorSubject {
-		floor := median(r.samples[cell{floorSubject, c.scenario}])
+		floor := gauge.Median(r.samples[cell{floorSubject, c.scenario}])
 		for i := range net {
 			net[i] -= floor
 		}
 	}
 	return net
-}
-
-func judge(value, goal float64) string {
-	if value <= goal {
-		return fmt.Sprintf("goal %g: met", goal)
-	}
-	return fmt.Sprintf("goal %g: **missed**", goal)
-}
-
-func median(samples []nanoseconds) nanoseconds {
-	sorted := slices.Sorted(slices.Values(samples))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

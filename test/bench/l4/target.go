@@ -65,7 +65,7 @@ func request(client, vip endpoint) segment {
 	return segment{src: client, dst: vip, seq: clientISN + 1, ack: serverISN + 1, flags: flagACK | flagPSH}
 }
 
-// floor swaps the MAC addresses. Its time is the cost of the method itself.
+// floor is a program that only swaps the MAC addresses. Its time is the overhead of the measurement.
 type floor struct {
 	*ebpf.Program
 	site site

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// keepThread binds the calling goroutine to its thread for good. It also blocks
-// the signal by which Go preempts, since any signal ends a test run early.
+// keepThread binds the calling goroutine to its thread permanently. It also blocks the signal by which Go
+// preempts, since any signal ends a test run early.
 func keepThread() error {
 	runtime.LockOSThread()
 	var signals unix.Sigset_t

@@ -16,7 +16,7 @@ import (
 // resume fails unless the proxy still carries the connection.
 type client func(conn net.Conn, backend *app) (resume func() error, err error)
 
-var clients = map[habit]client{keepsAlive: idleClient, upgrades: webSocketClient, uploadsSlowly: uploadClient}
+var clients = map[clientPattern]client{keepsAlive: idleClient, upgrades: webSocketClient, uploadsSlowly: uploadClient}
 
 // idleClient has had a request answered.
 func idleClient(conn net.Conn, _ *app) (resume func() error, err error) {

@@ -12,9 +12,9 @@ import (
 
 // footprint is a row of the report: the memory that a proxy takes for an HTTP/1.1 connection in some state.
 type footprint struct {
-	name  string
-	front protocol
-	habit habit
+	name          string
+	front         protocol
+	clientPattern clientPattern
 	// requests is how many a client sends, those of its resumption included.
 	requests int
 	// The most that lbd may take is either goalKiB, or goal times what HAProxy takes.
@@ -22,11 +22,11 @@ type footprint struct {
 }
 
 var footprints = []footprint{
-	{name: "Idle HTTP/1.1", front: http1, habit: keepsAlive, requests: 2, goalKiB: 4},
-	{name: "Idle HTTP/1.1, TLS", front: http1TLS, habit: keepsAlive, requests: 2, goal: 1.3},
-	{name: "Idle WebSocket", front: http1, habit: upgrades, requests: 1, goal: 2},
-	{name: "Idle WebSocket, TLS", front: http1TLS, habit: upgrades, requests: 1, goal: 2},
-	{name: "Slow upload", front: http1, habit: uploadsSlowly, requests: 1, goal: 2},
+	{name: "Idle HTTP/1.1", front: http1, clientPattern: keepsAlive, requests: 2, goalKiB: 4},
+	{name: "Idle HTTP/1.1, TLS", front: http1TLS, clientPattern: keepsAlive, requests: 2, goal: 1.3},
+	{name: "Idle WebSocket", front: http1, clientPattern: upgrades, requests: 1, goal: 2},
+	{name: "Idle WebSocket, TLS", front: http1TLS, clientPattern: upgrades, requests: 1, goal: 2},
+	{name: "Slow upload", front: http1, clientPattern: uploadsSlowly, requests: 1, goal: 2},
 }
 
 // footprintResult is what was measured of a footprint.
@@ -49,7 +49,8 @@ func (p plan) measureFootprint(f footprint, subjects []subject) (footprintResult
 	return r, nil
 }
 
-// holdConnections opens a tenth more than it counts, and those first, so that what a proxy takes only once is left out.
+// holdConnections measures the memory of open connections. It first opens an extra tenth, so that a
+// proxy's one-time allocations are not counted.
 func (p plan) holdConnections(f footprint, sub subject) (memory growth, err error) {
 	warmUp := p.connections / 10
 	total := warmUp + p.connections
@@ -65,7 +66,7 @@ func (p plan) holdConnections(f footprint, sub subject) (memory growth, err erro
 		return memory, errors.Join(err, s.close())
 	}
 	defer func() { err = errors.Join(err, s.close(), backend.Close()) }()
-	w := work{wire: wire{front: f.front, back: http1}, load: gauge.Load{Connections: total}, habit: f.habit}
+	w := workload{wire: wire{front: f.front, back: http1}, load: gauge.Load{Connections: total}, clientPattern: f.clientPattern}
 	px, err := s.startProxy(sub, w, backend.address)
 	if err != nil {
 		return memory, err
@@ -80,7 +81,7 @@ func (p plan) holdConnections(f footprint, sub subject) (memory growth, err erro
 		}
 		if conns[i], err = dialHTTP1(px); err == nil {
 			defer conns[i].Close()
-			resumes[i], err = clients[f.habit](conns[i], backend)
+			resumes[i], err = clients[f.clientPattern](conns[i], backend)
 		}
 		if err != nil {
 			return memory, fmt.Errorf("connection %d: %w", i+1, err)

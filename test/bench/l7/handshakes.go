@@ -43,14 +43,15 @@ func (s *site) useRSA() (err error) {
 	return errors.Join(err, keyErr)
 }
 
-// unverified holds every proxy to one key exchange, and spares the client's CPU.
+// unverified returns a TLS config with one fixed key exchange and no verification, which saves the
+// client's CPU.
 func unverified(p protocol) *tls.Config {
 	return &tls.Config{InsecureSkipVerify: true, NextProtos: []string{p.id()}, CurvePreferences: []tls.CurveID{tls.X25519}}
 }
 
 // measureHandshakes finds the latency of established clients while others keep a proxy busy with handshakes.
-func (s *site) measureHandshakes(w work, running []*proxy) (r result, err error) {
-	r = result{work: w, top: map[subject]float64{}}
+func (s *site) measureHandshakes(w workload, running []*proxy) (r result, err error) {
+	r = result{workload: w, top: map[subject]float64{}}
 	r.samples, err = s.interleave(running, func(px *proxy, usual int) (time.Duration, error) {
 		url, requests := fmt.Sprintf("https://%s/%s", px.address, small.name), max(usual/requestsPerProbe, 1)
 		clients := make([]*http.Transport, established)

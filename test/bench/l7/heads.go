@@ -94,7 +94,7 @@ func (p plan) peakUnder(f flood) (peak int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
-	ordinary := work{wire: both(h2c), load: multiplexed, reply: small}
+	ordinary := workload{wire: both(h2c), load: multiplexed, reply: small}
 	backend, err := s.startBackend(h2c, small)
 	if err != nil {
 		return 0, err

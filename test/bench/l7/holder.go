@@ -9,8 +9,8 @@ import (
 	"golang.org/x/net/http2"
 )
 
-// holder is a backend that begins every response, and ends none until told to.
-type holder struct {
+// holdingBackend is a backend that begins every response, and ends none until it is told to.
+type holdingBackend struct {
 	net.Listener
 
 	// mu also guards writing to the peers.
@@ -18,12 +18,12 @@ type holder struct {
 	held map[*peer][]uint32
 }
 
-func startHolder() (*holder, error) {
+func startHoldingBackend() (*holdingBackend, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	h := &holder{Listener: listener, held: map[*peer][]uint32{}}
+	h := &holdingBackend{Listener: listener, held: map[*peer][]uint32{}}
 	go func() {
 		for conn, err := h.Accept(); err == nil; conn, err = h.Accept() {
 			go h.serve(newPeer(conn))
@@ -32,10 +32,10 @@ func startHolder() (*holder, error) {
 	return h, nil
 }
 
-func (h *holder) address() netip.AddrPort { return h.Addr().(*net.TCPAddr).AddrPort() }
+func (h *holdingBackend) address() netip.AddrPort { return h.Addr().(*net.TCPAddr).AddrPort() }
 
-// serve reports no error: probes hang up unheard, and the clients notice all else.
-func (h *holder) serve(p *peer) {
+// serve ignores errors: probes close their connections early, and the clients notice any other failure.
+func (h *holdingBackend) serve(p *peer) {
 	defer p.Close()
 	limit := http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: streamsPerConnection}
 	_, err := p.in.Discard(len(http2.ClientPreface))
@@ -48,7 +48,7 @@ func (h *holder) serve(p *peer) {
 	}
 }
 
-func (h *holder) answer(p *peer, frame http2.Frame) error {
+func (h *holdingBackend) answer(p *peer, frame http2.Frame) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	err := p.acknowledge(frame)
@@ -60,7 +60,7 @@ func (h *holder) answer(p *peer, frame http2.Frame) error {
 }
 
 // release ends every response.
-func (h *holder) release() error {
+func (h *holdingBackend) release() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for p, streams := range h.held {

@@ -34,12 +34,12 @@ func (p plan) measureMemory() (memory growth, err error) {
 	if err != nil {
 		return memory, err
 	}
-	backend, err := startHolder()
+	backend, err := startHoldingBackend()
 	if err != nil {
 		return memory, errors.Join(err, s.close())
 	}
 	defer func() { err = errors.Join(err, s.close(), backend.Close()) }()
-	px, err := s.startProxy(lbd, work{wire: both(h2c)}, backend.address())
+	px, err := s.startProxy(lbd, workload{wire: both(h2c)}, backend.address())
 	if err != nil {
 		return memory, err
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-// cipher is the one that Go prefers, which all are held to.
+// cipher is the TLS cipher that Go prefers. Every proxy must use it.
 const cipher = "TLS_AES_128_GCM_SHA256"
 
 // startBackend runs nghttpd, or for HTTP/1.1 an HAProxy that answers by itself.
@@ -45,7 +45,7 @@ func (s *site) startBackend(p protocol, replies ...reply) (backend server, err e
 }
 
 // send runs h2load and returns its requests a second. It fails unless every request got the whole reply.
-func (s *site) send(w work, requests int, to netip.AddrPort) (rate float64, err error) {
+func (s *site) send(w workload, requests int, to netip.AddrPort) (rate float64, err error) {
 	args := w.load.Command(requests, fmt.Sprintf("%s://%s/%s", w.front.scheme(), to, w.reply.name))
 	if w.front.tls {
 		args = append(args, "--tls13-ciphers", cipher)
@@ -53,7 +53,7 @@ func (s *site) send(w work, requests int, to netip.AddrPort) (rate float64, err 
 	if !w.front.http2 {
 		args = append(args, "--h1")
 	}
-	if w.habit == reconnects {
+	if w.clientPattern == reconnects {
 		args = append(args, "--header", "Connection: close")
 	}
 	spoken := "Application protocol: " + w.front.id() + "\n"

@@ -12,17 +12,17 @@ import (
 // samples holds a time from each round, for each proxy.
 type samples map[subject][]time.Duration
 
-// result is what was measured of a work.
+// result is what was measured of a workload.
 type result struct {
-	work
+	workload
 	// samples holds the CPU time per request, or a latency.
 	samples samples
 	// top is each proxy's requests or handshakes a second, beside a latency.
 	top map[subject]float64
 }
 
-// measure starts a backend and the proxies, afresh for each work.
-func (p plan) measure(w work, subjects []subject) (r result, err error) {
+// measure starts a backend and the proxies, afresh for each workload.
+func (p plan) measure(w workload, subjects []subject) (r result, err error) {
 	s, err := newSite(p)
 	if err != nil {
 		return r, err
@@ -61,11 +61,11 @@ func (p plan) measure(w work, subjects []subject) (r result, err error) {
 		}
 		return used / time.Duration(requests), px.account(requests)
 	})
-	return result{work: w, samples: costs}, err
+	return result{workload: w, samples: costs}, err
 }
 
 // measureLatency finds each proxy's top rate, and paces those that reach half of HAProxy's.
-func (s *site) measureLatency(w work, running []*proxy, backend server) (r result, err error) {
+func (s *site) measureLatency(w workload, running []*proxy, backend server) (r result, err error) {
 	gaps, err := s.interleave(running, func(px *proxy, usual int) (time.Duration, error) {
 		requests := w.requests(px.subject, usual)
 		rate, err := s.send(w, requests, px.address)
@@ -77,7 +77,7 @@ func (s *site) measureLatency(w work, running []*proxy, backend server) (r resul
 	if err != nil {
 		return r, err
 	}
-	r = result{work: w, top: map[subject]float64{}}
+	r = result{workload: w, top: map[subject]float64{}}
 	for sub, gap := range gaps {
 		r.top[sub] = 1 / gauge.Median(gap).Seconds()
 	}
@@ -96,8 +96,8 @@ func (s *site) measureLatency(w work, running []*proxy, backend server) (r resul
 // pace is the requests a second at which latency is measured.
 func (r result) pace() float64 { return r.top[haproxy] / 2 }
 
-// interleave has the proxies take turns, so that a slow spell of the machine falls
-// on all alike. Round 0 is a short warm-up, which opens the connections to the backend.
+// interleave measures the proxies in turn, so that a slow period of the machine affects all equally. Round
+// 0 is a short warm-up, which opens the connections to the backend.
 func (s *site) interleave(running []*proxy, sample func(px *proxy, usual int) (time.Duration, error)) (samples, error) {
 	all := samples{}
 	for round := range s.rounds + 1 {

@@ -6,7 +6,7 @@ import (
 	"github.com/lbd/lbd/test/internal/pki"
 )
 
-// configureNginx runs the worker with no master, so that the process that is measured does the work.
+// configureNginx runs the worker with no master, so that the process that is measured does the workload.
 func (s *site) configureNginx(px *proxy) (args []string, err error) {
 	var listen string
 	if px.front.tls {
@@ -16,7 +16,7 @@ func (s *site) configureNginx(px *proxy) (args []string, err error) {
 		listen += " http2" // Debian's nginx lacks the directive of that name.
 	}
 	connection := `proxy_set_header Connection "";`
-	if px.habit == upgrades {
+	if px.clientPattern == upgrades {
 		connection = "proxy_set_header Connection upgrade; proxy_set_header Upgrade $http_upgrade;"
 	}
 	path, err := s.write("nginx.conf", fmt.Appendf(nil, `daemon off;

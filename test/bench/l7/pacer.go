@@ -44,18 +44,18 @@ func runPacer(address, intervalText, burstsText string) error {
 	if err != nil {
 		return err
 	}
-	lanes := make([]*lane, multiplexed.Connections)
-	for i := range lanes {
-		if lanes[i], err = dialLane(address, (bursts+len(lanes)-1-i)/len(lanes)); err != nil {
+	pacedConns := make([]*pacedConn, multiplexed.Connections)
+	for i := range pacedConns {
+		if pacedConns[i], err = dialPacedConn(address, (bursts+len(pacedConns)-1-i)/len(pacedConns)); err != nil {
 			return err
 		}
 	}
-	failures := make(chan error, 2*len(lanes))
-	for _, l := range lanes {
+	failures := make(chan error, 2*len(pacedConns))
+	for _, l := range pacedConns {
 		go func() { failures <- l.write() }()
 		go func() { failures <- l.read() }()
 	}
-	if err := tick(interval, bursts, func(n int, due time.Time) { lanes[n%len(lanes)].due <- due }); err != nil {
+	if err := tick(interval, bursts, func(n int, due time.Time) { pacedConns[n%len(pacedConns)].due <- due }); err != nil {
 		return err
 	}
 	for range cap(failures) {
@@ -64,7 +64,7 @@ func runPacer(address, intervalText, burstsText string) error {
 		}
 	}
 	var all []time.Duration
-	for _, l := range lanes {
+	for _, l := range pacedConns {
 		all = append(all, l.latencies...)
 	}
 	slices.Sort(all)
@@ -96,8 +96,8 @@ func tick(interval time.Duration, times int, f func(n int, due time.Time)) error
 	return nil
 }
 
-// lane is one of the pacer's connections.
-type lane struct {
+// pacedConn is one of the pacer's connections.
+type pacedConn struct {
 	*peer
 	// due has room for every burst, and open holds a token for each open stream.
 	due  chan time.Time
@@ -113,14 +113,14 @@ type request struct {
 	received int
 }
 
-// dialLane returns once the server has sent its settings.
-func dialLane(address string, bursts int) (*lane, error) {
+// dialPacedConn returns once the server has sent its settings.
+func dialPacedConn(address string, bursts int) (*pacedConn, error) {
 	conn, err := net.DialTimeout("tcp", address, patience)
 	if err != nil {
 		return nil, err
 	}
 	requests := bursts * multiplexed.Streams
-	l := &lane{
+	l := &pacedConn{
 		peer: newPeer(conn), due: make(chan time.Time, bursts), open: make(chan struct{}, maxOpen),
 		requests: make([]request, 0, requests), latencies: make([]time.Duration, 0, requests),
 	}
@@ -137,7 +137,7 @@ func dialLane(address string, bursts int) (*lane, error) {
 	return l, errors.Join(l.acknowledge(settings), l.out.Flush())
 }
 
-func (l *lane) write() error {
+func (l *pacedConn) write() error {
 	authority, path := l.RemoteAddr().String(), "/"+small.name
 	for range cap(l.due) {
 		due := <-l.due
@@ -159,7 +159,7 @@ func (l *lane) write() error {
 	return nil
 }
 
-func (l *lane) read() error {
+func (l *pacedConn) read() error {
 	for len(l.latencies) < cap(l.due)*multiplexed.Streams {
 		frame, err := l.ReadFrame()
 		if err != nil {
@@ -172,7 +172,7 @@ func (l *lane) read() error {
 	return nil
 }
 
-func (l *lane) receive(frame http2.Frame) error {
+func (l *pacedConn) receive(frame http2.Frame) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch frame := frame.(type) {

@@ -19,7 +19,7 @@ type plan struct {
 	slow, pin                              bool
 
 	// These are the rows. That of idle streams is left out if streams is 0.
-	works      []work
+	workloads  []workload
 	footprints []footprint
 	floods     []flood
 }
@@ -32,7 +32,7 @@ func (p *plan) selectRows(only *regexp.Regexp) error {
 		return !only.MatchString(name)
 	}
 	if p.rounds > 0 {
-		p.works = slices.DeleteFunc(slices.Clone(works), func(w work) bool { return skip(w.name) })
+		p.workloads = slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return skip(w.name) })
 	}
 	if p.streams > 0 {
 		if skip(idleStreams) {
@@ -64,7 +64,7 @@ func (p plan) checkPrograms() (err error) {
 	if p.perf != "" {
 		need("perf", "install Debian's linux-perf")
 	}
-	if len(p.works)+len(p.footprints) > 0 {
+	if len(p.workloads)+len(p.footprints) > 0 {
 		need("haproxy", "install Debian's haproxy, and put /usr/sbin on PATH")
 	}
 	need("h2load", "install Debian's nghttp2-client")
@@ -101,7 +101,7 @@ func (p plan) run() (r *report, err error) {
 	}
 	r = &report{plan: p}
 	r.subjects, r.missing = p.subjects()
-	for _, w := range p.works {
+	for _, w := range p.workloads {
 		log.Printf("%s: timing %d rounds", w.name, p.rounds)
 		result, err := p.measure(w, w.among(r.subjects))
 		if err != nil {

@@ -44,8 +44,8 @@ func TestEveryProxyIsMeasuredUnderEveryLoad(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(r.results) != len(works) {
-		t.Errorf("got %d results, want %d", len(r.results), len(works))
+	if len(r.results) != len(workloads) {
+		t.Errorf("got %d results, want %d", len(r.results), len(workloads))
 	}
 	for _, result := range r.results {
 		for _, sub := range result.among(r.subjects) {
@@ -88,7 +88,7 @@ func TestAShortOrMissingReplyFailsTheSample(t *testing.T) {
 			if err := cmp.Or(err, spoil(filepath.Join(s.dir, small.name))); err != nil {
 				t.Fatal(err)
 			}
-			_, sent := s.send(works[0], minRequests, backend.address)
+			_, sent := s.send(workloads[0], minRequests, backend.address)
 			_, paced := s.pace(backend.address, 10_000, multiplexed.Connections)
 			for client, err := range map[string]error{"h2load": sent, "the pacer": paced} {
 				if err == nil || !strings.Contains(err.Error(), "not every request succeeded") {
@@ -101,7 +101,7 @@ func TestAShortOrMissingReplyFailsTheSample(t *testing.T) {
 
 func TestEachRowCanBeSelectedAlone(t *testing.T) {
 	names := []string{idleStreams}
-	for _, w := range works {
+	for _, w := range workloads {
 		names = append(names, w.name)
 	}
 	for _, f := range footprints {
@@ -112,7 +112,7 @@ func TestEachRowCanBeSelectedAlone(t *testing.T) {
 	}
 	for _, name := range names {
 		p, err := parseFlags([]string{"-only", "^" + regexp.QuoteMeta(name) + "$"})
-		if rows := len(p.works) + len(p.footprints) + len(p.floods) + min(p.streams, 1); err != nil || rows != 1 {
+		if rows := len(p.workloads) + len(p.footprints) + len(p.floods) + min(p.streams, 1); err != nil || rows != 1 {
 			t.Errorf("%s: got %d rows and %v, want one", name, rows, err)
 		}
 	}
@@ -136,7 +136,7 @@ func TestAReconnectingLoadOpensAConnectionForEachRequest(t *testing.T) {
 	}
 	server.Start()
 	defer server.Close()
-	w := work{wire: both(http1), load: separate, reply: small, habit: reconnects}
+	w := workload{wire: both(http1), load: separate, reply: small, clientPattern: reconnects}
 	if _, err := s.send(w, minRequests, server.Listener.Addr().(*net.TCPAddr).AddrPort()); err != nil {
 		t.Fatal(err)
 	}
@@ -147,7 +147,7 @@ func TestAReconnectingLoadOpensAConnectionForEachRequest(t *testing.T) {
 
 func TestEveryMissingProgramIsNamed(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
-	_, err := plan{lbd: "bin/lbd", works: works}.run()
+	_, err := plan{lbd: "bin/lbd", workloads: workloads}.run()
 	for _, want := range []string{"make build", "haproxy", "nghttp2-client", "nghttp2-server"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error does not mention %q: %v", want, err)

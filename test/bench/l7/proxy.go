@@ -24,19 +24,19 @@ const (
 // slow reports whether the proxy is built on net/http.
 func (sub subject) slow() bool { return sub == traefik || sub == caddy || sub == reverseProxy }
 
-// proxy is a running subject. Each has one thread for its work.
+// proxy is a running subject. Each has one thread for its workload.
 type proxy struct {
 	server
 	subject subject
-	work
+	workload
 	backend netip.AddrPort
 	// metrics is lbd's alone, and sent is how many requests it should show.
 	metrics netip.AddrPort
 	sent    int
 }
 
-func (s *site) startProxy(sub subject, w work, backend netip.AddrPort) (px *proxy, err error) {
-	px = &proxy{subject: sub, work: w, backend: backend}
+func (s *site) startProxy(sub subject, w workload, backend netip.AddrPort) (px *proxy, err error) {
+	px = &proxy{subject: sub, workload: w, backend: backend}
 	if px.address, err = freeAddress(); err != nil {
 		return nil, err
 	}
@@ -69,6 +69,6 @@ func (s *site) ready(px *proxy) error {
 		return err
 	}
 	// Traefik listens before it has routes.
-	_, err := s.send(work{wire: px.wire, load: single, reply: small}, 1, px.address)
+	_, err := s.send(workload{wire: px.wire, load: single, reply: small}, 1, px.address)
 	return err
 }

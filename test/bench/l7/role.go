@@ -6,7 +6,7 @@ import (
 	"os"
 )
 
-// role is a first argument that makes this program a part of its own measurement.
+// role is a first argument that makes this program act as a client or a proxy of the measurement.
 type role string
 
 const (

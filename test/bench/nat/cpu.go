@@ -48,16 +48,16 @@ func lastCPU() (last unix.CPUSet, _ error) {
 	return last, nil
 }
 
-// confine keeps a thread on one CPU, where it waits for its turn when it wakes.
-// So each program does all that it has to do before the next runs.
-func confine(thread int, cpu unix.CPUSet) error {
+// pinThread keeps a thread on one CPU, where it does not preempt others when it wakes. So each program
+// finishes its work before the next runs.
+func pinThread(thread int, cpu unix.CPUSet) error {
 	if err := unix.SchedSetaffinity(thread, &cpu); err != nil {
 		return fmt.Errorf("pin thread %d: %w", thread, err)
 	}
 	return unix.SchedSetAttr(thread, &unix.SchedAttr{Policy: unix.SCHED_BATCH}, 0)
 }
 
-func confineProcess(pid int, cpu unix.CPUSet) error {
+func pinProcess(pid int, cpu unix.CPUSet) error {
 	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func confineProcess(pid int, cpu unix.CPUSet) error {
 		if err != nil {
 			return err
 		}
-		if err := confine(thread, cpu); err != nil {
+		if err := pinThread(thread, cpu); err != nil {
 			return err
 		}
 	}

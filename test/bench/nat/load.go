@@ -125,7 +125,7 @@ func (e *exchange) turn(events []unix.EpollEvent) error {
 			s.role = asking
 			err = errors.Join(e.watch(unix.EPOLL_CTL_MOD, fd, unix.EPOLLIN), send(fd, request))
 		default:
-			err = e.hear(fd, s)
+			err = e.readReply(fd, s)
 		}
 		if err != nil {
 			return fmt.Errorf("after %d requests: %w", e.requests, err)
@@ -185,7 +185,7 @@ func (e *exchange) accept(listener int) error {
 	}
 }
 
-// serve takes a connection that asks nothing for a probe.
+// serve answers a request. It treats a connection that sends nothing as a probe.
 func (e *exchange) serve(fd int, s *socket) error {
 	n, _ := unix.Read(fd, e.buffer[:])
 	if n <= 0 {
@@ -201,7 +201,7 @@ func (e *exchange) serve(fd int, s *socket) error {
 	return send(fd, reply)
 }
 
-func (e *exchange) hear(fd int, s *socket) error {
+func (e *exchange) readReply(fd int, s *socket) error {
 	n, err := unix.Read(fd, e.buffer[:])
 	switch {
 	case err != nil:

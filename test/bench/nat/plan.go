@@ -57,11 +57,11 @@ func (s *site) measure(ctx context.Context, r *report) error {
 	if err != nil {
 		return err
 	}
-	if err := confine(0, cpu); err != nil {
+	if err := pinThread(0, cpu); err != nil {
 		return err
 	}
 	for _, program := range s.programs {
-		if err := confineProcess(program.Pid, cpu); err != nil {
+		if err := pinProcess(program.Pid, cpu); err != nil {
 			return err
 		}
 		if err := program.Signal(unix.SIGSTOP); err != nil {
@@ -104,7 +104,7 @@ func (s *site) sampleOf(ctx context.Context, p path, l load) (cost, error) {
 	}
 	c, done, err := s.time(ctx, p, l)
 	if err != nil {
-		return cost{}, s.daemon.Blame(err)
+		return cost{}, s.daemon.WithLog(err)
 	}
 	after, err := countersOf(ctx, s.daemon)
 	if err != nil {

@@ -72,17 +72,17 @@ func (s *site) build(ctx context.Context) error {
 	s.client, s.backend = s.lab.Host("client"), s.lab.Host("backend")
 	// Five paths share the backend, and none may be spared TIME-WAIT by a full table.
 	s.backend.Sysctl("net/ipv4/tcp_max_tw_buckets", "1000000")
-	if err := cable(s.client, "direct", direct.client(), s.backend, "direct", direct.front()); err != nil {
+	if err := connectByVeth(s.client, "direct", direct.client(), s.backend, "direct", direct.front()); err != nil {
 		return fmt.Errorf("build the network, which needs root: %w", err)
 	}
 	var nodes [paths]*lab.Host
 	for p := routed; p < paths; p++ {
 		name := fmt.Sprintf("node%d", p)
 		nodes[p] = s.lab.Router(name)
-		if err := cable(s.client, name, p.client(), nodes[p], "front", p.front()); err != nil {
+		if err := connectByVeth(s.client, name, p.client(), nodes[p], "front", p.front()); err != nil {
 			return err
 		}
-		if err := cable(nodes[p], "back", p.back(), s.backend, name, p.backend()); err != nil {
+		if err := connectByVeth(nodes[p], "back", p.back(), s.backend, name, p.backend()); err != nil {
 			return err
 		}
 	}
@@ -100,9 +100,9 @@ func (s *site) build(ctx context.Context) error {
 	return s.startLBD(ctx, nodes[viaLBD])
 }
 
-// cable joins two hosts by a bare veth pair, with its default offloads. A lab's
+// connectByVeth joins two hosts by a bare veth pair, with its default offloads. A lab's
 // own links have a switch in them, whose time would count as a balancer's.
-func cable(a *lab.Host, aName, aIP string, b *lab.Host, bName, bIP string) error {
+func connectByVeth(a *lab.Host, aName, aIP string, b *lab.Host, bName, bIP string) error {
 	var far *os.File
 	err := b.Do(func() (err error) {
 		far, err = os.Open("/proc/thread-self/ns/net")

@@ -14,7 +14,7 @@ import (
 	"github.com/lbd/lbd/test/internal/pki"
 )
 
-// The terms, which are the same for every balancer.
+// The conditions, which are the same for every balancer.
 const (
 	clients = 90
 	rate    = 225
@@ -124,7 +124,7 @@ func (s *site) observe(ctx context.Context, r row, settle time.Duration) (result
 	if err := sleep.For(ctx, plotWindow+warmUp); err != nil {
 		return result{}, err
 	}
-	stops, err := s.disturb(ctx, r.event)
+	stops, err := s.causeEvent(ctx, r.event)
 	if err != nil {
 		return result{}, err
 	}
@@ -147,15 +147,15 @@ func (s *site) observe(ctx context.Context, r row, settle time.Duration) (result
 	return out, nil
 }
 
-// disturb returns when the last server's own /readyz passes again. It never
+// causeEvent returns when the last server's own /readyz passes again. It never
 // asks the balancer, and says when it signalled each server.
-func (s *site) disturb(ctx context.Context, e event) (stops []time.Time, err error) {
+func (s *site) causeEvent(ctx context.Context, e event) (stops []time.Time, err error) {
 	first := s.plane.Servers[0]
 	stops = []time.Time{time.Now()}
 	switch e {
 	case sigkill:
 		first.Kill()
-		return stops, s.revive(ctx, 0, deadFor)
+		return stops, s.restartServer(ctx, 0, deadFor)
 	case sigstop:
 		if err := errors.Join(first.Freeze(), sleep.For(ctx, frozenFor), first.Thaw()); err != nil {
 			return nil, err
@@ -177,15 +177,15 @@ func (s *site) roll(ctx context.Context) (stops []time.Time, err error) {
 		if err := server.Stop(patience); err != nil {
 			return nil, err
 		}
-		if err := s.revive(ctx, i, 0); err != nil {
+		if err := s.restartServer(ctx, i, 0); err != nil {
 			return nil, err
 		}
 	}
 	return stops, nil
 }
 
-// revive starts a server whose process has just ended.
-func (s *site) revive(ctx context.Context, server int, after time.Duration) error {
+// restartServer starts a server whose process has just ended.
+func (s *site) restartServer(ctx context.Context, server int, after time.Duration) error {
 	if err := errors.Join(s.meter.Gone(server), sleep.For(ctx, after)); err != nil {
 		return err
 	}

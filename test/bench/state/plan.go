@@ -54,7 +54,7 @@ var changes = []change{
 
 func (s *site) failProbe(ctx context.Context, _ int, _ *errgroup.Group) (event, error) {
 	select {
-	case e := <-s.farm.failNext():
+	case e := <-s.probeServer.failNext():
 		return e, nil
 	case <-ctx.Done():
 		return event{}, fmt.Errorf("no probe came: %w", ctx.Err())
@@ -97,7 +97,7 @@ func (p plan) run(ctx context.Context) (*report, error) {
 	r := &report{plan: p, start: s.daemon.TookToStart, delays: map[string][]time.Duration{}}
 	log.Printf("lbd is ready after %v, as process %d", r.start.Round(time.Millisecond), s.daemon.Pid)
 	if err := s.measure(ctx, r); err != nil {
-		return nil, s.daemon.Blame(err)
+		return nil, s.daemon.WithLog(err)
 	}
 	return r, nil
 }
@@ -125,7 +125,7 @@ func (s *site) measure(ctx context.Context, r *report) error {
 }
 
 func (s *site) watchIdle(r *report) error {
-	began, probes := time.Now(), s.farm.probes.Load()
+	began, probes := time.Now(), s.probeServer.probes.Load()
 	used, err := gauge.CPUDuring(s.daemon.Pid, func() error {
 		time.Sleep(s.idle)
 		return nil
@@ -134,7 +134,7 @@ func (s *site) watchIdle(r *report) error {
 		return err
 	}
 	took := time.Since(began).Seconds()
-	r.idleCores, r.probeRate = used.Seconds()/took, float64(s.farm.probes.Load()-probes)/took
+	r.idleCores, r.probeRate = used.Seconds()/took, float64(s.probeServer.probes.Load()-probes)/took
 	r.resident, err = gauge.Resident(s.daemon.Pid)
 	return err
 }
@@ -154,7 +154,7 @@ func (s *site) time(ctx context.Context, c change, round int) (time.Duration, er
 	return held.Sub(e.at), rest.Wait()
 }
 
-// checkReady fails unless just so many backends are ready, in the tables and by lbd's word.
+// checkReady fails unless exactly that many backends are ready, both in the tables and in lbd's status.
 func (s *site) checkReady(ctx context.Context, want int) error {
 	if named, err := s.tables.index(); err != nil {
 		return err

@@ -39,9 +39,9 @@ func backendAt(address netip.AddrPort) backend {
 // neighbour: the kernel's table is the whole machine's, and by default holds 1,024.
 type site struct {
 	plan
-	farm   *farm
-	daemon *subject.LBD
-	tables *tables
+	probeServer *probeServer
+	daemon      *subject.LBD
+	tables      *tables
 }
 
 func (s *site) build(ctx context.Context, l *lab.Lab, dir string) error {
@@ -59,7 +59,7 @@ func (s *site) build(ctx context.Context, l *lab.Lab, dir string) error {
 	if err != nil {
 		return fmt.Errorf("build the network, which needs root: %w", err)
 	}
-	if s.farm, err = openFarm(gateway); err != nil {
+	if s.probeServer, err = openProbeServer(gateway); err != nil {
 		return err
 	}
 	if s.daemon, err = subject.Start(ctx, node, s.lbd, dir, s.config()); err != nil {
@@ -73,8 +73,8 @@ func (s *site) close() {
 	if s.tables != nil {
 		s.tables.close()
 	}
-	if s.farm != nil {
-		s.farm.close()
+	if s.probeServer != nil {
+		s.probeServer.close()
 	}
 }
 

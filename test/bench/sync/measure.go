@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// sampleEvery does not keep step with the sender's 50 ms.
+	// sampleEvery is chosen not to divide the sender's interval of 50 ms.
 	sampleEvery = 23 * time.Millisecond
 	patience    = 2 * time.Minute
 )
@@ -172,7 +172,7 @@ func (p plan) measureStream(cluster *cluster, sender *node, c *column) error {
 	if c.rate = float64(p.flowsIn(p.duration)) / lastPacket.Sub(start).Seconds(); c.rate < 0.98*float64(p.rate) {
 		log.Printf("%s: this machine could open only %.0f flows a second; is it idle?", c.forward, c.rate)
 	}
-	// The lag says that every change is in. This holds it to its word.
+	// The lag says that every change has arrived. This checks that it is so.
 	return pair.receiver.checkCopies(sender, p.standing())
 }
 

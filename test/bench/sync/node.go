@@ -75,8 +75,8 @@ func (n *node) read() (r Reading, _ error) {
 	return r, err
 }
 
-// checkCopies ends n's copying, so that no later round can mend its table, and
-// compares that with the carrier's.
+// checkCopies stops n's sync, so that no later round can repair its table, and compares that table with
+// the sender's.
 func (n *node) checkCopies(carrier *node, flows int) error {
 	var have, want Digest
 	if err := errors.Join(n.call("Sync", l4.SyncOptions{}, nil), n.call("Digest", true, &have), carrier.call("Digest", true, &want)); err != nil {

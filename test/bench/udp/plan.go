@@ -85,7 +85,7 @@ pools: [{name: dns, backends: [{address: %q}]}]
 	}
 	r := &report{plan: p}
 	if err := client.Do(func() error { return r.measure(ctx, daemon) }); err != nil {
-		return nil, daemon.Blame(err)
+		return nil, daemon.WithLog(err)
 	}
 	return r, nil
 }

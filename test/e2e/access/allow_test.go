@@ -11,10 +11,10 @@ import (
 )
 
 // expectCountedOut is expectShutOut for a running lbd, which must count each attempt.
-func (r allowRig) expectCountedOut(host *lab.Host, ip string, entrances ...service) {
+func (r allowRig) expectCountedOut(host *lab.Host, ip string, served ...service) {
 	r.T.Helper()
-	want := r.Status().Drops["not_allowed"] + uint64(2*len(entrances))
-	r.expectShutOut(host, ip, entrances...)
+	want := r.Status().Drops["not_allowed"] + uint64(2*len(served))
+	r.expectShutOut(host, ip, served...)
 	eventually.Succeeds(r.T, rig.Patience, func() error {
 		if got := r.Status().Drops["not_allowed"]; got < want {
 			return fmt.Errorf("lbd counts %d drops as not_allowed, want %d or more", got, want)

@@ -19,19 +19,19 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
-// The client's two addresses. Each has a [rig.IPv6Of].
+// The client's two IPv4 addresses. It also has the [rig.IPv6Of] of each.
 const (
 	allowedIP = "10.1.0.2"
 	deniedIP  = "10.1.0.9"
 )
 
-// service is a service of an [allowRig]. It listens on the VIP and on its twin.
+// service is a service of an [allowRig]. It listens on the VIP in both families.
 type service struct {
 	name     string
 	protocol l4.Protocol
 	port     string
 	keys     string
-	// request gets an answer from the backend that holds reply.
+	// The backend's answer to request contains reply.
 	request, reply string
 }
 
@@ -42,10 +42,10 @@ var (
 	allServices = []service{tcpService, udpService, webService}
 )
 
-// allowRig is one node with one backend, and a client that has a friend's and a stranger's addresses.
+// allowRig is one node with one backend, and a client with one allowed and one denied address.
 type allowRig struct{ *rig.SiteNode }
 
-// newAllowRig starts no lbd yet.
+// newAllowRig builds the site, and does not start lbd.
 func newAllowRig(t *testing.T, hook l4.Hook) allowRig {
 	t.Helper()
 	rig.Installed(t, "nft")
@@ -69,9 +69,9 @@ func only(ips ...string) string {
 }
 
 // configure saves a config with the services. They have no allow if it is empty.
-func (r allowRig) configure(allow string, entrances ...service) {
+func (r allowRig) configure(allow string, served ...service) {
 	var services strings.Builder
-	for _, e := range entrances {
+	for _, e := range served {
 		if allow != "" {
 			e.keys += ", allow: " + allow
 		}
@@ -118,7 +118,7 @@ func (r allowRig) setFirewall(rules string) {
 		`, rules)))
 }
 
-// session is a connection or a UDP session to an entrance.
+// session is a TCP connection or a UDP session to a service.
 type session struct {
 	net.Conn
 	service
@@ -163,28 +163,28 @@ func bothFamilies(ip string) []netip.Addr {
 	return []netip.Addr{netip.MustParseAddr(ip), netip.MustParseAddr(rig.IPv6Of(ip))}
 }
 
-// expectAdmitted returns a visit to each entrance in each family.
-func (r allowRig) expectAdmitted(host *lab.Host, ip string, entrances ...service) (visits []session) {
+// expectAdmitted connects to each service in each family, and returns the open sessions.
+func (r allowRig) expectAdmitted(host *lab.Host, ip string, served ...service) (sessions []session) {
 	r.T.Helper()
-	for _, e := range entrances {
+	for _, e := range served {
 		for _, from := range bothFamilies(ip) {
 			v, err := r.tryConnect(host, from, e, rig.ReplyTimeout)
 			if err != nil {
 				r.T.Fatalf("%s from %v: %v", e.name, from, err)
 			}
-			visits = append(visits, v)
+			sessions = append(sessions, v)
 		}
 	}
-	return visits
+	return sessions
 }
 
-// expectShutOut expects silence from each entrance in each family. A client whose packets
-// have reached the node's own stack before lbd judges them may be refused instead.
-func (r allowRig) expectShutOut(host *lab.Host, ip string, entrances ...service) {
+// expectShutOut checks that no service answers, in either family. Where lbd proxies, the node's own stack
+// has seen the packets first, so a refusal counts too.
+func (r allowRig) expectShutOut(host *lab.Host, ip string, served ...service) {
 	r.T.Helper()
 	proxied := host == r.Node || r.Config.Mode.Hook == l4.HookUserspace
 	var attempts errgroup.Group
-	for _, e := range entrances {
+	for _, e := range served {
 		for _, from := range bothFamilies(ip) {
 			attempts.Go(func() error {
 				_, err := r.tryConnect(host, from, e, 500*time.Millisecond)
@@ -201,9 +201,9 @@ func (r allowRig) expectShutOut(host *lab.Host, ip string, entrances ...service)
 	rig.Check(r.T, attempts.Wait())
 }
 
-func (r allowRig) expectOpen(visits []session, after string) {
+func (r allowRig) expectOpen(sessions []session, after string) {
 	r.T.Helper()
-	for _, v := range visits {
+	for _, v := range sessions {
 		if err := v.ask(rig.ReplyTimeout); err != nil {
 			r.T.Fatalf("after %s, %s from %v: %v", after, v.name, v.LocalAddr(), err)
 		}

@@ -60,10 +60,10 @@ func expectServedBy(r *rig.Rig, want ...string) {
 	}
 }
 
-// discoverBackends turns the first node to a pool of echo servers, under dsr since
-// that is the most particular. It ends the cluster.
+// discoverBackends gives the first node a pool of echo servers from EndpointSlices. It uses dsr, which
+// demands the most of a backend's address. It stops the cluster, so it must be the last step.
 func (l *leaseRig) discoverBackends() {
-	const port = 7000 // echoPort
+	const port = 7000 // rig.EchoPort
 	r := l.first
 	kubeconfig, err := l.WriteKubeconfig(l.Servers[1].Address, l.asLBD)
 	rig.Check(l.t, err)

@@ -12,8 +12,8 @@ import (
 	"github.com/lbd/lbd/test/internal/rig/kuberig"
 )
 
-// way is a path to the API.
-type way struct {
+// apiPath is a way to reach the API: directly, or through lbd.
+type apiPath struct {
 	name    string
 	from    *lab.Host
 	address string
@@ -26,7 +26,7 @@ type frontProxyRig struct {
 	*kuberig.Cluster
 	// direct leads to a server with kubeadm's flags, and strict to one that has
 	// --anonymous-auth=false.
-	proxied, direct, strict way
+	proxied, direct, strict apiPath
 }
 
 func newFrontProxyRig(t *testing.T) *frontProxyRig {
@@ -43,9 +43,9 @@ func newFrontProxyRig(t *testing.T) *frontProxyRig {
 	r.AwaitState(rig.Ready, "cp-1", "cp-2", "cp-3")
 	return &frontProxyRig{
 		Cluster: c,
-		proxied: way{"l7", client, kuberig.APIVIP(r), rig.ProxyName},
-		direct:  way{"direct", client, c.Servers[0].Address, c.Servers[0].Name},
-		strict:  way{"strict", client, strict.Address, strict.Name},
+		proxied: apiPath{"l7", client, kuberig.APIVIP(r), rig.ProxyName},
+		direct:  apiPath{"direct", client, c.Servers[0].Address, c.Servers[0].Name},
+		strict:  apiPath{"strict", client, strict.Address, strict.Name},
 	}
 }
 
@@ -63,16 +63,16 @@ func (f *frontProxyRig) balanceOver(names ...string) {
 	r.AwaitState(rig.Ready, names...)
 }
 
-// bothWays runs a test direct, which shows that it expects the right thing, and
+// directAndProxied runs a test direct, which shows that it expects the right thing, and
 // then through the L7 tier.
-func (f *frontProxyRig) bothWays(t *testing.T, test func(*testing.T, way)) {
+func (f *frontProxyRig) directAndProxied(t *testing.T, test func(*testing.T, apiPath)) {
 	t.Helper()
-	for _, w := range []way{f.direct, f.proxied} {
+	for _, w := range []apiPath{f.direct, f.proxied} {
 		t.Run(w.name, func(t *testing.T) { test(t, w) })
 	}
 }
 
-// httpVersion is named as in a response.
+// httpVersion is a version as it is spelt in a response.
 type httpVersion string
 
 const (

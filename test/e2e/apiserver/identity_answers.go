@@ -23,16 +23,16 @@ import (
 	"github.com/lbd/lbd/test/internal/rig/kuberig"
 )
 
-// question is a request to the API.
-type question struct{ method, path, body string }
+// apiRequest is a request to the API.
+type apiRequest struct{ method, path, body string }
 
 var (
-	whoAmI = question{
+	whoAmI = apiRequest{
 		http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews",
 		`{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}`,
 	}
-	// The others are open to admins and to anyone.
-	questions = []question{whoAmI, {http.MethodGet, "/api/v1/namespaces/default", ""}, {http.MethodGet, "/version", ""}}
+	// After whoAmI come one request that only admins may make, and one that anyone may.
+	apiRequests = []apiRequest{whoAmI, {http.MethodGet, "/api/v1/namespaces/default", ""}, {http.MethodGet, "/version", ""}}
 
 	timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
 )
@@ -40,15 +40,15 @@ var (
 // anyTime replaces each timestamp in a body.
 const anyTime = "2000-01-01T00:00:00Z"
 
-// apiAnswer is a response, less what differs each time.
+// apiAnswer is a response without the parts that differ each time.
 type apiAnswer struct {
 	Status int
 	Header http.Header
 	Body   string
 }
 
-// verdict reads an answer to whoAmI.
-func (a apiAnswer) verdict() verdict {
+// authResult says whom the server took the caller for. The answer must be one to whoAmI.
+func (a apiAnswer) authResult() authResult {
 	var review authenticationv1.SelfSubjectReview
 	switch {
 	case a.Status == http.StatusUnauthorized:
@@ -58,20 +58,20 @@ func (a apiAnswer) verdict() verdict {
 	case a.Status == http.StatusForbidden:
 		return forbidden
 	case a.Status == http.StatusCreated && json.Unmarshal([]byte(a.Body), &review) == nil:
-		return verdict(review.Status.UserInfo.Username)
+		return authResult(review.Status.UserInfo.Username)
 	}
-	return verdict(fmt.Sprintf("(%d: %s)", a.Status, a.Body))
+	return authResult(fmt.Sprintf("(%d: %s)", a.Status, a.Body))
 }
 
-// apiClient is a caller on a way.
+// apiClient is a caller on one path to the API.
 type apiClient struct {
 	http.RoundTripper
-	way     way
+	apiPath apiPath
 	version httpVersion
 	caller  apiCaller
 }
 
-func (f *frontProxyRig) transport(w way, version httpVersion, as controlplane.Credentials) *http.Transport {
+func (f *frontProxyRig) transport(w apiPath, version httpVersion, as controlplane.Credentials) *http.Transport {
 	config := &tls.Config{RootCAs: f.CA.Roots(), ServerName: kuberig.APIName}
 	if as.Certificate != nil {
 		// Like client-go, show it whichever authorities the server asks for.
@@ -83,14 +83,14 @@ func (f *frontProxyRig) transport(w way, version httpVersion, as controlplane.Cr
 	return transport
 }
 
-func (f *frontProxyRig) client(t *testing.T, w way, version httpVersion, c apiCaller) apiClient {
+func (f *frontProxyRig) client(t *testing.T, w apiPath, version httpVersion, c apiCaller) apiClient {
 	transport := f.transport(w, version, c.Credentials)
 	t.Cleanup(transport.CloseIdleConnections)
 	return apiClient{transport, w, version, c}
 }
 
-// connection is a client that never connects again.
-func (f *frontProxyRig) connection(t *testing.T, w way, version httpVersion, c apiCaller) apiClient {
+// connection returns a client that uses one connection, and never opens another.
+func (f *frontProxyRig) connection(t *testing.T, w apiPath, version httpVersion, c apiCaller) apiClient {
 	t.Helper()
 	conn, err := f.transport(w, version, c.Credentials).NewClientConn(t.Context(), "https", w.address)
 	rig.Check(t, err)
@@ -98,8 +98,8 @@ func (f *frontProxyRig) connection(t *testing.T, w way, version httpVersion, c a
 	return apiClient{conn, w, version, c}
 }
 
-func (c apiClient) ask(q question, extra http.Header) (apiAnswer, error) {
-	request, err := http.NewRequest(q.method, "https://"+c.way.address+q.path, strings.NewReader(q.body))
+func (c apiClient) ask(q apiRequest, extra http.Header) (apiAnswer, error) {
+	request, err := http.NewRequest(q.method, "https://"+c.apiPath.address+q.path, strings.NewReader(q.body))
 	if err != nil {
 		return apiAnswer{}, err
 	}
@@ -111,13 +111,13 @@ func (c apiClient) ask(q question, extra http.Header) (apiAnswer, error) {
 	maps.Copy(request.Header, extra)
 	response, err := c.RoundTrip(request)
 	if err != nil {
-		return apiAnswer{}, fmt.Errorf("%s %s, %s: %w", q.method, q.path, c.way.name, err)
+		return apiAnswer{}, fmt.Errorf("%s %s, %s: %w", q.method, q.path, c.apiPath.name, err)
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 
-	if peer := response.TLS.PeerCertificates[0].DNSNames[0]; !strings.HasPrefix(peer, c.way.peer) || response.Proto != string(c.version) {
-		err = errors.Join(err, fmt.Errorf("%s answered over %s, want %s over %s", peer, response.Proto, c.way.peer, c.version))
+	if peer := response.TLS.PeerCertificates[0].DNSNames[0]; !strings.HasPrefix(peer, c.apiPath.peer) || response.Proto != string(c.version) {
+		err = errors.Join(err, fmt.Errorf("%s answered over %s, want %s over %s", peer, response.Proto, c.apiPath.peer, c.version))
 	}
 	for _, unique := range []string{"Date", "Audit-Id"} {
 		for i := range response.Header[unique] {
@@ -127,7 +127,7 @@ func (c apiClient) ask(q question, extra http.Header) (apiAnswer, error) {
 	return apiAnswer{response.StatusCode, response.Header, timestamp.ReplaceAllString(string(body), anyTime)}, err
 }
 
-func (c apiClient) mustAsk(t *testing.T, q question, extra http.Header) apiAnswer {
+func (c apiClient) mustAsk(t *testing.T, q apiRequest, extra http.Header) apiAnswer {
 	t.Helper()
 	a, err := c.ask(q, extra)
 	rig.Check(t, err)
@@ -151,8 +151,9 @@ func forgeries(version httpVersion) map[string]http.Header {
 	return all
 }
 
-// testAnswers needs lbd to use only servers like the one that direct leads to.
-func (f *frontProxyRig) testAnswers(t *testing.T, direct way, callers []apiCaller) {
+// testAnswers compares each caller's answers directly and through lbd. lbd must balance only over servers
+// with the flags of the direct one.
+func (f *frontProxyRig) testAnswers(t *testing.T, direct apiPath, callers []apiCaller) {
 	inBothVersions(t, func(t *testing.T, version httpVersion) {
 		for _, c := range callers {
 			t.Run(c.name, func(t *testing.T) {
@@ -169,12 +170,12 @@ func (f *frontProxyRig) compareAnswers(t *testing.T, direct, proxied apiClient) 
 			t.Errorf("%s (-want +got):\n%s", what, diff)
 		}
 	}
-	for _, q := range questions {
+	for _, q := range apiRequests {
 		expect(q.path+" through L7", direct.mustAsk(t, q, nil), proxied.mustAsk(t, q, nil))
 	}
 
 	honest := direct.mustAsk(t, whoAmI, nil)
-	if got := honest.verdict(); got != direct.caller.want {
+	if got := honest.authResult(); got != direct.caller.want {
 		t.Errorf("direct, the caller is %s, want %s", got, direct.caller.want)
 	}
 	for name, header := range forgeries(direct.version) {
@@ -185,17 +186,17 @@ func (f *frontProxyRig) compareAnswers(t *testing.T, direct, proxied apiClient) 
 		got := direct.mustAsk(t, whoAmI, header)
 		if user := header.Get("X-Remote-User"); user == "" || direct.caller.Certificate != f.FrontProxy {
 			expect(name+" direct", honest, got)
-		} else if got.verdict() != verdict(user) {
-			t.Errorf("direct, the front proxy's certificate with %s is %s, want %s", name, got.verdict(), user)
+		} else if got.authResult() != authResult(user) {
+			t.Errorf("direct, the front proxy's certificate with %s is %s, want %s", name, got.authResult(), user)
 		}
 	}
 }
 
 // testPassthrough calls from an address that is not selected for the L7 tier.
 func (f *frontProxyRig) testPassthrough(t *testing.T, callers []apiCaller) {
-	kernel := way{"l4", f.Rig.Client, f.proxied.address, "cp-"}
+	kernel := apiPath{"l4", f.Rig.Client, f.proxied.address, "cp-"}
 	for _, c := range callers {
-		if got := f.client(t, kernel, overHTTP2, c).mustAsk(t, whoAmI, nil).verdict(); got != c.want {
+		if got := f.client(t, kernel, overHTTP2, c).mustAsk(t, whoAmI, nil).authResult(); got != c.want {
 			t.Errorf("with %s, the caller is %s, want %s", c.name, got, c.want)
 		}
 	}
@@ -215,7 +216,7 @@ func (f *frontProxyRig) testMixedCallers(t *testing.T, callers []apiCaller) {
 					if err != nil {
 						return fmt.Errorf("%s: %w", c.name, err)
 					}
-					if got := a.verdict(); got != c.want && (c.want != anonymous || got != unauthorized) {
+					if got := a.authResult(); got != c.want && (c.want != anonymous || got != unauthorized) {
 						return fmt.Errorf("with %s over %s, the caller is %s, want %s", c.name, version, got, c.want)
 					}
 				}
@@ -239,11 +240,11 @@ func (f *frontProxyRig) testExpiry(t *testing.T) {
 	for lifetime := 2 * time.Second; lifetime < rig.Patience; lifetime *= 2 {
 		expiry := time.Now().Add(lifetime).Truncate(time.Second)
 		clients := f.expiringClients(t, expiry)
-		var before []verdict
+		var before []authResult
 		for _, c := range clients {
 			a, err := c.ask(whoAmI, nil)
 			rig.Check(t, err)
-			before = append(before, a.verdict())
+			before = append(before, a.authResult())
 		}
 		if time.Now().After(expiry) {
 			continue
@@ -251,9 +252,9 @@ func (f *frontProxyRig) testExpiry(t *testing.T) {
 
 		time.Sleep(time.Until(expiry.Add(time.Second))) // The last second counts in full.
 		for i, c := range clients {
-			if after := c.mustAsk(t, whoAmI, nil).verdict(); before[i] != verdict(jane.Name) || after != c.caller.want {
+			if after := c.mustAsk(t, whoAmI, nil).authResult(); before[i] != authResult(jane.Name) || after != c.caller.want {
 				t.Errorf("%s, over %s, with %s: the caller was %s and is %s, want %s and %s",
-					c.way.name, c.version, c.caller.name, before[i], after, jane.Name, c.caller.want)
+					c.apiPath.name, c.version, c.caller.name, before[i], after, jane.Name, c.caller.want)
 			}
 		}
 		return

@@ -22,14 +22,14 @@ import (
 	"github.com/lbd/lbd/test/internal/rig/kuberig"
 )
 
-// verdict is what a server makes of a caller: a user's name, or one of these.
-type verdict string
+// authResult is whom a server takes a caller for: a user's name, or one of the constants below.
+type authResult string
 
 const (
-	unauthorized verdict = "(401)"
+	unauthorized authResult = "(401)"
 	// anonymous callers may not ask who they are, and some servers refuse them.
-	anonymous verdict = "(anonymous)"
-	forbidden verdict = "(403)"
+	anonymous authResult = "(anonymous)"
+	forbidden authResult = "(403)"
 )
 
 // apiCaller is a kind of client.
@@ -37,7 +37,7 @@ type apiCaller struct {
 	name string
 	controlplane.Credentials
 	header http.Header
-	want   verdict
+	want   authResult
 	// kubectl holds the flags, perhaps none, that make kubectl this caller. It is
 	// nil for those that kubectl does not try.
 	kubectl []string
@@ -103,7 +103,7 @@ func (f *frontProxyRig) callers(t *testing.T) []apiCaller {
 		{"an intermediate authority", credentials{Certificate: chained}, nil, "jane", nil},
 
 		{"a token", credentials{Token: token}, nil, "tom", plain},
-		{"a service account", credentials{Token: accountToken(f.Cluster, t, "robot")}, nil, "system:serviceaccount:default:robot", nil},
+		{"a service account", credentials{Token: accountToken(t, f.Cluster, "robot")}, nil, "system:serviceaccount:default:robot", nil},
 		{"a bad token", credentials{Token: "wrong"}, nil, unauthorized, nil},
 		// Without a password, which the server ignores, kubectl would ask for one.
 		{"nothing", credentials{}, nil, anonymous, []string{"--username=nobody", "--password=none"}},
@@ -133,8 +133,8 @@ func (f *frontProxyRig) callers(t *testing.T) []apiCaller {
 	}
 }
 
-// strictly returns the callers as they fare under --anonymous-auth=false.
-func strictly(callers []apiCaller) []apiCaller {
+// withoutAnonymous returns the callers with the results that --anonymous-auth=false gives them.
+func withoutAnonymous(callers []apiCaller) []apiCaller {
 	callers = slices.Clone(callers)
 	for i, c := range callers {
 		if c.want == anonymous {
@@ -144,8 +144,8 @@ func strictly(callers []apiCaller) []apiCaller {
 	return callers
 }
 
-// accountToken makes a service account.
-func accountToken(c *kuberig.Cluster, t *testing.T, name string) string {
+// accountToken creates a service account, and returns its token.
+func accountToken(t *testing.T, c *kuberig.Cluster, name string) string {
 	t.Helper()
 	api, err := core.NewForConfig(c.Servers[0].AdminConfig())
 	rig.Check(t, err)

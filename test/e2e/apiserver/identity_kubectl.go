@@ -38,7 +38,7 @@ type kubectlRun struct {
 
 // kubectlCall says how to run kubectl.
 type kubectlCall struct {
-	way     way
+	apiPath apiPath
 	version httpVersion
 	// as is an admin's certificate if nil, which only the front proxy can pass on.
 	as  *controlplane.Credentials
@@ -50,7 +50,7 @@ func (f *frontProxyRig) startKubectl(t *testing.T, call kubectlCall, args ...str
 	if call.as == nil {
 		call.as = &controlplane.Credentials{Certificate: rig.Issue(t, f.CA, root)}
 	}
-	kubectl, err := f.Kubectl(call.way.from, call.way.address, *call.as)
+	kubectl, err := f.Kubectl(call.apiPath.from, call.apiPath.address, *call.as)
 	kuberig.CheckInstalled(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), kuberig.APIPatience)
 	t.Cleanup(cancel)
@@ -67,13 +67,13 @@ func (f *frontProxyRig) startKubectl(t *testing.T, call kubectlCall, args ...str
 	k.stdout, k.cmd.Stdout, k.cmd.Stderr = bufio.NewReader(stdout), childsEnd, &k.stderr
 	k.stdin, err = k.cmd.StdinPipe()
 	rig.Check(t, err)
-	k.Process, err = call.way.from.Start(k.cmd)
+	k.Process, err = call.apiPath.from.Start(k.cmd)
 	rig.Check(t, err)
 	t.Cleanup(func() {
 		_ = k.Stop(os.Kill)
 		stdout.Close()
 		if t.Failed() {
-			t.Logf("standard error of kubectl %s, %s:\n%.8000s", strings.Join(args, " "), call.way.name, &k.stderr)
+			t.Logf("standard error of kubectl %s, %s:\n%.8000s", strings.Join(args, " "), call.apiPath.name, &k.stderr)
 		}
 	})
 	return k
@@ -116,8 +116,8 @@ func (k *kubectlRun) finish(t *testing.T, input string) kubectlResult {
 	return kubectlResult{string(stdout), logLine.ReplaceAllString(stderr, ""), k.cmd.ProcessState.ExitCode()}
 }
 
-func (f *frontProxyRig) testWhoAmI(t *testing.T, direct way, callers []apiCaller) {
-	refusals := map[verdict]string{unauthorized: "Unauthorized", anonymous: "permission", forbidden: "permission"}
+func (f *frontProxyRig) testWhoAmI(t *testing.T, direct apiPath, callers []apiCaller) {
+	refusals := map[authResult]string{unauthorized: "Unauthorized", anonymous: "permission", forbidden: "permission"}
 	inBothVersions(t, func(t *testing.T, version httpVersion) {
 		for _, c := range callers {
 			if c.kubectl == nil {
@@ -125,8 +125,8 @@ func (f *frontProxyRig) testWhoAmI(t *testing.T, direct way, callers []apiCaller
 			}
 			t.Run(c.name, func(t *testing.T) {
 				args := append([]string{"auth", "whoami"}, c.kubectl...)
-				directRun := f.startKubectl(t, kubectlCall{way: direct, version: version, as: &c.Credentials}, args...)
-				proxiedRun := f.startKubectl(t, kubectlCall{way: f.proxied, version: version, as: &c.Credentials}, args...)
+				directRun := f.startKubectl(t, kubectlCall{apiPath: direct, version: version, as: &c.Credentials}, args...)
+				proxiedRun := f.startKubectl(t, kubectlCall{apiPath: f.proxied, version: version, as: &c.Credentials}, args...)
 				want, got := directRun.finish(t, ""), proxiedRun.finish(t, "")
 				if diff := cmp.Diff(want, got); diff != "" {
 					t.Errorf("(-direct +l7):\n%s", diff)
@@ -140,11 +140,11 @@ func (f *frontProxyRig) testWhoAmI(t *testing.T, direct way, callers []apiCaller
 	})
 }
 
-// everyWay runs a test direct and through the L7 tier, over both versions.
-func (f *frontProxyRig) everyWay(t *testing.T, test func(*testing.T, kubectlCall)) {
+// everyPath runs a test direct and through the L7 tier, over both versions.
+func (f *frontProxyRig) everyPath(t *testing.T, test func(*testing.T, kubectlCall)) {
 	t.Helper()
 	inBothVersions(t, func(t *testing.T, version httpVersion) {
-		f.bothWays(t, func(t *testing.T, w way) { test(t, kubectlCall{way: w, version: version}) })
+		f.directAndProxied(t, func(t *testing.T, w apiPath) { test(t, kubectlCall{apiPath: w, version: version}) })
 	})
 }
 
@@ -155,13 +155,14 @@ func (f *frontProxyRig) configMaps(t *testing.T) core.ConfigMapInterface {
 	return api.ConfigMaps(metav1.NamespaceDefault)
 }
 
-// newName returns one that no object has.
+// newName returns a name that no object has.
 func newName() string { return strings.ToLower(rand.Text()) }
 
-// testWatch makes each object only once kubectl has shown the last.
+// testWatch creates each object only after kubectl has printed the previous one, so that buffering would
+// fail it.
 func (f *frontProxyRig) testWatch(t *testing.T) {
 	configMaps := f.configMaps(t)
-	f.everyWay(t, func(t *testing.T, call kubectlCall) {
+	f.everyPath(t, func(t *testing.T, call kubectlCall) {
 		label := newName()
 		k := f.startKubectl(t, call, "get", "configmaps", "-w", "--selector="+label, "--output=name")
 		for range 5 {
@@ -184,7 +185,7 @@ func (f *frontProxyRig) testLargeApply(t *testing.T) {
 	fits, tooLarge := string(text[envelope/len(`\u003c`):]), string(text)
 
 	configMaps := f.configMaps(t)
-	f.everyWay(t, func(t *testing.T, call kubectlCall) {
+	f.everyPath(t, func(t *testing.T, call kubectlCall) {
 		name := newName()
 		apply := func(text string) kubectlResult {
 			k := f.startKubectl(t, call, "apply", "--server-side", "--validate=false", "--filename=-", "--output=jsonpath={.data.text}")

@@ -22,11 +22,11 @@ func (f *frontProxyRig) testReloads(t *testing.T) {
 		connect("the other authority's", controlplane.Credentials{Certificate: rig.Issue(t, otherCA, root)}),
 		connect("a token", controlplane.Credentials{Token: controlplane.UserToken}),
 	}
-	expect := func(when string, want ...verdict) {
+	expect := func(when string, want ...authResult) {
 		t.Helper()
 		for i, c := range clients {
 			for range 2 * len(f.Servers) {
-				if got := c.mustAsk(t, whoAmI, nil).verdict(); got != want[i] {
+				if got := c.mustAsk(t, whoAmI, nil).authResult(); got != want[i] {
 					t.Errorf("%s, the caller with %s is %s, want %s", when, c.caller.name, got, want[i])
 				}
 			}

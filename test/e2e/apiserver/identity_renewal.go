@@ -26,10 +26,10 @@ func (f *frontProxyRig) testRenewals(t *testing.T) {
 		return r.Write("lbd.conf", text)
 	}
 	client := f.connection(t, f.proxied, overHTTP2, apiCaller{name: "jane", Credentials: controlplane.Credentials{Certificate: rig.Issue(t, f.CA, jane)}})
-	await := func(want verdict, connected bool) {
+	await := func(want authResult, connected bool) {
 		t.Helper()
 		eventually.Succeeds(t, rig.Patience, func() error {
-			got, api := client.mustAsk(t, whoAmI, nil).verdict(), r.Status().Kubernetes
+			got, api := client.mustAsk(t, whoAmI, nil).authResult(), r.Status().Kubernetes
 			if got != want || api.Connected != connected || !connected && !strings.Contains(api.Error, "renew lbd's credentials") {
 				return fmt.Errorf("the caller is %s, want %s; lbd's own connection is %+v", got, want, *api)
 			}

@@ -34,7 +34,7 @@ func (f *frontProxyRig) everyUpgrade(t *testing.T, test func(*testing.T, kubectl
 	t.Helper()
 	for name, protocol := range map[string]upgrade{"WebSocket": viaWebSocket, "SPDY": viaSPDY} {
 		t.Run(name, func(t *testing.T) {
-			f.everyWay(t, func(t *testing.T, call kubectlCall) {
+			f.everyPath(t, func(t *testing.T, call kubectlCall) {
 				for _, variable := range []string{"KUBECTL_REMOTE_COMMAND_WEBSOCKETS", "KUBECTL_PORT_FORWARD_WEBSOCKETS"} {
 					call.env = append(call.env, fmt.Sprint(variable, "=", protocol == viaWebSocket))
 				}
@@ -86,7 +86,7 @@ func (f *frontProxyRig) testPortForward(t *testing.T) {
 		// Both are open at once, in one tunnel.
 		var conns []net.Conn
 		for range 2 {
-			conn, err := call.way.from.Dial(t.Context(), "tcp", address)
+			conn, err := call.apiPath.from.Dial(t.Context(), "tcp", address)
 			rig.Check(t, err)
 			t.Cleanup(func() { conn.Close() })
 			conns = append(conns, conn)
@@ -116,10 +116,10 @@ func expectEcho(t *testing.T, conn net.Conn, data string) {
 	}
 }
 
-// testLogs writes each line only once kubectl has shown the last. Either side
-// may then end it, and the other has to notice.
+// testLogs writes each line only after kubectl has printed the previous one. Then either side ends the
+// stream, and the other must notice.
 func (f *frontProxyRig) testLogs(t *testing.T, kubelet *kubelet) {
-	f.everyWay(t, func(t *testing.T, call kubectlCall) {
+	f.everyPath(t, func(t *testing.T, call kubectlCall) {
 		follow := func() (k *kubectlRun, log follower) {
 			k = f.startKubectl(t, call, "logs", "-f", podName)
 			select {

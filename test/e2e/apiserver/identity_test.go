@@ -25,8 +25,8 @@ func TestCallersFareThroughL7AsTheyDoDirect(t *testing.T) {
 	t.Run("kubectl auth whoami", func(t *testing.T) { f.testWhoAmI(t, f.direct, callers) })
 	t.Run("passthrough", func(t *testing.T) { f.testPassthrough(t, callers) })
 	f.balanceOver("cp-3")
-	t.Run("answers without anonymous auth", func(t *testing.T) { f.testAnswers(t, f.strict, strictly(callers)) })
-	t.Run("kubectl auth whoami without anonymous auth", func(t *testing.T) { f.testWhoAmI(t, f.strict, strictly(callers)) })
+	t.Run("answers without anonymous auth", func(t *testing.T) { f.testAnswers(t, f.strict, withoutAnonymous(callers)) })
+	t.Run("kubectl auth whoami without anonymous auth", func(t *testing.T) { f.testWhoAmI(t, f.strict, withoutAnonymous(callers)) })
 
 	// So far only the upgrades have reached a server in HTTP/1.1.
 	f.Rig.Config.SetPoolKey("protocol", "http1")

@@ -113,7 +113,7 @@ func (n *pairNode) restoreHAProxy() {
 	n.T.Helper()
 	file := n.Write("haproxy.cfg", []byte(guideBlock(n.T, "/etc/haproxy")))
 	n.haproxy = n.Start(n.Node, rig.Installed(n.T, "haproxy", "-db", "-f", file))
-	n.endBeforeItsFolder(n.haproxy)
+	n.stopAtCleanup(n.haproxy)
 	n.Write("keepalived.conf", []byte(strings.ReplaceAll(guideBlock(n.T, "/etc/keepalived"), "priority 101", "priority "+n.priority)))
 }
 
@@ -134,8 +134,9 @@ func (n *pairNode) stopKeepalived() {
 	}
 }
 
-// endBeforeItsFolder uses SIGTERM, so that keepalived takes its child along.
-func (n *pairNode) endBeforeItsFolder(process *lab.Process) {
+// stopAtCleanup stops a process before the node's folder is removed. It uses SIGTERM, so that keepalived
+// also ends its child process.
+func (n *pairNode) stopAtCleanup(process *lab.Process) {
 	n.T.Cleanup(func() { _ = process.Stop(syscall.SIGTERM) })
 }
 
@@ -196,7 +197,7 @@ func (p *pair) awaitAddress(n *pairNode) {
 	eventually.Succeeds(p.T, rig.Patience, func() error {
 		active, standby := p.active.holdsTheAddress(), p.standby.holdsTheAddress()
 		if active != (n == p.active) || standby != (n == p.standby) {
-			time.Sleep(200 * time.Millisecond) // Each look starts four programs.
+			time.Sleep(200 * time.Millisecond) // Each check starts four programs.
 			return fmt.Errorf("the first node has the address: %v; the second: %v; want it on %s", active, standby, n.Node)
 		}
 		return nil
@@ -208,7 +209,7 @@ func (p *pair) awaitHolder(n *pairNode, source string) {
 	p.T.Helper()
 	p.awaitAddress(n)
 	eventually.Succeeds(p.T, rig.Patience, func() error {
-		c, err := p.tryVisit(p.Client)
+		c, err := p.tryConnect(p.Client)
 		if err != nil {
 			return err
 		}
@@ -220,14 +221,14 @@ func (p *pair) awaitHolder(n *pairNode, source string) {
 	})
 }
 
-// visitor is one connection through the address.
-type visitor struct {
+// vipConn is one connection through the VIP.
+type vipConn struct {
 	*http.ClientConn
 	// seenAs is the address that the server saw.
 	seenAs string
 }
 
-func (p *pair) tryVisit(from *lab.Host) (*visitor, error) {
+func (p *pair) tryConnect(from *lab.Host) (*vipConn, error) {
 	ctx, cancel := context.WithTimeout(p.T.Context(), rig.ReplyTimeout)
 	defer cancel()
 	transport := &http.Transport{DialContext: from.Dial, TLSClientConfig: p.tls.Clone()}
@@ -236,18 +237,18 @@ func (p *pair) tryVisit(from *lab.Host) (*visitor, error) {
 		return nil, err
 	}
 	p.T.Cleanup(func() { conn.Close() })
-	v := &visitor{ClientConn: conn}
+	v := &vipConn{ClientConn: conn}
 	return v, v.ask(rig.ReplyTimeout)
 }
 
-func (p *pair) visit(from *lab.Host) *visitor {
+func (p *pair) connect(from *lab.Host) *vipConn {
 	p.T.Helper()
-	v, err := p.tryVisit(from)
+	v, err := p.tryConnect(from)
 	rig.Check(p.T, err)
 	return v
 }
 
-func (v *visitor) ask(limit time.Duration) error {
+func (v *vipConn) ask(limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+rig.VIP, nil)

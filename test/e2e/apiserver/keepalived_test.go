@@ -17,7 +17,7 @@ func TestTheGuideLeadsFromHAProxyToLBDAndBack(t *testing.T) {
 	second.stopKeepalived()
 	first.startKeepalived()
 	p.awaitHolder(first, guideSource)
-	watch := p.visit(p.Client)
+	watch := p.connect(p.Client)
 
 	second.moveToLBD()
 	second.startKeepalived()

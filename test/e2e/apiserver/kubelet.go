@@ -45,7 +45,7 @@ type follower struct {
 	gone  <-chan struct{}
 }
 
-// addKubelet needs a server that is ready.
+// addKubelet registers a fake kubelet and its pod. One of the servers must be ready.
 func addKubelet(c *kuberig.Cluster) *kubelet {
 	r := c.Rig
 	r.T.Helper()
@@ -124,7 +124,7 @@ func (k *kubelet) serveLog(w http.ResponseWriter, r *http.Request) {
 // the client opens, by their types. A set's streams share a request id.
 func serveSPDY(w http.ResponseWriter, r *http.Request, protocol string, n int, serve func(map[string]httpstream.Stream)) {
 	if _, err := httpstream.Handshake(r, w, []string{protocol}); err != nil {
-		return // It has answered.
+		return // The library has sent the error response.
 	}
 	type accepted struct {
 		httpstream.Stream
@@ -140,7 +140,7 @@ func serveSPDY(w http.ResponseWriter, r *http.Request, protocol string, n int, s
 		return nil
 	})
 	if conn == nil {
-		return // Likewise.
+		return // The library has sent the error response.
 	}
 	defer conn.Close()
 

@@ -71,7 +71,7 @@ func (l *leaderRig) in(t *testing.T) *leaderRig {
 func (l *leaderRig) startOneNode() {
 	l.T.Helper()
 	l.SaveConfig()
-	l.startPromptly()
+	l.startAtHighPriority()
 	l.T.Cleanup(func() {
 		_ = l.LBD.Stop(syscall.SIGTERM) // A failed test may have left it stopped.
 		l.MustRun("detach")
@@ -79,15 +79,15 @@ func (l *leaderRig) startOneNode() {
 	l.AwaitState(rig.Ready, "cp-1")
 }
 
-// promptly is an lbd command that runs ahead of the other tests. A VIP that a busy machine
-// leaves absent for the whole renewDeadline would cost the leases under any balancer.
-func (l *leaderRig) promptly(name string) *exec.Cmd {
+// highPriority returns an lbd command that runs at the highest priority. Otherwise a busy machine could
+// leave the VIP absent for the whole renewDeadline, which would cost the leases under any balancer.
+func (l *leaderRig) highPriority(name string) *exec.Cmd {
 	return rig.Installed(l.T, "nice", append([]string{"-n", "-20"}, l.Command(name).Args...)...)
 }
 
-func (l *leaderRig) startPromptly() {
+func (l *leaderRig) startAtHighPriority() {
 	l.T.Helper()
-	l.LBD = l.Start(l.Node, l.promptly("run"))
+	l.LBD = l.Start(l.Node, l.highPriority("run"))
 	l.AwaitReady()
 }
 
@@ -159,9 +159,9 @@ func (ls leaders) signal(signal syscall.Signal) {
 	}
 }
 
-// expectToLeadOn is called once the leaders' connections are lost. It waits for a renewal
-// that is later than the moment at which a leader that hung would have exited.
-func (ls leaders) expectToLeadOn() {
+// expectStillLeading checks the leaders after their connections were lost. It waits for a renewal later
+// than the moment at which a hung leader would have exited.
+func (ls leaders) expectStillLeading() {
 	ls.T.Helper()
 	deadline := time.Now().Add(retryPeriod + renewDeadline)
 	for _, one := range ls.all {

@@ -33,11 +33,11 @@ func TestLeadersAndKubectlAtL7OutlastHandoversAndARestart(t *testing.T) {
 	rig.Check(t, err)
 	l := &leaderRig{r, c.Plane, api.Leases(metav1.NamespaceSystem)}
 	r.SaveConfig()
-	l.startPromptly()
+	l.startAtHighPriority()
 	r.AwaitState(rig.Ready, "cp-1")
 	kubelet, leaders := addKubelet(c), l.elect()
 
-	f, call := &frontProxyRig{Cluster: c}, kubectlCall{way: way{"l7", r.Client, kuberig.APIVIP(r), rig.ProxyName}, version: overHTTP2}
+	f, call := &frontProxyRig{Cluster: c}, kubectlCall{apiPath: apiPath{"l7", r.Client, kuberig.APIVIP(r), rig.ProxyName}, version: overHTTP2}
 	startShell := func() (k *kubectlRun, expectEcho func()) {
 		k = f.startKubectl(t, call, "exec", "--stdin", podName, "--", "cat")
 		expectEcho = func() {
@@ -87,14 +87,14 @@ func TestLeadersAndKubectlAtL7OutlastHandoversAndARestart(t *testing.T) {
 	expectSecondEcho()
 	rig.Check(t, r.LBD.Wait())
 	eventually.Succeeds(t, rig.Patience, last.HasExited)
-	l.startPromptly()
+	l.startAtHighPriority()
 	first, latest := refusals()
 	t.Logf("clients were turned away for %v, from %v after SIGTERM", rig.Round(latest.Sub(first)), rig.Round(first.Sub(signalled)))
 	if first.Sub(signalled) < r.Config.ShutdownTimeout {
 		t.Error("lbd should turn clients away only once it has stopped waiting for the shells")
 	}
 	shell.finish(t, "")
-	leaders.expectToLeadOn()
+	leaders.expectStillLeading()
 }
 
 // watchForRefusals connects to the API again and again. The function that it returns waits for a

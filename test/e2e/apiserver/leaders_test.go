@@ -32,14 +32,14 @@ func (l *leaderRig) detachAndStart() {
 
 	stopped := time.Now()
 	rig.Check(l.T, l.LBD.Stop(syscall.SIGTERM))
-	if output, exitStatus := l.Run(l.promptly("detach")); exitStatus != 0 {
+	if output, exitStatus := l.Run(l.highPriority("detach")); exitStatus != 0 {
 		l.T.Fatalf("lbd detach: exit status %d:\n%s", exitStatus, output)
 	}
-	l.startPromptly()
+	l.startAtHighPriority()
 	l.T.Logf("lbd was ready again after %v", rig.Round(time.Since(stopped)))
 
-	plain.expectReset(rig.AtOnce)
-	leaders.expectToLeadOn()
+	plain.expectReset(rig.ImmediateReset)
+	leaders.expectStillLeading()
 }
 
 func (l *leaderRig) outstayIdleTimeout() {
@@ -52,8 +52,8 @@ func (l *leaderRig) outstayIdleTimeout() {
 	l.AwaitConnections("cp-1", 0)
 	leaders.signal(syscall.SIGCONT)
 
-	plain.expectReset(rig.AtOnce)
-	leaders.expectToLeadOn()
+	plain.expectReset(rig.ImmediateReset)
+	leaders.expectStillLeading()
 }
 
 // moveFromHAProxy follows the guide up to its step 4.
@@ -69,5 +69,5 @@ func (l *leaderRig) moveFromHAProxy() {
 	eventually.Succeeds(l.T, rig.Patience, p.standby.hasAnnounced)
 
 	plain.expectReset(withSync)
-	leaders.expectToLeadOn()
+	leaders.expectStillLeading()
 }

@@ -34,7 +34,7 @@ const (
 
 var apiserverNames = []string{"cp-1", "cp-2", "cp-3"}
 
-// leaseRig is two lbd nodes before three apiservers, with only the rights of examples/rbac.
+// leaseRig is two lbd nodes in front of three apiservers. They have only the rights of examples/rbac.
 type leaseRig struct {
 	*kuberig.Cluster
 	t *testing.T
@@ -155,7 +155,7 @@ func apiserverStyle(backend string) *coordinationv1.Lease {
 	}
 }
 
-// konnectivityStyle is held by its backend, and is short.
+// konnectivityStyle names its backend as the holder, and has a short duration.
 func konnectivityStyle(backend string) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Name: "konnectivity-proxy-server-" + backend, Labels: map[string]string{"style": "konnectivity"}},
@@ -203,7 +203,7 @@ func renewLease(ctx context.Context, leases coordination.LeaseInterface, lease *
 	}
 }
 
-// skip renews all but one backend's from now on.
+// skip stops renewing one backend's Lease. All others are renewed.
 func (r *renewer) skip(backend string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

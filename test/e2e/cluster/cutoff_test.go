@@ -87,13 +87,13 @@ func TestClusterMovesTrafficOffANodeThatAloneReachesNoBackend(t *testing.T) {
 			busy, idle := s.Open(100), s.Open(100)
 			awaitTables(rig.Patience, slices.Concat(busy, idle), s.Nodes...)
 
-			mend, watch := c.fault(back, cut), rig.StartStopwatch(t)
+			mend, startTrickle := c.fault(back, cut), rig.StartStopwatch(t)
 			cut.AwaitCutOff(other)
-			t.Logf("the node was unready after %v", watch.Elapsed())
+			t.Logf("the node was unready after %v", startTrickle.Elapsed())
 			// These meet the node that is cut off, as long as it has their traffic.
-			answers := sendLine(busy, t)
+			answers := sendLine(t, busy)
 			s.AwaitActive(other)
-			t.Logf("its traffic had moved after %v", watch.Elapsed())
+			t.Logf("its traffic had moved after %v", startTrickle.Elapsed())
 			answers()
 			slices.Concat(busy, idle, s.Open(20)).ExpectAlive(t, "the move")
 			cut.ExpectNoResets()
@@ -120,7 +120,7 @@ func TestClusterKeepsANodeReadyUnlessAReadyPeerReachesABackend(t *testing.T) {
 		for _, b := range s.Backends {
 			change(back.links[b.Host])
 		}
-		rig.ExpectReadyFor(rig.CutOffWithin+rig.Reaction, s.Nodes...)
+		rig.ExpectReadyFor(rig.CutOffWithin+rig.ReactionMargin, s.Nodes...)
 	}
 	if moves := moved(); len(moves) > 0 {
 		t.Fatalf("traffic moved as all backends failed and returned: %v", moves)
@@ -145,7 +145,7 @@ func TestClusterKeepsANodeReadyUnlessAReadyPeerReachesABackend(t *testing.T) {
 }
 
 // sendLine writes to each connection, and leaves TCP to repeat that until the answers are awaited.
-func sendLine(cs rig.Conns, t *testing.T) (awaitAnswers func()) {
+func sendLine(t *testing.T, cs rig.Conns) (awaitAnswers func()) {
 	t.Helper()
 	const line = "sent across a fault\n"
 	for _, c := range cs {

@@ -30,12 +30,13 @@ func TestClusterStandbyTakesOverAndTheCutHeals(t *testing.T) {
 		rig.Mesh(active, standby)
 		s.BringUp(active, standby)
 
-		busy, watches, idle := s.Open(200), watch(s.Open(50), t), s.Open(450)
+		busy, watches, idle := s.Open(200), startTrickle(t, s.Open(50)), s.Open(450)
 		closingEarly, closingLate, untouched := s.Open(50), s.Open(50), s.Open(200)
-		stall := survive(busy, t, "the active node is cut off", func() {
+		stall := survive(t, busy, "the active node is cut off", func() {
 			rig.Sleep(t, copiedWithin)
 			s.CutOff(active, standby)
 		})
+
 		if stall > 2*time.Second {
 			t.Errorf("traffic resumed after %v, want within 2s", stall)
 		}
@@ -48,17 +49,18 @@ func TestClusterStandbyTakesOverAndTheCutHeals(t *testing.T) {
 			rig.Sleep(t, closedFlowsLast)
 		}
 		closingLate.Close()
-		added, addedWatches := s.Open(50), watch(s.Open(50), t)
+		added, addedWatches := s.Open(50), startTrickle(t, s.Open(50))
 		open := slices.Concat(busy, watches, idle, untouched, added, addedWatches)
 		awaitTables(rig.Patience, open, standby)
 
-		survive(slices.Concat(busy, added), t, "the cut heals", func() {
+		survive(t, slices.Concat(busy, added), "the cut heals", func() {
 			rig.Sleep(t, copiedWithin)
 			active.Link.Mend()
 			s.AwaitActive(s.Nodes[1])
 			active.AwaitPeers()
 			standby.AwaitPeers()
 		})
+
 		open.ExpectAlive(t, "the cut healed")
 
 		// At worst it takes the keep-alive that follows 30 s of silence.

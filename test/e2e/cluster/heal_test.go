@@ -19,7 +19,7 @@ func TestClusterAwaitsTheCopiesThatAShortCutHeldUp(t *testing.T) {
 	p.failOver()
 
 	sent := time.Now()
-	sendLine(uncopied, t)
+	sendLine(t, uncopied)
 	if first, _ := uncopied.AwaitResets(t, sent); first < longestSyncStall {
 		t.Errorf("a connection was reset after %v, when its copy could still have come", rig.Round(first))
 	}

@@ -37,10 +37,10 @@ func TestClusterSendsTrafficOnlyToNodesThatServe(t *testing.T) {
 			failOverL7(s, first, joining)
 			held.ExpectAlive(t, "a node joined, and the other was cut off and came back")
 
-			attracting := s.AwaitSettled(s.Nodes...)
-			successor := disturb(s, attracting[0])
+			active := s.AwaitSettled(s.Nodes...)
+			successor := disturb(s, active[0])
 			held.ExpectAlive(t, "restarts and a handover")
-			survive(held[:20], t, "lbd is dead", func() { kill(s, attracting[0], successor) })
+			survive(t, held[:20], "lbd is dead", func() { kill(s, active[0], successor) })
 			held.ExpectAlive(t, "lbd died")
 		})
 	}
@@ -52,11 +52,11 @@ func startAlone(s *rig.Site, n *rig.SiteNode) {
 	n.Launch()
 	s.Announcer.Start(n)
 	n.AwaitPage("/livez")
-	watch := rig.StartStopwatch(s.T)
+	startTrickle := rig.StartStopwatch(s.T)
 	n.AwaitReady()
-	waited := watch.Elapsed()
+	waited := startTrickle.Elapsed()
 	s.T.Logf("a node waited %v for an absent peer", waited)
-	if waited > rig.JoinLimit+rig.Reaction {
+	if waited > rig.JoinLimit+rig.ReactionMargin {
 		s.T.Errorf("want at most %v", rig.JoinLimit)
 	}
 	s.AwaitActive(n)
@@ -87,9 +87,9 @@ func join(s *rig.Site, n, peer *rig.SiteNode, held rig.Conns) {
 	tap.release()
 
 	n.AwaitReady()
-	copies, took := copies(n), time.Since(began)
-	s.T.Logf("a joining node was ready after %v, with %d copies", rig.Round(took), copies)
-	if copies != len(held) && took < rig.JoinLimit {
+	copyCount, took := copyCount(n), time.Since(began)
+	s.T.Logf("a joining node was ready after %v, with %d copies", rig.Round(took), copyCount)
+	if copyCount != len(held) && took < rig.JoinLimit {
 		s.T.Errorf("want %d copies", len(held))
 	}
 	s.AwaitSettled(s.Nodes...)
@@ -116,11 +116,11 @@ func failOverL7(s *rig.Site, n, other *rig.SiteNode) {
 	s.CutOff(n, other)
 	var longest time.Duration
 	for _, flow := range flows {
-		watch := rig.StartStopwatch(t)
+		startTrickle := rig.StartStopwatch(t)
 		if err := bareRequest(byAddress[flow.Client.String()]); !errors.Is(err, syscall.ECONNRESET) {
 			t.Fatalf("an L7 connection of a node that is cut off got %v, want a reset", err)
 		}
-		longest = max(longest, watch.Elapsed())
+		longest = max(longest, startTrickle.Elapsed())
 	}
 	t.Logf("%d L7 connections of a node that is cut off were reset within %v of their next request", len(flows), longest)
 	if longest > time.Second {
@@ -154,7 +154,7 @@ func bareRequest(c net.Conn) error {
 func disturb(s *rig.Site, n *rig.SiteNode) *rig.Successor {
 	t := s.T
 	t.Helper()
-	attracting := s.ActiveNodes(s.Config.VIP)
+	active := s.ActiveNodes(s.Config.VIP)
 	moved := watchForMoves(s)
 	for _, b := range s.Backends {
 		b.TurnUnready()
@@ -174,9 +174,9 @@ func disturb(s *rig.Site, n *rig.SiteNode) *rig.Successor {
 		rig.Sleep(t, 1500*time.Millisecond)
 	}
 	next := n.Upgrades().HandOver()
-	unready.ExpectUntil(t, rig.DeadLimit+rig.Reaction, func() error { return nil })
+	unready.ExpectUntil(t, rig.DeadLimit+rig.ReactionMargin, func() error { return nil })
 
-	rig.Check(t, s.HasActive(attracting...))
+	rig.Check(t, s.HasActive(active...))
 	if moves := moved(); len(moves) > 0 {
 		t.Fatalf("traffic moved: %v", moves)
 	}
@@ -229,11 +229,11 @@ func watchForMoves(s *rig.Site) (stop func() []string) {
 func kill(s *rig.Site, n *rig.SiteNode, lbd *rig.Successor) {
 	s.T.Helper()
 	rig.Check(s.T, lbd.Kill())
-	watch := rig.StartStopwatch(s.T)
+	startTrickle := rig.StartStopwatch(s.T)
 	s.AwaitActive(s.Nodes[1-slices.Index(s.Nodes, n)])
-	took := watch.Elapsed()
+	took := startTrickle.Elapsed()
 	s.T.Logf("a dead lbd attracted traffic for %v", took)
-	if took > rig.DeadLimit+rig.Reaction {
+	if took > rig.DeadLimit+rig.ReactionMargin {
 		s.T.Errorf("want at most %v", rig.DeadLimit)
 	}
 }

@@ -30,8 +30,8 @@ func timedPing(c *rig.Conn) (time.Duration, error) {
 	return after - before, errors.Join(err, beforeErr, afterErr)
 }
 
-// watch has the backends do the talking, as on a watch, until the next ping.
-func watch(cs rig.Conns, t *testing.T) rig.Conns {
+// startTrickle makes the backends send data, as on a Kubernetes watch, until each connection's next ping.
+func startTrickle(t *testing.T, cs rig.Conns) rig.Conns {
 	t.Helper()
 	for _, c := range cs {
 		_, err := c.Exchange(rig.Trickle)
@@ -69,8 +69,8 @@ func keepBusy(cs rig.Conns, action func()) (stall time.Duration, broken []error)
 	return slices.Max(stalls), slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
-// survive is [keepBusy] where none may break.
-func survive(cs rig.Conns, t *testing.T, what string, action func()) (stall time.Duration) {
+// survive is [keepBusy] that fails the test if any connection breaks.
+func survive(t *testing.T, cs rig.Conns, what string, action func()) (stall time.Duration) {
 	t.Helper()
 	stall, broken := keepBusy(cs, action)
 	if len(broken) > 0 {

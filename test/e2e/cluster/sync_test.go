@@ -105,7 +105,7 @@ func TestClusterBelievesNoBadMessageAndKeepsIdleFlows(t *testing.T) {
 	before := p.held
 	heal := p.partition()
 	p.churn()
-	rig.Check(t, has(p.standby, before))
+	rig.Check(t, listsFlows(p.standby, before))
 	if lag := p.standby.Metrics().Sum("lbd_sync_lag_seconds"); lag < 1 {
 		t.Errorf("the lag is %vs in a partition that was long enough to be noticed", lag)
 	}
@@ -117,8 +117,8 @@ func TestClusterBelievesNoBadMessageAndKeepsIdleFlows(t *testing.T) {
 	received := func() float64 { return p.standby.Metrics().Sum("lbd_sync_records_total", "received") }
 	began, goal := time.Now(), received()+periods*float64(len(p.held))
 	eventually.Succeeds(t, rig.Patience, func() error {
-		if copies := copies(p.standby); copies < len(p.held) {
-			t.Fatalf("the standby has %d copies of %d idle flows", copies, len(p.held))
+		if copyCount := copyCount(p.standby); copyCount < len(p.held) {
+			t.Fatalf("the standby has %d copies of %d idle flows", copyCount, len(p.held))
 		}
 		if got := received(); got < goal {
 			time.Sleep(200 * time.Millisecond)
@@ -139,8 +139,8 @@ func (p *proxiedPair) mislead(action func()) {
 	p.toStandby.refuse()
 	action()
 	awaitPeerLost(p.standby)
-	rig.Check(p.T, has(p.standby, p.held))
-	rig.Check(p.T, has(p.active, p.held))
+	rig.Check(p.T, listsFlows(p.standby, p.held))
+	rig.Check(p.T, listsFlows(p.active, p.held))
 	p.toStandby.admit()
 	p.awaitAgreement()
 }
@@ -166,7 +166,7 @@ func (p *proxiedPair) replays() {
 		tap.tamper(func(piece []byte) ([]byte, bool) { return slices.Concat(answer[len(earlier):], piece), false })
 	})
 	p.expectDisbelief("the recording of a whole connection", func() {
-		tap.impersonate(answer)
+		tap.replay(answer)
 		tap.hangUp()
 	})
 	expectRejection(p.active, "the recording of a call", func() {
@@ -206,7 +206,7 @@ func (p *proxiedPair) wrongKey() {
 	for _, n := range p.Nodes {
 		expectRejection(n, "a peer with another key", func() {})
 	}
-	rig.Check(p.T, has(p.standby, before))
+	rig.Check(p.T, listsFlows(p.standby, before))
 	awaitTables(rig.Patience, p.held, p.active)
 
 	p.active.SetKey(rig.SyncKey)

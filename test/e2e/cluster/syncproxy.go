@@ -13,26 +13,26 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
-// syncProxy is a TCP proxy between a node that calls for flows and the peer that
-// sends them. It records what passes, and knows nothing of the protocol.
+// syncProxy is a TCP proxy between a node that asks for flows and the peer that sends them. It records the
+// bytes, and does not parse them.
 type syncProxy struct {
 	t             *testing.T
 	host          *lab.Host
 	address, peer string
 
 	mu sync.Mutex
-	// flowing is closed unless the tap holds everything back.
+	// flowing is closed unless the proxy holds all data back.
 	flowing chan struct{}
-	// latest is the last call to have reached the peer.
+	// latest is the last connection to have reached the peer.
 	latest *proxiedConn
-	// refusing is set while callers are hung up on. impostor then takes the next one.
+	// refusing is set while new connections are closed at once. replayer, if set, serves the next one.
 	refusing bool
-	impostor func(net.Conn)
+	replayer func(net.Conn)
 	// edit changes the next thing that the peer sends.
 	edit func(piece []byte) (edited []byte, hangUp bool)
 }
 
-// proxiedConn is one connection, and what each side has said on it.
+// proxiedConn is one connection through the proxy, with the bytes that each side has sent.
 type proxiedConn struct {
 	caller, peer         net.Conn
 	fromCaller, fromPeer []byte
@@ -85,7 +85,7 @@ func (w *syncProxy) admit() { w.locked(func() { w.refusing = false }) }
 
 func (w *syncProxy) hangUp() { w.locked(func() { w.latest.caller.Close() }) }
 
-// recording returns what has been said on the latest connection.
+// recording returns the bytes that each side has sent on the latest connection.
 func (w *syncProxy) recording() (fromCaller, fromPeer []byte) {
 	w.locked(func() { fromCaller, fromPeer = slices.Clone(w.latest.fromCaller), slices.Clone(w.latest.fromPeer) })
 	return fromCaller, fromPeer
@@ -96,15 +96,15 @@ func (w *syncProxy) tamper(edit func(piece []byte) (edited []byte, hangUp bool))
 	w.locked(func() { w.edit = edit })
 }
 
-// impersonate answers the next call with a recording, and then keeps the line open.
-func (w *syncProxy) impersonate(recording []byte) {
-	w.locked(func() { w.impostor = func(caller net.Conn) { playTo(caller, recording) } })
+// replay answers the next connection with a recording, and then keeps it open.
+func (w *syncProxy) replay(recording []byte) {
+	w.locked(func() { w.replayer = func(caller net.Conn) { playTo(caller, recording) } })
 }
 
 // playTo sends a recording, and waits until the other side hangs up.
 func playTo(conn net.Conn, recording []byte) {
 	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
-	_, _ = conn.Write(recording) // The other side may have heard enough.
+	_, _ = conn.Write(recording) // The other side may close before the end.
 	_, _ = io.Copy(io.Discard, conn)
 }
 
@@ -113,10 +113,10 @@ func (w *syncProxy) serve(caller net.Conn) {
 	defer context.AfterFunc(w.t.Context(), func() { caller.Close() })()
 	w.awaitRelease()
 	var refusing bool
-	var impostor func(net.Conn)
-	w.locked(func() { refusing, impostor, w.impostor = w.refusing, w.impostor, nil })
-	if impostor != nil {
-		impostor(caller)
+	var replayer func(net.Conn)
+	w.locked(func() { refusing, replayer, w.replayer = w.refusing, w.replayer, nil })
+	if replayer != nil {
+		replayer(caller)
 	}
 	if refusing || w.t.Context().Err() != nil {
 		return
@@ -159,7 +159,7 @@ func (w *syncProxy) relay(to, from net.Conn, see func(piece []byte) (edited []by
 	}
 }
 
-// proxyPeer has n get a peer's flows through a wiretap.
+// proxyPeer makes n get a peer's flows through a [syncProxy].
 func proxyPeer(n *rig.SiteNode, peer *rig.SiteNode) *syncProxy {
 	n.T.Helper()
 	w := newSyncProxy(n.T, n.Site.ProxyHost, rig.SiteProxyIP, peer.SyncAddress())

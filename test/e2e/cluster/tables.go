@@ -15,22 +15,22 @@ import (
 // flowTable maps each client's address and port to its backend.
 type flowTable map[string]string
 
-func table(cs rig.Conns) flowTable {
-	table := flowTable{}
+func tableOf(cs rig.Conns) flowTable {
+	tableOf := flowTable{}
 	for _, c := range cs {
-		table[c.LocalAddr().String()] = c.Backend
+		tableOf[c.LocalAddr().String()] = c.Backend
 	}
-	return table
+	return tableOf
 }
 
-// has is nil if the node lists just these connections, each with its backend.
-func has(n *rig.SiteNode, cs rig.Conns) error {
+// listsFlows returns nil if the node lists exactly these connections, each with its backend.
+func listsFlows(n *rig.SiteNode, cs rig.Conns) error {
 	n.T.Helper()
 	names := map[netip.Addr]string{}
 	for _, m := range n.Site.Config.Members {
 		names[netip.MustParseAddr(m.IP)] = strings.TrimSuffix(m.Name, "-v6")
 	}
-	flows, got, want := n.Flows("service"), flowTable{}, table(cs)
+	flows, got, want := n.Flows("service"), flowTable{}, tableOf(cs)
 	for _, flow := range flows {
 		got[flow.Client.String()] = names[flow.Backends[0].Address.Addr()]
 	}
@@ -57,17 +57,17 @@ func awaitTables(limit time.Duration, cs rig.Conns, nodes ...*rig.SiteNode) {
 	for _, n := range nodes {
 		n.T.Helper()
 		eventually.Succeeds(n.T, limit, func() error {
-			err := has(n, cs)
+			err := listsFlows(n, cs)
 			if err != nil {
-				time.Sleep(300 * time.Millisecond) // Each look starts a program.
+				time.Sleep(300 * time.Millisecond) // Each check starts a program.
 			}
 			return err
 		})
 	}
 }
 
-// copies is how many of the node's flows another node carries.
-func copies(n *rig.SiteNode) int {
+// copyCount returns how many of the node's flows are copies from another node.
+func copyCount(n *rig.SiteNode) int {
 	n.T.Helper()
 	return n.Status().Sync.Copies
 }

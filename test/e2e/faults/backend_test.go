@@ -18,7 +18,7 @@ func TestFaultsBackendsThatShutTheirServicePort(t *testing.T) {
 		rig.Parallel(t)
 		f := rig.NewFaultRig(t, m)
 		f.Launch()
-		e := f.Establish()
+		e := f.OpenTraffic()
 		expectNoFailure(f)
 
 		reports := []report{{admin.Unanswered, "b1", "SYNs go unanswered", "firewall", "LbdBackendFailing", m.Forward == l4.NAT}}
@@ -46,7 +46,7 @@ func TestFaultsBackendsThatShutTheirServicePort(t *testing.T) {
 			undo()
 		}
 		f.ExpectRecovery(e)
-		expectToPass(f, reports)
+		expectCleared(f, reports)
 	})
 }
 

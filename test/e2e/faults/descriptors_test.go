@@ -28,7 +28,7 @@ func TestFaultsClientsSpendTheDescriptors(t *testing.T) {
 		f := rig.NewFaultRig(t, m)
 		backends := []*rig.Backend{f.AddBackend(), f.AddBackend()}
 		f.Launch()
-		e, kept := f.Establish(), make([]*rig.WebConn, 10)
+		e, kept := f.OpenTraffic(), make([]*rig.WebConn, 10)
 		for i := range kept {
 			kept[i] = f.Connect(rig.WebOptions{HTTP1: true})
 			kept[i].MustPost(t)
@@ -91,7 +91,7 @@ func TestFaultsNoDescriptorAtAll(t *testing.T) {
 	rig.Parallel(t)
 	f := rig.NewFaultRig(t, rig.UsualMode)
 	f.Launch()
-	e := f.Establish()
+	e := f.OpenTraffic()
 	before, err := os.ReadFile(f.Log)
 	rig.Check(t, err)
 

@@ -26,7 +26,7 @@ func TestFaultsFullDisk(t *testing.T) {
 	backends := []*rig.Backend{f.AddBackend(), f.AddBackend(), f.AddBackend()}
 	f.Launch()
 	f.MustRun("drain", "web/b3")
-	e := f.Establish()
+	e := f.OpenTraffic()
 	expectDrained := func(after string) {
 		t.Helper()
 		for _, pool := range f.Status().Pools {
@@ -61,7 +61,7 @@ func TestFaultsFullDisk(t *testing.T) {
 	}
 
 	// The log cannot name the new process, and the command does.
-	e.Streams = f.Establish().Streams
+	e.Streams = f.OpenTraffic().Streams
 	_, output, _ := strings.Cut(f.MustRun("handover"), " serves as process ")
 	var pid int
 	_, err = fmt.Sscan(strings.Replace(output, ";", " ", 1), &pid)

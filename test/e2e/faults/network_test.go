@@ -45,7 +45,7 @@ func TestFaultsCarrierLostAndFound(t *testing.T) {
 // loseTheLink keeps the node's only link away for longer than would make a backend down.
 func loseTheLink(f *rig.FaultRig, lose, find func()) {
 	f.T.Helper()
-	e := f.Establish()
+	e := f.OpenTraffic()
 	lose()
 	outage := time.After(rig.DownAfter + 2*rig.ProbeInterval)
 	f.AwaitLog("interface is down", "interface=eth0")
@@ -84,7 +84,7 @@ func TestFaultsGatewayChangesItsMAC(t *testing.T) {
 				f.Node.Sysctl("net/ipv4/neigh/eth0/retrans_time_ms", "300")
 			}
 			f.Launch()
-			e := f.Establish()
+			e := f.OpenTraffic()
 			if !announced {
 				// Or the kernel would check the entry by itself, having just used it for the L7 tier.
 				time.Sleep(3 * time.Second)

@@ -51,8 +51,8 @@ func (r report) severity() (logged, heading, verdict string) {
 	return failureBegins, "FAILING", rig.LevelFail
 }
 
-// expectReports has a client try again and again, until each place names the faults.
-// The alerts do not depend on the mode, so Prometheus runs in one alone.
+// expectReports repeats a client's attempt until the status, the log, the metrics and doctor all name the
+// faults. The alerts do not depend on the mode, so Prometheus runs in only one mode.
 func expectReports(f *rig.FaultRig, reports []report, try func() error) {
 	t := f.T
 	t.Helper()
@@ -96,9 +96,9 @@ func expectSection(r *rig.Rig, text string, words ...string) {
 	}
 }
 
-// expectToPass is called once the faults are mended. It ends with a restart, which
+// expectCleared checks that the reports end after the faults are repaired. It then restarts lbd, which
 // inherits their counters.
-func expectToPass(f *rig.FaultRig, reports []report) {
+func expectCleared(f *rig.FaultRig, reports []report) {
 	t := f.T
 	t.Helper()
 	for _, r := range reports {

@@ -43,14 +43,14 @@ func TestFaultsSpentNATPorts(t *testing.T) {
 func runOutOf(f *rig.FaultRig, reports ...report) {
 	t := f.T
 	t.Helper()
-	e := f.Establish()
+	e := f.OpenTraffic()
 	expectNoFailure(f)
 
 	var crowd rig.Conns
 	for {
 		began := time.Now()
 		c, err := f.Dial()
-		if errors.Is(err, syscall.ECONNREFUSED) && time.Since(began) < rig.AtOnce {
+		if errors.Is(err, syscall.ECONNREFUSED) && time.Since(began) < rig.ImmediateReset {
 			break
 		} else if err != nil {
 			t.Fatalf("after %v: %v; want a refusal at once\ndrops: %v", rig.Round(time.Since(began)), err, rig.Nonzero(f.Status().Drops))
@@ -82,5 +82,5 @@ func runOutOf(f *rig.FaultRig, reports ...report) {
 	crowd.Close()
 	f.ExpectRecovery(e)
 	f.ExpectNoResets()
-	expectToPass(f, reports)
+	expectCleared(f, reports)
 }

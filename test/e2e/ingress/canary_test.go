@@ -111,7 +111,7 @@ func TestIngressCanariesJoinInAnyOrder(t *testing.T) {
 	g.expect(url, "first")
 	g.expect(url+"/other", "stable")
 
-	g.putYounger(canaryIngress("a-younger", all, objects.Whole(host, "second")))
+	g.putNextSecond(canaryIngress("a-younger", all, objects.Whole(host, "second")))
 	g.sync()
 	g.expect(url, "first")
 	g.awaitEvent("Ingress", "a-younger", g.namespace+"/older")
@@ -141,7 +141,7 @@ func TestIngressACanaryWeightIsSteppedUnderLoad(t *testing.T) {
 	g.put(objects.Ingress("shop", nil, objects.Whole(host, "stable")), canaryIngress("shop-next", objects.Annotations{"canary-weight": "5"}, objects.Whole(host, "canary")))
 	g.sync()
 
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		for _, weight := range []int{0, 10, 50, 100} {
 			g.kubectl("", "annotate", "--overwrite", "ingress", "shop-next", fmt.Sprint("nginx.ingress.kubernetes.io/canary-weight=", weight))
 			written := time.Now()

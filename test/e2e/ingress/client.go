@@ -41,7 +41,7 @@ func (g *ingressRig) transport(http1 bool) *http.Transport {
 	return transport
 }
 
-// outcome is what came of a request.
+// outcome is the result of a request.
 type outcome struct {
 	// by is the pod that answered, or else the status that lbd gave.
 	by     string
@@ -93,7 +93,7 @@ func (g *ingressRig) goesTo(url, want string, headers ...string) error {
 	return err
 }
 
-// expect asks often enough to tell a rule from the toss of a coin.
+// expect checks where requests go. It sends 20, so that a random split cannot pass by chance.
 func (g *ingressRig) expect(url, want string, headers ...string) {
 	g.T.Helper()
 	for range 20 {
@@ -145,8 +145,8 @@ func (g *ingressRig) expectShare(url, pod string, chance float64) {
 	report("%s took %d of %d requests to %s, want %.0f ± %.0f", pod, got, n, url, mean, slack)
 }
 
-// amidLoad runs action while POSTs flow to each URL by both protocols, and fails if any does.
-func (g *ingressRig) amidLoad(action func(), urls ...string) {
+// underLoad runs action while POSTs flow to each URL by both protocols, and fails if any does.
+func (g *ingressRig) underLoad(action func(), urls ...string) {
 	g.T.Helper()
 	var (
 		workers errgroup.Group

@@ -33,7 +33,7 @@ func TestFaultsFullDiskUnderKubernetes(t *testing.T) {
 	})
 
 	free := g.FillDisk()
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		g.put(objects.Ingress("second", nil, objects.Whole("second.test", "second")))
 		g.setEndpoints("found", g.endpoint("later"))
 		g.await("http://second.test", "second")

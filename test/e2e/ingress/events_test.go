@@ -45,7 +45,7 @@ func TestIngressBadObjectsGetEventsAndHarmNoOthers(t *testing.T) {
 		objects.Ingress("tuned", objects.Annotations{"proxy-buffer-size": "8k"}, at("tuned", "second")))
 	g.sync()
 
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		for _, c := range unserved {
 			g.put(objects.Ingress(c.name, c.annotations, at(c.name, c.to)))
 		}
@@ -54,7 +54,7 @@ func TestIngressBadObjectsGetEventsAndHarmNoOthers(t *testing.T) {
 		}
 		g.putSecret("garbled.test", []byte("no certificate"), []byte("no key"))
 		g.put(secureIngress("garbled.test", "second", nil), secureIngress("no-secret.test", "second", nil))
-		g.putYounger(objects.Ingress("a-twin", nil, objects.Whole(host, "second")))
+		g.putNextSecond(objects.Ingress("a-twin", nil, objects.Whole(host, "second")))
 		g.sync()
 	}, url)
 

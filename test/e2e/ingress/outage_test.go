@@ -39,7 +39,7 @@ func TestIngressRoutesOutliveAnAPIOutage(t *testing.T) {
 	}
 
 	var next *rig.Successor
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		g.server.Kill()
 		eventually.Succeeds(t, rig.Patience, func() error {
 			if g.Status().Kubernetes.Connected {
@@ -70,7 +70,7 @@ func TestIngressRoutesOutliveAnAPIOutage(t *testing.T) {
 	g.launch()
 	expectRoutes("a restart with nothing but stateDir")
 
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		rig.Check(t, g.startServer())
 		g.sync()
 		expectRoutes("the API came back")

@@ -139,7 +139,7 @@ pools:
 `, net.JoinHostPort(rig.VIP, rig.WebPort), net.JoinHostPort(rig.VIP, tlsPort), g.class, fileHost, filePath, tlsKeys, g.pod("file").ip)
 }
 
-// launch is [rig.Rig.StartLBD] with a log that names lbd's successors.
+// launch starts lbd with its log in a file, and waits until it is ready.
 func (g *ingressRig) launch() {
 	g.T.Helper()
 	g.spawn()
@@ -246,8 +246,9 @@ func (g *ingressRig) put(ingresses ...*networkingv1.Ingress) {
 	}
 }
 
-// putYounger first waits for the next second, since ages are kept in whole ones.
-func (g *ingressRig) putYounger(ingress *networkingv1.Ingress) {
+// putNextSecond waits for the next second and then writes the Ingress, because creation times are kept in
+// whole seconds.
+func (g *ingressRig) putNextSecond(ingress *networkingv1.Ingress) {
 	g.T.Helper()
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 	g.put(ingress)

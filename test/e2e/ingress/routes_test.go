@@ -75,7 +75,7 @@ func TestIngressPathsMatchAsKubernetesDocuments(t *testing.T) {
 	}
 }
 
-// This test has that documentation's wildcards, fanout, virtual hosts and default backend.
+// This test has the Kubernetes documentation's wildcards, fanout, virtual hosts and default backend.
 func TestIngressHostsMatchAsKubernetesDocuments(t *testing.T) {
 	rig.Parallel(t)
 	g := newIngressRig(t)
@@ -203,7 +203,7 @@ func TestIngressATerminatingPodIsDrained(t *testing.T) {
 		open = append(open, conn.OpenStream(t))
 	}
 
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		g.setEndpoints("app", old, young, unready)
 		g.await(url, "second")
 		old.Conditions = discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true), Terminating: new(true)}

@@ -70,7 +70,7 @@ func TestIngressSecretsAreServedAndRenewed(t *testing.T) {
 		t.Errorf("a cleartext request got %s with %v, want a redirect", got.by, got.header)
 	}
 
-	g.amidLoad(func() {
+	g.underLoad(func() {
 		renewed, written := g.renew("one.test"), time.Now()
 		eventually.Succeeds(t, rig.Patience, func() error { return g.presents("one.test", renewed) })
 		t.Logf("the new certificate was served after %v", rig.Round(time.Since(written)))

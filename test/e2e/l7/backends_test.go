@@ -27,7 +27,7 @@ func TestBackendsRollBehindL7AndNoRequestFails(t *testing.T) {
 			conn := r.Connect(rig.WebOptions{})
 			load := r.UnderLoad(func() {
 				for _, b := range backends {
-					stream := openStreamTo(conn, t, b.Name)
+					stream := openStreamTo(t, conn, b.Name)
 					if test.warning {
 						b.TurnUnready()
 						r.AwaitState(rig.Draining, b.Name)
@@ -67,7 +67,7 @@ func TestBackendsRollBehindL7AndNoRequestFails(t *testing.T) {
 func resent(r *rig.Rig) float64 { return r.Metrics().Sum("lbd_l7_retries_total", `result="resent"`) }
 
 // openStreamTo opens streams until one reaches the backend, and ends the others.
-func openStreamTo(c *rig.WebConn, t *testing.T, backend string) *rig.Stream {
+func openStreamTo(t *testing.T, c *rig.WebConn, backend string) *rig.Stream {
 	t.Helper()
 	for range 100 {
 		s := c.OpenStream(t)

@@ -72,7 +72,7 @@ func TestAFrozenCanaryIsDrainedAndNotFailedOpen(t *testing.T) {
 	const drainTimeout = 5 * time.Second
 	r, backends := rig.Serving(t, rig.UsualMode, rig.WithL7("routes: ["+canaryRoute(50)+"]"), rig.WithCanary, rig.WithPoolKey("drainTimeout", drainTimeout))
 	conn := r.Connect(rig.WebOptions{})
-	stream := openStreamTo(conn, t, "b3")
+	stream := openStreamTo(t, conn, "b3")
 
 	frozen := time.Now()
 	backends[2].Freeze()

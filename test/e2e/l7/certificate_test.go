@@ -13,12 +13,12 @@ func TestANewCertificateIsServedWithoutAReload(t *testing.T) {
 	r := rig.New(t, rig.UsualMode)
 	r.AddBackend()
 	rig.WithL7(rig.ProxyTLS)(&r.Config)
-	first := rig.Trusting(r.WriteCertificate(rig.ProxyName))
+	first := rig.TrustingOnly(r.WriteCertificate(rig.ProxyName))
 	r.StartLBD()
 	old := r.Connect(first)
 	stream := old.OpenStream(t)
 
-	second := rig.Trusting(r.WriteCertificate(rig.ProxyName))
+	second := rig.TrustingOnly(r.WriteCertificate(rig.ProxyName))
 	written := time.Now()
 	eventually.Succeeds(t, rig.Patience, func() error {
 		conn, err := r.TryConnect(second)

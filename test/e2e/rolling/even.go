@@ -9,7 +9,7 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
-// The terms on which the load must be even again after a roll.
+// The conditions under which the load must be even again after a roll.
 const (
 	rollClients = 90
 	// leastRollRate is in requests a second, as the servers count them.
@@ -18,21 +18,21 @@ const (
 
 	// requestWindow is that of lbd_pool_skew_ratio{measure="requests"}.
 	requestWindow = 10 * time.Second
-	// stillness is how long nothing must move before moves count as stopped. It
-	// is twice the age at which a watch may move again.
-	stillness = 10 * time.Second
+	// quietPeriod is how long nothing may move before a rebalance counts as finished. It is twice the age at
+	// which a watch may move again.
+	quietPeriod = 10 * time.Second
 )
 
-// spread is what the servers have counted of something that lbd moves.
+// spread is the servers' count of something that lbd can move, such as watches or clients.
 type spread interface {
 	// at is the load at a time that has passed.
 	at(time.Time) fleet.Load
 	movesSince(time.Time) int
 }
 
-// expectEvening waits until the load is even, within a limit from the last
-// server's return, and then until it is still. It returns the number of moves.
-func expectEvening(t *testing.T, what string, s spread, returned time.Time, limit time.Duration) int {
+// expectRebalance waits until the load is even, within a limit from the last server's return, and then
+// until the moves stop. It returns the number of moves.
+func expectRebalance(t *testing.T, what string, s spread, returned time.Time, limit time.Duration) int {
 	t.Helper()
 	isEven := func(at time.Time) error {
 		if load := s.at(at); load.Total() != rollClients || load.Skew() > fleet.Even {
@@ -51,7 +51,7 @@ func expectEvening(t *testing.T, what string, s spread, returned time.Time, limi
 	if fewest == 0 {
 		t.Fatalf("the %s were at %v when the last server returned, which proves nothing", what, before)
 	}
-	for last := returned.Add(took); time.Since(last) < stillness; time.Sleep(100 * time.Millisecond) {
+	for last := returned.Add(took); time.Since(last) < quietPeriod; time.Sleep(100 * time.Millisecond) {
 		if n := s.movesSince(returned); n != moves {
 			if moves > 0 {
 				last = time.Now()
@@ -99,7 +99,7 @@ func expectEvenRequests(t *testing.T, count func(after, through time.Time) fleet
 	// Only a window that lies wholly after the return counts.
 	const limit = 30 * time.Second
 	took := requestWindow + awaitEven(t, returned.Add(requestWindow), limit-requestWindow, isEven)
-	// It must not have been a passing touch.
+	// The load must also stay even.
 	awaitEven(t, time.Now(), requestWindow, isEven)
 
 	now := time.Now()

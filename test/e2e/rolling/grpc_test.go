@@ -67,7 +67,7 @@ func rollGRPC(t *testing.T, warn bool) {
 		b.start(t)
 		r.AwaitState(rig.Ready, b.host.String())
 	}
-	moves := expectEvening(t, "clients", calls, returned, 30*time.Second)
+	moves := expectRebalance(t, "clients", calls, returned, 30*time.Second)
 	expectEvenRequests(t, calls.requests, began, returned)
 	clients.stop()
 
@@ -77,7 +77,7 @@ func rollGRPC(t *testing.T, warn bool) {
 		t.Errorf("lbd sent %d GOAWAYs, and the clients made %d connections; %d would do", sent, dials, fewest)
 	}
 	if late := calls.movesSince(returned) - moves; late > 0 {
-		t.Errorf("%d clients moved after %v of stillness", late, stillness)
+		t.Errorf("%d clients moved after %v of stillness", late, quietPeriod)
 	}
 	if r.Metrics().Sum(goAways, `reason="rebalance"`) == 0 {
 		t.Error("lbd counts no GOAWAY for rebalancing")

@@ -68,7 +68,7 @@ func (x *roll) restart(i int) (returned time.Time) {
 	stopped := time.Now()
 	rig.Check(t, x.meter.Gone(i))
 	eventually.Succeeds(t, rig.Patience, func() error { return x.Rig.HasState(s.Name, rig.Draining) })
-	// A stopping server puts watches off for 5 s. Were it back by then, it would
+	// A stopping server defers watches for 5 s. If it were back by then, it would
 	// answer them with 410, whatever the balancer: it knows no earlier version.
 	eventually.Succeeds(t, rig.Patience, x.fleet.Watching)
 	x.stops[s.Name] = period{began, time.Now()}

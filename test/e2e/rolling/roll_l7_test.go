@@ -43,10 +43,10 @@ func rollBehindL7(t *testing.T, flags ...string) {
 			return nil
 		})
 	}
-	moves := expectEvening(t, "watches", watchSpread{x}, returned, 120*time.Second)
+	moves := expectRebalance(t, "watches", watchSpread{x}, returned, 120*time.Second)
 	expectEvenRequests(t, x.requests, began, returned)
 	if late := (watchSpread{x}).movesSince(returned) - moves; late > 0 {
-		t.Errorf("%d watches moved after %v of stillness", late, stillness)
+		t.Errorf("%d watches moved after %v of stillness", late, quietPeriod)
 	}
 
 	report := x.finish()

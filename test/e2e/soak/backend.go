@@ -79,7 +79,7 @@ const (
 	soakCloseIdle  = syscall.SIGHUP
 )
 
-// soakServer is a backend's own side. It writes down all that it does.
+// soakServer is the server in a backend's process. It records each stage of each request in a file.
 type soakServer struct {
 	name             string
 	records          *os.File
@@ -101,8 +101,8 @@ func serveSoak(name, records string) (err error) {
 	if s.records, err = os.OpenFile(records, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644); err != nil {
 		return err
 	}
-	plain, errPlain := listenRoomily(rig.WebPort)
-	secure, errSecure := listenRoomily(soakTLSPort)
+	plain, errPlain := listenWithLargeBuffers(rig.WebPort)
+	secure, errSecure := listenWithLargeBuffers(soakTLSPort)
 	certificate, err := tls.LoadX509KeyPair("lbd.crt", "lbd.key")
 	if err := errors.Join(err, errPlain, errSecure); err != nil {
 		return err
@@ -129,8 +129,8 @@ func serveSoak(name, records string) (err error) {
 	}
 }
 
-// listenRoomily makes sockets that take in all that is sent to a frozen process.
-func listenRoomily(portText string) (net.Listener, error) {
+// listenWithLargeBuffers listens with receive buffers that can hold all that is sent to a frozen process.
+func listenWithLargeBuffers(portText string) (net.Listener, error) {
 	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
@@ -148,8 +148,8 @@ func listenRoomily(portText string) (net.Listener, error) {
 	return net.FileListener(file)
 }
 
-// leave serves on, and closes nothing, until it has been unused for a while. It counts
-// the while in steps, so that a starved process reads its sockets first.
+// leave goes on serving until no request has come for a while. It measures that time in short steps, so
+// that a starved process reads its sockets before it decides.
 func (s *soakServer) leave() {
 	const steps = 10
 	s.leaving.Store(true)

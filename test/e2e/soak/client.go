@@ -185,7 +185,7 @@ func (c *soakConn) Read(p []byte) (int, error) {
 }
 
 // reserve reports whether the connection takes a request. If so, send must follow. A
-// connection that lbd has closed without a word does take one, which then fails.
+// connection that lbd has closed without notice does take one, which then fails.
 func (c *soakConn) reserve() bool {
 	c.turn.Lock()
 	if c.spent {

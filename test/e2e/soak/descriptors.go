@@ -78,7 +78,7 @@ func (d soakDescriptors) keepOnly(later soakDescriptors) {
 	maps.DeleteFunc(d, func(key [2]string, _ string) bool { return later[key] == "" })
 }
 
-// beyond returns those that have no like in start, which may be of another process.
+// beyond returns the descriptors that have no counterpart in start, which may be another process's.
 func (d soakDescriptors) beyond(start soakDescriptors) (extra []string) {
 	had := map[string]int{}
 	for _, what := range start {

@@ -20,10 +20,10 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
-// disturb strikes one backend at a time, with each kind of fault at least once, for about
-// that long. Meanwhile, on a clock of its own, lbd is reloaded. With replace it is also
-// handed over on that clock, and its restart is one of the faults.
-func (s *soak) disturb(length time.Duration, replace bool) {
+// injectFaults applies faults to one backend at a time, each kind at least once, for about that long.
+// Meanwhile lbd is reloaded at independent intervals. With replace it is also handed over, and its restart
+// is one of the faults.
+func (s *soak) injectFaults(length time.Duration, replace bool) {
 	s.T.Helper()
 	random, lbdsRandom := s.newRandom(), s.newRandom()
 	ctx, stop := context.WithCancel(s.T.Context())
@@ -44,9 +44,9 @@ func (s *soak) disturb(length time.Duration, replace bool) {
 		if i%len(faults) == 0 {
 			random.Shuffle(len(faults), func(a, b int) { faults[a], faults[b] = faults[b], faults[a] })
 		}
-		// By then a process that has handed over has seen the last victim return too.
+		// By then a process that has handed over has seen the last faulty backend return too.
 		time.Sleep(rig.ProbeInterval + soakUpTo(random, rig.ProbeInterval))
-		victim := soakVictims[random.IntN(len(soakVictims))]
+		victim := faultTargets[random.IntN(len(faultTargets))]
 		faults[i%len(faults)](victim, random)
 		s.awaitEverywhere(victim, rig.Ready)
 	}
@@ -116,8 +116,8 @@ func (s *soak) freeze(name string, random *rand.Rand) {
 	}))
 }
 
-// awaitDown lets no connection begin at L4 as the resets draw near. One that was reset
-// before its first byte would leave no record of which backend it had.
+// awaitDown waits until a backend is down. Shortly before the resets it holds back new L4 connections,
+// because one that is reset before its first byte leaves no record of its backend.
 func (s *soak) awaitDown(name string) {
 	s.T.Helper()
 	time.Sleep(rig.DownAfter / 3)
@@ -126,7 +126,7 @@ func (s *soak) awaitDown(name string) {
 	s.awaitEverywhere(name, rig.Down)
 }
 
-// pause is a freeze too short to cost a request, unless a busy machine stretches it.
+// pause freezes a backend too briefly to fail a request, unless a busy machine prolongs it.
 func (s *soak) pause(name string, random *rand.Rand) {
 	s.note("pause %s", name)
 	stop := s.stopDuring(name, func() { time.Sleep(soakUpTo(random, time.Second)) })
@@ -154,7 +154,8 @@ func (s *soak) flap(name string, random *rand.Rand) {
 	}
 }
 
-// setProbes waits for the effect, since signals keep no order.
+// setProbes makes a backend pass or fail its probes. It waits for the effect, because signals can arrive
+// out of order.
 func (s *soak) setProbes(name string, pass bool) {
 	s.T.Helper()
 	signal := soakFailProbes
@@ -228,7 +229,7 @@ func (s *soak) follow(pid int) error {
 
 // soakSettings is what reloads change.
 type soakSettings struct {
-	// spare is the weight of the last backend, which no fault strikes. -1 removes it.
+	// spare is the weight of the last backend, which gets no faults. -1 removes it.
 	spare int
 	// canary is the percentage of L7 requests that reach their backend by HTTP/1.1, or over TLS.
 	canary        int

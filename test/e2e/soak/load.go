@@ -10,8 +10,8 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
-// soakHabit is how a client behaves. Each waits for its answers before it goes on.
-type soakHabit struct {
+// soakProfile is how a client behaves. Every client waits for its answers before it sends more.
+type soakProfile struct {
 	// think is its longest pause, and keep the longest that it uses a connection for.
 	think, keep time.Duration
 	// stream is its longest response, or 0 if they come at once.
@@ -43,14 +43,14 @@ func (s *soak) startLoad() (stop func() []*soakRequest) {
 		{"dsr6", s.Client, rig.IPv6Of(rig.L4ClientIP), rig.IPv6Of(rig.SecondVIP), rig.TierL4, nil},
 	} {
 		// Nothing asks a client at L4 to leave, so a backend that stops waits for it.
-		habits := []soakHabit{{think: think}, {think: think, keep: 2 * time.Second}, {think: think, stream: longest}}
+		profiles := []soakProfile{{think: think}, {think: think, keep: 2 * time.Second}, {think: think, stream: longest}}
 		if path.tier == rig.TierL7 {
-			habits = append(habits, soakHabit{think: think / 4, keep: time.Hour}, soakHabit{think: 4 * time.Second, keep: time.Hour},
-				soakHabit{think: think, keep: time.Hour, stream: longest})
+			profiles = append(profiles, soakProfile{think: think / 4, keep: time.Hour}, soakProfile{think: 4 * time.Second, keep: time.Hour},
+				soakProfile{think: think, keep: time.Hour, stream: longest})
 		}
-		for _, habit := range habits {
+		for _, habit := range profiles {
 			for _, http1 := range []bool{true, false} {
-				c := &soakClient{soakHabit: habit, load: load, path: path, http1: http1, random: s.newRandom()}
+				c := &soakClient{soakProfile: habit, load: load, path: path, http1: http1, random: s.newRandom()}
 				load.clients.Go(func() { c.run(ctx) })
 			}
 		}
@@ -70,7 +70,7 @@ func (l *soakLoad) enter(q *soakRequest) {
 }
 
 type soakClient struct {
-	soakHabit
+	soakProfile
 	load   *soakLoad
 	path   soakPath
 	http1  bool
@@ -82,14 +82,14 @@ type soakClient struct {
 func (c *soakClient) run(ctx context.Context) {
 	defer c.closeAllBut(0)
 	for ctx.Err() == nil {
-		c.sitOutRestart()
+		c.waitOutRestart()
 		burst := 1
 		if !c.http1 {
 			burst += c.random.IntN(3)
 		}
 		var open sync.WaitGroup
 		for range burst {
-			q := c.invent()
+			q := c.randomRequest()
 			c.load.enter(q)
 			conn, err := c.reserve()
 			if err != nil {
@@ -109,9 +109,9 @@ func (c *soakClient) run(ctx context.Context) {
 	}
 }
 
-// sitOutRestart holds back a client whose streams or connections a stop would wait for. lbd serves
-// new ones meanwhile, so it would wait for all of shutdownTimeout, and then reset the latest.
-func (c *soakClient) sitOutRestart() {
+// waitOutRestart pauses a client with long streams or connections while lbd restarts. lbd accepts new ones
+// while it stops, so it would otherwise wait for all of shutdownTimeout and then reset them.
+func (c *soakClient) waitOutRestart() {
 	if !c.path.throughProcess() || c.stream == 0 && (c.path.tier == rig.TierL7 || c.keep == 0) {
 		return
 	}
@@ -147,7 +147,7 @@ func (c *soakClient) closeAllBut(n int) {
 	}
 }
 
-func (c *soakClient) invent() *soakRequest {
+func (c *soakClient) randomRequest() *soakRequest {
 	oneIn := func(n int) bool { return c.random.IntN(n) == 0 }
 	size := func() int {
 		if oneIn(25) {

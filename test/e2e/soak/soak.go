@@ -29,11 +29,11 @@ var (
 // The last backend is the one that reloads change.
 var (
 	soakBackends = []string{"b1", "b2", "b3", "b4"}
-	soakVictims  = soakBackends[:3]
+	faultTargets = soakBackends[:3]
 )
 
 const (
-	// soakAttempts is the retries that a GET may have.
+	// soakAttempts is how many retries a GET may have.
 	soakAttempts = 2
 	soakClock    = "15:04:05.000"
 )
@@ -78,7 +78,7 @@ func newSoak(t *testing.T) *soak {
 	r.Client.AddAddress("eth0", rig.IPv6Of(rig.ClientIP)+"/64")
 	r.Client.AddAddress("eth0", rig.IPv6Of(rig.L4ClientIP)+"/64")
 	r.Node.AddAddress("eth0", rig.IPv6Of(rig.NodeIP)+"/64")
-	s.trust = rig.Trusting(r.WriteCertificate(rig.ProxyName)).TLS
+	s.trust = rig.TrustingOnly(r.WriteCertificate(rig.ProxyName)).TLS
 	for _, name := range soakBackends {
 		host, ip := r.AddServer("b")
 		host.AddAddress("eth0", rig.IPv6Of(ip)+"/64")
@@ -106,7 +106,8 @@ func (s *soak) launchLBD() *lab.Process {
 	return s.StartLogged(s.Command("run"), s.log)
 }
 
-// newRandom gives each actor a sequence of its own, so that none depends on another's pace.
+// newRandom returns a separate random sequence for each goroutine, so that a seed replays whatever their
+// speeds.
 func (s *soak) newRandom() *rand.Rand {
 	s.randoms++
 	return rand.New(rand.NewPCG(s.seed, s.randoms))
@@ -124,7 +125,7 @@ func (s *soak) hostOf(name string) *lab.Host { return s.Servers[slices.Index(soa
 func (s *soak) startBackend(name string) {
 	s.T.Helper()
 	cmd := asSoakBackend.Command(name, s.recordsOf(name))
-	cmd.Dir = s.Dir // It shows lbd's certificate.
+	cmd.Dir = s.Dir // The backend reads lbd's certificate from there, and serves it too.
 	s.processes[name] = s.Start(s.hostOf(name), cmd)
 	eventually.Succeeds(s.T, rig.Patience, func() error { return s.passesProbes(name) })
 }
@@ -167,7 +168,7 @@ func (s *soak) expectCleanExits() {
 	}
 	text, err := os.ReadFile(s.log)
 	rig.Check(s.T, err)
-	closing := false // The ledger judges what the last step of a stop resets.
+	closing := false // accounting.go checks what the last step of a stop resets.
 	for line := range strings.Lines(string(text)) {
 		closing = strings.Contains(line, soakClosingListeners) || closing && !strings.Contains(line, "msg=started")
 		if strings.Contains(line, "level=ERROR") || strings.Contains(line, "the wait is over") && !closing || strings.Contains(line, "panic") {

@@ -11,20 +11,20 @@ import (
 func TestSoak(t *testing.T) {
 	rig.Parallel(t)
 	s := newSoak(t)
-	start, descriptors := s.levels()
+	start, descriptors := s.baseline()
 	stopLoad := s.startLoad()
 	// What the clients saw also explains a run that ends early.
 	defer func() { s.account(stopLoad()) }()
 
 	began := time.Now()
-	s.disturb(*soakLength*2/5, true)
+	s.injectFaults(*soakLength*2/5, true)
 	// A new process would hide what the old one has leaked, so the last has to live through every fault.
 	s.note("no more handovers or restarts")
-	s.disturb(*soakLength-time.Since(began), false)
+	s.injectFaults(*soakLength-time.Since(began), false)
 	stopLoad()
 
 	rig.Check(t, s.reloadWith(firstSoakSettings))
 	s.awaitAllReady()
 	s.expectCleanExits()
-	s.awaitLevels(start, descriptors)
+	s.awaitBaseline(start, descriptors)
 }

@@ -25,7 +25,7 @@ type flow interface {
 	Close() error
 }
 
-// flowKind is where flows go. Its two addresses, one of each family, take turns.
+// flowKind is a service to open flows to. Its IPv4 and IPv6 addresses are used in turn.
 type flowKind struct {
 	rig      *rig.Rig
 	name     string

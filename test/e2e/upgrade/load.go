@@ -16,9 +16,9 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
-// underLoad runs action amid POSTs that nobody may send twice, and calls to /readyz.
-// They come at both tiers and from the node itself, by both protocols, on kept and on
-// fresh connections. It fails if any does.
+// underLoad runs action while clients send POSTs, which may not be retried, and call /readyz. The POSTs
+// use both tiers and the node itself, both protocols, and both kept and new connections. It fails if any
+// request does.
 func underLoad(u *rig.UpgradeRig, action func()) {
 	u.T.Helper()
 	var requests []func() error

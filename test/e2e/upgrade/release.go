@@ -94,7 +94,8 @@ func (r *releaseRig) serveEveryMode() (kinds []flowKind) {
 	return kinds
 }
 
-// backendState is what must carry over of one backend. Notes keep times to the millisecond.
+// backendState is what an upgrade must keep of one backend. The pinned maps store times to the
+// millisecond.
 type backendState struct {
 	State          string
 	Since, ResetAt time.Time

@@ -203,7 +203,7 @@ func TestClusterIsUpgradedOneNodeAtATime(t *testing.T) {
 		for _, b := range s.Backends {
 			defer s.BlockProbes(b, newer)()
 		}
-		rig.ExpectReadyFor(rig.CutOffWithin+rig.Reaction, newer)
+		rig.ExpectReadyFor(rig.CutOffWithin+rig.ReactionMargin, newer)
 		upgrade(older)
 		newer.AwaitCutOff(older)
 

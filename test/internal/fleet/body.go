@@ -18,7 +18,7 @@ var errHalfEvent = errors.New("it ended in the middle of an event")
 type body struct {
 	io.ReadCloser
 	ctx context.Context
-	// events is nil but for a watch.
+	// events is nil unless the response is a watch.
 	events framing
 	ended  func(error)
 	over   atomic.Bool
@@ -65,7 +65,7 @@ func peek(response *http.Response) []byte {
 }
 
 // framing knows where the events of a watch end. client-go drops half an event
-// without a word.
+// without reporting it.
 type framing interface {
 	follow([]byte)
 	midEvent() bool

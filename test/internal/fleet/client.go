@@ -25,21 +25,21 @@ const (
 	userAgent  = "fleet"
 )
 
-// subject is what an informer follows: a shard of the ConfigMaps, or the Secrets.
-type subject string
+// watchScope is what an informer follows: a shard of the ConfigMaps, or the Secrets.
+type watchScope string
 
-const secrets subject = "secrets"
+const secrets watchScope = "secrets"
 
-func shard(n int) subject { return subject(strconv.Itoa(n % shards)) }
+func shard(n int) watchScope { return watchScope(strconv.Itoa(n % shards)) }
 
 type client struct {
 	name     string
-	witness  *witness
+	observer *observer
 	api      core.CoreV1Interface
 	informer *informer
 }
 
-func newClient(i int, o Options, w *witness) (*client, error) {
+func newClient(i int, o Options, w *observer) (*client, error) {
 	config := rest.CopyConfig(o.Config)
 	config.UserAgent, config.QPS, config.Timeout = userAgent, -1, 0
 	// With a dialer, client-go shares no transport.
@@ -54,14 +54,14 @@ func newClient(i int, o Options, w *witness) (*client, error) {
 		return nil, err
 	}
 
-	// The quiet come first and together, so that a balancer that deals in turn
+	// The quiet clients connect first and together, so that a round-robin balancer
 	// gives each server its share of them.
 	follows := shard(i)
 	if i < o.Quiet {
 		follows = secrets
 	}
 	name := fmt.Sprint("client", i)
-	return &client{name, w, api, &informer{client: name, subject: follows, api: api.RESTClient(), witness: w}}, nil
+	return &client{name, w, api, &informer{client: name, watchScope: follows, api: api.RESTClient(), observer: w}}, nil
 }
 
 // offer starts requests on a fixed schedule, until stop is closed.
@@ -80,7 +80,7 @@ func (f *Fleet) offer(ctx context.Context, stop <-chan struct{}, rate int) {
 			request = func(ctx context.Context) error { return c.write(ctx, n) }
 			writes++
 		}
-		f.load.Go(func() { _ = f.witness.call(ctx, c.name, request) }) // It keeps the error.
+		f.load.Go(func() { _ = f.observer.call(ctx, c.name, request) }) // It keeps the error.
 	}
 }
 
@@ -98,11 +98,11 @@ func (c *client) write(ctx context.Context, n int) error {
 	return err
 }
 
-// takeStock gives the quiet informers an event to prove themselves by, and
-// returns the version of every object that there is to see.
-func (c *client) takeStock(ctx context.Context) (map[subject][]version, error) {
-	written := map[subject][]version{}
-	return written, c.witness.call(ctx, c.name, func(ctx context.Context) error {
+// finalVersions writes one event for the quiet informers to receive, and returns the versions of all the
+// objects.
+func (c *client) finalVersions(ctx context.Context) (map[watchScope][]version, error) {
+	written := map[watchScope][]version{}
+	return written, c.observer.call(ctx, c.name, func(ctx context.Context) error {
 		secret, err := c.api.Secrets(Namespace).Create(ctx, &corev1.Secret{ObjectMeta: named("last")}, metav1.CreateOptions{})
 		if err != nil {
 			return err
@@ -113,7 +113,7 @@ func (c *client) takeStock(ctx context.Context) (map[subject][]version, error) {
 			return err
 		}
 		for _, object := range list.Items {
-			s := subject(object.Labels[shardLabel])
+			s := watchScope(object.Labels[shardLabel])
 			written[s] = append(written[s], parseVersion(object.ResourceVersion))
 		}
 		return nil

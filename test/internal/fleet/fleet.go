@@ -2,8 +2,8 @@
 // happens to them. Each has a connection of its own, an informer, and a share
 // of a steady load of reads and writes.
 //
-// It judges beneath client-go, which retries failed reads, takes a cut watch
-// for an ended one, and papers over gaps by listing again.
+// It observes below client-go, which retries failed reads, takes a cut watch
+// for an ended one, and hides gaps by listing again.
 //
 //	f, err := fleet.Start(ctx, fleet.Options{Host: client, Config: config, Clients: 90, Quiet: 30, Rate: 225})
 //	defer f.Close()
@@ -52,8 +52,8 @@ type Options struct {
 
 // Fleet is a set of running clients.
 type Fleet struct {
-	witness *witness
-	clients []*client
+	observer *observer
+	clients  []*client
 
 	load, informers task
 }
@@ -76,7 +76,7 @@ func Start(ctx context.Context, o Options) (_ *Fleet, err error) {
 		return nil, fmt.Errorf("fleet: %d clients, %d of them quiet, at %d requests a second; "+
 			"it takes a client, and a rate of %d", o.Clients, o.Quiet, o.Rate, writeRate)
 	}
-	f := &Fleet{witness: &witness{host: o.Host}}
+	f := &Fleet{observer: &observer{host: o.Host}}
 	ctx = klog.NewContext(ctx, logr.Discard()) // The report says more than client-go's log.
 	var watching, loading context.Context
 	watching, f.informers.cancel = context.WithCancel(ctx)
@@ -89,13 +89,13 @@ func Start(ctx context.Context, o Options) (_ *Fleet, err error) {
 	}()
 
 	for i := range o.Clients {
-		c, err := newClient(i, o, f.witness)
+		c, err := newClient(i, o, f.observer)
 		if err != nil {
 			return nil, err
 		}
 		f.clients = append(f.clients, c)
 		if i == 0 {
-			if err := c.furnish(ctx); err != nil {
+			if err := c.createObjects(ctx); err != nil {
 				return nil, err
 			}
 		}
@@ -122,14 +122,14 @@ func (f *Fleet) Watching() error {
 func (f *Fleet) Finish(ctx context.Context) (Report, error) {
 	defer f.Close()
 	f.load.stop()
-	written, err := f.clients[0].takeStock(ctx)
+	written, err := f.clients[0].finalVersions(ctx)
 	if err != nil {
 		return f.Report(), fmt.Errorf("fleet: list what was written: %w", err)
 	}
 	// What has not come by then is reported as missed.
 	_ = await(ctx, func() error {
 		for _, c := range f.clients {
-			if err := c.informer.caughtUp(written[c.informer.subject]); err != nil {
+			if err := c.informer.caughtUp(written[c.informer.watchScope]); err != nil {
 				return err
 			}
 		}
@@ -139,7 +139,7 @@ func (f *Fleet) Finish(ctx context.Context) (Report, error) {
 
 	report := f.Report()
 	for _, c := range f.clients {
-		report.WrongEvents = append(report.WrongEvents, c.informer.missed(written[c.informer.subject])...)
+		report.WrongEvents = append(report.WrongEvents, c.informer.missed(written[c.informer.watchScope])...)
 	}
 	return report, nil
 }
@@ -148,12 +148,12 @@ func (f *Fleet) Finish(ctx context.Context) (Report, error) {
 func (f *Fleet) Close() {
 	f.informers.stop()
 	f.load.stop()
-	f.witness.hangUp()
+	f.observer.hangUp()
 }
 
-// furnish creates what the load needs.
-func (c *client) furnish(ctx context.Context) error {
-	return c.witness.call(ctx, c.name, func(ctx context.Context) error {
+// createObjects creates what the load needs.
+func (c *client) createObjects(ctx context.Context) error {
+	return c.observer.call(ctx, c.name, func(ctx context.Context) error {
 		if _, err := c.api.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named(Namespace)}, metav1.CreateOptions{}); err != nil {
 			return err
 		}

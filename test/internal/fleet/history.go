@@ -9,7 +9,7 @@ import (
 // objects, so a version stands for an object and for its one event.
 type version uint64
 
-// parseVersion gives 0 for nonsense, which then counts as out of order.
+// parseVersion returns 0 for invalid text, which then counts as out of order.
 func parseVersion(text string) version {
 	v, _ := strconv.ParseUint(text, 10, 64)
 	return version(v)
@@ -33,7 +33,7 @@ func (h *history) list(v version) {
 
 func (h *history) bookmark(v version) { h.reached = max(h.reached, v) }
 
-// event reports whether the event is news.
+// event records an event, and reports whether it is new.
 func (h *history) event(v version) bool {
 	if v <= h.reached {
 		return false

@@ -18,10 +18,10 @@ import (
 
 // informer runs one of client-go's, and reads all that is fed to it.
 type informer struct {
-	client  string
-	subject subject
-	api     rest.Interface
-	witness *witness
+	client     string
+	watchScope watchScope
+	api        rest.Interface
+	observer   *observer
 
 	mu      sync.Mutex
 	history history
@@ -47,8 +47,8 @@ type relist struct {
 }
 
 func (n *informer) run(ctx context.Context) {
-	resource, selector, kind := "configmaps", shardLabel+"="+string(n.subject), runtime.Object(&corev1.ConfigMap{})
-	if n.subject == secrets {
+	resource, selector, kind := "configmaps", shardLabel+"="+string(n.watchScope), runtime.Object(&corev1.ConfigMap{})
+	if n.watchScope == secrets {
 		resource, selector, kind = "secrets", "", &corev1.Secret{}
 	}
 	source := cache.NewFilteredListWatchFromClient(n.api, resource, Namespace, func(o *metav1.ListOptions) { o.LabelSelector = selector })
@@ -63,7 +63,7 @@ func (n *informer) run(ctx context.Context) {
 }
 
 func (n *informer) list(ctx context.Context, source *cache.ListWatch, o metav1.ListOptions) (list runtime.Object, err error) {
-	err = n.witness.call(ctx, n.client, func(ctx context.Context) (err error) {
+	err = n.observer.call(ctx, n.client, func(ctx context.Context) (err error) {
 		list, err = source.ListWithContext(ctx, o)
 		return err
 	})
@@ -90,7 +90,7 @@ func (n *informer) watch(ctx context.Context, source *cache.ListWatch, o metav1.
 		ended:    func(err error) { n.change(func() { s.end(err) }) },
 	}}
 	var events watch.Interface
-	err := n.witness.observe(ctx, c, func(ctx context.Context) (err error) {
+	err := n.observer.observe(ctx, c, func(ctx context.Context) (err error) {
 		events, err = source.WatchWithContext(ctx, o)
 		return err
 	})
@@ -189,7 +189,7 @@ func (n *informer) addTo(r *Report) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	describe := func(s *stream) WatchEnd {
-		return WatchEnd{Client: n.client, Quiet: n.subject == secrets, At: s.ended, Peer: s.peer, AuditID: s.auditID, Err: s.broken}
+		return WatchEnd{Client: n.client, Quiet: n.watchScope == secrets, At: s.ended, Peer: s.peer, AuditID: s.auditID, Err: s.broken}
 	}
 	for _, s := range n.watches {
 		switch {

@@ -9,8 +9,8 @@ import (
 // Even is the highest skew that counts as even.
 const Even = 1.1
 
-// Load is a count for each of some equal servers. Its arithmetic is apart from
-// lbd's own, which it is there to judge.
+// Load is a count for each of several equal servers. It shares no code with lbd's own arithmetic, which it
+// checks.
 type Load []int
 
 // Total is the sum.

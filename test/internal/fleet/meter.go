@@ -30,11 +30,11 @@ func AuditFlags(policyFile, logFile string) []string {
 // polling /metrics. It knows what it had read at the last [Meter.Update], and is
 // not safe for concurrent use.
 type Meter struct {
-	servers []*ledger
+	servers []*auditLog
 }
 
-// ledger is what one server has logged.
-type ledger struct {
+// auditLog is what one server has logged.
+type auditLog struct {
 	path string
 	read int64
 	// answered holds the end of each request that is not a watch.
@@ -50,7 +50,7 @@ type period struct{ from, to time.Time }
 func NewMeter(logFiles ...string) *Meter {
 	m := &Meter{}
 	for _, path := range logFiles {
-		m.servers = append(m.servers, &ledger{path: path, watches: map[string]*period{}})
+		m.servers = append(m.servers, &auditLog{path: path, watches: map[string]*period{}})
 	}
 	return m
 }
@@ -122,7 +122,7 @@ func (m *Meter) ServerOf(auditID string) (server int, ok bool) {
 	return 0, false
 }
 
-func (l *ledger) update() error {
+func (l *auditLog) update() error {
 	file, err := os.Open(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // The server has yet to start.
@@ -156,7 +156,7 @@ type auditEvent struct {
 	ResponseStatus                  struct{ Code int }
 }
 
-func (l *ledger) enter(e auditEvent) {
+func (l *auditLog) enter(e auditEvent) {
 	switch {
 	case e.UserAgent != userAgent:
 	case e.Verb != "watch":

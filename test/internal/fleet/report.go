@@ -63,7 +63,7 @@ type WatchEnd struct {
 	Err error
 }
 
-// Relist is any list of an informer but its first.
+// Relist is a list request of an informer after its first.
 type Relist struct {
 	At time.Time
 	// After is the end that led to it: that of the last watch not to get 410.
@@ -72,8 +72,8 @@ type Relist struct {
 
 // Report returns what has happened so far.
 func (f *Fleet) Report() (r Report) {
-	f.witness.change(func() {
-		r = f.witness.record
+	f.observer.change(func() {
+		r = f.observer.record
 		r.Failed, r.FailedDials, r.Deferred = slices.Clone(r.Failed), slices.Clone(r.FailedDials), slices.Clone(r.Deferred)
 	})
 	for _, c := range f.clients {

@@ -1,5 +1,5 @@
-// Package gauge holds what the benchmarks of the L7 tier share: the placing and
-// the cost of processes, h2load, and the summing up of samples.
+// Package gauge holds what the benchmarks share: pinning processes to CPUs, measuring
+// their CPU time and memory, running h2load, and summarising samples.
 package gauge
 
 import (
@@ -17,7 +17,7 @@ import (
 // CPUs is a list of CPU numbers. An empty one means any.
 type CPUs []string
 
-// DivideCPUs sets apart the last of those that this process may use.
+// DivideCPUs returns the last CPU that this process may use, and all the others.
 func DivideCPUs() (last, others CPUs, err error) {
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {

@@ -7,7 +7,7 @@ import (
 )
 
 // Median needs at least one sample.
-func Median[T time.Duration | float64](samples []T) T {
+func Median[T time.Duration | ~float64](samples []T) T {
 	sorted := slices.Sorted(slices.Values(samples))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

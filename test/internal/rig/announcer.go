@@ -19,14 +19,14 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// Announcer is what steers a site's traffic to its nodes.
+// Announcer is the daemon that decides which nodes of a site get the traffic for its addresses.
 type Announcer interface {
 	mode() l4.VIP
-	// address is the IPv4 one to listen on.
+	// address is the IPv4 listen address.
 	address() string
 	// prepare sets up the router.
 	prepare(s *Site)
-	// Start runs the engine on a node, with the shipped config.
+	// Start runs the daemon on a node, with the shipped config.
 	Start(n *SiteNode)
 	// getsTraffic reports whether the node gets traffic for an address, unless it is cut off.
 	getsTraffic(n *SiteNode, ip netip.Addr) bool
@@ -47,8 +47,8 @@ func (r *Rig) ExampleConfig(name string, pairs ...string) []byte {
 	return []byte(strings.NewReplacer(pairs...).Replace(string(text)))
 }
 
-// StartRouting runs a program ahead of all the tests' others. It has deadlines
-// that suit a machine of its own, and would take a busy one for a lost peer.
+// StartRouting starts a routing daemon at the highest priority. Its timers assume a machine of its own, so
+// on a busy one it would otherwise declare a healthy peer lost.
 func (r *Rig) StartRouting(host *lab.Host, log, program string, args ...string) *lab.Process {
 	r.T.Helper()
 	output, err := os.Create(log)
@@ -59,12 +59,13 @@ func (r *Rig) StartRouting(host *lab.Host, log, program string, args ...string) 
 	process, err := host.Start(cmd)
 	Check(r.T, err)
 	r.ShowOnFailure(program+" on "+host.String(), log)
-	// SIGTERM has keepalived take its child along.
+	// On SIGTERM, unlike SIGKILL, keepalived also ends its child process.
 	r.T.Cleanup(func() { _ = process.Stop(syscall.SIGTERM) })
 	return process
 }
 
-func (n *SiteNode) AnnouncerLog() string { return n.Log + ".engine" }
+// AnnouncerLog returns the path of the log of the node's keepalived, BIRD or FRR.
+func (n *SiteNode) AnnouncerLog() string { return n.Log + ".announcer" }
 
 // VRRP is keepalived on each node.
 type VRRP struct{}
@@ -75,7 +76,7 @@ func (VRRP) address() string { return VIP }
 
 func (VRRP) prepare(*Site) {}
 
-// The shipped file has the site's addresses already.
+// Start runs keepalived with the example config, which already has the site's addresses.
 func (VRRP) Start(n *SiteNode) {
 	n.T.Helper()
 	n.Announcer = n.StartRouting(n.Node, n.AnnouncerLog(), "keepalived", "--dont-fork", "--log-console", "--no-syslog", "--vrrp",
@@ -92,6 +93,7 @@ func (VRRP) getsTraffic(n *SiteNode, ip netip.Addr) bool {
 
 var vrrpState = regexp.MustCompile(`Entering (\w+) STATE`)
 
+// IsUp reports whether keepalived is master or backup on the node.
 func (VRRP) IsUp(n *SiteNode) bool {
 	n.T.Helper()
 	log, err := os.ReadFile(n.AnnouncerLog())
@@ -100,7 +102,7 @@ func (VRRP) IsUp(n *SiteNode) bool {
 	return len(states) > 0 && string(states[len(states)-1][1]) != "FAULT"
 }
 
-// ListIn repeats a netlink dump that a change has interrupted.
+// ListIn runs a netlink dump in a host, and repeats it if a change interrupts it.
 func ListIn[T netlink.Addr | netlink.Route](r *Rig, host *lab.Host, dump func() ([]T, error)) (list []T) {
 	r.T.Helper()
 	Check(r.T, host.Do(func() (err error) {
@@ -143,6 +145,7 @@ func (BGP) prepare(s *Site) {
 	s.startBIRD(s.Router, filepath.Join(s.Logs, "router"), config)
 }
 
+// Start runs BIRD with the example config.
 func (BGP) Start(n *SiteNode) {
 	n.T.Helper()
 	n.Announcer = n.startBIRD(n.Node, n.AnnouncerLog(), n.ExampleConfig("bird/bird.conf",
@@ -167,6 +170,7 @@ func (BGP) getsTraffic(n *SiteNode, ip netip.Addr) bool {
 	})
 }
 
+// IsUp reports whether the router has routes to the node in both families.
 func (e BGP) IsUp(n *SiteNode) bool {
 	n.T.Helper()
 	return e.getsTraffic(n, netip.MustParseAddr(n.Config.VIP)) && e.getsTraffic(n, netip.MustParseAddr(n.Config.VIP6))

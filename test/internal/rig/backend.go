@@ -17,6 +17,7 @@ import (
 	"github.com/lbd/lbd/internal/lab"
 )
 
+// The ports of a [Backend], and the lines that its echo server acts on.
 const (
 	EchoPort   = "7000"
 	HealthPort = "7001"
@@ -47,6 +48,7 @@ func (r *Rig) AddBackend() *Backend {
 	return b
 }
 
+// Start starts the process, and waits until it answers probes.
 func (b *Backend) Start() {
 	b.T.Helper()
 	args := []string{b.Name, "tcp4"}
@@ -75,6 +77,7 @@ func (b *Backend) TurnUnready() time.Time {
 	return moment
 }
 
+// TurnReady makes /readyz pass again.
 func (b *Backend) TurnReady() {
 	b.T.Helper()
 	_, err := b.call(http.MethodPut, "/readiness")
@@ -88,7 +91,7 @@ func (b *Backend) Freeze() {
 	Check(b.T, unix.Waitid(unix.P_PID, b.Process.Pid, nil, unix.WSTOPPED, nil))
 }
 
-// serveBackend is the backend's own side. It returns nil after SIGTERM.
+// serveBackend is the main function of a backend's process. It returns nil after SIGTERM.
 func serveBackend(name string, networks []string) error {
 	failed := make(chan error)
 	for _, network := range networks {
@@ -120,36 +123,37 @@ func serveEcho(name string, listener net.Listener) error {
 func echo(name string, conn *net.TCPConn) {
 	defer conn.Close()
 	_ = conn.SetKeepAlive(false) // An idle connection must be truly silent.
-	hush := func() {}
+	stop := func() {}
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
-		hush()
+		stop()
 		fmt.Fprintln(conn, name, lines.Text())
 		switch lines.Text() {
 		case Goodbye:
 			return
 		case Trickle:
-			hush = sendDots(conn)
+			stop = sendDots(conn)
 		}
 	}
-	hush()
+	stop()
 }
 
-// sendDots sends none once hush has returned.
-func sendDots(w io.Writer) (hush func()) {
-	hushed := make(chan struct{})
+// sendDots writes a dot every 100 ms until stop is called.
+func sendDots(w io.Writer) (stop func()) {
+	stopped := make(chan struct{})
 	go func() {
 		for {
 			select {
-			case <-hushed:
+			case <-stopped:
 				return
 			case <-time.After(100 * time.Millisecond):
 				_, _ = io.WriteString(w, ".") // The reader meets the error too.
 			}
 		}
 	}()
-	return sync.OnceFunc(func() { hushed <- struct{}{} })
+	return sync.OnceFunc(func() { stopped <- struct{}{} })
 }
 
+// HealthHandler serves a backend's /readyz, and the /readiness by which a test switches it.
 func HealthHandler() http.Handler {
 	var unready atomic.Bool
 	probed := make(chan struct{})

@@ -28,8 +28,8 @@ func (r *Rig) WriteCertificate(name string, otherNames ...string) []byte {
 	return chain
 }
 
-// Trusting is a caller that accepts no other chain.
-func Trusting(chain []byte) WebOptions {
+// TrustingOnly returns the options of a TLS client that trusts only the given PEM chain.
+func TrustingOnly(chain []byte) WebOptions {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(chain)
 	return WebOptions{TLS: &tls.Config{RootCAs: roots, ServerName: ProxyName}}
@@ -50,12 +50,15 @@ func (r *Rig) WritePair(name string, c *pki.Certificate) {
 	r.Write(name+".key", c.KeyPEM)
 }
 
-// CertSet is an authority, with a certificate for each party. The clients' have its name.
+// CertSet is a certificate authority with a certificate for the backend, for lbd, for its probes and for a
+// user. The three client certificates have the authority's name.
 type CertSet struct {
 	*pki.Authority
 	Server, Proxy, Probe, User *pki.Certificate
 }
 
+// NewCertSet makes a set whose authority expires after life, and its client certificates after half of
+// that.
 func NewCertSet(t *testing.T, name string, life time.Duration) CertSet {
 	t.Helper()
 	root, err := pki.NewAuthority(t.TempDir(), "root")
@@ -70,7 +73,8 @@ func NewCertSet(t *testing.T, name string, life time.Duration) CertSet {
 	return CertSet{ca, server, client(), client(), client()}
 }
 
-// WebOptions trusts p's server, and shows a certificate unless that is nil.
+// WebOptions returns the options of a client that trusts the set's authority, and presents the certificate
+// as unless it is nil.
 func (p CertSet) WebOptions(as *pki.Certificate) WebOptions {
 	settings := &tls.Config{RootCAs: p.Roots(), ServerName: ProxyName}
 	if as != nil {

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Shorter than lbd's defaults, to keep the tests short.
+// These are shorter than lbd's defaults, to keep the tests short.
 const (
 	ProbeInterval = 500 * time.Millisecond
 	DownAfter     = 3 * time.Second
@@ -34,7 +34,7 @@ type Config struct {
 	L7 []string
 	// Kubernetes holds the keys of the top-level section, if there is one.
 	Kubernetes []string
-	// Node and service hold the other keys of those two.
+	// Node and Service hold further keys of the node section and of the service.
 	Node, Service []string
 	// VIP6 is a second listen address, if there is one.
 	VIP6 string
@@ -45,11 +45,13 @@ type Config struct {
 	Body string
 }
 
+// Member is a backend in a [Config].
 type Member struct {
 	Name, IP string
 	Weight   int
 }
 
+// DefaultConfig returns a config with no backends, which keeps its state and its pins in dir.
 func DefaultConfig(m Mode, dir string) Config {
 	return Config{
 		Mode:     m,
@@ -67,17 +69,17 @@ func DefaultConfig(m Mode, dir string) Config {
 	}
 }
 
-// WithPoolKey is an edit for [Serving].
+// WithPoolKey is an edit for [Serving] that adds a duration to the pools' keys.
 func WithPoolKey(key string, value time.Duration) func(*Config) {
 	return WithPoolLine(fmt.Sprintf("%s: %v", key, value))
 }
 
-// WithL7 is an edit for [Serving] that turns to the backends' web servers.
+// WithL7 is an edit for [Serving] that adds an L7 tier, and points the pool at the backends' web servers.
 func WithL7(keys ...string) func(*Config) {
 	return func(c *Config) { c.Port, c.L7 = WebPort, keys }
 }
 
-// WithPoolLine is an edit for [Serving].
+// WithPoolLine is an edit for [Serving] that adds a line to the pools' keys.
 func WithPoolLine(line string) func(*Config) {
 	return func(c *Config) { c.Pool = append(c.Pool, line) }
 }
@@ -99,6 +101,7 @@ func (c Config) Clone() Config {
 // WithCanary is an edit for [Serving] that moves b3 to the pool "canary".
 func WithCanary(c *Config) { c.Members, c.canaries = c.Members[:2], c.Members[2:] }
 
+// YAML returns the whole file.
 func (c Config) YAML() []byte {
 	var kubernetes string
 	if len(c.Kubernetes) > 0 {
@@ -111,6 +114,7 @@ node: {hook: %s, stateDir: %q, pinDir: %q, metrics: %q, maxFlows: %d, shutdownTi
 		cmp.Or(c.Body, c.ServicesAndPools()), kubernetes)
 }
 
+// ServicesAndPools returns the sections that Body would replace.
 func (c Config) ServicesAndPools() string {
 	var l7 string
 	if len(c.L7) > 0 {
@@ -136,9 +140,10 @@ func (c Config) ServicesAndPools() string {
 		listen, c.Mode.Forward, c.Mode.Balance, l7, MoreKeys(c.Service), web, pools)
 }
 
-// MoreKeys continues a mapping on one line.
+// MoreKeys returns the keys with a comma before each, to append to a YAML mapping on one line.
 func MoreKeys(keys []string) string { return strings.Join(append([]string{""}, keys...), ", ") }
 
+// PoolYAML returns one item of the list of pools.
 func (c Config) PoolYAML(name string, members []Member) string {
 	backends := make([]string, len(members))
 	for i, m := range members {
@@ -147,13 +152,16 @@ func (c Config) PoolYAML(name string, members []Member) string {
 	return fmt.Sprintf("  - name: %s\n    backends: [%s]\n    %s\n", name, strings.Join(backends, ", "), strings.Join(c.Pool, "\n    "))
 }
 
+// YAMLWithTwoMistakes returns the file with a misspelt key and a bad duration in its last pool.
 func (c Config) YAMLWithTwoMistakes() []byte {
 	return append(c.YAML(), "    drainTimout: 10s\n    slowStart: soon\n"...)
 }
 
+// RetryRoute is a route that retries the backends' /fail once.
 const RetryRoute = "{name: retry, path: /fail, retry: {attempts: 1, codes: [500], backoff: 1ms}}"
 
 // shortProbeTimeout has a node notice silent backends sooner than the default does.
 const shortProbeTimeout = time.Second
 
+// ShortProbes is a value for the pool key "health" with a short timeout.
 var ShortProbes = fmt.Sprintf("{type: http, port: %s, interval: %v, timeout: %v, downAfter: %v}", HealthPort, ProbeInterval, shortProbeTimeout, DownAfter)

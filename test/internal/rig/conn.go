@@ -31,6 +31,7 @@ type Conn struct {
 // Dial connects, and learns which backend answered.
 func (r *Rig) Dial() (*Conn, error) { return r.DialAt(VIP) }
 
+// DialAt is [Rig.Dial] for another listen address.
 func (r *Rig) DialAt(ip string) (*Conn, error) {
 	var socket net.Conn
 	err := r.Client.Do(func() (err error) {
@@ -49,6 +50,7 @@ func (r *Rig) DialAt(ip string) (*Conn, error) {
 	return c, nil
 }
 
+// Exchange sends a line, checks that it is echoed, and returns the name of the backend that answered.
 func (c *Conn) Exchange(line string) (backend string, err error) {
 	if err := c.SetDeadline(time.Now().Add(ReplyTimeout)); err != nil {
 		return "", err
@@ -85,7 +87,7 @@ func (r *Rig) Open(n int) Conns {
 	return r.OpenAt(n, VIP)
 }
 
-// OpenAt is [Rig.Open] for addresses that take turns.
+// OpenAt is [Rig.Open] with the connections spread over the addresses in turn.
 func (r *Rig) OpenAt(n int, ips ...string) Conns {
 	r.T.Helper()
 	all := make(Conns, n)
@@ -108,6 +110,7 @@ func (r *Rig) Sample(n int) map[string]int {
 	return all.Spread()
 }
 
+// Close closes every connection.
 func (cs Conns) Close() {
 	for _, c := range cs {
 		c.Close()
@@ -135,6 +138,7 @@ func (cs Conns) Split(t *testing.T, backend string) (its, others Conns) {
 	return its, others
 }
 
+// ExpectAlive pings every connection. after names the preceding event for the error message.
 func (cs Conns) ExpectAlive(t *testing.T, after string) {
 	t.Helper()
 	for i, c := range cs {
@@ -190,6 +194,7 @@ func During(t *testing.T, action func(), step func() error) {
 	action()
 }
 
+// TCPInfo returns the kernel's statistics of the connection.
 func (c *Conn) TCPInfo() (info *unix.TCPInfo, _ error) {
 	raw, err := c.Conn.(*net.TCPConn).SyscallConn()
 	if err != nil {

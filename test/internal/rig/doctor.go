@@ -40,7 +40,7 @@ func (r *Rig) Doctor() DoctorReport {
 	return r.RunDoctor(r.Command("doctor"))
 }
 
-// RunDoctor also holds the exit status to the report.
+// RunDoctor runs a doctor command, parses its report, and checks that the exit status agrees with it.
 func (r *Rig) RunDoctor(cmd *exec.Cmd) DoctorReport {
 	r.T.Helper()
 	output, exitStatus := r.Run(cmd)
@@ -67,13 +67,15 @@ func (c DoctorReport) at(levels ...string) []Finding {
 	return slices.DeleteFunc(slices.Clone(c.Findings), func(d Finding) bool { return !slices.Contains(levels, d.level) })
 }
 
-// Problems leaves out what is the machine's own affair, such as an interpreter for BPF.
+// Problems returns the warnings and failures. It leaves out warnings about the test machine's kernel, such
+// as a disabled JIT.
 func (c DoctorReport) Problems() []Finding {
 	return slices.DeleteFunc(c.at(LevelWarn, LevelFail), func(d Finding) bool {
 		return d.topic == "kernel" && d.level == LevelWarn
 	})
 }
 
+// ExpectHealthy fails the test if the report has any problem.
 func (c DoctorReport) ExpectHealthy() DoctorReport {
 	c.rig.T.Helper()
 	if found := c.Problems(); len(found) > 0 {
@@ -82,7 +84,7 @@ func (c DoctorReport) ExpectHealthy() DoctorReport {
 	return c
 }
 
-// Expect returns the entry that has all the words.
+// Expect returns the finding of that level and topic that has all the words.
 func (c DoctorReport) Expect(level, topic string, words ...string) Finding {
 	c.rig.T.Helper()
 	for _, d := range c.at(level) {
@@ -94,7 +96,7 @@ func (c DoctorReport) Expect(level, topic string, words ...string) Finding {
 	return Finding{}
 }
 
-// ExpectOnly is expect for a fault that must be named once, and nothing else blamed.
+// ExpectOnly is Expect, and also checks that the report has no other problem.
 func (c DoctorReport) ExpectOnly(level, topic string, words ...string) Finding {
 	c.rig.T.Helper()
 	if found := c.Problems(); len(found) != 1 {

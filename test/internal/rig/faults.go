@@ -21,7 +21,7 @@ type FaultRig struct {
 	Log string
 }
 
-// NewFaultRig starts nothing yet.
+// NewFaultRig builds the network and the config. [FaultRig.Launch] starts the processes.
 func NewFaultRig(t *testing.T, m Mode) *FaultRig {
 	t.Helper()
 	r := New(t, m)
@@ -50,6 +50,7 @@ func (f *FaultRig) Restart() {
 	f.AwaitReady()
 }
 
+// AllReady returns nil if every backend of every pool is ready.
 func (f *FaultRig) AllReady() (err error) {
 	for _, pool := range f.Status().Pools {
 		for _, b := range pool.Backends {
@@ -74,6 +75,7 @@ func (f *FaultRig) Logged(words ...string) string {
 	return ""
 }
 
+// AwaitLog waits for a line of lbd's log that has all the words.
 func (f *FaultRig) AwaitLog(words ...string) {
 	f.T.Helper()
 	eventually.Succeeds(f.T, Patience, func() error {
@@ -85,22 +87,23 @@ func (f *FaultRig) AwaitLog(words ...string) {
 	f.T.Log(strings.TrimSpace(f.Logged(words...)))
 }
 
-// ExpectNodeReady asks as keepalived does.
+// ExpectNodeReady checks that lbd's /readyz passes.
 func (f *FaultRig) ExpectNodeReady() {
 	f.T.Helper()
 	_, err := f.Get("/readyz")
 	Check(f.T, err)
 }
 
-// Established is what a fault must spare: connections at L4, and streams at L7.
-type Established struct {
+// OpenTraffic is what must survive a fault: connections at L4, and streams at L7.
+type OpenTraffic struct {
 	Conns   Conns
 	Streams Streams
 }
 
-func (f *FaultRig) Establish() Established {
+// OpenTraffic opens connections and streams, for [FaultRig.ExpectRecovery] to check.
+func (f *FaultRig) OpenTraffic() OpenTraffic {
 	f.T.Helper()
-	e := Established{Conns: f.Open(12)}
+	e := OpenTraffic{Conns: f.Open(12)}
 	for _, http1 := range []bool{false, true} {
 		e.Streams = append(e.Streams, f.Connect(WebOptions{HTTP1: http1}).OpenStream(f.T))
 	}
@@ -108,7 +111,7 @@ func (f *FaultRig) Establish() Established {
 }
 
 // ExpectRecovery waits until both tiers take new work, and then ends the streams.
-func (f *FaultRig) ExpectRecovery(e Established) {
+func (f *FaultRig) ExpectRecovery(e OpenTraffic) {
 	f.T.Helper()
 	eventually.Succeeds(f.T, Patience, f.AllReady)
 	eventually.Succeeds(f.T, Patience, func() error {
@@ -137,6 +140,7 @@ func (f *FaultRig) PostOnNewConnection() error {
 	return err
 }
 
+// DiskFull is the text of ENOSPC.
 const DiskFull = "no space left on device"
 
 // FillDisk shrinks the rig's own tmpfs, which holds stateDir, and takes what is left of it.

@@ -24,7 +24,7 @@ import (
 const L4ClientIP = "10.0.0.200"
 
 // UpgradeRig runs lbd from a path of its own, as a user with only the service's
-// capabilities. It serves clientIP at L7, and all others at L4.
+// capabilities. It serves ClientIP at L7, and all others at L4.
 type UpgradeRig struct {
 	*Rig
 	Backends []*Backend
@@ -32,6 +32,7 @@ type UpgradeRig struct {
 	Installed, release, Log string
 }
 
+// NewUpgradeRig adds three backends to r, and starts lbd as the user nobody.
 func NewUpgradeRig(r *Rig) *UpgradeRig {
 	t := r.T
 	t.Helper()
@@ -44,7 +45,7 @@ func NewUpgradeRig(r *Rig) *UpgradeRig {
 	WithL7("select: {sources: [" + ClientIP + "/32]}")(&r.Config)
 	r.Config.PinDir = labtest.BPFFS(t)
 	r.SaveConfig()
-	// The user may have no way to the binary where it was built.
+	// The user nobody may not be able to reach the directory where the binary was built.
 	Check(t, errors.Join(os.WriteFile(u.release, nil, 0o755), unix.Mount(Binary(), u.release, "", unix.MS_BIND, "")))
 	Check(t, errors.Join(os.Chmod(filepath.Dir(r.Dir), 0o755), os.Chown(r.Config.PinDir, nobody, nobody)))
 	u.Install()
@@ -72,6 +73,7 @@ func (u *UpgradeRig) Install() {
 	Check(u.T, os.Symlink(u.release, u.Installed))
 }
 
+// InstallText replaces the installed lbd with a file of the given text and mode.
 func (u *UpgradeRig) InstallText(text string, mode os.FileMode) {
 	u.T.Helper()
 	// Another test's fork would hold the file open for writing, which bars running it.
@@ -80,7 +82,7 @@ func (u *UpgradeRig) InstallText(text string, mode os.FileMode) {
 	Check(u.T, errors.Join(os.Remove(u.Installed), os.WriteFile(u.Installed, []byte(text), mode)))
 }
 
-// HandOver returns the new process, which ends with the test.
+// HandOver runs `lbd handover` and returns the new process, which is killed when the test ends.
 func (u *UpgradeRig) HandOver() *Successor {
 	u.T.Helper()
 	began := time.Now()
@@ -89,6 +91,8 @@ func (u *UpgradeRig) HandOver() *Successor {
 	return u.latestSuccessor()
 }
 
+// ExpectFailedHandover checks that `lbd handover` fails with the given text, and says that the old process
+// still serves.
 func (u *UpgradeRig) ExpectFailedHandover(want string, flags ...string) {
 	u.T.Helper()
 	output, exitStatus := u.Run(u.Command(append([]string{"handover"}, flags...)...))
@@ -100,7 +104,7 @@ func (u *UpgradeRig) ExpectFailedHandover(want string, flags ...string) {
 	}
 }
 
-// Successor is a process that the test did not start itself.
+// Successor is an lbd process that another lbd started in a handover.
 type Successor struct {
 	*os.Process
 	pidfd int
@@ -116,7 +120,7 @@ func (u *UpgradeRig) latestSuccessor() *Successor {
 	return u.TrackSuccessor(pid)
 }
 
-// TrackSuccessor has a process that the rig's lbd started end with the test.
+// TrackSuccessor returns the successor with that process id, and kills it when the test ends.
 func (r *Rig) TrackSuccessor(pid int) *Successor {
 	r.T.Helper()
 	s, err := FindSuccessor(pid)
@@ -143,6 +147,7 @@ func (s *Successor) End(t *testing.T) {
 	unix.Close(s.pidfd)
 }
 
+// HasExited returns nil once the process has exited.
 func (s *Successor) HasExited() error {
 	if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(s.pidfd), Events: unix.POLLIN}}, 0); n < 1 {
 		return fmt.Errorf("process %d still runs", s.Pid)
@@ -181,6 +186,7 @@ func (u *UpgradeRig) XDPProgram() (id uint32) {
 	return id
 }
 
+// LogHas returns nil if lbd's log contains the phrase.
 func (u *UpgradeRig) LogHas(phrase string) error {
 	if text, err := os.ReadFile(u.Log); err != nil || !strings.Contains(string(text), phrase) {
 		return errors.Join(fmt.Errorf("the log lacks %q", phrase), err)

@@ -16,6 +16,7 @@ import (
 // Patience bounds waits whose length is not under test.
 const Patience = 30 * time.Second
 
+// Check ends the test if err is not nil.
 func Check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -23,9 +24,10 @@ func Check(t *testing.T, err error) {
 	}
 }
 
-// Round rounds a figure for the log.
+// Round rounds a duration to milliseconds, for the log.
 func Round(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
 
+// ContainsAll reports whether text contains all the words.
 func ContainsAll(text string, words ...string) bool {
 	for _, word := range words {
 		if !strings.Contains(text, word) {
@@ -35,13 +37,15 @@ func ContainsAll(text string, words ...string) bool {
 	return true
 }
 
+// Nonzero returns the counters that are not zero.
 func Nonzero(counters map[string]uint64) map[string]uint64 {
 	counters = maps.Clone(counters)
 	maps.DeleteFunc(counters, func(_ string, n uint64) bool { return n == 0 })
 	return counters
 }
 
-// Installed is a command for a program that `make test-e2e` installs.
+// Installed returns a command for a program that `make test-e2e` installs. If the program is missing, the
+// test skips, or fails in CI.
 func Installed(t *testing.T, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	if _, err := exec.LookPath(program); err != nil {
@@ -50,9 +54,9 @@ func Installed(t *testing.T, program string, args ...string) *exec.Cmd {
 	return exec.Command(program, args...)
 }
 
-// AsNobody has cmd run without privileges, from a copy of its program that
-// nobody can reach. It opens up the test's temporary directories likewise.
-// The test must not be parallel: another's fork could hold the copy open for writing.
+// AsNobody makes cmd run as the user nobody, from a copy of its program, and lets that user into the
+// test's temporary directories. The test must not be parallel, because another test's fork could hold the
+// copy open for writing.
 func AsNobody(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
 	t.Helper()
 	const nobody = 65534
@@ -68,5 +72,6 @@ func AsNobody(t *testing.T, cmd *exec.Cmd) *exec.Cmd {
 	return cmd
 }
 
-// AtOnce bounds a reset that answers the first packet. It leaves room for a busy machine.
-const AtOnce = time.Second
+// ImmediateReset bounds the time until a reset that answers the first packet. It leaves room for a busy
+// machine.
+const ImmediateReset = time.Second

@@ -28,11 +28,13 @@ const (
 	Down     = "down"
 )
 
+// ConfigName is the name of the config file in the rig's Dir.
 const ConfigName = "lbd.yaml"
 
+// SaveConfig writes the config file, and returns its path.
 func (r *Rig) SaveConfig() string { return r.Write(ConfigName, r.Config.YAML()) }
 
-// Command is `lbd ARGS -c FILE`.
+// Command returns the command `lbd ARGS -c FILE`.
 func (r *Rig) Command(args ...string) *exec.Cmd {
 	return exec.Command(Binary(), append(args, "-c", filepath.Join(r.Dir, ConfigName))...)
 }
@@ -57,7 +59,7 @@ func (r *Rig) StartLogged(cmd *exec.Cmd, log string) *lab.Process {
 	return process
 }
 
-// AwaitPage returns once lbd answers with 200.
+// AwaitPage waits until a path of lbd's metrics address answers with 200.
 func (r *Rig) AwaitPage(path string) {
 	r.T.Helper()
 	eventually.Succeeds(r.T, Patience, func() error {
@@ -71,6 +73,7 @@ func (r *Rig) AwaitPage(path string) {
 	})
 }
 
+// AwaitReady waits until lbd is ready, and checks that it uses the config's hook.
 func (r *Rig) AwaitReady() {
 	r.T.Helper()
 	r.AwaitPage("/readyz")
@@ -120,7 +123,7 @@ func (r *Rig) Reload() {
 	r.MustRun("reload")
 }
 
-// PrintedStatus is what `lbd status --json` says.
+// PrintedStatus runs `lbd status --json`, and returns what it printed.
 func (r *Rig) PrintedStatus() (status admin.Status) {
 	r.T.Helper()
 	Check(r.T, json.Unmarshal([]byte(r.MustRun("status", "--json")), &status))
@@ -135,7 +138,7 @@ func (r *Rig) Status() admin.Status {
 	return status
 }
 
-// Backend returns the zero value for one that lbd does not list.
+// Backend returns a backend's status, or the zero value if lbd does not list it.
 func (r *Rig) Backend(name string) admin.Backend {
 	r.T.Helper()
 	for _, pool := range r.Status().Pools {
@@ -146,6 +149,7 @@ func (r *Rig) Backend(name string) admin.Backend {
 	return admin.Backend{}
 }
 
+// AwaitState waits until each of the named backends has the state.
 func (r *Rig) AwaitState(state string, names ...string) {
 	r.T.Helper()
 	for _, name := range names {
@@ -153,6 +157,7 @@ func (r *Rig) AwaitState(state string, names ...string) {
 	}
 }
 
+// HasState returns nil if the named backend has the state.
 func (r *Rig) HasState(name, state string) error {
 	r.T.Helper()
 	if b := r.Backend(name); b.State != state {
@@ -161,6 +166,7 @@ func (r *Rig) HasState(name, state string) error {
 	return nil
 }
 
+// AwaitConnections waits until lbd counts that many connections to a backend.
 func (r *Rig) AwaitConnections(name string, want int) {
 	r.T.Helper()
 	eventually.Succeeds(r.T, Patience, func() error {
@@ -171,6 +177,7 @@ func (r *Rig) AwaitConnections(name string, want int) {
 	})
 }
 
+// ExpectNoResets checks that lbd has reset no connection.
 func (r *Rig) ExpectNoResets() {
 	r.T.Helper()
 	for reason, n := range r.Status().Resets {
@@ -204,6 +211,7 @@ func Fetch(from *lab.Host, method, url string) (string, error) {
 	return string(body), err
 }
 
+// AwaitAPI waits until lbd is connected to the Kubernetes API.
 func (r *Rig) AwaitAPI() {
 	r.T.Helper()
 	eventually.Succeeds(r.T, Patience, func() error {
@@ -214,7 +222,8 @@ func (r *Rig) AwaitAPI() {
 	})
 }
 
-// AwaitCleanExit gives up well before the usual shutdownTimeout.
+// AwaitCleanExit waits until lbd exits with status 0. It gives up well before the default config's
+// shutdownTimeout.
 func (r *Rig) AwaitCleanExit() {
 	r.T.Helper()
 	select {

@@ -11,6 +11,7 @@ import (
 // Metrics maps each series, spelt as on the page, to its value.
 type Metrics map[string]float64
 
+// Metrics scrapes lbd's own metrics.
 func (r *Rig) Metrics() Metrics {
 	r.T.Helper()
 	page, err := r.Get("/metrics")
@@ -37,6 +38,7 @@ func (m Metrics) Sum(name string, labels ...string) (total float64) {
 	return total
 }
 
+// Expect checks that each series of want is present with that value.
 func (m Metrics) Expect(t *testing.T, want Metrics) {
 	t.Helper()
 	for series, value := range want {

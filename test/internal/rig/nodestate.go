@@ -21,6 +21,7 @@ import (
 // NodeState lists all that lbd could change on its node, a line each.
 type NodeState []string
 
+// NodeState takes a snapshot of the node's addresses, routes, programs, mounts and files.
 func (r *Rig) NodeState() NodeState {
 	r.T.Helper()
 	var f NodeState
@@ -31,6 +32,7 @@ func (r *Rig) NodeState() NodeState {
 	return f
 }
 
+// ExpectNodeState checks that the node is as in an earlier snapshot.
 func (r *Rig) ExpectNodeState(want NodeState) {
 	r.T.Helper()
 	if diff := cmp.Diff(want, r.NodeState()); diff != "" {
@@ -57,7 +59,7 @@ func (f *NodeState) addAddresses(l netlink.Link) error {
 	}
 	neighbours, neighbourErr := netlink.NeighList(l.Attrs().Index, netlink.FAMILY_ALL)
 	for _, n := range neighbours {
-		// The others come and go with traffic.
+		// Dynamic entries come and go with traffic, so they are left out.
 		if n.State&netlink.NUD_PERMANENT != 0 || n.FlagsExt&netlink.NTF_EXT_MANAGED != 0 {
 			f.addf("neighbour %s on %s", n.IP, l.Attrs().Name)
 		}
@@ -135,6 +137,7 @@ func (f *NodeState) addFiles(dir string) error {
 	})
 }
 
+// ExpectRefusal checks that cmd exits with status 1, prints each of want, and leaves the node unchanged.
 func (r *Rig) ExpectRefusal(cmd *exec.Cmd, want ...string) {
 	r.T.Helper()
 	before := r.NodeState()

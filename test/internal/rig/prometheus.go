@@ -16,6 +16,7 @@ import (
 	"github.com/lbd/lbd/internal/eventually"
 )
 
+// The Prometheus config and rules in the monitoring folder.
 const (
 	ScrapeFile = "prometheus.yml"
 	RulesFile  = "lbd.rules.yml"
@@ -23,6 +24,7 @@ const (
 	prometheusAddress = "127.0.0.1:9090"
 )
 
+// MonitoringFile returns the text of a file in the repository's monitoring folder.
 func MonitoringFile(t *testing.T, name string) string {
 	t.Helper()
 	text, err := os.ReadFile(Path("monitoring", name))
@@ -30,8 +32,8 @@ func MonitoringFile(t *testing.T, name string) string {
 	return string(text)
 }
 
-// speedUp is the only change to the shipped files: each duration is divided by
-// 60, and is then at least a second.
+// speedUp divides each duration in a Prometheus file by 60, down to a second. The tests change nothing
+// else in those files.
 func speedUp(text string) string {
 	return regexp.MustCompile(`\b\d+[smh]\b`).ReplaceAllStringFunc(text, func(written string) string {
 		d, _ := time.ParseDuration(written) // The pattern admits no other.
@@ -42,6 +44,7 @@ func speedUp(text string) string {
 // Prometheus runs on a rig's node, where the shipped config looks for lbd.
 type Prometheus struct{ *Rig }
 
+// StartPrometheus starts Prometheus with the shipped config and rules, and waits for its first scrape.
 func (r *Rig) StartPrometheus() Prometheus {
 	r.T.Helper()
 	r.Write(RulesFile, []byte(speedUp(MonitoringFile(r.T, RulesFile))))
@@ -53,11 +56,13 @@ func (r *Rig) StartPrometheus() Prometheus {
 	return p
 }
 
+// Sample is one series of a query's result.
 type Sample struct {
 	Labels map[string]string
 	value  float64
 }
 
+// Query evaluates a PromQL expression once.
 func (p Prometheus) Query(expr string) ([]Sample, error) {
 	page, err := Fetch(p.Node, http.MethodGet, "http://"+prometheusAddress+"/api/v1/query?query="+url.QueryEscape(expr))
 	if err != nil {
@@ -85,7 +90,7 @@ func (p Prometheus) Query(expr string) ([]Sample, error) {
 	return samples, nil
 }
 
-// Await returns the query's first result that holds a number.
+// Await repeats a query until its result has a value that is not NaN.
 func (p Prometheus) Await(expr string) (samples []Sample) {
 	p.T.Helper()
 	eventually.Succeeds(p.T, 2*Patience, func() (err error) {

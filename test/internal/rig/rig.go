@@ -34,7 +34,7 @@ type Mode struct {
 	Balance l4.Balance
 }
 
-// Modes holds each pair of values of two fields.
+// Modes are four modes that between them have every pair of values of any two fields.
 var Modes = []Mode{
 	{l4.NAT, l4.HookXDP, l4.Maglev},
 	{l4.NAT, l4.HookTC, l4.LeastConn},
@@ -42,6 +42,7 @@ var Modes = []Mode{
 	{l4.DSR, l4.HookTC, l4.Maglev},
 }
 
+// UsualMode is for the tests that do not depend on the mode.
 var UsualMode = Modes[0]
 
 // L7Modes holds each way in which a connection reaches the L7 tier.
@@ -49,11 +50,13 @@ var L7Modes = []Mode{UsualMode, Modes[3], {l4.NAT, l4.HookUserspace, l4.Maglev}}
 
 func (m Mode) String() string { return fmt.Sprintf("%s,%s,%s", m.Forward, m.Hook, m.Balance) }
 
+// InEveryMode runs a subtest for each of [Modes].
 func InEveryMode(t *testing.T, test func(*testing.T, Mode)) {
 	t.Helper()
 	InModes(t, Modes, test)
 }
 
+// InModes runs a subtest for each of the given modes.
 func InModes(t *testing.T, modes []Mode, test func(*testing.T, Mode)) {
 	t.Helper()
 	for _, m := range modes {
@@ -68,15 +71,16 @@ type Rig struct {
 	LAN          *lab.Segment
 	Client, Node *lab.Host
 	Servers      []*lab.Host
-	// Link joins the node to lan.
+	// Link joins the node to LAN.
 	Link *lab.Link
 
-	// Dir holds the config, stateDir and pinDir, and logs holds all else.
+	// Dir holds the config, stateDir and pinDir, and Logs holds the logs and all other files.
 	Dir, Logs string
 	Config    Config
 	LBD       *lab.Process
 }
 
+// New builds the network and a default config. It starts no process.
 func New(t *testing.T, m Mode) *Rig {
 	t.Helper()
 	r := &Rig{T: t, Dir: labtest.Dir(t), Logs: t.TempDir(), Lab: labtest.New(t)}
@@ -117,7 +121,7 @@ func (r *Rig) AddServer(prefix string) (host *lab.Host, ip string) {
 }
 
 // AddSecondNode returns a rig for another lbd on the same network, which is not
-// started yet. Its config is a copy of r's, and listens on secondVIP.
+// started yet. Its config is a copy of r's, and listens on SecondVIP.
 func (r *Rig) AddSecondNode() *Rig {
 	r.T.Helper()
 	second := *r
@@ -137,7 +141,7 @@ func (r *Rig) AddSecondNode() *Rig {
 	return &second
 }
 
-// AddRemoteClient adds a host in remoteNetwork, which can reach the node and
+// AddRemoteClient adds a host in RemoteNetwork, which can reach the node and
 // the servers that exist by now.
 func (r *Rig) AddRemoteClient() *lab.Host {
 	r.T.Helper()
@@ -186,9 +190,10 @@ func (r *Rig) Write(name string, content []byte) string {
 	return path
 }
 
+// NATAtTC is NAT at the tc hook.
 var NATAtTC = Mode{l4.NAT, l4.HookTC, l4.Maglev}
 
-// StandbyModes use least-conn, whose choices no other node could make again.
+// StandbyModes use least-conn, so a standby node can find a flow's backend only in a copy of the flow.
 var StandbyModes = []Mode{{l4.NAT, l4.HookXDP, l4.LeastConn}, {l4.DSR, l4.HookTC, l4.LeastConn}}
 
 // Shell runs command lines on a host.

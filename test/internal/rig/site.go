@@ -100,11 +100,12 @@ func (s *Site) addBackend() {
 	}
 }
 
+// IPOf returns a backend's IPv4 address.
 func (s *Site) IPOf(b *Backend) string {
 	return s.Config.Members[slices.IndexFunc(s.Config.Members, func(m Member) bool { return m.Name == b.Name })].IP
 }
 
-// BringUp starts lbd and the engine on each node, and returns once all of them serve.
+// BringUp starts lbd and the announcer on each node, and waits until all of them serve.
 func (s *Site) BringUp(nodes ...*SiteNode) {
 	s.T.Helper()
 	for _, n := range nodes {
@@ -126,24 +127,23 @@ func (s *Site) BringUp(nodes ...*SiteNode) {
 	s.AwaitSettled(nodes...)
 }
 
-// AwaitSettled waits until the engine counts on all these nodes, and returns
-// those that get the traffic.
-func (s *Site) AwaitSettled(nodes ...*SiteNode) (attracting []*SiteNode) {
+// AwaitSettled waits until the announcer is up on all these nodes, and returns those that get the traffic.
+func (s *Site) AwaitSettled(nodes ...*SiteNode) (active []*SiteNode) {
 	s.T.Helper()
 	eventually.Succeeds(s.T, Patience, func() error {
 		if i := slices.IndexFunc(nodes, func(n *SiteNode) bool { return !s.Announcer.IsUp(n) }); i >= 0 {
 			return fmt.Errorf("%s neither gets traffic nor stands by", nodes[i])
 		}
-		attracting = s.ActiveNodes(s.Config.VIP)
-		if s.Announcer == (VRRP{}) && len(attracting) != 1 {
-			return fmt.Errorf("the address is on %v, want it on one node", attracting)
+		active = s.ActiveNodes(s.Config.VIP)
+		if s.Announcer == (VRRP{}) && len(active) != 1 {
+			return fmt.Errorf("the address is on %v, want it on one node", active)
 		}
-		return s.HasActive(attracting...)
+		return s.HasActive(active...)
 	})
-	return attracting
+	return active
 }
 
-// CutOff returns once the others have taken the node's traffic.
+// CutOff cuts a node's link, and waits until the others have taken its traffic.
 func (s *Site) CutOff(n *SiteNode, others ...*SiteNode) {
 	s.T.Helper()
 	n.Link.Cut()
@@ -159,7 +159,7 @@ func (s *Site) ActiveNodes(ip string) []*SiteNode {
 	return slices.DeleteFunc(slices.Clone(s.Nodes), func(n *SiteNode) bool { return !s.Announcer.getsTraffic(n, netip.MustParseAddr(ip)) })
 }
 
-// HasActive is nil if just these nodes get the traffic, in both families.
+// HasActive returns nil if exactly these nodes get the traffic, in both families.
 func (s *Site) HasActive(nodes ...*SiteNode) error {
 	s.T.Helper()
 	for _, ip := range []string{s.Config.VIP, s.Config.VIP6} {
@@ -171,6 +171,7 @@ func (s *Site) HasActive(nodes ...*SiteNode) error {
 	return nil
 }
 
+// AwaitActive waits until exactly these nodes get the traffic.
 func (s *Site) AwaitActive(nodes ...*SiteNode) {
 	s.T.Helper()
 	eventually.Succeeds(s.T, Patience, func() error { return s.HasActive(nodes...) })
@@ -182,8 +183,8 @@ func (s *Site) Open(n int) Conns {
 	return s.OpenAt(n, s.Config.VIP, s.Config.VIP6)
 }
 
-// BlockProbes keeps a backend's answers from one node's own addresses, and so from its probes.
-func (s *Site) BlockProbes(b *Backend, from *SiteNode) (reveal func()) {
+// BlockProbes makes a backend drop its answers to one node's own addresses, so that node's probes fail.
+func (s *Site) BlockProbes(b *Backend, from *SiteNode) (unblock func()) {
 	s.T.Helper()
 	change := func(do func(*netlink.Route) error) {
 		for _, ip := range []string{from.IP, IPv6Of(from.IP)} {
@@ -195,7 +196,8 @@ func (s *Site) BlockProbes(b *Backend, from *SiteNode) (reveal func()) {
 	return func() { change(netlink.RouteDel) }
 }
 
-// PrepareBackend has a backend take the first node's TCP and UDP for a listen address and its twin.
+// PrepareBackend sets a backend up to serve the first node's TCP and UDP for a listen address, in both
+// families.
 func (s *Site) PrepareBackend(b *Backend, forward l4.Forward, listen string) {
 	s.T.Helper()
 	if forward == l4.NAT {

@@ -56,8 +56,10 @@ func (s *Site) addNode() {
 
 func (n *SiteNode) String() string { return n.Node.String() }
 
+// SyncAddress returns the address at which the node serves its flows to peers.
 func (n *SiteNode) SyncAddress() string { return net.JoinHostPort(n.IP, syncPort) }
 
+// SetKey writes the node's sync key file.
 func (n *SiteNode) SetKey(key string) {
 	n.T.Helper()
 	Check(n.T, os.WriteFile(filepath.Join(n.Dir, syncKeyName), []byte(key), 0o600))
@@ -80,6 +82,7 @@ func (n *SiteNode) configureSync() {
 	}
 }
 
+// Reload puts the node's config and its list of peers in force.
 func (n *SiteNode) Reload() {
 	n.T.Helper()
 	n.configureSync()
@@ -97,7 +100,7 @@ func (n *SiteNode) Launch() {
 	n.LBD = n.StartLogged(cmd, n.Log)
 }
 
-// AwaitPeers returns once the node has all that its peers have to tell.
+// AwaitPeers waits until the node has a complete copy of each peer's flows.
 func (n *SiteNode) AwaitPeers() {
 	n.T.Helper()
 	if len(n.Peers) == 0 {
@@ -122,7 +125,7 @@ func (n *SiteNode) AwaitBackend(b *Backend, state string) {
 	}
 }
 
-// Flows is what `lbd flows --json` says.
+// Flows runs `lbd flows --json`, and returns what it printed.
 func (n *SiteNode) Flows(service string) (flows []admin.Flow) {
 	n.T.Helper()
 	Check(n.T, json.Unmarshal([]byte(n.MustRun("flows", service, "--json")), &flows))
@@ -140,6 +143,7 @@ func (n *SiteNode) Install(program string) {
 	Check(n.T, os.Symlink(program, n.Program))
 }
 
+// InstallRelease makes the node start the first release of lbd.
 func (n *SiteNode) InstallRelease() {
 	n.T.Helper()
 	path, err := filepath.Abs(Installed(n.T, ReleasedLBD).Path)
@@ -147,6 +151,7 @@ func (n *SiteNode) InstallRelease() {
 	n.Install(path)
 }
 
+// Upgrades returns the node as an [UpgradeRig], for handovers.
 func (n *SiteNode) Upgrades() *UpgradeRig { return &UpgradeRig{Rig: n.Rig, Log: n.Log} }
 
 // JoinLimit is how long a node waits for an absent peer.
@@ -167,7 +172,8 @@ func ExpectReadyFor(d time.Duration, nodes ...*SiteNode) {
 
 const cutOffReason = "probes from this node reach no backend"
 
-// AwaitCutOff returns once the node says in every place that only peer reaches the backends.
+// AwaitCutOff waits until the node's /readyz says that only peer reaches the backends, and checks that its
+// status, metrics and log say so too.
 func (n *SiteNode) AwaitCutOff(peer *SiteNode) {
 	n.T.Helper()
 	eventually.Succeeds(n.T, Patience, func() error {
@@ -193,5 +199,5 @@ const DeadLimit = 10 * time.Second
 // CutOffWithin is two lost probes, and then the time that lbd leaves a peer to notice too.
 const CutOffWithin = 3*ProbeInterval + 2*shortProbeTimeout + time.Second
 
-// Reaction is what a test allows beyond [JoinLimit] or [DeadLimit], for the other hosts to notice.
-const Reaction = 1500 * time.Millisecond
+// ReactionMargin is what a test allows beyond [JoinLimit] or [DeadLimit], for the other hosts to notice.
+const ReactionMargin = 1500 * time.Millisecond

@@ -12,7 +12,7 @@ type Stopwatch struct{ ticks atomic.Int64 }
 
 const stopwatchTick = 20 * time.Millisecond
 
-// StartStopwatch returns one that runs until the test ends.
+// StartStopwatch returns a stopwatch that runs until the test ends.
 func StartStopwatch(t *testing.T) *Stopwatch {
 	s, ticker := &Stopwatch{}, time.NewTicker(stopwatchTick)
 	go func() {
@@ -25,9 +25,10 @@ func StartStopwatch(t *testing.T) *Stopwatch {
 	return s
 }
 
+// Elapsed returns the time so far.
 func (s *Stopwatch) Elapsed() time.Duration { return time.Duration(s.ticks.Load()) * stopwatchTick }
 
-// ExpectUntil fails if f does, at any time until the stopwatch shows d.
+// ExpectUntil calls f repeatedly until the stopwatch shows d, and fails the test if it returns an error.
 func (s *Stopwatch) ExpectUntil(t *testing.T, d time.Duration, f func() error) {
 	t.Helper()
 	for ; s.Elapsed() < d; time.Sleep(stopwatchTick) {
@@ -37,7 +38,8 @@ func (s *Stopwatch) ExpectUntil(t *testing.T, d time.Duration, f func() error) {
 	}
 }
 
-// Sleep is for where a length of time is itself under test, such as a connection's age.
+// Sleep waits until d has passed on a [Stopwatch]. Use it where the time itself is under test, such as a
+// connection's age.
 func Sleep(t *testing.T, d time.Duration) {
 	StartStopwatch(t).ExpectUntil(t, d, func() error { return nil })
 }

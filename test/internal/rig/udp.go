@@ -34,13 +34,14 @@ func (b *Backend) AnswerUDP(network, ip string, answer func(size int, from net.A
 	return socket
 }
 
-// UDPFlow repeats no datagram. A session that lbd has made anew shows in another answer:
-// it has another NAT port, and perhaps another backend.
+// UDPFlow is a UDP session with a backend's [Backend.ServeUDP]. It never retransmits. If lbd loses the
+// session, the answer changes, because it names the backend and the NAT port.
 type UDPFlow struct {
 	net.Conn
 	answer string
 }
 
+// Ping sends a datagram, and checks that the answer is the same as the first one.
 func (f *UDPFlow) Ping() error {
 	_, err := f.Write([]byte("ping"))
 	if err = errors.Join(err, f.SetReadDeadline(time.Now().Add(ReplyTimeout))); err != nil {

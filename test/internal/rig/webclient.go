@@ -19,7 +19,7 @@ import (
 // WebOptions says how a web client connects.
 type WebOptions struct {
 	HTTP1 bool
-	// From is the client's address, if not clientIP.
+	// From is the client's address, if not ClientIP.
 	From string
 	TLS  *tls.Config
 }
@@ -42,6 +42,7 @@ func (r *Rig) Connect(c WebOptions) *WebConn {
 	return conn
 }
 
+// TryConnect is [Rig.Connect] that returns an error. The caller closes the connection.
 func (r *Rig) TryConnect(c WebOptions) (_ *WebConn, err error) {
 	scheme, address := "http", net.JoinHostPort(r.Config.VIP, WebPort)
 	if c.TLS != nil {
@@ -63,7 +64,7 @@ func (r *Rig) TryConnect(c WebOptions) (_ *WebConn, err error) {
 	return conn, err
 }
 
-// Answer is what a response says of its way.
+// Answer is a response's status, with the backend and the tier that served it.
 type Answer struct {
 	Status int
 	// Backend is empty if lbd answered by itself.
@@ -112,6 +113,7 @@ func (c *WebConn) Post() (Answer, error) {
 	return a, err
 }
 
+// MustPost is [WebConn.Post] that fails the test on an error.
 func (c *WebConn) MustPost(t *testing.T) Answer {
 	t.Helper()
 	a, err := c.Post()
@@ -135,6 +137,7 @@ func (r *Recorder) Write(p []byte) (int, error) {
 	return r.Conn.Write(p)
 }
 
+// Read reads from the connection, and keeps a copy.
 func (r *Recorder) Read(p []byte) (int, error) {
 	n, err := r.Conn.Read(p)
 	r.mu.Lock()
@@ -157,6 +160,7 @@ func (r *Recorder) GoAways() (ids []uint32) {
 	return ids
 }
 
+// HasEnded returns nil once the connection is closed or broken.
 func (c *WebConn) HasEnded() error {
 	if c.Err() == nil {
 		return fmt.Errorf("the connection from %s is still open", c.Wire.LocalAddr())

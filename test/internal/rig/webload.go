@@ -11,6 +11,7 @@ import (
 // Answers counts responses.
 type Answers map[Answer]int
 
+// Total returns the number of responses.
 func (a Answers) Total() (n int) {
 	for _, count := range a {
 		n += count

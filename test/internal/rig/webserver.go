@@ -13,6 +13,7 @@ import (
 // Tier is the part of lbd that carries a connection, as its metrics name it.
 type Tier string
 
+// The two tiers.
 const (
 	TierL4 Tier = "l4"
 	TierL7 Tier = "l7"

@@ -51,8 +51,10 @@ func (s *Stream) Finish() error {
 	return nil
 }
 
+// Streams is a set of open streams.
 type Streams []*Stream
 
+// Finish checks that every stream still works, and ends cleanly.
 func (ss Streams) Finish(t *testing.T) {
 	t.Helper()
 	for _, s := range ss {

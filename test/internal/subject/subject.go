@@ -56,7 +56,7 @@ func StartAt(ctx context.Context, hook string, node *lab.Host, program, dir, bod
 	}
 	l.PinDir = fmt.Sprintf("/proc/%d/root%s", l.Pid, pins)
 	if err := l.awaitReady(ctx, node); err != nil {
-		return nil, l.Blame(err)
+		return nil, l.WithLog(err)
 	}
 	l.TookToStart = time.Since(began)
 	return l, nil
@@ -88,8 +88,8 @@ func (l *LBD) awaitReady(ctx context.Context, node *lab.Host) error {
 	}
 }
 
-// Blame adds the end of lbd's log to an error.
-func (l *LBD) Blame(err error) error {
+// WithLog adds the end of lbd's log to an error.
+func (l *LBD) WithLog(err error) error {
 	const most = 4000
 	log, _ := os.ReadFile(l.log) // the error matters more
 	return fmt.Errorf("%w\nlbd's log ends:\n%s", err, log[max(0, len(log)-most):])

@@ -17,6 +17,7 @@ import (
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
+// The name in every server's certificate, the administrator's token, and a time limit.
 const (
 	apiPort  = controlplane.Port
 	APIName  = controlplane.ServerName
@@ -26,6 +27,7 @@ const (
 	APIPatience = 2 * time.Minute
 )
 
+// AsAdmin holds the administrator's credentials.
 var AsAdmin = controlplane.Credentials{Token: APIToken}
 
 // Cluster is a control plane in a rig.
@@ -35,6 +37,7 @@ type Cluster struct {
 	Servers []*Server
 }
 
+// Server is one kube-apiserver of a [Cluster].
 type Server struct {
 	*controlplane.Server
 	rig *rig.Rig
@@ -77,7 +80,7 @@ func CheckInstalled(t *testing.T, err error) {
 	rig.Check(t, err)
 }
 
-// StartServer starts one more, and puts it in the config's pool.
+// StartServer starts another server, and adds it to the config's pool.
 func (c *Cluster) StartServer(flags ...string) *Server {
 	r := c.Rig
 	r.T.Helper()
@@ -101,7 +104,7 @@ func (c *Cluster) AwaitServing() {
 	}
 }
 
-// APIVIP is where clients reach the servers through lbd.
+// APIVIP returns the address at which clients reach the servers through lbd.
 func APIVIP(r *rig.Rig) string { return net.JoinHostPort(r.Config.VIP, apiPort) }
 
 // UseAPI lets lbd call the servers of its pool, with some credentials.
@@ -135,7 +138,7 @@ func (c *Cluster) UseL7Example() (selected *lab.Host) {
 	return r.AddRemoteClient()
 }
 
-// NewKubectl calls address from a host.
+// NewKubectl returns a kubectl that calls address from a host.
 func (c *Cluster) NewKubectl(from *lab.Host, address string, as controlplane.Credentials) *controlplane.Kubectl {
 	c.Rig.T.Helper()
 	kubectl, err := c.Kubectl(from, address, as)
@@ -143,6 +146,7 @@ func (c *Cluster) NewKubectl(from *lab.Host, address string, as controlplane.Cre
 	return kubectl
 }
 
+// MustStart starts the server's process, and does not wait for it to be ready.
 func (s *Server) MustStart() {
 	s.rig.T.Helper()
 	rig.Check(s.rig.T, s.Start())

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/lab"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // containerInit is a container's first process. It has no systemd, so `service`
@@ -41,7 +43,7 @@ func (s *site) startContainer(t *testing.T, name string, number int) container {
 	t.Helper()
 	debian := filepath.Join(s.dir, "debian")
 	if _, err := os.Stat(debian); err != nil {
-		check(t, os.Mkdir(debian, 0o755))
+		rig.Check(t, os.Mkdir(debian, 0o755))
 		local(t, "tar", "--numeric-owner", "-xf", filepath.Join(*inputs, "root.tar"), "-C", debian)
 	}
 

@@ -11,6 +11,8 @@ import (
 
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab/labtest"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // A route is a proxy's listener with its one backend. Every listener takes all versions.
@@ -43,11 +45,11 @@ func startLBD(t *testing.T, routes []route) {
 
 	// The path of the admin socket must be short.
 	state, err := os.MkdirTemp("", "lbd") //nolint:usetesting // See above.
-	check(t, err)
+	rig.Check(t, err)
 	t.Cleanup(func() { os.RemoveAll(state) })
 	metrics := netip.AddrPortFrom(routes[0].front.Addr(), 9180)
 	config := fmt.Sprintf("version: 1\nnode: {hook: userspace, stateDir: %q, metrics: %q}\nservices:\n%spools:\n%s", state, metrics, &services, &pools)
-	serve(t, exec.Command(program(t, "lbd"), "run", "-c", write(t, "lbd.yaml", config)), metrics)
+	serve(t, exec.Command(rig.Binary(), "run", "-c", write(t, "lbd.yaml", config)), metrics)
 	eventually.Succeeds(t, 3*patience, func() error {
 		response, err := http.Get("http://" + metrics.String() + "/readyz")
 		if err != nil {
@@ -98,16 +100,16 @@ defaults
 		}
 		config.WriteString("\n")
 	}
-	serve(t, exec.Command(program(t, "haproxy"), "-db", "-f", write(t, "haproxy.cfg", config.String())), fronts(routes)...)
+	serve(t, rig.Installed(t, "haproxy", "-db", "-f", write(t, "haproxy.cfg", config.String())), fronts(routes)...)
 }
 
 // startNginx sets nginx up as its manual says for WebSocket and keep-alive. It
 // streams bodies of any size, as the other proxies do.
 func startNginx(t *testing.T, routes []route) {
 	t.Helper()
-	nginx := program(t, "nginx")
+	nginx := rig.Installed(t, "nginx").Path
 	banner, err := exec.Command(nginx, "-v").CombinedOutput()
-	check(t, err)
+	rig.Check(t, err)
 	var minor int
 	if _, err := fmt.Sscanf(string(banner), "nginx version: nginx/1.%d", &minor); err != nil || minor < 30 {
 		labtest.Skip(t, fmt.Sprintf("HTTP/2 backends need nginx 1.30 or later, and PATH has %s", banner))
@@ -169,7 +171,7 @@ func startCaddy(t *testing.T, routes []route) {
 		}
 		fmt.Fprintf(&config, "http://:%d {\n\treverse_proxy %s://%s\n}\n", r.front.Port(), scheme, r.backend)
 	}
-	cmd := exec.Command(program(t, "caddy"), "run", "--config", write(t, "Caddyfile", config.String()))
+	cmd := rig.Installed(t, "caddy", "run", "--config", write(t, "Caddyfile", config.String()))
 	cmd.Env = []string{"HOME=" + t.TempDir()}
 	serve(t, cmd, fronts(routes)...)
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/lab/labtest"
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // application echoes a request's body, and names its method and target in X-Request.
@@ -58,7 +59,7 @@ func startNode(t *testing.T, address netip.AddrPort) {
 // node runs a script that may use the modules of Debian's packages.
 func node(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(program(t, "node"), args...)
+	cmd := rig.Installed(t, "node", args...)
 	cmd.Env = append(os.Environ(), "NODE_PATH="+os.Getenv("NODE_PATH")+":/usr/share/nodejs")
 	return cmd
 }
@@ -66,7 +67,7 @@ func node(t *testing.T, args ...string) *exec.Cmd {
 // startGunicorn leaves the default of one sync worker, which serves one connection at a time and closes each.
 func startGunicorn(t *testing.T, address netip.AddrPort) {
 	t.Helper()
-	cmd := exec.Command(program(t, "gunicorn"), "--bind", address.String(), "--chdir", "testdata", "app")
+	cmd := rig.Installed(t, "gunicorn", "--bind", address.String(), "--chdir", "testdata", "app")
 	cmd.Env = append(os.Environ(), "PYTHONDONTWRITEBYTECODE=1")
 	serve(t, cmd, address)
 }

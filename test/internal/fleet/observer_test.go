@@ -29,13 +29,13 @@ func scripted(t *testing.T, answers ...http.HandlerFunc) (*Fleet, *client) {
 		}
 	}))
 	t.Cleanup(server.Close)
-	w := &witness{}
+	w := &observer{}
 	api, err := core.NewForConfig(&rest.Config{Host: server.URL, WrapTransport: w.wrap})
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &client{"client", w, api, &informer{client: "client", subject: shard(0), api: api.RESTClient(), witness: w}}
-	return &Fleet{witness: w, clients: []*client{c}}, c
+	c := &client{"client", w, api, &informer{client: "client", watchScope: shard(0), api: api.RESTClient(), observer: w}}
+	return &Fleet{observer: w, clients: []*client{c}}, c
 }
 
 func say(text string) http.HandlerFunc {
@@ -61,7 +61,7 @@ func TestFailuresThatClientGoHidesAreReported(t *testing.T) {
 	fine := say(`{}`)
 	f, c := scripted(t, fine, putOff(http.StatusTooManyRequests), fine, putOff(http.StatusServiceUnavailable), fine, sayAndCut(`{`))
 	for i := range 4 {
-		if err := f.witness.call(t.Context(), c.name, c.read); (err != nil) != (i == 3) {
+		if err := f.observer.call(t.Context(), c.name, c.read); (err != nil) != (i == 3) {
 			t.Errorf("call %d gave %v", i, err)
 		}
 	}

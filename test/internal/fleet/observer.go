@@ -19,8 +19,8 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
-// witness sits between client-go and the network.
-type witness struct {
+// observer sits between client-go and the network, and records every request and connection.
+type observer struct {
 	host *lab.Host
 
 	mu    sync.Mutex
@@ -30,7 +30,7 @@ type witness struct {
 }
 
 // call is a request as client-go's user sees it, with all its tries. The
-// witness's mutex guards it.
+// observer's mutex guards it.
 type call struct {
 	client string
 	// watch is nil for other requests.
@@ -51,13 +51,13 @@ type answer struct{ peer, auditID string }
 type callKey struct{}
 
 // call makes a request that is not a watch.
-func (w *witness) call(ctx context.Context, client string, request func(context.Context) error) error {
+func (w *observer) call(ctx context.Context, client string, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return w.observe(ctx, &call{client: client}, request)
 }
 
-func (w *witness) observe(ctx context.Context, c *call, request func(context.Context) error) error {
+func (w *observer) observe(ctx context.Context, c *call, request func(context.Context) error) error {
 	began := time.Now()
 	err := request(context.WithValue(ctx, callKey{}, c))
 	took := time.Since(began)
@@ -82,16 +82,16 @@ func (w *witness) observe(ctx context.Context, c *call, request func(context.Con
 	return err
 }
 
-// abandoned tells a fleet that is closing from a request that is out of time.
+// abandoned reports whether a request was cancelled by the fleet's closing, as opposed to timing out.
 func abandoned(ctx context.Context) bool { return errors.Is(ctx.Err(), context.Canceled) }
 
-func (w *witness) change(f func()) {
+func (w *observer) change(f func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	f()
 }
 
-func (w *witness) fail(c *call, request *http.Request, err error) {
+func (w *observer) fail(c *call, request *http.Request, err error) {
 	w.change(func() {
 		if c.failure == nil {
 			c.failure = fmt.Errorf("%s %s: %w", request.Method, request.URL.RequestURI(), err)
@@ -99,7 +99,7 @@ func (w *witness) fail(c *call, request *http.Request, err error) {
 	})
 }
 
-func (w *witness) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (w *observer) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	limited, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	conn, err := w.host.Dial(limited, network, address)
@@ -114,7 +114,7 @@ func (w *witness) dial(ctx context.Context, network, address string) (net.Conn, 
 	return conn, err
 }
 
-func (w *witness) hangUp() {
+func (w *observer) hangUp() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, conn := range w.conns {
@@ -123,10 +123,10 @@ func (w *witness) hangUp() {
 	w.conns = nil
 }
 
-func (w *witness) wrap(next http.RoundTripper) http.RoundTripper { return transport{w, next} }
+func (w *observer) wrap(next http.RoundTripper) http.RoundTripper { return transport{w, next} }
 
 type transport struct {
-	*witness
+	*observer
 	next http.RoundTripper
 }
 

@@ -454,3 +454,11 @@ func (d *dialogue) play(steps ...step) error {
 	}
 	return nil
 }
+
+type port struct {
+	route
+	// accepted has the backend's new connections.
+	accepted chan *net.TCPConn
+}
+
+func (p *port) direct() bool { return p.front == p.backend }

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // The services of vagrant/provision/balancer.sh.
@@ -38,18 +40,18 @@ type transport interface {
 	CloseIdleConnections()
 }
 
-// A habit is how a caller uses connections.
-type habit string
+// connectionUse is how a caller uses connections.
+type connectionUse string
 
 const (
-	oneConnection  habit = "on one connection"
-	newConnections habit = "on a connection each"
-	keepAlive      habit = "over HTTP/1.1"
-	http2          habit = "over HTTP/2"
+	oneConnection  connectionUse = "on one connection"
+	newConnections connectionUse = "on a connection each"
+	keepAlive      connectionUse = "over HTTP/1.1"
+	http2          connectionUse = "over HTTP/2"
 )
 
-func newCaller(t *testing.T, from *lab.Host, address string, h habit) caller {
-	c := caller{fmt.Sprintf("requests to %s %s", address, h), address, &soleConnection{from: from}}
+func newCaller(t *testing.T, from *lab.Host, address string, h connectionUse) caller {
+	c := caller{fmt.Sprintf("requests to %s %s", address, h), address, &singleConnection{from: from}}
 	if h != oneConnection {
 		var protocols http.Protocols
 		protocols.SetHTTP1(h != http2)
@@ -60,15 +62,15 @@ func newCaller(t *testing.T, from *lab.Host, address string, h habit) caller {
 	return c
 }
 
-// soleConnection dials once. On a busy machine, an [http.Transport] would give
+// singleConnection dials once. On a busy machine, an [http.Transport] would give
 // up a sound connection of its own accord.
-type soleConnection struct {
+type singleConnection struct {
 	from   *lab.Host
 	conn   net.Conn
 	reader *bufio.Reader
 }
 
-func (s *soleConnection) RoundTrip(request *http.Request) (*http.Response, error) {
+func (s *singleConnection) RoundTrip(request *http.Request) (*http.Response, error) {
 	if s.conn == nil {
 		conn, err := s.from.Dial(request.Context(), "tcp", request.Host)
 		if err != nil {
@@ -82,7 +84,7 @@ func (s *soleConnection) RoundTrip(request *http.Request) (*http.Response, error
 	return http.ReadResponse(s.reader, request)
 }
 
-func (s *soleConnection) CloseIdleConnections() {
+func (s *singleConnection) CloseIdleConnections() {
 	if s.conn != nil {
 		s.conn.Close()
 	}
@@ -112,7 +114,7 @@ func spread(t *testing.T, callers []caller) map[string]int {
 	counts := map[string]int{}
 	for _, c := range callers {
 		backend, err := c.post()
-		check(t, err)
+		rig.Check(t, err)
 		counts[backend]++
 	}
 	return counts

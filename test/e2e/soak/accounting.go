@@ -25,9 +25,9 @@ type soakRestart struct{ signalled, closed, ready time.Time }
 
 // explains reports whether a request may have failed by the restart. One that no backend got may
 // have met the closed listeners, or an idle HTTP/1.1 connection that lbd had closed.
-func (r soakRestart) explains(q *soakRequest, trail soakTrail) bool {
+func (r soakRestart) explains(q *soakRequest, trace soakTrace) bool {
 	switch wasIdle := q.http1 && q.path.tier == rig.TierL7 && q.previous != ""; {
-	case len(trail) > 0 || !q.path.throughProcess() || q.connected.After(r.ready) || q.hung() || errors.Is(q.err, errSoakWrongAnswer):
+	case len(trace) > 0 || !q.path.throughProcess() || q.connected.After(r.ready) || q.hung() || errors.Is(q.err, errSoakWrongAnswer):
 		return false
 	case wasIdle:
 		return q.ended.After(r.signalled)
@@ -35,12 +35,12 @@ func (r soakRestart) explains(q *soakRequest, trail soakTrail) bool {
 	return q.ended.After(r.closed)
 }
 
-// soakTrail holds the backends that recorded each stage of a request, once for each time.
-type soakTrail map[soakStage][]string
+// soakTrace holds the backends that recorded each stage of a request, once for each time.
+type soakTrace map[soakStage][]string
 
-func (s *soak) readRecords(requests []*soakRequest) []soakTrail {
+func (s *soak) readRecords(requests []*soakRequest) []soakTrace {
 	s.T.Helper()
-	trails := make([]soakTrail, len(requests))
+	trails := make([]soakTrace, len(requests))
 	for _, name := range soakBackends {
 		text, err := os.ReadFile(s.recordsOf(name))
 		rig.Check(s.T, err)
@@ -58,7 +58,7 @@ func (s *soak) readRecords(requests []*soakRequest) []soakTrail {
 				continue
 			}
 			if trails[id] == nil {
-				trails[id] = soakTrail{}
+				trails[id] = soakTrace{}
 			}
 			trails[id][stage] = append(trails[id][stage], name)
 		}
@@ -66,14 +66,14 @@ func (s *soak) readRecords(requests []*soakRequest) []soakTrail {
 	return trails
 }
 
-// soakVerdict is what became of a request that is accounted for.
-type soakVerdict string
+// soakOutcome is the explanation that was found for a request's result.
+type soakOutcome string
 
 const (
-	soakRanOnce   soakVerdict = "ran once"
-	soakRetried   soakVerdict = "retried by its policy"
-	soakFrozen    soakVerdict = "failed on a frozen backend"
-	soakRestarted soakVerdict = "failed as lbd restarted"
+	soakRanOnce   soakOutcome = "ran once"
+	soakRetried   soakOutcome = "retried by its policy"
+	soakFrozen    soakOutcome = "failed on a frozen backend"
+	soakRestarted soakOutcome = "failed as lbd restarted"
 )
 
 func (q *soakRequest) mayBeRetried() bool {
@@ -86,9 +86,9 @@ func (q *soakRequest) hung() bool {
 
 // frozenUnder returns the backends that had the request, and were frozen while it was open.
 // At L4 a connection has one backend, and is reset as a whole.
-func (q *soakRequest) frozenUnder(trail soakTrail, freezes []soakFreeze) (frozen []string) {
+func (q *soakRequest) frozenUnder(trace soakTrace, freezes []soakFreeze) (frozen []string) {
 	for _, f := range freezes {
-		had := slices.Contains(trail[soakArrived], f.backend) && q.began.Before(f.until) ||
+		had := slices.Contains(trace[soakArrived], f.backend) && q.began.Before(f.until) ||
 			q.path.tier == rig.TierL4 && q.previous == f.backend && q.connected.Before(f.until)
 		if had && q.ended.After(f.from) {
 			frozen = append(frozen, f.backend)
@@ -97,9 +97,9 @@ func (q *soakRequest) frozenUnder(trail soakTrail, freezes []soakFreeze) (frozen
 	return frozen
 }
 
-// judge returns an error for a request that breaks a promise.
-func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze, restarts []soakRestart) (soakVerdict, error) {
-	runs, frozen := trail[soakRan], q.frozenUnder(trail, freezes)
+// judge classifies a request, and returns an error if lbd has broken one of its guarantees.
+func (q *soakRequest) judge(trace soakTrace, freezes []soakFreeze, restarts []soakRestart) (soakOutcome, error) {
+	runs, frozen := trace[soakRan], q.frozenUnder(trace, freezes)
 	isFrozen := func(name string) bool { return slices.Contains(frozen, name) }
 	sound := slices.DeleteFunc(slices.Clone(runs), func(name string) bool { return name == q.refuser || isFrozen(name) })
 	switch {
@@ -117,13 +117,13 @@ func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze, restarts []so
 		return soakRetried, nil
 	case q.err == nil:
 		return soakRanOnce, nil
-	case slices.ContainsFunc(restarts, func(r soakRestart) bool { return r.explains(q, trail) }):
+	case slices.ContainsFunc(restarts, func(r soakRestart) bool { return r.explains(q, trace) }):
 		return soakRestarted, nil
 	case len(frozen) == 0 || errors.Is(q.err, errSoakWrongAnswer):
 		return "", fmt.Errorf("failed: %w", q.err)
 	case q.hung():
 		return "", fmt.Errorf("was left hanging: %w", q.err)
-	case q.mayBeRetried() && !slices.ContainsFunc(trail[soakAnswered], isFrozen):
+	case q.mayBeRetried() && !slices.ContainsFunc(trace[soakAnswered], isFrozen):
 		return "", fmt.Errorf("failed, though a retry was due: %w", q.err)
 	}
 	return soakFrozen, nil
@@ -133,18 +133,18 @@ func (q *soakRequest) judge(trail soakTrail, freezes []soakFreeze, restarts []so
 func (s *soak) account(requests []*soakRequest) {
 	s.T.Helper()
 	const shown = 20
-	tally, totals, broken := map[string]map[soakVerdict]int{}, map[soakVerdict]int{}, 0
-	for id, trail := range s.readRecords(requests) {
+	tally, totals, broken := map[string]map[soakOutcome]int{}, map[soakOutcome]int{}, 0
+	for id, trace := range s.readRecords(requests) {
 		q := requests[id]
-		verdict, err := q.judge(trail, s.freezes, s.restarts)
+		verdict, err := q.judge(trace, s.freezes, s.restarts)
 		if err != nil {
 			if broken++; broken <= shown {
-				s.T.Errorf("%v %v; the backends recorded %v", q, err, trail)
+				s.T.Errorf("%v %v; the backends recorded %v", q, err, trace)
 			}
 			continue
 		}
 		if tally[q.path.name] == nil {
-			tally[q.path.name] = map[soakVerdict]int{}
+			tally[q.path.name] = map[soakOutcome]int{}
 		}
 		tally[q.path.name][verdict]++
 		totals[verdict]++
@@ -153,7 +153,7 @@ func (s *soak) account(requests []*soakRequest) {
 		s.T.Logf("%-7s %v", path, tally[path])
 	}
 	s.T.Logf("%d requests, of which %d broke a promise: %v", len(requests), broken, totals)
-	for _, verdict := range []soakVerdict{soakRanOnce, soakRetried, soakFrozen} {
+	for _, verdict := range []soakOutcome{soakRanOnce, soakRetried, soakFrozen} {
 		if totals[verdict] == 0 {
 			s.T.Errorf("no request %s, so the run proves too little", verdict)
 		}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // machineInit is a machine's first process. All that it started ends with its input.
@@ -56,7 +58,7 @@ func newMachine(t *testing.T) *machine {
 	lan.Join(m.client, "eth0", "10.0.0.2/24")
 	lan.Join(backend, "eth0", "10.0.0.11/24")
 	listener, err := backend.Listen("tcp", "10.0.0.11:80")
-	check(t, err)
+	rig.Check(t, err)
 	server := &http.Server{Handler: http.NotFoundHandler(), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
@@ -64,14 +66,14 @@ func newMachine(t *testing.T) *machine {
 	cmd := exec.Command("sh", "-ec", machineInit, "sh", t.TempDir())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS}
 	_, err = cmd.StdinPipe()
-	check(t, err)
+	rig.Check(t, err)
 	output, write, err := os.Pipe()
-	check(t, err)
+	rig.Check(t, err)
 	defer output.Close()
 	cmd.Stdout, cmd.Stderr = write, write
 	process, err := host.Start(cmd)
-	check(t, err)
-	check(t, write.Close())
+	rig.Check(t, err)
+	rig.Check(t, write.Close())
 	t.Cleanup(func() { _ = process.Stop(syscall.SIGKILL) })
 	if line, _ := bufio.NewReader(output).ReadString('\n'); line != "up\n" {
 		t.Fatalf("the machine did not start: %s", line)
@@ -104,7 +106,7 @@ func (m *machine) write(path string, content io.Reader) {
 func (m *machine) copy(from, to string) {
 	m.t.Helper()
 	file, err := os.Open(from)
-	check(m.t, err)
+	rig.Check(m.t, err)
 	defer file.Close()
 	m.write(to, file)
 	m.sh("chmod 755 " + to)
@@ -138,17 +140,17 @@ func (m *machine) startForwarding() (request func()) {
 	m.write("/etc/lbd/lbd.yaml", strings.NewReader(forwarding))
 	m.start()
 	conn, err := m.client.Dial(m.t.Context(), "tcp", listenAddress+":80")
-	check(m.t, err)
+	rig.Check(m.t, err)
 	m.t.Cleanup(func() { _ = conn.Close() })
 	reader := bufio.NewReader(conn)
 	request = func() {
 		m.t.Helper()
-		check(m.t, conn.SetDeadline(time.Now().Add(time.Minute)))
+		rig.Check(m.t, conn.SetDeadline(time.Now().Add(time.Minute)))
 		_, err := io.WriteString(conn, "HEAD / HTTP/1.1\r\nHost: web\r\n\r\n")
-		check(m.t, err)
+		rig.Check(m.t, err)
 		response, err := http.ReadResponse(reader, &http.Request{Method: http.MethodHead})
-		check(m.t, err)
-		check(m.t, response.Body.Close())
+		rig.Check(m.t, err)
+		rig.Check(m.t, response.Body.Close())
 	}
 	request()
 	return request

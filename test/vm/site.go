@@ -16,6 +16,8 @@ import (
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/internal/lab/labtest"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // site is what Vagrant would make. Each machine has eth0, on which a
@@ -37,7 +39,7 @@ func newSite(t *testing.T) *site {
 	s.management.Join(s.workstation, "eth0", managementAddress(1)+"/24")
 
 	s.shared = filepath.Join(s.dir, "shared")
-	check(t, os.CopyFS(s.shared, os.DirFS(filepath.Join(*inputs, "shared"))))
+	rig.Check(t, os.CopyFS(s.shared, os.DirFS(filepath.Join(*inputs, "shared"))))
 	local(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(s.shared, "id"))
 	s.configureSSH(t, fmt.Sprintf(sshDefaults, s.dir))
 	return s
@@ -62,10 +64,10 @@ func (s *site) sshConfig() string { return filepath.Join(s.dir, "ssh_config") }
 func (s *site) configureSSH(t *testing.T, lines string) {
 	t.Helper()
 	file, err := os.OpenFile(s.sshConfig(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	check(t, err)
+	rig.Check(t, err)
 	defer file.Close()
 	_, err = file.WriteString(lines)
-	check(t, err)
+	rig.Check(t, err)
 }
 
 // try runs a program on the workstation, and returns all that it printed.
@@ -101,11 +103,11 @@ func (s *site) start(t *testing.T, name string, number int, host *lab.Host, cmd 
 	m := &machine{site: s, name: name, console: filepath.Join(s.dir, name+".console")}
 	s.configureSSH(t, fmt.Sprintf("Host %s\nHostName %s\n", name, managementAddress(number)))
 	console, err := os.Create(m.console)
-	check(t, err)
+	rig.Check(t, err)
 	defer console.Close()
 	cmd.Stdout, cmd.Stderr = console, console
 	m.process, err = host.Start(cmd)
-	check(t, err)
+	rig.Check(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {
 			output, _ := os.ReadFile(m.console)
@@ -133,7 +135,7 @@ func (m *machine) logIn(t *testing.T) {
 		}
 		if m.login == nil || ended(m.login) {
 			m.login, err = m.site.workstation.Start(exec.Command("ssh", "-F", m.site.sshConfig(), "-MN", m.name))
-			check(t, err)
+			rig.Check(t, err)
 		}
 		if _, err = os.Stat(filepath.Join(m.site.dir, m.name+".login")); err != nil {
 			return fmt.Errorf("%s takes no login: %w", m.name, err)
@@ -153,7 +155,7 @@ func (m *machine) try(script string) (string, error) {
 func (m *machine) run(t *testing.T, script string) string {
 	t.Helper()
 	output, err := m.try(script)
-	check(t, err)
+	rig.Check(t, err)
 	return output
 }
 
@@ -175,7 +177,7 @@ func (m *machine) write(t *testing.T, path, content string) {
 func (m *machine) provision(t *testing.T, role string) {
 	t.Helper()
 	script, err := os.ReadFile("../../vagrant/provision/" + role + ".sh")
-	check(t, err)
+	rig.Check(t, err)
 	output, err := m.site.try(string(script), "ssh", "-F", m.site.sshConfig(), m.name,
 		"cat >/tmp/provision && chmod +x /tmp/provision && /tmp/provision")
 	if err != nil {

@@ -20,6 +20,8 @@ import (
 
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // A router joins three networks, each with an MTU of 1500. The backend is a namespace
@@ -116,7 +118,7 @@ func testIPIP(t *testing.T, g guest, far *lab.Segment) {
 
 	for _, name := range []string{"lbd-backend", "lbd-backend.service"} {
 		content, err := os.ReadFile("../../examples/backend/" + name)
-		check(t, err)
+		rig.Check(t, err)
 		g.write(t, "/root/"+name, string(content))
 	}
 	g.write(t, "/root/nginx.conf", tunnelServerConfig)
@@ -137,10 +139,10 @@ func (s *tunnelSite) testHook(t *testing.T, hook string) {
 		return err
 	})
 
-	var idle []*soleConnection
+	var idle []*singleConnection
 	for _, way := range tunnelWays {
 		client := s.newClient(t)
-		c := &soleConnection{from: client}
+		c := &singleConnection{from: client}
 		defer c.CloseIdleConnections()
 		idle = append(idle, c)
 		t.Run(way.name, func(t *testing.T) {
@@ -191,7 +193,7 @@ func (s *tunnelSite) testHook(t *testing.T, hook string) {
 		s.write(t, "/etc/lbd/lbd.yaml", fmt.Sprintf(tunnelConfig, hook, 82, 83))
 		s.run(t, "systemctl reload lbd")
 		for i, c := range idle {
-			check(t, c.conn.SetDeadline(time.Now().Add(patience)))
+			rig.Check(t, c.conn.SetDeadline(time.Now().Add(patience)))
 			if _, err := c.conn.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
 				t.Errorf("%s: the client read %v, want a reset", tunnelWays[i].name, err)
 			}
@@ -211,17 +213,17 @@ func (s *tunnelSite) newClient(t *testing.T) *lab.Host {
 	s.wan.Join(client, "eth0", fmt.Sprintf("10.2.0.%d/24", s.clients), fmt.Sprintf("fd00:2::%d/64", s.clients))
 	client.AddRoute("0.0.0.0/0", "10.2.0.254")
 	client.AddRoute("::/0", "fd00:2::254")
-	check(t, s.site.lab.Err())
+	rig.Check(t, s.site.lab.Err())
 	return client
 }
 
 // exchange uploads that many random bytes, and downloads them again.
-func exchange(t *testing.T, c *soleConnection, address string, size int) {
+func exchange(t *testing.T, c *singleConnection, address string, size int) {
 	t.Helper()
 	download(t, c, address, upload(t, c, address, size))
 }
 
-func upload(t *testing.T, c *soleConnection, address string, size int) []byte {
+func upload(t *testing.T, c *singleConnection, address string, size int) []byte {
 	t.Helper()
 	file := make([]byte, size)
 	for i := range file {
@@ -229,11 +231,11 @@ func upload(t *testing.T, c *soleConnection, address string, size int) []byte {
 	}
 	request(t, c, http.MethodPut, address, file)
 	// A keep-alive would make up for a lost reset.
-	check(t, c.conn.(*net.TCPConn).SetKeepAlive(false))
+	rig.Check(t, c.conn.(*net.TCPConn).SetKeepAlive(false))
 	return file
 }
 
-func download(t *testing.T, c *soleConnection, address string, want []byte) {
+func download(t *testing.T, c *singleConnection, address string, want []byte) {
 	t.Helper()
 	header, got := request(t, c, http.MethodGet, address, nil)
 	if !bytes.Equal(got, want) {
@@ -244,15 +246,15 @@ func download(t *testing.T, c *soleConnection, address string, want []byte) {
 	}
 }
 
-func request(t *testing.T, c *soleConnection, method, address string, body []byte) (http.Header, []byte) {
+func request(t *testing.T, c *singleConnection, method, address string, body []byte) (http.Header, []byte) {
 	t.Helper()
 	r, err := http.NewRequestWithContext(t.Context(), method, "http://"+address+"/file", bytes.NewReader(body))
-	check(t, err)
+	rig.Check(t, err)
 	response, err := c.RoundTrip(r)
-	check(t, err)
+	rig.Check(t, err)
 	defer response.Body.Close()
 	body, err = io.ReadAll(response.Body)
-	check(t, err)
+	rig.Check(t, err)
 	if response.StatusCode/100 != 2 {
 		t.Fatalf("%s: %s", method, response.Status)
 	}
@@ -263,7 +265,7 @@ func request(t *testing.T, c *soleConnection, method, address string, body []byt
 func (s *tunnelSite) forwarded(t *testing.T) int {
 	t.Helper()
 	n, err := strconv.Atoi(s.run(t, `curl -s 127.0.0.1:9180/metrics | awk '/^lbd_l4_packets_total/ { n += $2 } END { print n }'`))
-	check(t, err)
+	rig.Check(t, err)
 	return n
 }
 
@@ -273,7 +275,7 @@ func ip(t *testing.T, host *lab.Host, arguments string) string {
 	cmd := exec.Command("ip", strings.Fields(arguments)...)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	process, err := host.Start(cmd)
-	check(t, err)
+	rig.Check(t, err)
 	if err := process.Wait(); err != nil {
 		t.Fatalf("%v: ip %s: %v\n%s", host, arguments, err, &output)
 	}

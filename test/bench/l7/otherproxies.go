@@ -26,7 +26,7 @@ func (s *site) configureHAProxy(px *proxy) (args []string, err error) {
 		global += "\n  tune.bufsize 131072\n  tune.h2.initial-window-size 262144"
 	}
 	options := "http-reuse always"
-	if px.habit == uploadsSlowly {
+	if px.clientPattern == uploadsSlowly {
 		options += "\n  option http-no-delay" // or the kernel holds each piece for 200 ms, in wait for more
 	}
 	return s.haproxyCommand("haproxy.cfg", global, options, bind,

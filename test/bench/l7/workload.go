@@ -17,30 +17,30 @@ var (
 	large = reply{"large", 100 << 20}
 )
 
-// work is a row of the report.
-type work struct {
+// workload is a row of the report.
+type workload struct {
 	name string
 	wire
-	load  gauge.Load
-	reply reply
-	habit habit
+	load          gauge.Load
+	reply         reply
+	clientPattern clientPattern
 	// goal is the most that lbd may take, as a multiple of what the faster of HAProxy and nginx takes; 0 for none.
 	goal   float64
 	metric metric
 }
 
-// habit is what a work's clients do.
-type habit int
+// clientPattern is what a workload's clients do.
+type clientPattern int
 
 const (
-	keepsAlive habit = iota
+	keepsAlive clientPattern = iota
 	// reconnects gives each request a connection to itself.
 	reconnects
 	upgrades
 	uploadsSlowly
 )
 
-// metric is what a work's samples are of.
+// metric is what a workload measures.
 type metric int
 
 const (
@@ -56,7 +56,7 @@ var (
 	separate    = gauge.Load{Connections: 64, Streams: 1}
 	single      = gauge.Load{Connections: 1, Streams: 1}
 
-	works = []work{
+	workloads = []workload{
 		{name: "HTTP/2, 16 × 16", wire: both(h2c), load: multiplexed, reply: small, goal: 1},
 		{name: "HTTP/2, 16 × 16, TLS", wire: both(h2), load: multiplexed, reply: small, goal: 1},
 		{name: "HTTP/2, 64 × 1", wire: both(h2c), load: separate, reply: small, goal: 1.5},
@@ -67,7 +67,7 @@ var (
 		{name: "HTTP/1.1, 64 × 1, TLS", wire: both(http1TLS), load: separate, reply: small, goal: 1},
 		{name: "HTTP/2 to HTTP/1.1, 64 × 1", wire: wire{front: h2c, back: http1}, load: separate, reply: small, goal: 1},
 		{name: "HTTP/2 to HTTP/1.1, 64 × 1, TLS", wire: wire{front: h2, back: http1}, load: separate, reply: small, goal: 1},
-		{name: "HTTP/1.1, new connections", wire: both(http1), load: separate, reply: small, habit: reconnects, goal: 1.2},
+		{name: "HTTP/1.1, new connections", wire: both(http1), load: separate, reply: small, clientPattern: reconnects, goal: 1.2},
 		{name: "p99 latency", wire: both(h2c), load: multiplexed, reply: small, goal: 1.2, metric: pacedLatency},
 		{name: "p99 amid handshakes", wire: wire{front: h2, back: h2c}, load: single, reply: small, goal: 2, metric: latencyAmidHandshakes},
 	}
@@ -88,8 +88,8 @@ const (
 	slowShare = 10
 )
 
-// among returns those of the subjects that take part in the work.
-func (w work) among(subjects []subject) []subject {
+// among returns those of the subjects that take part in the workload.
+func (w workload) among(subjects []subject) []subject {
 	return slices.DeleteFunc(slices.Clone(subjects), func(sub subject) bool {
 		// nginx does not share an HTTP/2 connection to a backend between requests.
 		return sub == nginx && w.back.http2 || sub.slow() && w.metric == latencyAmidHandshakes
@@ -97,14 +97,14 @@ func (w work) among(subjects []subject) []subject {
 }
 
 // maxClients is how many connections a proxy is to allow.
-func (w work) maxClients() int { return max(minClients, w.load.Connections+100) }
+func (w workload) maxClients() int { return max(minClients, w.load.Connections+100) }
 
 // requests is the size of a sample that takes about as long as so many small replies from a fast proxy.
-func (w work) requests(sub subject, usual int) int {
+func (w workload) requests(sub subject, usual int) int {
 	if sub.slow() {
 		usual /= slowShare
 	}
-	if w.habit == reconnects {
+	if w.clientPattern == reconnects {
 		usual /= requestsPerConnection
 	}
 	if w.reply == large {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // Clients are on eth3, and the backend is on eth4.
@@ -43,7 +45,7 @@ func testVirtio(t *testing.T, g guest, outside, inside *lab.Segment) {
 	outside.Join(client, "eth0", "10.3.0.2/24")
 	inside.Join(backend, "eth0", "10.4.0.2/24")
 	listener, err := backend.Listen("tcp", ":80")
-	check(t, err)
+	rig.Check(t, err)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 1<<18)) })}
 	go func() { _ = server.Serve(listener) }() // It ends with Close.
 	defer server.Close()
@@ -53,10 +55,10 @@ func testVirtio(t *testing.T, g guest, outside, inside *lab.Segment) {
 	expectForwarding := func() {
 		t.Helper()
 		response, err := web.Get("http://10.3.0.100/")
-		check(t, err)
+		rig.Check(t, err)
 		defer response.Body.Close()
 		_, err = io.Copy(io.Discard, response.Body)
-		check(t, err)
+		rig.Check(t, err)
 	}
 	expectOutput := func(script, words string) {
 		t.Helper()

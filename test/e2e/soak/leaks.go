@@ -38,19 +38,19 @@ const (
 	soakOpenRequests = "open requests in `lbd status`"
 )
 
-type soakLevels map[string]float64
+type soakBaseline map[string]float64
 
-// levels returns the least of each gauge over some readings, since probes come and go,
+// baseline returns the least of each gauge over some readings, since probes come and go,
 // and the descriptors that were open throughout.
-func (s *soak) levels() (soakLevels, soakDescriptors) {
+func (s *soak) baseline() (soakBaseline, soakDescriptors) {
 	s.T.Helper()
-	least, lasting := soakLevels{}, s.descriptors()
+	least, lasting := soakBaseline{}, s.descriptors()
 	for _, gauge := range soakGauges {
 		least[gauge.name] = math.Inf(1)
 	}
 	for round := range 10 {
 		if round%2 == 0 {
-			s.bringOnCollections()
+			s.forceCollections()
 		}
 		now := s.reading()
 		for name := range least {
@@ -65,9 +65,9 @@ func (s *soak) levels() (soakLevels, soakDescriptors) {
 	return least, lasting
 }
 
-// bringOnCollections has lbd make garbage in small pieces, for three collections or so.
-// Two empty each sync.Pool, and the third then finds only what lbd holds on to.
-func (s *soak) bringOnCollections() {
+// forceCollections makes lbd allocate enough small objects for about three garbage collections. Two empty
+// each sync.Pool, and the third then measures only what lbd retains.
+func (s *soak) forceCollections() {
 	s.T.Helper()
 	conn, err := s.Node.Dial(s.T.Context(), "tcp", s.Config.Metrics)
 	rig.Check(s.T, err)
@@ -83,9 +83,9 @@ func (s *soak) bringOnCollections() {
 }
 
 // reading adds up the series of each metric, such that a negative one hides no other.
-func (s *soak) reading() soakLevels {
+func (s *soak) reading() soakBaseline {
 	s.T.Helper()
-	now := soakLevels{soakListedFlows: s.listedFlows(), soakOpenRequests: s.openRequests()}
+	now := soakBaseline{soakListedFlows: s.listedFlows(), soakOpenRequests: s.openRequests()}
 	page, err := s.Get("/metrics")
 	rig.Check(s.T, err)
 	for line := range strings.Lines(page) {
@@ -118,8 +118,9 @@ func (s *soak) openRequests() (n float64) {
 	return n
 }
 
-// awaitLevels follows the end of the load.
-func (s *soak) awaitLevels(start soakLevels, first soakDescriptors) {
+// awaitBaseline waits, after the load has ended, until the gauges and the descriptors are back at their
+// starting levels.
+func (s *soak) awaitBaseline(start soakBaseline, first soakDescriptors) {
 	s.T.Helper()
 	// lbd keeps an unused connection to a backend for so long. A short run cannot wait.
 	const unusedFor = 90 * time.Second
@@ -134,7 +135,7 @@ func (s *soak) awaitLevels(start soakLevels, first soakDescriptors) {
 				rig.Check(s.T, process.Signal(soakCloseIdle))
 			}
 		}
-		end, lasting := s.levels()
+		end, lasting := s.baseline()
 		var err error
 		for _, gauge := range soakGauges {
 			if end[gauge.name] > start[gauge.name]+gauge.slack {

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/lbd/lbd/internal/eventually"
+
+	"github.com/lbd/lbd/test/internal/rig"
 )
 
 // slowDownload is a slow response through the L7 tier, which is read until it fails.
@@ -18,12 +20,12 @@ type slowDownload struct {
 	ended atomic.Pointer[error]
 }
 
-func (a *appliance) startDownload(t *testing.T, h habit) *slowDownload {
+func (a *appliance) startDownload(t *testing.T, h connectionUse) *slowDownload {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+webL7+"/slow", nil)
-	check(t, err)
+	rig.Check(t, err)
 	response, err := newCaller(t, a.client.host, webL7, h).transport.RoundTrip(request) //nolint:bodyclose // The goroutine closes it.
-	check(t, err)
+	rig.Check(t, err)
 	d := &slowDownload{}
 	go func() {
 		defer response.Body.Close()
@@ -52,11 +54,11 @@ func (d *slowDownload) expectProgress(t *testing.T) {
 	})
 }
 
-// keepsStreams has systemd meet two old processes, and then stop them.
+// keepsStreams checks that systemd tolerates two old processes with open streams, and then stops them.
 func (a *appliance) keepsStreams(t *testing.T) {
 	a.run(t, `cp /etc/lbd/lbd.yaml /root/usual.yaml; sed -i 's/^node:$/&\n  shutdownTimeout: 1s/' /etc/lbd/lbd.yaml; systemctl reload lbd`)
 	var downloads []*slowDownload
-	for _, h := range []habit{keepAlive, http2} {
+	for _, h := range []connectionUse{keepAlive, http2} {
 		downloads = append(downloads, a.startDownload(t, h))
 		a.run(t, "lbd handover")
 	}

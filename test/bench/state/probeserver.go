@@ -12,23 +12,23 @@ import (
 	"github.com/lbd/lbd/internal/lab"
 )
 
-// farm answers the HTTP probes of all the backends. It shares the machine with lbd, so it does no more than it must.
-type farm struct {
+// probeServer answers the HTTP probes of all the backends. It shares the machine with lbd, so it does no more than it must.
+type probeServer struct {
 	listener net.Listener
 	probes   atomic.Int64
-	// doom has a value while the next probe is to fail.
-	doom chan chan<- event
+	// failures holds a value while the next probe is to fail.
+	failures chan chan<- event
 
 	mu      sync.Mutex
 	failing map[backend]bool
 }
 
-func openFarm(host *lab.Host) (*farm, error) {
+func openProbeServer(host *lab.Host) (*probeServer, error) {
 	listener, err := host.Listen("tcp4", fmt.Sprint(":", backendPort))
 	if err != nil {
 		return nil, err
 	}
-	f := &farm{listener: listener, doom: make(chan chan<- event, 1), failing: map[backend]bool{}}
+	f := &probeServer{listener: listener, failures: make(chan chan<- event, 1), failing: map[backend]bool{}}
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -41,9 +41,9 @@ func openFarm(host *lab.Host) (*farm, error) {
 	return f, nil
 }
 
-func (f *farm) close() { _ = f.listener.Close() }
+func (f *probeServer) close() { _ = f.listener.Close() }
 
-func (f *farm) answer(conn net.Conn) {
+func (f *probeServer) answer(conn net.Conn) {
 	defer conn.Close()
 	var request [512]byte
 	for size := 0; !bytes.HasSuffix(request[:size], []byte("\r\n\r\n")); {
@@ -60,12 +60,12 @@ func (f *farm) answer(conn net.Conn) {
 	_, _ = conn.Write([]byte("HTTP/1.1 " + status + "\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")) // lbd judges a failure
 }
 
-func (f *farm) fails(b backend) bool {
+func (f *probeServer) fails(b backend) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if b.member >= drainable && !f.failing[b] {
 		select {
-		case tell := <-f.doom:
+		case tell := <-f.failures:
 			f.failing[b] = true
 			tell <- event{b, time.Now()}
 		default:
@@ -75,8 +75,8 @@ func (f *farm) fails(b backend) bool {
 }
 
 // failNext makes the next backend that is probed fail from then on.
-func (f *farm) failNext() <-chan event {
+func (f *probeServer) failNext() <-chan event {
 	told := make(chan event, 1)
-	f.doom <- told
+	f.failures <- told
 	return told
 }
