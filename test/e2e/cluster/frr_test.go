@@ -18,7 +18,7 @@ import (
 // frr is FRR on each node, and BIRD on the router.
 type frr struct{ rig.BGP }
 
-func (frr) start(n *rig.SiteNode) {
+func (frr) Start(n *rig.SiteNode) {
 	n.T.Helper()
 	// The daemons run as the user frr.
 	dir, err := os.MkdirTemp("", "frr")

@@ -69,7 +69,7 @@ func NewSite(t *testing.T, e Announcer, m Mode, backends, nodes int) *Site {
 	r.LAN.Join(s.ProxyHost, "eth0", SiteProxyIP+"/24")
 
 	for range backends {
-		s.addBackend()
+		s.addDualStackBackend()
 	}
 	for range nodes {
 		s.addNode()
@@ -84,11 +84,11 @@ func routeThrough(host *lab.Host, gateway string) {
 	host.AddRoute("::/0", IPv6Of(gateway))
 }
 
-// addBackend gives a backend a second name under nat, such as "b1-v6". Under dsr
+// addDualStackBackend gives a backend a second name under nat, such as "b1-v6". Under dsr
 // its IPv4 address serves for both families.
-func (s *Site) addBackend() {
+func (s *Site) addDualStackBackend() {
 	s.T.Helper()
-	b := s.Rig.AddBackend()
+	b := s.AddBackend()
 	s.Backends = append(s.Backends, b)
 	ip := s.IPOf(b)
 	b.Host.AddAddress("eth0", IPv6Of(ip)+"/64")
