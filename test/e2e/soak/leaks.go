@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -39,6 +41,20 @@ const (
 )
 
 type soakBaseline map[string]float64
+
+// startWorkers gives each of lbd's L7 workers a connection, because a worker creates its epoll
+// descriptor for its first one and then keeps it. lbd refuses the requests, so no backend sees them.
+func (s *soak) startWorkers() {
+	s.T.Helper()
+	for range runtime.GOMAXPROCS(0) {
+		conn, err := s.Client.Dial(s.T.Context(), "tcp", net.JoinHostPort(rig.VIP, rig.WebPort))
+		rig.Check(s.T, err)
+		_, writeErr := io.WriteString(conn, "no request\r\n\r\n")
+		rig.Check(s.T, errors.Join(writeErr, conn.SetReadDeadline(time.Now().Add(rig.Patience))))
+		_, err = io.ReadAll(conn)
+		rig.Check(s.T, errors.Join(err, conn.Close()))
+	}
+}
 
 // baseline returns the least of each gauge over some readings, since probes come and go,
 // and the descriptors that were open throughout.

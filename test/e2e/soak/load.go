@@ -48,9 +48,9 @@ func (s *soak) startLoad() (stop func() []*soakRequest) {
 			profiles = append(profiles, soakProfile{think: think / 4, keep: time.Hour}, soakProfile{think: 4 * time.Second, keep: time.Hour},
 				soakProfile{think: think, keep: time.Hour, stream: longest})
 		}
-		for _, habit := range profiles {
+		for _, profile := range profiles {
 			for _, http1 := range []bool{true, false} {
-				c := &soakClient{soakProfile: habit, load: load, path: path, http1: http1, random: s.newRandom()}
+				c := &soakClient{soakProfile: profile, load: load, path: path, http1: http1, random: s.newRandom()}
 				load.clients.Go(func() { c.run(ctx) })
 			}
 		}

@@ -11,6 +11,7 @@ import (
 func TestSoak(t *testing.T) {
 	rig.Parallel(t)
 	s := newSoak(t)
+	s.startWorkers()
 	start, descriptors := s.baseline()
 	stopLoad := s.startLoad()
 	// What the clients saw also explains a run that ends early.
