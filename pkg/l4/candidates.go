@@ -24,14 +24,10 @@ type candidate struct {
 
 // quietestFirst watches the open flows of some targets of a service, and ranks each target's.
 func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[maps.TargetKey][]candidate, error) {
-	type mark struct {
-		progress uint32
-		idle     time.Duration
-	}
-	marks := map[flowID]mark{}
+	first := map[flowID]candidate{} // payload holds the flow's progress until the second reading
 	err := b.visit(service, func(s flowSample) bool {
 		if !s.HalfOpen && !s.Copy && targets[s.key()] > 0 {
-			marks[s.id] = mark{s.progress, s.Idle}
+			first[s.id] = candidate{s.id, s.progress, s.Idle}
 		}
 		return true
 	})
@@ -44,11 +40,11 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 
 	ranked := map[maps.TargetKey][]candidate{}
 	err = b.visit(service, func(s flowSample) bool {
-		if m, ok := marks[s.id]; ok {
+		if c, ok := first[s.id]; ok {
 			if s.Protocol == UDP {
-				m.idle = s.Idle // every datagram is payload
+				c.idle = s.Idle // Every datagram is payload.
 			}
-			ranked[s.key()] = append(ranked[s.key()], candidate{s.id, s.progress - m.progress, m.idle})
+			ranked[s.key()] = append(ranked[s.key()], candidate{s.id, s.progress - c.payload, c.idle})
 		}
 		return true
 	})

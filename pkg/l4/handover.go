@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/pkg/l4/internal/relay"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -253,18 +254,15 @@ func (b *Balancer) takeOver(from *handoverSocket, predecessorLeft chan<- struct{
 }
 
 // duplicate copies a descriptor without changing its blocking mode, which all copies share.
-func duplicate(name string, source syscall.Conn) (*os.File, error) {
-	raw, err := source.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var copied int
-	var copyErr error
-	err = raw.Control(func(fd uintptr) { copied, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err := errors.Join(err, copyErr); err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(copied), name), nil
+func duplicate(name string, source syscall.Conn) (copied *os.File, err error) {
+	err = relay.WithDescriptor(source, func(fd int) error {
+		fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			copied = os.NewFile(uintptr(fd), name)
+		}
+		return err
+	})
+	return copied, err
 }
 
 func closeAll(files []*os.File) {

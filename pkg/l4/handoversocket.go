@@ -92,21 +92,18 @@ func (c *handoverSocket) refuseMore() {
 	}
 }
 
+// moverFor returns the function that sends a listen address's connections to the successor.
 func (c *handoverSocket) moverFor(listener maps.Listener) relay.Mover {
 	return func(client, backend *net.TCPConn, upstream netip.AddrPort) error {
-		rawClient, errClient := client.SyscallConn()
-		rawBackend, errBackend := backend.SyscallConn()
-		if err := errors.Join(errClient, errBackend, c.conn.SetWriteDeadline(time.Now().Add(moveTimeout))); err != nil {
+		if err := c.conn.SetWriteDeadline(time.Now().Add(moveTimeout)); err != nil {
 			return err
 		}
-		text := fmt.Append(nil, listener.Address, " ", upstream)
-		var errSend error
-		errClient = rawClient.Control(func(first uintptr) {
-			errBackend = rawBackend.Control(func(second uintptr) {
-				_, _, errSend = c.conn.WriteMsgUnix(text, unix.UnixRights(int(first), int(second)), nil)
+		return relay.WithDescriptor(client, func(clientFD int) error {
+			return relay.WithDescriptor(backend, func(backendFD int) error {
+				_, _, err := c.conn.WriteMsgUnix(fmt.Append(nil, listener.Address, " ", upstream), unix.UnixRights(clientFD, backendFD), nil)
+				return err
 			})
 		})
-		return errors.Join(errClient, errBackend, errSend)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
+	"github.com/lbd/lbd/pkg/maps"
 )
 
 // RefusesUDP probes a UDP backend under DSR or IPIP, where its refusals bypass this node and
@@ -24,17 +25,17 @@ func notDirectError(listen, backend netip.AddrPort) error {
 }
 
 func (k *kernelForwarder) refusesUDP(ctx context.Context, listen, backend netip.AddrPort) (bool, error) {
-	hop, err := k.nextHop(listen, backend)
+	target, unresolved, err := k.udpTarget(listen, backend)
 	if err != nil {
 		return false, err
 	}
 	// The socket reserves the source port, and absorbs the reply of a server that does listen.
-	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(hop.own, 0)))
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(target.Source, 0)))
 	if err != nil {
 		return false, err
 	}
 	defer socket.Close()
-	from := netip.AddrPortFrom(hop.own, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
+	from := netip.AddrPortFrom(target.Source, socket.LocalAddr().(*net.UDPAddr).AddrPort().Port())
 	refusals, err := wire.ListenForRefusals(from)
 	if err != nil {
 		return false, err
@@ -42,14 +43,14 @@ func (k *kernelForwarder) refusesUDP(ctx context.Context, listen, backend netip.
 	defer refusals.Close()
 
 	switch {
-	case hop.unresolved:
+	case unresolved:
 		<-ctx.Done()
-		hop, err = k.nextHop(listen, backend)
-		return hop.unresolved, err
-	case hop.tunnelled:
-		err = k.sender.EmptyUDPInside(hop.own, backend.Addr(), from, listen)
+		_, unresolved, err = k.udpTarget(listen, backend)
+		return unresolved, err
+	case target.Path == maps.PathIPIP:
+		err = k.sender.EmptyUDPInside(target.Source, backend.Addr(), from, listen)
 	default:
-		err = k.sender.EmptyUDPVia(hop.link, hop.mac, from, listen)
+		err = k.sender.EmptyUDPVia(target.Hop.Interface, target.Hop.MAC, from, listen)
 	}
 	if err != nil {
 		return false, fmt.Errorf("send a datagram for %v to %v: %w", listen, backend.Addr(), err)
@@ -57,33 +58,21 @@ func (k *kernelForwarder) refusesUDP(ctx context.Context, listen, backend netip.
 	return refusals.Await(ctx), nil
 }
 
-// nextHop is how a datagram for a listen address reaches a backend under DSR or IPIP.
-type nextHop struct {
-	own       netip.Addr
-	link      int
-	mac       netview.MAC
-	tunnelled bool
-	// unresolved means that the next hop has not answered ARP or NDP.
-	unresolved bool
-}
-
-func (k *kernelForwarder) nextHop(listen, backend netip.AddrPort) (nextHop, error) {
+// udpTarget returns how a datagram for a listen address reaches a backend under DSR or IPIP.
+// unresolved says that the next hop has not answered ARP or NDP.
+func (k *kernelForwarder) udpTarget(listen, backend netip.AddrPort) (t maps.Target, unresolved bool, _ error) {
 	b := k.balancer
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
-		return nextHop{}, errClosed
+		return t, false, errClosed
 	}
-	f := byListener(b.frontends)[Service{Protocol: UDP}.listener(listen)]
+	f := byListener(b.frontends)[maps.Listener{Address: listen, UDP: true}]
 	if f == nil || f.service.Forward == NAT || !sameFamily(listen.Addr(), backend.Addr()) {
-		return nextHop{}, notDirectError(listen, backend)
+		return t, false, notDirectError(listen, backend)
 	}
-	t := k.target(b.network, f, backend)
-	if !t.Source.IsValid() {
-		return nextHop{}, fmt.Errorf("this node has no route to %v", backend.Addr())
+	if t = k.target(b.network, f, backend); !t.Source.IsValid() {
+		return t, false, fmt.Errorf("this node has no route to %v", backend.Addr())
 	}
-	return nextHop{
-		own: t.Source, link: t.Hop.Interface, mac: t.Hop.MAC, tunnelled: f.service.Forward == IPIP,
-		unresolved: b.network.links[t.Hop.Interface].Ethernet && t.Hop.MAC == netview.MAC{},
-	}, nil
+	return t, b.network.links[t.Hop.Interface].Ethernet && t.Hop.MAC == netview.MAC{}, nil
 }

@@ -35,12 +35,12 @@ func (l *Listener) Pause() (resume func()) {
 	if !ok {
 		return nil
 	}
-	if withDescriptor(tcp, func(fd int) error { return sockopt.AttachFilter(fd, dropSYNs) }) != nil {
+	if WithDescriptor(tcp, func(fd int) error { return sockopt.AttachFilter(fd, dropSYNs) }) != nil {
 		return l.stopAccepting(tcp)
 	}
 	return func() {
 		// It fails only if the socket is closed.
-		_ = withDescriptor(tcp, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
+		_ = WithDescriptor(tcp, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 // forbidFilters has the kernel answer as it does to a process without CAP_NET_ADMIN.
 func forbidFilters(t *testing.T, l *Listener) {
-	must(t, withDescriptor(l.socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_LOCK_FILTER, 1) }))
+	must(t, WithDescriptor(l.socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_LOCK_FILTER, 1) }))
 }
 
 func TestAPauseDelaysNewClientsAndLeavesOpenConnectionsAlone(t *testing.T) {

@@ -51,8 +51,8 @@ func receive(raw syscall.RawConn, g *moveGuard, idle func()) (buf *buffer, n int
 	return buf, n, nil
 }
 
-// withDescriptor calls f with the descriptor of conn, unless that is closed.
-func withDescriptor(conn syscall.Conn, f func(fd int) error) error {
+// WithDescriptor calls f with the descriptor of conn, unless that is closed.
+func WithDescriptor(conn syscall.Conn, f func(fd int) error) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func withDescriptor(conn syscall.Conn, f func(fd int) error) error {
 }
 
 func tcpInfo(conn syscall.Conn) (info *unix.TCPInfo, err error) {
-	err = withDescriptor(conn, func(fd int) (err error) {
+	err = WithDescriptor(conn, func(fd int) (err error) {
 		info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		return err
 	})

@@ -193,7 +193,7 @@ func (c *Claim) dial(network string) (socket, error) {
 	backend := conn.(socket)
 	if network == "udp" {
 		// A new UDP client uses no other descriptor, so this one counts against the clients' share.
-		err = cmp.Or(descriptor.AdmitClient(backend), withDescriptor(backend, func(fd int) error {
+		err = cmp.Or(descriptor.AdmitClient(backend), WithDescriptor(backend, func(fd int) error {
 			return sockopt.QueueErrors(fd, u.Address.Addr(), true)
 		}))
 	} else {
