@@ -34,6 +34,15 @@ type Route struct {
 	PathPrefix  string `json:"pathPrefix,omitempty"`
 	PathStart   string `json:"pathStart,omitempty"`
 	PathPattern string `json:"pathPattern,omitempty"`
+	Method      string `json:"method,omitempty"`
+	// Headers and QueryParams name those that it matches on. Their values may be secrets.
+	Headers     []string `json:"headers,omitempty"`
+	QueryParams []string `json:"queryParams,omitempty"`
+	// Filters names the kind of each, in order. Answers is true if one of them answers every request.
+	Filters []string `json:"filters,omitempty"`
+	Answers bool     `json:"answers,omitempty"`
+	// Split takes the place of Pool.
+	Split []WeightedPool `json:"split,omitempty"`
 	// RequireTLS is true if it redirects cleartext requests.
 	RequireTLS bool `json:"requireTLS,omitempty"`
 	// Unserved is true if it answers 503 in place of an Ingress that lbd cannot serve.
@@ -112,4 +121,10 @@ type RetryBudget struct {
 	// Source is [FromDefault], [FromFile] or [FromPolicy]. For the last, Policy holds "namespace/name".
 	Source Source `json:"source"`
 	Policy string `json:"policy,omitempty"`
+}
+
+// WeightedPool is a pool with its share of a route's requests.
+type WeightedPool struct {
+	Pool   string `json:"pool"`
+	Weight uint32 `json:"weight"`
 }

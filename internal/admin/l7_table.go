@@ -157,13 +157,27 @@ func (r routeRow) destination() string {
 		return "(308 to https)"
 	case r.Unserved:
 		return "(503, unserved)"
+	case r.Answers:
+		return "(a filter answers)"
 	}
-	return r.Pool
+	var shares []string
+	for _, share := range r.Split {
+		shares = append(shares, fmt.Sprint(share.Pool, "=", share.Weight))
+	}
+	return cmp.Or(strings.Join(shares, ","), r.Pool)
 }
 
 func (r Route) matchesAll() bool { return r.Host == "" && r.Path == "" && r.match() == "/*" }
 
 func (r Route) match() string {
+	text := strings.TrimSpace(r.Method + " " + r.hostAndPath())
+	if names := slices.Concat(r.Headers, r.QueryParams); len(names) > 0 {
+		text += " by " + strings.Join(names, ", ")
+	}
+	return text
+}
+
+func (r Route) hostAndPath() string {
 	if r.PathPattern != "" {
 		return r.Host + "~" + r.PathPattern
 	}

@@ -150,6 +150,9 @@ func poolRoles(services []admin.Service) (needed, atL7 map[string]bool) {
 			if c := r.Canary; r.Source != admin.FromIngress || c == nil || c.EffectiveWeight < c.WeightTotal {
 				needed[r.Pool] = true
 			}
+			for _, share := range r.Split {
+				needed[share.Pool] = needed[share.Pool] || share.Weight > 0
+			}
 		}
 	}
 	return needed, atL7
