@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/certs"
 	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/internal/smallfile"
 )
 
@@ -104,10 +105,10 @@ func readConfig(root value) *Config {
 	return cfg
 }
 
-// needPools is false if the cluster supplies every pool.
+// needPools is false if the cluster supplies every pool, or filters answer every request.
 func needPools(services []model.Service) bool {
 	return len(services) == 0 || slices.ContainsFunc(services, func(s model.Service) bool {
-		return s.L7 == nil || s.L7.Ingress == nil || len(s.Pools()) > 0
+		return s.L7 == nil || len(s.Pools()) > 0 || s.L7.Ingress == nil && !slices.ContainsFunc(s.L7.Routes, l7.Route.Answers)
 	})
 }
 
