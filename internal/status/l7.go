@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"github.com/lbd/lbd/internal/admin"
@@ -84,7 +85,14 @@ func (r *report) describeL7(s model.Service, pools []string) *admin.L7 {
 func describeRoute(v *reconcile.View, r *l7.Route) admin.Route {
 	described := admin.Route{
 		Name: r.Name, Source: admin.FromFile, Host: r.Host, Path: r.Path, PathPrefix: r.PathPrefix, PathStart: r.PathStart,
-		Pool: r.Pool, RequireTLS: r.RequireTLS,
+		Pool: r.Pool, RequireTLS: r.RequireTLS, Method: r.Method, Headers: namesOf(r.Headers), QueryParams: namesOf(r.Query),
+		Answers: len(r.Filters) > 0 && r.Answers(),
+	}
+	for _, filter := range r.Filters {
+		described.Filters = append(described.Filters, reflect.TypeOf(filter).Name())
+	}
+	for _, share := range r.Split {
+		described.Split = append(described.Split, admin.WeightedPool(share))
 	}
 	if r.PathPattern != nil {
 		described.PathPattern = r.PathPattern.String()
@@ -103,6 +111,13 @@ func describeRoute(v *reconcile.View, r *l7.Route) admin.Route {
 		described.Retries = r.Retry.Attempts
 	}
 	return described
+}
+
+func namesOf(matches []l7.ValueMatch) (names []string) {
+	for _, m := range matches {
+		names = append(names, m.Name)
+	}
+	return names
 }
 
 func destinationOf(r l7.RequestStats) admin.Destination {
