@@ -1,5 +1,5 @@
 // Package certs loads every certificate, key and CA file that the config names, and the
-// kubeconfig. It notices when they are renewed, and says when they expire.
+// kubeconfig. It notices when they are renewed, says when they expire, and picks one for each TLS client.
 package certs
 
 import (
@@ -43,7 +43,7 @@ func (s Source) compare(other Source) int {
 	return cmp.Or(cmp.Compare(s.File, other.File), cmp.Compare(s.Kind, other.Kind), cmp.Compare(s.KeyFile, other.KeyFile))
 }
 
-// Set holds all that one config has loaded. It does not change once that config is complete.
+// Set holds all the files that one config has loaded. It does not change once that config is complete.
 type Set map[Source]*Entry
 
 // Entry is what a source held at one moment. It never changes.
@@ -57,12 +57,12 @@ type Entry struct {
 	API *rest.Config
 
 	validities []Validity
-	// files holds the paths of all that was read, and digest stands for their contents.
+	// files holds the paths of all that was read, and digest is a hash of their contents.
 	files  []string
 	digest digest
 	// incomplete is the first of files that looks half written, if any does.
 	incomplete string
-	// parse makes the entry that follows this one, from the contents of files.
+	// parse makes a new entry from new contents of the same files.
 	parse func(contents [][]byte) (*Entry, error)
 }
 
@@ -86,7 +86,7 @@ func (e *Entry) record(files []string, contents [][]byte) *Entry {
 	return e
 }
 
-// ParsePair takes the contents of a source of the kind [Server] or [Client].
+// ParsePair parses the contents of a source of the kind [Server] or [Client].
 func ParsePair(source Source, certPEM, keyPEM []byte) (*Entry, error) {
 	chain := asText(certPEM)
 	if damaged(chain) {
@@ -103,7 +103,7 @@ func ParsePair(source Source, certPEM, keyPEM []byte) (*Entry, error) {
 	return e.record([]string{source.File, source.KeyFile}, [][]byte{certPEM, keyPEM}), nil
 }
 
-// ParseCA takes the content of a CA file.
+// ParseCA parses the content of a CA file.
 func ParseCA(file string, text []byte) (*Entry, error) {
 	roots, bundle := x509.NewCertPool(), asText(text)
 	if damaged(bundle) {
@@ -123,7 +123,7 @@ func ParseCA(file string, text []byte) (*Entry, error) {
 // of the certificates and the key that it names.
 type KubeconfigParser func(file string, text []byte) (*rest.Config, error)
 
-// ParseKubeconfig takes the content of a kubeconfig. The entry covers the certificates and the
+// ParseKubeconfig parses the content of a kubeconfig. The entry covers the certificates and the
 // key that it names too. It leaves out a token's file, which client-go reads again by itself.
 func ParseKubeconfig(file string, text []byte, parser KubeconfigParser) (*Entry, error) {
 	api, err := parser(file, text)
@@ -147,12 +147,12 @@ func ParseKubeconfig(file string, text []byte, parser KubeconfigParser) (*Entry,
 	return e.record(files, contents), nil
 }
 
-// reread returns what the files hold now. That is e itself if they hold the same.
+// reread returns what the files hold now. It returns e itself if they are unchanged.
 func (e *Entry) reread() (*Entry, error) {
 	var contents [][]byte
 	for i, path := range e.files {
 		content, err := readRegular(path)
-		// A kubeconfig may no longer name that file, and its parser complains if it does.
+		// A kubeconfig may have stopped naming that file. If it has not, its parser reports the error.
 		if err != nil && (e.Kind != Kubeconfig || i == 0) {
 			return nil, err
 		}

@@ -13,11 +13,11 @@ var errDamaged = errors.New("has a PEM block that is cut short, indented, damage
 
 // asText decodes a file as Windows may have saved it. A bundle that was joined from such files has further byte order marks.
 func asText(file []byte) []byte {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // what it cannot decode, it replaces
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // It replaces what it cannot decode.
 	return bytes.ReplaceAll(text, []byte("\ufeff"), nil)
 }
 
-// damaged spots a PEM file of which Go would take some blocks, and say nothing of the others.
+// damaged reports whether a PEM file has a broken block, which encoding/pem would skip silently.
 func damaged(text []byte) bool {
 	begin := []byte("-----BEGIN")
 	begun := bytes.Count(text, begin)

@@ -8,14 +8,14 @@ type stamp struct {
 	device, inode uint64
 	mode          uint32
 	size          int64
-	// changed is the ctime, which even a copy that keeps the mtime moves.
+	// changed is the ctime, which changes even if a copy preserves the mtime.
 	changed unix.Timespec
 }
 
 func stampOf(path string) stamp {
 	var s unix.Stat_t
 	if unix.Stat(path, &s) != nil {
-		return stamp{} // reading the file says what is wrong
+		return stamp{} // Reading the file reports the error.
 	}
 	return stamp{device: s.Dev, inode: s.Ino, mode: s.Mode, size: s.Size, changed: s.Ctim}
 }

@@ -39,7 +39,7 @@ func (s Set) Validities() []Validity {
 	return slices.CompactFunc(all, func(a, b Validity) bool { return a.File == b.File && a.Kind == b.Kind })
 }
 
-// checkValidity refuses a certificate that is not valid now, in place of one that is.
+// checkValidity refuses to replace a valid certificate with one that is not valid now.
 func checkValidity(old, next *Entry, now time.Time) error {
 	for _, v := range next.validities {
 		replacesValid := slices.ContainsFunc(old.validities, func(was Validity) bool { return was.Kind == v.Kind && was.covers(now) })
@@ -50,8 +50,8 @@ func checkValidity(old, next *Entry, now time.Time) error {
 	return nil
 }
 
-// KeepingValid returns s with the entry of running in place of each that a [Watcher] would refuse
-// for its validity. It returns false if there is none.
+// KeepingValid returns a copy of s that keeps the running entry wherever the new one has expired
+// or is not valid yet. differs says whether there was any such entry.
 func (s Set) KeepingValid(running Set, now time.Time) (kept Set, differs bool) {
 	kept = maps.Clone(s)
 	for source, next := range s {

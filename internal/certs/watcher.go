@@ -14,9 +14,9 @@ import (
 // PollInterval is the time to leave between two calls of [Watcher.Poll].
 const PollInterval = time.Second
 
-// ConflictError refuses a set for what some of its files hold, while each may be well-formed.
+// ConflictError says that some files of a set do not fit together, although each may be well-formed.
 type ConflictError struct {
-	// Files holds the [Source.File] of each source that has a part in it.
+	// Files holds the [Source.File] of each source that is involved.
 	Files []string
 	Err   error
 }
@@ -38,13 +38,13 @@ type Watcher struct {
 // watched is the state of one source.
 type watched struct {
 	current *Entry
-	// stamps is how the files were at the last poll. It is nil if the next must read them regardless.
+	// stamps holds the files' metadata at the last poll. It is nil if the next poll must read them anyway.
 	stamps []stamp
 	// seen is what the last poll found in them.
 	seen reading
-	// renewed is set while they hold a usable successor of current, which has not been applied.
+	// renewed is set while the files hold a usable new entry that has not been applied yet.
 	renewed *Entry
-	// failure is why what they hold is not in use.
+	// failure says why the files' present content is not in use.
 	failure error
 	// These are set once the log has said that current has expired, or is not valid yet.
 	warnedOfExpiry, warnedOfEarlyUse bool
@@ -131,7 +131,7 @@ func (s *watched) poll(now time.Time) error {
 	return nil
 }
 
-// checkSuccessor refuses what lbd would start with for want of better, but should not change to.
+// checkSuccessor refuses a renewal that is worse than the entry in use, even if a start would accept it.
 func checkSuccessor(old, next *Entry, now time.Time) error {
 	if next.incomplete != "" && next.incomplete != old.incomplete {
 		return fmt.Errorf("%s is empty, or %w", next.incomplete, errDamaged)
@@ -178,7 +178,7 @@ func (w *Watcher) offer(apply func(Set) error) {
 	}
 }
 
-// splitByConflict refuses all sources unless err names some of them.
+// splitByConflict separates the sources that err names from the rest. If it names none, all are refused.
 func splitByConflict(sources []*watched, err error) (refused, rest []*watched) {
 	conflict, ok := errors.AsType[*ConflictError](err)
 	for _, s := range sources {

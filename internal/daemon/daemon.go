@@ -55,8 +55,8 @@ type daemon struct {
 	config   *config.Config
 }
 
-// heapFloor is a ballast that is allocated and never touched. Go's collector runs whenever the heap has doubled, which for
-// lbd's own few MiB would be every 2,500 requests.
+// heapFloor is a ballast that is allocated and never touched. Go's collector runs whenever the heap
+// has doubled, which for lbd's own few MiB would be every 2,500 requests.
 const heapFloor = 4 << 20
 
 // Run balances as the file says, until SIGTERM, SIGINT or a handover. It takes over

@@ -18,7 +18,7 @@ const (
 
 // datagrams is what ICMP errors have shown of a backend's UDP port.
 type datagrams struct {
-	// refused is the latest refusal, and recovered when the backend was last let back in.
+	// refused is the latest refusal, and recovered when the backend last stopped refusing.
 	refused, recovered time.Time
 	passes, relapses   int
 	// detail is empty unless a datagram probe has failed.
@@ -29,7 +29,7 @@ func (d *datagrams) reason() string {
 	return cmp.Or(d.detail, "refuses UDP datagrams (ICMP unreachable)")
 }
 
-// followRefusals holds the backend out if it has refused a client's datagram since the last decision.
+// followRefusals marks the backend as refusing if it has refused a client's datagram since the last decision.
 func (b *Backend) followRefusals(m Member, now time.Time) {
 	d := &b.datagrams
 	switch {
@@ -47,7 +47,7 @@ func (b *Backend) followRefusals(m Member, now time.Time) {
 	}
 }
 
-// observeDatagram takes in the verdict of a datagram probe.
+// observeDatagram records the verdict of a datagram probe.
 func (b *Backend) observeDatagram(p Probe, now time.Time) {
 	d := &b.datagrams
 	switch {
@@ -64,5 +64,5 @@ func (b *Backend) observeDatagram(p Probe, now time.Time) {
 
 // RefusesProbes reports whether the backend's latest answer to a probe was a refusal.
 func (b *Backend) RefusesProbes() bool {
-	return b.health.going && b.health.prospect == closed
+	return b.health.goingAway && b.health.failOpenRank == closed
 }

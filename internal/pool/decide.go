@@ -16,20 +16,20 @@ const (
 	// Tick is the longest that a caller should leave between decisions, since
 	// time alone changes states.
 	Tick = 200 * time.Millisecond
-	// pause is the gap between decisions that shows that lbd was not running.
+	// pause is the gap between two decisions from which lbd assumes that it was not running.
 	pause = 5 * Tick
-	// linger is how long a removed member stays once it has no connections.
+	// removalGrace is how long a removed member stays once it has no connections.
 	// Counts lag, and handshakes may be under way.
-	linger = 2 * time.Second
+	removalGrace = 2 * time.Second
 	// slowStartFloor is where the ramp begins, in units of 1/WeightScale.
-	// Backends that start a moment apart get equal shares, not wild ratios.
+	// Without it, backends that start a moment apart would get very unequal shares.
 	slowStartFloor = WeightScale / 10
 )
 
 // Decide returns the snapshot that follows prev. It changes neither argument.
 // Call it when a signal changes, and at least every [Tick] while [Snapshot.Due].
 func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
-	next := Snapshot{Backends: carry(prev, in.Members, now), Optional: in.Optional, at: now, resumed: prev.resumed, policy: in.Policy}
+	next := Snapshot{Backends: carryOver(prev, in.Members, now), Optional: in.Optional, at: now, resumed: prev.resumed, policy: in.Policy}
 	if !prev.at.IsZero() && now.Sub(prev.at) > pause {
 		next.resumed = now
 	}
@@ -53,6 +53,7 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 	return next
 }
 
+// nextDue returns when time alone may next change the snapshot, or zero for never.
 func (s *Snapshot) nextDue(now time.Time) (due time.Time) {
 	if s.policy.Interval > 0 || s.policy.StaleAfter > 0 {
 		return now
@@ -68,8 +69,8 @@ func (s *Snapshot) nextDue(now time.Time) (due time.Time) {
 	return due
 }
 
-// carry returns a backend for each member, with what prev knew of its address.
-func carry(prev Snapshot, members []Member, now time.Time) []Backend {
+// carryOver returns a backend for each member, starting from the one in prev with the same address.
+func carryOver(prev Snapshot, members []Member, now time.Time) []Backend {
 	known := finder{backends: prev.Backends}
 	backends := make([]Backend, len(members))
 	for i, m := range members {
@@ -114,8 +115,8 @@ func (f *finder) find(address netip.AddrPort) *Backend {
 	return f.index[address]
 }
 
-// restartSilence discards silence that is no evidence: lbd was not listening,
-// was probing at another pace, or heard nothing from the others either.
+// restartSilence restarts a backend's silence clock when its silence proves nothing: lbd was
+// not running, was probing at another interval, or heard nothing from the other backends either.
 func (s *Snapshot) restartSilence(prev Snapshot, now time.Time) {
 	all := s.resumed.Equal(now) || s.policy.Interval != prev.policy.Interval
 	witnesses := findWitnesses(s.Backends)
@@ -143,10 +144,11 @@ func (s *Snapshot) observe(in Signals, now time.Time) {
 	}
 }
 
-// judge sets the state. The first objection wins, the gravest first.
+// judge sets the state and the reason. The most serious cause for not being ready comes first.
+// witness is when another backend of the pool last answered.
 func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	if p.Interval == 0 {
-		b.health = health{good: true, prospect: accepting, detail: "not probed"}
+		b.health = health{good: true, failOpenRank: accepting, detail: "not probed"}
 	}
 	state := Draining
 	b.LeaseOnly, b.partial = false, false
@@ -191,38 +193,38 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	}
 }
 
-// failOpen puts the most promising backends to use if none is ready, here or in its stead.
+// failOpen gives new work to the best-ranked backends if none is ready and the pool is not optional.
 func (s *Snapshot) failOpen() {
 	best, ready := doubtful, s.Optional
 	for i := range s.Backends {
 		b := &s.Backends[i]
 		ready = ready || b.State == Ready
-		if b.reserve() {
-			best = max(best, b.prospect())
+		if b.canFailOpen() {
+			best = max(best, b.failOpenRank())
 		}
 	}
 	for i := range s.Backends {
 		b := &s.Backends[i]
-		b.FailOpen = !ready && b.reserve() && b.prospect() == best
+		b.FailOpen = !ready && b.canFailOpen() && b.failOpenRank() == best
 		s.FailOpen = s.FailOpen || b.FailOpen
 	}
 }
 
-func (b *Backend) prospect() prospect {
+func (b *Backend) failOpenRank() failOpenRank {
 	switch {
 	case b.LeaseOnly:
 		return passing
 	case b.unusable:
 		return closed
 	case b.Refusing:
-		// Its clients' datagrams find out soonest that it listens again.
-		return min(b.health.prospect, doubtful)
+		// It stays usable, since its clients' datagrams are the quickest way to find that it listens again.
+		return min(b.health.failOpenRank, doubtful)
 	}
-	return b.health.prospect
+	return b.health.failOpenRank
 }
 
-// reserve reports whether fail-open may use the backend, if its probes allow.
-func (b *Backend) reserve() bool {
+// canFailOpen reports whether fail-open may use the backend, if its probes allow.
+func (b *Backend) canFailOpen() bool {
 	unfit := b.listing == ListedUnready || b.listing == ListedTerminating
 	return b.State == Draining && !b.Removed && b.Weight > 0 && !b.DrainRequested && !unfit
 }
@@ -231,21 +233,22 @@ func (b *Backend) terminating() bool {
 	return b.listing == ListedServing || b.listing == ListedTerminating
 }
 
-// leaving leaves out the causes that can strike all backends at once, and pass.
+// leaving reports whether the backend drains because it is going away. A failed probe or a stale
+// Lease does not count, since those can hit all backends at once and then pass.
 func (b *Backend) leaving() bool {
-	return b.State == Draining && !b.FailOpen && (b.Removed || b.DrainRequested || b.terminating() || b.health.going)
+	return b.State == Draining && !b.FailOpen && (b.Removed || b.DrainRequested || b.terminating() || b.health.goingAway)
 }
 
 func (b *Backend) runDrainClock(timeout time.Duration, resumed, now time.Time) {
-	// One that only its probes hold out may have recovered since lbd last looked.
-	due := b.Expired || !b.reserve() || b.terminating() || b.health.failingSince(resumed)
+	// A backend that drains only for failed probes is reset only if it has failed one since lbd resumed.
+	due := b.Expired || !b.canFailOpen() || b.terminating() || b.health.failingSince(resumed)
 	b.Expired, b.ResetAt = false, time.Time{}
 	spent := b.Drain.elapsed(now) >= timeout
 	switch {
 	case b.State != Draining, b.LeaseOnly, b.partial:
 		b.Drain = Stopwatch{}
 	case b.FailOpen && spent:
-		// The connections that the clock timed are gone; new ones get it whole.
+		// The connections that the clock timed have been reset, so new ones get the full timeout.
 		b.Drain = Stopwatch{}
 	case b.FailOpen:
 		b.Drain = b.Drain.stopped(now)
@@ -269,8 +272,8 @@ func (b *Backend) weigh(slowStart time.Duration, now time.Time) {
 	}
 }
 
-// retire lets a removed member go once counts show it idle for long enough.
-// Time that lbd missed shows nothing.
+// retire marks a removed member as finished once the counters have shown it idle for long enough.
+// Time in which lbd was not running does not count.
 func (b *Backend) retire(m Member, counted, resumed, now time.Time) {
 	switch {
 	case !b.Removed:
@@ -282,5 +285,5 @@ func (b *Backend) retire(m Member, counted, resumed, now time.Time) {
 	default:
 		b.busy = Later(b.busy, m.LastPacket)
 	}
-	b.Finished = counted.Sub(Later(b.busy, resumed)) >= linger
+	b.Finished = counted.Sub(Later(b.busy, resumed)) >= removalGrace
 }

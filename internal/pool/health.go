@@ -5,48 +5,48 @@ import (
 	"time"
 )
 
-// prospect is how likely a backend that is not ready is to serve a new
-// connection all the same. Fail-open uses the best on offer, from doubtful up.
-type prospect int
+// failOpenRank says how likely a backend that is not ready is to serve a new connection anyway.
+// Fail-open uses the backends with the best one, if that is at least doubtful.
+type failOpenRank int
 
 const (
-	leaving   prospect = iota // it said that it is shutting down
-	closed                    // it refuses connections
-	doubtful                  // it is silent, or has not been probed yet
-	accepting                 // it answers, if not well
-	passing                   // only a stale Lease holds it out
+	leaving   failOpenRank = iota // It said that it is shutting down.
+	closed                        // It refuses connections.
+	doubtful                      // It is silent, or has not been probed yet.
+	accepting                     // It answers, but fails its probes.
+	passing                       // It passes its probes, and only its Lease is stale.
 )
 
 // health is what the probes have shown of one backend.
 type health struct {
-	good     bool
-	passes   int // in a row, while not good
-	prospect prospect
-	going    bool      // it last said that it is shutting down, or refused a probe
-	detail   string    // the latest verdict in words
-	latest   time.Time // the start of the probe that gave it
-	standIn  bool      // that probe went unsent, so any real verdict replaces it
-	heard    time.Time // the latest answer to any probe
-	unsent   time.Time // the latest probe that this node could not make
+	good         bool
+	passes       int // passed probes in a row, counted while good is false
+	failOpenRank failOpenRank
+	goingAway    bool      // whether it last said that it is shutting down, or refused a probe
+	detail       string    // the latest verdict in words
+	latest       time.Time // the start of the probe that gave it
+	provisional  bool      // whether that probe could not be sent, so that any real verdict replaces it
+	heard        time.Time // the latest answer to any probe
+	unsent       time.Time // the latest probe that this node could not make
 }
 
 // newBackend returns the starting point of a member that the pool has not had.
 func newBackend(adopt *Record, now time.Time) Backend {
 	b := Backend{quiet: now, busy: now, verdict: leaseVerdict{renewed: now}, datagrams: datagrams{refused: now}}
 	if adopt == nil {
-		b.health = health{prospect: doubtful, detail: "awaiting its first probe"}
+		b.health = health{failOpenRank: doubtful, detail: "awaiting its first probe"}
 		return b
 	}
 	b.Record = *adopt
 	b.verdict = leaseVerdict{detail: "stale Lease (carried over)", renewed: now, since: now, adopted: true}
-	b.health = health{good: b.State == Ready || b.LeaseOnly, prospect: accepting, detail: "carried over, awaiting a probe"}
+	b.health = health{good: b.State == Ready || b.LeaseOnly, failOpenRank: accepting, detail: "carried over, awaiting a probe"}
 	if !b.health.good && !b.FailOpen {
-		b.health.prospect = closed // it may be shutting down, for all we know
+		b.health.failOpenRank = closed // It may be shutting down.
 	}
 	return b
 }
 
-// observe takes in one report.
+// observe records one probe report.
 func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 	if len(b.probeSources) > 0 || p.Source.IsValid() {
 		b.observeFrom(p, rise, resumed)
@@ -68,19 +68,19 @@ func (h *health) observe(p Probe, rise int, resumed time.Time) bool {
 	h.heard = Later(h.heard, p.Heard)
 	if p.Outcome == Unsent {
 		h.unsent = Later(h.unsent, p.Started)
-		// The last verdict stands. Without one, readiness would wait for good.
+		// The last verdict stands. If there is none, this report counts, or readiness would wait for ever.
 		if !h.latest.IsZero() || h.good {
 			return false
 		}
 	}
-	// A slow verdict describes an earlier moment than one already taken, and a
+	// The verdict of a slow probe is older than the one already recorded, and a
 	// probe that spanned a pause has timed out through no fault of the backend.
-	overtaken := p.Started.Before(h.latest) && !h.standIn
+	overtaken := p.Started.Before(h.latest) && !h.provisional
 	interrupted := p.Started.Before(resumed) && (p.Outcome == Silent || p.Outcome == Broken)
 	if p.Outcome == Pending || overtaken || interrupted {
 		return false
 	}
-	h.latest, h.standIn = p.Started, p.Outcome == Unsent
+	h.latest, h.provisional = p.Started, p.Outcome == Unsent
 	if p.Outcome == Passed {
 		h.pass(rise)
 	} else {
@@ -90,7 +90,7 @@ func (h *health) observe(p Probe, rise int, resumed time.Time) bool {
 }
 
 func (h *health) pass(rise int) {
-	h.prospect, h.going = accepting, false
+	h.failOpenRank, h.goingAway = accepting, false
 	if !h.good {
 		h.passes++
 		h.good = h.passes >= rise
@@ -105,17 +105,17 @@ func (h *health) fail(outcome Outcome, detail string) {
 	h.good, h.passes, h.detail = false, 0, detail
 	switch outcome {
 	case ShuttingDown:
-		h.prospect, h.going = leaving, true
+		h.failOpenRank, h.goingAway = leaving, true
 	case Refused:
-		h.prospect, h.going = closed, true
+		h.failOpenRank, h.goingAway = closed, true
 	case Failed:
-		h.prospect, h.going = accepting, false
+		h.failOpenRank, h.goingAway = accepting, false
 	case Broken:
-		if h.prospect != leaving { // it has not taken its word back
-			h.prospect = accepting
+		if h.failOpenRank != leaving { // A broken answer does not undo a notice of shutdown.
+			h.failOpenRank = accepting
 		}
-	default: // silence improves nobody's prospects
-		h.prospect = min(h.prospect, doubtful)
+	default: // Silence can only lower the rank.
+		h.failOpenRank = min(h.failOpenRank, doubtful)
 	}
 }
 

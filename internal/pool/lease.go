@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// heartbeat is what lbd has seen of one Lease. Its times are lbd's own.
+// heartbeat is what lbd has seen of one Lease. Its times are on lbd's own clock.
 type heartbeat struct {
 	Lease
 	// limit is how long it may go unrenewed.
@@ -17,21 +17,21 @@ type heartbeat struct {
 	deleted time.Time
 	// period is the time between its last two renewals; zero until there are two.
 	period time.Duration
-	// From steady to vouched it missed no renewal, which shows that the API took
-	// them and that lbd heard of them.
-	steady, vouched time.Time
+	// From steadyFrom to steadyUntil it missed no renewal. That shows that the API was
+	// working then, and that lbd was hearing from it.
+	steadyFrom, steadyUntil time.Time
 }
 
-// renew takes in a renewal. One that comes late may mark the end of an outage.
+// renew records a renewal. A late one starts a new steady period, since it may follow an outage.
 func (h *heartbeat) renew(now time.Time) {
 	gap, missed := now.Sub(h.seen), h.limit
 	if h.period > 0 {
 		missed = min(missed, max(h.period*3/2, h.limit/2))
 	}
-	// It vouches for no more than the time until it was due.
-	h.vouched = h.seen.Add(min(gap, h.period))
+	// The steady period ends no later than when this renewal was due.
+	h.steadyUntil = h.seen.Add(min(gap, h.period))
 	if gap >= missed {
-		h.steady = now
+		h.steadyFrom = now
 	}
 	if h.renewed {
 		h.period = gap
@@ -39,7 +39,7 @@ func (h *heartbeat) renew(now time.Time) {
 	h.seen, h.renewed = now, true
 }
 
-// expires is when its last renewal stops showing that Leases are being renewed.
+// expires returns when its last renewal stops counting as proof that the API takes renewals.
 func (h *heartbeat) expires() time.Time {
 	if !h.renewed {
 		return time.Time{}
@@ -86,8 +86,8 @@ func (s *Snapshot) followLeases(prev Snapshot, in Signals, now time.Time) {
 	}
 }
 
-// nextHeartbeats holds the Leases that belong to a member. A deleted one is kept
-// for as long as it is all that some member has.
+// nextHeartbeats returns the Leases that belong to a member. A deleted Lease is kept
+// for as long as its member has no other.
 func nextHeartbeats(prev Snapshot, in Signals, now time.Time) []heartbeat {
 	hasLease := map[string]bool{} // by each member's names
 	for _, m := range in.Members {
@@ -113,8 +113,8 @@ func nextHeartbeats(prev Snapshot, in Signals, now time.Time) []heartbeat {
 		case !owned:
 			continue
 		case !ok || !h.deleted.IsZero():
-			// The first list says nothing of when they were written.
-			h = heartbeat{seen: now, steady: now, renewed: prev.listed}
+			// Being in the first list is no renewal, since the Lease may be of any age.
+			h = heartbeat{seen: now, steadyFrom: now, renewed: prev.listed}
 		case !lease.RenewTime.Equal(h.RenewTime):
 			h.renew(now)
 		}
@@ -125,9 +125,9 @@ func nextHeartbeats(prev Snapshot, in Signals, now time.Time) []heartbeat {
 		next = append(next, h)
 	}
 
-	bereft := func(name string) bool { has, member := hasLease[name]; return member && !has }
+	lacksLease := func(name string) bool { has, member := hasLease[name]; return member && !has }
 	for _, h := range prev.heartbeats {
-		if _, gone := known[h.Name]; gone && slices.ContainsFunc(h.owners(), bereft) {
+		if _, gone := known[h.Name]; gone && slices.ContainsFunc(h.owners(), lacksLease) {
 			if h.deleted.IsZero() {
 				h.deleted = now
 			}
@@ -137,7 +137,7 @@ func nextHeartbeats(prev Snapshot, in Signals, now time.Time) []heartbeat {
 	return next
 }
 
-// leaseVerdict is what lies behind a backend's [LeaseState].
+// leaseVerdict holds the evidence for a backend's [LeaseState].
 type leaseVerdict struct {
 	detail string
 	// renewed is the latest renewal that the verdict has taken into account.
@@ -158,11 +158,11 @@ func (s *Snapshot) judgeLease(b *Backend, own []*heartbeat, now time.Time) {
 		}
 	}
 	overdue := func(h *heartbeat) bool { return s.overdue(h, own, now) }
-	// A deletion needs no witness: the API was there to report it.
+	// A deletion counts at once, since it shows that the API is working.
 	missed := func(h *heartbeat) bool { return h.deleted.Equal(now) || overdue(h) }
 
 	switch {
-	case b.Lease == LeaseStale && (len(own) > 0 || v.adopted) && s.upheld(v.since, own, now):
+	case b.Lease == LeaseStale && (len(own) > 0 || v.adopted) && s.staysStale(v.since, own, now):
 	case len(live) > 0 && !slices.ContainsFunc(live, func(h *heartbeat) bool { return !overdue(h) }):
 		b.Lease, *v = LeaseStale, leaseVerdict{detail: fmt.Sprintf("stale Lease (not renewed within %v)", live[0].limit), renewed: now, since: now}
 	case len(live) > 0:
@@ -175,18 +175,18 @@ func (s *Snapshot) judgeLease(b *Backend, own []*heartbeat, now time.Time) {
 }
 
 // overdue reports whether h went unrenewed through a whole limit in which another
-// backend's Lease was renewed steadily. No outage fits in such a span, and the
-// witness must close it, or an outage could have begun just before h was due.
+// backend's Lease was renewed steadily, which rules out an outage of the API. That other Lease
+// must still be fresh, or an outage could have begun just before h was due.
 func (s *Snapshot) overdue(h *heartbeat, own []*heartbeat, now time.Time) bool {
 	from := Later(h.seen, s.resumed)
 	return now.Sub(from) >= h.limit && s.witnessed(own, func(w *heartbeat) bool {
-		return w.vouched.Sub(Later(from, w.steady)) >= h.limit && !now.After(w.expires())
+		return w.steadyUntil.Sub(Later(from, w.steadyFrom)) >= h.limit && !now.After(w.expires())
 	})
 }
 
-// upheld reports whether a verdict of stale still stands. It lapses when the
-// others stop too, but lbd first needs the time to see whether they have.
-func (s *Snapshot) upheld(since time.Time, own []*heartbeat, now time.Time) bool {
+// staysStale reports whether a verdict of stale still stands. It ends when the other
+// Leases stop being renewed too, but not before lbd has had StaleAfter to see that.
+func (s *Snapshot) staysStale(since time.Time, own []*heartbeat, now time.Time) bool {
 	return now.Sub(Later(since, s.resumed)) <= s.policy.StaleAfter ||
 		s.witnessed(own, func(w *heartbeat) bool { return !now.After(w.expires()) })
 }

@@ -8,7 +8,7 @@ import (
 // Signals is all that is known of a pool at one moment.
 type Signals struct {
 	Policy Policy
-	// Members holds each address once. One that is left out is forgotten.
+	// Members has each address once. The state of an address that is left out is forgotten.
 	Members []Member
 	// Counted is when the members' traffic was last read; zero if it never was.
 	Counted time.Time
@@ -23,12 +23,12 @@ type Signals struct {
 	Optional bool
 }
 
-// Lease is a heartbeat. It belongs to each member that has its Hostname, its
-// Holder or its Name for a name.
+// Lease is a heartbeat. It belongs to each member whose name or alias equals its
+// Hostname, its Holder or its Name.
 type Lease struct {
 	// Name is unique.
 	Name, Hostname, Holder string
-	// RenewTime is on the holder's clock, so all that counts is that it changes.
+	// RenewTime is on the holder's clock, so only a change of it counts.
 	RenewTime time.Time
 	// Duration is zero if it has none.
 	Duration time.Duration
@@ -49,8 +49,8 @@ type Policy struct {
 	SlowStart time.Duration
 	// StaleAfter is how long a Lease may go unrenewed. With zero, none counts.
 	StaleAfter time.Duration
-	// LeaseSource says where the Leases come from. When it changes, those that
-	// are no longer listed were not deleted, and all that was known is forgotten.
+	// LeaseSource says where the Leases come from. When it changes, all that was known of
+	// them is forgotten, so that those which are no longer listed do not count as deleted.
 	LeaseSource string
 }
 
@@ -58,7 +58,7 @@ type Policy struct {
 type Listing string
 
 const (
-	// ListedReady raises no objection. Nor does the empty value.
+	// ListedReady can serve. The empty value means the same.
 	ListedReady Listing = "ready"
 	// ListedServing is terminating, but can serve if no other does.
 	ListedServing Listing = "serving"
@@ -80,9 +80,9 @@ type Member struct {
 	// Discovered marks one that is or was in an EndpointSlice, and not in the config.
 	Discovered bool
 	Listing    Listing
-	// DrainRequest names in words the one in force; it is empty if none is.
+	// DrainRequest describes the drain request in force. It is empty if there is none.
 	DrainRequest string
-	// Connections is how many it has open.
+	// Connections counts its open connections.
 	Connections int
 	// LastPacket is when a packet to or from it was last seen. Where replies bypass
 	// lbd, a half-closed connection shows here and not in Connections.
@@ -96,7 +96,7 @@ type Member struct {
 	// UDP says that it has UDP clients, and LastRefusal when it last sent one an ICMP error.
 	UDP         bool
 	LastRefusal time.Time
-	// Adopt, unless nil, is where it starts if the pool does not know it yet.
+	// Adopt, unless nil, is its first state if the pool does not know it yet.
 	Adopt *Record
 }
 
@@ -108,11 +108,11 @@ const (
 	Pending Outcome = iota
 	// Passed means that the backend is healthy.
 	Passed
-	// Failed means that the backend said that it is not.
+	// Failed means that the backend said that it is not healthy.
 	Failed
 	// ShuttingDown is Failed, from a backend that says that it is stopping.
 	ShuttingDown
-	// Broken means that the backend answered but said neither: a reset, a bad
+	// Broken means that the backend answered, but with no verdict: a reset, a bad
 	// handshake, or a stall after the first bytes.
 	Broken
 	// Refused means that nothing listens.

@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// witnesses knows, for any backend, when another of its pool last answered.
-// Only then does its own silence say something about it, and not this node.
+// witnesses knows, for any backend, when another backend of its pool last answered.
+// A backend's silence counts only while others answer. Otherwise this node may be at fault.
 type witnesses struct {
-	address       netip.AddrPort // of the latest to answer
+	address       netip.AddrPort // the backend that answered last
 	first, second time.Time
 }
 
@@ -33,15 +33,15 @@ func (w witnesses) other(address netip.AddrPort) time.Time {
 	return w.first
 }
 
-// missedProbe is the gap between answers that shows that one did not come: an
+// missedProbe is the gap between two answers from which one counts as missed: an
 // interval, and half of one for jitter.
 func (p Policy) missedProbe() time.Duration {
 	return p.Interval * 3 / 2
 }
 
-// totalSilence is how long the others must be silent too for a backend's
-// clock to start again. One lost packet must not put off a reset, and a
-// shorter gap cannot use up DownAfter.
+// totalSilence is how long the other backends must be silent too before a backend's silence
+// clock restarts. It is long enough that one lost packet does not delay a reset, and short
+// enough that an outage of this node's own cannot make a backend down.
 func (p Policy) totalSilence() time.Duration {
 	return max(p.missedProbe(), p.DownAfter/2)
 }
@@ -54,6 +54,6 @@ func (b *Backend) silent(p Policy, payload, witness, now time.Time) bool {
 		return !alive.After(b.Since)
 	}
 	from := Later(alive, b.quiet)
-	// The witness must have answered as late as the last probe of the span.
+	// Another backend must have answered as recently as this one's last unanswered probe.
 	return now.Sub(from) >= p.DownAfter && witness.Sub(from) >= max(p.DownAfter-p.Interval, p.missedProbe())
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// State is what a backend may be given.
+// State says whether a backend gets new work, and keeps its connections.
 type State string
 
 const (
@@ -18,11 +18,11 @@ const (
 	Down State = "down"
 )
 
-// LeaseState is what a backend's heartbeat says of it. It is empty for no opinion.
+// LeaseState is what a backend's heartbeat says of it. It is empty if it has no Lease that counts.
 type LeaseState string
 
 const (
-	// LeaseFresh raises no objection.
+	// LeaseFresh is being renewed.
 	LeaseFresh LeaseState = "fresh"
 	// LeaseStale has gone unrenewed for too long, or was deleted.
 	LeaseStale LeaseState = "stale"
@@ -35,7 +35,7 @@ type LeaseCount struct{ Fresh, Stale int }
 // weight. It leaves room for slow start to ramp a backend of weight 1.
 const WeightScale = 100
 
-// Snapshot is a decision. Nothing changes it once it is made. The zero value
+// Snapshot is one decision on a pool. Nothing changes it once it is made. The zero value
 // stands for a pool that has never been decided.
 type Snapshot struct {
 	// Backends is in the order of [Signals.Members].
@@ -52,7 +52,7 @@ type Snapshot struct {
 	policy  Policy
 
 	heartbeats []heartbeat
-	listed     bool // the Leases have been, at some time
+	listed     bool // whether the Leases have ever been listed
 }
 
 // Due reports whether a decision now may differ although no signal has changed. A
@@ -87,9 +87,8 @@ type Backend struct {
 	Reason string
 	// EffectiveWeight is its share of new work, in units of 1/[WeightScale].
 	EffectiveWeight uint32
-	// Expired means that its drain clock has run out and, if only probes hold it
-	// out, that they still fail. Its connections are to be reset then, as they are
-	// when it is [Down].
+	// Expired means that its drain timeout has passed, so its connections are to be reset.
+	// A backend that drains only for failed probes does not expire once it passes them again.
 	Expired bool
 	// ResetAt is the earliest that it will expire; zero unless the drain clock runs.
 	ResetAt time.Time
@@ -104,9 +103,9 @@ type Backend struct {
 	// probeSources is empty unless there are Sources. health is then that of the best one.
 	probeSources []probeSource
 	datagrams    datagrams
-	// partial means that it is held out for a fault that only some of its clients meet.
+	// partial means that it drains for a fault that only some of its clients meet.
 	partial bool
-	// unusable means that it admits none of its paths.
+	// unusable means that new connections fail on all of its paths.
 	unusable bool
 
 	listing Listing
@@ -132,17 +131,17 @@ type Record struct {
 	LeaseOnly bool
 	// Discovered means that it comes from an EndpointSlice, not from the config.
 	Discovered bool
-	// PeerOnly means that it is a removed member which came with a peer's flows.
+	// PeerOnly means that it is a removed member which only a peer's flows name.
 	PeerOnly bool
 	// Refusing means that it has refused a UDP datagram, and has not been seen to listen since.
 	Refusing bool
 }
 
-// Stopwatch measures time that can stand still. The zero value stands at zero.
+// Stopwatch measures time, and can be paused. The zero value is paused at zero.
 type Stopwatch struct {
-	// Banked is what it showed when it last stopped.
+	// Banked is the time that it had measured when it was last paused.
 	Banked time.Duration
-	// Started is zero while it stands.
+	// Started is zero while it is paused.
 	Started time.Time
 }
 

@@ -19,7 +19,7 @@ const (
 // Path is the way from one user of a pool, such as a service or the L7 tier, to a member.
 type Path struct {
 	// Sources holds the NAT sources that its connections leave from, as far as this node
-	// can probe from them. With none, the node's own address stands for the path.
+	// can probe from them. With none, the probes from the node's own address apply.
 	Sources []netip.Addr
 	// Indirect means that the probes go to another port or protocol than the connections
 	// do, which a firewall may treat differently.
@@ -36,7 +36,7 @@ type BlockedSource struct {
 	Source netip.Addr
 	// Closed means that its probes get no connection at all.
 	Closed bool
-	// Confirmed means that clients have lately got none either.
+	// Confirmed means that clients have lately failed to connect too.
 	Confirmed bool
 	// Expired means that it has been closed for the drain timeout.
 	Expired bool
@@ -47,7 +47,7 @@ func (b *Backend) Blocks(p Path) bool {
 	return slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Closed && p.uses(x.Source) })
 }
 
-// Admits is false if a new connection on the path would hang or be refused. The backend
+// Admits reports false if a new connection on the path would hang or be refused. The backend
 // then has no weight there, even while its pool fails open.
 func (b *Backend) Admits(p Path) bool {
 	return !slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Closed && p.uses(x.Source) && (!p.Indirect || x.Confirmed) })
@@ -84,7 +84,7 @@ type probeSource struct {
 	// source is zero for the node's own address.
 	source netip.Addr
 	health
-	// fresh is set until it passes, if the backend had never passed when it was added.
+	// fresh is set until its first pass, if the backend had never passed when the source was added.
 	fresh bool
 	added time.Time
 	// cannotProbe is set while this node cannot probe from it.
@@ -93,7 +93,7 @@ type probeSource struct {
 	// grade, and connectedSince when they began to be answered or passed.
 	grade                 grade
 	since, connectedSince time.Time
-	// blocked is set from when another source does better until this one is good.
+	// blocked is set once another source does better, and until this one passes again.
 	blocked bool
 }
 
@@ -142,11 +142,11 @@ func (b *Backend) followSources(paths []Path, now time.Time) {
 	}
 }
 
-// observeFrom takes in a report for a backend that is probed from several addresses.
+// observeFrom records a report for a backend that is probed from several addresses.
 func (b *Backend) observeFrom(p Probe, rise int, resumed time.Time) {
 	i := slices.IndexFunc(b.probeSources, func(s probeSource) bool { return s.source == p.Source })
 	if i < 0 {
-		return // the node no longer holds that source
+		return // The node no longer holds that source.
 	}
 	s := &b.probeSources[i]
 	if p.Outcome == Unsent {
@@ -175,7 +175,7 @@ func (b *Backend) observeFrom(p Probe, rise int, resumed time.Time) {
 }
 
 // doesBetterThan reports whether s did better than a failing source, both before and after
-// that one failed. A backend that stops or starts between two probes cannot bring that about.
+// that one failed. That rules out a backend that merely stopped or started between two probes.
 func (s *probeSource) doesBetterThan(failing *probeSource, margin time.Duration) bool {
 	since := s.since
 	if failing.grade == unconnected {
@@ -208,8 +208,8 @@ func (b *Backend) compareSources(p Policy, m Member, now time.Time) {
 	b.health.heard = heard
 }
 
-// bestSource returns the one that the firewalls hinder least. What the backend answers to the
-// node's own address counts at once, as it does where there are no sources.
+// bestSource returns the source whose probes get furthest. A failing answer to the node's own
+// address counts at once, as it does in a pool with no NAT sources.
 func (b *Backend) bestSource() *probeSource {
 	best := &b.probeSources[0]
 	if best.grade == answered && !best.blocked {
@@ -218,7 +218,7 @@ func (b *Backend) bestSource() *probeSource {
 	for i := range b.probeSources {
 		switch s := &b.probeSources[i]; {
 		case s.grade == ungraded, best.good:
-		case s.good, s.grade > best.grade, s.grade == best.grade && s.prospect < best.prospect:
+		case s.good, s.grade > best.grade, s.grade == best.grade && s.failOpenRank < best.failOpenRank:
 			best = s
 		}
 	}
@@ -240,7 +240,7 @@ func (b *Backend) unproven(paths []Path) (found *probeSource) {
 	return found
 }
 
-// explain says why a source is not good. It blames the address only if that makes the difference.
+// explain says why a source's probes do not pass. It names the address only if others do better.
 func (b *Backend) explain(s *probeSource) string {
 	best := b.bestSource()
 	switch {

@@ -27,7 +27,7 @@ func resetCause(reason admin.FailureReason, cause, fix string) nodeCause {
 
 const moreNATPorts = "Give the service more source addresses, widen node.natPorts, or add backends."
 
-// nodeCauses leaves out the drops that any network has, and those of clients that allow shuts out.
+// nodeCauses leaves out the drops that are routine on any network, and those of clients that allow shuts out.
 var nodeCauses = []nodeCause{
 	dropCause(admin.TableFull, "the flow table is full, so new connections are refused",
 		"Look in `lbd flows` for a client that leaks connections, lower idleTimeout, or raise node.maxFlows and run `lbd handover`."),
