@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 )
@@ -256,7 +257,7 @@ const vip = "10.0.0.100:80"
 
 func (n node) await(t *testing.T, what string, done func(ingress.Objects) bool) (objects ingress.Objects) {
 	t.Helper()
-	await(t, what, func() (ok bool) {
+	eventually.True(t, patience, what, func() (ok bool) {
 		objects, ok = n.IngressObjects()
 		return ok && done(objects)
 	})

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
@@ -26,9 +27,9 @@ func TestAnOutageKeepsTheLastResultAndLogsTwoLines(t *testing.T) {
 
 	s.status.Store(http.StatusServiceUnavailable)
 	s.expire <- struct{}{}
-	await(t, "a warning", func() bool { return logged.String() != "" })
+	eventually.True(t, patience, "there is a warning", func() bool { return logged.String() != "" })
 	tried := s.lists.Load()
-	await(t, "more tries", func() bool { return s.lists.Load() >= tried+3 })
+	eventually.True(t, patience, "it has tried again", func() bool { return s.lists.Load() >= tried+3 })
 	if drains, ok := c.Drains("n"); !ok || len(drains) != 1 || c.Err() == nil {
 		t.Errorf("in the outage: %v, %v, %v", drains, ok, c.Err())
 	}
@@ -46,7 +47,7 @@ func TestARefusalSaysWhatToDo(t *testing.T) {
 		s := newFakeServer(t, "a")
 		s.status.Store(status)
 		c, _ := run(t, s.configFor(t, "server: '"+s.URL+"'"))
-		await(t, want, func() bool { return strings.Contains(c.Err().Error(), want) })
+		eventually.True(t, patience, want, func() bool { return strings.Contains(c.Err().Error(), want) })
 		if _, ok := c.Drains("n"); ok {
 			t.Error("there is a result without a list")
 		}
@@ -78,7 +79,7 @@ func TestTheClientFollowsThePoolsStates(t *testing.T) {
 	}
 	c.SetServers([]pool.Backend{a.backend(pool.Draining), b.backend(pool.Ready)})
 	awaitServer(t, c, "b")
-	await(t, "the old watch to end", func() bool { return a.watches.Load() == 0 })
+	eventually.True(t, patience, "the old watch ends", func() bool { return a.watches.Load() == 0 })
 	c.SetServers([]pool.Backend{a.backend(pool.Down)})
 	awaitServer(t, c, "a")
 	if logged.String() != "" {

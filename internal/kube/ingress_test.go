@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 )
@@ -55,7 +56,7 @@ func TestHalfAListNeverShows(t *testing.T) {
 	}
 	a.answer("continue services", http.StatusGone)
 	n := a.start(vip)
-	await(t, "a second try", func() bool { return a.count("continue services") > 1 })
+	eventually.True(t, patience, "it tries again", func() bool { return a.count("continue services") > 1 })
 	if objects, ok := n.IngressObjects(); ok || !n.AwaitsIngresses() {
 		t.Fatalf("it shows %d Services, or does not wait", len(objects.Services))
 	}
@@ -67,7 +68,7 @@ func TestHalfAListNeverShows(t *testing.T) {
 		a.version++
 		a.oldest, a.answers["continue services"], tried = a.version, http.StatusGone, a.counts["continue services"]
 	})
-	await(t, "a second try", func() bool { return a.count("continue services") > tried+1 })
+	eventually.True(t, patience, "it tries again", func() bool { return a.count("continue services") > tried+1 })
 	if now, _ := n.IngressObjects(); len(now.Services) != pageSize+1 || !before.Same(now) {
 		t.Errorf("%d Services show", len(now.Services))
 	}
@@ -99,7 +100,7 @@ func TestAWatchResumesUnlessItCannot(t *testing.T) {
 		t.Error("a list replaced an object that had not changed")
 	}
 	expectLists(2)
-	await(t, "the watch after that list", func() bool { return a.count("watch services") == 4 })
+	eventually.True(t, patience, "a watch follows that list", func() bool { return a.count("watch services") == 4 })
 
 	a.interrupt(func() { // etcd is restored
 		a.version, a.oldest, a.history = 1, 0, nil
@@ -118,7 +119,7 @@ func TestAnOutageKeepsTheObjectsAndNeedsNoList(t *testing.T) {
 	n := a.start(vip)
 	before := n.listed(t)
 	a.interrupt(func() { a.answers["check services"] = http.StatusServiceUnavailable })
-	await(t, "an error", func() bool { return n.Err() != nil })
+	eventually.True(t, patience, "there is an error", func() bool { return n.Err() != nil })
 	if now, ok := n.IngressObjects(); !ok || !before.Same(now) {
 		t.Errorf("in the outage: %v, %v", now, ok)
 	}
@@ -227,7 +228,7 @@ func TestWhatIsRefusedShowsAndHoldsUpOnlyIfNeeded(t *testing.T) {
 			a.with(func() { a.answers[tc.request], a.noCRD = tc.status, tc.noCRD })
 			n := a.start(vip)
 			if !tc.ok {
-				await(t, tc.want, func() bool { return strings.Contains(fmt.Sprint(n.Err()), tc.want) })
+				eventually.True(t, patience, tc.want, func() bool { return strings.Contains(fmt.Sprint(n.Err()), tc.want) })
 				if _, ok := n.IngressObjects(); ok || n.AwaitsIngresses() {
 					t.Errorf("it has objects (%t), or still waits", ok)
 				}

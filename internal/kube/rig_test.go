@@ -19,9 +19,13 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/config"
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 )
+
+// patience is far less than client-go's own backoff can last.
+const patience = 15 * time.Second
 
 // fakeServer is an API server whose faults a test can set. It lists one drain Lease,
 // which has its name. The tests in test/ use real servers.
@@ -137,19 +141,9 @@ func run(t *testing.T, cfg *config.Config, backends ...pool.Backend) (*Client, *
 	return c, logged
 }
 
-// await waits far less than client-go's own backoff can last.
-func await(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for began := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(began) > 15*time.Second {
-			t.Fatalf("still waiting for %s", what)
-		}
-	}
-}
-
 func awaitServer(t *testing.T, c *Client, name string) {
 	t.Helper()
-	await(t, "a watch at "+name, func() bool {
+	eventually.True(t, patience, "there is a watch at "+name, func() bool {
 		drains, ok := c.Drains("n")
 		return ok && drains[0].Lease == name && c.Err() == nil
 	})

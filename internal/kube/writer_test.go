@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
 )
@@ -26,7 +27,7 @@ func problemOf(name string) model.Problem {
 
 func (a *fakeAPI) awaitEvent(p model.Problem, count int32) (event *corev1.Event) {
 	a.t.Helper()
-	await(a.t, fmt.Sprintf("the count %d on %v", count, p), func() bool {
+	eventually.True(a.t, patience, fmt.Sprintf("the count is %d on %v", count, p), func() bool {
 		a.with(func() { event, _ = a.objects["events"][eventName(p)].(*corev1.Event) })
 		return event != nil && event.Count == count
 	})
@@ -48,7 +49,7 @@ func (a *fakeAPI) addresses(name string) string {
 
 func (a *fakeAPI) awaitAddresses(name, want string) {
 	a.t.Helper()
-	await(a.t, fmt.Sprintf("%q in the status of %s", want, name), func() bool { return a.addresses(name) == want })
+	eventually.True(a.t, patience, fmt.Sprintf("%q is in the status of %s", want, name), func() bool { return a.addresses(name) == want })
 }
 
 func (a *fakeAPI) reclass(name, class string) {
@@ -66,7 +67,7 @@ func TestNodesShareOneEventForEachProblem(t *testing.T) {
 	for _, n := range nodes {
 		n.report(t, fresh, seen, old)
 	}
-	await(t, "both nodes to look", func() bool { return a.count("get events") >= 6 })
+	eventually.True(t, patience, "both nodes have looked", func() bool { return a.count("get events") >= 6 })
 	a.awaitEvent(old, 2)
 	got := a.awaitEvent(fresh, 1)
 	want := corev1.ObjectReference{APIVersion: "networking.k8s.io/v1", Kind: "Ingress", Namespace: "n", Name: "fresh", UID: "uid-fresh"}
@@ -138,9 +139,9 @@ func TestARefusalEndsWithItsProblem(t *testing.T) {
 	a.answer("post events", http.StatusForbidden)
 	n := a.start(vip)
 	n.report(t, problemOf("web"))
-	await(t, "a warning", func() bool { return len(n.Warnings()) == 1 })
+	eventually.True(t, patience, "there is a warning", func() bool { return len(n.Warnings()) == 1 })
 	n.report(t)
-	await(t, "no warning", func() bool { return len(n.Warnings()) == 0 })
+	eventually.True(t, patience, "there is no warning", func() bool { return len(n.Warnings()) == 0 })
 }
 
 func TestAnEventsNameIsValidAndItsOwn(t *testing.T) {
@@ -159,7 +160,7 @@ func TestRefusedWritesShowAndAreRetriedWithoutBreakingTheWatches(t *testing.T) {
 	a.answer("patch ingresses", http.StatusServiceUnavailable)
 	n := a.start(vip)
 	n.report(t, problemOf("web"))
-	await(t, "both warnings", func() bool { return len(n.Warnings()) == 2 })
+	eventually.True(t, patience, "both warnings", func() bool { return len(n.Warnings()) == 2 })
 	if got := n.Warnings()[0]; !strings.Contains(got, "cannot write Events") || !strings.Contains(got, "examples/rbac") {
 		t.Errorf("it says %q", got)
 	}
@@ -167,7 +168,7 @@ func TestRefusedWritesShowAndAreRetriedWithoutBreakingTheWatches(t *testing.T) {
 	a.answer("patch ingresses", 0)
 	a.awaitEvent(problemOf("web"), 1)
 	a.awaitAddresses("web", "10.0.0.100")
-	await(t, "no warning", func() bool { return len(n.Warnings()) == 0 })
+	eventually.True(t, patience, "there is no warning", func() bool { return len(n.Warnings()) == 0 })
 	if a.count("watch services") != 1 {
 		t.Errorf("%d watches", a.count("watch services"))
 	}
