@@ -36,6 +36,7 @@ func newWorkers(p *plan, j *asyncLogger) []*worker {
 			Loop: l, poller: socket.NewPoller(l), replay: l.NewAccount(nil), handshakes: handshakes, log: j, plan: p, links: links{}, counts: newCounts(),
 			clients: map[*client]struct{}{}, watches: map[*openWatch]struct{}{},
 		}
+		_ = workers[i].poller.Open() // If it fails, the first connection tries again.
 	}
 	return workers
 }

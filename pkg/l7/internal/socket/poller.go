@@ -24,10 +24,10 @@ const (
 type Poller struct {
 	loop *loop.Loop
 
-	// epoll is nil until the first socket comes. fd is its descriptor.
+	// epoll is nil until Open. fd is its descriptor.
 	epoll   *os.File
 	fd      int
-	stopped chan struct{}
+	started bool
 	closed  bool
 	// sockets has a nil in each slot that is free. serial numbers them, since an event may outlive its socket.
 	sockets []*tcpSocket
@@ -64,13 +64,12 @@ func (p *Poller) Close() {
 	})
 	if epoll != nil {
 		_ = epoll.Close() // It fails only if closed already.
-		<-p.stopped
 	}
 }
 
-// start makes, unless it has one, an epoll instance that the runtime's own poller watches. The runtime thus runs this
-// goroutine in turn with all others, and no thread waits in the kernel for it.
-func (p *Poller) start() error {
+// Open makes the epoll instance, unless there is one. The first socket does that otherwise, when
+// descriptors may be short.
+func (p *Poller) Open() error {
 	if p.closed {
 		return net.ErrClosed
 	}
@@ -84,10 +83,19 @@ func (p *Poller) start() error {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fd))
 	}
-	p.fd, p.epoll, p.stopped = fd, os.NewFile(uintptr(fd), "epoll"), make(chan struct{})
+	p.fd, p.epoll = fd, os.NewFile(uintptr(fd), "epoll")
+	return nil
+}
+
+// start begins to serve the sockets, unless it has begun. The runtime's own poller watches the epoll
+// instance, so this goroutine runs in turn with all others, and no thread waits in the kernel for it.
+func (p *Poller) start() error {
+	if err := p.Open(); err != nil || p.started {
+		return err
+	}
+	p.started = true
 	raw, _ := p.epoll.SyscallConn() // It fails only for a nil file.
-	go func() {
-		defer close(p.stopped)
+	p.loop.Go(func() {
 		ready := make([]unix.EpollEvent, maxEvents)
 		_ = raw.Read(func(fd uintptr) (done bool) { // It ends when the file closes.
 			for full := true; full; {
@@ -95,7 +103,7 @@ func (p *Poller) start() error {
 			}
 			return false
 		})
-	}()
+	})
 	return nil
 }
 
