@@ -61,13 +61,13 @@ INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, str
 		return checksum;
 	}
 
-	// Only the kernel knows whether this skb's checksum is finished.
+	// With checksum offload the field may hold a partial sum, so the kernel's helper must update it.
 	__u64 flags = protocol == IP_UDP ? BPF_F_MARK_MANGLED_0 : 0;
 	return !bpf_l4_csum_replace(frame.skb, offset, 0, change.addrs, flags | BPF_F_PSEUDO_HDR) &&
 	       !bpf_l4_csum_replace(frame.skb, offset, 0, change.ports, flags);
 }
 
-// translate_error readdresses an ICMP error, and makes its quote what the receiver had sent.
+// translate_error rewrites an ICMP error's addresses, and the packet embedded in it, to match what the receiver sent.
 OUTLINE bool translate_error(struct frame frame, const struct packet *packet,
 			     const struct tuple *to)
 {
@@ -87,10 +87,10 @@ OUTLINE bool translate_error(struct frame frame, const struct packet *packet,
 	__u32 outer =
 		sum_change(sum_addrs(&reporter, &packet->tuple.dst), sum_addrs(&to->src, &to->dst));
 
-	// ICMPv6 sums the outer addresses too, and no IP checksum offsets the quoted ones.
+	// The ICMPv6 checksum covers the outer addresses, and no IP checksum cancels the change to the embedded ones.
 	__u32 total = change.ports + (packet->ipv6 ? outer + change.addrs : 0);
 
-	// The quote may end before the checksum.
+	// The embedded packet may be cut off before its TCP or UDP checksum.
 	__u32 offset = packet->quoted_at.transport + checksum_offset(packet->tuple.protocol);
 	__sum16 *quoted = frame_at(frame, offset, sizeof(*quoted));
 	if (quoted && offset + sizeof(*quoted) <= packet->at.network + packet->length) {
@@ -121,7 +121,7 @@ INLINE bool translate(struct frame frame, const struct packet *packet, const str
 	struct change change = change_between(&packet->tuple, to);
 	if (!write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst, change.addrs))
 		return false;
-	// An skb may carry the sum of its bytes. IPv4's checksum makes up for the addresses there.
+	// Update skb->csum for CHECKSUM_COMPLETE. In IPv4 the header checksum cancels the change of addresses.
 	if (frame.hook == HOOK_TC && packet->ipv6)
 		bpf_csum_update(frame.skb, change.addrs);
 	return packet->kind == PACKET_LATER_FRAGMENT ||

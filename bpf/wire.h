@@ -28,7 +28,7 @@ enum address_family {
 	FAMILY_IPV6 = 10,
 };
 
-// What a host may take for granted of any path.
+// The packet size that every IPv4 host must accept, and that every IPv6 link must carry.
 enum least_mtu {
 	IPV4_LEAST_MTU = 576,
 	IPV6_LEAST_MTU = 1280,
@@ -91,7 +91,7 @@ struct ports {
 struct tcp {
 	struct ports ports;
 	__be32 seq, ack;
-	__u8 length; // the upper half, in words
+	__u8 length; // the header's length in 32-bit words, in the upper four bits
 	__u8 flags;
 	__be16 window;
 	__sum16 checksum;

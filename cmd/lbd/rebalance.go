@@ -16,7 +16,7 @@ func rebalanceCommand() *cobra.Command {
 		Short: "Even a service's load now, with the fewest moves",
 		Long: `Bring a service's skew to 1.1 with the fewest moves, and report on it.
 
-At L7, connections get GOAWAY and watches end between two events, so no request
+At L7, connections get GOAWAY and watches end after a complete event, so no request
 fails. At L4 only a reset moves a client, and only --reset allows that. It takes
 the quietest connections first.`,
 		Args: func(_ *cobra.Command, args []string) error {

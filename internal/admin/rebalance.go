@@ -11,7 +11,7 @@ import (
 // rebalanceTimeout allows for the several rounds that a service which balances by hash may need.
 const rebalanceTimeout = 3 * time.Minute
 
-// RebalanceRequest asks for a service's load to be evened.
+// RebalanceRequest asks lbd to spread a service's load evenly over its backends.
 type RebalanceRequest struct {
 	Service string `json:"service"`
 	DryRun  bool   `json:"dryRun"`
@@ -74,7 +74,7 @@ func (c *Client) Rebalance(ctx context.Context, r RebalanceRequest) (report Reba
 	return report, err
 }
 
-// Text lays a report out for people.
+// Text formats the report for a terminal.
 func (r Rebalanced) Text() string {
 	var sections []string
 	for _, l := range r.Pools {

@@ -10,6 +10,7 @@ const highestStatus = 599
 
 func readFixedResponse(m *mapping, _ *l7.Route) l7.Filter {
 	r := l7.FixedResponse{Status: m.get("statusCode").integer(http.StatusOK, http.StatusOK, highestStatus)}
+	r.Guard = r.Status == http.StatusUnauthorized || r.Status == http.StatusForbidden
 	r.ContentType, _ = parsed(m.get("contentType"), parseHeaderValue)
 	body := m.get("body")
 	if body.single() {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/lbd/lbd/pkg/l7"
@@ -43,10 +44,17 @@ func readPathChange(v value, route *l7.Route) (change l7.PathChange) {
 		m.need("replaceFullPath", "add it, or replacePrefixMatch")
 	case full.present():
 		prefix.errorf("either the full path or its prefix is replaced; remove one")
+	case slices.ContainsFunc(route.Filters, rewritesPath):
+		prefix.errorf("an earlier filter has rewritten the path, so the route's prefix is gone; use one of the two")
 	case route.Path != "":
 		prefix.errorf("needs a route that matches by pathPrefix; use that, or replaceFullPath")
 	}
 	return change
+}
+
+func rewritesPath(f l7.Filter) bool {
+	rewrite, ok := f.(l7.Rewrite)
+	return ok && rewrite.Path != l7.PathChange{}
 }
 
 func parseNewPath(s string) (string, error) {

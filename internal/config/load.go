@@ -10,8 +10,8 @@ import (
 
 	"github.com/lbd/lbd/internal/certs"
 	"github.com/lbd/lbd/internal/model"
-	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/internal/smallfile"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // maxFileBytes bounds the config file, also with its aliases expanded.

@@ -48,7 +48,7 @@ func (r routeReader) readAll(v value) []l7.Route {
 // nameByMatch names a route by what it matches, so that its series outlive edits
 // to its neighbours. It has a slash, and so is no name that a file can give.
 func nameByMatch(route l7.Route, seen map[string]int) string {
-	name := route.Host + route.Path
+	name := strings.TrimPrefix(route.Method+" ", " ") + route.Host + route.Path
 	if route.Path == "" {
 		name += strings.TrimSuffix(route.PathPrefix, "/") + "/*"
 	}

@@ -12,7 +12,7 @@ import (
 var (
 	requests   = counter("lbd_l7_requests_total", "Requests, counted as their responses begin.", "service", "route", "pool", "canary", "backend", "code")
 	goAways    = counter("lbd_l7_goaways_total", "Clients asked to reconnect.", "service", "reason")
-	watchMoves = counter("lbd_l7_watch_moves_total", "Watches ended between two events, so as to move them.", "service", "reason")
+	watchMoves = counter("lbd_l7_watch_moves_total", "Watches ended after a complete event, so that their clients resume them elsewhere.", "service", "reason")
 	watches    = gauge("lbd_backend_watches", "Kubernetes watches open through the L7 tier.", "pool", "backend")
 	retries    = counter("lbd_l7_retries_total", "Requests sent again, or denied that by the budget.", "pool", "result")
 

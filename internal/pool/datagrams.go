@@ -9,18 +9,18 @@ const (
 	// datagramRise is how many datagram probes in a row must draw no ICMP error. One is
 	// not enough, since hosts limit the rate of those errors.
 	datagramRise = 3
-	// mostRelapses bounds how often datagramRise doubles.
-	mostRelapses = 3
-	// relapseWithin is how soon after a recovery a new refusal counts as a relapse, which
+	// maxFlaps bounds how often datagramRise doubles.
+	maxFlaps = 3
+	// flapWindow is how soon after a recovery a new refusal counts as a flap, which
 	// doubles the number of probes that the next recovery needs.
-	relapseWithin = time.Minute
+	flapWindow = time.Minute
 )
 
 // datagrams is what ICMP errors have shown of a backend's UDP port.
 type datagrams struct {
 	// refused is the latest refusal, and recovered when the backend last stopped refusing.
 	refused, recovered time.Time
-	passes, relapses   int
+	passes, flaps      int
 	// detail is empty unless a datagram probe has failed.
 	detail string
 }
@@ -39,11 +39,11 @@ func (b *Backend) followRefusals(m Member, now time.Time) {
 	case b.Refusing:
 		d.refused, d.passes = m.LastRefusal, 0
 	default:
-		relapses := 0
-		if m.LastRefusal.Sub(d.recovered) < relapseWithin && !m.LastPayload.After(d.recovered) {
-			relapses = min(d.relapses+1, mostRelapses)
+		flaps := 0
+		if m.LastRefusal.Sub(d.recovered) < flapWindow && !m.LastPayload.After(d.recovered) {
+			flaps = min(d.flaps+1, maxFlaps)
 		}
-		b.Refusing, *d = true, datagrams{refused: m.LastRefusal, relapses: relapses}
+		b.Refusing, *d = true, datagrams{refused: m.LastRefusal, flaps: flaps}
 	}
 }
 
@@ -56,7 +56,7 @@ func (b *Backend) observeDatagram(p Probe, now time.Time) {
 		b.Refusing, d.passes, d.detail = true, 0, p.Detail
 	case b.Refusing && p.Started.After(d.refused):
 		d.passes++
-		if d.passes >= datagramRise<<d.relapses {
+		if d.passes >= datagramRise<<d.flaps {
 			b.Refusing, d.recovered = false, now
 		}
 	}

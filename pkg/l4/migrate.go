@@ -9,8 +9,9 @@ const (
 	longestMigrationWait = 5 * time.Minute
 )
 
-// migrate waits until this Balancer's programs are attached and a predecessor has left, since a
-// predecessor that resumes needs the maps as they were. The upkeep tries again after a failure.
+// migrate converts the pinned maps to the current layout and size. It does nothing until this Balancer's
+// programs are attached and the old process can no longer resume, since that process needs the old maps.
+// The periodic maintenance tries again after a failure.
 func (k *kernelForwarder) migrate(force bool) {
 	b := k.balancer
 	isDue := force || !time.Now().Before(k.migrateAt)

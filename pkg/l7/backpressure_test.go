@@ -7,6 +7,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/lbd/lbd/internal/eventually"
+	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
 // endless gives zeros, and counts them.
@@ -21,7 +24,7 @@ func (e *endless) Read(p []byte) (int, error) {
 // stalls returns once some has been read, and then none for a while.
 func (e *endless) stalls(t *testing.T) {
 	t.Helper()
-	eventually(t, "the sender stalled", func() bool {
+	eventually.True(t, frametest.Patience, "the sender stalled", func() bool {
 		before := e.Load()
 		time.Sleep(100 * time.Millisecond)
 		return before > 0 && e.Load() == before
@@ -87,7 +90,7 @@ func TestAStalledUploadStallsOnlyItself(t *testing.T) {
 		earlier, upload := io.Pipe()
 		result := make(chan answer, 1)
 		go func() { result <- fetch(r.client, r.request(http.MethodPost, "/", earlier)) }()
-		eventually(t, "the earlier request began", began.Load)
+		eventually.True(t, frametest.Patience, "the earlier request began", began.Load)
 
 		// The first takes what it can, and the others would be enough to take the rest.
 		for _, uploads := range []int{1, 10} {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -139,7 +140,7 @@ func TestPerConnectionPinsUntilTheBackendDrains(t *testing.T) {
 	for client := range clients {
 		client.Conn.Close()
 	}
-	eventually(t, "no connection is counted", func() bool { return r.loads(connections) == "[0 0 0]" })
+	eventually.True(t, frametest.Patience, "no connection is counted", func() bool { return r.loads(connections) == "[0 0 0]" })
 }
 
 func TestBackendStates(t *testing.T) {

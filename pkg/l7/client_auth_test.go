@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/lbd/lbd/internal/eventually"
+	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
 func requireCertificates(r *rig) {
@@ -19,7 +22,7 @@ func TestARefusedCertificateIsLogged(t *testing.T) {
 		client := h1TLS.client(t)
 		client.Transport.(*http.Transport).TLSClientConfig.Certificates = certificates
 		equal(t, "the request failed", fetch(client, r.request(http.MethodGet, "/", nil)).err != nil, true)
-		eventually(t, "the log has "+cause, func() bool { return strings.Contains(r.log.String(), cause) })
+		eventually.True(t, frametest.Patience, "the log has "+cause, func() bool { return strings.Contains(r.log.String(), cause) })
 	}
 }
 

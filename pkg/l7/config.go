@@ -39,7 +39,7 @@ type Service struct {
 	// MoveWatches ends Kubernetes watches after a complete event, so that they resume
 	// elsewhere: all those of a backend that is leaving, and, while one has over 1.1
 	// times its share, those that can resume without a relist. An informer's watch
-	// also ends cleanly if its backend is lost between two events.
+	// also ends cleanly if its backend is lost just after a complete event.
 	MoveWatches bool
 	GoAway      GoAway
 	Limits      Limits

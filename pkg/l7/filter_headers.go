@@ -12,7 +12,8 @@ import (
 )
 
 // RequestHeaders is a [Filter] that changes the headers that the backend sees. It removes, then sets,
-// and then adds. Names are compared in any letter case, and must pass [CheckHeaderName].
+// and then adds. Names must pass [CheckHeaderName]. They are compared in any letter case and with all
+// punctuation alike, since CGI reads X_User as X-User.
 type RequestHeaders struct {
 	Remove []string
 	// Set replaces all headers of each name, and Add leaves them.
@@ -45,7 +46,7 @@ func (h RequestHeaders) compile() (func(*stream.Head), error) {
 		if err := CheckHeaderName(name); err != nil {
 			return nil, fmt.Errorf("%q %w", name, err)
 		}
-		removed[strings.ToLower(name)] = true
+		removed[withDashes(strings.ToLower(name))] = true
 	}
 	for i, header := range slices.Concat(h.Set, h.Add) {
 		if err := CheckHeaderName(header.Name); err != nil {
@@ -55,11 +56,13 @@ func (h RequestHeaders) compile() (func(*stream.Head), error) {
 			return nil, fmt.Errorf("the value of %s has a line break or a control character", header.Name)
 		}
 		name := strings.ToLower(header.Name)
-		removed[name] = removed[name] || i < len(h.Set)
+		if i < len(h.Set) {
+			removed[withDashes(name)] = true
+		}
 		added = append(added, stream.Field{Name: name, Spelling: header.Name, Value: strings.Trim(header.Value, " \t")})
 	}
 	return func(head *stream.Head) {
-		head.Fields = append(slices.DeleteFunc(head.Fields, func(f stream.Field) bool { return removed[f.Name] }), added...)
+		head.Fields = append(slices.DeleteFunc(head.Fields, func(f stream.Field) bool { return removed[withDashes(f.Name)] }), added...)
 	}, nil
 }
 

@@ -17,11 +17,13 @@ type FixedResponse struct {
 	// ContentType is "text/plain; charset=utf-8" if empty.
 	ContentType string
 	Body        string
+	// Guard makes it apply to other spellings of its route's path too, as [SourceRanges] does.
+	Guard bool
 }
 
 // Unavailable returns the 503 with which the proxy says that it does not serve a route, and why.
 func Unavailable(cause string) FixedResponse {
-	return FixedResponse{Status: http.StatusServiceUnavailable, Body: ownBody(cause)}
+	return FixedResponse{Status: http.StatusServiceUnavailable, Body: ownBody(cause), Guard: true}
 }
 
 func (r FixedResponse) prepare(*Route) (filter, error) {
@@ -38,7 +40,7 @@ func (r FixedResponse) prepare(*Route) (filter, error) {
 	if r.Status >= http.StatusBadRequest {
 		response.cause = causeError(strings.TrimSpace(strings.TrimPrefix(r.Body, ownPrefix)))
 	}
-	return filter{onRequest: func(x *exchange) { x.reply(response, nil) }, answers: true}, nil
+	return filter{onRequest: func(x *exchange) { x.reply(response, nil) }, answers: true, guards: r.Guard}, nil
 }
 
 // grpcStatusFor follows gRPC's own table for responses that come without a status of its own.

@@ -23,7 +23,7 @@ func (r Rewrite) prepare(route *Route) (filter, error) {
 	changePath, err := r.Path.prepare(route)
 	onRequest := func(x *exchange) {
 		x.head.Authority = cmp.Or(r.Hostname, x.head.Authority)
-		if r.Path != (PathChange{}) {
+		if r.Path != (PathChange{}) && x.head.Target != "*" {
 			x.head.Target = changePath(x.head.Target)
 		}
 	}
@@ -53,6 +53,7 @@ func (c PathChange) prepare(route *Route) (func(target string) string, error) {
 	matched := strings.TrimSuffix(route.PathPrefix, "/")
 	return func(target string) string {
 		path, query := policy.SplitTarget(target)
+		query, _, _ = strings.Cut(query, "#") // Some servers would take a fragment for more of the path.
 		switch {
 		case c.Full != "":
 			path = c.Full

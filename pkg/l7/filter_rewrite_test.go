@@ -1,6 +1,7 @@
 package l7_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/lbd/lbd/pkg/l7"
@@ -25,4 +26,6 @@ func TestRewrite(t *testing.T) {
 	} {
 		equal(t, target, r.get(target, "Host", "a").body, want)
 	}
+	response := readAll(t, r.dialRaw("GET /api/x#/../../secret HTTP/1.0\r\nHost: a\r\n\r\n"))
+	equal(t, response, strings.HasSuffix(response, "\na/v2/x"), true)
 }

@@ -11,6 +11,7 @@ import (
 // the client is the one that X-Forwarded-For names.
 //
 // It is a guard: it also applies to a request whose path, as the client wrote it, matches its route.
+// A service with a guard answers 400 to a path that servers resolve in different ways, such as "/a//../b".
 type SourceRanges struct {
 	// Allow, unless empty, holds the only clients that pass.
 	Allow []netip.Prefix

@@ -2,6 +2,7 @@ package l7_test
 
 import (
 	"net/netip"
+	"strconv"
 	"testing"
 
 	"github.com/lbd/lbd/pkg/l7"
@@ -21,12 +22,20 @@ func TestSourceRanges(t *testing.T) {
 }
 
 func TestNoSpellingOfAPathGetsRoundAGuard(t *testing.T) {
-	r := startFiltered(t, h2, l7.Route{PathPrefix: "/admin/open"}, l7.Route{PathPrefix: "/admin", Filters: filters(l7.SourceRanges{Deny: prefixes("127.0.0.0/8")})})
+	guard := filters(l7.SourceRanges{Deny: prefixes("127.0.0.0/8")})
+	r := startFiltered(t, h1, l7.Route{PathPrefix: "/admin/open"}, l7.Route{PathPrefix: "/admin", Filters: guard}, l7.Route{PathPrefix: "/café", Filters: guard},
+		l7.Route{Path: "/dir/", Filters: guard}, l7.Route{Host: "admin.test", Filters: guard}, l7.Route{PathPrefix: "/closed", Filters: filters(l7.Unavailable("closed"))})
+	status := func(host, target string) string {
+		return readHead(t, r.dialRaw("GET "+target+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"))[9:12]
+	}
+	equal(t, "a host with two ports", status("admin.test:80:80", "/"), "403")
 	for target, want := range map[string]int{
 		"/admin": 403, "/%61dmin": 403, "/public/../admin": 403, "//admin": 403,
 		"/admin/../public": 403, "/admin/%2e%2e/public": 403, "/admin/x/../open": 403, "/admin/open/../x": 403,
-		"/public": 200, "/public/./a": 200, "/admin/open/a%20b": 200,
+		"/%61dmin/../public": 403, "/caf%C3%A9/../x": 403, "/dir/.": 403, "/closed/../public": 503,
+		"/./admin//../secret": 400, "/public#/../admin/x": 400,
+		"/public/a/../b": 200, "/public": 200, "/public/./a": 200, "/admin/open/a%20b": 200,
 	} {
-		equal(t, target, r.get(target).status, want)
+		equal(t, target, status("a", target), strconv.Itoa(want))
 	}
 }

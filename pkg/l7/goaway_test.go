@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/http2"
 	rpc "google.golang.org/grpc/interop/grpc_testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -111,7 +112,7 @@ func TestMaxAge(t *testing.T) {
 	if age := time.Since(began); age < 180*time.Millisecond {
 		t.Errorf("told at the age of %v", age)
 	}
-	eventually(t, "all three were told", func() bool { return r.goAways(l7.GoAwayMaxAge) == 3 })
+	eventually.True(t, frametest.Patience, "all three were told", func() bool { return r.goAways(l7.GoAwayMaxAge) == 3 })
 	_, _ = io.WriteString(old, "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n")
 	equal(t, "told after", strings.Contains(readAll(t, old), "Connection: close"), true)
 }
@@ -258,7 +259,7 @@ func TestShutdownServesTheFirstRequestOfANewConnection(t *testing.T) {
 			t.Parallel()
 			r := start(t, h1, h1.pool("p", h1.serve(t, named(""))))
 			multiplexed, slow := r.dial(), r.dialRaw("HEAD / HTTP/1.1\r\n")
-			eventually(t, "both were accepted", func() bool { return len(r.Clients()) == 2 })
+			eventually.True(t, frametest.Patience, "both were accepted", func() bool { return len(r.Clients()) == 2 })
 			stop(r)
 			done := r.shutDown(t.Context())
 			time.Sleep(1200 * time.Millisecond) // more than an idle connection gets
@@ -282,7 +283,7 @@ func TestAConnectionThatComesAfterDismissIsServedAndTold(t *testing.T) {
 		r := start(t, front, h1.pool("p", h1.serve(t, named("served"))))
 		r.Dismiss()
 		r.post("/", "once").want(t, 200, "served")
-		eventually(t, "the client was sent away", func() bool { return len(r.Clients()) == 0 })
+		eventually.True(t, frametest.Patience, "the client was sent away", func() bool { return len(r.Clients()) == 0 })
 		must(t, r.Shutdown(t.Context()))
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -201,7 +202,7 @@ func TestACallIsNeitherRetriedNorBlamedOnItsBackendAfterItsDeadline(t *testing.T
 			server.Message(1)
 			time.Sleep(time.Millisecond)
 			c.fail(server)
-			eventually(t, "the call has ended", func() bool { return r.open() == 0 })
+			eventually.True(t, frametest.Patience, "the call has ended", func() bool { return r.open() == 0 })
 			equal(t, "retries", r.Stats().Pools[0].Retried, 0)
 			equal(t, "grpc-status", client.Message(1).Get("grpc-status"), c.want)
 			r.Close()

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
@@ -77,7 +78,7 @@ func TestAStopWaitsForAFirstHeadToEnd(t *testing.T) {
 	r := start(t, h1, namedPool(t, "p", 1))
 	r.Dismiss()
 	client := r.dialRaw("GET / HTTP/1.1\r\n")
-	eventually(t, "it is in", func() bool { return r.held() > 0 })
+	eventually.True(t, frametest.Patience, "it is in", func() bool { return r.held() > 0 })
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	if r.AwaitRequests(ctx) == nil {

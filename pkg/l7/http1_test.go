@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -154,7 +155,7 @@ func TestAnAmbiguousRequestIsRefusedCountedAndLogged(t *testing.T) {
 		t.Helper()
 		response := readAll(t, client)
 		equal(t, response, strings.HasPrefix(response, "HTTP/1.1 400 ") && strings.HasSuffix(response, cause+"\n"), true)
-		eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), cause) })
+		eventually.True(t, frametest.Patience, "the log says why", func() bool { return strings.Contains(r.log.String(), cause) })
 	}
 	expectRefusal(r.dialRaw(chunked+"Content-Length: 5\r\n\r\n0\r\n\r\n"+plainGET), "both Content-Length and Transfer-Encoding")
 	expectRefusal(r.dialRaw(chunked+"\r\n1\nx\r\n0\r\n\r\n"), "a chunk is not framed as it must be")

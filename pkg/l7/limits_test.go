@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -189,7 +190,7 @@ func TestAClientThatCancelsTooMuchKeepsItsOpenStreams(t *testing.T) {
 	client.Want(http2.FrameGoAway, client.next-2)
 	equal(t, "frames since", len(client.Sync()), 0)
 	equal(t, "open requests", r.open(), 1)
-	eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "too many streams were reset") })
+	eventually.True(t, frametest.Patience, "the log says why", func() bool { return strings.Contains(r.log.String(), "too many streams were reset") })
 }
 
 func TestUnansweredHeadsAreBounded(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
@@ -31,12 +32,12 @@ func withEcho(t *testing.T) option {
 func (r *rig) expectShedding(t *testing.T) {
 	t.Helper()
 	body := pattern(20 << 10)
-	eventually(t, "the log says why", func() bool {
+	eventually.True(t, frametest.Patience, "the log says why", func() bool {
 		r.post("/echo", body).want(t, 200, body)
 		return strings.Contains(r.log.String(), "the memory for clients is used up")
 	})
 	equal(t, "some are counted", r.Stats().Memory.Shed > 0, true)
-	eventually(t, "the rest is within the bound", func() bool { return r.Memory().Bytes <= limit.DefaultClientMemory })
+	eventually.True(t, frametest.Patience, "the rest is within the bound", func() bool { return r.Memory().Bytes <= limit.DefaultClientMemory })
 	r.post("/echo", body).want(t, 200, body)
 }
 
@@ -77,7 +78,7 @@ func TestAClientWhoseStreamsStallGivesWay(t *testing.T) {
 
 	r.expectShedding(t)
 	expectClosed(t, hoarder)
-	eventually(t, "only the modest client's requests are open", func() bool { return r.open() == 20 })
+	eventually.True(t, frametest.Patience, "only the modest client's requests are open", func() bool { return r.open() == 20 })
 }
 
 func TestBodiesWithNoBackendAreBounded(t *testing.T) {
@@ -139,12 +140,12 @@ func TestAnUnfinishedHTTP2HeadTakesNoMoreThanWasSent(t *testing.T) {
 	block := client.Block(frametest.Request("GET", "/", repeated(29_000, "a", "")...)...)
 	must(t, client.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block[:15_000], EndStream: true}))
 	must(t, client.WriteContinuation(1, false, block[15_000:]))
-	eventually(t, "the head is in", func() bool { return r.held() >= len(block) })
+	eventually.True(t, frametest.Patience, "the head is in", func() bool { return r.held() >= len(block) })
 	between(t, "bytes held", r.held(), len(block), 2*len(block))
 
 	must(t, client.WriteContinuation(1, true, nil))
 	equal(t, "fields that the backend got", string(client.WantStatus(1, "200").Data), "29000")
-	eventually(t, "nothing is held", func() bool { return r.held() == 0 })
+	eventually.True(t, frametest.Patience, "nothing is held", func() bool { return r.held() == 0 })
 }
 
 func TestHeadsAndTrailersThatWaitForAnAnswerAreBounded(t *testing.T) {
@@ -174,9 +175,9 @@ func TestAnUnfinishedHandshakeIsCharged(t *testing.T) {
 	const handshake, clientHello, records = 22, 1, 3
 	record := append([]byte{handshake, 3, 1, 0x40, 0, clientHello, 0, 0xff, 0xff}, make([]byte, 0x4000-4)...)
 	conn := r.dialRaw(string(bytes.Repeat(record, records)))
-	eventually(t, "it counts", func() bool { return r.held() >= records*len(record) })
+	eventually.True(t, frametest.Patience, "it counts", func() bool { return r.held() >= records*len(record) })
 	must(t, conn.(*net.TCPConn).Close())
-	eventually(t, "it counts no more", func() bool { return r.Memory().Bytes == 0 })
+	eventually.True(t, frametest.Patience, "it counts no more", func() bool { return r.Memory().Bytes == 0 })
 }
 
 // While memory is short, a slow download keeps within its allowance, and so is never shed.
@@ -212,7 +213,7 @@ func TestBodiesAreKeptUnderATotalCap(t *testing.T) {
 	for range uploads {
 		go func() { results <- r.post("/", body) }()
 	}
-	eventually(t, "all were uploaded", func() bool { return read.Load() == uploads*int64(len(body)) })
+	eventually.True(t, frametest.Patience, "all were uploaded", func() bool { return read.Load() == uploads*int64(len(body)) })
 	_, kept := r.Held()
 	close(release)
 	between(t, "bytes kept", kept, len(body), limit.DefaultClientMemory/2+loop.Allowance)
@@ -243,7 +244,7 @@ func TestTheHeaviestGiveWayAtTheTotalBound(t *testing.T) {
 	defer r.UseUpFixed(limit.DefaultClientMemory*loop.TotalFactor - 1<<20)()
 	for i := 0; r.Memory().Shed == 0; i++ {
 		r.dialRaw("GET /stalled HTTP/1.1\r\nHost: a\r\nX: " + strings.Repeat("x", 6<<10) + "\r\n\r\n")
-		eventually(t, "it is in", func() bool { return r.open() > i || r.Memory().Shed > 0 })
+		eventually.True(t, frametest.Patience, "it is in", func() bool { return r.open() > i || r.Memory().Shed > 0 })
 	}
 	equal(t, "a client that was heavy once has stayed", slices.ContainsFunc(r.Clients(), func(c l7.ClientStats) bool { return c.Address == idle }), true)
 	for range 10 {

@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
+	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
 func perConnection(r *rig) { r.service.Balance = l7.PerConnection }
@@ -51,7 +53,7 @@ func skewedRig(t *testing.T, front wire, rebalance bool) (*rig, crowd) {
 
 func clientsAreLevelled(t *testing.T, front wire) {
 	r, clients := skewedRig(t, front, true)
-	eventually(t, "the clients are spread", func() bool {
+	eventually.True(t, frametest.Patience, "the clients are spread", func() bool {
 		time.Sleep(eventInterval)
 		return clients.call(t, r) == "map[a:4 b:4 c:4]"
 	})
@@ -61,7 +63,7 @@ func clientsAreLevelled(t *testing.T, front wire) {
 
 func idleClientsAreWaitedFor(t *testing.T) {
 	r, _ := skewedRig(t, h2, true)
-	eventually(t, "eight are told", func() bool { return r.goAways(l7.GoAwayRebalance) >= 8 })
+	eventually.True(t, frametest.Patience, "eight are told", func() bool { return r.goAways(l7.GoAwayRebalance) >= 8 })
 	time.Sleep(severalRounds)
 	equal(t, "GOAWAYs", r.goAways(l7.GoAwayRebalance), 8)
 }
@@ -73,7 +75,7 @@ func clientsAreLevelledOnRequest(t *testing.T) {
 	equal(t, "the plan", fmt.Sprint(r.Rebalance("web", l7.RebalanceOptions{DryRun: true})), want)
 	equal(t, "GOAWAYs before", r.goAways(l7.GoAwayRebalance), 0)
 	equal(t, "the moves", fmt.Sprint(r.Rebalance("web", l7.RebalanceOptions{})), want)
-	eventually(t, "the clients are spread", func() bool { return clients.call(t, r) == "map[a:4 b:4 c:4]" })
+	eventually.True(t, frametest.Patience, "the clients are spread", func() bool { return clients.call(t, r) == "map[a:4 b:4 c:4]" })
 }
 
 func TestAClientThatWasToldToGoDoesNotCount(t *testing.T) {
@@ -100,5 +102,5 @@ func TestClientsListsEachConnection(t *testing.T) {
 	equal(t, "the client", fmt.Sprintln(c.Service, c.Address, c.Local, c.Requests, c.Backends),
 		fmt.Sprintln("web", client.Conn.LocalAddr(), r.address, 2, []l7.PoolBackend{{Pool: "p", Address: r.pools[0].Backends[0].Address}}))
 	client.Conn.Close()
-	eventually(t, "it is gone", func() bool { return len(r.Clients()) == 0 })
+	eventually.True(t, frametest.Patience, "it is gone", func() bool { return len(r.Clients()) == 0 })
 }

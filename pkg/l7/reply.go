@@ -58,6 +58,7 @@ func (r *localResponse) invitingRetry() *localResponse {
 
 var (
 	noRoute       = ownResponse(http.StatusNotFound, grpcUnimplemented, "no route matches the request")
+	ambiguousPath = ownResponse(http.StatusBadRequest, grpcUnimplemented, "servers resolve this path in different ways")
 	noCertificate = ownResponse(http.StatusForbidden, grpcUnauthenticated, "the service now requires a client certificate")
 	noTunnels     = ownResponse(http.StatusNotImplemented, grpcUnimplemented, "CONNECT is not supported")
 	headTooLarge  = ownResponse(http.StatusRequestHeaderFieldsTooLarge, grpcResourceExhausted, "the headers are too large")

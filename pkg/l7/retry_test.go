@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -125,7 +126,7 @@ func TestABackendThatRefusesTCPIsPassedOver(t *testing.T) {
 			r.post("/", body).want(t, 200, body)
 		}
 		between(t, "resent", int(r.Stats().Pools[0].Resent), 1, 4)
-		eventually(t, "the log says why", func() bool { return strings.Contains(r.log.String(), "connection refused") })
+		eventually.True(t, frametest.Patience, "the log says why", func() bool { return strings.Contains(r.log.String(), "connection refused") })
 	})
 }
 

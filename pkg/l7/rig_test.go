@@ -323,15 +323,6 @@ func between(t *testing.T, what string, got, low, high int) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(frametest.Patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never saw that %s", what)
-		}
-	}
-}
-
 // concurrently calls f with each number below n, from so many goroutines.
 func concurrently(goroutines, n int, f func(i int)) {
 	var all sync.WaitGroup

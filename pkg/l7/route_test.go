@@ -8,7 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
+	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
 
 // namedPool has backends that answer with its name.
@@ -176,7 +178,7 @@ func TestLoadsIsAPartOfStats(t *testing.T) {
 		func(r *rig) { r.service.Balance = l7.PerConnection })
 	r.get("/").want(t, 200, "a")
 	r.get("/b").want(t, 200, "b")
-	eventually(t, "both have ended", func() bool { return r.open() == 0 })
+	eventually.True(t, frametest.Patience, "both have ended", func() bool { return r.open() == 0 })
 	got := r.Loads("b", "gone")
 	equal(t, "the loads", fmt.Sprint(got), fmt.Sprint(r.Stats().Backends[2:]))
 	equal(t, "clients kept on b", got[0].Connections[r.service.Name], 1)

@@ -89,15 +89,24 @@ func (t *routeTable) find(head *stream.Head) (*route, []filter) {
 	written, _ := policy.SplitTarget(head.Target)
 	clean := policy.CleanPath(written)
 	r := &t.all[t.index.Find(head.Authority, clean, accept)]
-	if !t.guarded || clean == written {
+	if !t.guarded {
 		return r, r.filters
 	}
-	// A backend may read the path as it was written, so no spelling must get round a guard.
-	other := &t.all[t.index.Find(head.Authority, written, accept)]
-	if other == r {
+	// A backend may read the path in another way, and no spelling must get round a guard.
+	var guards []filter
+	others, certain := policy.OtherReadings(head.Target, clean)
+	for _, path := range others {
+		if other := &t.all[t.index.Find(head.Authority, path, accept)]; other != r {
+			guards = append(guards, slices.DeleteFunc(slices.Clone(other.filters), func(f filter) bool { return !f.guards })...)
+		}
+	}
+	if !certain {
+		guards = append(guards, filter{onRequest: func(x *exchange) { x.reply(ambiguousPath, nil) }})
+	}
+	if len(guards) == 0 {
 		return r, r.filters
 	}
-	return r, append(slices.DeleteFunc(slices.Clone(other.filters), func(f filter) bool { return !f.guards }), r.filters...)
+	return r, append(guards, r.filters...)
 }
 
 // choose returns the destination that a request takes.

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -210,7 +211,7 @@ func TestAClientThatLeavesCancelsItsRequest(t *testing.T) {
 			canceled.Store(true)
 		})))
 		fetch(r.client, r.request(http.MethodGet, "/", nil).WithContext(ctx))
-		eventually(t, "the backend's request was canceled", canceled.Load)
+		eventually.True(t, frametest.Patience, "the backend's request was canceled", canceled.Load)
 		equal(t, "code", r.Stats().Requests[0].Responses[0].Code, 499)
 	})
 }
@@ -252,7 +253,7 @@ func TestWebSocketGoesOverHTTP1(t *testing.T) {
 		must(t, err)
 		equal(t, "the echo is whole", string(got) == sent, true)
 		must(t, pipe.Close())
-		eventually(t, "the tunnel closed", func() bool { return r.open() == 0 })
+		eventually.True(t, frametest.Patience, "the tunnel closed", func() bool { return r.open() == 0 })
 	}
 }
 
@@ -334,5 +335,5 @@ func TestBackendCertificatesAreVerified(t *testing.T) {
 	r.pools[0].TLS.ServerName = "other.test"
 	r.apply()
 	r.get("/").want(t, 503, "lbd: no backend took the request\n")
-	eventually(t, "the log names the cause", func() bool { return strings.Contains(r.log.String(), "not other.test") })
+	eventually.True(t, frametest.Patience, "the log names the cause", func() bool { return strings.Contains(r.log.String(), "not other.test") })
 }

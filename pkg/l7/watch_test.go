@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l7"
 	"github.com/lbd/lbd/pkg/l7/internal/frametest"
 )
@@ -66,7 +67,7 @@ func openWatches(b l7.BackendStats) int { return b.Watches }
 
 func (r *rig) awaitLoads(t *testing.T, figure func(l7.BackendStats) int, want string) {
 	t.Helper()
-	eventually(t, "the loads are "+want, func() bool { return r.loads(figure) == want })
+	eventually.True(t, frametest.Patience, "the loads are "+want, func() bool { return r.loads(figure) == want })
 }
 
 func (r *rig) watchMoves(reason l7.GoAwayReason) int {
@@ -231,7 +232,7 @@ func watchesAreLevelledOnRequest(t *testing.T) {
 	r.weigh(1, 1)
 	time.Sleep(settledAge) // so that a second call has more to choose from
 	want := []l7.Moves{{Pool: "p", From: r.pools[0].Backends[0].Address, Watches: 9}}
-	eventually(t, "nine can move", func() bool { return slices.Equal(r.Rebalance("web", l7.RebalanceOptions{DryRun: true}), want) })
+	eventually.True(t, frametest.Patience, "nine can move", func() bool { return slices.Equal(r.Rebalance("web", l7.RebalanceOptions{DryRun: true}), want) })
 	equal(t, "watches before", r.loads(openWatches), "[20 0 0]")
 	equal(t, "moves for another service", len(r.Rebalance("other", l7.RebalanceOptions{})), 0)
 	equal(t, "moves", fmt.Sprint(r.Rebalance("web", l7.RebalanceOptions{})), fmt.Sprint(want))
@@ -256,7 +257,7 @@ func pinnedWatchesFollowTheirClientsOnRequest(t *testing.T) {
 	r.weigh(1, 1)
 	time.Sleep(settledAge)
 	want := []l7.Moves{{Pool: "p", From: r.pools[0].Backends[0].Address, Connections: 2, Watches: 2}}
-	eventually(t, "two of each can move", func() bool { return slices.Equal(r.Rebalance("web", l7.RebalanceOptions{DryRun: true}), want) })
+	eventually.True(t, frametest.Patience, "two of each can move", func() bool { return slices.Equal(r.Rebalance("web", l7.RebalanceOptions{DryRun: true}), want) })
 	equal(t, "moves", fmt.Sprint(r.Rebalance("web", l7.RebalanceOptions{})), fmt.Sprint(want))
 	r.awaitLoads(t, openWatches, "[2 2 0]")
 }

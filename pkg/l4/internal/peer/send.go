@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// changesPerTurn is how many frames of changes are sent for each frame of a round.
-	changesPerTurn = 4
+	// changeFramesPerScanFrame is how many frames of changes are sent for each frame of the scan of the whole table.
+	changeFramesPerScanFrame = 4
 
 	// A round fills a frame by scanning scanSlots at a time, until it is half full or has had
 	// scansPerFrame scans.
@@ -37,7 +37,8 @@ type sender struct {
 	conn         io.Writer
 	subscription *subscription
 	start        time.Time
-	// serving is nil if there is no such option, or if the subscriber's version cannot carry it.
+	// serving reports whether this node is ready and reaches a backend. It is nil if no callback was given,
+	// or if the peer speaks version 1.
 	serving func() bool
 	// echo is the timestamp of the subscriber's last heartbeat.
 	echo atomic.Int64
@@ -124,7 +125,7 @@ func (s *sender) sendChanges() error {
 		p.word = 0
 		p.changed, p.upTo = s.subscription.swap(p.changed)
 	}
-	for turn := 0; turn < changesPerTurn && !p.upTo.IsZero(); turn++ {
+	for turn := 0; turn < changeFramesPerScanFrame && !p.upTo.IsZero(); turn++ {
 		var whole bool
 		s.slots, whole = p.take(s.slots[:0])
 		s.records = s.records[:0]

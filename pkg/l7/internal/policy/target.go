@@ -8,13 +8,14 @@ import (
 	"strings"
 )
 
+// hostName drops the port, however malformed, as a backend may.
 func hostName(authority string) string {
-	if strings.Contains(authority, ":") {
-		if host, _, err := net.SplitHostPort(authority); err == nil {
-			authority = host
-		}
+	if inner, bracketed := strings.CutPrefix(authority, "["); bracketed {
+		authority, _, _ = strings.Cut(inner, "]")
+	} else if host, port, _ := strings.Cut(authority, ":"); !strings.Contains(port, ":") || net.ParseIP(authority) == nil {
+		authority = host
 	}
-	return strings.ToLower(strings.Trim(strings.TrimSuffix(authority, "."), "[]"))
+	return strings.ToLower(strings.TrimSuffix(authority, "."))
 }
 
 // SplitTarget returns a target's path, and what follows it from the "?" or "#" on.
@@ -30,9 +31,7 @@ func SplitTarget(target string) (path, rest string) {
 // CleanPath reads a path as a backend is likely to, so that "/a/../b" and
 // "/%62" cannot slip past a route for "/b".
 func CleanPath(p string) string {
-	if strings.Contains(p, "%") {
-		p = unescape(p)
-	}
+	p = unescape(p)
 	if !strings.Contains(p, "/.") && !strings.Contains(p, "//") {
 		return p
 	}
@@ -43,8 +42,29 @@ func CleanPath(p string) string {
 	return cleaned
 }
 
+// OtherReadings returns the paths, beside the clean one, that a backend may take a target for: as it was
+// written, decoded, and with the slash that a last "." leaves. There may be more unless it is certain,
+// because servers differ on ".." next to "//", escapes or "#".
+func OtherReadings(target, clean string) (paths []string, certain bool) {
+	whole, _, _ := strings.Cut(target, "?")
+	if whole == clean {
+		return nil, true
+	}
+	written, fragment, _ := strings.Cut(whole, "#")
+	decoded := unescape(written)
+	paths = []string{written, decoded}
+	if strings.HasSuffix(decoded, "/.") || strings.HasSuffix(decoded, "/..") {
+		paths = append(paths, clean+"/")
+	}
+	climbs := strings.Contains(unescape(whole)+"/", "/../")
+	return paths, !climbs || decoded == written && fragment == "" && !strings.Contains(written, "//")
+}
+
 // unescape passes over a bad escape, where url.PathUnescape would decode nothing.
 func unescape(p string) string {
+	if !strings.Contains(p, "%") {
+		return p
+	}
 	decoded := make([]byte, 0, len(p))
 	for i := 0; i < len(p); i++ {
 		c := p[i]
