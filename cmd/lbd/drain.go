@@ -39,15 +39,11 @@ Lease, which every lbd node obeys and which lapses by itself.`,
 			}
 			return nil
 		}),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
 			ctx, stop := interruptible(cmd)
 			defer stop()
 			return printer(cmd, false).Drain(ctx, client, request, wait)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&wait, "wait", false, "show what is left, and return once nothing is")
 	cmd.Flags().BoolVar(&request.Cluster, "cluster", false, "drain it on every node, through a Lease")

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"strings"
-
 	"github.com/spf13/cobra"
+
+	"github.com/lbd/lbd/internal/admin"
 )
 
 func flowsCommand() *cobra.Command {
@@ -12,13 +12,9 @@ func flowsCommand() *cobra.Command {
 		Use:   "flows [SERVICE]",
 		Short: "List the open flows, with their backend and tier",
 		Args:  cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
-			return printer(cmd, asJSON).Flows(client.Flows(cmd.Context(), strings.Join(args, "")))
-		},
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
+			return printer(cmd, asJSON).Flows(client.Flows(cmd.Context(), cmd.Flags().Arg(0)))
+		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd

@@ -24,18 +24,14 @@ Otherwise it keeps its open streams until they end, up to node.handoverTimeout.`
 			}
 			return cobra.NoArgs(cmd, args)
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
 			done, err := client.Handover(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s serves as process %d; process %d is finishing its requests\n", done.Binary, done.To, done.From)
 			return nil
-		},
+		}),
 	}
 	cmd.Flags().DurationVar(&request.Timeout, "timeout", admin.HandoverTimeout, "how long the new binary may take")
 	return cmd

@@ -60,7 +60,7 @@ var mayImport = map[string]string{
 	// The process, and the commands.
 	"daemon": "model config certs kube state preflight healthcheck readiness reconcile predecessor " +
 		"cluster drain status rebalance metrics admin handover pkg/l4 pkg/l7",
-	"lab":     "lab",
+	"lab":     "lab netdev",
 	"demo":    "lab admin pkg/l4",
 	"cmd/lbd": "daemon doctor demo config kube state admin pkg/maps",
 }

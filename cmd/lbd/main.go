@@ -84,12 +84,14 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 }
 
-// adminClient returns a client for the running lbd. It works even if other settings in the config file are
-// invalid.
-func adminClient(cmd *cobra.Command) (*admin.Client, error) {
-	dirs, err := config.LoadDirs(configFile(cmd))
-	if err != nil {
-		return nil, err
+// withClient runs a command with a client for the running lbd. It works even if other settings in the config
+// file are invalid.
+func withClient(run func(*cobra.Command, *admin.Client) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		dirs, err := config.LoadDirs(configFile(cmd))
+		if err != nil {
+			return err
+		}
+		return run(cmd, admin.NewClient(dirs.StateDir))
 	}
-	return admin.NewClient(dirs.StateDir), nil
 }

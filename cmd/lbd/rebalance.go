@@ -26,18 +26,14 @@ the quietest connections first.`,
 			request.Service = args[0]
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
 			report, err := client.Rebalance(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
 			_, err = fmt.Fprint(cmd.OutOrStdout(), report.Text())
 			return err
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "say what would move, and move nothing")
 	cmd.Flags().BoolVar(&request.Reset, "reset", false, "reset L4 connections, which fails the requests open on them")

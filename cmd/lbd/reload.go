@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/lbd/lbd/internal/admin"
 )
 
 func reloadCommand() *cobra.Command {
@@ -13,16 +15,12 @@ func reloadCommand() *cobra.Command {
 		Long: `Make the running lbd read its file again, and return once the new config is
 in force. On any error the running config stays as it was.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
 			if err := client.Reload(cmd.Context()); err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "reloaded")
 			return nil
-		},
+		}),
 	}
 }

@@ -1,6 +1,10 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/lbd/lbd/internal/admin"
+)
 
 func statusCommand() *cobra.Command {
 	var asJSON, watch, all bool
@@ -8,11 +12,7 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show each backend's state, reason, load and share",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
 			p := printer(cmd, asJSON)
 			p.All = all
 			if !watch {
@@ -21,7 +21,7 @@ func statusCommand() *cobra.Command {
 			ctx, stop := interruptible(cmd)
 			defer stop()
 			return p.Watch(ctx, client)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVar(&all, "all", false, "show every route, pool and problem of the Ingresses, as JSON always does")

@@ -13,13 +13,9 @@ func undrainCommand() *cobra.Command {
 		Short: "Withdraw a drain request",
 		Long:  `Withdraw a drain request. The backend takes new work again unless something else objects.`,
 		Args:  backendArgument(&request),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := adminClient(cmd)
-			if err != nil {
-				return err
-			}
+		RunE: withClient(func(cmd *cobra.Command, client *admin.Client) error {
 			return printer(cmd, false).Undrain(cmd.Context(), client, request)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&request.Cluster, "cluster", false, "withdraw the Lease that every node obeys")
 	return cmd

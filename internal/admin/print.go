@@ -28,13 +28,6 @@ type Printer struct {
 	All bool
 }
 
-func (p Printer) text(status Status, now time.Time) string {
-	if p.All {
-		return status.FullText(now)
-	}
-	return status.Text(now)
-}
-
 // Once prints the current status.
 func (p Printer) Once(ctx context.Context, c *Client) error {
 	status, err := c.Status(ctx)
@@ -46,7 +39,7 @@ func (p Printer) Once(ctx context.Context, c *Client) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(status)
 	}
-	_, err = io.WriteString(p.Out, p.text(status, time.Now()))
+	_, err = io.WriteString(p.Out, status.text(time.Now(), p.All))
 	return err
 }
 
@@ -84,7 +77,7 @@ func (p Printer) frame(status Status) error {
 		return json.NewEncoder(p.Out).Encode(status)
 	}
 	now := time.Now()
-	text := now.Format(time.DateTime) + "\n\n" + p.text(status, now) + "\n"
+	text := now.Format(time.DateTime) + "\n\n" + status.text(now, p.All) + "\n"
 	if IsTerminal(p.Out) {
 		// Writing over the last frame does not flicker, as clearing it first would.
 		text = cursorHome + strings.ReplaceAll(text, "\n", clearRight+"\n") + clearBelow

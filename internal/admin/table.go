@@ -11,14 +11,6 @@ import (
 	"time"
 )
 
-// Text renders a status for people: a heading and a table for each service, and for each pool that no
-// service uses. Ages are counted up to now. It shows only the first few routes, pools and problems of the
-// Ingresses.
-func (s Status) Text(now time.Time) string { return newStatusView(s, false).text(now) }
-
-// FullText is Text with nothing left out.
-func (s Status) FullText(now time.Time) string { return newStatusView(s, true).text(now) }
-
 // statusView renders a status as text.
 type statusView struct {
 	Status
@@ -26,15 +18,15 @@ type statusView struct {
 	pools map[string]Pool
 }
 
-func newStatusView(s Status, all bool) statusView {
+// text renders a status for people: a heading and a table for each service, and for each pool that no
+// service uses. Ages are counted up to now. Unless all is set, it shows only the first few routes, pools
+// and problems of the Ingresses.
+func (s Status) text(now time.Time, all bool) string {
 	p := statusView{s, all, make(map[string]Pool, len(s.Pools))}
 	for _, pool := range s.Pools {
 		p.pools[pool.Name] = pool
 	}
-	return p
-}
 
-func (p statusView) text(now time.Time) string {
 	var sections []string
 	if p.NotReady != "" {
 		sections = append(sections, "This node is not ready: "+p.NotReady+"\n")

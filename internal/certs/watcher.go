@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -98,10 +99,7 @@ func (w *Watcher) Failures() (all []Failure) {
 // poll brings s.renewed up to date. After an error it reads the files at each call, since
 // the cause may lie elsewhere, as in a lack of descriptors or in the time.
 func (s *watched) poll(now time.Time) error {
-	latest := s.current
-	if s.renewed != nil {
-		latest = s.renewed
-	}
+	latest := cmp.Or(s.renewed, s.current)
 	var stamps []stamp
 	for _, path := range latest.files {
 		stamps = append(stamps, stampOf(path))

@@ -123,11 +123,3 @@ func parsePortRange(s string) (l4.PortRange, error) {
 	}
 	return l4.PortRange{First: first, Last: last}, nil
 }
-
-// wildcardOf returns the wildcard address of a's family, with a's port.
-func wildcardOf(a netip.AddrPort) netip.AddrPort {
-	if a.Addr().Is4() {
-		return netip.AddrPortFrom(netip.IPv4Unspecified(), a.Port())
-	}
-	return netip.AddrPortFrom(netip.IPv6Unspecified(), a.Port())
-}

@@ -9,27 +9,21 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// frontend is the protocol, address and port by which a connection is matched to its service.
-type frontend struct {
-	protocol l4.Protocol
-	address  netip.AddrPort
-}
-
 // frontendSet holds the listen addresses of all services, and where each is
 // written.
-type frontendSet map[frontend]value
+type frontendSet map[model.Listener]value
 
 // add reports whether f is new. If it is not, add records a problem at v.
-func (s frontendSet) add(f frontend, v value) bool {
-	return unique[frontend](s).add(f, v, fmt.Sprintf("%s address %v", f.protocol, f.address))
+func (s frontendSet) add(f model.Listener, v value) bool {
+	return unique[model.Listener](s).add(f, v, fmt.Sprintf("%s address %v", f.Protocol, f.Address))
 }
 
 // checkWildcards reports listen addresses that a wildcard address with the same port already covers.
 func (s frontendSet) checkWildcards() {
 	for f, v := range s {
-		wildcard := frontend{f.protocol, wildcardOf(f.address)}
+		wildcard := model.Listener{Protocol: f.Protocol, Address: model.WildcardOf(f.Address)}
 		if other, ok := s[wildcard]; ok && f != wildcard {
-			v.errorf("%v is covered by the wildcard of %s; remove one, or use another port", f.address, other.where())
+			v.errorf("%v is covered by the wildcard of %s; remove one, or use another port", f.Address, other.where())
 		}
 	}
 }
@@ -37,15 +31,10 @@ func (s frontendSet) checkWildcards() {
 // checkOwnPort reports a service that would take the place of one of lbd's own servers.
 func (s frontendSet) checkOwnPort(key string, own netip.AddrPort) {
 	for f, v := range s {
-		if f.protocol == l4.TCP && clash(f.address, own) {
-			v.errorf("%v clashes with %s, which is %v; use another port for one of them", f.address, key, own)
+		if f.Protocol == l4.TCP && model.Overlap(f.Address, own) {
+			v.errorf("%v clashes with %s, which is %v; use another port for one of them", f.Address, key, own)
 		}
 	}
-}
-
-// clash reports whether two sockets cannot both be bound.
-func clash(a, b netip.AddrPort) bool {
-	return a == b || a == wildcardOf(b) || wildcardOf(a) == b
 }
 
 // checkBackends reports listen addresses that are backends too.
@@ -53,7 +42,7 @@ func (s frontendSet) checkBackends(pools poolSet) {
 	for _, pool := range pools.list {
 		for _, backend := range pool.Backends {
 			for protocol := range pool.protocols {
-				if v, ok := s.receiver(frontend{protocol, backend.Address}); ok {
+				if v, ok := s.receiver(model.Listener{Protocol: protocol, Address: backend.Address}); ok {
 					v.errorf("takes in what is sent to the backend %v of %s, so lbd would forward to itself; change one of them",
 						backend.Address, pool.addresses[backend.Address].where())
 				}
@@ -65,15 +54,15 @@ func (s frontendSet) checkBackends(pools poolSet) {
 // receives reports whether a TCP connection to dst is certain to reach the service. See
 // [frontendSet.receiver].
 func receives(s model.Service, dst netip.AddrPort) bool {
-	return s.Protocol == l4.TCP && (slices.Contains(s.Listen, dst) || dst.Addr().IsLoopback() && slices.Contains(s.Listen, wildcardOf(dst)))
+	return s.Protocol == l4.TCP && (slices.Contains(s.Listen, dst) || dst.Addr().IsLoopback() && slices.Contains(s.Listen, model.WildcardOf(dst)))
 }
 
 // receiver returns the listen address that is sure to get connections made to
 // dst. A wildcard gets those to any address of the node, but only loopback
 // addresses are known to be the node's without asking it.
-func (s frontendSet) receiver(dst frontend) (v value, ok bool) {
-	if v, ok = s[dst]; !ok && dst.address.Addr().IsLoopback() {
-		v, ok = s[frontend{dst.protocol, wildcardOf(dst.address)}]
+func (s frontendSet) receiver(dst model.Listener) (v value, ok bool) {
+	if v, ok = s[dst]; !ok && dst.Address.Addr().IsLoopback() {
+		v, ok = s[model.Listener{Protocol: dst.Protocol, Address: model.WildcardOf(dst.Address)}]
 	}
 	return v, ok
 }

@@ -112,8 +112,8 @@ func readPool(v value, names unique[string]) *draftPool {
 	if !m.mentions("endpoints") {
 		m.need("backends", `add it, as in "backends: [{address: 10.0.0.11:80}]", or add endpoints`)
 		backends.needItems("backend")
-	} else if backends.present() && backends.blank() {
-		backends.errorf("has no value; write [] for none, or remove it")
+	} else {
+		backends.needValue()
 	}
 	before := v.r.found()
 	pool.Backends = readBackends(backends, pool.addresses)

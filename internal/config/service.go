@@ -127,7 +127,7 @@ func (r *serviceReader) readListen(v value, protocol l4.Protocol) []netip.AddrPo
 		case !ok:
 		case address.Addr().IsUnspecified() && r.hook != l4.HookUserspace && r.hook != "":
 			item.errorf("%v is a wildcard; write the virtual address itself, or set node.hook: userspace", address)
-		case r.frontends.add(frontend{protocol, address}, item):
+		case r.frontends.add(model.Listener{Protocol: protocol, Address: address}, item):
 			addresses = append(addresses, address)
 		}
 	}

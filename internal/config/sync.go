@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/smallfile"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -39,7 +40,7 @@ func readSync(v value, node Node) *Sync {
 
 	remote := slices.IndexFunc(sync.Peers, func(peer netip.AddrPort) bool { return !peer.Addr().IsLoopback() })
 	switch {
-	case clash(sync.Listen, node.Metrics):
+	case model.Overlap(sync.Listen, node.Metrics):
 		listen.errorf("%v clashes with node.metrics, which is %v; use another port for one of them", sync.Listen, node.Metrics)
 	case sync.Listen.Addr().IsLoopback() && remote >= 0:
 		listen.errorf("the peer %v cannot reach %v; write this node's address on their network", sync.Peers[remote], sync.Listen)

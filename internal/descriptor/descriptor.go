@@ -6,6 +6,7 @@
 package descriptor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -25,20 +26,24 @@ func AdmitClient(conn syscall.Conn) error {
 	if err != nil {
 		return err
 	}
-	return admit(raw, 2)
+	return admit(raw, false)
 }
 
 // AdmitNumber is [AdmitClient] for a descriptor number. With asBackend, it also admits the share that is
 // kept for backends.
 func AdmitNumber(fd int, asBackend bool) error {
+	shares := uint64(2)
 	if asBackend {
-		return admitNumber(uint64(fd), 1)
+		shares = 1
 	}
-	return admitNumber(uint64(fd), 2)
+	if limit := readLimit(); uint64(fd) >= limit-shares*share(limit) {
+		return ErrReserved
+	}
+	return nil
 }
 
 // AdmitBackend is the Control function for a [net.Dialer] that connects to a backend on behalf of a client.
-func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, 1) }
+func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, true) }
 
 // ForClients is how many descriptors may be open when [AdmitClient] begins to fail.
 func ForClients() int {
@@ -50,19 +55,9 @@ func ForClients() int {
 // and from 4 to 1,024.
 func Scrapers() int { return int(min(max(share(readLimit())/2, 4), 1024)) }
 
-func admit(raw syscall.RawConn, shares uint64) error {
-	var number uint64
-	if err := raw.Control(func(fd uintptr) { number = uint64(fd) }); err != nil {
-		return err
-	}
-	return admitNumber(number, shares)
-}
-
-func admitNumber(number, shares uint64) error {
-	if limit := readLimit(); number >= limit-shares*share(limit) {
-		return ErrReserved
-	}
-	return nil
+func admit(raw syscall.RawConn, asBackend bool) (err error) {
+	closed := raw.Control(func(fd uintptr) { err = AdmitNumber(int(fd), asBackend) })
+	return cmp.Or(closed, err)
 }
 
 // readLimit returns the limit on open files. It is not cached, since prlimit can change it.

@@ -3,7 +3,6 @@ package doctor
 import (
 	"runtime"
 	"slices"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
@@ -93,32 +92,16 @@ func (e *environment) programOn(link *netlink.LinkAttrs, inUse l4.Hook) program 
 // readDriverInfo fills in the driver's name, queues and LRO. A field that the driver does not report stays
 // unchanged.
 func (d *device) readDriverInfo() {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer unix.Close(fd)
-	if info, err := unix.IoctlGetEthtoolDrvinfo(fd, d.name); err == nil {
+	info := unix.EthtoolDrvinfo{Cmd: unix.ETHTOOL_GDRVINFO}
+	if netdev.Ethtool(d.name, &info) == nil {
 		d.driver = unix.ByteSliceToString(info.Driver[:])
 	}
 
 	channels := struct{ command, maxRX, _, _, maxCombined, rx, _, _, combined uint32 }{command: unix.ETHTOOL_GCHANNELS}
-	if ethtool(fd, d.name, unsafe.Pointer(&channels)) {
+	if netdev.Ethtool(d.name, &channels) == nil {
 		d.queues, d.maxQueues = int(channels.rx+channels.combined), int(channels.maxCombined)
 	}
 	const flagLRO = 1 << 15
 	flags := struct{ command, value uint32 }{command: unix.ETHTOOL_GFLAGS}
-	d.lro = ethtool(fd, d.name, unsafe.Pointer(&flags)) && flags.value&flagLRO != 0
-}
-
-// ethtool reports whether the driver filled in the request.
-func ethtool(fd int, name string, request unsafe.Pointer) bool {
-	ifreq := struct {
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [24]byte // at least the rest of the union
-	}{data: request}
-	copy(ifreq.name[:], name)
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&ifreq)))
-	return errno == 0
+	d.lro = netdev.Ethtool(d.name, &flags) == nil && flags.value&flagLRO != 0
 }

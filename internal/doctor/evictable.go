@@ -2,9 +2,9 @@ package doctor
 
 import (
 	"context"
-	"net/netip"
 
 	"github.com/lbd/lbd/internal/admin"
+	"github.com/lbd/lbd/internal/model"
 )
 
 // listingTimeout leaves the other checks time to finish after a very long list of flows.
@@ -15,12 +15,7 @@ const listingTimeout = totalTimeout * 2 / 3
 type evictableFlows struct {
 	total int
 	// forwarded leaves out the proxied flows, which hold no NAT port.
-	forwarded map[serviceBackend]int
-}
-
-type serviceBackend struct {
-	service string
-	address netip.AddrPort
+	forwarded map[model.ServiceBackend]int
 }
 
 // countEvictable reads the running lbd's whole list of flows. If that breaks off the counts
@@ -28,13 +23,13 @@ type serviceBackend struct {
 func (e *environment) countEvictable(ctx context.Context) evictableFlows {
 	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
 	defer cancel()
-	counts := evictableFlows{forwarded: map[serviceBackend]int{}}
+	counts := evictableFlows{forwarded: map[model.ServiceBackend]int{}}
 	for f, err := range admin.NewClient(e.Node.StateDir).Flows(ctx, "") {
 		switch {
 		case err != nil:
 		case !f.Proxied && (f.OneShot || f.HalfOpen):
 			counts.total++
-			counts.forwarded[serviceBackend{f.Service, f.Backends[0].Address}]++
+			counts.forwarded[model.ServiceBackend{Service: f.Service, Address: f.Backends[0].Address}]++
 		case f.OneShot:
 			counts.total++
 		}

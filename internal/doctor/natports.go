@@ -66,7 +66,7 @@ func (e *environment) checkPortUse(s model.Service) (found []finding) {
 			continue
 		}
 		for _, b := range running.Backends {
-			evictable := func() int { return e.evictable().forwarded[serviceBackend{s.Name, b.Address}] }
+			evictable := func() int { return e.evictable().forwarded[model.ServiceBackend{Service: s.Name, Address: b.Address}] }
 			if capacity := e.natCapacity(s, b.Address.Addr()); isNearlyFull(b.Connections-b.Proxied, capacity, evictable) {
 				found = append(found, warning("at least %d%% of its %d ports are in use", nearlyFull, capacity).
 					about(fmt.Sprintf("%s/%s", b.Pool, b.Name)).fixedBy(morePorts))

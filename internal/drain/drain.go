@@ -15,13 +15,6 @@ import (
 	"github.com/lbd/lbd/internal/state"
 )
 
-// Reconciler is the part of [reconcile.Reconciler] that puts requests in force.
-type Reconciler interface {
-	View() *reconcile.View
-	SetLocalDrains([]model.DrainRequest)
-	Reconcile() error
-}
-
 // Leases writes the requests for the whole cluster. Its methods return once this node has seen the change.
 type Leases interface {
 	RequestDrain(ctx context.Context, namespace, pool, backend string, lasting time.Duration) error
@@ -30,14 +23,14 @@ type Leases interface {
 
 // Requests manages a node's drain requests. Its calls must not overlap with each other or with a reload.
 type Requests struct {
-	reconciler Reconciler
+	reconciler *reconcile.Reconciler
 	leases     Leases
 	file       state.DrainFile
 	local      []model.DrainRequest
 }
 
 // Load reads the local requests from stateDir, and gives them to the reconciler.
-func Load(stateDir string, r Reconciler, leases Leases) (*Requests, error) {
+func Load(stateDir string, r *reconcile.Reconciler, leases Leases) (*Requests, error) {
 	file := state.NewDrainFile(stateDir)
 	local, err := file.Read()
 	if err != nil {

@@ -118,7 +118,7 @@ func open[Socket any](h *Host, f func() (Socket, error)) (socket Socket, err err
 
 // enter is like Do, but also works in a lab that has failed, so that the lab can be cleaned up.
 func (h *Host) enter(f func() error) error {
-	return inNamespace(func() error { return netns.Set(h.ns) }, f)
+	return inNamespace("net", func() error { return netns.Set(h.ns) }, f)
 }
 
 // withLink runs f in the host, on one of its interfaces.

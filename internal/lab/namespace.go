@@ -2,7 +2,6 @@ package lab
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 
 	"github.com/vishvananda/netns"
@@ -12,7 +11,7 @@ import (
 // newNamespace returns the only reference to a new network namespace.
 func newNamespace() (netns.NsHandle, error) {
 	ns := netns.None()
-	err := inNamespace(
+	err := inNamespace("net",
 		func() error { return unix.Unshare(unix.CLONE_NEWNET) },
 		func() (err error) {
 			ns, err = netns.Get()
@@ -21,24 +20,24 @@ func newNamespace() (netns.NsHandle, error) {
 	return ns, err
 }
 
-// inNamespace calls enter to move this thread to another network namespace, runs f
-// there, and moves back.
-func inNamespace(enter, f func() error) error {
+// inNamespace calls enter to move this thread to another namespace, runs f there, and moves back.
+// kind is the namespace's name in /proc, such as "net".
+func inNamespace(kind string, enter, f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	home, err := netns.Get()
+	home, err := netns.GetFromPath("/proc/thread-self/ns/" + kind)
 	if err != nil {
-		return fmt.Errorf("open this network namespace: %w", err)
+		return fmt.Errorf("open this %s namespace: %w", kind, err)
 	}
 	defer home.Close()
 	if err := enter(); err != nil {
-		return fmt.Errorf("enter a network namespace: %w", err)
+		return fmt.Errorf("enter a %s namespace: %w", kind, err)
 	}
 	defer func() {
-		if err := netns.Set(home); err != nil {
-			// Any goroutine could land on this thread, and so in the wrong network.
-			panic(fmt.Sprintf("lab: leave a network namespace: %v", err))
+		if err := unix.Setns(int(home), 0); err != nil {
+			// Any goroutine could land on this thread, and so in the wrong namespace.
+			panic(fmt.Sprintf("lab: leave a %s namespace: %v", kind, err))
 		}
 	}()
 	return f()
@@ -46,24 +45,10 @@ func inNamespace(enter, f func() error) error {
 
 // withHostname runs f on a thread that has a hostname of its own meanwhile.
 func withHostname(name string, f func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-
-	home, err := os.Open("/proc/thread-self/ns/uts")
-	if err != nil {
-		return fmt.Errorf("open this UTS namespace: %w", err)
-	}
-	defer home.Close()
-	if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
-		return fmt.Errorf("make a UTS namespace: %w", err)
-	}
-	defer func() {
-		if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWUTS); err != nil {
-			panic(fmt.Sprintf("lab: leave a UTS namespace: %v", err))
+	return inNamespace("uts", func() error { return unix.Unshare(unix.CLONE_NEWUTS) }, func() error {
+		if err := unix.Sethostname([]byte(name)); err != nil {
+			return fmt.Errorf("set the hostname %q: %w", name, err)
 		}
-	}()
-	if err := unix.Sethostname([]byte(name)); err != nil {
-		return fmt.Errorf("set the hostname %q: %w", name, err)
-	}
-	return f()
+		return f()
+	})
 }

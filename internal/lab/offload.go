@@ -3,12 +3,13 @@ package lab
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/netdev"
 )
 
 // actAsNIC makes a veth compute the checksums that it sends. Otherwise none is
@@ -73,25 +74,9 @@ type ethtoolValue struct {
 	data    offload
 }
 
-// ethtoolRequest is struct ifreq, with its union holding a pointer.
-type ethtoolRequest struct {
-	name  [unix.IFNAMSIZ]byte
-	value *ethtoolValue
-	_     [16]byte
-}
-
 func ethtool(link netlink.Link, command uint32, state offload) error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-
-	request := ethtoolRequest{value: &ethtoolValue{command, state}}
-	copy(request.name[:], link.Attrs().Name)
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
-	if errno != 0 {
-		return fmt.Errorf("ethtool command %#x: %w", command, errno)
+	if err := netdev.Ethtool(link.Attrs().Name, &ethtoolValue{command, state}); err != nil {
+		return fmt.Errorf("ethtool command %#x: %w", command, err)
 	}
 	return nil
 }

@@ -18,37 +18,24 @@ type Process struct {
 // Start starts cmd in the host. It is killed when the lab closes or this
 // process dies. Use the result to wait for it, not cmd.Wait.
 func (h *Host) Start(cmd *exec.Cmd) (*Process, error) {
-	return h.start(cmd, h.Do)
+	return h.lab.start(cmd, " on "+h.name, h.Do)
 }
 
 // StartNamed is [Host.Start] for a program that asks for its hostname. It is
 // told the host's name, and not the machine's.
 func (h *Host) StartNamed(cmd *exec.Cmd) (*Process, error) {
-	return h.start(cmd, func(f func() error) error {
+	return h.lab.start(cmd, " on "+h.name, func(f func() error) error {
 		return h.Do(func() error { return withHostname(h.name, f) })
 	})
 }
 
-func (h *Host) start(cmd *exec.Cmd, in func(func() error) error) (*Process, error) {
-	p, err := start(cmd, in)
-	if err != nil {
-		return nil, fmt.Errorf("start %s on %s: %w", cmd.Path, h, err)
-	}
-	h.lab.onClose(p.end)
-	return p, nil
-}
-
 // Start is [Host.Start] for this process's own network. It needs no privileges.
 func (l *Lab) Start(cmd *exec.Cmd) (*Process, error) {
-	p, err := start(cmd, func(f func() error) error { return f() })
-	if err != nil {
-		return nil, fmt.Errorf("start %s: %w", cmd.Path, err)
-	}
-	l.onClose(p.end)
-	return p, nil
+	return l.start(cmd, "", func(f func() error) error { return f() })
 }
 
-func start(cmd *exec.Cmd, in func(func() error) error) (*Process, error) {
+// start starts cmd through in, which chooses its namespaces. where follows its path in an error.
+func (l *Lab) start(cmd *exec.Cmd, where string, in func(func() error) error) (*Process, error) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
@@ -68,7 +55,11 @@ func start(cmd *exec.Cmd, in func(func() error) error) (*Process, error) {
 			close(p.done)
 		}
 	}()
-	return p, <-started
+	if err := <-started; err != nil {
+		return nil, fmt.Errorf("start %s%s: %w", cmd.Path, where, err)
+	}
+	l.onClose(p.end)
+	return p, nil
 }
 
 // Done is closed once the process has ended.

@@ -55,6 +55,13 @@ func (f family) sample(value float64, labels ...string) prometheus.Metric {
 	return metric
 }
 
+// collectByReason emits a series for each reason, which is the last label.
+func (f family) collectByReason(out chan<- prometheus.Metric, counts map[string]uint64, labels ...string) {
+	for reason, n := range counts {
+		out <- f.sample(float64(n), append(labels, reason)...)
+	}
+}
+
 type collector struct {
 	status func() (admin.Status, error)
 }
@@ -95,12 +102,8 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 	if len(status.Interfaces) == 0 {
 		out <- datapath.sample(1, "", status.Hook)
 	}
-	for reason, n := range status.Drops {
-		out <- drops.sample(float64(n), reason)
-	}
-	for reason, n := range status.Resets {
-		out <- resets.sample(float64(n), reason)
-	}
+	drops.collectByReason(out, status.Drops)
+	resets.collectByReason(out, status.Resets)
 	if status.Kubernetes != nil {
 		out <- apiUp.sample(indicator(status.Kubernetes.Connected))
 	}

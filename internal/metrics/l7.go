@@ -29,12 +29,8 @@ func collectL7(out chan<- prometheus.Metric, service string, l7 *admin.L7) {
 	for _, l := range l7.Latencies {
 		out <- histogram(service, l)
 	}
-	for reason, n := range l7.GoAways {
-		out <- goAways.sample(float64(n), service, reason)
-	}
-	for reason, n := range l7.WatchMoves {
-		out <- watchMoves.sample(float64(n), service, reason)
-	}
+	goAways.collectByReason(out, l7.GoAways, service)
+	watchMoves.collectByReason(out, l7.WatchMoves, service)
 }
 
 func histogram(service string, l admin.Latency) prometheus.Metric {

@@ -24,12 +24,8 @@ func collectSync(out chan<- prometheus.Metric, sync *admin.Sync, services []admi
 	}
 	out <- syncRecords.sample(float64(sync.Sent), "sent")
 	out <- syncRecords.sample(float64(sync.Received), "received")
-	for reason, n := range sync.Skipped {
-		out <- syncSkipped.sample(float64(n), reason)
-	}
-	for reason, n := range sync.Rejected {
-		out <- syncRejected.sample(float64(n), reason)
-	}
+	syncSkipped.collectByReason(out, sync.Skipped)
+	syncRejected.collectByReason(out, sync.Rejected)
 	for _, s := range services {
 		for _, b := range s.Backends {
 			if b.Pool == s.Pool || b.Copies > 0 {

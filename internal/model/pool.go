@@ -5,12 +5,19 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
 // DefaultDrainTimeout applies to a pool that sets no drain timeout.
 const DefaultDrainTimeout = 5 * time.Minute
+
+// DefaultRetryBudget applies to a pool that sets no retry budget.
+var DefaultRetryBudget = l7.RetryBudget{
+	Percent: limit.DefaultBudgetPercent, Interval: limit.DefaultBudgetInterval,
+	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
+}
 
 // Pool is a set of backends and the way that their health is judged.
 type Pool struct {

@@ -42,6 +42,17 @@ type Listener struct {
 	Address  netip.AddrPort `json:"address"`
 }
 
+// WildcardOf returns the wildcard address of a's family, with a's port.
+func WildcardOf(a netip.AddrPort) netip.AddrPort {
+	if a.Addr().Is4() {
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), a.Port())
+	}
+	return netip.AddrPortFrom(netip.IPv6Unspecified(), a.Port())
+}
+
+// Overlap reports whether two sockets of one protocol cannot both be bound.
+func Overlap(a, b netip.AddrPort) bool { return a == b || a == WildcardOf(b) || WildcardOf(a) == b }
+
 // Listeners returns a listener for each of the service's listen addresses.
 func (s Service) Listeners() []Listener {
 	listeners := make([]Listener, len(s.Listen))

@@ -1,7 +1,7 @@
 // Package netdev reads what a network device means for the data path: what its driver
 // can do at XDP, and which tc filters run ahead of lbd's. The L4 tier acts on that, and
-// `lbd doctor` reports it. Each call works in the calling thread's network namespace,
-// and changes nothing.
+// `lbd doctor` reports it. Each call works in the calling thread's network namespace.
+// None changes anything, unless [Ethtool] is given a command that does.
 package netdev
 
 import (

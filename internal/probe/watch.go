@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/pool"
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // Watcher probes one backend at an interval.
@@ -37,10 +38,7 @@ func (g *Gate) Watch(p *Prober, backend netip.AddrPort, delay time.Duration, rep
 // does.
 func (w *Watcher) Use(p *Prober) {
 	if w.prober.Swap(p).health.Interval != p.health.Interval {
-		select {
-		case w.intervalChanged <- struct{}{}:
-		default:
-		}
+		sleep.Wake(w.intervalChanged)
 	}
 }
 

@@ -72,7 +72,7 @@ func (p *Plan) checkEndpoint(ps *PoolState, e model.Endpoint) error {
 	if service := p.listeners[e.Address]; service != "" {
 		return fmt.Errorf("the service %s listens there, so lbd would forward to itself", service)
 	}
-	if service := p.listeners[wildcardOf(e.Address)]; service != "" && routeTo(addr).Type == unix.RTN_LOCAL {
+	if service := p.listeners[model.WildcardOf(e.Address)]; service != "" && routeTo(addr).Type == unix.RTN_LOCAL {
 		return fmt.Errorf("it is this node, where the service %s listens on that port, so lbd would forward to itself", service)
 	}
 	for _, s := range p.users[ps.Spec.Name] {

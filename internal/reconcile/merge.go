@@ -64,14 +64,6 @@ func (in inputs) merge() *model.Model {
 // conflict reports whether two services cannot both run. A wildcard takes its port on every address of its family.
 func conflict(a, b model.Service) bool {
 	return a.Name == b.Name || a.Protocol == b.Protocol && slices.ContainsFunc(a.Listen, func(x netip.AddrPort) bool {
-		return slices.ContainsFunc(b.Listen, func(y netip.AddrPort) bool { return x == y || x == wildcardOf(y) || y == wildcardOf(x) })
+		return slices.ContainsFunc(b.Listen, func(y netip.AddrPort) bool { return model.Overlap(x, y) })
 	})
-}
-
-// wildcardOf returns the wildcard listen address with the same family and port.
-func wildcardOf(address netip.AddrPort) netip.AddrPort {
-	if address.Addr().Is4() {
-		return netip.AddrPortFrom(netip.IPv4Unspecified(), address.Port())
-	}
-	return netip.AddrPortFrom(netip.IPv6Unspecified(), address.Port())
 }

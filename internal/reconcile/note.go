@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -61,10 +62,7 @@ func decodeNote(b l4.Backend, now time.Time) (string, pool.Record) {
 	if n.DrainStarted != 0 {
 		r.Drain.Started = past(n.DrainStarted, now)
 	}
-	if n.Name == "" {
-		n.Name = b.Address.String()
-	}
-	return n.Name, r
+	return cmp.Or(n.Name, b.Address.String()), r
 }
 
 func impliedState(b l4.Backend) pool.State {

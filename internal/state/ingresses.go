@@ -46,9 +46,7 @@ func (s *Ingresses) Load() (_ ingress.Objects, classes []string, _ error) {
 		c, err = ingressesContent{}, s.file.Damaged()
 	}
 	s.unread = err
-	return ingress.Objects{
-		Ingresses: c.Ingresses, Services: c.Services, EndpointSlices: c.EndpointSlices, Secrets: c.Secrets, Policies: c.Policies,
-	}, c.Classes, err
+	return c.Objects, c.Classes, err
 }
 
 // Keep schedules a save of those objects that m, their translation, depends on. It never blocks.

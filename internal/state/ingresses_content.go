@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
 	"github.com/lbd/lbd/internal/kube/ingress"
 	"github.com/lbd/lbd/internal/model"
@@ -19,13 +17,9 @@ const ingressesVersion = 1
 
 // ingressesContent holds the objects in the API's own form, so any lbd can translate them.
 type ingressesContent struct {
-	Version        int                               `json:"version"`
-	Classes        []string                          `json:"classes"`
-	Ingresses      []*networkingv1.Ingress           `json:"ingresses"`
-	Services       []*corev1.Service                 `json:"services"`
-	EndpointSlices []*discoveryv1.EndpointSlice      `json:"endpointSlices"`
-	Secrets        []*corev1.Secret                  `json:"secrets"`
-	Policies       []*gatewayx.XBackendTrafficPolicy `json:"policies"`
+	Version int      `json:"version"`
+	Classes []string `json:"classes"`
+	ingress.Objects
 }
 
 // valid reports whether no list has a null in it.

@@ -3,11 +3,9 @@ package status
 import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/even"
-	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/reconcile"
-	"github.com/lbd/lbd/pkg/l7"
 )
 
 func (r *report) describePool(p *reconcile.PoolState) admin.Pool {
@@ -60,15 +58,10 @@ func describeBudget(p *reconcile.PoolState) *admin.RetryBudget {
 	switch {
 	case !p.Spec.BudgetPolicy.IsFile():
 		described.Source, described.Policy = admin.FromPolicy, p.Spec.BudgetPolicy.String()
-	case b == defaultBudget:
+	case b == model.DefaultRetryBudget:
 		described.Source = admin.FromDefault
 	}
 	return described
-}
-
-var defaultBudget = l7.RetryBudget{
-	Percent: limit.DefaultBudgetPercent, Interval: limit.DefaultBudgetInterval,
-	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
 }
 
 func share(part, total int) float64 { return float64(part) / float64(max(total, 1)) }

@@ -17,14 +17,14 @@ import (
 )
 
 // Objects holds the cluster's objects in any order, with no name twice in a list.
-// An object is never changed in place: its next version is another pointer.
+// An object is never changed in place: its next version is another pointer. It is stored as JSON.
 type Objects struct {
 	// Ingresses may be of any class.
-	Ingresses      []*networkingv1.Ingress
-	Services       []*corev1.Service
-	EndpointSlices []*discoveryv1.EndpointSlice
-	Secrets        []*corev1.Secret
-	Policies       []*gatewayx.XBackendTrafficPolicy
+	Ingresses      []*networkingv1.Ingress           `json:"ingresses"`
+	Services       []*corev1.Service                 `json:"services"`
+	EndpointSlices []*discoveryv1.EndpointSlice      `json:"endpointSlices"`
+	Secrets        []*corev1.Secret                  `json:"secrets"`
+	Policies       []*gatewayx.XBackendTrafficPolicy `json:"policies"`
 }
 
 // Same reports, in constant time, whether both hold the very same slices. Package kube

@@ -10,17 +10,11 @@ import (
 	"k8s.io/utils/ptr"
 	gatewayx "sigs.k8s.io/gateway-api/apisx/v1alpha1"
 
-	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
 const maxMinRetries = 1_000_000
-
-var defaultBudget = l7.RetryBudget{
-	Percent: limit.DefaultBudgetPercent, Interval: limit.DefaultBudgetInterval,
-	MinRetries: limit.DefaultMinRetries, MinInterval: limit.DefaultMinInterval,
-}
 
 // parsedPolicy is one version of an XBackendTrafficPolicy. If err is set, its budget is invalid.
 type parsedPolicy struct {
@@ -31,7 +25,7 @@ type parsedPolicy struct {
 }
 
 func parsePolicy(p *gatewayx.XBackendTrafficPolicy) *parsedPolicy {
-	c := &parsedPolicy{source: sourceOf(model.KindPolicy, &p.ObjectMeta), spec: &p.Spec, budget: defaultBudget}
+	c := &parsedPolicy{source: sourceOf(model.KindPolicy, &p.ObjectMeta), spec: &p.Spec, budget: model.DefaultRetryBudget}
 	if r, b := p.Spec.RetryConstraint, &c.budget; r != nil {
 		budget, rate := ptr.Deref(r.Budget, gatewayx.BudgetDetails{}), ptr.Deref(r.MinRetryRate, gatewayx.RequestRate{})
 		c.err = cmp.Or(

@@ -220,7 +220,7 @@ func (k poolKey) pool() *model.Pool {
 	return &model.Pool{
 		Name: name, Origin: model.Origin{Kind: model.KindService, Namespace: k.service.namespace, Name: k.service.name},
 		Health: model.Health{Type: model.ProbeNone}, DrainTimeout: model.DefaultDrainTimeout,
-		Protocol: k.protocol.httpVersion(), TLS: k.protocol.tlsConfig(), RetryBudget: defaultBudget, Identity: l7.NoIdentity,
+		Protocol: k.protocol.httpVersion(), TLS: k.protocol.tlsConfig(), RetryBudget: model.DefaultRetryBudget, Identity: l7.NoIdentity,
 	}
 }
 
@@ -237,7 +237,7 @@ func (p *poolBuilder) finish(policies []*parsedPolicy) []*model.Pool {
 
 	all := make([]*model.Pool, 0, len(p.used))
 	for k, built := range p.used {
-		budget, policy := defaultBudget, model.Origin{}
+		budget, policy := model.DefaultRetryBudget, model.Origin{}
 		if c := inForce[k.service]; c != nil {
 			budget, policy = c.budget, c.ref
 		}
