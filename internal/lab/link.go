@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -150,4 +151,38 @@ func await(problem string, done func() (bool, error)) error {
 		}
 	}
 	return fmt.Errorf("%s after %v", problem, timeout)
+}
+
+// RefuseXDP makes the host's end lose every frame that XDP sends on it. From Linux 6.3
+// it then lists no ndo-xmit, like a driver that cannot be redirected to.
+func (k *Link) RefuseXDP() {
+	k.port.configure("turn GRO off on", func(link netlink.Link) error { return ethtool(link, unix.ETHTOOL_SGRO, off) })
+}
+
+// KeepTags makes VLAN tags reach the host's end inside the frame, where XDP sees them.
+// Otherwise they come beside it, as from a NIC that strips them.
+func (k *Link) KeepTags() {
+	k.port.configure("turn VLAN offload off on", func(link netlink.Link) error { return ethtool(link, unix.ETHTOOL_SFLAGS, off) })
+}
+
+// Tap adds a port for a virtual machine, and returns a file for each of the
+// port's queues, to be handed to the machine's emulator.
+func (s *Segment) Tap(queues int) []*os.File {
+	port := end{s.host, fmt.Sprintf("port%d", s.ports.Add(1))}
+	tap := &netlink.Tuntap{
+		LinkAttrs:  netlink.LinkAttrs{Name: port.name},
+		Mode:       netlink.TUNTAP_MODE_TAP,
+		Flags:      netlink.TUNTAP_MULTI_QUEUE_DEFAULTS | netlink.TUNTAP_VNET_HDR,
+		Queues:     queues,
+		NonPersist: true,
+	}
+	s.host.lab.build(fmt.Sprintf("add a tap to %s", s.host), func() error {
+		return s.host.enter(func() error { return netlink.LinkAdd(tap) })
+	})
+	for _, queue := range tap.Fds {
+		s.host.lab.onClose(queue.Close)
+	}
+	port.configure("bridge", func(link netlink.Link) error { return netlink.LinkSetMaster(link, s.bridge) })
+	port.configure("bring up", netlink.LinkSetUp)
+	return tap.Fds
 }
