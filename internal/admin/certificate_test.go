@@ -23,7 +23,7 @@ WARNING  /old.crt has changed, and what it held before stays in use
 	for range 7 {
 		status.Certificates = append(status.Certificates, expired)
 	}
-	if short, full := status.text(now, false), status.text(now, true); !strings.Contains(short, "3 more") || strings.Count(full, "renew it") != 8 {
+	if short, full := status.Text(now, false), status.Text(now, true); !strings.Contains(short, "3 more") || strings.Count(full, "renew it") != 8 {
 		t.Errorf("got:\n%s\nand in full:\n%s", short, full)
 	}
 }

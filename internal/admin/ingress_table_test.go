@@ -66,7 +66,7 @@ func TestTextOfThousandsOfRoutesKeepsWhatMatters(t *testing.T) {
 	proxy.Latencies = []admin.Latency{{Destination: admin.Destination{Route: "shop/app2001"}, Count: 7}}
 	status.Pools[2002].Backends[0].State, status.Pools[2003].Backends[0].RecentRequests = "draining", 7
 
-	text := status.text(now, false)
+	text := status.Text(now, false)
 	for _, want := range []string{"h2000.test", "h2001.test", "pool shop/app2002:80", "pool shop/app2003:80", "no route", "2970 more routes", "2990 more pools"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the text lacks %q", want)
@@ -75,7 +75,7 @@ func TestTextOfThousandsOfRoutesKeepsWhatMatters(t *testing.T) {
 	if lines := strings.Count(text, "\n"); lines > 100 {
 		t.Errorf("the text has %d lines", lines)
 	}
-	if full := status.text(now, true); strings.Count(full, ".test/*") != 3000 || strings.Count(full, "\npool ") != 3000 || strings.Contains(full, "--all") {
+	if full := status.Text(now, true); strings.Count(full, ".test/*") != 3000 || strings.Count(full, "\npool ") != 3000 || strings.Contains(full, "--all") {
 		t.Error("the full text leaves something out")
 	}
 }

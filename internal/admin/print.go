@@ -39,7 +39,7 @@ func (p Printer) Once(ctx context.Context, c *Client) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(status)
 	}
-	_, err = io.WriteString(p.Out, status.text(time.Now(), p.All))
+	_, err = io.WriteString(p.Out, status.Text(time.Now(), p.All))
 	return err
 }
 
@@ -77,7 +77,7 @@ func (p Printer) frame(status Status) error {
 		return json.NewEncoder(p.Out).Encode(status)
 	}
 	now := time.Now()
-	text := now.Format(time.DateTime) + "\n\n" + status.text(now, p.All) + "\n"
+	text := now.Format(time.DateTime) + "\n\n" + status.Text(now, p.All) + "\n"
 	if IsTerminal(p.Out) {
 		// Writing over the last frame does not flicker, as clearing it first would.
 		text = cursorHome + strings.ReplaceAll(text, "\n", clearRight+"\n") + clearBelow

@@ -18,10 +18,10 @@ type statusView struct {
 	pools map[string]Pool
 }
 
-// text renders a status for people: a heading and a table for each service, and for each pool that no
+// Text renders a status for people: a heading and a table for each service, and for each pool that no
 // service uses. Ages are counted up to now. Unless all is set, it shows only the first few routes, pools
 // and problems of the Ingresses.
-func (s Status) text(now time.Time, all bool) string {
+func (s Status) Text(now time.Time, all bool) string {
 	p := statusView{s, all, make(map[string]Pool, len(s.Pools))}
 	for _, pool := range s.Pools {
 		p.pools[pool.Name] = pool

@@ -29,7 +29,7 @@ func statusOf(p admin.Pool) admin.Status {
 
 func expectText(t *testing.T, status admin.Status, want string) {
 	t.Helper()
-	if got := "\n" + status.text(now, false); got != want {
+	if got := "\n" + status.Text(now, false); got != want {
 		t.Errorf("got:%s\nwant:%s", got, want)
 	}
 }
@@ -88,7 +88,7 @@ func TestTextHidesNoTrouble(t *testing.T) {
 		"lags behind the states below: no room", "new ones are reset", "pool spare  no service uses it", "pool old  removed from the config",
 		"kubernetes  connected, but: no such port",
 	} {
-		if got := status.text(now, false); !strings.Contains(got, want) {
+		if got := status.Text(now, false); !strings.Contains(got, want) {
 			t.Errorf("%q is missing from:\n%s", want, got)
 		}
 	}
@@ -157,7 +157,7 @@ api    /v1/*        apiservers         0      0
 `)
 
 	service.L7.Routes[0].PathPrefix, service.L7.Responses, service.L7.Latencies = "/", nil, nil
-	if got := status.text(now, false); strings.Contains(got, "no route") {
+	if got := status.Text(now, false); strings.Contains(got, "no route") {
 		t.Errorf("a row that nothing can reach:\n%s", got)
 	}
 }
@@ -186,7 +186,7 @@ cp-2     10.0.0.12:6443  draining  stale      0   0     0       0        0  â–‘â
 func TestTextExplainsAReadyBackendThatBlocksAnAddress(t *testing.T) {
 	const reason = "probes from the node's own address fail"
 	status := statusOf(admin.Pool{Backends: []admin.Backend{{State: "ready", EffectiveWeight: 1, Reason: reason, SourceBlocked: true}}})
-	if text := status.text(now, false); !strings.Contains(text, reason) {
+	if text := status.Text(now, false); !strings.Contains(text, reason) {
 		t.Errorf("the reason is missing from:\n%s", text)
 	}
 }
