@@ -232,8 +232,10 @@ func TestAClientThatPipelinesAndNeverReadsIsNotRead(t *testing.T) {
 			source.Add(1)
 		}
 	}()
+	// The sender also stalls while the proxy is merely behind.
+	eventually.True(t, frametest.Patience, "responses wait in the proxy", func() bool { return r.held() >= 32<<10 })
 	source.stalls(t)
-	between(t, "bytes held", r.held(), 1, 1<<20)
+	between(t, "bytes held", r.held(), 0, 1<<20)
 }
 
 func TestIdleConnectionsAndTunnelsHoldNoBuffer(t *testing.T) {
