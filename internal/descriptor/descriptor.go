@@ -1,5 +1,6 @@
 // Package descriptor keeps traffic from taking the process's last file descriptors.
-// Probes, /readyz and the renewal of addresses need those, whatever the load.
+// Probes, /readyz and the renewal of addresses need those, whatever the load. The package
+// also gives access to the descriptor of a connection.
 //
 // The kernel always gives out the lowest free descriptor number. A new socket with a high number therefore
 // shows that all lower ones are in use, and nothing has to be counted.
@@ -10,7 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // ErrReserved is the error for a descriptor that is in the reserve. It wraps EMFILE, the kernel's own error.
@@ -19,18 +23,9 @@ var ErrReserved = fmt.Errorf("%w, but for lbd's reserve", syscall.EMFILE)
 // Spent reports whether err means that the process or the system has no free descriptor.
 func Spent(err error) bool { return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) }
 
-// AdmitClient returns an error if a new client's socket is in the reserve, and must be closed. Clients are
-// refused one share earlier than connections to backends, so that the admitted clients can still be served.
-func AdmitClient(conn syscall.Conn) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return admit(raw, false)
-}
-
-// AdmitNumber is [AdmitClient] for a descriptor number. With asBackend, it also admits the share that is
-// kept for backends.
+// AdmitNumber returns an error if a new socket's descriptor is in the reserve, so that it must be closed.
+// With asBackend, it also admits the share that is kept for backends. Clients are refused that one share
+// earlier, so that the admitted clients can still be served.
 func AdmitNumber(fd int, asBackend bool) error {
 	shares := uint64(2)
 	if asBackend {
@@ -43,9 +38,11 @@ func AdmitNumber(fd int, asBackend bool) error {
 }
 
 // AdmitBackend is the Control function for a [net.Dialer] that connects to a backend on behalf of a client.
-func AdmitBackend(_, _ string, raw syscall.RawConn) error { return admit(raw, true) }
+func AdmitBackend(_, _ string, raw syscall.RawConn) error {
+	return control(raw, func(fd int) error { return AdmitNumber(fd, true) })
+}
 
-// ForClients is how many descriptors may be open when [AdmitClient] begins to fail.
+// ForClients is how many descriptors may be open when [AdmitNumber] begins to refuse clients.
 func ForClients() int {
 	limit := readLimit()
 	return int(min(limit-2*share(limit), math.MaxInt32))
@@ -54,11 +51,6 @@ func ForClients() int {
 // Scrapers is how many connections the metrics port may hold: half of the last share,
 // and from 4 to 1,024.
 func Scrapers() int { return int(min(max(share(readLimit())/2, 4), 1024)) }
-
-func admit(raw syscall.RawConn, asBackend bool) (err error) {
-	closed := raw.Control(func(fd uintptr) { err = AdmitNumber(int(fd), asBackend) })
-	return cmp.Or(closed, err)
-}
 
 // readLimit returns the limit on open files. It is not cached, since prlimit can change it.
 func readLimit() uint64 {
@@ -70,3 +62,26 @@ func readLimit() uint64 {
 // share returns the size of one share of the reserve: a sixteenth of the limit, but at least 32 as long as
 // clients keep half of the limit.
 func share(limit uint64) uint64 { return max(limit/16, min(32, limit/4)) }
+
+// With calls f with the descriptor of conn, unless that is closed.
+func With(conn syscall.Conn, f func(fd int) error) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return control(raw, f)
+}
+
+func control(raw syscall.RawConn, f func(fd int) error) (err error) {
+	controlErr := raw.Control(func(fd uintptr) { err = f(int(fd)) })
+	return cmp.Or(controlErr, err)
+}
+
+// Duplicate copies the descriptor of conn without changing its blocking mode, which all copies share.
+func Duplicate(conn syscall.Conn) (copied int, err error) {
+	err = With(conn, func(fd int) (err error) {
+		copied, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		return os.NewSyscallError("dup", err)
+	})
+	return copied, err
+}

@@ -55,7 +55,7 @@ func (b *Balancer) apply(services []Service, peerOnly backendTimes) (err error) 
 	b.frontends, b.applied = next, true
 	b.forwarder.migrate(false)
 	b.report("start to copy flows", b.resumeSync())
-	b.count(b.proxy.set(next))
+	b.proxy.set(next)
 	b.report("reset connections", b.forwarder.resetFlows(newlyReset(previous, next)))
 	b.report("remove addresses", b.releaseAddresses())
 	b.addresses.announce()
@@ -69,7 +69,7 @@ func (b *Balancer) applyToProxy(next []*frontend) error {
 		return errSuspended
 	}
 	b.frontends = next
-	b.count(b.proxy.set(next))
+	b.proxy.set(next)
 	return nil
 }
 

@@ -16,12 +16,11 @@ import (
 
 // port is a network device to which this process has attached the data path.
 type port struct {
+	// Port is filled in only if xdp is set.
+	netdev.Port
 	xdp bool
 	// link is the interface that clients arrive on: the device itself, or a VLAN on top of it.
 	link int
-	// features is what its driver can do at XDP, if featuresKnown.
-	features      netdev.XDPFeatures
-	featuresKnown bool
 	// redirectObstacle is why XDP may not redirect frames to it, or "".
 	redirectObstacle string
 	// loggedObstacle and loggedOrder keep the log from repeating itself.
@@ -139,7 +138,7 @@ func (k *kernelForwarder) attach(n *network, frontends, added []*frontend) (func
 			errs = append(errs, deviceErrors(n, added, device, err))
 			continue
 		}
-		k.ports[device.Index] = port{xdp: xdp, link: link.Index}
+		k.ports[device.Index] = &port{xdp: xdp, link: link.Index}
 		if !had {
 			attached = append(attached, device.Index)
 		}
@@ -190,7 +189,6 @@ func (k *kernelForwarder) chooseLinks(n *network, frontends []*frontend, wanted 
 	for index, p := range k.ports {
 		if i := slices.IndexFunc(candidates, func(link netview.Link) bool { return n.portOf(link).Index == index }); i >= 0 {
 			p.link = candidates[i].Index
-			k.ports[index] = p
 		}
 	}
 }

@@ -96,7 +96,7 @@ func Open(opts Options) (_ *Balancer, err error) {
 	if b.watcher, err = netview.Watch(); err != nil {
 		return nil, errors.Join(err, b.forwarder.close())
 	}
-	b.addresses.record, b.proxy = b.forwarder.recordAddress, newProxy(b.forwarder, opts.Logger)
+	b.addresses.record, b.proxy = b.forwarder.recordAddress, newProxy(b.forwarder, b.resets, opts.Logger)
 	if in.handoverSocket != nil {
 		predecessorLeft := make(chan struct{})
 		b.fromPredecessor, b.proxy.inherited, b.proxy.predecessorLeft = in.handoverSocket, in.sockets, predecessorLeft

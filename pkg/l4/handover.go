@@ -8,9 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/lbd/lbd/pkg/l4/internal/relay"
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -246,23 +244,17 @@ func (b *Balancer) takeOver(from *handoverSocket, predecessorLeft chan<- struct{
 			continue
 		}
 		b.mu.Lock()
-		if reason := b.proxy.continueConnection(c); reason != "" {
-			b.resets[reason]++
-		}
+		b.proxy.continueConnection(c)
 		b.mu.Unlock()
 	}
 }
 
-// duplicate copies a descriptor without changing its blocking mode, which all copies share.
-func duplicate(name string, source syscall.Conn) (copied *os.File, err error) {
-	err = relay.WithDescriptor(source, func(fd int) error {
-		fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		if err == nil {
-			copied = os.NewFile(uintptr(fd), name)
-		}
-		return err
-	})
-	return copied, err
+func duplicate(name string, source syscall.Conn) (*os.File, error) {
+	fd, err := descriptor.Duplicate(source)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
 }
 
 func closeAll(files []*os.File) {

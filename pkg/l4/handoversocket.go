@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
 	"github.com/lbd/lbd/pkg/maps"
 )
@@ -98,8 +99,8 @@ func (c *handoverSocket) moverFor(listener maps.Listener) relay.Mover {
 		if err := c.conn.SetWriteDeadline(time.Now().Add(moveTimeout)); err != nil {
 			return err
 		}
-		return relay.WithDescriptor(client, func(clientFD int) error {
-			return relay.WithDescriptor(backend, func(backendFD int) error {
+		return descriptor.With(client, func(clientFD int) error {
+			return descriptor.With(backend, func(backendFD int) error {
 				_, _, err := c.conn.WriteMsgUnix(fmt.Append(nil, listener.Address, " ", upstream), unix.UnixRights(clientFD, backendFD), nil)
 				return err
 			})

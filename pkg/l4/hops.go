@@ -21,9 +21,10 @@ func (k *kernelForwarder) hop(n *network, index int, neighbour netip.Addr, mtu i
 		hop.MAC = n.neighbours[netview.Hop{Link: index, Address: neighbour}].MAC
 	}
 	// Drivers take redirected frames only while they have a program of their own.
-	if port := n.portOf(link); k.ports[port.Index].xdp {
-		hop.Port, hop.Redirect = port.Index, k.ports[port.Index].redirectObstacle == ""
-		if port.Index != index {
+	device := n.portOf(link)
+	if p := k.ports[device.Index]; p != nil && p.xdp {
+		hop.Port, hop.Redirect = device.Index, p.redirectObstacle == ""
+		if device.Index != index {
 			hop.VLAN = link.VLAN
 		}
 	}
@@ -33,32 +34,27 @@ func (k *kernelForwarder) hop(n *network, index int, neighbour netip.Addr, mtu i
 // decideRedirects finds the ports to which XDP may redirect. It runs after the programs
 // are attached, since many drivers list that feature only then.
 func (k *kernelForwarder) decideRedirects(n *network) {
-	var indexes []int
+	var ports []*port
 	var devices []netdev.Port
 	for _, index := range k.portIndexes() {
 		p, link := k.ports[index], n.links[index]
 		if !p.xdp {
 			continue
 		}
+		p.Name, p.MTU, p.Bond = link.Name, link.MTU, link.Kind == "bond"
 		if features, known := netdev.ReadXDPFeatures(index); known {
-			p.features, p.featuresKnown = features, true
-			k.ports[index] = p
+			p.Features, p.FeaturesKnown = features, true
 		}
-		indexes = append(indexes, index)
-		devices = append(devices, netdev.Port{
-			Name: link.Name, MTU: link.MTU, Bond: link.Kind == "bond", Features: p.features, FeaturesKnown: p.featuresKnown,
-		})
+		ports, devices = append(ports, p), append(devices, p.Port)
 	}
-	for i, device := range devices {
-		p := k.ports[indexes[i]]
-		p.redirectObstacle = device.RedirectObstacle(devices)
-		if device.NeedsRedirect(devices) && p.redirectObstacle != p.loggedObstacle {
+	for _, p := range ports {
+		p.redirectObstacle = p.RedirectObstacle(devices)
+		if p.NeedsRedirect(devices) && p.redirectObstacle != p.loggedObstacle {
 			p.loggedObstacle = p.redirectObstacle
 			if p.redirectObstacle != "" {
-				k.opts.Logger.Info("using tc in place of XDP redirects", "to", device.Name, "because", p.redirectObstacle)
+				k.opts.Logger.Info("using tc in place of XDP redirects", "to", p.Name, "because", p.redirectObstacle)
 			}
 		}
-		k.ports[indexes[i]] = p
 	}
 }
 
@@ -90,7 +86,7 @@ func (k *kernelForwarder) clientRoutes(n *network) []maps.Route {
 	}
 
 	hops := map[netip.Prefix]maps.Hop{}
-	for prefix, route := range n.routes {
+	for prefix, route := range n.table.Routes {
 		if !mirrored(prefix.Addr()) {
 			// A flow does not record its VLAN, so a VLAN's own networks name their link.
 			if link := n.links[route.Link]; route.Simple && !route.Gateway.IsValid() && n.portOf(link).HasVLANs {

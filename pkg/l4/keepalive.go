@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lbd/lbd/pkg/l4/internal/wire"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -67,12 +68,12 @@ func (k *kernelForwarder) probeSilentFlows(amongPeers bool) error {
 // probeBackend sends a keep-alive to the backend of a NAT flow. It ignores errors, since health
 // checks find a backend that cannot be reached.
 func (k *kernelForwarder) probeBackend(flow maps.Flow) {
-	_ = k.sender.KeepAlive(flow.Source, flow.Target.Backend, flow.BackendExpects, flow.ClientExpects)
+	_ = k.sender.Send(wire.KeepAlive(flow.Source, flow.Target.Backend, flow.BackendExpects, flow.ClientExpects))
 }
 
 func (k *kernelForwarder) probeClient(flow maps.Flow) {
 	// The flow of a client that cannot be reached times out.
-	_ = k.sender.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects)
+	_ = k.sender.Send(wire.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects))
 }
 
 // probeBeforeReset sends a keep-alive, in place of a reset, for flows that may have moved to

@@ -28,7 +28,7 @@ type kernelForwarder struct {
 	ephemeral PortRange
 
 	started       bool
-	ports         map[int]port // by interface index
+	ports         map[int]*port // by interface index
 	pendingResets map[maps.TargetKey]pendingReset
 	// unresolved holds the next hops that do not answer ARP or NDP.
 	unresolved map[netview.Hop]unresolved
@@ -63,7 +63,7 @@ func openKernel(b *Balancer, locks []*os.File) (*kernelForwarder, error) {
 	}
 	return &kernelForwarder{
 		balancer: b, opts: b.opts, maps: loaded, sender: sender, inherited: loaded.Targets(), ephemeral: PortRange{first, last},
-		ports: map[int]port{}, pendingResets: map[maps.TargetKey]pendingReset{}, unresolved: map[netview.Hop]unresolved{},
+		ports: map[int]*port{}, pendingResets: map[maps.TargetKey]pendingReset{}, unresolved: map[netview.Hop]unresolved{},
 	}, nil
 }
 
@@ -121,7 +121,7 @@ func (k *kernelForwarder) resume() error {
 		return err
 	}
 	a := k.balancer.addresses
-	a.owned, k.inherited, k.started, k.ports = owned, k.maps.Targets(), false, map[int]port{}
+	a.owned, k.inherited, k.started, k.ports = owned, k.maps.Targets(), false, map[int]*port{}
 	clear(a.announcementsLeft)
 	clear(a.announcedMAC)
 	k.setSuspended(false)
@@ -151,7 +151,7 @@ func (k *kernelForwarder) configureSocket(listener maps.Listener, config *relay.
 	config.Address = netip.AddrPortFrom(local, 0)
 	config.Unreachable = k.balancer.proxy.unreachableFunc(k.sender, listener.Address)
 	config.Reply = func(client netip.AddrPort, payload []byte) {
-		_ = k.sender.UDP(listener.Address, client, payload) // UDP may lose a datagram.
+		_ = k.sender.Send(wire.UDP(listener.Address, client, payload)) // UDP may lose a datagram.
 	}
 }
 

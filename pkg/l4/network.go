@@ -19,7 +19,6 @@ type network struct {
 	links      map[int]netview.Link
 	held       map[netip.Addr]vip.Address
 	table      netview.Table
-	routes     map[netip.Prefix]netview.Route
 	neighbours map[netview.Hop]netview.Neighbour
 
 	paths paths
@@ -35,30 +34,20 @@ type network struct {
 type paths map[[2]netip.Addr]netview.Path
 
 func readNetwork() (*network, error) {
-	n := &network{
-		links:  map[int]netview.Link{},
-		held:   map[netip.Addr]vip.Address{},
-		routes: map[netip.Prefix]netview.Route{},
-		paths:  paths{},
-		wanted: map[netview.Hop]bool{},
-	}
 	links, linksErr := netview.Links()
 	held, heldErr := vip.List()
 	table, tableErr := netview.Routes()
-	_, neighboursErr := n.readNeighbours()
+	neighbours, neighboursErr := netview.Neighbours()
 	if err := errors.Join(linksErr, heldErr, tableErr, neighboursErr); err != nil {
 		return nil, fmt.Errorf("read the node's network: %w", err)
 	}
 
-	for _, link := range links {
-		n.links[link.Index] = link
+	n := &network{
+		links: links, table: table, neighbours: neighbours,
+		held: map[netip.Addr]vip.Address{}, paths: paths{}, wanted: map[netview.Hop]bool{},
 	}
 	for _, address := range held {
 		n.held[address.Addr] = address
-	}
-	n.table = table
-	for _, route := range table.Routes {
-		n.routes[route.Prefix] = route
 	}
 	return n, nil
 }
@@ -93,7 +82,7 @@ func (n *network) pathTo(dst, src netip.Addr) netview.Path {
 func (n *network) covering(addr netip.Addr, bits int) (netview.Route, bool) {
 	for ; bits >= 0; bits-- {
 		prefix, _ := addr.Prefix(bits) // bits is in range
-		if route, ok := n.routes[prefix]; ok {
+		if route, ok := n.table.Routes[prefix]; ok {
 			return route, true
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/lbd/lbd/pkg/l4/internal/maglev"
 	"github.com/lbd/lbd/pkg/l4/internal/relay"
-	"github.com/lbd/lbd/pkg/maps"
 )
 
 // picker chooses the backends of one frontend's proxied connections, by the same
@@ -32,7 +31,8 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 	for _, backend := range f.service.Backends {
 		upstream := p.upstreams[backend.Address]
 		if upstream == nil {
-			upstream = p.newUpstream(f.key(backend.Address))
+			key := f.key(backend.Address)
+			upstream = &relay.Upstream{Address: backend.Address, OnChange: func(open int) { p.forwarder.setProxied(key, open) }}
 		}
 		upstreams[backend.Address] = upstream
 		if backend.Reset != "" {
@@ -46,10 +46,6 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 	}
 	p.frontend, p.upstreams, p.toReset = f, upstreams, toReset
 	return toReset
-}
-
-func (p *picker) newUpstream(key maps.TargetKey) *relay.Upstream {
-	return &relay.Upstream{Address: key.Backend, OnChange: func(open int) { p.forwarder.setProxied(key, open) }}
 }
 
 // Pick implements [relay.Picker].

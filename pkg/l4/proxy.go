@@ -22,6 +22,8 @@ type proxy struct {
 	forwarder proxySupport
 	sockets   map[maps.Listener]*socket
 	refusals  refusals
+	// resets is the Balancer's count of reset connections.
+	resets map[ResetReason]uint64
 	// closedQueueDrops is the part of queueDrops that closed sockets had.
 	closedQueueDrops uint64
 	retired          bool
@@ -48,10 +50,10 @@ type refusals struct {
 	noTCPBackend, denied atomic.Uint64
 }
 
-func newProxy(forwarder proxySupport, log *slog.Logger) *proxy {
+func newProxy(forwarder proxySupport, resets map[ResetReason]uint64, log *slog.Logger) *proxy {
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 1)
 	icmpLimit := rate.NewLimiter(1000, 50) // These are Linux's defaults for a host's own ICMP errors.
-	return &proxy{forwarder: forwarder, icmpLimit: icmpLimit, sockets: map[maps.Listener]*socket{}, onShortage: func(err error) {
+	return &proxy{forwarder: forwarder, resets: resets, icmpLimit: icmpLimit, sockets: map[maps.Listener]*socket{}, onShortage: func(err error) {
 		if warnings.Allow() {
 			log.Warn("out of file descriptors; new connections cannot be proxied until others end; raise the limit (LimitNOFILE, ulimit -n)", "error", err)
 		}
@@ -110,7 +112,7 @@ func (p *proxy) unreachableFunc(sender *wire.Sender, listen netip.AddrPort) func
 		}
 		if p.icmpLimit.Allow() {
 			// The sender waits a moment if a queue is full, and an ICMP error may be lost.
-			go func() { _ = sender.PortUnreachable(client, received, size) }()
+			go func() { _ = sender.Send(wire.PortUnreachable(client, received, size)) }()
 		}
 	}
 }
@@ -140,8 +142,8 @@ func (p *proxy) steerInherited() error {
 }
 
 // continueConnection relays a connection that a predecessor sent. If its backend is gone or being
-// reset, it resets the connection and returns the reason.
-func (p *proxy) continueConnection(c movedConnection) ResetReason {
+// reset, it resets the connection.
+func (p *proxy) continueConnection(c movedConnection) {
 	var claim *relay.Claim
 	s, reason := p.sockets[maps.Listener{Address: c.listen}], ResetRemoved
 	if s != nil {
@@ -149,32 +151,29 @@ func (p *proxy) continueConnection(c movedConnection) ResetReason {
 	}
 	if claim == nil {
 		relay.Refuse(c.client, c.backend)
+		p.resets[reason]++
 	} else {
 		s.Continue(c.client, c.backend, claim)
 	}
-	return reason
 }
 
-// set puts frontends in force on their open sockets, and closes all others. It
-// returns how many connections that reset.
-func (p *proxy) set(frontends []*frontend) map[ResetReason]uint64 {
-	resets, wanted := map[ResetReason]uint64{}, map[maps.Listener]bool{}
+// set puts frontends in force on their open sockets, and closes all others.
+func (p *proxy) set(frontends []*frontend) {
+	wanted := byListener(frontends)
 	for _, f := range frontends {
-		wanted[f.Listener] = true
 		s := p.sockets[f.Listener]
 		s.SetIdleTimeout(f.service.IdleTimeout)
 		for upstream, reason := range s.picker.set(f) {
-			resets[reason] += uint64(upstream.Reset())
+			p.resets[reason] += uint64(upstream.Reset())
 		}
 	}
 	for listener := range p.sockets {
-		if !wanted[listener] {
-			resets[ResetRemoved] += p.close(listener)
+		if wanted[listener] == nil {
+			p.resets[ResetRemoved] += p.close(listener)
 		}
 	}
 	inheritedFiles{sockets: p.inherited}.close()
 	p.inherited = nil
-	return resets
 }
 
 // close closes a listener's socket, and returns how many connections that ended.

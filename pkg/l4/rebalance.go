@@ -256,6 +256,6 @@ func (b *Balancer) forceLeastConn(service string) error {
 		return err
 	}
 	b.frontends, b.leastConnService = next, service
-	b.count(b.proxy.set(next))
+	b.proxy.set(next)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
+	"github.com/lbd/lbd/pkg/l4/internal/wire"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -94,33 +95,28 @@ func (k *kernelForwarder) countAndReset(flows []maps.Flow, reason func(maps.Targ
 // number is stale, that end has a packet in flight, which the data path answers with a reset.
 func (k *kernelForwarder) sendResets(n *network, flow maps.Flow) error {
 	listen, backend := flow.Target.Address, flow.Target.Backend
-	err := k.sender.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects)
+	err := k.sender.Send(wire.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects))
 
 	// Errors towards the backend are ignored, since it is often being reset because it cannot be
 	// reached.
+	asClient := wire.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
 	switch flow.Path {
 	case maps.PathNAT:
-		_ = k.sender.Reset(flow.Source, backend, flow.BackendExpects, flow.ClientExpects)
+		_ = k.sender.Send(wire.Reset(flow.Source, backend, flow.BackendExpects, flow.ClientExpects))
 	case maps.PathDSR:
 		link := n.pathTo(backend.Addr(), netip.Addr{}).Link
 		if neighbour, ok := n.neighbours[netview.Hop{Link: link, Address: backend.Addr()}]; ok {
-			_ = k.sender.ResetVia(link, neighbour.MAC, flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
+			_ = k.sender.SendVia(link, neighbour.MAC, asClient)
 		}
 	case maps.PathIPIP:
 		source := n.pathTo(backend.Addr(), netip.Addr{}).Source
-		_ = k.sender.ResetInside(source, backend.Addr(), flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
+		_ = k.sender.SendInside(source, backend.Addr(), asClient)
 	default:
-		_ = k.sender.Reset(flow.Client, listen, flow.BackendExpects, flow.ClientExpects)
+		_ = k.sender.Send(asClient)
 	}
 
 	if err != nil {
-		return fmt.Errorf("client %v: %w", flow.Client, err)
+		return fmt.Errorf("send a reset from %v to client %v: %w", listen, flow.Client, err)
 	}
 	return nil
-}
-
-func (b *Balancer) count(resets map[ResetReason]uint64) {
-	for reason, n := range resets {
-		b.resets[reason] += n
-	}
 }

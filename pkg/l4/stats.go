@@ -1,6 +1,7 @@
 package l4
 
 import (
+	stdmaps "maps"
 	"net/netip"
 
 	"github.com/lbd/lbd/pkg/maps"
@@ -94,9 +95,7 @@ func (b *Balancer) Stats() (Stats, error) {
 	for _, reason := range []ResetReason{ResetDown, ResetDrainTimeout, ResetRefused, ResetRemoved, resetNoBackend, resetRebalance, resetIdleTimeout} {
 		stats.Resets[reason] = 0
 	}
-	for reason, count := range b.resets {
-		stats.Resets[reason] += count
-	}
+	stdmaps.Copy(stats.Resets, b.resets)
 	byProxy := &b.proxy.refusals
 	stats.Drops[dropSessionsFull] = byProxy.Overflows.Load()
 	stats.Drops[dropQueueFull] = b.proxy.queueDrops()

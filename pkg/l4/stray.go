@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/pkg/l4/internal/peer"
+	"github.com/lbd/lbd/pkg/l4/internal/wire"
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -20,7 +21,7 @@ func (k *kernelForwarder) resetStrays() error {
 	}
 	strays, err := k.maps.TakeStrays()
 	for _, stray := range strays {
-		_ = k.sender.Reset(stray.To, stray.From, stray.Ack, 0) // The sender may be spoofed or unreachable.
+		_ = k.sender.Send(wire.Reset(stray.To, stray.From, stray.Ack, 0)) // The sender may be spoofed or unreachable.
 	}
 	return err
 }

@@ -30,6 +30,5 @@ func (k *kernelForwarder) keepFirst() {
 			b.opts.Logger.Warn("put lbd's tc program first again", "interface", name, "because", cause)
 		}
 		p.loggedOrder = outcome
-		k.ports[index] = p
 	}
 }

@@ -48,9 +48,9 @@ func (k *kernelForwarder) refusesUDP(ctx context.Context, listen, backend netip.
 		_, unresolved, err = k.udpTarget(listen, backend)
 		return unresolved, err
 	case target.Path == maps.PathIPIP:
-		err = k.sender.EmptyUDPInside(target.Source, backend.Addr(), from, listen)
+		err = k.sender.SendInside(target.Source, backend.Addr(), wire.UDP(from, listen, nil))
 	default:
-		err = k.sender.EmptyUDPVia(target.Hop.Interface, target.Hop.MAC, from, listen)
+		err = k.sender.SendVia(target.Hop.Interface, target.Hop.MAC, wire.UDP(from, listen, nil))
 	}
 	if err != nil {
 		return false, fmt.Errorf("send a datagram for %v to %v: %w", listen, backend.Addr(), err)

@@ -21,14 +21,11 @@ func wildcardOf(l maps.Listener) maps.Listener {
 // checkWildcards refuses listen addresses and backends that collide with a wildcard listen address.
 // It includes previous, since those sockets stay bound while the sockets of next open.
 func checkWildcards(n *network, previous, next []*frontend) error {
-	wildcards, willBind := map[maps.Listener]*frontend{}, map[maps.Listener]bool{}
+	wildcards, willBind := map[maps.Listener]*frontend{}, byListener(next)
 	for _, f := range slices.Concat(previous, next) {
 		if f.Address.Addr().IsUnspecified() {
 			wildcards[f.Listener] = f
 		}
-	}
-	for _, f := range next {
-		willBind[f.Listener] = true
 	}
 
 	for _, f := range slices.Concat(previous, next) {
@@ -43,7 +40,7 @@ func checkWildcards(n *network, previous, next []*frontend) error {
 	for _, f := range next {
 		for _, backend := range f.service.Backends {
 			addr, key := backend.Address.Addr(), wildcardOf(f.service.listener(backend.Address))
-			if willBind[key] && (named[addr] != "" || n.pathTo(addr, netip.Addr{}).Local) {
+			if willBind[key] != nil && (named[addr] != "" || n.pathTo(addr, netip.Addr{}).Local) {
 				other := wildcards[key].service.Name
 				errs = append(errs, f.service.backendErrorf(backend.Address,
 					"backend %v is this node, where %q listens on that port, so connections would loop", backend.Address, other).conflictWith(other))

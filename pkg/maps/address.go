@@ -24,15 +24,13 @@ func (m *Maps) RecordAddress(addr netip.Addr, index int) error {
 }
 
 func readAddresses(records *ebpf.Map) (map[netip.Addr]int, error) {
-	addresses := map[netip.Addr]int{}
-	var addr bpfAddr
-	var index uint32
-	entries := records.Iterate()
-	for entries.Next(&addr, &index) {
-		addresses[addr.decode()] = int(index)
-	}
-	if err := entries.Err(); err != nil {
+	indexes, err := readHash[bpfAddr, uint32](records)
+	if err != nil {
 		return nil, fmt.Errorf("read the recorded addresses: %w", err)
+	}
+	addresses := map[netip.Addr]int{}
+	for addr, index := range indexes {
+		addresses[addr.decode()] = int(index)
 	}
 	return addresses, nil
 }

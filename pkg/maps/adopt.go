@@ -3,8 +3,6 @@ package maps
 import (
 	"errors"
 	"sync/atomic"
-
-	"github.com/cilium/ebpf"
 )
 
 // adopt reads what the maps hold, so that Apply keeps every id that flows use.
@@ -13,7 +11,6 @@ func (m *Maps) adopt() error {
 	m.records = map[uint16]bpfFrontend{}
 	m.targets = map[TargetKey]*target{}
 	m.keys = make([]TargetKey, bpfLimitMAX_TARGETS)
-	m.routes = map[bpfPrefix]uint32{}
 	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
 	// An earlier process may have died between changing a route and advancing the route epoch.
 	m.routesMoved = true
@@ -30,12 +27,6 @@ func (m *Maps) adopt() error {
 		m.hops.byRecord[record] = id
 	}
 	return nil
-}
-
-func readArray[T bpfFrontend | bpfTarget](array *ebpf.Map) ([]T, error) {
-	records := make([]T, array.MaxEntries())
-	_, err := array.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
-	return records, ignoreMissing(err)
 }
 
 func (m *Maps) adoptFrontends() error {
@@ -71,12 +62,7 @@ func (m *Maps) adoptTargets() error {
 	return nil
 }
 
-func (m *Maps) adoptRoutes() error {
-	var key bpfPrefix
-	var hop uint32
-	entries := m.objects.Routes.Iterate()
-	for entries.Next(&key, &hop) {
-		m.routes[key] = hop
-	}
-	return errors.Join(entries.Err(), m.objects.Node.Lookup(singleKey, &m.node))
+func (m *Maps) adoptRoutes() (err error) {
+	m.routes, err = readHash[bpfPrefix, uint32](m.objects.Routes)
+	return errors.Join(err, m.objects.Node.Lookup(singleKey, &m.node))
 }

@@ -12,21 +12,14 @@ func (m *Maps) setFloating(frontends []Frontend) error {
 		}
 	}
 
-	var stale []bpfAddr
-	var addr bpfAddr
-	entries := m.objects.Floating.Iterate()
-	for entries.Next(&addr, new(uint8)) {
-		if !missing[addr] {
-			stale = append(stale, addr)
-		}
-		delete(missing, addr)
-	}
-	if err := entries.Err(); err != nil {
+	held, err := readHash[bpfAddr, uint8](m.objects.Floating)
+	if err != nil {
 		return err
 	}
-
-	for _, addr := range stale {
-		if err := m.objects.Floating.Delete(addr); err != nil {
+	for addr := range held {
+		if missing[addr] {
+			delete(missing, addr)
+		} else if err := m.objects.Floating.Delete(addr); err != nil {
 			return err
 		}
 	}

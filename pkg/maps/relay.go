@@ -1,13 +1,14 @@
 package maps
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // SetRelay names the socket that receives what the node's own stack gets for an
@@ -21,12 +22,8 @@ func (m *Maps) SetRelay(listener Listener, socket syscall.Conn) error {
 	if f == nil {
 		return fmt.Errorf("steer %v: no such frontend", listener.Address)
 	}
-	raw, err := socket.SyscallConn()
+	err := descriptor.With(socket, func(fd int) error { return m.objects.Relays.Put(uint32(f.id), uint64(fd)) })
 	if err != nil {
-		return fmt.Errorf("steer %v: %w", listener.Address, err)
-	}
-	controlErr := raw.Control(func(fd uintptr) { err = m.objects.Relays.Put(uint32(f.id), uint64(fd)) })
-	if err := errors.Join(controlErr, err); err != nil {
 		return fmt.Errorf("steer %v: %w", listener.Address, err)
 	}
 	return nil

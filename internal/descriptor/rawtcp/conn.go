@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -47,10 +46,7 @@ func (c *Conn) TCP() (*net.TCPConn, error) {
 // admit judges a new descriptor for the socket as its first was judged. Each move frees a low number
 // for the next client, so they could otherwise climb into the reserve one by one.
 func (c *Conn) admit(moved *net.TCPConn) (*net.TCPConn, error) {
-	raw, err := moved.SyscallConn()
-	if err == nil {
-		_ = raw.Control(func(fd uintptr) { err = descriptor.AdmitNumber(int(fd), c.amongBackends()) }) // It is open.
-	}
+	err := descriptor.With(moved, func(fd int) error { return descriptor.AdmitNumber(fd, c.amongBackends()) })
 	if err != nil {
 		return nil, errors.Join(err, moved.SetLinger(0), moved.Close())
 	}
@@ -89,22 +85,13 @@ func Take(conn net.Conn) (fd int, err error) {
 
 func move(tcp *net.TCPConn, asBackend bool) (fd int, err error) {
 	defer tcp.Close()
-	if fd, err = duplicate(tcp); err != nil {
+	if fd, err = descriptor.Duplicate(tcp); err != nil {
 		return 0, err
 	}
 	if err := descriptor.AdmitNumber(fd, asBackend); err != nil {
 		return 0, errors.Join(err, unix.Close(fd))
 	}
 	return fd, nil
-}
-
-func duplicate(socket syscall.Conn) (fd int, err error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	closed := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
-	return fd, errors.Join(closed, os.NewSyscallError("dup", err))
 }
 
 // Abort closes an unused connection with a reset. It needs no further descriptor.

@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // inherited holds the options that package net sets on each connection. They are set once on the listener,
@@ -34,7 +36,7 @@ type Listener struct {
 // NewListener takes over the socket of ln, which it closes.
 func NewListener(ln *net.TCPListener) (*Listener, error) {
 	defer ln.Close()
-	fd, err := duplicate(ln)
+	fd, err := descriptor.Duplicate(ln)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,3 @@
-// Package netview reads what the kernel knows of the network: links, routes
-// and neighbours. Each call works in the calling thread's network namespace,
-// and links are named by their index.
 package netview
 
 import (
@@ -9,8 +6,6 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"github.com/lbd/lbd/pkg/l4/internal/dump"
 )
 
 // MAC is an Ethernet address.
@@ -44,9 +39,9 @@ type Link struct {
 	XDP uint32
 }
 
-// Links returns all interfaces.
-func Links() ([]Link, error) {
-	found, err := dump.Whole(netlink.LinkList)
+// Links returns all interfaces, by index.
+func Links() (map[int]Link, error) {
+	found, err := Dump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
@@ -56,10 +51,11 @@ func Links() ([]Link, error) {
 			hasVLANs[attrs.ParentIndex] = true
 		}
 	}
-	links := make([]Link, len(found))
-	for i, l := range found {
-		links[i] = newLink(l)
-		links[i].HasVLANs = hasVLANs[links[i].Index]
+	links := make(map[int]Link, len(found))
+	for _, l := range found {
+		link := newLink(l)
+		link.HasVLANs = hasVLANs[link.Index]
+		links[link.Index] = link
 	}
 	return links, nil
 }

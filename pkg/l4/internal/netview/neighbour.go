@@ -8,8 +8,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/lbd/lbd/pkg/l4/internal/dump"
 )
 
 const (
@@ -35,7 +33,7 @@ type Neighbour struct {
 
 // Neighbours returns the unicast neighbours that have a usable MAC.
 func Neighbours() (map[Hop]Neighbour, error) {
-	entries, err := dump.Whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
+	entries, err := Dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("list neighbours: %w", err)
 	}

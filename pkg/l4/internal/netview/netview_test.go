@@ -3,7 +3,6 @@ package netview
 import (
 	"net"
 	"net/netip"
-	"slices"
 	"testing"
 	"time"
 
@@ -73,7 +72,7 @@ func TestLinks(t *testing.T) {
 			{Index: 1, Name: "lo", MTU: 65536, Kind: "device"},
 			{Index: n.index, Name: "eth0", MAC: MAC(n.eth0.Attrs().HardwareAddr), MTU: 1400, Kind: "veth", Ethernet: true, Up: true},
 		} {
-			if !slices.Contains(links, want) {
+			if links[want.Index] != want {
 				t.Errorf("%+v lacks %+v", links, want)
 			}
 		}

@@ -1,6 +1,7 @@
 package netview
 
 import (
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -91,7 +92,7 @@ func TestRoutesHoldTheBestLiveRouteOfEachPrefix(t *testing.T) {
 
 		table, err := Routes()
 		must(t, err)
-		got := slices.DeleteFunc(table.Routes, func(r Route) bool { return r.Prefix.Addr().IsLinkLocalUnicast() })
+		got := slices.DeleteFunc(slices.Collect(maps.Values(table.Routes)), func(r Route) bool { return r.Prefix.Addr().IsLinkLocalUnicast() })
 		slices.SortFunc(got, func(a, b Route) int { return a.Prefix.Compare(b.Prefix) })
 		want := []Route{
 			{Prefix: prefix("10.0.0.0/24"), Simple: true, Link: n.index},
@@ -131,7 +132,7 @@ func TestRoutesThatAMirrorCannotFollow(t *testing.T) {
 		"tied":                  {[]entry{route(0, 2, nil), route(0, 2, nil)}, false},
 		"tied, then beaten":     {[]entry{route(0, 2, nil), route(0, 2, nil), route(0, 1, nil)}, true},
 	} {
-		if got := bestRoutes(c.entries); len(got) != 1 || got[0].Simple != c.simple {
+		if got := bestRoutes(c.entries); len(got) != 1 || got[c.entries[0].Prefix].Simple != c.simple {
 			t.Errorf("%s: got %+v, want one with Simple %v", name, got, c.simple)
 		}
 	}

@@ -2,6 +2,7 @@ package netview
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -9,14 +10,12 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/lbd/lbd/pkg/l4/internal/dump"
 )
 
 // Table is the main routing table, in a form that can be mirrored.
 type Table struct {
 	// Routes holds the best live route of each prefix, of both families.
-	Routes []Route
+	Routes map[netip.Prefix]Route
 	// Policy4 and Policy6 say that the family has rules, other than the default
 	// ones, which could steer an unmarked packet away from the main table.
 	Policy4, Policy6 bool
@@ -42,7 +41,7 @@ type Route struct {
 // Routes reads the main table. It leaves out routes whose next hop is dead or
 // whose link has no carrier.
 func Routes() (Table, error) {
-	entries, err := dump.Whole(listRoutes)
+	entries, err := Dump(listRoutes)
 	if err != nil {
 		return Table{}, fmt.Errorf("list routes: %w", err)
 	}
@@ -70,29 +69,20 @@ type entry struct {
 	uplinks   []int
 }
 
-// bestRoutes keeps a route for each prefix, in the order first seen.
-func bestRoutes(entries []entry) []Route {
-	var prefixes []netip.Prefix
-	best := make(map[netip.Prefix]entry)
+// bestRoutes keeps a route for each prefix.
+func bestRoutes(entries []entry) map[netip.Prefix]Route {
+	routes, best := map[netip.Prefix]Route{}, map[netip.Prefix]entry{}
 	for _, e := range entries {
 		held, seen := best[e.Prefix]
-		if !seen {
-			prefixes = append(prefixes, e.Prefix)
-		}
 		switch {
 		case held.selective:
 		case !seen, e.selective, e.metric < held.metric:
-			best[e.Prefix] = e
+			routes[e.Prefix], best[e.Prefix] = e.Route, e
 		case e.metric == held.metric && e.Prefix.Addr().Is6():
 			// IPv4 takes the first of equals, but IPv6 goes by the routers'
 			// preference and reachability.
-			held.Route = Route{Prefix: e.Prefix}
-			best[e.Prefix] = held
+			routes[e.Prefix] = Route{Prefix: e.Prefix}
 		}
-	}
-	routes := make([]Route, len(prefixes))
-	for i, prefix := range prefixes {
-		routes[i] = best[prefix].Route
 	}
 	return routes
 }
@@ -191,4 +181,36 @@ func (a attributes) number(kind uint16) uint32 {
 		return 0
 	}
 	return binary.NativeEndian.Uint32(a[kind])
+}
+
+// defaultTablePriority is that of IPv4's last built-in rule.
+const defaultTablePriority = 32767
+
+// hasPolicy reports whether a rule of the family could steer an unmarked packet
+// away from the main table.
+func hasPolicy(family int) (bool, error) {
+	rules, err := Dump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
+	if errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) {
+		return false, nil // The kernel lacks the family, or policy routing.
+	}
+	if err != nil {
+		return false, fmt.Errorf("list routing rules: %w", err)
+	}
+	return slices.ContainsFunc(rules, mayBypassMainTable), nil
+}
+
+// mayBypassMainTable is cautious: it rules out a match only for a rule that needs a packet mark.
+func mayBypassMainTable(rule netlink.Rule) bool {
+	mark := rule.Mark
+	if rule.Mask != nil {
+		mark &= *rule.Mask
+	}
+	switch {
+	case mark != 0 && !rule.Invert:
+		return false
+	case rule.Table == unix.RT_TABLE_DEFAULT:
+		return rule.Priority != defaultTablePriority
+	default:
+		return rule.Table != unix.RT_TABLE_LOCAL && rule.Table != unix.RT_TABLE_MAIN
+	}
 }

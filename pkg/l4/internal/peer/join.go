@@ -2,6 +2,7 @@ package peer
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/lbd/lbd/internal/sleep"
@@ -21,7 +22,7 @@ const (
 func (n *Node) Joined() bool { return n.joined.Load() }
 
 func (n *Node) join(opened time.Time) {
-	for len(n.awaited(opened)) > 0 {
+	for n.awaitsPeer(opened) {
 		if sleep.For(n.ctx, joinPoll) != nil {
 			return
 		}
@@ -41,15 +42,9 @@ func (n *Node) join(opened time.Time) {
 	n.joined.Store(true)
 }
 
-// awaited returns the peers that still hold up [Node.Joined].
-func (n *Node) awaited(opened time.Time) []netip.AddrPort {
-	var peers []netip.AddrPort
-	for _, l := range n.currentLinks() {
-		if l.snapshot().awaited(opened) {
-			peers = append(peers, l.address)
-		}
-	}
-	return peers
+// awaitsPeer reports whether any peer still holds up [Node.Joined].
+func (n *Node) awaitsPeer(opened time.Time) bool {
+	return slices.ContainsFunc(n.currentLinks(), func(l *link) bool { return l.snapshot().awaited(opened) })
 }
 
 func (s linkState) awaited(opened time.Time) bool {

@@ -138,7 +138,7 @@ func Open(o Options) (*Node, error) {
 
 	opened := time.Now()
 	n.SetPeers(o.Peers)
-	n.joined.Store(len(n.awaited(opened)) == 0)
+	n.joined.Store(!n.awaitsPeer(opened))
 	n.running.Go(func() { n.join(opened) })
 	n.running.Go(func() { n.feed.run(n.ctx, n.table) })
 	n.running.Go(n.accept)

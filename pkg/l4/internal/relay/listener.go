@@ -144,9 +144,6 @@ type listeningSocket interface {
 	syscall.Conn
 }
 
-// Addr returns the address that the socket is bound to.
-func (l *Listener) Addr() netip.AddrPort { return l.address }
-
 // SyscallConn exposes the listening socket, to put it in a sockmap.
 func (l *Listener) SyscallConn() (syscall.RawConn, error) { return l.socket.SyscallConn() }
 
@@ -189,7 +186,7 @@ func (l *Listener) Shutdown(ctx context.Context) (cut bool) {
 	}
 	var open atomic.Bool
 	defer context.AfterFunc(ctx, func() {
-		open.Store(!l.sessions.none())
+		open.Store(len(l.sessions.done()) > 0)
 		l.sessions.close()
 	})()
 	l.work.Wait()

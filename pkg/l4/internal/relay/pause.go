@@ -6,6 +6,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/internal/sockopt"
 )
@@ -35,12 +36,12 @@ func (l *Listener) Pause() (resume func()) {
 	if !ok {
 		return nil
 	}
-	if WithDescriptor(tcp, func(fd int) error { return sockopt.AttachFilter(fd, dropSYNs) }) != nil {
+	if descriptor.With(tcp, func(fd int) error { return sockopt.AttachFilter(fd, dropSYNs) }) != nil {
 		return l.stopAccepting(tcp)
 	}
 	return func() {
 		// It fails only if the socket is closed.
-		_ = WithDescriptor(tcp, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
+		_ = descriptor.With(tcp, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
 	}
 }
 

@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // forbidFilters has the kernel answer as it does to a process without CAP_NET_ADMIN.
 func forbidFilters(t *testing.T, l *Listener) {
-	must(t, WithDescriptor(l.socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_LOCK_FILTER, 1) }))
+	must(t, descriptor.With(l.socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_LOCK_FILTER, 1) }))
 }
 
 func TestAPauseDelaysNewClientsAndLeavesOpenConnectionsAlone(t *testing.T) {

@@ -148,3 +148,6 @@ func (s server) through(t *testing.T, l *Listener) (client, backend *net.TCPConn
 	expect(t, backend, "?")
 	return client, backend
 }
+
+// Addr returns the address that the socket is bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.address }

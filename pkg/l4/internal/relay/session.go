@@ -100,12 +100,6 @@ func (all *sessions) end(s *session) {
 	delete(all.live, s)
 }
 
-func (all *sessions) none() bool {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	return len(all.live) == 0
-}
-
 func (all *sessions) done() (done []<-chan struct{}) {
 	all.mu.Lock()
 	defer all.mu.Unlock()

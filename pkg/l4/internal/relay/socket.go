@@ -1,13 +1,14 @@
 package relay
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // socket is a connected TCP or UDP socket.
@@ -51,18 +52,8 @@ func receive(raw syscall.RawConn, g *moveGuard, idle func()) (buf *buffer, n int
 	return buf, n, nil
 }
 
-// WithDescriptor calls f with the descriptor of conn, unless that is closed.
-func WithDescriptor(conn syscall.Conn, f func(fd int) error) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	controlErr := raw.Control(func(fd uintptr) { err = f(int(fd)) })
-	return cmp.Or(controlErr, err)
-}
-
 func tcpInfo(conn syscall.Conn) (info *unix.TCPInfo, err error) {
-	err = WithDescriptor(conn, func(fd int) (err error) {
+	err = descriptor.With(conn, func(fd int) (err error) {
 		info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		return err
 	})

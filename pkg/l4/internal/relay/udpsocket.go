@@ -10,12 +10,14 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // sendNonblocking sends a datagram without waiting for room, so that a backend whose
 // neighbour entry is unresolved cannot hold up the clients of the others.
 func sendNonblocking(backend socket, payload []byte) error {
-	err := WithDescriptor(backend, func(fd int) error {
+	err := descriptor.With(backend, func(fd int) error {
 		_, err := unix.Write(fd, payload)
 		return err
 	})
@@ -27,7 +29,7 @@ func sendNonblocking(backend socket, payload []byte) error {
 
 // discardErrors empties the queue of ICMP errors, which takes room from replies.
 func discardErrors(backend socket) {
-	_ = WithDescriptor(backend, func(fd int) (err error) { // It always ends with an error: the queue is empty.
+	_ = descriptor.With(backend, func(fd int) (err error) { // It always ends with an error: the queue is empty.
 		for err == nil {
 			_, _, _, _, err = unix.Recvmsg(fd, nil, nil, unix.MSG_ERRQUEUE)
 		}
@@ -38,7 +40,7 @@ func discardErrors(backend socket) {
 // enlargeQueue sets the receive buffer to receiveBuffer, or to net.core.rmem_max if the process
 // lacks CAP_NET_ADMIN.
 func enlargeQueue(listener syscall.Conn) {
-	_ = WithDescriptor(listener, func(fd int) error { // It fails only if closed already.
+	_ = descriptor.With(listener, func(fd int) error { // It fails only if closed already.
 		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) == nil {
 			return nil
 		}
@@ -50,7 +52,7 @@ func enlargeQueue(listener syscall.Conn) {
 // slowly. It is zero for TCP.
 func (l *Listener) QueueDrops() uint64 {
 	if udp, ok := l.socket.(*net.UDPConn); ok {
-		_ = WithDescriptor(udp, func(fd int) error { // The last reading of a closed socket stands.
+		_ = descriptor.With(udp, func(fd int) error { // The last reading of a closed socket stands.
 			var info [unix.SK_MEMINFO_VARS]uint32
 			size := uint32(unsafe.Sizeof(info))
 			if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
@@ -69,7 +71,7 @@ func (l *Listener) QueueDrops() uint64 {
 // socket during a handover may have no room for one.
 func lastArrival(listener syscall.Conn) time.Time {
 	var stamp unix.Timespec
-	err := WithDescriptor(listener, func(fd int) error {
+	err := descriptor.With(listener, func(fd int) error {
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCGSTAMPNS, uintptr(unsafe.Pointer(&stamp))); errno != 0 {
 			return errno
 		}

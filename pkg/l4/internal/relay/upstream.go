@@ -193,9 +193,9 @@ func (c *Claim) dial(network string) (socket, error) {
 	backend := conn.(socket)
 	if network == "udp" {
 		// A new UDP client uses no other descriptor, so this one counts against the clients' share.
-		err = cmp.Or(descriptor.AdmitClient(backend), WithDescriptor(backend, func(fd int) error {
-			return sockopt.QueueErrors(fd, u.Address.Addr(), true)
-		}))
+		err = descriptor.With(backend, func(fd int) error {
+			return cmp.Or(descriptor.AdmitNumber(fd, false), sockopt.QueueErrors(fd, u.Address.Addr(), true))
+		})
 	} else {
 		c.succeeded()
 	}

@@ -53,7 +53,7 @@ func (s *segment) probe(owners map[netip.Addr]netview.MAC) error {
 				return err
 			}
 		}
-		if err := s.collect(owners, time.Now().Add(probeWait)); err != nil {
+		if err := s.collect(owners); err != nil {
 			return err
 		}
 	}

@@ -1,16 +1,16 @@
 package vip
 
 import (
+	"context"
 	"errors"
 	"net/netip"
-	"os"
-	"slices"
-	"syscall"
 	"time"
 
+	"github.com/mdlayher/socket"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/internal/sockopt"
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
@@ -42,8 +42,7 @@ type segment struct {
 	// ownMACs holds the MAC addresses of all the node's links, since several of them may be on this
 	// segment.
 	ownMACs map[netview.MAC]bool
-	file    *os.File
-	raw     syscall.RawConn
+	conn    *socket.Conn
 }
 
 // onSegment calls use with a socket on the link. It does nothing if that is not
@@ -53,93 +52,65 @@ func onSegment(link int, use func(*segment) error) error {
 	if err != nil {
 		return err
 	}
-	at := slices.IndexFunc(links, func(l netview.Link) bool { return l.Index == link })
-	if at < 0 {
+	device, exists := links[link]
+	if !exists {
 		return unix.ENODEV
 	}
-	if !links[at].Ethernet {
+	if !device.Ethernet {
 		return nil
 	}
-	s := &segment{link: links[at], ownMACs: make(map[netview.MAC]bool)}
+	s := &segment{link: device, ownMACs: make(map[netview.MAC]bool)}
 	for _, l := range links {
 		s.ownMACs[l.MAC] = true
 	}
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
+	if s.conn, err = socket.Socket(unix.AF_PACKET, unix.SOCK_DGRAM, 0, "packet socket", nil); err != nil {
 		return err
 	}
-	s.file = os.NewFile(uintptr(fd), "packet socket")
-	defer s.file.Close()
-	if s.raw, err = s.file.SyscallConn(); err != nil {
-		return err
-	}
+	defer s.conn.Close()
 	return use(s)
 }
 
 // listen starts to receive ARP packets and neighbour advertisements.
 func (s *segment) listen() error {
-	return retryWhenReady(s.raw.Write, func(fd int) error {
-		if err := sockopt.AttachFilter(fd, claimFilter); err != nil {
-			return err
-		}
-		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(unix.ETH_P_ALL)})
-	})
+	if err := descriptor.With(s.conn, func(fd int) error { return sockopt.AttachFilter(fd, claimFilter) }); err != nil {
+		return err
+	}
+	return s.conn.Bind(&unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(unix.ETH_P_ALL)})
 }
 
 func (s *segment) send(m message) error {
-	if err := s.file.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
-		return err
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), sendTimeout)
+	defer cancel()
 	to := &unix.SockaddrLinklayer{Ifindex: s.link.Index, Protocol: wire.NetworkOrder(m.etherType), Halen: uint8(len(m.to))}
 	copy(to.Addr[:], m.to[:])
-	err := retryWhenReady(s.raw.Write, func(fd int) error { return unix.Sendto(fd, m.packet, 0, to) })
+	err := s.conn.Sendto(ctx, m.packet, 0, to)
 	if errors.Is(err, unix.ENOBUFS) {
 		return nil // A drop in the driver is no worse than one on the wire.
 	}
 	return err
 }
 
-// collect records, until deadline, the MAC address that claims each key of owners. It ignores the
+// collect records, for probeWait, the MAC address that claims each key of owners. It ignores the
 // node's own claims.
-func (s *segment) collect(owners map[netip.Addr]netview.MAC, deadline time.Time) error {
-	if err := s.file.SetReadDeadline(deadline); err != nil {
-		return err
-	}
+func (s *segment) collect(owners map[netip.Addr]netview.MAC) error {
+	ctx, cancel := context.WithTimeout(context.Background(), probeWait)
+	defer cancel()
+	var packet [advertLen]byte
 	for {
-		addr, mac, err := s.receive()
-		if errors.Is(err, os.ErrDeadlineExceeded) {
+		n, from, err := s.conn.Recvfrom(ctx, packet[:], 0)
+		if errors.Is(err, context.DeadlineExceeded) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
+		sender, ok := from.(*unix.SockaddrLinklayer)
+		if !ok || sender.Pkttype == unix.PACKET_OUTGOING {
+			continue
+		}
+		addr, mac := claimedAddress(wire.NetworkOrder(sender.Protocol), packet[:n]), netview.MAC(sender.Addr[:])
 		if _, wanted := owners[addr]; wanted && !s.ownMACs[mac] {
 			owners[addr] = mac
 		}
 	}
-}
-
-func (s *segment) receive() (claimed netip.Addr, by netview.MAC, err error) {
-	err = retryWhenReady(s.raw.Read, func(fd int) error {
-		var packet [advertLen]byte
-		n, from, err := unix.Recvfrom(fd, packet[:], 0)
-		if sender, ok := from.(*unix.SockaddrLinklayer); ok && sender.Pkttype != unix.PACKET_OUTGOING {
-			claimed, by = claimedAddress(wire.NetworkOrder(sender.Protocol), packet[:n]), netview.MAC(sender.Addr[:])
-		}
-		return err
-	})
-	return claimed, by, err
-}
-
-// retryWhenReady makes a system call through the Read or Write of a [syscall.RawConn],
-// which waits for the socket whenever the call would block.
-func retryWhenReady(ready func(func(fd uintptr) bool) error, call func(fd int) error) error {
-	var err error
-	if waitErr := ready(func(fd uintptr) bool {
-		err = call(int(fd))
-		return !errors.Is(err, unix.EAGAIN)
-	}); waitErr != nil {
-		return waitErr
-	}
-	return err
 }

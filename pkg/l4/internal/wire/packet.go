@@ -3,7 +3,6 @@ package wire
 
 import (
 	"encoding/binary"
-	"math"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -28,8 +27,8 @@ var be = binary.BigEndian
 // NetworkOrder converts to or from the byte order of the wire.
 func NetworkOrder(v uint16) uint16 { return binary.NativeEndian.Uint16(be.AppendUint16(nil, v)) }
 
-// datagram is an IP packet before it has a header.
-type datagram struct {
+// Datagram is an IP packet before it has a header.
+type Datagram struct {
 	src, dst netip.Addr
 	protocol uint8
 	hops     uint8
@@ -39,18 +38,26 @@ type datagram struct {
 // NeighbourDiscovery returns the IPv6 packet that carries an ICMPv6 message of
 // RFC 4861. The message's checksum must be zero, and is filled in.
 func NeighbourDiscovery(src, dst netip.Addr, message []byte) []byte {
-	d := datagram{src, dst, unix.IPPROTO_ICMPV6, onLinkHops, slices.Clone(message)}
+	d := Datagram{src, dst, unix.IPPROTO_ICMPV6, onLinkHops, slices.Clone(message)}
 	be.PutUint16(d.payload[2:], d.checksum())
 	return d.packet()
 }
 
 const flagRST, flagACK = 0x04, 0x10
 
-func tcpReset(src, dst netip.AddrPort, seq, ack uint32) datagram {
+// Reset returns a TCP segment with RST and ACK set.
+func Reset(src, dst netip.AddrPort, seq, ack uint32) Datagram {
 	return tcpSegment(src, dst, seq, ack, flagRST|flagACK)
 }
 
-func tcpSegment(src, dst netip.AddrPort, seq, ack uint32, flags byte) datagram {
+// KeepAlive asks dst whether it still has the connection on which it expects seq.
+// The segment lies before the window, so it changes nothing there. The answer is
+// an ACK, or else a reset numbered ack.
+func KeepAlive(src, dst netip.AddrPort, seq, ack uint32) Datagram {
+	return tcpSegment(src, dst, seq-1, ack, flagACK)
+}
+
+func tcpSegment(src, dst netip.AddrPort, seq, ack uint32, flags byte) Datagram {
 	const headerWords = 5
 	tcp := make([]byte, headerWords*4)
 	be.PutUint16(tcp[0:], src.Port())
@@ -58,18 +65,19 @@ func tcpSegment(src, dst netip.AddrPort, seq, ack uint32, flags byte) datagram {
 	be.PutUint32(tcp[4:], seq)
 	be.PutUint32(tcp[8:], ack)
 	tcp[12], tcp[13] = headerWords<<4, flags
-	d := datagram{src.Addr(), dst.Addr(), unix.IPPROTO_TCP, defaultHops, tcp}
+	d := Datagram{src.Addr(), dst.Addr(), unix.IPPROTO_TCP, defaultHops, tcp}
 	be.PutUint16(tcp[16:], d.checksum())
 	return d
 }
 
-func udpDatagram(src, dst netip.AddrPort, payload []byte) datagram {
+// UDP returns a UDP datagram.
+func UDP(src, dst netip.AddrPort, payload []byte) Datagram {
 	udp := make([]byte, udpHeaderLen+len(payload))
 	be.PutUint16(udp[0:], src.Port())
 	be.PutUint16(udp[2:], dst.Port())
 	be.PutUint16(udp[4:], uint16(len(udp)))
 	copy(udp[udpHeaderLen:], payload)
-	d := datagram{src.Addr(), dst.Addr(), unix.IPPROTO_UDP, defaultHops, udp}
+	d := Datagram{src.Addr(), dst.Addr(), unix.IPPROTO_UDP, defaultHops, udp}
 	sum := d.checksum()
 	if sum == 0 {
 		sum = 0xffff // Zero would mean that there is none.
@@ -79,24 +87,16 @@ func udpDatagram(src, dst netip.AddrPort, payload []byte) datagram {
 }
 
 // inside returns d wrapped in an IP-in-IP tunnel from src to dst.
-func (d datagram) inside(src, dst netip.Addr) datagram {
+func (d Datagram) inside(src, dst netip.Addr) Datagram {
 	protocol := uint8(unix.IPPROTO_IPV6)
 	if d.dst.Is4() {
 		protocol = unix.IPPROTO_IPIP
 	}
-	return datagram{src, dst, protocol, defaultHops, d.packet()}
-}
-
-// fits reports whether the IP header can express d's length.
-func (d datagram) fits() bool {
-	if d.dst.Is4() {
-		return ipv4HeaderLen+len(d.payload) <= math.MaxUint16
-	}
-	return len(d.payload) <= math.MaxUint16
+	return Datagram{src, dst, protocol, defaultHops, d.packet()}
 }
 
 // packet returns d in one piece. The kernel fills in an IPv4 identification.
-func (d datagram) packet() []byte {
+func (d Datagram) packet() []byte {
 	if d.dst.Is4() {
 		return d.ipv4(0, 0, d.payload)
 	}
@@ -104,7 +104,7 @@ func (d datagram) packet() []byte {
 }
 
 // fragments returns d in pieces that fit any usual link.
-func (d datagram) fragments() [][]byte {
+func (d Datagram) fragments() [][]byte {
 	id := rand.Uint32() | 1 // The kernel would replace a zero, in each piece anew.
 	var packets [][]byte
 	for offset := 0; offset < len(d.payload); offset += fragmentLen {
@@ -123,7 +123,7 @@ func (d datagram) fragments() [][]byte {
 	return packets
 }
 
-func (d datagram) ipv4(id, fragment uint16, body []byte) []byte {
+func (d Datagram) ipv4(id, fragment uint16, body []byte) []byte {
 	header := make([]byte, ipv4HeaderLen, ipv4HeaderLen+len(body))
 	header[0] = 4<<4 | ipv4HeaderLen/4
 	be.PutUint16(header[2:], uint16(ipv4HeaderLen+len(body)))
@@ -136,7 +136,7 @@ func (d datagram) ipv4(id, fragment uint16, body []byte) []byte {
 	return append(header, body...)
 }
 
-func (d datagram) ipv6(nextHeader uint8, body []byte) []byte {
+func (d Datagram) ipv6(nextHeader uint8, body []byte) []byte {
 	start := []byte{0: 6 << 4, 6: nextHeader, 7: d.hops}
 	be.PutUint16(start[4:], uint16(len(body)))
 	return slices.Concat(start, d.src.AsSlice(), d.dst.AsSlice(), body)
@@ -144,7 +144,7 @@ func (d datagram) ipv6(nextHeader uint8, body []byte) []byte {
 
 // checksum covers the payload and the pseudo-header, whose fields add up alike
 // in both families.
-func (d datagram) checksum() uint16 {
+func (d Datagram) checksum() uint16 {
 	rest := be.AppendUint16([]byte{0, d.protocol}, uint16(len(d.payload)))
 	return checksum(d.src.AsSlice(), d.dst.AsSlice(), rest, d.payload)
 }
@@ -164,4 +164,30 @@ func checksum(parts ...[]byte) uint16 {
 		sum = sum&0xffff + sum>>16
 	}
 	return ^uint16(sum)
+}
+
+// The types and codes of "port unreachable", from RFC 792 and RFC 4443.
+var (
+	portUnreachable4 = [2]byte{3, 3}
+	portUnreachable6 = [2]byte{1, 4}
+)
+
+// PortUnreachable tells client that nothing took the UDP datagram with size bytes of payload that it
+// sent to listen. It quotes only the IP and UDP headers, which is the least by which the client can find
+// its socket. The caller must limit the rate.
+func PortUnreachable(client, listen netip.AddrPort, size int) Datagram {
+	const icmpHeaderLen = 8
+	d := UDP(client, listen, make([]byte, size))
+	packet := d.packet()
+	message := append(make([]byte, icmpHeaderLen), packet[:len(packet)-len(d.payload)+udpHeaderLen]...)
+	answer := Datagram{d.dst, d.src, unix.IPPROTO_ICMPV6, defaultHops, message}
+	if d.dst.Is4() {
+		answer.protocol = unix.IPPROTO_ICMP
+		copy(message, portUnreachable4[:])
+		be.PutUint16(message[2:], checksum(message))
+	} else {
+		copy(message, portUnreachable6[:])
+		be.PutUint16(message[2:], answer.checksum())
+	}
+	return answer
 }

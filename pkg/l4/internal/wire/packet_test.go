@@ -58,10 +58,10 @@ func TestPacketsMatchGopacket(t *testing.T) {
 		payload := rapid.SliceOf(rapid.Byte()).Draw(t, "payload")
 
 		tcp := &layers.TCP{SrcPort: layers.TCPPort(src.Port()), DstPort: layers.TCPPort(dst.Port()), Seq: seq, Ack: ack, RST: true, ACK: true}
-		sameBytes(t, tcpReset(src, dst, seq, ack).packet(), reference(t, src.Addr(), dst.Addr(), layers.IPProtocolTCP, 64, tcp, nil))
+		sameBytes(t, Reset(src, dst, seq, ack).packet(), reference(t, src.Addr(), dst.Addr(), layers.IPProtocolTCP, 64, tcp, nil))
 
 		udp := &layers.UDP{SrcPort: layers.UDPPort(src.Port()), DstPort: layers.UDPPort(dst.Port())}
-		sameBytes(t, udpDatagram(src, dst, payload).packet(), reference(t, src.Addr(), dst.Addr(), layers.IPProtocolUDP, 64, udp, payload))
+		sameBytes(t, UDP(src, dst, payload).packet(), reference(t, src.Addr(), dst.Addr(), layers.IPProtocolUDP, 64, udp, payload))
 
 		if size == 16 {
 			icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(135, 0)}
@@ -73,6 +73,6 @@ func TestPacketsMatchGopacket(t *testing.T) {
 
 func TestUDPChecksumIsNeverZero(t *testing.T) {
 	src, dst := netip.MustParseAddrPort("[fd00::1]:1"), netip.MustParseAddrPort("[fd00::2]:2")
-	cancelling := udpDatagram(src, dst, []byte{0, 0}).payload[6:8]
-	sameBytes(t, udpDatagram(src, dst, cancelling).payload[6:8], []byte{0xff, 0xff})
+	cancelling := UDP(src, dst, []byte{0, 0}).payload[6:8]
+	sameBytes(t, UDP(src, dst, cancelling).payload[6:8], []byte{0xff, 0xff})
 }

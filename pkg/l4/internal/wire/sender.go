@@ -3,7 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
-	"net"
+	"math"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -78,50 +78,6 @@ func openRaw(family, level, recvErr int) (int, error) {
 	return fd, nil
 }
 
-// Reset sends a TCP segment with RST and ACK set.
-func (s *Sender) Reset(src, dst netip.AddrPort, seq, ack uint32) error {
-	if err := s.send(tcpReset(src, dst, seq, ack)); err != nil {
-		return fmt.Errorf("send a reset from %s to %s: %w", src, dst, err)
-	}
-	return nil
-}
-
-// KeepAlive asks dst whether it still has the connection on which it expects seq.
-// The segment lies before the window, so it changes nothing there. The answer is
-// an ACK, or else a reset numbered ack.
-func (s *Sender) KeepAlive(src, dst netip.AddrPort, seq, ack uint32) error {
-	if err := s.send(tcpSegment(src, dst, seq-1, ack, flagACK)); err != nil {
-		return fmt.Errorf("send a keep-alive from %s to %s: %w", src, dst, err)
-	}
-	return nil
-}
-
-// ResetVia sends the reset to a neighbour's MAC address, whatever the routes say. That reaches a
-// DSR backend, where dst is a listen address that this host has too.
-func (s *Sender) ResetVia(link int, mac [6]byte, src, dst netip.AddrPort, seq, ack uint32) error {
-	if err := s.sendVia(link, mac, tcpReset(src, dst, seq, ack)); err != nil {
-		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, net.HardwareAddr(mac[:]), err)
-	}
-	return nil
-}
-
-// ResetInside sends the reset through an IP-in-IP tunnel from entry to exit, which
-// may be of the other family.
-func (s *Sender) ResetInside(entry, exit netip.Addr, src, dst netip.AddrPort, seq, ack uint32) error {
-	if err := s.sendInside(entry, exit, tcpReset(src, dst, seq, ack)); err != nil {
-		return fmt.Errorf("send a reset from %s to %s at %s: %w", src, dst, exit, err)
-	}
-	return nil
-}
-
-// UDP sends a datagram, in fragments if the link is too narrow for it.
-func (s *Sender) UDP(src, dst netip.AddrPort, payload []byte) error {
-	if err := s.send(udpDatagram(src, dst, payload)); err != nil {
-		return fmt.Errorf("send %d bytes of UDP from %s to %s: %w", len(payload), src, dst, err)
-	}
-	return nil
-}
-
 // Close closes the sockets, after which sending fails.
 func (s *Sender) Close() error {
 	s.mu.Lock()
@@ -136,17 +92,20 @@ func (s *Sender) Close() error {
 	return err
 }
 
-func (d datagram) check() error {
+// check refuses addresses and lengths that an IP header cannot express.
+func (d Datagram) check() error {
 	switch {
 	case !d.dst.IsValid() || d.src.BitLen() != d.dst.BitLen():
 		return errors.New("the addresses must be both IPv4 or both IPv6")
-	case !d.fits():
+	case len(d.payload) > math.MaxUint16, d.dst.Is4() && ipv4HeaderLen+len(d.payload) > math.MaxUint16:
 		return unix.EMSGSIZE
 	}
 	return nil
 }
 
-func (s *Sender) sendVia(link int, mac [6]byte, d datagram) error {
+// SendVia sends d to a neighbour's MAC address, whatever the routes say. That reaches a DSR backend,
+// where the destination is a listen address that this host has too.
+func (s *Sender) SendVia(link int, mac [6]byte, d Datagram) error {
 	if err := d.check(); err != nil {
 		return err
 	}
@@ -163,15 +122,16 @@ func etherTypeOf(addr netip.Addr) uint16 {
 	return NetworkOrder(unix.ETH_P_IPV6)
 }
 
-func (s *Sender) sendInside(entry, exit netip.Addr, d datagram) error {
+// SendInside sends d through an IP-in-IP tunnel from entry to exit, which may be of the other family.
+func (s *Sender) SendInside(entry, exit netip.Addr, d Datagram) error {
 	if err := d.check(); err != nil {
 		return err
 	}
-	return s.send(d.inside(entry, exit))
+	return s.Send(d.inside(entry, exit))
 }
 
-// send sends d by the kernel's routes, in fragments if it is too large.
-func (s *Sender) send(d datagram) error {
+// Send sends d by the kernel's routes, in fragments if it is too large.
+func (s *Sender) Send(d Datagram) error {
 	if err := d.check(); err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func expectedSequence(t *testing.T, conn *net.TCPConn) (seq uint32) {
 }
 
 // resetIdleConnection has the node reset the peer's connection to its own server.
-func (n network) resetIdleConnection(t *testing.T, server netip.AddrPort, reset func(src, dst netip.AddrPort, seq, ack uint32) error) {
+func (n network) resetIdleConnection(t *testing.T, server netip.AddrPort, send func(Datagram) error) {
 	listener, err := n.peer.Listen("tcp", server.String())
 	must(t, err)
 	defer listener.Close()
@@ -92,7 +92,7 @@ func (n network) resetIdleConnection(t *testing.T, server netip.AddrPort, reset 
 	must(t, err)
 	defer conn.Close()
 
-	must(t, reset(n.at("3", 5000), server, expectedSequence(t, conn.(*net.TCPConn)), 0))
+	must(t, send(Reset(n.at("3", 5000), server, expectedSequence(t, conn.(*net.TCPConn)), 0)))
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, unix.ECONNRESET) {
 		t.Errorf("read from %s: %v, want a reset", server, err)
@@ -103,9 +103,9 @@ func TestResetEndsARealConnection(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, n network) {
 		n.peer.HoldVIP(n.prefix + "3")
 		n.peer.Sysctl("net/ipv4/conf/all/accept_local", "1") // The client's address is the peer's own.
-		n.resetIdleConnection(t, n.at("2", 80), n.sender.Reset)
-		n.resetIdleConnection(t, n.at("100", 80), func(src, dst netip.AddrPort, seq, ack uint32) error {
-			return n.sender.ResetVia(eth0(t, n.node).Index, [6]byte(eth0(t, n.peer).HardwareAddr), src, dst, seq, ack)
+		n.resetIdleConnection(t, n.at("2", 80), n.sender.Send)
+		n.resetIdleConnection(t, n.at("100", 80), func(reset Datagram) error {
+			return n.sender.SendVia(eth0(t, n.node).Index, [6]byte(eth0(t, n.peer).HardwareAddr), reset)
 		})
 	})
 }
@@ -134,7 +134,7 @@ func TestUDPOfAnySizeArrivesFromAnySource(t *testing.T) {
 			for _, size := range []int{0, 1, 1452, 1473, 2*fragmentLen - udpHeaderLen, 65507} {
 				payload := make([]byte, size)
 				rand.Read(payload)
-				must(t, n.sender.UDP(n.at("77", 99), dst, payload))
+				must(t, n.sender.Send(UDP(n.at("77", 99), dst, payload)))
 				length, from, err := conn.ReadFromUDPAddrPort(got)
 				if err != nil || from != n.at("77", 99) {
 					t.Fatalf("%d bytes to %s: from %s, %v", size, host, from, err)
@@ -154,9 +154,9 @@ func TestABurstPassesDeadNeighbours(t *testing.T) {
 		conn := listenUDP(t, n.peer, n.at("2", 53))
 		for range burst {
 			for _, dead := range []string{"50", "51", "52"} {
-				must(t, n.sender.Reset(n.at("100", 80), n.at(dead, 5000), 1, 1))
+				must(t, n.sender.Send(Reset(n.at("100", 80), n.at(dead, 5000), 1, 1)))
 			}
-			must(t, n.sender.UDP(n.at("77", 99), n.at("2", 53), nil))
+			must(t, n.sender.Send(UDP(n.at("77", 99), n.at("2", 53), nil)))
 		}
 		receiveAll(t, conn, burst)
 	})
@@ -165,7 +165,7 @@ func TestABurstPassesDeadNeighbours(t *testing.T) {
 func TestABurstWaitsForAFullQueue(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, n network) {
 		conn := listenUDP(t, n.peer, n.at("2", 53))
-		must(t, n.sender.UDP(n.at("77", 99), n.at("2", 53), nil))
+		must(t, n.sender.Send(UDP(n.at("77", 99), n.at("2", 53), nil)))
 		receiveAll(t, conn, 1)
 		err := n.node.Do(func() error {
 			link, err := netlink.LinkByName("eth0")
@@ -176,7 +176,7 @@ func TestABurstWaitsForAFullQueue(t *testing.T) {
 		must(t, err)
 		const burst = 1000
 		for range burst {
-			must(t, n.sender.UDP(n.at("77", 99), n.at("2", 53), nil))
+			must(t, n.sender.Send(UDP(n.at("77", 99), n.at("2", 53), nil)))
 		}
 		receiveAll(t, conn, burst)
 	})
@@ -200,10 +200,10 @@ func TestBadPacketsAreRefused(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	refused(n.sender.ResetVia(1, [6]byte{}, src, v6, 1, 1), "both IPv4 or both IPv6")
-	refused(n.sender.Reset(v6, dst, 1, 1), "both IPv4 or both IPv6")
-	refused(n.sender.UDP(netip.AddrPort{}, netip.AddrPort{}, nil), "both IPv4 or both IPv6")
-	refused(n.sender.UDP(src, dst, make([]byte, 65508)), "message too long")
+	refused(n.sender.SendVia(1, [6]byte{}, Reset(src, v6, 1, 1)), "both IPv4 or both IPv6")
+	refused(n.sender.Send(Reset(v6, dst, 1, 1)), "both IPv4 or both IPv6")
+	refused(n.sender.Send(UDP(netip.AddrPort{}, netip.AddrPort{}, nil)), "both IPv4 or both IPv6")
+	refused(n.sender.Send(UDP(src, dst, make([]byte, 65508))), "message too long")
 	must(t, n.sender.Close())
-	refused(n.sender.UDP(src, dst, nil), "closed")
+	refused(n.sender.Send(UDP(src, dst, nil)), "closed")
 }

@@ -14,16 +14,6 @@ import (
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
-// EmptyUDPVia hands an empty datagram to a neighbour on a link, as [Sender.ResetVia] does a reset.
-func (s *Sender) EmptyUDPVia(link int, mac [6]byte, src, dst netip.AddrPort) error {
-	return s.sendVia(link, mac, udpDatagram(src, dst, nil))
-}
-
-// EmptyUDPInside sends an empty datagram through a tunnel, as [Sender.ResetInside] does a reset.
-func (s *Sender) EmptyUDPInside(entry, exit netip.Addr, src, dst netip.AddrPort) error {
-	return s.sendInside(entry, exit, udpDatagram(src, dst, nil))
-}
-
 // Refusals receives the ICMP "port unreachable" errors for datagrams from one port. It is a packet
 // socket, since the host's own stack drops an error that comes from a listen address.
 type Refusals struct{ socket *os.File }

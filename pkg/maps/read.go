@@ -21,3 +21,21 @@ func eachEntry[K bpfTuple | bpfTicket, V bpfStray | bpfFlow](hash *ebpf.Map, vis
 		}
 	}
 }
+
+// readHash returns all entries of a hash map or trie that the data path does not write.
+func readHash[K bpfAddr | bpfPrefix, V uint8 | uint32](hash *ebpf.Map) (map[K]V, error) {
+	all := map[K]V{}
+	var key K
+	var value V
+	entries := hash.Iterate()
+	for entries.Next(&key, &value) {
+		all[key] = value
+	}
+	return all, entries.Err()
+}
+
+func readArray[T bpfFrontend | bpfTarget](array *ebpf.Map) ([]T, error) {
+	records := make([]T, array.MaxEntries())
+	_, err := array.BatchLookup(new(ebpf.MapBatchCursor), make([]uint32, len(records)), records, nil)
+	return records, ignoreMissing(err)
+}

@@ -1,4 +1,4 @@
-package dump
+package netview
 
 import (
 	"errors"
@@ -15,12 +15,12 @@ func TestOnlyInterruptionsAreRetried(t *testing.T) {
 		failures, calls int
 	}{
 		"interrupted twice":  {netlink.ErrDumpInterrupted, nil, 2, 3},
-		"always interrupted": {netlink.ErrDumpInterrupted, netlink.ErrDumpInterrupted, 1000, attempts},
+		"always interrupted": {netlink.ErrDumpInterrupted, netlink.ErrDumpInterrupted, 1000, dumpAttempts},
 		"another error":      {io.EOF, io.EOF, 2, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			calls := 0
-			got, err := Whole(func() ([]int, error) {
+			got, err := Dump(func() ([]int, error) {
 				if calls++; calls <= c.failures {
 					return []int{calls}, c.failure
 				}
