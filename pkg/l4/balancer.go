@@ -16,7 +16,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 	"github.com/lbd/lbd/pkg/l4/internal/peer"
@@ -129,56 +128,6 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 		return nil
 	}
 	return b.forwarder.pinnedBackends(listener)
-}
-
-// AwaitProxied returns once the proxied TCP connections that are open now have ended, or
-// with ctx's error. It leaves out diverted ones, and the Balancer goes on accepting.
-func (b *Balancer) AwaitProxied(ctx context.Context) error {
-	var open []<-chan struct{}
-	b.mu.Lock()
-	for _, s := range b.proxy.sockets {
-		open = append(open, s.Done()...)
-	}
-	b.mu.Unlock()
-	for _, ended := range open {
-		select {
-		case <-ended:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-// Shutdown stops accepting connections to proxy or divert, and waits until the proxied
-// ones have ended and each diverted one is done. If ctx ends first, it resets
-// the proxied ones, and returns ctx's error if there were any. Apply and Stats go on working.
-//
-// Call [Balancer.Close] last. It may remove the listen addresses, which the owner of diverted
-// connections still needs in order to end them.
-func (b *Balancer) Shutdown(ctx context.Context) error {
-	b.beginPassthrough(ctx)
-	b.mu.Lock()
-	listeners := b.proxy.retire()
-	b.mu.Unlock()
-	b.fromPredecessor.refuseMore()
-	b.takingOver.Wait()
-
-	var (
-		all sync.WaitGroup
-		cut atomic.Bool
-	)
-	for _, listener := range listeners {
-		all.Go(func() {
-			if listener.Shutdown(ctx) {
-				cut.Store(true)
-			}
-		})
-	}
-	if all.Wait(); cut.Load() {
-		return ctx.Err()
-	}
-	return nil
 }
 
 // Close resets the proxied connections and leaves the kernel forwarding. If

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/lbd/lbd/pkg/maps"
 )
 
@@ -196,4 +198,23 @@ func (n *Node) Close() error {
 		return nil
 	}
 	return err
+}
+
+// limitedLog drops lines that come too often.
+type limitedLog struct {
+	log   *slog.Logger
+	limit *rate.Limiter
+}
+
+func newLimitedLog(log *slog.Logger, every time.Duration, burst int) *limitedLog {
+	return &limitedLog{log, rate.NewLimiter(rate.Every(every), burst)}
+}
+
+// write reports whether the line was let through.
+func (s *limitedLog) write(level slog.Level, message string, args ...any) bool {
+	if !s.limit.Allow() {
+		return false
+	}
+	s.log.Log(context.Background(), level, message, args...)
+	return true
 }
