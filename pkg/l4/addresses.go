@@ -198,15 +198,9 @@ func (a *addresses) release(keep map[netip.Addr]bool) error {
 	return errors.Join(errs...)
 }
 
-func (a *addresses) renew() error {
-	if time.Since(a.renewed) < renewAfter {
-		return nil
-	}
-	return a.renewNow()
-}
-
-func (a *addresses) renewNow() error {
-	if a.lifetime == 0 {
+// renew restarts the addresses' lifetimes, unless that was done less than minAge ago.
+func (a *addresses) renew(minAge time.Duration) error {
+	if a.lifetime == 0 || time.Since(a.renewed) < minAge {
 		return nil
 	}
 	a.renewed = time.Now()

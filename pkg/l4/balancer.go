@@ -71,14 +71,14 @@ func Open(opts Options) (_ *Balancer, err error) {
 		return nil, err
 	}
 	in, err := inherit(opts.Inherited)
-	if err != nil {
-		return nil, err
-	}
 	defer func() {
 		if err != nil {
 			in.close()
 		}
 	}()
+	if err != nil {
+		return nil, err
+	}
 	b := &Balancer{opts: opts, resets: map[ResetReason]uint64{}, peerOnlySince: backendTimes{}, peerOnlyRejectedAt: backendTimes{}}
 	b.addresses, b.sync.counters = newAddresses(opts.Logger), peer.NewCounters()
 	switch {

@@ -98,7 +98,7 @@ func (b *Balancer) upkeep() {
 	if b.outdated {
 		b.reapply(nil)
 	}
-	b.report("renew addresses", b.addresses.renew())
+	b.report("renew addresses", b.addresses.renew(renewAfter))
 	b.addresses.announce()
 	b.forwarder.upkeep()
 	b.report("keep the addresses up to date", b.releaseAddresses())

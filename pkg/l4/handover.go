@@ -84,7 +84,7 @@ func (b *Balancer) Suspend() {
 		return
 	}
 	b.report("return to hashing", b.forceLeastConn(""))
-	b.report("renew addresses", b.addresses.renewNow())
+	b.report("renew addresses", b.addresses.renew(0))
 	b.sync.stop()
 	b.suspended = true
 	b.forwarder.suspend()
@@ -126,7 +126,7 @@ func (b *Balancer) restore() error {
 	}
 	_, claimErr := b.addresses.claim(b.network, b.frontends)
 	_, attachErr := b.forwarder.attach(b.network, b.frontends, nil)
-	err = errors.Join(err, claimErr, attachErr, b.addresses.renewNow(), b.forwarder.program(b.network, b.frontends), b.proxy.steer(b.frontends))
+	err = errors.Join(err, claimErr, attachErr, b.addresses.renew(0), b.forwarder.program(b.network, b.frontends), b.proxy.steer(b.frontends))
 	if attachErr == nil {
 		err = errors.Join(err, b.forwarder.detachUnwanted())
 	}
@@ -184,37 +184,28 @@ type inheritedFiles struct {
 	handoverSocket *handoverSocket
 }
 
-// inherit duplicates the files and sorts them by name. It returns the zero value if there are none.
-func inherit(files []*os.File) (in inheritedFiles, err error) {
+// inherit duplicates the files and sorts them by name. After an error, the caller must close the result.
+func inherit(files []*os.File) (inheritedFiles, error) {
+	in := inheritedFiles{sockets: map[string]*os.File{}}
 	for _, f := range files {
 		own, err := duplicate(f.Name(), f)
-		if err == nil {
-			err = in.add(own)
+		switch {
+		case err != nil:
+		case f.Name() == lockName:
+			in.locks = append(in.locks, own)
+		case f.Name() == handoverSocketName:
+			in.handoverSocket, err = openHandoverSocket(own)
+		default:
+			in.sockets[f.Name()] = own
 		}
 		if err != nil {
-			in.close()
-			return inheritedFiles{}, fmt.Errorf("inherit %s: %w", f.Name(), err)
+			return in, fmt.Errorf("inherit %s: %w", f.Name(), err)
 		}
 	}
 	if len(files) > 0 && in.handoverSocket == nil {
-		in.close()
-		return inheritedFiles{}, errors.New("the inherited files are not those of Balancer.Files")
+		return in, errors.New("the inherited files are not those of Balancer.Files")
 	}
 	return in, nil
-}
-
-func (in *inheritedFiles) add(f *os.File) (err error) {
-	switch {
-	case f.Name() == lockName:
-		in.locks = append(in.locks, f)
-	case f.Name() == handoverSocketName:
-		in.handoverSocket, err = openHandoverSocket(f)
-	case in.sockets == nil:
-		in.sockets = map[string]*os.File{f.Name(): f}
-	default:
-		in.sockets[f.Name()] = f
-	}
-	return err
 }
 
 func (in inheritedFiles) close() {

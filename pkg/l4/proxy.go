@@ -198,13 +198,3 @@ func (p *proxy) queueDrops() uint64 {
 	}
 	return sum
 }
-
-// retire stops registering sockets, and returns the listeners for the caller to shut down.
-func (p *proxy) retire() []*relay.Listener {
-	p.retired = true
-	var all []*relay.Listener
-	for _, s := range p.sockets {
-		all = append(all, s.Listener)
-	}
-	return all
-}

@@ -116,7 +116,7 @@ func (k *kernelForwarder) sendResets(n *network, flow maps.Flow) error {
 	}
 
 	if err != nil {
-		return fmt.Errorf("send a reset from %v to client %v: %w", listen, flow.Client, err)
+		return fmt.Errorf("client %v: send a reset from %v to %v: %w", flow.Client, listen, flow.Client, err)
 	}
 	return nil
 }

@@ -2,6 +2,8 @@ package l4
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,16 +16,9 @@ import (
 const handshakeGrace = 250 * time.Millisecond
 
 // beginPassthrough has the kernel forward the new connections of each service with
-// [Divert.Passthrough], and returns once its socket may close without harm.
-func (b *Balancer) beginPassthrough(ctx context.Context) {
-	if b.unsteerPassthrough() {
-		_ = sleep.For(ctx, handshakeGrace)
-	}
-}
-
-// unsteerPassthrough reports whether it took any socket from the data path. During and
+// [Divert.Passthrough], and reports whether it took any socket from the data path. During and
 // after a handover it takes none, since another Balancer accepts on them.
-func (b *Balancer) unsteerPassthrough() (took bool) {
+func (b *Balancer) beginPassthrough() (took bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.writable() != nil || b.proxy.retired {
@@ -89,9 +84,12 @@ func (b *Balancer) AwaitProxied(ctx context.Context) error {
 // Call [Balancer.Close] last. It may remove the listen addresses, which the owner of diverted
 // connections still needs in order to end them.
 func (b *Balancer) Shutdown(ctx context.Context) error {
-	b.beginPassthrough(ctx)
+	if b.beginPassthrough() {
+		_ = sleep.For(ctx, handshakeGrace)
+	}
 	b.mu.Lock()
-	listeners := b.proxy.retire()
+	b.proxy.retired = true
+	listeners := slices.Collect(maps.Values(b.proxy.sockets))
 	b.mu.Unlock()
 	b.fromPredecessor.refuseMore()
 	b.takingOver.Wait()

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 )
 
 // Pinned reports whether a data path is pinned in dir, as far as this process
@@ -41,30 +42,24 @@ type frontendHead struct {
 // Listeners returns the listen addresses that the data path pinned in dir serves, also
 // if an earlier release pinned it. It returns none if nothing is pinned there.
 func Listeners(dir string) (tcp, udp []netip.AddrPort, err error) {
-	var listeners []Listener
+	byProtocol := map[uint8][]netip.AddrPort{}
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if err == nil && strings.HasPrefix(entry.Name(), statePrefix) {
-			listeners, err = appendListeners(listeners, filepath.Join(dir, entry.Name(), mapsName, bpfMapFrontends))
+			err = readListeners(filepath.Join(dir, entry.Name(), mapsName, bpfMapFrontends), byProtocol)
 		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, fmt.Errorf("read the maps in %s: %w", dir, err)
 	}
-	for _, l := range listeners {
-		if l.UDP {
-			udp = append(udp, l.Address)
-		} else {
-			tcp = append(tcp, l.Address)
-		}
-	}
-	return tcp, udp, nil
+	return byProtocol[unix.IPPROTO_TCP], byProtocol[unix.IPPROTO_UDP], nil
 }
 
-func appendListeners(listeners []Listener, path string) ([]Listener, error) {
+// readListeners adds the addresses in a pinned frontends map to byProtocol. Unused records have protocol 0.
+func readListeners(path string, byProtocol map[uint8][]netip.AddrPort) error {
 	frontends, err := ebpf.LoadPinnedMap(path, &ebpf.LoadPinOptions{ReadOnly: true})
 	if err != nil {
-		return listeners, err
+		return err
 	}
 	defer frontends.Close()
 	var record []byte
@@ -72,11 +67,11 @@ func appendListeners(listeners []Listener, path string) ([]Listener, error) {
 	for records.Next(new(uint32), &record) {
 		var head frontendHead
 		if _, err := binary.Decode(record, binary.NativeEndian, &head); err != nil {
-			return listeners, err
+			return err
 		}
-		if l := decodeListener(head.Addr, head.Port, head.Protocol); head.Protocol != 0 && !slices.Contains(listeners, l) {
-			listeners = append(listeners, l)
+		if address := decodeAddrPort(head.Addr, head.Port); !slices.Contains(byProtocol[head.Protocol], address) {
+			byProtocol[head.Protocol] = append(byProtocol[head.Protocol], address)
 		}
 	}
-	return listeners, records.Err()
+	return records.Err()
 }

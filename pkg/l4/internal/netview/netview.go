@@ -5,6 +5,8 @@ package netview
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -23,4 +25,19 @@ func Dump[T any](list func() ([]T, error)) ([]T, error) {
 		}
 		time.Sleep(time.Duration(attempt) * time.Millisecond)
 	}
+}
+
+const portRangeFile = "/proc/sys/net/ipv4/ip_local_port_range"
+
+// EphemeralPorts returns the range, both ends included, from which the host
+// picks the source ports of its own connections in either family.
+func EphemeralPorts() (first, last uint16, err error) {
+	text, err := os.ReadFile(portRangeFile)
+	if err != nil {
+		return 0, 0, fmt.Errorf("read the ephemeral port range: %w", err)
+	}
+	if _, err := fmt.Sscan(string(text), &first, &last); err != nil {
+		return 0, 0, fmt.Errorf("read the ephemeral port range from %s: %w", portRangeFile, err)
+	}
+	return first, last, nil
 }

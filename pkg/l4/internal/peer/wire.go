@@ -25,9 +25,8 @@ import (
 //
 // Version 2 adds one bit: the highest of kind is set while the sender is serving.
 const (
-	helloSize     = 8
-	heartbeatSize = 8
-	headerSize    = 31
+	helloSize  = 8
+	headerSize = 31
 
 	recordHead    = 20
 	maxRecordSize = recordHead + 4*18
@@ -67,16 +66,14 @@ func readHello(r io.Reader) (hello, error) {
 func validTable(id maps.TableID) bool { return id != 0 && id <= math.MaxInt32 }
 
 func writeHeartbeat(w io.Writer, now time.Duration) error {
-	_, err := w.Write(be.AppendUint64(nil, uint64(now)))
-	return explain(err)
+	return explain(binary.Write(w, be, uint64(now)))
 }
 
 func readHeartbeat(r io.Reader) (time.Duration, error) {
-	var b [heartbeatSize]byte
-	if _, err := io.ReadFull(r, b[:]); err != nil {
+	var at uint64
+	if err := binary.Read(r, be, &at); err != nil {
 		return 0, explain(err)
 	}
-	at := be.Uint64(b[:])
 	if at > maxTime {
 		return 0, malformed("a heartbeat at time %d", at)
 	}

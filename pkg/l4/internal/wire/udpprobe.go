@@ -16,7 +16,7 @@ import (
 
 // Refusals receives the ICMP "port unreachable" errors for datagrams from one port. It is a packet
 // socket, since the host's own stack drops an error that comes from a listen address.
-type Refusals struct{ socket *os.File }
+type Refusals struct{ *os.File }
 
 // ListenForRefusals starts to listen for errors about the datagrams from src.
 func ListenForRefusals(src netip.AddrPort) (Refusals, error) {
@@ -61,10 +61,7 @@ func refusalsOf(src netip.AddrPort) []bpf.Instruction {
 
 // Await reports whether an error comes before ctx ends.
 func (r Refusals) Await(ctx context.Context) bool {
-	defer context.AfterFunc(ctx, func() { _ = r.socket.SetReadDeadline(time.Now()) })()
-	_, err := r.socket.Read(make([]byte, 1))
+	defer context.AfterFunc(ctx, func() { _ = r.SetReadDeadline(time.Now()) })()
+	_, err := r.Read(make([]byte, 1))
 	return err == nil
 }
-
-// Close closes the socket.
-func (r Refusals) Close() error { return r.socket.Close() }
