@@ -12,7 +12,7 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 )
 
-// A Lease counts its duration in 32 bits of seconds.
+// These bound the duration of a drain Lease, which the API stores as a 32-bit number of seconds.
 const shortestLease, longestLease = time.Second, math.MaxInt32 * time.Second
 
 func drainCommand() *cobra.Command {

@@ -25,13 +25,13 @@ func versionCommand() *cobra.Command {
 	}
 }
 
-// versionAndCommit prefers what a packager set to what the toolchain recorded.
+// versionAndCommit returns the version and commit that a packager set, or else the ones that the Go toolchain recorded.
 func versionAndCommit() (string, string) {
 	builtVersion, builtCommit := buildInfo()
 	return cmp.Or(version, builtVersion, "unknown"), cmp.Or(commit, builtCommit, "unknown")
 }
 
-// buildInfo returns what the Go toolchain recorded, as far as it did.
+// buildInfo returns the version and commit that the Go toolchain recorded. Either may be empty.
 func buildInfo() (version, commit string) {
 	info, ok := debug.ReadBuildInfo()
 	if !ok {

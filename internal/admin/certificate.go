@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// CertificateKind is "server", "client" or "ca" for a file, or else [IngressCertificate].
+// CertificateKind says what a certificate is used for: "server", "client" or "ca" for a file, or else [IngressCertificate].
 type CertificateKind string
 
 // IngressCertificate is the kind of a certificate from an Ingress's Secret.

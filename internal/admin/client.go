@@ -21,7 +21,7 @@ const callTimeout = 30 * time.Second
 // ErrNotRunning is wrapped by a [Client]'s errors when nothing listens.
 var ErrNotRunning = errors.New("lbd is not running")
 
-// ErrOlder means that the running lbd does not know a call.
+// ErrOlder means that the running lbd is of an older release, which does not have the requested call.
 var ErrOlder = errors.New("the running lbd is older than this command; restart it")
 
 // Client talks to the lbd that owns a state directory. It holds no
@@ -50,8 +50,7 @@ func (c *Client) Status(ctx context.Context) (status Status, err error) {
 	return status, err
 }
 
-// Reload makes lbd read its file again. It returns once the new config is in
-// force, or with the reasons why the old one stays.
+// Reload makes lbd read its config file again. It returns nil once the new config is in force, or else the reasons why lbd refused it.
 func (c *Client) Reload(ctx context.Context) error {
 	return c.call(ctx, callTimeout, "POST /reload", nil, nil)
 }

@@ -83,7 +83,7 @@ func (b Backend) progress(r DrainRequest, now time.Time) string {
 	return line
 }
 
-// Drain drains a backend, and prints what is still open on it. With wait, it returns once nothing is.
+// Drain drains a backend, and prints what is still open on it. If wait is set, it returns only once the backend has nothing open.
 func (p Printer) Drain(ctx context.Context, c *Client, r DrainRequest, wait bool) error {
 	if err := c.Drain(ctx, r); err != nil {
 		return err

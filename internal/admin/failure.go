@@ -35,7 +35,7 @@ const (
 // its own output.
 const AskDoctor = " `lbd doctor` may tell more."
 
-// Failure is a cause for which connections or packets fail now, or did a short while ago.
+// Failure describes one cause of failed connections or packets, which is either active now or ended recently.
 type Failure struct {
 	Reason FailureReason `json:"reason"`
 	// Service and Backends are empty for a cause that concerns the whole node. Backends names the backends that
@@ -46,7 +46,7 @@ type Failure struct {
 	Active bool `json:"active"`
 	// Redispatched says that other backends take the connections, so clients notice at most a delay.
 	Redispatched bool `json:"redispatched,omitempty"`
-	// Count is how often it happened, from Since to Last.
+	// Count is the number of times that the failure occurred between Since and Last.
 	Count uint64    `json:"count"`
 	Since time.Time `json:"since"`
 	Last  time.Time `json:"last"`

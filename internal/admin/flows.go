@@ -17,7 +17,7 @@ import (
 // errorTrailer is the HTTP trailer that carries the error which ended a list of flows early.
 const errorTrailer = "Lbd-Error"
 
-// Tier is the part of lbd that holds a flow.
+// Tier says which tier of lbd handles a flow, L4 or L7.
 type Tier string
 
 // The tiers.

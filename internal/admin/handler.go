@@ -9,10 +9,10 @@ import (
 	"time"
 )
 
-// maxRequestBytes leaves room for a [Report] on tens of thousands of backends.
+// maxRequestBytes bounds a request's body. It is large enough for a [Report] on tens of thousands of backends.
 const maxRequestBytes = 16 << 20
 
-// Daemon is what the socket gives access to.
+// Daemon is the running lbd, as the admin socket's handler calls it.
 type Daemon interface {
 	Status() (Status, error)
 	Reload() error
@@ -22,7 +22,7 @@ type Daemon interface {
 	// Flows lists the flows of a service, or of all services if the name is empty.
 	Flows(service string) (iter.Seq2[Flow, error], error)
 	Rebalance(context.Context, RebalanceRequest) (Rebalanced, error)
-	// Handover runs to its end even if the caller disconnects.
+	// Handover passes the work to a new process. It runs to its end even if the caller disconnects.
 	Handover(HandoverRequest) (HandedOver, error)
 	// Report takes the report of an old process that has handed over, and returns its instructions.
 	Report(context.Context, Report) (Orders, error)

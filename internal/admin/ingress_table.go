@@ -86,8 +86,8 @@ func trueFirst(a, b bool) int {
 	return 1
 }
 
-// shownRoutes returns all of the file's routes, and a limited number of the Ingresses' routes. Of those it
-// prefers the ones with a canary, and then the busiest.
+// shownRoutes returns all of the file's routes, and a limited number of the Ingresses' routes. Among the
+// Ingresses' routes it prefers those with a canary, and then the busiest.
 func (p statusView) shownRoutes(rows []routeRow) []routeRow {
 	others := len(slices.DeleteFunc(slices.Clone(rows), routeRow.ofIngress))
 	return topN(rows, others+p.shownCount(len(rows)-others, shortRoutes), func(a, b routeRow) int {

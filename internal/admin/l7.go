@@ -14,7 +14,7 @@ type L7 struct {
 	// Pools names the service's own pool, and then those of its routes.
 	Pools  []string `json:"pools"`
 	Routes []Route  `json:"routes"`
-	// Responses leaves out backends that have left their pool. Latencies covers all.
+	// Responses counts the responses of the backends that are still in their pool. Latencies covers all requests.
 	Responses []Responses `json:"responses"`
 	Latencies []Latency   `json:"latencies"`
 	// GoAways counts the clients that were asked to reconnect, by reason.
@@ -35,17 +35,17 @@ type Route struct {
 	PathStart   string `json:"pathStart,omitempty"`
 	PathPattern string `json:"pathPattern,omitempty"`
 	Method      string `json:"method,omitempty"`
-	// Headers and QueryParams name those that it matches on. Their values may be secrets.
+	// Headers and QueryParams name the headers and parameters that the route matches on. Their values are left out, as they may be secret.
 	Headers     []string `json:"headers,omitempty"`
 	QueryParams []string `json:"queryParams,omitempty"`
-	// Filters names the kind of each, in order. Answers is true if one of them answers every request.
+	// Filters names the kind of each filter, in order. Answers is true if a filter answers every request, so that none reaches a pool.
 	Filters []string `json:"filters,omitempty"`
 	Answers bool     `json:"answers,omitempty"`
-	// Split takes the place of Pool.
+	// Split holds the weighted pools that share the route's requests. A route has either Split or Pool.
 	Split []WeightedPool `json:"split,omitempty"`
-	// RequireTLS is true if it redirects cleartext requests.
+	// RequireTLS is true if the route redirects cleartext requests to HTTPS.
 	RequireTLS bool `json:"requireTLS,omitempty"`
-	// Unserved is true if it answers 503 in place of an Ingress that lbd cannot serve.
+	// Unserved is true if the route answers 503 in place of an Ingress that lbd cannot serve.
 	Unserved bool    `json:"unserved,omitempty"`
 	Pool     string  `json:"pool"`
 	Canary   *Canary `json:"canary,omitempty"`
@@ -62,7 +62,7 @@ type Canary struct {
 	Cookie      string `json:"cookie,omitempty"`
 	// Suspended is true while Pool has no ready backend but the route's own pool has one.
 	Suspended bool `json:"suspended"`
-	// EffectiveWeight is the one in force: Weight, or 0 while Pool gets no requests.
+	// EffectiveWeight is the weight in force: Weight, or 0 while Pool gets no requests.
 	EffectiveWeight int `json:"effectiveWeight"`
 	// Ingress is "namespace/name", or empty for a canary in the file.
 	Ingress string `json:"ingress,omitempty"`
@@ -95,15 +95,15 @@ type Latency struct {
 	Buckets []Bucket `json:"buckets"`
 }
 
-// Bucket counts the responses that began within so many seconds.
+// Bucket is one bucket of a latency histogram. Count is the number of responses that began within Seconds.
 type Bucket struct {
 	Seconds float64 `json:"seconds"`
 	Count   uint64  `json:"count"`
 }
 
-// Retries counts a pool's attempts after each request's first.
+// Retries counts the requests that were sent to a pool again, and the retries that its budget denied.
 type Retries struct {
-	// Retried were within the budget, and Denied were not.
+	// Retried counts the retries that the budget allowed, and Denied those that it refused.
 	Retried uint64 `json:"retried"`
 	Denied  uint64 `json:"denied"`
 	// Resent counts the requests that were sent again outside the budget, because the backend had certainly not
@@ -111,8 +111,8 @@ type Retries struct {
 	Resent uint64 `json:"resent"`
 }
 
-// RetryBudget is a pool's limit on retries. They may be Percent of all attempts in each interval, but
-// MinRetries in each minimum interval are always allowed.
+// RetryBudget is a pool's limit on retries. Retries may make up Percent of all attempts in each interval, and
+// MinRetries retries in each minimum interval are always allowed.
 type RetryBudget struct {
 	Percent            int     `json:"percent"`
 	IntervalSeconds    float64 `json:"intervalSeconds"`

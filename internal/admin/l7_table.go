@@ -68,7 +68,7 @@ func (l *L7) summary() string {
 
 func (b Backend) hasWatches() bool { return b.Watches > 0 }
 
-// watchSummary is empty for a pool without watches.
+// watchSummary returns the watch skew for a pool's heading. It is empty for a pool without watches.
 func (p Pool) watchSummary() string {
 	if !slices.ContainsFunc(p.Backends, Backend.hasWatches) {
 		return ""
@@ -76,7 +76,7 @@ func (p Pool) watchSummary() string {
 	return fmt.Sprintf("  watch skew %.2f", p.WatchSkew)
 }
 
-// summary is empty while all the counts are zero.
+// summary returns the retry counts for a pool's heading. It is empty while all the counts are zero.
 func (r Retries) summary() string {
 	if r == (Retries{}) {
 		return ""

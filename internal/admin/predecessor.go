@@ -10,11 +10,10 @@ import (
 // Predecessor is a process that has handed over and is finishing its connections.
 type Predecessor struct {
 	PID int `json:"pid"`
-	// Since is when it handed over, and Deadline when it resets what is left.
+	// Since is when the process handed over, and Deadline is when it will reset its remaining connections.
 	Since    time.Time `json:"since"`
 	Deadline time.Time `json:"deadline"`
-	// Connections and Requests are what it has open on backends. The backends' own
-	// figures include them.
+	// Connections and Requests count what the process has open on backends. Each backend's own counts include them.
 	Connections int `json:"connections"`
 	Requests    int `json:"requests"`
 }
@@ -36,7 +35,7 @@ type Report struct {
 type L7Load struct {
 	Pool    string         `json:"pool"`
 	Address netip.AddrPort `json:"address"`
-	// Connections is by service.
+	// Connections counts the open connections, by the name of their service.
 	Connections map[string]int `json:"connections"`
 	Requests    int            `json:"requests"`
 	Watches     int            `json:"watches"`
@@ -55,13 +54,13 @@ type L4Load struct {
 type Orders struct {
 	// Stop has the effect of SIGTERM.
 	Stop bool `json:"stop,omitempty"`
-	// L7 holds each reported backend that is still in its pool, and each that has a drain request.
+	// L7 holds an order for each reported backend that is still in its pool, and for each backend that has a drain request.
 	L7 []L7Order `json:"l7,omitempty"`
 	// L4 holds the reported backends whose connections are to be reset.
 	L4 []L4Order `json:"l4,omitempty"`
 }
 
-// L7Order is the state of one backend of a pool.
+// L7Order tells an old process whether to drain or reset one backend of a pool.
 type L7Order struct {
 	Pool    string         `json:"pool"`
 	Address netip.AddrPort `json:"address"`
@@ -77,13 +76,13 @@ type L4Order struct {
 	Reason  string         `json:"reason"`
 }
 
-// Report tells the lbd that serves what this process still holds.
+// Report sends an old process's open connections and requests to the serving lbd, and returns that lbd's orders.
 func (c *Client) Report(ctx context.Context, r Report) (orders Orders, err error) {
 	err = c.call(ctx, callTimeout, "POST /report", r, &orders)
 	return orders, err
 }
 
-// Summary adds up the report.
+// Summary returns the report's totals of connections and requests, as `lbd status` shows them.
 func (r Report) Summary() Predecessor {
 	p := Predecessor{PID: r.PID, Since: r.Since, Deadline: r.Deadline}
 	for _, load := range r.L7 {

@@ -79,7 +79,7 @@ func (p Printer) frame(status Status) error {
 	now := time.Now()
 	text := now.Format(time.DateTime) + "\n\n" + status.Text(now, p.All) + "\n"
 	if IsTerminal(p.Out) {
-		// Writing over the last frame does not flicker, as clearing it first would.
+		// Overwriting the last frame avoids the flicker that clearing the screen first would cause.
 		text = cursorHome + strings.ReplaceAll(text, "\n", clearRight+"\n") + clearBelow
 	}
 	_, err := io.WriteString(p.Out, text)

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// rebalanceTimeout allows for the several rounds that a service which balances by hash may need.
+// rebalanceTimeout bounds a rebalance call. It allows for the several rounds that a service which balances by hash may need.
 const rebalanceTimeout = 3 * time.Minute
 
 // RebalanceRequest asks lbd to spread a service's load evenly over its backends.
@@ -19,14 +19,14 @@ type RebalanceRequest struct {
 	Reset bool `json:"reset"`
 }
 
-// Measure is a kind of long-lived load, which stays on its backend unless it is moved.
-type Measure string
+// LoadKind is a kind of long-lived load, which stays on its backend unless it is moved.
+type LoadKind string
 
-// The measures, as reports name them.
+// The kinds of load, as reports name them.
 const (
-	L4Connections Measure = "l4 connections"
-	L7Connections Measure = "l7 connections"
-	Watches       Measure = "watches"
+	L4Connections LoadKind = "l4 connections"
+	L7Connections LoadKind = "l7 connections"
+	Watches       LoadKind = "watches"
 )
 
 // Rebalanced is the report of a rebalance.
@@ -39,9 +39,9 @@ type Rebalanced struct {
 
 // PoolRebalance is the result of rebalancing one kind of load in one pool.
 type PoolRebalance struct {
-	Pool    string  `json:"pool"`
-	Measure Measure `json:"measure"`
-	// Proposed is true when nothing was moved, and the figures say what would be.
+	Pool    string   `json:"pool"`
+	Measure LoadKind `json:"measure"`
+	// Proposed is true if nothing was moved, as in a dry run. The figures then say what a rebalance would move.
 	Proposed bool `json:"proposed"`
 	// Before and After are the pool's skew before and after the moves.
 	Before float64 `json:"before"`
@@ -68,7 +68,7 @@ func (l PoolRebalance) Moved() (n int) {
 	return n
 }
 
-// Rebalance returns once the moves are made, and their clients have had time to come back.
+// Rebalance asks for a rebalance. It returns once the moves are made and the moved clients have had time to reconnect.
 func (c *Client) Rebalance(ctx context.Context, r RebalanceRequest) (report Rebalanced, err error) {
 	err = c.call(ctx, rebalanceTimeout, "POST /rebalance", r, &report)
 	return report, err

@@ -21,9 +21,8 @@ type Socket struct {
 	handedOver bool
 }
 
-// Listen makes stateDir if need be, locks it, and listens in it with mode
-// 0600. It replaces the socket of an lbd that died, and never that of one
-// that runs. On an error it leaves nothing behind.
+// Listen creates stateDir if necessary, locks it, and listens on a socket in it with mode 0600. It replaces a
+// socket that a dead lbd left behind, but fails if another lbd is running. On an error it leaves nothing behind.
 func Listen(stateDir string) (*Socket, error) {
 	s := &Socket{created: missingDirs(stateDir)}
 	if err := s.lock(stateDir); err != nil {
@@ -37,8 +36,7 @@ func Listen(stateDir string) (*Socket, error) {
 	return s, nil
 }
 
-// Inherit is Listen for the new process of a handover. It copies the old one's
-// [Socket.Lock] and socket.
+// Inherit is Listen for the new process of a handover. It duplicates the old process's [Socket.Lock] and listening socket.
 func Inherit(stateDir string, lock, socket *os.File) (*Socket, error) {
 	l, err := net.FileListener(socket)
 	if err != nil {
@@ -164,8 +162,8 @@ func SocketPath(stateDir string) string {
 	return filepath.Join(stateDir, socketName)
 }
 
-// withSocketPath calls use with a name for the socket that bind and connect
-// accept. A path too long for them is reached through its open directory.
+// withSocketPath calls use with a path to the socket that is short enough for bind and connect. If the real path
+// is too long, it opens the directory and goes through /proc/self/fd.
 func withSocketPath(stateDir string, use func(path string) error) error {
 	if path := SocketPath(stateDir); len(path) <= maxSocketPath {
 		return use(path)

@@ -14,8 +14,7 @@ type Status struct {
 	Ready bool `json:"ready"`
 	// NotReady gives the reason while Ready is false.
 	NotReady string `json:"notReady,omitempty"`
-	// Error says why the data path lags behind the states reported here. It
-	// is empty while all is well.
+	// Error says why the backends' states could not be applied to the data path. It is empty if the data path is up to date.
 	Error string `json:"error,omitempty"`
 	// Hook is "xdp", "tc" or "userspace"; "mixed" when the interfaces differ,
 	// and "none" when there is nothing to attach to.
@@ -26,14 +25,13 @@ type Status struct {
 	MaxFlows int       `json:"maxFlows"`
 	Services []Service `json:"services"`
 	Pools    []Pool    `json:"pools"`
-	// Drops counts packets and Resets connections, both by reason.
+	// Drops counts the dropped packets and Resets the reset connections, both by reason.
 	Drops  map[string]uint64 `json:"drops"`
 	Resets map[string]uint64 `json:"resets"`
 	// SuppressedAnswers counts the dropped packets whose senders got no reset or ICMP error,
 	// because of the rate limit on those.
 	SuppressedAnswers uint64 `json:"suppressedAnswers"`
-	// ClientMemoryBytes is what counts against the L7 tier's bound on memory, and ShedClients
-	// how many connections it has closed at that bound.
+	// ClientMemoryBytes is the memory that the L7 tier holds for clients. ShedClients counts the connections closed at its limit.
 	ClientMemoryBytes int    `json:"clientMemoryBytes"`
 	ShedClients       uint64 `json:"shedClients"`
 	// Failures holds the causes for which traffic fails now, followed by those that ended recently.
@@ -43,7 +41,7 @@ type Status struct {
 	FailedRenewals []FailedRenewal `json:"failedRenewals,omitempty"`
 	// Predecessors holds the processes that have handed over and still run, the newest first.
 	Predecessors []Predecessor `json:"oldProcesses,omitempty"`
-	// Kubernetes is nil when the config has no such key.
+	// Kubernetes is the state of the connection to the API. It is nil if the config has no kubernetes key.
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 	// Ingress is nil when no service has l7.ingress.
 	Ingress *Ingress `json:"ingress,omitempty"`
@@ -54,7 +52,7 @@ type Status struct {
 // Kubernetes is the state of lbd's own connection to the API.
 type Kubernetes struct {
 	Connected bool `json:"connected"`
-	// Error says why it is not connected, or else what is wrong with discovery or a Lease.
+	// Error says why lbd is not connected, or else what is wrong with endpoint discovery or a Lease.
 	Error string `json:"error,omitempty"`
 }
 
@@ -90,10 +88,10 @@ type ServiceBackend struct {
 	Traffic
 }
 
-// Traffic is what a backend carries.
+// Traffic holds the connection, packet and failure counts of a backend.
 type Traffic struct {
-	// Connections is how many are open. Proxied of them pass through the lbd
-	// process and end with it; the kernel forwards the rest.
+	// Connections counts the open connections. Proxied is how many of them pass through the lbd process, and so end
+	// when it does. The kernel forwards the rest.
 	Connections int `json:"connections"`
 	Proxied     int `json:"proxied"`
 	// Copies is how many of Connections another node carries.
@@ -101,16 +99,16 @@ type Traffic struct {
 	// L7 is how many of Proxied are the L7 tier's. A client's connection counts for
 	// each backend that it is pinned to or has a request open on.
 	L7 int `json:"l7"`
-	// Share is Connections as a fraction of the pool's, or of the service's to it.
+	// Share is Connections as a fraction of the pool's connections or, in a [ServiceBackend], of the service's connections to the pool.
 	Share float64 `json:"share"`
 	// Opened counts every connection given to the backend. Like Packets and Bytes,
 	// it covers the L4 tier alone.
 	Opened  uint64 `json:"opened"`
 	Packets uint64 `json:"packets"`
 	Bytes   uint64 `json:"bytes"`
-	// Refused counts the SYNs and datagrams that the backend refused. Unanswered counts the SYNs that were
-	// repeated while it answered none. PortsExhausted counts the connections that found no free NAT port towards
-	// it. Another backend may have served those clients.
+	// Refused counts the SYNs and datagrams that the backend refused. Unanswered counts the SYNs that clients repeated
+	// while the backend answered none. PortsExhausted counts the connections that found no free NAT port towards the
+	// backend. Another backend may have served the clients in each case.
 	Refused        uint64 `json:"refused"`
 	Unanswered     uint64 `json:"unanswered"`
 	PortsExhausted uint64 `json:"portsExhausted"`
@@ -132,15 +130,15 @@ type Pool struct {
 	WatchSkew float64 `json:"watchSkew"`
 	// Leases is nil when the pool has no lease.selector.
 	Leases *Leases `json:"leases,omitempty"`
-	// FailOpen is true while no backend is ready and some serve regardless.
+	// FailOpen is true while no backend is ready, and lbd sends new work to some of them anyway.
 	FailOpen bool `json:"failOpen"`
-	// Removed is true when it has left the config and is finishing its requests.
+	// Removed is true if the pool has left the config and is finishing its requests.
 	Removed  bool      `json:"removed"`
 	Retries  Retries   `json:"retries"`
 	Backends []Backend `json:"backends"`
 }
 
-// Leases counts a pool's backends by their heartbeats.
+// Leases counts a pool's backends by the state of their heartbeat Leases.
 type Leases struct {
 	Fresh int `json:"fresh"`
 	Stale int `json:"stale"`
@@ -150,7 +148,7 @@ type Leases struct {
 type Backend struct {
 	// Name is unique within the pool.
 	Name string `json:"name"`
-	// Alias is a name that it shares with its other addresses, if it has one.
+	// Alias is the name that the backend shares with other endpoints, such as the other addresses of its pod. It may be empty.
 	Alias   string         `json:"alias,omitempty"`
 	Address netip.AddrPort `json:"address"`
 	// State is "ready", "draining" or "down". Reason says why, in words.
@@ -160,16 +158,15 @@ type Backend struct {
 	// ResetAt is when drainTimeout will reset the backend's connections. It is zero unless that timer is
 	// running.
 	ResetAt time.Time `json:"resetAt,omitzero"`
-	// Weight is as configured. EffectiveWeight is what new connections follow
-	// now: less during slowStart, and 0 when it takes none.
+	// Weight is the configured weight. EffectiveWeight is the weight that new connections are balanced by: it is lower
+	// during slowStart, and 0 while the backend takes none.
 	Weight          uint32  `json:"weight"`
 	EffectiveWeight float64 `json:"effectiveWeight"`
-	// FailOpen is true while it takes new connections without being ready.
+	// FailOpen is true while the backend takes new connections although it is not ready.
 	FailOpen bool `json:"failOpen"`
-	// Removed is true when it has left the config and is finishing its
-	// connections.
+	// Removed is true if the backend has left the config and is finishing its connections.
 	Removed bool `json:"removed"`
-	// Discovered is true when an EndpointSlice names it, and the config does not.
+	// Discovered is true if the backend comes from an EndpointSlice, and not from the config.
 	Discovered bool `json:"discovered"`
 	// Lease is "fresh" or "stale", or empty if the backend has no heartbeat Lease.
 	Lease string `json:"lease,omitempty"`
@@ -179,8 +176,7 @@ type Backend struct {
 	SourceBlocked bool `json:"sourceBlocked,omitempty"`
 	// Watches is how many of Requests are Kubernetes watches.
 	Watches int `json:"watches"`
-	// Requests is how many the L7 tier has open on it, and RecentRequests how many
-	// it has answered in the last 10 seconds.
+	// Requests counts the L7 requests that are open on the backend, and RecentRequests those that it answered in the last 10 seconds.
 	Requests       int    `json:"requests"`
 	RecentRequests uint64 `json:"recentRequests"`
 	Traffic

@@ -12,13 +12,13 @@ import (
 
 // Sync is the state of flow replication between this node and its peers.
 type Sync struct {
-	// Joined is true once every peer has either sent all its flows or been given up on.
+	// Joined is true once this node has received all the flows of each peer, or has stopped waiting for that peer.
 	Joined bool `json:"joined"`
 	// CutOff is true while this node is not ready because it reaches no backend and a peer does.
 	CutOff bool `json:"cutOff"`
 	// Copies is how many of [Status.Flows] other nodes carry.
 	Copies int `json:"copies"`
-	// Peers leaves this node out.
+	// Peers holds the other nodes. It does not include this one.
 	Peers []Peer `json:"peers"`
 	// Sent and Received count records, each of which describes one flow.
 	Sent     uint64 `json:"sent"`
@@ -34,7 +34,7 @@ type Sync struct {
 // Peer is the state of replication from another node to this one.
 type Peer struct {
 	Address netip.AddrPort `json:"address"`
-	// Connected is true while its flows are arriving, and Complete once all of them have.
+	// Connected is true while the peer's flows are arriving. Complete is true once all of them have arrived.
 	Connected bool `json:"connected"`
 	Complete  bool `json:"complete"`
 	// Serving is true while the peer says that it is ready and that its probes reach a backend. A peer that
@@ -43,7 +43,7 @@ type Peer struct {
 	// LagSeconds is how far this node's copy is behind the peer's flows. It grows while the peer is
 	// disconnected.
 	LagSeconds float64 `json:"lagSeconds"`
-	// Error says why it is not connected.
+	// Error says why the peer is not connected.
 	Error string `json:"error,omitempty"`
 }
 

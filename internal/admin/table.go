@@ -93,7 +93,7 @@ func (k *Kubernetes) text() string {
 	return "kubernetes  not connected: " + cmp.Or(k.Error, "no answer yet") + "\nUntil it is, changes in the cluster go unseen.\n"
 }
 
-// join returns the service's backends in p with their states, and its own traffic.
+// join returns the service's backends in pool p, each with its state and with the traffic of this service alone.
 func (s Service) join(p Pool) []Backend {
 	named := make(map[string]Backend, len(p.Backends))
 	for _, b := range p.Backends {
@@ -183,7 +183,7 @@ func table(backends []Backend, l7 bool, now time.Time) string {
 	return renderTable(columns, backends)
 }
 
-// bar draws a share. Its figure has room for three digits if wide is set.
+// bar draws a share as a bar and a percentage. If wide is set, the percentage has room for three digits.
 func bar(share float64, wide bool) string {
 	const length = 10
 	full, digits := int(math.Round(share*length)), 2

@@ -21,7 +21,7 @@ const (
 	repeatInterval = 10 * time.Second
 )
 
-// drainWait follows a backend until nothing is left on it.
+// drainWait holds the state of `lbd drain --wait`, which polls until a backend has nothing open.
 type drainWait struct {
 	request DrainRequest
 	line    progressLine

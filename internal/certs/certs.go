@@ -25,13 +25,13 @@ type Kind string
 
 // The kinds. All but Kubeconfig are also values of a metric's label.
 const (
-	// Server is a pair that lbd shows to clients.
+	// Server is a certificate and key that lbd presents to clients.
 	Server Kind = "server"
-	// Client is a pair that lbd shows to backends or to the Kubernetes API.
+	// Client is a certificate and key that lbd presents to backends or to the Kubernetes API.
 	Client Kind = "client"
 	// CA holds the authorities that clients' or backends' certificates must chain to.
 	CA Kind = "ca"
-	// Kubeconfig may hold or name a Client pair and a CA.
+	// Kubeconfig is a kubeconfig file, which may hold or name a client certificate, its key and a CA.
 	Kubeconfig Kind = "kubeconfig"
 )
 
@@ -50,10 +50,10 @@ func (s Source) compare(other Source) int {
 // Set holds all the files that one config has loaded. It does not change once that config is complete.
 type Set map[Source]*Entry
 
-// Entry is what a source held at one moment. It never changes.
+// Entry holds the parsed contents of a source's files, as they were read at one time. It never changes.
 type Entry struct {
 	Source
-	// Pair is set for [Server] and [Client], and has its Leaf.
+	// Pair is the certificate and key, with Leaf set, for the kinds [Server] and [Client].
 	Pair *tls.Certificate
 	// Roots is set for [CA].
 	Roots *x509.CertPool
@@ -61,7 +61,7 @@ type Entry struct {
 	API *rest.Config
 
 	validities []Validity
-	// files holds the paths of all that was read, and digest is a hash of their contents.
+	// files holds the paths of all the files that were read, and digest is a hash of their contents.
 	files  []string
 	digest digest
 	// incomplete is the first of files that looks half written, if any does.
@@ -156,7 +156,7 @@ func (e *Entry) reread() (*Entry, error) {
 	var contents [][]byte
 	for i, path := range e.files {
 		content, err := readRegular(path)
-		// A kubeconfig may have stopped naming that file. If it has not, its parser reports the error.
+		// A changed kubeconfig may no longer name the unreadable file. If it still does, its parser reports the error.
 		if err != nil && (e.Kind != Kubeconfig || i == 0) {
 			return nil, err
 		}
@@ -168,7 +168,7 @@ func (e *Entry) reread() (*Entry, error) {
 	return e.parse(contents)
 }
 
-// readRegular refuses a pipe, since opening one would wait for a writer.
+// readRegular reads a regular file. It refuses any other kind, since opening a pipe would wait for a writer.
 func readRegular(path string) ([]byte, error) {
 	if stampOf(path).irregular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
@@ -178,7 +178,7 @@ func readRegular(path string) ([]byte, error) {
 
 var errDamaged = errors.New("has a PEM block that is cut short, indented, damaged, or not on lines of its own")
 
-// asText decodes a file as Windows may have saved it. A bundle that was joined from such files has further byte order marks.
+// asText converts a file to UTF-8 without byte order marks, since Windows may have saved it. A concatenated bundle may have several marks.
 func asText(file []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // It replaces what it cannot decode.
 	return bytes.ReplaceAll(text, []byte("\ufeff"), nil)

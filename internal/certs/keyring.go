@@ -16,16 +16,14 @@ type Keyring struct {
 	pairs  []model.KeyPair
 	// table supplies further certificates. It is nil if the service takes no routes from the cluster.
 	table atomic.Pointer[model.RouteTable]
-	// tickets only holds the keys of session tickets, which crypto/tls rotates in it.
-	// It passes from one keyring of a service to the next.
+	// tickets is used only for its session ticket keys, which crypto/tls rotates. Each keyring of a service passes it on to the next.
 	tickets *tls.Config
 }
 
-// NewKeyring returns the keyring for a service. frontProxy says whether one of the service's pools
-// has that identity.
+// NewKeyring returns the keyring for a service. frontProxy says whether one of the service's pools has identity: front-proxy.
 //
-// It resumes the sessions of previous, which may be nil, only if both ask the same of clients.
-// That is because a resumed session keeps the client certificate that it began with, or the lack of one.
+// It resumes the TLS sessions of previous, which may be nil, only if both have the same client authentication
+// settings. That is because a resumed session keeps the client certificate that it began with, or the lack of one.
 func NewKeyring(server *model.ServerTLS, frontProxy bool, previous *Keyring) *Keyring {
 	clientAuth := tls.VerifyClientCertIfGiven
 	switch {
@@ -59,9 +57,8 @@ func (k *Keyring) Config() *tls.Config {
 // UseTable makes a route table's certificates available to the next handshake.
 func (k *Keyring) UseTable(table *model.RouteTable) { k.table.Store(table) }
 
-// choose prefers the service's own certificate for the exact name, then its own with a wildcard,
-// then the route table's, and then its first. If there is none, it returns nil, and crypto/tls
-// tells the client that the name is unknown.
+// choose returns the certificate for a client. In order, it tries the service's certificate for the exact name, a wildcard one of
+// the service, the route table's, and the service's first. If it returns nil, crypto/tls tells the client that the name is unknown.
 func (k *Keyring) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	var fitting *tls.Certificate
 	for _, pair := range k.pairs {

@@ -10,15 +10,14 @@ import (
 	"time"
 )
 
-// Validity is the time in which a file's certificates can be used. For a chain it is that of the
-// first certificate to expire. For a CA file it is that of the last, since a bundle may keep
-// authorities that nothing needs any more.
+// Validity is the period in which a file's certificates can be used. For a chain it is that of the first certificate to expire.
+// For a CA file it is that of the last to expire, since a bundle may still hold old authorities that are no longer used.
 type Validity struct {
 	// Kind is never [Kubeconfig].
 	Kind                Kind
 	File                string
 	NotBefore, NotAfter time.Time
-	// usableFrom is when all of a chain is valid, or any of a CA file.
+	// usableFrom is the time from which every certificate of a chain is valid, or at least one certificate of a CA file.
 	usableFrom time.Time
 }
 
@@ -26,8 +25,7 @@ func (v Validity) covers(now time.Time) bool {
 	return !now.Before(v.usableFrom) && !now.After(v.NotAfter)
 }
 
-// Validities has one item for each file with certificates, and for each kind of use that it has.
-// They are in the order of the paths.
+// Validities returns the validity period of each certificate file, once for each kind of use, sorted by path.
 func (s Set) Validities() []Validity {
 	var all []Validity
 	for _, e := range s {
@@ -62,7 +60,7 @@ func (s Set) KeepingValid(running Set, now time.Time) (kept Set, differs bool) {
 	return kept, differs
 }
 
-// validityOf returns one item, or none if text holds no certificate.
+// validityOf returns the validity period of the certificates in text as a slice of one item, or nil if text holds no certificate.
 func validityOf(kind Kind, file string, text []byte) []Validity {
 	var all []Validity
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {

@@ -25,7 +25,7 @@ type ConflictError struct {
 
 func (e *ConflictError) Error() string { return e.Err.Error() }
 
-// Failure is a changed file that is not in use.
+// Failure is a file that has changed, and the reason why lbd cannot use its new contents.
 type Failure struct {
 	File string
 	Err  error
@@ -42,7 +42,7 @@ type watched struct {
 	current *Entry
 	// stamps holds the files' metadata at the last poll. It is nil if the next poll must read them anyway.
 	stamps []stamp
-	// seen is what the last poll found in them.
+	// seen is what the last poll read from the files.
 	seen reading
 	// renewed is set while the files hold a usable new entry that has not been applied yet.
 	renewed *Entry
@@ -52,13 +52,13 @@ type watched struct {
 	warnedOfExpiry, warnedOfEarlyUse bool
 }
 
-// reading is either a source's content or an error's text.
+// reading is the result of reading a source's files: the digest of their contents, or the text of an error.
 type reading struct {
 	digest digest
 	err    string
 }
 
-// NewWatcher starts from the set that is in use.
+// NewWatcher returns a watcher for the files of the set that is in use.
 func NewWatcher(set Set, log *slog.Logger) *Watcher {
 	w := &Watcher{log: log}
 	for _, source := range slices.SortedFunc(maps.Keys(set), Source.compare) {
@@ -67,9 +67,9 @@ func NewWatcher(set Set, log *slog.Logger) *Watcher {
 	return w
 }
 
-// Poll looks at the files, and calls apply with the whole set if any has been renewed. A change
-// counts once two polls in a row have found it, so a file that is being written is passed over.
-// If apply returns a [ConflictError], it is called again without the renewals that this names.
+// Poll looks at the files, and calls apply with the whole set if any has been renewed. A change counts once two
+// polls in a row have found it, so a half-written file is ignored. If apply returns a [ConflictError], Poll calls
+// it again without the renewals of the files that the error names.
 func (w *Watcher) Poll(now time.Time, apply func(Set) error) {
 	changed := false
 	for _, s := range w.sources {
@@ -87,7 +87,7 @@ func (w *Watcher) Poll(now time.Time, apply func(Set) error) {
 	}
 }
 
-// Failures has one item for each file, in the order of the paths.
+// Failures returns the changed files that cannot be used, each once, sorted by path.
 func (w *Watcher) Failures() (all []Failure) {
 	for _, s := range w.sources {
 		if s.failure != nil {
@@ -97,8 +97,8 @@ func (w *Watcher) Failures() (all []Failure) {
 	return slices.CompactFunc(all, func(a, b Failure) bool { return a.File == b.File })
 }
 
-// poll brings s.renewed up to date. After an error it reads the files at each call, since
-// the cause may lie elsewhere, as in a lack of descriptors or in the time.
+// poll brings s.renewed up to date. After an error it reads the files at each call, even if they are unchanged,
+// since the error may pass by itself, as a lack of descriptors or a certificate that is not valid yet does.
 func (s *watched) poll(now time.Time) error {
 	latest := cmp.Or(s.renewed, s.current)
 	var stamps []stamp
@@ -145,8 +145,8 @@ func hasCredentials(api *rest.Config) bool {
 	return len(api.CertData) > 0 || api.BearerToken != "" || api.Username != "" || api.ExecProvider != nil
 }
 
-// offer applies as many of the renewals as it can. Those that it cannot are offered again
-// with the next change to any file, which may be the one that they were waiting for.
+// offer passes the renewals to apply, and leaves out those that apply refuses. A refused renewal is tried again at
+// the next change to any file, since that change may resolve the conflict.
 func (w *Watcher) offer(apply func(Set) error) {
 	offered := slices.DeleteFunc(slices.Clone(w.sources), func(s *watched) bool { return s.renewed == nil })
 	for len(offered) > 0 {
@@ -212,8 +212,8 @@ func (w *Watcher) warnOfExpiry(s *watched, now time.Time) {
 	}
 }
 
-// stamp differs whenever a file has been replaced, written or given other permissions. Unlike
-// inotify, it sees through the links that Kubernetes and certbot swap. It is zero for a missing file.
+// stamp is a file's metadata, which changes whenever the file is replaced, written or given other permissions.
+// Unlike inotify, it notices when Kubernetes or certbot swaps a symbolic link. It is zero for a missing file.
 type stamp struct {
 	device, inode uint64
 	mode          uint32

@@ -1,6 +1,6 @@
-// Package cluster connects the Kubernetes API to the reconciler. [Cluster] supplies the endpoints
-// and Leases of the file's pools, and [IngressSource] supplies the model of the Ingresses. Both
-// keep what the API last said in stateDir, and serve from that while the API is away.
+// Package cluster connects the Kubernetes API to the reconciler. [Cluster] supplies the endpoints and Leases of
+// the file's pools, and [IngressSource] supplies the model of the Ingresses. Both cache the API's objects in
+// stateDir, and serve from that cache while the API is unreachable.
 package cluster
 
 import (
@@ -43,7 +43,7 @@ func (c *Cluster) Connect(cfg *config.Config) (conn *Connection, err error) {
 	return conn, err
 }
 
-// Use starts a connection, and stops the previous one. Call it once the reconciler has changed over.
+// Use starts a connection, and stops the previous one. Call it once the reconciler has switched to the new connection.
 func (c *Cluster) Use(conn *Connection) {
 	var ctx context.Context
 	ctx, conn.stop = context.WithCancel(c.ctx)
@@ -63,7 +63,7 @@ func (c *Cluster) Current() *Connection { return c.current.Load() }
 // Close stops the current connection, and any later one.
 func (c *Cluster) Close() { c.close() }
 
-// Status returns nil without the kubernetes key. It adds the given problems to the connection's own.
+// Status returns the state of the connection, with the given problems added to its own. It returns nil without the kubernetes key.
 func (c *Cluster) Status(problems []string) *admin.Kubernetes {
 	client := c.Current().client
 	if client == nil {

@@ -24,7 +24,7 @@ type Connection struct {
 	stop   context.CancelFunc
 }
 
-// Leases returns a pool's heartbeats. They are not cached, since only their changes count.
+// Leases returns a pool's heartbeat Leases. They are not cached, since only a renewal that lbd observes shows that a backend is alive.
 func (c *Connection) Leases(l model.Lease) (leases reconcile.Leases) {
 	if c.client != nil {
 		leases.Heartbeats, leases.Listed = c.client.Heartbeats(l)
@@ -33,7 +33,7 @@ func (c *Connection) Leases(l model.Lease) (leases reconcile.Leases) {
 	return leases
 }
 
-// Drains returns the requests that the Leases of a namespace make.
+// Drains returns the drain requests that the Leases of a namespace make.
 func (c *Connection) Drains(namespace string) (requests []model.DrainRequest) {
 	if c.client != nil {
 		if drains, ok := c.client.Drains(namespace); ok {
@@ -66,9 +66,9 @@ func (c *Connection) Endpoints(service model.Endpoints) (m reconcile.Membership)
 	return m
 }
 
-// Steer gives the client the API's servers. As a last resort it adds those that were once
-// discovered: a server removes its own endpoint as it stops, and only the API can say that it is back.
-func (c *Connection) Steer(spec *model.Pool, backends []pool.Backend) {
+// SetAPIServers tells the client which API servers it may connect to. As a last resort it adds the servers that were
+// discovered in the past: a server removes its own endpoint as it stops, and only the API can say that it is back.
+func (c *Connection) SetAPIServers(spec *model.Pool, backends []pool.Backend) {
 	if spec.Endpoints != nil {
 		backends = slices.Clip(backends)
 		for _, former := range c.cache.FormerServers(backends) {

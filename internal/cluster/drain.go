@@ -30,8 +30,8 @@ func (c *Cluster) RequestDrain(ctx context.Context, namespace, pool, backend str
 	})
 }
 
-// DeleteDrains deletes the drain Leases that unwanted picks, and reports whether there were any.
-// It waits as RequestDrain does.
+// DeleteDrains deletes the drain Leases for which unwanted returns true, and reports whether there were any. It
+// returns once this node has seen and saved the change.
 func (c *Cluster) DeleteDrains(ctx context.Context, namespace string, unwanted func(model.DrainRequest) bool) (found bool, _ error) {
 	picked := func(d kube.Drain) bool { return unwanted(requestOf(namespace, d)) }
 	deleted, err := c.Current().client.DeleteDrains(ctx, namespace, picked)

@@ -24,8 +24,8 @@ import (
 // IngressSourceName is the name under which the reconciler holds the model of the Ingresses.
 const IngressSourceName = "ingress"
 
-// After each sync the source pauses for as long as the sync took, within these bounds.
-// A storm of changes then comes in batches, and leaves the reconciler half of its time.
+// After each sync the source pauses for as long as the sync took, within these bounds. A burst of changes is then
+// handled in batches, and takes about half of the reconciler's time.
 const (
 	minPause = 10 * time.Millisecond
 	maxPause = 300 * time.Millisecond
@@ -54,7 +54,7 @@ type IngressSource struct {
 	changed    chan struct{}
 	// listed is set while the routes in force are those that the current connection has listed.
 	listed atomic.Bool
-	// muted is set once another process writes the Events and the status for this node.
+	// muted is set after a handover, when the new process writes the Events and the Ingress status for this node.
 	muted atomic.Bool
 
 	mu sync.Mutex // guards the remaining fields
@@ -65,10 +65,10 @@ type IngressSource struct {
 	services   []model.Service
 	classes    ingress.Classes
 	translator ingress.Translator
-	// objects is what the API last listed, to this process or an earlier one. It is complete for the classes in known.
+	// objects is what the API last listed, to this process or an earlier one. known names the classes for which objects is complete.
 	objects ingress.Objects
 	known   []string
-	// loadErr says why the file of an earlier process gave no objects.
+	// loadErr says why the objects that an earlier process stored could not be loaded.
 	loadErr error
 	// refused is the last model that the reconciler did not accept.
 	refused *model.Model
@@ -83,8 +83,8 @@ func NewIngressSource(r Reconciler, gate *readiness.Gate, store *state.Ingresses
 	return s
 }
 
-// CheckLoaded fails if cfg takes Ingresses and none were stored. The new process of a
-// handover would then lose the routes that the old one serves.
+// CheckLoaded fails if cfg has an Ingress class but no stored Ingresses were loaded. The new process of a handover
+// would then lose the routes that the old process serves.
 func (s *IngressSource) CheckLoaded(cfg *config.Config) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -147,7 +147,7 @@ func (s *IngressSource) Changed() { sleep.Wake(s.changed) }
 // Listed reports whether the routes in force come from the API, and not from stateDir or an earlier connection.
 func (s *IngressSource) Listed() bool { return s.listed.Load() }
 
-// Mute stops the source from reporting to the API, which a successor now does.
+// Mute stops the source from writing Events and status to the API. After a handover, the new process does that.
 func (s *IngressSource) Mute() { s.muted.Store(true) }
 
 // Run calls Sync after each change, until ctx ends.
@@ -168,8 +168,8 @@ func (s *IngressSource) Run(ctx context.Context) {
 	}
 }
 
-// Sync puts in force what the API now lists. Until it has listed every kind, the routes stay.
-// Sync reports whether the first attempt to list is still under way.
+// Sync applies the objects that the API now lists. The routes stay unchanged until the API has listed every kind
+// of object. Sync reports whether the first attempt to list is still under way.
 func (s *IngressSource) Sync() (awaited bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -190,7 +190,7 @@ func (s *IngressSource) Sync() (awaited bool) {
 }
 
 func (s *IngressSource) serve(objects ingress.Objects) {
-	// An apiserver that is starting refuses any request for a moment, so refused kinds keep their objects.
+	// An apiserver that is starting briefly refuses requests, so a kind that it refused to list keeps its previous objects.
 	if objects.Secrets == nil {
 		objects.Secrets = s.objects.Secrets
 	}
@@ -223,11 +223,12 @@ func (s *IngressSource) serve(objects ingress.Objects) {
 	}
 }
 
-// setAwaited also tells the gate whether to wait. With stored routes for every class, it waits only briefly.
+// setAwaited records whether the first list is still awaited, and tells the readiness gate whether to wait for it.
+// If every class has stored routes, the gate waits for at most [readiness.RestartWait].
 func (s *IngressSource) setAwaited(awaited bool) {
 	stored := !slices.ContainsFunc(s.services, s.lacksRoutes)
 	s.awaited = awaited
-	s.gate.SetRoutesPending(awaited && (!stored || time.Since(s.began) < readiness.RestartPatience))
+	s.gate.SetRoutesPending(awaited && (!stored || time.Since(s.began) < readiness.RestartWait))
 }
 
 // lacksRoutes reports whether a service takes Ingresses that are neither listed nor stored.
@@ -235,7 +236,7 @@ func (s *IngressSource) lacksRoutes(service model.Service) bool {
 	return service.IngressClass() != "" && !slices.Contains(s.known, service.IngressClass())
 }
 
-// servesNothing reports whether every service has only Ingresses, and those are unknown.
+// servesNothing reports whether every service depends on Ingresses alone, and those Ingresses are neither listed nor stored.
 func (s *IngressSource) servesNothing() bool {
 	return !slices.ContainsFunc(s.services, func(service model.Service) bool { return len(service.Pools()) > 0 || !s.lacksRoutes(service) })
 }

@@ -31,8 +31,7 @@ var (
 	broadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 )
 
-// parseAddr parses a unicast or wildcard address. One that is IPv4 in IPv6
-// form comes back as IPv4, so that equal addresses compare equal.
+// parseAddr parses a unicast or wildcard address. It returns an IPv4-mapped IPv6 address as IPv4, so that equal addresses compare equal.
 func parseAddr(s string) (netip.Addr, error) {
 	addr, err := netip.ParseAddr(s)
 	zone := addr.Zone()
@@ -78,7 +77,7 @@ func parseAddrPort(s string) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(addr, port), nil
 }
 
-// parsePrefix parses a network, or a single address as a network of one.
+// parsePrefix parses a network, or a single address as a /32 or a /128.
 func parsePrefix(s string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(s)
 	if addr, addrErr := netip.ParseAddr(s); addrErr == nil && addr.Zone() == "" {

@@ -16,7 +16,7 @@ import (
 
 const maxWeightTotal = math.MaxInt32
 
-// readCanary returns nil without a canary key.
+// readCanary reads a route's canary key, and returns nil if it is absent.
 func readCanary(v value, pools poolSet) *l7.Canary {
 	if !v.present() {
 		return nil
@@ -43,7 +43,7 @@ func readCanary(v value, pools poolSet) *l7.Canary {
 	return c
 }
 
-// parseToken checks the name of a header or a cookie.
+// parseToken checks that s is a valid name for a header or a cookie.
 func parseToken(s string) (string, error) {
 	if !httpguts.ValidHeaderFieldName(s) {
 		return "", errors.New(`cannot name a header or a cookie; write the name alone, with no space, ":" or "="`)

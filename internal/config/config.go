@@ -18,7 +18,7 @@ import (
 // DefaultPath is the config file that lbd reads without -c.
 const DefaultPath = "/etc/lbd/lbd.yaml"
 
-// Config is a valid file. Its lists keep the file's order.
+// Config is the content of a valid config file. Its lists keep the file's order.
 type Config struct {
 	Node Node
 	// Kubernetes is nil if the file has no such key. Then no pool has Endpoints or a Lease, and no service has
@@ -64,7 +64,7 @@ func (c *Config) IngressClasses() []string {
 
 // Dirs says where a running lbd keeps its state.
 type Dirs struct {
-	// StateDir holds the admin socket and what must outlive a reboot.
+	// StateDir holds the admin socket, and the state that must survive a reboot.
 	StateDir string
 	// PinDir holds the pinned links and maps.
 	PinDir string
@@ -73,14 +73,14 @@ type Dirs struct {
 // Node holds the settings of the lbd process.
 type Node struct {
 	Dirs
-	// Interfaces is empty when the L4 tier is to choose them.
+	// Interfaces names the interfaces to attach to. If it is empty, the L4 tier chooses them.
 	Interfaces []string
 	Hook       l4.Hook
 	// Metrics is where /metrics, /readyz and /livez are served. Its address
 	// may be a wildcard.
 	Metrics  netip.AddrPort
 	MaxFlows int
-	// NATPorts is empty when the L4 tier is to choose them. No two overlap.
+	// NATPorts holds the source ports for NAT, in ranges that do not overlap. If it is empty, the L4 tier chooses them.
 	NATPorts []l4.PortRange
 	// ShutdownTimeout is how long SIGTERM waits for proxied connections.
 	ShutdownTimeout time.Duration
@@ -88,15 +88,15 @@ type Node struct {
 	HandoverTimeout time.Duration
 	// ClientMemoryBytes bounds what the L7 tier holds for its clients.
 	ClientMemoryBytes int
-	// Sync is nil when flows are not copied.
+	// Sync holds the settings of flow replication. It is nil if flows are not replicated.
 	Sync *Sync
 }
 
-// Sync says with which nodes flows are shared.
+// Sync holds the settings of node.sync, which replicates flows between this node and its peers.
 type Sync struct {
-	// Listen may be a wildcard.
+	// Listen is where this node accepts its peers' connections. It may be a wildcard.
 	Listen netip.AddrPort
-	// Peers may include this node.
+	// Peers holds the nodes' sync addresses, and may include this node's own.
 	Peers []netip.AddrPort
 	// Key is the secret that KeyFile held.
 	Key     []byte
@@ -105,7 +105,7 @@ type Sync struct {
 
 // Kubernetes says how lbd reaches the API.
 type Kubernetes struct {
-	// Kubeconfig is a path. It is empty for the pod's service account.
+	// Kubeconfig is the path of the kubeconfig. If it is empty, lbd uses its pod's service account.
 	Kubeconfig string
 	// Pool names the pool whose backends are the API servers. It has at least one static backend. Pool is empty
 	// when lbd uses the kubeconfig's own address.

@@ -92,7 +92,7 @@ func readRoots(v value) *x509.CertPool {
 	return v.r.remember(entry).Roots
 }
 
-// addClientCertificate gives config the certificate, if one is named.
+// addClientCertificate loads the client certificate and key that cert and key name, if any, into config.
 func addClientCertificate(config *tls.Config, cert, key value) {
 	switch {
 	case !cert.present() && !key.present():

@@ -13,8 +13,8 @@ func readFallback(v value) model.Fallback {
 	return enum(v, []model.Fallback{model.FallbackRefuse, model.FallbackPassthrough})
 }
 
-// checkFlowsAtL4 reports an l7.select or an l7.fallback that would leave flows at L4, where they would
-// bypass a guard or could not be served. proxy is the service's l7 key, and must be otherwise valid.
+// checkFlowsAtL4 reports an l7.select or an l7.fallback that would leave flows at L4, where they would bypass an
+// L7 access control or could not be served. proxy is the service's l7 key, and must be otherwise valid.
 func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 	keys := proxy.mapping()
 	guard := guardOf(s.L7)
@@ -36,7 +36,7 @@ func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 		fallback.errorf("passthrough knows no routes, so it would leave out their filters and splits; remove fallback")
 	case s.L7.Ingress != nil:
 		fallback.errorf("passthrough knows no routes, so it would send the Ingresses' requests to the wrong pool and get round their guards; remove fallback")
-	case pool == nil: // reported at the pool key
+	case pool == nil: // The unknown pool has been reported at the pool key.
 	case elsewhere >= 0:
 		fallback.errorf("passthrough knows no routes, so it would send the requests for pool %s to pool %s; remove fallback, or give that route a service of its own",
 			quote(s.L7.Routes[elsewhere].Pool), quote(s.Pool))
@@ -46,7 +46,7 @@ func (r *serviceReader) checkFlowsAtL4(s model.Service, proxy value) {
 	}
 }
 
-// guardOf names a setting that keeps some clients out, or returns "".
+// guardOf describes a setting of the L7 tier that denies access to some clients. It returns "" if there is none.
 func guardOf(proxy *model.L7) string {
 	if proxy.TLS != nil && proxy.TLS.ClientAuth == model.ClientAuthRequire {
 		return "tls.clientAuth: require"
@@ -57,7 +57,7 @@ func guardOf(proxy *model.L7) string {
 	return ""
 }
 
-// checkPassthroughTLS reports a pool whose backends could not talk to the clients themselves.
+// checkPassthroughTLS reports a pool whose TLS settings would keep passed-through clients from talking to its backends directly.
 func checkPassthroughTLS(s model.Service, pool *draftPool, fallback value) {
 	switch {
 	case s.L7.TLS != nil && pool.TLS == nil:
@@ -70,7 +70,7 @@ func checkPassthroughTLS(s model.Service, pool *draftPool, fallback value) {
 	}
 }
 
-// checkPassthroughPaths reports a listen address whose connections only lbd's own proxy could carry.
+// checkPassthroughPaths reports a listen address whose connections the kernel cannot forward, so that passthrough cannot work.
 func checkPassthroughPaths(s model.Service, pool *draftPool, fallback value) {
 	outer := slices.DeleteFunc(slices.Clone(s.Listen), func(listen netip.AddrPort) bool { return listen.Addr().IsLoopback() })
 	if len(outer) == 0 && len(s.Listen) > 0 {

@@ -14,7 +14,7 @@ func readFixedResponse(m *mapping, _ *l7.Route) l7.Filter {
 	r.ContentType, _ = parsed(m.get("contentType"), parseHeaderValue)
 	body := m.get("body")
 	if body.single() {
-		r.Body = body.node.Value // with its spaces and its last line break
+		r.Body = body.node.Value // The body keeps its spaces and its last line break.
 	} else {
 		body.scalar()
 	}

@@ -57,9 +57,8 @@ func receives(s model.Service, dst netip.AddrPort) bool {
 	return s.Protocol == l4.TCP && (slices.Contains(s.Listen, dst) || dst.Addr().IsLoopback() && slices.Contains(s.Listen, model.WildcardOf(dst)))
 }
 
-// receiver returns the listen address that is sure to get connections made to
-// dst. A wildcard gets those to any address of the node, but only loopback
-// addresses are known to be the node's without asking it.
+// receiver returns the listen address that is certain to receive connections made to dst. A wildcard receives them for any
+// address of the node, but the config reader does not query the host, so it counts only loopback addresses as the node's.
 func (s frontendSet) receiver(dst model.Listener) (v value, ok bool) {
 	if v, ok = s[dst]; !ok && dst.Address.Addr().IsLoopback() {
 		v, ok = s[model.Listener{Protocol: dst.Protocol, Address: model.WildcardOf(dst.Address)}]

@@ -21,8 +21,7 @@ const (
 	minProbeTime = 10 * time.Millisecond
 	maxProbeTime = 24 * time.Hour
 	maxRise      = 1000
-	// maxOverlap bounds the probes that wait on one silent backend, since each
-	// holds a socket.
+	// maxOverlap bounds the probes that may be in flight to one unresponsive backend, since each holds a socket.
 	maxOverlap = 1000
 )
 

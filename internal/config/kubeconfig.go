@@ -44,7 +44,7 @@ func readKubeconfig(path string) (*certs.Entry, error) {
 func parseKubeconfig(path string, data []byte) (*rest.Config, error) {
 	file, err := clientcmd.Load(data)
 	if err != nil {
-		// For a duplicate name, the error goes on to print the whole list, which may hold tokens.
+		// For a duplicate name, clientcmd's error goes on to print the whole list, which may hold tokens. That part is cut off.
 		cause, _, _ := strings.Cut(oneLine(err), " in list: ")
 		return nil, fmt.Errorf("%s is not a kubeconfig: %s; name one that kubectl takes", path, cause)
 	}
@@ -73,7 +73,7 @@ func checkContext(file *clientcmdapi.Config) error {
 		return fmt.Errorf("lacks the cluster %s of its current context; add it under clusters", quote(context.Cluster))
 	case file.Clusters[context.Cluster].Server == "":
 		return fmt.Errorf(`has no server for the cluster %s; add one, as in "server: https://10.0.0.11:6443"`, quote(context.Cluster))
-	case context.AuthInfo == "": // as behind kubectl proxy
+	case context.AuthInfo == "": // A context needs no user, for example behind kubectl proxy.
 		return nil
 	}
 	switch user := file.AuthInfos[context.AuthInfo]; {

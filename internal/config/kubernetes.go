@@ -21,7 +21,7 @@ const (
 	minStaleAfter             = 2 * time.Second
 )
 
-// readKubernetes reads the top-level key, and returns nil without one.
+// readKubernetes reads the top-level kubernetes key, and returns nil if it is absent.
 func readKubernetes(v value, pools poolSet, services []model.Service) *Kubernetes {
 	if !v.present() {
 		return nil
@@ -85,7 +85,7 @@ func readIngress(v value) *model.Ingress {
 	return &model.Ingress{Class: class, WriteStatus: !writeStatus.present() || writeStatus.boolean()}
 }
 
-// readEndpoints reads a pool's endpoints key, and returns nil without one.
+// readEndpoints reads a pool's endpoints key, and returns nil if it is absent.
 func readEndpoints(v value) *model.Endpoints {
 	if !v.present() {
 		return nil

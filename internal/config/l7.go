@@ -9,8 +9,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// readL7 reads a service's l7 key, and returns nil without one.
-// ingress is its key of that name, present or not.
+// readL7 reads a service's l7 key, and returns nil if it is absent. It also returns the l7.ingress key, which may be absent.
 func readL7(v value, routes routeReader) (proxy *model.L7, ingress value) {
 	if !v.present() {
 		return nil, v

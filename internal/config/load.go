@@ -15,7 +15,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// maxFileBytes bounds the config file, also with its aliases expanded.
+// maxFileBytes bounds the size of the config file, both as written and with its YAML aliases expanded.
 const maxFileBytes = smallfile.MaxBytes
 
 // Load reads and checks the file at path. If the file can be read but is
@@ -28,7 +28,7 @@ func Load(path string) (*Config, error) {
 	return r.load(text)
 }
 
-// reader holds what all values of one file share.
+// reader holds the state that is shared while one config file is read, such as the problems found so far.
 type reader struct {
 	// file is the path as the user gave it, for messages.
 	file string
@@ -106,7 +106,7 @@ func readConfig(root value) *Config {
 	return cfg
 }
 
-// needPools is false if the cluster supplies every pool, or filters answer every request.
+// needPools reports whether the file must define pools. It need not if Ingresses supply every pool, or filters answer every request.
 func needPools(services []model.Service) bool {
 	return len(services) == 0 || slices.ContainsFunc(services, func(s model.Service) bool {
 		return s.L7 == nil || len(s.Pools()) > 0 || s.L7.Ingress == nil && !slices.ContainsFunc(s.L7.Routes, l7.Route.Answers)

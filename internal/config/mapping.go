@@ -44,8 +44,7 @@ func (v value) section() *mapping {
 	return v.mapping()
 }
 
-// collect adds the keys of from that m lacks: first its own, then those that
-// it merges with "<<", in order.
+// collect adds to m the keys of from that m does not have yet: first from's own keys, and then those that it merges in with "<<".
 func (m *mapping) collect(from value) {
 	if !from.expect(yaml.MappingNode, `write "key: value", with a space after the colon`) {
 		m.malformed = true
@@ -120,7 +119,7 @@ func (m *mapping) mentions(key string) bool {
 	return ok || m.misspells(key)
 }
 
-// misspells reports whether another key looks like a typo for this one.
+// misspells reports whether the mapping has a key that looks like a typo for the given key.
 func (m *mapping) misspells(key string) bool {
 	for name := range m.entries {
 		if _, ok := closest(name, []string{key}); ok && name != key {

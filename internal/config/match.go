@@ -31,7 +31,7 @@ func readValueMatches(v value, parseName func(string) (string, error)) (matches 
 	return matches
 }
 
-// readHeaderValue allows an empty one, if it is written as "".
+// readHeaderValue reads the value of a header. The value may be empty if it is written as "".
 func readHeaderValue(v value) (text string) {
 	if !v.emptyText() {
 		text, _ = parsed(v, parseHeaderValue)
@@ -39,7 +39,7 @@ func readHeaderValue(v value) (text string) {
 	return text
 }
 
-// readPattern keeps the spaces at its ends, which are part of a pattern. It returns nil for an empty one.
+// readPattern compiles a regular expression, without trimming the spaces at its ends. It returns nil for an empty pattern.
 func readPattern(v value) (pattern *regexp.Regexp) {
 	if !v.emptyText() {
 		pattern, _ = parsed(v, func(string) (*regexp.Regexp, error) { return parsePattern(v.node.Value) })

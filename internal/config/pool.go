@@ -24,7 +24,7 @@ type poolSet struct {
 	names  []string
 }
 
-// draftPool is a pool whose services are not all known yet.
+// draftPool is a pool while the file is being read, before all the services that use it are known.
 type draftPool struct {
 	model.Pool
 	// addresses holds where each backend's address is written.
@@ -36,7 +36,7 @@ type draftPool struct {
 	discoveredOnly bool
 	// apiUsers holds the keys that need the Kubernetes API, present or not.
 	apiUsers []value
-	// certFile and probeCertFile are where its client certificates are named.
+	// certFile and probeCertFile are the pool's tls.certFile and health.certFile keys.
 	certFile, probeCertFile value
 	// clientCAs holds the client CAs of the first service that reaches this front-proxy pool. clientCAFile is
 	// the key that names them.
@@ -68,7 +68,7 @@ func readPools(v value) poolSet {
 	return pools
 }
 
-// use returns the name in v, and notes that its pool serves that protocol.
+// use returns the pool name in v, and records that a service uses that pool with the given protocol.
 func (s poolSet) use(v value, protocol l4.Protocol) string {
 	name, pool := s.find(v)
 	if pool != nil {

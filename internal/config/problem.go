@@ -10,7 +10,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// maxProblems keeps the report small when the file is no config at all.
+// maxProblems bounds the problems that are reported, which keeps the report small if the file is not a config at all.
 const maxProblems = 1000
 
 // position is a place in the file. Lines and columns count from 1.
@@ -32,7 +32,7 @@ func (r *reader) report(at position, message string) {
 	r.problems = append(r.problems, problem{at, message})
 }
 
-// found counts the problems so far.
+// found returns the number of problems found so far.
 func (r *reader) found() int { return len(r.problems) + r.omitted }
 
 // err returns the problems in the order of the file, or nil.
@@ -50,7 +50,7 @@ func (r *reader) err() error {
 	return errors.Join(errs...)
 }
 
-// quote makes text from the file fit for a one-line message.
+// quote shortens and quotes text from the file, for use in a one-line message.
 func quote(s string) string {
 	const longest = 80
 	if len(s) > longest {
@@ -59,7 +59,7 @@ func quote(s string) string {
 	return fmt.Sprintf("%q", s)
 }
 
-// oneLine makes a library's error fit for a one-line message.
+// oneLine returns the text of a library's error on a single line.
 func oneLine(err error) string {
 	return strings.Join(strings.Fields(err.Error()), " ")
 }

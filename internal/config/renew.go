@@ -12,12 +12,12 @@ type origin struct {
 	text      []byte
 }
 
-// renewal is what a reader needs to read a running config's text again.
+// renewal holds the extra state of a reader that parses the running config's text again, to apply renewed certificates.
 type renewal struct {
 	// node holds the running node settings. They are not read again, since the sync key changes only on a
 	// reload.
 	node Node
-	// files holds the file that each place in the text names.
+	// files maps each position in the text that names a certificate, CA or kubeconfig file to the path of that file.
 	files map[position]string
 	// involved holds the second file of each conflict between two files.
 	involved []string
@@ -42,7 +42,7 @@ func (c *Config) Renew(set certs.Set) (*Config, error) {
 	return nil, conflict
 }
 
-// loaded returns the entry for the source that v names, or nil if that has yet to be read.
+// loaded returns the entry for the source that v names, or nil if the source has not been read yet.
 func (v value) loaded(source certs.Source) *certs.Entry {
 	if v.r.renewal != nil {
 		v.r.renewal.files[v.at] = source.File
@@ -59,7 +59,7 @@ func (r *reader) remember(entry *certs.Entry) *certs.Entry {
 	return entry
 }
 
-// conflictf reports a problem between the file that v names and the one that other does.
+// conflictf reports a conflict between the file that v names and the file that other names.
 func (v value) conflictf(other value, format string, args ...any) {
 	v.errorf(format, args...)
 	if renewal := v.r.renewal; renewal != nil {

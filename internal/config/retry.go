@@ -23,7 +23,7 @@ var (
 	defaultMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions}
 )
 
-// readRetry returns nil without a retry key.
+// readRetry reads a route's retry key, and returns nil if it is absent.
 func readRetry(v value) *l7.Retry {
 	if !v.present() {
 		return nil
@@ -48,7 +48,7 @@ func parseStatus(s string) (int, error) {
 	return code, nil
 }
 
-// methods is a closed list, so that a typo cannot turn retries off unnoticed.
+// methods lists the HTTP methods that the file may name. Others are refused, so that a typo cannot silently turn retries off.
 var methods = []string{"GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE", "POST", "PATCH", "CONNECT"}
 
 func parseMethod(s string) (string, error) {
@@ -59,14 +59,14 @@ func parseMethod(s string) (string, error) {
 	return method, nil
 }
 
-// grpcFailures holds gRPC's status codes from 1 on.
+// grpcFailures holds the names of gRPC's status codes in numeric order, starting at code 1.
 var grpcFailures = []string{
 	"CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS",
 	"PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE",
 	"UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
 }
 
-// grpcSpelling evens out the names that gRPC's libraries and Envoy give a code.
+// grpcSpelling normalises the different spellings that gRPC's libraries and Envoy use for a status code.
 var grpcSpelling = strings.NewReplacer("_", "", "-", "", "CANCELED", "CANCELLED")
 
 func parseGRPCCode(s string) (int, error) {
@@ -83,7 +83,7 @@ func parseGRPCCode(s string) (int, error) {
 	return 0, fmt.Errorf("is not the gRPC status of a failure%s", hint(s, grpcFailures))
 }
 
-// readRetryConstraint has the names, defaults and bounds of Gateway API's.
+// readRetryConstraint reads a pool's retry budget. Its keys, defaults and bounds are those of Gateway API's retryConstraint.
 func readRetryConstraint(v value) l7.RetryBudget {
 	m := v.section()
 	defer m.close()

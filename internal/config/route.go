@@ -31,7 +31,7 @@ func (r routeReader) readAll(v value) []l7.Route {
 	for _, item := range v.list() {
 		before := v.r.found()
 		route := r.read(item, names)
-		if v.r.found() == before { // else it may not match what was meant
+		if v.r.found() == before { // A route with errors is left out of the check for shadowed routes.
 			sound, soundItems = append(sound, route), append(soundItems, item)
 		}
 		if route.Name == "" {
@@ -45,8 +45,8 @@ func (r routeReader) readAll(v value) []l7.Route {
 	return routes
 }
 
-// nameByMatch names a route by what it matches, so that its series outlive edits
-// to its neighbours. It has a slash, and so is no name that a file can give.
+// nameByMatch derives a name for an unnamed route from what it matches, so that its metrics keep their labels when
+// other routes are edited. The name contains a slash, so it cannot clash with a name from the file.
 func nameByMatch(route l7.Route, seen map[string]int) string {
 	name := strings.TrimPrefix(route.Method+" ", " ") + route.Host + route.Path
 	if route.Path == "" {
@@ -79,7 +79,7 @@ func (r routeReader) read(v value, names unique[string]) l7.Route {
 	return route
 }
 
-// readAction reads what becomes of a route's requests: its filters, and the pools for those that pass them.
+// readAction reads what a route does with its requests: its filters, and the pools that get the requests which pass the filters.
 func (r routeReader) readAction(m *mapping, route *l7.Route) {
 	pool, split, canary := m.get("pool"), m.get("split"), m.get("canary")
 	route.Pool, route.Split, route.Canary = r.pools.use(pool, l4.TCP), readSplit(split, r.pools), readCanary(canary, r.pools)
@@ -121,7 +121,7 @@ func parseHost(s string) (string, error) {
 	return host, nil
 }
 
-// parseRoutePath returns a path in the form that requests are matched by: decoded.
+// parseRoutePath checks a route's path, and returns it percent-decoded, which is the form that requests are matched in.
 func parseRoutePath(s string) (string, error) {
 	switch {
 	case strings.Contains(s, "?"):

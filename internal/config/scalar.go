@@ -11,10 +11,10 @@ import (
 	"time"
 )
 
-// forever is the upper bound of a duration that has none.
+// forever is passed as the upper bound for a duration that has no limit.
 const forever = time.Duration(math.MaxInt64)
 
-// maxNameBytes is the length of a host name, which backends are often named by.
+// maxNameBytes bounds a name. It is the longest that a host name can be, since backends are often named after their hosts.
 const maxNameBytes = 253
 
 // parseWhole parses an integer. It accepts "2.0", as JSON encoders write it, but not "1.000", which may mean
@@ -23,7 +23,7 @@ func parseWhole(s string) (int, error) {
 	return strconv.Atoi(strings.TrimSuffix(s, ".0"))
 }
 
-// integer reads a decimal number from least to most.
+// integer reads a whole number between least and most, inclusive. It returns fallback if v is absent or invalid.
 func (v value) integer(fallback, least, most int) int {
 	s, ok := v.scalar()
 	if !ok {
@@ -59,8 +59,8 @@ func (v value) fraction(most float64) float64 {
 	return 0
 }
 
-// duration reads a duration from least to most. It returns zero for a bad one,
-// so that checks against other durations can leave it out.
+// duration reads a duration between least and most. It returns fallback if v is absent, and zero if v is invalid,
+// so that comparisons with other durations can skip it.
 func (v value) duration(fallback, least, most time.Duration) time.Duration {
 	if !v.present() {
 		return fallback
@@ -83,7 +83,7 @@ func (v value) duration(fallback, least, most time.Duration) time.Duration {
 	return 0
 }
 
-// boolean reads a switch that is off by default.
+// boolean reads true or false. An absent key means false.
 func (v value) boolean() bool {
 	s, ok := v.scalar()
 	if !ok {

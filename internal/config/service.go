@@ -14,7 +14,7 @@ const (
 	defaultUDPIdleTimeout = time.Minute
 )
 
-// serviceReader reads services against the node, the pools and each other.
+// serviceReader reads the services, and checks them against the node's settings, the pools and each other.
 type serviceReader struct {
 	hook      l4.Hook
 	sync      *Sync
@@ -106,7 +106,7 @@ func (r *serviceReader) read(v value) model.Service {
 	return s
 }
 
-// checkForwarding checks the pool that the L4 tier holds for s.
+// checkForwarding counts the backends of s's L4 pool towards the limit, and checks that its forwarding mode can reach them.
 func (r *serviceReader) checkForwarding(s model.Service, forward value) {
 	pool := r.pools.byName[s.L4Pool()]
 	if pool == nil {

@@ -18,7 +18,7 @@ const (
 	makeKey  = `make one with "head -c 32 /dev/urandom | base64", and give every node the same`
 )
 
-// readSync reads node.sync against the rest of the node, and returns nil without the key.
+// readSync reads node.sync and checks it against the node's other settings. It returns nil if the key is absent.
 func readSync(v value, node Node) *Sync {
 	if !v.present() {
 		return nil
@@ -72,7 +72,7 @@ func readPeers(v value, own netip.AddrPort) []netip.AddrPort {
 
 // readSyncKey returns the file's content without the white space around it. No message quotes the key.
 func readSyncKey(v value, path string) []byte {
-	// Opening a pipe would wait for a writer, and a device gives each node another key.
+	// Opening a pipe would wait for a writer, and a device such as /dev/urandom would give each node a different key.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		v.errorf("%s is not a regular file; name the file that holds the key", path)
 		return nil

@@ -22,8 +22,8 @@ type value struct {
 	at position
 }
 
-// value wraps n. An alias keeps its own position, since a value that is right
-// at its anchor may be wrong where it is used again.
+// value returns the value for node n. An alias keeps its own position, since a value that is valid at its anchor
+// may be invalid where it is reused.
 func (r *reader) value(n *yaml.Node, path string) value {
 	v := value{r: r, node: n, path: path, at: positionOf(n)}
 	if n.Kind == yaml.AliasNode {
@@ -37,7 +37,7 @@ func (v value) present() bool { return v.node != nil }
 // blank reports whether the key is absent or has nothing after it.
 func (v value) blank() bool { return v.node == nil || isNull(v.node) }
 
-// single reports whether v is one value, and not blank, a list or a mapping.
+// single reports whether v is a scalar, and not blank, a list or a mapping.
 func (v value) single() bool { return !v.blank() && v.node.Kind == yaml.ScalarNode }
 
 // or returns v if it is in the file, and otherwise other.
@@ -56,7 +56,7 @@ func (v value) errorf(format string, args ...any) {
 	v.r.report(v.at, message)
 }
 
-// where names v in a message about another value.
+// where returns v's path and line, for a message about another value.
 func (v value) where() string {
 	return fmt.Sprintf("%s (line %d)", v.path, v.at.line)
 }
@@ -81,8 +81,8 @@ func (v value) expect(kind yaml.Kind, advice string) bool {
 	return false
 }
 
-// scalar returns v's text, whether quoted or not. It is not ok if v is absent or invalid. An empty value is
-// an error and does not select the default, since a template leaves one for an unset variable.
+// scalar returns v's text, whether quoted or not. It is not ok if v is absent or invalid. An empty value is an
+// error and does not select the default, since it is often the result of an unset template variable.
 func (v value) scalar() (text string, ok bool) {
 	if !v.present() || !v.expect(yaml.ScalarNode, "write one value, in quotes if it has brackets or braces") {
 		return "", false
@@ -110,7 +110,7 @@ func (v value) list() []value {
 	return items
 }
 
-// oneOrMore is like list, but takes a single value for a list of one.
+// oneOrMore is like list, but also accepts a scalar, which it treats as a list of one item.
 func (v value) oneOrMore() []value {
 	if v.single() {
 		return []value{v}

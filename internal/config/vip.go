@@ -14,7 +14,7 @@ type vipUse struct {
 	at   value
 }
 
-// checkVIP reports the addresses that cannot be held as s.VIP says.
+// checkVIP reports the listen and source addresses that the service's vip mode does not allow.
 func (r *serviceReader) checkVIP(s model.Service, vip, listen, source value) {
 	if s.VIP == "" {
 		return
@@ -80,7 +80,7 @@ func (r *serviceReader) isSyncAddress(addr netip.Addr) bool {
 		slices.ContainsFunc(r.sync.Peers, func(peer netip.AddrPort) bool { return peer.Addr() == addr }))
 }
 
-// checkReplies reports NAT whose replies would miss the node that gets the client's packets.
+// checkReplies reports a NAT service whose replies could go to another node than the one that receives the client's packets.
 func (r *serviceReader) checkReplies(s model.Service, vip, source value) {
 	if s.Forward != l4.NAT || s.OnlyL7() || r.hook == l4.HookUserspace {
 		return

@@ -13,7 +13,8 @@ import (
 // over, or that had to wait for the handover, is forwarded to the successor.
 type adminAPI struct{ *daemon }
 
-// forwarded makes a call in this process, or in the successor if this one has been replaced before the call succeeds.
+// forwarded calls here, to handle an admin call in this process. If this process hands over before that succeeds,
+// it calls there with a client for the successor.
 func (a adminAPI) forwarded(here func() error, there func(*admin.Client) error) error {
 	if a.successor.Load() == nil {
 		if err := here(); err == nil || a.successor.Load() == nil {
@@ -34,7 +35,7 @@ func (a adminAPI) Status() (s admin.Status, err error) {
 	return s, err
 }
 
-// unready stays nil while a process that has handed over stops, since the node goes on serving.
+// unready returns why /readyz should fail, or nil. It stays nil while a process that has handed over stops, since the node still serves.
 func (a adminAPI) unready() error {
 	if a.gate.Joined() && a.successor.Load() != nil {
 		return nil
@@ -68,7 +69,7 @@ func (a adminAPI) Undrain(ctx context.Context, r admin.DrainRequest) error {
 	return a.forwarded(func() error { return a.change(here) }, func(c *admin.Client) error { return c.Undrain(ctx, r) })
 }
 
-// Report records what an old process holds, and tells it what has been decided of those backends.
+// Report records the load of an old process, and returns orders to drain or reset the backends that it uses.
 func (a adminAPI) Report(ctx context.Context, r admin.Report) (admin.Orders, error) {
 	if successor := a.successor.Load(); successor != nil {
 		return successor.Report(ctx, r)
@@ -83,10 +84,10 @@ func (a adminAPI) Report(ctx context.Context, r admin.Report) (admin.Orders, err
 	return orders, nil
 }
 
-// errReplaced stops a call that would change what is now the successor's.
+// errReplaced is the error for a reload or a drain request in a process that has handed over.
 var errReplaced = errors.New("lbd has handed over")
 
-// change runs a reload or a drain request, one at a time, unless this process has handed over.
+// change runs a reload or a drain request under the changing lock. It returns errReplaced if this process has handed over.
 func (d *daemon) change(do func() error) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()

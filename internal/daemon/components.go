@@ -26,7 +26,7 @@ type components struct {
 	ingresses  *cluster.IngressSource
 	drains     *drain.Requests
 	reporter   *status.Reporter
-	// ingressFile is one of savers, which write stateDir's files in the background.
+	// savers write the files in stateDir in the background. They include the saver of ingressFile.
 	ingressFile *state.Ingresses
 	savers      []*state.Saver
 }
@@ -70,7 +70,7 @@ func (d *daemon) configure(cfg *config.Config) error {
 	})
 }
 
-// reconnect makes a connection to the API for cfg, and changes over to it if commit succeeds.
+// reconnect makes a connection to the Kubernetes API for cfg, and switches to it if commit succeeds.
 func (d *daemon) reconnect(cfg *config.Config, commit func(conn *cluster.Connection, ingresses *model.Model) error) error {
 	conn, err := d.cluster.Connect(cfg)
 	if err != nil {
@@ -84,7 +84,7 @@ func (d *daemon) reconnect(cfg *config.Config, commit func(conn *cluster.Connect
 	return nil
 }
 
-// runComponents starts their goroutines, which end with ctx. It returns a function that waits for that.
+// runComponents starts the components' goroutines, which end with ctx. It returns a function that waits for them to end.
 func (d *daemon) runComponents(ctx context.Context) (wait func()) {
 	var running sync.WaitGroup
 	running.Go(func() { d.reconciler.Run(ctx); d.cluster.Close() })

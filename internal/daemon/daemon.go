@@ -38,14 +38,14 @@ type daemon struct {
 	metrics      *net.TCPListener
 	systemd      *systemd
 	served       *state.Served
-	// pins is nil until a start has got as far as claiming its pinDir.
+	// pins is the record of node.pinDir in stateDir. It is nil until start is about to write it.
 	pins *state.PinRecord
 
-	// wanted ends at the first SIGTERM or SIGINT.
+	// wanted is cancelled by the first SIGTERM or SIGINT.
 	wanted context.Context
-	// handingOver is set while a handover is under way or waits its turn.
+	// handingOver is set while a handover is under way or is waiting for the changing lock.
 	handingOver atomic.Bool
-	// successor is set, and then left is closed, when another process serves.
+	// successor is a client for the process that has taken over. It is set at the end of a handover, and then left is closed.
 	successor    atomic.Pointer[admin.Client]
 	left         chan struct{}
 	predecessors predecessor.Tracker
@@ -59,8 +59,8 @@ type daemon struct {
 // has doubled, which for lbd's own few MiB would be every 2,500 requests.
 const heapFloor = 4 << 20
 
-// Run balances as the file says, until SIGTERM, SIGINT or a handover. It takes over
-// the process's signals. If it cannot start, it returns why and has changed nothing.
+// Run runs the load balancer with the given config file, until SIGTERM, SIGINT or a handover. It installs the
+// process's signal handlers. If it cannot start, it returns why and has changed nothing.
 func Run(file string, log *slog.Logger) error {
 	// Signals are caught first, so that one sent during the start is handled after it.
 	wanted, graceful := catchStops()
@@ -76,7 +76,7 @@ func Run(file string, log *slog.Logger) error {
 		return err
 	}
 	defer d.socket.Release()
-	callers := serve(d.socket, admin.Handler(adminAPI{d}), anyNumber, log)
+	callers := serve(d.socket, admin.Handler(adminAPI{d}), unlimited, log)
 	defer callers.Close()
 	scrapers := serve(d.metrics, metrics.Handler(adminAPI{d}.Status, adminAPI{d}.unready), descriptor.Scrapers, log)
 	defer scrapers.Close()
@@ -90,7 +90,7 @@ func Run(file string, log *slog.Logger) error {
 	defer stopComponents()
 	go d.systemd.follow(ctx, d.gate)
 	go d.followCertificates(ctx)
-	// Both log their errors.
+	// Reload and Handover log their own errors.
 	go onSignal(ctx, hangups, func() { _ = adminAPI{d}.Reload() })
 	go onSignal(ctx, upgrades, func() { _, _ = d.Handover(admin.HandoverRequest{}) })
 
@@ -105,7 +105,7 @@ func Run(file string, log *slog.Logger) error {
 	return d.retire(graceful, node, stopComponents, callers, scrapers)
 }
 
-// begin starts afresh, or takes over from the process that started this one.
+// begin loads the config. It then either starts afresh, or takes over from the old process if a handover started this one.
 func (d *daemon) begin() (err error) {
 	old, err := handover.FindPredecessor()
 	if err != nil {
@@ -129,8 +129,8 @@ func (d *daemon) begin() (err error) {
 	return err
 }
 
-// start starts afresh. It takes the locks before the metrics port, so that a second lbd is told
-// that one runs already. It changes the kernel last, when nothing else can fail.
+// start starts lbd without a handover. It takes the locks before the metrics port, so that a second lbd is told
+// that another is already running. It changes the kernel last, when nothing else can fail.
 func (d *daemon) start() (err error) {
 	if err := d.openBalancer(nil); err != nil {
 		return err
@@ -169,7 +169,7 @@ func (d *daemon) listenForMetrics() error {
 	return nil
 }
 
-// abandon undoes as much of start as was done.
+// abandon cleans up after a start that failed, however far it got.
 func (d *daemon) abandon() {
 	if d.metrics != nil {
 		_ = d.metrics.Close()

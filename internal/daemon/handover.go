@@ -17,19 +17,19 @@ import (
 const (
 	// longestSuspension bounds the time for which neither process updates the data path.
 	longestSuspension = 20 * time.Second
-	// longestUserspaceSuspension is shorter, since under hook: userspace the addresses expire unless they are renewed.
+	// longestUserspaceSuspension is the same bound under hook: userspace. It is shorter, since addresses there expire unless renewed.
 	longestUserspaceSuspension = 7 * time.Second
 )
 
-// The names of the daemon's files in a handover. All others are package l4's.
+// These name the descriptors that the daemon passes in a handover. All other descriptors belong to package l4.
 const (
 	stateDirFile = "stateDir"
 	adminFile    = "admin"
 	metricsFile  = "metrics"
 )
 
-// Handover gives this process's work to the binary that is now at its path. It
-// returns once that serves. On an error this process goes on as it was.
+// Handover starts the binary that is now at lbd's path, and passes this process's work to it. It returns once the
+// new process serves. On an error this process goes on serving as before.
 func (d *daemon) Handover(request admin.HandoverRequest) (_ admin.HandedOver, err error) {
 	defer func() {
 		if err != nil {
@@ -124,7 +124,7 @@ func (d *daemon) offer(ctx context.Context, next *handover.Successor) error {
 		handover.File{Name: adminFile, Conn: d.socket}, handover.File{Name: metricsFile, Conn: d.metrics}))
 }
 
-// resume takes the work back from a successor that is dead.
+// resume restarts the savers and restores the data path after a failed handover, once the new process has been killed.
 func (d *daemon) resume() error {
 	for _, s := range d.savers {
 		s.Resume()
@@ -135,7 +135,7 @@ func (d *daemon) resume() error {
 	return nil
 }
 
-// leave stops taking work, so that every later caller and client reaches the successor.
+// leave stops accepting after a handover, so that all later admin calls, scrapes and clients reach the successor.
 func (d *daemon) leave() {
 	d.successor.Store(admin.NewClient(d.config.Node.StateDir))
 	d.ingresses.Mute()

@@ -41,8 +41,8 @@ func (d *daemon) readAgain() error {
 	if err := preflight.CheckFirewall(cfg, d.served); err != nil {
 		return err
 	}
-	// A valid certificate is not replaced by one that has expired or is not valid yet.
-	// The watcher warns of such a file, and takes it once it is valid.
+	// A valid certificate is not replaced by one that has expired or is not valid yet. The watcher warns of such a
+	// file, and loads it once it becomes valid.
 	if kept, differs := cfg.Certificates.KeepingValid(d.config.Certificates, time.Now()); differs {
 		if cfg, err = cfg.Renew(kept); err != nil {
 			return err
@@ -55,7 +55,7 @@ func (d *daemon) readAgain() error {
 	return nil
 }
 
-// needsRestart names each changed setting that is fixed for the process's life.
+// needsRestart returns an error that names each changed setting which a reload cannot apply, or nil if there is none.
 func needsRestart(running, next config.Node) error {
 	var changed []string
 	check := func(key string, same bool) {
@@ -76,8 +76,8 @@ func needsRestart(running, next config.Node) error {
 	return fmt.Errorf("%s cannot change on a reload; %s, or undo the edit", strings.Join(changed, ", "), howToApply(running, next))
 }
 
-// howToApply says how to put next in force. A handover or a restart would be refused where
-// the pinned data path cannot be adopted.
+// howToApply returns advice on how to put next in force: by a handover, a restart, or a detach and a restart. The
+// detach is needed if the new process could not adopt the pinned data path.
 func howToApply(running, next config.Node) string {
 	wasPinned, isPinned := running.Hook != l4.HookUserspace, next.Hook != l4.HookUserspace
 	sameMaps := wasPinned == isPinned && running.PinDir == next.PinDir
@@ -86,7 +86,7 @@ func howToApply(running, next config.Node) string {
 		return "run `lbd handover`"
 	case sameMaps, !wasPinned:
 		return "restart lbd"
-	case running.StateDir != next.StateDir && running.PinDir != next.PinDir: // The new file does not lead to the pins.
+	case running.StateDir != next.StateDir && running.PinDir != next.PinDir: // `lbd detach` could not find the pins from the new file.
 		return "stop lbd, run `lbd detach` with the old file (it ends all connections) and start lbd again"
 	}
 	return "stop lbd, run `lbd detach` (it ends all connections) and start lbd again"

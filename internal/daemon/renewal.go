@@ -35,8 +35,8 @@ func (d *daemon) followCertificates(ctx context.Context) {
 	}
 }
 
-// renew replaces running with next, which differs only in its certificates. It does nothing if a
-// reload has come between, since the files are then compared with what that reload has read.
+// renew replaces the running config with next, which differs only in its certificates. It does nothing if a reload
+// has replaced running in the meantime, since the next poll compares the files with what that reload read.
 func (d *daemon) renew(running, next *config.Config) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()

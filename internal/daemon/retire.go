@@ -22,18 +22,18 @@ const (
 	goAwayInterval = 250 * time.Millisecond
 	// reportInterval is the time between two reports to the process that serves.
 	reportInterval = 250 * time.Millisecond
-	// lastCalls is the least time that open calls to the admin socket and the metrics get to
-	// finish after a handover. It also bounds the last report.
+	// lastCalls is the least time that open admin calls and scrapes get to finish after a handover. It is also the
+	// timeout of the last report.
 	lastCalls = time.Second
 )
 
-// retirement is the time from a handover until the old process exits. That process keeps its
-// streams, reports them to the one that serves, and follows that one's decisions on the backends.
+// retirement is the state of an old process from the handover until it exits. The process keeps its open streams,
+// reports them to the serving process, and drains or resets backends as the serving process orders.
 type retirement struct {
 	*daemon
 	settings        config.Node
 	since, deadline time.Time
-	// stopRequested ends when the process is told to stop, which leaves it shutdownTimeout.
+	// stopRequested is cancelled when the process is told to stop. From then on it has shutdownTimeout to finish.
 	stopRequested context.Context
 	stop          context.CancelFunc
 	// end stops the waiting, so that the remaining connections are reset.
@@ -43,7 +43,7 @@ type retirement struct {
 
 	// Only the goroutine that reports uses the remaining fields.
 	balancerClosed bool
-	// reportsFailingSince is zero while a process takes the reports.
+	// reportsFailingSince is when reports began to find no lbd that accepts them. It is zero while they succeed.
 	reportsFailingSince time.Time
 }
 
@@ -114,11 +114,11 @@ func (r *retirement) exchange(ctx context.Context, atL4 []admin.L4Load) {
 		r.reportsFailingSince = time.Time{}
 		r.followOrders(report, answer)
 	case errors.Is(err, admin.ErrNotRunning) && r.stopRequested.Err() != nil:
-		// systemd starts the next lbd only once this one has gone, and until then none accepts.
+		// systemd starts the next lbd only once this process has exited, and until then nothing accepts connections.
 		r.log.Warn("no lbd serves, and this one was told to stop; not waiting any longer")
 		r.end()
 	case !errors.Is(err, admin.ErrNotRunning) && !errors.Is(err, admin.ErrOlder):
-		// It may be busy. The last orders stand.
+		// The serving process may only be busy, so its last orders stay in force.
 	case r.reportsFailingSince.IsZero():
 		r.reportsFailingSince = time.Now()
 	case time.Since(r.reportsFailingSince) >= r.settings.ShutdownTimeout:
@@ -161,8 +161,8 @@ func (d *daemon) l7Loads() (loads []admin.L7Load) {
 	return loads
 }
 
-// l4Loads returns the proxied connections that could not move. Once there are none and the
-// components have stopped, it closes the balancer, which frees the programs and any migrated maps.
+// l4Loads returns the proxied L4 connections that could not be passed to the successor. Once there are none and
+// the components have stopped, it closes the balancer, which frees the programs and any migrated maps.
 func (r *retirement) l4Loads() (loads []admin.L4Load) {
 	if r.balancerClosed {
 		return nil

@@ -18,7 +18,7 @@ const httpTimeout = 30 * time.Second
 // server serves the admin socket or the metrics.
 type server struct {
 	*http.Server
-	// busy counts the loop that accepts, and each connection.
+	// busy counts the accept loop and each open connection.
 	busy sync.WaitGroup
 
 	limit func() int
@@ -27,11 +27,11 @@ type server struct {
 	open []net.Conn
 }
 
-// anyNumber is the limit on connections for the admin socket, whose callers are trusted.
-func anyNumber() int { return math.MaxInt }
+// unlimited is the connection limit of the admin socket, whose callers are trusted.
+func unlimited() int { return math.MaxInt }
 
-// serve starts a server that keeps at most limit() connections. It closes the stalest to make room for
-// a new one, so that callers who hold theirs open can neither use up the descriptors nor block /readyz.
+// serve starts a server that keeps at most limit() connections. To make room for a new one it closes the least
+// recently active, so that callers who hold connections open can neither use up the descriptors nor block /readyz.
 func serve(l net.Listener, handler http.Handler, limit func() int, log *slog.Logger) *server {
 	s := &server{limit: limit}
 	s.Server = &http.Server{
@@ -64,8 +64,8 @@ func (s *server) track(conn net.Conn, state http.ConnState) {
 	s.open = append(s.open, conn)
 }
 
-// finish answers the connections that were accepted before the listener closed,
-// until ctx ends. Shutdown would hang up on one whose request is still to be read.
+// finish serves the connections that were accepted before the listener closed, until they or ctx end. It does not
+// use [http.Server.Shutdown], which would close a connection whose request has not been read yet.
 func (s *server) finish(ctx context.Context) {
 	s.SetKeepAlivesEnabled(false)
 	defer context.AfterFunc(ctx, func() { _ = s.Close() })()

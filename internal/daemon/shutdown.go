@@ -16,28 +16,27 @@ import (
 )
 
 const (
-	// A stop waits for the open requests, and then for those that began meanwhile, and so on. It tries
-	// to close the listeners after a round that took less than quickRound, since only short requests come then.
+	// A shutdown waits in rounds, each for the requests that are open when it begins. After a round that took less
+	// than quickRound, only short requests are arriving, so lbd tries to close the listeners.
 	quickRound = time.Second
-	// longestDismissal bounds the wait for dismissed clients. It outlasts the second that an idle
-	// HTTP/1.1 connection stays open.
+	// longestDismissal bounds the wait after clients are told to disconnect. It exceeds the second that idle HTTP/1.1 connections then get.
 	longestDismissal = 2 * time.Second
 	// longestPause bounds a pause in accepting. It ends before a client repeats its SYN after one
 	// second, since losing that SYN too could delay the client by two more.
 	longestPause = 900 * time.Millisecond
-	// betweenPauses is long enough to accept every client that the last pause has delayed.
+	// betweenPauses is the time between two pauses in accepting. It is long enough to accept every client that the last pause delayed.
 	betweenPauses = 2 * time.Second
 	// lastRequests is how long the remaining requests get once the listeners are closed. Those are watches, or
 	// the latest requests if shutdownTimeout has run out. New clients are refused meanwhile.
 	lastRequests = 1200 * time.Millisecond
-	// lastRequestsBesideStreams is used instead if a stream stayed open for all of shutdownTimeout. Such a
-	// stream is unlikely to end, so new clients would be refused for the whole of this time.
+	// lastRequestsBesideStreams replaces lastRequests if a stream stayed open for all of shutdownTimeout. It is
+	// shorter because such a stream is unlikely to end, so new clients would be refused for the whole wait.
 	lastRequestsBesideStreams = 500 * time.Millisecond
-	// stopPoll is the time between two requests to the remaining clients to leave.
+	// stopPoll is how often the remaining clients are told to disconnect once the listeners are closed.
 	stopPoll = 50 * time.Millisecond
 )
 
-// catchStops returns contexts that end at the first SIGTERM or SIGINT, and at the second.
+// catchStops returns two contexts. The first SIGTERM or SIGINT cancels wanted, and the second cancels graceful.
 func catchStops() (wanted, graceful context.Context) {
 	stops := make(chan os.Signal, 2)
 	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
@@ -52,8 +51,7 @@ func catchStops() (wanted, graceful context.Context) {
 	return wanted, graceful
 }
 
-// refuseReloads waits for a reload or a handover under way, and returns the
-// settings that are then in force.
+// refuseReloads marks the process as stopping, after any reload or handover in progress. It returns the node settings then in force.
 func (d *daemon) refuseReloads() config.Node {
 	d.changing.Lock()
 	defer d.changing.Unlock()
@@ -62,7 +60,7 @@ func (d *daemon) refuseReloads() config.Node {
 	return d.config.Node
 }
 
-// shutdown keeps serving while it waits for what is open, until the timeout or the end of
+// shutdown keeps serving while it waits for the open connections and requests, until the timeout or the end of
 // ctx. It closes the listeners last, so that a restart refuses clients only briefly.
 func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	d.log.Info("stopping; waiting for any proxied connections", "timeout", timeout)
@@ -72,7 +70,7 @@ func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, min(last, timeout))
 	var dismissing sync.WaitGroup
 	dismissing.Go(func() {
-		// It pauses first, so that the clients find the listeners closed and do not come straight back.
+		// The loop sleeps first, so that the clients find the listeners closed and do not reconnect to this process.
 		for sleep.For(ctx, stopPoll) == nil {
 			d.proxy.Dismiss()
 			d.proxy.EndWatches()
@@ -84,8 +82,8 @@ func (d *daemon) shutdown(ctx context.Context, timeout time.Duration) error {
 	return d.closeBalancer()
 }
 
-// awaitQuiet waits for what is open here and in the old processes, and then for a moment at which the
-// listeners can close without cutting anything. It returns how long the remaining requests should get.
+// awaitQuiet waits for the open connections and requests of this and any old process, and then for a moment at
+// which the listeners can close without failing a request. It returns how long the remaining requests should get.
 func (d *daemon) awaitQuiet(ctx context.Context, timeout time.Duration) (last time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -107,15 +105,14 @@ func (d *daemon) awaitQuiet(ctx context.Context, timeout time.Duration) (last ti
 	return lastRequests
 }
 
-// awaitOpen reports whether the proxied connections and the requests that are open now ended before ctx.
+// awaitOpen waits for the proxied connections and requests that are open now. It reports false if ctx ends first.
 func (d *daemon) awaitOpen(ctx context.Context) bool {
 	return d.balancer.AwaitProxied(ctx) == nil && d.proxy.AwaitRequests(ctx) == nil
 }
 
-// quiesce tries to reach a state in which only watches are open, and nothing else can begin.
-// A request does not say how long it will take, so lbd cannot close its listeners first: it would
-// have to cut a slow one, or refuse all clients until that ends. It pauses them instead, and if
-// something outlasts the pause, it reports false and serves as before.
+// quiesce tries to reach a state in which only watches are open and no new request can begin. lbd cannot close its
+// listeners first, since it would then have to either cut a slow request or refuse all clients until that request ends. So
+// it only pauses accepting. If a request or a connection outlasts the pause, quiesce resumes accepting and reports false.
 func (d *daemon) quiesce(ctx context.Context) (quiet bool) {
 	// This comes before the pause, which is too short for idle HTTP/1.1 connections to close.
 	d.proxy.Dismiss()
@@ -152,7 +149,7 @@ func (d *daemon) closeTiers(ctx context.Context) {
 	}
 }
 
-// closeBalancer must follow closeTiers, since it may remove the addresses that the resets are sent from.
+// closeBalancer closes the L4 tier. Call it after closeTiers, since it may remove the addresses that the resets are sent from.
 func (d *daemon) closeBalancer() error {
 	if err := d.balancer.Close(); err != nil {
 		return err

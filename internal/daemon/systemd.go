@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// feedsPerTimeout is high enough to leave the reconciler most of WatchdogSec for one pass.
+	// feedsPerTimeout is the number of watchdog notifications in each WatchdogSec. It leaves the reconciler most of that time for one pass.
 	feedsPerTimeout = 4
 	// longestBusy is how long a reload or a handover may hold up the reconciler
 	// before it counts as stuck.
@@ -26,7 +26,7 @@ const (
 	// longestStart is how long systemd is kept waiting for a node that runs but is not ready.
 	// A restart would only begin that wait again.
 	longestStart = time.Minute
-	// startMargin is how much longer systemd is asked to wait, whatever its TimeoutStartSec.
+	// startMargin is added to longestStart when lbd asks systemd to extend its start timeout.
 	startMargin = 30 * time.Second
 )
 
@@ -50,7 +50,7 @@ const (
 	phaseRunning
 	phaseReloading
 	phaseStopping
-	// phaseReplaced means that another process is the service's main one.
+	// phaseReplaced means that this process has handed over, and another is now the service's main process.
 	phaseReplaced
 )
 
@@ -142,15 +142,15 @@ func (s *systemd) status(line string) { s.move(phaseRunning, phaseRunning, line)
 
 func underSystemd() bool { return os.Getenv("NOTIFY_SOCKET") != "" }
 
-// successorEnv passes the watchdog on if it is this process's. systemd names the
-// first process in WATCHDOG_PID, and without that it is for whoever reads it.
+// successorEnv returns the environment for the new process of a handover. It drops WATCHDOG_PID, which names the old process,
+// so that the watchdog applies to the new one. It drops WATCHDOG_USEC too if the watchdog is not meant for this process.
 func (s *systemd) successorEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "WATCHDOG_PID=") || s.watchdog == 0 && strings.HasPrefix(entry, "WATCHDOG_USEC=")
 	})
 }
 
-// replaceWith makes another process the main one, after which this one is silent.
+// replaceWith tells systemd that pid is now the main process. After that, this process sends no more notifications.
 func (s *systemd) replaceWith(pid int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -165,7 +165,7 @@ func (s *systemd) replaceWith(pid int) error {
 	return nil
 }
 
-// move sends lines and changes the phase, if that is from. It reports whether it was.
+// move sends lines and sets a new phase, but only if the current phase equals from. It reports whether it did.
 func (s *systemd) move(from, to phase, lines ...string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,8 +17,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// takeOver starts the new process of a handover. If it fails it cleans nothing up, since the
-// old process shares all that it holds, and restores the data path.
+// takeOver starts this process as the new process of a handover. If it fails it cleans nothing up, since
+// everything that it holds is shared with the old process, which restores the data path.
 func (d *daemon) takeOver(old *handover.Predecessor) error {
 	offer, files, err := old.Greet()
 	if err != nil {

@@ -37,7 +37,7 @@ type backend struct {
 	busy sync.WaitGroup
 }
 
-// start listens. A port of 0 is chosen now, and kept across restarts.
+// start starts the server. If its port is 0, a free port is chosen now and kept across restarts.
 func (b *backend) start() error {
 	listener, err := b.listen("tcp", b.address)
 	if err != nil {

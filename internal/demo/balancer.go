@@ -38,7 +38,7 @@ func startBalancer(program, dir string, n *network) (*balancer, error) {
 	b := &balancer{Client: admin.NewClient(filepath.Join(dir, "state")), path: path}
 	cmd := exec.Command(program, "run", "-c", path)
 	cmd.Stdout, cmd.Stderr = &b.log, &b.log
-	// Ctrl-C must reach the demo alone, which stops the clients before lbd.
+	// lbd gets its own process group so that Ctrl-C reaches only the demo, which stops the clients before lbd.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	b.process, err = n.start(cmd)
 	return b, err

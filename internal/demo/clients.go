@@ -92,7 +92,7 @@ func (c *clients) counts() requestCounts {
 	return c.total
 }
 
-// err is nil if no request has failed.
+// err returns an error that describes the first failed request, or nil if none has failed.
 func (c *clients) err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -47,7 +47,7 @@ func privateNetwork(l *lab.Lab) (*network, error) {
 		metrics:     "127.0.0.1:9180",
 		dial:        client.Dial,
 		start: func(cmd *exec.Cmd) (*lab.Process, error) {
-			// In a mount namespace of its own, what lbd pins ends with it.
+			// lbd gets its own mount namespace, so that the programs and maps that it pins are freed when it exits.
 			cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 			return node.Start(cmd)
 		},

@@ -16,7 +16,7 @@ import (
 
 // Terminal control sequences.
 const (
-	// Without wrapping a line is one row, however narrow the window.
+	// With wrapping off, each line takes exactly one row, however narrow the window is.
 	wrapOff   = "\x1b[?7l"
 	wrapOn    = "\x1b[?7h"
 	eraseRows = "\x1b[%dF\x1b[J"
@@ -33,7 +33,7 @@ type screen struct {
 	start    time.Time
 
 	mu sync.Mutex
-	// table is what the last rows of the terminal hold.
+	// table is the text of the table that is now at the bottom of the terminal.
 	table string
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// These match the ARP and NDP queries that lbd itself sends before it adds an address.
+// These are the number and spacing of ARP and NDP queries. They match the queries that lbd sends before it adds an address.
 const (
 	askRounds = 3
 	askWait   = 100 * time.Millisecond
@@ -122,7 +122,7 @@ func (e *environment) askWhoHas(link *netlink.LinkAttrs, addrs []netip.Addr) (cl
 	return claims, nil
 }
 
-// directBackendAt returns the backend that has this MAC and holds listen addresses, or nil.
+// directBackendAt returns the DSR or IPIP backend that has this MAC address, or nil.
 func (e *environment) directBackendAt(mac net.HardwareAddr) *backend {
 	if i := slices.IndexFunc(e.backends(), func(b *backend) bool { return b.isAt(mac) && e.forwardsDirectly(b) }); i >= 0 {
 		return e.backends()[i]

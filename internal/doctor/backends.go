@@ -35,9 +35,9 @@ type backend struct {
 	mac net.HardwareAddr
 	// probe has the outcome Pending if no probe was made.
 	probe pool.Probe
-	// sources holds the probes from each NAT source that its connections leave from.
+	// sources holds the results of probes from each NAT source address that connections to the backend use.
 	sources []sourceProbe
-	// dialErr is the result of a TCP connect to its own address.
+	// dialErr is the result of a TCP connect to the backend's own address and port.
 	dialErr error
 	// mtu is the MTU that the backend's MSS implies, or zero if that is not known.
 	mtu int
@@ -51,7 +51,7 @@ func (b *backend) nextHop() hop {
 	return hop{b.route.link.Index, cmp.Or(b.route.gateway, b.Address.Addr())}
 }
 
-// answersTCP reports whether its kernel accepted or refused the connect.
+// answersTCP reports whether the backend's host answered the TCP connect, by either accepting or refusing it.
 func (b *backend) answersTCP() bool {
 	return b.dialErr == nil || errors.Is(b.dialErr, unix.ECONNREFUSED)
 }
@@ -86,7 +86,7 @@ func (e *environment) staticBackends() (all []*backend) {
 	return all
 }
 
-// discoveredBackends leaves out the endpoints that are not ready, or that lbd ignores.
+// discoveredBackends returns the endpoints that the API lists for the pools, except those that are not ready or that lbd ignores.
 func (e *environment) discoveredBackends() (all []*backend) {
 	for i := range e.Pools {
 		p := &e.Pools[i]

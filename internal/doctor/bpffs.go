@@ -62,7 +62,7 @@ func checkBPFFS(_ context.Context, e *environment) []finding {
 	return []finding{fine("lbd will mount one on %s", dir)}
 }
 
-// checkPinned finds maps that the next start would refuse.
+// checkPinned reports the pinned maps that lbd would refuse at its next start.
 func (e *environment) checkPinned() (found []finding) {
 	dir := e.Node.PinDir
 	err := maps.Check(dir, e.Node.MaxFlows)

@@ -132,7 +132,7 @@ func (e *environment) checkServedNames(s model.Service) (found []finding) {
 				fixedBy("Add one for that name to l7.tls.certificates."))
 		}
 	}
-	// A client that calls an address sends no SNI, and gets the first certificate.
+	// A client that connects to an IP address sends no SNI, and gets the first certificate.
 	for _, addr := range e.apiListenAddrs(s) {
 		if len(leaves) == 0 {
 			found = append(found, warning("clients that call %v send no name, and so get no certificate", addr).about("service "+s.Name).

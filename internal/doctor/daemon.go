@@ -105,8 +105,7 @@ func checkPort(user string, address netip.AddrPort, protocol l4.Protocol) []find
 		fixedBy("Stop it, or choose another port. This names it:", fmt.Sprintf("ss -lnp --%s sport = :%d", protocol, address.Port()))}
 }
 
-// bind binds a socket as a server would. A TCP socket does not listen, so it keeps no real server from the
-// port.
+// bind binds a socket as a server would. It does not listen on a TCP socket, so a real server can still bind the port.
 func bind(address netip.AddrPort, protocol l4.Protocol) (fd int, err error) {
 	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: address.Addr().As16(), Port: int(address.Port())})
 	if address.Addr().Is4() {

@@ -19,9 +19,9 @@ import (
 type device struct {
 	name, driver string
 	index, mtu   int
-	// hook is what node.hook asks for, and inUse what a running lbd has there.
+	// hook is the hook that node.hook asks for, and inUse is the hook that a running lbd uses on the device.
 	hook, inUse l4.Hook
-	// xdp is what the driver can do. Before Linux 6.3 it is not known.
+	// xdp holds the driver's XDP features. xdpKnown is false before Linux 6.3, which does not report them.
 	xdp      netdev.XDPFeatures
 	xdpKnown bool
 	program  program
@@ -34,7 +34,7 @@ type device struct {
 	lro               bool
 }
 
-// program says whose XDP program a device has.
+// program says who owns the XDP program that is attached to a device.
 type program int
 
 const (

@@ -14,7 +14,7 @@ const orTC = "Set node.hook: tc, or "
 // halfQueueDrivers need a spare queue for XDP beside each queue in use, and refuse XDP otherwise.
 var halfQueueDrivers = []string{"ena", "gve"}
 
-// softwareDrivers have no native XDP in any kernel. Before Linux 6.3, the kernel cannot be asked about that.
+// softwareDrivers have no native XDP in any kernel. They are listed because kernels before 6.3 do not report XDP support.
 var softwareDrivers = []string{"bridge", "macvlan", "ipvlan", "vxlan", "geneve", "dummy"}
 
 func checkDrivers(_ context.Context, e *environment) (found []finding) {

@@ -7,19 +7,19 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-// listingTimeout leaves the other checks time to finish after a very long list of flows.
+// listingTimeout bounds the listing of flows, so that a very long list leaves the other checks time to finish.
 const listingTimeout = totalTimeout * 2 / 3
 
 // evictableFlows counts the kernel's one-shot and half-open flows. New flows evict them, so a flow table or
 // a port range that is full of them needs no warning.
 type evictableFlows struct {
 	total int
-	// forwarded leaves out the proxied flows, which hold no NAT port.
+	// forwarded counts them by service and backend, without the proxied flows, which hold no NAT port.
 	forwarded map[model.ServiceBackend]int
 }
 
-// countEvictable reads the running lbd's whole list of flows. If that breaks off the counts
-// are too low, which can add a warning but cannot hide one.
+// countEvictable counts the evictable flows in the running lbd's list of flows. If the list is cut short the
+// counts are too low, which can cause a false warning but cannot hide a true one.
 func (e *environment) countEvictable(ctx context.Context) evictableFlows {
 	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
 	defer cancel()
@@ -37,8 +37,8 @@ func (e *environment) countEvictable(ctx context.Context) evictableFlows {
 	return counts
 }
 
-// isNearlyFull reports whether enough is in use for a warning. It calls evictable only if
-// the answer depends on that, since listing a large table takes seconds.
+// isNearlyFull reports whether the entries in use, less the evictable ones, reach nearlyFull percent of capacity.
+// It calls evictable only if the answer depends on it, since listing a large table takes seconds.
 func isNearlyFull(used, capacity int, evictable func() int) bool {
 	return used*100 >= capacity*nearlyFull && (used-evictable())*100 >= capacity*nearlyFull
 }

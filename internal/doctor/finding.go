@@ -56,7 +56,7 @@ func (f finding) fixedBy(fix string, commands ...string) finding {
 	return f
 }
 
-// warnOnlyIf lowers a problem to a warning if it does no harm for now.
+// warnOnlyIf lowers a problem to a warning if harmless is set.
 func (f finding) warnOnlyIf(harmless bool) finding {
 	if harmless && f.level == levelProblem {
 		f.level = levelWarning
@@ -76,7 +76,7 @@ func problemsFromError(err error) (found []finding) {
 	return found
 }
 
-// adviceSeparator matches "; ", and also the quoted and parenthesised text within which that separates nothing.
+// adviceSeparator matches "; ". It also matches quoted and parenthesised text, so that a semicolon inside such text is skipped.
 var adviceSeparator = regexp.MustCompile(`; |"(?:[^"\\]|\\.)*"|\([^()]*\)`)
 
 // splitAdvice splits one of lbd's messages, which have the form "cause; next step". It ignores a

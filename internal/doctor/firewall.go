@@ -24,14 +24,14 @@ func checkFirewall(_ context.Context, e *environment) (found []finding) {
 	case errors.Is(err, fs.ErrPermission):
 		return append(found, unchecked("this user cannot read the node's firewall; %s", needsRoot))
 	case err != nil:
-		return append(found, warning("cannot judge the node's firewall (%v), so lbd will refuse a new service that has no allow", err).fixedBy(sentence(preflight.StateAllow)))
+		return append(found, warning("cannot judge the node's firewall (%v), so lbd will refuse a new service that has no allow", err).fixedBy(sentence(preflight.AllowAdvice)))
 	}
 	for _, b := range bypasses {
 		f := warning("%v, and the service has no allow, so every client gets through", b)
 		if b.Refused {
 			f = problem("%v, so lbd will refuse this new service until it has allow", b)
 		}
-		found = append(found, f.about(b.Service).fixedBy(sentence(preflight.StateAllow)))
+		found = append(found, f.about(b.Service).fixedBy(sentence(preflight.AllowAdvice)))
 	}
 	return orElse(found, fine("no service bypasses a rule without stating allow"))
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-// mostIngresses bounds the Ingresses that the report explains at each level.
+// mostIngresses bounds how many Ingresses the report explains at each level of severity.
 const mostIngresses = 10
 
-// checkIngresses reports what the running lbd does not serve.
+// checkIngresses reports the Ingresses that the running lbd does not serve.
 func checkIngresses(_ context.Context, e *environment) (found []finding) {
 	status := e.status.Ingress
 	switch {

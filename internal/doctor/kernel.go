@@ -52,7 +52,7 @@ func checkKernel(_ context.Context, e *environment) []finding {
 	return []finding{fine("Linux %s, which loads BPF", release)}
 }
 
-// sysctl returns "" for a key that cannot be read.
+// sysctl returns the value of a key under /proc/sys, or "" if it cannot be read.
 func sysctl(key string) string {
 	text, _ := os.ReadFile("/proc/sys/" + key)
 	return strings.TrimSpace(string(text))

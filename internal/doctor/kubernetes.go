@@ -22,7 +22,7 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// clusterTimeout leaves time to contact the backends that the API lists.
+// clusterTimeout bounds the queries to the Kubernetes API, which leaves time to contact the backends that it lists.
 const clusterTimeout = 12 * time.Second
 
 // cluster holds the Kubernetes API's answers to doctor's queries.
@@ -30,10 +30,10 @@ type cluster struct {
 	// setUpErr says why no client could be made, and err why the API did not answer.
 	setUpErr, err error
 	user          string
-	// follow and drain are the rights that lbd needs to watch objects and to write drain Leases. lacking holds
-	// those of them that the user does not have.
-	follow, drain, lacking []kube.Right
-	endpoints              map[model.Endpoints]kube.Membership
+	// watchRights are the rights that lbd needs to watch objects, and drainRights those that it needs to write drain
+	// Leases. lacking holds the rights of either kind that the user does not have.
+	watchRights, drainRights, lacking []kube.Right
+	endpoints                         map[model.Endpoints]kube.Membership
 	// policies is set if the API has the XBackendTrafficPolicy CRD. That is checked only with l7.ingress.
 	policies bool
 }
@@ -64,10 +64,10 @@ func (e *environment) callCluster(ctx context.Context) (c cluster) {
 	if p := e.Pool(e.Kubernetes.Pool); p != nil {
 		client.SetServers(e.apiServers(p))
 	}
-	if c.follow, c.drain = client.Rights(); len(c.follow) == 0 {
+	if c.watchRights, c.drainRights = client.Rights(); len(c.watchRights) == 0 {
 		return c
 	}
-	if c.user, c.lacking, c.err = client.Review(ctx, slices.Concat(c.follow, c.drain)); c.err != nil {
+	if c.user, c.lacking, c.err = client.Review(ctx, slices.Concat(c.watchRights, c.drainRights)); c.err != nil {
 		return c
 	}
 	if len(e.IngressClasses()) > 0 {
@@ -89,7 +89,7 @@ func (e *environment) callCluster(ctx context.Context) (c cluster) {
 	return c
 }
 
-// apiServers returns a pool's backends, with those marked ready that a running lbd sends work to.
+// apiServers returns a pool's backends as API servers. It marks a backend as ready if the running lbd sends it new work.
 func (e *environment) apiServers(p *model.Pool) (servers []pool.Backend) {
 	running, _ := e.status.Pool(p.Name)
 	for _, b := range p.Backends {
@@ -138,7 +138,7 @@ func checkKubernetes(_ context.Context, e *environment) (found []finding) {
 		return []finding{unchecked("this user cannot read lbd's credentials; %s", needsRoot)}
 	case c.setUpErr != nil:
 		return problemsFromError(c.setUpErr)
-	case len(c.follow) == 0:
+	case len(c.watchRights) == 0:
 		return []finding{fine("not in use, since no pool has lease or endpoints, and no service l7.ingress")}
 	case c.err != nil:
 		return []finding{e.explainAPIError(c.err)}
@@ -186,13 +186,13 @@ func (e *environment) explainAPIError(err error) finding {
 	return f.fixedBy("Start the apiserver, or correct the kubeconfig's server. Meanwhile lbd goes by its probes.")
 }
 
-// checkRights gives one finding for each resource in each namespace.
+// checkRights reports the missing RBAC rights, with one finding for each resource in each namespace.
 func (c cluster) checkRights() (found []finding) {
 	user, verbs := cmp.Or(c.user, "USER"), map[kube.Right][]string{}
-	var places []kube.Right
+	var resources []kube.Right
 	mayDrain, mayReadPolicies := true, true
 	for _, right := range c.lacking {
-		if !slices.Contains(c.follow, right) {
+		if !slices.Contains(c.watchRights, right) {
 			mayDrain = false
 			continue
 		}
@@ -200,20 +200,20 @@ func (c cluster) checkRights() (found []finding) {
 			mayReadPolicies = false
 			continue
 		}
-		place := right
-		place.Verb = ""
-		if verbs[place] = append(verbs[place], right.Verb); len(verbs[place]) == 1 {
-			places = append(places, place)
+		resource := right
+		resource.Verb = ""
+		if verbs[resource] = append(verbs[resource], right.Verb); len(verbs[resource]) == 1 {
+			resources = append(resources, resource)
 		}
 	}
-	for _, p := range places {
+	for _, p := range resources {
 		found = append(found, lacksRights(user, p, verbs[p]))
 	}
 	healthy := fine("the user %s may watch all that the config follows", user)
 	switch {
 	case !mayDrain:
 		healthy.cause += "; it may not write Leases, which only `lbd drain --cluster` needs"
-	case len(c.drain) > 0:
+	case len(c.drainRights) > 0:
 		healthy.cause += ", and write drain Leases"
 	}
 	if !mayReadPolicies {

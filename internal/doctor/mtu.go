@@ -36,7 +36,7 @@ func checkMTU(_ context.Context, e *environment) (found []finding) {
 	return orElse(found, fine("%s", list(sizes)))
 }
 
-// checkMTU finds frames too large for a driver that keeps each in one page.
+// checkMTU reports an MTU that is too large for XDP in a driver that keeps each frame in a single page.
 func (d device) checkMTU(largest int) []finding {
 	if d.mtu <= largest || !d.triesXDP() || d.hasNoXDP() || d.xdp&netdev.XDPJumbo != 0 {
 		return nil

@@ -13,7 +13,7 @@ import (
 const (
 	// fewPorts is the number of NAT ports for each backend below which doctor warns.
 	fewPorts = 1000
-	// usualEphemeral is the kernel's default.
+	// usualEphemeral is the kernel's default for net.ipv4.ip_local_port_range.
 	usualEphemeral = "32768 60999"
 	morePorts      = "Widen node.natPorts, or give the service more source addresses."
 )

@@ -91,7 +91,7 @@ func (r route) needsNeighbour() bool {
 	return r.link != nil && !r.local && isEthernet(r.link) && r.link.RawFlags&unix.IFF_NOARP == 0
 }
 
-// hop is an address on a link.
+// hop is an IP address together with the index of the link that it is on.
 type hop struct {
 	link int
 	addr netip.Addr

@@ -23,7 +23,7 @@ const (
 
 var be = binary.BigEndian
 
-// frame is a packet, with the neighbour that it goes to or came from.
+// frame is a packet together with the MAC address of the neighbour that it goes to or came from.
 type frame struct {
 	peer      net.HardwareAddr
 	etherType uint16
@@ -78,7 +78,7 @@ func (s segment) frame(to net.HardwareAddr, hops uint8) frame {
 	return ipFrame(to, datagram{s.from.Addr(), s.to.Addr(), unix.IPPROTO_TCP, header}, hops, checksumAt)
 }
 
-// segment returns the zero value for a frame that is not TCP.
+// segment parses a frame's TCP header. It returns the zero value for a frame that is not TCP.
 func (f frame) segment() segment {
 	d := f.datagram()
 	if d.protocol != unix.IPPROTO_TCP || len(d.payload) < tcpHeaderLen {
@@ -90,14 +90,14 @@ func (f frame) segment() segment {
 	}
 }
 
-// datagram is an IP packet without its header.
+// datagram is a parsed IP packet: its addresses, its protocol and its payload.
 type datagram struct {
 	from, to netip.Addr
 	protocol uint8
 	payload  []byte
 }
 
-// datagram returns the zero value for a frame that is not IP, or has IPv4 options.
+// datagram parses a frame's IP packet. It returns the zero value for a frame that is not IP, or that has IPv4 options.
 func (f frame) datagram() datagram {
 	switch p := f.packet; {
 	case f.etherType == unix.ETH_P_IP && len(p) >= ipv4HeaderLen && p[0]&0xf == ipv4HeaderLen/4:
@@ -115,8 +115,8 @@ func ipFrame(to net.HardwareAddr, d datagram, hops uint8, checksumAt int) frame 
 	return d.frame(to, hops)
 }
 
-// inside wraps a frame's packet in a tunnel's header.
-func (f frame) inside(from, to netip.Addr) frame {
+// encapsulate wraps a frame's packet in an outer IP header, as an IP-in-IP tunnel does.
+func (f frame) encapsulate(from, to netip.Addr) frame {
 	d := datagram{from, to, unix.IPPROTO_IPV6, f.packet}
 	if f.etherType == unix.ETH_P_IP {
 		d.protocol = unix.IPPROTO_IPIP

@@ -41,7 +41,7 @@ func missingCapabilities(wanted ...capability) (names []string) {
 	return names
 }
 
-// neededCapabilities returns what lbd needs for this config.
+// neededCapabilities returns the capabilities that lbd needs for this config.
 func (e *environment) neededCapabilities() (needed []capability) {
 	lowest, _ := strconv.Atoi(sysctl("net/ipv4/ip_unprivileged_port_start"))
 	binds, adds := int(e.Node.Metrics.Port()) < lowest, false

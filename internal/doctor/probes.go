@@ -92,7 +92,7 @@ func (b *backend) explainProbe() finding {
 // port.
 func (b *backend) checkOwnPort(e *environment) []finding {
 	connects := slices.ContainsFunc(e.Services, func(s model.Service) bool {
-		// Without NAT a server may listen on the listen address alone.
+		// Under DSR or IPIP a server may listen only on the service's address, and not on its own.
 		return s.Protocol == l4.TCP && slices.Contains(s.Pools(), b.pool.Name) && !e.forwards(s, l4.DSR) && !e.forwards(s, l4.IPIP)
 	})
 	if b.dialErr == nil || b.timedOut || !connects {

@@ -15,7 +15,7 @@ import (
 // sourceProbe is the probe of a backend from one NAT source.
 type sourceProbe struct {
 	source netip.Addr
-	// held is false if this node lacks the address, and so made no probe.
+	// held is false if this node does not have the source address, in which case no probe was sent.
 	held bool
 	pool.Probe
 }

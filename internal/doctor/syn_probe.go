@@ -15,9 +15,9 @@ import (
 
 const synWait = 400 * time.Millisecond
 
-// synTTLs holds the TTL of each round of SYNs. A backend that lacks the address but routes packets would
-// send the SYN on to lbd, and so to another backend. A TTL of 1 prevents that. The last round is for a
-// backend that passes the address on to a container.
+// synTTLs holds the TTL of each round of SYNs. A backend that lacks the listen address but routes packets would
+// send the SYN on to lbd, and so to another backend. A TTL of 1 prevents that. The last round has a TTL of 2, for
+// a backend that routes the listen address to a container.
 var synTTLs = []uint8{1, 1, 1, 2}
 
 // synProbe is a SYN for a listen address, sent to one backend's MAC address.
@@ -33,7 +33,7 @@ type synProbe struct {
 // frame returns the frame that carries a segment to the probe's backend, through the tunnel if there is one.
 func (k *synProbe) frame(s segment, to net.HardwareAddr, hops uint8) frame {
 	if k.tunnelled {
-		return s.frame(k.backend.mac, hops).inside(k.backend.route.source, k.backend.Address.Addr())
+		return s.frame(k.backend.mac, hops).encapsulate(k.backend.route.source, k.backend.Address.Addr())
 	}
 	return s.frame(to, hops)
 }

@@ -43,8 +43,8 @@ func checkSync(ctx context.Context, e *environment) (found []finding) {
 	return append(found, parallelMap(peers, func(peer netip.AddrPort) finding { return e.checkPeer(ctx, peer).about(peer.String()) })...)
 }
 
-// checkPeer uses the running lbd's report on a peer if there is one, since only lbd has tried the key.
-// Otherwise it tries to connect.
+// checkPeer checks one sync peer. It uses the running lbd's status if that has the peer, since only lbd has tested
+// the key. Otherwise it tries to connect.
 func (e *environment) checkPeer(ctx context.Context, address netip.AddrPort) finding {
 	if e.status.Sync != nil {
 		if i := slices.IndexFunc(e.status.Sync.Peers, func(p admin.Peer) bool { return p.Address == address }); i >= 0 {

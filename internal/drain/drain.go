@@ -40,7 +40,7 @@ func Load(stateDir string, r *reconcile.Reconciler, leases Leases) (*Requests, e
 	return &Requests{r, leases, file, local}, nil
 }
 
-// Drain makes a request, and returns once it is in force on this node.
+// Drain records a drain request, and returns once it is in force on this node.
 func (rs *Requests) Drain(ctx context.Context, asked admin.DrainRequest) error {
 	s := find(rs.reconciler.View(), asked)
 	if s.unknown != nil {
@@ -72,8 +72,8 @@ func (rs *Requests) Drain(ctx context.Context, asked admin.DrainRequest) error {
 	return rs.replaceLocal(append(slices.Clone(rs.local), request))
 }
 
-// Undrain ends a backend's requests of one kind. It fails if a request of the other kind
-// still drains the backend. It also ends the requests for a backend that no longer exists.
+// Undrain withdraws a backend's local drain requests or, with asked.Cluster, its drain Leases. It fails if a
+// request of the other kind still drains the backend. It also works for a backend that no longer exists.
 func (rs *Requests) Undrain(ctx context.Context, asked admin.DrainRequest) (err error) {
 	s, found := find(rs.reconciler.View(), asked), false
 	if asked.Cluster {
@@ -109,7 +109,7 @@ func (rs *Requests) deleteLeases(ctx context.Context, s selection) (found bool, 
 	return found, rs.enforce()
 }
 
-// replaceLocal saves first, so that no request is in force that a restart would lose.
+// replaceLocal replaces the local requests. It saves them first, so that no request is in force that a restart would lose.
 func (rs *Requests) replaceLocal(requests []model.DrainRequest) error {
 	if err := rs.file.Write(requests); err != nil {
 		return fmt.Errorf("save the drain requests: %w; nothing has changed, so make node.stateDir writable, with room to spare, and try again", err)

@@ -14,10 +14,10 @@ import (
 // selection is the backend that a user has named.
 type selection struct {
 	poolName string
-	// pool is nil if there is none of that name.
+	// pool is the pool named poolName, or nil if there is none.
 	pool    *reconcile.PoolState
 	backend pool.Backend
-	// unknown, unless nil, says that there is no such backend. backend then holds only what the user gave.
+	// unknown is the error for a pool or backend that does not exist. If it is set, backend holds only the name or address given.
 	unknown error
 }
 
@@ -68,7 +68,7 @@ func (s selection) isLastReady() (last bool) {
 	return last
 }
 
-// leaseNamespace returns the namespace of the pool's drain Leases, or an error if it follows none.
+// leaseNamespace returns the namespace of the pool's drain Leases, or an error if the pool does not use Leases.
 func (s selection) leaseNamespace() (string, error) {
 	switch {
 	case s.pool != nil && s.pool.Spec.Lease != nil:

@@ -13,7 +13,7 @@ const Limit = 1.1
 type Member struct {
 	// Load is the member's number of connections or watches. Movable is how many of them may be moved.
 	Load, Movable int
-	// Weight is above zero.
+	// Weight is the backend's weight, which must be above zero.
 	Weight uint32
 }
 
@@ -66,9 +66,8 @@ func (s *simulation) excess(m Member) float64 {
 	return float64(m.Load) * s.weight / (float64(m.Weight) * s.load)
 }
 
-// move simulates one move from the most loaded member that has movable load, and reports whether it did. It
-// does so only if that member's excess is greater than above, and the replacement would go to a member that
-// is then still less loaded.
+// move simulates one move from the most loaded member that has movable load, and reports whether it did. It moves only if that
+// member's excess is greater than the argument above, and the replacement would go to a member that then still has less load.
 func (s *simulation) move(above float64) bool {
 	from := -1
 	for i, m := range s.members {

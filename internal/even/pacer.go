@@ -7,13 +7,12 @@ const (
 	Round = 500 * time.Millisecond
 	// One round moves at most 1/roundShare of the load, but may always make roundFloor moves.
 	roundShare, roundFloor = 50, 2
-	// A pool that stopped exactly at Limit would need moves again after one more connection. So for every
-	// movesPerSpare moves that were needed, one spare move may follow.
+	// A pool that stopped exactly at Limit would need moves again after one more connection. So the pacer may make one
+	// extra ("spare") move for every movesPerSpare moves that were needed to reach Limit.
 	movesPerSpare = 4
 	// spareLife is how long after the last move the spare moves may still be made.
 	spareLife = 10 * time.Second
-	// replacementTimeout is how long a replacement is expected. A client makes its next connection only when it
-	// has a request to send.
+	// replacementTimeout is how long the pacer waits for a moved client to reconnect. A client does so only when it has a request to send.
 	replacementTimeout = 10 * time.Minute
 )
 

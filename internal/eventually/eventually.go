@@ -36,9 +36,8 @@ func True(tb testing.TB, limit time.Duration, what string, condition func() bool
 	return time.Since(start)
 }
 
-// Succeeds ends the test with f's last error unless f returns nil within limit.
-// Such an f often makes a request or runs a command, so it is tried less often, and
-// at most 2,400 times however long the limit is.
+// Succeeds fails the test with f's last error unless f returns nil within limit. Since f often makes a request or
+// runs a command, it is polled less often than a condition, and at most 2,400 times however long the limit is.
 func Succeeds(tb testing.TB, limit time.Duration, f func() error) {
 	tb.Helper()
 	var err error

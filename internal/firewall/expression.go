@@ -52,21 +52,21 @@ func (t *table) expression(name string, a attributes) expression {
 	if onlyRecords(name, a) {
 		return noEffect
 	}
-	// It may be a test, or load a register that the next expression tests.
+	// An unknown expression may be a test, or may load a register that the next expression tests.
 	return func(e *evaluation) {
 		clear(e.registers[:])
 		e.require(unsupported, false)
 	}
 }
 
-// onlyRecords reports whether an expression does no more than count or note the packet.
+// onlyRecords reports whether an expression only counts, logs or records the packet, and so cannot affect the verdict.
 func onlyRecords(name string, a attributes) bool {
 	switch name {
 	case "counter", "log", "last":
 		return true
 	case "objref":
 		return a.number(unix.NFTA_OBJREF_IMM_TYPE) == unix.NFT_OBJECT_COUNTER
-	case "dynset": // one with expressions may hold a limit
+	case "dynset": // A dynset with expressions may hold a rate limit.
 		return !a.has(unix.NFTA_DYNSET_EXPR) && !a.has(attrDynsetExpressions)
 	}
 	return false
@@ -82,8 +82,7 @@ func (e *evaluation) register(number uint32) field {
 	return e.registers[min(offset, registerBytes):]
 }
 
-// store pads f with zeros to a whole register, as the kernel does. With no f, all that
-// the register could hold becomes unknown.
+// store writes f to a register, padded with zeros as the kernel does. If f is nil, the register's 16 bytes become unknown.
 func (e *evaluation) store(number uint32, f field) {
 	to := e.register(number)
 	if f == nil {
@@ -98,8 +97,8 @@ func padded(length int) int {
 	return (length + unix.NFT_REG32_SIZE - 1) / unix.NFT_REG32_SIZE * unix.NFT_REG32_SIZE
 }
 
-// load puts a field in the register that an attribute names. Without that attribute the
-// expression is the form that changes the packet, such as "meta mark set".
+// load returns an expression that puts a field in the register that the given attribute names. If that attribute
+// is absent, the expression sets the field instead, as in "meta mark set", and has no effect on the verdict.
 func load(a attributes, register uint16, from func(*packet) field) expression {
 	if !a.has(register) {
 		return noEffect
@@ -198,5 +197,5 @@ func compare(a attributes) expression {
 	}
 }
 
-// highest returns the greatest value of so many bytes.
+// highest returns the greatest value that fits in length bytes.
 func highest(length int) []byte { return bytes.Repeat([]byte{0xff}, length) }

@@ -30,7 +30,7 @@ const (
 	fixed
 	// listenPort bytes are fixed, and hold the destination port.
 	listenPort
-	// client bytes hold the source address, which is usually none that a rule lists.
+	// client bytes hold the source address, which is assumed to differ from the addresses that rules list.
 	client
 )
 
@@ -83,7 +83,7 @@ func (f field) has(kind byteKind) bool {
 
 func (f field) equals(value []byte) match { return f.within(value, value) }
 
-// within compares f with two bounds of its own length, in network byte order. Both are included.
+// within tests whether f lies between low and high, inclusive. Both bounds have f's length and are in network byte order.
 func (f field) within(low, high []byte) match {
 	m := match{likelihood: always, unknown: f.has(unknown), port: f.has(listenPort), client: f.has(client)}
 	if m.unknown || m.client {
@@ -101,7 +101,7 @@ func (f field) within(low, high []byte) match {
 	return m
 }
 
-// match is the result of a test, and what the test looked at.
+// match is the result of a test. It also records whether the test read unknown bytes, the port or the client's address.
 type match struct {
 	likelihood            likelihood
 	unknown, port, client bool

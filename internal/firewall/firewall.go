@@ -20,22 +20,22 @@ type Kind int
 const (
 	// Open means that no rule concerns the address.
 	Open Kind = iota
-	// DropsSources means that it drops the clients that it lists, whatever their port.
+	// DropsSources means that the firewall drops the clients that it lists, whatever port they connect to.
 	DropsSources
-	// DropsByDefault means that it drops or rejects a client that no rule lists.
+	// DropsByDefault means that the firewall drops or rejects every client that no rule lists.
 	DropsByDefault
 	// NamesPort means that a rule tests for the port, whatever the rule then does.
 	NamesPort
 )
 
-// Restriction is what a firewall does about one address.
+// Restriction says how a firewall restricts connections to one address.
 type Restriction struct {
 	Kind Kind
-	// Chain says where, as in "nftables chain inet filter input".
+	// Chain names the chain that has the restriction, as in "nftables chain inet filter input".
 	Chain string
 }
 
-// or returns the one of the greater kind, and r if they are equal.
+// or returns the restriction of the greater kind, or r if their kinds are equal.
 func (r Restriction) or(other Restriction) Restriction {
 	if other.Kind > r.Kind {
 		return other
@@ -43,7 +43,7 @@ func (r Restriction) or(other Restriction) Restriction {
 	return r
 }
 
-// Firewall is a copy of the input chains, and of all that they lead to.
+// Firewall is a copy of the input chains, and of the chains and sets that they refer to.
 type Firewall struct {
 	inputs []input
 	links  []link
@@ -57,8 +57,8 @@ type input struct {
 	dropPolicy bool
 }
 
-// Read copies the firewall, to judge the packets that come in by the named interfaces.
-// If the node has none of them, it judges those from every interface but loopback.
+// Read copies the firewall's rules, to evaluate them for packets that arrive on the named interfaces. If the node
+// has none of those interfaces, the rules are evaluated for every interface but loopback.
 func Read(interfaces []string) (*Firewall, error) {
 	links, err := receivingLinks(interfaces)
 	if err != nil {
@@ -78,7 +78,7 @@ func Read(interfaces []string) (*Firewall, error) {
 	return &Firewall{inputs: inputs, links: links}, nil
 }
 
-// Restriction judges new TCP connections to an address, or UDP ones if udp is set.
+// Restriction returns how the firewall restricts new TCP connections to an address, or new UDP flows if udp is set.
 func (f *Firewall) Restriction(address netip.AddrPort, udp bool) (found Restriction) {
 	for _, l := range f.links {
 		w := walk{packet: newPacket(address, udp, l), outcomes: map[*chain]outcome{}}

@@ -25,7 +25,7 @@ const (
 	// extensionHeader is the size of an xt_entry_match or an xt_entry_target without its data.
 	extensionHeader = 32
 
-	// The plain verdicts. One that is not negative is the offset of the rule to go on with.
+	// These are the standard verdicts. A verdict that is not negative is the offset of the rule to jump to.
 	legacyDrop, legacyAccept, legacyReturn = -codeDrop - 1, -codeAccept - 1, unix.NFT_RETURN
 )
 
@@ -56,14 +56,14 @@ var legacyLayouts = []legacyLayout{{
 type legacyInfo struct {
 	name       [32]byte
 	validHooks uint32
-	// firstRule and policy hold the offsets of two rules of each built-in chain.
+	// firstRule and policy hold the offsets of each built-in chain's first rule and of its policy rule.
 	firstRule, policy [unix.NF_INET_NUMHOOKS]uint32
 	rules, size       uint32
 }
 
 // read returns the INPUT chain of the filter table, or nothing if there is no such table.
 func (l legacyLayout) read() ([]input, error) {
-	// Asking for a table creates it, so the list comes first. Only root may read that.
+	// Asking for a table creates it, so the list of tables is checked first. Only root may read that list.
 	switch names, err := os.ReadFile(l.tableNames); {
 	case errors.Is(err, fs.ErrNotExist), err == nil && !slices.Contains(strings.Fields(string(names)), filterTable):
 		return nil, nil
@@ -89,7 +89,7 @@ func (l legacyLayout) read() ([]input, error) {
 			return []input{l.decode(info, buffer[entriesOffset:])}, nil
 		case errors.Is(err, unix.ENOENT):
 			return nil, nil
-		case !errors.Is(err, unix.EAGAIN): // which means that the table has another size
+		case !errors.Is(err, unix.EAGAIN): // EAGAIN means that the table has another size.
 			return nil, err
 		}
 		if err := l.getsockopt(fd, optionGetInfo, unsafe.Pointer(&info), unsafe.Sizeof(info)); err != nil {
@@ -160,7 +160,7 @@ func legacyVerdict(code int32, isGoto bool, chainAt func(offset int) *chain) ver
 	return verdict{actionJump, chainAt(int(code))}
 }
 
-// extension splits the match or the target with which b begins.
+// extension parses the match or the target at the start of b.
 func extension(b xtInfo) (name string, revision uint8, data xtInfo) {
 	return unix.ByteSliceToString(b[2 : extensionHeader-1]), b[extensionHeader-1], b[extensionHeader:b.uint16(0)]
 }

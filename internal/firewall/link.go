@@ -8,7 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// link is an interface as the firewall sees it. The zero value is one that no rule names.
+// link is an interface as the firewall sees it. The zero value stands for an interface that no rule names.
 type link struct {
 	name  string
 	index uint32
@@ -18,7 +18,7 @@ type link struct {
 // firewall sees a packet on the VLAN, bond or bridge above the port that it came in by.
 func receivingLinks(names []string) ([]link, error) {
 	all, err := netlink.LinkList()
-	// Containers' interfaces come and go all the time, and none of those matters here.
+	// Containers' interfaces come and go all the time and interrupt the dump, but they do not matter here.
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func receivingLinks(names []string) ([]link, error) {
 		lower := found[i].Attrs()
 		links = append(links, link{lower.Name, uint32(lower.Index)})
 		for _, upper := range all {
-			// A veth gives its peer as its parent.
+			// A veth reports its peer as its parent, but is not stacked on it.
 			stacked := upper.Attrs().Index == lower.MasterIndex || upper.Attrs().ParentIndex == lower.Index && upper.Type() != "veth"
 			if stacked && !slices.Contains(found, upper) {
 				found = append(found, upper)

@@ -30,7 +30,7 @@ func query(kind, flags int, family uint8, names ...string) ([]message, error) {
 	return messages, err
 }
 
-// attributes is a list of netlink attributes. One that is absent reads as empty or zero.
+// attributes is a list of netlink attributes. An absent attribute reads as empty or zero.
 type attributes []syscall.NetlinkRouteAttr
 
 func parseAttributes(data []byte) attributes {

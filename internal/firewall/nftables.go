@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// readAttempts bounds the attempts to read the rule set between two changes to it.
+	// readAttempts bounds the attempts to read the whole rule set without a concurrent change to it.
 	readAttempts = 20
 	readPause    = 10 * time.Millisecond
 
@@ -21,7 +21,7 @@ var errKeptChanging = errors.New("the rules kept changing")
 
 var familyNames = map[uint8]string{unix.NFPROTO_INET: "inet", unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6"}
 
-// readNftables returns the input chains as they all were at one moment.
+// readNftables returns a consistent snapshot of the input chains of nftables.
 func readNftables() ([]input, error) {
 	for range readAttempts {
 		before, err := generation()
@@ -79,8 +79,8 @@ func filtersInput(c message) bool {
 	return c.text(unix.NFTA_CHAIN_TYPE) == "filter" && c.nested(unix.NFTA_CHAIN_HOOK).number(unix.NFTA_HOOK_HOOKNUM) == unix.NF_INET_LOCAL_IN
 }
 
-// table reads chains and sets as rules refer to them. That leaves out the many that
-// only serve NAT or forwarding on a node with containers.
+// table is an nftables table. It reads a chain or a set only when a rule refers to it, which skips the many that
+// serve only NAT or forwarding on a node with containers.
 type table struct {
 	family uint8
 	name   string
@@ -113,7 +113,7 @@ func (t *table) chain(name string) *chain {
 	return c
 }
 
-// verdict decodes the data of a rule or of a set's element. Other data than a verdict continues.
+// verdict decodes the verdict of a rule or of a set's element. Data that is not a verdict gives actionContinue.
 func (t *table) verdict(data attributes) verdict {
 	if !data.has(unix.NFTA_DATA_VERDICT) {
 		return verdict{}

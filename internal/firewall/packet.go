@@ -14,12 +14,12 @@ const (
 	stateNew = 1 << 3
 )
 
-// packet is the first one of a new connection.
+// packet is the first packet of a new connection, as far as its bytes are known.
 type packet struct {
 	// family is an NFPROTO value, and protocol an IPPROTO value.
 	family, protocol uint8
 	etherType        uint16
-	// network and transport are the two headers. The other fields are in them too.
+	// network and transport are the IP header and the TCP or UDP header. They also contain source, destination and port.
 	network, transport        field
 	source, destination, port field
 	linkName, linkIndex       field

@@ -6,7 +6,7 @@ type chain struct {
 	rules []rule
 }
 
-// A rule is a row of expressions, each of which loads, tests or decides something.
+// A rule is a sequence of expressions, each of which loads a register, tests a value or gives a verdict.
 type rule []expression
 
 type expression func(*evaluation)

@@ -20,7 +20,7 @@ type set struct {
 	// lengths holds the length of each field of a key. A key without ranges counts as one field.
 	lengths  []int
 	elements []element
-	// catchAll is the verdict for the keys that no element has, if there is one.
+	// catchAll is the verdict for keys that match no element. It is nil if the set has no catch-all element.
 	catchAll *verdict
 }
 
@@ -69,7 +69,7 @@ func (t *table) set(name string) *set {
 	return s
 }
 
-// closeRanges ends each open range before the next of the keys, or else at the highest value.
+// closeRanges sets the upper bound of each open range to just below the next of keys, or else to the highest value.
 func (s *set) closeRanges(keys [][]byte) {
 	slices.SortFunc(keys, bytes.Compare)
 	keys = slices.CompactFunc(keys, bytes.Equal)
@@ -94,7 +94,7 @@ func predecessor(key []byte) []byte {
 	return key
 }
 
-// lookup tests whether the set has a key, and takes the verdict or the value that it maps that to.
+// lookup returns an expression that tests whether the set has a key. For a map, it also takes the key's verdict or value.
 func (s *set) lookup(a attributes) expression {
 	isMap, result := a.has(unix.NFTA_LOOKUP_DREG), a.number(unix.NFTA_LOOKUP_DREG)
 	return func(e *evaluation) {

@@ -3,7 +3,7 @@ package firewall
 // walk follows one packet through the chains.
 type walk struct {
 	packet *packet
-	// outcomes saves running a chain again for each rule that jumps to it.
+	// outcomes caches the outcome of each chain, so that it is not run again for each rule that jumps to it.
 	outcomes map[*chain]outcome
 }
 
@@ -15,7 +15,7 @@ type outcome struct {
 	// decided says which clients' packets the chain accepts or drops, so that they do not return to the calling
 	// chain.
 	decided likelihood
-	// found is a NamesPort or a DropsSources, if there is either.
+	// found is the NamesPort or DropsSources restriction that the chain makes, if any.
 	found Restriction
 }
 
@@ -32,8 +32,8 @@ func (w walk) through(c *chain) outcome {
 	if known {
 		return o
 	}
-	// reach says whose packets get as far as the rule. onlyListed is set once an
-	// earlier rule has taken all but the clients that it lists.
+	// reach says which clients' packets get as far as the current rule. onlyListed is set once an earlier rule has
+	// accepted, dropped or returned all clients except those that it lists.
 	reach, onlyListed := always, false
 	for _, r := range c.rules {
 		e := r.evaluate(w.packet)
@@ -63,7 +63,7 @@ func (w walk) through(c *chain) outcome {
 	return o
 }
 
-// follow returns what a verdict in the chain from does.
+// follow returns the outcome of a verdict. from is the chain that gives the verdict.
 func (w walk) follow(v verdict, from *chain) outcome {
 	switch v.action {
 	case actionAccept:

@@ -44,7 +44,7 @@ const maxMessage = 64 << 20
 
 // Offer describes the old process.
 type Offer struct {
-	// Binary is the path that it was started from.
+	// Binary is the path that the old process was started from.
 	Binary   string         `json:"binary"`
 	Hook     string         `json:"hook"`
 	StateDir string         `json:"stateDir"`
@@ -54,9 +54,9 @@ type Offer struct {
 
 // State is what the old process knew when it stopped writing.
 type State struct {
-	// Ready is what its /readyz answered.
+	// Ready is what the old process's /readyz answered.
 	Ready bool `json:"ready"`
-	// Ingresses is set if it serves routes from Ingresses, which it has saved in stateDir.
+	// Ingresses is set if the old process serves routes from Ingresses, which it has saved in stateDir.
 	Ingresses bool `json:"ingresses,omitempty"`
 	// Pools holds the backends of each pool, by the pool's name. It includes removed backends that are still in
 	// use.
@@ -78,11 +78,11 @@ type Listener struct {
 // Backend is a backend with its state.
 type Backend struct {
 	Address netip.AddrPort `json:"address"`
-	// Note is the state that would be pinned with the backend. It has a version of its own.
+	// Note is the backend's encoded state, in the form that is pinned in the data path. It carries its own version.
 	Note string `json:"note"`
 	// Weight is the backend's share of new work. It is the fallback for a process that cannot decode Note.
 	Weight uint32 `json:"weight"`
-	// InUse is set in [State.Pools] if the old process or an earlier one has requests open on it.
+	// InUse is set in [State.Pools] if the old process or an earlier one has requests open on the backend.
 	InUse bool `json:"inUse,omitempty"`
 }
 
@@ -109,7 +109,7 @@ type message struct {
 	State    State  `json:"state,omitzero"`
 	Error    string `json:"error,omitempty"`
 
-	// The descriptor of sent is attached to the message's first byte. The receiver finds it in file.
+	// sent is a descriptor to pass with the message, attached to its first byte. The receiver finds that descriptor in file.
 	sent syscall.Conn
 	file *os.File
 }

@@ -13,7 +13,7 @@ var ErrGone = errors.New("the lbd that began the handover has died")
 // Predecessor is the old process, as the new one sees it.
 type Predecessor struct{ channel channel }
 
-// FindPredecessor returns nil unless a handover started this process.
+// FindPredecessor returns the old process if a handover started this one, and otherwise nil.
 func FindPredecessor() (*Predecessor, error) {
 	value, ok := os.LookupEnv(Variable)
 	if !ok {
@@ -53,13 +53,14 @@ func (p *Predecessor) Greet() (Offer, []*os.File, error) {
 	return Offer{}, nil, err
 }
 
-// AwaitTurn returns once the old process has stopped writing. The caller may also write after [ErrGone].
+// AwaitTurn returns the old process's state once it has stopped writing to the data path and stateDir. The caller
+// may then write, and may also do so after [ErrGone].
 func (p *Predecessor) AwaitTurn() (State, error) {
 	m, err := p.expect(kindPrepared, kindTurn)
 	return m.State, err
 }
 
-// AwaitCommit returns once this process is to serve. The caller must also serve after [ErrGone].
+// AwaitCommit returns once the old process has committed the handover. The caller must then serve, and must also do so after [ErrGone].
 func (p *Predecessor) AwaitCommit() error {
 	_, err := p.expect(kindApplied, kindCommit)
 	return err

@@ -56,7 +56,7 @@ type Successor struct {
 	channel channel
 	process *os.Process
 	exited  chan struct{}
-	// state is set before exited is closed. It is nil for a sibling.
+	// state is the process's exit status, which is set before exited is closed. It is nil under [Command.Sibling].
 	state *os.ProcessState
 }
 
@@ -125,7 +125,7 @@ func (s *Successor) wait(pidfd int) {
 	_ = s.channel.CloseRead()
 }
 
-// File is a lock or a socket, and the name that it arrives under.
+// File is a lock or a socket to pass to the new process, with the name that the new process knows it by.
 type File struct {
 	Name string
 	Conn syscall.Conn
@@ -159,8 +159,8 @@ func (s *Successor) Prepare(ctx context.Context, offer Offer, files []File) erro
 	return err
 }
 
-// Yield lets the new process write, and returns once its config is in force. The
-// caller must have stopped writing.
+// Yield lets the new process write to the data path and stateDir, and returns once its config is in force. The
+// caller must have stopped writing to both.
 func (s *Successor) Yield(ctx context.Context, state State) error {
 	_, err := s.exchange(ctx, kindApplied, message{Kind: kindTurn, State: state})
 	return err

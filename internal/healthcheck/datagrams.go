@@ -30,7 +30,7 @@ type DatagramTarget struct {
 // rate limit on ICMP errors would otherwise make a closed port look open.
 type datagramProbes struct {
 	mu sync.Mutex
-	// hosts has an entry for each host that a goroutine serves.
+	// hosts holds the probes of each host. A host has an entry for as long as its goroutine runs.
 	hosts map[netip.Addr][]datagramProbe
 }
 

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// probeSpacing is the most by which one new target delays the first probes of later pools.
+	// probeSpacing is the longest delay that each new target adds to the first probes of the pools after its own.
 	probeSpacing = 500 * time.Microsecond
-	// warningGap is the least time between two warnings of a kind.
+	// warningGap is the least time between two warnings of the same kind.
 	warningGap = 10 * time.Second
 )
 
@@ -29,7 +29,7 @@ type Pool struct {
 	Name   string
 	Health model.Health
 	Prober *probe.Prober
-	// Targets is empty if the pool has no health probes.
+	// Targets holds the targets of the health probes. It is empty if the pool has none.
 	Targets   []Target
 	Datagrams []DatagramTarget
 }
@@ -120,9 +120,9 @@ func (m *Monitor) Watch(pools []Pool) {
 	m.reachability = reached
 }
 
-// stagger returns how long each pool's new targets wait for their first probes, which is less than
-// its interval. Thousands of probes at one moment would delay every answer, and again in each interval.
-// The targets of one pool start together, so that a fault of them all leaves no last one with all the traffic.
+// stagger returns how long each pool's new targets wait for their first probes, which is less than the pool's interval.
+// Thousands of simultaneous probes would delay every answer, and would do so again in each interval. The targets of one
+// pool start together, so that if they all fail at once, the last to be probed is not left with all the traffic.
 func (m *Monitor) stagger(pools []Pool) []time.Duration {
 	ahead, total := make([]int, len(pools)), 0
 	for i, p := range pools {

@@ -9,22 +9,22 @@ import (
 	"github.com/lbd/lbd/internal/probe"
 )
 
-// Reach says whether probes from this node's own address get to a backend on any other host.
+// Reach says whether probes from this node's own address get an answer from any backend that is not on this node.
 type Reach int
 
 const (
-	// ReachUnknown means that nothing is probed, that verdicts are still due, or that lbd could not probe.
+	// ReachUnknown means that nothing is probed, that some probes have no result yet, or that lbd could not send them.
 	ReachUnknown Reach = iota
 	// ReachSome means that a backend has lately accepted or refused a probe's connection.
 	ReachSome
-	// ReachNone means that the latest probes of every backend of every pool got no such answer.
+	// ReachNone means that no backend of any pool accepted or refused the connections of its latest probes.
 	ReachNone
 )
 
 const (
-	// lostProbes is how many probes in a row must miss a backend before it is out of reach.
+	// lostProbes is how many probes in a row must go unanswered before a backend counts as unreachable.
 	lostProbes = 2
-	// reportSlack covers the ticks and the sync frame between one node's probe and another's decision.
+	// reportSlack allows for the ticks and the sync message that lie between one node's probe and another node's decision.
 	reportSlack = time.Second
 )
 
@@ -66,9 +66,9 @@ type reachability struct {
 	// local is set if the backend is on this node.
 	local             bool
 	interval, timeout time.Duration
-	// reached and unsent are when the latest probe with that result started.
+	// reached is the start of the latest probe that the backend answered, and unsent that of the latest that could not be sent.
 	reached, unsent time.Time
-	// missed counts the later probes that nothing answered.
+	// missed counts the unanswered probes since the later of reached and unsent.
 	missed int
 }
 

@@ -119,8 +119,8 @@ func (c *Client) Run(ctx context.Context) {
 // Close closes the connections of a client that has not been run.
 func (c *Client) Close() { c.failover.close() }
 
-// Report passes the model that is now in force, and does not wait for the network. In the background,
-// each of its problems gets an Event and each of its objects gets its status. A new client needs its own call.
+// Report gives the client the model that is now in force, and does not wait for the network. In the background, each
+// of the model's problems gets an Event and each of its objects gets its status. Call it again for each new client.
 func (c *Client) Report(m *model.Model) {
 	if c.reported.Swap(m) != m {
 		for _, w := range c.writers {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// These detect a frozen server within 5 s. client-go's default transport takes 45 s.
+// These timeouts detect a frozen server within 5 s. client-go's default transport takes 45 s.
 const (
 	dialTimeout      = 2 * time.Second
 	handshakeTimeout = 3 * time.Second
@@ -29,7 +29,7 @@ const (
 
 // connection is an HTTP client for one API server. All watches and writes share it.
 type connection struct {
-	// address is zero if the server is the one in the kubeconfig.
+	// address is the backend that the client connects to. It is zero if the server is the one in the kubeconfig.
 	address netip.AddrPort
 	host    string
 	clients map[schema.GroupVersion]*rest.RESTClient
@@ -92,7 +92,7 @@ func (conn *connection) dial(ctx context.Context, network, address string) (net.
 	return &ownedSocket{Conn: socket, disown: context.AfterFunc(conn.open, func() { _ = socket.Close() })}, nil
 }
 
-// ownedSocket is a socket that is closed, at the latest, when its connection is.
+// ownedSocket is a socket that is also closed when the [connection] that dialled it is closed.
 type ownedSocket struct {
 	net.Conn
 	disown func() bool

@@ -28,13 +28,13 @@ const (
 type Drain struct {
 	Lease string `json:"lease"`
 	Pool  string `json:"pool"`
-	// Backend is a name or an address.
+	// Backend is the name or the address of the backend to drain.
 	Backend string `json:"backend"`
 	// Until is when the request expires, by the wall clock.
 	Until time.Time `json:"until"`
 }
 
-// Drains returns the requests in a namespace, including expired ones, and false until they have been listed.
+// Drains returns the drain requests in a namespace, including expired ones. It returns false until they have been listed.
 func (c *Client) Drains(namespace string) ([]Drain, bool) {
 	return c.drains[namespace].get()
 }

@@ -20,7 +20,7 @@ type Membership struct {
 	Err error
 }
 
-// Endpoints returns a Service's endpoints, and false until its slices have been listed.
+// Endpoints returns a Service's endpoints. It returns false until the Service's slices have been listed.
 func (c *Client) Endpoints(e model.Endpoints) (Membership, bool) {
 	return c.endpoints[e].get()
 }

@@ -25,7 +25,7 @@ const (
 	// eventRenewal is the age at which an Event is written again. By default the API
 	// deletes an Event an hour after its last write.
 	eventRenewal = 30 * time.Minute
-	// maxSkew is how far apart two nodes may see the start of a problem, and still count it once.
+	// maxSkew is how far apart two nodes may see the start of a problem, and still count it as one occurrence.
 	maxSkew = 10 * time.Second
 )
 
@@ -35,13 +35,13 @@ type eventWriter struct {
 	*writer[model.Problem]
 
 	mu sync.Mutex
-	// problems is nil until the first report.
+	// problems holds the Event state of each current problem. It is nil until the first report.
 	problems map[model.Problem]*eventState
 }
 
 // eventState is the state of one problem's Event.
 type eventState struct {
-	// began is when the problem appeared. It is zero for one in the first report, which may be older.
+	// began is when the problem appeared. It is zero for a problem in the first report, which may have begun earlier.
 	began time.Time
 	// due is the time of the next write.
 	due time.Time
@@ -53,7 +53,7 @@ func newEventWriter() *eventWriter {
 	return w
 }
 
-// report queues the problems that are new, and those that are gone so that the writer forgets them.
+// report queues each new problem. It also queues each problem that has gone, so that the writer forgets it.
 func (w *eventWriter) report(m *model.Model) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -86,7 +86,7 @@ func (w *eventWriter) planWrite(p model.Problem) (writeFunc, time.Time) {
 	return func(ctx context.Context, conn *connection) error {
 		last, err := ensureEvent(ctx, conn, p, state.began)
 		if err == nil {
-			// With the jitter, one node renews the Event for all. If last is in the future, another node's clock is wrong.
+			// The jitter lets one node renew the Event before the others try. If last is in the future, another node's clock is wrong.
 			state.due = time.Now().Add(eventRenewal - max(time.Since(last), 0) + wait.Jitter(time.Minute, 4))
 		}
 		return err

@@ -22,7 +22,7 @@ import (
 const (
 	// failurePenalty is how long a server that failed a request ranks below all the others.
 	failurePenalty = 30 * time.Second
-	// writeTimeout limits one attempt at a write or at a [Client.call], which makes up to callAttempts.
+	// writeTimeout limits one attempt at a write or at a [Client.call]. A call makes up to callAttempts attempts.
 	writeTimeout = 5 * time.Second
 	callAttempts = 3
 )
@@ -76,7 +76,7 @@ func rankOf(b pool.Backend) rank {
 	return outOfService
 }
 
-// newFailover chooses among the backends of apiPool, or uses the kubeconfig's server if that is nil.
+// newFailover returns a failover that chooses among the backends of apiPool, or that uses the kubeconfig's server if apiPool is nil.
 func newFailover(settings *rest.Config, apiPool *model.Pool) (*failover, error) {
 	f := &failover{settings: rest.CopyConfig(settings), direct: apiPool != nil}
 	var err error
@@ -105,7 +105,7 @@ func serverName(p *model.Pool, server *url.URL) string {
 	return server.Hostname()
 }
 
-// SetServers passes the current state of the backends of kubernetes.pool. The client leaves
+// SetServers gives the client the current state of the backends of kubernetes.pool. The client disconnects from
 // its server as soon as another ranks higher.
 func (c *Client) SetServers(backends []pool.Backend) {
 	f := c.failover

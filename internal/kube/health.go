@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// outageGrace is how long the watches may fail before lbd warns. A move to another server takes less.
+	// outageGrace is how long the watches may fail before lbd warns. A failover to another server takes less time than this.
 	outageGrace = 2 * time.Second
 	// warnInterval is the time between repeats of a warning.
 	warnInterval = 5 * time.Minute
@@ -25,10 +25,10 @@ type optionalError struct{ error }
 
 func isOptional(err error) bool { return errors.As(err, &optionalError{}) }
 
-// outage is a period in which a watch that lbd needs is failing. It is zero if there is none.
+// outage is a period in which a watch that lbd needs is failing. The zero value means that there is no outage.
 type outage struct{ began, warned time.Time }
 
-// Err returns nil while every watch that lbd needs is open. Otherwise it says why one is not.
+// Err returns nil while every watch that lbd needs is open. Otherwise it returns the error of a watch that is not.
 func (c *Client) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -38,8 +38,7 @@ func (c *Client) Err() error {
 	return c.watchError()
 }
 
-// watchError returns the error of a watch that lbd needs. It returns errConnecting
-// only if none has failed. The caller holds c.mu.
+// watchError returns the error of a watch that lbd needs. It returns errConnecting only if no watch has failed. The caller holds c.mu.
 func (c *Client) watchError() (err error) {
 	for _, i := range c.informers {
 		if isOptional(i.err) || errors.Is(i.err, errNoCRD) {

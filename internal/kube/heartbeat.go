@@ -11,13 +11,13 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// Heartbeats returns the Leases that a pool's selector matches, and false until they have been listed.
+// Heartbeats returns the Leases that a pool's selector matches. It returns false until they have been listed.
 func (c *Client) Heartbeats(l model.Lease) ([]pool.Lease, bool) {
 	return c.heartbeats[heartbeatQuery{l.Namespace, l.Selector}].get()
 }
 
 func watchHeartbeats(c *Client, q heartbeatQuery) *view[[]pool.Lease] {
-	// Drain requests are left out, since they name a backend just as its heartbeat does.
+	// Drain Leases are excluded, since they name a backend in the same way and would look like its heartbeat.
 	i := &informer{kind: leases, namespace: q.namespace, labels: q.selector + ",!" + drainLabel}
 	return watchView(c, i, heartbeatsOf)
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// The pause between attempts doubles from minPause to maxPause while they fail or end at once.
+	// The pause between attempts doubles from minPause to maxPause while the attempts fail or end immediately.
 	minPause = 100 * time.Millisecond
 	maxPause = time.Second
 	// refusedPause is the pause after a refusal that only an administrator can fix.
@@ -34,7 +34,7 @@ type informer struct {
 	labels, fields string
 	// resumes makes each watch resume where the last one ended. Otherwise each starts with a list.
 	resumes bool
-	// without is set for an optional kind, and says what is lost while the API refuses it.
+	// without says which feature is lost while the API refuses to list the kind. It is empty unless the kind is optional.
 	without string
 	sinks   []sink
 

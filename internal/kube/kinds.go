@@ -17,7 +17,7 @@ import (
 // PolicyResource is the plural name under which the API serves XBackendTrafficPolicies.
 const PolicyResource = "xbackendtrafficpolicies"
 
-// kind is a kind of object that lbd reads or writes.
+// kind describes a kind of Kubernetes object that lbd reads or writes.
 type kind struct {
 	name model.Kind
 	// plural is the kind's name in the API's paths and in RBAC rules.

@@ -22,7 +22,7 @@ const (
 	// listTimeout is the timeout for each page of a list.
 	listTimeout = 10 * time.Second
 	pageSize    = 500
-	// watchLife is how long each watch lasts, which limits how long one can be stuck on a live connection.
+	// watchLife is how long each watch lasts, which limits how long a watch can be stuck on a live connection.
 	watchLife = time.Minute
 )
 
@@ -123,7 +123,7 @@ func (i *informer) list(ctx context.Context, conn *connection) error {
 	return nil
 }
 
-// watch passes on changes until the watch ends. It calls opened once the server has accepted it.
+// watch passes each change to the sinks until the watch ends. It calls opened once the server has accepted the watch.
 func (i *informer) watch(ctx context.Context, conn *connection, opened func()) error {
 	life := wait.Jitter(watchLife, 0.2)
 	ctx, cancel := context.WithTimeout(ctx, life+listTimeout)

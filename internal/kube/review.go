@@ -16,7 +16,7 @@ type Right struct {
 	Subresource string `json:"subresource,omitempty"`
 	// Namespace is empty for all namespaces.
 	Namespace string `json:"namespace"`
-	// Without says what is lost without this right. It is empty if lbd cannot run without it.
+	// Without says which feature is lost without this right. It is empty if lbd cannot run without the right.
 	Without string `json:"-"`
 }
 
@@ -59,7 +59,7 @@ func (c *Client) Review(ctx context.Context, rights []Right) (user string, lacki
 	return user, lacking, err
 }
 
-// These stand in for the API's review types, which would link two more API groups into the binary.
+// These types replace the API's own review types, which would link two more API groups into the binary.
 type (
 	reviewSpec struct {
 		ResourceAttributes Right `json:"resourceAttributes"`

@@ -21,8 +21,8 @@ const maxRewriteBackoff = 5 * time.Minute
 // statusRules says what the status of objects of type O should be. A translator's package implements it.
 // S is what it needs to know of an object's current status, and C is its verdict on an object.
 type statusRules[O object, S any, C comparable] interface {
-	// Observe returns nil for an object whose status lbd must leave alone. before is the
-	// result for the previous version of the same object, or nil.
+	// Observe returns an object's current status, or nil if lbd must leave that status alone. before is the result for
+	// the previous version of the same object, or nil.
 	Observe(o O, before *S) *S
 	// Conditions yields the verdict on each object of a model. Any other object has the zero verdict.
 	Conditions(*model.Model) iter.Seq2[model.Origin, C]
@@ -31,12 +31,12 @@ type statusRules[O object, S any, C comparable] interface {
 	Patch(current *S, condition C) (patch json.RawMessage, manager string, delay time.Duration)
 }
 
-// statusWriter keeps the status of one kind's objects as its rules say.
+// statusWriter writes the status of the objects of one kind, as its rules require.
 type statusWriter[O object, S any, C comparable] struct {
 	*writer[types.NamespacedName]
 	kind  *kind
 	rules statusRules[O, S, C]
-	// store must be a sink of the kind's informer.
+	// store holds each object's current status. It must be a sink of the kind's informer.
 	store *store[O, observed[S]]
 	// written holds the recent writes. Only the writer's goroutine uses it.
 	written map[model.Origin]lastWrite
@@ -66,7 +66,7 @@ type lastWrite struct {
 	version string
 	patch   json.RawMessage
 	at      time.Time
-	// backoff is how long after at the same patch may be written again.
+	// backoff is how long after this write the same patch may be written again.
 	backoff time.Duration
 }
 

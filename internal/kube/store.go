@@ -16,7 +16,7 @@ type object interface {
 	metav1.Object
 }
 
-// pointerTo is an object whose struct type is T.
+// pointerTo is the constraint for an API object whose type is *T.
 type pointerTo[T any] interface {
 	*T
 	object

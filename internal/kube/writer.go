@@ -40,7 +40,7 @@ type writeFunc func(context.Context, *connection) error
 // writer paces and retries the writes for a set of keys, on client-go's work queue. Each writer
 // has its own queue and goroutine, so that a backlog in one delays no other.
 type writer[K comparable] struct {
-	// what completes the message "cannot write ...".
+	// what names the writes in an error, by completing the message "cannot write ...".
 	what string
 	// plan returns the write that a key needs and the earliest time for it, or nil if it needs none.
 	// It and the writes are called only by the writer's goroutine.
@@ -65,7 +65,7 @@ func (w *writer[K]) add(keys ...K) {
 
 // run writes until ctx ends.
 func (w *writer[K]) run(ctx context.Context, c *Client) {
-	// This starts a goroutine, so it is not made for a client that never runs.
+	// A delaying queue starts a goroutine, so it is made here and not in newWriter, whose client may never run.
 	queue := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Queue: w.queue})
 	context.AfterFunc(ctx, queue.ShutDown)
 
@@ -111,7 +111,7 @@ func (w *writer[K]) run(ctx context.Context, c *Client) {
 	}
 }
 
-// setRefusal makes any one of the errors the result of refusal, and returns that.
+// setRefusal stores an arbitrary one of the errors for refusal to return, and also returns it. It stores nil if there are none.
 func (w *writer[K]) setRefusal(refusals map[K]error) (err error) {
 	for _, cause := range refusals {
 		err = fmt.Errorf("cannot write %s: %w%s", w.what, cause, advice(cause))
@@ -133,8 +133,8 @@ func lostRace(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
 }
 
-// writeOnce makes one attempt at a write. Unlike [Client.call] it keeps the connection after a
-// failure, since closing it would break the watches. They leave a failing server by themselves.
+// writeOnce makes one attempt at a write. Unlike [Client.call] it keeps the connection after a failure, since
+// closing it would break the watches, which fail over to another server by themselves.
 func (c *Client) writeOnce(ctx context.Context, write writeFunc) error {
 	conn, err := c.failover.connection()
 	if err != nil {

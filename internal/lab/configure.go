@@ -45,8 +45,8 @@ func (h *Host) AddRoute(prefix, gateway string) {
 	})
 }
 
-// HoldVIP makes the host a backend for direct server return: it accepts packets
-// for a bare address such as "10.0.0.100", but never claims it by ARP or NDP.
+// HoldVIP makes the host a backend for direct server return: it accepts packets for an address such as
+// "10.0.0.100", but never answers ARP or NDP for it.
 func (h *Host) HoldVIP(vip string) {
 	h.Sysctl("net/ipv4/conf/all/arp_ignore", "1")
 	h.Sysctl("net/ipv4/conf/all/arp_announce", "2")
@@ -74,7 +74,7 @@ func (h *Host) Sysctl(key, value string) {
 	})
 }
 
-// onClose has Close undo a change, unless what was changed has gone by then.
+// onClose registers undo to run in the host when the lab closes. It ignores the error if the link or address no longer exists.
 func (h *Host) onClose(undo func() error) {
 	h.lab.onClose(func() error {
 		err := h.enter(undo)

@@ -62,7 +62,7 @@ func (l *Lab) addHost(name string, open func() (netns.NsHandle, error)) *Host {
 		l.onClose(h.ns.Close)
 		return h.withLink("lo", netlink.LinkSetUp)
 	})
-	// A namespace inherits these from the machine, and tests must not.
+	// A new namespace inherits these settings from the machine, so they are reset to keep tests independent of it.
 	h.Sysctl("net/ipv4/ip_forward", "0")
 	h.Sysctl("net/ipv4/conf/all/rp_filter", "0")
 	h.Sysctl("net/ipv4/conf/default/rp_filter", "0")
@@ -75,8 +75,8 @@ func (l *Lab) addHost(name string, open func() (netns.NsHandle, error)) *Host {
 // String returns the host's name.
 func (h *Host) String() string { return h.name }
 
-// Do runs f in the host, on the calling goroutine. Sockets that f opens stay in
-// the host for good, but goroutines that it starts run outside.
+// Do runs f in the host's namespace, on the calling goroutine. Sockets that f opens stay in that namespace, but
+// goroutines that f starts run outside it.
 func (h *Host) Do(f func() error) error {
 	if err := h.lab.Err(); err != nil {
 		return err

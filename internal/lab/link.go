@@ -70,7 +70,7 @@ type Link struct {
 	bridge *netlink.Bridge
 }
 
-// Cut makes the link lose every frame. It keeps its carrier, so no host is told.
+// Cut makes the link drop every frame. The link keeps its carrier, so the hosts are not notified.
 func (k *Link) Cut() {
 	k.port.configure("cut", netlink.LinkSetNoMaster)
 }
@@ -80,7 +80,7 @@ func (k *Link) Mend() {
 	k.port.configure("bridge", func(link netlink.Link) error { return netlink.LinkSetMaster(link, k.bridge) })
 }
 
-// Unplug takes the link's carrier away, which its host is told of.
+// Unplug takes the link's carrier away, so its host sees the link go down.
 func (k *Link) Unplug() { k.port.configure("unplug", netlink.LinkSetDown) }
 
 // Plug undoes [Link.Unplug].
@@ -112,7 +112,7 @@ func (e end) configure(verb string, f func(netlink.Link) error) {
 func addVeth(a, b end) error {
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.PeerName, veth.PeerNamespace = a.name, b.name, netlink.NsFd(b.host.ns)
-	// Fixed counts keep a lab the same whatever the number of processors.
+	// A fixed number of queues keeps a lab the same whatever the number of processors.
 	veth.NumTxQueues, veth.NumRxQueues = 1, 1
 	if err := a.host.enter(func() error { return netlink.LinkAdd(veth) }); err != nil {
 		return err
@@ -159,8 +159,8 @@ func (k *Link) RefuseXDP() {
 	k.port.configure("turn GRO off on", func(link netlink.Link) error { return ethtool(link, unix.ETHTOOL_SGRO, off) })
 }
 
-// KeepTags makes VLAN tags reach the host's end inside the frame, where XDP sees them.
-// Otherwise they come beside it, as from a NIC that strips them.
+// KeepTags makes VLAN tags reach the host's end inside the frame, where XDP sees them. Otherwise they arrive as
+// metadata, as from a NIC that strips them.
 func (k *Link) KeepTags() {
 	k.port.configure("turn VLAN offload off on", func(link netlink.Link) error { return ethtool(link, unix.ETHTOOL_SFLAGS, off) })
 }

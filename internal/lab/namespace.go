@@ -43,7 +43,7 @@ func inNamespace(kind string, enter, f func() error) error {
 	return f()
 }
 
-// withHostname runs f on a thread that has a hostname of its own meanwhile.
+// withHostname runs f in a new UTS namespace that has the given hostname.
 func withHostname(name string, f func() error) error {
 	return inNamespace("uts", func() error { return unix.Unshare(unix.CLONE_NEWUTS) }, func() error {
 		if err := unix.Sethostname([]byte(name)); err != nil {

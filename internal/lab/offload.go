@@ -20,8 +20,7 @@ func actAsNIC(link netlink.Link) error {
 		ethtool(link, unix.ETHTOOL_SRXCSUM, off))
 }
 
-// actAsPort prepares a switch's end of a veth pair. GRO gives it the queue on
-// which its peer's XDP program transmits.
+// actAsPort prepares a switch's end of a veth pair. It turns GRO on, without which the peer's XDP program cannot transmit.
 func actAsPort(link netlink.Link) error {
 	return errors.Join(actAsNIC(link), ethtool(link, unix.ETHTOOL_SGRO, on), clearChecksumMark(link))
 }

@@ -34,7 +34,7 @@ func (l *Lab) Start(cmd *exec.Cmd) (*Process, error) {
 	return l.start(cmd, "", func(f func() error) error { return f() })
 }
 
-// start starts cmd through in, which chooses its namespaces. where follows its path in an error.
+// start starts cmd by way of in, which runs a function in the right namespaces. where is appended to the command's path in an error.
 func (l *Lab) start(cmd *exec.Cmd, where string, in func(func() error) error) (*Process, error) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
@@ -72,7 +72,7 @@ func (p *Process) Wait() error {
 	return p.err
 }
 
-// Stop sends a signal, unless the process has ended, and then waits.
+// Stop sends a signal, unless the process has ended, and then waits for the process to end.
 func (p *Process) Stop(signal os.Signal) error {
 	_ = p.Signal(signal) // It fails only for a process that has ended.
 	return p.Wait()

@@ -3,7 +3,7 @@ package limit
 
 import "time"
 
-// The bounds of the L4 tier. A test in pkg/maps holds them to the sizes of the BPF maps.
+// The bounds of the L4 tier. A test in pkg/maps checks that they match the sizes of the BPF maps.
 const (
 	// Frontends bounds the listen addresses of all services together.
 	Frontends = 1024
@@ -19,7 +19,7 @@ const (
 	DivertSources = 1024
 	// AllowedPrefixes bounds the prefixes of one service's allow list.
 	AllowedPrefixes = 1024
-	// NoteBytes bounds the note that is pinned with a backend.
+	// NoteBytes bounds the encoded state that is pinned with each backend.
 	NoteBytes = 510
 
 	// MinFlows and MaxFlows bound the size of the flow table.

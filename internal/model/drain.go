@@ -9,7 +9,7 @@ import (
 type DrainRequest struct {
 	Pool    string `json:"pool"`
 	Backend string `json:"backend"`
-	// Address is zero if the address may pass to another backend, as a pod's does.
+	// Address is the backend's address. It is zero if the address may pass to another backend, as a pod's address does.
 	Address netip.AddrPort `json:"address,omitzero"`
 	// Lease is the "namespace/name" of the Lease that makes the request, which expires at Until.
 	// It is empty for a local request, which does not expire.

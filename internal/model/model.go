@@ -3,9 +3,8 @@
 // cluster's Ingresses, produces a [Model], and package reconcile merges them.
 package model
 
-// Model is what one source asks for. Nothing in it changes once it has been handed over.
-// A source that passes the same pointer again for a pool, a route table or the whole
-// model says that it is unchanged, which spares the work of applying it.
+// Model is what one source asks lbd to serve. It must not be changed once the reconciler has it. If a source passes the same
+// pointer again for a pool, a route table or the whole model, the reconciler treats that part as unchanged and skips it.
 type Model struct {
 	Services []Service
 	Pools    []*Pool

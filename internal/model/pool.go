@@ -27,28 +27,28 @@ type Pool struct {
 	Origin Origin
 	// Backends holds the static backends. Their names and addresses are unique.
 	Backends []Backend
-	// Endpoints, unless nil, names a Service that lbd is to watch for more backends.
+	// Endpoints names a Kubernetes Service that lbd is to watch for more backends. It may be nil.
 	Endpoints *Endpoints
 	// Discovered holds the endpoints that the pool's source has looked up itself,
 	// in the order of their addresses. A pool has either this or Endpoints.
 	Discovered []Endpoint
-	// Lease is nil when no Lease concerns the pool.
+	// Lease holds the pool's settings for heartbeat and drain Leases. It is nil if the pool uses no Leases.
 	Lease        *Lease
 	Health       Health
 	DrainTimeout time.Duration
-	// SlowStart is zero when a returning backend gets its full weight at once.
+	// SlowStart is how long a returning backend takes to reach its full weight. With zero it gets that weight at once.
 	SlowStart time.Duration
 
 	// The remaining fields concern the L7 tier alone.
 	Protocol l7.Protocol
-	// TLS is nil for cleartext. It equals [Health.TLS], except that it has the pool's client
-	// certificate in place of the probes'.
+	// TLS holds the settings for connections to the backends, or is nil for cleartext. It equals [Health.TLS], except
+	// that it has the pool's client certificate in place of the probes'.
 	TLS         *tls.Config
 	RetryBudget l7.RetryBudget
 	// BudgetPolicy names the policy object that set RetryBudget, if one did.
 	BudgetPolicy Origin
-	// Identity is never empty. Under [l7.FrontProxy], TLS has a certificate, and
-	// the L7 services that use the pool all have the same ClientCAs.
+	// Identity says whether lbd passes the client's identity to the backends, and is never empty. Under
+	// [l7.FrontProxy], TLS has a certificate, and the L7 services that use the pool all have the same ClientCAs.
 	Identity l7.Identity
 }
 
@@ -64,13 +64,13 @@ type Backend struct {
 // Endpoints names the Kubernetes Service whose EndpointSlices add backends to a [Pool].
 type Endpoints struct {
 	Namespace, Service string
-	// Port is a name or a decimal number. It is empty for a Service's only port.
+	// Port is the port's name or its decimal number. If it is empty, the Service must have only one port.
 	Port string
 }
 
 // Endpoint is one address behind a Kubernetes Service. It is stored as JSON.
 type Endpoint struct {
-	// Name is the pod's name, else the hostname, else the address. Two endpoints may share one.
+	// Name is the pod's name, else the hostname, else the address. Two endpoints may have the same name.
 	Name    string         `json:"name"`
 	Address netip.AddrPort `json:"address"`
 	Listing pool.Listing   `json:"listing"`
@@ -107,7 +107,7 @@ type Health struct {
 	// Path is the request target for ProbeHTTP, which starts with a slash and
 	// may have a query, and the service name for ProbeGRPC.
 	Path string
-	// Port is zero when each backend is probed on its own port.
+	// Port is the port to probe. If it is zero, each backend is probed on its own port.
 	Port     uint16
 	Interval time.Duration
 	Timeout  time.Duration

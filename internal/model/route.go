@@ -7,8 +7,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// RouteTable holds the routes and certificates that a set of objects adds up to, such as
-// the Ingresses of one class. Several services may use one table.
+// RouteTable holds the routes and certificates that are built from a set of objects, such as the Ingresses of one
+// class. Several services may use one table.
 type RouteTable struct {
 	// Routes is in the order in which they are to be tried.
 	Routes []Route
@@ -16,7 +16,7 @@ type RouteTable struct {
 	Certificates map[string]Certificate
 	// Objects lists all the objects of the set, served or not, in the order of their names.
 	Objects []Origin
-	// Unserved lists those that a problem keeps from serving anything, in the same order.
+	// Unserved lists the objects that serve nothing because of a problem, in the order of their names.
 	Unserved []Origin
 	// Unlisted is set while the objects are unknown: the API has not listed them, and none are stored.
 	Unlisted bool

@@ -27,11 +27,11 @@ type Service struct {
 	Sources     []netip.Addr
 	VIP         l4.VIP
 	IdleTimeout time.Duration
-	// Allow, unless empty, holds the only clients that may connect.
+	// Allow holds the networks of the only clients that may connect. If it is empty, every client may.
 	Allow []netip.Prefix
-	// AllowAny is set by "allow: any", which admits the same clients as no allow does.
+	// AllowAny is set by "allow: any", which states explicitly that every client may connect.
 	AllowAny bool
-	// L7 is nil when no flow goes to the L7 tier.
+	// L7 holds the settings of the HTTP proxy. It is nil if no flow goes to the L7 tier.
 	L7 *L7
 }
 
@@ -50,7 +50,7 @@ func WildcardOf(a netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(netip.IPv6Unspecified(), a.Port())
 }
 
-// Overlap reports whether two sockets of one protocol cannot both be bound.
+// Overlap reports whether two addresses conflict, so that sockets of the same protocol cannot be bound to both.
 func Overlap(a, b netip.AddrPort) bool { return a == b || a == WildcardOf(b) || WildcardOf(a) == b }
 
 // Listeners returns a listener for each of the service's listen addresses.
@@ -62,7 +62,7 @@ func (s Service) Listeners() []Listener {
 	return listeners
 }
 
-// StatesAllow reports whether the service says which clients may connect.
+// StatesAllow reports whether the service has an allow key, either a list of networks or "any".
 func (s Service) StatesAllow() bool { return s.AllowAny || len(s.Allow) > 0 }
 
 // Pools names the service's own pool and then those of its own routes, each once.
@@ -82,9 +82,8 @@ func (s Service) Pools() []string {
 	return names
 }
 
-// L4Pool names the pool that the L4 tier holds for the service, or is empty if [Service.Pools] is.
-// The L4 tier holds one even for [Service.OnlyL7], to pin the backends' states and to keep
-// the flows from before a reload.
+// L4Pool names the pool whose backends the L4 tier holds for the service. It is empty if the service has no pools. The L4
+// tier holds a pool even under [Service.OnlyL7], to pin the backends' states and to keep the flows from before a reload.
 func (s Service) L4Pool() string {
 	if pools := s.Pools(); len(pools) > 0 {
 		return pools[0]
@@ -92,7 +91,7 @@ func (s Service) L4Pool() string {
 	return ""
 }
 
-// IngressClass names the service's [RouteTable]. It is empty if it takes no routes from the cluster.
+// IngressClass names the service's [RouteTable]. It is empty if the service takes no routes from the cluster.
 func (s Service) IngressClass() string {
 	if s.L7 == nil || s.L7.Ingress == nil {
 		return ""
@@ -105,8 +104,7 @@ func (s Service) OnlyL7() bool {
 	return s.L7 != nil && s.L7.Select.All() && s.L7.Fallback != FallbackPassthrough
 }
 
-// RepliesBypass reports whether backends answer the flows that the L4 tier forwards
-// directly, and not through this node.
+// RepliesBypass reports whether the service uses DSR or IPIP, under which backends reply to clients directly and not through this node.
 func (s Service) RepliesBypass() bool { return s.Forward == l4.DSR || s.Forward == l4.IPIP }
 
 // Direct reports whether the service takes new flows whose replies bypass this node.
@@ -116,32 +114,32 @@ func (s Service) Direct() bool { return s.RepliesBypass() && !s.OnlyL7() }
 type L7 struct {
 	Select   Select
 	Fallback Fallback
-	// TrustedProxies holds the clients whose forwarding headers are believed.
+	// TrustedProxies holds the networks of the clients whose forwarding headers, such as X-Forwarded-For, lbd trusts.
 	TrustedProxies []netip.Prefix
-	// TLS is nil for cleartext.
+	// TLS says how the service terminates TLS. It is nil for cleartext.
 	TLS         *ServerTLS
 	Balance     l7.Balance
 	MoveWatches bool
 	GoAway      l7.GoAway
 	Limits      l7.Limits
 	AccessLog   bool
-	// Routes are the service's own, and have its origin. They are tried before those of its [RouteTable].
+	// Routes holds the service's own routes, which have the service's origin. They are tried before those of its [RouteTable].
 	Routes []l7.Route
-	// Ingress is nil when Routes holds all the routes.
+	// Ingress says which Ingresses add routes. It is nil if Routes holds all the routes.
 	Ingress *Ingress
 }
 
 // Ingress says which of the cluster's Ingresses add routes to a service.
 type Ingress struct {
-	// Class is never empty. Several services may have the same.
+	// Class is the Ingress class, and is never empty. Several services may have the same class.
 	Class string
 	// WriteStatus is false if the service's addresses are not to be written to the Ingresses.
 	WriteStatus bool
 }
 
-// Select picks the flows that meet both of its conditions.
+// Select chooses the flows that go to the L7 tier: Percent of the flows from Sources.
 type Select struct {
-	// Sources is empty for any client.
+	// Sources holds the clients' networks. If it is empty, any client is selected.
 	Sources []netip.Prefix
 	Percent int
 }
@@ -149,30 +147,30 @@ type Select struct {
 // All reports whether every flow is selected.
 func (s Select) All() bool { return len(s.Sources) == 0 && s.Percent == 100 }
 
-// Fallback says what happens to new selected connections while no lbd process accepts them.
+// Fallback says what happens to new connections for the L7 tier while no lbd process accepts them.
 type Fallback string
 
 // The fallbacks.
 const (
 	FallbackRefuse Fallback = "refuse"
-	// FallbackPassthrough has the data path forward them to the service's pool.
+	// FallbackPassthrough makes the kernel forward such connections to the service's pool at L4.
 	FallbackPassthrough Fallback = "passthrough"
 )
 
 // ServerTLS says how a service terminates its clients' TLS.
 type ServerTLS struct {
-	// Certificates may be empty only if the service has an Ingress class.
+	// Certificates holds the service's own certificates. It may be empty only if the service has an Ingress class.
 	Certificates []KeyPair
-	// ClientCAs is nil when clients are asked for no certificate.
+	// ClientCAs holds the CAs that verify client certificates. If it is nil, clients are not asked for a certificate.
 	ClientCAs *x509.CertPool
-	// ClientAuth is never empty.
+	// ClientAuth says whether a client certificate is required. It is never empty.
 	ClientAuth ClientAuth
 }
 
 // KeyPair is a certificate with its key, and the files that they came from.
 type KeyPair struct {
 	CertFile, KeyFile string
-	// Certificate has its Leaf set.
+	// Certificate is the parsed pair, with its Leaf set.
 	Certificate *tls.Certificate
 }
 

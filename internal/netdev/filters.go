@@ -11,11 +11,11 @@ import (
 // These identify lbd's classic tc filter, which it uses where the kernel has no tcx.
 const (
 	FilterName = "lbd"
-	// FilterHandle is its usual handle. It alternates with SpareFilterHandle, so that the
-	// filter can be added in a new place before it is removed from the old one.
+	// FilterHandle is the filter's usual handle. It alternates with SpareFilterHandle, so that the filter can be added
+	// in a new place before it is removed from the old one.
 	FilterHandle      = 0x1bd
 	SpareFilterHandle = 0x1be
-	// FilterPriority is its priority unless another filter would run first.
+	// FilterPriority is the filter's priority, unless another filter would then run before it.
 	FilterPriority = 0x1bd
 )
 
@@ -68,8 +68,7 @@ func (fs Filters) FirstPriority() (uint16, error) {
 		"add that filter again with a priority above %d, use Linux 6.6 or later, or set node.hook: userspace", describe(fs[max(i, 0)]), FilterPriority)
 }
 
-// admits reports whether lbd's filter can have that priority. The kernel allows only one
-// kind of filter and one protocol at each.
+// admits reports whether lbd's filter can have that priority. The kernel allows only one kind of filter and one protocol per priority.
 func (fs Filters) admits(priority uint16) bool {
 	return priority > 0 && !slices.ContainsFunc(fs, func(f netlink.Filter) bool {
 		return f.Attrs().Priority == priority && (f.Type() != "bpf" || f.Attrs().Protocol != unix.ETH_P_ALL)
@@ -88,7 +87,7 @@ func mayTakePackets(f netlink.Filter) bool {
 	return !isOwn(f) && slices.Contains(protocols, f.Attrs().Protocol) && !onlyDrops(f)
 }
 
-// onlyDrops recognises a firewall rule, which is meant to apply to lbd's packets too.
+// onlyDrops reports whether a filter's only action is to drop. That is a firewall rule, which should apply to lbd's packets too.
 func onlyDrops(f netlink.Filter) bool {
 	var actions []netlink.Action
 	switch f := f.(type) {

@@ -15,9 +15,8 @@ type Port struct {
 	FeaturesKnown bool
 }
 
-// RedirectObstacle says why XDP may be unable to redirect to p a frame that came in on one
-// of ports, which include p. It returns "" if every such redirect is known to work. The
-// kernel drops a frame whose redirect fails, and the program never learns of it.
+// RedirectObstacle says why XDP may be unable to redirect a frame to p from one of ports, which include p. It returns ""
+// if every such redirect is known to work. The kernel drops a frame whose redirect fails, and does not tell the program.
 func (p Port) RedirectObstacle(ports []Port) string {
 	for _, from := range ports {
 		if obstacle := redirectObstacle(from, p); obstacle != "" {
@@ -50,8 +49,8 @@ func redirectObstacle(from, to Port) string {
 
 func (p Port) has(feature XDPFeatures) bool {
 	if !p.FeaturesKnown && p.Bond {
-		// Before Linux 6.3, a bond takes a program only if all its members take redirects,
-		// and each such driver also makes them. None redirects a frame of several buffers.
+		// Before Linux 6.3, a bond accepts an XDP program only if all its members accept redirected frames. Each such
+		// driver can also redirect, but none can redirect a multi-buffer frame.
 		return feature != XDPTransmitJumbo
 	}
 	return p.Features&feature != 0

@@ -1,7 +1,6 @@
-// Package netdev reads what a network device means for the data path: what its driver
-// can do at XDP, and which tc filters run ahead of lbd's. The L4 tier acts on that, and
-// `lbd doctor` reports it. Each call works in the calling thread's network namespace.
-// None changes anything, unless [Ethtool] is given a command that does.
+// Package netdev reads the properties of a network device that matter to the data path: what its driver can do at XDP,
+// and which tc filters run ahead of lbd's. The L4 tier acts on them, and `lbd doctor` reports them. Each call works in
+// the calling thread's network namespace. No call changes anything, unless [Ethtool] is given a command that does.
 package netdev
 
 import (
@@ -15,20 +14,19 @@ type XDPFeatures uint64
 
 // The features that lbd asks about.
 const (
-	// XDPBasic means that the driver runs a program, and can send a frame back.
+	// XDPBasic means that the driver runs an XDP program, and can send a frame back out of the same device (XDP_TX).
 	XDPBasic XDPFeatures = 1 << 0
-	// XDPRedirect means that it can redirect a frame to another device.
+	// XDPRedirect means that the driver can redirect a frame to another device.
 	XDPRedirect XDPFeatures = 1 << 1
-	// XDPTransmit means that it sends frames that were redirected to it. Many drivers
-	// have this only while a program is attached.
+	// XDPTransmit means that the driver sends frames that were redirected to it. Many drivers can do so only while a program is attached.
 	XDPTransmit XDPFeatures = 1 << 2
-	// XDPJumbo means that it may hand the program a frame in several buffers.
+	// XDPJumbo means that the driver can pass the program a frame in several buffers.
 	XDPJumbo XDPFeatures = 1 << 5
-	// XDPTransmitJumbo is XDPTransmit for such frames.
+	// XDPTransmitJumbo means that the driver also sends redirected frames that have several buffers.
 	XDPTransmitJumbo XDPFeatures = 1 << 6
 )
 
-// ReadXDPFeatures asks the generic netlink family "netdev", which Linux has from 6.3.
+// ReadXDPFeatures returns a device's XDP features from the generic netlink family "netdev". known is false before Linux 6.3.
 func ReadXDPFeatures(index int) (_ XDPFeatures, known bool) {
 	const commandGet, attributeIndex, attributeFeatures = 1, 1, 3
 	conn, err := genetlink.Dial(nil)

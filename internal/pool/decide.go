@@ -16,12 +16,11 @@ const (
 	// Tick is the longest that a caller should leave between decisions, since
 	// time alone changes states.
 	Tick = 200 * time.Millisecond
-	// pause is the gap between two decisions from which lbd assumes that it was not running.
+	// pause is the gap between two decisions above which lbd assumes that its own process was stalled or stopped.
 	pause = 5 * Tick
-	// removalGrace is how long a removed member stays once it has no connections.
-	// Counts lag, and handshakes may be under way.
+	// removalGrace is how long a removed member is kept after its last connection, since counters lag and handshakes may be under way.
 	removalGrace = 2 * time.Second
-	// slowStartFloor is where the ramp begins, in units of 1/WeightScale.
+	// slowStartFloor is the fraction of its weight at which a backend begins slow start, in units of 1/WeightScale.
 	// Without it, backends that start a moment apart would get very unequal shares.
 	slowStartFloor = WeightScale / 10
 )
@@ -53,7 +52,7 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 	return next
 }
 
-// nextDue returns when time alone may next change the snapshot, or zero for never.
+// nextDue returns when the snapshot may next change without any new signal, or zero if it never will.
 func (s *Snapshot) nextDue(now time.Time) (due time.Time) {
 	if s.policy.Interval > 0 || s.policy.StaleAfter > 0 {
 		return now
@@ -95,7 +94,7 @@ type finder struct {
 	index    map[netip.AddrPort]*Backend
 }
 
-// find returns nil if there is none.
+// find returns the backend with that address, or nil.
 func (f *finder) find(address netip.AddrPort) *Backend {
 	const small = 32
 	if len(f.backends) <= small {
@@ -115,8 +114,8 @@ func (f *finder) find(address netip.AddrPort) *Backend {
 	return f.index[address]
 }
 
-// restartSilence restarts a backend's silence clock when its silence proves nothing: lbd was
-// not running, was probing at another interval, or heard nothing from the other backends either.
+// restartSilence restarts the DownAfter timer of each backend whose lack of answers proves nothing, because lbd
+// was not running, was probing at another interval, or got no answer from the other backends either.
 func (s *Snapshot) restartSilence(prev Snapshot, now time.Time) {
 	all := s.resumed.Equal(now) || s.policy.Interval != prev.policy.Interval
 	witnesses := findWitnesses(s.Backends)
@@ -144,8 +143,8 @@ func (s *Snapshot) observe(in Signals, now time.Time) {
 	}
 }
 
-// judge sets the state and the reason. The most serious cause for not being ready comes first.
-// witness is when another backend of the pool last answered.
+// judge sets the backend's state and reason. The most serious cause for not being ready takes precedence. witness
+// is when another backend of the pool last answered.
 func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	if p.Interval == 0 {
 		b.health = health{good: true, failOpenRank: accepting, detail: "not probed"}
@@ -182,7 +181,7 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	case unproven != nil:
 		b.Reason, b.partial = b.explain(unproven), true
 	case b.Refusing:
-		b.Reason, b.partial = b.datagrams.reason(), true
+		b.Reason, b.partial = b.udp.reason(), true
 	case b.Lease == LeaseStale:
 		b.Reason, b.LeaseOnly = b.verdict.detail, true
 	default:
@@ -217,7 +216,7 @@ func (b *Backend) failOpenRank() failOpenRank {
 	case b.unusable:
 		return closed
 	case b.Refusing:
-		// It stays usable, since its clients' datagrams are the quickest way to find that it listens again.
+		// The backend stays eligible for fail-open, since its clients' datagrams are the quickest way to find that it listens again.
 		return min(b.health.failOpenRank, doubtful)
 	}
 	return b.health.failOpenRank
@@ -233,8 +232,8 @@ func (b *Backend) terminating() bool {
 	return b.listing == ListedServing || b.listing == ListedTerminating
 }
 
-// leaving reports whether the backend drains because it is going away. A failed probe or a stale
-// Lease does not count, since those can hit all backends at once and then pass.
+// leaving reports whether the backend drains because it is going away. A failed probe or a stale Lease does not
+// count, since either can affect all backends at once and then clear up.
 func (b *Backend) leaving() bool {
 	return b.State == Draining && !b.FailOpen && (b.Removed || b.DrainRequested || b.terminating() || b.health.goingAway)
 }
@@ -248,7 +247,7 @@ func (b *Backend) runDrainClock(timeout time.Duration, resumed, now time.Time) {
 	case b.State != Draining, b.LeaseOnly, b.partial:
 		b.Drain = Stopwatch{}
 	case b.FailOpen && spent:
-		// The connections that the clock timed have been reset, so new ones get the full timeout.
+		// The drain timeout has already reset the earlier connections, so new ones get the full timeout.
 		b.Drain = Stopwatch{}
 	case b.FailOpen:
 		b.Drain = b.Drain.stopped(now)
@@ -279,7 +278,7 @@ func (b *Backend) retire(m Member, counted, resumed, now time.Time) {
 	case !b.Removed:
 		b.busy = now
 	case b.State == Down || b.Expired:
-		// Its connections are being reset.
+		// The member's connections are being reset, so they do not keep it in the pool.
 	case m.Connections > 0:
 		b.busy = now
 	default:

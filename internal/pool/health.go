@@ -5,34 +5,34 @@ import (
 	"time"
 )
 
-// failOpenRank says how likely a backend that is not ready is to serve a new connection anyway.
-// Fail-open uses the backends with the best one, if that is at least doubtful.
+// failOpenRank says how likely a backend that is not ready is to serve a new connection anyway. Fail-open uses the
+// backends with the highest rank, provided that this rank is at least doubtful.
 type failOpenRank int
 
 const (
-	leaving   failOpenRank = iota // It said that it is shutting down.
-	closed                        // It refuses connections.
-	doubtful                      // It is silent, or has not been probed yet.
-	accepting                     // It answers, but fails its probes.
-	passing                       // It passes its probes, and only its Lease is stale.
+	leaving   failOpenRank = iota // The backend said that it is shutting down.
+	closed                        // The backend refuses connections.
+	doubtful                      // The backend does not answer, or has not been probed yet.
+	accepting                     // The backend answers, but fails its probes.
+	passing                       // The backend passes its probes, and only its Lease is stale.
 )
 
-// health is what the probes have shown of one backend.
+// health records the results of one backend's probes.
 type health struct {
 	good         bool
 	passes       int // passed probes in a row, counted while good is false
 	failOpenRank failOpenRank
-	goingAway    bool      // whether it last said that it is shutting down, or refused a probe
+	goingAway    bool      // whether the backend last said that it is shutting down, or refused a probe
 	detail       string    // the latest verdict in words
-	latest       time.Time // the start of the probe that gave it
+	latest       time.Time // the start of the probe that gave that verdict
 	provisional  bool      // whether that probe could not be sent, so that any real verdict replaces it
 	heard        time.Time // the latest answer to any probe
 	unsent       time.Time // the latest probe that this node could not make
 }
 
-// newBackend returns the starting point of a member that the pool has not had.
+// newBackend returns the initial state of a member that is new to the pool. adopt is its state from an earlier process or plan, or nil.
 func newBackend(adopt *Record, now time.Time) Backend {
-	b := Backend{quiet: now, busy: now, verdict: leaseVerdict{renewed: now}, datagrams: datagrams{refused: now}}
+	b := Backend{quiet: now, busy: now, verdict: leaseVerdict{renewed: now}, udp: udpHealth{refused: now}}
 	if adopt == nil {
 		b.health = health{failOpenRank: doubtful, detail: "awaiting its first probe"}
 		return b
@@ -41,7 +41,7 @@ func newBackend(adopt *Record, now time.Time) Backend {
 	b.verdict = leaseVerdict{detail: "stale Lease (carried over)", renewed: now, since: now, adopted: true}
 	b.health = health{good: b.State == Ready || b.LeaseOnly, failOpenRank: accepting, detail: "carried over, awaiting a probe"}
 	if !b.health.good && !b.FailOpen {
-		b.health.failOpenRank = closed // It may be shutting down.
+		b.health.failOpenRank = closed // The backend may be shutting down.
 	}
 	return b
 }
@@ -63,18 +63,18 @@ func (b *Backend) observe(p Probe, rise int, resumed time.Time) {
 	}
 }
 
-// observe reports whether it took p as the latest verdict.
+// observe records a probe's report, and reports whether that became the latest verdict.
 func (h *health) observe(p Probe, rise int, resumed time.Time) bool {
 	h.heard = Later(h.heard, p.Heard)
 	if p.Outcome == Unsent {
 		h.unsent = Later(h.unsent, p.Started)
-		// The last verdict stands. If there is none, this report counts, or readiness would wait for ever.
+		// An unsent probe leaves the last verdict in force. With no verdict yet it counts as one, or readiness would wait for ever.
 		if !h.latest.IsZero() || h.good {
 			return false
 		}
 	}
-	// The verdict of a slow probe is older than the one already recorded, and a
-	// probe that spanned a pause has timed out through no fault of the backend.
+	// Two kinds of verdict are ignored: that of a slow probe which started before the one already recorded, and that
+	// of a probe which timed out while lbd itself was stalled.
 	overtaken := p.Started.Before(h.latest) && !h.provisional
 	interrupted := p.Started.Before(resumed) && (p.Outcome == Silent || p.Outcome == Broken)
 	if p.Outcome == Pending || overtaken || interrupted {
@@ -119,8 +119,7 @@ func (h *health) fail(outcome Outcome, detail string) {
 	}
 }
 
-// failingSince reports whether the latest verdict is a failure, of a probe that
-// started no earlier than t, and after any that went unsent.
+// failingSince reports whether the latest verdict is a failure, from a probe that started at or after t and after the last unsent probe.
 func (h *health) failingSince(t time.Time) bool {
 	return !h.good && h.passes == 0 && !h.latest.IsZero() && !h.latest.Before(t) && h.latest.After(h.unsent)
 }

@@ -6,23 +6,22 @@ import (
 	"time"
 )
 
-// heartbeat is what lbd has seen of one Lease. Its times are on lbd's own clock.
+// heartbeat records the renewals that lbd has observed of one Lease. Its times are on lbd's own clock.
 type heartbeat struct {
 	Lease
-	// limit is how long it may go unrenewed.
+	// limit is how long the Lease may go without a renewal before it is stale.
 	limit time.Duration
-	// seen is when it was last renewed, or else first listed.
+	// seen is when lbd last saw the Lease renewed, or else first saw it listed.
 	seen    time.Time
 	renewed bool
 	deleted time.Time
-	// period is the time between its last two renewals; zero until there are two.
+	// period is the time between the last two renewals. It is zero until lbd has seen two.
 	period time.Duration
-	// From steadyFrom to steadyUntil it missed no renewal. That shows that the API was
-	// working then, and that lbd was hearing from it.
+	// Between steadyFrom and steadyUntil the Lease missed no renewal, which shows that the API and lbd's watch were working then.
 	steadyFrom, steadyUntil time.Time
 }
 
-// renew records a renewal. A late one starts a new steady period, since it may follow an outage.
+// renew records a renewal. A late renewal starts a new steady period, since it may follow an outage of the API.
 func (h *heartbeat) renew(now time.Time) {
 	gap, missed := now.Sub(h.seen), h.limit
 	if h.period > 0 {
@@ -39,7 +38,7 @@ func (h *heartbeat) renew(now time.Time) {
 	h.seen, h.renewed = now, true
 }
 
-// expires returns when its last renewal stops counting as proof that the API takes renewals.
+// expires returns the time until which the Lease's last renewal is evidence that the API is working. It is zero without a renewal.
 func (h *heartbeat) expires() time.Time {
 	if !h.renewed {
 		return time.Time{}
@@ -54,7 +53,7 @@ func (l Lease) BelongsTo(m Member) bool {
 	return slices.ContainsFunc(l.owners(), func(owner string) bool { return owner != "" && (owner == m.Name || owner == m.Alias) })
 }
 
-// followLeases times the members' Leases, and gives each backend its verdict.
+// followLeases records the renewals of the members' Leases, and marks each backend's Lease as fresh or stale.
 func (s *Snapshot) followLeases(prev Snapshot, in Signals, now time.Time) {
 	if in.Policy.StaleAfter == 0 || !prev.at.IsZero() && in.Policy.LeaseSource != prev.policy.LeaseSource {
 		prev.heartbeats, prev.listed = nil, false
@@ -113,7 +112,7 @@ func nextHeartbeats(prev Snapshot, in Signals, now time.Time) []heartbeat {
 		case !owned:
 			continue
 		case !ok || !h.deleted.IsZero():
-			// Being in the first list is no renewal, since the Lease may be of any age.
+			// Appearing in the first list does not count as a renewal, since the Lease may be of any age.
 			h = heartbeat{seen: now, steadyFrom: now, renewed: prev.listed}
 		case !lease.RenewTime.Equal(h.RenewTime):
 			h.renew(now)
@@ -142,9 +141,9 @@ type leaseVerdict struct {
 	detail string
 	// renewed is the latest renewal that the verdict has taken into account.
 	renewed time.Time
-	// since is when it was found stale.
+	// since is when the Lease was found to be stale.
 	since time.Time
-	// adopted marks a verdict of an earlier process, whose Lease may be gone.
+	// adopted is set if the verdict was inherited from an earlier process. The Lease may no longer exist.
 	adopted bool
 }
 
@@ -174,9 +173,8 @@ func (s *Snapshot) judgeLease(b *Backend, own []*heartbeat, now time.Time) {
 	}
 }
 
-// overdue reports whether h went unrenewed through a whole limit in which another
-// backend's Lease was renewed steadily, which rules out an outage of the API. That other Lease
-// must still be fresh, or an outage could have begun just before h was due.
+// overdue reports whether h went unrenewed for its whole limit while another backend's Lease was renewed steadily, which
+// rules out an outage of the API. That other Lease must still be fresh, or an outage could have begun just before h was due.
 func (s *Snapshot) overdue(h *heartbeat, own []*heartbeat, now time.Time) bool {
 	from := Later(h.seen, s.resumed)
 	return now.Sub(from) >= h.limit && s.witnessed(own, func(w *heartbeat) bool {
@@ -184,14 +182,14 @@ func (s *Snapshot) overdue(h *heartbeat, own []*heartbeat, now time.Time) bool {
 	})
 }
 
-// staysStale reports whether a verdict of stale still stands. It ends when the other
-// Leases stop being renewed too, but not before lbd has had StaleAfter to see that.
+// staysStale reports whether a backend that was found stale at since still counts as stale. It stops counting once
+// the other backends' Leases are not being renewed either, but only after StaleAfter has passed.
 func (s *Snapshot) staysStale(since time.Time, own []*heartbeat, now time.Time) bool {
 	return now.Sub(Later(since, s.resumed)) <= s.policy.StaleAfter ||
 		s.witnessed(own, func(w *heartbeat) bool { return !now.After(w.expires()) })
 }
 
-// witnessed reports whether a Lease that is not among own meets a condition.
+// witnessed reports whether any Lease of another backend, meaning one that is not in own, meets a condition.
 func (s *Snapshot) witnessed(own []*heartbeat, meets func(*heartbeat) bool) bool {
 	for i := range s.heartbeats {
 		if w := &s.heartbeats[i]; meets(w) && !slices.Contains(own, w) {

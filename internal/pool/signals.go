@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// Signals is all that is known of a pool at one moment.
+// Signals is the input of one decision: a pool's settings, its members, and the latest probes and Leases.
 type Signals struct {
 	Policy Policy
-	// Members has each address once. The state of an address that is left out is forgotten.
+	// Members holds the pool's members, each address once. The state of an address that is left out is forgotten.
 	Members []Member
-	// Counted is when the members' traffic was last read; zero if it never was.
+	// Counted is when the members' traffic counters were last read. It is zero if they never were.
 	Counted time.Time
 	// Probes holds the reports since the last decision, in order of arrival.
 	Probes []Probe
@@ -18,19 +18,18 @@ type Signals struct {
 	// nothing unless Listed is set.
 	Leases []Lease
 	Listed bool
-	// Optional says that other pools can take all of this one's work, as they can a
-	// canary's. It then does not fail open, and its drain clocks run.
+	// Optional is set if other pools can take all of this pool's work, as is true of a canary. The pool then does not
+	// fail open, and the drain timeouts of its backends keep running.
 	Optional bool
 }
 
-// Lease is a heartbeat. It belongs to each member whose name or alias equals its
-// Hostname, its Holder or its Name.
+// Lease is a backend's heartbeat Lease. It belongs to each member whose name or alias equals its Hostname, its Holder or its Name.
 type Lease struct {
-	// Name is unique.
+	// Name is the Lease's unique name, Hostname its hostname label, and Holder its holder identity.
 	Name, Hostname, Holder string
-	// RenewTime is on the holder's clock, so only a change of it counts.
+	// RenewTime is on the holder's clock, so lbd only checks whether it has changed, and never compares it with its own clock.
 	RenewTime time.Time
-	// Duration is zero if it has none.
+	// Duration is the Lease's own duration, or zero if it states none.
 	Duration time.Duration
 }
 
@@ -41,62 +40,62 @@ type Policy struct {
 	Interval time.Duration
 	// Rise is how many passes in a row make a backend ready again.
 	Rise int
-	// DownAfter is how much silence makes a backend down.
+	// DownAfter is how long a backend may answer nothing before it is down.
 	DownAfter time.Duration
 	// DrainTimeout is how long a draining backend keeps its connections.
 	DrainTimeout time.Duration
 	// SlowStart is how long a backend takes to reach its weight.
 	SlowStart time.Duration
-	// StaleAfter is how long a Lease may go unrenewed. With zero, none counts.
+	// StaleAfter is how long a Lease may go unrenewed before it is stale. With zero, heartbeat Leases are ignored.
 	StaleAfter time.Duration
-	// LeaseSource says where the Leases come from. When it changes, all that was known of
-	// them is forgotten, so that those which are no longer listed do not count as deleted.
+	// LeaseSource identifies the cluster and the query that the Leases come from. When it changes, all earlier Leases
+	// are forgotten, so that the ones which are no longer listed do not count as deleted.
 	LeaseSource string
 }
 
-// Listing is what an EndpointSlice says of a member, from best to worst.
+// Listing is a member's condition in its EndpointSlice. The constants are ordered from best to worst.
 type Listing string
 
 const (
-	// ListedReady can serve. The empty value means the same.
+	// ListedReady means that the endpoint is ready. The empty value means the same.
 	ListedReady Listing = "ready"
-	// ListedServing is terminating, but can serve if no other does.
+	// ListedServing means that the endpoint is terminating, but can still serve if no other is ready.
 	ListedServing Listing = "serving"
-	// ListedUnready cannot serve for now.
+	// ListedUnready means that the endpoint is not ready.
 	ListedUnready Listing = "unready"
-	// ListedTerminating will not serve again.
+	// ListedTerminating means that the endpoint is terminating and no longer serves.
 	ListedTerminating Listing = "terminating"
 )
 
 // Member is what the config, the cluster and the data path say of a backend.
 type Member struct {
 	Name string
-	// Alias, unless empty, is a name that it shares with its other addresses.
+	// Alias is the name that the member shares with other endpoints, such as the other addresses of its pod. It may be empty.
 	Alias   string
 	Address netip.AddrPort
 	Weight  uint32
 	// Removed marks a member that has left the config or the EndpointSlices.
 	Removed bool
-	// Discovered marks one that is or was in an EndpointSlice, and not in the config.
+	// Discovered marks a member that comes from an EndpointSlice, and not from the config. It stays set after a removal.
 	Discovered bool
 	Listing    Listing
 	// DrainRequest describes the drain request in force. It is empty if there is none.
 	DrainRequest string
-	// Connections counts its open connections.
+	// Connections counts the member's open connections.
 	Connections int
-	// LastPacket is when a packet to or from it was last seen. Where replies bypass
-	// lbd, a half-closed connection shows here and not in Connections.
+	// LastPacket is when a packet to or from the member was last seen. Under DSR and IPIP, a half-closed connection
+	// shows here and not in Connections.
 	LastPacket time.Time
-	// LastPayload is when it was last seen to send payload through lbd.
+	// LastPayload is when the member last sent payload through lbd.
 	LastPayload time.Time
-	// Paths holds each way in which it gets connections. It may be empty if none has a source.
+	// Paths holds a [Path] for each user of the pool. It may be empty if no user has a NAT source address.
 	Paths []Path
-	// LastUnanswered is when it last left a client's SYN unanswered.
+	// LastUnanswered is when the member last left a client's SYN unanswered.
 	LastUnanswered time.Time
-	// UDP says that it has UDP clients, and LastRefusal when it last sent one an ICMP error.
+	// UDP is set if a UDP service uses the member. LastRefusal is when the member last answered a client with an ICMP error.
 	UDP         bool
 	LastRefusal time.Time
-	// Adopt, unless nil, is its first state if the pool does not know it yet.
+	// Adopt is the state that the member starts in if it is new to the pool. If it is nil, the member awaits its first probe.
 	Adopt *Record
 }
 
@@ -104,40 +103,39 @@ type Member struct {
 type Outcome int
 
 const (
-	// Pending means that the probe has heard from the backend and goes on.
+	// Pending means that the backend has begun to answer, and the probe has not finished yet.
 	Pending Outcome = iota
 	// Passed means that the backend is healthy.
 	Passed
 	// Failed means that the backend said that it is not healthy.
 	Failed
-	// ShuttingDown is Failed, from a backend that says that it is stopping.
+	// ShuttingDown means that the backend failed the probe and said that it is shutting down.
 	ShuttingDown
 	// Broken means that the backend answered, but with no verdict: a reset, a bad
 	// handshake, or a stall after the first bytes.
 	Broken
-	// Refused means that nothing listens.
+	// Refused means that the backend refused the connection or the datagram.
 	Refused
 	// Silent means that nothing came back, or that the host is unreachable.
 	Silent
-	// Unsent means that this node lacked the means to probe, such as a descriptor or CPU time.
-	// It says nothing of the backend.
+	// Unsent means that this node could not send the probe, for example for lack of a descriptor or of CPU time. It
+	// says nothing about the backend.
 	Unsent
 )
 
-// Probe is a report from one probe: at most one that is [Pending], and then
-// its verdict.
+// Probe is a report from one probe. A probe makes at most one [Pending] report, and then one with its verdict.
 type Probe struct {
 	Address netip.AddrPort
-	// Source is the NAT source that it left from, or zero for the node's own address.
+	// Source is the NAT source address that the probe was sent from, or zero for the node's own address.
 	Source netip.Addr
-	// Datagram marks an empty UDP datagram to the backend, whose verdict sets or clears [Record.Refusing].
+	// Datagram is set if the probe was an empty UDP datagram. Its verdict sets or clears [Record.Refusing].
 	Datagram bool
 	Outcome  Outcome
 	// Detail says in words why a probe did not pass.
 	Detail string
-	// Started orders the probes, which overlap and may end in any order.
+	// Started is when the probe began. It orders the probes, which overlap and may end in any order.
 	Started time.Time
-	// Heard is when its latest byte or reset arrived; zero if none has.
+	// Heard is when the latest byte or reset arrived from the backend. It is zero if nothing has.
 	Heard time.Time
 	// Reached means that the backend's own host accepted or refused the connection.
 	Reached bool

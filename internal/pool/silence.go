@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// witnesses knows, for any backend, when another backend of its pool last answered.
-// A backend's silence counts only while others answer. Otherwise this node may be at fault.
+// witnesses records the two latest answers from different backends, to tell any backend when another last
+// answered. A backend's silence counts only while others answer, since otherwise this node may be at fault.
 type witnesses struct {
 	address       netip.AddrPort // the backend that answered last
 	first, second time.Time
@@ -25,7 +25,7 @@ func findWitnesses(backends []Backend) witnesses {
 	return w
 }
 
-// other returns the latest answer from any backend but the one at address.
+// other returns the time of the latest answer from any backend except the one at address.
 func (w witnesses) other(address netip.AddrPort) time.Time {
 	if address == w.address {
 		return w.second
@@ -33,15 +33,13 @@ func (w witnesses) other(address netip.AddrPort) time.Time {
 	return w.first
 }
 
-// missedProbe is the gap between two answers from which one counts as missed: an
-// interval, and half of one for jitter.
+// missedProbe is the gap between two answers that means a probe was missed: one interval, plus half an interval for jitter.
 func (p Policy) missedProbe() time.Duration {
 	return p.Interval * 3 / 2
 }
 
-// totalSilence is how long the other backends must be silent too before a backend's silence
-// clock restarts. It is long enough that one lost packet does not delay a reset, and short
-// enough that an outage of this node's own cannot make a backend down.
+// totalSilence is how long the other backends must be silent too before a backend's DownAfter timer restarts. It is long
+// enough that one lost packet does not delay a reset, and short enough that an outage of this node cannot make a backend down.
 func (p Policy) totalSilence() time.Duration {
 	return max(p.missedProbe(), p.DownAfter/2)
 }
@@ -54,6 +52,6 @@ func (b *Backend) silent(p Policy, payload, witness, now time.Time) bool {
 		return !alive.After(b.Since)
 	}
 	from := Later(alive, b.quiet)
-	// Another backend must have answered as recently as this one's last unanswered probe.
+	// Another backend must have answered at about the time of this backend's last unanswered probe, or later.
 	return now.Sub(from) >= p.DownAfter && witness.Sub(from) >= max(p.DownAfter-p.Interval, p.missedProbe())
 }

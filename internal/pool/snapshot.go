@@ -9,22 +9,21 @@ import (
 type State string
 
 const (
-	// Ready takes new work.
+	// Ready means that the backend takes new work.
 	Ready State = "ready"
-	// Draining takes none, unless the pool fails open, and keeps its
-	// connections until the drain clock runs out.
+	// Draining means that the backend takes no new work, unless the pool fails open, and keeps its connections until the drain timeout.
 	Draining State = "draining"
-	// Down takes none, and its connections are reset.
+	// Down means that the backend takes no new work, and that its connections are reset.
 	Down State = "down"
 )
 
-// LeaseState is what a backend's heartbeat says of it. It is empty if it has no Lease that counts.
+// LeaseState is the state of a backend's heartbeat Lease. It is empty if the backend has no such Lease.
 type LeaseState string
 
 const (
-	// LeaseFresh is being renewed.
+	// LeaseFresh means that the Lease is being renewed.
 	LeaseFresh LeaseState = "fresh"
-	// LeaseStale has gone unrenewed for too long, or was deleted.
+	// LeaseStale means that the Lease has gone unrenewed for too long, or was deleted.
 	LeaseStale LeaseState = "stale"
 )
 
@@ -35,28 +34,28 @@ type LeaseCount struct{ Fresh, Stale int }
 // weight. It leaves room for slow start to ramp a backend of weight 1.
 const WeightScale = 100
 
-// Snapshot is one decision on a pool. Nothing changes it once it is made. The zero value
-// stands for a pool that has never been decided.
+// Snapshot is the result of one call of [Decide]: the state of each backend of a pool. It never changes once it is
+// made. The zero value is the state before the first call.
 type Snapshot struct {
-	// Backends is in the order of [Signals.Members].
+	// Backends holds the state of each member, in the order of [Signals.Members].
 	Backends []Backend
-	// FailOpen is true while none is ready and some take new work regardless.
+	// FailOpen is true while no backend is ready, and some take new work anyway.
 	FailOpen bool
 	// Optional is [Signals.Optional].
 	Optional bool
 	Leases   LeaseCount
 
-	at      time.Time // when it was made
-	resumed time.Time // when lbd last came out of a pause
-	due     time.Time // when time alone may next change it; zero for never
+	at      time.Time // when the snapshot was made
+	resumed time.Time // when lbd last resumed after its process was stalled
+	due     time.Time // when the snapshot may next change without a new signal; zero for never
 	policy  Policy
 
 	heartbeats []heartbeat
 	listed     bool // whether the Leases have ever been listed
 }
 
-// Due reports whether a decision now may differ although no signal has changed. A
-// pool without probes or Leases needs none until then.
+// Due reports whether [Decide] may give a different result now although no signal has changed. A pool without
+// probes or Leases need not be decided again until then.
 func (s Snapshot) Due(now time.Time) bool { return !s.due.IsZero() && !now.Before(s.due) }
 
 // Probed reports whether every current member has had its first verdict.
@@ -69,7 +68,7 @@ func (s Snapshot) Probed() bool {
 	return true
 }
 
-// Backend is the decision on one member.
+// Backend is the state that [Decide] has given one member.
 type Backend struct {
 	Name    string
 	Alias   string
@@ -78,70 +77,69 @@ type Backend struct {
 	Removed bool
 	// DrainRequested means that a drain request is in force.
 	DrainRequested bool
-	// Leaving means that it drains because it is going away: for a shutdown, a
-	// refused probe, a removal or a drain request.
+	// Leaving means that the backend drains because it is going away: for a shutdown, a refused probe, a removal or a drain request.
 	Leaving bool
 
 	Record
-	// Reason says in words why it is in its state.
+	// Reason says in words why the backend is in its state.
 	Reason string
-	// EffectiveWeight is its share of new work, in units of 1/[WeightScale].
+	// EffectiveWeight is the backend's weight for new work, in units of 1/[WeightScale].
 	EffectiveWeight uint32
-	// Expired means that its drain timeout has passed, so its connections are to be reset.
-	// A backend that drains only for failed probes does not expire once it passes them again.
+	// Expired means that the drain timeout has passed, so the backend's connections are to be reset. A backend that
+	// drains only because of failed probes does not expire once it has started to pass them again.
 	Expired bool
-	// ResetAt is the earliest that it will expire; zero unless the drain clock runs.
+	// ResetAt is the earliest time at which Expired can be set. It is zero unless the drain timeout is running.
 	ResetAt time.Time
 	// Finished marks a removed member that has no connections left to keep,
 	// and can be left out from now on.
 	Finished bool
-	// Sources holds the NAT sources to probe it from, besides the node's own address.
+	// Sources holds the NAT source addresses to probe the backend from, besides the node's own address.
 	Sources []netip.Addr
-	// BlockedSources holds those of this node's addresses whose probes fail while others do better.
+	// BlockedSources holds the addresses of this node from which probes fail, while probes from another address get further.
 	BlockedSources []BlockedSource
 
-	// probeSources is empty unless there are Sources. health is then that of the best one.
+	// probeSources holds the results for each address that probes are sent from, and is empty unless there are
+	// Sources. If it is not empty, the field health holds the results of the best source.
 	probeSources []probeSource
-	datagrams    datagrams
-	// partial means that it drains for a fault that only some of its clients meet.
+	udp          udpHealth
+	// partial means that the backend drains because of a fault that affects only some of its clients.
 	partial bool
-	// unusable means that new connections fail on all of its paths.
+	// unusable means that new connections to the backend fail on every [Path].
 	unusable bool
 
 	listing Listing
 	verdict leaseVerdict
 	health  health
-	quiet   time.Time // when its silence clock last started
-	busy    time.Time // when it last had connections to keep, or was current
+	quiet   time.Time // when the backend's DownAfter timer last restarted
+	busy    time.Time // when the backend last had connections, or was not yet removed
 }
 
-// Record is the part of a decision that outlives the process. It changes with
-// the state, and not with each probe.
+// Record is the part of a backend's state that survives a restart of lbd. It changes with the state, and not with each probe.
 type Record struct {
 	State State
-	// Since is when it entered State.
+	// Since is when the backend entered State.
 	Since time.Time
-	// FailOpen means that it takes new work although it is draining.
+	// FailOpen means that the backend takes new work although it is draining.
 	FailOpen bool
-	// Proven means that it has passed a probe at some time.
+	// Proven means that the backend has passed a probe at some time.
 	Proven bool
 	Drain  Stopwatch
 	Lease  LeaseState
-	// LeaseOnly means that it would be ready but for a stale Lease.
+	// LeaseOnly means that a stale Lease is the only reason why the backend is not ready.
 	LeaseOnly bool
-	// Discovered means that it comes from an EndpointSlice, not from the config.
+	// Discovered means that the backend comes from an EndpointSlice, and not from the config.
 	Discovered bool
-	// PeerOnly means that it is a removed member which only a peer's flows name.
+	// PeerOnly means that the backend is not in this node's pool, and is known only from the flows that a peer has replicated.
 	PeerOnly bool
-	// Refusing means that it has refused a UDP datagram, and has not been seen to listen since.
+	// Refusing means that the backend has refused a UDP datagram, and has not been seen to listen since.
 	Refusing bool
 }
 
 // Stopwatch measures time, and can be paused. The zero value is paused at zero.
 type Stopwatch struct {
-	// Banked is the time that it had measured when it was last paused.
+	// Banked is the time that had elapsed when the stopwatch was last paused.
 	Banked time.Duration
-	// Started is zero while it is paused.
+	// Started is when the stopwatch was last started. It is zero while the stopwatch is paused.
 	Started time.Time
 }
 

@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	// firstSourceVerdict is how long a new backend counts as unprobed for want of a verdict from
-	// a source. It is short, since a firewall that drops the source must not delay the node's readiness.
+	// firstSourceVerdict is how long readiness waits for the first probe of a new backend from each NAT source. It is
+	// short, since a firewall that drops that source must not delay the node's readiness.
 	firstSourceVerdict = 500 * time.Millisecond
 	// clientEvidence is how long a client's unanswered SYN confirms that a source is blocked.
 	clientEvidence = 30 * time.Second
 )
 
-// Path is the way from one user of a pool, such as a service or the L7 tier, to a member.
+// Path describes how connections from one user of a pool, such as a service or the L7 tier, reach a member.
 type Path struct {
-	// Sources holds the NAT sources that its connections leave from, as far as this node
-	// can probe from them. With none, the probes from the node's own address apply.
+	// Sources holds the path's NAT source addresses that this node can probe from. If it is empty, the probes from the
+	// node's own address apply to the path.
 	Sources []netip.Addr
 	// Indirect means that the probes go to another port or protocol than the connections
 	// do, which a firewall may treat differently.
@@ -30,19 +30,19 @@ func (p Path) uses(source netip.Addr) bool {
 	return slices.Contains(p.Sources, source) || len(p.Sources) == 0 && !source.IsValid()
 }
 
-// BlockedSource is an address whose probes fail while those from another address do better.
+// BlockedSource is an address of this node from which a backend's probes fail, while probes from another address get further.
 type BlockedSource struct {
-	// Source is zero for the node's own address.
+	// Source is the NAT source address, or zero for the node's own address.
 	Source netip.Addr
-	// Closed means that its probes get no connection at all.
+	// Closed means that probes from the address cannot connect at all.
 	Closed bool
 	// Confirmed means that clients have lately failed to connect too.
 	Confirmed bool
-	// Expired means that it has been closed for the drain timeout.
+	// Expired means that Closed has been true for the whole drain timeout.
 	Expired bool
 }
 
-// Blocks reports whether the probes from one of a path's sources get no connection, while others do.
+// Blocks reports whether probes from one of a path's sources cannot connect to the backend, while probes from another address can.
 func (b *Backend) Blocks(p Path) bool {
 	return slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Closed && p.uses(x.Source) })
 }
@@ -53,7 +53,7 @@ func (b *Backend) Admits(p Path) bool {
 	return !slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Closed && p.uses(x.Source) && (!p.Indirect || x.Confirmed) })
 }
 
-// ExpiredOn is [Backend.Expired] for the connections of one path.
+// ExpiredOn reports whether the drain timeout has passed for the connections of one path, so that they are to be reset.
 func (b *Backend) ExpiredOn(p Path) bool {
 	return b.Expired || !p.Indirect && slices.ContainsFunc(b.BlockedSources, func(x BlockedSource) bool { return x.Expired && p.uses(x.Source) })
 }
@@ -79,21 +79,21 @@ func gradeOf(o Outcome) grade {
 	}
 }
 
-// probeSource is what the probes from one address have shown of a backend.
+// probeSource records the results of a backend's probes from one source address.
 type probeSource struct {
-	// source is zero for the node's own address.
+	// source is the NAT source address, or zero for the node's own address.
 	source netip.Addr
 	health
-	// fresh is set until its first pass, if the backend had never passed when the source was added.
+	// fresh is set from when the source is added to a backend that has never passed a probe, until a probe from the source passes.
 	fresh bool
 	added time.Time
-	// cannotProbe is set while this node cannot probe from it.
+	// cannotProbe is set while this node cannot send probes from the source.
 	cannotProbe bool
-	// grade is that of its latest verdict. since is when the verdicts began to have that
-	// grade, and connectedSince when they began to be answered or passed.
+	// grade is the grade of the latest verdict, and since is when the verdicts began to have that grade.
+	// connectedSince is when the probes began to connect.
 	grade                 grade
 	since, connectedSince time.Time
-	// blocked is set once another source does better, and until this one passes again.
+	// blocked is set once probes from another source get further, and until the probes from this source pass again.
 	blocked bool
 }
 
@@ -107,9 +107,8 @@ func DescribeSource(source netip.Addr) string {
 	return "the node's own address"
 }
 
-// followSources gives the backend a probeSource for each source of paths, after one for the
-// node's own address. A new one starts from what that one has shown, so that an address
-// which comes or goes changes no state by itself.
+// followSources keeps one probeSource for the node's own address, followed by one for each NAT source of paths. A new source
+// starts with the results of the node's own address, so that adding or removing an address changes no state by itself.
 func (b *Backend) followSources(paths []Path, now time.Time) {
 	b.Sources = nil
 	for _, p := range paths {
@@ -174,8 +173,8 @@ func (b *Backend) observeFrom(p Probe, rise int, resumed time.Time) {
 	}
 }
 
-// doesBetterThan reports whether s did better than a failing source, both before and after
-// that one failed. That rules out a backend that merely stopped or started between two probes.
+// doesBetterThan reports whether probes from s got further than those from a failing source, both before and after
+// the failure. That rules out a backend that merely stopped or started between two probes.
 func (s *probeSource) doesBetterThan(failing *probeSource, margin time.Duration) bool {
 	since := s.since
 	if failing.grade == unconnected {
@@ -185,7 +184,7 @@ func (s *probeSource) doesBetterThan(failing *probeSource, margin time.Duration)
 		failing.latest.Sub(since) >= margin && s.latest.Sub(failing.since) >= margin
 }
 
-// compareSources finds the blocked sources, and sets b.health to what is true of the backend itself.
+// compareSources finds the blocked sources, and sets b.health to the results of the best source.
 func (b *Backend) compareSources(p Policy, m Member, now time.Time) {
 	b.BlockedSources = nil
 	if len(b.probeSources) == 0 {
@@ -225,8 +224,7 @@ func (b *Backend) bestSource() *probeSource {
 	return best
 }
 
-// unproven returns a source that some path uses and whose probes do not pass, or nil. One
-// that is blocked comes first.
+// unproven returns a source that some path uses and whose probes do not pass, or nil. It prefers a blocked source.
 func (b *Backend) unproven(paths []Path) (found *probeSource) {
 	for i := range b.probeSources {
 		switch s := &b.probeSources[i]; {
@@ -240,7 +238,7 @@ func (b *Backend) unproven(paths []Path) (found *probeSource) {
 	return found
 }
 
-// explain says why a source's probes do not pass. It names the address only if others do better.
+// explain says why a source's probes do not pass. It names the address only if probes from another address get further.
 func (b *Backend) explain(s *probeSource) string {
 	best := b.bestSource()
 	switch {
@@ -256,7 +254,7 @@ func (b *Backend) explain(s *probeSource) string {
 	return s.detail
 }
 
-// healthDetail is the latest verdict in words, with a blocked source if there is one.
+// healthDetail returns the latest verdict in words, and mentions a blocked source if there is one.
 func (b *Backend) healthDetail() string {
 	for i := range b.probeSources {
 		if s := &b.probeSources[i]; s.blocked && b.bestSource().grade > s.grade {
@@ -266,7 +264,7 @@ func (b *Backend) healthDetail() string {
 	return b.health.detail
 }
 
-// awaitsSource reports whether the first verdict from a source on a new backend is still due.
+// awaitsSource reports whether a new backend is still waiting for its first verdict from one of the sources.
 func (b *Backend) awaitsSource(now time.Time) bool {
 	return slices.ContainsFunc(b.probeSources, func(s probeSource) bool {
 		return s.fresh && s.grade == ungraded && now.Sub(s.added) < firstSourceVerdict

@@ -9,15 +9,15 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// Proxy is the L7 tier with a [Tracker] laid over it. Its counts include the older processes'
-// loads, so that status, the metrics and the pools' decisions all see them, and each config
-// that it is given obeys the orders.
+// Proxy wraps the L7 tier with a [Tracker]. Its counts include the older processes' loads, so that status, the metrics and
+// the pools' decisions all see them. After a handover, it adds the serving process's orders to each config that it applies.
 type Proxy struct {
 	*l7.Proxy
 	Tracker *Tracker
 }
 
-// Apply leaves out the removed backends, whose requests the proxy resets after the pool's drainTimeout.
+// Apply applies cfg with the ordered drains and resets. It leaves out the backends that the serving process has
+// removed, whose requests the proxy resets after the pool's drainTimeout.
 func (p Proxy) Apply(cfg l7.Config) error {
 	if o := p.Tracker.orders.Load(); o != nil {
 		for i := range cfg.Pools {
@@ -35,14 +35,14 @@ func (p Proxy) Apply(cfg l7.Config) error {
 	return p.Proxy.Apply(cfg)
 }
 
-// Stats adds the older processes' loads.
+// Stats returns the L7 tier's counts, with the older processes' loads added.
 func (p Proxy) Stats() l7.Stats {
 	stats := p.Proxy.Stats()
 	stats.Backends = p.addReported(stats.Backends)
 	return stats
 }
 
-// Loads adds the older processes' loads.
+// Loads returns the load on the backends of the pools, with the older processes' loads added.
 func (p Proxy) Loads(pools ...string) []l7.BackendStats {
 	return p.addReported(p.Proxy.Loads(pools...))
 }
@@ -78,16 +78,16 @@ func (p Proxy) addReported(own []l7.BackendStats) []l7.BackendStats {
 	return own
 }
 
-// Balancer is the L4 tier with a [Tracker] laid over it, as [Proxy] is for the L7 tier.
+// Balancer wraps the L4 tier with a [Tracker], as [Proxy] wraps the L7 tier.
 type Balancer struct {
 	*l4.Balancer
 	Tracker *Tracker
 }
 
-// Apply resets the connections that the orders name.
+// Apply applies the services, and also resets the connections that the serving process has ordered to be reset.
 func (b Balancer) Apply(services []l4.Service) error { return b.Balancer.Apply(b.obey(services)) }
 
-// ApplyPartial resets the connections that the orders name.
+// ApplyPartial is [l4.Balancer.ApplyPartial] with the same resets as Apply.
 func (b Balancer) ApplyPartial(services []l4.Service) ([]l4.ServiceError, error) {
 	return b.Balancer.ApplyPartial(b.obey(services))
 }
@@ -106,7 +106,7 @@ func (b Balancer) obey(services []l4.Service) []l4.Service {
 	return services
 }
 
-// Stats adds the older processes' proxied connections.
+// Stats returns the L4 tier's counters, with the older processes' proxied connections added.
 func (b Balancer) Stats() (l4.Stats, error) {
 	stats, err := b.Balancer.Stats()
 	held := map[model.ServiceBackend]int{}

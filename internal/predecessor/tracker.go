@@ -1,6 +1,5 @@
-// Package predecessor lets the processes of one lbd work together after a handover. Each old
-// process keeps its open streams, and reports them to the process that serves. That one counts
-// them as its own load, and answers with orders to drain or reset backends.
+// Package predecessor lets the processes of one lbd work together after a handover. Each old process keeps its open streams, and reports
+// them to the serving process. The serving process counts them as its own load, and answers with orders to drain or reset backends.
 package predecessor
 
 import (
@@ -22,9 +21,9 @@ import (
 )
 
 const (
-	// maxPredecessors is how many old processes may go on. Any older one is told to stop.
+	// maxPredecessors is how many old processes may keep running. Beyond that number, the oldest are told to stop.
 	maxPredecessors = 8
-	// reportLifetime is how long a report counts if no other follows and its process still exists.
+	// reportLifetime is how long a report stays valid if its process still exists but sends no newer report.
 	reportLifetime = 30 * time.Second
 	awaitPoll      = 50 * time.Millisecond
 )
@@ -56,7 +55,7 @@ func (t *Tracker) Record(reports ...admin.Report) {
 	}
 }
 
-// Reports returns the reports that still count, the newest process's first.
+// Reports returns the latest valid report of each old process that still runs, with the newest process first.
 func (t *Tracker) Reports() (all []admin.Report) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -70,7 +69,7 @@ func (t *Tracker) Reports() (all []admin.Report) {
 	return all
 }
 
-// IsSurplus reports whether so many newer processes have handed over that this one must stop.
+// IsSurplus reports whether the old process pid must stop, because at least maxPredecessors newer processes have handed over.
 func (t *Tracker) IsSurplus(pid int) bool {
 	return slices.IndexFunc(t.Reports(), func(r admin.Report) bool { return r.PID == pid }) >= maxPredecessors
 }
@@ -82,7 +81,7 @@ func (t *Tracker) AwaitNone(ctx context.Context) {
 	}
 }
 
-// orders is the latest answer that this process got to a report.
+// orders holds the serving process's answer to the latest report from this process.
 type orders struct {
 	l7 map[model.PoolBackend]admin.L7Order
 	l4 map[model.ServiceBackend]l4.ResetReason

@@ -15,8 +15,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// StateAllow is the advice for a service that bypasses the firewall.
-const StateAllow = `give the service its clients' networks, as in "allow: [10.1.0.0/16]", or write "allow: any" to admit every client`
+// AllowAdvice tells the user how to add an allow key to a service that bypasses the firewall.
+const AllowAdvice = `give the service its clients' networks, as in "allow: [10.1.0.0/16]", or write "allow: any" to admit every client`
 
 // Bypass is a listener that the node's firewall restricts, although its service has no allow list.
 type Bypass struct {
@@ -27,7 +27,7 @@ type Bypass struct {
 	Refused bool
 }
 
-// String says what the firewall does, and what lbd does about that.
+// String describes the firewall's restriction, and says that lbd bypasses it.
 func (b Bypass) String() string {
 	var does string
 	switch b.Kind {
@@ -44,17 +44,17 @@ func (b Bypass) String() string {
 // Bypasses returns at most one bypass for each service: the first that would be refused, or
 // else the one of the greatest [firewall.Kind]. It changes nothing.
 func Bypasses(cfg *config.Config) ([]Bypass, error) {
-	return findBypasses(cfg, unguarded(cfg), state.LoadServed(cfg.Node.Dirs, slog.New(slog.DiscardHandler)))
+	return findBypasses(cfg, withoutAllow(cfg), state.LoadServed(cfg.Node.Dirs, slog.New(slog.DiscardHandler)))
 }
 
-// unguarded returns the services that would let every client past a firewall, without saying so.
-func unguarded(cfg *config.Config) []model.Service {
+// withoutAllow returns the services that the kernel forwards and that have no allow key.
+func withoutAllow(cfg *config.Config) []model.Service {
 	return slices.DeleteFunc(slices.Clone(cfg.Services), func(s model.Service) bool {
 		return s.StatesAllow() || len(state.ForwardedListeners(cfg.Node.Hook, s)) == 0
 	})
 }
 
-// findBypasses is [Bypasses] for some of the services. It reads the firewall only if there are any.
+// findBypasses is [Bypasses] for the given services. It does not read the firewall if there are no services.
 func findBypasses(cfg *config.Config, services []model.Service, served *state.Served) (bypasses []Bypass, err error) {
 	if len(services) == 0 {
 		return nil, nil
@@ -89,19 +89,19 @@ func findBypasses(cfg *config.Config, services []model.Service, served *state.Se
 // CheckFirewall refuses a config in which a new service would let in the clients that the
 // firewall shuts out. If the firewall cannot be read, it refuses every new service without allow.
 func CheckFirewall(cfg *config.Config, served *state.Served) error {
-	added := slices.DeleteFunc(unguarded(cfg), func(s model.Service) bool {
+	added := slices.DeleteFunc(withoutAllow(cfg), func(s model.Service) bool {
 		return !slices.ContainsFunc(state.ForwardedListeners(cfg.Node.Hook, s), func(l model.Listener) bool { return !served.MayHaveServed(l) })
 	})
 	bypasses, err := findBypasses(cfg, added, served)
 	var refusals []error
 	if err != nil {
 		for _, s := range added {
-			refusals = append(refusals, fmt.Errorf("service %s needs allow: lbd takes its packets before the node's firewall sees them, and cannot tell what that would do (%w); %s", s.Name, err, StateAllow))
+			refusals = append(refusals, fmt.Errorf("service %s needs allow: lbd takes its packets before the node's firewall sees them, and cannot tell what that would do (%w); %s", s.Name, err, AllowAdvice))
 		}
 	}
 	for _, b := range bypasses {
 		if b.Refused {
-			refusals = append(refusals, fmt.Errorf("service %s needs allow: %v; %s", b.Service, b, StateAllow))
+			refusals = append(refusals, fmt.Errorf("service %s needs allow: %v; %s", b.Service, b, AllowAdvice))
 		}
 	}
 	return errors.Join(refusals...)

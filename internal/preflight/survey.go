@@ -8,8 +8,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// Survey returns how the L4 tier would fit the file's services and backends to this
-// host. It changes nothing.
+// Survey returns where on this host the L4 tier would attach and put its addresses for a config. It changes nothing.
 func Survey(cfg *config.Config) (l4.Placement, error) {
 	var services []l4.Service
 	for _, s := range cfg.Services {

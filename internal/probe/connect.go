@@ -29,8 +29,7 @@ func IsLocal(addr netip.Addr) (bool, error) {
 // after an ICMP error from a router or from this node's firewall. It is always false if source has an
 // address.
 func connect(ctx context.Context, source Source, target netip.AddrPort) (conn net.Conn, reached bool, err error) {
-	// A dial that fails closes its socket. A duplicate keeps the error queue, which says who refused the
-	// connection.
+	// A failed dial closes its socket. A duplicate descriptor keeps the error queue, which says who refused the connection.
 	duplicate := -1
 	conn, err = source.dial(ctx, "tcp", target, func(fd int) (err error) {
 		if !source.Addr.IsValid() {

@@ -19,9 +19,8 @@ import (
 // probes of one host, since Linux sends each peer at most one such error a second.
 const DatagramWait = 1100 * time.Millisecond
 
-// Datagram sends the backend an empty UDP datagram from each of sources, and passes unless
-// one draws an ICMP error. It sends one from the node's own address too, to tell a firewall
-// that rejects a source from a closed port.
+// Datagram sends the backend an empty UDP datagram from each of sources, and passes unless one of them causes an ICMP error.
+// It also sends a datagram from the node's own address, to distinguish a firewall that rejects a source from a closed port.
 func Datagram(backend netip.AddrPort, sources []Source) pool.Probe {
 	report := pool.Probe{Address: backend, Datagram: true, Outcome: pool.Passed, Started: time.Now()}
 	all := sources

@@ -31,7 +31,7 @@ func NewGate(skipped func(probes int)) *Gate {
 	return &Gate{slots: make(chan struct{}, slotsPerCPU*runtime.GOMAXPROCS(0)), skipped: skipped, catchUp: runtime.Gosched}
 }
 
-// enter waits for a slot, which the caller must then release through hold. It fails only if ctx ends.
+// enter waits for a slot, which the caller must then release by calling hold. It reports false only if ctx ends first.
 func (g *Gate) enter(ctx context.Context, interval time.Duration) bool {
 	select {
 	case g.slots <- struct{}{}:

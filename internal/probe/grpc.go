@@ -43,7 +43,7 @@ func (p *Prober) askGRPC(ctx context.Context, conn net.Conn, target netip.AddrPo
 	resp, err := healthpb.NewHealthClient(client).Check(ctx, &healthpb.HealthCheckRequest{Service: p.health.Path})
 	switch code := status.Code(err); {
 	case code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled:
-		// Most often these come from the transport, and not from the server.
+		// These codes usually come from the transport, and not from the server.
 		return verdict{}, errors.New("gRPC health: " + code.String())
 	case code != codes.OK:
 		return verdict{pool.Failed, "gRPC health: " + code.String()}, nil

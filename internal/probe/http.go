@@ -19,7 +19,7 @@ import (
 const (
 	// maxResponse bounds what a probe reads, headers and body together.
 	maxResponse = 256 << 10
-	// readSize holds most responses whole.
+	// readSize is the size of the read buffer, which is large enough for most responses.
 	readSize = 1 << 10
 	// maxChecks bounds the failed checks that a reason names.
 	maxChecks = 3
@@ -73,8 +73,8 @@ func readResponse(r *bufio.Reader) (code int, body []byte, err error) {
 	return code, body, nil
 }
 
-// httpVerdict passes any 2xx status. A failure's reason has the path without the query, which may hold a
-// secret.
+// httpVerdict returns the verdict for a response, which passes with any 2xx status. The reason for a failure
+// includes the path but not the query, which may hold a secret.
 func httpVerdict(path string, code int, body []byte) verdict {
 	if code < http.StatusMultipleChoices {
 		return verdict{outcome: pool.Passed}

@@ -1,5 +1,4 @@
-// Package probe asks backends whether they are healthy, and reports what came
-// back in the terms of package pool.
+// Package probe sends TCP, HTTP, gRPC and UDP health probes to backends, and reports each result as a [pool.Probe].
 package probe
 
 import (
@@ -33,7 +32,7 @@ type Prober struct {
 	token  *atomic.Pointer[string] // the last token that could be read
 }
 
-// verdict is what a backend said of itself.
+// verdict is the result of a probe, with the reason for a failure.
 type verdict struct {
 	outcome pool.Outcome
 	detail  string
@@ -51,7 +50,7 @@ func (p *Prober) WithTLS(settings *tls.Config) *Prober {
 	return &next
 }
 
-// From returns a prober like p whose probes leave from source.
+// From returns a copy of p that sends its probes from source.
 func (p *Prober) From(source Source) *Prober {
 	return &Prober{health: p.health, source: source, token: p.token}
 }
@@ -112,8 +111,8 @@ func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, a
 	}
 }
 
-// isShortage reports whether a dial failed for want of a descriptor, memory or a port.
-// Under IPv6, the error for a port also stands for a missing address.
+// isShortage reports whether a dial failed because this node ran out of descriptors, memory or ports.
+// EADDRNOTAVAIL counts only for IPv4, since under IPv6 it can also mean that the node has no usable address.
 func isShortage(err error, target netip.AddrPort) bool {
 	return descriptor.Spent(err) || errors.Is(err, errNoPort) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM) ||
 		errors.Is(err, syscall.EADDRNOTAVAIL) && target.Addr().Is4()
@@ -133,7 +132,7 @@ func (p *Prober) secure(ctx context.Context, conn net.Conn, target netip.AddrPor
 	return client, client.HandshakeContext(ctx)
 }
 
-// authority is the host that a request names.
+// authority returns the host and port for a request's Host or :authority header.
 func (p *Prober) authority(target netip.AddrPort) string {
 	if p.health.TLS == nil || p.health.TLS.ServerName == "" {
 		return target.String()

@@ -13,7 +13,7 @@ import (
 
 var errNoPort = errors.New("no port is free on the service's source")
 
-// Source is where a probe leaves from. The zero value lets the kernel choose.
+// Source is the local address that a probe is sent from. The zero value lets the kernel choose.
 type Source struct {
 	Addr netip.Addr
 	// Ports holds the local ports to choose from. No NAT flow to the backend uses them.
@@ -28,7 +28,7 @@ func (s Source) dial(ctx context.Context, network string, target netip.AddrPort,
 		Control: func(_, _ string, socket syscall.RawConn) (err error) {
 			closed := socket.Control(func(fd uintptr) {
 				if s.Addr.IsValid() {
-					// The probes of all backends share the few ports.
+					// SO_REUSEADDR lets the probes of all backends share the source's few ports.
 					err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 				}
 				err = errors.Join(err, prepare(int(fd)))

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// timeoutSteps is well above the number of times that a probe waits for its backend.
+// timeoutSteps is the number of steps in a timeout. It is well above the number of round trips that a probe makes.
 const timeoutSteps = 10
 
 // withTimeout is like [context.WithTimeout], but does not count the time for which the process is stalled.

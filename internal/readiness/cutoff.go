@@ -18,17 +18,17 @@ type pathState int
 
 const (
 	pathFine pathState = iota
-	// pathUnproven means that the node has reached no backend since it started, while a
-	// peer does. It is not ready yet but, like any node that starts, it withdraws no address.
+	// pathUnproven means that the node has reached no backend since it started, while a peer reaches one. The node is
+	// not ready yet but, like any starting node, it withdraws no address.
 	pathUnproven
-	// pathCutOff means that the node reaches no backend while a peer does. It withdraws its addresses.
+	// pathCutOff means that the node reaches no backend while a peer does. The node withdraws its routed addresses.
 	pathCutOff
 )
 
 // PathEvidence is what this node and its peers know of the network path to the backends.
 type PathEvidence struct {
 	Reach healthcheck.Reach
-	// Peer is a ready peer that reaches a backend. It is invalid if there is none.
+	// Peer is the address of a ready peer that reaches a backend. It is zero if there is none.
 	Peer netip.AddrPort
 	// Lag is how much later than another node this one may notice a change of the backends.
 	Lag time.Duration
@@ -39,9 +39,9 @@ type PathEvidence struct {
 // it reaches a backend, so two nodes cannot each withdraw in favour of the other.
 type cutOffDetector struct {
 	state pathState
-	// lastMissed is when the node last reached no backend, or started. It is zero once it reaches one.
+	// lastMissed is the last time at which the node reached no backend, or when it started. It is zero once the node reaches a backend.
 	lastMissed time.Time
-	// aloneSince and lastAlone span the time in which it has reached none while a peer did.
+	// aloneSince and lastAlone are the start and the latest moment of the period in which only a peer has reached the backends.
 	aloneSince, lastAlone time.Time
 }
 
@@ -53,7 +53,7 @@ func (d *cutOffDetector) observe(e PathEvidence, starting bool, now time.Time) {
 	case e.Reach == healthcheck.ReachNone, starting:
 		d.lastMissed = now
 	}
-	// A new backend makes the reach unknown until its first probes are in, so a recent miss still counts.
+	// A new backend makes the reach unknown until its first probes end, so a recent failure to reach the backends still counts.
 	missing := now.Sub(d.lastMissed) < e.Lag
 	alone := missing && e.Peer.IsValid()
 	switch {
@@ -66,7 +66,7 @@ func (d *cutOffDetector) observe(e PathEvidence, starting bool, now time.Time) {
 	}
 
 	switch {
-	// When all backends fail or return, one node is the first to notice, and is alone for a while.
+	// When all backends fail or recover, one node notices before the others. Waiting for Lag keeps that from cutting a node off.
 	case alone && e.Reach == healthcheck.ReachNone && now.Sub(d.aloneSince) >= e.Lag:
 		d.state = pathCutOff
 	case d.state == pathCutOff && missing && now.Sub(d.lastAlone) < peerGrace:

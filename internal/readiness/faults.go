@@ -19,11 +19,11 @@ const (
 
 var errStuck = fmt.Errorf("the controller has decided nothing for %v; restart lbd", longestStall)
 
-// WatchForFaults makes the node unready while the reconciler is stuck or keeps failing, until
-// ctx ends. On each tick it also calls setServing with what the sync peers are to be told.
+// WatchForFaults makes the node unready while the reconciler is stuck or keeps failing, until ctx ends. On each tick
+// it also tells setServing whether the node is ready and reaches a backend, which is passed on to the sync peers.
 //
-// It counts its own ticks, so time in which the whole process was frozen does not count.
-// Neither does time in which busy reports that a reload or a handover holds the reconciler up.
+// It counts its own ticks, so time in which the whole process was frozen does not count. Neither does time in
+// which busy reports that a reload or a handover holds the reconciler up.
 func (g *Gate) WatchForFaults(ctx context.Context, setServing func(bool), busy func() bool) {
 	ticker := time.NewTicker(pool.Tick)
 	defer ticker.Stop()

@@ -1,9 +1,9 @@
-// Package readiness decides whether this node should get traffic. The answer is served at
-// /readyz, told to the sync peers, and followed by the routed addresses.
+// Package readiness decides whether this node should get traffic. The answer is served at /readyz, is sent to the
+// sync peers, and decides whether the routed addresses are announced.
 //
-// Only this node's own faults count, since the state of the backends or of the Kubernetes API
-// would make every node unready alike. So a failure to reach the backends counts only if a peer
-// does reach them, and a lost API only if this node has no route without it.
+// Only this node's own faults count, since a fault of the backends or of the Kubernetes API would make every node
+// unready at once. So a failure to reach the backends counts only if a peer does reach them, and an unreachable
+// API counts only if it leaves this node with nothing to serve.
 package readiness
 
 import (
@@ -17,10 +17,9 @@ import (
 	"github.com/lbd/lbd/internal/sleep"
 )
 
-// RestartPatience is how long a restart waits for probes and for the API, if it has stored
-// states and routes to serve with. A frozen backend could otherwise delay readiness for longer
-// than keepalived leaves the VIP on a node that is not ready.
-const RestartPatience = 4 * time.Second
+// RestartWait is how long a restarted lbd waits for probes and for the API, if it has stored states and routes to serve with.
+// A frozen backend could otherwise delay readiness for longer than keepalived leaves the VIP on a node that is not ready.
+const RestartWait = 4 * time.Second
 
 // ErrStopping is the reason that a node gives once it has begun to shut down.
 var ErrStopping = errors.New("lbd is shutting down")
@@ -35,26 +34,26 @@ var (
 // /readyz never waits for a reload.
 type Gate struct {
 	log *slog.Logger
-	// probed is set once the first probes are in, and joined once the peers' flows are
-	// too. Both stay set across reloads, so that no edit makes keepalived move the VIP.
+	// probed is set once the first probes have ended, and joined once the peers' flows have arrived too. Both stay set
+	// across reloads, so that no config change makes keepalived move the VIP.
 	probed, joined atomic.Bool
 	stopping       atomic.Bool
-	// passes counts the reconciler's passes, and applyErr says why the latest is not in force.
+	// passes counts the reconciler's passes, and applyErr says why the result of the latest pass could not be applied.
 	passes   atomic.Uint64
 	applyErr atomic.Pointer[error]
 	// fault is set while the reconciler has been stuck, or failing, for too long.
 	fault atomic.Pointer[error]
-	// pathFault is set while only the peers reach the backends, and reachesBackend while this node does.
+	// pathFault is set while only the peers reach the backends. reachesBackend is set while this node reaches a backend.
 	pathFault      atomic.Pointer[pathError]
 	reachesBackend atomic.Bool
 	// cutOff is used only by Observe.
 	cutOff                  cutOffDetector
 	routesPending, noRoutes atomic.Bool
-	// changed is signalled when the answer may have changed, and passed after each pass.
+	// changed is signalled when readiness may have changed. passed is signalled after each pass of the reconciler.
 	changed, passed chan struct{}
 }
 
-// New returns a gate. It starts out ready only if this process takes over from one that was.
+// New returns a gate. Set ready only if this process takes over from a process that was ready.
 func New(log *slog.Logger, ready bool) *Gate {
 	g := &Gate{log: log, changed: make(chan struct{}, 1), passed: make(chan struct{}, 1)}
 	g.probed.Store(ready)
@@ -62,17 +61,17 @@ func New(log *slog.Logger, ready bool) *Gate {
 	return g
 }
 
-// Evidence is what the gate may ask the reconciler after a pass.
+// Evidence gives the gate the facts that it needs from the reconciler after a pass.
 type Evidence interface {
-	// Informed reports whether the first probes and the API's first lists of endpoints are in.
+	// Informed reports whether the first probes have ended and the API's first lists of endpoints have arrived.
 	Informed(now time.Time) bool
-	// Synced reports whether the peers' flows are in.
+	// Synced reports whether the peers' flows have arrived.
 	Synced() bool
 	Path(now time.Time) PathEvidence
 }
 
-// Observe records a pass of the reconciler, and the error that kept its result from the tiers.
-// tick says whether it was a periodic pass. Calls must not overlap.
+// Observe records a pass of the reconciler, and any error in applying its result to the tiers. tick says whether
+// it was a periodic pass. Calls must not overlap.
 func (g *Gate) Observe(e Evidence, applyErr error, tick bool, now time.Time) {
 	defer sleep.Wake(g.passed)
 	g.passes.Add(1)
@@ -102,7 +101,7 @@ func (g *Gate) Passed() <-chan struct{} { return g.passed }
 
 // Err returns nil if the node is ready, or else the reason why it is not.
 func (g *Gate) Err() error {
-	// A start sets pathFault before joined, so they are read in the other order.
+	// Observe sets pathFault before joined, so they are read in the opposite order.
 	switch fault, joined, pathFault := g.fault.Load(), g.joined.Load(), g.pathFault.Load(); {
 	case g.stopping.Load():
 		return ErrStopping
@@ -120,11 +119,11 @@ func (g *Gate) Err() error {
 	return nil
 }
 
-// Joined reports whether the node has ever had its first probes and the peers' flows.
+// Joined reports whether the first probes have ended and the peers' flows have arrived. Once true, it stays true.
 func (g *Gate) Joined() bool { return g.joined.Load() }
 
-// Started reports whether the node is ready, or would be but for a cause that no restart
-// removes: only its peers reach the backends, or the API has yet to give it a route.
+// Started reports whether the node is ready, or is unready only for a reason that a restart would not fix: only
+// its peers reach the backends, or the API has not given it any route yet.
 func (g *Gate) Started() bool {
 	err := g.Err()
 	_, onlyPeersReach := errors.AsType[*pathError](err)

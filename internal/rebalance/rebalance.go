@@ -21,13 +21,12 @@ import (
 const (
 	// hashedRounds bounds the rounds for a service whose clients get a backend by hash when they reconnect.
 	hashedRounds = 20
-	// settleTime is how long the L7 tier's moved clients are waited for.
+	// settleTime is how long a rebalance waits for the clients that the L7 tier has moved to reconnect.
 	settleTime = 5 * time.Second
 	settlePoll = 50 * time.Millisecond
 )
 
-// Rebalancer moves clients. Set all its fields. It holds no lock, so the backends' states go on
-// following the probes during a rebalance.
+// Rebalancer moves clients between backends. Set all its fields. It holds no lock, so probes still change backends' states meanwhile.
 type Rebalancer struct {
 	Status func() (admin.Status, error)
 	// L4 and L7 are the tiers' Rebalance methods.
@@ -124,7 +123,7 @@ func poolsToRebalance(s model.Service, status admin.Status) []string {
 	return pools
 }
 
-// untouchedLoad names the load that a rebalance of the service does not touch.
+// untouchedLoad returns a note for the user on each kind of load that a rebalance of the service does not move.
 func untouchedLoad(s model.Service, status admin.Status) (notes []string) {
 	if s.L7 != nil && s.L7.Balance != l7.PerConnection {
 		notes = append(notes, "Under l7.balance: request, requests even out by themselves.")
@@ -157,7 +156,7 @@ func (rb Rebalancer) rebalanceL4(ctx context.Context, s model.Service, r admin.R
 		if err != nil {
 			return nil, fmt.Errorf("rebalance %s, with %d connections reset so far: %w", s.Name, t.Moved(), err)
 		}
-		// A UDP client keeps its port, so another round would hash it alike.
+		// A UDP client keeps its source port, so another round would hash it to the same backend.
 		again := t.hashed && !proposed && s.Protocol != l4.UDP && reset > 0 && t.away() <= 0 && t.skew(after) > even.Limit
 		if !again || round == hashedRounds {
 			break
@@ -176,7 +175,7 @@ func (rb Rebalancer) rebalanceL4(ctx context.Context, s model.Service, r admin.R
 	return t, nil
 }
 
-// rebalanceL7 moves the connections and watches that can go without a failed request or a relist.
+// rebalanceL7 moves the connections and watches that can be moved without failing a request or forcing a client to list again.
 func (rb Rebalancer) rebalanceL7(ctx context.Context, s model.Service, dryRun bool) ([]*tally, error) {
 	status, err := rb.safeStatus(s)
 	if err != nil {
@@ -204,7 +203,7 @@ func (rb Rebalancer) rebalanceL7(ctx context.Context, s model.Service, dryRun bo
 	return all, rb.settle(ctx, s, all)
 }
 
-// settle measures the loads again, until the moves show in them or the time is over.
+// settle polls the loads until they show the effect of the moves, or until settleTime has passed.
 func (rb Rebalancer) settle(ctx context.Context, s model.Service, all []*tally) error {
 	pending := slices.DeleteFunc(slices.Clone(all), func(t *tally) bool { return t.Moved() == 0 })
 	for start := time.Now(); len(pending) > 0 && time.Since(start) < settleTime; {

@@ -17,14 +17,14 @@ import (
 // tally tracks one kind of load in one pool during a rebalance.
 type tally struct {
 	admin.PoolRebalance
-	// ready has an item for each of Backends. caveats holds notes on backends that count only in part, or not at all.
+	// ready holds the status of each entry of Backends. caveats holds notes on the backends that are in slow start or are not ready.
 	ready   []admin.Backend
 	caveats []string
 	// hashed says that clients that reconnect get a backend by hash, and not the least loaded one.
 	hashed bool
 }
 
-func newTally(s model.Service, poolName string, by admin.Measure, status admin.Status, proposed bool) *tally {
+func newTally(s model.Service, poolName string, by admin.LoadKind, status admin.Status, proposed bool) *tally {
 	t := &tally{PoolRebalance: admin.PoolRebalance{Pool: poolName, Measure: by, Proposed: proposed}}
 	p, _ := status.Pool(poolName)
 	loads := t.loads(s, status)
@@ -67,7 +67,7 @@ func (t *tally) loads(s model.Service, status admin.Status) map[netip.AddrPort]i
 	return loads
 }
 
-// measure sets each After from a new reading.
+// measure sets each backend's After to its load in status.
 func (t *tally) measure(s model.Service, status admin.Status) {
 	loads := t.loads(s, status)
 	for i, b := range t.ready {
@@ -75,7 +75,7 @@ func (t *tally) measure(s model.Service, status admin.Status) {
 	}
 }
 
-// shift returns nil for a backend that has become ready since the rebalance began.
+// shift returns the entry of Backends for an address. It returns nil for a backend that was not ready when the rebalance began.
 func (t *tally) shift(address netip.AddrPort) *admin.BackendMoves {
 	if i := slices.IndexFunc(t.ready, func(b admin.Backend) bool { return b.Address == address }); i >= 0 {
 		return &t.Backends[i]
@@ -97,7 +97,7 @@ func (t *tally) addShifts(shifts []l4.Shift, first bool) (reset int) {
 	return reset
 }
 
-// addMoves records the L7 tier's moves, and sets each After to what they should lead to.
+// addMoves records the L7 tier's moves, and sets each backend's After to the load that is expected once the clients reconnect.
 func (t *tally) addMoves(moves []l7.Moves) {
 	for _, m := range moves {
 		if own := t.shift(m.From); own != nil && m.Pool == t.Pool {
@@ -158,7 +158,7 @@ func (t *tally) note(format string, args ...any) {
 	t.Notes = append(t.Notes, fmt.Sprintf(format, args...))
 }
 
-// report adds the skews, and says why the load is not even if it is not.
+// report returns the result with the skews filled in, and with a note on why any imbalance remains.
 func (t *tally) report() admin.PoolRebalance {
 	t.Before, t.After = t.skew(before), t.skew(after)
 	expected := t.expected()
@@ -195,9 +195,9 @@ func fewest(members []even.Member) (moves int) {
 	return moves
 }
 
-// explainRest says why the moves stop short of the limit.
+// explainRest adds a note on why the moves could not bring the skew down to [even.Limit].
 func (t *tally) explainRest(rest []even.Member) {
-	why := map[admin.Measure]string{
+	why := map[admin.LoadKind]string{
 		admin.L4Connections: "they are half-open or new, or their listen address has no lighter backend of its family",
 		admin.L7Connections: "they have had their GOAWAY already, or belong to another service",
 		admin.Watches:       "they are under 5 s old, might have to list again, stay with a pinned client, or belong to another service",

@@ -7,8 +7,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// CanarySuspended reports whether a route's canary gets no requests, because it has no ready
-// backend while the route's own pools do. A canary fails open only if there is nothing better.
+// CanarySuspended reports whether a route's canary gets no requests, because it has no ready backend while the
+// route's own pools do. A canary fails open only if those pools have no ready backend either.
 func (p *Plan) CanarySuspended(r *l7.Route) bool {
 	return r.Canary != nil && conditionOf(p.Snapshot(r.Canary.Pool)) != serving && p.primariesServe(r)
 }
@@ -19,9 +19,9 @@ func (p *Plan) primariesServe(r *l7.Route) bool {
 	return len(primaries) > 0 && !slices.ContainsFunc(primaries, func(name string) bool { return conditionOf(p.Snapshot(name)) != serving })
 }
 
-// staleCanaries returns the pools whose optional flag must be flipped. A pool is optional while it
-// is used only as a canary, and only beside pools that serve. The caller flips the flags, since a
-// plan that is not yet in force shares pools with the running one.
+// staleCanaries returns the pools whose optional flag must be flipped. A pool is optional while it is used only as
+// a canary, and only on routes whose own pools have a ready backend. The caller flips the flags, since a plan that
+// is not yet in force shares pools with the running plan.
 func (p *Plan) staleCanaries() (stale []*PoolState) {
 	optional := map[string]bool{}
 	for r := range p.allRoutes {

@@ -15,16 +15,16 @@ import (
 // Cluster is what the reconciler reads from the Kubernetes API about pools. No method may block.
 type Cluster interface {
 	Leases(model.Lease) Leases
-	// Drains returns the requests that the Leases of a namespace make, including expired ones.
+	// Drains returns the drain requests that the Leases of a namespace make, including expired ones.
 	Drains(namespace string) []model.DrainRequest
 	Endpoints(model.Endpoints) Membership
-	// Steer takes the latest decision on the pool of the API's own servers.
-	Steer(*model.Pool, []pool.Backend)
+	// SetAPIServers takes the latest state of the backends of kubernetes.pool, from which the client chooses its API server.
+	SetAPIServers(*model.Pool, []pool.Backend)
 }
 
 // Leases holds the heartbeat Leases that a pool follows.
 type Leases struct {
-	// Heartbeats means nothing unless Listed is set.
+	// Heartbeats holds the Leases. It is valid only if Listed is set, which means that the API has listed them.
 	Heartbeats []pool.Lease
 	Listed     bool
 	// Source identifies the cluster and the query, as [pool.Policy.LeaseSource] needs.
@@ -36,9 +36,9 @@ type Membership struct {
 	// Endpoints is the last good list, which may come from an earlier process. Known says whether there is one.
 	Endpoints []model.Endpoint
 	Known     bool
-	// Awaited is set while there is none and the first attempt to get one is still under way.
+	// Awaited is set while no list is known and the first attempt to list the slices is still under way.
 	Awaited bool
-	// Err says why the EndpointSlices now give no good list.
+	// Err says why the current EndpointSlices cannot be used.
 	Err error
 }
 
@@ -47,7 +47,7 @@ func (r *Reconciler) ClusterChanged() { sleep.Wake(r.clusterChanged) }
 
 func (ps *PoolState) followsCluster() bool { return ps.Spec.Endpoints != nil || ps.Spec.Lease != nil }
 
-// readCluster copies what the cluster now says of the pool.
+// readCluster copies the pool's current Leases and endpoints from the cluster.
 func (ps *PoolState) readCluster(cluster Cluster) {
 	if ps.Spec.Lease != nil {
 		ps.leases = cluster.Leases(*ps.Spec.Lease)
@@ -63,7 +63,7 @@ func (ps *PoolState) readCluster(cluster Cluster) {
 	}
 }
 
-// refresh reads a running pool's drain requests and its part of the cluster, and logs what has gone wrong.
+// refresh reads a running pool's drain requests, Leases and endpoints, and logs any new problem with its endpoints.
 func (r *Reconciler) refresh(ps *PoolState, now time.Time) {
 	d, before := &ps.discovery, ps.discovery.Membership
 	ps.readCluster(r.plan.cluster)
@@ -76,8 +76,8 @@ func (r *Reconciler) refresh(ps *PoolState, now time.Time) {
 	}
 }
 
-// checkLeases warns of the Leases that were meant for a pool and name none of its members.
-// A typing mistake in one would otherwise drain nothing, and nobody would be told.
+// checkLeases warns of the Leases that are meant for a pool but name none of its members. Otherwise a Lease with a
+// typo would silently drain nothing.
 func (r *Reconciler) checkLeases(ps *PoolState) {
 	var strays []string
 	for _, request := range ps.Drains {
@@ -104,10 +104,10 @@ func (ps *PoolState) ClusterProblems() []string {
 	return slices.DeleteFunc([]string{ps.discovery.problem(), ps.strayLeases}, func(s string) bool { return s == "" })
 }
 
-// steer tells the cluster's client which of the API's servers are fit to talk to.
-func (r *Reconciler) steer() {
+// updateAPIServers gives the Kubernetes client the current state of the backends of kubernetes.pool.
+func (r *Reconciler) updateAPIServers() {
 	if ps := r.plan.apiPool(); ps != nil {
-		r.plan.cluster.Steer(ps.Spec, ps.Snapshot.Backends)
+		r.plan.cluster.SetAPIServers(ps.Spec, ps.Snapshot.Backends)
 	}
 }
 

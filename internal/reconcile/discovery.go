@@ -17,12 +17,11 @@ const admissionRetry = 10 * time.Second
 
 // discovery tracks how a pool's endpoints become its members.
 type discovery struct {
-	// Membership is what the cluster last said. Until it is Known, its Endpoints are
-	// the backends that were in service before.
+	// Membership is what the cluster last reported. Until Known is set, its Endpoints are the backends that were in service before.
 	Membership
-	// settled is when the endpoints last became members. It is zero if that is still to do.
+	// settled is when the members were last updated from the endpoints. It is zero while an update is due.
 	settled time.Time
-	// leftOut says why some endpoints did not.
+	// leftOut holds the reason for each endpoint that could not become a member.
 	leftOut map[netip.AddrPort]error
 }
 
@@ -51,13 +50,13 @@ func (d *discovery) leaveOut(address netip.AddrPort, why error) {
 // discovers reports whether EndpointSlices give the pool members.
 func (ps *PoolState) discovers() bool { return ps.Spec.Endpoints != nil || !ps.Spec.Origin.IsFile() }
 
-// needsAdmission reports whether the pool's endpoints are subject to the L4 tier's limits and its consent.
+// needsAdmission reports whether the pool's new endpoints must fit the L4 tier's limits, and be accepted by it, to become members.
 func (ps *PoolState) needsAdmission() bool {
 	return ps.Spec.Endpoints != nil || ps.discovers() && len(ps.L4Services) > 0
 }
 
-// startDiscovery gives the pool of a new plan its discovered members. Endpoints that need admission
-// and are new wait for the next pass, so that one which the data path refuses cannot fail the plan.
+// startDiscovery gives the pool of a new plan its discovered members. New endpoints that need admission wait for
+// the next pass, so that an endpoint which the data path refuses cannot make the whole plan fail.
 func (p *Plan) startDiscovery(ps *PoolState) {
 	if !ps.discovers() {
 		return
@@ -79,12 +78,11 @@ func (p *Plan) startDiscovery(ps *PoolState) {
 
 // admission is an attempt to add endpoints to a pool.
 type admission struct {
-	// current holds the endpoints that are members already.
+	// current holds the endpoints that are members already, and newcomers the endpoints that are to be added.
 	current, newcomers []model.Endpoint
 }
 
-// discover brings the members of pools in line with their endpoints, where those have changed
-// or it is time to retry the ones that were left out.
+// discover updates the members of the pools whose endpoints have changed, or whose left-out endpoints are due for another attempt.
 func (r *Reconciler) discover(pools []*PoolState, now time.Time) changes {
 	due := slices.DeleteFunc(slices.Clone(pools), func(ps *PoolState) bool {
 		d := &ps.discovery
@@ -124,8 +122,8 @@ func (r *Reconciler) discover(pools []*PoolState, now time.Time) changes {
 	return changes{l4: anyRejected, probes: true}
 }
 
-// admit offers the data path all newcomers at once, and leaves out those that it rejects, which
-// would otherwise hold up every later change of state. It reports whether any were rejected.
+// admit applies all new endpoints to the data path at once, and leaves out each endpoint that is rejected, since
+// it would make every later update fail. It reports whether any were rejected.
 func (r *Reconciler) admit(admissions map[*PoolState]admission, now time.Time) (anyRejected bool) {
 	before := map[*PoolState]PoolState{}
 	for ps, a := range admissions {
@@ -157,7 +155,7 @@ func (r *Reconciler) admit(admissions map[*PoolState]admission, now time.Time) (
 	return len(rejected) > 0
 }
 
-// endpointProblems tells each object of the endpoints that its routes do without.
+// endpointProblems returns a problem for each Kubernetes object whose routes use a pool in which some endpoints were left out.
 func (p *Plan) endpointProblems() (problems []model.Problem) {
 	messages := map[string]string{} // by pool
 	for _, ps := range p.Pools {

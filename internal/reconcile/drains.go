@@ -9,14 +9,14 @@ import (
 	"github.com/lbd/lbd/internal/pool"
 )
 
-// SetLocalDrains replaces the requests of `lbd drain`. They take effect with the next plan or pass.
+// SetLocalDrains replaces the drain requests that `lbd drain` has made on this node. They take effect with the next plan or pass.
 func (r *Reconciler) SetLocalDrains(requests []model.DrainRequest) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.localDrains, r.drainsChanged = requests, r.plan.Config != nil
 }
 
-// drainsOf returns the requests in force for a pool, the longest-lived first.
+// drainsOf returns the drain requests in force for a pool, with those that last longest first.
 func (r *Reconciler) drainsOf(spec *model.Pool, cluster Cluster, now time.Time) (all []model.DrainRequest) {
 	for _, request := range r.localDrains {
 		if request.Pool == spec.Name {

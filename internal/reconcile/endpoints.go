@@ -13,9 +13,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// usableEndpoints returns the pool's endpoints that meet the rules for a backend in the file, and
-// records why the others are left out. If there are too many, those in held come first, and the
-// rest may use up spareTargets pairs of a listen address and a backend.
+// usableEndpoints returns the pool's endpoints that meet the same rules as a backend in the config file, and records why the others are
+// left out. The endpoints in held take precedence. The others may add at most spareTargets pairs of a listen address and a backend.
 func (p *Plan) usableEndpoints(ps *PoolState, held map[netip.AddrPort]bool, spareTargets int) (usable []model.Endpoint) {
 	static := map[netip.AddrPort]bool{}
 	for _, b := range ps.Spec.Backends {
@@ -25,7 +24,7 @@ func (p *Plan) usableEndpoints(ps *PoolState, held map[netip.AddrPort]bool, spar
 	d.leftOut = nil
 	for _, isHeld := range []bool{true, false} {
 		for _, e := range d.Endpoints {
-			// A Service that the file names may well list a static backend or a listen address, as default/kubernetes does.
+			// A Service that the file names may list a static backend or a listen address, as default/kubernetes does. That is no error.
 			if held[e.Address] != isHeld || static[e.Address] || ps.Spec.Endpoints != nil && p.listeners[e.Address] != "" {
 				continue
 			}
@@ -46,7 +45,7 @@ func (p *Plan) usableEndpoints(ps *PoolState, held map[netip.AddrPort]bool, spar
 	return usable
 }
 
-// listenerCount counts the listen addresses for which the L4 tier holds the pool.
+// listenerCount counts the listen addresses of the services that use the pool at L4.
 func (ps *PoolState) listenerCount() (n int) {
 	for i := range ps.L4Services {
 		n += len(ps.L4Services[i].Listen)
@@ -88,7 +87,7 @@ func (p *Plan) checkEndpoint(ps *PoolState, e model.Endpoint) error {
 	return nil
 }
 
-// checkDirect checks what dsr and ipip need of a backend.
+// checkDirect returns an error if the service uses DSR or IPIP and that mode cannot reach the backend.
 func checkDirect(s model.Service, backend netip.AddrPort) error {
 	if !s.Direct() {
 		return nil
@@ -101,14 +100,14 @@ func checkDirect(s model.Service, backend netip.AddrPort) error {
 	switch route := routeTo(backend.Addr()); {
 	case route.Type == unix.RTN_LOCAL:
 		return fmt.Errorf("it is this node, which %s cannot forward to", s.Forward)
-	case s.Forward == l4.IPIP: // It can cross routers.
+	case s.Forward == l4.IPIP: // IPIP can cross routers.
 	case route.Type != unix.RTN_UNICAST, route.Gw != nil, route.Via != nil:
 		return errors.New("it is not on one of this node's segments, as dsr needs (ipip crosses routers)")
 	}
 	return nil
 }
 
-// routeTo returns the zero route if the kernel has none.
+// routeTo returns the kernel's route to addr, or the zero route if there is none.
 func routeTo(addr netip.Addr) netlink.Route {
 	routes, err := netlink.RouteGet(addr.AsSlice())
 	if err != nil || len(routes) == 0 {

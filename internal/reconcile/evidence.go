@@ -27,7 +27,7 @@ func (e evidence) Path(now time.Time) readiness.PathEvidence {
 		return readiness.PathEvidence{}
 	}
 	c := e.probes.Connectivity(now)
-	// With a ready backend on itself, the node can serve whatever has become of its network.
+	// A node that hosts a ready backend can serve even if it cannot reach any other host.
 	if c.Reach == healthcheck.ReachSome || slices.ContainsFunc(c.Local, e.isReady) {
 		return readiness.PathEvidence{Reach: healthcheck.ReachSome}
 	}
@@ -45,7 +45,7 @@ func (e evidence) isReady(backend model.PoolBackend) bool {
 // servingPeer returns a peer that is ready and reaches a backend, or the zero value. It reads
 // the counters anew, since the latest reading may be from before the peers had connected.
 func (e evidence) servingPeer() netip.AddrPort {
-	// readTraffic logs an error.
+	// An error is ignored here, since readTraffic logs it.
 	if stats, err := e.tiers.path.Stats(); err == nil && stats.Sync != nil {
 		if i := slices.IndexFunc(stats.Sync.Peers, func(p l4.PeerStats) bool { return p.Serving }); i >= 0 {
 			return stats.Sync.Peers[i].Address

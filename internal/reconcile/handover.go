@@ -63,8 +63,8 @@ func asL4Backend(b handover.Backend) l4.Backend {
 	return l4.Backend{Address: b.Address, Note: b.Note, Weight: b.Weight}
 }
 
-// inherit gives a new pool the states that the old process had for the pool of its name.
-// A backend that has left the pool stays as a removed member while an old process uses it.
+// inherit gives a new pool the backend states that the old process had for the pool of the same name. A backend
+// that has left the pool stays as a removed member while an old process uses it.
 func (ps *PoolState) inherit(backends []handover.Backend, now time.Time) {
 	if len(backends) == 0 {
 		return
@@ -85,7 +85,7 @@ func (ps *PoolState) inherit(backends []handover.Backend, now time.Time) {
 	}
 }
 
-// Orders tells an old process what has been decided of the backends on which it reports load.
+// Orders tells an old process which of the backends that it reports load on are to be drained or reset.
 func (r *Reconciler) Orders(report admin.Report) admin.Orders {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -108,7 +108,8 @@ func (p *Plan) l7Orders(loads []admin.L7Load) (orders []admin.L7Order) {
 	return orders
 }
 
-// l4Orders counts a backend as removed only if no service has it, since a handover may have renamed the service.
+// l4Orders returns an order for each reported L4 backend whose connections are to be reset. A backend counts as
+// removed only if no service has it, since the new config may have renamed the service.
 func (p *Plan) l4Orders(loads []admin.L4Load) (orders []admin.L4Order) {
 	if len(loads) == 0 {
 		return nil
@@ -131,8 +132,8 @@ func (p *Plan) l4Orders(loads []admin.L4Load) (orders []admin.L4Order) {
 	return orders
 }
 
-// Reapply gives the running plan to the L7 tier again, and to the L4 tier if l4Too is set.
-// An old process calls it when its orders, which its tiers lay over the plan, have changed.
+// Reapply applies the running plan to the L7 tier again, and to the L4 tier if l4Too is set. An old process calls it
+// when its orders have changed, since the wrappers in package predecessor add the orders to each plan that is applied.
 func (r *Reconciler) Reapply(l4Too bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

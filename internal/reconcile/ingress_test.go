@@ -356,7 +356,7 @@ func TestIngressesOutlastTheAPI(t *testing.T) {
 			if n.step(); n.ready() {
 				t.Error("ready with stored routes, though the API may be about to answer")
 			}
-			time.Sleep(readiness.RestartPatience)
+			time.Sleep(readiness.RestartWait)
 			n.ingresses.Sync()
 			n.step()
 			if status, _ := n.Status(); !status.Ready || status.Ingress.Listed || n.api.reported != nil {

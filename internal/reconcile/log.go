@@ -55,8 +55,8 @@ type condition int
 
 const (
 	serving     condition = iota // A backend is ready.
-	starting                     // It awaits its first probes, or has left the model.
-	replaced                     // It is a canary with no ready backend, and its routes' own pools serve.
+	starting                     // The pool awaits its first probes, or has left the model.
+	replaced                     // The pool is a canary with no ready backend, and its routes' own pools serve.
 	failingOpen                  // No backend is ready, and some take new work regardless.
 	exhausted                    // No backend takes new work.
 )
@@ -76,8 +76,8 @@ func conditionOf(s pool.Snapshot) condition {
 	}
 }
 
-// logBlockedSources warns of each address that a backend has begun to shut out.
-// That needs its own line in the log, since the backend's state may stay the same.
+// logBlockedSources warns of each source address that a backend has begun to block. That needs its own line in the
+// log, since the backend's state may stay the same.
 func logBlockedSources(log *slog.Logger, before, after pool.Backend) {
 	for _, blocked := range after.BlockedSources {
 		if !slices.ContainsFunc(before.BlockedSources, func(old pool.BlockedSource) bool { return old.Source == blocked.Source }) {
@@ -108,8 +108,8 @@ func logPlan(log *slog.Logger, before, after *Plan) {
 	}
 }
 
-// logRemovedAllow warns of each service that had an allow list, and now admits every client
-// without saying so. A service is recognised by its name, or by a listen address if it was renamed.
+// logRemovedAllow warns of each service that had an allow list and now has no allow key, and so admits every
+// client. A service is recognised by its name, or by a listen address if it was renamed.
 func logRemovedAllow(log *slog.Logger, before, after []model.Service) {
 	names, listeners := map[string]bool{}, map[model.Listener]bool{}
 	for _, s := range before {

@@ -13,12 +13,11 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// adopt adds a service for which the L4 tier holds the pool, and keeps the backends that the data
-// path already holds for it. That covers a restart, a reload, and a pool that is renamed or
-// swapped. A held backend that is not in the pool becomes a removed member, and drains.
+// adopt adds a service to L4Services, and takes over the backends that the data path already holds for that service. That covers a
+// restart, a reload, and a pool that is renamed or swapped. A held backend that is not in the pool becomes a removed member, and drains.
 //
-// Held backends may be assumed to be endpoints only if the service is the pool's sole user.
-// Otherwise they could get another service's traffic.
+// Held backends may be assumed to be endpoints only if the service is the pool's sole user. Otherwise they could
+// get another service's traffic.
 func (ps *PoolState) adopt(s model.Service, held []l4.Backend, soleUser bool, now time.Time) {
 	ps.L4Services = append(ps.L4Services, s)
 	members := ps.indexMembers()
@@ -34,19 +33,19 @@ func (ps *PoolState) adopt(s model.Service, held []l4.Backend, soleUser bool, no
 	}
 }
 
-// wasInService reports whether an earlier process gave a backend new work, or would have but for its Lease.
+// wasInService reports whether an earlier process gave a backend new work, or held it back only because its Lease was stale.
 func wasInService(r pool.Record) bool { return r.State == pool.Ready || r.FailOpen || r.LeaseOnly }
 
-// adoptPeerOnly makes removed members of the backends that only a peer's flows name, so that
-// they are probed and shown, and have a drain clock. It reports whether there were any.
-// It waits until the API has listed the pool's endpoints, since such a backend may be one of them.
+// adoptPeerOnly adds the backends that are known only from a peer's flows as removed members, so that they are
+// probed, appear in the status and get a drain timeout. It reports whether there were any. It does nothing until
+// the API has listed the pool's endpoints, since such a backend may be one of them.
 func (ps *PoolState) adoptPeerOnly(backends []l4.BackendStats, now time.Time) (adopted bool) {
 	if len(backends) == 0 || ps.Spec.Endpoints != nil && !ps.discovery.Known {
 		return false
 	}
 	members := sync.OnceValue(ps.indexMembers)
 	for _, b := range backends {
-		// The reading may be older than a reload or a discovery that made the backend a member.
+		// The counters may have been read before a reload or a discovery made the backend a member.
 		if b.Connections == 0 || ps.Draining(b.Service, b.Address) || ps.l4Service(b.Service) == nil || members().hasCurrent(b.Address) {
 			continue
 		}
@@ -57,7 +56,7 @@ func (ps *PoolState) adoptPeerOnly(backends []l4.BackendStats, now time.Time) (a
 	return adopted
 }
 
-// l4Service returns the one of L4Services with that name, or nil.
+// l4Service returns the entry of L4Services with that name, or nil.
 func (ps *PoolState) l4Service(name string) *model.Service {
 	for i := range ps.L4Services {
 		if ps.L4Services[i].Name == name {
@@ -67,8 +66,8 @@ func (ps *PoolState) l4Service(name string) *model.Service {
 	return nil
 }
 
-// setDiscovered makes endpoints the discovered members. Earlier ones that are not among them stay
-// as removed members. It writes to no slice or map that the pool had, so a copy of the pool is unaffected.
+// setDiscovered replaces the pool's discovered members with endpoints. A discovered member that is no longer among them
+// stays as a removed member. It modifies none of the pool's existing slices or maps, so a copy of the pool is unaffected.
 func (ps *PoolState) setDiscovered(endpoints []model.Endpoint) {
 	old, static := ps.members, len(ps.Spec.Backends)
 	ps.members, ps.draining = slices.Clone(old[:static]), maps.Clone(ps.draining)
@@ -99,7 +98,7 @@ func (ps *PoolState) setDiscovered(endpoints []model.Endpoint) {
 	}
 }
 
-// uniqueName appends a member's address to its name if that is taken, and marks the result as taken.
+// uniqueName returns a name that is not in taken, by appending the address if necessary, and adds the result to taken.
 func uniqueName(taken map[string]bool, name string, address netip.AddrPort) string {
 	for taken[name] {
 		name += "@" + address.String()
@@ -108,11 +107,11 @@ func uniqueName(taken map[string]bool, name string, address netip.AddrPort) stri
 	return name
 }
 
-// memberIndex adds the backends of an earlier plan or process to a pool, each in constant time.
-// It is valid until something else changes the pool's members or endpoints.
+// memberIndex indexes a pool's members, so that each backend of an earlier plan or process can be added in
+// constant time. It is valid until something else changes the pool's members or endpoints.
 type memberIndex struct {
 	ps *PoolState
-	// byAddress holds positions in the pool's members.
+	// byAddress maps each member's address to its index in ps.members.
 	byAddress map[netip.AddrPort]int
 	names     map[string]bool
 	// listed holds the addresses of the pool's endpoints.
@@ -135,7 +134,7 @@ func (x memberIndex) hasCurrent(address netip.AddrPort) bool {
 	return known && !x.ps.members[i].Removed
 }
 
-// keep returns the member at the address of was. If there is none, it adds was as a removed member.
+// keep returns the member that has the same address as was. If there is none, it adds was as a removed member.
 func (x memberIndex) keep(was pool.Member) *pool.Member {
 	if _, known := x.byAddress[was.Address]; !known {
 		x.byAddress[was.Address] = len(x.ps.members)
@@ -144,11 +143,11 @@ func (x memberIndex) keep(was pool.Member) *pool.Member {
 	return &x.ps.members[x.byAddress[was.Address]]
 }
 
-// keepWith is like keep, and makes record the member's first state unless it already has one.
+// keepWith is like keep, and also makes record the member's initial state unless the member already has one.
 func (x memberIndex) keepWith(was pool.Member, record pool.Record) *pool.Member {
 	m := x.keep(was)
 	if m.Name != was.Name {
-		record.Lease = "" // A Lease belongs to a name.
+		record.Lease = "" // Leases are matched by name, so the old name's state does not apply.
 	}
 	if m.Adopt == nil {
 		m.Adopt = &record
@@ -156,8 +155,8 @@ func (x memberIndex) keepWith(was pool.Member, record pool.Record) *pool.Member 
 	return m
 }
 
-// assumeEndpoint keeps a backend in service until the API says whether it belongs to the pool.
-// That applies to a backend that was discovered, or to any if the pool has no static backends.
+// assumeEndpoint keeps a backend in service until the API says whether it belongs to the pool. That applies to a
+// backend that was discovered, or to every backend if the pool has no static backends.
 func (x memberIndex) assumeEndpoint(m pool.Member) {
 	if ps := x.ps; ps.Spec.Endpoints != nil && !x.listed[m.Address] && (m.Discovered || len(ps.Spec.Backends) == 0) {
 		x.listed[m.Address] = true

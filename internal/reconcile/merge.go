@@ -11,7 +11,7 @@ import (
 	"github.com/lbd/lbd/internal/model"
 )
 
-// inputs is what a plan is made from.
+// inputs holds the config, the models and the cluster connection that a plan is built from.
 type inputs struct {
 	// Config is the running config file, and file is its model.
 	Config *config.Config

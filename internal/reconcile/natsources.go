@@ -17,7 +17,7 @@ type natSources struct {
 	ports     l4.SparePorts
 }
 
-// toward returns each source that paths leave from, once, for probes of target. The node's own address is the zero value.
+// toward returns the distinct source addresses of paths, each with the ports for probes of target. A zero address is the node's own.
 func (n natSources) toward(target netip.AddrPort, paths []pool.Path) (sources []probe.Source) {
 	var addresses []netip.Addr
 	for _, p := range paths {
@@ -33,8 +33,8 @@ func (n natSources) toward(target netip.AddrPort, paths []pool.Path) (sources []
 	return sources
 }
 
-// followSources finds out which sources the node has now, and reports whether that has
-// changed. For a new plan it reads their spare ports again even if it has not.
+// followSources checks which NAT source addresses the node has now, and reports whether that has changed. For a
+// new plan it reads their spare ports again even if the addresses are the same.
 func (r *Reconciler) followSources(newPlan bool) (changed bool) {
 	next := natSources{addresses: map[netip.Addr]bool{}, ports: r.sources.ports}
 	asked := map[netip.Addr]bool{}
@@ -66,7 +66,7 @@ func (r *Reconciler) followSources(newPlan bool) (changed bool) {
 	return changed
 }
 
-// path returns the way that the connections of one of L4Services take to a member.
+// path returns the [pool.Path] from a service, which must be one of L4Services, to a member.
 func (ps *PoolState) path(s *model.Service, address netip.AddrPort) pool.Path {
 	p := ps.ownPath(address)
 	p.Indirect = p.Indirect || s.Protocol == l4.UDP
@@ -78,12 +78,12 @@ func (ps *PoolState) path(s *model.Service, address netip.AddrPort) pool.Path {
 	return p
 }
 
-// ownPath returns the way that connections from the node's own address take, as the L7 tier's do.
+// ownPath returns the [pool.Path] to a member for connections from the node's own address, such as the L7 tier's.
 func (ps *PoolState) ownPath(address netip.AddrPort) pool.Path {
 	return pool.Path{Indirect: probe.Target(ps.Spec.Health, address) != address}
 }
 
-// paths returns each way in which a probed member gets connections, or nil if none has a NAT source.
+// paths returns the [pool.Path] from each user of the pool to a member. It returns nil if the pool has no probes or no NAT sources.
 func (ps *PoolState) paths(address netip.AddrPort) (paths []pool.Path) {
 	if ps.Spec.Health.Type == model.ProbeNone || !slices.ContainsFunc(ps.L4Services, func(s model.Service) bool { return len(s.Sources) > 0 }) {
 		return nil

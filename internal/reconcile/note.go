@@ -10,7 +10,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// noteVersion changes when a field changes its meaning. New fields need none.
+// noteVersion changes when a field changes its meaning. A new field needs no new version.
 const noteVersion = 1
 
 // note is a backend's state, as it is pinned in the data path for the next lbd. Times are Unix milliseconds.
@@ -41,7 +41,7 @@ func encodeNote(name string, r pool.Record) string {
 	}
 	text, _ := json.Marshal(n) // Strings and numbers always encode.
 	if len(text) > limit.NoteBytes {
-		// Only a removed backend needs its name from here, and can do without.
+		// The name is dropped to make the note fit. Only a removed backend takes its name from the note, and it can use its address.
 		return encodeNote("", r)
 	}
 	return string(text)
@@ -56,11 +56,11 @@ func decodeNote(b l4.Backend, now time.Time) (string, pool.Record) {
 	if err != nil || n.Version != noteVersion || !known {
 		return b.Address.String(), pool.Record{State: impliedState(b), Since: now, Proven: true}
 	}
-	r := pool.Record{State: n.State, Since: past(n.Since, now), FailOpen: n.FailOpen, Proven: n.Proven}
+	r := pool.Record{State: n.State, Since: toMonotonic(n.Since, now), FailOpen: n.FailOpen, Proven: n.Proven}
 	r.Lease, r.LeaseOnly, r.Discovered, r.PeerOnly, r.Refusing = n.Lease, n.LeaseOnly, n.Discovered, n.PeerOnly, n.Refusing
 	r.Drain.Banked = time.Duration(n.DrainBanked) * time.Millisecond
 	if n.DrainStarted != 0 {
-		r.Drain.Started = past(n.DrainStarted, now)
+		r.Drain.Started = toMonotonic(n.DrainStarted, now)
 	}
 	return cmp.Or(n.Name, b.Address.String()), r
 }
@@ -76,7 +76,7 @@ func impliedState(b l4.Backend) pool.State {
 	}
 }
 
-// past converts a wall-clock time to now's monotonic clock. The result is never after now.
-func past(unixMilli int64, now time.Time) time.Time {
+// toMonotonic converts a wall-clock time to the monotonic clock of now. The result is never after now.
+func toMonotonic(unixMilli int64, now time.Time) time.Time {
 	return now.Add(-max(0, now.Sub(time.UnixMilli(unixMilli))))
 }

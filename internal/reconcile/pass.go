@@ -11,7 +11,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// trigger is what has brought on a pass. Each covers the pools of the one before it too.
+// trigger is the event that causes a pass. It selects the pools to decide, and every pass includes the pools with new probe reports.
 type trigger int
 
 const (
@@ -25,7 +25,7 @@ const (
 func (r *Reconciler) Run(ctx context.Context) {
 	ticker := time.NewTicker(pool.Tick)
 	defer ticker.Stop()
-	r.readTraffic() // Only growth since a first reading counts.
+	r.readTraffic() // The first reading is the baseline for the counters' growth.
 	for {
 		select {
 		case <-ctx.Done():
@@ -45,11 +45,11 @@ func (r *Reconciler) Run(ctx context.Context) {
 	}
 }
 
-// Reconcile makes a pass now, and returns any reason why the tiers still lag behind the plan.
+// Reconcile makes a pass now, and returns an error if the plan could not be applied to the tiers.
 func (r *Reconciler) Reconcile() error { return r.pass(onTick) }
 
-// pass decides the pools that a trigger concerns, and applies what has changed. It returns
-// r.applyErr, which is logged and retried in any case.
+// pass decides the pools that a trigger selects, and applies what has changed. It returns r.applyErr, which the
+// caller may ignore, since the error is logged and the next pass tries again.
 func (r *Reconciler) pass(on trigger) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -70,7 +70,7 @@ func (r *Reconciler) pass(on trigger) error {
 	if r.syncErr != nil {
 		r.applySync()
 	}
-	r.steer()
+	r.updateAPIServers()
 	if changed.probes || sourcesMoved {
 		r.watchProbes()
 	}
@@ -78,10 +78,10 @@ func (r *Reconciler) pass(on trigger) error {
 	return r.applyErr
 }
 
-// changes says which consumers of the plan lag behind it.
+// changes says which of the L4 tier, the L7 tier and the probes need to be updated from the plan.
 type changes struct{ l4, l7, probes bool }
 
-// decidePools takes some of the running pools one step through their life cycle.
+// decidePools updates the members and decides the states of some running pools, and returns what must be updated as a result.
 func (r *Reconciler) decidePools(pools []*PoolState, reports map[string][]pool.Probe, now time.Time) changes {
 	before, anyFinished := make([]pool.Snapshot, len(pools)), false
 	for i, ps := range pools {
@@ -105,7 +105,7 @@ func (r *Reconciler) decidePools(pools []*PoolState, reports map[string][]pool.P
 		r.plan.dropFinished()
 	}
 	if changed.l7 {
-		// A canary fails open in the same pass as the last backend of its route's own pool.
+		// Canaries are decided again now, so that one fails open in the same pass in which its route's own pool loses its last backend.
 		canaries := r.plan.staleCanaries()
 		for _, ps := range canaries {
 			ps.optional = !ps.optional
@@ -116,7 +116,7 @@ func (r *Reconciler) decidePools(pools []*PoolState, reports map[string][]pool.P
 	return changed
 }
 
-// apply gives the running plan to the tiers that lag behind it.
+// apply applies the running plan to the tiers that are marked in changed, and records any error in r.applyErr.
 func (r *Reconciler) apply(changed changes) {
 	err := r.tiers.update(&r.plan, changed)
 	switch {
@@ -128,7 +128,7 @@ func (r *Reconciler) apply(changed changes) {
 	r.applyErr = err
 }
 
-// readTraffic reads the counters. Of the L7 tier's it takes only those that the next tick needs.
+// readTraffic reads the counters of both tiers. At L7 it reads only those of the pools that the next tick will decide.
 func (r *Reconciler) readTraffic() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

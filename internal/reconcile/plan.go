@@ -16,19 +16,18 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// Plan is the merged model together with the state of each pool: all that the tiers are told.
+// Plan is the merged model together with the state of each pool. The configuration of both tiers is rendered from it.
 type Plan struct {
 	inputs
 	// Model is the merge of all sources' models.
 	Model *model.Model
 	poolIndex
 	serviceIndex
-	// keyrings has one for each service that terminates TLS, by the service's name.
+	// keyrings holds the keyring of each service that terminates TLS, by the service's name.
 	keyrings map[string]*certs.Keyring
 }
 
-// serviceIndex indexes the model's services, so that no question about one pool or one
-// endpoint has to go through them all.
+// serviceIndex indexes the model's services, so that a lookup for one pool or one endpoint need not scan them all.
 type serviceIndex struct {
 	services map[string]*model.Service
 	// users holds the services that name each pool.
@@ -51,9 +50,8 @@ func newServiceIndex(services []model.Service) serviceIndex {
 	return x
 }
 
-// nextPlan returns the plan that follows the running one, with every pool decided. It changes
-// nothing, so the result can be thrown away. Unless the services may have changed, which rebuild
-// says, it shares the states of the unchanged pools with the running plan.
+// nextPlan returns the plan that follows the running one, with every pool decided. It changes nothing, so the result can be thrown away.
+// Set rebuild if the services may have changed. Otherwise the new plan shares the states of the unchanged pools with the running plan.
 func (r *Reconciler) nextPlan(in inputs, rebuild bool, now time.Time) *Plan {
 	running := &r.plan
 	next := &Plan{inputs: in, Model: in.merge(), serviceIndex: running.serviceIndex, keyrings: running.keyrings}
@@ -95,8 +93,8 @@ func (r *Reconciler) nextPlan(in inputs, rebuild bool, now time.Time) *Plan {
 	return next
 }
 
-// startPool returns the decided state of a pool in a new plan. It carries on from old, which
-// may be nil, from what the data path holds, and from what a handover has passed on.
+// startPool returns the decided state of a pool in a new plan. It takes the backends' earlier states from old,
+// which may be nil, from the data path, and from the old process of a handover.
 func (r *Reconciler) startPool(next *Plan, spec *model.Pool, old *PoolState, now time.Time) *PoolState {
 	ps, users := newPoolState(spec, old), next.users[spec.Name]
 	// A pool from the cluster that no service names is there for a route table.
@@ -114,8 +112,8 @@ func (r *Reconciler) startPool(next *Plan, spec *model.Pool, old *PoolState, now
 	return ps
 }
 
-// addFormerPools adds a removed pool for each service that no longer names any, such as one that
-// now has only Ingresses, while the L4 tier still holds backends for it. Its connections drain there.
+// addFormerPools adds a removed pool for each service that no longer names a pool, such as one that now has only
+// Ingresses, but for which the L4 tier still holds backends. The service's old connections drain in that pool.
 func (r *Reconciler) addFormerPools(next *Plan, now time.Time) {
 	for _, s := range next.Model.Services {
 		if s.L4Pool() != "" {
@@ -141,7 +139,7 @@ func (r *Reconciler) decideNew(next *Plan, ps *PoolState, now time.Time) {
 	ps.decide(nil, r.traffic, now)
 }
 
-// newKeyrings returns the keyrings that follow the running ones.
+// newKeyrings returns a new keyring for each service that terminates TLS. Each may keep the session ticket keys of its running keyring.
 func (p *Plan) newKeyrings(running map[string]*certs.Keyring) map[string]*certs.Keyring {
 	isFrontProxy := func(name string) bool { return p.Pool(name).Spec.Identity == l7.FrontProxy }
 	keyrings := map[string]*certs.Keyring{}
@@ -167,7 +165,7 @@ func (p *Plan) hasAdopted() bool {
 	})
 }
 
-// differsAtL4 reports whether a pool that the L4 tier holds has another state than in running.
+// differsAtL4 reports whether any service's L4 pool has a different state than in the running plan.
 func (p *Plan) differsAtL4(running *Plan) bool { return !maps.Equal(p.l4Pools, running.l4Pools) }
 
 // differsAtL7 reports whether the routes or the pools differ from those of running, which has the same services.

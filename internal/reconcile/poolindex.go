@@ -9,10 +9,10 @@ import (
 
 // poolIndex holds the pools of a plan.
 type poolIndex struct {
-	// Pools is in the order of the model's pools, and then holds the removed ones.
+	// Pools holds the model's pools in their order, followed by the removed pools.
 	Pools  []*PoolState
 	byName map[string]*PoolState
-	// l4Pools holds the pool that the L4 tier holds for each service, by the service's name.
+	// l4Pools holds the pool that each service uses at L4, by the service's name.
 	l4Pools map[string]*PoolState
 }
 
@@ -23,7 +23,7 @@ func newPoolIndex(size int) poolIndex {
 // Pool returns the pool of that name, or nil.
 func (x *poolIndex) Pool(name string) *PoolState { return x.byName[name] }
 
-// L4Pool returns the pool that the L4 tier holds for a service, or nil.
+// L4Pool returns the pool that a service uses at L4, or nil.
 func (x *poolIndex) L4Pool(service string) *PoolState { return x.l4Pools[service] }
 
 // Snapshot returns the latest decision on a pool. It is empty if no pool has that name.
@@ -59,7 +59,7 @@ func (x *poolIndex) dropFinished() {
 	maps.DeleteFunc(x.l4Pools, finished)
 }
 
-// clone returns pools that no later decision changes. They have snapshots, but no members.
+// clone returns a copy of the pools that later decisions do not change. The copies have snapshots, but no members.
 func (x *poolIndex) clone() poolIndex {
 	clones, all := newPoolIndex(len(x.Pools)), make([]PoolState, len(x.Pools))
 	for i, ps := range x.Pools {

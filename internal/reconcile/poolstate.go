@@ -18,30 +18,30 @@ import (
 // pool until its last member has drained.
 type PoolState struct {
 	Spec *model.Pool
-	// Snapshot is the latest decision on its members.
+	// Snapshot holds the latest states of the pool's members.
 	Snapshot pool.Snapshot
-	// L4Services holds the services for which the L4 tier holds the pool.
+	// L4Services holds the services that use the pool at L4. See [model.Service.L4Pool].
 	L4Services []model.Service
 	// Proxied is set once a service has used the pool at L7. It stays set, since requests may outlast that use.
 	Proxied bool
 	// Removed is set when the pool has left the model, and all its members with it.
 	Removed bool
-	// Drains holds the drain requests in force, the longest-lived first.
+	// Drains holds the drain requests in force, with those that last longest first.
 	Drains []model.DrainRequest
 
 	// members holds the static backends, then the discovered ones, and then the removed ones.
 	members []pool.Member
-	// draining says which services still hold which removed members at L4.
+	// draining holds each pair of a service and a removed member that the L4 tier still has.
 	draining map[model.ServiceBackend]bool
-	// optional is set while the pool is a canary that its routes can do without.
+	// optional is set while the pool is only a canary, and its routes' own pools can take all of its requests.
 	optional bool
 	prober   *probe.Prober
-	// notes has an item for each of Snapshot.Backends. It is nil until the L4 tier needs it.
+	// notes caches the encoded note of each of Snapshot.Backends. It is nil until the L4 tier needs it.
 	notes []string
-	// sources and fromNode say which members get connections from which NAT sources.
+	// sources holds the NAT sources that the node has. fromNode marks the members that a service reaches from the node's own address.
 	sources  natSources
 	fromNode map[model.ServiceBackend]bool
-	// udpResets holds the UDP flows that end sooner than the snapshot says.
+	// udpResets holds the backends whose UDP flows are to be ended now, without waiting for the drain timeout.
 	udpResets map[model.ServiceBackend]l4.ResetReason
 	discovery discovery
 	leases    Leases
@@ -49,7 +49,7 @@ type PoolState struct {
 	strayLeases string
 }
 
-// newPoolState returns an undecided pool that carries on from old, which may be nil.
+// newPoolState returns a pool that has not been decided yet. It takes over the state of old, which may be nil.
 func newPoolState(spec *model.Pool, old *PoolState) *PoolState {
 	ps := &PoolState{Spec: spec, prober: probe.New(spec.Health)}
 	for _, b := range spec.Backends {
@@ -71,7 +71,7 @@ func newPoolState(spec *model.Pool, old *PoolState) *PoolState {
 	return ps
 }
 
-// emptied returns the undecided state of the pool after it has left the model.
+// emptied returns a removed copy of the pool, not yet decided, for when the pool has left the model.
 func (ps *PoolState) emptied() *PoolState {
 	spec := *ps.Spec
 	spec.Backends, spec.Endpoints, spec.Discovered, spec.Lease = nil, nil, nil, nil

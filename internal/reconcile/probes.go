@@ -24,7 +24,7 @@ func (ps *PoolState) mayBeProbed() bool {
 	return ps.Spec.Health.Type != model.ProbeNone || len(ps.L4Services) > 0
 }
 
-// watchProbes makes the probes follow the members of the running plan.
+// watchProbes starts and stops probes to match the members of the running plan.
 func (r *Reconciler) watchProbes() {
 	var pools []healthcheck.Pool
 	for _, ps := range r.plan.Pools {
@@ -37,7 +37,7 @@ func (r *Reconciler) watchProbes() {
 	r.probes.Watch(pools)
 }
 
-// probeTargets pairs each member with each address that it is probed from. The node's own is always one of them.
+// probeTargets pairs each member with each source address that it is probed from. The node's own address is always one of them.
 func (ps *PoolState) probeTargets() (targets []healthcheck.Target) {
 	if ps.Spec.Health.Type == model.ProbeNone {
 		return nil

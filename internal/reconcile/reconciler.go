@@ -52,12 +52,12 @@ type Reconciler struct {
 	// localDrains holds the requests of `lbd drain`. drainsChanged is set until every pool has been decided with them.
 	localDrains   []model.DrainRequest
 	drainsChanged bool
-	// applyErr is set while a tier lags behind the plan, syncErr while the data path lags behind
-	// node.sync, and statsErr while its counters cannot be read.
+	// applyErr says why the plan could not be applied to a tier, syncErr why node.sync could not be applied, and
+	// statsErr why the data path's counters could not be read.
 	applyErr, syncErr, statsErr error
-	// inherited is used only for the first plan.
+	// inherited is the state from the old process of a handover. It is used only for the first plan.
 	inherited handover.State
-	// probeDeadline is when readiness stops waiting for first probes. It is zero unless the start adopted states.
+	// probeDeadline is when readiness stops waiting for the first probes. It is zero unless lbd started with stored backend states.
 	probeDeadline time.Time
 	stopped       bool
 }
@@ -72,8 +72,8 @@ func New(o Options) *Reconciler {
 	return r
 }
 
-// Configure puts a config file in force, together with the models that the other sources have
-// for it, by their names. On an error, everything stays as it was.
+// Configure puts a config file in force, together with the models of the other sources, which are keyed by the
+// source's name. On an error, everything stays as it was.
 func (r *Reconciler) Configure(cfg *config.Config, cluster Cluster, sources map[string]*model.Model) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -86,7 +86,7 @@ func (r *Reconciler) Configure(cfg *config.Config, cluster Cluster, sources map[
 		return err
 	}
 	if first && next.hasAdopted() {
-		r.probeDeadline = now.Add(readiness.RestartPatience)
+		r.probeDeadline = now.Add(readiness.RestartWait)
 	}
 	r.inherited = handover.State{}
 	if r.applySync(); first && r.syncErr != nil {
@@ -131,13 +131,13 @@ func (r *Reconciler) replacePlan(next *Plan) error {
 	r.plan, r.applyErr = *next, nil
 	r.followSources(true)
 	r.watchProbes()
-	r.steer()
+	r.updateAPIServers()
 	return nil
 }
 
-// replaceL7Plan is replacePlan for a plan that asks nothing new of the L4 tier or of the probes.
+// replaceL7Plan is replacePlan for a plan that changes nothing in the L4 tier or the probes.
 func (r *Reconciler) replaceL7Plan(next *Plan) error {
-	// The certificates come first, so that a new host's first client finds its own.
+	// The certificates are installed before the routes, so that the first client of a new host gets the right certificate.
 	next.useCertificates()
 	if next.differsAtL7(&r.plan) {
 		if err := r.tiers.applyL7(next); err != nil {
@@ -171,7 +171,7 @@ func (r *Reconciler) Renew(cfg *config.Config, cluster Cluster) {
 	p.useCertificates()
 	r.watchProbes()
 	r.apply(changes{l4: r.applyErr != nil, l7: true})
-	r.steer()
+	r.updateAPIServers()
 }
 
 // Config returns the running config.
@@ -184,7 +184,7 @@ func (r *Reconciler) Config() *config.Config {
 // View is a copy of the reconciler's state, which later decisions do not change.
 type View struct {
 	Plan
-	// ApplyErr is set while a tier lags behind the plan, and SyncErr while the data path lags behind node.sync.
+	// ApplyErr says why the plan could not be applied to a tier, and SyncErr why node.sync could not be applied.
 	ApplyErr, SyncErr error
 	Failures          []admin.Failure
 }

@@ -103,8 +103,8 @@ func (p *Plan) l7Routes(s model.Service) []l7.Route {
 	return routes
 }
 
-// unlistedRoutes answers 503 in place of a table whose objects are unknown. A 404 would tell
-// clients, and their caches, that the pages are gone.
+// unlistedRoutes answers 503 while the API has not listed a route table's Ingresses and none are stored. A 404
+// would tell clients, and their caches, that the pages are gone.
 var unlistedRoutes = []model.Route{{Route: l7.Route{
 	Name: "ingress:/(unlisted)", Filters: []l7.Filter{l7.Unavailable("the Kubernetes API has not listed the Ingresses yet")},
 }}}
@@ -121,7 +121,7 @@ func (p *Plan) TableRoutes(s model.Service) []model.Route {
 	}
 }
 
-// effect returns a backend's weight on one path, and why its connections there are reset, if they are.
+// effect returns a backend's weight on one path, and the reason to reset its connections on that path, or "" if there is none.
 func effect(b *pool.Backend, path pool.Path) (weight uint32, reset l4.ResetReason) {
 	if b.Admits(path) {
 		weight = b.EffectiveWeight
@@ -135,7 +135,7 @@ func effect(b *pool.Backend, path pool.Path) (weight uint32, reset l4.ResetReaso
 	return weight, reset
 }
 
-// sameEffect reports whether two snapshots ask the same of the tiers.
+// sameEffect reports whether two snapshots lead to the same configuration of the tiers.
 func sameEffect(a, b pool.Snapshot) bool {
 	return slices.EqualFunc(a.Backends, b.Backends, func(a, b pool.Backend) bool {
 		return a.Address == b.Address && a.Record == b.Record && a.EffectiveWeight == b.EffectiveWeight &&

@@ -153,7 +153,7 @@ func (c connection) Leases(model.Lease) reconcile.Leases {
 	return reconcile.Leases{Heartbeats: c.node.heartbeats}
 }
 
-func (connection) Steer(*model.Pool, []pool.Backend) {}
+func (connection) SetAPIServers(*model.Pool, []pool.Backend) {}
 
 // probes is the real monitor, with a connectivity and further reports that a test can set.
 type probes struct {

@@ -9,8 +9,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// checkSyncAddress refuses an address that next could not listen on. A reload changes sync
-// after the services, and by then there is no way back.
+// checkSyncAddress returns an error if lbd could not listen on next's address. It runs early in a reload, since
+// sync is applied after the services, which cannot be rolled back.
 func checkSyncAddress(current, next *config.Sync) error {
 	if next == nil {
 		return nil
@@ -31,8 +31,8 @@ func checkSyncAddress(current, next *config.Sync) error {
 	return l.Close()
 }
 
-// prepareSync runs before a new config's services are applied. On a start or a handover it tells
-// the data path of sync, which would otherwise reset the packets of the peers' flows.
+// prepareSync runs before a new config's services are applied. On a start or a handover it turns sync on first,
+// since the data path would otherwise reset the peers' flows. On a reload it only checks the listen address.
 func (r *Reconciler) prepareSync(next *config.Sync) error {
 	if r.plan.Config == nil {
 		return r.tiers.path.Sync(syncOptions(next))
@@ -47,7 +47,7 @@ func syncOptions(s *config.Sync) *l4.SyncOptions {
 	return &l4.SyncOptions{Listen: s.Listen, Peers: s.Peers, Key: s.Key}
 }
 
-// applySync puts node.sync in force. It changes nothing if that is so already.
+// applySync applies node.sync to the data path. It changes nothing if those settings are already in force.
 func (r *Reconciler) applySync() {
 	err := r.tiers.path.Sync(syncOptions(r.plan.Config.Node.Sync))
 	switch {

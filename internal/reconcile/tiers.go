@@ -39,9 +39,8 @@ type tiers struct {
 
 // replace puts a new plan in force in both tiers, or in neither.
 //
-// Neither tier can be rolled back, since it ends the connections of whatever it no longer has.
-// The L7 tier refuses a config only for its content, which can be checked ahead. The L4 tier's
-// answer also depends on the host, so that tier changes first.
+// Neither tier can be rolled back, since each ends the connections of whatever a plan removes. The L7 tier refuses a config only
+// for its content, which can be checked in advance. The L4 tier's answer also depends on the host, so that tier changes first.
 func (t tiers) replace(p *Plan) error {
 	if err := validateL7(p); err != nil {
 		return err
@@ -66,8 +65,8 @@ func (t tiers) replace(p *Plan) error {
 	return t.proxy.Apply(p.forL7())
 }
 
-// validateL7 applies the file's part of a plan to a scratch proxy, which has no clients and so
-// dials nobody. The other sources promise that the L7 tier accepts whatever they produce.
+// validateL7 applies the file's part of a plan to a scratch proxy, which has no clients and so opens no
+// connection. The other sources need no check, since they produce only models that the L7 tier accepts.
 func validateL7(p *Plan) error {
 	fileOnly := *p
 	fileOnly.Model = p.file
@@ -77,8 +76,8 @@ func validateL7(p *Plan) error {
 	return scratch.Apply(fileOnly.forL7())
 }
 
-// update passes on new states. The tiers are updated in parallel, so that neither a fault nor
-// a long list in one holds back the other.
+// update applies the plan to the tiers that are marked in changed. It does so in parallel, so that an error or a
+// delay in one tier does not hold back the other.
 func (t tiers) update(p *Plan, changed changes) error {
 	var l4Err, l7Err error
 	var updating sync.WaitGroup

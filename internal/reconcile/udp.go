@@ -20,8 +20,8 @@ func (ps *PoolState) udpServices(yield func(*model.Service) bool) {
 	}
 }
 
-// findUDPResets returns the backends whose UDP flows are to end before their connections would,
-// so that each client's next datagram goes to another backend.
+// findUDPResets returns the backends whose UDP flows are to be ended without waiting for the drain timeout, so
+// that each client's next datagram goes to another backend.
 func (ps *PoolState) findUDPResets(seen *traffic.History) (resets map[model.ServiceBackend]l4.ResetReason) {
 	for s := range ps.udpServices {
 		hasAlternative := ps.Snapshot.FailOpen || conditionOf(ps.Snapshot) == serving

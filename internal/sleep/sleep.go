@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For waits that long. If ctx ends first, it returns the cause.
+// For sleeps for d. If ctx ends first, it returns the cause.
 func For(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():

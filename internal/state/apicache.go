@@ -16,12 +16,12 @@ import (
 
 const (
 	apiCacheVersion = 1
-	// maxServers is well over the size of a control plane, and few enough to try in turn.
+	// maxServers bounds the remembered API servers. It is well over the size of a control plane, yet few enough to try in turn.
 	maxServers = 16
 )
 
-// APICache holds the drain Leases and the endpoints that the Kubernetes API last listed, for
-// use while the API is away. It is safe for concurrent use. Its slices must not be changed.
+// APICache holds the drain Leases and the endpoints that the Kubernetes API last listed, for use while the API is
+// unreachable. It is safe for concurrent use. Its slices must not be changed.
 type APICache struct {
 	*Saver
 	file file[apiCacheContent]
@@ -47,8 +47,8 @@ type cachedService struct {
 	Endpoints []model.Endpoint `json:"endpoints"`
 }
 
-// LoadAPICache reads what an earlier process kept. If it cannot, it logs why and starts
-// empty, since the API can list it all again.
+// LoadAPICache reads the cache that an earlier process saved. If it cannot, it logs why and starts empty, since
+// the API can list everything again.
 func LoadAPICache(stateDir string, log *slog.Logger) *APICache {
 	c := &APICache{
 		file:   file[apiCacheContent]{Path: filepath.Join(stateDir, "kubernetes.json"), Version: apiCacheVersion},
@@ -103,8 +103,8 @@ func (c *APICache) SetEndpoints(service model.Endpoints, endpoints []model.Endpo
 	}
 }
 
-// FormerServers records the discovered backends of the API's pool, and returns the addresses
-// that were once among them and have left the pool. The oldest of those are dropped to make room.
+// FormerServers records the discovered backends of kubernetes.pool, and returns the recorded addresses that have
+// since left the pool. If there are too many, the oldest of the addresses that have left are dropped.
 func (c *APICache) FormerServers(backends []pool.Backend) []netip.AddrPort {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -128,7 +128,7 @@ func (c *APICache) FormerServers(backends []pool.Backend) []netip.AddrPort {
 	return slices.DeleteFunc(slices.Clone(c.servers), current)
 }
 
-// Retain forgets whatever none of the pools follows, since it would go out of date.
+// Retain drops the drain Leases and the endpoints that none of the pools uses, since they would go out of date.
 func (c *APICache) Retain(pools []model.Pool) {
 	namespaces, services := map[string]bool{}, map[model.Endpoints]bool{}
 	for _, p := range pools {

@@ -19,19 +19,19 @@ import (
 	"time"
 )
 
-// errDamaged is wrapped in the error for a file that no lbd would have written.
+// errDamaged is wrapped in the error for a file whose content is invalid.
 var errDamaged = errors.New("damaged")
 
 // file is a JSON file with a top-level "version" field.
 type file[Content any] struct {
 	Path string
-	// Version changes when a field changes its meaning. New fields need none.
+	// Version changes when a field changes its meaning. A new field needs no new version.
 	Version int
 	// Private makes the file readable by its owner only.
 	Private bool
 }
 
-// Read returns the zero value if there is no file.
+// Read returns the file's content, or the zero value if there is no file.
 func (f file[Content]) Read() (Content, error) {
 	var content, none Content
 	text, err := os.ReadFile(f.Path)

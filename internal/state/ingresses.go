@@ -18,12 +18,12 @@ import (
 type Ingresses struct {
 	*Saver
 	file file[ingressesContent]
-	// latest is nil until Keep or Forget is called.
+	// latest holds the objects that are to be saved. It is nil until Keep or Forget is called.
 	latest  atomic.Pointer[translated]
 	encoder encoder
 }
 
-// translated is a set of objects and their model. With a nil model there is to be no file.
+// translated is a set of objects and their model. A nil model means that the file is to be removed.
 type translated struct {
 	objects ingress.Objects
 	model   *model.Model
@@ -49,7 +49,7 @@ func (s *Ingresses) Load() (_ ingress.Objects, classes []string, _ error) {
 	return c.Objects, c.Classes, err
 }
 
-// Keep schedules a save of those objects that m, their translation, depends on. It never blocks.
+// Keep schedules a save of the objects that m depends on, where m is the translation of objects. It never blocks.
 func (s *Ingresses) Keep(objects ingress.Objects, m *model.Model) {
 	if latest := s.latest.Load(); latest == nil || latest.model != m {
 		s.latest.Store(&translated{objects, m})

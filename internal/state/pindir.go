@@ -15,8 +15,8 @@ import (
 
 const pinRecordVersion = 1
 
-// PinRecord is the file that says where lbd pinned its data path. A pinned data path goes on
-// taking traffic after node.pinDir has been edited, and only this file leads back to it.
+// PinRecord is the file that says where lbd pinned its data path. A pinned data path goes on taking traffic after
+// node.pinDir has been edited, and lbd can then find it only through this file.
 type PinRecord struct{ file file[pinRecordContent] }
 
 type pinRecordContent struct {
@@ -58,8 +58,8 @@ func Detach(dirs config.Dirs) error {
 	return os.Remove(record.file.Path)
 }
 
-// StrayedPinDir returns an earlier pinDir that still holds a data path, because of which
-// lbd would refuse to start, or "". It changes nothing.
+// StrayedPinDir returns a previous node.pinDir that still holds a data path, or "" if there is none. lbd refuses
+// to start while there is one. It changes nothing.
 func StrayedPinDir(dirs config.Dirs) (string, error) {
 	recorded, err := NewPinRecord(dirs.StateDir).read()
 	if recorded == "" || !bpfmaps.Pinned(recorded) || SameDir(recorded, dirs.PinDir) {
@@ -95,8 +95,8 @@ func (r PinRecord) RemoveIfUnused() {
 	}
 }
 
-// isOnlyProofOfServing reports whether the first release wrote the record, and no [Served] list
-// has been saved since. That release removed the record when a start failed.
+// isOnlyProofOfServing reports whether the first release wrote the record, and no [Served] list has been saved
+// since. Such a record proves that the node has served, because that release removed the record when a start failed.
 func (r PinRecord) isOnlyProofOfServing() bool {
 	content, _ := r.file.Read() // The method read reports the error.
 	_, err := os.Stat(servedFile(filepath.Dir(r.file.Path)).Path)

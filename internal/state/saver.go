@@ -30,7 +30,7 @@ type Saver struct {
 	changed chan struct{}
 
 	writing sync.Mutex // guards the remaining fields, and is held for the length of a save
-	// unread says why the file could not be read, until it has been set aside.
+	// unread is the error from reading the file. It is cleared once the unreadable file has been set aside.
 	unread          error
 	failing, paused bool
 }
@@ -82,7 +82,7 @@ func (s *Saver) Save() (ok bool) {
 	return err == nil
 }
 
-// Pause saves, and then leaves the file to the new process of a handover until [Saver.Resume].
+// Pause saves any change, and then stops saving until [Saver.Resume], so that the new process of a handover can write the file.
 func (s *Saver) Pause() {
 	s.Save()
 	s.writing.Lock()

@@ -33,7 +33,7 @@ type Served struct {
 
 type servedContent struct {
 	Version int `json:"version"`
-	// Listeners has the latest last.
+	// Listeners holds the listeners that the node has served, with the most recent last.
 	Listeners []model.Listener `json:"listeners"`
 	// Unlisted is set if the node has served, but there is no record of which listeners.
 	Unlisted bool `json:"unlisted,omitempty"`
@@ -43,11 +43,10 @@ func servedFile(stateDir string) file[servedContent] {
 	return file[servedContent]{Path: filepath.Join(stateDir, "served.json"), Version: servedVersion}
 }
 
-// LoadServed joins the listeners in the file with those in the pinned maps. It changes nothing.
+// LoadServed returns the listeners in the file together with those in the pinned maps. It changes nothing.
 //
-// A node may have served without leaving a list: the first release kept none, and a file
-// can be damaged. The pinned maps then say what it served. After a reboot they are gone too,
-// and lbd assumes that the next config to start is the one that ran before.
+// A node may have served without leaving a list: the first release kept none, and a file can be damaged. The pinned maps then say
+// what it served. After a reboot they are gone too, and lbd assumes that the next config to start is the one that ran before.
 func LoadServed(dirs config.Dirs, log *slog.Logger) *Served {
 	s := &Served{file: servedFile(dirs.StateDir)}
 	s.Saver = newSaver(log, s.write,
@@ -96,8 +95,8 @@ func (s *Served) Record(cfg *config.Config) {
 	s.Save()
 }
 
-// add takes all the listeners that the node serves at one time. Unless there are none, it
-// also clears Unlisted, since they are now the best record of what the node has served.
+// add records current, which must hold all the listeners that the node serves now. Unless current is empty, add
+// also clears Unlisted, since current is then the best record of what the node has served.
 func (s *Served) add(current []model.Listener) {
 	c := &s.content
 	anyNew := slices.ContainsFunc(current, func(l model.Listener) bool { return !slices.Contains(c.Listeners, l) })

@@ -14,7 +14,7 @@ func (r *report) describeCertificates() (all []admin.Certificate) {
 	for _, v := range r.Config.Certificates.Validities() {
 		all = append(all, admin.Certificate{Kind: admin.CertificateKind(v.Kind), Name: v.File, NotBefore: v.NotBefore, NotAfter: v.NotAfter})
 	}
-	// Where two classes have a host, the certificate that expires first counts.
+	// If two classes have a certificate for the same host, the one that expires first is shown.
 	byHost := map[string]*tls.Certificate{}
 	for _, s := range r.Model.Services {
 		table := r.Model.RouteTables[s.IngressClass()]
@@ -37,7 +37,7 @@ func (r *report) describeCertificates() (all []admin.Certificate) {
 	return all
 }
 
-// SetFailedRenewals takes the changed certificate files that lbd cannot use.
+// SetFailedRenewals records, for the status, the changed certificate files that lbd cannot use.
 func (rep *Reporter) SetFailedRenewals(failures []certs.Failure) { rep.failedRenewals.Store(&failures) }
 
 func (rep *Reporter) describeFailedRenewals() (all []admin.FailedRenewal) {

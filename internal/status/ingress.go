@@ -10,7 +10,7 @@ import (
 	"github.com/lbd/lbd/internal/reconcile"
 )
 
-// describeIngresses returns nil while no service takes Ingresses.
+// describeIngresses returns the summary of the Ingresses, or nil if no service has an Ingress class.
 func describeIngresses(m *model.Model, listed bool) *admin.Ingress {
 	if len(m.RouteTables) == 0 {
 		return nil

@@ -15,7 +15,7 @@ import (
 
 // l7Counts indexes the L7 tier's counts.
 type l7Counts struct {
-	// These four are by service. busyPools names the pools on which it has clients.
+	// These four maps are keyed by service. busyPools names the pools in which the service has open connections.
 	requests   map[string][]l7.RequestStats
 	goAways    map[string]map[string]uint64
 	watchMoves map[string]map[string]uint64
@@ -58,7 +58,7 @@ func newL7Counts(stats l7.Stats, v *reconcile.View) l7Counts {
 	return c
 }
 
-// describeL7 returns nil for a service without l7.
+// describeL7 returns the status of a service's L7 tier, or nil for a service without an l7 key.
 func (r *report) describeL7(s model.Service, pools []string) *admin.L7 {
 	if s.L7 == nil {
 		return nil
@@ -124,7 +124,7 @@ func destinationOf(r l7.RequestStats) admin.Destination {
 	return admin.Destination{Route: r.Route, Pool: r.Pool, Canary: r.Canary}
 }
 
-// responses leaves out the backends that have left, and so have no name.
+// responses returns the response counts of one destination. It leaves out the backends that have left their pool.
 func (c l7Counts) responses(requests l7.RequestStats) []admin.Responses {
 	var all []admin.Responses
 	for _, r := range requests.Responses {

@@ -45,7 +45,7 @@ func sourceOf(origin model.Origin) admin.Source {
 	return admin.FromIngress
 }
 
-// describeBudget returns nil for a pool that the L7 tier does not use.
+// describeBudget returns a pool's retry budget, or nil for a pool that the L7 tier does not use.
 func describeBudget(p *reconcile.PoolState) *admin.RetryBudget {
 	if !p.Proxied {
 		return nil

@@ -12,11 +12,11 @@ import (
 const (
 	// skewWindow is the time over which answered requests count as load.
 	skewWindow = 10 * time.Second
-	// From manyPools pools on, a sample costs too much to take every second.
+	// With manyPools pools or more, samples are taken every two seconds, since one every second would cost too much.
 	manyPools = 500
 )
 
-// samples covers the last skewWindow, the oldest first. No sample ever changes.
+// samples holds the samples of the last skewWindow, with the oldest first. No sample ever changes.
 type samples []sample
 
 // sample holds how many requests each backend had answered by some time.

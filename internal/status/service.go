@@ -36,7 +36,7 @@ func (r *report) describeService(s model.Service) admin.Service {
 	return described
 }
 
-// poolsOf names each pool behind a service once, its own first, as a list and as a set.
+// poolsOf returns the names of the pools that a service uses, both as a list, with the service's own pool first, and as a set.
 func (r *report) poolsOf(s model.Service) (names []string, used map[string]bool) {
 	routes := r.TableRoutes(s)
 	names, used = []string{}, make(map[string]bool, len(routes))
@@ -70,13 +70,13 @@ func (r *report) backendsOf(service string, p *reconcile.PoolState) (backends []
 	return backends
 }
 
-// floats reports whether the service has floating addresses, which the node holds only at times.
-func floats(s model.Service) bool { return s.VIP == l4.VIPExternal || s.VIP == l4.VIPRouted }
+// hasFloatingVIP reports whether the service's addresses move between nodes, so that this node may or may not hold them.
+func hasFloatingVIP(s model.Service) bool { return s.VIP == l4.VIPExternal || s.VIP == l4.VIPRouted }
 
-// heldAddresses returns the addresses of all interfaces, or none if no service floats.
+// heldAddresses returns the addresses of all interfaces. It returns none if no service has a floating VIP.
 func heldAddresses(services []model.Service) (map[netip.Addr]bool, error) {
 	held := map[netip.Addr]bool{}
-	if !slices.ContainsFunc(services, floats) {
+	if !slices.ContainsFunc(services, hasFloatingVIP) {
 		return held, nil
 	}
 	all, err := net.InterfaceAddrs()
@@ -92,9 +92,9 @@ func heldAddresses(services []model.Service) (map[netip.Addr]bool, error) {
 	return held, nil
 }
 
-// vipsOf returns each listen and source address of a service that floats, once.
+// vipsOf returns the distinct listen and source addresses of a service that has a floating VIP, and nil for any other service.
 func vipsOf(s model.Service, held map[netip.Addr]bool) []admin.VIP {
-	if !floats(s) {
+	if !hasFloatingVIP(s) {
 		return nil
 	}
 	var vips []admin.VIP

@@ -54,12 +54,12 @@ type report struct {
 	counts  l7Counts
 	// recent holds how many requests each backend has answered within skewWindow.
 	recent map[model.PoolBackend]uint64
-	// held holds the node's addresses, if any service has floating ones.
+	// held holds the node's addresses. It is empty unless a service has a floating VIP.
 	held map[netip.Addr]bool
 }
 
-// Status describes the node. It reads the counters after the decisions, so that a backend is
-// never shown as drained with a load from before that.
+// Status returns the status of the node. It reads the counters after the backends' states, so that a draining
+// backend is never shown with counts from before its drain began.
 func (rep *Reporter) Status() (admin.Status, error) {
 	v, proxied := rep.View(), rep.Proxy.Stats()
 	stats, err := rep.DataPath.Stats()
@@ -97,7 +97,7 @@ func (rep *Reporter) Status() (admin.Status, error) {
 	return status, nil
 }
 
-// describeSync returns nil without node.sync.
+// describeSync returns the state of flow replication, or nil without node.sync.
 func (rep *Reporter) describeSync(v *reconcile.View, stats *l4.SyncStats) *admin.Sync {
 	if v.Config.Node.Sync == nil {
 		return nil
@@ -115,7 +115,7 @@ func (rep *Reporter) describeSync(v *reconcile.View, stats *l4.SyncStats) *admin
 	return described
 }
 
-// textOf returns "" for a nil error.
+// textOf returns the text of an error, or "" for nil.
 func textOf(err error) string {
 	if err == nil {
 		return ""

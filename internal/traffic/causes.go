@@ -27,7 +27,7 @@ func resetCause(reason admin.FailureReason, cause, fix string) nodeCause {
 
 const moreNATPorts = "Give the service more source addresses, widen node.natPorts, or add backends."
 
-// nodeCauses leaves out the drops that are routine on any network, and those of clients that allow shuts out.
+// nodeCauses lists the node's counters of failures. It leaves out routine drops, and drops of clients that an allow list denies.
 var nodeCauses = []nodeCause{
 	dropCause(admin.TableFull, "the flow table is full, so new connections are refused",
 		"Look in `lbd flows` for a client that leaks connections, lower idleTimeout, or raise node.maxFlows and run `lbd handover`."),
@@ -61,7 +61,7 @@ type backendCause struct {
 	explain func(Service) explanation
 }
 
-// canRedispatch reports whether lbd tries another backend after such a failure, without the client's knowledge.
+// canRedispatch reports whether lbd tries another backend after a failure of this kind, without the client noticing.
 func (s Service) canRedispatch(reason admin.FailureReason) bool {
 	if s.Protocol == l4.UDP && reason == admin.Refused {
 		return s.Hook == l4.HookUserspace // The kernel keeps no datagram to send again.

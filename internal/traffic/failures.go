@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// shortestQuiet is how long a failure must stay away at first to count as passed.
-	// The time doubles whenever the failure comes back, so that a rare client does not fill the log.
+	// shortestQuiet is how long a failure must not recur before it counts as over. The time doubles whenever the
+	// failure comes back, so that a client which fails now and then does not fill the log.
 	shortestQuiet = 10 * time.Second
-	// failureMemory is how long a failure that has passed is still shown. It also bounds the doubling.
+	// failureMemory is how long a failure is still shown after it is over. It also bounds the doubling of shortestQuiet.
 	failureMemory = 5 * time.Minute
-	// distrustFor is how long after a failure a backend does not count as one that serves clients.
-	// It covers the 2 s in which the data path skips it, and the gaps between a client's first SYNs.
+	// distrustFor is how long after a failure a backend is not assumed to serve other backends' redispatched connections.
+	// It covers the 2 s in which the data path skips that backend, and the gaps between a client's first SYNs.
 	distrustFor = 5 * time.Second
 )
 
@@ -30,13 +30,13 @@ const (
 type Service struct {
 	model.Service
 	Hook l4.Hook
-	// Health and Backends are those of the pool that the L4 tier holds for the service.
+	// Health and Backends are the probe settings and the backends of the service's L4 pool.
 	Health   model.Health
 	Backends []pool.Backend
 }
 
-// Failures follows the counters that grow only when clients are in trouble, and logs when
-// such trouble begins and ends. It is not safe for concurrent use.
+// Failures watches the counters of failed connections and packets, and logs when each kind of failure begins and
+// ends. It is not safe for concurrent use.
 type Failures struct {
 	log     *slog.Logger
 	service func(name string) Service
@@ -54,17 +54,17 @@ type failure struct {
 	active      bool
 	count       uint64
 	since, last time.Time
-	// quiet is how long after last the failure counts as passed.
+	// quiet is how long the counter must stay unchanged before the failure counts as over.
 	quiet time.Duration
 	// backends holds when each backend's counter last grew.
 	backends map[netip.AddrPort]time.Time
-	// reachedClients is when it last happened with no other backend to take the connection.
+	// reachedClients is when the failure last occurred with no other backend to take the connection.
 	reachedClients time.Time
 	// alarmed is set once the log has said that traffic is failing.
 	alarmed bool
 }
 
-// NewFailures takes a function that looks up the current state of a service.
+// NewFailures returns an empty Failures. The function service looks up the current state of a service by its name.
 func NewFailures(log *slog.Logger, service func(name string) Service) *Failures {
 	return &Failures{log: log, service: service, byKey: map[failureKey]*failure{}}
 }
@@ -101,9 +101,8 @@ func (fs *Failures) Observe(before, after *History) {
 	}
 }
 
-// othersServe reports whether the connections that have just failed went to another backend.
-// No counter shows that. It assumes so if, for each failing backend, another of the same address
-// family takes new connections and has not failed lately.
+// othersServe reports whether the connections that have just failed were redispatched to another backend. No counter shows that, so
+// it assumes so if, for each failing backend, another of the same address family takes new connections and has not failed lately.
 func (fs *Failures) othersServe(key failureKey, now time.Time) bool {
 	s := fs.service(key.service)
 	if len(s.Backends) == 0 || !s.canRedispatch(key.reason) {
@@ -137,7 +136,7 @@ func (fs *Failures) logFor(f admin.Failure) *slog.Logger {
 	return fs.log.With("reason", f.Reason, "service", f.Service, "backends", f.BackendList())
 }
 
-// add counts the growth between two readings, and returns the failures that begin with it.
+// add records how much each counter has grown between two readings, and returns the failures that have just begun.
 func (fs *Failures) add(before, after *Reading, now time.Time) (begun []failureKey) {
 	count := func(key failureKey, backend netip.AddrPort, was, is uint64) {
 		if is <= was {
@@ -162,7 +161,7 @@ func (fs *Failures) add(before, after *Reading, now time.Time) (begun []failureK
 		count(failureKey{reason: c.reason}, netip.AddrPort{}, c.counter(before), c.counter(after))
 	}
 	for _, is := range after.L4.Backends {
-		// A backend that is new to this process may have pinned counters too.
+		// A backend's first reading is skipped, since its pinned counters may be from an earlier process.
 		if was, known := before.l4Backends[model.ServiceBackend{Service: is.Service, Address: is.Address}]; known {
 			for _, c := range backendCauses {
 				count(failureKey{is.Service, c.reason}, is.Address, c.counter(was), c.counter(is))
@@ -172,7 +171,7 @@ func (fs *Failures) add(before, after *Reading, now time.Time) (begun []failureK
 	return begun
 }
 
-// age returns the failures that pass at this moment, and forgets those that passed long ago.
+// age marks as over, and returns, the failures whose quiet time has just ended. It forgets those that ended long ago.
 func (fs *Failures) age(now time.Time) (passed []failureKey) {
 	for key, f := range fs.byKey {
 		switch quiet := now.Sub(f.last); {

@@ -8,8 +8,8 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
-// replyWait is how long a datagram may go without a reply. A backend is silent once that
-// has happened twice in a row, since the last datagram of an exchange normally gets none.
+// replyWait is how long a datagram may go without a reply. A backend counts as silent only after two such waits in
+// a row, since the last datagram of an exchange normally gets no reply.
 const replyWait = time.Second
 
 // History is the latest reading, together with the times at which its counters last grew.
@@ -18,7 +18,7 @@ type History struct {
 	Reading
 	// At is when the reading was taken.
 	At time.Time
-	// activity leaves out the backends whose counters have never grown.
+	// activity holds when each backend's counters last grew. It leaves out the backends whose counters never have.
 	activity    map[model.ServiceBackend]Activity
 	lastPayload map[netip.AddrPort]time.Time
 }
@@ -26,8 +26,8 @@ type History struct {
 // Activity says when the counters between one service and one backend last grew.
 type Activity struct {
 	LastPacket, LastRefusal, LastUnanswered time.Time
-	// sent is when the clients first sent after the backend's latest reply, and sentAgain
-	// is when they first did so at least replyWait after that.
+	// sent is when the clients first sent a packet after the backend's latest reply. sentAgain is when they first sent
+	// another, at least replyWait later.
 	sent, sentAgain time.Time
 }
 
@@ -88,8 +88,7 @@ func (a Activity) next(before, after l4.BackendStats, now time.Time) Activity {
 	return a
 }
 
-// Silent reports whether the clients keep sending to the backend and get no replies.
-// It means nothing where replies bypass lbd.
+// Silent reports whether the clients keep sending to the backend and get no replies. It is meaningless under DSR and IPIP.
 func (a Activity) Silent(now time.Time) bool {
 	return !a.sentAgain.IsZero() && now.Sub(a.sentAgain) >= replyWait
 }

@@ -15,7 +15,7 @@ import (
 type Reading struct {
 	L4 l4.Stats
 	L7 l7.Stats
-	// PeerOnly holds the backends that only a peer's flows name.
+	// PeerOnly holds the backends that are known only from the flows that a peer has replicated.
 	PeerOnly []l4.BackendStats
 	// FromNode holds the backends that get connections from the node's own address, and not from their service's sources.
 	FromNode map[model.ServiceBackend]bool
@@ -52,8 +52,7 @@ func (r *Reading) L7Backend(pool string, address netip.AddrPort) l7.BackendStats
 	return r.l7Backends[model.PoolBackend{Pool: pool, Address: address}]
 }
 
-// OfPool returns a backend's traffic in both tiers, summed over all services.
-// l4Services holds those for which the L4 tier holds the pool.
+// OfPool returns a backend's traffic in both tiers, summed over all services. l4Services holds the services that use the pool at L4.
 func (r *Reading) OfPool(pool string, l4Services []model.Service, address netip.AddrPort) (sum admin.Traffic) {
 	for i := range l4Services {
 		addL4(&sum, r.l4Backends[model.ServiceBackend{Service: l4Services[i].Name, Address: address}])
@@ -64,8 +63,7 @@ func (r *Reading) OfPool(pool string, l4Services []model.Service, address netip.
 	return sum
 }
 
-// OfService returns the traffic between one service and a backend. atL4 says whether the
-// L4 tier holds the pool for that service.
+// OfService returns the traffic between one service and a backend. atL4 says whether the service uses the pool at L4.
 func (r *Reading) OfService(service, pool string, atL4 bool, address netip.AddrPort) (sum admin.Traffic) {
 	if atL4 {
 		addL4(&sum, r.l4Backends[model.ServiceBackend{Service: service, Address: address}])

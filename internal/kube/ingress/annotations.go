@@ -87,14 +87,14 @@ func (in *parsedIngress) unsupported(a nginxEffects) (refused []string) {
 	return refused
 }
 
-// guardsWholeHost reports whether nginx applies an annotation to every path of a host, and
-// may turn clients away by it. lbd does not read snippets, so it assumes that each does.
+// guardsWholeHost reports whether nginx applies an annotation to every path of a host, and may use it to deny
+// access. lbd does not parse snippets, so it assumes that every server-snippet denies access.
 func guardsWholeHost(name string) bool {
 	return name == "server-snippet" || strings.HasPrefix(name, "auth-tls-")
 }
 
-// readAnnotations fills in the settings, and adds a problem for each that lbd cannot use.
-// refused is the result of [parsedIngress.unsupported].
+// readAnnotations fills in the Ingress's settings from its annotations, and adds a problem for each annotation
+// that lbd cannot use. refused is the result of [parsedIngress.unsupported].
 func (in *parsedIngress) readAnnotations(a annotations, refused []string) {
 	marked, ok := a.boolean("canary", false)
 	if in.isCanary = marked || !ok; !ok {

@@ -36,7 +36,7 @@ type match struct {
 	kind       pathKind
 }
 
-// acmePath is never redirected to HTTPS, since a CA fetches it before the host has a certificate.
+// acmePath is the path of ACME challenges. It is never redirected to HTTPS, since a CA fetches it before the host has a certificate.
 const acmePath = "/.well-known/acme-challenge"
 
 // isChallenge reports whether a path is that of one HTTP-01 token.
@@ -81,7 +81,7 @@ func matchOf(host string, p networkingv1.HTTPIngressPath) (match, error) {
 	return m, nil
 }
 
-// stringPrefixMatch treats "/" as the Prefix "/", so that the two conflict: they match the same requests.
+// stringPrefixMatch returns the match for a string prefix. It treats "/" as the Prefix "/", since both match the same requests.
 func stringPrefixMatch(host, text string) match {
 	if text == "/" {
 		return match{host, text, segmentPrefix}

@@ -79,8 +79,8 @@ func (e nginxEffects) hasNoEffect(name string) bool {
 	return false
 }
 
-// prerequisites returns the annotations that enable the named one, which has no effect unless
-// at least one of them has. It returns nil for an annotation that acts by itself.
+// prerequisites returns the annotations that enable the named annotation, which has no effect unless at least one
+// of them is in effect. It returns nil for an annotation that acts by itself.
 func prerequisites(name string) []string {
 	switch name {
 	case "affinity-canary-behavior", "affinity-mode":

@@ -14,10 +14,10 @@ import (
 	"github.com/lbd/lbd/pkg/l7"
 )
 
-// parsedIngress is what one version of an Ingress says by itself, before any other object is looked at.
+// parsedIngress is the result of parsing one version of an Ingress, without reference to any other object.
 type parsedIngress struct {
 	source
-	// clients holds the address families that the source ranges were judged for.
+	// clients holds the clients' address families that the source range annotations were evaluated for.
 	clients  Families
 	isCanary bool
 	// unserved is the text of the 503 that all its paths answer with, or is empty if it is served.
@@ -26,7 +26,7 @@ type parsedIngress struct {
 	// mayBeMain is set if the canary annotation is neither true nor false. Such an Ingress counts
 	// as an unserved canary, and also answers 503 on those of its paths that no other Ingress has.
 	mayBeMain bool
-	// hostGuard names an annotation by which nginx would guard every path of its hosts, if it has one.
+	// hostGuard names an annotation with which nginx would restrict access to every path of the Ingress's hosts. It may be empty.
 	hostGuard string
 	// enablesRegex is set if nginx would read all paths of its hosts as regular expressions.
 	enablesRegex bool

@@ -49,7 +49,7 @@ func readCount(to *int, field string, n *int, least, most int) error {
 	return nil
 }
 
-// gatewayDuration is the part of Go's syntax that GEP-2257 allows.
+// gatewayDuration matches the subset of Go's duration syntax that Gateway API allows (GEP-2257).
 var gatewayDuration = regexp.MustCompile(`^(\d{1,5}(h|m|s|ms)){1,4}$`)
 
 func readDuration(to *time.Duration, field string, value *gatewayx.Duration, least time.Duration) error {

@@ -93,7 +93,7 @@ func (p *poolBuilder) resolve(b backend) (backend, *corev1.ServicePort) {
 
 // findPort returns the Service's first TCP port that b names, or nil.
 func (p *poolBuilder) findPort(s *corev1.Service, b backend) *corev1.ServicePort {
-	// Most Services have a port or two, and the first is the one in use: those need no index.
+	// Most Services have few ports and use the first, so that port is checked before an index is built.
 	if ports := s.Spec.Ports; len(ports) > 0 && isTCP(ports[0].Protocol) && slices.Contains(backendsFor(b.service, &ports[0]), b) {
 		return &ports[0]
 	}
@@ -126,8 +126,8 @@ func (p *poolBuilder) same(a, b backend) bool {
 	return a == b
 }
 
-// use returns the name of a backend's pool, which it builds if necessary. If the Service or its
-// port is missing, it adds a problem to the Ingress user, and returns the text for a 503 as fault.
+// use returns the name of a backend's pool, which it builds if necessary. If the Service or its port is missing,
+// it adds a problem to user, which is the Ingress that names the backend, and returns the text for a 503 as fault.
 func (p *poolBuilder) use(b backend, protocol backendProtocol, user model.Origin) (name, fault string) {
 	resolved, port := p.resolve(b)
 	if port == nil {

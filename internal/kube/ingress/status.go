@@ -23,7 +23,7 @@ const (
 	removalManager = "lbd"
 )
 
-// Condition says whether lbd serves an Ingress. It is zero for one that the model does not include yet.
+// Condition says whether lbd serves an Ingress. It is zero for an Ingress that the model does not include yet.
 type Condition uint8
 
 const (
@@ -39,15 +39,14 @@ func sameAddress(a, b networkingv1.IngressLoadBalancerIngress) bool {
 
 func (l addressList) equal(other addressList) bool { return slices.EqualFunc(l, other, sameAddress) }
 
-// Publisher decides what the status of each Ingress should be. One that lbd serves has the listen
-// addresses of its class, which tells users and external-dns that its routes are in force. Any other
-// has none of lbd's addresses.
+// Publisher decides what the status of each Ingress should be. An Ingress that lbd serves gets the listen addresses of its
+// class, which tells users and external-dns that its routes are in force. Any other Ingress gets none of lbd's addresses.
 type Publisher struct {
 	// vips holds the sorted addresses of each class that has any to publish.
 	vips map[string]addressList
 }
 
-// NewPublisher publishes the listen addresses of the services that have an Ingress class. It leaves
+// NewPublisher returns a publisher for the listen addresses of the services that have an Ingress class. It leaves
 // out wildcards, and any address on which one of the class's services has writeStatus off.
 func NewPublisher(services []model.Service) Publisher {
 	p := Publisher{vips: map[string]addressList{}}
@@ -92,8 +91,7 @@ func (Publisher) Conditions(m *model.Model) iter.Seq2[model.Origin, Condition] {
 	}
 }
 
-// Status is the current status of an Ingress that has one of lbd's classes, or has left one
-// and still shows its addresses.
+// Status is the current status of an Ingress that has one of lbd's classes, or that had one and still shows lbd's addresses.
 type Status struct {
 	// class is the Ingress's class, or its former class if left is set.
 	class string

@@ -15,7 +15,7 @@ type tableBuilder struct {
 	winners map[match]*winner
 	order   []*winner
 	tls     tlsResolver
-	// guards holds, for each host, an Ingress with an unimplemented annotation that guards the whole host.
+	// guards holds, for each host, an Ingress whose unimplemented annotation restricts access to the whole host.
 	guards map[string]*parsedIngress
 	// firstHostless is the oldest Ingress that has a rule with no host.
 	firstHostless *parsedIngress
@@ -27,7 +27,7 @@ type tableBuilder struct {
 	problems *problems
 }
 
-// winner is the rule that is used for a match, with its Ingress, and the canary's if there is one.
+// winner is the rule that is used for a match, with its Ingress. It also holds the canary's rule and Ingress, if there is a canary.
 type winner struct {
 	main, canary     *parsedIngress
 	rule, canaryRule *rule
@@ -106,8 +106,8 @@ func (t *tableBuilder) unserved(found problems) []model.Origin {
 	return slices.SortedFunc(maps.Keys(faulty), compareOrigins)
 }
 
-// claim gives an Ingress each of its matches that no older one has, and reports the conflicts.
-// It must be called for the main Ingresses from oldest to newest.
+// claim assigns to an Ingress each of its matches that no older Ingress has, and reports the conflicts. It must be
+// called for the main Ingresses from oldest to newest.
 func (t *tableBuilder) claim(in *parsedIngress) {
 	for i := range in.rules {
 		r := &in.rules[i]
@@ -128,9 +128,8 @@ func (t *tableBuilder) claim(in *parsedIngress) {
 	}
 }
 
-// guard records the hosts that must answer 503 because the Ingress has a [parsedIngress.hostGuard].
-// It skips those that another namespace named first. Rules with no host count as one host.
-// It must be called for the main Ingresses from oldest to newest.
+// guard records the hosts that must answer 503 because the Ingress has a [parsedIngress.hostGuard]. It skips a host that an Ingress in
+// another namespace named first. Rules with no host count as one host. It must be called for the main Ingresses from oldest to newest.
 func (t *tableBuilder) guard(in *parsedIngress) {
 	if in.hostless && t.firstHostless == nil {
 		t.firstHostless = in

@@ -11,9 +11,9 @@ import (
 type hostTLS struct {
 	// owner is the oldest Ingress that names the host. Only Ingresses in its namespace may configure TLS for the host.
 	owner *parsedIngress
-	// secured is set once one of those has asked for TLS, even if its certificate is unusable.
+	// secured is set once an Ingress in the owner's namespace has asked for TLS, even if its certificate is unusable.
 	secured bool
-	// pair is the host's certificate, and provider the Ingress that names it. Both are nil while there is no usable one.
+	// pair is the host's certificate, and provider the Ingress that names it. Both are nil while the host has no usable certificate.
 	pair     *keyPair
 	provider *parsedIngress
 }

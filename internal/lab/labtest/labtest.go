@@ -45,15 +45,14 @@ func New(tb testing.TB, options ...lab.Option) *lab.Lab {
 	return l
 }
 
-// Dir returns a temporary directory on which the code under test may mount: the
-// machine never sees such a mount, and it goes when the test ends. It needs [Main].
+// Dir returns a temporary directory on which the code under test may mount. Such a mount is invisible to the rest
+// of the machine, and is removed when the test ends. It needs [Main].
 func Dir(tb testing.TB) string {
 	tb.Helper()
 	return mount(tb, "tmpfs")
 }
 
-// BPFFS returns the root of an empty BPF file system. What is pinned there goes
-// when the test ends or the process dies. It needs [Main].
+// BPFFS returns the root of an empty BPF file system, which is freed when the test ends or the process dies. It needs [Main].
 func BPFFS(tb testing.TB) string {
 	tb.Helper()
 	return mount(tb, "bpf")

@@ -11,16 +11,14 @@ import (
 	"github.com/lbd/lbd/internal/lab"
 )
 
-// isolatedVariable is set for a test binary that Main has moved, and so for its
-// children, which stay wherever they are started.
+// isolatedVariable is set once Main has restarted the test binary in new namespaces. Children inherit it, and so are not restarted.
 const isolatedVariable = "LBD_TEST_ISOLATED"
 
 // Runner is a *testing.M, or something that wraps one.
 type Runner interface{ Run() int }
 
-// Main runs a package's tests in fresh network and mount namespaces, with only
-// loopback up, and exits. Every goroutine then lives in a host that
-// [lab.Lab.Current] can wire up. Without root it runs them where they are.
+// Main runs a package's tests in new network and mount namespaces, with only loopback up, and exits. Every goroutine is
+// then in a namespace that [lab.Lab.Current] can add to a lab. Without root it runs the tests in the current namespaces.
 //
 //	func TestMain(m *testing.M) { labtest.Main(m) }
 func Main(m Runner) {
@@ -33,8 +31,8 @@ func Main(m Runner) {
 
 func isolated() bool { return os.Getenv(isolatedVariable) != "" }
 
-// restartIsolated returns only on failure. Namespaces belong to a thread, and
-// exec is the one way to make a thread's namespaces those of a whole process.
+// restartIsolated runs the test binary again in new namespaces, and returns only on failure. Namespaces belong to
+// a thread, and exec is the only way to make a thread's namespaces those of a whole process.
 func restartIsolated() error {
 	self, err := os.Executable()
 	if err != nil {

@@ -6,35 +6,35 @@ import (
 )
 
 const (
-	// datagramRise is how many datagram probes in a row must draw no ICMP error. One is
-	// not enough, since hosts limit the rate of those errors.
+	// datagramRise is how many datagram probes in a row must get no ICMP error before a backend counts as listening
+	// again. One probe is not enough, since hosts limit the rate of those errors.
 	datagramRise = 3
-	// maxFlaps bounds how often datagramRise doubles.
+	// maxFlaps bounds how many times datagramRise is doubled for a backend that flaps.
 	maxFlaps = 3
 	// flapWindow is how soon after a recovery a new refusal counts as a flap, which
 	// doubles the number of probes that the next recovery needs.
 	flapWindow = time.Minute
 )
 
-// datagrams is what ICMP errors have shown of a backend's UDP port.
-type datagrams struct {
-	// refused is the latest refusal, and recovered when the backend last stopped refusing.
+// udpHealth records what ICMP errors have shown about a backend's UDP port.
+type udpHealth struct {
+	// refused is the time of the latest refusal, and recovered is when the backend last stopped refusing.
 	refused, recovered time.Time
 	passes, flaps      int
-	// detail is empty unless a datagram probe has failed.
+	// detail says why the latest failed datagram probe failed. It is empty if none has.
 	detail string
 }
 
-func (d *datagrams) reason() string {
+func (d *udpHealth) reason() string {
 	return cmp.Or(d.detail, "refuses UDP datagrams (ICMP unreachable)")
 }
 
 // followRefusals marks the backend as refusing if it has refused a client's datagram since the last decision.
 func (b *Backend) followRefusals(m Member, now time.Time) {
-	d := &b.datagrams
+	d := &b.udp
 	switch {
 	case !m.UDP:
-		b.Refusing, *d = false, datagrams{refused: now}
+		b.Refusing, *d = false, udpHealth{refused: now}
 	case !m.LastRefusal.After(d.refused):
 	case b.Refusing:
 		d.refused, d.passes = m.LastRefusal, 0
@@ -43,13 +43,13 @@ func (b *Backend) followRefusals(m Member, now time.Time) {
 		if m.LastRefusal.Sub(d.recovered) < flapWindow && !m.LastPayload.After(d.recovered) {
 			flaps = min(d.flaps+1, maxFlaps)
 		}
-		b.Refusing, *d = true, datagrams{refused: m.LastRefusal, flaps: flaps}
+		b.Refusing, *d = true, udpHealth{refused: m.LastRefusal, flaps: flaps}
 	}
 }
 
 // observeDatagram records the verdict of a datagram probe.
 func (b *Backend) observeDatagram(p Probe, now time.Time) {
-	d := &b.datagrams
+	d := &b.udp
 	switch {
 	case p.Outcome == Unsent:
 	case p.Outcome != Passed:
