@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Which clients may open a connection.
+// The allow list, which limits the client addresses that may open a connection to a frontend.
 #pragma once
 
 #include "layout.h"
@@ -13,8 +13,7 @@ GLOBAL bool is_listed(__u32 frontend, const struct tuple *tuple)
 	return bpf_map_lookup_elem(list, &key);
 }
 
-// is_allowed checks a client against the frontend's allow list. It makes no call if there is
-// none.
+// is_allowed checks a client against the frontend's allow list. If there is no list, it avoids the cost of a function call.
 INLINE bool is_allowed(__u32 frontend, const struct tuple *tuple)
 {
 	return !bpf_map_lookup_elem(&allow_lists, &frontend) || is_listed(frontend, tuple);

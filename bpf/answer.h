@@ -33,7 +33,7 @@ INLINE bool is_answerable(const struct packet *packet)
 	       is_one_host(&packet->tuple.src);
 }
 
-// draft_reset answers as a closed port does (RFC 9293, 3.10.7.1), and returns the size.
+// draft_reset builds the TCP reset that a closed port would send (RFC 9293, 3.10.7.1), and returns its size.
 INLINE __u32 draft_reset(struct draft *draft, const struct packet *packet)
 {
 	bool acked = packet->tcp_flags & TCP_ACK;
@@ -49,8 +49,8 @@ INLINE __u32 draft_reset(struct draft *draft, const struct packet *packet)
 	return sizeof(struct tcp);
 }
 
-// quote_size keeps an ICMP error no larger than its cause. The exception is a packet so small that
-// the error could then not quote its IP header and 8 bytes more, without which no host accepts it.
+// quote_size returns how many bytes of the original packet to embed in an ICMP error. The error is no larger than
+// that packet, except that it always embeds the IP header and 8 more bytes, without which hosts ignore the error.
 INLINE __u64 quote_size(const struct packet *packet)
 {
 	__s64 size = (__s64)packet->length - ip_header_size(packet) - sizeof(struct icmp);
@@ -94,7 +94,7 @@ INLINE enum answer_kind answer_for(const struct packet *packet, enum drop reason
 {
 	if (reason == DROP_TOO_BIG)
 		return ANSWER_TOO_BIG;
-	// A route may come back, so its loss resets no open connection.
+	// A missing route may come back, so open connections get an ICMP error instead of a reset.
 	if (packet->tuple.protocol == IP_UDP || (reason == DROP_NO_ROUTE && !is_syn(packet)))
 		return ANSWER_UNREACHABLE;
 	return ANSWER_RESET;
@@ -112,15 +112,15 @@ INLINE int send_back(struct frame frame)
 	return frame.hook == HOOK_XDP ? XDP_TX : bpf_redirect(frame.skb->ifindex, 0);
 }
 
-// refuse drops a packet, and answers it unless that is wrong or over the rate limit. mtu is for
-// DROP_TOO_BIG. It returns the hook's verdict.
+// refuse drops a packet and answers with a reset or an ICMP error, unless the packet must not be answered
+// or the rate limit is reached. mtu is used only for DROP_TOO_BIG. It returns the hook's verdict.
 INLINE int refuse(struct frame frame, const struct packet *packet, enum drop reason, __u32 mtu)
 {
 	struct draft *draft = element(scratch, 0);
 	if (!draft || !packet || !is_answerable(packet))
 		return drop(frame, reason);
 
-	// Most NICs strip a VLAN tag before XDP. Only the tc program behind it can put that back.
+	// Most NICs strip the VLAN tag before XDP runs. Only the tc program can restore the tag, so tc sends the answer.
 	bool left_to_tc = frame.hook == HOOK_XDP && !single_value(settings)->no_vlans;
 	enum answer_kind kind = answer_for(packet, reason);
 	if (!may_answer(kind, !left_to_tc))

@@ -107,7 +107,7 @@ INLINE int balance(struct frame frame)
 
 	struct packet packet = {};
 	packet.kind = parse_frame(frame, &packet);
-	// The host gets such an error too, as it may have tunnels of its own.
+	// The ICMP error is also passed to the host, which may have tunnels of its own.
 	if (frame.hook == HOOK_TC && packet.kind == PACKET_TUNNEL_ERROR)
 		learn_path_mtu(frame, &packet);
 	if (unlikely(packet.kind < PACKET_WHOLE))
@@ -129,14 +129,14 @@ INLINE int balance(struct frame frame)
 	case ACTION_TUNNEL:
 		return forward(frame, &packet, &plan, action);
 	case ACTION_DELIVER:
-		// What XDP passes, tc sees next.
+		// A packet that XDP passes also reaches tc, so it is counted only at tc.
 		if (frame.hook == HOOK_TC)
 			count_packet(&packet, &plan);
 		return verdict_pass(frame);
 	case ACTION_REFUSE:
 		return call_at_hook(refuse, frame, &packet, plan.reason, 0);
 	case ACTION_DROP:
-		try_next_table(frame); // a resize may just have moved its flow
+		try_next_table(frame); // a resize may just have moved the flow
 		return drop(frame, plan.reason);
 	default:
 		return verdict_pass(frame);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What every other header needs: attributes, addresses and hashing.
+// Function attributes, addresses and hashing, which every other header uses.
 #pragma once
 
 #include <stdbool.h>
@@ -21,7 +21,7 @@
 // the verifier's work. On Linux 6.1 it must return a number and check each pointer for NULL.
 #define GLOBAL __attribute__((noinline))
 
-// unlikely moves a branch's code out of the way of the usual packet's.
+// unlikely marks a rare branch, so that the compiler moves its code out of the fast path.
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
 // ONCE accesses memory that another CPU, or lbd, may be writing.
@@ -47,8 +47,8 @@
 		value_;                                                                            \
 	})
 
-// checked_size returns a size that is from 1 to most, and 0 for any other. It checks one less than
-// the size, since Linux 6.1 learns nothing from a comparison with zero.
+// checked_size returns size if it is between 1 and most, and 0 otherwise. It checks size - 1,
+// because the verifier of Linux 6.1 derives no bound from a comparison with zero.
 INLINE __u64 checked_size(__u64 size, __u32 most)
 {
 	__u64 less = size - 1;
@@ -82,7 +82,7 @@ union addr {
 
 INLINE void addr_set_ipv4(union addr *addr, __be32 ipv4)
 {
-	// Two whole stores: a later 8-byte load would stall on two 4-byte ones.
+	// Use two 8-byte stores, because a later 8-byte load would stall on two 4-byte stores.
 	addr->halves[0] = 0;
 	addr->halves[1] = (__u64)ipv4 << 32 | bpf_htonl(0xffff);
 }
@@ -107,10 +107,10 @@ struct tuple {
 	union addr src, dst;
 	__be16 src_port, dst_port;
 	__u8 protocol;
-	__u8 zero[3]; // a tuple is also the key of a map
+	__u8 zero[3]; // explicit padding, since tuples are map keys
 };
 
-// set_ends writes in place, where a compound literal would go through a copy on the stack.
+// set_ends sets a tuple's addresses and ports in place. A compound literal would go through a copy on the stack.
 INLINE void set_ends(struct tuple *tuple, const union addr *src, __be16 src_port,
 		     const union addr *dst, __be16 dst_port)
 {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The index from a NAT tuple to its flow.
 //
-// Each port of each lane (see struct lane) hashes to one cell, which other lanes may share. A
-// reply needs no search, because a port whose cell is taken is never given out.
+// Each port of each lane (see struct lane) hashes to one cell, which other lanes may share. A reply
+// finds its flow without a search, because a port is never allocated while its cell is in use.
 #pragma once
 
 #include "table.h"
@@ -18,9 +18,8 @@ enum cell : __u32 {
 	CELL_KIND = 3u << 30,
 };
 
-// A port rests before it is reused: this is the least time between the last packet of one flow
-// and the first of the next. TCP's sequence numbers tell a late packet from a new one, but
-// nothing in UDP does.
+// The minimum time between a port's last packet in one flow and its first in the next, like TIME-WAIT.
+// UDP waits longer than TCP, because it has no sequence numbers to tell a late packet from a new one.
 enum port_rest {
 	TCP_PORT_REST = TICKS_PER_SECOND,
 	UDP_PORT_REST = 2 * TICKS_PER_SECOND + 2, // the clock may be a tick or so behind
@@ -31,8 +30,8 @@ INLINE __u32 port_rest(__u8 protocol)
 	return protocol == IP_UDP ? UDP_PORT_REST : TCP_PORT_REST;
 }
 
-// lane_hash is not keyed by the secret, so flows that do not collide here do not collide on the
-// peers that copy them. That is safe, since clients control none of its inputs.
+// lane_hash hashes a NAT source address and a backend. It does not use the secret, so flows that do not collide
+// here also do not collide on the peers that copy them. That is safe, since clients control none of its inputs.
 INLINE __u64 lane_hash(const union addr *source, const union addr *backend, __be16 backend_port,
 		       __u8 protocol)
 {
@@ -50,8 +49,8 @@ INLINE struct lane *lane_of(__u64 hash)
 	return element(lanes, (hash >> 32) % LANES);
 }
 
-// cell_line_index keeps neighbouring ports in one cache line. An odd stride scatters a lane's lines
-// without repeating one, so that two lanes share few cells rather than none or all.
+// cell_line_index returns the cache line that holds a port's cell. Neighbouring ports share a line. An
+// odd stride scatters a lane's lines without repeating any, so that two lanes share only a few cells.
 INLINE __u32 cell_line_index(__u64 hash, __be16 port, __u32 lines)
 {
 	__u32 stride = hash >> 40 | 1;
@@ -74,7 +73,7 @@ INLINE bool is_rested(__u32 cell, __u32 rest)
 	       (!cell || (ticks_since(cell) & ~CELL_KIND) >= rest);
 }
 
-// cell_owner finds the flow that a cell points to, which may be of another lane.
+// cell_owner finds the flow that a cell points to. That flow may belong to another lane.
 INLINE bool cell_owner(__u32 cell, struct found *found)
 {
 	return (cell & CELL_KIND) != CELL_VACANT && read_slot(cell & ~CELL_KIND, found) &&
@@ -111,15 +110,15 @@ INLINE void move_cell(const struct flow *flow, __u32 slot, enum cell kind)
 	if (!lane || !cell)
 		return;
 
-	// Each failed swap means that another CPU moved the kind on, which it can do twice.
+	// A swap fails only if another CPU advanced the cell's kind, which can happen at most twice.
 	for (int i = 0; i < 3; i++) {
 		__u32 old = ONCE(*cell), old_kind = old & CELL_KIND, new = kind | slot;
 		if (old_kind == CELL_VACANT || (old & ~CELL_KIND) != slot)
 			break;
 		if (kind != CELL_VACANT && kind <= old_kind)
 			break;
-		// A port that carried no connection needs no rest, or a SYN flood would use
-		// them all up. A UDP port always rests, since a reply may still come.
+		// A TCP port whose handshake never completed is reusable at once, or a SYN flood
+		// would use up all ports. A UDP port always waits, since a reply may still come.
 		bool unused = old_kind == CELL_HALF_OPEN && target->protocol == IP_TCP;
 		if (kind == CELL_ENDED && unused)
 			break;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Deciding what becomes of a packet. This changes flows. It changes the frame only to turn a
-// backend's refusal into a SYN for another.
+// Deciding what to do with a packet. This code updates flows. It changes the frame only when it
+// turns a backend's refusal into a SYN for another backend.
 #pragma once
 
 #include "allow.h"
@@ -20,7 +20,7 @@ INLINE void try_next_table(struct frame frame)
 		bpf_tail_call_static(frame.skb, &next_tc, 0);
 }
 
-// by_hash_alone forwards a packet that has no flow, where that can work.
+// by_hash_alone forwards a packet without a flow entry by its Maglev hash. Unless the frontend is stateless, it refuses the packet.
 GLOBAL enum action by_hash_alone(const struct frontend *frontend, const struct packet *packet,
 				 struct plan *plan, enum drop otherwise)
 {
@@ -38,7 +38,7 @@ GLOBAL enum action by_hash_alone(const struct frontend *frontend, const struct p
 	return target->path == PATH_IPIP ? ACTION_TUNNEL : ACTION_FORWARD;
 }
 
-// supersedes reports whether a packet that may open a flow starts a new one in place of this one.
+// supersedes reports whether a SYN or datagram should replace the flow that was found with a new flow.
 INLINE bool supersedes(const struct packet *packet, const struct found *found)
 {
 	const struct flow *flow = found->flow;
@@ -53,12 +53,12 @@ INLINE bool supersedes(const struct packet *packet, const struct found *found)
 	// This is a late copy of the SYN that opened the flow.
 	if (phase(found->state) == PHASE_OPEN && near(packet->seq, flow->client_next, RESET_WINDOW))
 		return false;
-	// A SYN that the backend has not answered may go elsewhere if the backend has left. That
-	// covers open flows whose replies do not pass here, and whose end may have gone unseen.
+	// An unanswered SYN may go to another backend if its own no longer takes new flows. This includes
+	// open flows whose replies bypass this node, and which may have ended without this node seeing it.
 	return !(found->state & FLOW_ANSWERED) && !takes_new_flows(flow->target);
 }
 
-// on_flow plans a client's packet by its flow, or returns ACTION_UNDECIDED if it has none.
+// on_flow plans a client's packet from its existing flow. It returns ACTION_UNDECIDED if there is no flow.
 INLINE enum action on_flow(const struct frontend *frontend, const struct packet *packet,
 			   struct plan *plan)
 {
@@ -87,8 +87,8 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	return still_current(&found) ? action : drop_for(plan, DROP_NO_FLOW);
 }
 
-// is_for_host reports whether a packet without a flow belongs to a connection that lbd relays or
-// has diverted, or that the host held before lbd came.
+// is_for_host reports whether a packet without a flow belongs to a local socket: a connection that
+// lbd relays or has diverted, or one that the host had before lbd started.
 INLINE bool is_for_host(void *context, const struct frontend *frontend, const struct packet *packet)
 {
 	enum host_socket socket = host_socket(context, &packet->tuple);
@@ -97,9 +97,9 @@ INLINE bool is_for_host(void *context, const struct frontend *frontend, const st
 	return selection_of(frontend->id) && returns_cookie(context, packet);
 }
 
-// may_have_copy reports whether a peer may yet send the flow of a packet that has none here. A
-// connection that was selected for the L7 tier has no flow, unless it passed through while the
-// peer's lbd was stopped. Its copy then comes in that peer's first round.
+// may_have_copy reports whether a peer may still send a copy of the flow that this packet lacks. A
+// connection selected for the L7 tier has no flow, unless it was passed through while the peer's
+// lbd was stopped. In that case the copy arrives in the peer's initial sync.
 INLINE bool may_have_copy(const struct frontend *frontend, const struct packet *packet)
 {
 	return (frontend->passthrough && is_first_round()) ||
@@ -116,7 +116,7 @@ INLINE enum action without_flow(struct frame frame, const struct frontend *front
 		return ACTION_PASS;
 	if (!is_allowed(frontend->id, &packet->tuple))
 		return drop_for(plan, DROP_NOT_ALLOWED);
-	// Some stacks open a connection on a SYN with FIN, which would get round the selection.
+	// Some TCP stacks accept a SYN with FIN set, which would let a client bypass the divert selection.
 	if (packet->tcp_flags & TCP_SYN)
 		return refuse_for(plan, DROP_NO_FLOW);
 
@@ -150,8 +150,8 @@ INLINE enum action from_client(struct frame frame, const struct frontend *fronte
 		       ?: by_hash_alone(frontend, packet, plan, DROP_TABLE_FULL);
 }
 
-// is_stray reports whether a packet may be a backend's, for a flow whose copy is still on its way.
-// The host would end that connection with a reset. What XDP passes, tc sees next, so only tc asks.
+// is_stray reports whether a packet may be a backend's reply on a flow that a peer has not synced to this node yet.
+// If it reached the host, the host would reset the connection. Only tc checks, since it sees all that XDP passes.
 INLINE bool is_stray(struct frame frame, const struct packet *packet)
 {
 	return frame.hook == HOOK_TC && packet->kind == PACKET_WHOLE && !is_syn(packet) &&

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Replacing the packet in a frame with one that lbd makes itself.
+// Replacing the packet in a frame with a packet that lbd builds itself.
 #pragma once
 
 #include "frame.h"
@@ -7,12 +7,12 @@
 
 enum compose_limit {
 	QUOTE_BYTES = 256,
-	OPTION_BYTES = 64, // a power of two above the most that TCP has
+	OPTION_BYTES = 64, // a power of two above TCP's maximum of 40
 	OWN_TTL = 64,
 };
 
-// A packet is built here, since the stack is too small. Either IP header ends where the payload
-// starts.
+// A draft is the buffer in which a packet is built, since the BPF stack is too small. The IPv4 and
+// IPv6 headers both end where the payload starts.
 struct draft {
 	union {
 		struct ipv6 ipv6;

@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Storing copies of the flows that other nodes carry. If two nodes disagree about a flow, the
-// one that saw the later packet wins.
+// Storing copies of the flows that other nodes forward. If two nodes disagree about a flow, the
+// node that saw the later packet wins.
 #pragma once
 
 #include "inbox.h"
 #include "track.h"
 
 enum copy_ticks {
-	// Times from another node are estimates, so a copy must be newer by this margin to
-	// replace a flow that this node carries. Two carriers do no harm, but if each yielded
-	// to the other, neither would refresh the flow.
+	// Timestamps from another node are estimates, so a copy must be newer by this margin to replace a flow that
+	// this node forwards. Two owners do no harm, but if each yielded to the other, neither would refresh the flow.
 	CARRIER_MARGIN = TICKS_PER_SECOND,
 };
 
@@ -33,8 +32,8 @@ INLINE bool copy_is_newer(const struct copy *copy, const struct found *found)
 	return later(copy->flow.seen, found->flow->seen + (takes_over ? CARRIER_MARGIN : 0));
 }
 
-// can_update_in_place reports whether a flow can become its copy in place. Phases only move
-// forward.
+// can_update_in_place reports whether a received copy can update the existing flow in its slot. The
+// target and NAT source must be the same, and the phase must not go backwards.
 INLINE bool can_update_in_place(const struct flow *incoming, const struct found *found)
 {
 	const struct flow *flow = found->flow;
@@ -58,8 +57,8 @@ INLINE enum outcome update_copy(const struct copy *copy, const struct found *fou
 		       : OUTCOME_IGNORED;
 }
 
-// take_named_port claims the NAT port that a copy in a busy slot already has. A backend has one
-// connection for each tuple, so of two flows with the same tuple, the older has ended.
+// take_named_port claims the NAT port that a peer assigned to the copy in a busy slot. A backend
+// has only one connection per tuple, so if two flows have the same tuple, the older flow has ended.
 GLOBAL enum outcome take_named_port(__u32 slot)
 {
 	struct flow *flow = element(flows, slot);
@@ -94,7 +93,7 @@ INLINE enum outcome insert_copy(struct copy *copy, struct place place)
 	if (!flow)
 		return OUTCOME_TABLE_FULL;
 
-	copy->flow.state = flow->state; // busy, in the slot's own generation
+	copy->flow.state = flow->state; // keep the slot's busy phase and generation
 	*flow = copy->flow;
 	enum outcome outcome = flow->path == PATH_NAT ? take_named_port(slot) : OUTCOME_STORED;
 	if (outcome != OUTCOME_STORED) {
@@ -113,7 +112,7 @@ GLOBAL enum outcome store_copy(__u32 index)
 		return OUTCOME_IGNORED;
 	struct flow *incoming = &copy->flow;
 	incoming->seen = now() - incoming->seen;
-	// By the time that a packet comes here, the sequence numbers may be far behind.
+	// The copy's sequence numbers may be stale by the time a packet of the flow reaches this node.
 	incoming->state |= FLOW_COPY | FLOW_RESYNC;
 
 	struct flow_key key = {incoming->client, incoming->client_port, incoming->frontend};

@@ -6,7 +6,7 @@
 #include "host.h"
 #include "layout.h"
 
-// selection_of returns NULL for a frontend that has never diverted.
+// selection_of returns a frontend's map of divert rules, or NULL if the frontend has never diverted.
 INLINE void *selection_of(__u32 frontend)
 {
 	return bpf_map_lookup_elem(&selections, &frontend);
@@ -26,14 +26,14 @@ GLOBAL bool is_selected(__u32 frontend, const struct tuple *tuple)
 	return percent && scale(hash >> 32, 100) < *percent;
 }
 
-// passes_through reports whether a frontend's selection is suspended for want of an lbd process.
+// passes_through reports whether selected connections go to the backends because no lbd process is there to accept them.
 INLINE bool passes_through(const struct frontend *frontend)
 {
 	return frontend->passthrough && !has_relay(frontend->id);
 }
 
-// diverts reports whether a SYN that has no flow is for lbd's socket. It may repeat one that an
-// earlier selection sent there.
+// diverts reports whether a SYN without a flow goes to lbd's socket. That includes the
+// retransmission of a SYN that was diverted under earlier rules.
 INLINE bool diverts(void *context, const struct frontend *frontend, const struct tuple *tuple)
 {
 	if (!selection_of(frontend->id))

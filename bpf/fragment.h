@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Fragments. Only the first of a datagram has the ports, so it leaves them in a small table for the
-// others. Each fragment then finds its flow as a whole packet does, or else passes to the host.
+// Tracking IP fragments. Only a datagram's first fragment has the ports, so they are saved in a small table for
+// the later fragments. Each fragment then finds its flow as a whole packet does, or else passes to the host.
 #pragma once
 
 #include "frame.h"
@@ -29,7 +29,7 @@ INLINE bool read_datagram_key(struct frame frame, const struct packet *packet,
 	return header;
 }
 
-// open_datagram returns a datagram's record, which it makes or renews if need be.
+// open_datagram returns a datagram's record, and creates it if it is missing or has expired.
 INLINE struct datagram *open_datagram(const struct datagram_key *key)
 {
 	struct datagram *known = bpf_map_lookup_elem(&datagrams, key);
@@ -41,8 +41,8 @@ INLINE struct datagram *open_datagram(const struct datagram_key *key)
 	return bpf_map_lookup_elem(&datagrams, key);
 }
 
-// follow_fragment notes a first fragment's ports, and gives them to a later one. It returns false
-// for a later fragment whose first has not come this way.
+// follow_fragment saves a first fragment's ports, or fills in a later fragment's ports from the
+// saved ones. It returns false for a later fragment if this node has not seen the first.
 INLINE bool follow_fragment(struct frame frame, struct packet *packet)
 {
 	struct datagram_key key = {};

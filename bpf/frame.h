@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A frame at either hook. The hook is a constant of each program, so the compiler or the verifier
-// removes the other half of each branch on it.
+// Access to a frame at XDP or tc. The hook is a constant in each program, so the compiler or the
+// verifier removes the branches for the other hook.
 #pragma once
 
 #include <linux/pkt_cls.h>
@@ -21,8 +21,8 @@ struct frame {
 	};
 };
 
-// AT_EACH_HOOK makes a GLOBAL function for each hook out of one that takes a frame first. A GLOBAL
-// function must name the type of its context. call_at_hook calls the right one.
+// AT_EACH_HOOK wraps a function whose first parameter is a frame in two GLOBAL functions, for XDP and for tc,
+// because a GLOBAL function must name the type of its context. call_at_hook calls the wrapper for the frame's hook.
 #define AT_EACH_HOOK(type, name, parameters, arguments)                                            \
 	GLOBAL type name##_xdp(struct xdp_md *xdp, SPREAD parameters)                              \
 	{                                                                                          \
@@ -72,10 +72,10 @@ INLINE struct cursor frame_cursor(struct frame frame, __u32 offset)
 			       offset};
 }
 
-// frame_at returns size bytes at offset, or NULL. Any helper that changes the frame voids them.
+// frame_at returns a pointer to size bytes at offset, or NULL. Any helper that changes the frame invalidates the pointer.
 INLINE void *frame_at(struct frame frame, __u32 offset, __u32 size)
 {
-	// No header starts this far in, but the verifier has forgotten that.
+	// The offset is always below 0x8000, but the verifier needs the mask to know that.
 	if (!__builtin_constant_p(offset))
 		barrier_var(offset);
 	struct cursor cursor = frame_cursor(frame, offset & 0x7fff);
@@ -87,7 +87,7 @@ INLINE __u32 frame_length(struct frame frame)
 	return frame.hook == HOOK_XDP ? bpf_xdp_get_buff_len(frame.xdp) : frame.skb->len;
 }
 
-// segment_size is the payload of each packet that was merged into the frame, or 0.
+// segment_size returns the payload size of each segment of a GRO or GSO frame, and 0 for other frames.
 INLINE __u32 segment_size(struct frame frame)
 {
 	return frame.hook == HOOK_TC ? frame.skb->gso_size : 0;
@@ -102,8 +102,7 @@ INLINE __u32 wire_length(struct frame frame, const struct packet *packet)
 	return packet->length;
 }
 
-// frame_holds reports whether the frame has that many bytes. At XDP it takes a call to learn of
-// any beyond the first buffer.
+// frame_holds reports whether the frame is at least that long. At XDP it calls a helper only if the first buffer is too short.
 INLINE bool frame_holds(struct frame frame, __u32 bytes)
 {
 	struct cursor first = frame_cursor(frame, 0);
@@ -124,7 +123,7 @@ INLINE enum packet_kind parse_skb(struct __sk_buff *skb, struct packet *packet)
 	enum packet_kind kind = parse_in_reach(skb, packet);
 	if (kind != PACKET_CUT && kind != PACKET_MALFORMED && kind != PACKET_ICMP_ERROR)
 		return kind;
-	// An skb may keep headers, or the rest of a quote, out of reach in its pages.
+	// Headers, or the packet embedded in an ICMP error, may lie outside the skb's linear data, so pull them in.
 	if (bpf_skb_pull_data(skb, skb->len < PULL_BYTES ? skb->len : PULL_BYTES))
 		return PACKET_OTHER;
 	*packet = (struct packet){};
@@ -149,8 +148,8 @@ INLINE bool frame_load(struct frame frame, __u32 offset, void *to, __u32 size)
 	return !bpf_skb_load_bytes(frame.skb, offset, to, size);
 }
 
-// resize_xdp keeps a frame's first bytes, which are its link headers, and gives it that length.
-// It grows at the front, since only there is a driver bound to leave room.
+// resize_xdp resizes a frame to length, and preserves its first kept bytes, which are the link
+// headers. It grows the frame at the front, since drivers guarantee headroom but not tailroom.
 INLINE bool resize_xdp(struct xdp_md *xdp, __u64 kept, __u32 length)
 {
 	int growth = length - bpf_xdp_get_buff_len(xdp);
@@ -163,17 +162,16 @@ INLINE bool resize_xdp(struct xdp_md *xdp, __u64 kept, __u32 length)
 	       !bpf_xdp_adjust_head(xdp, -growth) && !bpf_xdp_store_bytes(xdp, 0, headers, kept);
 }
 
-// frame_replace makes the given bytes all that follows offset.
+// frame_replace replaces everything from offset to the end of the frame with the given bytes.
 INLINE bool frame_replace(struct frame frame, __u32 offset, void *bytes, __u32 size)
 {
 	if (frame.hook == HOOK_XDP)
 		return resize_xdp(frame.xdp, offset, offset + size) &&
 		       !bpf_xdp_store_bytes(frame.xdp, offset, bytes, size);
 
-	// The skb may still ask for its old checksum to be finished, which would spoil the new
-	// bytes. The kernel forgets that only when the place of that checksum is cut off the front.
-	// The cut fails under two VLAN tags, where a frame comes from a wire and has nothing to
-	// finish.
+	// The skb may still be CHECKSUM_PARTIAL, and offload would then corrupt the new bytes. The kernel clears
+	// that state only when the checksum's position is trimmed off the front, so grow the skb and trim it.
+	// Trimming fails under two VLAN tags, but such a frame came from the wire and has no partial checksum.
 	if (bpf_skb_change_tail(frame.skb, offset + size + PULL_BYTES, 0))
 		return false;
 	bpf_skb_adjust_room(frame.skb, -PULL_BYTES, BPF_ADJ_ROOM_MAC, 0);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What the data path learns of a backend by itself. It acts on that for a short while, which covers
-// the time until lbd's probes notice, and works while lbd is stopped.
+// Passive health checks: what the data path learns about a backend from traffic. It acts on each finding
+// for a short time, which covers the delay until lbd's probes notice. This also works while lbd is stopped.
 #pragma once
 
 #include "layout.h"
@@ -52,7 +52,7 @@ INLINE void note_refusal(__u32 target)
 	seen->refusing_until = seen->avoided_until = now() + AVOID_FOR;
 }
 
-// note_no_route counts as a refusal for UDP, whose pools may have no probes to find that out.
+// note_no_route counts a missing route as a refusal for UDP, since UDP pools may have no probes that would detect it.
 INLINE void note_no_route(__u32 target, __u8 protocol)
 {
 	if (protocol == IP_UDP)
@@ -69,7 +69,7 @@ INLINE void note_no_port(__u32 target)
 INLINE void note_answer(__u32 target)
 {
 	struct health *seen = element(health, target);
-	// All CPUs read this cache line, so it is written once a tick at most.
+	// All CPUs read this cache line, so it is written at most once per tick.
 	if (seen && seen->answered_at != now())
 		seen->answered_at = now();
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Asking the node's own stack about its sockets.
+// Looking up sockets in the node's own network stack.
 #pragma once
 
 #include "layout.h"
@@ -15,8 +15,8 @@ enum host_socket {
 // A socket lookup from this source port bypasses lbd's steering. No ordinary client uses it.
 #define UNSTEERED_PORT 0
 
-// find_socket returns what would receive a packet with this tuple, for the caller to release.
-// context is the hook's.
+// find_socket returns the socket that would receive a packet with this tuple. The caller must
+// release it. context is the XDP or tc context.
 INLINE struct bpf_sock *find_socket(void *context, const struct tuple *tuple, bool udp)
 {
 	struct bpf_sock_tuple key = {};
@@ -62,8 +62,7 @@ GLOBAL bool has_relay(__u32 frontend)
 	return true;
 }
 
-// returns_cookie reports whether a packet ends a handshake that a listener answered with a SYN
-// cookie, and of which the host has therefore kept nothing.
+// returns_cookie reports whether a packet is the ACK of a valid SYN cookie. The host has no socket for such a handshake yet.
 OUTLINE bool returns_cookie(void *context, const struct packet *packet)
 {
 	const struct tuple *tuple = &packet->tuple;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The flows that lbd hands to the table in batches: copies from another node, or the flows of a
-// table of another size.
+// The inbox, through which lbd inserts flows in batches: copies from another node, or flows from the old table during a resize.
 #pragma once
 
 #include "layout.h"
@@ -17,12 +16,12 @@ enum outcome {
 };
 
 struct copy {
-	// For another node's flow, lbd leaves its idle time in seen, and no generation in state.
+	// For a peer's flow, lbd puts the idle time in flow.seen, and leaves the generation in flow.state zero.
 	struct flow flow;
 	__u32 carrier;
 	__u32 slot;	 // in the previous table
-	bool secondhand; // from a node that has only a copy itself
-	bool retry;	 // it was moved before, and changed in the previous table meanwhile
+	bool secondhand; // the sender does not own the flow either
+	bool retry;	 // the flow was moved before, but then changed in the previous table
 	enum outcome outcome;
 };
 

@@ -6,7 +6,7 @@
 #include "base.h"
 
 enum limit {
-	MAX_FRONTENDS = 4096, // including removed ones that still have flows
+	MAX_FRONTENDS = 4096, // includes removed frontends that still have flows
 	MAX_SPAN = 255,
 	MAX_TARGETS = 16384, // id 0 means none
 	MAX_MEMBERS = 1024,
@@ -18,7 +18,7 @@ enum limit {
 	MAX_HOPS = 65536, // id 0 means none
 	MAX_ROUTES = 131072,
 	MAX_DROP_REASONS = 32,
-	MAX_DATAGRAMS = 16384, // whose fragments are under way
+	MAX_DATAGRAMS = 16384, // fragmented datagrams that are tracked at once
 	MAX_STRAYS = 16384,
 	MAGLEV_SIZE = 65537,
 	BUCKET_SLOTS = 64, // a page of flows, and a cache line of their tags
@@ -26,7 +26,7 @@ enum limit {
 	LANES = 1 << 18,
 };
 
-// The sizes that follow from maxFlows, and the key of the hashes that clients must not predict.
+// The table sizes derived from maxFlows, and the secret key for hashes that clients must not predict.
 struct geometry {
 	__u64 secret;
 	__u32 max_flows;
@@ -40,10 +40,10 @@ volatile const struct geometry geometry;
 // Time is counted in ticks, which wrap: only differences mean anything.
 enum ticks {
 	TICKS_PER_SECOND = 100,
-	// How long a packet that has no flow waits for a peer's copy of that flow. Its reset is due
-	// within 2 s, and after a partition the peers may need most of that to be heard again.
+	// How long a packet without a flow waits for a peer's copy of that flow. Its sender must get a
+	// reset within 2 s, and after a partition the peers may need most of that time to reconnect.
 	COPY_WAIT = TICKS_PER_SECOND * 7 / 4,
-	// How long a flow lasts after one FIN, unless its ends show that they are alive.
+	// How long a flow is kept after one FIN, unless both endpoints show that they are alive.
 	HALF_CLOSE_TIMEOUT = 120 * TICKS_PER_SECOND,
 };
 
@@ -62,8 +62,8 @@ struct frontend {
 	union addr sources[MAX_SOURCES];
 };
 
-// For each home index, how many records a lookup must search from there. Most are zero, and all
-// fit in the cache, so a packet that is for no frontend reads nothing else.
+// For each home index, the number of frontend records that a lookup must probe. Most counts are zero,
+// and the array fits in the CPU cache, so a packet that matches no frontend reads nothing else.
 struct spans {
 	__u8 of_home[MAX_FRONTENDS];
 };
@@ -86,7 +86,7 @@ enum flow_path : __u8 {
 // A target is one backend behind one frontend.
 struct target {
 	union addr backend, listen;
-	union addr source; // for IPIP, and for NAT if the frontend has none
+	union addr source; // the source address for IPIP, and for NAT if the frontend has no sources
 	__be16 backend_port, listen_port;
 	__u16 frontend;
 	__u16 hop;
@@ -95,13 +95,13 @@ struct target {
 	enum flow_path path;
 };
 
-// What least-conn compares, kept apart from struct target because it is written all the time.
+// A target's load, which least-conn compares. It is separate from struct target because it is written constantly.
 struct load {
 	__u32 flows;   // half-open and open; the data path writes it
-	__u32 copies;  // among those
-	__u32 relayed; // lbd writes this and the weight
+	__u32 copies;  // how many of those flows are copies from peers
+	__u32 relayed; // proxied connections; lbd writes this and weight
 	__u32 weight;
-} __attribute__((aligned(8))); // as in the array, which lbd maps into its memory
+} __attribute__((aligned(8))); // matches the array's stride, since lbd mmaps it
 
 struct traffic {
 	__u64 packets, bytes;
@@ -109,28 +109,28 @@ struct traffic {
 	__u64 replies; // packets with payload from the backend
 };
 
-// What the data path has seen go wrong with a target.
+// The failures that the data path has seen for a target.
 struct health {
 	__u64 refused;	       // SYNs and datagrams
-	__u64 unanswered;      // SYNs that were repeated while it answered none
+	__u64 unanswered;      // SYNs retransmitted while the target answered no SYN
 	__u64 ports_exhausted; // new flows that found no NAT port
 	// These are ticks.
-	__u32 answered_at;    // its latest answer to a SYN
-	__u32 avoided_until;  // new flows go elsewhere if they can
-	__u32 refusing_until; // and so do open UDP flows
-	__u32 evicting_until; // its one-shot flows were evicted recently
+	__u32 answered_at;    // when the target last answered a SYN
+	__u32 avoided_until;  // until then, new flows prefer other targets
+	__u32 refusing_until; // until then, open UDP flows also move away
+	__u32 evicting_until; // set when one of its one-shot flows is evicted
 };
 
-// A flow's state is one word, changed only by compare-and-swap: a phase, flags, and a generation
-// that tells one user of a slot from the next.
+// A flow's state is one word, changed only by compare-and-swap. It holds a phase, flags, and a
+// generation that distinguishes successive flows in the same slot.
 enum flow_state {
 	PHASE_FREE,
 	PHASE_BUSY, // one CPU is filling or emptying the slot
 	PHASE_HALF_OPEN,
 	PHASE_OPEN,
-	// From here on a flow has ended: it counts as no connection, and gives up its slot on need.
-	// A flow is finishing if its backend's side does not pass here, and its client has sent FIN
-	// or has stopped answering keep-alives. In the second case, a packet opens it again.
+	// In the phases below a flow has ended: it does not count as a connection, and its slot can be
+	// reclaimed. A flow is finishing if its replies bypass this node, and its client has sent FIN or
+	// has stopped answering keep-alives. In the second case, a packet from the client reopens it.
 	PHASE_FINISHING,
 	PHASE_CLOSED,
 	PHASE_ABORTED, // by lbd; its packets are answered with resets
@@ -139,46 +139,45 @@ enum flow_state {
 	FLOW_ANSWERED = 1 << 3, // the backend has sent SYN-ACK
 	FLOW_CLIENT_FIN = 1 << 4,
 	FLOW_BACKEND_FIN = 1 << 5,
-	// Both FINs close a TCP flow. On an open flow they mark UDP whose only request has been
-	// answered, which gives up its port and its slot on need.
+	// Both FINs close a TCP flow, so on an open flow the pair is free to mark one-shot UDP: a
+	// flow whose only request has been answered. Its port and slot can be reclaimed when needed.
 	FLOW_ONE_SHOT = FLOW_CLIENT_FIN | FLOW_BACKEND_FIN,
-	// Sequence numbers may start anew, as after a SYN that came while the flow was open.
+	// The stored sequence numbers may be stale, for example after a SYN on an open flow. The client's next packet resets them.
 	FLOW_RESYNC = 1 << 6,
-	FLOW_COPY = 1 << 7, // another node carries it, until a packet comes here
+	FLOW_COPY = 1 << 7, // a peer owns the flow, until one of its packets arrives here
 
 	FLOW_GENERATION = 1 << 8,
 };
 
 enum syn_flag : __u8 {
-	SYN_KNOWN = 1 << 0, // the SYN's options were read, and so it can be made again
+	SYN_KNOWN = 1 << 0, // the SYN's options were saved, so the SYN can be rebuilt
 	SYN_WINDOW_SCALE = 1 << 1,
 	SYN_SACK = 1 << 2,
 };
 
 // The options of a client's SYN that both ends must agree on.
 struct syn_options {
-	__be16 mss; // 0 if it had none
+	__be16 mss; // 0 if the SYN had no MSS option
 	__u8 window_scale;
 	__u8 flags;
 };
 
 struct flow {
-	union addr client; // with client_port and frontend, the key
-	union addr source; // with source_port, what the backend sees under NAT
+	union addr client; // the key is client, client_port and frontend
+	union addr source; // with source_port, the address that the backend sees under NAT
 	__u32 state;
 	__be16 client_port;
 	__u16 frontend;
 	__u16 target;
 	__be16 source_port;
 	__u32 seen;	   // the tick of the last packet
-	__u32 client_next; // the sequence number that the backend expects; for UDP, the next IPv4
-			   // id
+	__u32 client_next; // the sequence number that the backend expects; for UDP, the next IPv4 id
 	union {
 		__u32 client_ack;	// the sequence number that the client expects
 		struct syn_options syn; // under NAT, until the backend answers
 		__u32 follow_ups; // one-shot UDP: requests in a row that came soon after a reply
 	};
-	__u16 route_epoch; // of client_hop
+	__u16 route_epoch; // the route epoch at which client_hop was looked up
 	union {
 		__u8 tries;    // TCP: how many backends have been sent its SYN
 		__u8 requests; // UDP: the datagrams before the first reply; 0 in a longer session
@@ -189,18 +188,18 @@ struct flow {
 	};
 	__u16 client_hop;
 	enum flow_path path;
-	__u8 link; // where the first packet came in
+	__u8 link; // the interface on which the first packet arrived
 };
 
 _Static_assert(sizeof(struct flow) == 64, "a flow is one cache line");
 
-// One byte of each slot's hash, or 0 if the slot is free.
+// A bucket's tags hold one byte of each flow's hash, or 0 for a free slot.
 union tags {
 	__u8 bytes[BUCKET_SLOTS];
 	__u64 words[BUCKET_SLOTS / 8];
 };
 
-// A slot's mark is set when its flow changes state, and cleared when lbd sends it to the peers.
+// A mark is a slot's dirty flag. It is set when the flow changes state, and cleared when lbd sends the flow to the peers.
 struct marks {
 	__u8 of_slot[BUCKET_SLOTS];
 } __attribute__((aligned(8)));
@@ -209,7 +208,7 @@ enum carrier : __u32 {
 	CARRIER_HEARD = 1u << 31, // refreshed by the carrier since lbd's last sweep of copies
 };
 
-// A copy is a flow received from a peer, and its carrier is the node that sees the flow's
+// A copy is a flow received from a peer. Its carrier is its owner: the node that sees the flow's
 // packets. This holds the carrier's table id for each slot that holds a copy.
 struct carriers {
 	__u32 of_slot[BUCKET_SLOTS];
@@ -224,7 +223,7 @@ struct ticket {
 struct occupancy {
 	__u64 head, tail; // of the queue of half-open flows
 	__u32 flows;	  // half-open and open
-	__u32 half_open;  // in one word with flows, so that one addition changes both
+	__u32 half_open;  // shares a 64-bit word with flows, so one atomic add updates both
 };
 
 struct one_shot_queue {
@@ -249,16 +248,16 @@ struct nat_ports {
 	__u32 count;
 };
 
-// A hop is a way out of the node.
+// A hop is a next hop: the interface and the neighbour that a packet is sent to.
 struct hop {
 	union addr neighbour; // zero: the kernel routes the packet
 	__u8 macs[12];	      // destination and source, if resolved
 	__u32 ifindex;
-	__u32 xdp_ifindex; // the port below ifindex, or 0 if XDP cannot send there
+	__u32 xdp_ifindex; // the physical device under ifindex, or 0 if XDP cannot send there
 	__u32 mtu;
 	__u16 vlan;
 	bool resolved;
-	bool redirect; // XDP can send here a frame that came in on another port
+	bool redirect; // XDP can redirect frames from other devices to this one
 };
 
 // The addresses of an outer IP header: this node's and a backend's.
@@ -266,7 +265,7 @@ struct tunnel {
 	union addr entry, exit;
 };
 
-// What a router has said of a tunnel's path, and the tick at which that is forgotten.
+// A tunnel's path MTU as reported by a router, and the tick at which it expires.
 struct path_mtu {
 	__u32 mtu;
 	__u32 until;
@@ -275,10 +274,10 @@ struct path_mtu {
 enum prefix_kind : __u32 {
 	PREFIX_IPV4,
 	PREFIX_IPV6,
-	PREFIX_LISTEN, // among the routes: a listen address on a VLAN, which leads to that VLAN
+	PREFIX_LISTEN, // in the routes map: maps a listen address on a VLAN to that VLAN's hop
 };
 
-// The key of a trie.
+// The key of an LPM trie.
 struct prefix {
 	__u32 bits; // counted from the start of kind
 	enum prefix_kind kind;
@@ -300,15 +299,15 @@ struct link {
 struct node {
 	struct link links[MAX_LINKS];
 	__u32 link_count;
-	__u32 route_epoch; // moves when the routes do; its lower half is never zero
+	__u32 route_epoch; // changes whenever the routes do; its low 16 bits are never zero
 };
 
 // The zero value of each setting is the safe one.
 struct settings {
 	// These are ticks.
-	__u32 copying_until; // a peer's first round of copies is still arriving
-	// Layout 1 sent no keep-alives to half-closed flows, so none expires until lbd has had the
-	// time to send some.
+	__u32 copying_until; // a peer's initial sync is still arriving
+	// Layout 1 sent no keep-alives to half-closed flows. After an upgrade from it, such flows
+	// are kept until this tick, so that lbd has time to send some.
 	__u32 half_closed_kept_until;
 	bool alone;    // no peer sends copies
 	bool no_vlans; // no NIC can have stripped a tag from a frame before XDP sees it
@@ -317,10 +316,10 @@ struct settings {
 // A stray is a packet that has no flow, and waits for a peer's copy of that flow.
 struct stray {
 	__u32 since; // a tick
-	__u32 ack;   // of the latest such packet, which is the number that a reset needs
+	__u32 ack;   // from the latest such packet; a reset uses it as its sequence number
 };
 
-// A datagram that travels in fragments.
+// The key of a fragmented datagram.
 struct datagram_key {
 	union addr src, dst;
 	__u32 id;
@@ -332,7 +331,7 @@ struct datagram {
 	__u32 until; // a tick
 	__be16 src_port, dst_port;
 	__u32 protocol; // 0 until the first fragment has come
-	bool overtaken; // later fragments came before it; see reorder.h
+	bool overtaken; // later fragments arrived before the first; see reorder.h
 };
 
 // An answer is a reset or an ICMP error that lbd sends itself. Each kind has its own rate
@@ -346,7 +345,7 @@ enum answer_kind {
 
 struct clock {
 	__u32 now;
-	__u32 narrowed_until; // the latest of any path_mtu
+	__u32 narrowed_until; // when the last entry of path_mtus expires
 };
 
 struct sweeper {
@@ -354,7 +353,7 @@ struct sweeper {
 	__u32 next_bucket;
 };
 
-// Why a packet went no further. pkg/maps takes the metric labels from these names.
+// The reasons for dropping a packet. pkg/maps takes the metric labels from these names.
 enum drop {
 	DROP_MALFORMED,
 	DROP_FRAGMENT,
@@ -391,7 +390,7 @@ MAP(LPM_TRIE, struct prefix, __u32, MAX_ROUTES, BPF_F_NO_PREALLOC) routes SEC(".
 MAP(ARRAY, __u32, struct node, 1, 0) node SEC(".maps");
 MAP(ARRAY, __u32, struct settings, 1, 0) settings SEC(".maps");
 MAP(ARRAY, __u32, struct nat_ports, 1, 0) nat_ports SEC(".maps");
-// The NAT sources that move between nodes. The value means nothing.
+// The set of NAT source addresses that can move between nodes. The value is unused.
 MAP(HASH, union addr, __u8, MAX_FLOATING, BPF_F_NO_PREALLOC) floating SEC(".maps");
 MAP(SOCKMAP, __u32, __u64, MAX_FRONTENDS, 0) relays SEC(".maps");
 
@@ -410,18 +409,18 @@ MAP(SOCKMAP, __u32, __u64, MAX_FRONTENDS, 0) relays SEC(".maps");
 			});                                                                        \
 	}
 
-// One inner map for each frontend, so that memory is spent only on those in use.
+// The Maglev tables. Each frontend has its own inner map, so that only frontends in use take memory.
 MAP_OF_MAPS(MAX_FRONTENDS, ARRAY, __u32, struct choices, 1, 0) choice_tables SEC(".maps");
 
-// For each frontend that diverts, or has done so: the percent of each source's connections.
+// The divert rules of each frontend that diverts or once did: the percentage of connections to divert, by source prefix.
 MAP_OF_MAPS(MAX_FRONTENDS, LPM_TRIE, struct prefix, __u32, MAX_DIVERT_SOURCES, BPF_F_NO_PREALLOC)
 selections SEC(".maps");
 
-// For each frontend that admits only some clients: their prefixes. The value means nothing.
+// The allowed client prefixes of each frontend that has an allow list. The value is unused.
 MAP_OF_MAPS(MAX_FRONTENDS, LPM_TRIE, struct prefix, __u32, MAX_ALLOWED_PREFIXES, BPF_F_NO_PREALLOC)
 allow_lists SEC(".maps");
 
-// While the flows move to a table of another size, these hold that table's programs.
+// During a resize of the flow table, these hold the new table's programs.
 MAP(PROG_ARRAY, __u32, __u32, 1, 0) next_xdp SEC(".maps");
 MAP(PROG_ARRAY, __u32, __u32, 1, 0) next_tc SEC(".maps");
 MAP(PROG_ARRAY, __u32, __u32, 1, 0) next_steer SEC(".maps");

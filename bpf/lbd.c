@@ -24,7 +24,7 @@ int lbd_steer(struct bpf_sk_lookup *lookup)
 	return steer(lookup);
 }
 
-// lbd runs the programs below itself, so that only this code ever changes a flow.
+// lbd calls the programs below from user space, so that flows are only ever changed by BPF code.
 
 SEC("syscall")
 int lbd_start_clock(void *unused)
@@ -58,8 +58,8 @@ int lbd_forget(struct slot_request *request)
 	return in_use(state) && release_flow(slot, state);
 }
 
-// lbd_note_keep_alive records that lbd sends a keep-alive to the client of a flow whose backend's
-// side does not pass here. One that has long left them unanswered stops counting as a connection.
+// lbd_note_keep_alive records that lbd sends a keep-alive to the client of a flow whose replies bypass this node.
+// If the client has left keep-alives unanswered for HALF_CLOSE_TIMEOUT, the flow stops counting as a connection.
 SEC("syscall")
 int lbd_note_keep_alive(struct slot_request *request)
 {
@@ -101,7 +101,7 @@ int lbd_move_out(__u32 *count)
 	return 0;
 }
 
-// lbd_store takes in the first count copies of the inbox, and leaves an outcome with each.
+// lbd_store inserts the first count copies of the inbox into the table, and sets the outcome of each.
 SEC("syscall")
 int lbd_store(__u32 *count)
 {
@@ -109,8 +109,8 @@ int lbd_store(__u32 *count)
 	return 0;
 }
 
-// lbd_hand_over returns the target of a flow that was passed to lbd's socket, or 0. A TCP flow is
-// released, since the socket knows better when the connection ends.
+// lbd_hand_over returns the target of a flow that was passed to lbd's socket, or 0. It releases a
+// TCP flow, since the socket tracks the connection from then on.
 SEC("syscall")
 int lbd_hand_over(struct flow_key *request)
 {

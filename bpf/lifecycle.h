@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// How a flow gets a slot, changes phase and gives the slot up. Nothing here takes a lock, and
-// nothing takes the slot of an open flow, unless that is one-shot UDP.
+// Allocating a flow's slot, changing its phase, and freeing the slot. This code takes no locks, and
+// never evicts an open flow except for one-shot UDP.
 #pragma once
 
 #include "cells.h"
 #include "health.h"
 
 enum lifecycle_limit {
-	// A slot that ended this long ago is taken without looking for an older one.
+	// A flow that ended this long ago is reclaimed without searching for an older flow.
 	LONG_ENDED = 10 * TICKS_PER_SECOND,
 	// Bounds one packet's search through the queue. The next packet carries on from there.
 	MAX_TICKET_SEARCH = 1024,
@@ -18,7 +18,7 @@ INLINE bool is_live_copy(__u32 state)
 	return is_live(state) && state & FLOW_COPY;
 }
 
-// recount keeps the counts in step with a flow that goes from one state to another.
+// recount updates the load and occupancy counters when a flow's state changes from old to new.
 INLINE void recount(__u32 target, __u32 old, __u32 new)
 {
 	struct load *load = element(loads, target);
@@ -34,8 +34,8 @@ INLINE void recount(__u32 target, __u32 old, __u32 new)
 			   flows + half_open * (1ll << 32));
 }
 
-// mark_changed is all that copying flows to other nodes costs a packet. It cannot overflow, and
-// waits for nobody.
+// mark_changed flags a slot for the next sync to the peers. This one store is the data path's whole
+// cost of syncing. Unlike a queue, it cannot overflow or block.
 INLINE void mark_changed(__u32 slot)
 {
 	struct marks *bucket = element(marks, slot / BUCKET_SLOTS);
@@ -43,8 +43,8 @@ INLINE void mark_changed(__u32 slot)
 		ONCE(bucket->of_slot[slot % BUCKET_SLOTS]) = 1;
 }
 
-// enqueue_one_shot adds to a ring with room for maxFlows. A flow whose ticket is overwritten there
-// just keeps its slot until it expires.
+// enqueue_one_shot adds a one-shot flow to its eviction queue, a ring of maxFlows entries. If the
+// entry is overwritten, the flow keeps its slot until it expires.
 INLINE void enqueue_one_shot(__u32 slot, __u32 state)
 {
 	__u64 position = __sync_fetch_and_add(&single_value(one_shot_queue)->head, 1);
@@ -53,14 +53,14 @@ INLINE void enqueue_one_shot(__u32 slot, __u32 state)
 		*ticket = (struct ticket){slot, state};
 }
 
-// change_state moves a flow on from the state it was found in, and keeps the counts and its NAT
-// port in step. It returns false if another CPU changed the flow first.
+// change_state changes a flow's state from old to new, and updates the counters and the flow's NAT
+// port. It returns false if another CPU changed the flow first.
 GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 {
 	struct flow *flow = element(flows, slot);
 	if (!flow)
 		return false;
-	// Read first: once it has ended, the flow can lose its slot at any moment.
+	// Read these before the swap, because a flow that has ended can lose its slot at any moment.
 	__u32 target = ONCE(flow->target);
 	bool nat = ONCE(flow->path) == PATH_NAT;
 
@@ -77,11 +77,11 @@ GLOBAL bool change_state(__u32 slot, __u32 old, __u32 new)
 	return true;
 }
 
-// free_slot frees a slot that this CPU holds busy.
+// free_slot frees a slot that this CPU has marked as busy.
 INLINE void free_slot(struct flow *flow, __u32 slot)
 {
 	set_tag(slot, 0);
-	// An exchange, so that no CPU sees the slot free before it sees the tag cleared.
+	// The atomic exchange is a barrier, so that no CPU sees the slot free before it sees the tag cleared.
 	__sync_lock_test_and_set(&flow->state, ONCE(flow->state) & -FLOW_GENERATION);
 }
 
@@ -105,7 +105,7 @@ INLINE struct ticket *ticket_at(__u64 position)
 	return element(tickets, position % geometry.max_half_open);
 }
 
-// ticket_holder finds the flow that a ticket names, if that is still in its slot.
+// ticket_holder finds the flow that a ticket refers to, if the flow is still in its slot.
 INLINE bool ticket_holder(const struct ticket *ticket, struct found *found)
 {
 	return ticket && ticket->state && read_slot(ticket->slot, found) &&
@@ -117,7 +117,7 @@ INLINE bool half_open_holder(const struct ticket *ticket, struct found *found)
 	return ticket_holder(ticket, found) && phase(found->state) == PHASE_HALF_OPEN;
 }
 
-// prefetch_oldest prepares for the eviction that the next new flow may need.
+// prefetch_oldest prefetches the slot of the oldest half-open flow, which the next new flow may have to evict.
 INLINE void prefetch_oldest(void)
 {
 	struct ticket *ticket = ticket_at(ONCE(single_value(occupancy)->head));
@@ -150,7 +150,7 @@ static enum loop evict_half_open(__u64 round, void *unused)
 	return LOOP_CONTINUE;
 }
 
-// evict releases a flow that gives way to a new one.
+// evict releases a flow to make room for a new flow.
 INLINE bool evict(const struct found *found)
 {
 	if (is_one_shot(found->state))
@@ -173,7 +173,7 @@ static enum loop evict_one_shot(__u64 round, void *unused)
 
 struct reclaim {
 	__u32 home;
-	__u32 slot, state; // of the flow that ended first, so far
+	__u32 slot, state; // of the best candidate so far
 	__s32 age;
 };
 
@@ -184,7 +184,7 @@ static enum loop consider_slot(__u64 distance, struct reclaim *oldest)
 		return LOOP_CONTINUE;
 
 	__s32 age = ticks_since(found.flow->seen);
-	// A finishing flow may be a live, half-closed connection, so any other goes before it.
+	// A finishing flow may be a live, half-closed connection, so other ended flows are reclaimed first.
 	if (phase(found.state) != PHASE_FINISHING)
 		age += LONG_ENDED / 2;
 	if (oldest->slot == NO_SLOT || age > oldest->age)
@@ -250,16 +250,15 @@ INLINE __u32 claim_any_slot(__u32 home)
 	return claim_if_free(home) ? home : claim_nearby(home);
 }
 
-// claim_slot is claim_any_slot within maxFlows.
+// claim_slot is like claim_any_slot, but enforces maxFlows. It returns NO_SLOT if the table is full and nothing can be evicted.
 INLINE __u32 claim_slot(__u32 home)
 {
 	return !is_full() || make_room() ? claim_any_slot(home) : NO_SLOT;
 }
 
-// enqueue tries the next position in the queue of half-open flows, a ring with room for a
-// quarter of maxFlows. If a half-open flow still has that position, it is skipped while the
-// queue has plenty of room. Otherwise its ticket is swapped into *pending, for the caller to
-// evict.
+// enqueue tries to store *pending at the next position in the queue of half-open flows, a ring of maxFlows/4
+// entries. If another half-open flow still holds that position, the position is skipped while the queue has
+// plenty of room. Otherwise that flow's ticket is swapped into *pending, for the caller to evict.
 INLINE enum loop enqueue(__u64 round, struct ticket *pending)
 {
 	struct occupancy *table = single_value(occupancy);
@@ -281,7 +280,7 @@ INLINE enum loop enqueue(__u64 round, struct ticket *pending)
 	return LOOP_BREAK;
 }
 
-// publish_flow lets packets find a slot that this CPU has filled.
+// publish_flow makes a flow visible to lookups, after this CPU has filled its slot.
 INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag, __u32 state)
 {
 	if (phase(state) == PHASE_HALF_OPEN) {
@@ -292,7 +291,7 @@ INLINE void publish_flow(struct flow *flow, __u32 slot, __u8 tag, __u32 state)
 	}
 	recount(flow->target, PHASE_BUSY, state);
 	set_tag(slot, tag);
-	// An exchange, so that no CPU sees the state before it sees the rest.
+	// The atomic exchange is a barrier, so that no CPU sees the state before it sees the other fields.
 	__sync_lock_test_and_set(&flow->state, state);
 	if (is_one_shot(state))
 		enqueue_one_shot(slot, state);

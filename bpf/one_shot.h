@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Telling one-shot UDP flows, such as DNS queries, from longer sessions. A flow is one-shot from
-// its first reply on, until the client sends again or the backend does much later.
+// Distinguishing one-shot UDP flows, such as DNS queries, from longer sessions. A flow becomes one-shot at its
+// first reply. It stops being one-shot when the client sends again, or when the backend sends again much later.
 #pragma once
 
 #include "cells.h"
@@ -47,8 +47,8 @@ INLINE __u32 after_reply(struct flow *flow, __u32 state)
 	return flow->requests ? state | FLOW_ONE_SHOT : state & ~FLOW_ONE_SHOT;
 }
 
-// may_be_evicted reports whether a flow is the copy of a one-shot one that its carrier may have
-// evicted. Peers are not told of that, and its port may be another client's by now.
+// may_be_evicted reports whether a flow is a copy of a one-shot flow that its owner may have
+// evicted. Peers are not told about evictions, so the NAT port may belong to another client by now.
 INLINE bool may_be_evicted(const struct found *found)
 {
 	return unlikely(found->state & FLOW_COPY) && is_one_shot(found->state) &&

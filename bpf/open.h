@@ -7,7 +7,8 @@
 #include "ports.h"
 #include "redispatch.h"
 
-// path_for is the target's path, unless that is direct and nothing listens for this flow.
+// path_for returns the path for a new flow. It is the target's path, except that PATH_DIRECT
+// becomes PATH_RELAY if no local socket listens for the packet.
 INLINE enum flow_path path_for(void *context, const struct target *target, struct packet *packet)
 {
 	if (target->path != PATH_DIRECT)
@@ -20,21 +21,21 @@ INLINE enum flow_path path_for(void *context, const struct target *target, struc
 	return socket == SOCKET_LISTENER ? PATH_DIRECT : PATH_RELAY;
 }
 
-// no_backend is the reason to give when no target takes a packet's new flow.
+// no_backend returns the drop reason for a packet whose new flow no target can take.
 INLINE enum drop no_backend(const struct packet *packet)
 {
 	return is_syn(packet) ? DROP_REFUSED : DROP_NO_BACKEND;
 }
 
-// open_to plans a packet by a new flow to the plan's target. It returns ACTION_UNDECIDED if the
-// table has no room, and ACTION_REFUSE if that target cannot take the flow.
+// open_to creates a flow to the plan's target, and plans the packet from it. It returns
+// ACTION_UNDECIDED if the table is full, and ACTION_REFUSE if the target cannot take the flow.
 INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 			   struct packet *packet, struct plan *plan)
 {
 	if (!frontend || !packet || !plan)
 		return ACTION_DROP;
 	struct target *target = element(targets, plan->target);
-	// With no route there is no source address yet, and a flow cannot be given one later.
+	// Without a route the NAT source address is unknown, and it cannot be assigned after the flow is created.
 	if (!target || (target->path == PATH_NAT && !target->hop)) {
 		note_no_route(plan->target, packet->tuple.protocol);
 		return refuse_for(plan, DROP_NO_ROUTE);
@@ -57,7 +58,7 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 	flow->client_next = packet->seq + 1; // a backend may ignore data that comes with the SYN
 	flow->client_ack = 0;
 	flow->route_epoch = 0;
-	flow->tries = plan->tries + 1; // for UDP, the first request
+	flow->tries = plan->tries + 1; // for UDP, this counts the first request
 	flow->awaits_client = false;
 	flow->link = packet->link;
 	flow->path = path;
@@ -71,7 +72,7 @@ INLINE enum action open_to(struct frame frame, const struct frontend *frontend,
 			keep_syn_options(frame, packet, flow, slot);
 	}
 
-	// lbd counts a TCP connection that it relays when it takes the flow over.
+	// A relayed TCP connection is not counted here, because lbd counts it when it takes over the flow.
 	struct traffic *counts = element(traffic, plan->target);
 	if (counts && (flow->path != PATH_RELAY || packet->tuple.protocol == IP_UDP))
 		counts->opened++;
@@ -84,8 +85,7 @@ AT_EACH_HOOK(enum action, open_to,
 	     (const struct frontend *frontend, struct packet *packet, struct plan *plan),
 	     (frontend, packet, plan))
 
-// pick_replacement marks a target that cannot take a flow as avoided. It returns another that
-// is not avoided, or 0.
+// pick_replacement marks a target that cannot take a flow as avoided. It returns another target that is not avoided, or 0.
 GLOBAL __u32 pick_replacement(__u32 frontend, __u32 target)
 {
 	avoid(target);
@@ -93,8 +93,8 @@ GLOBAL __u32 pick_replacement(__u32 frontend, __u32 target)
 	return is_avoided(other) ? 0 : other;
 }
 
-// open_flow plans a packet by a new flow, or returns ACTION_UNDECIDED if the table has no room.
-// The plan may name the target already.
+// open_flow picks a target, unless the plan already has one, creates a flow and plans the packet
+// from it. It returns ACTION_UNDECIDED if the table is full.
 INLINE enum action open_flow(struct frame frame, const struct frontend *frontend,
 			     struct packet *packet, struct plan *plan)
 {

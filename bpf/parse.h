@@ -10,21 +10,21 @@ enum parse_limit {
 };
 
 enum packet_kind : __u8 {
-	// These have no tuple, and so are never ours.
+	// The kinds before PACKET_WHOLE have no tuple, and are never load balanced.
 	PACKET_OTHER,
 	PACKET_CUT,	     // the bytes end before the ports
-	PACKET_TUNNEL_ERROR, // ICMP about IP in IP that this node sent to tuple.src
+	PACKET_TUNNEL_ERROR, // an ICMP error about an IPIP packet that this node sent to tuple.src
 
-	PACKET_WHOLE, // as far as its headers go: a first fragment is one too
+	PACKET_WHOLE, // has all its headers; this includes a first fragment
 	PACKET_ICMP_ERROR,
 	PACKET_LATER_FRAGMENT, // fragment.h finds its ports
 	PACKET_MALFORMED,
 };
 
-// Who says, in an ICMP error, that a packet's destination is unreachable.
+// Whether a packet is an ICMP "destination unreachable", and who sent it.
 enum unreachable : __u8 {
 	UNREACHABLE_NO,
-	UNREACHABLE_BY_OTHER, // a router, or anyone at all
+	UNREACHABLE_BY_OTHER, // a router or any other host
 	UNREACHABLE_BY_DESTINATION,
 };
 
@@ -34,8 +34,8 @@ struct layers {
 };
 
 struct packet {
-	// For an ICMP error this is the quoted tuple reversed, so that the error finds its flow
-	// just as a packet from the same side would.
+	// For an ICMP error this is the embedded packet's tuple, reversed. The error then finds its
+	// flow like any other packet in the same direction.
 	struct tuple tuple;
 	struct layers at, quoted_at;
 	__u32 length;	// from the IP header on
@@ -44,13 +44,13 @@ struct packet {
 	__u8 tcp_flags;
 	enum packet_kind kind;
 	bool ipv6;
-	__u8 link;	   // where it came in
+	__u8 link;	   // the interface on which it arrived
 	__u16 fragment_at; // in a fragment, where the IPv4 header or IPv6's fragment header starts
 	enum unreachable unreachable;
-	bool seen_at_xdp; // it is a datagram that XDP has tracked, and passed on to tc
+	bool seen_at_xdp; // a UDP datagram that XDP has already tracked and passed on to tc
 };
 
-// A cursor owns the bounds checks.
+// A cursor is a read position in a frame. All bounds checks are made through it.
 struct cursor {
 	void *start, *end;
 	__u32 offset;
@@ -70,7 +70,7 @@ INLINE void *take(struct cursor *cursor, __u32 size)
 	return next;
 }
 
-// What parse_ip finds beside the tuple's addresses and protocol.
+// The results of parse_ip, other than the tuple's addresses and protocol.
 struct ip_facts {
 	struct layers at;
 	__u32 length;
@@ -110,7 +110,7 @@ INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
 
 	tuple->src = ip->src;
 	tuple->dst = ip->dst;
-	// A mapped address on the wire would pass for IPv4 in every table.
+	// An IPv4-mapped address in an IPv6 header would be mistaken for IPv4 in every table.
 	if (ip->version_class >> 4 != 6 || addr_is_ipv4(&tuple->src) || addr_is_ipv4(&tuple->dst))
 		return PACKET_OTHER;
 	facts->length = ip->payload_length ? sizeof(*ip) + bpf_ntohs(ip->payload_length) : 0;
@@ -136,7 +136,7 @@ INLINE enum packet_kind parse_ipv6(struct cursor *cursor, struct tuple *tuple,
 	return PACKET_WHOLE;
 }
 
-// parse_ip leaves the cursor at the transport header.
+// parse_ip parses an IPv4 or IPv6 header, and leaves the cursor at the transport header.
 INLINE enum packet_kind parse_ip(struct cursor *cursor, bool ipv6, struct tuple *tuple,
 				 struct ip_facts *facts)
 {
@@ -213,7 +213,8 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 	enum packet_kind kind = parse_ip(&cursor, packet->ipv6, &quoted, &facts);
 	if (kind != PACKET_WHOLE)
 		return kind == PACKET_CUT ? kind : PACKET_OTHER;
-	// An error goes to the sender of what it quotes, and padding is no part of the quote.
+	// A valid error is addressed to the embedded packet's source, and has the embedded ports
+	// within its IP length, not in padding.
 	if (!addr_equal(&quoted.src, &packet->tuple.dst) ||
 	    facts.at.transport + sizeof(struct ports) > packet->at.network + packet->length)
 		return PACKET_OTHER;
@@ -222,7 +223,7 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 		packet->unreachable = addr_equal(&packet->tuple.src, &quoted.dst)
 					      ? UNREACHABLE_BY_DESTINATION
 					      : UNREACHABLE_BY_OTHER;
-	// The error's own source is left to be read from the frame.
+	// This overwrites the error's own source address. Code that needs it reads it from the frame.
 	packet->tuple.src = quoted.dst;
 	if (quoted.protocol == IP_IPV4 || quoted.protocol == IP_IPV6)
 		return PACKET_TUNNEL_ERROR;
@@ -236,8 +237,7 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 	return PACKET_ICMP_ERROR;
 }
 
-// parse fills a zeroed packet from the start of a frame. merged_length is that of a frame that the
-// kernel will cut into segments again, and 0 for any other.
+// parse fills a zeroed packet from the start of a frame. merged_length is the length of a GRO or GSO frame, and 0 for other frames.
 INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct packet *packet)
 {
 	struct ethernet *ethernet = take(&cursor, sizeof(*ethernet));
@@ -264,7 +264,7 @@ INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct 
 
 	packet->ipv6 = ipv6;
 	packet->at = facts.at;
-	// A merged frame of over 64 KiB has a length field of zero.
+	// A GRO or GSO frame of over 64 KiB has zero in its IP length field.
 	packet->length =
 		merged_length && !facts.length ? merged_length - facts.at.network : facts.length;
 

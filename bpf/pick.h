@@ -16,11 +16,11 @@ struct least_loaded {
 	__u64 connections;
 	__u32 weight;
 	__u16 target;
-	__u16 first; // member to look at
+	__u16 first; // the index of the member at which the search starts
 	__u16 excluded;
 };
 
-// An avoided target counts as having this many connections more, so any other goes before it.
+// This is added to an avoided target's connection count, so that any other target is preferred.
 #define AVOIDED_LOAD (1ull << 31)
 
 // consider_target makes a target the best so far if it has fewer connections for its weight.
@@ -59,7 +59,7 @@ GLOBAL __u32 pick_least_loaded(__u32 frontend, __u32 hashed, __u32 uniform, __u3
 	if (!choices)
 		return 0;
 
-	// The search starts from one connection at no weight, which any target beats.
+	// The initial best is one connection at weight zero, which any target with a weight beats.
 	struct least_loaded least_loaded = {
 		.choices = choices,
 		.connections = 1,
@@ -72,7 +72,7 @@ GLOBAL __u32 pick_least_loaded(__u32 frontend, __u32 hashed, __u32 uniform, __u3
 	return least_loaded.target;
 }
 
-// client_hash is not keyed by the secret: every node must pick alike.
+// client_hash is the hash for Maglev. It does not use the secret, since every node must pick the same target.
 INLINE __u64 client_hash(const union addr *client, __be16 port)
 {
 	return hash_addr(0, client, port);
@@ -87,7 +87,7 @@ INLINE __u32 pick_by_hash(__u32 frontend, __u64 hash)
 	return choices && entry < MAGLEV_SIZE ? choices->maglev[entry] : 0;
 }
 
-// pick_target returns the target for a new flow, or 0. It is an avoided one only if all are.
+// pick_target returns the target for a new flow, or 0. It returns an avoided target only if all targets are avoided.
 INLINE __u32 pick_target(const struct frontend *frontend, const struct tuple *tuple)
 {
 	__u64 hash = client_hash(&tuple->src, tuple->src_port);
@@ -97,7 +97,7 @@ INLINE __u32 pick_target(const struct frontend *frontend, const struct tuple *tu
 	return hashed;
 }
 
-// pick_other returns the best target for a flow that leaves its own, or 0.
+// pick_other returns the least loaded target other than the flow's current target, or 0.
 INLINE __u32 pick_other(const struct flow *flow)
 {
 	return pick_least_loaded(flow->frontend, 0, client_hash(&flow->client, flow->client_port),

@@ -1,28 +1,28 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What is to become of a packet.
+// The plan: what to do with a packet.
 #pragma once
 
 #include "track.h"
 
 enum action {
 	ACTION_UNDECIDED,
-	ACTION_PASS,	  // not ours, or for lbd's own socket
+	ACTION_PASS,	  // pass to the host: not for a frontend, or for lbd's own socket
 	ACTION_DELIVER,	  // to a backend on this node
-	ACTION_FORWARD,	  // as it is
-	ACTION_TRANSLATE, // and forward
+	ACTION_FORWARD,	  // forward unchanged (DSR)
+	ACTION_TRANSLATE, // apply NAT, then forward
 	ACTION_TUNNEL,	  // forward inside another IP header
 	ACTION_DROP,
 	ACTION_REFUSE, // drop, and tell the sender
 };
 
-// What an action needs to know.
+// A plan holds the arguments of an action.
 struct plan {
-	struct tuple tuple; // to translate to
+	struct tuple tuple; // the tuple after NAT
 	__u32 target, hop;
 	enum drop reason;
 	struct place place; // for a new flow
 	enum side side;
-	__u8 tries; // of a flow that is being redispatched, so far
+	__u8 tries; // the backends tried so far, when redispatching
 };
 
 INLINE enum action drop_for(struct plan *plan, enum drop reason)
@@ -37,7 +37,7 @@ INLINE enum action refuse_for(struct plan *plan, enum drop reason)
 	return ACTION_REFUSE;
 }
 
-// to_backend plans the way of a client's packet on a flow.
+// to_backend plans how a client's packet reaches its flow's backend.
 INLINE enum action to_backend(const struct flow *flow, struct plan *plan)
 {
 	plan->target = flow->target;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Giving a NAT flow its source address and port. Each lane hands its ports out in rotation, so a
-// freed one waits as long as the load allows.
+// Allocating a NAT flow's source address and port. Each lane allocates its ports round-robin, so a
+// freed port is reused as late as possible.
 #pragma once
 
 #include "host.h"
@@ -13,7 +13,7 @@ enum port_ticks {
 
 INLINE __be16 port_at(const struct nat_ports *list, __u64 lane_hash, __u32 position)
 {
-	// Lanes start at ports of their own, so a new table rarely repeats the tuples of the last.
+	// Each lane starts at a random port, so a new table rarely repeats the previous table's tuples.
 	__u32 index = (position + (__u16)mix(lane_hash, geometry.secret)) % list->count;
 	barrier_var(index); // keeps the mask that the verifier needs
 	return list->ports[index & 0xffff];
@@ -54,8 +54,7 @@ INLINE void bound_half_open(const struct lane *lane, __u64 *hash, __u32 ports)
 		bpf_loop(ports, evict_at_tail, hash, 0);
 }
 
-// free_if_rested releases the ended or one-shot flow that a cell points to, if it has been silent
-// for that long.
+// free_if_rested releases the ended or one-shot flow that a cell points to, if the flow has been idle for rest ticks.
 GLOBAL bool free_if_rested(__u32 cell, __s32 rest)
 {
 	struct found found;
@@ -63,7 +62,7 @@ GLOBAL bool free_if_rested(__u32 cell, __s32 rest)
 	       ticks_since(found.flow->seen) >= rest && evict(&found);
 }
 
-// take_port points the port's cell at a slot, if the port is free and has rested.
+// take_port points the port's cell at a slot, if the port is free and its reuse delay has passed.
 INLINE bool take_port(struct lane *lane, __u32 *cell, __u32 slot, __u8 protocol)
 {
 	if (!cell)
@@ -80,7 +79,7 @@ INLINE bool take_port(struct lane *lane, __u32 *cell, __u32 slot, __u8 protocol)
 	return true;
 }
 
-// return_port undoes take_port, once the flow names the port.
+// return_port undoes take_port. The flow's source_port must already be set.
 GLOBAL int return_port(__u32 slot)
 {
 	struct flow *flow = element(flows, slot);
@@ -91,7 +90,7 @@ GLOBAL int return_port(__u32 slot)
 
 struct port_search {
 	struct tuple *reply; // as the backend would send it
-	void *context;	     // the hook's
+	void *context;	     // the XDP or tc context
 	struct flow *flow;
 	__u64 lane_hash;
 	__u32 slot;
@@ -105,7 +104,7 @@ INLINE enum loop try_port(__u64 round, struct port_search *search)
 	if (!lane)
 		return LOOP_BREAK;
 
-	// CPUs that race here try the same port, and the cell decides between them.
+	// CPUs that race here try the same port, and the compare-and-swap on the cell lets only one have it.
 	__u32 position = ONCE(lane->head);
 	ONCE(lane->head) = position + 1;
 	__be16 port = port_at(list, search->lane_hash, position);
@@ -124,7 +123,7 @@ INLINE enum loop try_port(__u64 round, struct port_search *search)
 	return LOOP_BREAK;
 }
 
-// try_source looks for a port of the reply's destination address.
+// try_source looks for a free port on one NAT source address, which is search->reply->dst.
 INLINE bool try_source(struct port_search *search)
 {
 	const struct tuple *reply = search->reply;
@@ -143,7 +142,7 @@ INLINE bool try_source(struct port_search *search)
 	return search->done;
 }
 
-// source_for returns the address that a flow in the slot tries in the given round.
+// source_for returns the NAT source address to try in the given round. The slot decides which address comes first.
 INLINE const union addr *source_for(const struct frontend *frontend, const struct target *target,
 				    __u32 slot, __u32 round)
 {

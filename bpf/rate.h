@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The rate limit on lbd's own answers: a token bucket for each kind, which holds a second's worth.
-// It is stored as the number of tokens spent, against a supply that grows with the clock.
+// The rate limit on the resets and ICMP errors that lbd sends. Each kind has a token bucket with a burst of one
+// second. A bucket is stored as the number of tokens spent, and compared with a supply that grows with the clock.
 #pragma once
 
 #include "layout.h"
@@ -13,14 +13,14 @@ INLINE bool has_token(__u32 *spent)
 {
 	__u32 supply = now() * (ANSWERS_PER_SECOND / TICKS_PER_SECOND);
 	__s32 left = supply - ONCE(*spent);
-	// CPUs that race overdraw it by a few. A larger debt is the clock having wrapped.
+	// Racing CPUs can overdraw the bucket by a few tokens. A larger deficit means that the clock has wrapped.
 	if (left <= ANSWERS_PER_SECOND && left >= -ANSWERS_PER_SECOND)
 		return left > 0;
 	ONCE(*spent) = supply - ANSWERS_PER_SECOND;
 	return true;
 }
 
-// may_answer reports whether the limit allows one more answer, and spends that many tokens if so.
+// may_answer reports whether the rate limit allows one more answer. If so, it takes the given number of tokens.
 GLOBAL bool may_answer(enum answer_kind kind, __u32 tokens)
 {
 	__u32 *spent = element(answers_spent, kind);

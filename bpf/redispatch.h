@@ -9,7 +9,7 @@
 
 enum redispatch_limit {
 	MAX_TRIES = 8,
-	// A SYN that comes again sooner is a duplicate, or the same packet at tc after XDP.
+	// A SYN repeated sooner than this is not a retransmission: it is a duplicate, or the same packet at tc after XDP.
 	RETRANSMISSION_GAP = TICKS_PER_SECOND / 2,
 };
 
@@ -18,8 +18,8 @@ INLINE bool is_unanswered(__u32 state)
 	return phase(state) == PHASE_HALF_OPEN && !(state & FLOW_ANSWERED);
 }
 
-// next_to_try returns the target that gets an unanswered flow's SYN next, or 0. If all the others
-// are avoided, it still tries one, which may have come back.
+// next_to_try returns the next target to send an unanswered flow's SYN to, or 0. The first retry
+// may go to an avoided target, since that target may have recovered.
 INLINE __u32 next_to_try(const struct flow *flow)
 {
 	if (flow->tries >= MAX_TRIES)
@@ -43,7 +43,7 @@ GLOBAL __u32 after_retransmission(__u32 slot)
 	return next_to_try(flow);
 }
 
-// after_refused_datagram returns the target that a UDP flow of a refusing backend moves to, or 0.
+// after_refused_datagram returns the new target for a UDP flow whose backend refuses datagrams, or 0.
 GLOBAL __u32 after_refused_datagram(__u32 slot)
 {
 	struct flow *flow = element(flows, slot);
@@ -51,7 +51,7 @@ GLOBAL __u32 after_refused_datagram(__u32 slot)
 	return is_avoided(other) ? 0 : other;
 }
 
-// is_redispatched reports whether a client's SYN or datagram takes its live flow to another target.
+// is_redispatched reports whether a client's SYN or datagram moves its live flow to another target, which it stores in the plan.
 INLINE bool is_redispatched(const struct packet *packet, const struct found *found,
 			    struct plan *plan)
 {
@@ -69,14 +69,14 @@ INLINE bool is_redispatched(const struct packet *packet, const struct found *fou
 	return plan->target;
 }
 
-// is_refusal reports whether a backend's packet turns a flow's SYN or datagram away.
+// is_refusal reports whether a backend's packet is a reset or an ICMP error that refuses the flow's SYN or datagram.
 INLINE bool is_refusal(const struct packet *packet, const struct found *found)
 {
 	if (packet->tuple.protocol == IP_UDP)
 		return packet->unreachable;
 	if (!is_unanswered(found->state))
 		return false;
-	// Without ACK, a reset answers some other segment, which the client may have made up.
+	// A reset without ACK is not an answer to the SYN. It answers another segment, which the client may have forged.
 	return packet->unreachable ||
 	       ((packet->tcp_flags & (TCP_RST | TCP_ACK)) == (TCP_RST | TCP_ACK) &&
 		near(packet->ack, found->flow->client_next, HANDSHAKE_WINDOW));
@@ -85,12 +85,11 @@ INLINE bool is_refusal(const struct packet *packet, const struct found *found)
 enum redispatch {
 	REDISPATCH_NONE,   // the refusal goes on to the client
 	REDISPATCH_DONE,   // the frame and the packet are now the client's SYN
-	REDISPATCH_FAILED, // the frame is spoilt
+	REDISPATCH_FAILED, // the frame is corrupt and must be dropped
 };
 
-// redispatch handles a backend's refusal. For TCP it turns the frame into the client's SYN, if
-// there is another backend to try. A datagram cannot be rebuilt, so for UDP the client's next
-// one moves the flow.
+// redispatch handles a backend's refusal. For TCP it turns the frame into the client's SYN, if there is another
+// backend to try. A datagram cannot be rebuilt, so a UDP flow moves when the client sends its next datagram.
 INLINE enum redispatch redispatch(struct frame frame, struct packet *packet, struct plan *plan,
 				  __u32 slot, __u32 state)
 {

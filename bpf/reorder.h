@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Fragments that arrive before the first of their datagram, as they do where routers hash on ports.
-// Such a fragment may be the host's, so it passes to the host, and tc keeps a copy. If the first
-// fragment turns out to be for a backend, it and the copies go back to the interface's ingress, in
-// that order.
+// Handling fragments that arrive before their datagram's first fragment, as happens where routers hash on
+// ports. Such a fragment may be for the host, so it passes to the host, and tc keeps a copy. If the first
+// fragment turns out to be for a backend, it is reinjected at the interface's ingress, followed by the copies.
 #pragma once
 
 #include "fragment.h"
 #include "split.h"
 
 enum reorder_limit {
-	EARLY_FRAGMENTS = 256, // in a ring, where the oldest makes way
+	EARLY_FRAGMENTS = 256, // the size of a ring that overwrites its oldest entry
 	MAX_EARLY_FRAGMENT = 9216,
 };
 
-// The version of an early fragment is odd while a CPU writes it.
+// A saved copy of an early fragment. version is a seqlock: it is odd while a CPU writes the entry.
 struct early_fragment {
 	__u32 version;
 	__u32 until; // a tick
@@ -65,7 +64,7 @@ GLOBAL int keep_early_fragment(struct __sk_buff *skb, const struct packet *packe
 	return 0;
 }
 
-// was_overtaken reports whether this is a first fragment for which copies of others wait.
+// was_overtaken reports whether this is a first fragment whose later fragments arrived earlier and were saved.
 INLINE bool was_overtaken(struct frame frame, const struct packet *packet)
 {
 	struct datagram_key key = {};
@@ -105,8 +104,8 @@ static enum loop resend_if_same_datagram(__u64 index, struct resend *resend)
 	return LOOP_CONTINUE;
 }
 
-// abort_reassembly makes the frame's fragment one that ends its datagram after 9 bytes. The host
-// then discards the early fragments, which would fill its memory while it waited for the rest.
+// abort_reassembly rewrites the frame's fragment as a last fragment that ends the datagram at 9 bytes. That conflict
+// makes the host discard the early fragments, which would otherwise fill its memory while it waited for the rest.
 GLOBAL bool abort_reassembly(struct __sk_buff *skb)
 {
 	struct packet packet = {};
@@ -116,8 +115,8 @@ GLOBAL bool abort_reassembly(struct __sk_buff *skb)
 	return resize_fragment((struct frame){HOOK_TC, .skb = skb}, &packet, at_byte_8, 1);
 }
 
-// resend_in_order sends a first fragment back to the ingress, followed by the copies of those
-// that overtook it. It overwrites the frame.
+// resend_in_order reinjects a first fragment at the ingress, followed by the saved fragments that
+// arrived before it. It overwrites the frame.
 GLOBAL int resend_in_order(struct __sk_buff *skb, const struct packet *packet)
 {
 	struct resend resend = {skb};

@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Moving the flows to a table of another size, while packets go on.
+// Resizing the flow table while traffic continues.
 //
-// Each table has programs of its own. Those of the previous table stay attached, and hand each
-// packet whose flow they lack to the next table's, so new flows open there. lbd then puts each old
-// flow into the next table before it takes it out of the previous one, so a packet always finds it.
+// Each table has its own programs. The previous table's programs stay attached, and tail-call the next
+// table's for each packet whose flow they do not find, so new flows open in the next table. lbd inserts each
+// old flow into the next table before deleting it from the previous table, so a packet always finds its flow.
 #pragma once
 
 #include "inbox.h"
 #include "lifecycle.h"
 
-// The previous table's geometry.cell_lines, or 0 if this table follows none.
+// The previous table's geometry.cell_lines, or 0 if there is no previous table.
 volatile const __u32 previous_cell_lines;
 
-// That table's cell_lines, for as long as it has flows.
+// The previous table's cell_lines map, for as long as that table has flows.
 MAP_OF_MAPS(1, ARRAY, __u32, struct cell_line, BY_GEOMETRY, BPF_F_MMAPABLE)
 previous_cells SEC(".maps");
 
-// taken_in_previous_table keeps new flows off the ports of those that have yet to move.
+// taken_in_previous_table reports whether a NAT port is still in use, or not yet reusable, in the previous table.
 GLOBAL bool taken_in_previous_table(__u64 hash, __be16 port, __u8 protocol)
 {
 	__u32 only = 0, index = cell_line_index(hash, port, previous_cell_lines);
@@ -49,7 +49,7 @@ GLOBAL bool take_own_port(__u32 slot, __u32 state)
 	return true;
 }
 
-// move_in runs in the next table.
+// move_in inserts a flow from the inbox into the next table. It runs in the next table's program.
 GLOBAL enum outcome move_in(__u32 index)
 {
 	struct copy *copy = element(inbox, index);
@@ -59,7 +59,7 @@ GLOBAL enum outcome move_in(__u32 index)
 	struct place place = place_of(&key);
 	struct found present;
 	if (find_flow(&key, place, &present)) {
-		// Unless an earlier try put it here, it is a new flow that has replaced this one.
+		// Unless an earlier attempt inserted it, the flow found here is newer and replaces the flow being moved.
 		if (!copy->retry)
 			return OUTCOME_STORED;
 		release_flow(present.slot, present.state);
@@ -73,7 +73,7 @@ GLOBAL enum outcome move_in(__u32 index)
 
 	__u32 old_state = copy->flow.state;
 	__u32 state = (flow->state & -FLOW_GENERATION) | old_state % FLOW_GENERATION;
-	copy->flow.state = flow->state; // busy, in the slot's own generation
+	copy->flow.state = flow->state; // keep the slot's busy phase and generation
 	*flow = copy->flow;
 	copy->flow.state = old_state;
 	if (flow->path == PATH_NAT && !take_own_port(slot, state)) {
@@ -94,8 +94,7 @@ static enum loop move_in_next(__u64 index, void *unused)
 	return LOOP_CONTINUE;
 }
 
-// move_out_next runs in the previous table. A flow that has changed meanwhile stays for another
-// try.
+// move_out_next deletes a moved flow from the previous table. A flow that has changed meanwhile stays for another attempt.
 static enum loop move_out_next(__u64 index, void *unused)
 {
 	struct copy *copy = element(inbox, index);

@@ -21,8 +21,8 @@ GLOBAL __u32 search_links(__u64 mac)
 	return NO_LINK;
 }
 
-// find_link returns the link that a frame is addressed to. A switch also floods frames that are
-// meant for others, and under DSR those carry our addresses.
+// find_link returns the link that has a frame's destination MAC, or NO_LINK. The check is needed because
+// a switch floods frames meant for other hosts, and under DSR such frames have our listen addresses.
 INLINE __u32 find_link(__u64 mac)
 {
 	struct node *self = single_value(node);
@@ -35,8 +35,8 @@ INLINE bool link_has_xdp(__u32 link)
 	return hop && hop->xdp_ifindex;
 }
 
-// look_up_client falls back on the link that the flow came in on. A NIC's VLANs share that link, so
-// there it goes by the VLAN of the listen address.
+// look_up_client returns the hop towards a flow's client. Without a route it uses the link on which
+// the flow arrived. All VLANs of a NIC share one link, so the listen address then selects the VLAN.
 GLOBAL __u32 look_up_client(const struct flow *flow)
 {
 	if (!flow)

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Cutting a fragment or a UDP datagram in two when it is too big for its next hop, as any is that
-// fills a link and must then enter a tunnel. An ICMP error would cost the sender this datagram, and
-// some DNS servers ignore such errors on purpose.
+// Splitting a fragment or a UDP datagram in two when it exceeds the next hop's MTU, as a full-sized packet does when
+// it enters a tunnel. An ICMP error alone would lose the datagram, and some DNS servers ignore such errors on purpose.
 //
-// Only tc can make two packets of one. Both go back to the interface's ingress, and on from there
-// as any fragment does.
+// Only tc can clone a packet. Both parts are reinjected at the interface's ingress, and then forwarded like any other fragment.
 #pragma once
 
 #include "compose.h"
@@ -16,12 +14,12 @@ enum split_limit {
 
 struct second_part {
 	__u8 bytes[MAX_SECOND_PART];
-	__u8 quote[QUOTE_BYTES]; // the start of the packet as it came
+	__u8 quote[QUOTE_BYTES]; // the start of the original packet, for an ICMP error
 };
 
 MAP(PERCPU_ARRAY, __u32, struct second_part, 1, 0) second_part SEC(".maps");
 
-// fragment_data_at is where the part of the datagram starts in the frame.
+// fragment_data_at returns the offset in the frame at which the fragment's data starts.
 INLINE __u32 fragment_data_at(const struct packet *packet)
 {
 	return packet->ipv6 ? packet->fragment_at + sizeof(struct ipv6_extension)
@@ -34,8 +32,8 @@ INLINE __s32 first_part(const struct packet *packet, __u32 mtu)
 	return (mtu - (fragment_data_at(packet) - packet->at.network)) & ~7;
 }
 
-// has_finished_checksum is false for a datagram from a container or a virtual machine on this host,
-// which leaves that to the NIC. The kernel ignores changes of the payload in such a checksum.
+// has_finished_checksum reports whether the UDP checksum is complete. A datagram from a local container or VM has only a
+// partial sum, for offload. bpf_l4_csum_replace ignores payload changes in a partial sum, which is how this detects it.
 INLINE bool has_finished_checksum(struct frame frame, const struct packet *packet)
 {
 	__u32 at = packet->at.transport + offsetof(struct udp, checksum);
@@ -93,7 +91,7 @@ INLINE __u16 fragment_field(struct frame frame, const struct packet *packet)
 	return field ? bpf_ntohs(*field) : 0;
 }
 
-// resize_fragment gives the frame's fragment that field, and cuts it off after size bytes of data.
+// resize_fragment sets the fragment's offset and flags to field, and truncates its data to size bytes.
 INLINE bool resize_fragment(struct frame frame, const struct packet *packet, __u16 field,
 			    __u32 size)
 {
@@ -122,7 +120,7 @@ INLINE bool resize_fragment(struct frame frame, const struct packet *packet, __u
 	return true;
 }
 
-// split_fragment sends both parts off. The second may be too big again.
+// split_fragment splits a fragment in two and reinjects both parts. The second part may have to be split again.
 GLOBAL bool split_fragment(struct __sk_buff *skb, const struct packet *packet, __u32 mtu)
 {
 	struct frame frame = {HOOK_TC, .skb = skb};
@@ -136,7 +134,7 @@ GLOBAL bool split_fragment(struct __sk_buff *skb, const struct packet *packet, _
 	if (!second || !frame_load(frame, data_at + first, room->bytes, second))
 		return false;
 
-	// IPv6 has the offset above its flags, so that the field counts in bytes.
+	// IPv6 keeps the offset above three flag bits, so its field counts bytes. IPv4's counts units of 8 bytes.
 	__u16 field = fragment_field(frame, packet);
 	__u16 more = packet->ipv6 ? IPV6_MORE_FRAGMENTS : IPV4_MORE_FRAGMENTS;
 	return resize_fragment(frame, packet, field | more, first) &&
@@ -169,7 +167,7 @@ GLOBAL enum split split(struct __sk_buff *skb, const struct packet *packet, __u3
 	__u32 start = packet->at.network;
 	if (!frame_load(frame, start, room->quote, QUOTE_BYTES))
 		return SPLIT_FAILED;
-	// Under two VLAN tags the kernel cannot make room, and has then changed nothing.
+	// Under two VLAN tags the kernel cannot insert the header, and leaves the frame unchanged.
 	if (!add_fragment_header(frame, &fragment))
 		return SPLIT_TOO_BIG;
 	bool restored = split_fragment(skb, &fragment, mtu) &&

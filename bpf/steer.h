@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Steering what reaches the node's own stack for a frontend to lbd's socket: connections made on
-// the node, diverted ones, and flows that the data path could not forward by itself. lbd thus binds
-// no service's port, and a backend on the node may.
+// The sk_lookup program, which steers a frontend's traffic in the node's own stack to lbd's socket:
+// local connections, diverted connections, and flows that the data path cannot forward itself. lbd
+// therefore binds no service's port, which leaves the port free for a backend on the node.
 #pragma once
 
 #include "allow.h"
@@ -14,7 +14,8 @@ INLINE void read_lookup(const struct bpf_sk_lookup *lookup, struct tuple *tuple)
 	if (lookup->family == FAMILY_IPV4) {
 		addr_set_ipv4(&tuple->src, ONCE(lookup->remote_ip4));
 		addr_set_ipv4(&tuple->dst, ONCE(lookup->local_ip4));
-		// Keeps the branches from sharing a load through a moved context pointer.
+		// Keeps the compiler from merging the branches' loads through a modified context
+		// pointer, which the verifier rejects.
 		barrier();
 	} else {
 #pragma unroll
@@ -46,9 +47,8 @@ INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 	else if (found.flow->path == PATH_DIRECT)
 		return SK_PASS;
 
-	// There is no socket while lbd is stopped. The kernel then looks for one as usual, but that
-	// must not give a backend on the node a connection that is not allowed, or that is selected
-	// and may not pass through.
+	// There is no relay socket while lbd is stopped, so the kernel does its normal lookup. That lookup must not give
+	// a local backend a connection that the allow list denies, or that is selected for diverting without passthrough.
 	__u32 id = frontend->id;
 	struct bpf_sock *relay = bpf_map_lookup_elem(&relays, &id);
 	if (!relay) {

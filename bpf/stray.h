@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Packets that have no flow here, while a peer's copy of that flow may still be on its way.
-// Once the wait is over, lbd resets their senders, who may not send again for a long time.
+// Packets that have no flow here, while a peer's copy of that flow may still be on its way. If no copy
+// arrives in time, lbd sends the reset from user space, since the sender may not retransmit for a long time.
 #pragma once
 
 #include "answer.h"
 
-// is_first_round reports whether a peer's first round of copies is still arriving.
+// is_first_round reports whether a peer's initial sync of all its flows is still arriving.
 INLINE bool is_first_round(void)
 {
 	return is_before(single_value(settings)->copying_until, COPY_WAIT);
 }
 
-// awaits_copy reports whether such a packet must go unanswered for now.
+// awaits_copy reports whether a packet without a flow should be dropped silently, because a peer may still send the flow.
 GLOBAL bool awaits_copy(const struct packet *packet)
 {
 	if (!packet || single_value(settings)->alone)
@@ -19,7 +19,7 @@ GLOBAL bool awaits_copy(const struct packet *packet)
 	if (!is_answerable(packet))
 		return true;
 
-	struct tuple key = packet->tuple; // Linux 6.1 wants it on the stack
+	struct tuple key = packet->tuple; // Linux 6.1 needs the key on the stack
 	struct stray *known = bpf_map_lookup_elem(&strays, &key);
 	if (known) {
 		known->ack = packet->ack;

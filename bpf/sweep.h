@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The clock, and the expiry of silent flows. A timer in a pinned map drives both, so they go on
-// while lbd is stopped.
+// The clock, and the expiry of idle flows. A timer in a pinned map drives both, so they keep running while lbd is stopped.
 #pragma once
 
 #include "lifecycle.h"
@@ -14,7 +13,7 @@ enum linger {
 	LINGER_HALF_OPEN = 5 * TICKS_PER_SECOND,
 	LINGER_CLOSED = 10 * TICKS_PER_SECOND,
 	LINGER_ABORTED = 30 * TICKS_PER_SECOND,
-	// On top of that for a copy, which hears of packets late.
+	// Extra time for a copy, since its owner reports activity with a delay.
 	LINGER_COPY = 120 * TICKS_PER_SECOND,
 };
 
@@ -99,13 +98,13 @@ static int tick(void *map, __u32 *key, struct sweeper *s)
 	return 0;
 }
 
-// take_over_clock makes this program's tick the one that the timer calls. It returns an errno.
+// take_over_clock points the timer at this program's tick function, and starts it. It returns 0 or a negative error.
 INLINE long take_over_clock(void)
 {
 	struct sweeper *s = element(sweeper, 0);
 	if (!s)
 		return -1;
-	// This fails, and no harm done, if an earlier lbd has set the timer up.
+	// This fails harmlessly if an earlier lbd has already initialised the timer.
 	bpf_timer_init(&s->timer, &sweeper, CLOCK_MONOTONIC);
 	return bpf_timer_set_callback(&s->timer, tick) ?: restart_timer(s);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Keeping the options of a client's SYN, and making that SYN again from them.
+// Saving the options of a client's SYN, and rebuilding the SYN from them for a redispatch.
 #pragma once
 
 #include "compose.h"
@@ -49,7 +49,7 @@ INLINE __u32 options_size(const struct packet *packet)
 	       sizeof(struct tcp);
 }
 
-// read_syn_options adds those of a SYN to the flow in a busy slot.
+// read_syn_options saves a SYN's TCP options in the flow of a busy slot.
 INLINE bool read_syn_options(struct frame frame, const struct packet *packet, __u32 slot)
 {
 	struct draft *room = element(scratch, 0);
@@ -94,8 +94,8 @@ INLINE void draft_syn_options(struct draft *draft, struct syn_options syn)
 			   : none;
 }
 
-// replace_with_syn makes the frame a SYN with the packet's tuple and sequence number, and makes the
-// rest of the packet describe it.
+// replace_with_syn rewrites the frame as a SYN with the packet's tuple and sequence number, and
+// updates the other fields of *packet to match.
 INLINE bool replace_with_syn(struct frame frame, struct packet *packet, struct syn_options syn)
 {
 	const __u32 size = sizeof(struct tcp) + SYN_OPTION_BYTES;

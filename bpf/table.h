@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Finding flows in the table.
 //
-// The table is an array of buckets with twice as many slots as maxFlows. A flow's hash names its
-// bucket and a home slot in it. Three flows in four sit at home and cost one cache miss; the
-// bucket's tags lead to the others, which are in the same page.
+// The table is an array of buckets with twice as many slots as maxFlows. A flow's hash selects a
+// bucket and a home slot in it. Three flows in four are in their home slot and cost one cache miss.
+// The others are found through the bucket's tags, and are in the same page.
 #pragma once
 
 #include "layout.h"
@@ -35,7 +35,8 @@ INLINE bool is_live(__u32 state)
 	return in_use(state) && !has_ended(state);
 }
 
-// is_half_closed is true only under NAT. Elsewhere the client's FIN makes a flow finishing.
+// is_half_closed reports whether an open flow has seen exactly one FIN. That happens only under
+// NAT: on other paths the client's FIN moves the flow to PHASE_FINISHING.
 INLINE bool is_half_closed(__u32 state)
 {
 	__u32 fins = state & (FLOW_CLIENT_FIN | FLOW_BACKEND_FIN);
@@ -64,7 +65,7 @@ struct flow_key {
 	__u16 frontend;
 };
 
-// Where a key belongs.
+// A key's position in the table: its home slot and its tag.
 struct place {
 	__u32 home; // a slot
 	__u8 tag;
@@ -96,12 +97,12 @@ INLINE bool has_tag(const union tags *bucket, __u8 tag)
 #pragma unroll
 	for (int i = 0; i < BUCKET_SLOTS / 8; i++) {
 		borrows |= zero_bytes(ONCE(bucket->words[i]) ^ tag * EACH_BYTE);
-		barrier_var(borrows); // or all eight words wait on the stack
+		barrier_var(borrows); // otherwise the compiler spills all eight words to the stack
 	}
 	return borrows & TOP_BITS;
 }
 
-// slots_tagged returns a bit for each slot of the bucket that has the tag, eight at a time.
+// slots_tagged returns a bitmap of the bucket's slots that have the tag. It compares eight tags at a time.
 INLINE __u64 slots_tagged(const union tags *bucket, __u8 tag)
 {
 	const __u64 low_bits = 0x7f * EACH_BYTE;
@@ -117,17 +118,17 @@ INLINE __u64 slots_tagged(const union tags *bucket, __u8 tag)
 	return slots;
 }
 
-// lowest_bit counts the zeros below the lowest one, for which BPF has no instruction.
+// lowest_bit returns the index of the lowest set bit. BPF has no instruction to count trailing zeros.
 INLINE __u32 lowest_bit(__u64 bits)
 {
 	bits = (bits & -bits) - 1;
-	barrier_var(bits); // or the compiler sees a count of trailing zeros, and cannot emit it
+	barrier_var(bits); // otherwise the compiler recognises a count of trailing zeros, which it cannot emit
 	bits -= bits >> 1 & 0x5555555555555555;
 	bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
 	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * EACH_BYTE >> 56;
 }
 
-// candidates returns the slots of home's bucket that have the tag, with bit 0 for home itself.
+// candidates returns a bitmap of the slots in home's bucket that have the tag, rotated so that bit 0 is home.
 OUTLINE __u64 candidates(__u32 home, __u8 tag)
 {
 	union tags *bucket = element(tags, home / BUCKET_SLOTS);
@@ -137,7 +138,7 @@ OUTLINE __u64 candidates(__u32 home, __u8 tag)
 	return slots >> home % BUCKET_SLOTS | slots << -home % BUCKET_SLOTS;
 }
 
-// slot_after returns the slot at a distance from home, going round in its bucket.
+// slot_after returns the slot at a distance from home, wrapping around within the bucket.
 INLINE __u32 slot_after(__u32 home, __u32 distance)
 {
 	return home - home % BUCKET_SLOTS + (home + distance) % BUCKET_SLOTS;
@@ -205,8 +206,8 @@ GLOBAL __u32 search_bucket(const struct flow_key *key, __u32 home, __u8 tag)
 	return NO_SLOT;
 }
 
-// nearby returns the first of eight slots around home that has the tag, or NO_SLOT. It is so short
-// that this slot's cache miss overlaps with that of home.
+// nearby returns the first of eight slots around home that has the tag, or NO_SLOT. It takes so few
+// instructions that the cache miss on the returned slot overlaps with the miss on the home slot.
 INLINE __u32 nearby(const union tags *bucket, struct place place)
 {
 	__u64 first = place.home % BUCKET_SLOTS;
@@ -220,13 +221,13 @@ INLINE __u32 nearby(const union tags *bucket, struct place place)
 	return equal ? place.home - place.home % BUCKET_SLOTS + first + distance : NO_SLOT;
 }
 
-// find_flow branches on the tags first: they are nearer in the cache than a slot.
+// find_flow looks up a flow by its key. It branches on the tags first, since they are more likely to be cached than a slot.
 INLINE bool find_flow(const struct flow_key *key, struct place place, struct found *found)
 {
 	union tags *bucket = element(tags, place.home / BUCKET_SLOTS);
 	if (!bucket)
 		return false;
-	// Home is read whatever its tag, so that the two cache misses overlap.
+	// The home slot is read even if its tag differs, so that the cache misses on the slot and the tags overlap.
 	bool used = read_slot(place.home, found);
 	if (bucket->bytes[place.home % BUCKET_SLOTS] == place.tag && used &&
 	    has_key(found->flow, key))
@@ -237,8 +238,7 @@ INLINE bool find_flow(const struct flow_key *key, struct place place, struct fou
 	       slot_holds(search_bucket(key, place.home, place.tag), key, found);
 }
 
-// still_current reports that the slot has not passed to another flow since it was found, and so
-// that what was read from it in between belongs together.
+// still_current reports whether the slot still holds the flow that was found. If so, the fields read since then are consistent.
 INLINE bool still_current(const struct found *found)
 {
 	barrier();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Following a connection through its packets: when it opens, when it ends, and the sequence
-// numbers that a reset will need. A packet may come twice, at XDP and then at tc.
+// Connection tracking: when a connection opens and ends, and the sequence numbers that a reset will
+// need. The same packet may be seen twice, at XDP and then at tc.
 #pragma once
 
 #include "lifecycle.h"
@@ -25,8 +25,8 @@ INLINE bool later(__u32 seq, __u32 than)
 	return (__s32)(seq - than) > 0;
 }
 
-// after_fins ends an open flow whose FINs are all in. One FIN ends nothing under NAT; elsewhere
-// the client's is the only one that comes by.
+// after_fins returns an open flow's state after a FIN. Under NAT a flow closes once both sides have
+// sent FIN. On other paths only the client's FIN is visible, and it moves the flow to PHASE_FINISHING.
 INLINE __u32 after_fins(const struct flow *flow, __u32 state)
 {
 	if (phase(state) != PHASE_OPEN || !(state & FLOW_CLIENT_FIN))
@@ -71,15 +71,14 @@ INLINE bool advance(struct flow *flow, const struct packet *packet, __u32 next)
 	return true;
 }
 
-// after_client_segment notes a segment's numbers in the flow, and returns the state it leads to.
+// after_client_segment records a client segment's sequence numbers in the flow, and returns the flow's new state.
 INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct packet *packet)
 {
 	if (packet->tcp_flags & TCP_SYN)
 		return phase(state) == PHASE_OPEN ? state | FLOW_RESYNC : state;
 
-	// A reset leaves a half-open flow alone. It is how a client clears the TIME-WAIT socket
-	// that an earlier user of the NAT port left at the backend, and its next SYN should find
-	// that port.
+	// A reset does not end a half-open flow. A client sends one to clear a TIME-WAIT socket that an
+	// earlier user of the NAT port left at the backend, and its next SYN should use the same port.
 	if (phase(state) == PHASE_HALF_OPEN) {
 		if (!completes_handshake(flow, state, packet))
 			return state;
@@ -100,12 +99,12 @@ INLINE __u32 after_client_segment(struct flow *flow, __u32 state, const struct p
 	return packet->tcp_flags & TCP_FIN ? after_fins(flow, state | FLOW_CLIENT_FIN) : state;
 }
 
-// after_backend_segment does the same for the backend's side, which only NAT sees.
+// after_backend_segment returns the flow's new state after a segment from the backend. Only NAT sees such segments.
 INLINE __u32 after_backend_segment(struct flow *flow, __u32 state, const struct packet *packet)
 {
 	bool half_open = phase(state) == PHASE_HALF_OPEN;
 
-	// The backend may still be talking to an earlier user of the port.
+	// The segment may belong to an earlier connection that used the same NAT port.
 	if (half_open && !near(packet->ack, flow->client_next, HANDSHAKE_WINDOW)) {
 		note_answer(flow->target);
 		return state;
@@ -120,7 +119,7 @@ INLINE __u32 after_backend_segment(struct flow *flow, __u32 state, const struct 
 			return state;
 		if (half_open)
 			flow->client_ack = packet->seq + 1;
-		// On an open flow, this is a new connection that the old one's FINs do not concern.
+		// On an open flow, a SYN-ACK starts a new connection, so the old connection's FINs are cleared.
 		return (state & ~(FLOW_CLIENT_FIN | FLOW_BACKEND_FIN)) | FLOW_ANSWERED;
 	}
 	return packet->tcp_flags & TCP_FIN ? after_fins(flow, state | FLOW_BACKEND_FIN) : state;
@@ -131,7 +130,7 @@ enum side : __u8 {
 	FROM_BACKEND,
 };
 
-// after_datagram ends the half-open phase, and tells one-shot flows from longer sessions.
+// after_datagram returns a UDP flow's new state. It ends the half-open phase, and decides whether the flow is one-shot.
 INLINE __u32 after_datagram(struct flow *flow, __u32 state, const struct packet *packet,
 			    enum side side)
 {
@@ -147,21 +146,21 @@ INLINE __u32 after_datagram(struct flow *flow, __u32 state, const struct packet 
 INLINE __u32 after_packet(struct flow *flow, __u32 state, const struct packet *packet,
 			  enum side side)
 {
-	state &= ~FLOW_COPY; // the node that sees a flow's packets carries it
+	state &= ~FLOW_COPY; // the node that sees a flow's packets becomes its owner
 	if (packet->tuple.protocol == IP_UDP)
 		return after_datagram(flow, state, packet, side);
 	return side == FROM_CLIENT ? after_client_segment(flow, state, packet)
 				   : after_backend_segment(flow, state, packet);
 }
 
-// refreshes_timeout reports whether a packet that changes no state puts off its flow's timeout.
+// refreshes_timeout reports whether a packet restarts its flow's idle timeout even if it does not change the state.
 INLINE bool refreshes_timeout(struct flow *flow, __u32 state, const struct packet *packet,
 			      enum side side)
 {
 	if (packet->tuple.protocol == IP_UDP)
 		return true;
 
-	// After one FIN it takes both ends: the client must answer something of the backend's.
+	// A half-closed flow is refreshed only when both ends are alive: the client must answer a packet from the backend.
 	bool half_closed = is_half_closed(state);
 	if (side == FROM_CLIENT) {
 		bool answers = flow->awaits_client;
@@ -170,12 +169,12 @@ INLINE bool refreshes_timeout(struct flow *flow, __u32 state, const struct packe
 	}
 	if (half_closed || packet->payload)
 		flow->awaits_client = true;
-	// A bare ACK or a repeated SYN-ACK says nothing of the client.
+	// A bare ACK or a repeated SYN-ACK from the backend does not show that the client is alive.
 	return !half_closed && packet->payload;
 }
 
-// track_change is track for any packet. It tries again if another CPU changes the flow at the same
-// time, as the two FINs of a connection can.
+// track_change is the slow path of track, for packets that may change the state. It retries if
+// another CPU changes the flow at the same time, as can happen with the two FINs of a connection.
 GLOBAL int track_change(__u32 slot, __u32 first_state, const struct packet *packet, enum side side)
 {
 	for (int i = 0; packet && i < 4; i++) {

@@ -4,8 +4,7 @@
 
 #include "fragment.h"
 
-// write_addrs sets the addresses of the IP header at offset. change is what that adds to its
-// checksum.
+// write_addrs sets the addresses of the IP header at offset. change is the difference that this makes to the header's sum.
 INLINE bool write_addrs(struct frame frame, __u32 offset, bool ipv6, const union addr *src,
 			const union addr *dst, __u32 change)
 {

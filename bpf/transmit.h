@@ -5,8 +5,8 @@
 #include "frame.h"
 #include "layout.h"
 
-// can_transmit is false where XDP must leave the packet to the tc program behind it, which can
-// have the kernel resolve a neighbour, and can send on any device.
+// can_transmit reports whether this hook can send to the hop. If XDP cannot, it leaves the packet
+// to the tc program, which can have the kernel resolve a neighbour and can send on any device.
 INLINE bool can_transmit(struct frame frame, const struct hop *hop)
 {
 	if (frame.hook == HOOK_TC)
@@ -31,15 +31,15 @@ INLINE bool make_room_in_skb(struct __sk_buff *skb, const struct packet *packet,
 	if (skb->vlan_present && bpf_skb_vlan_pop(skb))
 		return false;
 
-	// These tell the kernel how to cut a merged frame up again, into the segments that came.
+	// These flags let GSO split a merged frame into segments of the original size.
 	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO |
 		      (outer == sizeof(struct ipv6) ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV6
 						    : BPF_F_ADJ_ROOM_ENCAP_L3_IPV4);
 	return !outer || !bpf_skb_adjust_room(skb, outer, BPF_ADJ_ROOM_MAC, flags);
 }
 
-// reframe gives a packet the hop's Ethernet header and tag, whichever it came with. Behind them it
-// leaves room for an outer IP header of that size, if any.
+// reframe replaces a packet's Ethernet header and VLAN tags with those of the hop. After them it
+// leaves outer bytes of room for a tunnel's IP header.
 INLINE bool reframe(struct frame frame, const struct packet *packet, const struct hop *hop,
 		    __u32 outer)
 {

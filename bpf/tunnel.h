@@ -8,16 +8,16 @@
 enum tunnel_limit {
 	TUNNEL_TTL = 64,
 	ANY_MTU = 1 << 16,
-	PATH_MTU_TICKS = 600 * TICKS_PER_SECOND, // as long as Linux remembers one
+	PATH_MTU_TICKS = 600 * TICKS_PER_SECOND, // the same as Linux's default
 };
 
-// The outer family is the backend's.
+// outer_size returns the size of the outer IP header, which has the backend's address family.
 INLINE __u32 outer_size(const struct target *target)
 {
 	return addr_is_ipv4(&target->backend) ? sizeof(struct ipv4) : sizeof(struct ipv6);
 }
 
-// reported_mtu is what routers have lately said of the way between two addresses, or ANY_MTU.
+// reported_mtu returns the path MTU that routers recently reported between two addresses, or ANY_MTU.
 OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
 {
 	struct tunnel tunnel = {*entry, *exit};
@@ -27,16 +27,15 @@ OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
 
 INLINE __u32 tunnel_mtu(const struct target *target, const struct hop *hop)
 {
-	// On most networks no router ever says anything, and a packet is spared the lookup.
+	// Skip the lookup if no router has reported a path MTU recently, as on most networks.
 	if (!is_before(single_value(clock)->narrowed_until, PATH_MTU_TICKS))
 		return hop->mtu;
 	__u32 reported = reported_mtu(&target->source, &target->backend);
 	return reported < hop->mtu ? reported : hop->mtu;
 }
 
-// learn_path_mtu records the MTU in a PACKET_TUNNEL_ERROR. The error cannot be passed on, since
-// it may not quote enough to identify the client. So the sender of the next packet that is too
-// big gets an error from lbd.
+// learn_path_mtu records the MTU in a PACKET_TUNNEL_ERROR. The error cannot be forwarded, since it may embed too
+// little of the packet to identify the client. Instead, lbd sends its own error for the next packet that is too big.
 OUTLINE void learn_path_mtu(struct frame frame, const struct packet *packet)
 {
 	struct icmp *icmp = frame_at(frame, packet->at.transport, sizeof(*icmp));
@@ -54,8 +53,8 @@ OUTLINE void learn_path_mtu(struct frame frame, const struct packet *packet)
 	c->narrowed_until = path.until;
 }
 
-// may_fragment reports whether routers may cut up the outer packet, as they can for IPv4: the
-// sender of the inner one allows that, or could not be asked for less.
+// may_fragment reports whether routers may fragment the outer packet. The outer header must be
+// IPv4, and the inner packet must be IPv4 without DF, or IPv6 of at most the minimum MTU.
 OUTLINE bool may_fragment(struct frame frame, const struct packet *packet,
 			  const struct target *target)
 {
@@ -74,7 +73,8 @@ INLINE __u8 traffic_class(const __u8 header[2], bool ipv6)
 	return ipv6 ? header[0] << 4 | header[1] >> 4 : header[1];
 }
 
-// length_field is zero for a merged frame that it cannot describe. Each segment gets its own.
+// length_field returns the value of an IP length field. It is zero for a GSO frame of over 64 KiB,
+// whose segments get their own lengths.
 INLINE __be16 length_field(__u32 length)
 {
 	return length > 0xffff ? 0 : bpf_htons(length);
@@ -95,7 +95,7 @@ INLINE bool write_outer_ipv4(struct frame frame, __u32 offset, const struct pack
 	if (!ip)
 		return false;
 
-	// Whole words take half the instructions of single fields. The objects are little-endian.
+	// Writing whole words takes half the instructions of writing single fields. This relies on a little-endian target.
 	__u32 tos = traffic_class((__u8 *)(ip + 1), packet->ipv6);
 	__u32 length = length_field(sizeof(*ip) + packet->length);
 	__u32 first = (4 << 4 | sizeof(*ip) / 4) | tos << 8 | length << 16;
@@ -127,13 +127,13 @@ INLINE bool write_outer_ipv6(struct frame frame, __u32 offset, const struct pack
 	ip->src = target->source;
 	ip->dst = target->backend;
 
-	// An skb may carry the sum of its bytes, to which an IPv4 header adds nothing.
+	// Update skb->csum for CHECKSUM_COMPLETE. An IPv4 header needs no update, since it sums to zero.
 	if (frame.hook == HOOK_TC)
 		bpf_csum_update(frame.skb, sum_bytes(ip, sizeof(*ip)));
 	return true;
 }
 
-// write_outer fills the room at offset, which the packet follows.
+// write_outer writes the outer IP header at offset, directly before the inner packet.
 INLINE bool write_outer(struct frame frame, __u32 offset, __u32 size, const struct packet *packet,
 			const struct target *target, bool fragmentable)
 {

@@ -76,7 +76,7 @@ struct ipv6_extension {
 	__u8 next;
 	__u8 length;	 // in units of eight bytes, after the first
 	__be16 fragment; // in a fragment header
-	__be32 id;	 // likewise
+	__be32 id;	 // in a fragment header
 };
 
 enum ipv6_fragment {
@@ -182,13 +182,13 @@ INLINE __u64 sum_addrs(const union addr *a, const union addr *b)
 	       b->words[1] + b->words[2] + b->words[3];
 }
 
-// sum_change is what a sum gains when data that added up to old adds up to new.
+// sum_change returns the one's complement difference between the sums new and old.
 INLINE __u32 sum_change(__u64 old, __u64 new)
 {
 	return (__u16)~fold(old) + fold(new);
 }
 
-// adjust returns the checksum of data whose sum has gained change (RFC 1624).
+// adjust updates a checksum incrementally, given the change in the data's sum (RFC 1624).
 INLINE __sum16 adjust(__sum16 checksum, __u32 change)
 {
 	return ~fold((__u16)~checksum + (__u64)change);

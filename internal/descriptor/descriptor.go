@@ -1,9 +1,8 @@
-// Package descriptor keeps traffic from taking the process's last file descriptors.
-// Probes, /readyz and the renewal of addresses need those, whatever the load. The package
-// also gives access to the descriptor of a connection.
+// Package descriptor keeps traffic from taking the process's last file descriptors, which probes, /readyz and
+// address renewal need under any load. The package also gives access to the descriptor of a connection.
 //
 // The kernel always gives out the lowest free descriptor number. A new socket with a high number therefore
-// shows that all lower ones are in use, and nothing has to be counted.
+// shows that all lower numbers are in use, and nothing has to be counted.
 package descriptor
 
 import (
@@ -23,9 +22,9 @@ var ErrReserved = fmt.Errorf("%w, but for lbd's reserve", syscall.EMFILE)
 // Spent reports whether err means that the process or the system has no free descriptor.
 func Spent(err error) bool { return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) }
 
-// AdmitNumber returns an error if a new socket's descriptor is in the reserve, so that it must be closed.
-// With asBackend, it also admits the share that is kept for backends. Clients are refused that one share
-// earlier, so that the admitted clients can still be served.
+// AdmitNumber returns an error if a new socket's descriptor is in the reserve, in which case the caller must
+// close it. The reserve is the top two shares of the limit. With asBackend the lower share is allowed too, so
+// that clients which were already admitted can still reach their backends.
 func AdmitNumber(fd int, asBackend bool) error {
 	shares := uint64(2)
 	if asBackend {
@@ -48,8 +47,7 @@ func ForClients() int {
 	return int(min(limit-2*share(limit), math.MaxInt32))
 }
 
-// Scrapers is how many connections the metrics port may hold: half of the last share,
-// and from 4 to 1,024.
+// Scrapers returns how many connections the metrics port may hold: half of one share of the reserve, but from 4 to 1,024.
 func Scrapers() int { return int(min(max(share(readLimit())/2, 4), 1024)) }
 
 // readLimit returns the limit on open files. It is not cached, since prlimit can change it.
@@ -63,7 +61,7 @@ func readLimit() uint64 {
 // clients keep half of the limit.
 func share(limit uint64) uint64 { return max(limit/16, min(32, limit/4)) }
 
-// With calls f with the descriptor of conn, unless that is closed.
+// With calls f with the descriptor of conn. It returns an error if conn is closed.
 func With(conn syscall.Conn, f func(fd int) error) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {

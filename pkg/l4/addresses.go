@@ -21,12 +21,11 @@ const (
 	leaseTime  = 10 * time.Second
 	renewAfter = leaseTime / 3
 
-	// A gratuitous ARP or NDP announcement can be lost, so it is sent this often, once per upkeep.
+	// A gratuitous ARP or NDP announcement can be lost, so it is sent this many times, once per upkeep.
 	announcements = 3
 )
 
-// addresses puts listen and source addresses on the node, and removes only those
-// that it put there.
+// addresses adds listen and source addresses to the node's interfaces. It removes only addresses that lbd added.
 type addresses struct {
 	log               *slog.Logger
 	owned             map[netip.Addr]int // the index of the link that has each address that lbd added
@@ -45,8 +44,8 @@ func newAddresses(log *slog.Logger) *addresses {
 	}
 }
 
-// claim adds the frontends' local addresses that the node lacks, unless another host answers for
-// one. It returns the function that removes them again.
+// claim adds the frontends' local addresses that the node lacks. It fails if another host already uses one of
+// them. It returns a function that removes the added addresses.
 func (a *addresses) claim(n *network, frontends []*frontend) (func() error, error) {
 	var added []netip.Addr
 	undo := func() error {
@@ -124,8 +123,8 @@ func explainAdding(addr netip.Addr, err error) error {
 	return err
 }
 
-// linkToAddTo returns the link that addr belongs on: the one that leads to its network, or lo while
-// there is none. It returns false if the address is already in place.
+// linkToAddTo returns the link that addr belongs on: the link to its network, or lo if there is no such link.
+// It returns false if the address is already in place.
 func (a *addresses) linkToAddTo(n *network, addr netip.Addr) (int, bool) {
 	home, onLink := n.linkTowards(addr)
 	held, isHeld := n.held[addr]
@@ -220,7 +219,7 @@ func (a *addresses) announce() {
 	for link, addrs := range byLink {
 		err := vip.Announce(link, addrs...)
 		if errors.Is(err, unix.ENETDOWN) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENXIO) {
-			continue // They are announced once the link is back, or they have moved to another.
+			continue // Retry when the link is back, or when the addresses have moved to another link.
 		}
 		if err != nil {
 			a.log.Warn("cannot announce addresses", "addresses", addrs, "error", err)

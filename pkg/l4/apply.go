@@ -73,8 +73,7 @@ func (b *Balancer) applyToProxy(next []*frontend) error {
 	return nil
 }
 
-// extend adds the addresses, attachments and sockets that next needs, and then programs it. If a
-// step fails, it undoes the earlier ones.
+// extend adds the addresses, attachments and sockets that next needs, and then programs next. If a step fails, it undoes the earlier steps.
 func (b *Balancer) extend(next, added []*frontend) (err error) {
 	network, err := readNetwork()
 	if err != nil {
@@ -111,8 +110,8 @@ func (b *Balancer) extend(next, added []*frontend) (err error) {
 	return nil
 }
 
-// additions returns the frontends of next that need something from the host which previous did not.
-// One that has only gained backends is returned with those alone.
+// additions returns the frontends of next that are new, or whose forwarding settings have changed. A frontend
+// that has only gained backends is returned with just the new backends.
 func additions(previous, next []*frontend) (added []*frontend) {
 	had := byListener(previous)
 	for _, f := range next {
@@ -146,8 +145,7 @@ func (s Service) has(backend netip.AddrPort) bool {
 	return slices.ContainsFunc(s.Backends, func(b Backend) bool { return b.Address == backend })
 }
 
-// report logs the failure of a step that has no caller to return it to: one in the background, or
-// one that follows a change which is already in force.
+// report logs an error that cannot be returned: that of a background step, or of a step after a change has already taken effect.
 func (b *Balancer) report(step string, err error) {
 	if err != nil {
 		b.opts.Logger.Warn("cannot "+step, "error", err)

@@ -22,9 +22,9 @@ type port struct {
 	xdp bool
 	// link is the interface that clients arrive on: the device itself, or a VLAN on top of it.
 	link int
-	// redirectObstacle is why XDP may not redirect frames to it, or "".
+	// redirectObstacle is the reason why XDP cannot redirect frames to this device, or "" if it can.
 	redirectObstacle string
-	// loggedObstacle and loggedOrder keep the log from repeating itself.
+	// loggedObstacle and loggedOrder hold the last messages logged, to suppress repeats.
 	loggedObstacle, loggedOrder string
 }
 
@@ -42,8 +42,8 @@ func (k *kernelForwarder) interfaces() (all []InterfaceStats, links []int) {
 	return all, links
 }
 
-// wantedLinks returns the links named in the options, or else those that lead to
-// the listen addresses' networks, or for routed ones to routers, and to the backends.
+// wantedLinks returns the links to attach to. They are the links named in the options or, by default, the links
+// to the listen addresses' networks, to the routers of routed addresses, and to the backends.
 func (k *kernelForwarder) wantedLinks(n *network, frontends []*frontend) []netview.Link {
 	var indexes []int
 	for _, name := range k.opts.Interfaces {
@@ -79,7 +79,7 @@ func (n *network) ingressLinks(f *frontend) []int {
 	addr := f.Address.Addr()
 	home, _ := n.linkTowards(addr)
 	links := []int{home, n.held[addr].Link}
-	// Only the routers know which of them have a route to the address.
+	// Any uplink may receive a routed address's traffic, since lbd cannot know which routers have the route.
 	if f.service.VIP == VIPRouted {
 		links = append(links, n.table.Uplinks...)
 	}
@@ -177,8 +177,8 @@ func deviceErrors(n *network, frontends []*frontend, device netview.Link, err er
 	return errs
 }
 
-// chooseLinks gives each port the link on which its clients most likely come in. That is
-// decided anew each time, since a VLAN device may go, and come back with another index.
+// chooseLinks sets each port's link to the one on which its clients most likely arrive. It decides afresh each
+// time, since a VLAN device may be deleted and recreated with another index.
 func (k *kernelForwarder) chooseLinks(n *network, frontends []*frontend, wanted []netview.Link) {
 	var candidates []netview.Link
 	for _, f := range frontends {
@@ -194,8 +194,7 @@ func (k *kernelForwarder) chooseLinks(n *network, frontends []*frontend, wanted 
 	}
 }
 
-// attachTo attaches to one device, and reports whether it used XDP. had says that an earlier
-// process is attached there.
+// attachTo attaches to one device, and reports whether it used XDP. had is true if an earlier process's program is still attached there.
 func (k *kernelForwarder) attachTo(device netview.Link, had bool) (bool, error) {
 	if len(k.ports) == limit.Interfaces {
 		return false, fmt.Errorf("attach to %s: at most %d interfaces fit; name fewer in node.interfaces", device.Name, limit.Interfaces)
@@ -206,13 +205,11 @@ func (k *kernelForwarder) attachTo(device netview.Link, had bool) (bool, error) 
 		}
 		return nil
 	}
-	// The peer of a veth hands over packets whose checksums are unfinished, and only
-	// tc can tell.
+	// Packets from a veth peer may have partial checksums, which only tc can detect.
 	if k.opts.Hook == HookTC || k.opts.Hook == HookAuto && device.Kind == "veth" {
 		return false, attachTC()
 	}
-	// XDP relies on the tc program behind it. Attaching that first finds a failure before the
-	// driver is disturbed.
+	// XDP relies on the tc program. Attaching tc first catches a failure before an XDP attach can reset the driver.
 	if !had {
 		if err := attachTC(); err != nil {
 			return false, err
@@ -250,15 +247,13 @@ func explainXDP(device netview.Link, err error) (cause, remedy string) {
 	return err.Error(), "see the kernel's log"
 }
 
-// isDataPath reports whether an XDP program is some lbd's. Without CAP_SYS_ADMIN it
-// cannot tell, and says no.
+// isDataPath reports whether an XDP program belongs to any lbd. Without CAP_SYS_ADMIN it cannot tell, and returns false.
 func isDataPath(id uint32) bool {
 	name, err := netdev.ProgramName(ebpf.ProgramID(id))
 	return err == nil && name == netdev.XDPProgram
 }
 
-// detachUnwanted takes the data path off the interfaces that an earlier process
-// was told to use, and this one is not.
+// detachUnwanted detaches from the interfaces that an earlier process used and this process does not.
 func (k *kernelForwarder) detachUnwanted() error {
 	pinned, err := k.maps.Attached()
 	errs := []error{err}
@@ -270,8 +265,7 @@ func (k *kernelForwarder) detachUnwanted() error {
 	return errors.Join(errs...)
 }
 
-// keepFirst puts the tc program back at the head of each interface on which another
-// program has got ahead of it, or removed it.
+// keepFirst makes lbd's tc program the first on each interface again, if another program has displaced or removed it.
 func (k *kernelForwarder) keepFirst() {
 	b := k.balancer
 	if b.predecessorMayResume() {

@@ -42,21 +42,21 @@ type Balancer struct {
 	services  []Service // as last applied, without peer-only backends
 	frontends []*frontend
 	network   *network
-	// outdated is set while the network has changed in a way that could not be followed.
+	// outdated is set while a network change could not be applied and must be retried.
 	outdated    bool
 	linkChanges linkChanges
 	addresses   *addresses
 	proxy       *proxy
 	resets      map[ResetReason]uint64
 	sync        syncState
-	// peerOnlySince records when each backend was first seen in a peer's flows, and
-	// peerOnlyRejectedAt when one could not be programmed.
+	// peerOnlySince records when each peer-only backend was first seen in a peer's flows. peerOnlyRejectedAt
+	// records when programming such a backend failed.
 	peerOnlySince, peerOnlyRejectedAt backendTimes
 	// leastConnService names the service that a Rebalance has switched to least-conn, if any.
 	leastConnService string
 	// suspended is set during a handover, while another Balancer may be writing.
 	suspended bool
-	// Each of these is nil unless there has been a handover in that direction.
+	// These are the handover sockets. Each is nil unless there has been a handover in that direction.
 	fromPredecessor, toSuccessor *handoverSocket
 }
 
@@ -130,9 +130,8 @@ func (b *Balancer) Backends(protocol Protocol, listen netip.AddrPort) []Backend 
 	return b.forwarder.pinnedBackends(listener)
 }
 
-// Close resets the proxied connections and leaves the kernel forwarding. If
-// nothing was ever applied on PinDir, it leaves nothing behind. While suspended,
-// it also leaves the node's addresses.
+// Close resets the proxied connections and leaves the kernel forwarding. If nothing was ever applied on PinDir,
+// it removes the pins. A suspended Balancer does not remove the node's addresses.
 func (b *Balancer) Close() error {
 	b.stop()
 	b.following.Wait()
@@ -152,8 +151,8 @@ func (b *Balancer) Close() error {
 	return b.forwarder.close()
 }
 
-// Detach removes all that a closed Balancer left in the kernel, which ends its
-// connections. It fails while one is open, and does nothing if there is nothing.
+// Detach removes all that a closed Balancer left in the kernel, which ends its connections. It fails while a
+// Balancer is open on pinDir, and does nothing if nothing is pinned there.
 func Detach(pinDir string) error {
 	return maps.Remove(pinDir, func(addr netip.Addr, link int) error { return vip.Remove(link, addr) })
 }

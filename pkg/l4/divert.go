@@ -18,13 +18,12 @@ type Divert struct {
 	// Sources holds at most 1,024 networks whose clients may be diverted. Empty
 	// means all.
 	Sources []netip.Prefix
-	// Percent is the share of their connections to divert, from 0, which is none, to 100. It goes
-	// by a hash of the client's address and port, so every node selects alike.
+	// Percent is the share of the selected clients' connections to divert, from 0 (none) to 100. The choice is
+	// a hash of the client's address and port, so every node selects the same connections.
 	Percent int
-	// Passthrough sends the connections that would be diverted to the backends, while no
-	// process accepts them. Without it they are refused. Each is then one of its backend's
-	// connections until it ends, and never reaches Serve. It needs a kernel hook, and
-	// backends that have a weight.
+	// Passthrough sends connections that would be diverted to the backends while no process accepts them.
+	// Without it they are refused. Such a connection stays with its backend until it ends, and never reaches
+	// Serve. Passthrough needs a kernel hook, and backends that have a weight.
 	Passthrough bool
 	// Serve is called in a goroutine of its own with each diverted connection, a
 	// [*net.TCPConn] that has the client's address and the listen address. It owns
@@ -38,7 +37,7 @@ type Divert struct {
 	Start func(conn net.Conn, done func())
 }
 
-// starter returns what takes a diverted connection from the listener.
+// starter returns the function that the listener calls with each diverted connection.
 func (d *Divert) starter() func(net.Conn, func()) {
 	if d.Start != nil {
 		return d.Start
@@ -46,7 +45,7 @@ func (d *Divert) starter() func(net.Conn, func()) {
 	return func(conn net.Conn, done func()) {
 		go func() {
 			defer done()
-			if tcp, err := conn.(*rawtcp.Conn).TCP(); err == nil { // If that fails for lack of a descriptor, it has closed the connection.
+			if tcp, err := conn.(*rawtcp.Conn).TCP(); err == nil { // If TCP fails for lack of a descriptor, it closes the connection.
 				d.Serve(tcp)
 			}
 		}()

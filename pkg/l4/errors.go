@@ -11,7 +11,7 @@ import (
 type ServiceError struct {
 	// Service is the service's name. It is empty for a fault of the host that no one service caused.
 	Service string
-	// Backend is valid if the fault is only that backend's.
+	// Backend is set if the error concerns only that backend, and is the zero value otherwise.
 	Backend netip.AddrPort
 	Err     error
 
@@ -62,10 +62,10 @@ func (e ServiceError) conflictWith(service string) ServiceError {
 	return e
 }
 
-// applyError returns err as a [ServiceErrors]. It wraps that, since comparing two slices with == would panic.
+// applyError returns err as a [ServiceErrors] inside a wrapper, because comparing two bare slices with == would panic.
 func applyError(err error) error { return errors.Join(byService(err)) }
 
-// byService flattens joined errors. One that names no service gets an empty name.
+// byService flattens joined errors into a list. An error that names no service gets an empty Service.
 func byService(err error) (all ServiceErrors) {
 	first, named := errors.AsType[ServiceError](err)
 	joined, isJoined := err.(interface{ Unwrap() []error })

@@ -15,13 +15,13 @@ type Flow struct {
 	Service                 string
 	Protocol                Protocol
 	Client, Listen, Backend netip.AddrPort
-	// Proxied says that it passes through this process, and so ends with it.
+	// Proxied says that the flow passes through this process, and so ends when the process does.
 	Proxied bool
 	// HalfOpen says that its TCP handshake is not complete, or that it has had only one UDP
 	// datagram.
 	HalfOpen bool
-	// OneShot says that it is a UDP flow in the kernel that has had a single exchange, such as
-	// a DNS query. A new flow takes its entry or its NAT port if there is no free one.
+	// OneShot says that this is a UDP flow in the kernel that has had a single exchange, such as a DNS query.
+	// It is evicted when a new flow finds no free table entry or NAT port.
 	OneShot bool
 	// Copy says that the flow was copied from a peer, which carries its traffic.
 	Copy bool
@@ -30,18 +30,17 @@ type Flow struct {
 	Idle time.Duration
 }
 
-// flowID names a flow in the kernel, or else one in the proxy.
+// flowID identifies a flow: by entry if it is in the kernel, or by claim if it is in the proxy.
 type flowID struct {
 	entry maps.EntryID
 	claim *relay.Claim
 }
 
-// flowSample is a flow, with what a Rebalance needs to know of it.
+// flowSample is a flow with the extra fields that Rebalance needs.
 type flowSample struct {
 	Flow
 	id flowID
-	// progress grows by each byte of payload in either direction, and wraps. It
-	// stands still for the kernel's UDP flows.
+	// progress counts payload bytes in both directions, and wraps. It does not change for the kernel's UDP flows.
 	progress uint32
 }
 
@@ -49,10 +48,9 @@ func (f Flow) key() maps.TargetKey {
 	return maps.TargetKey{Listener: maps.Listener{Address: f.Listen, UDP: f.Protocol == UDP}, Backend: f.Backend}
 }
 
-// Flows yields the flows of a service, or with an empty name of all, in no order.
-// It reads the flow table a piece at a time and holds no lock while it yields, so a
-// slow caller delays nothing, and flows that open or end meanwhile may be missed.
-// An error is the last thing that it yields.
+// Flows yields the flows of a service in no particular order, or those of all services if the name is empty. It
+// reads the flow table in batches and holds no lock while it yields, so a slow caller delays nothing. Flows
+// that open or end meanwhile may be missed. It stops after yielding an error.
 func (b *Balancer) Flows(service string) iter.Seq2[Flow, error] {
 	return func(yield func(Flow, error) bool) {
 		if err := b.visit(service, func(s flowSample) bool { return yield(s.Flow, nil) }); err != nil {
@@ -61,7 +59,7 @@ func (b *Balancer) Flows(service string) iter.Seq2[Flow, error] {
 	}
 }
 
-// visit calls see with each flow, until that returns false.
+// visit calls see with each flow, until see returns false.
 func (b *Balancer) visit(service string, see func(flowSample) bool) error {
 	b.mu.Lock()
 	closed, frontends := b.closed, b.frontendsOf(service)
@@ -94,7 +92,7 @@ func (f *frontend) flow(client, backend netip.AddrPort) Flow {
 	return Flow{Service: f.service.Name, Protocol: f.service.Protocol, Client: client, Listen: f.Address, Backend: backend}
 }
 
-// visitProxied leaves out the UDP sessions that have a flow in the kernel.
+// visitProxied calls see with each proxied connection, except for UDP sessions that also have a flow in the kernel.
 func (f *frontend) visitProxied(p *picker, see func(flowSample) bool) bool {
 	for _, backend := range f.service.Backends {
 		upstream := p.upstream(backend.Address)

@@ -45,9 +45,8 @@ func (b *Balancer) ifApplied(step func()) {
 	}
 }
 
-// followTopology looks the known routes up again before it takes the lock, because each takes a
-// system call and an Apply should not wait for them. If a route changes meanwhile, the watcher
-// signals again.
+// followTopology reapplies the state after a network change. It repeats the cached route lookups outside the lock, because
+// each is a system call that an Apply should not wait for. If a route changes meanwhile, the watcher signals again.
 func (b *Balancer) followTopology() {
 	var before *network
 	var known paths
@@ -58,7 +57,7 @@ func (b *Balancer) followTopology() {
 	}
 	b.ifApplied(func() {
 		if b.network != before {
-			fresh.paths = nil // An Apply may have seen later routes.
+			fresh.paths = nil // An Apply ran meanwhile, and may have seen newer routes.
 		}
 		b.reapply(fresh.paths)
 	})
@@ -83,9 +82,8 @@ func (b *Balancer) reapply(asked paths) {
 	b.addresses.announce()
 }
 
-// reportAndRetry logs a step's failure. After a shortage of descriptors or memory it has the upkeep
-// try again, since the kernel does not signal when that ends. It ignores a link that was deleted
-// during the step, since the deletion triggers another reading.
+// reportAndRetry logs a step's failure. If descriptors or memory ran out, it makes the next upkeep retry, since the kernel does not
+// signal the end of a shortage. It ignores a link that was deleted during the step, since the deletion triggers another reapply.
 func (b *Balancer) reportAndRetry(step string, err error) {
 	if errors.Is(err, unix.ENODEV) {
 		return

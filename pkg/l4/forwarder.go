@@ -18,10 +18,9 @@ type forwarder interface {
 	proxySupport
 	flowReader
 
-	// check refuses what cannot work on this host. added is the part of next that is new.
+	// check returns an error for frontends that cannot work on this host. added is the part of next that is new.
 	check(n *network, next, added []*frontend) error
-	// attach starts to take packets from the interfaces that next needs. It returns the
-	// function that undoes that, also with an error.
+	// attach attaches to the interfaces that next needs. It returns an undo function even when it fails.
 	attach(n *network, next, added []*frontend) (undo func() error, _ error)
 	// detachUnwanted stops taking packets from the interfaces that only an earlier process used.
 	detachUnwanted() error
@@ -29,7 +28,7 @@ type forwarder interface {
 	program(n *network, frontends []*frontend) error
 	// resetFlows ends the forwarded flows of the given backends, and of removed ones.
 	resetFlows(backends resetReasons) error
-	// resetEntries ends single flows of one backend for a rebalance, and returns how many were open.
+	// resetEntries resets the given flows of one backend for a rebalance, and returns how many of them were open.
 	resetEntries(key maps.TargetKey, entries []maps.EntryID) (int, error)
 
 	// recordAddress notes for later processes that lbd put addr on a link. Link 0 deletes the note.
@@ -42,7 +41,7 @@ type forwarder interface {
 	pinnedBackends(listener maps.Listener) []Backend
 	// interfaces returns the attached interfaces, and the index of the link that each serves.
 	interfaces() (_ []InterfaceStats, links []int)
-	// counters returns what was counted outside the proxy.
+	// counters returns the kernel's counters, which exclude the proxy's.
 	counters() (maps.Counters, error)
 	// pathOf returns how new connections of a frontend reach a backend.
 	pathOf(f *frontend, backend netip.AddrPort) maps.Path
@@ -58,7 +57,7 @@ type forwarder interface {
 
 	// locks returns the files that a successor needs to share the pin directory.
 	locks() []*os.File
-	// suspend stops all writing for a handover, and resume takes in what another process wrote.
+	// suspend stops all writes for a handover. resume reloads the state that another process may have written.
 	suspend()
 	resume() error
 	close() error
@@ -73,7 +72,7 @@ type proxySupport interface {
 	unsteer(listener maps.Listener) error
 	// chosenBackend returns the backend that was already picked for a client, if there is one.
 	chosenBackend(listener maps.Listener, client netip.AddrPort) (netip.AddrPort, bool)
-	// openFlows and setProxied exchange a backend's counts of connections, for least-conn.
+	// openFlows returns a backend's kernel flow count, and setProxied publishes its proxied count. Least-conn uses their sum.
 	openFlows(key maps.TargetKey) int
 	setProxied(key maps.TargetKey, connections int)
 }

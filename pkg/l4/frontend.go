@@ -15,7 +15,7 @@ type frontend struct {
 	service Service
 	// members holds the backends that take new connections, in the service's order.
 	members []maglev.Member
-	// table holds indexes into members. Frontends that come to have equal members share one.
+	// table is the Maglev table, of indexes into members. Frontends with equal members can share a table.
 	table []uint16
 	// leastConn is set under LeastConn, and while a Rebalance waits for clients to reconnect.
 	leastConn bool
@@ -59,8 +59,8 @@ func (f frontend) withLeastConnFor(service string) *frontend {
 	return &f
 }
 
-// membersFor returns the backends that take new connections for a listen address. It prefers those
-// of the same address family, which NAT can reach in the kernel, and falls back to the others.
+// membersFor returns the backends that take new connections for a listen address. It prefers backends of the
+// same address family, which NAT can reach in the kernel, and falls back to the other family.
 func membersFor(listen netip.Addr, backends []Backend) []maglev.Member {
 	var own, other []maglev.Member
 	for _, backend := range backends {

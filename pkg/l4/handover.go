@@ -74,9 +74,8 @@ func (b *Balancer) Files() (files []*os.File, err error) {
 	return files, nil
 }
 
-// Suspend stops changing the maps, the interfaces and the node's addresses. Proxying
-// goes on, and follows Apply, which cannot add a listen address meanwhile. Under
-// HookUserspace, the addresses that it added lapse 10 s later unless a Balancer resumes.
+// Suspend stops changing the maps, the interfaces and the node's addresses. Proxying continues and Apply still updates it, but cannot
+// add a listen address. Under HookUserspace, the addresses that this Balancer added expire 10 s later unless a Balancer resumes.
 func (b *Balancer) Suspend() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -90,8 +89,8 @@ func (b *Balancer) Suspend() {
 	b.forwarder.suspend()
 }
 
-// Resume makes this the Balancer that writes. It reads the maps afresh, and puts
-// its own programs and the last Apply back in force. No other may write meanwhile.
+// Resume lets this Balancer change the maps, the interfaces and the node's addresses again. It rereads the maps,
+// and restores its own programs and the last Apply. Every other Balancer on PinDir must be suspended or closed.
 func (b *Balancer) Resume() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -250,6 +249,6 @@ func duplicate(name string, source syscall.Conn) (*os.File, error) {
 
 func closeAll(files []*os.File) {
 	for _, f := range files {
-		_ = f.Close() // nothing was written through it
+		_ = f.Close() // nothing was written, so no data can be lost
 	}
 }

@@ -20,7 +20,7 @@ import (
 
 const (
 	leftMessage = "left"
-	// moveTimeout bounds how long a stalled successor can hold up a connection.
+	// moveTimeout limits how long sending a connection to a stalled successor may block.
 	moveTimeout = 5 * time.Second
 )
 
@@ -73,7 +73,7 @@ func connOf[Conn net.Conn](f *os.File) (typed Conn, _ error) {
 
 func (c *handoverSocket) close() {
 	if c != nil {
-		_ = c.conn.Close() // what was sent stays readable
+		_ = c.conn.Close() // the peer can still read what was sent
 	}
 }
 

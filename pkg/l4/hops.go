@@ -22,7 +22,7 @@ func (k *kernelForwarder) hop(n *network, index int, neighbour netip.Addr, mtu i
 	if link.Ethernet {
 		hop.MAC = n.neighbours[netview.Hop{Link: index, Address: neighbour}].MAC
 	}
-	// Drivers take redirected frames only while they have a program of their own.
+	// Drivers accept redirected frames only while they have an XDP program attached.
 	device := n.portOf(link)
 	if p := k.ports[device.Index]; p != nil && p.xdp {
 		hop.Port, hop.Redirect = device.Index, p.redirectObstacle == ""
@@ -90,7 +90,7 @@ func (k *kernelForwarder) clientRoutes(n *network) []maps.Route {
 	hops := map[netip.Prefix]maps.Hop{}
 	for prefix, route := range n.table.Routes {
 		if !mirrored(prefix.Addr()) {
-			// A flow does not record its VLAN, so a VLAN's own networks name their link.
+			// A flow does not record its VLAN, so a VLAN's directly connected networks still need a route that names the link.
 			if link := n.links[route.Link]; route.Simple && !route.Gateway.IsValid() && n.portOf(link).HasVLANs {
 				hops[prefix] = k.hop(n, route.Link, netip.Addr{}, route.MTU)
 			}
@@ -121,7 +121,7 @@ func (k *kernelForwarder) clientRoutes(n *network) []maps.Route {
 // packets.
 const resolveTimeout = 3 * time.Second
 
-// unresolved records since when a next hop has not answered.
+// unresolved records when a next hop stopped answering ARP or NDP.
 type unresolved struct {
 	since    time.Time
 	timedOut bool

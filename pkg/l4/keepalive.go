@@ -32,15 +32,14 @@ type pendingReset struct {
 	first, last time.Time // when a reset of one of its flows was first and last deferred
 }
 
-// flowsMayMove reports whether another node may take this one's packets. The caller holds mu.
+// flowsMayMove reports whether this node's traffic can fail over to another node. The caller holds mu.
 func (b *Balancer) flowsMayMove() bool {
 	return b.sync.options != nil || slices.ContainsFunc(b.frontends, func(f *frontend) bool { return f.service.VIP != VIPLocal })
 }
 
-// probeSilentFlows sends keep-alives to find connections that have ended without lbd seeing it,
-// which would otherwise count until their idle timeout. An end that has lost its socket answers
-// with a reset, and that ends the flow. With peers it probes every silent client, since the answer
-// also shows which node now gets the flow's packets.
+// probeSilentFlows sends keep-alives to find connections that have ended without lbd seeing it, which would otherwise
+// count until their idle timeout. An endpoint that has lost its socket answers with a reset, which ends the flow.
+// With peers it probes every silent client, since the answer also shows which node now gets the flow's packets.
 func (k *kernelForwarder) probeSilentFlows(amongPeers bool) error {
 	open := maps.SilentDirect
 	if amongPeers {
@@ -72,14 +71,13 @@ func (k *kernelForwarder) probeBackend(flow maps.Flow) {
 }
 
 func (k *kernelForwarder) probeClient(flow maps.Flow) {
-	// The flow of a client that cannot be reached times out.
+	// Ignore errors. If the client cannot be reached, its flow times out.
 	_ = k.sender.Send(wire.KeepAlive(flow.Target.Address, flow.Client, flow.ClientExpects, flow.BackendExpects))
 }
 
-// probeBeforeReset sends a keep-alive, in place of a reset, for flows that may have moved to
-// another node. The node that receives the client's answer then resets the flow, but only if it too
-// wants that backend's flows reset. So a node that is cut off from the backends ends no healthy
-// connection.
+// probeBeforeReset sends a keep-alive instead of a reset for flows that may have moved to another node. The
+// node that receives the client's answer resets the flow, but only if that node also wants the backend's flows
+// reset. A node that is cut off from the backends therefore ends no healthy connection.
 func (k *kernelForwarder) probeBeforeReset(deferred []maps.Entry, backends resetReasons) error {
 	now, again := time.Now(), 0
 	var lost []maps.EntryID

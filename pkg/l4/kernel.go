@@ -23,7 +23,7 @@ type kernelForwarder struct {
 	opts     Options
 	maps     *maps.Maps
 	sender   *wire.Sender
-	// inherited is what an earlier process left pinned.
+	// inherited holds the targets that an earlier process left pinned.
 	inherited map[maps.Listener][]maps.Target
 	ephemeral PortRange
 
@@ -32,7 +32,7 @@ type kernelForwarder struct {
 	pendingResets map[maps.TargetKey]pendingReset
 	// unresolved holds the next hops that do not answer ARP or NDP.
 	unresolved map[netview.Hop]unresolved
-	// After a failed migration, the next attempt waits for migrationWait, until migrateAt.
+	// migrationWait is the backoff after a failed migration, and migrateAt is when the next attempt is due.
 	migrationWait time.Duration
 	migrateAt     time.Time
 
@@ -114,7 +114,7 @@ func (k *kernelForwarder) upkeep() {
 func (k *kernelForwarder) locks() []*os.File { return k.maps.Locks() }
 func (k *kernelForwarder) suspend()          { k.setSuspended(true) }
 
-// resume also forgets which programs are attached, since the other process may have replaced them.
+// resume rereads the maps. It also forgets which programs are attached, since the other process may have replaced them.
 func (k *kernelForwarder) resume() error {
 	owned, err := k.maps.Addresses()
 	if err := errors.Join(err, k.maps.Reread()); err != nil {
@@ -142,7 +142,8 @@ func (k *kernelForwarder) setProxied(key maps.TargetKey, connections int) {
 	}
 }
 
-// configureSocket binds to loopback, so UDP replies need a raw socket to come from the listen address.
+// configureSocket binds the proxy's socket to loopback. UDP replies therefore go through a raw socket, to have
+// the listen address as their source.
 func (k *kernelForwarder) configureSocket(listener maps.Listener, config *relay.Config) {
 	local := netip.IPv6Loopback()
 	if listener.Address.Addr().Is4() {
@@ -151,7 +152,7 @@ func (k *kernelForwarder) configureSocket(listener maps.Listener, config *relay.
 	config.Address = netip.AddrPortFrom(local, 0)
 	config.Unreachable = k.balancer.proxy.unreachableFunc(k.sender, listener.Address)
 	config.Reply = func(client netip.AddrPort, payload []byte) {
-		_ = k.sender.Send(wire.UDP(listener.Address, client, payload)) // UDP may lose a datagram.
+		_ = k.sender.Send(wire.UDP(listener.Address, client, payload)) // A failure is ordinary UDP loss.
 	}
 }
 

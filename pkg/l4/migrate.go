@@ -2,8 +2,8 @@ package l4
 
 import "time"
 
-// The wait after a failed migration doubles from the first of these up to the second. Attempts are
-// spaced because each one disconnects the sync peers.
+// The backoff after a failed migration doubles from firstMigrationWait up to longestMigrationWait. Attempts are
+// spaced out because each disconnects the sync peers.
 const (
 	firstMigrationWait   = 5 * time.Second
 	longestMigrationWait = 5 * time.Minute

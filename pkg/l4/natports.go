@@ -19,9 +19,8 @@ func (r PortRange) covers(other PortRange) bool {
 	return r.contains(other.First) && r.contains(other.Last)
 }
 
-// offeredPorts lists the configured ports, or else the unprivileged ones outside the
-// host's ephemeral range. It leaves out the ports of listen addresses, where a
-// reply would be taken for a client's packet.
+// offeredPorts lists the configured NAT ports or, by default, the unprivileged ports outside the host's
+// ephemeral range. It leaves out listen ports, where a reply would be mistaken for a client's packet.
 func offeredPorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) []uint16 {
 	var usable [math.MaxUint16 + 1]bool
 	mark := func(r PortRange, value bool) {
@@ -83,15 +82,14 @@ func checkNATPorts(configured []PortRange, ephemeral PortRange, frontends []*fro
 	return nil
 }
 
-// spareCount is enough for each probe of a backend to get a new port while earlier ones are in
-// TIME_WAIT.
+// spareCount is the number of spare ports: enough for each probe of a backend to get a new port while earlier ports are in TIME_WAIT.
 const spareCount = 256
 
-// SparePorts holds the ports from which the host's own sockets, such as those of health
-// probes, can send from one of [Service.Sources] without taking a NAT flow's place.
+// SparePorts holds ports that NAT does not allocate. The host's own sockets, such as health probes, can use
+// them with one of [Service.Sources] without colliding with a NAT flow.
 type SparePorts struct {
 	ports []uint16
-	// taken holds the spare ports that are still used by flows which opened under other NAT ports.
+	// taken holds the spare ports that are still in use by flows from an earlier NAT port range.
 	taken map[natPair][]uint16
 }
 
@@ -100,7 +98,7 @@ type natPair struct {
 	backend netip.AddrPort
 }
 
-// Between returns the ports that are safe from source to backend. The caller must not change them.
+// Between returns the ports that are safe to use from source to backend. The caller must not modify the slice.
 func (s SparePorts) Between(source netip.Addr, backend netip.AddrPort) []uint16 {
 	taken := s.taken[natPair{source, backend}]
 	if len(taken) == 0 {
@@ -133,9 +131,9 @@ func (k *kernelForwarder) sparePorts(frontends []*frontend) (SparePorts, error) 
 	return spare, nil
 }
 
-// sparePorts returns unprivileged ports in ascending order, and none unless a service has
-// a source. It prefers the host's ephemeral ones, and takes NAT's highest only if the others
-// are too few. It leaves out listen ports, where a reply would be taken for a client's packet.
+// sparePorts chooses the spare ports, in ascending order, or none if no service has a source address. It
+// prefers ephemeral ports, then other unprivileged ports, and takes NAT's highest ports only if it must. It
+// leaves out listen ports, where a reply would be mistaken for a client's packet.
 func sparePorts(configured []PortRange, ephemeral PortRange, frontends []*frontend) []uint16 {
 	if !slices.ContainsFunc(frontends, func(f *frontend) bool { return len(f.service.Sources) > 0 }) {
 		return nil

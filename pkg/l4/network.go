@@ -14,7 +14,7 @@ import (
 // loopback is the index of lo in every network namespace.
 const loopback = 1
 
-// network is a reading of the node's links, addresses, routes and neighbours.
+// network is a snapshot of the node's links, addresses, routes and neighbours.
 type network struct {
 	links      map[int]netview.Link
 	held       map[netip.Addr]vip.Address
@@ -52,7 +52,7 @@ func readNetwork() (*network, error) {
 	return n, nil
 }
 
-// readNeighbours reports whether a MAC address came, went or changed.
+// readNeighbours rereads the neighbour table, and reports whether any MAC address was added, removed or changed.
 func (n *network) readNeighbours() (bool, error) {
 	neighbours, err := netview.Neighbours()
 	if err != nil {
@@ -78,7 +78,7 @@ func (n *network) pathTo(dst, src netip.Addr) netview.Path {
 	return path
 }
 
-// covering returns the main table's longest route to addr of at most bits bits.
+// covering returns the main table's longest-prefix match for addr, among prefixes no longer than bits.
 func (n *network) covering(addr netip.Addr, bits int) (netview.Route, bool) {
 	for ; bits >= 0; bits-- {
 		prefix, _ := addr.Prefix(bits) // bits is in range
@@ -115,7 +115,7 @@ func (n *network) resolve() {
 
 func (n *network) resolveOne(hop netview.Hop) {
 	if neighbour, ok := n.neighbours[hop]; !ok || neighbour.Stale {
-		// If this fails, the first packet has the kernel resolve it.
+		// If this fails, the kernel resolves the neighbour when the first packet needs it.
 		_ = netview.Resolve(hop.Link, hop.Address)
 	}
 }
@@ -138,8 +138,7 @@ func (n *network) hasVLANs() bool {
 	return false
 }
 
-// portOf returns the device on which a link's frames can be taken earliest. For a
-// VLAN that is the device below it, which has the driver.
+// portOf returns the device to attach to for a link. For a VLAN that is the parent device, which has the driver and sees frames first.
 func (n *network) portOf(link netview.Link) netview.Link {
 	if parent, ok := n.links[link.Parent]; ok && parent.VLAN == 0 && parent.MAC == link.MAC {
 		return parent

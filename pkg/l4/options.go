@@ -10,8 +10,7 @@ type Hook string
 
 // The hooks. The empty value means HookAuto.
 const (
-	// HookAuto takes XDP where the driver has it, and tc elsewhere. It also
-	// takes tc on veth, whose peers hand over unfinished checksums.
+	// HookAuto uses XDP where the driver supports it, and tc elsewhere. It also uses tc on veth, where packets may have partial checksums.
 	HookAuto Hook = "auto"
 	// HookXDP forwards in the network driver.
 	HookXDP Hook = "xdp"
@@ -33,8 +32,8 @@ type Options struct {
 	// Interfaces names the interfaces to attach to. Empty means those that
 	// lead to the listen addresses' networks and to the backends.
 	Interfaces []string
-	// PinDir holds the state that outlives the process. A bpffs is mounted
-	// there unless it is on one. Only HookUserspace can do without it.
+	// PinDir holds the state that outlives the process. A bpffs is mounted there unless the directory is
+	// already on a bpffs. It is required except under HookUserspace.
 	PinDir string
 	// MaxFlows bounds the connections forwarded in the kernel. Zero means
 	// 1,048,576. A pinned table of another size is resized.
@@ -42,10 +41,9 @@ type Options struct {
 	// NATPorts holds the source ports for NAT. Empty means 1024 and up, less
 	// the host's ephemeral range.
 	NATPorts []PortRange
-	// Inherited, unless empty, holds the [Balancer.Files] of a predecessor with the
-	// same PinDir. Both or neither must have HookUserspace. The Balancer copies them,
-	// and begins suspended. It accepts once the predecessor leaves or is gone.
+	// Inherited, unless empty, holds the [Balancer.Files] of a predecessor with the same PinDir. Both Balancers or neither must use
+	// HookUserspace. The Balancer duplicates the files, and starts suspended. It accepts connections once the predecessor leaves or exits.
 	Inherited []*os.File
-	// Logger receives what happens in the background. Nil means [slog.Default].
+	// Logger logs background events. Nil means [slog.Default].
 	Logger *slog.Logger
 }

@@ -2,17 +2,17 @@ package l4
 
 import "slices"
 
-// ApplyPartial is [Balancer.Apply] for a desired state that has many authors, where one bad
-// service must not block the rest. It puts in force all that it can, and returns what it rejected:
+// ApplyPartial is [Balancer.Apply] for a desired state that has many authors, where one bad service must not
+// block the rest. It applies all that it can, and returns what it rejected:
 //
-//   - A rejected backend is left out of its service, or stays as it was if it is in force.
-//   - A rejected service is left out. If it is in force, it keeps its settings and gains no
-//     backend, but changes to the backends that it has do apply.
-//   - A fault of the host that no one service caused rejects everything that is new.
+//   - A rejected backend is left out of its service, or stays as it was if it is already applied.
+//   - A rejected service is left out. If it is already applied, it keeps its settings and gains no backend, but changes to its existing
+//     backends do apply.
+//   - A host error that no single service caused rejects everything that is new.
 //
-// With an error, the previous state stays. Until an Apply has succeeded it rejects nothing and fails
-// as Apply does, since leaving a service out would end the connections that an earlier process pinned.
-// Each attempt at a rejected address probes for it again, so leave those out until a retry is due.
+// With an error, the previous state stays. Until an Apply has succeeded it rejects nothing and fails as Apply
+// does, since leaving a service out would end the connections that an earlier process pinned. Each call probes
+// a rejected address again, so leave such addresses out until a retry is due.
 func (b *Balancer) ApplyPartial(services []Service) (rejected []ServiceError, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -20,7 +20,7 @@ func (b *Balancer) ApplyPartial(services []Service) (rejected []ServiceError, _ 
 		return nil, errClosed
 	}
 	r := rejections{inForce: b.services, done: map[serviceBackend]bool{}}
-	// Each step of an Apply reports all of its faults, so this takes about a round for each step.
+	// Each step of an Apply reports all of its errors together, so this loops about once per failing step.
 	for {
 		var err error
 		if r.wanted, err = completeServices(services, b.opts.Hook); err == nil {
@@ -40,11 +40,11 @@ func (b *Balancer) ApplyPartial(services []Service) (rejected []ServiceError, _ 
 type rejections struct {
 	wanted, inForce []Service
 	list            []ServiceError
-	// done holds what has been rejected. A whole service has the zero backend.
+	// done holds what has been rejected. A key with the zero backend address stands for a whole service.
 	done map[serviceBackend]bool
 }
 
-// rejectCauses rejects what err names, or failing that all that is new. It reports whether that was anything.
+// rejectCauses rejects the services and backends that err names or, failing that, everything new. It reports whether it rejected anything.
 func (r *rejections) rejectCauses(err error) bool {
 	before := len(r.list)
 	for _, fault := range byService(err) {
@@ -110,7 +110,7 @@ func find(services []Service, name string) (Service, bool) {
 	return Service{}, false
 }
 
-// hasSettingsOf reports whether s asks the same of the host as old does, backends apart.
+// hasSettingsOf reports whether s has the same protocol, addresses and forwarding settings as old.
 func (s Service) hasSettingsOf(old Service) bool {
 	return s.Protocol == old.Protocol && slices.Equal(s.Listen, old.Listen) && s.forwardsLike(old)
 }

@@ -10,12 +10,11 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// A peer-only backend is one that appears in a peer's flows but in no Apply, such as one that left
-// the config before this node started and still drains. Its connections may fail over to this
-// node, so it is programmed with no weight for as long as it has any.
+// A peer-only backend appears in a peer's flows but in no Apply. An example is a backend that left the config before this node started and
+// is still draining. Its connections may fail over to this node, so it is programmed with weight zero for as long as it has connections.
 
-// peerOnlyGrace is how long a peer-only backend may wait for its first flow, and how long a
-// rejected one waits before it is tried again.
+// peerOnlyGrace is how long a peer-only backend is kept before its first flow arrives, and how long to wait
+// before retrying a rejected backend.
 const peerOnlyGrace = 5 * time.Second
 
 // serviceBackend names one backend of one service.
@@ -24,7 +23,7 @@ type serviceBackend struct {
 	address netip.AddrPort
 }
 
-// backendTimes holds a time for each of some backends.
+// backendTimes maps backends to timestamps.
 type backendTimes = map[serviceBackend]time.Time
 
 // withPeerOnly returns the services with their peer-only backends added.
@@ -81,7 +80,7 @@ func (b *Balancer) addPeerOnly(targets map[maps.TargetKey]bool) {
 			}
 		}
 		if len(rejected) == 0 {
-			rejected, added = added, nil // The fault is no one backend's.
+			rejected, added = added, nil // The error names none of the added backends, so reject them all.
 		}
 		stdmaps.Copy(b.peerOnlyRejectedAt, rejected)
 		b.report(fmt.Sprintf("copy the flows to %d backends that only a peer knows", len(rejected)), faults[0])

@@ -113,8 +113,8 @@ func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
 	return upstream.Acquire()
 }
 
-// leastLoaded returns the member with the fewest connections for its weight, of those not
-// skipped. Ties go to the first from index first on.
+// leastLoaded returns the member with the fewest connections for its weight, ignoring members for which skip is
+// true. The search starts at index first, and the earliest member wins a tie.
 func (p *picker) leastLoaded(first int, skip func(*relay.Upstream) bool) *relay.Upstream {
 	var best *relay.Upstream
 	var bestLoad, bestWeight uint64
@@ -137,11 +137,11 @@ func (p *picker) leastLoaded(first int, skip func(*relay.Upstream) bool) *relay.
 func hash(client netip.AddrPort) uint64 {
 	bytes, _ := client.MarshalBinary() // never fails
 	h := fnv.New64a()
-	_, _ = h.Write(bytes) // nor does this
+	_, _ = h.Write(bytes) // never fails
 	return h.Sum64()
 }
 
-// upstream returns nil if no backend has that address.
+// upstream returns the upstream of a backend, or nil if no backend has that address.
 func (p *picker) upstream(backend netip.AddrPort) *relay.Upstream {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -168,8 +168,7 @@ func (p *picker) recount() {
 	}
 }
 
-// claim counts a connection that already has its backend. If that connection is to
-// be reset, it returns nil and the reason.
+// claim counts a connection that already has a backend. If the connection must be reset instead, it returns nil and the reason.
 func (p *picker) claim(backend netip.AddrPort) (*relay.Claim, ResetReason) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

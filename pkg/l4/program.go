@@ -74,7 +74,7 @@ func (k *kernelForwarder) program(n *network, frontends []*frontend) error {
 		n.lookupErr = nil // The next call repeats the lookup.
 		return err
 	}
-	// The data path must know whether peers send flows before it sees a packet that has none.
+	// The data path must know whether peers send flows before it sees a packet without a flow.
 	err := errors.Join(k.setCopyingState(), k.maps.Apply(config))
 	full, isFull := errors.AsType[*maps.FullError](err)
 	if !isFull {

@@ -15,16 +15,15 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// proxy has a socket for each frontend. Under HookUserspace that is bound to the
-// listen address. Otherwise it is bound to loopback, and the data path steers to
-// it what the kernel cannot forward.
+// proxy has a socket for each frontend. Under HookUserspace the socket is bound to the listen address. Otherwise
+// it is bound to loopback, and the data path steers to it the connections that the kernel cannot forward.
 type proxy struct {
 	forwarder proxySupport
 	sockets   map[maps.Listener]*socket
 	refusals  refusals
 	// resets is the Balancer's count of reset connections.
 	resets map[ResetReason]uint64
-	// closedQueueDrops is the part of queueDrops that closed sockets had.
+	// closedQueueDrops is the sum of the queue drops of sockets that have been closed.
 	closedQueueDrops uint64
 	retired          bool
 	// inherited holds a predecessor's sockets by name, until the first call of set. During a
@@ -45,8 +44,8 @@ type socket struct {
 // refusals counts the traffic that the proxy did not serve, over all its sockets.
 type refusals struct {
 	relay.Refusals
-	// noTCPBackend counts the TCP connections that found no backend, and denied the connections
-	// and datagrams of clients outside [Service.Allow].
+	// noTCPBackend counts the TCP connections that found no backend. denied counts the connections and
+	// datagrams of clients outside [Service.Allow].
 	noTCPBackend, denied atomic.Uint64
 }
 
@@ -60,7 +59,7 @@ func newProxy(forwarder proxySupport, resets map[ResetReason]uint64, log *slog.L
 	}}
 }
 
-// open makes the sockets that frontends lack. The function that it returns closes them.
+// open creates a socket for each frontend that has none. It returns a function that closes the new sockets.
 func (p *proxy) open(frontends []*frontend) (func() error, error) {
 	var opened []maps.Listener
 	undo := func() error {
@@ -111,7 +110,7 @@ func (p *proxy) unreachableFunc(sender *wire.Sender, listen netip.AddrPort) func
 			received = listen // Under the kernel hooks the socket has another address.
 		}
 		if p.icmpLimit.Allow() {
-			// The sender waits a moment if a queue is full, and an ICMP error may be lost.
+			// Send in a goroutine, since Send waits briefly on a full queue. Losing an ICMP error is harmless.
 			go func() { _ = sender.Send(wire.PortUnreachable(client, received, size)) }()
 		}
 	}
@@ -157,7 +156,7 @@ func (p *proxy) continueConnection(c movedConnection) {
 	}
 }
 
-// set puts frontends in force on their open sockets, and closes all others.
+// set applies frontends to their open sockets, and closes all other sockets.
 func (p *proxy) set(frontends []*frontend) {
 	wanted := byListener(frontends)
 	for _, f := range frontends {
@@ -176,7 +175,7 @@ func (p *proxy) set(frontends []*frontend) {
 	p.inherited = nil
 }
 
-// close closes a listener's socket, and returns how many connections that ended.
+// close closes a listener's socket, and returns the number of connections that were ended with it.
 func (p *proxy) close(listener maps.Listener) uint64 {
 	s := p.sockets[listener]
 	delete(p.sockets, listener)

@@ -20,7 +20,7 @@ const (
 	// first back off for 1.6 s.
 	reconnectTime = 5 * time.Second
 	reconnectPoll = 20 * time.Millisecond
-	// resetsAtOnce bounds how long a Rebalance holds the lock.
+	// resetsAtOnce is the number of flows reset in one batch, which limits how long a Rebalance holds the lock.
 	resetsAtOnce = 256
 )
 
@@ -33,28 +33,26 @@ type RebalanceOptions struct {
 // Shift is what a [Balancer.Rebalance] did to one backend that takes new connections.
 type Shift struct {
 	Backend netip.AddrPort
-	// Before and After count its connections, and Reset those that were ended. In a dry run, After
-	// assumes that each client reconnects to the least loaded backend.
+	// Before and After count the backend's connections, and Reset counts those that were ended. In a dry run,
+	// After assumes that each client reconnects to the least loaded backend.
 	Before, Reset, After int
 }
 
-// quota is how many flows to take from each target.
+// quota holds the number of flows to reset for each target.
 type quota map[maps.TargetKey]int
 
-// Rebalance resets the fewest of a service's connections that leave no backend with
-// over 1.1 times the mean for its weight, once their clients have connected again.
-// Backends without weight are left alone. A UDP flow is forgotten, and its next
-// datagram starts another.
+// Rebalance evens out a service's connections. It resets as few as possible, so that after their clients
+// reconnect no backend has more than 1.1 times the mean for its weight. Backends without weight are left alone.
+// A UDP flow is forgotten, and its next datagram starts a new flow.
 //
-// It watches the flows for a second, and takes those that carried the least payload, and of those
-// the longest idle. It then waits up to 5 s for as many new connections. Under NAT those go to the
-// least loaded backends meanwhile, even if the service uses Maglev. Under DSR or IPIP with Maglev
-// they go by hash, so it takes several calls.
+// It watches the flows for a second, and resets those that carried the least payload, the longest idle first. It then
+// waits up to 5 s for the clients to reconnect. Under NAT, new connections go to the least loaded backends during that
+// wait, even if the service uses Maglev. Under DSR or IPIP with Maglev they are hashed, so several calls may be needed.
 //
 // With an error, it also returns what it had done by then. Only one call can reset at a time.
 func (b *Balancer) Rebalance(ctx context.Context, service string, options RebalanceOptions) ([]Shift, error) {
 	if !options.DryRun {
-		// A second one would mistake the connections that the first has reset for more skew.
+		// A concurrent call would mistake the connections that this call has reset for more skew.
 		if !b.rebalancing.TryLock() {
 			return nil, errors.New("another rebalance is under way; wait for it to end")
 		}
@@ -68,7 +66,7 @@ func (b *Balancer) Rebalance(ctx context.Context, service string, options Rebala
 	if err != nil {
 		return nil, err
 	}
-	// The load and the backends have had time to change.
+	// Plan again, since the load and the backends may have changed during the sampling.
 	if shifts, wanted, err = b.plan(service); err != nil || len(wanted) == 0 {
 		return shifts, err
 	}
@@ -143,7 +141,7 @@ func (b *Balancer) load(frontends []*frontend, backend netip.AddrPort) (n int) {
 	return n
 }
 
-// upstream returns nil for a target that has gone. The caller holds mu.
+// upstream returns a target's upstream in the proxy, or nil if the target has been removed. The caller holds mu.
 func (b *Balancer) upstream(key maps.TargetKey) *relay.Upstream {
 	if s := b.proxy.sockets[key.Listener]; s != nil {
 		return s.picker.upstream(key.Backend)
@@ -151,7 +149,7 @@ func (b *Balancer) upstream(key maps.TargetKey) *relay.Upstream {
 	return nil
 }
 
-// resetQuietest returns how many connections each backend lost.
+// resetQuietest resets the wanted number of each target's least active flows, and returns the count for each backend.
 func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[maps.TargetKey][]candidate) (map[netip.AddrPort]int, error) {
 	done := map[netip.AddrPort]int{}
 	for key, count := range wanted {
@@ -266,13 +264,13 @@ const sampleTime = time.Second
 // candidate is a flow that a Rebalance may reset.
 type candidate struct {
 	id flowID
-	// payload is how many bytes it carried within sampleTime, and idle how long it had been silent
-	// before. Idle time alone would mistake a TCP keep-alive for activity.
+	// payload is how many bytes the flow carried within sampleTime, and idle is how long it had been silent
+	// before that. Idle time alone would mistake a TCP keep-alive for activity.
 	payload uint32
 	idle    time.Duration
 }
 
-// quietestFirst watches the open flows of some targets of a service, and ranks each target's.
+// quietestFirst samples the open flows of the given targets, and returns each target's flows with the least active first.
 func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[maps.TargetKey][]candidate, error) {
 	first := map[flowID]candidate{} // payload holds the flow's progress until the second reading
 	err := b.visit(service, func(s flowSample) bool {
@@ -292,7 +290,7 @@ func (b *Balancer) quietestFirst(ctx context.Context, service string, targets qu
 	err = b.visit(service, func(s flowSample) bool {
 		if c, ok := first[s.id]; ok {
 			if s.Protocol == UDP {
-				c.idle = s.Idle // Every datagram is payload.
+				c.idle = s.Idle // UDP has no keep-alives, so its idle time is reliable.
 			}
 			ranked[s.key()] = append(ranked[s.key()], candidate{s.id, s.progress - c.payload, c.idle})
 		}

@@ -36,7 +36,7 @@ func newlyReset(previous, next []*frontend) resetReasons {
 	return all
 }
 
-// unfinishedResets returns the backends that have flows in spite of a reset.
+// unfinishedResets returns the backends that are marked for reset but still have flows.
 func (k *kernelForwarder) unfinishedResets(frontends []*frontend) resetReasons {
 	all := resetReasonsOf(frontends)
 	for key := range all {
@@ -67,7 +67,7 @@ func (k *kernelForwarder) resetTimedOut() error {
 	if k.balancer.flowsMayMove() {
 		return err
 	}
-	// A client that has vanished may have no route, which is no fault to report.
+	// Ignore errors, since a client that has vanished may well have no route.
 	_ = k.countAndReset(flows, func(maps.TargetKey) ResetReason { return resetIdleTimeout })
 	return err
 }
@@ -79,7 +79,7 @@ func (k *kernelForwarder) countAndReset(flows []maps.Flow, reason func(maps.Targ
 	}
 	for _, flow := range flows {
 		if flow.Path == maps.PathRelay {
-			continue // the proxy resets and counts its own
+			continue // the proxy resets and counts relayed flows itself
 		}
 		if !flow.Finishing {
 			k.balancer.resets[reason(flow.Target)]++
@@ -91,8 +91,8 @@ func (k *kernelForwarder) countAndReset(flows []maps.Flow, reason func(maps.Targ
 	return err
 }
 
-// sendResets sends a reset to both ends, since an idle one would never find out. If a sequence
-// number is stale, that end has a packet in flight, which the data path answers with a reset.
+// sendResets sends a reset to both ends, since an idle end would otherwise never find out. If a sequence number
+// is stale, that end has a packet in flight, which the data path answers with a reset.
 func (k *kernelForwarder) sendResets(n *network, flow maps.Flow) error {
 	listen, backend := flow.Target.Address, flow.Target.Backend
 	err := k.sender.Send(wire.Reset(listen, flow.Client, flow.ClientExpects, flow.BackendExpects))

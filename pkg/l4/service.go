@@ -35,12 +35,11 @@ type VIP string
 
 // The ways to hold an address. The empty value means VIPLocal.
 const (
-	// VIPLocal adds those that the node lacks, and announces them by ARP or NDP.
+	// VIPLocal adds the addresses that the node lacks, and announces them by ARP or NDP.
 	VIPLocal VIP = "local"
-	// VIPExternal leaves them to another program, such as keepalived. The node
-	// need not hold them yet.
+	// VIPExternal leaves the addresses to another program, such as keepalived. The node need not hold them yet.
 	VIPExternal VIP = "external"
-	// VIPRouted keeps them on lo while the node can serve, for a routing daemon to announce.
+	// VIPRouted keeps the addresses on lo while the node can serve, for a routing daemon to announce.
 	VIPRouted VIP = "routed"
 )
 
@@ -49,8 +48,8 @@ type Balance string
 
 // The balancing methods. The empty value means Maglev.
 const (
-	// Maglev hashes the client's address and port. The result depends only on
-	// the backends' addresses and weights, so every node picks alike.
+	// Maglev hashes the client's address and port. The result depends only on the backends' addresses and
+	// weights, so every node picks the same backend.
 	Maglev Balance = "maglev"
 	// LeastConn picks a backend with the fewest connections for its weight.
 	LeastConn Balance = "least-conn"
@@ -63,11 +62,9 @@ type ResetReason string
 const (
 	ResetDown         ResetReason = "down"
 	ResetDrainTimeout ResetReason = "drain_timeout"
-	// ResetRefused is for a UDP backend on which nothing listens. Its clients' next
-	// datagrams go to another.
+	// ResetRefused is for a UDP backend on which nothing listens. Its clients' next datagrams go to another backend.
 	ResetRefused ResetReason = "refused"
-	// ResetRemoved is for a backend that has left its pool. The balancer also gives it
-	// for one that is left out of a service.
+	// ResetRemoved is for a backend that has left its pool. The balancer also uses it for a backend that is omitted from a service.
 	ResetRemoved ResetReason = "removed"
 )
 
@@ -92,31 +89,28 @@ type Service struct {
 	Forward  Forward
 	Balance  Balance
 	VIP      VIP
-	// Sources holds the addresses that backends see under NAT, and is added to
-	// the node as Listen is. A family with none uses the node's own address, and
-	// so do proxied connections.
+	// Sources holds the source addresses that backends see under NAT. They are added to the node like Listen
+	// addresses. An address family without a source uses the node's own address, and so do proxied connections.
 	Sources []netip.Addr
 	// Allow, unless empty, holds the only clients that may open a connection, diverted
 	// or not. It has at most 1,024 prefixes. Connections that are already open go on.
 	Allow []netip.Prefix
-	// IdleTimeout is how long a connection may be silent before it is reset. Zero means 24
-	// hours for TCP and one minute for UDP. Where replies bypass this node, a TCP
-	// client is sent a keep-alive after 30 s, and its answer ends the silence.
+	// IdleTimeout is how long a connection may be silent before it is reset. Zero means 24 hours for TCP and one minute for
+	// UDP. Where replies bypass this node, a TCP client is sent a keep-alive after 30 s, and its answer restarts the timeout.
 	IdleTimeout time.Duration
-	// Backends holds all that may carry connections, draining ones too. Those
-	// of a backend that is left out are reset, unless its replies bypass this
-	// node and the client has half-closed: those are not counted, and run on.
+	// Backends holds every backend that may have connections, including draining backends. The connections of an omitted backend are reset.
+	// The exception is a connection that the client has half-closed and whose replies bypass this node: it is not counted, and continues.
 	Backends []Backend
-	// Divert, unless nil, takes some TCP connections out of the balancing. The
-	// service then needs Backends only for the others, and for [Divert.Passthrough].
+	// Divert, unless nil, hands some TCP connections to the caller. The service then needs Backends only for
+	// the remaining connections, and for [Divert.Passthrough].
 	Divert *Divert
 }
 
 // Backend is one server of a [Service].
 type Backend struct {
 	Address netip.AddrPort
-	// Weight is the backend's share of new connections, relative to the
-	// others. With zero it gets none, and keeps those that it has.
+	// Weight is the backend's share of new connections, relative to the other backends. With zero it gets no
+	// new connections, and keeps its existing ones.
 	Weight uint32
 	// Reset, unless empty, resets the backend's connections, idle ones too,
 	// and gives it no new ones.

@@ -11,13 +11,13 @@ import (
 	"github.com/lbd/lbd/internal/sleep"
 )
 
-// handshakeGrace is how long a socket stays open after its last SYN, for the handshakes
-// under way, which closing it would reset. It covers a round trip between continents.
+// handshakeGrace is how long a socket stays open after its last SYN, so that closing it does not reset
+// handshakes in progress. It covers a round trip between continents.
 const handshakeGrace = 250 * time.Millisecond
 
-// beginPassthrough has the kernel forward the new connections of each service with
-// [Divert.Passthrough], and reports whether it took any socket from the data path. During and
-// after a handover it takes none, since another Balancer accepts on them.
+// beginPassthrough makes the kernel forward the new connections of each service with [Divert.Passthrough], by
+// removing its socket from the data path. It reports whether it removed any socket. During and after a handover
+// it does nothing, since another Balancer accepts on the sockets.
 func (b *Balancer) beginPassthrough() (took bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -34,11 +34,11 @@ func (b *Balancer) beginPassthrough() (took bool) {
 	return took
 }
 
-// PauseAccepting holds off new TCP connections to proxy or divert, without refusing them. It returns
-// once the handshakes under way have had time to end, or ctx has ended. The kernel forwards as before.
+// PauseAccepting delays new TCP connections that would be proxied or diverted, without refusing them. It returns
+// once handshakes in progress have had time to complete, or ctx has ended. The kernel forwards as before.
 //
-// Follow it with [Balancer.Shutdown], or else call resume. A client repeats its SYN after one
-// second and then backs off, so a pause should be shorter than that. Do not pause during a handover.
+// Follow it with [Balancer.Shutdown], or else call resume. A client repeats its SYN after one second and then
+// backs off, so a pause should be shorter than that. Do not pause during a handover.
 func (b *Balancer) PauseAccepting(ctx context.Context) (resume func()) {
 	var paused []func()
 	b.mu.Lock()

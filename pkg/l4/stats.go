@@ -8,8 +8,7 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// Stats is a reading of a [Balancer]. What the kernel counts is pinned, and so
-// runs on across a restart.
+// Stats is a snapshot of a [Balancer]'s counters. The kernel's counters are pinned, and so survive a restart.
 type Stats struct {
 	// Interfaces holds the attached interfaces; none under HookUserspace.
 	Interfaces []InterfaceStats
@@ -52,12 +51,12 @@ type BackendStats struct {
 	// Guest says that the backend is known only from a peer's flows, and from no Apply. It has no
 	// weight, and stays for as long as it has connections.
 	Guest bool
-	// FromNode says that the service has sources, and that none of the backend's connections
-	// leave from them: it is on this node, or is reached through this process.
+	// FromNode says that the service has source addresses, but that this backend's connections do not use them,
+	// because the backend is on this node or is proxied.
 	FromNode bool
 	// Opened counts the connections given to the backend.
 	Opened uint64
-	// Packets and Bytes count both directions, as far as they pass this node.
+	// Packets and Bytes count the traffic that passes through this node, in both directions.
 	Packets, Bytes uint64
 	// Replies grows whenever the backend sends payload through this node.
 	Replies uint64
@@ -67,8 +66,7 @@ type BackendStats struct {
 	// Unanswered counts the SYNs that a client had to repeat while the backend answered
 	// no SYN at all, and the proxy's dials that timed out.
 	Unanswered uint64
-	// PortsExhausted counts the new connections that found no free port towards the
-	// backend: a NAT port, or for the proxy an ephemeral one.
+	// PortsExhausted counts the new connections that found no free NAT port towards the backend or, in the proxy, no ephemeral port.
 	PortsExhausted uint64
 }
 
@@ -167,8 +165,7 @@ type SyncStats struct {
 	Sent, Received uint64
 	// Skipped counts the received records that this node could not use.
 	Skipped map[SkipReason]uint64
-	// Rejected counts the connections, in either direction, that were ended for
-	// what came over them.
+	// Rejected counts the sync connections, in either direction, that were closed because of what the other end sent.
 	Rejected map[RejectReason]uint64
 }
 
@@ -182,14 +179,12 @@ type RejectReason string
 // PeerStats describes what this node gets from one peer.
 type PeerStats struct {
 	Address netip.AddrPort
-	// Connected says that the peer's flows are arriving, and Complete that all of
-	// them have since the connection was made.
+	// Connected says that the peer's flows are arriving. Complete says that its whole table has arrived on this connection.
 	Connected, Complete bool
-	// Serving is what the peer last told [Balancer.SetServing]. It is false while the peer
-	// is away, and if its release of lbd has no such method.
+	// Serving is the value that the peer last passed to [Balancer.SetServing]. It is false while the peer is
+	// disconnected, or if its release of lbd has no such method.
 	Serving bool
-	// Lag is the age of the newest moment up to which this node has all of the
-	// peer's changes. It grows while the peer is away.
+	// Lag is the replication lag: this node has all of the peer's changes that are older than Lag. It grows while the peer is disconnected.
 	Lag time.Duration
 	// Err says why the peer is not connected.
 	Err error

@@ -13,8 +13,8 @@ import (
 // peer's copy of it.
 const strayInterval = 50 * time.Millisecond
 
-// resetStrays resets the senders of packets whose flow no peer has sent in time. The data path would
-// reset their next packet, but that may be long in coming.
+// resetStrays resets the senders of packets whose flow no peer has sent in time. The data path would reset
+// their next packet, but they may not send again for a long time.
 func (k *kernelForwarder) resetStrays() error {
 	if err := k.setCopyingState(); err != nil || k.balancer.sync.options == nil {
 		return err

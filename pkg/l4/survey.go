@@ -8,7 +8,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/netview"
 )
 
-// Placement is how a [Balancer] would fit some services to this host.
+// Placement describes how a [Balancer] would set up services on this host.
 type Placement struct {
 	// Interfaces names the devices that would get the data path.
 	Interfaces []string
@@ -19,8 +19,8 @@ type Placement struct {
 	NATPorts int
 	// SparePorts is what [Balancer.SparePorts] would return with no flows open.
 	SparePorts SparePorts
-	// NATErr and RouteErr are what [Balancer.Apply] would refuse: the NAT ports,
-	// and backends that this host cannot forward to in the way asked.
+	// NATErr and RouteErr are the errors that [Balancer.Apply] would return: NATErr for the NAT ports, and
+	// RouteErr for backends that the forwarding mode cannot reach from this host.
 	NATErr, RouteErr error
 }
 

@@ -15,25 +15,25 @@ import (
 
 // SyncOptions says with which nodes a [Balancer] shares its flows.
 type SyncOptions struct {
-	// Listen is the TCP address at which the other nodes get this one's flows.
+	// Listen is the TCP address that the other nodes connect to for this node's flows.
 	Listen netip.AddrPort
-	// Peers holds the Listen of each node whose flows this one copies. It may include this node.
+	// Peers holds the Listen address of each node whose flows this node copies. It may include this node.
 	Peers []netip.AddrPort
 	// Key is the same on all nodes, and has at least 16 bytes. Whoever has it can
 	// read every flow, and send any client's packets to any host.
 	Key []byte
 }
 
-// syncState is the state of [Balancer.Sync]. The Balancer's lock guards what is not atomic.
+// syncState is the state of [Balancer.Sync]. Balancer.mu guards the fields that are not atomic.
 type syncState struct {
 	options *SyncOptions
 	flows   *maps.Maps
-	// listener holds the port from a Sync before the first Apply until that Apply.
+	// listener reserves the port when Sync is called before the first Apply. That Apply passes it to the node.
 	listener net.Listener
 	// node and table are nil without options, before the first Apply, and while the Balancer is suspended.
 	node  atomic.Pointer[peer.Node]
 	table *syncTable
-	// wanted is set while there are options.
+	// wanted mirrors options != nil, for reading without the lock.
 	wanted          atomic.Bool
 	joined, serving atomic.Bool
 	// counters outlives each node, so that a restart of the copying resets no count.
@@ -41,15 +41,13 @@ type syncState struct {
 	skipped  skipped
 }
 
-// Sync copies flows to and from other nodes, so that a connection outlives the node
-// that carried it. All must have the same MaxFlows, with room for the flows of all.
-// The node that sees a flow's packets carries it, and only that one expires or resets
-// it. To keep that known, TCP clients get a keep-alive after 30 s of silence.
+// Sync copies flows to and from other nodes, so that a connection survives the loss of its node. All nodes must have the
+// same MaxFlows, with room for the flows of the whole cluster. The node that sees a flow's packets owns the flow, and
+// only the owner expires or resets it. To keep track of the owner, TCP clients get a keep-alive after 30 s of silence.
 //
-// Call it before the first Apply, so that no packet is reset whose flow a peer has yet to
-// send. It then takes the port at once, and copying starts when that Apply succeeds.
-// A later call changes the options, or with nil stops. If it fails, the previous options
-// stay. A suspended Balancer copies nothing.
+// Call it before the first Apply, so that no connection is reset while a peer has yet to send its flow. It then
+// binds the port at once, and copying starts when that Apply succeeds. A later call changes the options, or
+// stops the sync if they are nil. If it fails, the previous options stay. A suspended Balancer copies nothing.
 func (b *Balancer) Sync(options *SyncOptions) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -84,23 +82,20 @@ func (b *Balancer) Sync(options *SyncOptions) error {
 	return err
 }
 
-// Joined reports whether this node is fit to take over from its peers: each one's flows
-// have arrived, or it has been absent for 5 s. From then on it stays true. Without
-// [Balancer.Sync] it is true. It never waits for another call.
+// Joined reports whether this node is ready to take over from its peers: each peer's flows have arrived, or the
+// peer has been absent for 5 s. From then on it stays true. Without [Balancer.Sync] it is true. It never blocks.
 func (b *Balancer) Joined() bool {
 	s := &b.sync
 	node := s.node.Load()
 	return !s.wanted.Load() || s.joined.Load() || node != nil && node.Joined()
 }
 
-// SetServing tells the peers of [Balancer.Sync] whether this node is fit for traffic and
-// reaches backends. They see it as [PeerStats.Serving], so that one which reaches none can
-// tell its own fault from an outage of the backends. It starts as false, has no effect on
-// forwarding, and never waits for another call.
+// SetServing tells the peers of [Balancer.Sync] whether this node is ready for traffic and reaches backends.
+// They see it as [PeerStats.Serving], so that a node which reaches no backend can tell a local fault from an
+// outage of the backends. The initial value is false. It has no effect on forwarding, and never blocks.
 func (b *Balancer) SetServing(serving bool) { b.sync.serving.Store(serving) }
 
-// resumeSync starts copying, if that is wanted and not under way. Before the first Apply
-// it only takes the port. The caller holds mu.
+// resumeSync starts copying flows, if sync is configured and not running. Before the first Apply it only binds the port. The caller holds mu.
 func (b *Balancer) resumeSync() (err error) {
 	s := &b.sync
 	if s.options == nil || b.suspended || s.node.Load() != nil {
@@ -168,7 +163,7 @@ func (s *syncState) stats(backends []BackendStats) *SyncStats {
 	return stats
 }
 
-// syncTable is the flow table as package peer sees it.
+// syncTable adapts the flow table to [peer.Table].
 type syncTable struct {
 	*maps.Maps
 	balancer *Balancer

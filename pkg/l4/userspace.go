@@ -47,7 +47,7 @@ func (u *userspaceForwarder) check(n *network, next, _ []*frontend) error {
 
 func (u *userspaceForwarder) configureSocket(listener maps.Listener, config *relay.Config) {
 	if listener.UDP && u.sender == nil {
-		u.sender, _ = wire.NewSender() // Without one, refused clients get no ICMP error.
+		u.sender, _ = wire.NewSender() // Without a sender, refused clients get no ICMP error.
 	}
 	if u.sender != nil {
 		config.Unreachable = u.balancer.proxy.unreachableFunc(u.sender, listener.Address)
@@ -103,8 +103,8 @@ func wildcardOf(l maps.Listener) maps.Listener {
 	return maps.Listener{Address: netip.AddrPortFrom(all, l.Address.Port()), UDP: l.UDP}
 }
 
-// checkWildcards refuses listen addresses and backends that collide with a wildcard listen address.
-// It includes previous, since those sockets stay bound while the sockets of next open.
+// checkWildcards refuses listen addresses and backends that collide with a wildcard listen address. It also
+// checks the previous frontends, since their sockets stay bound while those of next open.
 func checkWildcards(n *network, previous, next []*frontend) error {
 	wildcards, willBind := map[maps.Listener]*frontend{}, byListener(next)
 	for _, f := range slices.Concat(previous, next) {

@@ -75,7 +75,7 @@ func completeServices(services []Service, hook Hook) ([]Service, error) {
 	return completed, errors.Join(append(errs, checkModes(completed))...)
 }
 
-// checkModes refuses an address that two services would hold in different ways.
+// checkModes returns an error if two services use one address with different VIP modes.
 func checkModes(services []Service) error {
 	first := map[netip.Addr]Service{}
 	for _, s := range services {
@@ -202,7 +202,7 @@ func (s Service) checkBackends() error {
 	return errors.Join(errs...)
 }
 
-// isHost leaves out link-local IPv6 addresses, which name a host only with a zone.
+// isHost reports whether addr is a unicast address. It excludes link-local IPv6 addresses, which need a zone.
 func isHost(addr netip.Addr) bool {
 	return addr.Zone() == "" && (addr.IsGlobalUnicast() || addr.IsLoopback() || addr.Is4() && addr.IsLinkLocalUnicast())
 }

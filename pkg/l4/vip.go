@@ -15,23 +15,20 @@ var startGrace = 30 * time.Second
 
 // routedAddresses is the state of the addresses under VIPRouted.
 type routedAddresses struct {
-	// ours holds those that this Balancer puts on lo and takes off, and foreign those
-	// that someone else keeps there.
+	// ours holds the routed addresses that this Balancer manages on lo. foreign marks those that another program keeps there.
 	ours, foreign map[netip.Addr]bool
 	// decided says that Attract has been called, and attract is its latest argument.
 	decided, attract bool
-	// graceEnds is zero until the first Apply.
+	// graceEnds is when startGrace runs out. It is zero until the first Apply.
 	graceEnds time.Time
 }
 
-// Attract says whether the addresses under [VIPRouted] are to be on lo, where a routing
-// daemon finds them. With true they are added with a lifetime of 10 s and renewed, and
-// with false they are taken off at once. From [Balancer.Shutdown] or [Balancer.Close]
-// on they are left to lapse, so that a restart withdraws nothing.
+// Attract sets whether the [VIPRouted] addresses are on lo, where a routing daemon finds and announces them.
+// With true they are added with a lifetime of 10 s and renewed. With false they are removed at once. After
+// [Balancer.Shutdown] or [Balancer.Close] they are left to expire, so that a quick restart withdraws no route.
 //
-// Before the first call none is added, but those that an earlier Balancer left are
-// renewed, for at most 30 s from the first Apply. While a Balancer is suspended, or has
-// applied nothing, the call takes effect later.
+// Before the first call no address is added, but addresses that an earlier Balancer left are renewed, for at most
+// 30 s from the first Apply. While a Balancer is suspended, or has applied nothing, the call takes effect later.
 func (b *Balancer) Attract(attract bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -70,8 +67,8 @@ func addressesOf(frontends []*frontend) map[netip.Addr]bool {
 	return local
 }
 
-// reconcileAddresses puts each address in the state that its mode asks for, and removes
-// the local ones other than keep. It follows each Apply, and comes once a second.
+// reconcileAddresses brings each address into the state that its VIP mode requires, and removes the local
+// addresses that are not in keep. It runs after each Apply, and once a second.
 func (b *Balancer) reconcileAddresses(keep map[netip.Addr]bool) error {
 	a, modes := b.addresses, modesOf(b.frontends)
 	if a.routed.graceEnds.IsZero() {
@@ -90,8 +87,8 @@ func (b *Balancer) reconcileAddresses(keep map[netip.Addr]bool) error {
 	return errors.Join(errors.Join(errs...), b.releaseRouted(modes), a.route(!b.proxy.retired), a.release(keep))
 }
 
-// disown leaves an address to another program. It stays where it is, since keepalived
-// counts an address as its own if it was there already, and removes it on a standby.
+// disown hands an address over to another program, without removing it. keepalived adopts an address that is
+// already present, and removes it on a standby.
 func (a *addresses) disown(addr netip.Addr) error {
 	link, ok := a.owned[addr]
 	if !ok {
@@ -102,8 +99,7 @@ func (a *addresses) disown(addr netip.Addr) error {
 	return a.record(addr, 0)
 }
 
-// makeRouted starts to manage an address as a routed one. It may have been local, or left by an
-// earlier process.
+// makeRouted starts to manage an address under VIPRouted. The address may have been local, or left by an earlier process.
 func (a *addresses) makeRouted(addr netip.Addr) error {
 	link, wasOwned := a.owned[addr]
 	if a.routed.ours[addr] && !wasOwned {
@@ -151,8 +147,8 @@ func (b *Balancer) releaseRouted(modes map[netip.Addr]VIP) (err error) {
 	return nil
 }
 
-// route adds, renews or removes the routed addresses. Unless serving, it only removes.
-// None is probed for or announced, since every node holds them.
+// route adds, renews or removes the routed addresses. If serving is false, it only removes. It sends no ARP or
+// NDP probes or announcements, since every node holds these addresses.
 func (a *addresses) route(serving bool) error {
 	r := &a.routed
 	if len(r.ours) == 0 {

@@ -7,16 +7,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// Abort ends the flows of the given targets and of all retired ones. From then on the data path
-// answers their packets with resets. It returns the flows that were past their handshake. The
-// caller should send resets for those, since an idle end would not find out.
+// Abort ends the flows of the given targets and of all retired targets. From then on the data path answers their packets with resets.
+// It returns the flows that were past their handshake. The caller should send resets for them, since an idle end would not find out.
 //
-// It never ends a copy. Unless deferAfter is zero, it also leaves a flow that has been silent for
-// that long, since another node may be getting its packets now. It returns the silent flows of both
-// kinds as deferred.
+// It never ends a copy of a peer's flow. Unless deferAfter is zero, it also skips a flow that has been silent for that
+// long, since another node may be getting its packets now. It returns the silent flows and silent copies as deferred.
 //
-// Half-closed flows of a retired target that do not use NAT are left alone while their frontend
-// exists. They count as no connection, so the caller had no way to wait for them.
+// Half-closed non-NAT flows of a retired target are left alone while their frontend exists. They do not count
+// as connections, so the caller had no way to wait for them.
 func (m *Maps) Abort(targets []TargetKey, deferAfter time.Duration) (aborted []Flow, deferred []Entry, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -73,7 +71,7 @@ func (m *Maps) toAbort(targets []TargetKey) map[uint16]bpfFlowState {
 	return toAbort
 }
 
-// AbortEntries is [Maps.Abort] for single flows. It passes over copies, and those that have ended.
+// AbortEntries is [Maps.Abort] for individual flows. It skips copies, and flows that have ended.
 func (m *Maps) AbortEntries(ids []EntryID) ([]Flow, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -96,7 +94,7 @@ func (m *Maps) AbortEntries(ids []EntryID) ([]Flow, error) {
 	return aborted, nil
 }
 
-// Forget drops flows, and tells neither end.
+// Forget deletes flows without sending resets.
 func (m *Maps) Forget(ids []EntryID) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -13,9 +13,8 @@ func (m *Maps) Addresses() (map[netip.Addr]int, error) {
 	return readAddresses(m.objects.Addresses)
 }
 
-// RecordAddress notes that the caller puts addr on the interface with that
-// index, so that a later process knows which addresses are its to remove. Index
-// zero deletes the record.
+// RecordAddress records that the caller adds addr to the interface with that index, so that a later process
+// knows which addresses it may remove. Index zero deletes the record.
 func (m *Maps) RecordAddress(addr netip.Addr, index int) error {
 	if index == 0 {
 		return ignoreMissing(m.objects.Addresses.Delete(encodeAddr(addr)))

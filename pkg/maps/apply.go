@@ -8,11 +8,9 @@ import (
 	"github.com/lbd/lbd/internal/limit"
 )
 
-// Apply makes the maps hold config, writing only what differs. Every step leaves
-// them fit to forward, so a process may be killed in the middle.
+// Apply writes config to the maps, changing only what differs. Forwarding works after every step, so the process may be killed in the middle.
 //
-// A target that config leaves out is retired: it takes no new flows, and those
-// that it has go on until [Maps.Abort] ends them.
+// A target that config leaves out is retired: it takes no new flows, and its existing flows continue until [Maps.Abort] ends them.
 func (m *Maps) Apply(config Config) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -32,7 +30,7 @@ func (m *Maps) Apply(config Config) error {
 	if err := m.setSettings(settings); err != nil {
 		return err
 	}
-	// A link must be known before a flow is sent by it, or the reply goes to the host.
+	// Write the links before the frontends, or replies that arrive on a new link would go to the host.
 	if err := m.setRoutes(config); err != nil {
 		return fmt.Errorf("write the routes: %w", err)
 	}

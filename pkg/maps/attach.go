@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// linkKind names a pinned link, as KIND-INDEX. Steering has index 0.
+// linkKind is the KIND in a pinned link's name, KIND-INDEX. The steering link has index 0.
 type linkKind string
 
 const (
@@ -84,8 +84,7 @@ func (m *Maps) attachSteering() error {
 	})
 }
 
-// Attached returns the index of each interface that has the data path, and
-// whether it has it in the driver. Some may have been deleted since.
+// Attached maps the index of each attached interface to whether it has the XDP program. Some interfaces may have been deleted since.
 func (m *Maps) Attached() (map[int]bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -136,7 +135,7 @@ func pinLink(path string, program *ebpf.Program, attach func() (link.Link, error
 		if !errors.Is(err, unix.ENOLINK) {
 			return err
 		}
-		// What it was attached to is gone.
+		// The link's interface or namespace is gone.
 		if err := os.Remove(path); err != nil {
 			return err
 		}

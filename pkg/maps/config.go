@@ -8,19 +8,17 @@ import (
 // Config is the whole desired state of the data path.
 type Config struct {
 	Frontends []Frontend
-	// Links holds a hop for each attached interface, at most 32. Only frames
-	// addressed to the SourceMAC of one are looked at, and replies to a client
-	// that no route covers leave by the link that its flow came in on.
+	// Links holds a hop for each attached interface, at most 32. The data path handles only frames addressed to
+	// a link's SourceMAC. A reply to a client that no route covers leaves by the link on which its flow arrived.
 	Links []Hop
-	// Routes leads NAT replies to their clients. The longest prefix wins.
+	// Routes holds the routes from this node to clients, for NAT replies. The longest prefix wins.
 	Routes []Route
-	// ListenVLANs holds a hop for each listen address that is on a VLAN. It takes the place
-	// of the link below that VLAN, for replies to a client that no route covers.
+	// ListenVLANs holds a hop for each listen address that is on a VLAN. Replies to a client that no route
+	// covers use this hop instead of the VLAN's parent link.
 	ListenVLANs map[netip.Addr]Hop
 	// NATPorts holds the source ports for NAT.
 	NATPorts []uint16
-	// VLANs says that frames may come to XDP with their tag stripped by the NIC. It then
-	// leaves lbd's own answers to tc, which knows the tag.
+	// VLANs says that the NIC may strip a frame's VLAN tag before XDP. XDP then leaves resets and ICMP errors to tc, which knows the tag.
 	VLANs bool
 }
 
@@ -37,26 +35,24 @@ type Frontend struct {
 	// LeastConn picks the target with the fewest flows for its weight, and
 	// leaves only ties to Table.
 	LeastConn bool
-	// Stateless forwards a packet that has no flow by Table alone, as PathDSR does, or
-	// in a tunnel if that is the target's Path.
+	// Stateless makes a packet without a flow go to the target that Table selects, by DSR or IPIP according to the target's Path.
 	Stateless bool
 	// Allow, unless empty, holds at most 1,024 prefixes, one of which must cover a client
 	// for it to open a connection. The packets of all others are dropped unanswered.
 	Allow []netip.Prefix
-	// Sources holds at most 8 addresses for PathNAT, in place of each target's own.
+	// Sources holds at most 8 source addresses for PathNAT. If it is empty, each target's Source is used.
 	Sources []netip.Addr
-	// Floating says that Sources move between nodes. A packet to one of them that has neither a
-	// flow nor a socket then waits for a peer's copy of its flow, and is not reset by the host.
+	// Floating says that Sources can move between nodes. A packet to such an address that has neither a flow
+	// nor a socket is then dropped while a peer may still send its flow, instead of being reset by the host.
 	Floating bool
 	// IdleTimeout is how long a silent flow is kept.
 	IdleTimeout time.Duration
 	// Targets holds each backend once. At most 1,024 may have a weight.
 	Targets []Target
-	// Table is the Maglev table: 65,537 indexes into those Targets that have a weight. It is empty
-	// if there are none. Apply keeps the slice, and skips writing it when it is given the same
-	// slice again, so it must not be changed.
+	// Table is the Maglev table: 65,537 indexes into the Targets that have a weight. It is empty if no target has a weight.
+	// Apply keeps the slice, and skips the write when it gets the same slice again, so the caller must not modify it.
 	Table []uint16
-	// Divert, if not nil, takes some connections before any Target does.
+	// Divert, if not nil, selects connections that go to the relay socket instead of a Target.
 	Divert *Divert
 }
 
@@ -92,34 +88,30 @@ const (
 	PathDSR = Path(bpfFlowPathPATH_DSR)
 	// PathIPIP puts each packet inside another IP header, from Source to the backend.
 	PathIPIP = Path(bpfFlowPathPATH_IPIP)
-	// PathDirect leaves the flow to this node's own listener on that port. A
-	// flow that finds none takes PathRelay.
+	// PathDirect passes the flow to a local listener on that port. If there is no listener, the flow uses PathRelay.
 	PathDirect = Path(bpfFlowPathPATH_DIRECT)
-	// PathRelay hands the flow to the socket given to [Maps.SetRelay]. While there
-	// is none, a new flow goes to another target.
+	// PathRelay hands the flow to the socket given to [Maps.SetRelay]. While there is no socket, a new flow goes to another target.
 	PathRelay = Path(bpfFlowPathPATH_RELAY)
 )
 
-// Hop is a way out of the node.
+// Hop is a next hop: the interface and the neighbour that a packet is sent to.
 type Hop struct {
 	// Interface is the index of the device to send on.
 	Interface int
-	// Port is the index of the device on which XDP sends instead, with the tag
-	// VLAN unless that is zero. If Port is zero, the packet goes on to tc.
+	// Port is the index of the physical device on which XDP sends, adding the tag VLAN unless that is zero. If
+	// Port is zero, XDP passes the packet to tc.
 	Port int
 	VLAN uint16
-	// Redirect says that XDP can send on Port a frame that came in on another device.
-	// Without it, such a frame goes on to tc.
+	// Redirect says that XDP can redirect frames from other devices to Port. Without it, XDP passes such frames to tc.
 	Redirect bool
 	MTU      int
 	// Neighbour is the next hop's address. If it is zero, the kernel routes the packet.
 	Neighbour netip.Addr
-	// MAC is the neighbour's. If it is zero, the kernel resolves it.
+	// MAC is the neighbour's address, or zero to have the kernel resolve it. SourceMAC is the interface's own.
 	MAC, SourceMAC [6]byte
 }
 
-// Route leads to the clients of a prefix. The zero Hop stands for the link that
-// the flow came in on.
+// Route gives the next hop for the clients in a prefix. The zero Hop stands for the link on which the flow arrived.
 type Route struct {
 	Prefix netip.Prefix
 	Hop    Hop

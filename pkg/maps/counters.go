@@ -12,11 +12,11 @@ import (
 type Counters struct {
 	// Flows is how many flows are half-open or open now, and MaxFlows is [Options.MaxFlows].
 	Flows, MaxFlows int
-	// Refused counts the TCP connections that got a reset for want of a backend.
+	// Refused counts the TCP connections that were reset because no backend was available.
 	Refused uint64
 	// Drops counts dropped packets by reason, such as "no_flow".
 	Drops map[string]uint64
-	// Suppressed counts the resets and ICMP errors that were left out for the rate limit.
+	// Suppressed counts the resets and ICMP errors that the rate limit held back.
 	Suppressed uint64
 	// Traffic has an entry for each target that is not retired.
 	Traffic map[TargetKey]Traffic
@@ -24,7 +24,7 @@ type Counters struct {
 
 // Traffic is what the data path has forwarded for one target.
 type Traffic struct {
-	// Flows is how many are half-open or open now, and Copies how many of those another node carries.
+	// Flows counts the half-open and open flows, and Copies counts how many of them are copies of another node's flows.
 	Flows, Copies int
 	// Packets and Bytes count both directions, from the IP header on.
 	Packets, Bytes uint64
@@ -32,8 +32,8 @@ type Traffic struct {
 	Opened uint64
 	// Replies counts the backend's packets that had payload.
 	Replies uint64
-	// Refused counts the SYNs and datagrams that the backend turned away, Unanswered the SYNs
-	// that were repeated while it answered none, and PortsExhausted the flows that found no NAT port.
+	// Refused counts the SYNs and datagrams that the backend refused. Unanswered counts the SYNs that were
+	// retransmitted while it answered no SYN at all. PortsExhausted counts the flows that found no NAT port.
 	Refused, Unanswered, PortsExhausted uint64
 }
 

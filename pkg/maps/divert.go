@@ -12,20 +12,16 @@ import (
 // Divert selects the TCP connections of a Frontend that go to the socket given to
 // [Maps.SetRelay], and to no Target. A later Apply affects only later connections.
 type Divert struct {
-	// Sources holds at most 1,024 prefixes, one of which must cover the client.
-	// If it is empty, any client will do.
+	// Sources holds at most 1,024 prefixes, one of which must cover the client. If it is empty, every client matches.
 	Sources []netip.Prefix
-	// Percent is the share of those connections, from 0 to 100. It goes by a hash
-	// of the client's address and port that is the same on every node, so raising
-	// it only adds to the selection.
+	// Percent is the share of those clients' connections to divert, from 0 to 100. The choice is a hash of the
+	// client's address and port that is the same on every node, so raising Percent only adds to the selection.
 	Percent int
-	// Passthrough says what becomes of them while there is no such socket. With it they
-	// go to the Targets as all others do, and without it they are refused.
+	// Passthrough sends selected connections to the Targets while there is no relay socket. Without it they are refused.
 	Passthrough bool
 }
 
-// Selects reports what the data path decides for a new connection from client, while
-// there is a socket. A nil Divert selects nothing.
+// Selects reports whether the data path diverts a new connection from client, given a relay socket. A nil Divert selects nothing.
 func (d *Divert) Selects(client netip.AddrPort) bool {
 	if d == nil {
 		return false
@@ -58,8 +54,8 @@ func (d *Divert) check(listener Listener) error {
 	return checkPrefixes(d.Sources, limit.DivertSources, "divert")
 }
 
-// setDivert writes a frontend's selection. One that stops diverting keeps an empty selection, which
-// tells the data path that the host may still have its connections.
+// setDivert writes a frontend's divert rules. A frontend that stops diverting keeps an empty set of rules,
+// which tells the data path that the host may still have diverted connections.
 func (m *Maps) setDivert(f *frontend, divert *Divert) error {
 	var want Divert
 	if divert != nil {

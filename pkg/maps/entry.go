@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// listedBuckets bounds what Entries reads while it holds the lock.
+// listedBuckets is how many buckets are read each time the lock is held during a scan of the table.
 const listedBuckets = 128
 
 var errClosed = errors.New("the maps are closed")
 
-// EntryID identifies a flow. A later flow in the same slot has another.
+// EntryID identifies a flow. A later flow in the same slot has a different EntryID.
 type EntryID struct{ slot, generation uint32 }
 
 // Entry is a half-open or open flow, as [Maps.Entries] read it.
@@ -20,19 +20,18 @@ type Entry struct {
 	Flow
 	ID       EntryID
 	HalfOpen bool
-	// OneShot says that it is a UDP flow of one exchange, which gives way to a new flow.
+	// OneShot says that this is a UDP flow with a single exchange, which may be evicted for a new flow.
 	OneShot bool
-	// Copy says that another node carries it.
+	// Copy says that this is a copy of a flow that another node owns.
 	Copy bool
-	// Idle is the time since its last packet, keep-alives included, to 10 ms.
+	// Idle is the time since the flow's last packet, including keep-alives, with a resolution of 10 ms.
 	Idle time.Duration
 }
 
 func generation(state uint32) uint32 { return state / uint32(bpfFlowStateFLOW_GENERATION) }
 
-// Entries yields the flows that count as connections, in no order. It reads the
-// table a piece at a time and holds no lock while it yields, so a flow that opens
-// or ends meanwhile may be missed. An error is the last thing that it yields.
+// Entries yields the flows that count as connections, in no particular order. It reads the table in batches and holds
+// no lock while it yields, so a flow that opens or ends meanwhile may be missed. It stops after yielding an error.
 func (m *Maps) Entries() iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		var piece []Entry

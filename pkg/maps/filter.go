@@ -18,7 +18,7 @@ func clsact(index int) *netlink.Clsact {
 	}}
 }
 
-// filter describes a filter of lbd's. Without a program, it serves to delete one.
+// filter returns the netlink description of an lbd tc filter, without a program. That is enough to delete the filter.
 func filter(index int, priority uint16, handle uint32) *netlink.BpfFilter {
 	return &netlink.BpfFilter{
 		FilterAttrs: netlink.FilterAttrs{
@@ -29,9 +29,8 @@ func filter(index int, priority uint16, handle uint32) *netlink.BpfFilter {
 	}
 }
 
-// addFilter attaches program as the first tc filter. If lbd has a filter there, it swaps
-// the program in and leaves the filter in its place, where the process that added it
-// can take it back after a failed handover.
+// addFilter attaches program as the first tc filter. If lbd already has a filter there, it replaces only the program
+// and does not move the filter, so that the process which added it can take it back after a failed handover.
 func (d *pinDir) addFilter(index int, program *ebpf.Program) error {
 	filters, err := netdev.ReadFilters(index)
 	if err != nil {
@@ -75,7 +74,7 @@ func (d *pinDir) putFilterFirst(index int, filters netdev.Filters, program *ebpf
 	if len(own) > 0 && own[0].Attrs().Handle == handle {
 		handle = netdev.SpareFilterHandle
 	}
-	// A second filter may hold that handle, and replacing it would not move it.
+	// Delete any extra lbd filter first. It may have the chosen handle, and replacing it would not move it to the front.
 	running := min(len(own), 1)
 	if err := deleteFilters(own[running:]); err != nil {
 		return err
@@ -86,7 +85,7 @@ func (d *pinDir) putFilterFirst(index int, filters netdev.Filters, program *ebpf
 	return deleteFilters(own[:running])
 }
 
-// putFilter adds or replaces a filter. An ingress qdisc that is there serves as well as clsact.
+// putFilter adds or replaces a filter. It adds a clsact qdisc, unless the interface has a clsact or ingress qdisc already.
 func (d *pinDir) putFilter(f *netlink.BpfFilter, program *ebpf.Program) error {
 	err := netlink.QdiscAdd(clsact(f.LinkIndex))
 	if err == nil {
@@ -121,7 +120,7 @@ func deleteFilters(own netdev.Filters) error {
 	return nil
 }
 
-// removeFilter also removes the qdisc, if lbd added it and no one else uses it.
+// removeFilter removes lbd's tc filter. It also removes the qdisc, if lbd added it and no one else uses it.
 func (d *pinDir) removeFilter(index int) error {
 	if exists(d.link(linkFilter, index)) {
 		filters, err := netdev.ReadFilters(index)

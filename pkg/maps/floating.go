@@ -1,7 +1,7 @@
 package maps
 
-// setFloating makes the map hold the Sources of the frontends that are Floating. It
-// compares with the map itself, which is small, and may be an earlier process's.
+// setFloating writes the Sources of the Floating frontends to the floating map. It compares with the map itself
+// rather than a cache, since the map is small and an earlier process may have written it.
 func (m *Maps) setFloating(frontends []Frontend) error {
 	missing := map[bpfAddr]bool{}
 	for _, f := range frontends {

@@ -15,11 +15,10 @@ type Flow struct {
 	Path   Path
 	// Source is the address that the backend sees under PathNAT.
 	Source netip.AddrPort
-	// ClientExpects and BackendExpects are the TCP sequence numbers that each
-	// side would accept a reset with.
+	// ClientExpects and BackendExpects are the TCP sequence numbers that each side expects next, and so would accept in a reset.
 	ClientExpects, BackendExpects uint32
-	// Finishing says that the client has sent FIN or stopped answering, and that the
-	// backend's side does not pass this node. Most such connections have already ended.
+	// Finishing says that the flow's replies bypass this node, and that its client has sent FIN or stopped
+	// answering. Most such connections have already ended.
 	Finishing bool
 }
 
@@ -42,7 +41,7 @@ func (m *Maps) slotsIn(first, end int) iter.Seq2[uint32, *bpfFlow] {
 	}
 }
 
-// readSlot reads a slot, and reports whether it held one flow throughout.
+// readSlot copies a slot's flow. It returns false if the slot is unused, or passed to another flow during the read.
 func (m *Maps) readSlot(slot uint32) (bpfFlow, bool) {
 	if int(slot) >= len(m.mmapped.flows) { // The slot number is from before a resize.
 		return bpfFlow{}, false
@@ -54,7 +53,7 @@ func (m *Maps) readSlot(slot uint32) (bpfFlow, bool) {
 	return flow, phase(state) >= bpfFlowStatePHASE_HALF_OPEN && generation(atomic.LoadUint32(&live.State)) == generation(state)
 }
 
-// snapshot is readSlot for a flow whose target is known.
+// snapshot is like readSlot, but also returns false if the flow's target is unknown.
 func (m *Maps) snapshot(slot uint32) (bpfFlow, bool) {
 	flow, ok := m.readSlot(slot)
 	return flow, ok && m.keys[flow.Target].Backend.IsValid()
@@ -96,7 +95,7 @@ func (f *bpfFlow) decode(target TargetKey) Flow {
 	}
 }
 
-// Retired reports whether any target waits for [Maps.Collect].
+// Retired reports whether any retired target has yet to be freed by [Maps.Collect].
 func (m *Maps) Retired() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -108,9 +107,8 @@ func (m *Maps) Retired() bool {
 	return false
 }
 
-// Collect reads the whole flow table. It frees the retired targets that no flow
-// names any more, and returns the source addresses of the NAT flows that have
-// not ended.
+// Collect reads the whole flow table. It frees the retired targets that no flow refers to any more, and returns
+// the source addresses of the NAT flows that have not ended.
 func (m *Maps) Collect() (map[netip.Addr]bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -29,9 +29,8 @@ func (f *frontend) has(table []uint16) bool {
 	return f != nil && len(table) > 0 && len(table) == len(f.table) && &table[0] == &f.table[0]
 }
 
-// placeFrontends gives each frontend an id: the one that it has, or the first free one at or after
-// its home, which is the index that its address hashes to. Flows name their frontend by id, so an
-// id stays taken for as long as any of its targets exists.
+// placeFrontends assigns each frontend an id: its existing id, or else the first free id at or after its home, which is the
+// index that its address hashes to. Flows refer to their frontend by id, so an id stays taken while any of its targets exists.
 func (m *Maps) placeFrontends(frontends []Frontend) (map[Listener]uint16, error) {
 	placed, taken := map[Listener]uint16{}, map[uint16]bool{}
 	for key, t := range m.targets {
@@ -56,8 +55,7 @@ func (m *Maps) placeFrontends(frontends []Frontend) (map[Listener]uint16, error)
 	return placed, nil
 }
 
-// setFrontends writes the targets, then the choice among them, and last the
-// records that let packets in.
+// setFrontends writes the targets, then the Maglev tables, and last the frontend records, which start the traffic.
 func (m *Maps) setFrontends(frontends []Frontend, placed map[Listener]uint16) error {
 	targetIDs := m.targetIDs()
 	listeners, targets := map[Listener]bool{}, map[TargetKey]bool{}
@@ -107,7 +105,7 @@ func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *idPool) error {
 		return err
 	}
 
-	// Write first whichever of the two gains connections, so that none finds both empty.
+	// Of the divert rules and the Maglev table, write first the one that gains connections, so that no SYN finds both empty.
 	if len(members) == 0 {
 		if err := m.setDivert(f, want.Divert); err != nil {
 			return err
@@ -147,9 +145,8 @@ func (m *Maps) setRecords(want map[uint16]bpfFrontend) error {
 		if record == old {
 			continue
 		}
-		// A packet can read a record while it is being written. So the protocol and the count of
-		// sources, which it reads first, are set to the lower of their old and new values until the
-		// rest is in place.
+		// A packet can read a record while it is being written. The protocol and the source count, which the data
+		// path reads first, are therefore set to the lower of their old and new values until the rest is in place.
 		interim := record
 		interim.SourceCount = min(old.SourceCount, record.SourceCount)
 		interim.Protocol = min(old.Protocol, record.Protocol)
@@ -173,8 +170,8 @@ func (m *Maps) setSpans(frontends []Frontend, placed map[Listener]uint16) error 
 	return m.objects.Spans.Put(singleKey, &spans)
 }
 
-// setChoices rewrites the table in place. A packet that comes meanwhile finds an
-// old entry or a new one, and both name a target of this frontend.
+// setChoices rewrites a frontend's Maglev table in place. A concurrent packet sees an old or a new entry, and
+// both name a target of this frontend.
 func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 	if f.choices != nil && slices.Equal(members, f.members) && (f.has(table) || slices.Equal(table, f.table)) {
 		f.table = table

@@ -10,8 +10,8 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// load loads the programs against the pinned maps, which it makes if there are none. If
-// those are of another size, it also loads the table that [Maps.Migrate] moves the flows to.
+// load loads the programs against the pinned maps, and creates the maps if there are none. If the pinned table
+// has another size, it also loads the table that [Maps.Migrate] moves the flows to.
 func (m *Maps) load(spec *ebpf.CollectionSpec, maxFlows int, alone bool) error {
 	m.choices = spec.Maps[bpfMapChoiceTables].InnerMap.Copy()
 	m.selection = spec.Maps[bpfMapSelections].InnerMap.Copy()
@@ -45,7 +45,7 @@ func (m *Maps) load(spec *ebpf.CollectionSpec, maxFlows int, alone bool) error {
 	return m.prepareResize(spec, maxFlows)
 }
 
-// create pins a whole set of empty maps, or none.
+// create creates a set of empty maps and pins them atomically.
 func (m *Maps) create(spec *ebpf.CollectionSpec, geometry bpfGeometry) (err error) {
 	if m.table, err = loadTable(spec, geometry, nil, nil); err != nil {
 		return err
@@ -64,7 +64,7 @@ func (m *Maps) create(spec *ebpf.CollectionSpec, geometry bpfGeometry) (err erro
 	return nil
 }
 
-// loadPinned keeps each pinned map that this layout can use as it is.
+// loadPinned loads the programs, and reuses each pinned map that this layout can use unchanged.
 func (m *Maps) loadPinned(spec *ebpf.CollectionSpec) error {
 	geometry, err := readPinned[bpfGeometry](m.dir, mapsName, bpfMapPinnedGeometry)
 	if err != nil {
@@ -98,7 +98,7 @@ func (d *pinDir) openPinned(dir, name string) (*ebpf.Map, error) {
 	return pinned, nil
 }
 
-// readPinned reads the value of a pinned map that has only one.
+// readPinned reads the value of a pinned map with a single entry.
 func readPinned[T bpfGeometry | bpfOccupancy](d *pinDir, dir, name string) (value T, _ error) {
 	pinned, err := d.openPinned(dir, name)
 	if err != nil {
@@ -108,8 +108,7 @@ func readPinned[T bpfGeometry | bpfOccupancy](d *pinDir, dir, name string) (valu
 	return value, err
 }
 
-// Start makes the loaded programs the ones that keep time, expire flows and
-// steer local connections. They go on doing so after Close.
+// Start makes the loaded programs run the clock, expire flows and steer local connections. They keep doing so after Close.
 func (m *Maps) Start() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

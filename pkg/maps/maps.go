@@ -36,9 +36,8 @@ type Options struct {
 	// MaxFlows bounds the flow table. A pinned table of another size is resized by
 	// [Maps.Migrate], unless this is too small for its open flows.
 	MaxFlows int
-	// Locks, unless empty, holds copies of a predecessor's [Maps.Locks], which Close closes. Open
-	// then shares that lock, and changes nothing. Once the predecessor has stopped writing, call
-	// [Maps.Reread] before any other method.
+	// Locks, unless empty, holds copies of a predecessor's [Maps.Locks], which Close closes. Open then shares the predecessor's
+	// lock, and changes nothing. Once the predecessor has stopped writing, call [Maps.Reread] before any other method.
 	Locks []*os.File
 }
 
@@ -52,12 +51,12 @@ type Maps struct {
 	dir       *pinDir
 	fresh     bool // nothing was pinned before Open
 	id        TableID
-	choices   *ebpf.MapSpec // of one frontend's table
-	selection *ebpf.MapSpec // of one frontend's Divert
-	allowList *ebpf.MapSpec // of one frontend's Allow
+	choices   *ebpf.MapSpec // the template for a frontend's Maglev table
+	selection *ebpf.MapSpec // the template for a frontend's Divert trie
+	allowList *ebpf.MapSpec // the template for a frontend's Allow trie
 
 	frontends   map[Listener]*frontend
-	records     map[uint16]bpfFrontend // those that are not zero, by id
+	records     map[uint16]bpfFrontend // the frontend records in use, by id
 	targets     map[TargetKey]*target
 	keys        []TargetKey // of the targets, by id
 	hops        hopTable
@@ -113,9 +112,8 @@ func open(opts Options, loadSpec func() (*ebpf.CollectionSpec, error)) (*Maps, e
 	return m, nil
 }
 
-// Locks returns the files that hold the lock on the directory, for a successor's
-// [Options.Locks]. The lock lasts until every copy is closed, and the caller may
-// close these early. From now on, Close removes nothing.
+// Locks returns the files that hold the lock on the directory, for a successor's [Options.Locks]. The lock lasts until
+// every copy is closed, and the caller may close the returned files early. After this call, Close never removes the pins.
 func (m *Maps) Locks() []*os.File {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -126,8 +124,8 @@ func (m *Maps) Locks() []*os.File {
 	return slices.Clone(m.dir.locks)
 }
 
-// Reread takes in what another process has written, as Open does. Like Open, it
-// sets each count of [Maps.SetRelayed] to zero.
+// Reread reloads the state from the maps after another process has written them. Like Open, it resets the
+// counts of [Maps.SetRelayed] to zero.
 func (m *Maps) Reread() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -135,7 +133,7 @@ func (m *Maps) Reread() error {
 		return errClosed
 	}
 	for _, f := range m.frontends {
-		_ = f.choices.Close() // the data path holds it for as long as it needs it
+		_ = f.choices.Close() // the outer map keeps its own reference
 	}
 	m.natPorts = nil
 	if err := errors.Join(m.convert(), m.adopt()); err != nil {

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The entries that lbd makes in its directory, which it may share with other
-// programs. A bpffs holds no plain files, so empty directories serve as marks.
+// These are the entries that lbd creates in its directory, which it may share with other programs. A bpffs
+// cannot hold plain files, so empty directories serve as markers.
 const (
 	statePrefix = "lbd-v"       // followed by the layout's version; holds the three directories below
 	stagingName = "lbd-staging" // holds pins that are being made or removed, and that nothing reads
@@ -27,13 +27,13 @@ const (
 const (
 	mapsName    = "maps"
 	linksName   = "links"
-	resizedName = "resized" // takes the place of maps, once all flows have moved to its table
+	resizedName = "resized" // replaces maps once all flows have moved to the resized table
 )
 
 // pinDir is a directory on a bpffs, locked against other processes.
 type pinDir struct {
 	path    string
-	layout  int // of what is pinned, or will be
+	layout  int // the version of the layout that is pinned, or will be
 	locks   []*os.File
 	mounted bool
 	created int
@@ -64,7 +64,7 @@ func claimPinDir(path string) (*pinDir, error) {
 	return d, nil
 }
 
-// sharePinDir takes a directory that another process has locked, and pinned maps in.
+// sharePinDir opens a directory in which another process holds the lock and has pinned maps.
 func sharePinDir(path string, locks []*os.File) (*pinDir, error) {
 	d := newPinDir(path)
 	d.locks = locks
@@ -88,7 +88,7 @@ func (d *pinDir) prepare() error {
 	if err := os.MkdirAll(d.path, 0o700); err != nil {
 		return err
 	}
-	// Locked before the mount as well as after, so that two starts cannot both mount.
+	// Lock before the mount as well as after it, so that two starting processes cannot both mount.
 	if err := d.lock(); err != nil {
 		d.created = 0
 		return err
@@ -111,7 +111,7 @@ func (d *pinDir) prepare() error {
 	return nil
 }
 
-// readMarks learns what an earlier lbd set up, and refuses a layout that it does not know.
+// readMarks reads the markers that an earlier lbd left, and returns an error for an unknown layout.
 func (d *pinDir) readMarks() error {
 	entries, err := os.ReadDir(d.path)
 	if err != nil {
@@ -172,7 +172,7 @@ func (d *pinDir) clear() error {
 	if err := d.detachAll(); err != nil {
 		return err
 	}
-	// Renamed first, so that a crash never leaves half of the maps to be adopted.
+	// Rename first, so that a crash never leaves an incomplete set of maps for the next process.
 	staging := d.join(stagingName)
 	if err := os.RemoveAll(staging); err != nil {
 		return err

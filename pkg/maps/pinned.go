@@ -15,8 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Pinned reports whether a data path is pinned in dir, as far as this process
-// may look.
+// Pinned reports whether a data path is pinned in dir. It returns false if dir cannot be read.
 func Pinned(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return strings.HasPrefix(entry.Name(), statePrefix) })

@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// checkPrefixes refuses what a trie of that size cannot hold. purpose completes "prefixes to".
+// checkPrefixes returns an error if a prefix is invalid or there are more than most. purpose is a verb for the message, such as "allow".
 func checkPrefixes(prefixes []netip.Prefix, most int, purpose string) error {
 	if len(prefixes) > most {
 		return fmt.Errorf("%d prefixes to %s; at most %d fit", len(prefixes), purpose, most)
@@ -21,7 +21,7 @@ func checkPrefixes(prefixes []netip.Prefix, most int, purpose string) error {
 	return nil
 }
 
-// putPrefixes swaps a whole trie in for a frontend, so that a packet meets the old one or the new one.
+// putPrefixes replaces a frontend's whole trie atomically, so that a packet sees either the old prefixes or the new.
 func putPrefixes(tries *ebpf.Map, spec *ebpf.MapSpec, id uint16, prefixes []netip.Prefix, value uint32) error {
 	trie, err := ebpf.NewMap(spec)
 	if err != nil {
@@ -36,13 +36,13 @@ func putPrefixes(tries *ebpf.Map, spec *ebpf.MapSpec, id uint16, prefixes []neti
 	return tries.Put(uint32(id), trie)
 }
 
-// hasInner reports whether a map of maps has one for a frontend.
+// hasInner reports whether a map of maps has an inner map for a frontend.
 func hasInner(outer *ebpf.Map, id uint16) (bool, error) {
 	err := outer.Lookup(uint32(id), new(ebpf.MapID))
 	return err == nil, ignoreMissing(err)
 }
 
-// deleteInner looks first, since a deletion waits for the running programs even if there is nothing to delete.
+// deleteInner deletes a frontend's inner map. It checks first, since even a deletion of nothing waits for running programs.
 func deleteInner(outer *ebpf.Map, id uint16) error {
 	if has, err := hasInner(outer, id); !has {
 		return err

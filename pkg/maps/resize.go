@@ -77,15 +77,15 @@ func (m *Maps) resumeResize(spec *ebpf.CollectionSpec) error {
 	return err
 }
 
-// resize moves the flows to m.next, as bpf/resize.h describes. Both tables are pinned
-// meanwhile, so forwarding goes on if the process dies, and each step can be taken again.
+// resize moves the flows to m.next, as bpf/resize.h describes. Both tables are pinned meanwhile, so forwarding
+// continues if the process dies, and each step can be repeated.
 func (m *Maps) resize() (lost int, err error) {
 	move := func() error {
 		n, err := m.moveFlows()
 		lost += n
 		return err
 	}
-	// The second move is for a flow that was being opened just as new ones were turned away.
+	// The second move catches a flow that was being opened in the old table just as new flows were switched to the next.
 	for _, step := range []func() error{m.pinNext, m.forwardToNext, move, m.attachNext, move, m.dir.commitResize} {
 		if err := step(); err != nil {
 			return lost, fmt.Errorf("resize the table in %s to %d flows: %w", m.dir.path, m.next.geometry.MaxFlows, err)
@@ -107,8 +107,8 @@ func (m *Maps) pinNext() error {
 	return os.Rename(staging, m.dir.state(resizedName))
 }
 
-// forwardToNext makes new flows open in the next table. What XDP passes, tc sees next, and
-// then the socket lookup, so each hook is told before the one that feeds it.
+// forwardToNext makes new flows open in the next table. A packet goes from XDP to tc to the socket lookup, so
+// the hooks are switched in the reverse order.
 func (m *Maps) forwardToNext() error {
 	if err := m.next.startClock(); err != nil {
 		return err
@@ -123,12 +123,11 @@ func (m *Maps) forwardToNext() error {
 
 // moveProgress accumulates the results of the batches of one moveFlows.
 type moveProgress struct {
-	changed map[EntryID]bool // need another try
+	changed map[EntryID]bool // flows that changed state during their move, and need another attempt
 	lost    int
 }
 
-// moveFlows empties the table into the next. It goes round again for the flows that changed
-// their state on the way.
+// moveFlows moves all flows into the next table. It repeats the scan for flows that changed state during their move.
 func (m *Maps) moveFlows() (lost int, _ error) {
 	progress := moveProgress{changed: map[EntryID]bool{}}
 	for found := true; found; {
@@ -188,7 +187,7 @@ func (m *Maps) attachNext() error {
 	return errors.Join(errs...)
 }
 
-// commitResize makes the resized table's pins the only ones.
+// commitResize replaces the old table's pins with the resized table's.
 func (d *pinDir) commitResize() error {
 	staging := d.join(stagingName)
 	if exists(d.state(mapsName)) && exists(d.state(resizedName)) {
@@ -199,8 +198,7 @@ func (d *pinDir) commitResize() error {
 	return d.finishRenaming()
 }
 
-// finishRenaming is the second half of commitResize. It is also called at a start, in case a
-// process was killed between the halves.
+// finishRenaming is the second half of commitResize. It is also called at startup, in case a process was killed between the halves.
 func (d *pinDir) finishRenaming() error {
 	if !exists(d.state(mapsName)) && exists(d.state(resizedName)) {
 		if err := os.Rename(d.state(resizedName), d.state(mapsName)); err != nil {

@@ -42,8 +42,8 @@ func (m *Maps) hopID(hop Hop) (uint16, error) {
 	return id, nil
 }
 
-// hopsInUse returns the ids that a target, a route or a link names. Flows name
-// hops too, but look again once the routes have changed.
+// hopsInUse returns the hop ids that a target, a route or a link refers to. Flows cache hop ids too, but look
+// them up again after the routes change.
 func (m *Maps) hopsInUse() map[uint16]bool {
 	used := map[uint16]bool{0: true}
 	for _, t := range m.targets {
@@ -58,8 +58,7 @@ func (m *Maps) hopsInUse() map[uint16]bool {
 	return used
 }
 
-// freeHops frees the hops that nothing names. It leaves the allocator's position alone, so that a
-// freed id is the last to be used again.
+// freeHops frees the unused hop ids. It does not rewind the allocator, so that a freed id is reused as late as possible.
 func (m *Maps) freeHops() {
 	m.hops.ids.used = m.hopsInUse()
 	for record, id := range m.hops.byRecord {
@@ -69,8 +68,8 @@ func (m *Maps) freeHops() {
 	}
 }
 
-// encodeRoutes leaves out the hops that do not fit, and all routes if there are too many. The
-// kernel then routes those replies, which is slower but correct.
+// encodeRoutes converts routes to trie entries. It leaves out the hops that do not fit, and all routes if there
+// are too many. The kernel then routes the affected replies, which is slower but correct.
 func (m *Maps) encodeRoutes(routes []Route) (map[bpfPrefix]uint32, error) {
 	encoded := map[bpfPrefix]uint32{}
 	if len(routes) > maxRoutes {

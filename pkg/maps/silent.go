@@ -7,36 +7,35 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// SilenceKind selects TCP flows that have had no packet for a while, and that may have
-// ended unseen. A keep-alive finds out: an end that has lost its socket answers with a reset.
+// SilenceKind selects TCP flows that have had no packet for a while, and that may have ended without lbd seeing
+// it. A keep-alive finds out: an endpoint that has lost its socket answers with a reset.
 type SilenceKind int
 
 // These are the kinds. Each says which end the caller should send a keep-alive to.
 const (
-	// SilentDirect is open flows whose replies bypass this node, as would the backend's
-	// reset. Ask the client. After two minutes without an answer, the flow stops counting.
+	// SilentDirect selects open flows whose replies bypass this node, so that a reset from the backend would not
+	// be seen. Probe the client. After two minutes without an answer, the flow stops counting as a connection.
 	SilentDirect SilenceKind = iota
-	// SilentOpen is SilentDirect, and all other open flows too. Ask the client.
+	// SilentOpen selects all open flows that are not half-closed, on any path. Probe the client.
 	SilentOpen
-	// SilentHalfClosed is NAT flows with one FIN. They last only if both ends answer.
+	// SilentHalfClosed selects NAT flows that have seen one FIN. Probe both ends: the flow is kept only if both answer.
 	SilentHalfClosed
-	// SilentUnacknowledged is NAT flows whose backend sent data last. If the client has
-	// vanished, the backend gives up without a word. Ask the backend.
+	// SilentUnacknowledged selects NAT flows whose backend sent data last. If the client has vanished, the
+	// backend times out without sending a reset. Probe the backend.
 	SilentUnacknowledged
-	// SilentFinishing is flows whose client has sent FIN, and whose replies bypass this
-	// node. Ask the client. Each is returned once, late enough that a client which has
-	// closed is past TIME-WAIT, where it would answer as if it were still there.
+	// SilentFinishing selects flows whose client has sent FIN, and whose replies bypass this node. Probe the client.
+	// Each flow is returned once, after a closed client has left TIME-WAIT, in which it would still answer with an ACK.
 	SilentFinishing
 
 	silenceKinds
 )
 
-// A call of Silent reads a sixteenth of the table, but no fewer slots than this.
+// A call of Silent reads a sixteenth of the table, but at least leastSilentSlots slots.
 const leastSilentSlots = 1 << 17
 
-// Silent returns up to most flows of a kind that have been silent for the given time. It continues
-// in the table where the last call for that kind stopped. A copy must be silent three times as
-// long, since its carrier probes it first and the peer's record arrives late.
+// Silent returns at most the given number of flows of a kind that have been silent for the given time. It
+// continues in the table where the last call for that kind stopped. A copy must be silent three times as long,
+// since its owner probes it first and reports the result with a delay.
 func (m *Maps) Silent(kind SilenceKind, silence time.Duration, most int) ([]Flow, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -91,8 +90,7 @@ func (f *bpfFlow) isSilent(kind SilenceKind, silence time.Duration, now uint32) 
 	}
 }
 
-// TimedOut returns the TCP connections that the data path has forgotten for their silence
-// since the last call, and whose ends the caller should tell.
+// TimedOut returns the TCP connections that the data path has expired as idle since the last call. The caller should reset both ends.
 func (m *Maps) TimedOut() ([]Flow, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -16,14 +16,14 @@ type Copying int
 const (
 	// CopyingOff resets such a packet at once.
 	CopyingOff Copying = iota
-	// CopyingChanges lets it wait for 1.75 s.
+	// CopyingChanges delays the reset for 1.75 s.
 	CopyingChanges
-	// CopyingAll is for the time in which a peer sends its whole table, and lets the packet wait
-	// until that is done. It falls back to CopyingChanges unless it is set again within 1.75 s.
+	// CopyingAll delays the reset until a peer has finished sending its whole table. It falls back to
+	// CopyingChanges unless it is set again within 1.75 s.
 	CopyingAll
 )
 
-// SetCopying tells the data path what to expect of the peers.
+// SetCopying tells the data path whether peers are sending flows.
 func (m *Maps) SetCopying(copying Copying) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -57,8 +57,8 @@ type Stray struct {
 	Ack uint32
 }
 
-// TakeStrays returns the packets whose wait is over, for the caller to reset their
-// senders, and forgets those whose flow has come.
+// TakeStrays returns the stray packets whose wait is over, so that the caller can reset their senders. It
+// discards those whose flow has arrived meanwhile.
 func (m *Maps) TakeStrays() ([]Stray, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -28,8 +28,8 @@ func (m *Maps) Flows() int {
 	return used * len(m.mmapped.tags) / max(sample, 1)
 }
 
-// TakeChanges sets, in changed, the bit of each slot whose flow has changed its
-// state since the last call by any process. changed has a word for 64 slots.
+// TakeChanges sets a bit in changed for each slot whose flow has changed state since the last call by any
+// process. changed has one word for every 64 slots.
 func (m *Maps) TakeChanges(changed []uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -46,7 +46,7 @@ func (m *Maps) TakeChanges(changed []uint64) {
 	}
 }
 
-// Read appends a record for each of slots that holds a flow which this node carries.
+// Read appends a record for each of the given slots that holds a flow owned by this node.
 func (m *Maps) Read(records []Record, slots []uint32) ([]Record, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -79,7 +79,7 @@ func (m *Maps) Scan(records []Record, first, end int, all bool) ([]Record, error
 	return records, nil
 }
 
-// appendRecord passes over half-open flows, and UDP sessions that end with this process.
+// appendRecord appends a flow's record. It skips half-open flows, and UDP flows that end on this node.
 func (m *Maps) appendRecord(records []Record, slot uint32, flow *bpfFlow, now uint32) []Record {
 	key := m.keys[flow.Target]
 	if phase(flow.State) < bpfFlowStatePHASE_OPEN || key.UDP && Path(flow.Path).isLocal() {
@@ -104,16 +104,16 @@ func (m *Maps) appendRecord(records []Record, slot uint32, flow *bpfFlow, now ui
 // TableID identifies a pinned flow table. It outlives the process, has 31 bits, and is never zero.
 type TableID uint32
 
-// Stage is how far the connection of a [Record] has come.
+// Stage is the connection state of a [Record].
 type Stage uint8
 
 // The stages. A half-open flow has no record.
 const (
 	StageOpen Stage = iota + 1
-	// StageFinishing follows the client's FIN or its long silence, where the backend's side does not pass.
+	// StageFinishing means that replies bypass the node, and that the client has sent FIN or has long been silent.
 	StageFinishing
 	StageClosed
-	// StageAborted follows a reset by the node that carried the flow.
+	// StageAborted means that the node which owned the flow has reset it.
 	StageAborted
 )
 
@@ -124,9 +124,9 @@ type Record struct {
 	Stage Stage
 	// Answered says that the backend's SYN-ACK was seen.
 	Answered, ClientFIN, BackendFIN bool
-	// Idle is the time since the flow's last packet, to 10 ms.
+	// Idle is the time since the flow's last packet, with a resolution of 10 ms.
 	Idle time.Duration
-	// Carrier is the table of the node that saw that packet.
+	// Carrier is the table ID of the flow's owner, which is the node that saw its last packet.
 	Carrier TableID
 }
 

@@ -16,17 +16,15 @@ const carrierHeard = uint32(bpfCarrierCARRIER_HEARD)
 type Skipped struct {
 	// UnknownTarget holds the open flows whose target is not in the maps.
 	UnknownTarget []Record
-	// TableFull and PortTaken count those that found no slot, and those whose NAT
-	// port shares its place in the index with another flow's.
+	// TableFull counts the records that found no slot. PortTaken counts those whose NAT port collides with another flow's in the port index.
 	TableFull, PortTaken int
 }
 
-// Store saves a peer's records as copies of its flows, except where this node has seen a later
-// packet of the flow. A copy counts as a connection, and this node becomes its carrier at the first
-// packet that arrives here.
+// Store saves a peer's records as copies of its flows, except where this node has seen a later packet of the
+// flow. A copy counts as a connection, and this node becomes its owner when one of its packets arrives here.
 //
-// A TCP connection to a backend on either node cannot fail over. Its copy leads to this node's own
-// stack, which resets it.
+// A TCP connection cannot fail over if its backend runs on either node. Its copy sends packets to this node's
+// own stack, which resets the connection.
 func (m *Maps) Store(from TableID, records []Record) (Skipped, error) {
 	var skipped Skipped
 	for batch := range slices.Chunk(records, int(bpfCopyLimitINBOX_COPIES)) {
@@ -70,7 +68,7 @@ func (m *Maps) storeBatch(from TableID, records []Record, skipped *Skipped) erro
 	return nil
 }
 
-// pathAt returns the path of the record's copy.
+// pathAt returns the path that the record's copy takes on this node, given its local target.
 func (r *Record) pathAt(t *target) Path {
 	if r.Path.isLocal() || Path(t.record.Path).isLocal() {
 		return PathRelay

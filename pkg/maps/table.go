@@ -43,8 +43,7 @@ func newGeometry(maxFlows uint32) bpfGeometry {
 
 func (g bpfGeometry) slots() uint32 { return g.Buckets * bucketSlots }
 
-// ownMaps returns the entries of each map that belongs to one flow table. Tables of
-// two sizes share all the other maps.
+// ownMaps returns the number of entries of each map that belongs to one flow table. During a resize, both tables share all other maps.
 func (g bpfGeometry) ownMaps() map[string]uint32 {
 	return map[string]uint32{
 		bpfMapFlows: g.slots(), bpfMapTags: g.Buckets, bpfMapMarks: g.Buckets, bpfMapCarriers: g.Buckets,
@@ -79,7 +78,7 @@ func (all namedMaps) close() {
 type table struct {
 	geometry bpfGeometry
 	objects  bpfObjects
-	maps     namedMaps // those of objects
+	maps     namedMaps // the maps in objects, by name
 	mmapped  mmapped
 }
 
@@ -92,7 +91,7 @@ func loadTable(spec *ebpf.CollectionSpec, geometry bpfGeometry, given namedMaps,
 	}
 	err := spec.Variables[bpfVarGeometry].Set(geometry)
 	if previous != nil {
-		// Linux 6.1 takes an inner map that has type information only if the template has some too.
+		// Linux 6.1 accepts an inner map with BTF only if the template has BTF too.
 		template := spec.Maps[bpfMapCellLines].Copy()
 		template.MaxEntries = previous.geometry.CellLines
 		spec.Maps[bpfMapPreviousCells].InnerMap = template
@@ -107,7 +106,7 @@ func loadTable(spec *ebpf.CollectionSpec, geometry bpfGeometry, given namedMaps,
 	if err != nil {
 		return nil, fmt.Errorf("load the data path for %d flows: %w", geometry.MaxFlows, err)
 	}
-	defer loaded.Close() // what Assign leaves
+	defer loaded.Close() // closes whatever Assign does not take
 	t := &table{geometry: geometry, maps: maps.Clone(loaded.Maps)}
 	maps.DeleteFunc(t.maps, func(name string, _ *ebpf.Map) bool { return isSection(name) })
 	if err := loaded.Assign(&t.objects); err != nil {
@@ -131,7 +130,7 @@ func (t *table) close() error {
 	return errors.Join(t.mmapped.unmap(), t.objects.Close())
 }
 
-// pinAll pins the table's lasting maps in a directory, which it makes.
+// pinAll creates dir, and pins in it each map that must outlive the process.
 func (t *table) pinAll(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -158,7 +157,7 @@ func (t *table) pin(dir, name string) error {
 	return nil
 }
 
-// startClock makes this table's programs the ones that keep time and expire flows.
+// startClock makes this table's programs run the clock and expire flows.
 func (t *table) startClock() error {
 	result, err := t.objects.LbdStartClock.Run(&ebpf.RunOptions{})
 	if err == nil && result != 0 {

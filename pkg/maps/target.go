@@ -10,8 +10,7 @@ type target struct {
 	id     uint16
 	record bpfTarget
 	note   string
-	// A retired target has left the config, but flows may still name it. In the
-	// maps, that is a record without a note.
+	// A retired target has left the config, but flows may still refer to it. In the maps, it is a target record without a note.
 	retired bool
 }
 
@@ -79,7 +78,7 @@ func (m *Maps) retire(t *target) error {
 	return nil
 }
 
-// freeTargets forgets the retired targets that no flow names.
+// freeTargets deletes the retired targets whose ids are not in named, the set of targets that flows refer to.
 func (m *Maps) freeTargets(named map[uint16]bool) error {
 	var errs []error
 	for key, t := range m.targets {
@@ -97,8 +96,8 @@ func (m *Maps) freeTargets(named map[uint16]bool) error {
 	return errors.Join(errs...)
 }
 
-// Targets returns the Backend, Weight and Note of each target that is not
-// retired, in no order. Before the first Apply they are an earlier process's.
+// Targets returns the Backend, Weight and Note of each target that is not retired, in no particular order.
+// Before the first Apply it returns the targets that an earlier process pinned.
 func (m *Maps) Targets() map[Listener][]Target {
 	m.mu.Lock()
 	defer m.mu.Unlock()

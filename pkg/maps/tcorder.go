@@ -13,10 +13,9 @@ import (
 
 const causeRemoved = "something removed it"
 
-// KeepFirst makes the tc program the first on an attached interface, since one ahead of
-// it could take its packets. If the program had to be moved or put back, cause says why.
-// A move leaves no gap. An earlier process cannot undo it, so it must wait until a
-// handover is over.
+// KeepFirst makes the tc program the first on an attached interface, since an earlier program could take its
+// packets. If the program had to be moved or put back, cause says why. No packet is missed during a move. A
+// predecessor cannot undo a move, so do not call KeepFirst until a handover is over.
 func (m *Maps) KeepFirst(index int) (cause string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -61,9 +60,9 @@ func placeInTCX(path string, index int) (int, error) {
 	return slices.IndexFunc(attached.Programs, func(p link.AttachedProgram) bool { return p.ID == info.Program }), nil
 }
 
-// relinkFirst replaces the link at path by one at the head. tcx cannot move a link, nor
-// hold one program twice, and the host would reset any connection whose packet came in
-// between. So a program that only jumps to this one is attached meanwhile.
+// relinkFirst replaces the link at path with a link at the head of the tcx chain. tcx can neither move a link
+// nor hold one program twice, and during a gap the host would reset any connection whose packet arrived. A
+// temporary program that only tail-calls this program therefore covers the gap.
 func relinkFirst(path string, index int, program *ebpf.Program) error {
 	table, err := ebpf.NewMap(&ebpf.MapSpec{
 		Type: ebpf.ProgramArray, KeySize: 4, ValueSize: 4, MaxEntries: 1, Contents: []ebpf.MapKV{{Key: singleKey, Value: program}},

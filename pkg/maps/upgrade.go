@@ -12,11 +12,11 @@ import (
 // A conversion fills a map of this layout from the pinned one of the same name.
 type conversion func(from, to *ebpf.Map) error
 
-// changesSince returns the maps that this layout cannot take from an earlier one as they
-// are. Each is made anew, and then converted unless its conversion is nil.
+// changesSince returns the maps that this layout cannot reuse from an earlier layout. Each is created anew, and
+// then filled by its conversion unless that is nil.
 //
-// All other maps are kept, so the old programs and the new ones work on the very same
-// flows, and either may take the other's place at any moment until [Maps.Migrate].
+// All other maps are kept, so the old and the new programs work on the same flows, and either can replace the
+// other at any moment until [Maps.Migrate].
 func changesSince(layout int) map[string]conversion {
 	if layout == currentLayout {
 		return nil
@@ -48,7 +48,7 @@ func (m *Maps) convert() error {
 		return nil
 	}
 	for name, fill := range changesSince(m.dir.layout) {
-		// The pin is missing if an earlier upgrade was killed while it replaced that one.
+		// The pin is missing if an earlier upgrade was killed while it replaced this map.
 		if fill == nil || !exists(m.dir.state(mapsName, name)) {
 			continue
 		}
@@ -95,12 +95,11 @@ func (m *Maps) NeedsMigration() bool {
 	return m.dir != nil && (m.dir.layout != currentLayout || m.next != nil)
 }
 
-// Migrate brings what is pinned to this build's [Layout] and to [Options.MaxFlows], while packets
-// go on. Call it once this process's programs are attached and no predecessor may come
-// back, since an earlier process could not use the result. After an error, call it again.
+// Migrate converts the pinned maps to this build's [Layout] and to [Options.MaxFlows], while traffic continues. Call it once this process's
+// programs are attached and no predecessor can resume, since an earlier process could not use the result. After an error, call it again.
 //
-// A resize changes [Maps.Slots] and every [EntryID]. Migrate returns how many connections found no
-// place in the new table, which happens only if that is full.
+// A resize changes [Maps.Slots] and every [EntryID]. Migrate returns how many connections did not fit in the
+// new table, which happens only if that table is full.
 func (m *Maps) Migrate() (lost int, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -43,8 +43,8 @@ func (c *Conn) TCP() (*net.TCPConn, error) {
 	return c.tcp, c.err
 }
 
-// admit judges a new descriptor for the socket as its first was judged. Each move frees a low number
-// for the next client, so they could otherwise climb into the reserve one by one.
+// admit checks the socket's duplicated descriptor against the same limit as its original. Each duplication
+// frees a low number for the next client, so without this check clients could gradually fill the reserve.
 func (c *Conn) admit(moved *net.TCPConn) (*net.TCPConn, error) {
 	err := descriptor.With(moved, func(fd int) error { return descriptor.AdmitNumber(fd, c.amongBackends()) })
 	if err != nil {
@@ -62,11 +62,11 @@ func (c *Conn) release() (released bool) {
 	return released
 }
 
-// ErrNotTCP is what [Take] returns for a connection that it leaves as it is.
+// ErrNotTCP is the error of [Take] for a connection that is not a plain TCP socket. Take leaves such a connection open.
 var ErrNotTCP = errors.New("the connection is no plain TCP socket")
 
-// Take returns a descriptor for the socket of a [Conn] or a [net.TCPConn], which no poller watches and
-// the caller must close. conn is closed, even if that fails.
+// Take returns a descriptor for the socket of a [Conn] or a [net.TCPConn]. No poller watches the descriptor,
+// and the caller must close it. conn is closed even if Take fails, except with [ErrNotTCP].
 func Take(conn net.Conn) (fd int, err error) {
 	switch c := conn.(type) {
 	case *net.TCPConn:
@@ -97,7 +97,7 @@ func move(tcp *net.TCPConn, asBackend bool) (fd int, err error) {
 // Abort closes an unused connection with a reset. It needs no further descriptor.
 func (c *Conn) Abort() {
 	if c.release() {
-		_ = unix.SetsockoptLinger(c.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // Both fail only for what is no socket.
+		_ = unix.SetsockoptLinger(c.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // Neither call can fail on an open socket.
 		_ = unix.Close(c.fd)
 	}
 }

@@ -92,12 +92,12 @@ func accept(listener uintptr) (*Conn, error) {
 	}
 	c := &Conn{fd: int(fd)}
 	c.remote.set(&address)
-	_, _, _ = syscall.RawSyscall(unix.SYS_GETSOCKNAME, fd, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&size))) // It fails only for what is no socket.
+	_, _, _ = syscall.RawSyscall(unix.SYS_GETSOCKNAME, fd, uintptr(unsafe.Pointer(&address)), uintptr(unsafe.Pointer(&size))) // This cannot fail on an open socket.
 	c.local.set(&address)
 	return c, nil
 }
 
-// endpoint is an address with the memory for its IP.
+// endpoint is a TCP address with inline storage for its IP, which saves an allocation.
 type endpoint struct {
 	net.TCPAddr
 	ip [net.IPv6len]byte

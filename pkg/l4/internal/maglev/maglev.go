@@ -1,8 +1,7 @@
-// Package maglev builds the lookup table of weighted Maglev hashing (Eisenbud
-// and others, NSDI 2016, section 3.4).
+// Package maglev builds the lookup table of weighted Maglev hashing (Eisenbud and others, NSDI 2016, section 3.4).
 //
-// Nodes that share a virtual address must pick alike even in the middle of an
-// upgrade, so the table for a given set of members may never change.
+// Nodes that share a virtual address must pick the same backend even during an upgrade, so the table for a
+// given set of members must never change between releases.
 package maglev
 
 import (
@@ -19,7 +18,7 @@ import (
 const Size = 65537
 
 const (
-	// rounds is how many turns each member gets to claim its entries in.
+	// rounds is the number of turns in which each member claims its entries.
 	rounds = 1024
 	// unclaimed marks an entry that has no member yet.
 	unclaimed = math.MaxUint16
@@ -32,12 +31,10 @@ type Member struct {
 	Weight uint32
 }
 
-// Table returns Size indexes into members, or nil if there are none. Members
-// must have distinct addresses, and number at most 1024.
+// Table returns Size indexes into members, or nil if there are none. Members must have distinct addresses, and number at most 1024.
 //
-// Each member's share is its exact one, rounded up or down to a whole entry.
-// Which address an entry leads to depends neither on the order of members nor
-// on the scale of their weights.
+// Each member's share of the entries is proportional to its weight, to within one entry. Which address an entry
+// leads to depends neither on the order of members nor on the scale of their weights.
 func Table(members []Member) []uint16 {
 	if len(members) == 0 {
 		return nil
@@ -47,13 +44,12 @@ func Table(members []Member) []uint16 {
 	return table
 }
 
-// fill makes a million reads of memory that no other goroutine can reach, so
-// there is nothing for the race detector to find, and much for it to slow down.
+// fill assigns every entry of the table to a member. The race detector is off because it would slow down a
+// million reads of memory that no other goroutine can reach.
 //
 //go:norace
 func fill(table []uint16, walkers []*walker) {
-	// All advance towards their quotas at the same pace, so that a light member
-	// gets its first choices as often as a heavy one.
+	// All members advance towards their quotas at the same pace, so that a low weight gets its first choices as often as a high weight.
 	for round := uint32(1); round <= rounds; round++ {
 		for _, w := range walkers {
 			for w.claimed*rounds < w.quota*round {
@@ -93,8 +89,7 @@ func newWalkers(members []Member) []*walker {
 	return walkers
 }
 
-// roundUp gives the entries that no quota covers to those who lost most in
-// rounding down, and among equals to the earliest.
+// roundUp gives the leftover entries to the members with the largest remainders. Ties go to the earlier member.
 func roundUp(walkers []*walker) {
 	spare := uint32(Size)
 	for _, w := range walkers {
@@ -107,7 +102,7 @@ func roundUp(walkers []*walker) {
 	}
 }
 
-// preference returns an address's favourite entry, and the step to each next.
+// preference returns the first entry and the stride of an address's permutation, which the paper calls offset and skip.
 func preference(address netip.AddrPort) (first, stride uint32) {
 	ip := address.Addr().As16()
 	sum := sha256.Sum256(binary.BigEndian.AppendUint16(ip[:], address.Port()))
@@ -116,7 +111,7 @@ func preference(address netip.AddrPort) (first, stride uint32) {
 	return first, stride
 }
 
-// claim takes the entry that w likes best of those still unclaimed.
+// claim takes the next unclaimed entry in w's order of preference.
 //
 //go:norace
 func (w *walker) claim(table []uint16) {

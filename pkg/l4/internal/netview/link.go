@@ -27,10 +27,10 @@ type Link struct {
 	Ethernet bool
 	// Up says that the link is enabled. It may still lack a carrier.
 	Up bool
-	// NoCarrier says that it is enabled, and yet cannot send.
+	// NoCarrier says that the link is enabled but has no carrier.
 	NoCarrier bool
-	// Parent and VLAN are the underlying link and the tag of an 802.1Q device.
-	// Both are zero for any other, and where the parent is in another namespace.
+	// Parent and VLAN are the underlying link and the tag of an 802.1Q device. Both are zero for other devices,
+	// and if the parent is in another namespace.
 	Parent int
 	VLAN   uint16
 	// HasVLANs says that an 802.1Q or 802.1ad device in this namespace is on the link.

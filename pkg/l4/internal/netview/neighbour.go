@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// fixedStates are those of entries that the kernel never revalidates.
+	// fixedStates are the neighbour states that the kernel never revalidates.
 	fixedStates = netlink.NUD_PERMANENT | netlink.NUD_NOARP
-	// usableStates are those in which the kernel itself would use the MAC.
+	// usableStates are the neighbour states in which the kernel itself would use the MAC.
 	usableStates = fixedStates | netlink.NUD_REACHABLE | netlink.NUD_STALE | netlink.NUD_DELAY | netlink.NUD_PROBE
 )
 
@@ -55,9 +55,8 @@ func Unanswered(hop Hop) bool {
 	return err == nil && entry.State&(netlink.NUD_INCOMPLETE|netlink.NUD_FAILED) != 0
 }
 
-// Resolve makes the kernel resolve or revalidate a neighbour, as if it had a packet for it. It does
-// not wait: a [Watcher] signals the result. The entry ages like any other, and one that another
-// program maintains is left alone.
+// Resolve makes the kernel resolve or revalidate a neighbour, as if it had a packet to send there. It does not wait:
+// a [Watcher] signals the result. The entry ages normally. An entry that another program maintains is left alone.
 func Resolve(link int, addr netip.Addr) error {
 	hop := Hop{link, addr}
 	request := &netlink.Neigh{LinkIndex: hop.Link, IP: hop.Address.AsSlice(), Flags: netlink.NTF_USE}
@@ -67,17 +66,17 @@ func Resolve(link int, addr netip.Addr) error {
 		if err := netlink.NeighAdd(request); !errors.Is(err, unix.EEXIST) {
 			return err
 		}
-		return nil // Someone else got there first.
+		return nil // The entry was created in the meantime.
 	case err != nil:
 		return err
 	case current.State&fixedStates != 0, current.Flags&netlink.NTF_EXT_LEARNED != 0, current.FlagsExt != 0:
-		// NTF_USE would strip the entry of being permanent, external or managed.
+		// NTF_USE would clear the entry's permanent, externally learned or managed status.
 		return nil
 	}
 	return netlink.NeighSet(request)
 }
 
-// getNeighbour fetches one entry, where the library can only dump them all.
+// getNeighbour fetches one neighbour entry. The netlink library can only dump the whole table.
 func getNeighbour(hop Hop) (*netlink.Neigh, error) {
 	ip := hop.Address.AsSlice()
 	request := nl.NewNetlinkRequest(unix.RTM_GETNEIGH, 0)

@@ -10,23 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Path is the way that the kernel would send a packet.
+// Path is the result of a route lookup: how the kernel would send a packet.
 type Path struct {
 	// Local says that the destination is this node.
 	Local bool
 	Link  int
-	// Gateway is zero if the destination is on the link. That of an IPv4
-	// destination may be an IPv6 address.
+	// Gateway is zero if the destination is on the link. An IPv4 destination may have an IPv6 gateway.
 	Gateway netip.Addr
-	// Source is the address asked about, or else the kernel's choice.
+	// Source is the source address given to the lookup, or else the one that the kernel chose.
 	Source netip.Addr
-	// MTU is that of the route, or zero if the link's applies.
+	// MTU is the route's MTU, or zero if the link's MTU applies.
 	MTU int
 }
 
-// RouteTo asks the kernel for its path to dst, policy rules included. The
-// source may be zero. An IPv4 source that the node does not hold yet is routed
-// as if it were zero, because the kernel will not answer for it.
+// RouteTo asks the kernel for its path to dst, policy rules included. The source may be zero. An IPv4 source
+// that the node does not hold yet is treated as zero, because the kernel rejects lookups from a foreign address.
 func RouteTo(dst, src netip.Addr) (Path, error) {
 	path, err := lookUp(dst, src)
 	if err != nil && src.Is4() && !isLocal(src) {

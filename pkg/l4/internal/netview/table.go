@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Table is the main routing table, in a form that can be mirrored.
+// Table is the main routing table, in a form that can be copied into the data path.
 type Table struct {
 	// Routes holds the best live route of each prefix, of both families.
 	Routes map[netip.Prefix]Route
@@ -23,7 +23,7 @@ type Table struct {
 	Uplinks []int
 }
 
-// Route is the way to a prefix.
+// Route is an entry of the routing table.
 type Route struct {
 	Prefix netip.Prefix
 	// Simple says that the fields below describe the route completely. It is false, and they are
@@ -31,10 +31,9 @@ type Route struct {
 	// a dependence on the packet's source or TOS.
 	Simple bool
 	Link   int
-	// Gateway is zero if the prefix is on the link. That of an IPv4 prefix may be
-	// an IPv6 address.
+	// Gateway is zero if the prefix is on the link. An IPv4 prefix may have an IPv6 gateway.
 	Gateway netip.Addr
-	// MTU is zero if the link's applies.
+	// MTU is the route's MTU, or zero if the link's MTU applies.
 	MTU int
 }
 
@@ -64,12 +63,12 @@ func Routes() (Table, error) {
 type entry struct {
 	Route
 	metric uint32
-	// selective routes match only some packets, and for those beat any metric.
+	// selective marks a route that matches only some sources or TOS values. For those packets it wins regardless of metric.
 	selective bool
 	uplinks   []int
 }
 
-// bestRoutes keeps a route for each prefix.
+// bestRoutes picks the winning route for each prefix.
 func bestRoutes(entries []entry) map[netip.Prefix]Route {
 	routes, best := map[netip.Prefix]Route{}, map[netip.Prefix]entry{}
 	for _, e := range entries {
@@ -79,8 +78,7 @@ func bestRoutes(entries []entry) map[netip.Prefix]Route {
 		case !seen, e.selective, e.metric < held.metric:
 			routes[e.Prefix], best[e.Prefix] = e.Route, e
 		case e.metric == held.metric && e.Prefix.Addr().Is6():
-			// IPv4 takes the first of equals, but IPv6 goes by the routers'
-			// preference and reachability.
+			// Among equal metrics IPv4 uses the first route. IPv6 chooses by router preference and reachability, so leave it to the kernel.
 			routes[e.Prefix] = Route{Prefix: e.Prefix}
 		}
 	}
@@ -135,7 +133,7 @@ func newEntry(header *nl.RtMsg, attrs attributes) (entry, error) {
 		selective: header.Src_len != 0 || header.Tos != 0,
 		uplinks:   attrs.uplinks(),
 	}
-	// A route with several next hops names no link of its own.
+	// A multipath route has no RTA_OIF, so link is zero.
 	link := int(attrs.number(unix.RTA_OIF))
 	if e.selective || header.Type != unix.RTN_UNICAST || link == 0 || attrs[unix.RTA_ENCAP_TYPE] != nil {
 		return e, nil
@@ -183,7 +181,7 @@ func (a attributes) number(kind uint16) uint32 {
 	return binary.NativeEndian.Uint32(a[kind])
 }
 
-// defaultTablePriority is that of IPv4's last built-in rule.
+// defaultTablePriority is the priority of IPv4's built-in rule for the table "default".
 const defaultTablePriority = 32767
 
 // hasPolicy reports whether a rule of the family could steer an unmarked packet
@@ -199,7 +197,8 @@ func hasPolicy(family int) (bool, error) {
 	return slices.ContainsFunc(rules, mayBypassMainTable), nil
 }
 
-// mayBypassMainTable is cautious: it rules out a match only for a rule that needs a packet mark.
+// mayBypassMainTable reports whether a rule may send a packet to another table. It assumes that every rule
+// matches, unless the rule requires a packet mark.
 func mayBypassMainTable(rule netlink.Rule) bool {
 	mark := rule.Mark
 	if rule.Mask != nil {

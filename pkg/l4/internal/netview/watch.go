@@ -20,22 +20,21 @@ const (
 	filterGroups    = unix.RTMGRP_TC
 )
 
-// Watcher tells when it is worth reading the kernel's state again. Any number
-// of changes make one signal, and a change after a signal was received always
-// makes another. The channels are never closed.
+// Watcher signals when the kernel's network state has changed. Several changes may be merged into one signal,
+// but a change after a signal was received always causes another. The channels are never closed.
 type Watcher struct {
 	// Topology signals a change of links, addresses, routes or rules.
 	Topology <-chan struct{}
 	// Neighbours signals a change of neighbours, which is far more frequent.
 	Neighbours <-chan struct{}
-	// Filters signals a change of qdiscs or classic tc filters. The kernel signals none of tcx.
+	// Filters signals a change of qdiscs or classic tc filters. The kernel sends no notification for tcx.
 	Filters <-chan struct{}
 
 	sockets []*os.File
 	readers sync.WaitGroup
 }
 
-// Watch starts a Watcher. Call it before the first reading, to miss nothing.
+// Watch starts a Watcher. Call it before reading the state for the first time, so that no change is missed.
 func Watch() (*Watcher, error) {
 	w := &Watcher{}
 	var err error
@@ -52,7 +51,7 @@ func Watch() (*Watcher, error) {
 	return w, nil
 }
 
-// Close stops the watcher. A signal from before may still be waiting.
+// Close stops the watcher. An earlier signal may still be pending on a channel.
 func (w *Watcher) Close() {
 	for _, socket := range w.sockets {
 		_ = socket.Close() // It fails only if closed already.
@@ -101,8 +100,8 @@ func signalMessages(socket *os.File, changed chan<- struct{}) {
 	}
 }
 
-// isRenewal reports whether a message is about an address with a lifetime on lo. Routed
-// addresses are renewed every second, and a new one also brings a route.
+// isRenewal reports whether a message announces an address with a lifetime on lo. Such messages can be ignored:
+// routed addresses are renewed every second, and a new address also causes a route message.
 func isRenewal(message []byte) bool {
 	const typeAt, flagsAt, linkAt, loopback = 4, 2, 4, 1
 	address := message[unix.SizeofNlMsghdr:]

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// redialAfter is the time from one dial to the next, even if the first is still unanswered. The
-	// kernel would wait a second or more to repeat a SYN.
+	// redialAfter is the interval between dials, even while the previous dial is unanswered. The kernel would
+	// wait a second or more to retransmit a SYN.
 	redialAfter = 250 * time.Millisecond
-	// overlappingDials is how many may be under way. They all time out together.
+	// overlappingDials is how many dials to one peer may be in progress. They all time out together.
 	overlappingDials = 4
 )
 

@@ -23,7 +23,7 @@ type subscription struct {
 
 	mu      sync.Mutex
 	changed []uint64
-	// upTo is when the latest changes were added. It is zero if none were since the last swap.
+	// upTo is when changes were last added. It is zero if none were added since the last swap.
 	upTo time.Time
 }
 
@@ -51,7 +51,7 @@ func (f *feed) run(ctx context.Context, table Table) {
 	}
 }
 
-// subscribe returns nil if there are too many subscribers.
+// subscribe adds a subscriber. It returns nil if there are too many.
 func (f *feed) subscribe(slots int) *subscription {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -9,16 +9,15 @@ import (
 )
 
 const (
-	// joinTimeout is how long a peer may take to connect, and how long its first round may stall.
+	// joinTimeout is how long a peer may take to connect, and how long its first round (the initial sync) may stall.
 	joinTimeout = 5 * time.Second
 	// joinLimit ends the wait for a first round that keeps advancing, but too slowly.
 	joinLimit = time.Minute
 	joinPoll  = 10 * time.Millisecond
 )
 
-// Joined reports whether this node has waited enough for its peers' flows: each
-// peer's first round is in, or that peer was absent 5 s after [Open], or has since
-// broken off or stalled. It then stays true. It takes no lock.
+// Joined reports whether this node has finished waiting for its peers' flows. The wait for a peer ends when its first round is complete,
+// when it is still absent 5 s after [Open], or when it later disconnects or stalls. Once true, Joined stays true. It takes no lock.
 func (n *Node) Joined() bool { return n.joined.Load() }
 
 func (n *Node) join(opened time.Time) {

@@ -15,7 +15,7 @@ import (
 	"github.com/lbd/lbd/pkg/maps"
 )
 
-// recheckSelf is how often an address that led to this node is dialled again.
+// recheckSelf is how often to redial a peer address that turned out to be this node.
 const recheckSelf = 5 * time.Second
 
 var (
@@ -24,7 +24,7 @@ var (
 	errDuplicate = errors.New("list each node once in node.sync.peers")
 )
 
-// link keeps dialling one peer, and stores what arrives.
+// link is the outgoing connection to one peer. It redials as needed, and stores the flows that arrive.
 type link struct {
 	node    *Node
 	address netip.AddrPort
@@ -33,8 +33,7 @@ type link struct {
 	done    chan struct{}
 
 	log *limitedLog
-	// logged is the topic of the last line that was logged about the peer, and loggedMaxFlows the
-	// last differing maxFlows that was warned of.
+	// logged is the topic of the last line logged about the peer. loggedMaxFlows is the peer's maxFlows in the last mismatch warning.
 	logged         logTopic
 	loggedMaxFlows uint32
 
@@ -47,11 +46,11 @@ type linkState struct {
 	err                    error
 	self                   bool
 	complete, everComplete bool
-	// connected is when the connection was made, and advanced when a frame of a round last arrived.
+	// connected is when the connection was made, and advanced is when the last frame of a round arrived.
 	connected, advanced time.Time
 	// upTo is the moment up to which all of the peer's changes are stored.
 	upTo time.Time
-	// servingAt is when the latest frame was sent, if it said that the peer is serving.
+	// servingAt is when the latest frame was sent. It is zero unless that frame said that the peer is serving.
 	servingAt time.Time
 }
 
@@ -169,8 +168,8 @@ func (l *link) connect() error {
 	return l.receive(conn, theirs.table, &clock{start: start})
 }
 
-// claim makes l the only link to a peer's table. With two links, the end of a round on one would
-// sweep away the copies that the other has yet to refresh.
+// claim makes l the only link to a peer's table. With two links, the end of a round on one link would delete
+// copies that the other link has yet to refresh.
 func (l *link) claim(table maps.TableID) error {
 	for {
 		l.node.mu.Lock()
@@ -236,7 +235,7 @@ func (l *link) receive(conn *tls.Conn, from maps.TableID, clock *clock) error {
 			if f.kind == kindRoundEnd {
 				s.complete, s.everComplete = true, true
 			}
-			// Until the first round is in, changes from before the connection are missing.
+			// Until the first round is complete, changes from before the connection are missing.
 			if upTo := clock.local(f.upTo); s.complete && upTo.After(s.upTo) {
 				s.upTo = upTo
 			}

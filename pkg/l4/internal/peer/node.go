@@ -1,6 +1,5 @@
-// Package peer copies flows between nodes. A node dials each of its peers and
-// receives that peer's flows, and it sends its own to any caller that has the
-// shared key. docs/reference/sync.md describes the protocol.
+// Package peer copies flows between nodes. A node dials each of its peers and receives that peer's flows. It sends
+// its own flows to any node that connects with the shared key. docs/reference/sync.md describes the protocol.
 package peer
 
 import (
@@ -25,7 +24,7 @@ import (
 const MinKeyLength = 16
 
 const (
-	// changeInterval is how often changes are taken. Each subscriber then gets a frame.
+	// changeInterval is how often changed flows are collected from the table. Each subscriber then gets a frame.
 	changeInterval = 50 * time.Millisecond
 	// heartbeatInterval is how often a subscriber shows that it is alive.
 	heartbeatInterval = 500 * time.Millisecond
@@ -39,22 +38,20 @@ const (
 type Table interface {
 	ID() maps.TableID
 	MaxFlows() int
-	// Slots is a multiple of 64.
+	// Slots returns the size of the table, which is a multiple of 64.
 	Slots() int
 	// Flows is roughly how many slots are in use.
 	Flows() int
-	// TakeChanges sets, in changed (Slots/64 words), the bit of each slot whose
-	// flow has changed state since the last call. It has one caller.
+	// TakeChanges sets a bit in changed (Slots/64 words) for each slot whose flow has changed state since the
+	// last call. Only one goroutine calls it.
 	TakeChanges(changed []uint64)
-	// Read appends the records of those of slots that hold a flow which this node
-	// carries, ended ones too.
+	// Read appends a record for each of the given slots that holds a flow owned by this node, including ended flows.
 	Read(records []maps.Record, slots []uint32) ([]maps.Record, error)
-	// Scan appends the open and finishing flows in the slots from first up to end
-	// (multiples of 64): those that this node carries, and with copies set the
-	// others too. It appends at most one record for a slot.
+	// Scan appends the open and finishing flows that this node owns, in the slots from first up to end (multiples of
+	// 64). If copies is set, it also appends copies of other nodes' flows. It appends at most one record per slot.
 	Scan(records []maps.Record, first, end int, copies bool) ([]maps.Record, error)
-	// Store saves the records that the peer with table from has sent. It counts those that it
-	// cannot use, and an error ends the connection. It may block.
+	// Store saves the records sent by the peer whose table ID is from. It counts the records that it cannot
+	// use. An error ends the connection. It may block.
 	Store(from maps.TableID, records []maps.Record) error
 	// Sweep drops the copies of from's flows that no Store has refreshed since the last Sweep. It
 	// is called at the end of each round, which is a pass over the peer's whole table. Calls of
@@ -65,11 +62,11 @@ type Table interface {
 // Options describe a [Node].
 type Options struct {
 	Table Table
-	// Listener belongs to the node once [Open] has succeeded.
+	// Listener accepts the peers' connections. The node owns it once [Open] has succeeded.
 	Listener net.Listener
-	// Peers may include this node.
+	// Peers holds the addresses to dial. It may include this node.
 	Peers []netip.AddrPort
-	// Key has at least [MinKeyLength] bytes.
+	// Key is the shared secret, of at least [MinKeyLength] bytes.
 	Key []byte
 	// Serving is called for each frame, and its result shows in the peers' [Status.Serving]. It
 	// must not block. Nil means false.
@@ -82,7 +79,7 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Node is one end of all connections to and from its peers.
+// Node is this host's endpoint for flow sync. It owns all connections to and from the peers.
 type Node struct {
 	table    Table
 	listener net.Listener
@@ -90,7 +87,7 @@ type Node struct {
 	identity *identity
 	serving  func() bool
 	log      *slog.Logger
-	// inboundLog is rate-limited, since anyone who can connect can cause its lines.
+	// inboundLog logs about inbound connections. It is rate-limited, since anyone who can connect can cause log lines.
 	inboundLog *limitedLog
 
 	ctx     context.Context
@@ -105,11 +102,11 @@ type Node struct {
 
 	mu    sync.Mutex
 	links []*link
-	// sources has the link that each table's flows arrive over.
+	// sources maps each peer's table ID to the link that receives its flows.
 	sources map[maps.TableID]*link
 }
 
-// Open starts to serve and to dial.
+// Open starts a node, which accepts connections and dials its peers.
 func Open(o Options) (*Node, error) {
 	if o.Table == nil || o.Listener == nil {
 		return nil, errors.New("a node needs a table and a listener")
@@ -147,8 +144,7 @@ func Open(o Options) (*Node, error) {
 	return n, nil
 }
 
-// SetPeers replaces [Options.Peers]. Those that stay keep their connections. It
-// does not wait for the table.
+// SetPeers replaces [Options.Peers]. Peers that remain keep their connections. It never blocks on the flow table.
 func (n *Node) SetPeers(peers []netip.AddrPort) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -185,8 +181,7 @@ func (n *Node) currentLinks() []*link {
 	return n.links
 }
 
-// Close frees the port, ends all connections and waits for the node's
-// goroutines, so also for the calls of the table that are under way.
+// Close frees the port, ends all connections and waits for the node's goroutines, including any calls to the Table in progress.
 func (n *Node) Close() error {
 	n.mu.Lock()
 	n.cancel()
@@ -200,7 +195,7 @@ func (n *Node) Close() error {
 	return err
 }
 
-// limitedLog drops lines that come too often.
+// limitedLog is a rate-limited logger.
 type limitedLog struct {
 	log   *slog.Logger
 	limit *rate.Limiter
@@ -210,7 +205,7 @@ func newLimitedLog(log *slog.Logger, every time.Duration, burst int) *limitedLog
 	return &limitedLog{log, rate.NewLimiter(rate.Every(every), burst)}
 }
 
-// write reports whether the line was let through.
+// write logs a line if the rate limit allows, and reports whether it did.
 func (s *limitedLog) write(level slog.Level, message string, args ...any) bool {
 	if !s.limit.Allow() {
 		return false

@@ -13,11 +13,11 @@ import (
 // Reason says why a connection was rejected.
 type Reason string
 
-// The reasons.
+// The reasons for rejecting a connection.
 const (
 	ReasonKey     Reason = "key"
 	ReasonVersion Reason = "version"
-	// ReasonMalformed covers what was replayed or altered, and what is not this protocol.
+	// ReasonMalformed covers data that was replayed or altered, or that belongs to another protocol.
 	ReasonMalformed Reason = "malformed"
 )
 
@@ -67,7 +67,7 @@ func explain(err error) error {
 		return errClosed
 	case ok && (op.Op == "read" || op.Op == "write"):
 		return fmt.Errorf("the connection broke (%w); check that node and the network to it", op.Err)
-	// crypto/tls gives a received alert a type of its own, with the same text.
+	// crypto/tls wraps a received alert in an unexported type, so only its text can be compared.
 	case ok && op.Err.Error() == errAlertCertificate.Error():
 		return errKey
 	case ok && op.Err.Error() == errAlertProtocol.Error():

@@ -22,7 +22,7 @@ const (
 	scanSlots     = maxRecords / 2
 	scansPerFrame = 64
 
-	// Rounds after the first send roundRate flows a second, within these bounds.
+	// Rounds after the first are paced at roundRate flows a second, but last from shortestRound to longestRound.
 	roundRate     = 20_000
 	shortestRound = time.Second
 	longestRound  = 30 * time.Second
@@ -30,8 +30,8 @@ const (
 
 var errTable = errors.New("flow table")
 
-// sender writes one subscriber's frames. It reads a slot only when it can write,
-// so no frame has an older state of a flow than the one before.
+// sender writes one subscriber's frames. It reads a slot only when it is ready to write, so a flow's state in a
+// frame is never older than in an earlier frame.
 type sender struct {
 	node         *Node
 	conn         io.Writer
@@ -56,7 +56,7 @@ type sender struct {
 // changeSet is a set of changed slots that is being sent.
 type changeSet struct {
 	changed []uint64
-	// word is the first of changed that may have a bit set.
+	// word is the index of the first word of changed that may have a bit set.
 	word int
 	// upTo is when the set was collected. It is zero once all of it has been sent.
 	upTo time.Time
@@ -79,7 +79,7 @@ func (p *changeSet) take(slots []uint32) ([]uint32, bool) {
 // round is one pass over the whole table. Rounds repeat, so that they refresh the peer's copies.
 type round struct {
 	began time.Time
-	// length is zero for the first round, which is not paced.
+	// length is the time that the round is spread over. It is zero for the first round, which is not paced.
 	length time.Duration
 	next   int
 }

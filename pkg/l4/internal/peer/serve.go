@@ -13,7 +13,7 @@ import (
 	"github.com/lbd/lbd/internal/sleep"
 )
 
-// acceptPause follows a failed accept, as when the process is out of files.
+// acceptPause is the wait after a failed accept, for example when the process is out of file descriptors.
 const acceptPause = 100 * time.Millisecond
 
 func (n *Node) accept() {
@@ -51,7 +51,7 @@ func addrPort(a net.Addr) netip.AddrPort {
 
 // serve sends flows on an accepted connection until it ends, and returns why it ended.
 func (n *Node) serve(raw net.Conn) error {
-	// Closing the TLS connection instead could wait for the other end.
+	// Close the raw connection, because closing the TLS connection could block on the other end.
 	defer raw.Close()
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
@@ -100,11 +100,11 @@ func (n *Node) serve(raw net.Conn) error {
 // key.
 const maxPendingHandshakes = 64
 
-// pendingHandshakes holds those connections. When it is full, a new one evicts an old one.
-// Otherwise idle connections could lock a peer out.
+// pendingHandshakes holds the connections that are not authenticated yet. When it is full, a new connection
+// evicts an old one, so that idle connections cannot lock a peer out.
 type pendingHandshakes struct {
 	mu sync.Mutex
-	// pending has the oldest first.
+	// pending is ordered oldest first.
 	pending []handshake
 }
 
@@ -115,8 +115,8 @@ type handshake struct {
 	listed bool
 }
 
-// add records a new connection. If there are then too many, it closes the oldest from the address
-// that has the most. On a tie it spares a configured peer's address.
+// add records a new connection. If that exceeds the limit, it closes the oldest connection of the address that
+// has the most. On a tie it spares a configured peer's address.
 func (l *pendingHandshakes) add(c handshake) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

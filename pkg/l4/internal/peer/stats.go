@@ -6,12 +6,11 @@ import (
 	"time"
 )
 
-// Counters counts the traffic of a [Node], or of several that follow each other.
+// Counters counts the traffic of a [Node]. Successive nodes may share it.
 type Counters struct {
 	// Sent and Received count records.
 	Sent, Received atomic.Uint64
-	// Rejected counts the connections, in either direction, that were ended because of what they
-	// carried. It has a counter for each [Reason].
+	// Rejected counts, by [Reason], the connections in either direction that were closed because of what the other end sent.
 	Rejected map[Reason]*atomic.Uint64
 }
 
@@ -23,20 +22,19 @@ func NewCounters() *Counters {
 // Status describes what this node gets from one peer.
 type Status struct {
 	Address netip.AddrPort
-	// Connected says that the peer's flows are arriving, and Complete that all of
-	// them have since the connection was made.
+	// Connected says that the peer's flows are arriving. Complete says that its whole table has arrived on this connection.
 	Connected, Complete bool
-	// Serving is the latest that the peer said of itself over this connection. It is false
-	// if that was over 3 s ago, and for a peer that speaks only version 1.
+	// Serving is the peer's latest report of [Options.Serving] on this connection. It is false if the report is
+	// over 3 s old, or if the peer speaks only version 1.
 	Serving bool
-	// Lag is the age of the newest moment up to which this node has all of the peer's changes.
-	// Until there is one, it counts from when the peer was configured.
+	// Lag is the replication lag: this node has all of the peer's changes that are older than Lag. Until the
+	// first full sync, it is the time since the peer was configured.
 	Lag time.Duration
 	// Err says why the peer is not connected.
 	Err error
 }
 
-// Peers describes each peer that is not this node, in the given order. It does not wait for the table.
+// Peers returns the status of each peer other than this node, in the configured order. It never blocks on the flow table.
 func (n *Node) Peers() (peers []Status) {
 	for _, l := range n.currentLinks() {
 		if s := l.snapshot(); !s.self {

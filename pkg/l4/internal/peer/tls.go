@@ -14,21 +14,21 @@ import (
 	"time"
 )
 
-// The versions of the protocol, as ALPN names them. Any change to wire.go's layout needs a new one.
+// These are the protocol versions, as ALPN names. Any change to the layout in wire.go needs a new version.
 const (
 	protocolFamily = "lbd-sync/"
 	version1       = protocolFamily + "1"
 	version2       = protocolFamily + "2"
 )
 
-// versions has the preferred one first.
+// versions lists the supported versions in order of preference.
 var versions = []string{version2, version1}
 
 func isSupported(version string) bool { return slices.Contains(versions, version) }
 
 const identityLabel = "lbd sync identity"
 
-// socketBuffer bounds what can queue ahead of a change, in each end's kernel.
+// socketBuffer is the size of each end's socket buffers, which limits how much data can queue ahead of a flow change.
 const socketBuffer = 256 << 10
 
 // identity is the key pair that all holders of one shared key have in common.
@@ -62,7 +62,7 @@ func (id *identity) config() *tls.Config {
 		NextProtos:                  versions,
 		Certificates:                []tls.Certificate{id.certificate},
 		ClientAuth:                  tls.RequireAnyClientCert,
-		InsecureSkipVerify:          true, // VerifyConnection takes the place of a chain.
+		InsecureSkipVerify:          true, // VerifyConnection checks the key instead of a certificate chain.
 		VerifyConnection:            id.verify,
 		SessionTicketsDisabled:      true,
 		DynamicRecordSizingDisabled: true,
@@ -93,7 +93,7 @@ func (id *identity) server(raw net.Conn) (*tls.Conn, error) {
 		if !slices.ContainsFunc(hello.SupportedProtos, func(p string) bool { return strings.HasPrefix(p, protocolFamily) }) {
 			return nil, errNoProtocol
 		}
-		// crypto/tls goes on to send the alert that tells the caller.
+		// On a version mismatch the handshake continues, so that crypto/tls sends the client the right alert.
 		otherVersion = !slices.ContainsFunc(hello.SupportedProtos, isSupported)
 		return nil, nil
 	}
@@ -104,7 +104,7 @@ func (id *identity) server(raw net.Conn) (*tls.Conn, error) {
 	return conn, err
 }
 
-// completeHandshake leaves its deadline set, so that it covers the hello messages too.
+// completeHandshake runs the TLS handshake. It leaves the deadline set, so that the deadline also covers the hello messages.
 func completeHandshake(conn *tls.Conn) (*tls.Conn, error) {
 	if err := conn.SetDeadline(time.Now().Add(peerTimeout)); err != nil {
 		return nil, errClosed

@@ -94,7 +94,7 @@ const flagServing = 0x80
 
 type frame struct {
 	kind frameKind
-	// serving is what [Options.Serving] said. Version 1 cannot carry it.
+	// serving is the sender's result of [Options.Serving]. Version 1 has no such flag.
 	serving bool
 	// sent is when the records were read. All changes before upTo are in this frame or an earlier
 	// one. echo is the timestamp of the last heartbeat that arrived before sent.
@@ -122,7 +122,7 @@ func (f *frame) append(b []byte) ([]byte, int) {
 	return b, kept
 }
 
-// frameReader reuses its memory from one frame to the next.
+// frameReader decodes frames. It reuses its buffers, so a frame is valid only until the next is read.
 type frameReader struct {
 	r       io.Reader
 	version string
@@ -131,7 +131,7 @@ type frameReader struct {
 	records []maps.Record
 }
 
-// next reads a frame. It returns one only if it is complete and valid.
+// next reads a frame. It returns an error unless the frame is complete and valid.
 func (r *frameReader) next() (frame, error) {
 	h := r.header[:]
 	if _, err := io.ReadFull(r.r, h); err != nil {
@@ -176,7 +176,7 @@ const (
 	flagsEnd
 )
 
-// A value's code on the wire is its index plus one, whatever pkg/maps numbers it.
+// A value's code on the wire is its index here plus one, independent of its number in pkg/maps.
 var (
 	wireStages = []maps.Stage{maps.StageOpen, maps.StageFinishing, maps.StageClosed, maps.StageAborted}
 	wirePaths  = []maps.Path{maps.PathNAT, maps.PathDSR, maps.PathDirect, maps.PathRelay, maps.PathIPIP}
@@ -192,8 +192,7 @@ func flagIf(set bool, flag byte) byte {
 // isSource reports whether a record has a NAT source address to send.
 func isSource(a netip.AddrPort) bool { return a.IsValid() && !a.Addr().IsUnspecified() }
 
-// endpoints returns r's addresses in their order on the wire. Bit i of a
-// record's families says that the one with index i is IPv6.
+// endpoints returns r's addresses in their order on the wire. Bit i of a record's families byte says that address i is IPv6.
 func endpoints(r *maps.Record, flags byte) (all [4]*netip.AddrPort, count int) {
 	all = [...]*netip.AddrPort{&r.Target.Address, &r.Target.Backend, &r.Client, &r.Source}
 	if flags&flagSource == 0 {

@@ -12,9 +12,9 @@ import (
 const (
 	// backoffTime is how long an upstream that has failed gets no new clients.
 	backoffTime = 2 * time.Second
-	// trialLimit is how long the trial connection after a backoff may take to fail. It is longer
-	// than dialTimeout, and than the 3 s in which Linux gives up on a neighbour. An upstream that
-	// never replies, such as a syslog server, counts as recovered after that.
+	// trialLimit is how long the trial connection after a backoff may take to fail. It is longer than
+	// dialTimeout, and longer than the 3 s after which Linux gives up on a neighbour. An upstream that never
+	// replies, such as a syslog server, counts as recovered once this time has passed.
 	trialLimit = 4 * time.Second
 )
 
@@ -42,8 +42,8 @@ func (b *backoff) inForce() bool { return b != nil && time.Now().Before(b.until)
 // is no other upstream.
 func (u *Upstream) InBackoff() bool { return u.backoff.Load().inForce() }
 
-// noteFailures records the upstream's refusals and backoff in a new claim, and makes the claim the
-// trial if one is due.
+// noteFailures saves the upstream's refusal count and backoff in a new claim. If the backoff has just expired,
+// the claim becomes the trial connection.
 func (c *Claim) noteFailures() {
 	u := c.upstream
 	c.refusals, c.backoff = u.refused.Load(), u.backoff.Load()
@@ -55,8 +55,8 @@ func (c *Claim) noteFailures() {
 	}
 }
 
-// succeeded ends the backoff in which c began. It leaves a later one in force, since
-// an answer may have been under way when the upstream died.
+// succeeded clears the backoff that the upstream had when c began. A newer backoff stays in force, since the
+// reply may have been in flight when the upstream died.
 func (c *Claim) succeeded() {
 	if c.backoff != nil {
 		c.upstream.backoff.CompareAndSwap(c.backoff, nil)
@@ -81,8 +81,8 @@ func (c *Claim) failed(err error) {
 	u.backoff.Store(&backoff{until: time.Now().Add(backoffTime)})
 }
 
-// newlyRefused reports whether the upstream has refused any client since c began, or
-// since the last call. Hosts limit their ICMP errors, so most sessions never get their own.
+// newlyRefused reports whether the upstream has refused any client since c began, or since the last call. Hosts
+// rate-limit ICMP errors, so most sessions of a dead upstream never receive an error themselves.
 func (c *Claim) newlyRefused() bool {
 	before := c.refusals
 	c.refusals = c.upstream.refused.Load()

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// defaultPeerTimeout is longer than a live peer is ever silent. It answers package net's
-// keep-alives every 15 s, or with a closed window the kernel's probes every 120 s.
+// defaultPeerTimeout is longer than a live peer is ever silent. A live peer answers package net's keep-alives
+// every 15 s or, if its window is closed, the kernel's window probes every 120 s.
 const defaultPeerTimeout = 160 * time.Second
 
 // watchPeers resets a half-closed connection once either peer has acknowledged nothing

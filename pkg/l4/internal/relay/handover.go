@@ -70,7 +70,7 @@ type moveGuard struct {
 	tried, moved bool
 }
 
-// hold takes the guard. If the connection has moved, it takes nothing and returns false.
+// hold takes the guard and returns true, unless the connection has already moved.
 func (g *moveGuard) hold() bool {
 	if g == nil {
 		return true
@@ -88,8 +88,8 @@ func (g *moveGuard) release() {
 	}
 }
 
-// tryToMove moves the connection if the listener has left. It does nothing while the guard is held,
-// so each release must be followed by another call.
+// tryToMove passes the connection to the successor if Leave has been called. It does nothing while the guard is
+// held, so it must be called again after each release.
 func (p *pair) tryToMove() {
 	g := &p.guard
 	if p.listener.left.Err() == nil || !g.mu.TryLock() {

@@ -31,35 +31,31 @@ var errNoBackend = errors.New("no backend is left to try")
 
 // Picker chooses backends. It is called from many goroutines.
 type Picker interface {
-	// Pick returns a claim on an upstream that is not in tried, which holds
-	// those that this client has failed to reach. With nil, a TCP client gets a
-	// reset and a datagram is refused.
+	// Pick returns a claim on an upstream. It must skip the upstreams in tried, which this client has already
+	// failed to reach. If it returns nil, a TCP client gets a reset and a datagram is refused.
 	Pick(client netip.AddrPort, tried []*Upstream) *Claim
 }
 
 // Config describes a [Listener].
 type Config struct {
-	// Address need not be on the node yet. Port 0 takes any free one, and a
-	// wildcard covers its own family alone.
+	// Address is where to listen. It need not be on the node yet. Port 0 takes any free port, and a wildcard covers only its own family.
 	Address netip.AddrPort
 	Picker  Picker
 	// Socket, unless nil, is copied and used in place of binding Address.
 	Socket *os.File
 	// StartAfter, unless nil, delays accepting and receiving until it is closed.
 	StartAfter <-chan struct{}
-	// IdleTimeout ends a connection on which neither side has sent payload for so
-	// long. Zero means never.
+	// IdleTimeout ends a connection on which neither side has sent payload for this long. Zero means never.
 	IdleTimeout time.Duration
 	// OnShortage, unless nil, is called from many goroutines, each time that descriptors run out.
 	OnShortage func(error)
-	// Ports should be the same for all of a process's listeners, TCP ones too. With nil,
-	// the listener takes no account of the others.
+	// Ports shares ephemeral ports and descriptors between listeners. It should be the same for all listeners
+	// of a process, including TCP listeners. If it is nil, the listener ignores the others.
 	Ports *Ports
-	// Refusals, unless nil, is where the listener counts. Several listeners may share it.
+	// Refusals, unless nil, receives the counts of refused traffic. Several listeners may share it.
 	Refusals *Refusals
 
-	// PeerTimeout ends a half-closed TCP connection of which one end has answered
-	// nothing for so long. Zero means 160 s.
+	// PeerTimeout ends a half-closed TCP connection if either end has answered nothing for this long. Zero means 160 s.
 	PeerTimeout time.Duration
 
 	// MaxSessions bounds the UDP sessions. If no one-shot session can be evicted,
@@ -77,16 +73,15 @@ type Config struct {
 
 // Refusals counts the traffic that listeners did not serve.
 type Refusals struct {
-	// NoBackend counts the datagrams that found no backend, and Overflows those that found no room
-	// for a session under [Config.MaxSessions], or no port.
+	// NoBackend counts the datagrams that found no backend. Overflows counts the datagrams that exceeded
+	// [Config.MaxSessions] or found no free port.
 	NoBackend, Overflows atomic.Uint64
 	// NoDescriptor counts the connections and UDP sessions that found no file descriptor.
 	NoDescriptor atomic.Uint64
 }
 
-// Listener relays what arrives at one TCP or UDP socket. Its methods are safe
-// for concurrent use. Close and Shutdown wait for calls to the Picker, so do not
-// hold a lock around them that Pick takes.
+// Listener relays what arrives at one TCP or UDP socket. Its methods are safe for concurrent use. Close and
+// Shutdown wait for calls to the Picker, so do not call them while holding a lock that Pick takes.
 type Listener struct {
 	socket      listeningSocket
 	address     netip.AddrPort
@@ -94,7 +89,7 @@ type Listener struct {
 	ports       *Ports
 	peerTimeout time.Duration
 	refusals    *Refusals
-	// queueDrops is the latest reading of the socket's own count.
+	// queueDrops caches the socket's drop counter, so that it survives the socket's close.
 	queueDrops atomic.Uint32
 	onShortage func(error)
 	sessions   *sessions
@@ -105,13 +100,13 @@ type Listener struct {
 	isTCP bool
 	// notAccepting is set while a pause leaves new connections in the socket's queue.
 	notAccepting atomic.Bool
-	// shut ends when the listener stops taking from socket. left ends at Leave, once move is set.
+	// shut is cancelled when the listener stops accepting or receiving. left is cancelled by Leave, after move is set.
 	shut, left        context.Context
 	stopTaking, leave context.CancelFunc
 	move              Mover
 }
 
-// newListener starts serve, once [Config.StartAfter] allows it.
+// newListener creates a listener, and runs serve in a goroutine once [Config.StartAfter] allows it.
 func newListener(config Config, socket listeningSocket, address netip.AddrPort, serve func(*Listener)) *Listener {
 	l := &Listener{socket: socket, address: address, picker: config.Picker, onShortage: config.OnShortage, sessions: newSessions(config.IdleTimeout)}
 	l.ports, l.peerTimeout = cmp.Or(config.Ports, new(Ports)), cmp.Or(config.PeerTimeout, defaultPeerTimeout)
@@ -134,7 +129,7 @@ func newListener(config Config, socket listeningSocket, address netip.AddrPort, 
 }
 
 func (l *Listener) closeSocket() {
-	l.QueueDrops()       // This takes the last reading.
+	l.QueueDrops()       // Save the final drop count.
 	_ = l.socket.Close() // It fails only if closed already.
 	l.stopTaking()
 }
@@ -160,7 +155,7 @@ func (l *Listener) reportShortage(err error) bool {
 	return spent
 }
 
-// Done returns a channel for each relayed TCP connection, which is closed when that ends.
+// Done returns a channel for each relayed TCP connection, which is closed when the connection ends.
 func (l *Listener) Done() []<-chan struct{} {
 	if !l.isTCP {
 		return nil
@@ -168,10 +163,9 @@ func (l *Listener) Done() []<-chan struct{} {
 	return l.sessions.done()
 }
 
-// Shutdown closes the socket once its queue is empty, waits for TCP connections to end,
-// and resets those that are left when ctx is done, unless they were diverted. UDP sessions
-// end at once, except after Leave. Nothing of the listener's own runs any more when it returns.
-// It reports whether it reset any.
+// Shutdown closes the socket once its accept queue is empty, and waits for TCP connections to end. When ctx is
+// done it resets the remaining connections, except diverted ones. UDP sessions end at once, except after Leave.
+// All of the listener's goroutines have exited when it returns. It reports whether it reset any connection.
 func (l *Listener) Shutdown(ctx context.Context) (cut bool) {
 	defer l.Close()
 	left := l.left.Err() != nil
@@ -193,15 +187,15 @@ func (l *Listener) Shutdown(ctx context.Context) (cut bool) {
 	return open.Load()
 }
 
-// Close is Shutdown without the wait. It also cuts a Shutdown short.
+// Close is like Shutdown, but resets the relayed connections at once. It also interrupts a Shutdown in progress.
 func (l *Listener) Close() {
 	l.closeSocket()
 	l.sessions.close()
 	l.work.Wait()
 }
 
-// connect dials claim's upstream, and then others that the picker chooses, until one answers. It
-// stores the successful claim in s. It fails with errNoBackend if none is left, or s has ended.
+// connect dials claim's upstream, and then other upstreams from the picker, until one answers. It stores the
+// successful claim in s. It fails with errNoBackend if no upstream is left, or if s has ended.
 func (l *Listener) connect(s *session, network string, claim *Claim, tried []*Upstream) (socket, error) {
 	for ; claim != nil; claim = l.picker.Pick(s.client, tried) {
 		claim.session.Store(s)
@@ -240,7 +234,7 @@ func isShortage(network string, err error) bool {
 // option is a socket option that is turned on before binding.
 type option struct{ level, name int }
 
-// freebind applies to IPv6 sockets too.
+// freebind allows binding to an address that the node does not have. It applies to IPv6 sockets too.
 var freebind = option{unix.SOL_IP, unix.IP_FREEBIND}
 
 func listenConfig(options ...option) *net.ListenConfig {
@@ -265,7 +259,7 @@ func inFamily(network string, address netip.AddrPort) string {
 	return network + "6"
 }
 
-// explain adds the next step to an error from binding a socket.
+// explain adds advice for the operator to an error from binding a socket.
 func explain(err error) error {
 	switch {
 	case errors.Is(err, unix.EADDRINUSE):

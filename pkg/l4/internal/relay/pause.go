@@ -16,8 +16,8 @@ const (
 	flagSYN, flagACK = 0x02, 0x10
 )
 
-// dropSYNs is a filter for a TCP socket, which sees each packet from its TCP header on. It lets the
-// handshakes under way end, and is harmless on their connections, which inherit it.
+// dropSYNs is a socket filter that drops SYNs. It sees each packet from its TCP header on. Handshakes in
+// progress can still complete, and their connections inherit the filter without harm.
 var dropSYNs = []bpf.Instruction{
 	bpf.LoadAbsolute{Off: tcpFlagsOffset, Size: 1},
 	bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: flagSYN | flagACK},
@@ -26,11 +26,11 @@ var dropSYNs = []bpf.Instruction{
 	bpf.RetConstant{Val: 1<<32 - 1},
 }
 
-// Pause takes no new TCP connections until resume is called. Their SYNs are dropped, so the
-// clients try again a second later, and have sent nothing if the socket has closed by then.
+// Pause stops taking new TCP connections until resume is called. It drops SYNs, so clients retry a second
+// later, and have sent no data if the socket has closed by then.
 //
-// Recent kernels allow that only with CAP_NET_ADMIN. Without it the connections wait in the
-// socket's queue, where [Listener.Shutdown] resets them. For UDP, Pause returns nil.
+// Recent kernels allow the filter only with CAP_NET_ADMIN. Without the filter, connections wait in the accept
+// queue, where [Listener.Shutdown] resets them. For UDP, Pause returns nil.
 func (l *Listener) Pause() (resume func()) {
 	tcp, ok := l.socket.(*rawtcp.Listener)
 	if !ok {

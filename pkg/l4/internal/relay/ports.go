@@ -13,19 +13,18 @@ import (
 )
 
 const (
-	// portRest is how long a session's socket stays open after its last datagram, however
+	// portReuseDelay is how long a session's socket stays open after its last datagram, however
 	// the session ends. The kernel may give a closed socket's port to the next session at
 	// once, and a late reply would then reach the wrong client.
-	portRest = 2 * time.Second
+	portReuseDelay = 2 * time.Second
 	// oneShotRequests is 2 because glibc asks for A and AAAA records on one socket.
 	oneShotRequests = 2
-	// For evictingFor after an eviction, a session becomes long-lived only after sessionFollowUps
-	// requests in a row that each come within followUpGap of a reply. bpf/one_shot.h has the same
-	// figures.
+	// For evictingFor after an eviction, a session becomes long-lived only after sessionFollowUps requests in a
+	// row that each come within followUpGap of a reply. bpf/one_shot.h uses the same values.
 	evictingFor      = 10 * time.Second
 	sessionFollowUps = 3
 	followUpGap      = 100 * time.Millisecond
-	// reclaimBatch bounds the time that one shortage spends on closing sockets.
+	// reclaimBatch limits how many sessions are evicted at once, and so the time spent closing their sockets.
 	reclaimBatch = 1024
 )
 
@@ -39,8 +38,8 @@ var (
 // use.
 //
 // A session is one-shot, as a DNS query is, until its client sends a third datagram or sends again
-// after a reply, or its backend sends after a silence of portRest. It is then long-lived. When room
-// is needed, one-shot sessions that have been silent for portRest are evicted, the longest silent
+// after a reply, or its backend sends after a silence of portReuseDelay. It is then long-lived. When room
+// is needed, one-shot sessions that have been silent for portReuseDelay are evicted, the longest silent
 // first. Long-lived sessions never are.
 //
 // A busy client often reuses the source port of a recent query for a new one. If each such pair
@@ -48,13 +47,12 @@ var (
 // evicted, a request after a reply counts as a new query, unless several come in quick succession.
 type Ports struct {
 	mu sync.Mutex
-	// oneShots holds a *port for each one-shot session, the longest silent first.
+	// oneShots holds a *port for each one-shot session, in LRU order.
 	oneShots list.List
-	// longLived counts the other sessions, and resting the sockets that stay open for portRest
-	// after their session has ended.
+	// longLived counts the long-lived sessions. resting counts the sockets that stay open for portReuseDelay after their session has ended.
 	longLived, resting int
 	evictedAt          time.Time
-	// ephemeral is the size of the host's range, as it was at readAt.
+	// ephemeral is the size of the host's ephemeral port range, as read at readAt.
 	ephemeral int
 	readAt    time.Time
 }
@@ -74,17 +72,16 @@ type port struct {
 	longLived atomic.Bool
 	removed   bool
 
-	// The rest is for one-shot sessions only.
+	// The fields below are for one-shot sessions only.
 	requests, followUps int
 	firstReply, active  time.Time
 	inAll, inShare      *list.Element
 }
 
-// makeRoom evicts sessions until there is room for a new one in q. If it cannot, it returns what
-// has run out.
+// makeRoom evicts sessions until q has room for a new session. If it cannot, its error names the resource that has run out.
 //
-// One-shot sessions may keep half of the ports that long-lived ones leave free, or up to three
-// quarters while none can be evicted yet. The rest is for the host's own sockets and for TCP.
+// One-shot sessions may use half of the ports that long-lived sessions leave free, or up to three quarters
+// while none can be evicted yet. The rest is for the host's own sockets and for TCP.
 func (all *Ports) makeRoom(q *listenerShare) error {
 	var evicted []*port
 	defer func() { evictAll(evicted) }()
@@ -92,7 +89,7 @@ func (all *Ports) makeRoom(q *listenerShare) error {
 	defer all.mu.Unlock()
 
 	if q.sessions >= q.maxSessions {
-		evicted = all.takeRested(&q.oneShots, 1)
+		evicted = all.takeEvictable(&q.oneShots, 1)
 		if len(evicted) == 0 {
 			return errSessionsFull
 		}
@@ -102,7 +99,7 @@ func (all *Ports) makeRoom(q *listenerShare) error {
 		limit, shortage = descriptors, descriptor.ErrReserved
 	}
 	room, used := limit-all.longLived, all.oneShots.Len()+all.resting
-	rested := all.takeRested(&all.oneShots, min(used+1-room/2, reclaimBatch))
+	rested := all.takeEvictable(&all.oneShots, min(used+1-room/2, reclaimBatch))
 	evicted = append(evicted, rested...)
 	if used-len(rested) >= room*3/4 {
 		return shortage
@@ -114,7 +111,7 @@ func (all *Ports) makeRoom(q *listenerShare) error {
 // or on the host. It reports whether it freed any.
 func (all *Ports) reclaim() bool {
 	all.mu.Lock()
-	evicted := all.takeRested(&all.oneShots, reclaimBatch)
+	evicted := all.takeEvictable(&all.oneShots, reclaimBatch)
 	all.mu.Unlock()
 	evictAll(evicted)
 	return len(evicted) > 0
@@ -126,12 +123,12 @@ func evictAll(ports []*port) {
 	}
 }
 
-// takeRested removes up to n sessions that have been silent for portRest. The caller evicts them
+// takeEvictable removes up to n sessions that have been silent for portReuseDelay. The caller evicts them
 // once it has released mu.
-func (all *Ports) takeRested(from *list.List, n int) (taken []*port) {
+func (all *Ports) takeEvictable(from *list.List, n int) (taken []*port) {
 	for len(taken) < n && from.Len() > 0 {
 		p := from.Front().Value.(*port)
-		if time.Since(p.active) < portRest {
+		if time.Since(p.active) < portReuseDelay {
 			break
 		}
 		all.remove(p)
@@ -185,7 +182,7 @@ func (all *Ports) noteRequest(p *port, arrival func() time.Time) bool {
 	})
 }
 
-// startExchange starts another exchange, and reports whether enough have followed each other quickly.
+// startExchange records a request that follows a reply. It reports whether enough have come in quick succession for a long-lived session.
 func (p *port) startExchange() bool {
 	p.followUps++
 	if time.Since(p.active) >= followUpGap {
@@ -201,7 +198,7 @@ func (all *Ports) noteReply(p *port) {
 		if p.firstReply.IsZero() {
 			p.firstReply = time.Now()
 		}
-		return time.Since(p.active) >= portRest
+		return time.Since(p.active) >= portReuseDelay
 	})
 }
 
@@ -225,9 +222,8 @@ func (all *Ports) note(p *port, isLongLived func() bool) bool {
 	return true
 }
 
-// release removes a session that has ended after the given silence, unless it was evicted. It
-// closes the socket once that has been silent for portRest, which may be after the listener has
-// closed.
+// release removes a session that has ended, unless it was evicted. silence is how long the session has been
+// idle. The socket is closed once it has been idle for portReuseDelay, which may be after the listener has closed.
 func (all *Ports) release(p *port, silence time.Duration, backend socket) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -236,7 +232,7 @@ func (all *Ports) release(p *port, silence time.Duration, backend socket) {
 	}
 	all.remove(p)
 	all.resting++
-	time.AfterFunc(portRest-silence, func() {
+	time.AfterFunc(portReuseDelay-silence, func() {
 		abort(backend)
 		all.mu.Lock()
 		defer all.mu.Unlock()

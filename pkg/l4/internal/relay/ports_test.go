@@ -113,10 +113,10 @@ func TestOnlyRestedOneShotSessionsAreEvictedOldestFirst(t *testing.T) {
 		clients[script] = dialUDP(t, l)
 		s.play(t, clients[script], script)
 	}
-	time.Sleep(portRest)
+	time.Sleep(portReuseDelay)
 	s.answer(t, notifiedAt, "news")
 	expect(t, notified, "news")
-	time.Sleep(portRest)
+	time.Sleep(portReuseDelay)
 
 	for _, evicted := range oneShot {
 		s.play(t, dialUDP(t, l), "><><")
@@ -136,7 +136,7 @@ func TestWhileSessionsAreEvictedAReusedPortIsANewQuery(t *testing.T) {
 	l := start(t, ListenUDP, Config{Picker: inOrder(s.Upstream), MaxSessions: 2})
 	s.play(t, dialUDP(t, l), "><")
 	s.play(t, dialUDP(t, l), "><")
-	time.Sleep(portRest)
+	time.Sleep(portReuseDelay)
 
 	session, reused := dialUDP(t, l), dialUDP(t, l)
 	s.play(t, session, strings.Repeat("><", 50))
@@ -144,7 +144,7 @@ func TestWhileSessionsAreEvictedAReusedPortIsANewQuery(t *testing.T) {
 		s.play(t, reused, ">><<")
 		time.Sleep(followUpGap)
 	}
-	time.Sleep(portRest)
+	time.Sleep(portReuseDelay)
 	s.play(t, dialUDP(t, l), "><")
 	if !hasSession(s.Upstream, session) || hasSession(s.Upstream, reused) {
 		t.Errorf("the sessions are %+v, want %v and not %v", s.Connections(), session.LocalAddr(), reused.LocalAddr())
@@ -197,7 +197,7 @@ func TestOneShotSessionsOfAllListenersLeaveTheHostPorts(t *testing.T) {
 	if got := a.Stats(); got.Open > ports*3/4 || got.Opened < ports*3/4 || got.Opened+got.PortsExhausted != ports {
 		t.Errorf("after a burst: got %+v, want %d open and the others counted", got, ports*3/4)
 	}
-	time.Sleep(portRest)
+	time.Sleep(portReuseDelay)
 	for i := range ports / 2 {
 		ask(t, dialFrom(t, ports+i, listeners[0]), "?", "a")
 	}
@@ -241,8 +241,8 @@ func TestAPortReachesNoOtherClientUntilItHasRested(t *testing.T) {
 				send(t, next, "request")
 				return s.Stats().Opened == 2
 			})
-			if rested, from := time.Since(began), s.take(t); rested < portRest || from != used {
-				t.Errorf("the next client got %v after %v, want %v after %v", from, rested, used, portRest)
+			if rested, from := time.Since(began), s.take(t); rested < portReuseDelay || from != used {
+				t.Errorf("the next client got %v after %v, want %v after %v", from, rested, used, portReuseDelay)
 			}
 			if s.Stats().PortsExhausted == 0 {
 				t.Error("the lack of ports was not counted")
@@ -261,7 +261,7 @@ func TestOneShotSessionsGiveUpTheirDescriptors(t *testing.T) {
 	s, ports := newServer(t), new(Ports)
 	udp := start(t, ListenUDP, Config{Picker: inOrder(a), Ports: ports})
 	tcp := start(t, Listen, Config{Picker: inOrder(s.Upstream), Ports: ports})
-	time.Sleep(portRest) // The sockets of earlier tests close meanwhile.
+	time.Sleep(portReuseDelay) // The sockets of earlier tests close meanwhile.
 	var limit unix.Rlimit
 	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 256, Max: limit.Max}))
@@ -274,7 +274,7 @@ func TestOneShotSessionsGiveUpTheirDescriptors(t *testing.T) {
 			clients++
 			served = attempt(t, dialFrom(t, clients, udp), udp)
 		}
-		time.Sleep(portRest)
+		time.Sleep(portReuseDelay)
 	}
 	fill()
 	ask(t, dialFrom(t, 0, udp), "?", "a")

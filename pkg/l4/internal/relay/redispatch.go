@@ -9,15 +9,15 @@ import (
 const (
 	// maxKept is the size of the largest datagram that is kept to be sent again.
 	maxKept = 1500
-	// maxResends bounds the further backends that get the same datagram.
+	// maxResends limits how many more backends a refused datagram is sent to.
 	maxResends = 3
-	// pairedWithin is how soon a session's second datagram must follow its first for
-	// both to be sent again. After longer, the first may well have been delivered.
+	// pairedWithin is how soon a session's second datagram must follow its first for both to be resent. After a
+	// longer gap, the first has probably been delivered.
 	pairedWithin = 100 * time.Millisecond
 )
 
-// pending is what a session's client has sent last, for another backend to get if this
-// one refuses it. The lock of the [udpRelay] guards all but answered.
+// pending holds a session's latest datagrams, to resend to another backend if the current backend refuses them.
+// udpRelay.mu guards all fields except answered.
 type pending struct {
 	datagrams [][]byte
 	// count is how many datagrams the client has sent in this session, and size the length of the
@@ -27,7 +27,7 @@ type pending struct {
 	answered    atomic.Bool
 }
 
-// keep notes a datagram that is about to be sent, in a session of the given age.
+// keep saves a datagram that is about to be sent. age is the age of the session.
 func (p *pending) keep(payload []byte, age time.Duration) {
 	p.count++
 	if answered := p.answered.Swap(false); answered || p.count > oneShotRequests || age > pairedWithin {
@@ -39,8 +39,8 @@ func (p *pending) keep(payload []byte, age time.Duration) {
 	}
 }
 
-// redispatch handles the refusal of one of f's datagrams. It sends what is pending to
-// another backend, or else tells the client. The caller holds mu.
+// redispatch handles the refusal of one of f's datagrams. It resends the pending datagrams to another backend,
+// or else sends the client an ICMP error. The caller holds mu.
 func (r *udpRelay) redispatch(f *flow, refusal error) {
 	if f.claim.ctx.Err() != nil {
 		return
@@ -61,8 +61,8 @@ func (r *udpRelay) redispatch(f *flow, refusal error) {
 	}
 }
 
-// move ends f and returns a new flow to another backend. If all the others are in backoff too, it
-// returns nil and f goes on. The caller holds mu.
+// move ends f and returns a new flow to another backend. If all other backends are in backoff too, it returns
+// nil and leaves f running. The caller holds mu.
 func (r *udpRelay) move(f *flow) *flow {
 	tried := []*Upstream{f.claim.upstream}
 	claim := r.picker.Pick(f.client, tried)

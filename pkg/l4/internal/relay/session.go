@@ -59,8 +59,8 @@ func (s *session) record(way direction, n int) {
 	}
 }
 
-// sessions holds the sessions of one listener, and ends the idle ones. A periodic sweep takes the
-// place of a timer for each, so that relaying resets no timer, and a new timeout applies to all.
+// sessions holds the sessions of one listener, and ends idle sessions. It sweeps periodically instead of
+// keeping a timer per session, so relaying never resets a timer, and a new timeout applies to all sessions.
 type sessions struct {
 	idleTimeout atomic.Int64
 

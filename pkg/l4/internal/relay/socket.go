@@ -17,14 +17,13 @@ type socket interface {
 	syscall.Conn
 }
 
-// buffer holds the largest datagram.
+// buffer is large enough for any datagram.
 type buffer [1 << 16]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// receive waits for payload and returns it in a buffer that the caller must put
-// back, unless there is an error. It holds none while it waits, since most
-// connections are idle most of the time. For TCP, n is 0 at the end.
+// receive waits for payload and returns it in a pooled buffer, which the caller must put back unless there is an
+// error. It holds no buffer while it waits, since most connections are idle most of the time. For TCP, n is 0 at EOF.
 //
 // The guard g is held on return, unless the wait failed. idle is called before each wait.
 func receive(raw syscall.RawConn, g *moveGuard, idle func()) (buf *buffer, n int, err error) {

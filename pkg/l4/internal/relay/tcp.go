@@ -67,9 +67,8 @@ func (l *Listener) accept(ln *rawtcp.Listener) {
 	}
 }
 
-// admitClient fails if a new client's descriptor is within the process's reserve. If evicting
-// one-shot UDP sessions frees some descriptors, the client may use one of those reserved for
-// backends.
+// admitClient fails if a new client's descriptor is within the process's reserve. If evicting one-shot UDP
+// sessions frees some descriptors, the client may use the share that is reserved for backends.
 func (l *Listener) admitClient(client *rawtcp.Conn) error {
 	err := descriptor.AdmitNumber(client.Descriptor(), false)
 	if !descriptor.Spent(err) || !l.ports.reclaim() {
@@ -78,8 +77,7 @@ func (l *Listener) admitClient(client *rawtcp.Conn) error {
 	return descriptor.AdmitNumber(client.Descriptor(), true)
 }
 
-// awaitEmptyQueue lets accept take the connections that the kernel has established,
-// which closing the socket would reset.
+// awaitEmptyQueue waits until the accept queue is empty, because closing the socket would reset the connections in it.
 func (l *Listener) awaitEmptyQueue(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, finalAcceptTimeout)
 	defer cancel()
@@ -89,12 +87,12 @@ func (l *Listener) awaitEmptyQueue(ctx context.Context) {
 }
 
 func (l *Listener) hasQueue() bool {
-	// For a listening socket, Unacked is the length of the queue. A closed one has none.
+	// For a listening socket, Unacked is the length of the accept queue. A closed socket returns an error.
 	info, err := tcpInfo(l.socket)
 	return err == nil && info.Unacked > 0
 }
 
-// dispatch sends a new connection where the picker says.
+// dispatch denies, diverts or relays a new connection, as the picker decides.
 func (l *Listener) dispatch(client *rawtcp.Conn) {
 	from := client.RemoteAddr().(*net.TCPAddr).AddrPort()
 	switch claim := l.picker.Pick(from, nil); {
@@ -148,7 +146,7 @@ type pair struct {
 
 type peer struct {
 	*net.TCPConn
-	// finished says that it has been sent a FIN.
+	// finished says that this peer has been sent a FIN.
 	finished atomic.Bool
 }
 
@@ -213,9 +211,8 @@ func (p *pair) relay(dst, src *peer, way direction) {
 	}
 }
 
-// finish passes on the end of src's payload. The kernel reports a reset only
-// once, so if a write to src got the error, this read saw what looks like a FIN.
-// Passing that on would make a truncated stream seem whole.
+// finish handles EOF from src, and normally passes it on as a FIN. The kernel reports a reset only once, so if a write to src got
+// the error, the read sees EOF instead. finish then resets both sides, since a FIN would make a truncated stream look complete.
 func (p *pair) finish(dst, src *peer, raw syscall.RawConn) {
 	if !isConnected(raw) && !src.finished.Load() {
 		p.abort()
@@ -227,14 +224,14 @@ func (p *pair) finish(dst, src *peer, raw syscall.RawConn) {
 	}
 }
 
-// fail notes that survivor's payload can no longer be delivered. The reset waits
-// for the other direction, which may yet hold an answer that says why.
+// fail records that survivor's payload can no longer be delivered. The reset is delayed until the other
+// direction ends, since that direction may still hold a response which explains the failure.
 func (p *pair) fail(survivor *peer) {
 	p.broken.Store(true)
 	_ = survivor.SetWriteDeadline(time.Now().Add(finalWriteTimeout))
 }
 
-// isConnected is false after a reset, and once both sides have finished.
+// isConnected reports whether a socket still has a peer. It is false after a reset, and after both sides have sent FIN.
 func isConnected(raw syscall.RawConn) bool {
 	var err error
 	return raw.Control(func(fd uintptr) { _, err = unix.Getpeername(int(fd)) }) == nil && err == nil

@@ -16,17 +16,15 @@ import (
 )
 
 const (
-	// defaultMaxSessions leaves the host some of its usual 28,000 ephemeral ports,
-	// of which each session takes one.
+	// defaultMaxSessions leaves the host some of its usual 28,000 ephemeral ports. Each session takes one port.
 	defaultMaxSessions = 16384
-	// receiveBuffer holds about 2,500 small datagrams. The usual one holds 256, which a
-	// short pause of the process would overflow. In a larger one, an overloaded listener
-	// would keep each datagram until its client had given up.
+	// receiveBuffer holds about 2,500 small datagrams. The default buffer holds 256, which a short pause of the process
+	// would overflow. With a larger buffer, an overloaded listener would queue each datagram until its client had given up.
 	receiveBuffer = 1 << 20
 )
 
-// ListenUDP starts to relay datagrams. A client stays with its backend until the
-// session is idle, reset or evicted, or the backend refuses anyone's datagram.
+// ListenUDP starts to relay datagrams. A client stays with its backend until the session is idle, reset or
+// evicted, or until the backend refuses a datagram from any client.
 func ListenUDP(config Config) (*Listener, error) {
 	conn, err := bindUDP(config)
 	if err != nil {
@@ -145,14 +143,13 @@ func (r *udpRelay) send(f *flow, datagrams ...[]byte) {
 	}
 }
 
-// endsFlow reports whether a socket error should end the session. A datagram that was too large, or
-// found the queue full, does not.
+// endsFlow reports whether a socket error should end the session. An oversized datagram or a full send queue does not end it.
 func endsFlow(err error) bool {
 	return err != nil && !errors.Is(err, unix.EMSGSIZE) && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.ENOBUFS)
 }
 
-// admit starts a flow for a new client's datagram. If it cannot, it counts the cause
-// and tells the client, unless that is denied. The caller holds mu.
+// admit starts a flow for a new client's datagram. If it cannot, it counts the cause and sends an ICMP error. A
+// denied client gets no error. The caller holds mu.
 func (r *udpRelay) admit(key flowKey, size int) *flow {
 	claim := r.picker.Pick(key.client, nil)
 	if claim == Denied {
@@ -192,7 +189,7 @@ func (r *udpRelay) refuse(key flowKey, size int) {
 	}
 }
 
-// start connects a flow, in place of any other with that key. The caller holds mu.
+// start creates and connects a flow, which replaces any flow with the same key. The caller holds mu.
 func (r *udpRelay) start(key flowKey, claim *Claim, tried []*Upstream, replaces *port) (*flow, error) {
 	s := r.sessions.begin(key.client)
 	backend, err := r.connect(s, "udp", claim, tried)
@@ -258,6 +255,6 @@ func (r *udpRelay) relayReply(f *flow, payload, control []byte) {
 	if r.reply != nil {
 		r.reply(f.client, payload)
 	} else {
-		_, _, _ = r.conn.WriteMsgUDPAddrPort(payload, control, f.client) // UDP may lose it.
+		_, _, _ = r.conn.WriteMsgUDPAddrPort(payload, control, f.client) // A failure is ordinary UDP loss.
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/lbd/lbd/internal/descriptor"
 )
 
-// sendNonblocking sends a datagram without waiting for room, so that a backend whose
-// neighbour entry is unresolved cannot hold up the clients of the others.
+// sendNonblocking sends a datagram without waiting for buffer space, so that a backend with an unresolved
+// neighbour entry cannot block the clients of other backends.
 func sendNonblocking(backend socket, payload []byte) error {
 	err := descriptor.With(backend, func(fd int) error {
 		_, err := unix.Write(fd, payload)
@@ -27,9 +27,9 @@ func sendNonblocking(backend socket, payload []byte) error {
 	return err
 }
 
-// discardErrors empties the queue of ICMP errors, which takes room from replies.
+// discardErrors empties the socket's queue of ICMP errors, which would otherwise use up the receive buffer.
 func discardErrors(backend socket) {
-	_ = descriptor.With(backend, func(fd int) (err error) { // It always ends with an error: the queue is empty.
+	_ = descriptor.With(backend, func(fd int) (err error) { // The loop ends with an error once the queue is empty.
 		for err == nil {
 			_, _, _, _, err = unix.Recvmsg(fd, nil, nil, unix.MSG_ERRQUEUE)
 		}
@@ -52,7 +52,7 @@ func enlargeQueue(listener syscall.Conn) {
 // slowly. It is zero for TCP.
 func (l *Listener) QueueDrops() uint64 {
 	if udp, ok := l.socket.(*net.UDPConn); ok {
-		_ = descriptor.With(udp, func(fd int) error { // The last reading of a closed socket stands.
+		_ = descriptor.With(udp, func(fd int) error { // If the socket is closed, the last value is kept.
 			var info [unix.SK_MEMINFO_VARS]uint32
 			size := uint32(unsafe.Sizeof(info))
 			if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
@@ -66,9 +66,8 @@ func (l *Listener) QueueDrops() uint64 {
 	return uint64(l.queueDrops.Load())
 }
 
-// lastArrival returns when the host received the datagram that was read last, or the current time
-// if that is unknown. It uses an ioctl and no control message, since a process that shares the
-// socket during a handover may have no room for one.
+// lastArrival returns when the host received the datagram that was read last, or the current time if that is unknown. It uses an ioctl
+// instead of a control message, since a process that shares the socket during a handover may have no buffer space for the message.
 func lastArrival(listener syscall.Conn) time.Time {
 	var stamp unix.Timespec
 	err := descriptor.With(listener, func(fd int) error {

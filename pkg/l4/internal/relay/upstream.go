@@ -23,9 +23,8 @@ const dialTimeout = 2 * time.Second
 type Upstream struct {
 	// Address and OnChange must not change once the Upstream is in use.
 	Address netip.AddrPort
-	// OnChange, unless nil, receives each new value of [Upstream.Open], in order.
-	// It runs inside Acquire and Reset, and when a connection ends, so it must
-	// call neither of those and take no lock that is held around them.
+	// OnChange, unless nil, receives each new value of [Upstream.Open], in order. It runs inside Acquire and Reset,
+	// and when a connection ends. It must not call Acquire or Reset, or take a lock that their callers hold.
 	OnChange func(open int)
 
 	mu     sync.Mutex
@@ -38,10 +37,9 @@ type Upstream struct {
 	backoff atomic.Pointer[backoff]
 }
 
-// Stats is a reading of an [Upstream].
+// Stats is a snapshot of an [Upstream]'s counters.
 type Stats struct {
-	// Open and Adopted are the connections held now, dials included, that came
-	// from [Upstream.Acquire] and from [Upstream.Adopt].
+	// Open counts the current connections from [Upstream.Acquire], and Adopted those from [Upstream.Adopt]. Both include dials in progress.
 	Open, Adopted int
 	// Opened counts the acquired connections that reached the backend.
 	Opened uint64
@@ -64,7 +62,7 @@ type Claim struct {
 	// ctx is cancelled to end the connection.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// session is nil until the listener has taken the claim up.
+	// session is the connection's session. It is nil until the listener starts to use the claim.
 	session atomic.Pointer[session]
 	// connected is guarded by upstream.mu.
 	connected bool
@@ -81,16 +79,16 @@ type Claim struct {
 // reset, and its datagram is dropped unanswered. Only a first pick may return it.
 var Denied = new(Claim)
 
-// Divert returns a claim that gives a TCP connection to start, which owns it and must not
-// block. [Listener.Shutdown] waits for the call to done. Only a connection's first pick may return one.
+// Divert returns a claim that passes a TCP connection to start, which owns it and must not block.
+// [Listener.Shutdown] waits for the call to done. Only a connection's first pick may return such a claim.
 func Divert(start func(conn net.Conn, done func())) *Claim { return &Claim{divert: start} }
 
 // Acquire counts a new connection as open at once, so that a picker which calls
 // it under a lock sees every earlier pick of a burst.
 func (u *Upstream) Acquire() *Claim { return u.claim(false) }
 
-// Adopt is Acquire for a connection that the data path already counts. That
-// stays out of Open, Opened and OnChange, but Reset still ends it.
+// Adopt is like Acquire, for a connection that the data path already counts. The connection is left out of
+// Open, Opened and OnChange, but Reset still ends it.
 func (u *Upstream) Adopt() *Claim { return u.claim(true) }
 
 // Open returns how many acquired connections are open.
@@ -120,9 +118,8 @@ func (u *Upstream) Stats() Stats {
 	}
 }
 
-// Reset ends all connections, TCP ones with a reset to both sides, and returns
-// their number without waiting. A client whose dial is still under way is not
-// among them: it goes on to another upstream. The Upstream remains usable.
+// Reset ends all connections and returns their number, without waiting. TCP connections get a reset on both sides. A
+// client whose dial is still in progress is not counted, and moves on to another upstream. The Upstream remains usable.
 func (u *Upstream) Reset() int {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -159,7 +156,7 @@ func (u *Upstream) drop(c *Claim) {
 	}
 }
 
-// count adds c to its gauge, or takes it off. The caller holds mu.
+// count adds delta to the adopted or the open count, whichever c belongs to. The caller holds mu.
 func (u *Upstream) count(c *Claim, delta int64) {
 	if c.adopted {
 		u.adopted.Add(delta)
@@ -216,9 +213,9 @@ func (c *Claim) dial(network string) (socket, error) {
 type Connection struct {
 	Claim  *Claim
 	Client netip.AddrPort
-	// Dialling says that it has yet to reach the backend.
+	// Dialling says that the connection has not reached the backend yet.
 	Dialling bool
-	// Idle is the time since either side sent payload, and Payload its bytes so far.
+	// Idle is the time since either side sent payload. Payload counts the bytes relayed so far.
 	Idle    time.Duration
 	Payload uint64
 }
@@ -236,7 +233,7 @@ func (u *Upstream) Connections() []Connection {
 	return all
 }
 
-// Reset is [Upstream.Reset] for one connection. It reports whether that was still open.
+// Reset is [Upstream.Reset] for one connection. It reports whether the connection was still open.
 func (c *Claim) Reset() bool {
 	c.upstream.mu.Lock()
 	defer c.upstream.mu.Unlock()

@@ -24,8 +24,8 @@ const loopback = 1
 type Address struct {
 	Addr netip.Addr
 	Link int
-	// Lifetime is how long until the kernel removes it. It is zero for never, and
-	// for an address that has a subnet, which Add cannot have made.
+	// Lifetime is the time until the kernel removes the address. It is zero for a permanent address, and for an
+	// address with a subnet, which Add cannot have created.
 	Lifetime time.Duration
 }
 
@@ -60,7 +60,7 @@ func On(link int) (map[netip.Addr]Address, error) {
 	return on, err
 }
 
-// Expire gives addr a lifetime, if the link has it without one.
+// Expire sets a lifetime on addr, if the link has addr as a permanent address.
 func Expire(link int, addr netip.Addr, lifetime time.Duration) error {
 	on, err := On(link)
 	if held, ok := on[addr]; !ok || held.Lifetime > 0 {
@@ -86,8 +86,7 @@ func Add(link int, addr netip.Addr, lifetime time.Duration) error {
 	} else {
 		a.Flags = unix.IFA_F_NODAD
 	}
-	// On lo it may be for a routing daemon, and later releases of FRR pass over an
-	// address that has this flag.
+	// Routed addresses (on lo, with a lifetime) omit this flag, because recent releases of FRR ignore an address that has it.
 	if addr.Is6() && (link != loopback || lifetime == 0) {
 		a.Flags |= unix.IFA_F_NOPREFIXROUTE
 	}
@@ -112,7 +111,7 @@ func hostAddress(link int, addr netip.Addr) *netlink.Addr {
 	return &netlink.Addr{LinkIndex: link, IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, bits)}}
 }
 
-// LinkName names a link in a message.
+// LinkName returns a link's name for use in messages.
 func LinkName(link int) string {
 	if l, err := netlink.LinkByIndex(link); err == nil {
 		return l.Attrs().Name
@@ -120,7 +119,7 @@ func LinkName(link int) string {
 	return fmt.Sprintf("interface %d", link)
 }
 
-// hint returns the next step after err, ready to append, if one is known.
+// hint returns advice to append to the message of err, or "" if it has none.
 func hint(err error) string {
 	switch {
 	case errors.Is(err, unix.EPERM):

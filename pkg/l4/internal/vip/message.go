@@ -24,7 +24,7 @@ const (
 	advertLen      = 64
 )
 
-// message is an Ethernet frame, less the source that the kernel adds.
+// message is an Ethernet frame without its source address, which the kernel adds.
 type message struct {
 	to        netview.MAC
 	etherType uint16
@@ -43,8 +43,8 @@ func probeMessage(own netview.MAC, addr netip.Addr) message {
 	return multicast(netip.IPv6Unspecified(), solicitedNode, slices.Concat(header, a[:]))
 }
 
-// announcement tells all that addr is now at own (RFC 5227 section 2.3, RFC 4861
-// section 7.2.6).
+// announcement builds a gratuitous ARP or an unsolicited neighbour advertisement that maps addr to the MAC own
+// (RFC 5227 section 2.3, RFC 4861 section 7.2.6).
 func announcement(own netview.MAC, addr netip.Addr) message {
 	if addr.Is4() {
 		return arpRequest(own, addr, addr)

@@ -17,7 +17,7 @@ import (
 	"github.com/lbd/lbd/pkg/l4/internal/wire"
 )
 
-// sendTimeout bounds the wait for a link whose queue does not move.
+// sendTimeout limits the wait for a link whose transmit queue is stalled.
 const sendTimeout = time.Second
 
 // claimFilter passes only untagged ARP and neighbour advertisements, so that
@@ -46,8 +46,7 @@ type segment struct {
 	conn    *socket.Conn
 }
 
-// onSegment calls use with a socket on the link. It does nothing if that is not
-// Ethernet, where there are no neighbours to ask or tell.
+// onSegment calls use with a packet socket on the link. It does nothing if the link is not Ethernet, since ARP and NDP do not apply.
 func onSegment(link int, use func(*segment) error) error {
 	links, err := netview.Links()
 	if err != nil {
@@ -86,7 +85,7 @@ func (s *segment) send(m message) error {
 	copy(to.Addr[:], m.to[:])
 	err := s.conn.Sendto(ctx, m.packet, 0, to)
 	if errors.Is(err, unix.ENOBUFS) {
-		return nil // A drop in the driver is no worse than one on the wire.
+		return nil // Treat a drop in the driver like a loss on the wire.
 	}
 	return err
 }
@@ -116,8 +115,7 @@ func (s *segment) collect(owners map[netip.Addr]netview.MAC) error {
 	}
 }
 
-// RFC 5227 would wait for seconds, but on a switched network a host that is
-// there answers within milliseconds.
+// RFC 5227 would wait for seconds, but on a switched network a live host answers within milliseconds.
 const (
 	probeRounds = 3
 	probeWait   = 100 * time.Millisecond
@@ -177,9 +175,8 @@ func conflict(link int, addr netip.Addr, mac netview.MAC) error {
 		addr, LinkName(link), mac, backendFix)
 }
 
-// Announce tells the link's neighbours, once, that addrs are now at this node,
-// by gratuitous ARP or an overriding neighbour advertisement. A call takes some
-// milliseconds however many it announces. Only Ethernet links need it.
+// Announce tells the link's neighbours, once, that addrs are now at this node, by gratuitous ARP or an overriding neighbour
+// advertisement. A call takes a few milliseconds, whatever the number of addresses. It does nothing unless the link is Ethernet.
 func Announce(link int, addrs ...netip.Addr) error {
 	if len(addrs) == 0 {
 		return nil

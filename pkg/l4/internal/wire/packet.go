@@ -1,4 +1,4 @@
-// Package wire builds and sends the few packets that lbd makes up itself.
+// Package wire builds and sends the packets that lbd generates itself, such as resets, keep-alives and ICMP errors.
 package wire
 
 import (
@@ -27,7 +27,7 @@ var be = binary.BigEndian
 // NetworkOrder converts to or from the byte order of the wire.
 func NetworkOrder(v uint16) uint16 { return binary.NativeEndian.Uint16(be.AppendUint16(nil, v)) }
 
-// Datagram is an IP packet before it has a header.
+// Datagram is an IP packet whose header has not been encoded yet.
 type Datagram struct {
 	src, dst netip.Addr
 	protocol uint8
@@ -50,9 +50,8 @@ func Reset(src, dst netip.AddrPort, seq, ack uint32) Datagram {
 	return tcpSegment(src, dst, seq, ack, flagRST|flagACK)
 }
 
-// KeepAlive asks dst whether it still has the connection on which it expects seq.
-// The segment lies before the window, so it changes nothing there. The answer is
-// an ACK, or else a reset numbered ack.
+// KeepAlive returns a TCP keep-alive for a connection on which dst expects seq. The segment lies before the window, so it changes
+// nothing at dst. dst answers with an ACK if it has the connection, and otherwise with a reset whose sequence number is ack.
 func KeepAlive(src, dst netip.AddrPort, seq, ack uint32) Datagram {
 	return tcpSegment(src, dst, seq-1, ack, flagACK)
 }
@@ -80,7 +79,7 @@ func UDP(src, dst netip.AddrPort, payload []byte) Datagram {
 	d := Datagram{src.Addr(), dst.Addr(), unix.IPPROTO_UDP, defaultHops, udp}
 	sum := d.checksum()
 	if sum == 0 {
-		sum = 0xffff // Zero would mean that there is none.
+		sum = 0xffff // Zero would mean "no checksum".
 	}
 	be.PutUint16(udp[6:], sum)
 	return d
@@ -95,7 +94,7 @@ func (d Datagram) inside(src, dst netip.Addr) Datagram {
 	return Datagram{src, dst, protocol, defaultHops, d.packet()}
 }
 
-// packet returns d in one piece. The kernel fills in an IPv4 identification.
+// packet encodes d without fragmenting it. The kernel fills in the IPv4 identification.
 func (d Datagram) packet() []byte {
 	if d.dst.Is4() {
 		return d.ipv4(0, 0, d.payload)
@@ -103,9 +102,9 @@ func (d Datagram) packet() []byte {
 	return d.ipv6(d.protocol, d.payload)
 }
 
-// fragments returns d in pieces that fit any usual link.
+// fragments encodes d as IP fragments that fit an MTU of 1280.
 func (d Datagram) fragments() [][]byte {
-	id := rand.Uint32() | 1 // The kernel would replace a zero, in each piece anew.
+	id := rand.Uint32() | 1 // The kernel would replace a zero with a different id in each fragment.
 	var packets [][]byte
 	for offset := 0; offset < len(d.payload); offset += fragmentLen {
 		end := min(offset+fragmentLen, len(d.payload))
@@ -142,14 +141,13 @@ func (d Datagram) ipv6(nextHeader uint8, body []byte) []byte {
 	return slices.Concat(start, d.src.AsSlice(), d.dst.AsSlice(), body)
 }
 
-// checksum covers the payload and the pseudo-header, whose fields add up alike
-// in both families.
+// checksum covers the payload and the pseudo-header. The pseudo-header's fields sum the same way in IPv4 and IPv6.
 func (d Datagram) checksum() uint16 {
 	rest := be.AppendUint16([]byte{0, d.protocol}, uint16(len(d.payload)))
 	return checksum(d.src.AsSlice(), d.dst.AsSlice(), rest, d.payload)
 }
 
-// checksum is that of RFC 1071. Only the last part may have an odd length.
+// checksum computes the Internet checksum (RFC 1071). Only the last part may have an odd length.
 func checksum(parts ...[]byte) uint16 {
 	var sum uint64
 	for _, b := range parts {
@@ -172,9 +170,8 @@ var (
 	portUnreachable6 = [2]byte{1, 4}
 )
 
-// PortUnreachable tells client that nothing took the UDP datagram with size bytes of payload that it
-// sent to listen. It quotes only the IP and UDP headers, which is the least by which the client can find
-// its socket. The caller must limit the rate.
+// PortUnreachable returns the ICMP error for a UDP datagram with size bytes of payload that client sent to listen. It embeds
+// only the IP and UDP headers, which is the minimum that lets the client find its socket. The caller must limit the rate.
 func PortUnreachable(client, listen netip.AddrPort, size int) Datagram {
 	const icmpHeaderLen = 8
 	d := UDP(client, listen, make([]byte, size))

@@ -17,12 +17,11 @@ const (
 	// are charged to it for seconds, about 200 KiB for each neighbour, and must not block packets
 	// for the others.
 	sendBuffer = 32 << 20
-	// A packet that meets a full queue is offered again after retryPause, for up
-	// to retryLimit.
+	// When the send queue is full, a packet is retried every retryPause, for up to retryLimit.
 	retryPause = time.Millisecond
 	retryLimit = 100 * time.Millisecond
-	// After a packet has run out of retries, no packet is retried for this long. A full neighbour
-	// table looks like a full queue, and a batch of thousands of resets must not wait for each.
+	// After a packet has run out of retries, no packet is retried for this long. A full neighbour table looks
+	// like a full queue, and a batch of thousands of resets must not wait retryLimit for each packet.
 	retryBackoff = time.Second
 
 	noSocket = -1

@@ -20,7 +20,7 @@ type Refusals struct{ *os.File }
 
 // ListenForRefusals starts to listen for errors about the datagrams from src.
 func ListenForRefusals(src netip.AddrPort) (Refusals, error) {
-	// It gets no packet until it is bound, by when it has its filter.
+	// The socket receives nothing until it is bound, which happens after its filter is attached.
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return Refusals{}, fmt.Errorf("open a packet socket: %w", err)
@@ -34,8 +34,8 @@ func ListenForRefusals(src netip.AddrPort) (Refusals, error) {
 	return Refusals{os.NewFile(uintptr(fd), "packet socket")}, nil
 }
 
-// refusalsOf returns a socket filter for such errors about src. It matches only packets without IP
-// options or extension headers.
+// refusalsOf returns a socket filter that matches "port unreachable" errors for datagrams from src. It matches
+// only packets without IP options or extension headers.
 func refusalsOf(src netip.AddrPort) []bpf.Instruction {
 	const icmpHeaderLen, ipv6HeaderLen = 8, 40
 	headerLen, protocolAt, protocol, kind := uint32(ipv6HeaderLen), uint32(6), uint32(unix.IPPROTO_ICMPV6), portUnreachable6

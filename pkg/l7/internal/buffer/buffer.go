@@ -1,5 +1,4 @@
-// Package buffer recycles byte slices, so that an idle connection or stream
-// need hold none.
+// Package buffer recycles byte slices, so that an idle connection or stream does not have to keep a buffer.
 package buffer
 
 import (
@@ -8,10 +7,10 @@ import (
 	"unsafe"
 )
 
-// Capacities are powers of two. Those above the largest are not recycled.
+// Capacities are powers of two. Buffers larger than 1<<largestBits are not recycled.
 const smallestBits, largestBits = 9, 21
 
-// pools holds first bytes rather than slices, which would cost an allocation each.
+// pools holds a pointer to each buffer's first byte, because putting a slice in a sync.Pool would allocate.
 var pools [largestBits + 1]sync.Pool
 
 // Get returns an empty slice with room for at least n bytes.
@@ -25,14 +24,14 @@ func Get(n int) []byte {
 	return make([]byte, 0, 1<<class)
 }
 
-// Put takes back what Get or Grow returned, or nil.
+// Put recycles a slice that Get or Grow returned. b may be nil.
 func Put(b []byte) {
 	if class := bits.Len(uint(cap(b))) - 1; class >= smallestBits && class <= largestBits {
 		pools[class].Put(unsafe.SliceData(b))
 	}
 }
 
-// Grow returns b, or a copy in its place, with room for n more bytes.
+// Grow returns a slice with b's contents and room for n more bytes. If it has to copy, it recycles b.
 func Grow(b []byte, n int) []byte {
 	if len(b)+n <= cap(b) {
 		return b

@@ -17,27 +17,27 @@ import (
 	"golang.org/x/net/http2/hpack"
 )
 
-// Patience bounds each wait for a frame. Only a test that fails waits so long.
+// Patience is the timeout of each wait for a frame. Only a failing test reaches it.
 const Patience = 20 * time.Second
 
 const maxFrameLen = 16 << 10
 
-// Peer is one end of a connection. It acknowledges SETTINGS, and does nothing else
-// by itself. Write errors are ignored, since the next read tells more.
+// Peer is one end of a connection. It acknowledges SETTINGS, and does nothing else by itself. Write errors are
+// ignored, since the next read gives a more useful error.
 type Peer struct {
 	*http2.Framer
 	Conn net.Conn
-	// Patience may be changed.
+	// Patience is this peer's timeout for a frame. A test may change it.
 	Patience time.Duration
 
 	tb      testing.TB
 	encoder *hpack.Encoder
 	encoded bytes.Buffer
-	// credit holds, by stream, what the other side's window updates add up to.
+	// credit holds the sum of the window updates received for each stream.
 	credit map[uint32]int
 }
 
-// New speaks on conn, with no preface and no SETTINGS.
+// New returns a Peer on conn. It sends no preface and no SETTINGS.
 func New(tb testing.TB, conn net.Conn) *Peer {
 	p := &Peer{Framer: http2.NewFramer(conn, conn), Conn: conn, Patience: Patience, tb: tb, credit: map[uint32]int{}}
 	p.AllowIllegalWrites = true
@@ -47,7 +47,7 @@ func New(tb testing.TB, conn net.Conn) *Peer {
 	return p
 }
 
-// Dial begins a client's connection.
+// Dial connects as a client, and sends the preface and SETTINGS.
 func Dial(tb testing.TB, address string, settings ...http2.Setting) *Peer {
 	tb.Helper()
 	conn, err := net.Dial("tcp", address)
@@ -60,7 +60,7 @@ func Dial(tb testing.TB, address string, settings ...http2.Setting) *Peer {
 	return p
 }
 
-// Answer begins a server's connection.
+// Answer acts as the server on conn: it reads the preface and sends SETTINGS.
 func Answer(tb testing.TB, conn net.Conn, settings ...http2.Setting) *Peer {
 	tb.Helper()
 	_ = conn.SetReadDeadline(time.Now().Add(Patience))
@@ -79,7 +79,7 @@ type Listener struct {
 	tb      testing.TB
 }
 
-// Listen takes a free port.
+// Listen listens on a free loopback port.
 func Listen(tb testing.TB) *Listener {
 	tb.Helper()
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -90,7 +90,7 @@ func Listen(tb testing.TB) *Listener {
 	return &Listener{TCPListener: l, Address: netip.MustParseAddrPort(l.Addr().String()), tb: tb}
 }
 
-// Conn returns the next connection as it is.
+// Conn accepts the next connection, without an HTTP/2 handshake.
 func (l *Listener) Conn() net.Conn {
 	l.tb.Helper()
 	_ = l.SetDeadline(time.Now().Add(Patience))
@@ -103,13 +103,13 @@ func (l *Listener) Conn() net.Conn {
 	return conn
 }
 
-// Peer answers the next connection.
+// Peer accepts the next connection as an HTTP/2 server.
 func (l *Listener) Peer(settings ...http2.Setting) *Peer {
 	l.tb.Helper()
 	return Answer(l.tb, l.Conn(), settings...)
 }
 
-// Block encodes names and values, which alternate.
+// Block encodes a header block from alternating names and values.
 func (p *Peer) Block(pairs ...string) []byte {
 	p.encoded.Reset()
 	for pair := range slices.Chunk(pairs, 2) {
@@ -127,7 +127,7 @@ func (p *Peer) Head(id uint32, end bool, pairs ...string) {
 	}
 }
 
-// Get sends a whole request.
+// Get sends a complete GET request.
 func (p *Peer) Get(id uint32, path string, pairs ...string) {
 	p.Head(id, true, Request("GET", path, pairs...)...)
 }
@@ -137,12 +137,12 @@ func (p *Peer) Post(id uint32, path string, pairs ...string) {
 	p.Head(id, false, Request("POST", path, pairs...)...)
 }
 
-// Request returns the pairs of a request's head.
+// Request returns a request's headers as alternating names and values.
 func Request(method, path string, pairs ...string) []string {
 	return append([]string{":method", method, ":scheme", "http", ":authority", "example.com", ":path", path}, pairs...)
 }
 
-// Body sends data in as many frames as it takes, whatever the windows say.
+// Body sends data in as many frames as it takes, ignoring flow control.
 func (p *Peer) Body(id uint32, end bool, data []byte) {
 	for ; len(data) > maxFrameLen; data = data[maxFrameLen:] {
 		_ = p.WriteData(id, false, data[:maxFrameLen])
@@ -150,18 +150,18 @@ func (p *Peer) Body(id uint32, end bool, data []byte) {
 	_ = p.WriteData(id, end, data)
 }
 
-// Credit returns the sum of a stream's window updates that Next has passed over.
+// Credit returns the sum of a stream's window updates that Next has skipped so far.
 func (p *Peer) Credit(id uint32) int { return p.credit[id] }
 
 // Closed is the Type of the [Frame] that stands for the end of the connection.
 const Closed http2.FrameType = 0xff
 
-// Frame is what a test wants to know of one.
+// Frame holds the parts of a received frame that tests check.
 type Frame struct {
 	Type http2.FrameType
-	// Stream is the last id in a GOAWAY.
+	// Stream is the stream id or, for a GOAWAY, the last stream id.
 	Stream uint32
-	// End is the acknowledgement in a PING.
+	// End is the END_STREAM flag or, for a PING, the ACK flag.
 	End    bool
 	Code   http2.ErrCode
 	Fields []hpack.HeaderField
@@ -241,7 +241,7 @@ func (p *Peer) Message(id uint32) Frame {
 	return head
 }
 
-// WantStatus is Message for a response with a status.
+// WantStatus is like Message, and fails the test unless the response has the given status.
 func (p *Peer) WantStatus(id uint32, status string) Frame {
 	p.tb.Helper()
 	f := p.Message(id)
@@ -251,8 +251,7 @@ func (p *Peer) WantStatus(id uint32, status string) Frame {
 	return f
 }
 
-// Sync returns the frames that come before the answer to a PING. The other side
-// has by then handled all that was sent.
+// Sync sends a PING and returns the frames that arrive before its ACK. By then the other side has handled all earlier frames.
 func (p *Peer) Sync() (frames []Frame) {
 	p.tb.Helper()
 	_ = p.WritePing(false, [8]byte{'s', 'y', 'n', 'c'})

@@ -6,7 +6,7 @@ import (
 	"net"
 )
 
-// Tape is a connection that plays its input in pieces, and records its output.
+// Tape is a fake connection. Reads return In, at most Piece bytes at a time, and writes go to Out.
 type Tape struct {
 	net.Conn
 	In    []byte

@@ -9,12 +9,12 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// maxChunkLine bounds a chunk's size with its extensions.
+// maxChunkLine is the maximum length of a chunk-size line, including its extensions.
 const maxChunkLine = 16 << 10
 
 var errChunk = malformed("a chunk is not framed as it must be")
 
-// bodyState is what comes next in a body.
+// bodyState is the element that the body decoder expects next.
 type bodyState uint8
 
 const (
@@ -27,13 +27,13 @@ const (
 	trailerLines
 )
 
-// body takes the framing off what follows a head (RFC 9112, sections 6 and 7). The zero value has ended.
+// body decodes the framing of a message body (RFC 9112, sections 6 and 7). The zero value is a body that has ended.
 type body struct {
 	state bodyState
 	from  sender
-	// left is the rest of the body or of the chunk.
+	// left is the number of bytes remaining in the body or the current chunk.
 	left int64
-	// limit bounds the trailers.
+	// limit is the maximum size of the trailers.
 	limit   int
 	scanner scanner
 }
@@ -53,9 +53,9 @@ func bodyUntilClose() body { return body{state: dataUntilClose} }
 
 func (b *body) ended() bool { return b.state == ended }
 
-// part is one step through a body. It has data or trailers, or is only framing.
+// part is the result of one decoding step. It holds data, trailers, or nothing if the step consumed only framing.
 type part struct {
-	// size is how much of the input it took. With zero, more input is needed.
+	// size is the number of input bytes consumed. Zero means that more input is needed.
 	size     int
 	data     []byte
 	trailers stream.Fields
@@ -81,7 +81,7 @@ func (b *body) next(p []byte) (part, error) {
 	}
 }
 
-// check returns the error that decoding p would meet, and leaves the caller's body as it is.
+// check returns the error that decoding p would cause. It works on a copy, so the caller's decoder does not advance.
 func (b body) check(p []byte) error {
 	for {
 		part, err := b.next(p)
@@ -101,7 +101,7 @@ func (b *body) data(p []byte, then bodyState) part {
 	return part{size: n, data: p[:n]}
 }
 
-// chunkLine drops the extensions, which concern only one hop.
+// chunkLine parses a chunk-size line. It drops the extensions, which are hop-by-hop.
 func (b *body) chunkLine(p []byte) (part, error) {
 	end := bytes.IndexByte(p[:min(len(p), maxChunkLine)], '\n')
 	if end < 0 && len(p) < maxChunkLine {
@@ -120,7 +120,8 @@ func (b *body) chunkLine(p []byte) (part, error) {
 	return part{size: end + 1}, nil
 }
 
-// endsOutsideQuotes reports whether all parsers end the line after these extensions. Some would read on to a closing quote.
+// endsOutsideQuotes reports whether chunk extensions have no open quote and no control character. Some parsers
+// read past the end of the line to find a closing quote, which would allow request smuggling.
 func endsOutsideQuotes(extensions []byte) bool {
 	quoted, escaped := false, false
 	for _, c := range extensions {
@@ -162,7 +163,7 @@ func (b *body) trailers(p []byte) (part, error) {
 	return part{size: len(trailers.text), trailers: detached(slices.DeleteFunc(fields, isFraming))}, err
 }
 
-// detached copies fields, so that they keep no others of their section in memory.
+// detached copies the fields' strings, so that they do not keep their whole section in memory.
 func detached(fields stream.Fields) (copies stream.Fields) {
 	for _, f := range fields {
 		copies = append(copies, stream.Field{Name: strings.Clone(f.Name), Value: strings.Clone(f.Value), Spelling: strings.Clone(f.Spelling)})
@@ -170,7 +171,7 @@ func detached(fields stream.Fields) (copies stream.Fields) {
 	return copies
 }
 
-// isFraming is true for the fields that a reader of trailers could take for part of the head.
+// isFraming reports whether a field is forbidden in trailers, because a recipient could mistake it for a framing or routing header.
 func isFraming(f stream.Field) bool {
 	return f.Name == "content-length" || f.Name == "trailer" || f.Name == "host" || stream.IsHopByHop(f.Name)
 }

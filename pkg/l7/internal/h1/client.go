@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// idleMargin is how long before a backend's Keep-Alive timeout its connection is given up, if that leaves half.
+	// idleMargin is how long before a backend's Keep-Alive timeout an idle connection is closed. At most half the timeout is given up.
 	idleMargin = time.Second
-	// firstRequestWait is how long a new connection waits for its first request. A server with a
-	// process for each connection, such as gunicorn, serves nobody else meanwhile.
+	// firstRequestWait is how long a new connection is kept open without a request. It is short because a
+	// server with a process per connection, such as gunicorn, serves nobody else meanwhile.
 	firstRequestWait = time.Second
 )
 
@@ -33,24 +33,24 @@ type Client struct {
 	loop   *loop.Loop
 	socket *socket.Conn
 	owner  stream.Owner
-	// authority is the backend's, for requests that name no host.
+	// authority is the backend's address, used as Host for requests that have none.
 	authority string
 
 	scanner scanner
-	// current is nil while it is idle, which it may be until expires.
+	// current is the exchange in progress, or nil if the connection is idle. An idle connection is usable until expires.
 	current *clientStream
 	expires time.Time
-	// timer fires at timerDue. It is not moved for each request.
+	// timer is the idle timer, and fires at timerDue. To save work it is not reset for each request.
 	timer    *loop.Timer
 	timerDue time.Time
 
 	reused, retired, closed bool
-	// signedIn means that it has carried NTLM or Negotiate credentials. The core sends those only
-	// on connections that one client has to itself.
+	// signedIn means that the connection has carried NTLM or Negotiate credentials. The core sends such
+	// credentials only on connections that are dedicated to one client.
 	signedIn bool
 }
 
-// NewClient takes a new connection, which becomes ready at the end of the turn.
+// NewClient wraps a new backend connection, which becomes ready at the end of the loop's turn.
 func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, authority string) *Client {
 	c := &Client{loop: l, socket: s, owner: owner, authority: authority}
 	s.SetReceiver(c)
@@ -58,7 +58,7 @@ func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, authority strin
 	return c
 }
 
-// becomeIdle makes the connection wait so long for a request.
+// becomeIdle offers the connection to its owner, and keeps it open for idleTimeout.
 func (c *Client) becomeIdle(idleTimeout time.Duration) {
 	if c.retired || c.closed {
 		c.Close(errRetired)
@@ -127,7 +127,7 @@ func (c *Client) Receive(p []byte) (used int) {
 func (c *Client) fail(err error) {
 	failure := stream.Failure{Code: http2.ErrCodeInternal, Err: err}
 	if c.reused && errors.Is(err, errNoStatusLine) {
-		// Most likely the last response went on, as with a body in answer to HEAD.
+		// Most likely the previous response had extra bytes, such as a body in answer to HEAD.
 		failure.Fate, failure.Err = stream.Stale, fmt.Errorf("%w, so the one before may have been longer than it said", err)
 	}
 	c.close(failure)
@@ -159,8 +159,8 @@ func (c *Client) Ended(err error) {
 	}
 }
 
-// fateOfUnanswered is for a request whose connection has closed. A backend may close an idle one just as
-// a request leaves. If its FIN confirms none of the request's bytes, it had closed before it saw any.
+// fateOfUnanswered classifies a request whose connection closed without a response. A backend may close an idle connection
+// just as a request is sent. If its FIN acknowledges none of the request's bytes, it closed before it saw the request.
 func (c *Client) fateOfUnanswered(orderly bool) stream.Fate {
 	switch start := c.current.start; {
 	case c.socket.Unsent(start) || orderly && c.socket.Unacknowledged(start):
@@ -194,7 +194,7 @@ func (c *Client) close(failure stream.Failure) {
 	}
 }
 
-// abandon gives the connection up, and leaves its socket and its stream's peer to the caller.
+// abandon marks the connection closed and tells its owner. The caller must close the socket and notify the stream's peer.
 func (c *Client) abandon(cause error) {
 	if r := c.current; r != nil {
 		r.over = true

@@ -15,7 +15,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// maxEarly bounds the body that a head waits with.
+// maxEarly is how much of a request body is buffered while its head is held back. See clientStream.waiting.
 const maxEarly = 32 << 10
 
 var (
@@ -29,19 +29,19 @@ type clientStream struct {
 	client *Client
 	start  socket.Mark
 
-	// waiting is a head from HTTP/2 that has no length. It waits for the end of the turn, while early
-	// gathers its body. If that is whole by then, it gets a length, without which many servers read no body.
+	// waiting is the head of an HTTP/2 request without a content-length. It is held back until the end of the turn, while early buffers
+	// the body. If the body is complete by then, it is sent with a Content-Length, since many servers cannot read chunked bodies.
 	waiting *stream.Head
 	early   loop.Queue
-	// unsent is the rest of a body of known length. sent means that the backend has been given the whole request.
+	// unsent counts the remaining bytes of a body of known length. sent means that the whole request has been written.
 	unsent            int64
 	sent              bool
 	headOnly, upgrade bool
 
-	// heard means that some of the response is in, responding that its final head is, and answered that all is.
+	// heard means that part of the response has arrived, responding that its final head has, and answered that all of it has.
 	heard, responding, answered bool
 	tunnel                      bool
-	// What the final head means for the connection.
+	// These fields record what the final response head says about reusing the connection.
 	accepted, backendCloses, reusable bool
 	idleTimeout                       time.Duration
 }
@@ -70,8 +70,8 @@ func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Pee
 	return r, nil
 }
 
-// wholeBody frames a request from HTTP/2 whose length has become known. Servers such as IIS answer 411 if a
-// method that usually has a body has no length.
+// wholeBody returns the framing for an HTTP/2 request whose length has become known. Servers such as IIS answer
+// 411 if a method that usually has a body has no length.
 func wholeBody(head *stream.Head, length int) framing {
 	if length > 0 || head.Method == http.MethodPost || head.Method == http.MethodPut || head.Method == http.MethodPatch {
 		return framing{addedLength: strconv.Itoa(length)}
@@ -86,18 +86,18 @@ func (r *clientStream) sendHead(head *stream.Head, f framing) {
 
 func (r *clientStream) stopWaiting() { r.sendWaiting(framing{chunked: true}) }
 
-// sendWaiting sends a head that has waited, if there is one, with the body so far.
+// sendWaiting sends the held-back head, if there is one, followed by the body buffered so far.
 func (r *clientStream) sendWaiting(f framing) {
 	if head := r.waiting; head != nil && !r.over {
 		r.waiting = nil
 		r.sendHead(head, f)
 		r.write(r.early.Bytes())
-		r.due = 0 // The peer was credited as it came.
+		r.due = 0 // The peer was already credited when the data was buffered.
 		r.early.Clear()
 	}
 }
 
-// Headers implements [stream.Peer]. The request's one head was given to Open.
+// Headers implements [stream.Peer]. It does nothing, since the request's only head was passed to Open.
 func (r *clientStream) Headers(*stream.Head, bool) {}
 
 // Data implements [stream.Peer].
@@ -139,7 +139,7 @@ func (r *clientStream) endRequest() {
 	}
 }
 
-// Reset implements [stream.Peer]. HTTP/1.1 has no way to say it but to close.
+// Reset implements [stream.Peer]. HTTP/1.1 has no stream reset, so it closes the connection.
 func (r *clientStream) Reset(stream.Failure) {
 	r.detach()
 	if !r.over {
@@ -147,7 +147,7 @@ func (r *clientStream) Reset(stream.Failure) {
 	}
 }
 
-// receive takes the next part of the response, and returns its size.
+// receive decodes the next part of the response, and returns the number of bytes consumed.
 func (r *clientStream) receive(p []byte) (int, error) {
 	if !r.responding {
 		return r.receiveHead(p)
@@ -191,11 +191,11 @@ func (r *clientStream) receiveHead(p []byte) (int, error) {
 	return len(head.text) + r.receiveFinal(response, p[len(head.text):]), nil
 }
 
-// receiveFinal takes a final head, and returns how much it has used of what follows that.
+// receiveFinal handles the final response head, and returns how many bytes of rest it consumed as the body.
 func (r *clientStream) receiveFinal(response *response, rest []byte) int {
 	r.responding, r.in = true, response.body(r.headOnly)
 	r.accepted, r.backendCloses = accepts(response.Status), !response.persistent() || r.in.state == dataUntilClose
-	// The next request on a shared connection could be another client's, in the middle of a sign-in.
+	// After an NTLM or Negotiate challenge, do not reuse the connection: another client's request could land in the middle of the exchange.
 	challenged := !r.client.signedIn && response.Fields.AuthenticateConnection()
 	r.idleTimeout = idleTimeout(&response.hop)
 	r.reusable = !r.backendCloses && !challenged && r.idleTimeout > 0
@@ -204,7 +204,7 @@ func (r *clientStream) receiveFinal(response *response, rest []byte) int {
 		r.peer.Headers(&response.Head, false)
 		return 0
 	}
-	// A response that is all in frees the connection before the peer sees it, so the peer can turn it down at no cost.
+	// If the whole response has arrived, free the connection first, so that the peer can reject the response without closing it.
 	whole, _ := r.in.next(rest)
 	r.complete(len(rest) > whole.size, func() {
 		r.peer.Headers(&response.Head, whole.size == 0)
@@ -215,7 +215,7 @@ func (r *clientStream) receiveFinal(response *response, rest []byte) int {
 	return whole.size
 }
 
-// switchProtocols takes a 101 to any protocol that a request may ask for. Some servers name none.
+// switchProtocols handles a 101 response. It accepts any protocol that is not forbidden, and also none, since some servers omit it.
 func (r *clientStream) switchProtocols(response *response) error {
 	if !r.upgrade || response.forbidden {
 		return fmt.Errorf("the backend switched to %q, which the client had not asked for", response.protocols)
@@ -226,7 +226,7 @@ func (r *clientStream) switchProtocols(response *response) error {
 	return nil
 }
 
-// receiveEnd follows the end of the backend's output, where that is the end of the response.
+// receiveEnd handles EOF from the backend, for a tunnel or a response that is delimited by the close.
 func (r *clientStream) receiveEnd() {
 	if !r.answered {
 		r.in = body{}
@@ -234,8 +234,8 @@ func (r *clientStream) receiveEnd() {
 	}
 }
 
-// complete has deliver end the response. What is left of the upload stops, unless the backend has accepted
-// it and stays to read on. surplus means that more has come than the response.
+// complete marks the response as received, and calls deliver to pass on its end. An unfinished upload is stopped, unless
+// the backend accepted the request and keeps the connection open. surplus means that extra bytes followed the response.
 func (r *clientStream) complete(surplus bool, deliver func()) {
 	r.answered, r.reusable = true, r.reusable && !surplus
 	stops := !r.sent && !r.tunnel && (!r.accepted || r.backendCloses || surplus)
@@ -250,7 +250,7 @@ func (r *clientStream) complete(surplus bool, deliver func()) {
 	}
 }
 
-// finishIfDone lets the connection move on, once both messages have ended.
+// finishIfDone reuses or closes the connection, once both the request and the response have ended.
 func (r *clientStream) finishIfDone() {
 	c := r.client
 	switch {
@@ -259,7 +259,7 @@ func (r *clientStream) finishIfDone() {
 		r.over, c.current, c.reused = true, nil, true
 		c.becomeIdle(r.idleTimeout)
 	case r.reusable && r.accepted:
-		// Flushed comes back here.
+		// Flushed calls this again when the output has drained.
 	case r.backendCloses:
 		r.socket.CloseAfterPeer()
 		c.abandon(errSpent)

@@ -7,7 +7,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// statusError is a fault in a message, with the status that a request gets for it.
+// statusError describes a malformed message, with the status code to answer if the message is a request.
 type statusError struct {
 	status int
 	why    string
@@ -19,7 +19,7 @@ func malformed(why string) error { return statusError{http.StatusBadRequest, why
 
 var errSlowHead = statusError{http.StatusRequestTimeout, "the head of the request took too long"}
 
-// statusFor returns the status that refuses a request for this cause.
+// statusFor returns the status code for a request that is refused with this error.
 func statusFor(cause error) int {
 	if fault, ok := errors.AsType[statusError](cause); ok {
 		return fault.status

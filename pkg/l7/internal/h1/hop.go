@@ -10,31 +10,31 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// hop is what a head says about its own connection: how its body is framed, and what follows it
-// (RFC 9110, section 7.6.1; RFC 9112, sections 6 and 9).
+// hop holds a head's hop-by-hop information: how its body is framed, and what happens to the connection
+// afterwards (RFC 9110, section 7.6.1; RFC 9112, sections 6 and 9).
 type hop struct {
 	// http10 means that the message is HTTP/1.0.
 	http10 bool
 	length int64
-	// codings counts the transfer codings, and chunked means that the last is that.
+	// codings counts the transfer codings, and chunked means that the last coding is "chunked".
 	codings int
 	chunked bool
 	// These are options of the Connection header.
 	close, keepAlive bool
-	// protocols holds those of the Upgrade header that may be switched to, and forbidden means that it has others.
+	// protocols holds the allowed protocols of the Upgrade header. forbidden means that the header also names a forbidden protocol.
 	protocols []string
 	forbidden bool
-	// idleTimeout is that of the Keep-Alive header, if hasIdleTimeout.
+	// idleTimeout is the Keep-Alive header's timeout. It is valid only if hasIdleTimeout is set.
 	idleTimeout    time.Duration
 	hasIdleTimeout bool
-	// nominated holds the other names in the Connection header.
+	// nominated holds the header names that the Connection header marks as hop-by-hop.
 	nominated map[string]bool
 }
 
 // persistent reports whether the sender will keep the connection for another exchange.
 func (h *hop) persistent() bool { return !h.close && (!h.http10 || h.keepAlive) }
 
-// items returns the members of a list that are not empty.
+// items yields the non-empty members of a comma-separated list.
 func items(list string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for item := range strings.SplitSeq(list, ",") {
@@ -46,12 +46,12 @@ func items(list string) iter.Seq[string] {
 	}
 }
 
-// equalToken compares with a token in lower case. strings.EqualFold would take the Kelvin sign for a k.
+// equalToken compares text with a lower-case token, ignoring ASCII case. strings.EqualFold alone would match the Kelvin sign with k.
 func equalToken(text, token string) bool {
 	return len(text) == len(token) && strings.EqualFold(text, token)
 }
 
-// take reads the hop-by-hop fields, and returns the others. Placeholders stand for some that it removes.
+// take parses and removes the hop-by-hop fields, and returns the rest. Fields that lbd writes again leave a placeholder.
 func (h *hop) take(fields stream.Fields) (stream.Fields, error) {
 	h.length = stream.UnknownLength
 	kept := fields[:0]
@@ -108,7 +108,7 @@ func placeholder(f *stream.Field, slot stream.Slot) stream.Field {
 	return stream.Field{Spelling: f.Spelling, Slot: slot}
 }
 
-// readLength takes a number, or a list that repeats one, and returns its text.
+// readLength parses a Content-Length, which may be a list of equal numbers, and returns the text of that number.
 func (h *hop) readLength(value string) (number string, err error) {
 	for more := true; more; {
 		number, value, more = strings.Cut(value, ",")
@@ -122,7 +122,7 @@ func (h *hop) readLength(value string) (number string, err error) {
 	return number, nil
 }
 
-// readCodings counts an empty one too, which parsers differ on.
+// readCodings parses Transfer-Encoding. An empty list item counts as a coding, so it is rejected, since parsers disagree about it.
 func (h *hop) readCodings(value string) {
 	for coding := range strings.SplitSeq(value, ",") {
 		h.codings++
@@ -138,9 +138,9 @@ func (h *hop) readOptions(value string) {
 		case equalToken(option, "close"):
 			h.close = true
 		case equalToken(option, "upgrade"), equalToken(option, "te"):
-			// Their headers say it all.
+			// The Upgrade and TE headers are handled separately.
 		case equalToken(option, "content-length"), equalToken(option, "host"):
-			// A sender must not be able to remove what its own message is read and routed by.
+			// Ignore these, so that a sender cannot strip the headers that frame and route its message.
 		default:
 			if h.nominated == nil {
 				h.nominated = map[string]bool{}
@@ -150,7 +150,7 @@ func (h *hop) readOptions(value string) {
 	}
 }
 
-// readProtocols forbids h2c and TLS: requests in such a tunnel would pass no route and no check.
+// readProtocols parses the Upgrade header. It forbids h2c and TLS, since requests in such a tunnel would bypass all routes and checks.
 func (h *hop) readProtocols(value string) {
 	for protocol := range items(value) {
 		switch name, _, _ := strings.Cut(strings.ToLower(protocol), "/"); name {
@@ -172,7 +172,7 @@ func (h *hop) readKeepAlive(value string) {
 	}
 }
 
-// checkCodings allows only chunked, and that once.
+// checkCodings rejects any Transfer-Encoding other than a single "chunked".
 func (h *hop) checkCodings() error {
 	if h.codings > 1 || h.codings == 1 && !h.chunked {
 		return malformed("Transfer-Encoding is not just chunked")

@@ -14,13 +14,13 @@ var (
 	errVersion     = statusError{http.StatusHTTPVersionNotSupported, "the request line names no version of HTTP/1"}
 )
 
-// request is the head of one, as a client sent it.
+// request is a request head as received from a client.
 type request struct {
 	*stream.Head
 	hop
 }
 
-// parse keeps nothing of head.
+// parse parses a request head. It keeps no reference to head's bytes.
 func (r *request) parse(head section) error {
 	var l lines
 	if err := l.open(head, fromClient); err != nil {
@@ -48,7 +48,7 @@ func (r *request) parse(head section) error {
 	return nil
 }
 
-// parseRequestLine allows several spaces where one belongs, as other proxies do.
+// parseRequestLine splits a request line. Like other proxies, it allows several spaces between the parts.
 func parseRequestLine(line string) (method, target string, http10 bool, err error) {
 	method, line = cutWord(line)
 	target, line = cutWord(line)
@@ -77,8 +77,8 @@ func cutWord(text string) (word, rest string) {
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-// checkRequestStart looks at a head that is not whole, from where it last left off. Whoever speaks
-// another protocol to the port would otherwise wait for an empty line that it will never send.
+// checkRequestStart validates the request line of an incomplete head, resuming from the scanner state before.
+// Without it, a client that speaks another protocol would hang while lbd waits for the empty line.
 func checkRequestStart(p []byte, before scanner) error {
 	if before.lines > 0 {
 		return nil
@@ -104,7 +104,7 @@ func (r *request) checkFraming() error {
 	return r.checkCodings()
 }
 
-// takeHost allows a request with none, as HAProxy does. Monitors and devices send those.
+// takeHost moves the Host header to Authority. Like HAProxy it allows a request without Host, which some monitors and devices send.
 func (r *request) takeHost() error {
 	seen := false
 	for i := range r.Fields {
@@ -120,7 +120,7 @@ func (r *request) takeHost() error {
 	return nil
 }
 
-// setTarget keeps the target as it was sent, less any scheme and host. That host overrides Host.
+// setTarget stores the request target as sent. From an absolute URL it removes the scheme and host, and that host overrides Host.
 func (r *request) setTarget(target string) error {
 	r.Target = target
 	if target[0] == '/' || r.Method == http.MethodConnect || target == "*" && r.Method == http.MethodOptions {

@@ -11,18 +11,18 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// keptFields is the most that a recycled response keeps room for.
+// keptFields is the largest number of fields whose slice a recycled response keeps.
 const keptFields = 256
 
 var errNoStatusLine = errors.New("the response does not begin with an HTTP/1.1 status line")
 
-// response is the head of one, as a backend sent it.
+// response is a response head as received from a backend.
 type response struct {
 	stream.Head
 	hop
 }
 
-// responses recycles them, since a peer is only lent a response's head.
+// responses recycles response heads. That is safe because a peer may not keep a response's head after the call.
 var responses = sync.Pool{New: func() any { return new(response) }}
 
 func newResponse() *response { return responses.Get().(*response) }
@@ -37,7 +37,7 @@ func (r *response) recycle() {
 	responses.Put(r)
 }
 
-// parse keeps nothing of head.
+// parse parses a response head. It keeps no reference to head's bytes.
 func (r *response) parse(head section) error {
 	var l lines
 	if err := l.open(head, fromBackend); err != nil {
@@ -53,8 +53,8 @@ func (r *response) parse(head section) error {
 	if r.Fields, err = r.take(fields); err != nil {
 		return err
 	}
-	// Chunks override a length, but such a backend is not trusted with another request (RFC 9112, section 6.3).
-	// Nor is one that announces a body where none can be.
+	// Transfer-Encoding overrides Content-Length, but the connection is not reused after a response with both (RFC
+	// 9112, section 6.3). The same applies to a response that announces a body although its status allows none.
 	if r.length != stream.UnknownLength && r.codings > 0 || !mayHaveLength(r.Status) && (r.length > 0 || r.codings > 0) {
 		r.Fields = slices.DeleteFunc(r.Fields, func(f stream.Field) bool { return f.Name == "content-length" })
 		r.length, r.close = stream.UnknownLength, true
@@ -75,7 +75,7 @@ func (r *response) parseStatusLine(line string) error {
 	return nil
 }
 
-// checkResponseStart looks at a head that is not whole.
+// checkResponseStart checks that an incomplete head begins like a status line.
 func checkResponseStart(p []byte) error {
 	const start = "HTTP/"
 	if seen := string(p[:min(len(p), len(start))]); !strings.HasPrefix(start, seen) && seen != "\r" {
@@ -86,10 +86,10 @@ func checkResponseStart(p []byte) error {
 
 func mayHaveLength(status int) bool { return status >= http.StatusOK && status != http.StatusNoContent }
 
-// hasBody goes by the status alone. The response to HEAD has none either.
+// hasBody reports whether a response with this status has a body. The caller must handle responses to HEAD.
 func hasBody(status int) bool { return mayHaveLength(status) && status != http.StatusNotModified }
 
-// accepts reports whether a final response leaves the rest of its request wanted.
+// accepts reports whether a final status is a success, after which the backend still wants the rest of the request body.
 func accepts(status int) bool { return status < http.StatusMultipleChoices }
 
 // body returns the decoder for what follows the head.

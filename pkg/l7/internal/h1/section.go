@@ -10,26 +10,26 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// This file reads a section: the lines of a head or of trailers, up to the empty one (RFC 9112, sections 2.2 and 5).
+// This file reads a section: the lines of a head or of trailers, up to the empty line (RFC 9112, sections 2.2 and 5).
 
-// sender is who wrote a message. lbd refuses a request that is in any doubt, since a proxy before lbd
-// may have read it differently. It mends a response where the RFC says how.
+// sender says who wrote a message. lbd rejects an ambiguous request, since a proxy before lbd may have read it
+// differently. It repairs a response where the RFC says how.
 type sender bool
 
 const fromClient, fromBackend sender = false, true
 
-// section is a whole one, with its empty line.
+// section is a complete header or trailer section, including its final empty line.
 type section struct {
 	text []byte
-	// lines leaves out the empty one. crlfs counts those that end in CRLF, that one included.
+	// lines counts the lines before the empty line. crlfs counts the lines that end in CRLF, including the empty line.
 	lines, crlfs int
 }
 
-// scanner looks for the end of a section, and never at the same byte twice.
+// scanner finds the end of a section incrementally, without scanning any byte twice.
 type scanner struct{ searched, lines, crlfs int }
 
-// scan returns the section that p begins with. If that is not whole it has no text, and scan must then
-// get the same bytes again, with more.
+// scan returns the section that p begins with. If the section is incomplete its text is nil, and the next call
+// must pass the same bytes with more appended.
 func (s *scanner) scan(p []byte) section {
 	for {
 		i := bytes.IndexByte(p[s.searched:], '\n')
@@ -52,11 +52,11 @@ func (s *scanner) scan(p []byte) section {
 	}
 }
 
-// size counts as HTTP/2 does: 32 bytes for each line, in place of its punctuation.
+// size returns the section's size as HTTP/2 would count it: 32 bytes for each line, in place of its punctuation.
 func (s section) size() int { return len(s.text) + s.lines*(stream.Field{}.Size()-len(": \r\n")) }
 
-// check makes sure that every parser finds the same lines. A client may end them all in a bare LF, as
-// scripts do. If only some did, one parser would find a header where another found the rest of a value.
+// check rejects line endings that parsers could read differently. A client may end all lines in a bare LF, as
+// scripts do. If it mixed LF and CRLF, one parser could find a header where another finds the rest of a value.
 func (s section) check(from sender) error {
 	switch {
 	case bytes.IndexByte(s.text, 0) >= 0:
@@ -69,11 +69,11 @@ func (s section) check(from sender) error {
 	return nil
 }
 
-// lines reads a section that has been checked.
+// lines iterates over the lines of a section that has passed check.
 type lines struct {
 	from sender
 	rest string
-	// memory holds a copy of the section, and after that its names in lower case. All that is read shares it.
+	// memory holds a copy of the section, followed by its field names in lower case. The parsed strings point into it.
 	memory strings.Builder
 }
 
@@ -85,14 +85,14 @@ func (l *lines) open(s section, from sender) error {
 	return s.check(from)
 }
 
-// next returns the empty line last.
+// next returns the next line without its line ending. The last line of a section is empty.
 func (l *lines) next() (line string) {
 	end := strings.IndexByte(l.rest, '\n')
 	line, l.rest = l.rest[:end], l.rest[end+1:]
 	return strings.TrimSuffix(line, "\r")
 }
 
-// emptyLine returns the length of the one that p begins with, or zero.
+// emptyLine returns the length of the empty line (LF or CRLF) at the start of p, or zero if there is none.
 func emptyLine(p []byte) int {
 	switch {
 	case len(p) > 0 && p[0] == '\n':
@@ -134,7 +134,7 @@ func trimBlanks(text string) string {
 	return text
 }
 
-// appendFields reads the rest of the lines.
+// appendFields parses the remaining lines as fields, and appends them.
 func (l *lines) appendFields(fields stream.Fields) (stream.Fields, error) {
 	for line := l.next(); line != ""; line = l.next() {
 		if l.from == fromBackend && isBlank(l.rest[0]) {
@@ -168,7 +168,7 @@ func (l *lines) name(line string) string {
 	return l.memory.String()[l.memory.Len()-len(lower):]
 }
 
-// unfold joins to a line those after it that begin with a blank.
+// unfold appends a line's continuation lines (obs-fold), which begin with a space or a tab.
 func (l *lines) unfold(line string) string {
 	parts := []string{line}
 	for isBlank(l.rest[0]) {
@@ -177,8 +177,8 @@ func (l *lines) unfold(line string) string {
 	return strings.Join(parts, " ")
 }
 
-// checkDroppable is for a line that does not begin with a valid name. The message goes on without
-// it, as it does through nginx, unless another parser could read it as part of the framing.
+// checkDroppable checks a header line that does not begin with a valid name. As in nginx, the line is dropped
+// and the message forwarded, unless another parser could read the line as part of the framing.
 func checkDroppable(line string, from sender) error {
 	name, _, found := strings.Cut(line, ":")
 	switch lower := strings.ToLower(name); {

@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// dismissAfter is how long a dismissed connection stays open for one more
-	// request. Closing an idle one can cross a request, and an answer cannot.
+	// dismissAfter is how long a dismissed connection stays open for one more request. Closing an idle
+	// connection can race with a request, whereas closing it after a response cannot.
 	dismissAfter = time.Second
-	// congested is how full the output may be for the next request to be read.
+	// congested is the amount of buffered output at which the server stops reading further requests.
 	congested = 32 << 10
-	// fieldCost is what a field takes beside its text.
+	// fieldCost is the memory that a parsed field takes in addition to its text.
 	fieldCost = 80
 )
 
@@ -33,24 +33,24 @@ type Server struct {
 	limits  stream.Limits
 
 	scanner scanner
-	// current is nil between two requests.
+	// current is the request being served, or nil between requests.
 	current *serverStream
-	// timer is for the one thing that the connection is waiting for.
+	// timer is the timeout of whatever the connection is waiting for. There is only one at a time.
 	timer *loop.Timer
-	// reserved is what the next head will take once it is whole. midHead means that a part of it is in.
+	// reserved is the memory charged in advance for an incomplete head. midHead means that part of a head has arrived.
 	reserved                   loop.Charge
 	midHead                    bool
 	leaving, dismissed, closed bool
 }
 
-// NewServer takes a connection whose first bytes are in.
+// NewServer wraps a client connection whose first bytes have arrived.
 func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits) *Server {
 	server := &Server{loop: l, socket: s, handler: handler, limits: limits}
 	s.SetReceiver(server)
 	return server
 }
 
-// await replaces the timer.
+// await calls f after d, and cancels the previous timer.
 func (s *Server) await(d time.Duration, f func()) {
 	s.timer.Stop()
 	s.timer = s.loop.After(d, f)
@@ -105,7 +105,7 @@ func (s *Server) receiveHead(p []byte) int {
 	return size
 }
 
-// readHead returns its size, or zero if it is not whole yet.
+// readHead parses a request head into r, and returns its size, or zero if it is incomplete.
 func (s *Server) readHead(p []byte, r *request) (size int, err error) {
 	before := s.scanner
 	head := s.scanner.scan(p)
@@ -116,14 +116,14 @@ func (s *Server) readHead(p []byte, r *request) (size int, err error) {
 		return 0, stream.ErrHeadOverLimit
 	}
 	if err = r.parse(head); err == nil && r.chunked {
-		// A request that is already known to be bad is kept from the backend altogether.
+		// Check the chunks that have already arrived, so that a request known to be malformed never reaches a backend.
 		err = r.body(s.limits.HeaderBytes).check(p[len(head.text):])
 	}
 	return len(head.text), err
 }
 
-// awaitHead follows a part of a head. The client is charged ahead for its two copies and its fields,
-// or many that ended together would take that much at once.
+// awaitHead waits for the rest of an incomplete head. It charges the client in advance for the head's two
+// copies and its fields. Otherwise many heads that completed together would allocate all that memory at once.
 func (s *Server) awaitHead(size int) {
 	s.reserved.Set(s.limits.Account, 2*size+fieldCost*s.scanner.lines)
 	if !s.midHead {
@@ -143,14 +143,14 @@ func (s *Server) endHead() {
 	}
 }
 
-// awaitRequest bounds the wait for the next request, if the client must go.
+// awaitRequest starts the timer that closes a dismissed connection if no further request arrives.
 func (s *Server) awaitRequest() {
 	if s.dismissed && s.current == nil && !s.midHead && !s.closed {
 		s.await(dismissAfter, s.closeIdle)
 	}
 }
 
-// next follows an exchange after which the connection stays open.
+// next prepares a keep-alive connection for its next request.
 func (s *Server) next() {
 	s.current.over, s.current = true, nil
 	s.stopTimer()
@@ -192,7 +192,7 @@ func (s *Server) Close() {
 	s.socket.Sever()
 }
 
-// refuse answers a request that the core has not heard of, and closes.
+// refuse sends an error response for a request that was never passed to the handler, and closes the connection.
 func (s *Server) refuse(cause error) {
 	status := statusFor(cause)
 	s.socket.Send(appendRefusal(nil, status, cause))
@@ -202,7 +202,7 @@ func (s *Server) refuse(cause error) {
 
 func (s *Server) closeIdle() { s.close(stream.Failure{}) }
 
-// close ends the connection once its output has left, and resets the exchange if that is still open.
+// close closes the connection once its output has been sent, and resets the current exchange if there is one.
 func (s *Server) close(failure stream.Failure) {
 	if s.closed {
 		return
@@ -216,7 +216,7 @@ func (s *Server) close(failure stream.Failure) {
 			s.loop.Later(func() { peer.Reset(failure) })
 		}
 		if r.endsWithClose && !r.answered {
-			s.socket.AbortWhenSent() // a plain close would end the body
+			s.socket.AbortWhenSent() // a FIN would make the truncated body look complete
 			return
 		}
 	}

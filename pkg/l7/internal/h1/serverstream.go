@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// continueWait is how long a backend has to answer "Expect: 100-continue". lbd then says 100 in its place.
+	// continueWait is how long a backend has to answer "Expect: 100-continue". After that, lbd sends the 100 itself.
 	continueWait = time.Second
-	// uploadIdle is how long an upload may stand still after its response has ended.
+	// uploadIdle is how long a request body may stall after its response has ended.
 	uploadIdle = 5 * time.Second
 	// maxDrained is how much of an unwanted upload is read and thrown away, to keep the connection.
 	maxDrained = 256 << 10
-	// maxAhead is how much of the next requests is read while one is being answered.
+	// maxAhead is how many bytes of pipelined requests are read while the current request is being answered.
 	maxAhead = 4 << 10
-	// probeAfter is how long after its request a client that has ended its output is probed.
+	// probeAfter is how long after the start of its request a half-closed client is probed.
 	probeAfter = time.Second
 )
 
@@ -30,22 +30,22 @@ type serverStream struct {
 	server *Server
 	began  time.Time
 
-	// What the request said.
+	// These flags are taken from the request head.
 	http10, headOnly, wantsTrailers, asksToClose, hasBody bool
-	// expecting means that the client may be holding its body back until it hears 100.
+	// expecting means that the client may be holding back its body until it receives a 100 Continue.
 	expecting bool
-	// upgrading means that it has asked for another protocol, and is not yet answered. Until then
-	// the peer is not told of the request's end, and gets nothing of what follows it.
+	// upgrading means that the client has asked for an upgrade, and has no answer yet. Until it has, the peer
+	// is not told that the request has ended, and gets none of the bytes after it.
 	upgrading bool
-	// halfClosed means that the client has ended its output, and probed that the first byte of the next head is out.
+	// halfClosed means that the client has sent EOF. probed means that probe has already sent the first byte of the next head.
 	halfClosed, probed bool
 
-	// responding means that the final head is out, and answered that the whole response is.
+	// responding means that the final head has been sent, and answered that the whole response has.
 	responding, answered bool
 	// bodiless means that the response has no body, whatever the peer sends.
 	bodiless bool
 	tunnel   bool
-	// last means that the connection closes after the response, and endsWithClose that only this marks its end.
+	// last means that the connection closes after the response. endsWithClose means that only the close marks the end of the body.
 	last, endsWithClose bool
 }
 
@@ -65,7 +65,7 @@ func (s *Server) begin(request *request) {
 	r.peer.Headers(request.Head, !r.hasBody && !r.upgrading)
 }
 
-// receive takes what follows the head, and returns how much of it belongs to this request.
+// receive decodes the request body, and returns how many bytes of p it consumed.
 func (r *serverStream) receive(p []byte) int {
 	if r.in.ended() {
 		if len(p) > maxAhead {
@@ -102,7 +102,7 @@ func (r *serverStream) refuse(cause error) {
 	r.server.close(failure)
 }
 
-// receiveEnd follows the end of the client's output.
+// receiveEnd handles EOF from the client.
 func (r *serverStream) receiveEnd() {
 	switch {
 	case r.tunnel && !r.in.ended():
@@ -117,14 +117,14 @@ func (r *serverStream) receiveEnd() {
 	}
 }
 
-// awaitProbe arranges to find out whether a client that has ended its output is still there. In a body of
-// known length, the next data or TCP's keep-alives do that.
+// awaitProbe schedules a check of whether a half-closed client is still there. During a response body of known
+// length no probe can be sent, but the next data or TCP's keep-alives have the same effect.
 func (r *serverStream) awaitProbe() {
 	if r.socket.SeesResets() && !r.endsWithClose {
 		r.server.await(probeAfter-r.loop.Now().Sub(r.began), r.probe)
 		return
 	}
-	// There is no way to ask. If the response stands still, the client is taken to have left.
+	// A probe is not possible here. If the response stalls, assume that the client has gone.
 	before := r.socket.Mark()
 	r.server.await(probeAfter, func() {
 		if r.socket.Mark() == before && r.socket.Buffered() == 0 {
@@ -135,15 +135,15 @@ func (r *serverStream) awaitProbe() {
 	})
 }
 
-// probe tells a client that has gone from one that has only half-closed, and waits for its response.
-// It sends a byte that is due anyway. The kernel of a client that has gone answers with a reset.
+// probe distinguishes a client that has closed from a client that has only half-closed and still waits for its
+// response. It sends the next byte of the response early. If the client has closed, its kernel answers with a reset.
 func (r *serverStream) probe() {
 	switch {
 	case !r.responding:
 		r.probed = true
 		r.socket.Send([]byte("H"))
 	case r.chunked:
-		r.socket.Send([]byte("0")) // the next chunk's size may begin with that
+		r.socket.Send([]byte("0")) // a leading zero is valid in the next chunk's size
 	}
 }
 
@@ -209,7 +209,7 @@ func (r *serverStream) chooseFraming(head *stream.Head, end bool) framing {
 		r.endsWithClose = !sized
 		return framing{}
 	}
-	// Only chunks can be followed by trailers. They are worth more than the length if either side has spoken of them.
+	// Trailers need chunked encoding. Prefer it to a known length if the client sent "TE: trailers" or the response announces trailers.
 	return framing{chunked: !sized || head.Framed && !end && (r.wantsTrailers || head.Fields.Get("trailer") != "")}
 }
 
@@ -237,8 +237,8 @@ func (r *serverStream) Trailers(fields stream.Fields) {
 	r.finishIfDone()
 }
 
-// Reset implements [stream.Peer]. HTTP/1.1 has no way to say it but to close. After a whole response
-// it only stops the upload.
+// Reset implements [stream.Peer]. HTTP/1.1 has no stream reset, so it closes the connection. After a complete
+// response it discards the rest of the upload instead, if that is small.
 func (r *serverStream) Reset(stream.Failure) {
 	r.detach()
 	if r.over {
@@ -251,7 +251,7 @@ func (r *serverStream) Reset(stream.Failure) {
 	r.Credit(r.owed)
 }
 
-// finishIfDone lets the connection move on, once both messages have ended.
+// finishIfDone reads the next request or closes the connection, once both the request and the response have ended.
 func (r *serverStream) finishIfDone() {
 	switch s := r.server; {
 	case r.over || !r.answered:
@@ -273,7 +273,7 @@ func (r *serverStream) finishIfDone() {
 	}
 }
 
-// checkUpload ends an upload that has stood still, unless the backend is what holds it up.
+// checkUpload closes the connection of a stalled upload, unless back-pressure from the backend is the cause.
 func (r *serverStream) checkUpload() {
 	if r.socket.Paused() {
 		r.finishIfDone()

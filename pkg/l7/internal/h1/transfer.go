@@ -1,7 +1,7 @@
 // Package h1 is the HTTP/1.1 codec (RFC 9112), upgrades included, for both sides of the proxy.
 //
-// A message goes on as it came wherever that is safe, but its framing is always written anew. So
-// the next hop cannot find other boundaries than lbd did.
+// A message is forwarded unchanged wherever that is safe, but its framing is always rewritten. The next hop
+// therefore cannot find different message boundaries than lbd did.
 package h1
 
 import (
@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// window is how much the peer may owe before reading stops, and smallWindow the same while memory is short.
+	// window is how many bytes the peer may hold unforwarded before reading pauses. smallWindow replaces it while memory is short.
 	window, smallWindow = 64 << 10, 8 << 10
-	// lowWater is how full the output may be for data in it to count as gone on.
+	// lowWater is the amount of buffered output up to which written data counts as forwarded.
 	lowWater = 4 << 10
 )
 
@@ -23,18 +23,17 @@ type transfer struct {
 	socket *socket.Conn
 	peer   stream.Peer
 
-	// in is the body that is read. owed counts its bytes that the peer has taken but not yet sent on.
+	// in decodes the incoming body. owed counts the bytes of it that the peer has taken but not yet forwarded.
 	in   body
 	owed int
-	// chunked describes the body that is written. due counts its bytes that still wait in the socket, and that
-	// the peer has not been credited for.
+	// chunked says that the outgoing body is chunked. due counts its bytes that are still buffered, and not yet credited to the peer.
 	chunked bool
 	due     int
-	// over means that the connection has moved on, and nothing may be written.
+	// over means that the exchange no longer owns the connection, and must not write.
 	over bool
 }
 
-// write adds data to the body that is written, and returns how much counts as gone on.
+// write appends data to the outgoing body, and returns how many bytes count as forwarded.
 func (t *transfer) write(p []byte) int {
 	switch {
 	case t.over || len(p) == 0:
@@ -51,14 +50,14 @@ func (t *transfer) write(p []byte) int {
 	return 0
 }
 
-// writeEnd ends the body that is written. Only chunks can be followed by trailers.
+// writeEnd ends the outgoing body. It drops the trailers unless the body is chunked.
 func (t *transfer) writeEnd(trailers stream.Fields) {
 	if t.chunked && !t.over {
 		t.socket.Send(appendLastChunk(t.socket.Available(chunkOverhead), trailers))
 	}
 }
 
-// flushed credits the peer once the output has shrunk.
+// flushed credits the peer once the buffered output has drained to lowWater.
 func (t *transfer) flushed() {
 	if due := t.due; due > 0 && t.socket.Buffered() <= lowWater {
 		t.due = 0
@@ -66,7 +65,7 @@ func (t *transfer) flushed() {
 	}
 }
 
-// pass gives the peer a part of the body that is read.
+// pass gives a part of the incoming body to the peer.
 func (t *transfer) pass(p part, end bool) {
 	switch {
 	case len(p.trailers) > 0:
@@ -78,7 +77,7 @@ func (t *transfer) pass(p part, end bool) {
 	}
 }
 
-// throttle stops reading a body of which the peer owes too much.
+// throttle pauses reading while the peer holds a full window of unforwarded data.
 func (t *transfer) throttle() {
 	if !t.over && !t.in.ended() && t.owed >= t.window() {
 		t.socket.Pause()
@@ -100,7 +99,7 @@ func (t *transfer) Credit(n int) {
 	}
 }
 
-// detach returns the peer, which is told nothing more.
+// detach disconnects the peer, so that it gets no further calls, and returns it.
 func (t *transfer) detach() stream.Peer {
 	peer := t.peer
 	t.peer = stream.Nobody

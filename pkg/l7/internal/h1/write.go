@@ -9,19 +9,19 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// This file writes what a codec has already checked.
+// This file serialises messages. It does no validation, since the codec that parsed a message has checked it.
 
-// usualHead is the room that is made for a head. A larger one costs a copy.
+// usualHead is the buffer space reserved for a head. A larger head costs a copy.
 const usualHead = 500
 
-// own holds the values of the headers that this hop writes. An empty one is left out.
+// own holds, by slot, the values of the headers that lbd writes itself. An empty value is left out.
 type own [stream.Slots]string
 
 var slotNames = own{
 	stream.HostSlot: "Host", stream.TransferEncodingSlot: "Transfer-Encoding", stream.ConnectionSlot: "Connection", stream.UpgradeSlot: "Upgrade",
 }
 
-// appendName spells a name from HTTP/2 as its standard does, since some programs know it in no other case.
+// appendName writes a lower-case HTTP/2 header name in its conventional case, since some programs match names case-sensitively.
 func appendName(b []byte, name string) []byte {
 	switch name {
 	case "te", "dnt":
@@ -56,7 +56,7 @@ func appendField(b []byte, f *stream.Field) []byte {
 	return appendLine(b, f.Spelling, f.Value)
 }
 
-// appendHeaders ends a head. Each of its own headers goes where its placeholder is, or else last.
+// appendHeaders writes the fields and the empty line. Each of lbd's own headers goes at its placeholder, or else at the end.
 func appendHeaders(b []byte, fields stream.Fields, own own) []byte {
 	chunked := own[stream.TransferEncodingSlot] != ""
 	var crumbs []string
@@ -67,7 +67,7 @@ func appendHeaders(b []byte, fields stream.Fields, own own) []byte {
 				b, own[f.Slot] = appendLine(b, f.Spelling, own[f.Slot]), ""
 			}
 		case f.Name == "cookie" && f.Spelling == "":
-			crumbs = append(crumbs, f.Value) // HTTP/2 may split the one line
+			crumbs = append(crumbs, f.Value) // HTTP/2 may split Cookie into several fields
 		case f.Name != "content-length" || !chunked:
 			b = appendField(b, f)
 		}
@@ -83,10 +83,10 @@ func appendHeaders(b []byte, fields stream.Fields, own own) []byte {
 	return append(b, "\r\n"...)
 }
 
-// framing is how a head says where its body ends.
+// framing says how the end of a body is marked.
 type framing struct {
 	chunked bool
-	// addedLength is a Content-Length that the fields lack, or empty.
+	// addedLength is a Content-Length value to add to the head, or empty.
 	addedLength string
 }
 
@@ -100,14 +100,14 @@ func (f framing) appendTo(b []byte, own *own) []byte {
 	return b
 }
 
-// appendRequestHead names host if the request has none.
+// appendRequestHead serialises a request head. It uses host as the Host if the request has none.
 func appendRequestHead(b []byte, head *stream.Head, host string, f framing) []byte {
 	b = append(append(append(append(b, head.Method...), ' '), head.Target...), " HTTP/1.1\r\n"...)
 	own := own{stream.HostSlot: cmp.Or(head.Authority, host), stream.UpgradeSlot: head.Upgrade}
 	if !head.Fields.Has(stream.HostSlot) {
 		b, own[stream.HostSlot] = appendLine(b, "Host", own[stream.HostSlot]), ""
 	} else if head.Authority == "" {
-		own[stream.HostSlot] = " " // It came empty.
+		own[stream.HostSlot] = " " // The client sent an empty Host.
 	}
 	switch te := head.Fields.Get("te") != ""; {
 	case te && head.Upgrade != "":
@@ -121,7 +121,7 @@ func appendRequestHead(b []byte, head *stream.Head, host string, f framing) []by
 	return appendHeaders(b, head.Fields, own)
 }
 
-// appendResponseHead takes the value of the Connection header, which may be empty.
+// appendResponseHead serialises a response head. connection is the value of the Connection header, or empty to omit it.
 func appendResponseHead(b []byte, head *stream.Head, connection string, f framing) []byte {
 	reason := head.Reason
 	if !head.HasReason {
@@ -134,14 +134,14 @@ func appendResponseHead(b []byte, head *stream.Head, connection string, f framin
 	return appendHeaders(b, head.Fields, own)
 }
 
-// appendRefusal writes a whole response, after which the connection closes.
+// appendRefusal serialises a complete error response with "Connection: close".
 func appendRefusal(b []byte, status int, cause error) []byte {
 	text := "lbd: " + cause.Error() + "\n"
 	head := &stream.Head{Status: status, Fields: stream.Fields{{Name: "content-type", Value: "text/plain; charset=utf-8"}}}
 	return append(appendResponseHead(b, head, "close", framing{addedLength: strconv.Itoa(len(text))}), text...)
 }
 
-// chunkOverhead is the most that a chunk takes beside its data.
+// chunkOverhead is the most bytes that chunk framing adds to a chunk's data.
 const chunkOverhead = 20
 
 func appendChunk(b, data []byte) []byte {

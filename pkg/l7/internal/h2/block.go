@@ -11,11 +11,10 @@ import (
 )
 
 const (
-	// A block may come in freeFragments frames, and one more for each
-	// bytesPerFragment that it has.
+	// A header block may be split into freeFragments frames, plus one for every bytesPerFragment of its size.
 	freeFragments    = 64
 	bytesPerFragment = 4 << 10
-	// keptFields is the most that a connection keeps room for between blocks.
+	// keptFields is the largest number of fields whose slice a connection keeps between blocks.
 	keptFields = 256
 )
 
@@ -23,13 +22,13 @@ var errSlowHead = protocolError{http2.ErrCodeEnhanceYourCalm, "a header block to
 
 // headerBlock is a HEADERS frame with its CONTINUATIONs.
 type headerBlock struct {
-	limit int // on size
+	limit int // the maximum size
 
 	id            uint32
-	end           bool // of the stream
+	end           bool // END_STREAM
 	selfDependent bool
 
-	// open means that more fragments are to come. Until the last, they are only kept in encoded:
+	// open means that more fragments are to come. They are buffered in encoded until the last arrives, because
 	// decoding can make them take forty times the memory.
 	open    bool
 	encoded loop.Queue
@@ -38,10 +37,10 @@ type headerBlock struct {
 	timer   *loop.Timer
 	account *loop.Account
 
-	// fields is reused for the next block. It stops where size passes limit.
+	// fields holds the decoded fields, and is reused for the next block. No more are added once size exceeds limit.
 	fields stream.Fields
 	size   int
-	// lent is the response that fields belong to.
+	// lent is the response head that is passed to the peer. It shares fields, so it is valid only during that call.
 	lent stream.Head
 }
 
@@ -54,8 +53,8 @@ func (c *conn) beginBlock(header http2.FrameHeader, selfDependent bool) {
 	c.decoder.SetEmitEnabled(true)
 }
 
-// collect takes the decoder's fields. A block that is too large is still decoded,
-// to keep the table in step, so that only its own stream suffers.
+// collect is the HPACK decoder's callback for each field. An oversized block is still decoded, to keep the
+// dynamic table in sync, so that only its own stream fails.
 func (c *conn) collect(field hpack.HeaderField) {
 	b := &c.block
 	b.size += int(field.Size())

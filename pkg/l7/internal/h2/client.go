@@ -11,7 +11,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// pseudoSize is what a request's pseudo-headers count for, beside their values.
+// pseudoSize is the header list size of a request's pseudo-headers, excluding their values.
 const pseudoSize = 4*32 + len(":method:scheme:authority:path")
 
 var (
@@ -25,22 +25,22 @@ var (
 type Client struct {
 	conn
 	owner stream.Owner
-	// scheme and authority describe the backend. The latter serves requests that name no host.
+	// scheme and authority describe the backend. authority is used for requests that name no host.
 	scheme, authority string
 	retired           bool
-	// offered means that the owner takes the connection to be available.
+	// offered means that the owner currently believes that the connection is available.
 	offered  bool
 	liveness liveness
 }
 
-// NewClient takes a new connection, which is not available before the backend's SETTINGS come.
+// NewClient wraps a new backend connection, which becomes available when the backend's SETTINGS arrive.
 func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme, authority string) *Client {
 	c := &Client{owner: owner, scheme: scheme, authority: authority}
 	s.SetReceiver(c)
 	c.init(l, s, c, stream.MaxResponseHeaderBytes)
 	c.firstStreamWindow, c.maxStreamWindow, c.reserve = smallWindow, maxBackendWindow, initialWindow/reserveShare
 	s.Send([]byte(http2.ClientPreface))
-	c.greet(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
+	c.sendSettings(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
 	c.heard, c.liveness.used = l.Now(), l.Now()
 	c.liveness.timer = l.After(checkInterval, c.check)
 	return c
@@ -49,7 +49,7 @@ func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme, authori
 // Available implements [stream.Upstream].
 func (c *Client) Available() bool {
 	clogged := c.socket.Buffered() >= congested || c.sendWindow <= c.reserve && len(c.streams) > 0
-	c.offered = c.greeted && !c.ended && !c.retired && !c.suspect() && !clogged && uint32(len(c.streams)) < c.peer.streams
+	c.offered = c.gotSettings && !c.ended && !c.retired && !c.suspect() && !clogged && uint32(len(c.streams)) < c.peer.streams
 	return c.offered
 }
 
@@ -83,7 +83,7 @@ func (c *Client) Open(peer stream.Peer, head *stream.Head, end bool) (stream.Pee
 	}
 	c.encode(":path", head.Target)
 	if authority == "" {
-		c.encode("host", "") // It came empty, which :authority may not be.
+		c.encode("host", "") // The client sent an empty Host, and :authority must not be empty.
 	}
 	c.sendBlock(s.id, head.Fields, end)
 	c.noteRequest()
@@ -117,7 +117,7 @@ func (c *Client) receiveHead(block *headerBlock) error {
 	return nil
 }
 
-// receiveGoAway is routine: the streams that the backend took run on.
+// receiveGoAway retires the connection. Streams up to lastID continue, and later streams fail as unsent.
 func (c *Client) receiveGoAway(lastID uint32) {
 	c.Retire()
 	for id, s := range c.streams {
@@ -156,7 +156,7 @@ func (c *Client) Close(cause error) {
 
 func (c *Client) closed(cause error) {
 	c.liveness.timer.Stop()
-	// A request that has not left must not leave now, since it will go elsewhere.
+	// Drop the buffered output if it holds an unsent request, since that request will be retried elsewhere.
 	for _, s := range c.streams {
 		if c.socket.Unsent(s.start) {
 			c.socket.Withdraw()

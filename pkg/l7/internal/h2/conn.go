@@ -1,7 +1,7 @@
 // Package h2 is the HTTP/2 codec (RFC 9113), for both sides of the proxy.
 //
-// All the frames of one read are handled in one turn of the loop. What they cause is
-// appended to other connections' output, which leaves in one piece at the turn's end.
+// All the frames of one read are handled in one turn of the loop. The output that they cause on other
+// connections is buffered, and written in one batch at the end of the turn.
 package h2
 
 import (
@@ -32,25 +32,25 @@ const (
 
 // role is what differs between a [Server] and a [Client].
 type role interface {
-	// receiveHead handles a header block that is no open stream's trailers.
+	// receiveHead handles a header block, other than the trailers of an open stream.
 	receiveHead(block *headerBlock) error
 	// receiveClosedData handles DATA for a stream that has closed.
 	receiveClosedData(id uint32)
 	receiveGoAway(lastID uint32)
 	receivePong(data [8]byte)
-	// limitsChanged follows each change to what the peer allows.
+	// limitsChanged is called after the peer's settings or connection window change.
 	limitsChanged()
-	// countReset says that the peer made a stream end without a response.
+	// countReset is called when the peer causes a stream to end without a response.
 	countReset()
-	// reportFault says that the peer has been told of a fault of its own.
+	// reportFault is called after a protocol error by the peer has been answered with GOAWAY or RST_STREAM.
 	reportFault(fault error)
-	// streamClosed follows the close of each stream. It may call out.
+	// streamClosed is called after each stream closes. It may call back into the connection's owner.
 	streamClosed()
-	// closed comes before the streams of a closed connection are reset.
+	// closed is called when the connection closes, before its streams are reset.
 	closed(cause error)
-	// failureFor is what each of those is reset with.
+	// failureFor returns the failure with which to reset a stream of a closed connection.
 	failureFor(s *Stream, cause error) stream.Failure
-	// lastAccepted is the id that a GOAWAY names.
+	// lastAccepted returns the last stream id to send in a GOAWAY.
 	lastAccepted() uint32
 }
 
@@ -67,32 +67,32 @@ type conn struct {
 	block   headerBlock // being received
 	encoder encoder
 
-	// congested means that a server reads nothing until its output has shrunk.
+	// congested means that a server has paused reading until its output drains.
 	congested bool
 
 	streams map[uint32]*Stream
 	lastID  uint32
-	// headBytes and resets concern a server alone.
+	// headBytes is the total size of the unanswered request heads. It and resets are used only by a server.
 	headBytes int
 	resets    recentResets
-	// waiting holds each *Stream that has data, and lacks only the connection's room.
+	// waiting queues each *Stream that has data and stream window, and waits for the connection's window or output buffer.
 	waiting    list.List
 	sendWindow int64
-	// reserve is the part of it that a client keeps from streams whose data goes unread.
+	// reserve is the part of sendWindow that a client withholds from streams whose data the backend is not reading.
 	reserve int64
-	// received is what the connection's window has yet to be credited for.
+	// received counts the bytes received since the last WINDOW_UPDATE for the connection.
 	received uint32
-	// The windows that this side grants to streams grow from the first to the second.
+	// A stream's receive window starts at firstStreamWindow, and can grow to maxStreamWindow.
 	firstStreamWindow, maxStreamWindow int
 
-	peer    settings
-	greeted bool // its first SETTINGS has come
-	// heard is when it last sent anything.
+	peer        settings
+	gotSettings bool // the peer's first SETTINGS has arrived
+	// heard is when the peer last sent anything.
 	heard time.Time
-	// emptyFrames counts its frames in a row that have carried no part of a request or response.
+	// emptyFrames counts the peer's consecutive frames that carried no part of a request or response.
 	emptyFrames     int
 	emptyFrameLimit *rate.Limiter
-	// pings counts those sent since it last sent HEADERS or DATA.
+	// pings counts the PINGs sent since the peer last sent HEADERS or DATA.
 	pings int
 
 	ended bool
@@ -117,9 +117,8 @@ func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 	c.emptyFrameLimit = rate.NewLimiter(emptyFrameRate, emptyFrameBurst)
 }
 
-// greet sends this side's settings. Writes to the framer cannot fail, here or
-// anywhere: they go to memory.
-func (c *conn) greet(own http2.Setting) {
+// sendSettings sends this side's SETTINGS. Errors from the framer's writes are ignored throughout, since it writes to memory.
+func (c *conn) sendSettings(own http2.Setting) {
 	_ = c.framer.WriteSettings(own,
 		http2.Setting{ID: http2.SettingMaxHeaderListSize, Val: uint32(c.block.limit)},
 		http2.Setting{ID: http2.SettingInitialWindowSize, Val: uint32(c.firstStreamWindow)})
@@ -129,7 +128,7 @@ func (c *conn) greet(own http2.Setting) {
 // Ended implements [socket.Receiver].
 func (c *conn) Ended(err error) { c.fail(err) }
 
-// protocolError is a fault of the peer's that ends the connection.
+// protocolError is a connection error caused by the peer (RFC 9113, section 5.4.1).
 type protocolError struct {
 	code http2.ErrCode
 	why  string
@@ -137,7 +136,7 @@ type protocolError struct {
 
 func (e protocolError) Error() string { return fmt.Sprintf("%v: %s", e.code, e.why) }
 
-// fail closes the connection, and tells the peer if it is to blame.
+// fail closes the connection, with a GOAWAY if cause is a protocolError.
 func (c *conn) fail(cause error) {
 	if c.ended {
 		return
@@ -149,7 +148,7 @@ func (c *conn) fail(cause error) {
 	c.close(cause)
 }
 
-// close resets the streams. What is in the output is still sent.
+// close resets the streams and closes the connection. Buffered output is still sent.
 func (c *conn) close(cause error) {
 	if c.ended {
 		return

@@ -8,25 +8,24 @@ import (
 	"golang.org/x/net/http2/hpack"
 )
 
-// encoder writes header blocks (RFC 7541). hpack.Encoder hashes each field up to
-// four times. This one first tries the entry that served the same place in the
-// last block, since the blocks of a connection are much alike.
+// encoder is an HPACK encoder (RFC 7541). It replaces hpack.Encoder, which hashes each field up to four times. For each field
+// it first tries the table entry used at the same position in the last block, since a connection's blocks are usually alike.
 type encoder struct {
 	block []byte
-	// place counts the fields in block, and hints holds an entry's number for each of the first.
+	// place counts the fields written to block. hints holds the entry number last used at each of the first positions.
 	place int
 	hints [24]int
 
-	// Entries are numbered from 1: the static ones, the evicted ones, and those in table.
+	// table is the dynamic table. Entries have stable numbers from 1: first the static entries, then the evicted ones, then table.
 	table       []hpack.HeaderField // the oldest first
 	evicted     int
 	size, limit int
-	// resized means that the peer has yet to hear of limit, and of lowest before it.
+	// resized means that a table size update is due. It announces lowest, the minimum since the last update, and then limit.
 	resized bool
 	lowest  int
 }
 
-// The first byte of each representation, and the part of it that holds a number.
+// The prefix bits of each HPACK representation, and the mask of the integer in its first byte.
 const (
 	indexed, indexedMask       = 0x80, 0x7f
 	indexing, indexingMask     = 0x40, 0x3f
@@ -46,7 +45,7 @@ var staticTable = func() (table [staticEntries]hpack.HeaderField) {
 	return table
 }()
 
-// resize follows the peer's setting, between blocks.
+// resize applies the peer's SETTINGS_HEADER_TABLE_SIZE. Call it only between blocks.
 func (e *encoder) resize(allowed uint32) {
 	if !e.resized {
 		e.resized, e.lowest = true, tableSize
@@ -61,7 +60,7 @@ func (e *encoder) write(f hpack.HeaderField) {
 	e.announceSize()
 	hint := &e.hints[min(e.place, len(e.hints)-1)]
 	e.place++
-	// No entry is sensitive, so none equals a field that is.
+	// Table entries are never sensitive, so a sensitive field never matches one.
 	if !e.holds(*hint, f) {
 		number, whole := e.search(f)
 		if !whole {
@@ -102,7 +101,7 @@ func (e *encoder) holds(number int, f hpack.HeaderField) bool {
 	return i >= 0 && e.table[i] == f
 }
 
-// search returns the number of an entry that has the whole field, or else its name, or else 0.
+// search returns the number of an entry that matches the whole field, or else of an entry that matches its name, or else 0.
 func (e *encoder) search(f hpack.HeaderField) (number int, whole bool) {
 	for i := range slices.Backward(e.table) {
 		if entry := &e.table[i]; entry.Name == f.Name {
@@ -123,7 +122,7 @@ func (e *encoder) search(f hpack.HeaderField) (number int, whole bool) {
 	return number, false
 }
 
-// index is what an entry is called on the wire, where the newest follows the static ones.
+// index converts an entry number to its HPACK index, in which the newest dynamic entry follows the static entries.
 func (e *encoder) index(number int) int {
 	if number <= staticEntries {
 		return number
@@ -140,7 +139,7 @@ func (e *encoder) writeLiteral(f hpack.HeaderField, nameIndex int) {
 		e.writeNumber(0, literalMask, nameIndex)
 	default:
 		e.writeNumber(indexing, indexingMask, nameIndex)
-		// A field from HTTP/1.1 is a part of its head, all of which the table would keep in memory.
+		// Copy the strings. A field from HTTP/1.1 points into its head, which the table would otherwise keep in memory.
 		text := strings.Join([]string{f.Name, f.Value}, ":")
 		e.table, e.size = append(e.table, hpack.HeaderField{Name: text[:len(f.Name)], Value: text[len(f.Name)+1:]}), e.size+size
 		e.evict()

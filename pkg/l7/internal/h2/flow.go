@@ -4,23 +4,21 @@ import (
 	"golang.org/x/net/http2"
 )
 
-// This side credits the connection's window on receipt, and a stream's only when
-// its data has gone on. A slow reader thus stalls its own stream and no other.
+// This side replenishes the connection's window on receipt, but a stream's window only when its data has been
+// forwarded. A slow reader therefore stalls only its own stream.
 const (
 	connWindow = 16 << 20
-	// A stream's window grows while its data goes on as fast as it comes.
-	// Clients may be far away, and backends are near.
+	// A stream's window grows while its data is forwarded as fast as it arrives. Clients get a larger maximum, as they may be far away.
 	growth           = 4
 	maxClientWindow  = 1 << 20
 	maxBackendWindow = 256 << 10
-	// smallWindow is what a response starts with, and all get while memory is short.
+	// smallWindow is a response's initial window, and every stream's window while memory is short.
 	smallWindow = maxFrameLen
 )
 
-// Some backends, net/http among them, credit the connection's window only as a
-// handler reads, so one upload that is not read could take it all. The last
-// reserveShare-th of it is kept for streams that have less than smallWindow unread,
-// and new requests go elsewhere. Servers credit a window well before it is that low.
+// Some backends, net/http among them, replenish the connection's window only as a handler reads, so one unread upload
+// could use it all. The last 1/reserveShare of the window is therefore kept for streams with less than smallWindow
+// unread, and new requests use another connection. Servers normally replenish a window well before it is that low.
 const reserveShare = 8
 
 func (c *conn) creditConn(n uint32) {
@@ -118,7 +116,7 @@ func (s *Stream) sendFrame(p []byte, end bool) int {
 	return int(n)
 }
 
-// await queues a stream for the connection, if it has data and its own window allows some.
+// await adds the stream to conn.waiting, if it has data to send and its own window is open.
 func (s *Stream) await() {
 	if s.turn == nil && s.queue.Len() > 0 && s.sendWindow > 0 {
 		s.turn = s.conn.waiting.PushBack(s)
@@ -132,7 +130,7 @@ func (s *Stream) dequeue() {
 	}
 }
 
-// sendWaiting gives the streams in line a frame each, in turn, while there is room.
+// sendWaiting sends one frame from each waiting stream, round-robin, while the connection has room.
 func (c *conn) sendWaiting() {
 	for held := 0; held < c.waiting.Len() && c.hasRoom() && !c.ended; {
 		s := c.waiting.Front().Value.(*Stream)
@@ -145,7 +143,7 @@ func (c *conn) sendWaiting() {
 			s.sendEnding()
 		case n == 0:
 			c.waiting.MoveToBack(s.turn)
-			held++ // by the reserve
+			held++ // the stream is blocked by the reserve
 			continue
 		default:
 			c.waiting.MoveToBack(s.turn)

@@ -9,8 +9,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// A peer may send freeEmptyFrames frames in a row that advance no stream. Beyond
-// those it has emptyFrameBurst more, and emptyFrameRate a second.
+// A peer may send freeEmptyFrames consecutive frames that advance no stream. Further such frames are limited to
+// emptyFrameRate a second, with a burst of emptyFrameBurst.
 const (
 	freeEmptyFrames = 100
 	emptyFrameBurst = 900
@@ -28,7 +28,7 @@ func (c *conn) Receive(p []byte) int {
 		if c.block.timer != nil && !c.block.open {
 			c.block.stopTimer()
 		}
-		// Heads and control frames have no window to hold back a client that does not read.
+		// Headers and control frames have no flow control, so stop reading from a client that does not read its output.
 		c.congested = c.server && !c.ended && c.socket.Buffered() >= congested
 		if c.congested {
 			c.socket.Pause()
@@ -47,13 +47,13 @@ func (c *conn) receiveFrame() error {
 	switch {
 	case err != nil:
 		return c.protocolErrorFor(err)
-	case !c.greeted && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)):
+	case !c.gotSettings && (header.Type != http2.FrameSettings || header.Flags.Has(http2.FlagSettingsAck)):
 		return protocolError{http2.ErrCodeProtocol, "the first frame is not SETTINGS"}
 	case header.Type == http2.FrameData:
-		// Not through the framer, which would copy the payload.
+		// Bypass the framer, which would copy the payload.
 		return c.receiveData(header, c.in.next(int(header.Length)))
 	case header.Type == http2.FrameHeaders && header.StreamID != 0 && header.Flags&(http2.FlagHeadersPadded|http2.FlagHeadersPriority) == 0:
-		// Nor when it is nothing but a fragment.
+		// Also bypass the framer for HEADERS without padding or priority.
 		c.beginBlock(header, false)
 		return c.receiveFragment(c.in.next(int(header.Length)), header.Flags.Has(http2.FlagHeadersEndHeaders))
 	}
@@ -81,7 +81,7 @@ func (c *conn) receiveFrame() error {
 	}
 }
 
-// protocolErrorFor turns an error of the framer's into one for the peer.
+// protocolErrorFor converts an error from the framer into a connection error to send to the peer.
 func (c *conn) protocolErrorFor(err error) error {
 	fault := protocolError{http2.ErrCodeProtocol, err.Error()}
 	if code, ok := errors.AsType[http2.ConnectionError](err); ok {
@@ -95,7 +95,7 @@ func (c *conn) protocolErrorFor(err error) error {
 	return fault
 }
 
-// find returns nil for a closed stream, and an error for one that was never opened.
+// find looks up a stream. It returns nil for a closed stream, and an error for a stream that was never opened.
 func (c *conn) find(id uint32, frame http2.FrameType) (*Stream, error) {
 	if id%2 == 0 || id > c.lastID {
 		return nil, protocolError{http2.ErrCodeProtocol, fmt.Sprintf("%v on idle stream %d", frame, id)}
@@ -200,7 +200,7 @@ func (c *conn) receiveSettings(f *http2.SettingsFrame) error {
 		return err
 	}
 	_ = c.framer.WriteSettingsAck()
-	c.greeted = true
+	c.gotSettings = true
 	c.sendWaiting()
 	c.role.limitsChanged()
 	return nil

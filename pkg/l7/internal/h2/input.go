@@ -4,10 +4,10 @@ import (
 	"golang.org/x/net/http2"
 )
 
-// input is what is left of a read. Frames are taken from it only when they are whole.
+// input is the unconsumed part of a read. Only complete frames are taken from it.
 type input []byte
 
-// hasFrame reports whether a whole frame is in, or the header of one too long.
+// hasFrame reports whether the input holds a complete frame, or the header of an oversized frame.
 func (in *input) hasFrame() bool {
 	b := *in
 	if len(b) < frameHeaderLen {
@@ -17,7 +17,7 @@ func (in *input) hasFrame() bool {
 	return length > maxFrameLen || len(b) >= frameHeaderLen+length
 }
 
-// mayBeginHead reports whether the part of a frame that is in could be that of a HEADERS frame.
+// mayBeginHead reports whether the incomplete frame in the input could be a HEADERS frame.
 func (in *input) mayBeginHead() bool {
 	const typeAt = 3
 	b := *in
@@ -31,5 +31,5 @@ func (in *input) next(n int) []byte {
 	return taken
 }
 
-// Read serves the framer.
+// Read implements [io.Reader] for the framer.
 func (in *input) Read(p []byte) (int, error) { return copy(p, in.next(len(p))), nil }

@@ -13,12 +13,12 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// This file holds RFC 9113, section 8: what makes a message well formed. It is
-// all that stands between a client and the framing of an HTTP/1.1 backend.
+// This file checks that messages are well formed (RFC 9113, section 8). These checks are the only defence
+// against a client smuggling requests to an HTTP/1.1 backend.
 
 var errLength = errors.New("the body does not match its content-length")
 
-// request checks the block as the head of a request.
+// request validates the block and returns it as a request head.
 func (b *headerBlock) request() (*stream.Head, error) {
 	var values [4]string
 	rest, err := b.pseudo(values[:], ":method", ":scheme", ":authority", ":path")
@@ -67,7 +67,7 @@ func checkRequestLine(head *stream.Head, scheme string) error {
 	return nil
 }
 
-// response checks the block as the head of a response, which is valid until forget.
+// response validates the block and returns it as a response head, which is valid until forget is called.
 func (b *headerBlock) response() (*stream.Head, error) {
 	var values [1]string
 	rest, err := b.pseudo(values[:], ":status")
@@ -86,7 +86,7 @@ func (b *headerBlock) response() (*stream.Head, error) {
 	return head, checkFields(head)
 }
 
-// trailers checks the block as the end of a message.
+// trailers validates the block and returns it as trailers.
 func (b *headerBlock) trailers() (stream.Fields, error) {
 	if !b.end {
 		return nil, errors.New("a second head does not end the stream")
@@ -100,7 +100,7 @@ func (b *headerBlock) trailers() (stream.Fields, error) {
 	return head.Fields, err
 }
 
-// pseudo stores the value of each of these pseudo-headers, and returns the other fields.
+// pseudo stores the value of each named pseudo-header in values, and returns the regular fields.
 func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, error) {
 	switch {
 	case b.tooLarge():
@@ -121,7 +121,7 @@ func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, e
 	return nil, nil
 }
 
-// checkFields also sets the head's length, and leaves one field of several that agree on it.
+// checkFields validates a head's regular fields. It also sets head.Length, and removes duplicate content-length fields.
 func checkFields(head *stream.Head) error {
 	head.Length = stream.UnknownLength
 	kept := head.Fields[:0]
@@ -156,7 +156,7 @@ func validName(name string) bool {
 	return name != ""
 }
 
-// validValue allows the control characters that end no line, as HTTP/1.1 does. Cookies have them.
+// validValue rejects only NUL, CR and LF, as the HTTP/1.1 codec does. Other control characters occur in real cookies.
 func validValue(value string) bool {
 	for i := range len(value) {
 		if c := value[i]; c <= '\r' && (c == 0 || c == '\r' || c == '\n') {

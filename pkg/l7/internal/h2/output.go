@@ -7,17 +7,16 @@ import (
 )
 
 const (
-	// dataRoom is how full the output may be for DATA to be added. The rest waits
-	// in its stream, where it holds up no other.
+	// dataRoom is the amount of buffered output below which DATA frames are added. Further data waits in its
+	// stream's queue, where it does not delay other streams.
 	dataRoom = 112 << 10
-	// smallRoom takes its place for a client while memory is short, and bounds each frame too.
+	// smallRoom replaces dataRoom on client connections while memory is short. It also limits the size of each frame.
 	smallRoom = 7 << 10
-	// congested is how full it may be for new streams to be taken on. Only a peer
-	// that does not read lets it get there.
+	// congested is the amount of buffered output at which a connection takes no new streams. Only a peer that stops reading reaches it.
 	congested = 1 << 20
 )
 
-// room is how full the output may be for DATA to be added.
+// room returns the amount of buffered output below which DATA frames are added.
 func (c *conn) room() int {
 	if c.server && c.loop.Budget.Crowded() {
 		return smallRoom

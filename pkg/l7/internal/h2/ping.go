@@ -8,31 +8,29 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// A backend can freeze, or die without a FIN, and a PING soon tells that from a slow
-// answer. But gRPC servers hang up on too many PINGs since they last sent HEADERS or DATA:
-// grpc-java on the third, grpc-go and C-core on the fourth. They do not count one that comes
-// five minutes after the last, while a call is open. When none may be sent, TCP keep-alives
-// still find a dead host.
+// A backend can freeze, or die without a FIN, and a PING quickly distinguishes that from a slow response. But
+// gRPC servers close the connection after too many PINGs since they last sent HEADERS or DATA: grpc-java on the
+// third, grpc-go and C-core on the fourth. They do not count a PING that comes five minutes after the last,
+// while a call is open. When no PING may be sent, TCP keep-alives still detect a dead host.
 const (
 	checkInterval = 500 * time.Millisecond
-	// requestSilence is how long a new request waits before a PING, and
-	// streamSilence how long streams that are merely open do.
+	// A PING is sent when the backend has been silent for requestSilence after a new request, or for streamSilence with streams open.
 	requestSilence   = 2 * time.Second
 	streamSilence    = 30 * time.Second
 	maxPings         = 2
 	slowPingInterval = 5*time.Minute + 10*time.Second
-	// A connection takes no new requests after suspectAfter more, and is closed when it
-	// owes the answer to a PING and has been silent for pingTimeout.
+	// A connection takes no new requests once the backend has been silent for requestSilence plus suspectAfter
+	// after a request. It is closed when a PING is unanswered and the backend has been silent for pingTimeout.
 	suspectAfter = time.Second
 	pingTimeout  = 8 * time.Second
 )
 
 var errSilent = errors.New("the backend does not answer a PING")
 
-// liveness holds the times by which a [Client] judges its connection.
+// liveness holds the timestamps that a [Client] uses to detect a dead connection.
 type liveness struct {
 	timer *loop.Timer
-	// asked is when the first request went out since the backend was last heard.
+	// asked is when the first request since the backend's last frame was sent.
 	asked  time.Time
 	pinged time.Time
 	used   time.Time
@@ -73,7 +71,7 @@ func (c *Client) check() {
 		c.Retire()
 	case w.pinging || len(c.streams) == 0:
 	case c.unanswered() > requestSilence && (c.pings < maxPings || slowPingDue),
-		// One PING is kept back for a request.
+		// For idle streams, save one PING for a later request.
 		now.Sub(c.heard) > streamSilence && (c.pings < maxPings-1 || slowPingDue):
 		c.pings++
 		w.pinged, w.pinging = now, true
@@ -83,7 +81,8 @@ func (c *Client) check() {
 	c.offer()
 }
 
-// receivePong counts a PING that crossed a message, since the backend read it after that message.
+// receivePong handles a PING ACK. It counts the PING even if a message reset the count meanwhile, since the
+// backend may have read the PING after sending that message.
 func (c *Client) receivePong([8]byte) {
 	if c.liveness.pinging {
 		c.liveness.pinging, c.pings = false, max(c.pings, 1)

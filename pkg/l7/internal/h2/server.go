@@ -16,16 +16,15 @@ import (
 )
 
 const (
-	// A client may reset twice its limit of streams at once, or minResetBurst if that
-	// is more, and resetRate a second after that.
+	// A client's stream resets are limited to resetRate a second. The burst is twice its stream limit, and at least minResetBurst.
 	minResetBurst = 200
 	resetRate     = 100
-	// pendingHeads is how many heads of the largest size a connection's unanswered
-	// requests may add up to. Compression makes them cheap to send, and not to hold.
+	// pendingHeads limits the total header size of a connection's unanswered requests, as a multiple of the
+	// limit for one head. HPACK makes large heads cheap to send but not to hold.
 	pendingHeads = 8
-	// minPendingBytes keeps a low limit on one head from limiting their number.
+	// minPendingBytes is the floor of that total, so that a low header limit does not limit the number of requests.
 	minPendingBytes = 8 << 20
-	// goAwayWait is how long the second GOAWAY waits for the PING's answer.
+	// goAwayWait is how long to wait for the PING ACK before sending the final GOAWAY anyway.
 	goAwayWait = 5 * time.Second
 )
 
@@ -42,19 +41,19 @@ type Server struct {
 	handler    stream.Handler
 	limits     stream.Limits
 	resetLimit *rate.Limiter
-	// excess counts the streams reset beyond that limit.
+	// excess counts the streams reset beyond resetLimit.
 	excess int
-	// greeting ends a connection whose first SETTINGS do not come. prefaced means that what precedes them has.
+	// greeting closes the connection if the first SETTINGS does not arrive in time. prefaced means that the preface has arrived.
 	greeting *loop.Timer
 	prefaced bool
-	// goAwayTimer is set from the first GOAWAY on.
+	// goAwayTimer is non-nil once the first GOAWAY has been sent.
 	goAwayTimer *loop.Timer
 	// finalID is the last stream that will be served.
 	finalID uint32
-	leaving bool // the second GOAWAY is out
+	leaving bool // the final GOAWAY has been sent
 }
 
-// NewServer takes a connection whose preface is still to be read.
+// NewServer wraps a client connection whose preface has not been read yet.
 func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stream.Limits) *Server {
 	burst := max(2*limits.Streams, minResetBurst)
 	server := &Server{handler: handler, limits: limits, finalID: maxStreamID, resetLimit: rate.NewLimiter(resetRate, burst)}
@@ -63,7 +62,7 @@ func NewServer(l *loop.Loop, s *socket.Conn, handler stream.Handler, limits stre
 	server.block.account, server.block.encoded = limits.Account, limits.Account.NewQueue()
 	server.greeting = l.After(stream.GreetingTimeout, func() { server.fail(os.ErrDeadlineExceeded) })
 	s.SetReceiver(server)
-	server.greet(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(limits.Streams)})
+	server.sendSettings(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: uint32(limits.Streams)})
 	return server
 }
 
@@ -88,7 +87,7 @@ func (s *Server) receiveHead(block *headerBlock) error {
 	case id%2 == 0:
 		return protocolError{http2.ErrCodeProtocol, "a client's stream has an even id"}
 	case id > s.finalID || id <= s.lastID && s.resets.has(id):
-		// The client may have sent it before it could know better.
+		// The client may have sent this before it received the GOAWAY or RST_STREAM.
 		s.lastID = max(s.lastID, id)
 		s.countReset()
 		return nil
@@ -129,9 +128,9 @@ func (s *Server) receiveClosedData(id uint32) {
 	}
 }
 
-// countReset limits the rate of resets, whichever side sends them. Each frees a slot at once, so the limit on
-// streams does not bound the work that they start. A well-behaved client reaches the limit when its deadlines
-// expire, so it first gets only a GOAWAY. Its open streams are reset only if it goes on.
+// countReset limits the rate of stream resets, whichever side sends them. A reset frees its stream at once, so the
+// stream limit does not bound the work that a client can start (Rapid Reset). A well-behaved client can reach the
+// limit when its deadlines expire, so it first gets only a GOAWAY. Its open streams are reset only if it continues.
 func (s *Server) countReset() {
 	if s.resetLimit.AllowN(s.loop.Now(), 1) {
 		return
@@ -147,8 +146,8 @@ func (s *Server) countReset() {
 
 func (s *Server) reportFault(fault error) { s.handler.Refused(stream.NoResponse, fault) }
 
-// GoAway announces the end without naming a stream, and names one only when a PING
-// has shown that the client knows. No request that was under way is lost (RFC 9113, 6.8).
+// GoAway begins a graceful shutdown. It sends a GOAWAY with the maximum stream id and a PING, and sends the
+// final GOAWAY after the PING's ACK, so that no request in flight is lost (RFC 9113, 6.8).
 func (s *Server) GoAway() { s.announce(protocolError{code: http2.ErrCodeNo}) }
 
 func (s *Server) announce(reason protocolError) {
@@ -165,12 +164,12 @@ func (s *Server) Dismiss() { s.GoAway() }
 
 func (s *Server) receivePong(data [8]byte) {
 	if data == goAwayPing && s.goAwayTimer != nil && !s.leaving {
-		// The rest of this read may hold requests that raced the answer.
+		// Wait for the end of the turn, since the rest of this read may hold requests that raced with the ACK.
 		s.loop.Later(s.leave)
 	}
 }
 
-// leave names the last stream.
+// leave sends the final GOAWAY, with the id of the last stream that will be served.
 func (s *Server) leave() {
 	if s.leaving || s.ended {
 		return
@@ -203,7 +202,7 @@ func (s *Server) failureFor(_ *Stream, cause error) stream.Failure {
 
 func (s *Server) lastAccepted() uint32 { return min(s.lastID, s.finalID) }
 
-// A client that has said GOAWAY closes the connection by itself.
+// A client that has sent GOAWAY closes the connection by itself.
 func (s *Server) receiveGoAway(uint32) {}
 
 func (s *Server) limitsChanged() {

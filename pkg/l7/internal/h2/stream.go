@@ -12,8 +12,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// resetDelay is how long after a whole response its upload is reset. curl loses a response that it
-// reads together with the reset.
+// resetDelay is the wait between a complete response and the RST_STREAM that stops its upload. curl loses a
+// response that it reads together with the reset.
 const resetDelay = 500 * time.Millisecond
 
 // Stream is one request and its response. It implements [stream.Peer].
@@ -29,18 +29,18 @@ type Stream struct {
 	sendWindow int64
 	queue      loop.Queue
 	turn       *list.Element // in conn.waiting
-	// What follows the queue: the end, with trailers or without, and then a reset.
+	// These fields say what to send after the queued data: END_STREAM (with trailers, if any), and then RST_STREAM.
 	ending, resetting bool
 	resetCode         http2.ErrCode
 	resetTimer        *loop.Timer
 	trailers          stream.Fields
 
-	// window is the most that may be granted and owed together.
+	// window is the receive window's size. It caps the sum of granted (what the sender may still send) and owed (received, not forwarded).
 	window, granted, owed int
-	// expected is what is left of the content-length.
+	// expected is the number of body bytes still due according to content-length.
 	expected int64
 
-	// headBytes is what a Server's request counts for until it is answered.
+	// headBytes is this request's share of conn.headBytes on a Server, until the request is answered.
 	headBytes int
 	// start is where a Client's request begins in the output.
 	start socket.Mark
@@ -102,7 +102,7 @@ func (s *Stream) Trailers(fields stream.Fields) {
 	s.sendEnding()
 }
 
-// Reset implements [stream.Peer]. A client first gets the data that came before.
+// Reset implements [stream.Peer]. Towards a client, queued data is sent before the RST_STREAM.
 func (s *Stream) Reset(failure stream.Failure) {
 	if s.closed {
 		return
@@ -115,7 +115,7 @@ func (s *Stream) Reset(failure stream.Failure) {
 	s.sendEnding()
 }
 
-// sendEnding sends what follows the data, once that is out.
+// sendEnding sends the pending END_STREAM, trailers or RST_STREAM, once the queued data has been sent.
 func (s *Stream) sendEnding() {
 	if s.queue.Len() > 0 {
 		return
@@ -138,7 +138,7 @@ func (s *Stream) sendEnding() {
 	}
 }
 
-// receiveData takes a frame's data. Its padding counts against the window too.
+// receiveData handles a DATA frame. padded is its length with padding, which is what counts against the window.
 func (s *Stream) receiveData(p []byte, padded int, end bool) {
 	switch {
 	case s.receivedEnd:
@@ -170,7 +170,7 @@ func (s *Stream) receiveTrailers(block *headerBlock) {
 	}
 }
 
-// fitsLength counts n bytes against the content-length.
+// fitsLength counts n body bytes, and reports whether the body is still consistent with its content-length.
 func (s *Stream) fitsLength(n int, end bool) bool {
 	if s.expected == stream.UnknownLength {
 		return true
@@ -179,7 +179,7 @@ func (s *Stream) fitsLength(n int, end bool) bool {
 	return s.expected == 0 || s.expected > 0 && !end
 }
 
-// noteReceived notes a part of the other side's message, and returns who is to get it.
+// noteReceived records whether the incoming message has ended, and returns the peer to deliver it to.
 func (s *Stream) noteReceived(end bool) stream.Peer {
 	peer := s.peer
 	s.receivedEnd = end
@@ -195,7 +195,7 @@ func (s *Stream) fail(code http2.ErrCode, why string) {
 	s.conn.role.countReset()
 }
 
-// abort sends a reset at once, and returns the peer that the stream had.
+// abort sends RST_STREAM at once, closes the stream, and returns its former peer.
 func (s *Stream) abort(code http2.ErrCode) stream.Peer {
 	s.conn.sendReset(s.id, code)
 	return s.close()
@@ -207,7 +207,7 @@ func (s *Stream) closeIfEnded() {
 	}
 }
 
-// close returns the peer that the stream had.
+// close removes the stream from its connection, and returns its former peer.
 func (s *Stream) close() stream.Peer {
 	peer, c := s.peer, s.conn
 	s.peer, s.closed = stream.Nobody, true

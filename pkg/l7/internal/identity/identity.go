@@ -1,5 +1,4 @@
-// Package identity tells kube-apiserver who a client's certificate says it is, in
-// the headers of an authenticating proxy.
+// Package identity passes the user of a client certificate to kube-apiserver, in the X-Remote-* headers of an authenticating proxy.
 package identity
 
 import (
@@ -23,8 +22,7 @@ const (
 	uidField        = prefix + "uid"
 	credentialField = prefix + "extra-authentication.kubernetes.io%2fcredential-id"
 
-	// noToken stands in for a bad certificate. Without it the server would see an
-	// anonymous caller, where it should see one who has failed.
+	// noToken is an invalid token, sent in place of a rejected certificate. The server then sees a failed login, not an anonymous caller.
 	noToken = "Bearer lbd-refused-the-client-certificate"
 )
 
@@ -36,32 +34,32 @@ type Credentials uint8
 
 // The kinds of credentials.
 const (
-	// Unknown has nothing that a server could accept. kube-apiserver answers that with a GOAWAY too.
+	// Unknown means that the request has no credentials that a server could accept. kube-apiserver also answers it with a GOAWAY.
 	Unknown Credentials = iota
-	// Bearer has credentials for the server to judge.
+	// Bearer means that the request has a bearer token, which the server checks.
 	Bearer
-	// Verified names its user, and needs the proxy's certificate to be believed.
+	// Verified means that the request names its user in headers, which the server trusts only with the proxy's client certificate.
 	Verified
 )
 
-// Caller is the certificate of one connection. The zero value has none.
+// Caller holds one connection's client certificate and the result of verifying it. The zero value has no certificate.
 type Caller struct {
 	chain []*x509.Certificate
-	// The verdict holds for roots, until a time. A zero time means for good.
+	// If verified is set, the cached result is valid for roots until the time until. A zero time means that it never expires.
 	verified bool
 	roots    *x509.CertPool
 	until    time.Time
-	// fields is empty unless the certificate is good and names a user.
+	// fields holds the identity headers. It is empty unless the certificate is valid and names a user.
 	fields stream.Fields
 }
 
-// New takes the certificates that a client presented, its own first.
+// New returns the Caller for the certificates that a client presented, leaf first.
 func New(chain []*x509.Certificate) Caller { return Caller{chain: chain} }
 
-// HasCertificate reports whether the client presented any.
+// HasCertificate reports whether the client presented a certificate.
 func (c *Caller) HasCertificate() bool { return len(c.chain) > 0 }
 
-// Verify verifies the certificate, unless the last verdict still holds. Nil roots trust nobody.
+// Verify verifies the certificate, unless the cached result is still valid. With nil roots, no certificate is trusted.
 func (c *Caller) Verify(roots *x509.CertPool, now time.Time) {
 	current := c.verified && (c.roots == roots || c.roots.Equal(roots)) && (c.until.IsZero() || now.Before(c.until))
 	c.roots = roots
@@ -78,7 +76,7 @@ func (c *Caller) Verify(roots *x509.CertPool, now time.Time) {
 
 func verify(chain []*x509.Certificate, roots *x509.CertPool, now time.Time) [][]*x509.Certificate {
 	if roots == nil {
-		return nil // x509 would take the system's
+		return nil // x509 would fall back to the system's roots
 	}
 	intermediates := x509.NewCertPool()
 	for _, certificate := range chain[1:] {
@@ -102,8 +100,8 @@ func nextChange(certificates []*x509.Certificate, now time.Time) (next time.Time
 	return next
 }
 
-// fieldsOf returns nil if headers cannot say exactly what the certificate does. A
-// server trims spaces, so the group "system:masters " would arrive as another.
+// fieldsOf returns the identity headers for a certificate, or nil if headers cannot represent it exactly. For
+// example, a server trims spaces, so the group "system:masters " would arrive as "system:masters".
 func fieldsOf(leaf *x509.Certificate) stream.Fields {
 	fields := stream.Fields{{Name: userField, Value: leaf.Subject.CommonName}}
 	for _, attribute := range leaf.Subject.Names {
@@ -127,7 +125,7 @@ func fieldsOf(leaf *x509.Certificate) stream.Fields {
 	return append(fields, stream.Field{Name: credentialField, Value: "X509SHA256=" + hex.EncodeToString(digest[:])})
 }
 
-// Stamp replaces what a request claims about its user with the last verdict.
+// Stamp replaces a request's X-Remote-* headers with the identity from the last Verify, and returns the kind of its credentials.
 func (c *Caller) Stamp(head *stream.Head) Credentials {
 	head.Fields = append(WithoutClaims(head.Fields), c.fields...)
 	switch {
@@ -142,7 +140,7 @@ func (c *Caller) Stamp(head *stream.Head) Credentials {
 	return Unknown
 }
 
-// hasToken reports whether kube-apiserver would find one.
+// hasToken reports whether kube-apiserver would find a bearer token in the fields.
 func hasToken(fields stream.Fields) bool {
 	scheme, token, _ := strings.Cut(strings.TrimSpace(fields.Get("authorization")), " ")
 	return strings.EqualFold(scheme, "bearer") && token != "" && token[0] != ' '

@@ -6,13 +6,13 @@ const (
 	// Allowance is what an account may hold without counting against the budget's limit. That is enough for
 	// ordinary requests, and for one transfer while memory is short.
 	Allowance = 64 << 10
-	// light is the total up to which the budget keeps no list of an account. An ordinary request in cleartext stays below it.
+	// light is the size up to which the budget does not list an account for shedding. An ordinary cleartext request stays below it.
 	light = 8 << 10
-	// closed is the count of an account that counts no more.
+	// closed is the value of Account.counted once the account is closed or shed.
 	closed = -1
 )
 
-// steps holds the unit in which each tier is counted, which spares most changes a word that all loops share.
+// steps holds the granularity of each tier's count. Rounding up to it keeps most changes off the counter that all loops share.
 var steps = [tiers]int{excess: 16 << 10, total: 4 << 10}
 
 // Account is the memory that a loop holds for one client. Its methods need the loop's lock. A nil
@@ -21,18 +21,18 @@ type Account struct {
 	loop        *Loop
 	shed        func()
 	held, fixed int
-	// counted is its part of Budget.used, or closed. Only writeOff changes it from another loop.
+	// counted is the account's share of Budget.used, or closed. Only stopCounting changes it from another loop.
 	counted    [tiers]atomic.Int64
 	unfinished bool
-	// listed means that it is in Budget.accounts. It changes under Budget.mu.
+	// listed means that the account is in Budget.accounts. It changes under Budget.mu.
 	listed atomic.Bool
 }
 
-// NewAccount returns an empty account. If the budget runs out while this is among the heaviest, it stops
-// counting, and shed is called at the end of a turn to free its memory. With a nil shed that never happens.
+// NewAccount returns an empty account. If the budget runs out while this account is among the largest, the account
+// stops counting, and shed is called at the end of a turn to free its memory. An account with a nil shed is never shed.
 func (l *Loop) NewAccount(shed func()) *Account { return &Account{loop: l, shed: shed} }
 
-// Held is the sum of all that was given to Add.
+// Held returns the net number of bytes charged with Add.
 func (a *Account) Held() int { return a.held }
 
 // Add charges n bytes, or gives them back if n is negative.
@@ -43,7 +43,7 @@ func (a *Account) Add(n int) {
 	}
 }
 
-// AddFixed is Add for what a connection or a stream takes just by being open. That counts only towards the total.
+// AddFixed is like Add, for the fixed overhead of an open connection or stream. It counts only towards the budget's total.
 func (a *Account) AddFixed(n int) {
 	if a != nil {
 		a.fixed += n
@@ -51,8 +51,8 @@ func (a *Account) AddFixed(n int) {
 	}
 }
 
-// SetUnfinished withholds the allowance while the client is in the middle of a head. Beginning one costs a
-// client nothing, so many could otherwise hold an allowance each.
+// SetUnfinished withdraws the allowance while the client has an incomplete head. Starting a head costs a client
+// nothing, so many slow clients could otherwise each hold a full allowance.
 func (a *Account) SetUnfinished(unfinished bool) {
 	if a != nil {
 		a.unfinished = unfinished
@@ -89,9 +89,9 @@ func (a *Account) count(t tier, bytes int) {
 	}
 }
 
-// Close ends the account, whatever it still holds.
+// Close removes the account from the budget, along with anything still charged to it.
 func (a *Account) Close() {
-	a.writeOff()
+	a.stopCounting()
 	if a.listed.Load() {
 		b := a.loop.Budget
 		b.mu.Lock()
@@ -100,8 +100,8 @@ func (a *Account) Close() {
 	}
 }
 
-// writeOff reports whether the account still counted.
-func (a *Account) writeOff() (counted bool) {
+// stopCounting subtracts the account from the budget and marks it closed. It returns false if the account was already closed.
+func (a *Account) stopCounting() (counted bool) {
 	for t := range tiers {
 		bytes := a.counted[t].Swap(closed)
 		counted = bytes != closed
@@ -112,13 +112,13 @@ func (a *Account) writeOff() (counted bool) {
 	return counted
 }
 
-// Charge is an amount on an account that is set as a whole, such as a buffer's capacity.
+// Charge is an amount on an account that is replaced rather than added to, such as a buffer's capacity.
 type Charge struct {
 	account *Account
 	bytes   int
 }
 
-// Set replaces the charge, which may thereby move to another account.
+// Set replaces the charge with bytes on the given account, which may differ from the previous account.
 func (c *Charge) Set(account *Account, bytes int) {
 	if c.account != account {
 		c.account.Add(-c.bytes)

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 )
 
-// TotalFactor is how many times its limit a budget allows for everything, fixed costs and allowances included.
+// TotalFactor is the bound on a budget's total memory, including fixed costs and allowances, as a multiple of its limit.
 const TotalFactor = 8
 
 // tier is one of a budget's two bounds.
@@ -16,7 +16,7 @@ type tier uint8
 const (
 	// excess is what accounts hold beyond their allowances. The limit applies to it.
 	excess tier = iota
-	// total is all that they hold.
+	// total is everything that accounts hold, including allowances and fixed costs.
 	total
 	tiers
 )
@@ -29,7 +29,7 @@ type Budget struct {
 
 	// mu may be taken with a loop's lock held.
 	mu sync.Mutex
-	// accounts holds those that have been more than light, and can be shed.
+	// accounts holds the candidates for shedding: the accounts that have grown beyond light.
 	accounts map[*Account]struct{}
 }
 
@@ -40,7 +40,7 @@ func NewBudget(limit int) *Budget {
 	return b
 }
 
-// SetLimit changes the budget. A lower one takes effect when an account next grows.
+// SetLimit changes the limit. A lower limit takes effect when an account next grows.
 func (b *Budget) SetLimit(limit int) { b.limit.Store(int64(limit)) }
 
 func (b *Budget) bound(t tier) int64 {
@@ -59,7 +59,7 @@ func (b *Budget) Total() int { return int(b.used[total].Load()) }
 // Shed counts the accounts that have been shed.
 func (b *Budget) Shed() uint64 { return b.shed.Load() }
 
-// HasSpare reports whether there is room for memory that is useful but not needed.
+// HasSpare reports whether there is room for optional memory: at most half of the limit is in use.
 func (b *Budget) HasSpare() bool { return b.used[excess].Load() <= b.limit.Load()/2 }
 
 // Crowded reports whether streams should be given small windows and buffers.
@@ -67,8 +67,8 @@ func (b *Budget) Crowded() bool {
 	return b.used[excess].Load() > b.bound(excess)/4*3 || b.used[total].Load() > b.bound(total)/4*3
 }
 
-// reclaim sheds the heaviest accounts of a tier. It frees an eighth more than it must, so that it seldom
-// runs. If only light ones are left, the one that has just grown gives way.
+// reclaim sheds the largest accounts of a tier until usage is at 7/8 of the bound, so that it seldom runs. If
+// only light accounts are left, it sheds the account that has just grown.
 func (b *Budget) reclaim(t tier, grown *Account) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -101,7 +101,7 @@ func (b *Budget) reclaim(t tier, grown *Account) {
 }
 
 func (b *Budget) evict(a *Account) {
-	if a.writeOff() {
+	if a.stopCounting() {
 		b.shed.Add(1)
 		a.loop.Post(a.shed)
 	}

@@ -1,8 +1,7 @@
-// Package loop lets the proxy be written as if it had one thread.
+// Package loop is an event loop that lets the proxy be written as if it had one thread.
 //
-// Each connection belongs to one Loop, as do all that it shares requests with.
-// Whatever goroutine works on them holds the Loop's lock for that turn. Nothing may
-// block while it is held.
+// Each connection belongs to one Loop, as do all connections that it exchanges requests with. A goroutine that works
+// on them holds the Loop's lock, and one such hold of the lock is called a turn. Nothing may block during a turn.
 package loop
 
 import (
@@ -11,8 +10,7 @@ import (
 	"time"
 )
 
-// Loop is a lock, and what goes with it. Only Lock, Do, Soon, Post, Go and Wait may be called
-// without holding it.
+// Loop is a lock with a clock, timers and deferred calls. Only Lock, Do, Soon, Post, Go and Wait may be called without holding it.
 type Loop struct {
 	// Budget is shared with other loops.
 	Budget *Budget
@@ -21,7 +19,7 @@ type Loop struct {
 	now        time.Time
 	later      []func()
 	goroutines sync.WaitGroup
-	// posted holds what other loops have left for the end of a turn, the latest first.
+	// posted is a lock-free stack of the functions passed to Post, newest first.
 	posted atomic.Pointer[task]
 }
 
@@ -33,13 +31,13 @@ type task struct {
 // New returns a Loop whose accounts count against the budget.
 func New(budget *Budget) *Loop { return &Loop{Budget: budget} }
 
-// Lock waits for the loop's turn.
+// Lock waits for the loop's lock, and begins a turn.
 func (l *Loop) Lock() {
 	l.mu.Lock()
 	l.now = time.Time{}
 }
 
-// Unlock does what was left for later, and ends the turn.
+// Unlock runs the functions queued by Post and Later, and ends the turn.
 func (l *Loop) Unlock() {
 	if l.posted.Load() != nil {
 		for t := l.posted.Swap(nil); t != nil; t = t.next {
@@ -66,7 +64,7 @@ func (l *Loop) Later(f func()) {
 	l.later = append(l.later, f)
 }
 
-// Soon runs f in a turn, and never waits for one. It needs no lock.
+// Soon runs f in a turn at once if the loop is free, and otherwise posts it. It never blocks, and needs no lock.
 func (l *Loop) Soon(f func()) {
 	if !l.mu.TryLock() {
 		l.Post(f)
@@ -77,8 +75,8 @@ func (l *Loop) Soon(f func()) {
 	f()
 }
 
-// Post runs f at the end of the turn that is under way, or else of a new one. It needs no lock. Unlike
-// Do, it does not wait behind the turns that are due, each of which may take more memory.
+// Post runs f at the end of the current turn, or of a new turn if there is none. It needs no lock. Unlike Do,
+// it does not queue behind the turns that are waiting, each of which may allocate more memory.
 func (l *Loop) Post(f func()) {
 	t := &task{run: f, next: l.posted.Load()}
 	for !l.posted.CompareAndSwap(t.next, t) {
@@ -89,7 +87,7 @@ func (l *Loop) Post(f func()) {
 	}
 }
 
-// Now is the time, which stands still during a turn.
+// Now returns the current time, which is cached for the length of a turn.
 func (l *Loop) Now() time.Time {
 	if l.now.IsZero() {
 		l.now = time.Now()
@@ -100,10 +98,10 @@ func (l *Loop) Now() time.Time {
 // Go runs f in a goroutine, without the lock.
 func (l *Loop) Go(f func()) { l.goroutines.Go(f) }
 
-// Wait returns when all that Go started have.
+// Wait waits for all goroutines started by Go.
 func (l *Loop) Wait() { l.goroutines.Wait() }
 
-// Timer is a turn to come.
+// Timer is a pending call from [Loop.After].
 type Timer struct {
 	timer   *time.Timer
 	stopped bool
@@ -122,7 +120,7 @@ func (l *Loop) After(d time.Duration, f func()) *Timer {
 	return t
 }
 
-// Stop makes sure that the function does not run any more. A nil Timer may be stopped.
+// Stop cancels the call, even if the timer has already fired and waits for the lock. A nil Timer may be stopped.
 func (t *Timer) Stop() {
 	if t != nil {
 		t.stopped = true

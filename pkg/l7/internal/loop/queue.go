@@ -5,7 +5,7 @@ import "github.com/lbd/lbd/pkg/l7/internal/buffer"
 // maxSlack is the capacity above which a queue shrinks as it empties.
 const maxSlack = 32 << 10
 
-// Queue holds bytes that cannot go on yet. An empty one takes no memory.
+// Queue buffers bytes that cannot be forwarded yet. An empty queue holds no memory.
 type Queue struct {
 	account *Account
 	buf     []byte
@@ -18,14 +18,14 @@ func (a *Account) NewQueue() Queue { return Queue{account: a} }
 // Len is the number of bytes held.
 func (q *Queue) Len() int { return len(q.buf) - q.read }
 
-// Bytes is valid until the queue changes.
+// Bytes returns the queued bytes. The slice is valid until the queue changes.
 func (q *Queue) Bytes() []byte { return q.buf[q.read:] }
 
 // Available returns an empty slice with room for n bytes, at the queue's end. What is appended to it
 // belongs to the queue only after Append, which then has nothing to copy.
 func (q *Queue) Available(n int) []byte {
 	if len(q.buf)+n > cap(q.buf) {
-		// Leave room, or a full queue that trickles would be moved for every append.
+		// Add a quarter of slack, or a full queue that drains slowly would be copied on every append.
 		q.replace(append(buffer.Get(q.Len()+q.Len()/4+n), q.Bytes()...))
 	}
 	return q.buf[len(q.buf):]
@@ -46,7 +46,7 @@ func (q *Queue) Charge(account *Account) {
 	q.account = account
 }
 
-// Take moves the bytes to a queue of their own, where no change to q can touch them.
+// Take moves the bytes to a new queue and leaves q empty, so that later changes to q cannot affect them.
 func (q *Queue) Take() Queue {
 	taken := *q
 	q.buf, q.read = nil, 0

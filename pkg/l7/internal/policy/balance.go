@@ -6,16 +6,16 @@ import (
 )
 
 const (
-	// golden steps through the 64-bit numbers so that any run of turns is evenly spread.
+	// golden is 2^64 divided by the golden ratio. Its consecutive multiples are spread evenly over the 64-bit range.
 	golden = 0x9e3779b97f4a7c15
-	// maxCompared bounds the work of a pick in a large pool.
+	// maxCompared is the most members that one pick compares, which bounds its cost in a large pool.
 	maxCompared = 16
 )
 
 // Weights holds the weights of a pool's members, none of them zero.
 type Weights struct {
 	each []uint64
-	// upTo holds the sum of each weight and those before it.
+	// upTo holds the cumulative weights.
 	upTo []uint64
 }
 
@@ -35,8 +35,8 @@ func (w *Weights) total() uint64 {
 	return w.upTo[len(w.upTo)-1]
 }
 
-// Draw returns a member by chance, in proportion to its weight. With none it returns zero. below returns
-// a number below its argument.
+// Draw returns a random member, in proportion to the weights, or zero if there are no members. below(n) must
+// return a random number less than n.
 func (w *Weights) Draw(below func(n uint64) uint64) (member int) {
 	if len(w.upTo) > 1 {
 		member, _ = slices.BinarySearch(w.upTo, below(w.total())+1)
@@ -44,9 +44,8 @@ func (w *Weights) Draw(below func(n uint64) uint64) (member int) {
 	return member
 }
 
-// Lightest returns a member with the least load for its weight, or false if load
-// rules out all. Ties go by weight as turn counts up, so an idle pool fills by
-// weight too. In a large pool it compares only some, which move with turn.
+// Lightest returns a member with the least load for its weight, or false if no member is eligible. The search starts at a
+// member chosen by weighted round-robin on turn, so an idle pool also fills by weight. It compares at most maxCompared members.
 func (w *Weights) Lightest(turn uint64, load func(member int) (n uint64, eligible bool)) (int, bool) {
 	point, _ := bits.Mul64(turn*golden, w.total())
 	first, _ := slices.BinarySearch(w.upTo, point+1)

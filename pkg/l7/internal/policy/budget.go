@@ -7,10 +7,10 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// slicesPerInterval is how finely the budget's window slides.
+// slicesPerInterval is the number of buckets in the budget's sliding window.
 const slicesPerInterval = 100
 
-// Terms is Gateway API's retryConstraint.
+// Terms holds the settings of a retry budget, as in Gateway API's retryConstraint.
 type Terms struct {
 	Percent     int
 	Interval    time.Duration
@@ -18,7 +18,7 @@ type Terms struct {
 	MinInterval time.Duration
 }
 
-// Budget bounds one pool's retries. It is safe for concurrent use, once it has terms.
+// Budget is one pool's retry budget. It is safe for concurrent use after the first SetTerms.
 type Budget struct {
 	mu      sync.Mutex
 	terms   Terms
@@ -34,7 +34,7 @@ type timeSlice struct {
 	tally
 }
 
-// SetTerms keeps what has been earned and spent.
+// SetTerms changes the settings, and keeps the recorded requests and retries.
 func (b *Budget) SetTerms(terms Terms, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -71,7 +71,7 @@ func (b *Budget) Retry(now time.Time) bool {
 	return true
 }
 
-// slide forgets what has left the interval, and returns the slice for now.
+// slide drops the buckets that are older than the interval, and returns the current bucket.
 func (b *Budget) slide(now time.Time) *tally {
 	for len(b.window) > 0 && now.Sub(b.window[0].start) >= b.terms.Interval {
 		b.sum.attempts -= b.window[0].attempts

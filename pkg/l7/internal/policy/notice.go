@@ -7,18 +7,18 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// maxNotice is well over the size of a shutdown notice, and well within any window.
+// maxNotice is the largest body checked for a shutdown notice. It is well above a notice's size, and well within any flow-control window.
 const maxNotice = 512
 
-// MayBeShutdownNotice reports whether a response's body is worth waiting for, to
-// give it to [IsShutdownNotice]. Other answers of 503 have the same head.
+// MayBeShutdownNotice reports whether a response's head looks like kube-apiserver's shutdown notice. Other 503
+// responses have the same head, so the caller must check the body with [IsShutdownNotice].
 func MayBeShutdownNotice(response *stream.Head) bool {
 	return response.Status == http.StatusServiceUnavailable && response.Length > 0 && response.Length <= maxNotice &&
 		response.Fields.Get("retry-after") != "" && response.Fields.Get("content-type") == "application/json"
 }
 
-// IsShutdownNotice recognises what kube-apiserver answers, before any handler has run,
-// in the moment between beginning to stop and sending GOAWAY.
+// IsShutdownNotice reports whether body is the error that kube-apiserver returns between starting to shut down
+// and sending GOAWAY. No handler has run for such a request.
 func IsShutdownNotice(body []byte) bool {
 	var status struct{ Kind, Message string }
 	return json.Unmarshal(body, &status) == nil && status.Kind == "Status" && status.Message == "apiserver is shutting down"

@@ -13,39 +13,38 @@ const (
 	maxDoublings = 3
 )
 
-// History is what has been done for one request.
+// History counts the resends and retries of one request.
 type History struct {
 	resends, refusals, retries int
 }
 
-// Step is what follows a failed try. A request whose response has begun has none.
+// Step is the action to take after a failed attempt. It does not apply once the response has begun.
 type Step uint8
 
-// The steps.
+// The possible steps.
 const (
-	// Stop lets the failure stand.
+	// Stop reports the failure to the client.
 	Stop Step = iota
-	// Resend is free, and ResendAfresh is too but needs a new connection.
+	// Resend sends the request again without counting a retry. ResendAfresh does the same on a new connection.
 	Resend
 	ResendAfresh
-	// Again is a retry, which the budget has paid for.
+	// Again is a retry that has been charged to the retry budget.
 	Again
-	// Denied is a retry that the budget would not pay for.
+	// Denied means that the retry budget refused a retry.
 	Denied
 )
 
-// Case is a failed try.
+// Case describes a failed attempt.
 type Case struct {
 	Fate   stream.Fate
 	Method string
-	// Retries is how many the route allows for a failure of this kind.
+	// Retries is how many retries the route allows for a failure of this kind.
 	Retries int
 	// Replayable means that all of the body so far has been kept.
 	Replayable bool
 }
 
-// Next is the one classifier of failures. It records its answer in h, and calls
-// pay at most once, to charge the budget.
+// Next decides what to do after a failed attempt, and records the decision in h. It calls pay at most once, to charge the budget.
 func (h *History) Next(c Case, pay func() bool) Step {
 	switch {
 	case !c.Replayable:
@@ -77,7 +76,7 @@ func (h *History) resend(fate stream.Fate, pay func() bool) Step {
 	if h.resends == maxResends {
 		return Stop
 	}
-	// One refusal is a race with a limit. More are a backend that sheds load.
+	// A first REFUSED_STREAM may be a race with the stream limit. More suggest that the backend sheds load, so they cost budget.
 	if fate == stream.Refused {
 		h.refusals++
 		if h.refusals > 1 && !pay() {
@@ -91,7 +90,7 @@ func (h *History) resend(fate stream.Fate, pay func() bool) Step {
 	return Resend
 }
 
-// Wait is the time before the latest retry. jitter is from 0 to 1, and adds up to a half.
+// Wait returns the exponential backoff before the latest retry. jitter is from 0 to 1, and adds up to 50%.
 func (h *History) Wait(backoff time.Duration, jitter float64) time.Duration {
 	wait := backoff << min(h.retries-1, maxDoublings)
 	return wait + time.Duration(float64(wait)*jitter/2)

@@ -13,7 +13,7 @@ import (
 // PathKind says how a route's text is compared with a request's path.
 type PathKind uint8
 
-// The kinds: the path's first bytes, its first whole segments, or all of it.
+// Start matches a byte prefix of the path, Segments a prefix of whole segments, and Whole the exact path.
 const (
 	Start PathKind = iota
 	Segments
@@ -25,7 +25,7 @@ const (
 // there are. Routes are numbered from zero as they are added.
 type Router struct {
 	routes int
-	// byHost has the wildcards with their stars. longestSuffix is the most that follows "**" in one.
+	// byHost is keyed by host name, with wildcards kept as written. longestSuffix is the length of the longest suffix after a "**".
 	byHost        map[string]*paths
 	longestSuffix int
 	anyHost       paths
@@ -33,11 +33,11 @@ type Router struct {
 
 // paths indexes the routes of one host by the text that a request's path must begin with.
 type paths struct {
-	// texts holds the routes of each kind, in order.
+	// texts maps each literal path to its route numbers, by kind and in order.
 	texts trie[[pathKinds][]int]
-	// patterns has those texts with their case folded. Patterns that share one are tried in turn.
+	// patterns indexes regular expressions by their case-folded literal prefix. Patterns with the same prefix are tried in order.
 	patterns trie[[]pattern]
-	// foldedBytes is how much of a path can match the longest of those. It is zero without patterns.
+	// foldedBytes is how many bytes of a path must be folded to match the longest such prefix. It is zero without patterns.
 	foldedBytes int
 }
 
@@ -84,7 +84,7 @@ func (r *Router) pathsOf(host string) *paths {
 	return r.byHost[host]
 }
 
-// literalStart returns a text that begins every path which the pattern matches, letter case aside.
+// literalStart returns a literal prefix of every path that the pattern matches, ignoring case. It may be empty.
 func literalStart(pattern *regexp.Regexp) string {
 	parsed, err := syntax.Parse(pattern.String(), syntax.Perl)
 	if err != nil || parsed.Op != syntax.OpConcat || parsed.Sub[0].Op != syntax.OpBeginText {
@@ -100,7 +100,7 @@ func literalStart(pattern *regexp.Regexp) string {
 	return string(text)
 }
 
-// foldCase gives one spelling to all texts that (?i) takes for the same.
+// foldCase maps text to a canonical case, so that texts which are equal under (?i) become identical.
 func foldCase(text string) string {
 	return strings.Map(func(r rune) rune {
 		least := r
@@ -111,7 +111,7 @@ func foldCase(text string) string {
 	}, text)
 }
 
-// Find returns the first route that matches and that accept agrees to, or the number of routes if there is none.
+// Find returns the first matching route for which accept returns true, or the number of routes if there is none.
 func (r *Router) Find(authority, path string, accept func(route int) bool) int {
 	first := r.anyHost.find(path, r.routes, accept)
 	if len(r.byHost) == 0 {
@@ -125,7 +125,7 @@ func (r *Router) Find(authority, path string, accept func(route int) bool) int {
 	if dot <= 0 {
 		return first
 	}
-	var key [256]byte // which spares each lookup an allocation
+	var key [256]byte // a stack buffer, so that lookups do not allocate
 	first = r.byHost[string(append(append(key[:0], '*'), host[dot:]...))].find(path, first, accept)
 	for i := max(dot, len(host)-r.longestSuffix); i < len(host); i++ {
 		if host[i] == '.' {
@@ -135,7 +135,7 @@ func (r *Router) Find(authority, path string, accept func(route int) bool) int {
 	return first
 }
 
-// find returns the first route that takes path, unless the given one comes before it.
+// find returns the lowest accepted route that matches path, or first if that is lower.
 func (p *paths) find(path string, first int, accept func(route int) bool) int {
 	if p == nil {
 		return first

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// hostName drops the port, however malformed, as a backend may.
+// hostName returns an authority's host in lower case. It drops the port even if that is malformed, as a backend might.
 func hostName(authority string) string {
 	if inner, bracketed := strings.CutPrefix(authority, "["); bracketed {
 		authority, _, _ = strings.Cut(inner, "]")
@@ -28,8 +28,7 @@ func SplitTarget(target string) (path, rest string) {
 	return target, ""
 }
 
-// CleanPath reads a path as a backend is likely to, so that "/a/../b" and
-// "/%62" cannot slip past a route for "/b".
+// CleanPath decodes and normalises a path as a backend is likely to, so that "/a/../b" and "/%62" cannot bypass a route for "/b".
 func CleanPath(p string) string {
 	p = unescape(p)
 	if !strings.Contains(p, "/.") && !strings.Contains(p, "//") {
@@ -42,9 +41,9 @@ func CleanPath(p string) string {
 	return cleaned
 }
 
-// OtherReadings returns the paths, beside the clean one, that a backend may take a target for: as it was
-// written, decoded, and with the slash that a last "." leaves. There may be more unless it is certain,
-// because servers differ on ".." next to "//", escapes or "#".
+// OtherReadings returns the paths, other than the clean one, that a backend may interpret a target as: as
+// written, decoded, and with the trailing slash that a final "." or ".." leaves. If certain is false there may
+// be more, because servers disagree about ".." combined with "//", escapes or "#".
 func OtherReadings(target, clean string) (paths []string, certain bool) {
 	whole, _, _ := strings.Cut(target, "?")
 	if whole == clean {
@@ -60,7 +59,7 @@ func OtherReadings(target, clean string) (paths []string, certain bool) {
 	return paths, !climbs || decoded == written && fragment == "" && !strings.Contains(written, "//")
 }
 
-// unescape passes over a bad escape, where url.PathUnescape would decode nothing.
+// unescape percent-decodes p. It leaves an invalid escape as it is, whereas url.PathUnescape would fail altogether.
 func unescape(p string) string {
 	if !strings.Contains(p, "%") {
 		return p
@@ -70,7 +69,7 @@ func unescape(p string) string {
 		c := p[i]
 		if c == '%' && i+2 < len(p) {
 			var value [1]byte
-			if _, err := hex.Decode(value[:], []byte(p[i+1:i+3])); err == nil { // Its error takes no memory.
+			if _, err := hex.Decode(value[:], []byte(p[i+1:i+3])); err == nil { // hex.Decode does not allocate for an error.
 				c, i = value[0], i+2
 			}
 		}
@@ -79,8 +78,8 @@ func unescape(p string) string {
 	return string(decoded)
 }
 
-// AfterPrefix returns the rest of a path whose clean form begins with the prefix, percent-encoded. That is
-// the client's own spelling, unless that has dot segments, which could lead out of a new prefix.
+// AfterPrefix returns the percent-encoded rest of a path whose clean form begins with prefix. It keeps the
+// client's own spelling, unless that has dot segments, which could escape from a rewritten prefix.
 func AfterPrefix(path, prefix string) string {
 	clean := CleanPath(path)
 	if rest, ok := strings.CutPrefix(path, prefix); ok && clean == prefix+unescape(rest) && (rest == "" || rest[0] == '/') {
@@ -89,7 +88,7 @@ func AfterPrefix(path, prefix string) string {
 	return (&url.URL{Path: strings.TrimPrefix(clean, prefix)}).EscapedPath()
 }
 
-// QueryValue returns the first value of a parameter, decoded. Unlike url.ParseQuery it passes over bad
+// QueryValue returns the first value of a parameter, decoded. Unlike url.ParseQuery it tolerates invalid
 // escapes, and stores nothing for the other parameters.
 func QueryValue(target, name string) (value string, found bool) {
 	_, rest := SplitTarget(target)

@@ -5,17 +5,17 @@ import (
 	"strings"
 )
 
-// trie is a radix tree. It finds all the keys that begin a text in one pass over that text.
+// trie is a radix tree. It finds all the keys that are prefixes of a text in one pass over that text.
 type trie[T any] struct {
 	// value is nil unless a key ends here.
 	value *T
-	// label is the part of the key since the parent, and initials holds the first byte of each child's.
+	// label is the text on the edge from the parent. initials holds the first byte of each child's label.
 	label    string
 	initials []byte
 	children []*trie[T]
 }
 
-// at returns the value of a key, which is zero for a new one.
+// at returns a pointer to a key's value, and inserts a zero value if the key is new.
 func (t *trie[T]) at(key string) *T {
 	for key != "" {
 		i := bytes.IndexByte(t.initials, key[0])
@@ -39,7 +39,7 @@ func (t *trie[T]) at(key string) *T {
 	return t.value
 }
 
-// walk calls visit for each key that begins text, the shortest first, with the rest of text.
+// walk calls visit for each key that is a prefix of text, shortest first, with the rest of text.
 func (t *trie[T]) walk(text string, visit func(value *T, rest string)) {
 	for ok := true; ok; text, ok = strings.CutPrefix(text, t.label) {
 		if t.value != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
-// An adapter reads so much at a time, and writes up to maxAdapterWrite.
+// adapterRead and maxAdapterWrite are the most that a connAdapter reads and writes in one call.
 const adapterRead, maxAdapterWrite = 4 << 10, 64 << 10
 
 // connAdapter is the transport for a [net.Conn] that is no plain TCP socket. Its reads and writes
@@ -67,7 +67,7 @@ func (r *connAdapter) read(p []byte) (int, error) {
 	return 0, errNotReady
 }
 
-// rearm has nothing to do, since no read is smaller than adapterRead.
+// rearm does nothing, since the caller's buffer always has room for all of an adapter's input.
 func (r *connAdapter) rearm() {}
 
 func (r *connAdapter) writeAll() {
@@ -92,7 +92,7 @@ func (r *connAdapter) writeAll() {
 	_ = r.other.Close()
 }
 
-// nextOutput returns nil when the output has ended.
+// nextOutput waits for output to write. It returns nil when the output has ended.
 func (r *connAdapter) nextOutput() []byte {
 	r.loop.Lock()
 	defer r.loop.Unlock()
@@ -130,5 +130,5 @@ func (r *connAdapter) close(reset bool) {
 	if tcp, ok := r.other.(interface{ SetLinger(seconds int) error }); ok && reset {
 		_ = tcp.SetLinger(0) // It fails only if the socket is closed.
 	}
-	r.loop.Go(func() { _ = r.other.Close() }) // That of TLS may block.
+	r.loop.Go(func() { _ = r.other.Close() }) // Closing a TLS connection may block.
 }

@@ -7,16 +7,16 @@ import (
 )
 
 const (
-	// lastStall is how long a connection that is closing waits for a peer that does not read.
-	lastStall = 5 * time.Minute
-	// Once the peer has everything, it may be silent for lingerStep, and go on sending for maxLinger.
+	// closeStallTimeout is how long a closing connection waits for a peer that does not read.
+	closeStallTimeout = 5 * time.Minute
+	// After the peer has received all output, the connection closes once the peer is silent for lingerStep, or at most after maxLinger.
 	lingerStep = 500 * time.Millisecond
 	maxLinger  = 30 * time.Second
-	// firstFlight is what TCP sends on a new connection before it waits for the peer.
+	// firstFlight is about the size of TCP's initial congestion window.
 	firstFlight = 14_000
 )
 
-// progress is how far the end of the output has come.
+// progress is the state of the write side's shutdown.
 type progress uint8
 
 const (
@@ -25,28 +25,28 @@ const (
 	done
 )
 
-// shutdown is the state of a connection that is on its way out.
+// shutdown is the state of a connection that is closing.
 type shutdown struct {
 	write progress
-	// linger is nil while the receiver still gets the input.
+	// linger is the state of a lingering close. It is nil while the receiver still gets the input.
 	linger *linger
 }
 
 // linger holds a connection open, and discards its input, until it is safe to close.
 type linger struct {
 	timer *loop.Timer
-	// brief means that it is safe as soon as the output has left.
+	// brief means that the connection may close as soon as its output has been written.
 	brief bool
 	// reset means that the close is a TCP reset.
 	reset bool
-	// heard means that input has come since the last check.
+	// heard means that input has arrived since the last check.
 	heard bool
-	// delivered counts what the peer had confirmed at the last check, and moved is when that last grew.
+	// delivered counts the bytes that the peer had acknowledged at the last check, and moved is when that count last grew.
 	delivered int64
 	moved     time.Time
 }
 
-// CloseWrite ends the output, once that has left.
+// CloseWrite half-closes the connection, after the buffered output has been written.
 func (c *Conn) CloseWrite() {
 	if c.shutdown.write == unwanted {
 		c.shutdown.write = wanted
@@ -54,28 +54,28 @@ func (c *Conn) CloseWrite() {
 	}
 }
 
-// Close ends the output, and closes once the peer has had time to read it. Input after the close
-// would draw a TCP reset, which can destroy that. The receiver hears no more.
+// Close does a lingering close: it half-closes, and fully closes once the peer has had time to read the output. Input that
+// arrived after a full close would cause a TCP reset, which can destroy unread output. The receiver gets no further calls.
 func (c *Conn) Close() {
 	c.CloseWrite()
 	c.beginLinger()
 }
 
-// CloseWhenSent is Close for a peer that has said that it will send no more. It spares the wait only
-// if all the output leaves at once, since the peer may send more all the same, as TLS does at its end.
+// CloseWhenSent is like Close, for a peer that has said that it will send no more. It skips the lingering only for
+// cleartext output that fits in the first flight, since the peer may still send something, as TLS does when it closes.
 func (c *Conn) CloseWhenSent() {
 	c.Close()
 	c.shutdown.linger.brief = c.tls == nil && c.Mark().given <= firstFlight
 }
 
-// AbortWhenSent is Abort, once the peer has all the output.
+// AbortWhenSent is like Abort, but waits until the peer has acknowledged all the output.
 func (c *Conn) AbortWhenSent() {
 	c.beginLinger()
 	c.shutdown.linger.reset = true
 }
 
-// CloseAfterPeer is Close for a peer that has said that it will close. Whoever closes first keeps
-// the pair of ports in TIME-WAIT, and a proxy would run out of ports.
+// CloseAfterPeer is like Close, but lets a peer that has announced a close go first. The side that closes first
+// keeps the port pair in TIME-WAIT, which would make a proxy run out of ports.
 func (c *Conn) CloseAfterPeer() { c.beginLinger() }
 
 func (c *Conn) beginLinger() {
@@ -95,7 +95,7 @@ func (c *Conn) checkLinger() {
 		l.delivered, l.moved = delivered, now
 	}
 	switch pending := unacknowledged+c.Buffered() > 0; {
-	case pending && now.Sub(l.moved) >= lastStall:
+	case pending && now.Sub(l.moved) >= closeStallTimeout:
 		c.Abort()
 	case !pending && (l.reset || !l.heard || now.Sub(l.moved) >= maxLinger):
 		c.Sever()
@@ -105,7 +105,7 @@ func (c *Conn) checkLinger() {
 	}
 }
 
-// discardInput takes a read of a lingering connection.
+// discardInput handles a read on a lingering connection, whose data is thrown away.
 func (c *Conn) discardInput(err error) {
 	c.shutdown.linger.heard = true
 	c.readErr = err
@@ -114,7 +114,7 @@ func (c *Conn) discardInput(err error) {
 	}
 }
 
-// finishShutdown does what has waited for the output to leave.
+// finishShutdown performs a pending close or half-close, once the output has been written.
 func (c *Conn) finishShutdown() {
 	switch s := &c.shutdown; {
 	case c.closed || c.transport.busy():
@@ -130,11 +130,11 @@ func (c *Conn) finishShutdown() {
 	}
 }
 
-// Sever closes at once, and drops the output that has not left. The receiver hears no more.
+// Sever closes at once, and drops the buffered output. The receiver gets no further calls.
 func (c *Conn) Sever() { c.close(false, nil) }
 
-// Abort closes with a TCP reset, which the peer cannot take for the end of a message. What the
-// kernel takes of the output at once goes before it.
+// Abort closes with a TCP reset, which the peer cannot mistake for the end of a message. It first writes as
+// much of the output as the kernel accepts without blocking.
 func (c *Conn) Abort() {
 	c.write()
 	c.close(true, nil)
@@ -142,14 +142,14 @@ func (c *Conn) Abort() {
 
 func (c *Conn) fail(err error) { c.close(false, err) }
 
-// close tells the receiver of a cause that is not nil.
+// close closes the transport. If cause is not nil, it passes cause to the receiver.
 func (c *Conn) close(reset bool, cause error) {
 	if c.closed {
 		return
 	}
 	receiver := c.receiver
 	c.closed, c.receiver = true, discard{}
-	// After a FIN, a client could take what it has got for all that there is.
+	// Use a reset if a client's output is cut short, since after a FIN the client could take it for complete.
 	c.transport.close(reset || c.isClient() && c.Buffered() > 0 || c.shutdown.linger != nil && c.shutdown.linger.reset)
 	c.in.Clear()
 	c.dropUnsendable()

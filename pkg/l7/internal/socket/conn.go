@@ -1,7 +1,7 @@
-// Package socket runs connections, with or without TLS, in the turns of a loop.
+// Package socket runs non-blocking connections, with or without TLS, on an event loop.
 //
-// Nothing in a [Conn] blocks, and it has no goroutine. Its input is read into a buffer that the
-// whole loop shares, and its output leaves at the end of the turn. So an idle one holds no buffer.
+// Nothing in a [Conn] blocks, and it has no goroutine. Its input is read into a buffer that the whole loop
+// shares, and its output is written at the end of the turn. An idle connection therefore holds no buffer.
 package socket
 
 import (
@@ -13,44 +13,44 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
-// Receiver hears what happens on a [Conn]. It is never called from within a method of that Conn.
+// Receiver gets the events of a [Conn]. It is never called from within a method of that Conn.
 type Receiver interface {
-	// Receive returns how much of p it has used. The rest is offered again, with the next input
-	// or after [Conn.Resume]. p is only lent for the call.
+	// Receive handles input, and returns how many bytes of p it consumed. The rest is offered again, with the
+	// next input or after [Conn.Resume]. p is valid only during the call.
 	Receive(p []byte) (used int)
 	// Ended with io.EOF says that no more input will come, and is repeated after each Resume.
 	// With any other error, the connection has closed.
 	Ended(err error)
-	// Flushed says that output has left.
+	// Flushed is called after some buffered output has been written.
 	Flushed()
 }
 
 // transport moves bytes without blocking, and calls [Conn.handle] when it can move more.
 type transport interface {
-	// read returns errNotReady if it has nothing. It fills p unless it has no more.
+	// read returns errNotReady if there is no input. A short read means that the input is drained.
 	read(p []byte) (int, error)
-	// write takes as much as it has room for. With last, the end of the output follows at once.
+	// write writes as much of p as fits. last says that a half-close follows immediately.
 	write(p []byte, last bool) (int, error)
-	// rearm has it report once more what it is ready for.
+	// rearm makes the transport report its readiness again.
 	rearm()
 	// unacknowledged counts the bytes that write took, and that the peer is not known to have.
 	unacknowledged() int
-	// busy reports whether a close would lose some of those.
+	// busy reports whether closing now would lose bytes that write has accepted.
 	busy() bool
 	closeWrite()
 	close(reset bool)
 }
 
-// errNotReady is a temporary [net.Error], which crypto/tls passes on and survives.
+// errNotReady means that an operation would block. It is a temporary [net.Error], so crypto/tls returns it and remains usable.
 const errNotReady = syscall.EAGAIN
 
-// events is what a transport has become ready for.
+// events is a set of readiness flags from a transport.
 type events uint8
 
 const (
 	readable events = 1 << iota
 	writable
-	// hungUp means that the input ends after what is readable.
+	// hungUp means that the peer has half-closed, so EOF follows the readable input.
 	hungUp
 	// broken means that the peer has reset the connection, or stopped answering.
 	broken
@@ -72,12 +72,11 @@ type Conn struct {
 	readErr error
 
 	out loop.Queue
-	// taken counts the bytes that have left out, and sent those that the transport has taken.
-	// They differ under TLS.
+	// taken counts the bytes removed from c.out, and sent counts the bytes that the transport has accepted. They differ under TLS.
 	taken, sent int64
-	// usual is the size of the last batch of output, which the next is likely to have too.
+	// usual is the size of the last batch of output, used to size the buffer for the next.
 	usual int
-	// flushDue means that the poller will flush it, and blocked that the transport is full.
+	// flushDue means that the connection is queued for the poller's flush. blocked means that the transport is full.
 	flushDue, blocked bool
 	writeErr          error
 
@@ -85,7 +84,7 @@ type Conn struct {
 	closed   bool
 }
 
-// Accept takes over a client's connection, and secure unless that is nil. The account is charged
+// Accept takes over a client's connection, with its TLS session unless secure is nil. The account is charged
 // for its buffers. onClose is called at the end of the turn in which it closes.
 func (p *Poller) Accept(conn net.Conn, secure *TLS, account *loop.Account, onClose func()) (*Conn, error) {
 	c, err := p.Adopt(conn, secure)
@@ -96,7 +95,7 @@ func (p *Poller) Accept(conn net.Conn, secure *TLS, account *loop.Account, onClo
 	return c, err
 }
 
-// Adopt takes over a backend's connection, and secure unless that is nil. It closes conn if it
+// Adopt takes over a backend's connection, with its TLS session unless secure is nil. It closes conn if it
 // fails. [Conn.SetReceiver] must follow in the same turn.
 func (p *Poller) Adopt(conn net.Conn, secure *TLS) (c *Conn, err error) {
 	c = &Conn{poller: p, tls: secure, receiver: discard{}}
@@ -117,10 +116,10 @@ func (p *Poller) Adopt(conn net.Conn, secure *TLS) (c *Conn, err error) {
 	return c, nil
 }
 
-// SetReceiver says who hears of the connection from now on.
+// SetReceiver sets the receiver of the connection's events.
 func (c *Conn) SetReceiver(r Receiver) { c.receiver = r }
 
-// Charge moves the cost of its buffers to an account, which may be nil.
+// Charge moves the cost of the connection's buffers to an account, which may be nil.
 func (c *Conn) Charge(account *loop.Account) {
 	c.in.Charge(account)
 	c.out.Charge(account)
@@ -129,16 +128,16 @@ func (c *Conn) Charge(account *loop.Account) {
 	}
 }
 
-// HasTLS reports whether it was adopted with that.
+// HasTLS reports whether the connection uses TLS.
 func (c *Conn) HasTLS() bool { return c.tls != nil }
 
-// SeesResets reports whether it hears of a reset that comes after the end of the input.
+// SeesResets reports whether the transport can detect a TCP reset that arrives after EOF.
 func (c *Conn) SeesResets() bool {
 	_, isTCP := c.transport.(*tcpSocket)
 	return isTCP
 }
 
-// isClient tells which side of the proxy it is on.
+// isClient reports whether the connection faces a client rather than a backend.
 func (c *Conn) isClient() bool { return c.onClose != nil }
 
 func (c *Conn) handle(e events) {

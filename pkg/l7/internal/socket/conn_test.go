@@ -142,7 +142,7 @@ func TestCloseResetsAPeerThatNeverReads(t *testing.T) {
 		r.Close()
 	})
 	for closed := false; !closed; time.Sleep(lingerStep) {
-		r.loop.Do(func() { closed, r.shutdown.linger.moved = r.closed, time.Now().Add(-lastStall) })
+		r.loop.Do(func() { closed, r.shutdown.linger.moved = r.closed, time.Now().Add(-closeStallTimeout) })
 	}
 	if _, err := io.Copy(io.Discard, r.peer); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("got %v, want a reset", err)

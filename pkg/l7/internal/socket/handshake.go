@@ -8,21 +8,20 @@ import (
 	"time"
 )
 
-// maxTurn is how long a handshake may keep its slot. Only a callback that waits takes so long, such
-// as one that orders a certificate.
+// maxTurn is how long a handshake may keep its slot. Only a blocking callback, such as one that orders a certificate, takes so long.
 const maxTurn = 250 * time.Millisecond
 
-// Handshakes has TLS handshakes compute in turns, each after the open connections that are ready. A
-// signature takes a millisecond or more, and those would otherwise wait behind all that are due.
+// Handshakes is a semaphore for the CPU work of TLS handshakes. Each step runs after the established connections that are
+// ready. A signature takes a millisecond or more, so those connections would otherwise wait behind every pending handshake.
 type Handshakes chan struct{}
 
-// NewHandshakes returns a slot for each processor.
+// NewHandshakes returns a semaphore with one slot for each processor.
 func NewHandshakes(processors int) Handshakes {
-	pollEvent() // now, before descriptors can run short
+	pollEvent() // create the eventfd now, before descriptors can run short
 	return make(Handshakes, processors)
 }
 
-// Accept shakes hands as a server. It gives up when ctx ends. Each read is shown to onRead.
+// Accept runs a server's TLS handshake. It gives up when ctx ends. It calls onRead with the bytes of each read.
 func (h Handshakes) Accept(ctx context.Context, conn net.Conn, config *tls.Config, onRead func([]byte)) (*TLS, error) {
 	queued := &queuedConn{Conn: conn, ctx: ctx, slots: h, onRead: onRead, release: func() {}}
 	defer func() { queued.release() }()
@@ -30,13 +29,13 @@ func (h Handshakes) Accept(ctx context.Context, conn net.Conn, config *tls.Confi
 	return secure, secure.conn.Handshake()
 }
 
-// Connect shakes hands as a client.
+// Connect runs a client's TLS handshake.
 func Connect(ctx context.Context, conn net.Conn, config *tls.Config) (*TLS, error) {
 	secure := newTLS(conn, config, tls.Client)
 	return secure, secure.conn.HandshakeContext(ctx)
 }
 
-// Run calls f in a slot, for work that goes with a handshake.
+// Run calls f while holding a slot. It is for other CPU work that belongs to a handshake.
 func (h Handshakes) Run(ctx context.Context, f func()) error {
 	release, err := h.acquire(ctx)
 	if err == nil {
@@ -61,8 +60,7 @@ func (h Handshakes) acquire(ctx context.Context) (release func(), err error) {
 	}, nil
 }
 
-// queuedConn holds a slot from each read of a handshake until the next read or write, so a client that
-// stalls holds none.
+// queuedConn holds a slot from each read of a handshake until the next read or write, so a stalled client holds no slot.
 type queuedConn struct {
 	net.Conn
 	ctx     context.Context

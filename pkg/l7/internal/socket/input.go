@@ -15,7 +15,7 @@ func (c *Conn) Pause() { c.paused = true }
 // Paused reports whether Pause was called last.
 func (c *Conn) Paused() bool { return c.paused }
 
-// Resume offers, at the end of this turn, the input that was left unused, and then reads on.
+// Resume undoes Pause. At the end of this turn it offers the unconsumed input again, and then continues reading.
 func (c *Conn) Resume() {
 	if c.paused || c.in.Len() > 0 || c.readErr != nil {
 		c.paused = false
@@ -32,7 +32,7 @@ type reading struct {
 	err  error
 }
 
-// read takes what the transport has, up to one buffer.
+// read reads and delivers the available input, up to one full buffer.
 func (c *Conn) read() {
 	for c.wantsInput() {
 		c.deliver(c.fetch(c.poller.inputBuffer()))
@@ -43,7 +43,7 @@ func (c *Conn) wantsInput() bool {
 	return c.ready&readable != 0 && !c.paused && c.readErr == nil && !c.closed
 }
 
-// fetch reads once. If there may be more, that waits until the loop's other connections have had their turn.
+// fetch reads once. If the buffer fills, further input waits until the loop's other connections have been served.
 func (c *Conn) fetch(buf []byte) reading {
 	buf = buf[:maxRead]
 	if c.poller.loop.Budget.Crowded() {
@@ -51,7 +51,7 @@ func (c *Conn) fetch(buf []byte) reading {
 	}
 	n, err := c.transport.read(buf)
 	full, none := n == len(buf), err != nil && errors.Is(err, errNotReady)
-	// No further event would tell of an end that is already there.
+	// After a short read with hungUp set, stay readable: epoll is edge-triggered and will not report the pending EOF again.
 	if full || none || c.ready&hungUp == 0 {
 		c.ready &^= readable
 	}
@@ -64,8 +64,8 @@ func (c *Conn) fetch(buf []byte) reading {
 	return reading{err: c.restoreReset(err)}
 }
 
-// restoreReset restores a reset that looks like the end of the input. The kernel reports one only once, and
-// a write may have taken it. EPIPE means that the peer had ended its output before.
+// restoreReset turns an EOF back into the reset that caused it. The kernel reports a reset only once, and a
+// write may have received the error. EPIPE is the exception: it means that the peer had already sent FIN.
 func (c *Conn) restoreReset(err error) error {
 	if errors.Is(err, io.EOF) && c.writeErr != nil && !errors.Is(c.writeErr, syscall.EPIPE) {
 		return c.writeErr
@@ -95,14 +95,14 @@ func (c *Conn) deliver(r reading) {
 	}
 }
 
-// offer gives the receiver what it left unused, with p after it.
+// offer passes the receiver the input that it left unconsumed, followed by p.
 func (c *Conn) offer(p []byte) {
 	switch {
 	case c.paused:
 		c.in.Append(p)
 	case c.in.Len() > 0:
 		c.in.Append(p)
-		// The receiver may close the connection, which clears c.in, and still use what it was lent.
+		// Detach the buffer, since the receiver may close the connection, which clears c.in, while it still uses the bytes.
 		lent := c.in.Take()
 		lent.Discard(c.receiver.Receive(lent.Bytes()))
 		c.in.Restore(lent)

@@ -6,7 +6,7 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 )
 
-// maxUsual bounds the room that is made ahead for a batch of output.
+// maxUsual is the most buffer space that is preallocated for a batch of output.
 const maxUsual = 112 << 10
 
 // Available returns an empty slice with room for n bytes. Appending to it and passing the result
@@ -19,7 +19,7 @@ func (c *Conn) Available(n int) []byte {
 	return c.out.Available(n)
 }
 
-// Send adds p to the output, which leaves at the end of the turn.
+// Send buffers p. The output is written at the end of the turn.
 func (c *Conn) Send(p []byte) {
 	if len(p) > 0 {
 		c.Available(len(p))
@@ -27,13 +27,13 @@ func (c *Conn) Send(p []byte) {
 	}
 }
 
-// Write is Send for those who need an [io.Writer]. It never fails.
+// Write is Send as an [io.Writer]. It never fails.
 func (c *Conn) Write(p []byte) (int, error) {
 	c.Send(p)
 	return len(p), nil
 }
 
-// Buffered is the size of the output that has yet to leave.
+// Buffered returns the number of output bytes that have not been written yet.
 func (c *Conn) Buffered() int {
 	if c.tls != nil {
 		return c.out.Len() + c.tls.sealed.Len()
@@ -41,21 +41,21 @@ func (c *Conn) Buffered() int {
 	return c.out.Len()
 }
 
-// Mark is a place in the output.
+// Mark is a position in the output stream.
 type Mark struct{ given, sent int64 }
 
-// Mark returns the place of the next byte that Send is given.
+// Mark returns the position of the next byte that will be passed to Send.
 func (c *Conn) Mark() Mark { return Mark{c.taken + int64(c.out.Len()), c.sent} }
 
-// Unsent reports whether nothing after m has left, so that Withdraw or Sever would keep it from the peer.
+// Unsent reports whether no byte after m has been written, so that Withdraw or Sever would keep all of them from the peer.
 func (c *Conn) Unsent(m Mark) bool { return c.taken <= m.given }
 
-// Unacknowledged reports whether the peer has confirmed nothing that left after m was taken.
+// Unacknowledged reports whether the peer's TCP has acknowledged none of the bytes written since the mark m was made.
 func (c *Conn) Unacknowledged(m Mark) bool {
 	return !c.closed && int64(c.transport.unacknowledged()) >= c.sent-m.sent
 }
 
-// Withdraw drops the output that has not left. Only a close may follow.
+// Withdraw drops the output that has not been written. Only a close may follow.
 func (c *Conn) Withdraw() { c.out.Clear() }
 
 func (c *Conn) flushLater() {
@@ -65,7 +65,7 @@ func (c *Conn) flushLater() {
 	}
 }
 
-// flush is the connection's part in the end of a turn.
+// flush writes the connection's output at the end of a turn, and continues any shutdown.
 func (c *Conn) flush() {
 	c.flushDue = false
 	before := c.Buffered()
@@ -97,7 +97,7 @@ func (c *Conn) flush() {
 	}
 }
 
-// write gives the transport as much as it takes.
+// write passes buffered output to the transport until it would block.
 func (c *Conn) write() {
 	for !c.blocked && !c.closed && c.writeErr == nil {
 		queue := c.nextOutput()
@@ -117,7 +117,7 @@ func (c *Conn) write() {
 	}
 }
 
-// nextOutput returns the queue that the transport is served from, with the next records in it under TLS.
+// nextOutput returns the queue to write from. Under TLS it first encrypts the next records into that queue.
 func (c *Conn) nextOutput() *loop.Queue {
 	if c.tls == nil {
 		return &c.out
@@ -134,7 +134,7 @@ func (c *Conn) nextOutput() *loop.Queue {
 	return &c.tls.sealed
 }
 
-// dropUnsendable frees the output that can no longer leave, and any room that was made for none.
+// dropUnsendable frees the output that can no longer be written, and any buffer that was reserved but not used.
 func (c *Conn) dropUnsendable() {
 	c.out.Clear()
 	if c.tls != nil && (c.closed || c.writeErr != nil) {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// maxEvents is how many sockets one look at the kernel may find ready.
+	// maxEvents is the most events that one epoll_wait returns.
 	maxEvents = 256
 	// maxBytesInTurn is the most that is read before the output that it causes is sent.
 	maxBytesInTurn = 256 << 10
@@ -29,7 +29,7 @@ type Poller struct {
 	fd      int
 	started bool
 	closed  bool
-	// sockets has a nil in each slot that is free. serial numbers them, since an event may outlive its socket.
+	// sockets is indexed by slot, with nil in free slots. serial numbers each new socket, since an event may outlive its socket.
 	sockets []*tcpSocket
 	free    []int32
 	serial  int32
@@ -41,17 +41,17 @@ type Poller struct {
 	flushAll  func()
 }
 
-// NewPoller returns one with no connections.
+// NewPoller returns a Poller with no connections.
 func NewPoller(l *loop.Loop) *Poller {
 	p := &Poller{loop: l}
 	p.flushAll = p.flush
 	return p
 }
 
-// Loop returns the one that it runs on.
+// Loop returns the loop that the poller runs on.
 func (p *Poller) Loop() *loop.Loop { return p.loop }
 
-// Close ends the sockets that are left, and refuses later ones.
+// Close closes the remaining sockets, and refuses new ones.
 func (p *Poller) Close() {
 	var epoll *os.File
 	p.loop.Do(func() {
@@ -67,8 +67,7 @@ func (p *Poller) Close() {
 	}
 }
 
-// Open makes the epoll instance, unless there is one. The first socket does that otherwise, when
-// descriptors may be short.
+// Open creates the epoll instance, unless it exists. Without this call the first socket creates it, when descriptors may be short.
 func (p *Poller) Open() error {
 	if p.closed {
 		return net.ErrClosed
@@ -87,8 +86,8 @@ func (p *Poller) Open() error {
 	return nil
 }
 
-// start begins to serve the sockets, unless it has begun. The runtime's own poller watches the epoll
-// instance, so this goroutine runs in turn with all others, and no thread waits in the kernel for it.
+// start starts the polling goroutine, unless it is running. The runtime's own poller watches the epoll
+// instance, so the goroutine is scheduled like any other, and no thread blocks in the kernel for it.
 func (p *Poller) start() error {
 	if err := p.Open(); err != nil || p.started {
 		return err
@@ -111,7 +110,7 @@ func (p *Poller) start() error {
 func (p *Poller) poll(fd uintptr, ready []unix.EpollEvent) int {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, fd, uintptr(unsafe.Pointer(&ready[0])), uintptr(len(ready)), 0, 0, 0)
 	if errno != 0 {
-		return 0 // With no wait, it cannot even be interrupted.
+		return 0 // With a zero timeout the call cannot even fail with EINTR.
 	}
 	for rest := ready[:n]; len(rest) > 0; {
 		rest = p.serve(rest)
@@ -119,8 +118,8 @@ func (p *Poller) poll(fd uintptr, ready []unix.EpollEvent) int {
 	return int(n)
 }
 
-// serve is one turn, and returns the events that it had no room for. It reads all its sockets, then
-// handles their input, and then writes. Taking turns with the kernel would cost each its caches.
+// serve handles events in one turn, and returns those that did not fit in the input buffer. It reads all the sockets, then handles
+// their input, and then writes. Alternating between the kernel and the proxy for each socket would thrash the CPU's caches.
 func (p *Poller) serve(ready []unix.EpollEvent) (rest []unix.EpollEvent) {
 	p.loop.Lock()
 	defer p.loop.Unlock()
@@ -150,7 +149,7 @@ func (p *Poller) serve(ready []unix.EpollEvent) (rest []unix.EpollEvent) {
 	return ready
 }
 
-// arrival is a socket's part in a turn.
+// arrival holds one socket's events and input during a turn.
 type arrival struct {
 	conn   *Conn
 	events events
@@ -173,7 +172,7 @@ func eventsOf(epoll uint32) (e events) {
 	return e
 }
 
-// inputBuffer returns the one that every read goes to.
+// inputBuffer returns the buffer that all reads share.
 func (p *Poller) inputBuffer() []byte {
 	if p.input == nil {
 		p.input = make([]byte, maxBytesInTurn)
@@ -189,7 +188,7 @@ func (p *Poller) flushLater(c *Conn) {
 }
 
 func (p *Poller) flush() {
-	for i := 0; i < len(p.unflushed); i++ { //nolint:intrange // A flush may add to them.
+	for i := 0; i < len(p.unflushed); i++ { //nolint:intrange // A flush may append to the slice.
 		p.unflushed[i].flush()
 	}
 	clear(p.unflushed)

@@ -18,8 +18,8 @@ var pollEvent = sync.OnceValue(func() syscall.RawConn {
 	return event
 })
 
-// awaitPoll returns once the runtime has asked the kernel which sockets are ready. The runtime does so
-// when it runs out of goroutines, and otherwise only every 10 ms. runtime.Gosched would not get it there.
+// awaitPoll returns once the runtime has polled the network. The runtime does so when it has no runnable
+// goroutines, and otherwise only every 10 ms. runtime.Gosched does not cause a poll.
 func awaitPoll() {
 	event, raised := pollEvent(), false
 	if event == nil {

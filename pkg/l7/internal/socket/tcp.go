@@ -13,9 +13,9 @@ import (
 type tcpSocket struct {
 	conn *Conn
 	fd   int
-	// slot is its place in Poller.sockets, and serial tells it from earlier ones there.
+	// slot is the socket's index in Poller.sockets, and serial distinguishes it from earlier sockets in that slot.
 	slot, serial int32
-	// interest has EPOLLOUT only once a write has fallen short, which saves most sockets an event.
+	// interest is the epoll event mask. EPOLLOUT is added only after a short write, which saves most sockets an event.
 	interest uint32
 }
 
@@ -40,7 +40,7 @@ func (p *Poller) register(c *Conn, fd int) (transport, error) {
 	return s, nil
 }
 
-// watch asks for an event at each change, and for one now if the socket is ready.
+// watch adds or modifies the socket's edge-triggered epoll registration. If the socket is ready, that causes an event at once.
 func (s *tcpSocket) watch(operation int) error {
 	event := unix.EpollEvent{Events: s.interest, Fd: s.slot, Pad: s.serial}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(s.conn.poller.fd, operation, s.fd, &event))
@@ -83,7 +83,7 @@ func (s *tcpSocket) unacknowledged() int {
 // busy is false, since the kernel goes on sending after a close.
 func (s *tcpSocket) busy() bool { return false }
 
-// These fail only if the peer has gone, which leaves nothing to do.
+// closeWrite and close ignore errors, which only mean that the peer has gone.
 
 func (s *tcpSocket) closeWrite() { _ = unix.Shutdown(s.fd, unix.SHUT_WR) }
 

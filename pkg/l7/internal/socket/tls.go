@@ -11,35 +11,35 @@ import (
 )
 
 const (
-	// maxUndelivered bounds what a peer may send after its handshake with no data in it. That is over
-	// two whole records. crypto/tls would gather 256 KiB of an unfinished message, and for any length of time.
+	// maxUndelivered limits how many bytes a peer may send after its handshake without any application data. It is
+	// over two full records. crypto/tls alone would buffer 256 KiB of an unfinished message, for any length of time.
 	maxUndelivered = 40 << 10
 	// maxSealed is how much is encrypted for one write, and sealOverhead room for its records' headers and tags.
 	maxSealed, sealOverhead = 63 << 10, 1 << 10
-	// sessionCost is what crypto/tls takes for a connection. It also keeps a buffer for input, which grows
-	// to about twice the largest read, but to no more than maxInputCost.
+	// sessionCost is crypto/tls's fixed memory for a connection. It also keeps an input buffer, which grows to
+	// about twice the largest read, up to maxInputCost.
 	sessionCost, maxInputCost = 10 << 10, 36 << 10
 )
 
 var errUndelivered = errors.New("the peer sends TLS records that carry no data")
 
-// TLS is a session whose handshake is over. A [Conn] takes it over with its connection.
+// TLS is a session whose handshake is complete. A [Conn] takes it over together with its connection.
 type TLS struct {
 	conn *tls.Conn
 	records
-	// undelivered counts what has come since the last data.
+	// undelivered counts the bytes received since the last application data.
 	undelivered int
 	// account is charged for sessionCost and inputCost.
 	account   *loop.Account
 	inputCost int
 }
 
-// records is what crypto/tls reads and writes. During the handshake that is a connection, and from then on memory.
+// records is the net.Conn under crypto/tls. It uses the real connection during the handshake, and memory buffers afterwards.
 type records struct {
 	// Conn is nil after the handshake.
 	net.Conn
 	input []byte
-	// inputErr follows input.
+	// inputErr is returned once input has been consumed.
 	inputErr error
 	sealed   loop.Queue
 }
@@ -62,7 +62,7 @@ func (t *TLS) charge(account *loop.Account) {
 	t.account.AddFixed(sessionCost + t.inputCost)
 }
 
-// open decrypts what a read returned, and appends it to plaintext. A part of a record stays with crypto/tls.
+// open decrypts the result of a read, and appends it to plaintext. crypto/tls keeps any incomplete record.
 func (t *TLS) open(plaintext, input []byte, inputErr error) (_ []byte, err error) {
 	t.input, t.inputErr = input, inputErr
 	if cost := min(2*(t.undelivered+len(input)), maxInputCost); cost > t.inputCost {
@@ -88,14 +88,14 @@ func (t *TLS) open(plaintext, input []byte, inputErr error) (_ []byte, err error
 	return plaintext, nil
 }
 
-// seal encrypts the start of p, and returns how much.
+// seal encrypts up to maxSealed bytes of p, and returns how many it consumed.
 func (t *TLS) seal(p []byte) (int, error) {
 	p = p[:min(len(p), maxSealed)]
 	t.sealed.Available(len(p) + min(sealOverhead, len(p)/4+64))
 	return t.conn.Write(p)
 }
 
-// sealEnd adds the alert that ends the output. Further calls do nothing.
+// sealEnd adds the close_notify alert. Further calls do nothing.
 func (t *TLS) sealEnd() { _ = t.conn.CloseWrite() } // It fails only if a write does.
 
 func (r *records) Read(p []byte) (int, error) {
@@ -120,5 +120,5 @@ func (r *records) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// SetWriteDeadline is called around the last alert, which cannot block here.
+// SetWriteDeadline does nothing. crypto/tls calls it around close_notify, which cannot block here.
 func (r *records) SetWriteDeadline(time.Time) error { return nil }

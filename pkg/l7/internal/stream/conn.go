@@ -8,15 +8,15 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/socket"
 )
 
-// Handler is the core's side of a client connection.
+// Handler is the interface through which a client connection's codec calls the proxy's core.
 type Handler interface {
 	// Begin returns the Peer for a new request, whose response goes to client.
 	Begin(client Peer) Peer
-	// Refused tells of a request or a connection that the codec has turned down.
+	// Refused reports a request or a connection that the codec has rejected.
 	Refused(status int, cause error)
 }
 
-// NoResponse is the status of what was refused with a reset.
+// NoResponse is the status passed to Refused when the codec sent no HTTP response of its own, for example on a stream reset.
 const NoResponse = 0
 
 // ErrHeadOverLimit means that a request's head is larger than [Limits] allows.
@@ -25,11 +25,9 @@ var ErrHeadOverLimit = errors.New("the headers are too large")
 // Downstream is a codec's side of a client connection.
 type Downstream interface {
 	socket.Receiver
-	// GoAway asks the client to take its next requests elsewhere. The connection
-	// closes after those that it has sent.
+	// GoAway asks the client to send further requests on another connection. This one closes after the requests already sent.
 	GoAway()
-	// Dismiss is GoAway for a connection that must close even if the client sends
-	// no further request, and so cannot be told.
+	// Dismiss is like GoAway, but also closes an idle connection, whose HTTP/1.1 client can only be told in a response.
 	Dismiss()
 	// Close resets every stream.
 	Close()
@@ -49,15 +47,14 @@ type Upstream interface {
 	Close(cause error)
 }
 
-// Owner hears what becomes of an Upstream.
+// Owner is notified when an Upstream becomes available or closes.
 type Owner interface {
-	// Ready says that it has become available, for the first time or again.
+	// Ready is called each time that conn becomes available for a request.
 	Ready(conn Upstream)
 	Closed(conn Upstream, cause error)
 }
 
-// ErrHeadTooLarge means that the backend has said it takes no such head. Sending
-// it anyway could cost others the connection.
+// ErrHeadTooLarge means that a head exceeds the backend's advertised limit. Sending it could break the connection for other requests.
 var ErrHeadTooLarge = errors.New("the headers are larger than the backend allows")
 
 // Limits bounds what a client may send.
@@ -69,8 +66,7 @@ type Limits struct {
 }
 
 const (
-	// GreetingTimeout is how long a client may take over a handshake, a preface, or
-	// a request's head.
+	// GreetingTimeout is how long a client may take to send a handshake, a preface, or a request's head.
 	GreetingTimeout = 30 * time.Second
 	// UpstreamIdleTimeout is how long an unused connection to a backend is kept.
 	UpstreamIdleTimeout = 90 * time.Second

@@ -12,7 +12,7 @@ type Field struct {
 	Name, Value string
 	// Spelling is the name as it came in HTTP/1.1, or empty.
 	Spelling string
-	// Sensitive means that HTTP/2 must not put it in a table.
+	// Sensitive means that HPACK must never index the field.
 	Sensitive bool
 	// Slot is set in a placeholder, which has a Spelling and neither Name nor Value.
 	Slot Slot
@@ -22,7 +22,7 @@ type Field struct {
 // fields says where the sender had put it, and how it was spelled.
 type Slot uint8
 
-// The slots, in the order in which they are written where no placeholder says otherwise.
+// The slots, in the order in which their headers are written if there is no placeholder.
 const (
 	NoSlot Slot = iota
 	HostSlot
@@ -32,13 +32,13 @@ const (
 	Slots
 )
 
-// FieldMemory is what a Field takes beside its text.
+// FieldMemory is the memory that a Field takes in addition to its text.
 const FieldMemory = int(unsafe.Sizeof(Field{}))
 
-// Size is as HTTP/2 counts it: 32 bytes beside the text.
+// Size returns the field's size as HPACK counts it: its text plus 32 bytes.
 func (f Field) Size() int { return 32 + len(f.Name) + len(f.Value) }
 
-// Fields keeps the order in which they came.
+// Fields is a list of fields, in the order in which they were received.
 type Fields []Field
 
 // SpareFields is how many fields the core adds to a request.
@@ -71,8 +71,8 @@ func (fields *Fields) Take(name string) string {
 	return strings.Join(values, ", ")
 }
 
-// AuthenticateConnection reports whether the fields ask for or give credentials in a scheme that
-// signs in the connection and not the request (RFC 4559).
+// AuthenticateConnection reports whether the fields ask for or give credentials in a scheme that authenticates
+// the connection rather than the request, such as NTLM or Negotiate (RFC 4559).
 func (fields Fields) AuthenticateConnection() bool {
 	for i := range fields {
 		f := &fields[i]

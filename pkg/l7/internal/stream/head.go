@@ -14,27 +14,27 @@ import (
 // UnknownLength is the [Head.Length] of a message without a content-length.
 const UnknownLength = -1
 
-// Head is the start of a request or a response. The codec that makes one has
-// checked that it is safe to send in either protocol.
+// Head is the start line and headers of a request or a response. The codec that creates it has checked that it
+// is safe to send in either protocol.
 type Head struct {
 	// Method, Authority and Target belong to a request, and Status to a response.
 	Method, Authority, Target string
 	Status                    int
-	// Reason is the phrase after the status, which may be empty. Only a response from HTTP/1.1 HasReason.
+	// Reason is the reason phrase, which may be empty. HasReason is set only for a response received over HTTP/1.1.
 	Reason    string
 	HasReason bool
 	// Upgrade names the protocols that a request asks for, or that a 101 switches
 	// to. Data then carries that protocol's bytes, after any body.
 	Upgrade string
-	// Fields has no hop-by-hop field but "te: trailers".
+	// Fields holds the headers, without any hop-by-hop field except "te: trailers".
 	Fields Fields
-	// Length repeats the content-length field.
+	// Length is the value of the content-length field, or UnknownLength.
 	Length int64
 	// Framed means that trailers may follow although Length is known, as in HTTP/2.
 	Framed bool
-	// SignsIn means that a request's fields [Fields.AuthenticateConnection].
+	// SignsIn means that the request has connection-based credentials. See [Fields.AuthenticateConnection].
 	SignsIn bool
-	// Memory is what a request takes as its codec has parsed it. Fields that are dropped later free none of that.
+	// Memory is the number of bytes that a parsed request head occupies. Removing fields later does not reduce it.
 	Memory int
 	// Account is charged for the part of a request's body that waits for the backend.
 	Account *loop.Account
@@ -47,7 +47,7 @@ func (h *Head) Clone() *Head {
 	return &clone
 }
 
-// Lookup returns the first value of a header, which may be the host, and whether there is one.
+// Lookup returns the first value of a header, and whether the header is present. For "host" it returns Authority.
 func (h *Head) Lookup(name string) (value string, found bool) {
 	if name == "host" {
 		return h.Authority, h.Authority != ""

@@ -22,9 +22,8 @@ import (
 // dialTimeout covers TCP, TLS and the backend's first SETTINGS.
 const dialTimeout = 5 * time.Second
 
-// deadAfter is how long the host of an HTTP/2 backend may acknowledge nothing, be it data or
-// keep-alives. That finds a dead one while gRPC's rules allow no PING. HTTP/1.1 has no such limit,
-// because Linux also applies it to a full window, which is how HTTP/1.1 slows an upload.
+// deadAfter is the TCP_USER_TIMEOUT of HTTP/2 connections to backends. It detects a dead host while gRPC's rules allow no
+// PING. HTTP/1.1 has no such limit, because Linux also applies it to a zero window, which is how HTTP/1.1 slows an upload.
 const deadAfter = 20 * time.Second
 
 var keepAlives = net.KeepAliveConfig{Enable: true, Idle: deadAfter / 2, Interval: deadAfter / 10}
@@ -48,7 +47,7 @@ type Spec struct {
 	Address netip.AddrPort
 	// TLS is nil for cleartext.
 	TLS *tls.Config
-	// Protocols is in order of preference. Cleartext takes the first.
+	// Protocols lists the HTTP versions in order of preference. A cleartext connection uses the first.
 	Protocols []Protocol
 }
 
@@ -77,7 +76,7 @@ func (k *Link) connect() {
 	})
 }
 
-// add gives a new connection its codec, which must become ready by the deadline.
+// add creates the codec for a new connection. An HTTP/2 connection is closed unless it becomes ready by the deadline.
 func (k *Link) add(d dialed, deadline time.Time) error {
 	s, err := k.poller.Adopt(d.conn, d.secure)
 	if err != nil {
@@ -103,7 +102,7 @@ func (k *Link) add(d dialed, deadline time.Time) error {
 
 func (s Spec) dial(ctx context.Context, deadline time.Time) (dialed, error) {
 	dialer := net.Dialer{Deadline: deadline, Control: descriptor.AdmitBackend}
-	// DialTCP would bind a port first, which then serves no other backend.
+	// Avoid DialTCP, which would bind a port first, so that the port could not be shared with connections to other backends.
 	raw, err := dialer.DialContext(ctx, "tcp", s.Address.String())
 	if err != nil {
 		return dialed{}, err
@@ -111,8 +110,8 @@ func (s Spec) dial(ctx context.Context, deadline time.Time) (dialed, error) {
 	conn := raw.(*net.TCPConn)
 	d := dialed{conn: conn, protocol: s.Protocols[0]}
 	if s.TLS != nil {
-		_ = conn.SetDeadline(deadline) // It fails only once the socket has closed, and so do those below.
-		d.secure, d.protocol, err = s.shakeHands(ctx, conn)
+		_ = conn.SetDeadline(deadline) // This and the calls below fail only on a closed socket.
+		d.secure, d.protocol, err = s.handshakeTLS(ctx, conn)
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -120,12 +119,12 @@ func (s Spec) dial(ctx context.Context, deadline time.Time) (dialed, error) {
 	}
 	if d.protocol == HTTP2 {
 		_ = conn.SetKeepAliveConfig(keepAlives)
-		_ = boundStalls(conn, deadAfter)
+		_ = setUserTimeout(conn, deadAfter)
 	}
 	return d, nil
 }
 
-func (s Spec) shakeHands(ctx context.Context, conn net.Conn) (*socket.TLS, Protocol, error) {
+func (s Spec) handshakeTLS(ctx context.Context, conn net.Conn) (*socket.TLS, Protocol, error) {
 	secure, err := socket.Connect(ctx, conn, s.tlsConfig())
 	if err != nil {
 		return nil, "", err
@@ -140,8 +139,8 @@ func (s Spec) shakeHands(ctx context.Context, conn net.Conn) (*socket.TLS, Proto
 	return secure, protocol, nil
 }
 
-// boundStalls ends the connection if the peer takes none of its data for so long.
-func boundStalls(conn *net.TCPConn, d time.Duration) error {
+// setUserTimeout sets TCP_USER_TIMEOUT, which ends the connection if the peer accepts none of its data for d.
+func setUserTimeout(conn *net.TCPConn, d time.Duration) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err

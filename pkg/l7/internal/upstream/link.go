@@ -1,4 +1,4 @@
-// Package upstream keeps the connections to a backend, and finds room on them for requests.
+// Package upstream pools the connections to a backend, and assigns requests to them.
 package upstream
 
 import (
@@ -12,16 +12,15 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// Request waits for a connection. It gets one call to Start, or else to Reset.
+// Request is a request that waits for a connection. It gets one call, either to Start or to Reset.
 type Request interface {
-	// Wanted is false once it has been given up, and it then gets neither.
+	// Wanted returns false once the request has been abandoned. It then gets neither call.
 	Wanted() bool
 	Start(conn stream.Upstream)
 	Reset(failure stream.Failure)
 }
 
-// Link is a set of like connections to one backend, on one loop. Its methods are
-// called with the lock held.
+// Link is a connection pool for one backend and one [Spec], on one loop. Its methods are called with the loop's lock held.
 type Link struct {
 	ctx    context.Context
 	loop   *loop.Loop
@@ -29,8 +28,7 @@ type Link struct {
 	spec   Spec
 
 	conns map[stream.Upstream]*member
-	// ready holds those that may have room, the latest last. Using that one lets the
-	// others go idle.
+	// ready is a stack of the connections that may be available. Using the most recent first lets the others go idle.
 	ready   []*member
 	waiting []Request
 	// dialing counts the connections that have yet to become ready.
@@ -44,7 +42,7 @@ type Link struct {
 type member struct {
 	conn  stream.Upstream
 	state state
-	// greeting closes it unless it becomes ready. unwatch stops the link's context from closing it.
+	// greeting closes the connection unless it becomes ready in time. unwatch stops the link's context from closing it.
 	greeting *loop.Timer
 	unwatch  func() bool
 }
@@ -57,7 +55,7 @@ const (
 	busy
 )
 
-// New returns a link with no connection yet. When ctx ends, all of them are closed.
+// New returns a link without connections. When ctx ends, all of its connections are closed.
 func New(ctx context.Context, poller *socket.Poller, spec Spec) *Link {
 	return &Link{ctx: ctx, loop: poller.Loop(), poller: poller, spec: spec, conns: map[stream.Upstream]*member{}, multiplexed: spec.MayMultiplex()}
 }
@@ -74,8 +72,7 @@ func (k *Link) Send(r Request) {
 	k.dialAsNeeded()
 }
 
-// Retire closes each connection when its requests have ended. Those that wait,
-// or are sent later, are still served.
+// Retire closes each connection when its requests have ended. Requests that are waiting, or are sent later, are still served.
 func (k *Link) Retire() {
 	k.retired = true
 	if len(k.waiting) > 0 {
@@ -155,7 +152,7 @@ func (k *Link) Closed(conn stream.Upstream, cause error) {
 	}
 }
 
-// dialFailed sends away the requests that no other dial is meant for.
+// dialFailed fails the waiting requests in excess of the dials that are still in progress.
 func (k *Link) dialFailed(cause error) {
 	k.dialing--
 	var failed []Request

@@ -6,10 +6,9 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// From 1.37, kube-apiserver gzips a watch that begins with initial events, if its client
-// accepts that. To find the events, a proxy would have to inflate all of it, with a 32 KiB
-// window for each watch and up to a thousand times the work for each byte. So a watch is
-// asked for uncompressed, which is what older servers send to the same request.
+// From 1.37, kube-apiserver gzips a watch that begins with initial events, if its client accepts that. To find the
+// events, a proxy would have to inflate all of it, with a 32 KiB window for each watch and up to a thousand times
+// the work for each byte. lbd therefore requests watches uncompressed, which is what older servers send anyway.
 
 const acceptEncoding = "accept-encoding"
 
@@ -19,8 +18,7 @@ func IsCompressed(response *stream.Head) bool {
 	return coding != "" && coding != "identity"
 }
 
-// InvitesCompression reports whether a request accepts some content coding, and would also
-// accept none (RFC 9110, section 12.5.3).
+// InvitesCompression reports whether a request accepts both a compressed and an uncompressed response (RFC 9110, section 12.5.3).
 func InvitesCompression(request *stream.Head) bool {
 	var compression, identityListed, identityRefused, restRefused bool
 	for _, field := range request.Fields {

@@ -12,18 +12,17 @@ import (
 )
 
 const (
-	// MinAge is how old a watch must be for its end to look routine. client-go lists
-	// afresh after one that was empty and lasted under a second.
+	// MinAge is the age below which a watch must not be ended. client-go relists after a watch that was empty and lasted under a second.
 	MinAge = 2 * time.Second
-	// settledAge is how old it must be to be moved by choice.
+	// settledAge is the age from which a watch may be moved to another server when that is optional.
 	settledAge = 5 * time.Second
-	// lag allows for the time that an event takes from etcd to here.
+	// lag is the time allowed for an event to travel from etcd to lbd.
 	lag = time.Second
-	// maxPrefix is how much of each event is read. Its version is near the start.
+	// maxPrefix is how many bytes of each event are parsed. The resource version is near the start.
 	maxPrefix = 1024
 )
 
-// Follower follows the body of one response.
+// Follower tracks the event boundaries and resource version in the body of one watch response.
 type Follower struct {
 	framing framing
 	// prefix holds the start of an event that came in pieces.
@@ -36,24 +35,24 @@ type Follower struct {
 	initial           initialEvents
 }
 
-// initialEvents says what ends the events that only repeat the present state.
-// They come in no order, so a client cannot resume from one.
+// initialEvents says what ends a watch's initial events, which list the current state. They are not in version
+// order, so a client cannot resume from any of them.
 type initialEvents uint8
 
 const (
 	noInitialEvents initialEvents = iota
 	untilChange                   // any event but ADDED
-	untilBookmark                 // the bookmark that says so
+	untilBookmark                 // the initial-events-end bookmark
 )
 
-// Follow returns nil for a response that is not in an encoding that it reads.
+// Follow returns a Follower for a watch response, or nil if the response is not a stream in a supported encoding.
 func Follow(request, response *stream.Head, now time.Time) *Follower {
 	framing := framingOf(response)
 	if framing == nil || response.Status != http.StatusOK || response.Length != stream.UnknownLength {
 		return nil
 	}
 	_, rawQuery, _ := strings.Cut(request.Target, "?")
-	query, _ := url.ParseQuery(rawQuery) // the server too goes on with what parses
+	query, _ := url.ParseQuery(rawQuery) // like the server, ignore parameters that do not parse
 	f := &Follower{framing: framing, began: now, bookmarks: isTrue(query, "allowWatchBookmarks")}
 	switch version := query.Get("resourceVersion"); {
 	case isTrue(query, "sendInitialEvents"):
@@ -68,7 +67,7 @@ func isTrue(query url.Values, name string) bool {
 	return query.Has(name) && meansTrue(query.Get(name))
 }
 
-// Take reads p up to the end of the next event, or all of it, and returns how much that is.
+// Take consumes p up to the end of the next event, or all of p if no event ends in it. It returns the number of bytes consumed.
 func (f *Follower) Take(p []byte, now time.Time) int {
 	if f.lost || len(p) == 0 {
 		return len(p)
@@ -96,26 +95,26 @@ func (f *Follower) note(e event, now time.Time) {
 	case e.kind == failure:
 		f.failed = true
 	case e.kind == bookmark:
-		// A bookmark repeats what the server last heard from etcd, however long ago.
-		// If that has changed, it was since the bookmark before.
+		// A bookmark repeats the last version that the server got from etcd, however old. If the version has
+		// changed, it did so after the previous bookmark.
 		if e.version > f.position.Version && !f.bookmarked.IsZero() {
 			f.position.advance(f.bookmarked.Add(-lag))
 		}
 		f.bookmarked = now
 	case f.initial == noInitialEvents && now.Sub(f.began) >= MinAge:
-		// Earlier events may be old ones, which the client had yet to see.
+		// Events before MinAge may be a replay of old changes, so only later events date the position.
 		f.position.advance(now.Add(-lag))
 	}
 	f.position.Version = e.version
 }
 
-// AtEventBoundary reports whether all that was taken is whole events.
+// AtEventBoundary reports whether the bytes consumed so far end with a complete event.
 func (f *Follower) AtEventBoundary() bool { return !f.inside && !f.lost }
 
 // Endable reports whether the watch can be ended without harm beyond a relist.
 func (f *Follower) Endable(now time.Time) bool { return !f.lost && now.Sub(f.began) >= MinAge }
 
-// Position returns where the client would resume, or false if it cannot be relied on to.
+// Position returns where the client would resume. It returns false if the client might relist instead, or the watch is too young.
 func (f *Follower) Position(now time.Time) (Position, bool) {
 	return f.position, f.bookmarks && f.initial == noInitialEvents && !f.lost && !f.failed && now.Sub(f.began) > settledAge
 }

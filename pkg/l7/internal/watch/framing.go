@@ -12,7 +12,7 @@ import (
 type framing interface {
 	// advance returns how much of p belongs to the current event, and whether that ends it.
 	advance(p []byte) (n int, ended bool)
-	// read takes the start of the event that has just ended, or reports that it was none.
+	// read parses the first bytes of the event that has just ended. It returns false if they are not a valid event.
 	read(prefix []byte) (event, bool)
 }
 
@@ -43,7 +43,7 @@ var kinds = map[string]kind{"ADDED": added, "MODIFIED": changed, "DELETED": chan
 
 type event struct {
 	kind kind
-	// version is zero if it was not in the prefix, or is no number.
+	// version is the resource version. It is zero if it was not in the prefix, or is not a number.
 	version     uint64
 	endsInitial bool
 }

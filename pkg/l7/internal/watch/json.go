@@ -2,7 +2,7 @@ package watch
 
 import "bytes"
 
-// lines is JSON, which kube-apiserver writes as one event to a line.
+// lines is the framing of JSON watches, which kube-apiserver writes as one event per line.
 type lines struct {
 	// last is the latest byte before the line's end.
 	last byte
@@ -16,8 +16,8 @@ func (l *lines) advance(p []byte) (n int, ended bool) {
 	return len(p) - len(rest), ended
 }
 
-// read turns down JSON that is spread over lines. A quotation mark within a string
-// is escaped, so text cannot pass for a key.
+// read parses an event, and rejects JSON that spans several lines. A plain search for keys is safe, since
+// quotation marks inside strings are escaped.
 func (l *lines) read(prefix []byte) (event, bool) {
 	rest, begins := bytes.CutPrefix(prefix, []byte(`{"type":"`))
 	_, after, _ := bytes.Cut(rest, []byte(`"resourceVersion":"`))
@@ -25,7 +25,7 @@ func (l *lines) read(prefix []byte) (event, bool) {
 	return e, known && begins && l.last == '}'
 }
 
-// quoted returns the rest of a string, or nil if its end is missing.
+// quoted returns text up to the closing quotation mark, or nil if there is none.
 func quoted(text []byte) []byte {
 	if value, _, closed := bytes.Cut(text, []byte(`"`)); closed {
 		return value

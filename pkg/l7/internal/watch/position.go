@@ -8,12 +8,11 @@ import (
 // maxMarks lets a [Timeline] reach back further than a minute, the time between bookmarks.
 const maxMarks = 256
 
-// Position is the resource version from which a client would resume. A server
-// knows none from before its own start, and answers those with 410.
+// Position is the resource version from which a client would resume. A server answers 410 for a version from before its own start.
 type Position struct {
 	// Version is zero if it is unknown.
 	Version uint64
-	// Date is a time at which etcd had no newer version than that. It is zero if none is known.
+	// Date is a time at which etcd had no version newer than Version. It is zero if no such time is known.
 	Date time.Time
 }
 
@@ -23,7 +22,7 @@ func (p *Position) advance(date time.Time) {
 	}
 }
 
-// Merge takes in another watch's position. The higher version is no older than either date.
+// Merge combines another watch's position with p. It keeps the higher version, which is valid for the later of the two dates.
 func (p *Position) Merge(other Position) {
 	if other.Version != 0 {
 		p.Version = max(p.Version, other.Version)
@@ -31,9 +30,8 @@ func (p *Position) Merge(other Position) {
 	}
 }
 
-// Timeline dates the bookmarks of quiet watches by the events of busy ones. That
-// works because the versions of all resources count the writes to one etcd. Where
-// some have another, only those that count higher are dated.
+// Timeline dates the bookmarks of quiet watches by the events of busy watches. That works because the versions of all resources count
+// the writes to one etcd. If resources are split over several etcds, only those in the etcd with the highest versions are dated.
 type Timeline struct {
 	// marks is in order of date.
 	marks []Position
@@ -46,7 +44,7 @@ func (t *Timeline) Mark(p Position) {
 	}
 }
 
-// Known reports whether a server that began to follow etcd by start knows a position.
+// Known reports whether a server that has been following etcd since start can resume a watch from p.
 func (t *Timeline) Known(p Position, start time.Time) bool {
 	if !p.Date.Before(start) {
 		return true

@@ -11,8 +11,8 @@ const lengthBytes = 4
 // fieldNumber is that of a protobuf field.
 type fieldNumber uint64
 
-// The way from a WatchEvent to its object's version. Between the RawExtension and
-// the Unknown stands a magic prefix.
+// These field numbers lead from a WatchEvent to its object's resource version. The RawExtension's bytes are a
+// magic prefix followed by an Unknown message.
 const (
 	eventType, eventObject fieldNumber = 1, 2
 	extensionRaw           fieldNumber = 1
@@ -23,9 +23,9 @@ const (
 	magic = "k8s\x00"
 )
 
-// frames is protobuf, with a length before each event.
+// frames is the framing of protobuf watches, which have a length before each event.
 type frames struct {
-	// prefix counts the bytes of the length that have come.
+	// prefix counts the bytes of the length that have been read.
 	prefix uint8
 	left   uint32
 }
@@ -56,8 +56,8 @@ func (*frames) read(prefix []byte) (event, bool) {
 	return newEvent(name, version, prefix)
 }
 
-// field follows a path of nested fields, in a message whose end may be missing. A
-// protobuf library would refuse that. All fields on the way, and before them, have a length.
+// field returns the nested field at path in a message that may be truncated, which a protobuf library would
+// reject. The fields on the path, and all fields before them, must be length-delimited.
 func field(message []byte, path ...fieldNumber) (value []byte, whole bool) {
 	const lengthDelimited = 2
 	for len(path) > 0 {

@@ -7,9 +7,8 @@ import (
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
-// IsRequest reports whether kube-apiserver would take a request for a watch: one under
-// /watch/, or one for a whole collection with the watch flag. A list in a namespace that is
-// called "watch" is none, nor is a request that it proxies to an application.
+// IsRequest reports whether kube-apiserver would treat a request as a watch: a path under /watch/, or a collection with the
+// watch parameter. A list in a namespace called "watch" is not a watch, and neither is a request proxied to an application.
 func IsRequest(request *stream.Head) bool {
 	if !strings.Contains(request.Target, "watch") || request.Method != http.MethodGet {
 		return false
@@ -30,8 +29,8 @@ func IsRequest(request *stream.Head) bool {
 	return false
 }
 
-// afterVersion returns what follows /api/VERSION/ or /apis/GROUP/VERSION/, or "". Those
-// may come after a prefix that names a cluster, as they do for Rancher and kcp.
+// afterVersion returns what follows /api/VERSION/ or /apis/GROUP/VERSION/, or "". The path may begin with a
+// prefix that names a cluster, as with Rancher and kcp.
 func afterVersion(path string) string {
 	for path != "" {
 		var segment string

@@ -2,7 +2,7 @@ package watch
 
 import "strings"
 
-// builtIn holds kube-apiserver's own groups that have a dot, as a custom one must.
+// builtIn holds the built-in API groups whose names have a dot. Any other group with a dot is taken to be custom.
 var builtIn = map[string]bool{
 	"admissionregistration.k8s.io": true, "apiextensions.k8s.io": true, "apiregistration.k8s.io": true,
 	"authentication.k8s.io": true, "authorization.k8s.io": true, "certificates.k8s.io": true,
@@ -12,8 +12,8 @@ var builtIn = map[string]bool{
 	"scheduling.k8s.io": true, "storage.k8s.io": true, "storagemigration.k8s.io": true,
 }
 
-// Custom names a custom resource. A server begins to follow one in etcd when it is
-// first asked for it, and not when it starts. The zero value stands for all others.
+// Custom names a custom resource. A server starts to watch a custom resource in etcd at the first request for
+// it, not at startup. The zero value stands for all built-in resources.
 type Custom struct{ Group, Plural string }
 
 // CustomOf returns the resource that a request is for. It shares the target's memory.
@@ -36,5 +36,5 @@ func CustomOf(target string) Custom {
 	return Custom{group, plural}
 }
 
-// Clone returns a copy that is fit to keep.
+// Clone returns a copy that does not share the request target's memory.
 func (c Custom) Clone() Custom { return Custom{strings.Clone(c.Group), strings.Clone(c.Plural)} }
