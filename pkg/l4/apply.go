@@ -53,7 +53,7 @@ func (b *Balancer) apply(services []Service, peerOnly backendTimes) (err error) 
 
 	previous := b.frontends
 	b.frontends, b.applied = next, true
-	b.forwarder.migrate(false)
+	b.forwarder.migrateMaps(false)
 	b.report("start to copy flows", b.resumeSync())
 	b.proxy.set(next)
 	b.report("reset connections", b.forwarder.resetFlows(newlyReset(previous, next)))

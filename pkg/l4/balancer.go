@@ -141,7 +141,7 @@ func (b *Balancer) Close() error {
 	if b.closed {
 		return nil
 	}
-	b.report("return to hashing", b.forceLeastConn(""))
+	b.report("stop forcing least-conn", b.forceLeastConn(""))
 	b.sync.stop()
 	b.closed = true
 	b.watcher.Close()

@@ -51,9 +51,9 @@ type forwarder interface {
 	// run does background work until ctx ends, and upkeep is called once a second.
 	run(ctx context.Context)
 	upkeep()
-	// migrate brings what is pinned to this build's layout and size, if that is safe now. Unless
+	// migrateMaps brings what is pinned to this build's layout and size, if that is safe now. Unless
 	// force is set, it waits out the backoff that follows a failure.
-	migrate(force bool)
+	migrateMaps(force bool)
 
 	// locks returns the files that a successor needs to share the pin directory.
 	locks() []*os.File

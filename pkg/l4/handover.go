@@ -47,7 +47,7 @@ func (b *Balancer) Files() (files []*os.File, err error) {
 	if err := b.writable(); err != nil {
 		return nil, err
 	}
-	b.forwarder.migrate(true)
+	b.forwarder.migrateMaps(true)
 	b.toSuccessor.close()
 	var theirs *os.File
 	if b.toSuccessor, theirs, err = newHandoverSocket(); err != nil {
@@ -82,7 +82,7 @@ func (b *Balancer) Suspend() {
 	if b.writable() != nil {
 		return
 	}
-	b.report("return to hashing", b.forceLeastConn(""))
+	b.report("stop forcing least-conn", b.forceLeastConn(""))
 	b.report("renew addresses", b.addresses.renew(0))
 	b.sync.stop()
 	b.suspended = true
@@ -147,7 +147,7 @@ func (b *Balancer) Leave() error {
 	}
 	b.proxy.retired = true
 	closeAll(b.forwarder.locks())
-	// The announcement must precede any connection. It fails only if the successor has died.
+	// Tell the successor that this Balancer has stopped accepting, before sending it any connection. This fails only if the successor has died.
 	err := b.toSuccessor.announce()
 	for listener, s := range b.proxy.sockets {
 		s.Leave(b.toSuccessor.moverFor(listener))
@@ -227,7 +227,7 @@ func (b *Balancer) takeOver(from *handoverSocket, predecessorLeft chan<- struct{
 		return
 	}
 	close(predecessorLeft)
-	b.ifApplied(func() { b.forwarder.migrate(true) })
+	b.ifApplied(func() { b.forwarder.migrateMaps(true) })
 	for c, err := range from.connections() {
 		if err != nil {
 			b.report("take over a connection", err)

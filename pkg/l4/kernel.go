@@ -101,7 +101,7 @@ func (k *kernelForwarder) followNeighbours() {
 func (k *kernelForwarder) upkeep() {
 	b := k.balancer
 	k.keepFirst()
-	k.migrate(false)
+	k.migrateMaps(false)
 	b.network.resolve()
 	b.reportAndRetry("follow the silent neighbours", k.followUnresolved(b.network, b.frontends))
 	b.report("find silent connections", k.probeSilentFlows(b.sync.options != nil))

@@ -9,10 +9,10 @@ const (
 	longestMigrationWait = 5 * time.Minute
 )
 
-// migrate converts the pinned maps to the current layout and size. It does nothing until this Balancer's
+// migrateMaps converts the pinned maps to the current layout and size. It does nothing until this Balancer's
 // programs are attached and the old process can no longer resume, since that process needs the old maps.
 // The periodic maintenance tries again after a failure.
-func (k *kernelForwarder) migrate(force bool) {
+func (k *kernelForwarder) migrateMaps(force bool) {
 	b := k.balancer
 	isDue := force || !time.Now().Before(k.migrateAt)
 	if !isDue || !b.applied || b.writable() != nil || b.predecessorMayResume() || !k.maps.NeedsMigration() {

@@ -83,7 +83,7 @@ func (*userspaceForwarder) interfaces() ([]InterfaceStats, []int)               
 func (*userspaceForwarder) counters() (maps.Counters, error)                         { return maps.Counters{}, nil }
 func (*userspaceForwarder) run(context.Context)                                      {}
 func (*userspaceForwarder) upkeep()                                                  {}
-func (*userspaceForwarder) migrate(bool)                                             {}
+func (*userspaceForwarder) migrateMaps(bool)                                         {}
 func (*userspaceForwarder) locks() []*os.File                                        { return nil }
 func (*userspaceForwarder) suspend()                                                 {}
 func (*userspaceForwarder) resume() error                                            { return nil }

@@ -68,7 +68,7 @@ func (h RequestHeaders) compile() (func(*stream.Head), error) {
 
 // CheckHeaderName says why a filter may not change a header, in words that follow its name.
 func CheckHeaderName(name string) error {
-	switch lower := strings.ToLower(name); {
+	switch lower := withDashes(strings.ToLower(name)); {
 	case !httpguts.ValidHeaderFieldName(name):
 		return errors.New(`cannot name a header; write the name alone, with no space or ":"`)
 	case lower == "host":

@@ -23,7 +23,7 @@ type FixedResponse struct {
 
 // Unavailable returns the 503 with which the proxy says that it does not serve a route, and why.
 func Unavailable(cause string) FixedResponse {
-	return FixedResponse{Status: http.StatusServiceUnavailable, Body: ownBody(cause), Guard: true}
+	return FixedResponse{Status: http.StatusServiceUnavailable, Body: ownBody(cause)}
 }
 
 func (r FixedResponse) prepare(*Route) (filter, error) {

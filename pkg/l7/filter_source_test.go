@@ -24,7 +24,7 @@ func TestSourceRanges(t *testing.T) {
 func TestNoSpellingOfAPathGetsRoundAGuard(t *testing.T) {
 	guard := filters(l7.SourceRanges{Deny: prefixes("127.0.0.0/8")})
 	r := startFiltered(t, h1, l7.Route{PathPrefix: "/admin/open"}, l7.Route{PathPrefix: "/admin", Filters: guard}, l7.Route{PathPrefix: "/café", Filters: guard},
-		l7.Route{Path: "/dir/", Filters: guard}, l7.Route{Host: "admin.test", Filters: guard}, l7.Route{PathPrefix: "/closed", Filters: filters(l7.Unavailable("closed"))})
+		l7.Route{Path: "/dir/", Filters: guard}, l7.Route{Host: "admin.test", Filters: guard}, l7.Route{PathPrefix: "/closed", Filters: filters(l7.FixedResponse{Status: 503, Guard: true})})
 	status := func(host, target string) string {
 		return readHead(t, r.dialRaw("GET "+target+" HTTP/1.1\r\nHost: "+host+"\r\n\r\n"))[9:12]
 	}
@@ -33,9 +33,15 @@ func TestNoSpellingOfAPathGetsRoundAGuard(t *testing.T) {
 		"/admin": 403, "/%61dmin": 403, "/public/../admin": 403, "//admin": 403,
 		"/admin/../public": 403, "/admin/%2e%2e/public": 403, "/admin/x/../open": 403, "/admin/open/../x": 403,
 		"/%61dmin/../public": 403, "/caf%C3%A9/../x": 403, "/dir/.": 403, "/closed/../public": 503,
-		"/./admin//../secret": 400, "/public#/../admin/x": 400,
+		"/./admin//../secret": 400, "/public#/../admin/x": 400, "/./admin//..#x": 400,
+		"/%61dmin/open%2Fx": 403, "/admin/open#x": 403,
 		"/public/a/../b": 200, "/public": 200, "/public/./a": 200, "/admin/open/a%20b": 200,
 	} {
 		equal(t, target, status("a", target), strconv.Itoa(want))
 	}
+}
+
+func TestAGuardOnAllElseLeavesOpenAPathThatNeedsEscapes(t *testing.T) {
+	r := startFiltered(t, h1, l7.Route{PathPrefix: "/café au lait"}, l7.Route{Filters: filters(l7.FixedResponse{Status: 403, Guard: true})})
+	equal(t, "status", r.get("/caf%C3%A9%20au%20lait/a%2Fb/").status, 200)
 }

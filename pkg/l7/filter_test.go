@@ -56,7 +56,7 @@ func TestFiltersAreChecked(t *testing.T) {
 		"no host name":     {Filters: filters(l7.Redirect{Hostname: "a\r\nb"})},
 		"percent-encoded":  {Filters: filters(l7.Rewrite{Path: l7.PathChange{Full: "/a b"}})},
 		"by PathPrefix":    {Path: "/a", Filters: filters(l7.Rewrite{Path: l7.PathChange{Prefix: "/"}})},
-		"framing":          {Filters: filters(l7.RequestHeaders{Remove: []string{"content-LENGTH"}})},
+		"framing":          {Filters: filters(l7.RequestHeaders{Remove: []string{"content_LENGTH"}})},
 		"line break":       {Filters: filters(l7.ResponseHeaders{Add: []l7.Header{{Name: "A", Value: "1\nB: 2"}}})},
 		"can have no body": {Filters: filters(l7.FixedResponse{Status: 204, Body: "a"})},
 		"names a pool":     {Filters: filters(l7.Redirect{OnlyCleartext: true})},

@@ -95,8 +95,10 @@ func (t *routeTable) find(head *stream.Head) (*route, []filter) {
 	// A backend may read the path in another way, and no spelling must get round a guard.
 	var guards []filter
 	others, certain := policy.OtherReadings(head.Target, clean)
+	seen := []*route{r}
 	for _, path := range others {
-		if other := &t.all[t.index.Find(head.Authority, path, accept)]; other != r {
+		if other := &t.all[t.index.Find(head.Authority, path, accept)]; !slices.Contains(seen, other) {
+			seen = append(seen, other)
 			guards = append(guards, slices.DeleteFunc(slices.Clone(other.filters), func(f filter) bool { return !f.guards })...)
 		}
 	}

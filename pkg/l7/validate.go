@@ -13,7 +13,7 @@ import (
 	"github.com/lbd/lbd/internal/limit"
 )
 
-// names holds those of one kind that a Config has used.
+// names is the set of pool, service or route names seen so far, which finds duplicates.
 type names map[string]bool
 
 func (n names) add(name string) error {

@@ -166,11 +166,11 @@ func (t *tableBuilder) fillRoute(r *model.Route, won *winner) {
 	r.Origin, r.Name, r.PathPattern = in.ref, won.rule.name, won.rule.expression
 	switch guard := t.guardOver(won.rule); {
 	case in.unserved != "":
-		refuse(r, in.unserved)
+		refuseAsGuard(r, in.unserved)
 	case guard != nil:
 		t.problems.add(in.ref, model.Conflict, "the Ingress %s guards all of %s with %s, which lbd does not implement, so the paths there answer 503; use another class for that host",
 			guard.ref, cmp.Or(r.Host, "the rules with no host"), guard.hostGuard)
-		refuse(r, notServed+"another one guards its host with "+guard.hostGuard+", which lbd does not implement")
+		refuseAsGuard(r, notServed+"another one guards its host with "+guard.hostGuard+", which lbd does not implement")
 	case won.rule.backend == backend{}:
 		refuse(r, notServed+"its backend is not a port of a Service")
 	default:
@@ -204,4 +204,12 @@ func (t *tableBuilder) forward(r *model.Route, won *winner) {
 // refuse makes a route answer every request with 503 and a cause, in cleartext as well as over TLS.
 func refuse(r *model.Route, cause string) {
 	r.RequireTLS, r.Filters = false, []l7.Filter{l7.Unavailable(cause)}
+}
+
+// refuseAsGuard is refuse for a route whose Ingress may have asked for access control, so that no other
+// spelling of its path reaches the same pods through an open route.
+func refuseAsGuard(r *model.Route, cause string) {
+	response := l7.Unavailable(cause)
+	response.Guard = true
+	r.RequireTLS, r.Filters = false, []l7.Filter{response}
 }

@@ -41,15 +41,15 @@ func NewClient(l *loop.Loop, s *socket.Conn, owner stream.Owner, scheme, authori
 	c.firstStreamWindow, c.maxStreamWindow, c.reserve = smallWindow, maxBackendWindow, initialWindow/reserveShare
 	s.Send([]byte(http2.ClientPreface))
 	c.sendSettings(http2.Setting{ID: http2.SettingEnablePush, Val: 0})
-	c.heard, c.liveness.used = l.Now(), l.Now()
+	c.lastReceived, c.liveness.used = l.Now(), l.Now()
 	c.liveness.timer = l.After(checkInterval, c.check)
 	return c
 }
 
 // Available implements [stream.Upstream].
 func (c *Client) Available() bool {
-	clogged := c.socket.Buffered() >= congested || c.sendWindow <= c.reserve && len(c.streams) > 0
-	c.offered = c.gotSettings && !c.ended && !c.retired && !c.suspect() && !clogged && uint32(len(c.streams)) < c.peer.streams
+	writeBlocked := c.socket.Buffered() >= congested || c.sendWindow <= c.reserve && len(c.streams) > 0
+	c.offered = c.gotSettings && !c.ended && !c.retired && !c.suspect() && !writeBlocked && uint32(len(c.streams)) < c.peer.streams
 	return c.offered
 }
 

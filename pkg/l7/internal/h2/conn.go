@@ -87,8 +87,8 @@ type conn struct {
 
 	peer        settings
 	gotSettings bool // the peer's first SETTINGS has arrived
-	// heard is when the peer last sent anything.
-	heard time.Time
+	// lastReceived is when the peer last sent anything.
+	lastReceived time.Time
 	// emptyFrames counts the peer's consecutive frames that carried no part of a request or response.
 	emptyFrames     int
 	emptyFrameLimit *rate.Limiter

@@ -20,7 +20,7 @@ const (
 
 // Receive implements [socket.Receiver].
 func (c *conn) Receive(p []byte) int {
-	c.in, c.heard = p, c.loop.Now()
+	c.in, c.lastReceived = p, c.loop.Now()
 	for !c.ended && !c.congested && c.in.hasFrame() {
 		if err := c.receiveFrame(); err != nil {
 			c.fail(err)

@@ -41,14 +41,14 @@ type liveness struct {
 func (c *Client) noteRequest() {
 	w := &c.liveness
 	w.used = c.loop.Now()
-	if w.asked.Before(c.heard) {
+	if w.asked.Before(c.lastReceived) {
 		w.asked = w.used
 	}
 }
 
 // unanswered returns how long the backend has been silent since a request, or zero.
 func (c *Client) unanswered() time.Duration {
-	if c.liveness.asked.Before(c.heard) {
+	if c.liveness.asked.Before(c.lastReceived) {
 		return 0
 	}
 	return c.loop.Now().Sub(c.liveness.asked)
@@ -65,14 +65,14 @@ func (c *Client) check() {
 
 	slowPingDue := now.Sub(w.pinged) > slowPingInterval
 	switch {
-	case w.pinging && min(now.Sub(w.pinged), now.Sub(c.heard)) > pingTimeout:
+	case w.pinging && min(now.Sub(w.pinged), now.Sub(c.lastReceived)) > pingTimeout:
 		c.Close(errSilent)
 	case now.Sub(w.used) > stream.UpstreamIdleTimeout:
 		c.Retire()
 	case w.pinging || len(c.streams) == 0:
 	case c.unanswered() > requestSilence && (c.pings < maxPings || slowPingDue),
 		// For idle streams, save one PING for a later request.
-		now.Sub(c.heard) > streamSilence && (c.pings < maxPings-1 || slowPingDue):
+		now.Sub(c.lastReceived) > streamSilence && (c.pings < maxPings-1 || slowPingDue):
 		c.pings++
 		w.pinged, w.pinging = now, true
 		_ = c.framer.WritePing(false, [8]byte{})

@@ -29,8 +29,10 @@ func SplitTarget(target string) (path, rest string) {
 }
 
 // CleanPath decodes and normalises a path as a backend is likely to, so that "/a/../b" and "/%62" cannot bypass a route for "/b".
-func CleanPath(p string) string {
-	p = unescape(p)
+func CleanPath(p string) string { return resolve(unescape(p)) }
+
+// resolve removes dot segments and repeated slashes, and keeps a trailing slash.
+func resolve(p string) string {
 	if !strings.Contains(p, "/.") && !strings.Contains(p, "//") {
 		return p
 	}
@@ -41,26 +43,38 @@ func CleanPath(p string) string {
 	return cleaned
 }
 
-// OtherReadings returns the paths, other than the clean one, that a backend may interpret a target as: as
-// written, decoded, and with the trailing slash that a final "." or ".." leaves. If certain is false there may
-// be more, because servers disagree about ".." combined with "//", escapes or "#".
+// OtherReadings returns the paths, other than the clean one, that a backend may take a target for. If certain
+// is false there may be more, because servers disagree about ".." combined with "//", escapes or "#".
 func OtherReadings(target, clean string) (paths []string, certain bool) {
 	whole, _, _ := strings.Cut(target, "?")
 	if whole == clean {
 		return nil, true
 	}
-	written, fragment, _ := strings.Cut(whole, "#")
+	written, _, hasFragment := strings.Cut(whole, "#")
 	decoded := unescape(written)
-	paths = []string{written, decoded}
+	paths = []string{
+		unescapeSome(written, needsEscape), // as written, in the form that routes are stored in
+		unescapeSome(whole, needsEscape),   // the same, with any fragment as a part of the path
+		decoded,
+		resolve(unescapeSome(written, func(c byte) bool { return c != '/' })), // decoded segment by segment
+	}
 	if strings.HasSuffix(decoded, "/.") || strings.HasSuffix(decoded, "/..") {
 		paths = append(paths, clean+"/")
 	}
-	climbs := strings.Contains(unescape(whole)+"/", "/../")
-	return paths, !climbs || decoded == written && fragment == "" && !strings.Contains(written, "//")
+	climbs := strings.Contains(decoded+"/", "/../") || strings.Contains(unescape(whole)+"/", "/../")
+	return paths, !climbs || decoded == written && !hasFragment && !strings.Contains(written, "//")
+}
+
+// needsEscape reports whether clients have to percent-encode a byte in a path.
+func needsEscape(c byte) bool {
+	return c <= ' ' || c >= 0x7f || strings.IndexByte("\"#%<>?[\\]^`{|}", c) >= 0
 }
 
 // unescape percent-decodes p. It leaves an invalid escape as it is, whereas url.PathUnescape would fail altogether.
-func unescape(p string) string {
+func unescape(p string) string { return unescapeSome(p, func(byte) bool { return true }) }
+
+// unescapeSome is unescape for only the bytes that wanted agrees to.
+func unescapeSome(p string, wanted func(c byte) bool) string {
 	if !strings.Contains(p, "%") {
 		return p
 	}
@@ -69,7 +83,7 @@ func unescape(p string) string {
 		c := p[i]
 		if c == '%' && i+2 < len(p) {
 			var value [1]byte
-			if _, err := hex.Decode(value[:], []byte(p[i+1:i+3])); err == nil { // hex.Decode does not allocate for an error.
+			if _, err := hex.Decode(value[:], []byte(p[i+1:i+3])); err == nil && wanted(value[0]) { // hex.Decode does not allocate for an error.
 				c, i = value[0], i+2
 			}
 		}
