@@ -72,7 +72,7 @@ func CheckHeaderName(name string) error {
 	case !httpguts.ValidHeaderFieldName(name):
 		return errors.New(`cannot name a header; write the name alone, with no space or ":"`)
 	case lower == "host":
-		return errors.New("cannot be changed as a header; rewrite the host name")
+		return errors.New("cannot be changed as a header; set the hostname of a URL rewrite")
 	case lower == "content-length" || lower == "trailer" || stream.IsHopByHop(lower):
 		return errors.New("belongs to the message's framing or to one connection, and cannot be changed")
 	}

@@ -48,7 +48,7 @@ func (r Redirect) prepare(route *Route) (filter, error) {
 	if r.OnlyCleartext {
 		why = "this route needs TLS"
 	}
-	redirect := ownResponse(r.Status, grpcUnimplemented, why)
+	redirect := &localResponse{status: r.Status, grpc: grpcUnimplemented, body: ownBody(why)}
 	noHost := ownResponse(http.StatusBadRequest, grpcUnimplemented, why+", and the request names no host")
 	onRequest := func(x *exchange) {
 		switch {

@@ -37,8 +37,8 @@ func (r FixedResponse) prepare(*Route) (filter, error) {
 		return filter{}, fmt.Errorf("%q is no content type", r.ContentType)
 	}
 	response := &localResponse{status: r.Status, grpc: grpcStatusFor(r.Status), contentType: r.ContentType, body: r.Body}
-	if r.Status >= http.StatusBadRequest {
-		response.cause = causeError(strings.TrimSpace(strings.TrimPrefix(r.Body, ownPrefix)))
+	if cause, isOwn := strings.CutPrefix(r.Body, ownPrefix); isOwn { // as from Unavailable
+		response.cause = causeError(strings.TrimSpace(cause))
 	}
 	return filter{onRequest: func(x *exchange) { x.reply(response, nil) }, answers: true, guards: r.Guard}, nil
 }

@@ -31,6 +31,13 @@ func TestRoutesMatchOnMethodHeadersAndQuery(t *testing.T) {
 	}
 }
 
+// HTTP/2 lets a browser send each cookie as a field of its own.
+func TestACookieMatchSeesAllCookies(t *testing.T) {
+	client := startFiltered(t, h2, l7.Route{Headers: []l7.ValueMatch{{Name: "Cookie", Value: "a=1; b=2"}}, Filters: filters(l7.FixedResponse{Status: 204})}).dial()
+	client.Get(1, "/", "cookie", "a=1", "cookie", "b=2")
+	client.WantStatus(1, "204")
+}
+
 func TestASplitDrawsByWeight(t *testing.T) {
 	r := start(t, h2, namedPool(t, "a", 1), withPool(namedPool(t, "b", 1)), withPool(namedPool(t, "off", 1)),
 		withRoute(l7.Route{Split: []l7.WeightedPool{{Pool: "off"}, {Pool: "a", Weight: 3}, {Pool: "b", Weight: 1}}}))

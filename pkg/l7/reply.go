@@ -81,6 +81,9 @@ func (x *exchange) reply(r *localResponse, cause error, fields ...stream.Field) 
 	x.filterResponse(head)
 	x.attempt.abandon(http2.ErrCodeCancel)
 	x.commit(r.status)
+	if x.accessEntry != nil {
+		x.accessEntry.sent = int64(len(body))
+	}
 	x.finish(cmp.Or(cause, r.cause))
 
 	x.down.Headers(head, body == "")

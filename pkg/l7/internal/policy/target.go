@@ -61,9 +61,12 @@ func OtherReadings(target, clean string) (paths []string, certain bool) {
 	if strings.HasSuffix(decoded, "/.") || strings.HasSuffix(decoded, "/..") {
 		paths = append(paths, clean+"/")
 	}
-	climbs := strings.Contains(decoded+"/", "/../") || strings.Contains(unescape(whole)+"/", "/../")
-	return paths, !climbs || decoded == written && !hasFragment && !strings.Contains(written, "//")
+	plain := decoded == written && !hasFragment && !strings.Contains(written, "//")
+	return paths, plain || !climbs(decoded) && !climbs(unescape(whole))
 }
+
+// climbs reports whether a decoded path has a ".." segment.
+func climbs(p string) bool { return strings.Contains(p+"/", "/../") }
 
 // needsEscape reports whether clients have to percent-encode a byte in a path.
 func needsEscape(c byte) bool {
@@ -93,13 +96,13 @@ func unescapeSome(p string, wanted func(c byte) bool) string {
 }
 
 // AfterPrefix returns the percent-encoded rest of a path whose clean form begins with prefix. It keeps the
-// client's own spelling, unless that has dot segments, which could escape from a rewritten prefix.
+// client's own spelling, unless that has a ".." segment, which could escape from a rewritten prefix.
 func AfterPrefix(path, prefix string) string {
-	clean := CleanPath(path)
-	if rest, ok := strings.CutPrefix(path, prefix); ok && clean == prefix+unescape(rest) && (rest == "" || rest[0] == '/') {
+	rest, ok := strings.CutPrefix(path, prefix)
+	if ok && (rest == "" || rest[0] == '/') && !climbs(unescape(rest)) {
 		return rest
 	}
-	return (&url.URL{Path: strings.TrimPrefix(clean, prefix)}).EscapedPath()
+	return (&url.URL{Path: strings.TrimPrefix(CleanPath(path), prefix)}).EscapedPath()
 }
 
 // QueryValue returns the first value of a parameter, decoded. Unlike url.ParseQuery it tolerates invalid

@@ -47,10 +47,20 @@ func (h *Head) Clone() *Head {
 	return &clone
 }
 
-// Lookup returns the first value of a header, and whether the header is present. For "host" it returns Authority.
+// Lookup returns the first value of a header, and whether the header is present. For "host" it returns Authority,
+// and for "cookie" all the fields as one line, since HTTP/2 may split that.
 func (h *Head) Lookup(name string) (value string, found bool) {
 	if name == "host" {
 		return h.Authority, h.Authority != ""
+	}
+	if name == "cookie" {
+		var crumbs []string
+		for _, f := range h.Fields {
+			if f.Name == name {
+				crumbs = append(crumbs, f.Value)
+			}
+		}
+		return strings.Join(crumbs, "; "), crumbs != nil
 	}
 	if i := slices.IndexFunc(h.Fields, func(f Field) bool { return f.Name == name }); i >= 0 {
 		return h.Fields[i].Value, true
