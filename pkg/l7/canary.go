@@ -43,7 +43,7 @@ const (
 func (c *Canary) takes(head *stream.Head) bool {
 	v := c.byHeader(head)
 	if v == nextRule && c.Cookie != "" {
-		v = keyword(cookie(head.Fields, c.Cookie))
+		v = keyword(cookie(head, c.Cookie))
 	}
 	if v == nextRule {
 		return rand.IntN(c.WeightTotal) < c.Weight
@@ -79,15 +79,11 @@ func keyword(value string) verdict {
 }
 
 // cookie returns the value of a cookie. http.ParseCookie would give up on a line for any one bad pair in it.
-func cookie(fields stream.Fields, name string) string {
-	for _, field := range fields {
-		if field.Name != "cookie" {
-			continue
-		}
-		for pair := range strings.SplitSeq(field.Value, ";") {
-			if key, value, _ := strings.Cut(strings.TrimSpace(pair), "="); key == name {
-				return value
-			}
+func cookie(head *stream.Head, name string) string {
+	line, _ := head.Lookup("cookie")
+	for pair := range strings.SplitSeq(line, ";") {
+		if key, value, _ := strings.Cut(strings.TrimSpace(pair), "="); key == name {
+			return value
 		}
 	}
 	return ""

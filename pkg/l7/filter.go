@@ -21,7 +21,7 @@ type filter struct {
 	onRequest func(x *exchange)
 	// onResponse sees each final head, also that of a response of the proxy's own.
 	onResponse func(head *stream.Head)
-	// guards means that it keeps some clients out, and answers that it answers every request.
+	// guards is set if the filter keeps some clients out. answers is set if it answers every request.
 	guards, answers bool
 }
 

@@ -21,8 +21,8 @@ type Redirect struct {
 	Path     PathChange
 	// Status is 301, 302, 303, 307 or 308. Zero means 302.
 	Status int
-	// OnlyCleartext lets the requests pass that were made over TLS. A request from one of
-	// [Service.TrustedProxies] goes by its X-Forwarded-Proto.
+	// OnlyCleartext redirects only cleartext requests, and lets those made over TLS continue. For a request
+	// from one of [Service.TrustedProxies], X-Forwarded-Proto says which it is.
 	OnlyCleartext bool
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
 
 // FixedResponse is a [Filter] that answers every request. A gRPC call gets the gRPC status that
@@ -31,7 +33,7 @@ func (r FixedResponse) prepare(*Route) (filter, error) {
 	switch {
 	case r.Status < http.StatusOK || r.Status > 599:
 		return filter{}, fmt.Errorf("a response with status %d; give 200 to 599", r.Status)
-	case r.Body != "" && !mayHaveBody(r.Status):
+	case r.Body != "" && !stream.HasBody(r.Status):
 		return filter{}, fmt.Errorf("a response with status %d can have no body", r.Status)
 	case !httpguts.ValidHeaderFieldValue(r.ContentType):
 		return filter{}, fmt.Errorf("%q is no content type", r.ContentType)
@@ -43,7 +45,7 @@ func (r FixedResponse) prepare(*Route) (filter, error) {
 	return filter{onRequest: func(x *exchange) { x.reply(response, nil) }, answers: true, guards: r.Guard}, nil
 }
 
-// grpcStatusFor follows gRPC's own table for responses that come without a status of its own.
+// grpcStatusFor maps an HTTP status to a gRPC status, by the table in gRPC's specification. It returns "" below 400.
 func grpcStatusFor(status int) grpcStatus {
 	switch status {
 	case http.StatusUnauthorized:

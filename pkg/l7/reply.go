@@ -73,8 +73,8 @@ var (
 // any, goes to the access log in place of the response's.
 func (x *exchange) reply(r *localResponse, cause error, fields ...stream.Field) {
 	head, body := r.render(x.head)
-	// client-go resends even a POST when it sees this header.
 	head.Fields = append(head.Fields, fields...)
+	// client-go resends even a POST when it sees Retry-After.
 	if r.invitesRetry && !x.mayHaveRun {
 		head.Fields = append(head.Fields, stream.Field{Name: "retry-after", Value: "1"})
 	}
@@ -103,7 +103,7 @@ func (r *localResponse) render(request *stream.Head) (head *stream.Head, body st
 			{Name: "grpc-status", Value: string(r.grpc)},
 			{Name: "grpc-message", Value: grpcMessage(strings.TrimSuffix(r.body, "\n"))},
 		}}, ""
-	case !mayHaveBody(r.status):
+	case !stream.HasBody(r.status):
 		return &stream.Head{Status: r.status, Length: stream.UnknownLength}, ""
 	}
 	head = &stream.Head{Status: r.status, Length: int64(len(r.body)), Fields: stream.Fields{
@@ -114,10 +114,6 @@ func (r *localResponse) render(request *stream.Head) (head *stream.Head, body st
 		return head, ""
 	}
 	return head, r.body
-}
-
-func mayHaveBody(status int) bool {
-	return status != http.StatusNoContent && status != http.StatusNotModified
 }
 
 // grpcMessage encodes text as gRPC asks, which also makes it safe in a header.

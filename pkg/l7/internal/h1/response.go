@@ -86,16 +86,13 @@ func checkResponseStart(p []byte) error {
 
 func mayHaveLength(status int) bool { return status >= http.StatusOK && status != http.StatusNoContent }
 
-// hasBody reports whether a response with this status has a body. The caller must handle responses to HEAD.
-func hasBody(status int) bool { return mayHaveLength(status) && status != http.StatusNotModified }
-
 // accepts reports whether a final status is a success, after which the backend still wants the rest of the request body.
 func accepts(status int) bool { return status < http.StatusMultipleChoices }
 
 // body returns the decoder for what follows the head.
 func (r *response) body(headOnly bool) body {
 	switch {
-	case headOnly || !hasBody(r.Status):
+	case headOnly || !stream.HasBody(r.Status):
 		return sizedBody(0)
 	case r.chunked:
 		return chunkedBody(fromBackend, stream.MaxResponseHeaderBytes)

@@ -18,7 +18,7 @@ const (
 	dismissAfter = time.Second
 	// congested is the amount of buffered output at which the server stops reading further requests.
 	congested = 32 << 10
-	// fieldCost is the memory that a parsed field takes in addition to its text.
+	// fieldCost is what is reserved for each line of an unfinished head: [stream.FieldMemory], and room for its name in lower case.
 	fieldCost = 80
 )
 

@@ -199,7 +199,7 @@ func (r *serverStream) respond(head *stream.Head, end bool) {
 
 func (r *serverStream) chooseFraming(head *stream.Head, end bool) framing {
 	sized := head.Length != stream.UnknownLength
-	r.bodiless = r.headOnly || !hasBody(head.Status)
+	r.bodiless = r.headOnly || !stream.HasBody(head.Status)
 	switch {
 	case r.bodiless:
 		return framing{}

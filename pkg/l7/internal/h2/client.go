@@ -106,7 +106,7 @@ func (c *Client) receiveHead(block *headerBlock) error {
 	}
 
 	s.receivedHead, s.expected = true, head.Length
-	if s.headOnly || head.Status == http.StatusNoContent || head.Status == http.StatusNotModified {
+	if s.headOnly || !stream.HasBody(head.Status) {
 		s.expected = 0
 	}
 	if !s.fitsLength(0, block.end) {

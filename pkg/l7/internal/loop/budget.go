@@ -53,9 +53,6 @@ func (b *Budget) bound(t tier) int64 {
 // Used is what the accounts hold beyond their allowances.
 func (b *Budget) Used() int { return int(b.used[excess].Load()) }
 
-// Total is all that the accounts hold.
-func (b *Budget) Total() int { return int(b.used[total].Load()) }
-
 // Shed counts the accounts that have been shed.
 func (b *Budget) Shed() uint64 { return b.shed.Load() }
 

@@ -68,8 +68,8 @@ func TestTheTotalIsBoundedHoweverLittleEachHolds(t *testing.T) {
 			open("idle", 0)
 		}
 		synctest.Wait()
-		if shed["within its allowance"] != 10 || shed["idle"] != 3 || budget.Total() != TotalFactor*limit {
-			t.Errorf("%v were shed, and the total is %d", shed, budget.Total())
+		if shed["within its allowance"] != 10 || shed["idle"] != 3 || budget.used[total].Load() != TotalFactor*limit {
+			t.Errorf("%v were shed, and the total is %d", shed, budget.used[total].Load())
 		}
 	})
 }

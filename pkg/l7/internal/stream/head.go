@@ -73,6 +73,11 @@ func (h *Head) Interim() bool {
 	return h.Status >= 100 && h.Status < 200 && h.Status != http.StatusSwitchingProtocols
 }
 
+// HasBody reports whether a response with this status has a body. The caller must handle responses to HEAD.
+func HasBody(status int) bool {
+	return status >= http.StatusOK && status != http.StatusNoContent && status != http.StatusNotModified
+}
+
 // ValidAuthority reports whether a request may name this host. Beyond the RFC it allows UTF-8, and the
 // path that clients of a Unix socket send. No backend could read either as the name of another host.
 func ValidAuthority(authority string) bool {

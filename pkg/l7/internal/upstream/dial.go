@@ -141,14 +141,9 @@ func (s Spec) handshakeTLS(ctx context.Context, conn net.Conn) (*socket.TLS, Pro
 
 // setUserTimeout sets TCP_USER_TIMEOUT, which ends the connection if the peer accepts none of its data for d.
 func setUserTimeout(conn *net.TCPConn, d time.Duration) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	closed := raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.Milliseconds()))
+	return descriptor.With(conn, func(fd int) error {
+		return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(d.Milliseconds()))
 	})
-	return errors.Join(closed, err)
 }
 
 func (s Spec) tlsConfig() *tls.Config {
