@@ -74,6 +74,8 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	struct found found;
 
 	plan->place = place_of(&key);
+	if (unlikely(is_flowless(frontend)))
+		return ACTION_UNDECIDED;
 	if (unlikely(is_syn(packet)))
 		prefetch_oldest();
 	if (!find_flow(&key, plan->place, &found))

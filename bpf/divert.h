@@ -6,6 +6,19 @@
 #include "host.h"
 #include "layout.h"
 
+// A frontend is flowless if it diverts every connection and has no flow left. Its packets skip the flow table, where
+// each new connection would miss the CPU's caches. pkg/maps/flowless.go sets the flags, which are not pinned.
+struct flowless {
+	bool of_frontend[MAX_FRONTENDS];
+};
+
+MAP(ARRAY, __u32, struct flowless, 1, BPF_F_MMAPABLE) flowless SEC(".maps");
+
+INLINE bool is_flowless(const struct frontend *frontend)
+{
+	return ONCE(single_value(flowless)->of_frontend[frontend->id % MAX_FRONTENDS]);
+}
+
 // selection_of returns a frontend's map of divert rules, or NULL if the frontend has never diverted.
 INLINE void *selection_of(__u32 frontend)
 {
@@ -38,6 +51,7 @@ INLINE bool diverts(void *context, const struct frontend *frontend, const struct
 {
 	if (!selection_of(frontend->id))
 		return false;
-	return (is_selected(frontend->id, tuple) && !passes_through(frontend)) ||
+	return is_flowless(frontend) ||
+	       (is_selected(frontend->id, tuple) && !passes_through(frontend)) ||
 	       host_socket(context, tuple) == SOCKET_CONNECTION;
 }

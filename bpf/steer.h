@@ -41,7 +41,7 @@ INLINE enum sk_action steer(struct bpf_sk_lookup *lookup)
 
 	struct flow_key key = {tuple.src, tuple.src_port, frontend->id};
 	struct found found;
-	bool has_flow = find_flow(&key, place_of(&key), &found);
+	bool has_flow = !is_flowless(frontend) && find_flow(&key, place_of(&key), &found);
 	if (!has_flow)
 		bpf_tail_call_static(lookup, &next_steer, 0); // see resize.h
 	else if (found.flow->path == PATH_DIRECT)

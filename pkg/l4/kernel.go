@@ -200,7 +200,7 @@ func (k *kernelForwarder) recordAddress(addr netip.Addr, link int) error {
 }
 
 func (k *kernelForwarder) collect(needSources bool) (map[netip.Addr]bool, error) {
-	if !needSources && !k.maps.Retired() {
+	if !needSources && !k.maps.NeedsCollect() {
 		return nil, nil
 	}
 	return k.maps.Collect()

@@ -16,6 +16,7 @@ func (m *Maps) adopt() error {
 	// Flows cache their next hop until a counter, the route epoch, changes. An earlier process may have
 	// died between changing a route and advancing that counter, so the next Apply must advance it.
 	m.routesMoved = true
+	clear(m.mmapped.flowless)
 
 	if err := errors.Join(m.adoptFrontends(), m.adoptTargets(), m.adoptRoutes(), m.objects.Settings.Lookup(singleKey, &m.settings)); err != nil {
 		return err

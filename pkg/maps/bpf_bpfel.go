@@ -288,6 +288,11 @@ const (
 	bpfFlowStateFLOW_GENERATION  bpfFlowState = 256
 )
 
+type bpfFlowless struct {
+	_          structs.HostLayout
+	OfFrontend [4096]bool
+}
+
 type bpfFrontend struct {
 	_             structs.HostLayout
 	Addr          bpfAddr
@@ -649,6 +654,7 @@ const (
 	bpfMapEndings           = "endings"
 	bpfMapFloating          = "floating"
 	bpfMapFlowTotals        = "flow_totals"
+	bpfMapFlowless          = "flowless"
 	bpfMapFlows             = "flows"
 	bpfMapFrontends         = "frontends"
 	bpfMapHealth            = "health"
@@ -792,6 +798,7 @@ type bpfMapSpecs struct {
 	Endings        *ebpf.MapSpec `ebpf:"endings"`
 	Floating       *ebpf.MapSpec `ebpf:"floating"`
 	FlowTotals     *ebpf.MapSpec `ebpf:"flow_totals"`
+	Flowless       *ebpf.MapSpec `ebpf:"flowless"`
 	Flows          *ebpf.MapSpec `ebpf:"flows"`
 	Frontends      *ebpf.MapSpec `ebpf:"frontends"`
 	Health         *ebpf.MapSpec `ebpf:"health"`
@@ -889,6 +896,7 @@ type bpfMaps struct {
 	Endings        *ebpf.Map `ebpf:"endings"`
 	Floating       *ebpf.Map `ebpf:"floating"`
 	FlowTotals     *ebpf.Map `ebpf:"flow_totals"`
+	Flowless       *ebpf.Map `ebpf:"flowless"`
 	Flows          *ebpf.Map `ebpf:"flows"`
 	Frontends      *ebpf.Map `ebpf:"frontends"`
 	Health         *ebpf.Map `ebpf:"health"`
@@ -948,6 +956,7 @@ func (m *bpfMaps) Close() error {
 		m.Endings,
 		m.Floating,
 		m.FlowTotals,
+		m.Flowless,
 		m.Flows,
 		m.Frontends,
 		m.Health,

@@ -97,9 +97,8 @@ func (f *bpfFlow) decode(target TargetKey) Flow {
 	}
 }
 
-// Retired reports whether any retired target has yet to be freed by [Maps.Collect]. A target is
-// retired when [Maps.Apply] removes it, and stays in the maps because flows may still refer to it.
-func (m *Maps) Retired() bool {
+// NeedsCollect reports whether [Maps.Collect] may find a target to free, or a frontend that can skip the flow table.
+func (m *Maps) NeedsCollect() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, t := range m.targets {
@@ -107,11 +106,12 @@ func (m *Maps) Retired() bool {
 			return true
 		}
 	}
-	return false
+	return m.mayBecomeFlowless()
 }
 
-// Collect reads the whole flow table. It frees the retired targets that no flow refers to any more, and returns
-// the source addresses of the NAT flows that have not ended.
+// Collect reads the whole flow table, and returns the source addresses of the NAT flows that have not ended. It frees
+// the targets that [Maps.Apply] has removed, once no flow refers to them. It also lets the packets of a frontend skip
+// the flow table, if that frontend diverts every connection and has no flow left.
 func (m *Maps) Collect() (map[netip.Addr]bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -123,6 +123,7 @@ func (m *Maps) Collect() (map[netip.Addr]bool, error) {
 			sources[flow.Source.decode()] = true
 		}
 	}
+	m.markFlowless(named)
 	if err := m.freeTargets(named); err != nil {
 		return nil, fmt.Errorf("free retired targets: %w", err)
 	}

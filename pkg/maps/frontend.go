@@ -21,6 +21,8 @@ type frontend struct {
 	// divert and allow are nil until this process has written them.
 	divert *Divert
 	allow  *[]netip.Prefix
+	// divertsAll is true if the rules in the maps let no connection open a flow.
+	divertsAll bool
 }
 
 // has reports whether table is the same slice that was last written. It compares no entries, since
@@ -72,6 +74,10 @@ func (m *Maps) setFrontends(frontends []Frontend, placed map[Listener]uint16) er
 		return fmt.Errorf("write the listen addresses: %w", err)
 	}
 
+	for _, f := range frontends {
+		m.frontends[f.Listener].divertsAll = f.divertsAll()
+	}
+
 	var errs []error
 	for listener := range m.frontends {
 		if !listeners[listener] {
@@ -101,6 +107,9 @@ func (m *Maps) setFrontend(id uint16, want *Frontend, targetIDs *idPool) error {
 		m.frontends[want.Listener] = &frontend{id: id}
 	}
 	f := m.frontends[want.Listener]
+	if !want.divertsAll() {
+		m.expectFlows(f)
+	}
 	if err := m.setAllow(f, want.Allow); err != nil {
 		return err
 	}
@@ -211,6 +220,7 @@ func (m *Maps) setChoices(f *frontend, members, table []uint16) error {
 
 func (m *Maps) removeFrontend(listener Listener) error {
 	f := m.frontends[listener]
+	m.expectFlows(f)
 	if err := errors.Join(
 		deleteInner(m.objects.ChoiceTables, f.id),
 		deleteInner(m.objects.Selections, f.id),

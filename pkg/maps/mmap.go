@@ -20,6 +20,7 @@ type mmapped struct {
 	carriers   []bpfCarriers
 	inbox      []bpfCopy
 	activities []bpfActivity
+	flowless   []bpfFlowless // has one element
 
 	mappings [][]byte
 }
@@ -34,10 +35,13 @@ func (s *mmapped) mapInto(maps *bpfMaps) error {
 		mapArray(s, &s.carriers, maps.Carriers, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.inbox, maps.Inbox, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.activities, maps.Activities, unix.PROT_READ|unix.PROT_WRITE),
+		mapArray(s, &s.flowless, maps.Flowless, unix.PROT_READ|unix.PROT_WRITE),
 	)
 }
 
-func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy | bpfActivity](s *mmapped, into *[]T, array *ebpf.Map, protection int) error {
+func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy | bpfActivity | bpfFlowless](
+	s *mmapped, into *[]T, array *ebpf.Map, protection int,
+) error {
 	count := int(array.MaxEntries())
 	memory, err := unix.Mmap(array.FD(), 0, count*int(array.ValueSize()), protection, unix.MAP_SHARED)
 	if err != nil {

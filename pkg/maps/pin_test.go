@@ -80,15 +80,15 @@ func TestARemovedTargetKeepsItsIDWhileFlowsNameIt(t *testing.T) {
 
 	sources, err := r.Collect()
 	must(t, err)
-	if _, dst := ends(r.forward(c.up)); dst != r.key(1).Backend || !r.Retired() || !sources[r.nat.Addr()] {
-		t.Fatalf("the flow went to %v; retired: %v; sources: %v", dst, r.Retired(), sources)
+	if _, dst := ends(r.forward(c.up)); dst != r.key(1).Backend || !r.NeedsCollect() || !sources[r.nat.Addr()] {
+		t.Fatalf("the flow went to %v; retired: %v; sources: %v", dst, r.NeedsCollect(), sources)
 	}
 
 	r.close(c)
 	r.connect(0) // supersedes it
 	_, err = r.Collect()
 	must(t, err)
-	if r.Retired() {
+	if r.NeedsCollect() {
 		t.Error("the target was not freed")
 	}
 }

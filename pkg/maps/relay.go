@@ -52,7 +52,7 @@ func (m *Maps) HandOver(listener Listener, client netip.AddrPort) (netip.AddrPor
 	defer m.mu.Unlock()
 
 	f := m.frontends[listener]
-	if f == nil {
+	if f == nil || *m.flowless(f.id) {
 		return netip.AddrPort{}, false
 	}
 	key := bpfFlowKey{Client: encodeAddr(client.Addr()), ClientPort: swapPort(client.Port()), Frontend: f.id}

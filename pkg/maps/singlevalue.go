@@ -9,7 +9,9 @@ import (
 
 // singleValueMaps lists the one-element arrays that the programs reach with single_value, from
 // bpf/base.h.
-var singleValueMaps = []string{bpfMapClock, bpfMapNatPorts, bpfMapNode, bpfMapOccupancy, bpfMapOneShotQueue, bpfMapSettings, bpfMapSpans, bpfMapTraceFilter}
+var singleValueMaps = []string{
+	bpfMapClock, bpfMapFlowless, bpfMapNatPorts, bpfMapNode, bpfMapOccupancy, bpfMapOneShotQueue, bpfMapSettings, bpfMapSpans, bpfMapTraceFilter,
+}
 
 // addressValuesDirectly rewrites each load of such a map into a load of its value's address, as for
 // a global variable. Real global variables would not work, since the loader writes their initial

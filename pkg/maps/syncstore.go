@@ -52,6 +52,7 @@ func (m *Maps) storeBatch(from TableID, records []Record, skipped *Skipped) erro
 		case t == nil && r.Stage == StageOpen:
 			skipped.UnknownTarget = append(skipped.UnknownTarget, *r)
 		case t != nil && !t.retired && (!r.Target.UDP || r.pathAt(t) != PathRelay):
+			*m.flowless(t.record.Frontend) = false
 			inbox = append(inbox, bpfCopy{Flow: r.encode(t), Carrier: uint32(r.Carrier), Secondhand: r.Carrier != from})
 		}
 	}
