@@ -93,13 +93,8 @@ type Balancer struct {
 func (b Balancer) Apply(services []l4.Service) error { return b.Balancer.Apply(b.obey(services)) }
 
 // ApplyPartial is [l4.Balancer.ApplyPartial] with the same resets as Apply.
-func (b Balancer) ApplyPartial(services []l4.Service) ([]l4.ServiceError, error) {
-	return b.Balancer.ApplyPartial(b.obey(services))
-}
-
-// ApplyOptional is [l4.Balancer.ApplyOptional] with the same resets as Apply.
-func (b Balancer) ApplyOptional(services []l4.Service) ([]l4.ServiceError, error) {
-	return b.Balancer.ApplyOptional(b.obey(services))
+func (b Balancer) ApplyPartial(services []l4.Service, mayReject func(l4.Service) bool) ([]l4.ServiceError, error) {
+	return b.Balancer.ApplyPartial(b.obey(services), mayReject)
 }
 
 func (b Balancer) obey(services []l4.Service) []l4.Service {

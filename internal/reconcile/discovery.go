@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 // admissionRetry is the time between two attempts to add the endpoints that were left out of
@@ -176,7 +177,7 @@ func (r *Reconciler) admit(admissions map[*PoolState]admission, now time.Time) (
 		ps.setDiscovered(slices.Concat(a.current, a.newcomers))
 		ps.decide(nil, r.traffic, now)
 	}
-	rejected, err := r.tiers.path.ApplyPartial(r.plan.forL4(r.tiers.proxy.Start))
+	rejected, err := r.tiers.path.ApplyPartial(r.plan.forL4(r.tiers.proxy.Start), func(l4.Service) bool { return true })
 	faults := map[model.PoolBackend]error{} // The zero address stands for all of a pool's newcomers.
 	for _, e := range rejected {
 		if ps := r.plan.L4Pool(e.Service); ps != nil {

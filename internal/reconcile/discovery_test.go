@@ -82,14 +82,7 @@ type choosy struct {
 	refused []uint16
 }
 
-func (c *choosy) ApplyOptional(services []l4.Service) ([]l4.ServiceError, error) {
-	if slices.ContainsFunc(services[0].Backends, func(b l4.Backend) bool { return slices.Contains(c.refused, b.Address.Port()) }) {
-		return nil, errors.New("too many interfaces")
-	}
-	return nil, c.Apply(services)
-}
-
-func (c *choosy) ApplyPartial(services []l4.Service) (rejected []l4.ServiceError, _ error) {
+func (c *choosy) ApplyPartial(services []l4.Service, mayReject func(l4.Service) bool) (rejected []l4.ServiceError, _ error) {
 	services[0].Backends = slices.DeleteFunc(services[0].Backends, func(b l4.Backend) bool {
 		refused := slices.Contains(c.refused, b.Address.Port())
 		if refused {
@@ -97,6 +90,9 @@ func (c *choosy) ApplyPartial(services []l4.Service) (rejected []l4.ServiceError
 		}
 		return refused
 	})
+	if len(rejected) > 0 && !mayReject(services[0]) {
+		return nil, rejected[0].Err
+	}
 	return rejected, c.Apply(services)
 }
 

@@ -134,23 +134,19 @@ func TestABackendKeepsItsAddressUntilItsNewHostNameResolves(t *testing.T) {
 // refusing is a data path that cannot forward to port 2.
 type refusing struct{ *recorder }
 
-func (r refusing) ApplyPartial(services []l4.Service) (rejected []l4.ServiceError, _ error) {
+func (r refusing) ApplyPartial(services []l4.Service, mayReject func(l4.Service) bool) (rejected []l4.ServiceError, _ error) {
 	for _, b := range services[0].Backends {
 		if b.Address.Port() == 2 {
 			rejected = append(rejected, l4.ServiceError{Service: "web", Backend: b.Address, Err: errors.New("no way there")})
 		}
 	}
-	if len(rejected) > 0 {
-		return rejected, nil
-	}
-	return nil, r.Apply(services)
-}
-
-func (r refusing) ApplyOptional(services []l4.Service) ([]l4.ServiceError, error) {
-	if rejected, _ := r.ApplyPartial(services); len(rejected) > 0 {
+	switch {
+	case len(rejected) == 0:
+		return nil, r.Apply(services)
+	case !mayReject(services[0]):
 		return nil, rejected[0].Err
 	}
-	return nil, nil
+	return rejected, nil
 }
 
 func TestAnUnusableAddressHarmsNoOtherBackend(t *testing.T) {

@@ -48,14 +48,10 @@ func (r *recorder) Apply(services []l4.Service) error {
 	return r.fault
 }
 
-func (r *recorder) ApplyPartial(services []l4.Service) ([]l4.ServiceError, error) {
-	return nil, r.Apply(services)
-}
-
-func (r *recorder) ApplyOptional(services []l4.Service) (rejected []l4.ServiceError, _ error) {
+func (r *recorder) ApplyPartial(services []l4.Service, mayReject func(l4.Service) bool) (rejected []l4.ServiceError, _ error) {
 	var accepted []l4.Service
 	for _, s := range services {
-		if r.reject == nil || !s.Optional {
+		if r.reject == nil || !mayReject(s) {
 			accepted = append(accepted, s)
 		} else if e := r.reject(s); e.Err == nil {
 			accepted = append(accepted, s)

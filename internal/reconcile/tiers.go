@@ -13,8 +13,7 @@ import (
 
 // DataPath is the part of [l4.Balancer] that the reconciler drives.
 type DataPath interface {
-	ApplyOptional([]l4.Service) ([]l4.ServiceError, error)
-	ApplyPartial([]l4.Service) ([]l4.ServiceError, error)
+	ApplyPartial(services []l4.Service, mayReject func(l4.Service) bool) ([]l4.ServiceError, error)
 	Sync(*l4.SyncOptions) error
 	Joined() bool
 	Backends(l4.Protocol, netip.AddrPort) []l4.Backend
@@ -49,7 +48,7 @@ func (t tiers) replace(p *Plan, l7Too bool) ([]l4.ServiceError, error) {
 	// A new service's first connections wait until the proxy knows the service.
 	known := make(chan struct{})
 	defer close(known)
-	rejected, err := t.path.ApplyOptional(p.forL4(func(service string, conn net.Conn, done func()) {
+	rejected, err := t.path.ApplyPartial(p.forL4(func(service string, conn net.Conn, done func()) {
 		select {
 		case <-known:
 			t.proxy.Start(service, conn, done)
@@ -59,12 +58,14 @@ func (t tiers) replace(p *Plan, l7Too bool) ([]l4.ServiceError, error) {
 				t.proxy.Start(service, conn, done)
 			}()
 		}
-	}))
+	}), isOptional)
 	if err != nil || !l7Too {
 		return rejected, err
 	}
 	return rejected, t.proxy.Apply(p.forL7())
 }
+
+func isOptional(s l4.Service) bool { return s.Optional }
 
 // validateL7 applies the config file's part of a plan to a scratch proxy, which has no clients and so opens
 // no connection. The other sources need no check, since they produce only models that the L7 tier accepts.
@@ -86,7 +87,7 @@ func (t tiers) update(p *Plan, changed changes) (rejected []l4.ServiceError, _ e
 		updating.Go(func() { l7Err = t.applyL7(p) })
 	}
 	if changed.l4 {
-		rejected, l4Err = t.path.ApplyOptional(p.forL4(t.proxy.Start))
+		rejected, l4Err = t.path.ApplyPartial(p.forL4(t.proxy.Start), isOptional)
 	}
 	updating.Wait()
 	return rejected, errors.Join(l7Err, l4Err)

@@ -118,7 +118,7 @@ type eagerPath struct {
 	conn net.Conn
 }
 
-func (p *eagerPath) ApplyOptional(services []l4.Service) ([]l4.ServiceError, error) {
+func (p *eagerPath) ApplyPartial(services []l4.Service, _ func(l4.Service) bool) ([]l4.ServiceError, error) {
 	go services[0].Divert.Start(p.conn, func() {})
 	synctest.Wait()
 	return nil, nil

@@ -20,7 +20,7 @@ func TestOnlyOptionalServicesAreRejected(t *testing.T) {
 	r.serveTCP(t, r.node, "node", taken.String())
 	expectRejected := func(want string, services ...l4.Service) {
 		t.Helper()
-		rejected, err := r.ApplyOptional(services)
+		rejected, err := r.ApplyPartial(services, isOptional)
 		must(t, err)
 		expectEqual(t, "the rejected", culprits(rejected), want)
 	}
@@ -28,7 +28,7 @@ func TestOnlyOptionalServicesAreRejected(t *testing.T) {
 	expectRejected("[bad]", named("required", first, one), optional("bad", taken, one), optional("good", second, one))
 	r.client.reach(t, "one", l4.TCP, second)
 
-	_, err := r.ApplyOptional([]l4.Service{named("required", taken, one), optional("good", second, two)})
+	_, err := r.ApplyPartial([]l4.Service{named("required", taken, one), optional("good", second, two)}, isOptional)
 	expectError(t, err, "address already in use")
 	r.client.reach(t, "one", l4.TCP, second)
 

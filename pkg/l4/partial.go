@@ -3,34 +3,24 @@ package l4
 import "slices"
 
 // ApplyPartial is [Balancer.Apply] for a desired state that comes from many sources, where one bad service must not
-// block the rest. It applies all that it can, and returns what it rejected:
+// block the rest. It may reject the services for which mayReject returns true, and their backends. Any other service is
+// required: it wins each conflict with those, and its own faults fail the call. ApplyPartial returns what it rejected:
 //
 //   - A rejected backend is left out of its service, or stays as it was if it is already applied.
 //   - A rejected service is left out. If it is already applied, it keeps its settings and gains no backend, but changes to its existing
 //     backends do apply.
-//   - A host error that no single service caused rejects everything that is new.
+//   - A host error that no single service caused rejects everything that is new. Until an Apply has succeeded it fails the call
+//     instead, since leaving a service out ends the connections that an earlier process pinned for it.
 //
-// With an error, the previous state stays. Until an Apply has succeeded it rejects nothing and fails as Apply does,
-// since leaving a service out would end the connections that an earlier process pinned. Each call repeats the ARP or
-// NDP check of a rejected address, which takes about 0.3 s, so leave such addresses out until a retry is due.
-func (b *Balancer) ApplyPartial(services []Service) (rejected []ServiceError, _ error) {
-	return b.applyRejecting(services, false)
-}
-
-// ApplyOptional is [Balancer.Apply] for the services that are not [Service.Optional], and [Balancer.ApplyPartial] for
-// those that are. An optional service loses every conflict with one that is not. Unlike ApplyPartial, it also rejects
-// before any Apply has succeeded, though only the services and backends that an error names.
-func (b *Balancer) ApplyOptional(services []Service) (rejected []ServiceError, _ error) {
-	return b.applyRejecting(services, true)
-}
-
-func (b *Balancer) applyRejecting(services []Service, onlyOptional bool) ([]ServiceError, error) {
+// With an error, the previous state stays. Each call repeats the ARP or NDP check of a rejected address, which takes about
+// 0.3 s, so leave such addresses out until a retry is due. mayReject must not call the Balancer.
+func (b *Balancer) ApplyPartial(services []Service, mayReject func(Service) bool) (rejected []ServiceError, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
 		return nil, errClosed
 	}
-	r := rejections{inForce: b.services, onlyOptional: onlyOptional, done: map[serviceBackend]bool{}}
+	r := rejections{inForce: b.services, mayReject: mayReject, done: map[serviceBackend]bool{}}
 	// Each step of an Apply reports all of its errors together, so this loops about once per failing step.
 	for {
 		var err error
@@ -40,7 +30,7 @@ func (b *Balancer) applyRejecting(services []Service, onlyOptional bool) ([]Serv
 		if err == nil {
 			return r.list, nil
 		}
-		if progress := (b.applied || onlyOptional) && r.rejectNamed(err) || b.applied && r.rejectNew(err); !progress {
+		if progress := r.rejectNamed(err) || b.applied && r.rejectNew(err); !progress {
 			return nil, applyError(err)
 		}
 		services = r.wanted
@@ -52,15 +42,14 @@ type rejections struct {
 	// wanted is the desired state, less what has been rejected. inForce is the state that was last applied.
 	wanted, inForce []Service
 	list            []ServiceError
-	// onlyOptional is set if a service must be [Service.Optional] to be rejected.
-	onlyOptional bool
+	mayReject       func(Service) bool
 	// done holds what has been rejected. A key with the zero backend address stands for a whole service.
 	done map[serviceBackend]bool
 }
 
 func (r *rejections) isRequired(name string) bool {
 	s, wanted := find(r.wanted, name)
-	return r.onlyOptional && wanted && !s.Optional
+	return wanted && !r.mayReject(s)
 }
 
 // rejectNamed rejects the services and backends that err names. It reports whether it rejected anything.

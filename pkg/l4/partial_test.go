@@ -29,9 +29,12 @@ func culprits(errs []l4.ServiceError) string {
 	return fmt.Sprint(slices.Compact(names))
 }
 
+func anyService(l4.Service) bool   { return true }
+func isOptional(s l4.Service) bool { return s.Optional }
+
 func (r *rig) expectRejected(t *testing.T, want, words string, services ...l4.Service) {
 	t.Helper()
-	rejected, err := r.ApplyPartial(services)
+	rejected, err := r.ApplyPartial(services, anyService)
 	must(t, err)
 	expectEqual(t, "the rejected", culprits(rejected), want)
 	expectError(t, l4.ServiceErrors(rejected), words)
@@ -52,7 +55,7 @@ func TestApplyNamesWhatItRefuses(t *testing.T) {
 	faults, _ := errors.AsType[l4.ServiceErrors](r.Apply(services))
 	expectEqual(t, "the faults", culprits(faults), "[dsr/10.3.0.2:80 dsr/[fd00:3::2]:80]")
 
-	_, err := r.ApplyPartial(services)
+	_, err := r.ApplyPartial(services, isOptional)
 	expectError(t, err, "is behind the router")
 	expectHolder(t, natVIP, "")
 }
@@ -118,7 +121,7 @@ func TestOneBadServiceBlocksNoOther(t *testing.T) {
 			huge.Listen = append(huge.Listen, natVIP.at(ipv4, 1000+p))
 			huge.Backends = append(huge.Backends, l4.Backend{Address: r.one.at(ipv4, 1000+p)})
 		}
-		rejected, err := r.ApplyPartial([]l4.Service{good, huge})
+		rejected, err := r.ApplyPartial([]l4.Service{good, huge}, anyService)
 		must(t, err)
 		expectError(t, l4.ServiceErrors(rejected), "at most 16383 fit")
 		r.expectBackends(t, huge, slices.DeleteFunc(huge.Backends, func(b l4.Backend) bool {

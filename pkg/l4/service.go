@@ -119,9 +119,8 @@ type Service struct {
 	// Divert, unless nil, hands some TCP connections to the caller. The service then needs Backends only for
 	// the remaining connections, and for [Divert.Passthrough].
 	Divert *Divert
-	// Optional marks a service that must not stand in the way of the others. [Balancer.ApplyOptional] may reject it. An
-	// interface that leads only to such services' backends is attached as under [HookAuto], and if that is not possible,
-	// those backends are proxied.
+	// Optional marks a service that must not stand in the way of the others. An interface that leads only to such
+	// services' backends is attached as under [HookAuto], and if that is not possible, those backends are proxied.
 	Optional bool
 
 	// AcceptProxy holds the networks whose connections must begin with a PROXY header, of either version. The address in the header

@@ -35,12 +35,6 @@ func oneOf[T ~string](what string, value T, allowed ...T) error {
 	return fmt.Errorf("unknown %s %q; use one of %q", what, value, allowed)
 }
 
-// Check returns the errors that [Balancer.Apply] would find in the services themselves under a hook. It does not look at the host.
-func Check(services []Service, hook Hook) error {
-	_, err := completeServices(services, hook)
-	return err
-}
-
 // completeServices returns checked copies with their defaults filled in.
 func completeServices(services []Service, hook Hook) ([]Service, error) {
 	completed := make([]Service, len(services))

@@ -3,11 +3,13 @@ package gateway
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -138,7 +140,7 @@ func checkTiers(m *model.Model) error {
 	for _, s := range m.Services {
 		service := l4.Service{
 			Name: s.Name, Listen: s.Listen, Protocol: s.Protocol, Forward: s.Forward, Balance: s.Balance,
-			Sources: s.Sources, VIP: s.VIP, IdleTimeout: s.IdleTimeout,
+			VIP: s.VIP, IdleTimeout: s.IdleTimeout,
 		}
 		if table := m.RouteTables[s.TableName()]; table != nil {
 			service.SNI, service.TLS = table.SNI, &tls.Config{}
@@ -153,7 +155,33 @@ func checkTiers(m *model.Model) error {
 		}
 		services = append(services, service)
 	}
-	return l4.Check(services, l4.HookAuto)
+	return checkL4(services)
+}
+
+// closedBalancer still finds the faults of the services that it is given, but changes nothing on the host.
+var closedBalancer = sync.OnceValues(func() (*l4.Balancer, error) {
+	b, err := l4.Open(l4.Options{Hook: l4.HookUserspace})
+	if err != nil {
+		return nil, err
+	}
+	return b, b.Close()
+})
+
+func checkL4(services []l4.Service) error {
+	b, err := closedBalancer()
+	if err != nil {
+		return err
+	}
+	if faults, refused := errors.AsType[l4.ServiceErrors](b.Apply(services)); refused {
+		return faults
+	}
+	return nil
+}
+
+func TestTheRigNoticesWhatTheL4TierRefuses(t *testing.T) {
+	if checkL4([]l4.Service{{Name: "no listen address"}}) == nil {
+		t.Error("the service passes")
+	}
 }
 
 // configOf returns the L7 tier's config for a model, with every endpoint ready and without the listeners' TLS.
