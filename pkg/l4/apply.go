@@ -86,7 +86,7 @@ func (b *Balancer) extend(next, added []*frontend) (err error) {
 	if b.applied {
 		network.keepPaths(b.network, next, added)
 	}
-	if err := b.forwarder.check(network, next, added); err != nil {
+	if err := errors.Join(b.forwarder.check(network, next, added), b.addresses.checkPrivilege(network, added)); err != nil {
 		return err
 	}
 

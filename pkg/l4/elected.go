@@ -52,6 +52,8 @@ type electedAddresses struct {
 	renewed time.Time
 	// linkDown is set while the link of an address is down. It is read without the Balancer's lock.
 	linkDown atomic.Bool
+	// denied is set once an address has been refused for lack of privileges, which a process cannot gain. It needs no lock either.
+	denied atomic.Bool
 	// changed wakes [Balancer.watchRivals] when holding changes.
 	changed chan struct{}
 }
@@ -79,9 +81,29 @@ func (b *Balancer) Hold(holding Holding) {
 	}
 }
 
-// CanHold reports whether the links to the networks of the [VIPElected] addresses were up and had a carrier within the last
-// second. It never blocks.
-func (b *Balancer) CanHold() bool { return !b.addresses.elected.linkDown.Load() }
+// CanHold reports whether the process may add the [VIPElected] addresses, and whether the links to their networks were up and
+// had a carrier within the last second. It never blocks.
+func (b *Balancer) CanHold() bool {
+	e := &b.addresses.elected
+	return !e.linkDown.Load() && !e.denied.Load()
+}
+
+// checkPrivilege refuses the frontends whose addresses are to be added later, if the process may not do that. They would
+// otherwise count as served while nothing answers. A required service under [VIPRouted] is left to [Balancer.Attract].
+func (a *addresses) checkPrivilege(n *network, frontends []*frontend) error {
+	if vip.Permitted() {
+		return nil
+	}
+	var errs []error
+	for _, f := range frontends {
+		s, addr := &f.service, f.Address.Addr()
+		if (s.VIP == VIPElected || s.VIP == VIPRouted && s.Optional) && !n.pathTo(addr, netip.Addr{}).Local {
+			a.elected.denied.Store(true)
+			errs = append(errs, s.errorf("adding %v to this node needs CAP_NET_ADMIN and CAP_NET_RAW, which lbd lacks", addr))
+		}
+	}
+	return errors.Join(errs...)
+}
 
 // holdElected adds, renews, removes and announces the elected addresses. answered holds the result of a probe that
 // has just ended, if any: whether another host answers for each address that was asked about.

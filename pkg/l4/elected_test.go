@@ -2,9 +2,11 @@ package l4_test
 
 import (
 	"log/slog"
+	"runtime"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/pkg/l4"
@@ -88,4 +90,29 @@ func TestElectedAddresses(t *testing.T) {
 		r.node.withLink(t, "eth0", netlink.LinkSetDown)
 		eventually.True(t, patience, "CanHold is false", func() bool { return !r.CanHold() })
 	})
+}
+
+// withoutNetAdmin calls f on a thread that lacks CAP_NET_ADMIN.
+func withoutNetAdmin(t *testing.T, f func()) {
+	t.Helper()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	header, held := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	must(t, unix.Capget(&header, &held[0]))
+	fewer := held
+	fewer[0].Effective &^= 1 << unix.CAP_NET_ADMIN
+	must(t, unix.Capset(&header, &fewer[0]))
+	defer func() { must(t, unix.Capset(&header, &held[0])) }()
+	f()
+}
+
+func TestANodeThatMayNotAddAddressesRefusesTheirServices(t *testing.T) {
+	r := newRig(t, l4.Options{Hook: l4.HookUserspace})
+	elected, routed := r.serviceAt(natVIP, l4.VIPElected), r.serviceAt(spareVIP, l4.VIPRouted)
+	elected.Name, routed.Name, routed.Optional = "elected", "routed", true
+	own := named("own", r.node.at(ipv4, 2000), r.one.at(ipv4, port))
+	own.VIP = l4.VIPElected
+	withoutNetAdmin(t, func() { r.expectRejected(t, "[elected routed]", "needs CAP_NET_ADMIN", elected, routed, own) })
+	expectEqual(t, "CanHold", r.CanHold(), false)
+	r.client.reach(t, "one", l4.TCP, own.Listen[0])
 }

@@ -107,6 +107,12 @@ func Remove(link int, addr netip.Addr) error {
 	return fmt.Errorf("remove address %s from %s: %w%s", addr, LinkName(link), err, hint(err))
 }
 
+// Permitted reports whether the caller has the privilege to add and remove addresses.
+func Permitted() bool {
+	const noLink = 0 // The kernel checks the privilege before it looks for the link.
+	return !errors.Is(Remove(noLink, netip.IPv6Loopback()), unix.EPERM)
+}
+
 func hostAddress(link int, addr netip.Addr) *netlink.Addr {
 	bits := addr.BitLen()
 	return &netlink.Addr{LinkIndex: link, IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(bits, bits)}}
