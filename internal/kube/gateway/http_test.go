@@ -351,3 +351,7 @@ func TestARouteThatIsTooLargeHarmsNoOther(t *testing.T) {
 	}
 	equal(t, "the routes are bounded", routes <= maxRouteSize/2+64, true)
 }
+
+func TestAnUnclosedClassHidesNoAlternative(t *testing.T) {
+	equal(t, "the wider expression", widen(`/a[b|/c\]`), ".*")
+}

@@ -47,24 +47,13 @@ func (r *ruleReader) pathGroup(expression string) string {
 	return widen(expression)
 }
 
-var (
-	// literalStart captures the flag with which an expression begins, the plain text after that, and any quantifier of the text's last character.
-	literalStart  = regexp.MustCompile(`^\^?(\(\?i\))?\^?([\w/-]{0,64})([?*{]?)`)
-	escapeOrClass = regexp.MustCompile(`\\.|\[\^?\]?(\\.|[^]])*\]`)
-)
+// literalStart captures the flag with which an expression begins, the plain text after that, and any quantifier of the text's last character.
+var literalStart = regexp.MustCompile(`^\^?(\(\?i\))?\^?([\w/-]{0,64})([?*{]?)`)
 
 // widen returns a valid expression that matches all that an invalid one may be meant to match, which is every text with the same start.
 func widen(expression string) string {
-	depth := 0
-	for _, c := range escapeOrClass.ReplaceAllString(expression, "") {
-		switch {
-		case c == '(':
-			depth++
-		case c == ')':
-			depth--
-		case c == '|' && depth <= 0:
-			return ".*"
-		}
+	if resource.HasTopLevelAlternation(expression) {
+		return ".*"
 	}
 	parts := literalStart.FindStringSubmatch(expression)
 	flag, text, quantifier := parts[1], parts[2], parts[3]

@@ -8,6 +8,8 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strings"
+
+	"github.com/lbd/lbd/internal/kube/resource"
 )
 
 // pathFlags make an expression match as in ingress-nginx: from the path's start, and in any letter case. Unlike in
@@ -22,10 +24,7 @@ type expression struct {
 	fault *fault
 }
 
-var (
-	percentEscapes = regexp.MustCompile(`(%[[:xdigit:]]{2})+`)
-	escapeOrClass  = regexp.MustCompile(`\\.|\[\^?\]?(\\.|[^\]\\])*\]`)
-)
+var percentEscapes = regexp.MustCompile(`(%[[:xdigit:]]{2})+`)
 
 // compilePath compiles a path that is written for PCRE. Percent escapes stand for their characters, as in a literal path.
 func compilePath(path string) expression {
@@ -57,16 +56,8 @@ func literalPattern(text string) *regexp.Regexp {
 // fixedStart returns the literal text before the first operator of a path. It is empty if the path has a "|" outside any
 // group, since a match may then begin with other text.
 func fixedStart(path string) string {
-	depth := 0
-	for _, c := range escapeOrClass.ReplaceAllString(path, "") {
-		switch {
-		case c == '(':
-			depth++
-		case c == ')':
-			depth--
-		case c == '|' && depth <= 0:
-			return ""
-		}
+	if resource.HasTopLevelAlternation(path) {
+		return ""
 	}
 	i := strings.IndexAny(path, `\+*?(|[{^$.)`)
 	if i > 0 && strings.ContainsAny(path[i:i+1], "*?{") {
