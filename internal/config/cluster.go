@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -126,6 +127,10 @@ func parseControllerName(s string) (string, error) {
 
 func readAddressRanges(v value) (ranges []model.AddressRange) {
 	v.needItems("range, as in [10.0.0.200-10.0.0.250]")
+	if n := v.length(); n > limit.Frontends {
+		v.errorf("has %d entries; list at most %d, and join neighbours into ranges", n, limit.Frontends)
+		return nil
+	}
 	var places []value
 	for item := range v.oneOrMore() {
 		next, ok := parsed(item, parseAddressRange)

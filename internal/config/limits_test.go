@@ -52,6 +52,9 @@ func TestLimits(t *testing.T) {
 		{"joining neighbours", limit.AllowedPrefixes, func(n int) string {
 			return strings.Replace(minimal, "pool: web", "pool: web, allow: "+series(n, `"fd00:%d::/32"`), 1)
 		}},
+		{"join neighbours into ranges", limit.Frontends, func(n int) string {
+			return minimal + "kubernetes: {loadBalancers: {}, addresses: " + series(n, `"fd00:%d::1"`) + "}"
+		}},
 		{"out of range", limit.MaxFlows, func(n int) string { return minimal + fmt.Sprintf("node: {maxFlows: %d}", n) }},
 		{"the name has", 253, func(n int) string {
 			return strings.Replace(minimal, "{address", "{name: "+strings.Repeat("n", n)+", address", 1)

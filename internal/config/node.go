@@ -1,6 +1,7 @@
 package config
 
 import (
+	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -70,17 +71,20 @@ func readInterfaces(v value) []string {
 	return names
 }
 
-func readNATPorts(v value) []l4.PortRange {
-	var ranges []l4.PortRange
+func readNATPorts(v value) (ranges []l4.PortRange) {
+	var rangeOf [math.MaxUint16 + 1]l4.PortRange // It is zero for a port that no range has yet.
 	for item := range v.oneOrMore() {
 		next, ok := parsed(item, parsePortRange)
 		if !ok {
 			continue
 		}
-		overlaps := func(r l4.PortRange) bool { return r.First <= next.Last && next.First <= r.Last }
-		if i := slices.IndexFunc(ranges, overlaps); i >= 0 {
-			item.errorf("overlaps %d-%d; join the two ranges", ranges[i].First, ranges[i].Last)
+		ports := rangeOf[next.First : int(next.Last)+1]
+		if i := slices.IndexFunc(ports, func(r l4.PortRange) bool { return r != l4.PortRange{} }); i >= 0 {
+			item.errorf("overlaps %d-%d; join the two ranges", ports[i].First, ports[i].Last)
 			continue
+		}
+		for i := range ports {
+			ports[i] = next
 		}
 		ranges = append(ranges, next)
 	}
