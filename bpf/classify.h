@@ -152,6 +152,8 @@ INLINE enum action from_client(struct frame frame, const struct frontend *fronte
 		return action;
 
 	try_next_table(frame);
+	if (frame.hook == HOOK_TC && is_replies_only(packet->link))
+		return ACTION_PASS;
 	if (!may_open(packet))
 		return call_at_hook(without_flow, frame, frontend, packet, plan);
 	if (!is_allowed(frontend->id, &packet->tuple))

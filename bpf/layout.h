@@ -312,7 +312,8 @@ struct hop {
 	__u32 mtu;
 	__u16 vlan;
 	bool resolved;
-	bool redirect; // XDP can redirect frames from other devices to this one
+	// With an xdp_ifindex, XDP can redirect frames from other devices to this one. Without one, see is_replies_only.
+	bool redirect;
 };
 
 // The addresses of an outer IP header: this node's and a backend's.

@@ -29,10 +29,23 @@ INLINE __u32 find_link(__u64 mac)
 	return self->link_count && mac_word(self->links[0].mac) == mac ? 0 : search_links(mac);
 }
 
+INLINE struct hop *hop_of_link(__u32 link)
+{
+	return element(hops, single_value(node)->links[link % MAX_LINKS].hop);
+}
+
 INLINE bool link_has_xdp(__u32 link)
 {
-	struct hop *hop = element(hops, single_value(node)->links[link % MAX_LINKS].hop);
+	struct hop *hop = hop_of_link(link);
 	return hop && hop->xdp_ifindex;
+}
+
+// is_replies_only reports whether lbd is attached to a link only for the replies of the backends behind it.
+// Such a link never has XDP, so the redirect flag of its hop is free to say so.
+INLINE bool is_replies_only(__u32 link)
+{
+	struct hop *hop = hop_of_link(link);
+	return hop && hop->redirect && !hop->xdp_ifindex;
 }
 
 // look_up_client returns the hop towards a flow's client. Without a route it uses the link on which

@@ -112,6 +112,9 @@ type Hop struct {
 	Neighbour netip.Addr
 	// MAC is the neighbour's MAC address, or zero to have the kernel resolve it. SourceMAC is the interface's own MAC address.
 	MAC, SourceMAC [6]byte
+	// RepliesOnly is for [Config.Links] that are attached at tc alone. A client's packet that arrives on such a link
+	// and has no flow passes to the host, as if the link were not attached.
+	RepliesOnly bool
 }
 
 // Route gives the next hop for the clients in a prefix. The zero Hop stands for the link on which the flow arrived.

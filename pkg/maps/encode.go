@@ -68,7 +68,7 @@ func (h Hop) encode() bpfHop {
 		Mtu:        uint32(h.MTU),
 		Vlan:       h.VLAN,
 		Resolved:   h.MAC != [6]byte{},
-		Redirect:   h.Redirect,
+		Redirect:   h.Redirect && h.Port != 0 || h.RepliesOnly && h.Port == 0, // see is_replies_only in bpf/route.h
 	}
 	copy(record.Macs[:6], h.MAC[:])
 	copy(record.Macs[6:], h.SourceMAC[:])

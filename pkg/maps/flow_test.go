@@ -554,6 +554,20 @@ func TestAReplyWithNoRouteLeavesByTheLinkOfItsFlow(t *testing.T) {
 	}
 }
 
+func TestNoFlowOpensOnALinkThatIsForReplies(t *testing.T) {
+	r := flowRig(t, PathNAT, 64, 10)
+	r.hook = hookTC
+	c := r.connect(0)
+	r.config.Links[0].RepliesOnly = true
+	r.apply()
+
+	r.forward(c.down)
+	r.forward(c.up)
+	r.wantPassed(arriving(r.opening(1).bytes()))
+	r.wantPassed(arriving(r.opening(1).with(ack, clientNext, backendNext).bytes()))
+	r.wantFlows(1)
+}
+
 func TestAReplyWithNoRouteLeavesOnTheVLANOfItsListenAddress(t *testing.T) {
 	r := flowRig(t, PathNAT, 64, 1)
 	c := r.connect(0)
