@@ -69,10 +69,13 @@ func (c Command) open() (writer, *os.File, error) {
 	case "-":
 		return newPcapWriter(bufio.NewWriter(c.Out)), nil, nil
 	}
-	// Packets may hold secrets, so only the owner can read a new file.
+	// Packets may hold secrets, so only the file's owner may read it.
 	file, err := os.OpenFile(c.File, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--write: %w", err)
+	}
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		_ = file.Chmod(0o600) // The file may have existed. This fails on a file system without modes, and for another user's file.
 	}
 	return newPcapWriter(bufio.NewWriter(file)), file, nil
 }

@@ -80,7 +80,13 @@ func TestTrace(t *testing.T) {
 	// Only one trace runs at a time, so the start of the next shows that SIGKILL turned this one off.
 	_ = text.Stop(os.Kill)
 	file := filepath.Join(r.Logs, "trace.pcapng")
+	rig.Check(t, os.WriteFile(file, []byte("an earlier capture that anyone may read"), 0o644))
 	capture := startTrace(r, "--write", file)
+	info, err := os.Stat(file)
+	rig.Check(t, err)
+	if info.Mode() != 0o600 {
+		t.Errorf("the capture has mode %v, so other users can read the clients' data", info.Mode())
+	}
 	c := r.Open(1)[0]
 	rig.Check(t, capture.Stop(os.Interrupt))
 	capture.await(`Packets: [1-9]\d* traced, 0 missed`)
