@@ -104,9 +104,9 @@ func (c *Client) explain(err error) error {
 	path := SocketPath(c.stateDir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("%w: nothing listens on %s; start `lbd run`, or check -c and node.stateDir", ErrNotRunning, path)
+		return fmt.Errorf("%w: nothing listens on %s; start it with `systemctl start lbd` or `lbd run`, or check -c and node.stateDir", ErrNotRunning, path)
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("connect to %s: permission denied; run this as the user that runs lbd", path)
+		return fmt.Errorf("connect to %s: permission denied; use sudo, or run this as the user that runs lbd", path)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("lbd does not answer on %s; check whether its process is stopped", path)
 	case errors.Is(err, context.Canceled):

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -75,6 +77,9 @@ func open(path string) (*reader, []byte, error) {
 		return nil, nil, fmt.Errorf("find the folder of %s: %w", path, err)
 	}
 	data, err := smallfile.Read(path)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, nil, fmt.Errorf("read the config: %w; use sudo, or let this user read the file", err)
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the config: %w; name the right file with -c", err)
 	}

@@ -333,6 +333,11 @@ func TestDoctorAndOtherUsers(t *testing.T) {
 		c.Expect(rig.LevelSkip, topic, "as root")
 	}
 
+	file := r.SaveConfig()
+	rig.Check(t, os.Chmod(file, 0o600))
+	asUser().Expect(rig.LevelFail, "config", "permission denied", "sudo")
+	rig.Check(t, os.Chmod(file, 0o644))
+
 	token := r.Write("token", []byte("secret"))
 	rig.Check(t, os.Chmod(token, 0o600))
 	r.Config.SetPoolKey("health", fmt.Sprintf("{port: %s, tokenFile: %q}", rig.HealthPort, token))
