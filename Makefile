@@ -1,5 +1,9 @@
 # CONTRIBUTING.md describes the targets.
 
+ifeq ($(shell command -v go),)
+$(error go is not on PATH. Install Go 1.26, and run make without sudo: the targets use sudo where they need it)
+endif
+
 VERSION ?= $(shell systemd/package/version)
 COMMIT  ?= $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)
 ARCHES  ?= amd64 arm64
@@ -23,7 +27,10 @@ RELEASED_LBD := $(TOOLS)/lbd-c1c0ccb
 
 # Go builds as the user, and only the programs that it runs get root.
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT  = -exec '$(SUDO) env "PATH=$(CURDIR)/$(TOOLS):$(PATH):/usr/sbin" "LBD=$(CURDIR)/bin/lbd" "CI=$(CI)"'
+AS_ROOT := -exec '"$(CURDIR)/tools/as-root"'
+
+# Go runs `git status`, which under `sudo make` would otherwise give the clone's index to root.
+export GIT_OPTIONAL_LOCKS := 0
 
 # The race detector needs a C compiler.
 CGO  := $(shell go env CGO_ENABLED)
@@ -48,7 +55,7 @@ KUBELET   := $(if $(shell command -v micromamba),$(TOOLS)/kubelet)
 # Debian's are too old for test/interop, which without micromamba takes them from PATH or skips.
 PROXIES   := $(if $(shell command -v micromamba),$(TOOLS)/nginx $(TOOLS)/caddy)
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-conformance test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-gateway bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs cluster-programs firewall-programs password-programs grpc-java clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-dir test-conformance test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-gateway bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs cluster-programs firewall-programs password-programs grpc-java clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -107,6 +114,10 @@ test-e2e: build test-programs
 	go -C test $(TEST) -p 32 -parallel 4 $(TESTFLAGS) ./e2e/apiserver ./e2e/...; status=$$?; \
 		go -C test $(TEST) -p 1 -parallel 4 $(TESTFLAGS) $$(go -C test list ./... | grep -v -e /test/e2e/ -e /test/conformance) && exit $$status
 
+# DIR is a package of either module, such as pkg/maps or test/e2e/doctor.
+test-dir: build
+	go -C '$(or $(DIR),$(error name a package, as in DIR=pkg/maps))' $(TEST) -parallel 4 $(TESTFLAGS) .
+
 # UPDATE=1 replaces the report in docs/. ONLY='A|B' runs only the tests whose names match.
 test-conformance: build cluster-programs
 	go -C test $(TEST) -parallel 16 ./conformance $(if $(ONLY),-run 'TestConformance/($(ONLY))') $(if $(UPDATE),-update) $(TESTFLAGS)
@@ -128,7 +139,7 @@ test-vm: test-labs $(VM)/root.ext4
 
 $(VM)/root.ext4: test/vm/build-image | vm-programs
 	mkdir -p $(@D)
-	$(SUDO) test/vm/build-image $(@D)
+	tools/as-root test/vm/build-image $(@D)
 
 # libvirt's built-in test driver needs no daemon.
 test-labs: vm-programs

@@ -170,7 +170,7 @@ func TestBadArgumentsAreRefusedAndWriteNothing(t *testing.T) {
 func TestTheScriptsPassShellcheck(t *testing.T) {
 	t.Parallel()
 	need(t, "shellcheck")
-	cmd := exec.Command("shellcheck", "vagrant/kind/lab")
+	cmd := exec.Command("shellcheck", "vagrant/kind/lab", "tools/apt-install", "tools/as-root")
 	for _, name := range []string{"build", "oci-archive", "version", "postinst", "prerm", "postrm"} {
 		cmd.Args = append(cmd.Args, "systemd/package/"+name)
 	}

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lbd/lbd/test/internal/rig"
 )
@@ -62,6 +63,29 @@ func TestVersionsRiseWithHistory(t *testing.T) {
 	rises(`0\.9\.0\+git13\.[0-9a-f]{7}`)
 	git(t, dir, "tag", "v0.10.0")
 	rises(`0\.10\.0`)
+}
+
+// Under sudo, a rewritten index would belong to root, and a umask of 077 would then lock the user out of their clone.
+func TestTheVersionScriptLeavesGitsIndexAlone(t *testing.T) {
+	t.Parallel()
+	script, err := filepath.Abs(repository + "/systemd/package/version")
+	rig.Check(t, err)
+	dir := t.TempDir()
+	file, index := filepath.Join(dir, "file"), filepath.Join(dir, ".git", "index")
+	rig.Check(t, os.WriteFile(file, nil, 0o644))
+	git(t, dir, "init")
+	git(t, dir, "add", "file")
+	git(t, dir, "commit", "--message", "change")
+	rig.Check(t, os.Chtimes(file, time.Time{}, time.Now().Add(-time.Hour))) // The index is now out of date.
+	before, err := os.Stat(index)
+	rig.Check(t, err)
+
+	cmd := exec.Command(script)
+	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH")}
+	must(t, cmd)
+	if after, err := os.Stat(index); err != nil || !os.SameFile(before, after) {
+		t.Errorf("the script replaced .git/index (%v)", err)
+	}
 }
 
 func TestGoInstallFromACloneGivesTheSameProgram(t *testing.T) {
