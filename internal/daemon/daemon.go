@@ -40,6 +40,8 @@ type daemon struct {
 	served       *state.Served
 	// pins is the file in stateDir that records node.pinDir. It is nil until start is about to write it.
 	pins *state.PinRecord
+	// pinLifetime is that of the bpffs on node.pinDir.
+	pinLifetime preflight.Lifetime
 
 	// untilFirstSignal is cancelled by the first SIGTERM or SIGINT.
 	untilFirstSignal context.Context
@@ -153,11 +155,24 @@ func (d *daemon) start() (err error) {
 
 func (d *daemon) openBalancer(inherited []*os.File) (err error) {
 	node := d.config.Node
+	if node.Hook != l4.HookUserspace {
+		d.pinLifetime = preflight.PinDirLifetime(node.PinDir)
+	}
 	d.balancer, err = l4.Open(l4.Options{
-		Hook: node.Hook, Interfaces: node.Interfaces, Expected: d.config.ExpectedAddresses(), PinDir: node.PinDir, Transient: preflight.TransientPinDir(node.PinDir),
+		Hook: node.Hook, Interfaces: node.Interfaces, Expected: d.config.ExpectedAddresses(),
+		PinDir: node.PinDir, Transient: d.pinLifetime != preflight.EndsWithHost,
 		MaxFlows: node.MaxFlows, NATPorts: node.NATPorts, Inherited: inherited, Logger: d.log,
 	})
 	return err
+}
+
+// releaseBalancer closes the L4 tier. A container's supervisor may be about to start lbd again, so there the tier is
+// suspended first. It then leaves the kernel forwarding, and its addresses lapse unless the next lbd renews them.
+func (d *daemon) releaseBalancer() error {
+	if d.pinLifetime == preflight.EndsWithContainer {
+		d.balancer.Suspend()
+	}
+	return d.balancer.Close()
 }
 
 func (d *daemon) listenForMetrics() error {
@@ -178,7 +193,7 @@ func (d *daemon) abandon() {
 		d.proxy.Close()
 	}
 	if d.balancer != nil {
-		_ = d.balancer.Close() // This comes before Abandon, which may remove stateDir, since pinDir may be inside it.
+		_ = d.releaseBalancer() // This comes before Abandon, which may remove stateDir, since pinDir may be inside it.
 	}
 	if d.pins != nil {
 		d.pins.RemoveIfUnused()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/handover"
+	"github.com/lbd/lbd/internal/preflight"
 	"github.com/lbd/lbd/internal/readiness"
 	"github.com/lbd/lbd/pkg/l4"
 )
@@ -48,6 +49,8 @@ func (d *daemon) Handover(request admin.HandoverRequest) (_ admin.HandedOver, er
 		return admin.HandedOver{}, errors.New("this process has already handed over; ask the one that serves now")
 	case d.gate.Stopping():
 		return admin.HandedOver{}, fmt.Errorf("%w; start the new one once it has exited", readiness.ErrStopping)
+	case preflight.IsContainerCommand():
+		return admin.HandedOver{}, errors.New("this lbd's exit would end its container, and the new lbd with it; replace the container instead")
 	}
 
 	timeout := cmp.Or(request.Timeout, admin.HandoverTimeout)

@@ -154,7 +154,7 @@ func (d *daemon) closeTiers(ctx context.Context) {
 
 // closeBalancer closes the L4 tier. Call it after closeTiers, since it may remove the addresses that the resets are sent from.
 func (d *daemon) closeBalancer() error {
-	if err := d.balancer.Close(); err != nil {
+	if err := d.releaseBalancer(); err != nil {
 		return err
 	}
 	d.log.Info("stopped")

@@ -36,8 +36,12 @@ func checkBPFFS(_ context.Context, e *environment) []finding {
 	}
 
 	entries, err := os.ReadDir(dir)
+	lifetime := preflight.PinDirLifetime(dir)
 	switch onBPFFS, known := onBPFFS(dir); {
-	case onBPFFS && preflight.TransientPinDir(dir):
+	case onBPFFS && lifetime == preflight.EndsWithContainer:
+		return append(e.checkPinned(), warning("the bpffs on %s would end with this container, so lbd's addresses lapse 10 seconds after lbd stops", dir).
+			fixedBy("Mount one on the host instead, and give it to the container."))
+	case onBPFFS && lifetime == preflight.EndsWithProcess:
 		return append(e.checkPinned(), warning("the bpffs on %s was mounted in this container and would end with lbd, so a restart would end its connections", dir).
 			fixedBy("Mount one on the host instead, and give it to the container."))
 	case onBPFFS:
@@ -57,7 +61,7 @@ func checkBPFFS(_ context.Context, e *environment) []finding {
 	case os.Geteuid() == 0 && len(missingCapabilities(capSysAdmin)) > 0:
 		return []finding{problem("%s is not on a bpffs, and mounting one needs CAP_SYS_ADMIN", dir).
 			fixedBy("Mount one from outside the container or the unit:", mount)}
-	case os.Geteuid() == 0 && preflight.TransientPinDir(dir):
+	case os.Geteuid() == 0 && lifetime == preflight.EndsWithProcess:
 		return []finding{warning("a bpffs mounted on %s from here would end with lbd, so a restart would end its connections", dir).
 			fixedBy("Mount one on the host, and give it to the container:", mount)}
 	case known && owner != 0 && dir != packagedPinDir:

@@ -63,9 +63,6 @@ type Successor struct {
 
 // Start starts the new process, with this one's standard streams.
 func Start(c Command) (*Successor, error) {
-	if os.Getpid() == 1 {
-		return nil, errors.New("lbd is process 1, whose exit would end the new one too; replace the container instead")
-	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -97,6 +97,46 @@ func TestTheHostsBPFFSOutlastsAContainer(t *testing.T) {
 	held.ExpectAlive(t, "the container's end")
 }
 
+// supervisor runs lbd in a session of its own, as runit does, and starts it again whenever it ends. On SIGHUP it stops
+// lbd, and on SIGTERM it also exits.
+const supervisor = `set +e; trap 'kill $!' HUP; trap 'kill $!; wait $!; exit 0' TERM
+while :; do setsid "$@" & while kill -0 $! 2>/dev/null; do wait $!; done; done`
+
+func TestASupervisedContainerKeepsItsAddressOnlyWhileItLasts(t *testing.T) {
+	rig.Parallel(t)
+	r, fresh := newContainerRig(t)
+	var cmd *exec.Cmd
+	startIn(func(pinDir string, args []string) *exec.Cmd {
+		cmd = withEntryPoint(supervisor)(pinDir, args)
+		return cmd
+	}, r)
+	held := r.Open(3)
+	rig.Check(t, cmd.Process.Signal(syscall.SIGHUP))
+	eventually.True(t, rig.Patience, "lbd has started again", func() bool {
+		log, _ := os.ReadFile(r.Log)
+		return strings.Count(string(log), "msg=started") == 2
+	})
+	held.ExpectAlive(t, "a restart in the container")
+
+	rig.Check(t, r.LBD.Stop(syscall.SIGTERM))
+	eventually.True(t, rig.Patience, "the node is as it was", func() bool { return slices.Equal(network(r.Rig), fresh) })
+}
+
+func TestAHandoverDoesNotEndTheContainer(t *testing.T) {
+	rig.Parallel(t)
+	rig.Installed(t, "dumb-init")
+	for _, name := range []string{"as process 1", "under dumb-init"} {
+		t.Run(name, func(t *testing.T) {
+			r, _ := newContainerRig(t)
+			startIn(containers[name], r)
+			if output, exitStatus := r.Run(r.Command("handover")); exitStatus != 1 || !strings.Contains(output, "replace the container") {
+				t.Fatalf("lbd handover: exit status %d, want 1 and the advice to replace the container:\n%s", exitStatus, output)
+			}
+			r.Sample(3)
+		})
+	}
+}
+
 func TestTheNextContainerTakesOverAKilledOnesAddress(t *testing.T) {
 	rig.Parallel(t)
 	r, fresh := newContainerRig(t)
