@@ -17,10 +17,10 @@ import (
 type Socket int
 
 // Connect begins a connection to a backend. The socket becomes writable once that has succeeded or failed.
-// It has no keep-alives until [Socket.KeepAlive].
+// It has no keep-alives until [Socket.KeepAlive], and may delay packets until [Socket.NoDelay].
 //
 // Set speaksFirst if the caller will send data before it reads any. The handshake's last ACK is then
-// delayed so that it travels with that data, and the caller must call [Socket.QuickAck] after sending.
+// delayed so that it travels with that data.
 func Connect(backend netip.AddrPort, speaksFirst bool, limit descriptor.Limit) (Socket, error) {
 	address, size := sockaddrOf(backend)
 	fd, err := unix.Socket(int(address.Family), unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
@@ -28,7 +28,6 @@ func Connect(backend netip.AddrPort, speaksFirst bool, limit descriptor.Limit) (
 		return 0, os.NewSyscallError("socket", err)
 	}
 	if err = limit.Admit(fd, true); err == nil {
-		Socket(fd).set(noDelay)
 		if speaksFirst {
 			Socket(fd).set(option{unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0})
 		}
@@ -75,9 +74,12 @@ func (s Socket) KeepAlive() {
 	}
 }
 
-// QuickAck makes the socket acknowledge input at once, as a new socket does. A peer that uses
-// Nagle's algorithm would otherwise wait for a delayed ACK.
-func (s Socket) QuickAck() { s.set(option{unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1}) }
+// NoDelay makes a socket from [Connect] send small writes and acknowledgements at once, including any that it has delayed. Call it
+// before the second write, and before waiting for the rest of a reply, which a peer that uses Nagle's algorithm holds back for an ACK.
+func (s Socket) NoDelay() {
+	s.set(noDelay)
+	s.set(option{unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1})
+}
 
 func (s Socket) set(o option) {
 	value := int32(o.value) // The call cannot fail on an open socket.

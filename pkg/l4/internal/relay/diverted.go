@@ -21,7 +21,7 @@ func newDiverted(work *sync.WaitGroup) *diverted {
 	return d
 }
 
-// begin counts a connection. The calling goroutine must itself be counted in work. Otherwise work.Wait might already
+// begin counts a connection. The caller must itself be counted in work. Otherwise work.Wait might already
 // have returned, and would miss the connection.
 func (d *diverted) begin() {
 	d.mu.Lock()

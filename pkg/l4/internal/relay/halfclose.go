@@ -17,8 +17,6 @@ const defaultPeerTimeout = 160 * time.Second
 // And once a socket has reached EOF the proxy no longer reads it, so it would not see a keep-alive's error.
 // TCP_USER_TIMEOUT is no answer either, since it would also end the connection of a live peer that has stopped reading.
 func (p *pair) checkPeers() (alive bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	timeout := p.listener.peerTimeout
 	clientSilence, clientOpen := p.client.silence()
 	backendSilence, backendOpen := p.backend.silence()

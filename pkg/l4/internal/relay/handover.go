@@ -54,22 +54,18 @@ func Refuse(client, backend *net.TCPConn) {
 func (l *Listener) Continue(client, backend *net.TCPConn, origin netip.AddrPort, claim *Claim) {
 	from, connected := client.RemoteAddr().(*net.TCPAddr)
 	clientSocket, backendSocket := take(client), take(backend)
-	p := l.newPair(clientSocket, cmp.Or(origin, from.AddrPort()))
+	p := l.newPair(clientSocket, cmp.Or(origin, from.AddrPort()), clientSocket.LocalAddr())
+	defer p.mu.Unlock()
 	p.backend.Socket, p.origin, p.claim, p.partial = backendSocket, origin, claim, true
-	p.local = clientSocket.LocalAddr().Addr()
-	claim.session.Store(p.session)
+	claim.session.Store(&p.session)
 	claim.upstream.mu.Lock()
 	claim.connected, claim.source = true, backendSocket.LocalAddr()
 	claim.upstream.mu.Unlock()
-	p.touch()
-	l.work.Go(func() {
-		if !connected || clientSocket == noSocket || backendSocket == noSocket {
-			p.end(true)
-			return
-		}
-		p.start(nil)
-		p.end(p.supervise(false))
-	})
+	if !connected || p.poller.watch(&p.client) != nil || p.poller.watch(&p.backend) != nil { // noSocket cannot be watched.
+		p.end(true)
+		return
+	}
+	p.start(nil)
 }
 
 // take removes a socket from the runtime's poller. If descriptors have run out, it resets the connection and returns noSocket.
@@ -84,28 +80,23 @@ func take(conn *net.TCPConn) rawtcp.Socket {
 }
 
 // canMove reports whether the pair (a connection's client and backend sockets) can move to another process now. It can
-// once Leave was called, if it buffers no payload, holds no TLS session, and neither direction has ended. The caller holds mu.
+// once Leave was called, if it buffers no payload, holds no TLS session, and neither direction has ended.
 func (p *pair) canMove() bool {
-	return p.leaving && p.client.tls == nil && !p.upload.holds() && !p.download.holds() && !p.upload.ended && !p.download.ended
+	return p.leaving && !p.staying && p.client.tls == nil && !p.upload.holds() && !p.download.holds() && !p.upload.ended && !p.download.ended
 }
 
-func (p *pair) setLeaving(leaving bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.leaving = leaving
-	p.advance()
-}
-
-// move passes the pair to the successor, and reports whether that worked. canMove must be
-// true. After a failure, the pair stays in this process.
-func (p *pair) move() bool {
-	if p.listener.move(Moving{Client: int(p.client.Socket), Backend: int(p.backend.Socket), Upstream: p.claim.upstream, Origin: p.origin}) != nil {
-		p.setLeaving(false)
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.poller.unwatch(&p.client)
-	p.poller.unwatch(&p.backend)
-	return true
+// move passes the pair to the successor. After a failure, the pair stays in this process.
+func (p *pair) move() {
+	connection := Moving{Client: int(p.client.Socket), Backend: int(p.backend.Socket), Upstream: p.claim.upstream, Origin: p.origin}
+	p.inBackground(moving, func() error { return p.listener.move(connection) }, func(err error) {
+		if err != nil {
+			p.phase, p.staying = relaying, true
+			p.supervise()
+			return
+		}
+		p.poller.unwatch(&p.client)
+		p.poller.unwatch(&p.backend)
+		p.endWith(passedOn)
+		p.end(false)
+	})
 }

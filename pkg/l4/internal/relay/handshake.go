@@ -24,49 +24,75 @@ var (
 	handshakeSlots = sync.OnceValue(func() handshake.Slots { return handshake.NewSlots(runtime.GOMAXPROCS(0)) })
 )
 
-// terminate runs the client's TLS handshake, which begins with the bytes in hello. It counts each failure that the client has caused.
-func (p *pair) terminate(config *tls.Config, hello []byte) error {
-	pending, memory := pendingPreface{pair: p}, pendingCost+handshakeCost
-	defer p.listener.prefaces.remove(&pending)
-	socket := &handshakeSocket{ctx: p.ctx, peer: &p.client, unread: hello}
-	err := socket.shakeHands(tls.Server, config, func(input []byte) {
+// terminate runs the client's TLS handshake, which begins with the payload that was read with the preface, and then dials.
+// It counts each failure that the client has caused.
+func (p *pair) terminate(config *tls.Config) {
+	socket := &handshakeSocket{peer: &p.client, unread: p.upload.pending}
+	p.upload.pending = nil
+	pending, memory := &pendingPreface{pair: p}, pendingCost+handshakeCost
+	charge := func(input []byte) {
 		memory += len(input)
-		p.listener.prefaces.charge(&pending, memory)
-	})
-	if err != nil && p.ctx.Err() == nil {
-		p.listener.refusals.BadHandshake.Add(1)
+		p.listener.prefaces.charge(pending, memory)
 	}
-	return err
+	p.runHandshake(func() error { return socket.shakeHands(p.ctx, tls.Server, config, charge) }, func(err error) {
+		p.listener.prefaces.remove(pending)
+		if err == nil {
+			p.dial()
+			return
+		}
+		if p.ctx.Err() == nil {
+			p.listener.refusals.BadHandshake.Add(1)
+		}
+		p.refuse(reasonBadHandshake)
+	})
 }
 
 // originate runs the TLS handshake with the backend that has just been connected. It counts each failure that the backend has caused.
-func (p *pair) originate(c *Claim) error {
-	socket := &handshakeSocket{ctx: c.ctx, peer: &p.backend}
-	err := socket.shakeHands(tls.Client, c.BackendTLS, func([]byte) {})
-	if err != nil && p.ctx.Err() == nil && c.ctx.Err() == nil {
-		p.listener.refusals.BadBackendTLS.Add(1)
-	}
-	return err
+func (p *pair) originate(c *Claim) {
+	p.backend.NoDelay()
+	socket := &handshakeSocket{peer: &p.backend, claim: c}
+	p.runHandshake(func() error { return socket.shakeHands(c.ctx, tls.Client, c.BackendTLS, func([]byte) {}) }, func(err error) {
+		if err == nil {
+			p.connected()
+			return
+		}
+		if p.ctx.Err() == nil && c.ctx.Err() == nil {
+			p.listener.refusals.BadBackendTLS.Add(1)
+		}
+		p.redial(err)
+	})
 }
 
-// handshakeSocket lets crypto/tls read and write a peer's socket from the pair's goroutine. It holds the pair's lock
+func (p *pair) runHandshake(handshake func() error, then func(error)) {
+	p.changed = make(chan struct{}, 1)
+	p.setTimer(handshakeTimeout)
+	p.inBackground(handshaking, handshake, then)
+}
+
+func (p *pair) wakeHandshake() {
+	select {
+	case p.changed <- struct{}{}:
+	default:
+	}
+}
+
+// handshakeSocket lets crypto/tls read and write a peer's socket from a goroutine. It holds the pair's lock
 // only for each call, so the handshake's computations do not delay the poller.
 type handshakeSocket struct {
 	// Conn is nil. A handshake calls only Read and Write.
 	net.Conn
-	// ctx is as for [pair.await].
-	ctx  context.Context
 	peer *peer
+	// claim is the backend's, and is nil in a handshake with the client.
+	claim *Claim
 	// unread holds what was read with the preface.
 	unread []byte
 }
 
 // shakeHands gives the peer its TLS session. side is [tls.Server] or [tls.Client], and onRead gets the bytes of each read.
-func (h *handshakeSocket) shakeHands(side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config, onRead func([]byte)) error {
+func (h *handshakeSocket) shakeHands(ctx context.Context, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config, onRead func([]byte)) error {
 	p := h.peer.pair
-	ctx, cancel := context.WithTimeout(h.ctx, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	p.setTimer(handshakeTimeout)
 	queued, release := handshakeSlots().Queue(ctx, h, onRead)
 	defer release()
 	t := &tlsSession{records: records{Conn: queued}}
@@ -81,6 +107,21 @@ func (h *handshakeSocket) shakeHands(side func(net.Conn, *tls.Config) *tls.Conn,
 	return nil
 }
 
+// await waits until the poller sets flag, which says that the peer is readable or writable. The caller holds the pair's
+// lock, which is released during the wait.
+func (h *handshakeSocket) await(flag *bool) error {
+	p := h.peer.pair
+	for !*flag {
+		if err := p.interruption(h.claim); err != nil {
+			return err
+		}
+		p.mu.Unlock()
+		<-p.changed
+		p.mu.Lock()
+	}
+	return nil
+}
+
 func (h *handshakeSocket) Read(buf []byte) (n int, err error) {
 	if len(h.unread) > 0 {
 		n = copy(buf, h.unread)
@@ -91,7 +132,7 @@ func (h *handshakeSocket) Read(buf []byte) (n int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for n == 0 && err == nil {
-		if err = p.await(h.ctx, h.peer, &h.peer.readable); err == nil {
+		if err = h.await(&h.peer.readable); err == nil {
 			n, err = h.peer.read(buf)
 		}
 	}
@@ -109,7 +150,7 @@ func (h *handshakeSocket) Write(buf []byte) (sent int, err error) {
 		var n int
 		if n, err = h.peer.Send(buf[sent:], false); errors.Is(err, unix.EAGAIN) {
 			h.peer.writable = false
-			err = p.await(h.ctx, h.peer, &h.peer.writable)
+			err = h.await(&h.peer.writable)
 		}
 		sent += n
 	}

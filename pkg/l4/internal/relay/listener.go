@@ -27,8 +27,6 @@ import (
 // descriptors, which passes as connections end.
 const errorPause = 20 * time.Millisecond
 
-var errNoBackend = errors.New("no backend is left to try")
-
 // Picker chooses backends. It is called from many goroutines.
 type Picker interface {
 	// Pick chooses an upstream (a backend), and returns the [Claim] that counts the client's connection against it. It
@@ -223,41 +221,6 @@ func (l *Listener) Close() {
 	if l.isTCP {
 		l.closePollers.Do(l.pollers.close)
 	}
-}
-
-// connect dials claim's upstream, and then other upstreams from the picker, until one answers. It stores the
-// successful claim in s. It fails with errNoBackend if no upstream is left, or if s has ended.
-func (l *Listener) connect(s *session, network string, picker Picker, claim *Claim, tried []*Upstream, dial func(*Claim) error) error {
-	for ; claim != nil; claim = picker.Pick(s.client, tried) {
-		claim.session.Store(s)
-		err := dial(claim)
-		if isShortage(network, err) && l.ports.reclaim() {
-			err = dial(claim)
-		}
-		if err == nil {
-			s.claim = claim
-			s.touch()
-			return nil
-		}
-		claim.failed(err)
-		claim.release()
-		if isShortage(network, err) {
-			l.reportShortage(err)
-			return err
-		}
-		if s.ctx.Err() != nil {
-			break
-		}
-		tried = append(tried, claim.upstream)
-	}
-	return errNoBackend
-}
-
-// isShortage reports whether a dial failed for lack of a local resource, so that trying another
-// upstream is useless. A lack of ports counts only for UDP, since TCP can reuse a port towards
-// another upstream.
-func isShortage(network string, err error) bool {
-	return descriptor.Spent(err) || network == "udp" && errors.Is(err, errNoPort)
 }
 
 // option is a socket option that is turned on before binding.

@@ -19,7 +19,7 @@ const (
 	interest = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
 )
 
-// Pollers moves the payload of several listeners' TCP connections, with one goroutine for each processor. The goroutines
+// Pollers serves several listeners' TCP connections, with one goroutine for each processor. The goroutines
 // run while any of the listeners is open. The zero value is ready to use.
 type Pollers struct {
 	pipes pipes

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/internal/preface"
 )
 
@@ -17,7 +18,7 @@ const (
 	// prefaceRead is the most that one read of a preface takes.
 	prefaceRead = 16 << 10
 	// maxPendingBytes bounds the memory of the clients whose preface has yet to arrive. Each client is charged for the
-	// bytes that it has sent, plus pendingCost for its goroutine and its session.
+	// bytes that it has sent, plus pendingCost for its socket and its session.
 	maxPendingBytes = 64 << 20
 	pendingCost     = 8 << 10
 )
@@ -33,44 +34,50 @@ func AfterPreface(parts preface.Parts, route Router) *Claim {
 	return &Claim{preface: parts, route: route}
 }
 
-// readPreface reads the given parts from the client's first bytes into found. It counts each failure that the client has caused.
-func (p *pair) readPreface(parts preface.Parts, found *preface.Preface) error {
-	parser := preface.Parser{Preface: *found, Awaited: parts}
-	err := p.feed(&parser)
-	switch counts := p.listener.refusals; {
-	case errors.Is(err, preface.ErrProxyHeader):
-		counts.BadProxyHeader.Add(1)
-	case errors.Is(err, preface.ErrClientHello):
-		counts.BadClientHello.Add(1)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		counts.PrefaceTimeout.Add(1)
-	}
-	*found = parser.Preface
-	return err
+// prefaceReader is the state of a pair that is reading its client's preface.
+type prefaceReader struct {
+	preface.Parser
+	accepted *rawtcp.Conn
+	route    Router
+	pending  pendingPreface
 }
 
-// feed gives the parser the client's input until it is done. It holds no read buffer while it waits.
-func (p *pair) feed(parser *preface.Parser) error {
-	pending := pendingPreface{pair: p}
-	defer p.listener.prefaces.remove(&pending)
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// expectPreface makes the pair read what claim, a result of [AfterPreface], asks for.
+func (p *pair) expectPreface(accepted *rawtcp.Conn, claim *Claim) {
+	p.phase, p.preface = readingPreface, &prefaceReader{accepted: accepted, route: claim.route, pending: pendingPreface{pair: p}}
+	p.preface.Client, p.preface.Server, p.preface.Awaited = p.session.client, p.server, claim.preface
+}
 
-	for p.client.readable = true; !parser.Done(); {
-		if !p.client.readable {
-			if p.timer == nil {
-				p.setTimer(prefaceTimeout)
-			}
-			p.listener.prefaces.charge(&pending, pendingCost+parser.Size())
-			if err := p.await(p.ctx, &p.client, &p.client.readable); err != nil {
-				return err
-			}
+// readPreface parses the client's input, and routes the connection once its preface is complete.
+func (p *pair) readPreface() {
+	reader := p.preface
+	err := p.feed(&reader.Parser)
+	if err == nil && !reader.Done() {
+		if p.timer == nil {
+			p.setTimer(prefaceTimeout)
 		}
-		buf := buffers.Get().(*buffer)
+		if err = p.interruption(nil); err == nil {
+			p.listener.prefaces.charge(&reader.pending, pendingCost+reader.Size())
+			return
+		}
+	}
+	p.listener.prefaces.remove(&reader.pending)
+	p.preface = nil
+	if err != nil {
+		p.listener.refusals.countBadPreface(err)
+		p.refuse(reasonBadPreface)
+		return
+	}
+	p.route(reader)
+}
+
+// feed gives the parser the input that is waiting.
+func (p *pair) feed(parser *preface.Parser) error {
+	buf := buffers.Get().(*buffer)
+	defer buffers.Put(buf)
+	for p.client.readable && !parser.Done() {
 		n, readErr := p.client.read(buf[:prefaceRead])
-		err := parser.Feed(buf[:n])
-		buffers.Put(buf)
-		if err != nil {
+		if err := parser.Feed(buf[:n]); err != nil {
 			return err
 		} else if readErr != nil && !parser.Done() {
 			return errors.Join(readErr, parser.End())
@@ -79,15 +86,57 @@ func (p *pair) feed(parser *preface.Parser) error {
 	return nil
 }
 
-// refuseName answers a client that no route matches, and reports whether it must be reset. A TLS
-// client gets an alert, which it can show to its user.
-func (p *pair) refuseName(found preface.Preface) (abort bool) {
+// countBadPreface counts err if the client has caused it.
+func (r *Refusals) countBadPreface(err error) {
+	switch {
+	case errors.Is(err, preface.ErrProxyHeader):
+		r.BadProxyHeader.Add(1)
+	case errors.Is(err, preface.ErrClientHello):
+		r.BadClientHello.Add(1)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		r.PrefaceTimeout.Add(1)
+	}
+}
+
+// route refuses, diverts or opens a connection by what its preface says.
+func (p *pair) route(reader *prefaceReader) {
+	found := reader.Preface
+	picker := reader.route(p.session.client, found)
+	if picker == nil {
+		p.refuseName(found)
+		return
+	}
+	p.session.client, p.origin, p.server = found.Client, found.Client, found.Server
+	claim := picker.Pick(found.Client, nil)
+	if claim != nil && claim.divert != nil {
+		reader.accepted.SetPreface(found)
+		p.divert(reader.accepted, claim)
+		return
+	}
+	p.choice, p.upload.pending = backendChoice{picker: picker, claim: claim}, found.Payload
+	p.open()
+}
+
+// refuseName ends the connection of a client that no route matches. A TLS client gets an alert, which it can show to its user.
+func (p *pair) refuseName(found preface.Preface) {
 	p.listener.refusals.UnknownName.Add(1)
+	p.endFor(refused, reasonUnknownName)
 	if !found.TLS {
-		return true
+		p.end(true)
+		return
 	}
 	_, err := p.client.Send([]byte(preface.UnrecognizedName), true)
-	return err != nil
+	p.end(err != nil)
+}
+
+// divert gives the client's socket to another owner.
+func (p *pair) divert(accepted *rawtcp.Conn, claim *Claim) {
+	p.poller.unwatch(&p.client)
+	p.client.Socket = noSocket
+	p.listener.diverted.begin()
+	claim.divert(accepted, p.listener.diverted.done)
+	p.endWith(passedOn)
+	p.end(false)
 }
 
 // PendingPrefaces bounds the memory of the clients whose preface or TLS handshake is unfinished, across several listeners. At the

@@ -29,9 +29,8 @@ type session struct {
 	// claim counts the session against its backend. It is nil until a backend has been reached. The claim's context
 	// ends when that backend's connections are reset. For UDP, it also ends when the session's ctx does.
 	claim *Claim
-	// changed wakes the goroutine of a TCP session, which then checks its whole state again. That is cheaper than a
-	// select over both contexts, a timer and the poller. It is nil for UDP.
-	changed chan struct{}
+	// recheck makes a TCP session check its whole state again. It is nil for UDP.
+	recheck func()
 
 	client netip.AddrPort
 	// local is the address that the client connected to. For UDP it is zero unless the socket is bound to a wildcard.
@@ -48,10 +47,10 @@ type session struct {
 	lastActive atomic.Int64
 }
 
+// wake calls recheck on a goroutine of its own, so the caller may hold any lock.
 func (s *session) wake() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
+	if s.recheck != nil {
+		go s.recheck()
 	}
 }
 
@@ -82,7 +81,7 @@ func (s *session) record(way direction, n int) {
 		s.sent.Add(uint64(n))
 	} else {
 		s.received.Add(uint64(n))
-		if isUDP := s.changed == nil; isUDP || leastload.IsRequest(n) {
+		if isUDP := s.recheck == nil; isUDP || leastload.IsRequest(n) {
 			u.requests.Add(1)
 		}
 	}
@@ -110,18 +109,17 @@ func newSessions(idleTimeout time.Duration) *sessions {
 	return all
 }
 
-// begin returns a new session, which the caller must end.
-func (all *sessions) begin(client netip.AddrPort, changed chan struct{}) *session {
-	// ctx is not a child of all.ctx, which would track every session a second time. close cancels each session in live.
-	ctx, cancel := context.WithCancel(context.Background())
-	s := &session{ctx: ctx, cancel: cancel, changed: changed, client: client, started: time.Now()}
+// begin adds a new session, which the caller must end.
+func (all *sessions) begin(s *session) {
+	// The context is not a child of all.ctx, which would track every session a second time. close cancels each session in live.
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.started = time.Now()
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.live[s] = struct{}{}
 	if all.ctx.Err() != nil {
-		cancel()
+		s.cancel()
 	}
-	return s
 }
 
 func (all *sessions) end(s *session) {

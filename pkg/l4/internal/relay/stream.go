@@ -144,9 +144,15 @@ func (p *pair) readInto(s *stream, buf []byte) (n int) {
 }
 
 func (p *pair) noteRead(s *stream, n int) {
-	if n > 0 {
-		s.bulk = n >= spliceFrom
-		p.record(s.way, n)
+	if n == 0 {
+		return
+	}
+	s.bulk = n >= spliceFrom
+	p.record(s.way, n)
+	// A connection that ends after one request and one reply never needs NoDelay, which saves it a packet and two system calls.
+	if p.tuneLater && s.readErr == nil {
+		p.tuneLater = false
+		p.backend.NoDelay()
 	}
 }
 
@@ -225,5 +231,5 @@ func (p *pair) fail(s *stream) {
 	s.ended, s.dst.broken = true, true
 	p.endWith((!s.way).senderReset())
 	p.empty(s)
-	p.wake()
+	p.setTimer(finalWriteTimeout)
 }

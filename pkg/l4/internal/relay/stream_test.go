@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -79,5 +80,31 @@ func TestABackendsFirstAnswerIsAcknowledgedBeforeItIsPassedOn(t *testing.T) {
 	info, err := tcpInfo(backend)
 	if must(t, err); info.Unacked != 0 {
 		t.Errorf("%d segments are not acknowledged", info.Unacked)
+	}
+}
+
+// Under Nagle's algorithm, the second small write would wait for the backend's delayed ACK of the first.
+func TestAClientsSecondWriteIsNotHeldBack(t *testing.T) {
+	s, firstSent := newServer(t), make(chan struct{})
+	l := start(t, Listen, Config{Picker: inOrder(s.Upstream), StartAfter: firstSent})
+	client := dial(t, l)
+	send(t, client, "first")
+	close(firstSent)
+	backend := s.accept(t)
+	expect(t, backend, "first")
+	send(t, client, "second")
+	expect(t, backend, "second")
+
+	var delayed []bool
+	for _, p := range l.pollers.all {
+		p.mu.Lock()
+		for _, socket := range p.peers {
+			on, _ := unix.GetsockoptInt(int(socket.Socket), unix.IPPROTO_TCP, unix.TCP_NODELAY)
+			delayed = append(delayed, on == 0)
+		}
+		p.mu.Unlock()
+	}
+	if !slices.Equal(delayed, []bool{false, false}) {
+		t.Errorf("the sockets lack TCP_NODELAY: %v; want two that have it", delayed)
 	}
 }

@@ -5,12 +5,11 @@ import (
 	"context"
 	"errors"
 	"net"
-	"runtime"
+	"net/netip"
 	"time"
 
 	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
-	"github.com/lbd/lbd/internal/preface"
 )
 
 // finalAcceptTimeout is how long a shutdown goes on accepting if the queue never empties.
@@ -101,72 +100,22 @@ func (l *Listener) dispatch(client *rawtcp.Conn) {
 		l.diverted.begin()
 		claim.divert(client, l.diverted.done)
 	default:
-		p := l.newPair(rawtcp.Socket(client.Descriptor()), from)
-		l.work.Go(func() {
-			growStack()
-			p.end(p.serve(client, claim))
-		})
+		l.relay(client, from, claim)
 	}
 }
 
-// growStack gives a new goroutine the stack that serving a connection needs. Growing it later, in the
-// middle of a deep call, would cost as much as several system calls.
-//
-//go:noinline
-func growStack() {
-	var frame [2500]byte
-	runtime.KeepAlive(&frame)
-}
-
-// serve runs a connection until it ends, and reports whether it must end with a reset. claim is the picker's first
-// answer: a backend, a request to read the preface, or nil.
-func (p *pair) serve(accepted *rawtcp.Conn, claim *Claim) (abort bool) {
-	l, picker := p.listener, p.listener.picker
-	found := preface.Preface{Client: p.session.client, Server: accepted.LocalAddr().(*net.TCPAddr).AddrPort()}
-	p.local, p.limit = found.Server.Addr(), accepted.Limit
+// relay passes a new connection to a poller. claim is the picker's first answer: a backend, a request to read the preface, or nil.
+func (l *Listener) relay(client *rawtcp.Conn, from netip.AddrPort, claim *Claim) {
+	p := l.newPair(rawtcp.Socket(client.Descriptor()), from, client.LocalAddr().(*net.TCPAddr).AddrPort())
+	defer p.mu.Unlock()
+	p.limit = client.Limit
 	if claim != nil && claim.route != nil {
-		if p.readPreface(claim.preface, &found) != nil {
-			p.endFor(refused, reasonBadPreface)
-			return true
-		}
-		if picker = claim.route(p.session.client, found); picker == nil {
-			p.endFor(refused, reasonUnknownName)
-			return p.refuseName(found)
-		}
-		p.session.client, p.origin = found.Client, found.Client
-		if claim = picker.Pick(found.Client, nil); claim != nil && claim.divert != nil {
-			p.endWith(passedOn)
-			p.divert(accepted, found, claim)
-			return false
-		}
+		p.expectPreface(client, claim)
+	} else {
+		p.phase, p.choice = picked, backendChoice{picker: l.picker, claim: claim}
 	}
-	if claim != nil && claim.TLS != nil {
-		if p.terminate(claim.TLS, found.Payload) != nil {
-			claim.release()
-			p.endFor(refused, reasonBadHandshake)
-			return true
-		}
-		found.Payload = nil
+	// A new socket is writable, so the poller takes the first step at once.
+	if p.poller.watch(&p.client) != nil {
+		p.end(true)
 	}
-	p.upload.pending = found.Payload // No lock is needed, since the poller does not touch the streams before p.start.
-	if err := l.connect(p.session, "tcp", picker, claim, nil, p.dial); err != nil {
-		if descriptor.Spent(err) {
-			l.refusals.NoDescriptor.Add(1)
-		}
-		p.endWith(refused)
-		return true
-	}
-	p.start(p.claim.ProxyHeader.Header(found.Client, found.Server))
-	return p.supervise(true)
-}
-
-// divert gives the client's socket to another owner, along with what its preface said.
-func (p *pair) divert(accepted *rawtcp.Conn, found preface.Preface, claim *Claim) {
-	p.mu.Lock()
-	p.poller.unwatch(&p.client)
-	p.client.Socket = noSocket
-	p.mu.Unlock()
-	accepted.SetPreface(found)
-	p.listener.diverted.begin()
-	claim.divert(accepted, p.listener.diverted.done)
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -88,16 +89,26 @@ func TestAResetThatAWriteMeetsIsNoCleanEnd(t *testing.T) {
 		_, err := backendSide.Write([]byte("?"))
 		return err != nil
 	})
-	p := start(t, Listen, Config{}).newPair(take(clientSide), netip.AddrPort{})
+	p := start(t, Listen, Config{}).newPair(take(clientSide), netip.AddrPort{}, netip.AddrPort{})
 	p.backend.Socket, p.backend.broken, p.claim = take(backendSide), true, s.Acquire()
+	err := p.poller.watch(&p.backend)
 	p.start(nil)
-	eventually.True(t, patience, "the backend's end has been read", func() bool {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return p.download.ended
-	})
-	p.end(p.supervise(false))
+	p.mu.Unlock()
+	must(t, err)
 	expectReset(t, client)
+}
+
+func TestAnOpenConnectionTakesNoGoroutine(t *testing.T) {
+	const connections = 50
+	s := newServer(t)
+	l := start(t, Listen, Config{Picker: inOrder(s.Upstream)})
+	before := runtime.NumGoroutine()
+	for range connections {
+		s.through(t, l)
+	}
+	if added := runtime.NumGoroutine() - before; added >= connections/2 {
+		t.Errorf("%d connections take %d goroutines", connections, added)
+	}
 }
 
 func TestAPeerThatNeverReadsCannotHoldABrokenConnection(t *testing.T) {

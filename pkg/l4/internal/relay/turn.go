@@ -22,22 +22,23 @@ type turn struct {
 	used  int
 }
 
-// handle records the events on a socket, unless the poller has stopped watching that socket since, which changes s.id.
+// handle acts on the events of a socket, unless the poller has stopped watching that socket since, which changes s.id.
 func (t *turn) handle(s *peer, id uint64, events uint32) {
 	p := s.pair
 	if !p.inTurn {
 		p.mu.Lock()
 	}
+	wasRelaying := p.phase == relaying
 	if s.id == id {
 		s.note(events)
-		if p.relaying {
+		if wasRelaying {
 			t.read(s)
-		} else if s == p.awaited {
-			p.wake()
+		} else {
+			p.step()
 		}
 	}
 	switch {
-	case !p.relaying:
+	case !wasRelaying:
 		p.mu.Unlock()
 	case !p.inTurn:
 		p.inTurn, t.pairs = true, append(t.pairs, p)

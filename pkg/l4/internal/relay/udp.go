@@ -23,6 +23,8 @@ const (
 	receiveBuffer = 1 << 20
 )
 
+var errNoBackend = errors.New("no backend is left to try")
+
 // ListenUDP starts to relay datagrams. A client stays with its backend until the session is idle, reset or
 // evicted, or until the backend refuses a datagram from any client.
 func ListenUDP(config Config) (*Listener, error) {
@@ -191,13 +193,9 @@ func (r *udpRelay) refuse(key flowKey, size int) {
 
 // start creates and connects a flow, which replaces any flow with the same key. The caller holds mu.
 func (r *udpRelay) start(key flowKey, claim *Claim, tried []*Upstream, replaces *port) (*flow, error) {
-	s := r.sessions.begin(key.client, nil)
-	s.local = key.local
-	var backend socket
-	err := r.connect(s, "udp", r.picker, claim, tried, func(c *Claim) (err error) {
-		backend, err = c.dialUDP()
-		return err
-	})
+	s := &session{client: key.client, local: key.local}
+	r.sessions.begin(s)
+	backend, err := r.connect(s, claim, tried)
 	if err != nil {
 		r.sessions.end(s)
 		return nil, err
@@ -216,6 +214,37 @@ func (r *udpRelay) start(key flowKey, claim *Claim, tried []*Upstream, replaces 
 	})
 	return f, nil
 }
+
+// connect dials claim's upstream, and then other upstreams from the picker, until one has a route. It stores the
+// successful claim in s. It fails with errNoBackend if no upstream is left, or if s has ended.
+func (r *udpRelay) connect(s *session, claim *Claim, tried []*Upstream) (socket, error) {
+	for ; claim != nil; claim = r.picker.Pick(s.client, tried) {
+		claim.session.Store(s)
+		backend, err := claim.dialUDP()
+		if isShortage(err) && r.ports.reclaim() {
+			backend, err = claim.dialUDP()
+		}
+		if err == nil {
+			s.claim = claim
+			s.touch()
+			return backend, nil
+		}
+		claim.failed(err)
+		claim.release()
+		if isShortage(err) {
+			r.reportShortage(err)
+			return nil, err
+		}
+		if s.ctx.Err() != nil {
+			break
+		}
+		tried = append(tried, claim.upstream)
+	}
+	return nil, errNoBackend
+}
+
+// isShortage reports whether a dial failed for lack of a local resource, so that trying another upstream is useless.
+func isShortage(err error) bool { return descriptor.Spent(err) || errors.Is(err, errNoPort) }
 
 func (r *udpRelay) end(f *flow) {
 	r.mu.Lock()

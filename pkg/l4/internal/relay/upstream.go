@@ -18,8 +18,6 @@ import (
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
-const dialTimeout = 2 * time.Second
-
 // Upstream is one backend, with the connections relayed to it. A UDP session
 // counts as a connection. Several listeners may share an Upstream.
 type Upstream struct {
@@ -176,9 +174,6 @@ func (u *Upstream) drop(c *Claim) {
 		delete(u.claims, c)
 		c.cancel()
 		u.count(c, -1)
-		if s := c.session.Load(); s != nil {
-			s.wake()
-		}
 	}
 }
 
@@ -188,6 +183,9 @@ func (u *Upstream) reset(c *Claim, reason string) {
 		c.session.Load().endFor(resetByLBD, reason)
 	}
 	u.drop(c)
+	if s := c.session.Load(); s != nil {
+		s.wake()
+	}
 }
 
 // count adds delta to the adopted or the open count, whichever c belongs to. The caller holds mu.
