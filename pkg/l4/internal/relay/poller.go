@@ -78,10 +78,15 @@ type poller struct {
 	turn    turn
 
 	mu sync.Mutex
-	// peers holds the watched sockets by an id that is not reused, since an event may outlive its socket.
-	peers  map[uint64]*peer
-	lastID uint64
+	// peers holds the watched sockets by their slot, and free lists the slots that are nil.
+	peers []*peer
+	free  []int32
+	// watches counts the calls of watch. It may wrap.
+	watches int32
 }
+
+// watchID names a socket in its events. An event may outlive its socket, and serial then tells it from the slot's next one.
+type watchID struct{ slot, serial int32 }
 
 func newPoller() (*poller, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -91,7 +96,7 @@ func newPoller() (*poller, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, errors.Join(os.NewSyscallError("fcntl", err), unix.Close(fd))
 	}
-	p := &poller{epoll: os.NewFile(uintptr(fd), "epoll"), fd: fd, peers: map[uint64]*peer{}}
+	p := &poller{epoll: os.NewFile(uintptr(fd), "epoll"), fd: fd}
 	p.running.Go(p.run)
 	return p, nil
 }
@@ -116,9 +121,9 @@ func (p *poller) poll(fd uintptr, events []unix.EpollEvent) int {
 		return 0 // With a zero timeout the call cannot even fail with EINTR.
 	}
 	for _, event := range events[:n] {
-		id := uint64(uint32(event.Pad))<<32 | uint64(uint32(event.Fd))
+		id := watchID{slot: event.Fd, serial: event.Pad}
 		p.mu.Lock()
-		ready := p.peers[id]
+		ready := p.peers[id.slot]
 		p.mu.Unlock()
 		if ready != nil {
 			p.turn.handle(ready, id, event.Events)
@@ -128,15 +133,17 @@ func (p *poller) poll(fd uintptr, events []unix.EpollEvent) int {
 	return int(n)
 }
 
-// watch starts to report a socket's events, beginning with its present state. It does nothing if the socket is watched
-// already. The caller of watch, rearm, forget and unwatch holds s.pair.mu.
+// watch starts to report a socket's events, beginning with its present state. Even if it fails, forget must follow. The caller
+// of watch, rearm, forget and unwatch holds s.pair.mu.
 func (p *poller) watch(s *peer) error {
-	if s.id != 0 {
-		return nil
-	}
 	p.mu.Lock()
-	p.lastID++
-	s.id, p.peers[p.lastID] = p.lastID, s
+	if len(p.free) == 0 {
+		p.free, p.peers = append(p.free, int32(len(p.peers))), append(p.peers, nil)
+	}
+	p.watches++
+	last := len(p.free) - 1
+	s.id, s.watched, p.free = watchID{slot: p.free[last], serial: p.watches}, true, p.free[:last]
+	p.peers[s.id.slot] = s
 	p.mu.Unlock()
 	return p.control(unix.EPOLL_CTL_ADD, s)
 }
@@ -146,21 +153,20 @@ func (p *poller) rearm(s *peer) { _ = p.control(unix.EPOLL_CTL_MOD, s) } // It f
 
 // forget ignores the events of a socket that is about to close. Closing removes it from the epoll instance.
 func (p *poller) forget(s *peer) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.peers, s.id)
-	s.id = 0
+	if s.watched {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.peers[s.id.slot], p.free, s.watched = nil, append(p.free, s.id.slot), false
+	}
 }
 
 // unwatch is forget for a socket that stays open under another owner.
 func (p *poller) unwatch(s *peer) {
-	if s.id != 0 {
-		_ = p.control(unix.EPOLL_CTL_DEL, s) // It fails only for a socket that is not watched.
-		p.forget(s)
-	}
+	_ = p.control(unix.EPOLL_CTL_DEL, s) // It fails only for a socket that is not watched.
+	p.forget(s)
 }
 
 func (p *poller) control(operation int, s *peer) error {
-	event := unix.EpollEvent{Events: interest, Fd: int32(s.id), Pad: int32(s.id >> 32)}
+	event := unix.EpollEvent{Events: interest, Fd: s.id.slot, Pad: s.id.serial}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, operation, int(s.Socket), &event))
 }

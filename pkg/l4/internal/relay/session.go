@@ -23,6 +23,7 @@ const (
 
 // session is one client's TCP connection or run of datagrams.
 type session struct {
+	position
 	// ctx ends when the session is idle or its listener closes.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -98,12 +99,12 @@ type sessions struct {
 	sweeper sync.WaitGroup
 
 	mu   sync.Mutex
-	live map[*session]struct{}
+	live set[*session]
 }
 
 func newSessions(idleTimeout time.Duration) *sessions {
 	ctx, cancel := context.WithCancel(context.Background())
-	all := &sessions{ctx: ctx, cancel: cancel, live: make(map[*session]struct{})}
+	all := &sessions{ctx: ctx, cancel: cancel}
 	all.idleTimeout.Store(int64(idleTimeout))
 	all.sweeper.Go(all.sweepUntilClosed)
 	return all
@@ -116,7 +117,7 @@ func (all *sessions) begin(s *session) {
 	s.started = time.Now()
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	all.live[s] = struct{}{}
+	all.live.add(s)
 	if all.ctx.Err() != nil {
 		s.cancel()
 	}
@@ -130,13 +131,13 @@ func (all *sessions) end(s *session) {
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	delete(all.live, s)
+	all.live.remove(s)
 }
 
 func (all *sessions) done() (done []<-chan struct{}) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for s := range all.live {
+	for _, s := range all.live {
 		done = append(done, s.ctx.Done())
 	}
 	return done
@@ -146,7 +147,7 @@ func (all *sessions) done() (done []<-chan struct{}) {
 func (all *sessions) close() {
 	all.mu.Lock()
 	all.cancel()
-	for s := range all.live {
+	for _, s := range all.live {
 		s.endFor(resetByLBD, reasonListenerClosed)
 		s.stop()
 	}
@@ -157,7 +158,7 @@ func (all *sessions) close() {
 func (all *sessions) wake() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for s := range all.live {
+	for _, s := range all.live {
 		s.wake()
 	}
 }
@@ -181,7 +182,7 @@ func (all *sessions) sweep(timeout time.Duration) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	now := time.Now()
-	for s := range all.live {
+	for _, s := range all.live {
 		if s.idleAt(now) >= timeout {
 			s.endWith(idledOut)
 			s.stop()

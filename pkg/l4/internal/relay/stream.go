@@ -28,8 +28,9 @@ type peer struct {
 	pair *pair
 	// tls is nil unless the pair is one end of a TLS session with the peer. A backend has one only if the client has.
 	tls *tlsSession
-	// id is zero unless the poller watches the socket.
-	id uint64
+	// watched is set while the poller reports the socket's events, which then carry id.
+	watched bool
+	id      watchID
 	// readable and writable stay set until a read or a write finds that the socket is
 	// not ready, since epoll reports each event only once.
 	readable, writable bool

@@ -22,14 +22,14 @@ type turn struct {
 	used  int
 }
 
-// handle acts on the events of a socket, unless the poller has stopped watching that socket since, which changes s.id.
-func (t *turn) handle(s *peer, id uint64, events uint32) {
+// handle acts on the events of a socket, unless the poller has stopped watching that socket since.
+func (t *turn) handle(s *peer, id watchID, events uint32) {
 	p := s.pair
 	if !p.inTurn {
 		p.mu.Lock()
 	}
 	wasRelaying := p.phase == relaying
-	if s.id == id {
+	if s.watched && s.id == id {
 		s.note(events)
 		if wasRelaying {
 			t.read(s)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,7 +31,7 @@ type Upstream struct {
 	OnChange func(open int)
 
 	mu     sync.Mutex
-	claims map[*Claim]struct{}
+	claims set[*Claim]
 
 	open, adopted                       atomic.Int64
 	opened, packets, bytes, replies     atomic.Uint64
@@ -71,6 +72,7 @@ type Claim struct {
 	// BackendTLS, unless nil, makes the listener speak TLS to the upstream. It needs TLS and a ServerName, and no ProxyHeader.
 	BackendTLS *tls.Config
 
+	position
 	upstream *Upstream
 	adopted  bool
 	// ctx is cancelled to end the connection.
@@ -145,7 +147,7 @@ func (u *Upstream) Reset(reason string) int {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	connected := 0
-	for c := range u.claims {
+	for _, c := range slices.Clone(u.claims) {
 		if c.connected {
 			connected++
 		}
@@ -160,18 +162,14 @@ func (u *Upstream) claim(adopted bool) *Claim {
 	c.noteFailures()
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.claims == nil {
-		u.claims = make(map[*Claim]struct{})
-	}
-	u.claims[c] = struct{}{}
+	u.claims.add(c)
 	u.count(c, +1)
 	return c
 }
 
 // drop ends c, unless it has ended. The caller holds mu.
 func (u *Upstream) drop(c *Claim) {
-	if _, held := u.claims[c]; held {
-		delete(u.claims, c)
+	if u.claims.remove(c) {
 		c.cancel()
 		u.count(c, -1)
 	}
@@ -268,7 +266,7 @@ func (u *Upstream) Connections() []Connection {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	all, now := make([]Connection, 0, u.Open()), time.Now()
-	for c := range u.claims {
+	for _, c := range u.claims {
 		if s := c.session.Load(); s != nil {
 			all = append(all, Connection{
 				Claim: c, Client: s.client, Source: c.source, Local: s.local, Adopted: c.adopted, Dialling: !c.connected,
@@ -283,7 +281,7 @@ func (u *Upstream) Connections() []Connection {
 func (c *Claim) Reset() bool {
 	c.upstream.mu.Lock()
 	defer c.upstream.mu.Unlock()
-	_, held := c.upstream.claims[c]
+	held := c.position != 0
 	c.upstream.reset(c, reasonRebalance)
 	return held
 }
@@ -292,7 +290,7 @@ func (c *Claim) Reset() bool {
 func (u *Upstream) ResetAdopted(clients map[netip.AddrPort]bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for c := range u.claims {
+	for _, c := range slices.Clone(u.claims) {
 		if s := c.session.Load(); s != nil && c.adopted && clients[s.client] {
 			u.reset(c, reasonRebalance)
 		}
