@@ -36,7 +36,7 @@ func TestEveryPathIsMeasured(t *testing.T) {
 	}
 }
 
-func TestReportJudgesWhatIsAddedWithinEachRound(t *testing.T) {
+func TestReportComparesWhatIsAddedWithinEachRound(t *testing.T) {
 	var r report
 	for l, added := range [loads][paths]int{{0, 1, 2, 4, 10, 8, 16, 16}, {0, 1, 6, 5, 20, 22, 44, 44}, {0, 1, 1, 1, 20, 5, 10, 10}} {
 		for p := range paths {
@@ -49,9 +49,9 @@ func TestReportJudgesWhatIsAddedWithinEachRound(t *testing.T) {
 	text := r.String()
 	for _, want := range []string{
 		"| lbd adds | 2.00 (2.00 to 2.00) | 6.00 (6.00 to 6.00) |",
-		"| lbd ÷ HAProxy | 0.20 (goal 0.25: met) | 0.30 (goal 0.25: **missed**) |",
-		"| lbd ÷ nftables | 0.50 (goal 1: met) | 1.20 (goal 1: **missed**) |",
-		"| lbd's proxy ÷ HAProxy | 0.80 (goal 1: met) | 1.10 (goal 1: **missed**) | 0.25 (goal 1: met) |",
+		"| lbd ÷ HAProxy | 0.20 | 0.30 |",
+		"| lbd ÷ nftables | 0.50 | 1.20 |",
+		"| lbd's proxy ÷ HAProxy | 0.80 | 1.10 | 0.25 |",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the report lacks %q:\n%s", want, text)

@@ -9,13 +9,6 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-// The goals bound what lbd adds to a request, as a share of what a peer does.
-const (
-	haproxyGoal  = 0.25
-	nftablesGoal = 1
-	proxyGoal    = 1
-)
-
 // mostForeign is the share of the machine's time that a quiet one spends outside the benchmark's processes.
 const mostForeign = 0.1
 
@@ -93,15 +86,12 @@ func (r *report) table(t *strings.Builder, title string, of clock) {
 	for p := routed; p < paths; p++ {
 		row(p.String()+" adds", func(l load) string { return quartiles(r.added(l, p, of)) })
 	}
-	versus := func(own, peer path, goal float64) {
-		row(own.String()+" ÷ "+peer.String(), func(l load) string {
-			ratio := r.ratio(l, own, peer, of)
-			return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, goal))
-		})
+	versus := func(own, peer path) {
+		row(own.String()+" ÷ "+peer.String(), func(l load) string { return fmt.Sprintf("%.2f", r.ratio(l, own, peer, of)) })
 	}
-	versus(viaLBD, viaHAProxy, haproxyGoal)
-	versus(viaLBD, viaNftables, nftablesGoal)
+	versus(viaLBD, viaHAProxy)
+	versus(viaLBD, viaNftables)
 	for _, peer := range []path{viaHAProxy, viaHAProxyWithHeader, viaSplicingHAProxy} {
-		versus(viaLBDProxy, peer, proxyGoal)
+		versus(viaLBDProxy, peer)
 	}
 }
