@@ -56,16 +56,21 @@ func withoutAllow(cfg *config.Config) []model.Service {
 	})
 }
 
+// readFirewall reads the node's firewall as it applies to the interfaces that lbd would attach to.
+func readFirewall(cfg *config.Config) (*firewall.Firewall, error) {
+	placement, err := Survey(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return firewall.Read(placement.Interfaces)
+}
+
 // findBypasses is [Bypasses] for the given services. It does not read the firewall if there are no services.
 func findBypasses(cfg *config.Config, services []model.Service, served *state.Served) (bypasses []Bypass, err error) {
 	if len(services) == 0 {
 		return nil, nil
 	}
-	placement, err := Survey(cfg)
-	if err != nil {
-		return nil, err
-	}
-	rules, err := firewall.Read(placement.Interfaces)
+	rules, err := readFirewall(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -91,11 +96,7 @@ func findBypasses(cfg *config.Config, services []model.Service, served *state.Se
 // ClosedListeners returns those of the listeners that the node's firewall closes to every client, each with the name of the
 // chain that does so. That stops only the connections that lbd proxies.
 func ClosedListeners(cfg *config.Config, listeners []model.Listener) (map[model.Listener]string, error) {
-	placement, err := Survey(cfg)
-	if err != nil {
-		return nil, err
-	}
-	rules, err := firewall.Read(placement.Interfaces)
+	rules, err := readFirewall(cfg)
 	if err != nil {
 		return nil, err
 	}
