@@ -65,7 +65,7 @@ func openKernel(b *Balancer, locks []*os.File) (*kernelForwarder, error) {
 	}
 	if loaded.Transient() {
 		b.addresses.lifetime = leaseTime
-		b.opts.Logger.Warn("the bpffs will end with this process, and so will the connections and addresses; to keep them through a restart, mount a bpffs of the host on pinDir",
+		b.opts.Logger.Warn("the bpffs will end with this process or its container, so the addresses will not outlast a stop; to keep them and their connections, mount a bpffs of the host on pinDir",
 			"pinDir", b.opts.PinDir)
 	}
 	return &kernelForwarder{
