@@ -21,8 +21,9 @@ const (
 	// probeSpacing spreads out the first probes. A pool's first probes wait at most this long
 	// for each new target in the pools before it.
 	probeSpacing = 500 * time.Microsecond
-	// The reports of probes that pass are signalled in batches, so that a pool is not decided twice for each probe. A batch
-	// waits for a fiftieth of the shortest interval, and at most maxBatchWait. Any other outcome is signalled at once.
+	// Probes start in batches, since a process that wakes for each one spends much of its time on waking. The reports of probes
+	// that pass are signalled in batches too, so that a pool is not decided twice for each probe. Any other outcome is
+	// signalled at once. A batch lasts a fiftieth of the interval, and at most maxBatchWait.
 	batchesPerInterval = 50
 	maxBatchWait       = 20 * time.Millisecond
 	// warningGap is the least time between two warnings of the same kind.
@@ -54,6 +55,10 @@ type watcherKey struct {
 
 func (p *Pool) keyOf(t Target) watcherKey {
 	return watcherKey{model.PoolBackend{Pool: p.Name, Address: t.Address}, t.Source.Addr}
+}
+
+func (p *Pool) batchTime() time.Duration {
+	return min(maxBatchWait, p.Health.Interval/batchesPerInterval)
 }
 
 // Monitor runs the probes. Calls of its methods must not overlap.
@@ -99,10 +104,10 @@ func (m *Monitor) Watch(pools []Pool) {
 	watchers, delays := map[watcherKey]*probe.Watcher{}, m.stagger(pools)
 	reached := map[model.PoolBackend]*reachability{}
 	m.byPool = map[string][]*probe.Watcher{}
-	batchWait := maxBatchWait
+	now, batchWait := time.Now(), maxBatchWait
 	for i, p := range pools {
 		if len(p.Targets) > 0 {
-			batchWait = min(batchWait, p.Health.Interval/batchesPerInterval)
+			batchWait = min(batchWait, p.batchTime())
 		}
 		for _, t := range p.Targets {
 			key, prober := p.keyOf(t), p.Prober.WithHost(t.Host)
@@ -117,9 +122,9 @@ func (m *Monitor) Watch(pools []Pool) {
 			}
 			w, running := m.watchers[key]
 			if running {
-				w.Use(prober)
+				w.Use(prober, now)
 			} else {
-				w = m.gate.Watch(prober, t.Address, delays[i], m.reportTo(p.Name, reach))
+				w = m.gate.Watch(prober, t.Address, now, delays[i], m.reportTo(p.Name, reach))
 			}
 			watchers[key], m.byPool[p.Name] = w, append(m.byPool[p.Name], w)
 			delete(m.watchers, key)
@@ -150,7 +155,8 @@ func (m *Monitor) stagger(pools []Pool) []time.Duration {
 	}
 	delays := make([]time.Duration, len(pools))
 	for i, p := range pools {
-		delays[i] = time.Duration(ahead[i]) * min(probeSpacing, p.Health.Interval/time.Duration(max(total, 1)))
+		spacing := min(probeSpacing, p.Health.Interval/time.Duration(max(total, 1)))
+		delays[i] = (time.Duration(ahead[i]) * spacing).Truncate(p.batchTime())
 	}
 	return delays
 }

@@ -31,7 +31,7 @@ func TestFirstProbesAreSpreadOverAnIntervalAtMost(t *testing.T) {
 		}
 		delays := new(Monitor).stagger(pools)
 		for i := range pools {
-			if want := time.Duration(i) * c.gap; delays[i] != want {
+			if want := (time.Duration(i) * c.gap).Truncate(maxBatchWait); delays[i] != want {
 				t.Fatalf("of %d pools probed every %v, number %d waits %v, want %v", c.pools, c.interval, i, delays[i], want)
 			}
 		}

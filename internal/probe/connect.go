@@ -1,16 +1,18 @@
 package probe
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
@@ -25,32 +27,59 @@ func IsLocal(addr netip.Addr) (bool, error) {
 	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL, err
 }
 
-// connect opens a TCP connection. reached is true if the target's own host accepted or refused the connection, and
-// false after an ICMP error from a router or from this node's firewall. reached is worked out only for probes from the
-// node's own address, and is always false if source.Addr is set.
-func connect(ctx context.Context, source Source, target netip.AddrPort) (conn net.Conn, reached bool, err error) {
-	// A failed dial closes its descriptor. A duplicate keeps the socket open, so that its error queue can be read
-	// afterwards to learn who sent an ICMP error.
-	duplicate := -1
-	conn, err = source.dial(ctx, "tcp", target, func(fd int) (err error) {
-		if !source.Addr.IsValid() {
-			duplicate, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-			err = errors.Join(err, sockopt.QueueErrors(fd, target.Addr(), true))
+// connect begins a TCP connection. If speaksFirst is set, the handshake's last ACK waits for the first data, which saves a packet.
+func connect(source Source, target netip.AddrPort, speaksFirst bool) (conn *tcpConn, _ error) {
+	family := unix.AF_INET6
+	if target.Addr().Is4() {
+		family = unix.AF_INET
+	}
+	err := source.tryPorts(func(local netip.AddrPort) error {
+		fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return os.NewSyscallError("socket", err)
 		}
-		return err
+		socket := rawtcp.Socket(fd)
+		if local.IsValid() {
+			err = sharePort(fd)
+		} else {
+			err = sockopt.QueueErrors(fd, target.Addr(), true) // The queue tells who sent an ICMP error.
+		}
+		if err == nil {
+			err = socket.Dial(local, target, speaksFirst)
+		}
+		if err != nil {
+			socket.Close(false)
+			return err
+		}
+		conn = newTCPConn(socket, target)
+		return nil
 	})
-	if duplicate < 0 {
-		return conn, false, err
+	return conn, err
+}
+
+// awaitHandshake waits until the connection is open or has failed. reached is true if the target's own host accepted or refused
+// the connection, and false after an ICMP error from a router or from this node's firewall. reached is worked out only for probes
+// from the node's own address, and is always false if source.Addr is set.
+func awaitHandshake(conn *tcpConn, source Source) (reached bool, err error) {
+	interrupted := conn.raw.Write(func(fd uintptr) bool {
+		err = unix.Send(int(fd), nil, unix.MSG_NOSIGNAL) // This sends nothing, and only returns the state of the handshake.
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if err = cmp.Or(interrupted, err); err == nil && conn.local == conn.remote {
+		err = syscall.ECONNREFUSED // The kernel has picked the target's own closed port, so the socket is connected to itself.
 	}
-	defer unix.Close(duplicate)
-	if err == nil {
-		_ = sockopt.QueueErrors(duplicate, target.Addr(), false) // With IP_RECVERR left on, one stray ICMP error would end the connection.
-		return conn, true, nil
+	if source.Addr.IsValid() {
+		return false, err
 	}
-	if sender, ok := icmpSender(duplicate); ok {
-		return nil, sender == target.Addr(), err
-	}
-	return nil, errors.Is(err, syscall.ECONNREFUSED), err
+	reached = err == nil || errors.Is(err, syscall.ECONNREFUSED)
+	_ = conn.raw.Control(func(fd uintptr) { // The connection is open.
+		if err == nil {
+			_ = sockopt.QueueErrors(int(fd), conn.remote.Addr(), false) // With IP_RECVERR left on, one stray ICMP error would end the connection.
+		} else if sender, ok := icmpSender(int(fd)); ok {
+			reached = sender == conn.remote.Addr()
+		}
+	})
+	return reached, err
 }
 
 // icmpSender returns who sent the oldest ICMP error in a socket's error queue.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -57,16 +58,12 @@ func Datagram(backend netip.AddrPort, sources []Source) pool.Probe {
 // sendEmpty sends an empty datagram. It returns nil if the backend replies or stays silent, and otherwise
 // the error.
 func sendEmpty(backend netip.AddrPort, source Source) error {
-	ctx := context.Background()
-	conn, err := source.dial(ctx, "udp", backend, func(fd int) error {
-		// Without this, a socket is not told that the host is unreachable.
-		return sockopt.QueueErrors(fd, backend.Addr(), true)
-	})
+	conn, err := dialUDP(backend, source)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	waiting, cancel := withTimeout(ctx, DatagramWait)
+	waiting, cancel := withTimeout(context.Background(), DatagramWait)
 	defer cancel()
 	context.AfterFunc(waiting, func() { _ = conn.SetReadDeadline(time.Now()) })
 	if _, err := conn.Write(nil); err != nil {
@@ -76,6 +73,26 @@ func sendEmpty(backend netip.AddrPort, source Source) error {
 		return err
 	}
 	return nil
+}
+
+func dialUDP(backend netip.AddrPort, source Source) (conn net.Conn, _ error) {
+	dialer := net.Dialer{Control: func(_, _ string, socket syscall.RawConn) (err error) {
+		closed := socket.Control(func(fd uintptr) {
+			// Without this, a socket is not told that the host is unreachable.
+			if err = sockopt.QueueErrors(int(fd), backend.Addr(), true); err == nil && source.Addr.IsValid() {
+				err = sharePort(int(fd))
+			}
+		})
+		return errors.Join(closed, err)
+	}}
+	err := source.tryPorts(func(local netip.AddrPort) (err error) {
+		if local.IsValid() {
+			dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
+		}
+		conn, err = dialer.Dial("udp", backend.String())
+		return err
+	})
+	return conn, err
 }
 
 func describeICMP(err error) string {

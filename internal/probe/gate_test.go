@@ -77,11 +77,11 @@ func TestAWatcherWithoutASlotIsOverdueAndCanBeStopped(t *testing.T) {
 		g, p := NewGate(func(int) {}), &Prober{}
 		g.slots = nil
 		p.health.Interval, p.health.DownAfter = time.Second, 6*time.Second
-		w := g.Watch(p, netip.MustParseAddrPort("127.0.0.1:1"), 0, nil)
+		w := g.Watch(p, netip.MustParseAddrPort("127.0.0.1:1"), time.Now(), 0, nil)
 		defer w.Stop()
 		for _, want := range []bool{false, true} {
 			time.Sleep(2 * time.Second)
-			w.Use(p)
+			w.Use(p, time.Now())
 			if _, overdue := w.Overdue(time.Now()); overdue != want {
 				t.Errorf("overdue is %v, want %v", overdue, want)
 			}

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/lbd/lbd/internal/pool"
 )
@@ -30,37 +31,65 @@ const (
 // body of a Kubernetes-style health endpoint.
 var failedCheck = regexp.MustCompile(`\[-\]([\w./-]+)`)
 
-// askHTTP sends an HTTP/1.1 request on conn. It uses no http.Client, so there are no redirects, proxies or
-// retries.
-func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPort) (verdict, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+p.authority(target)+p.health.Path, nil)
+// httpRequest is the text of a request, together with what it was made from.
+type httpRequest struct {
+	target        netip.AddrPort
+	authorization string
+	path          string // without the query
+	text          []byte
+}
+
+// requestFor returns the request for a target. It builds a new one only if the target or the token has changed.
+func (p *Prober) requestFor(target netip.AddrPort) (*httpRequest, error) {
+	authorization := p.authorization()
+	if last := p.request.Load(); last != nil && last.target == target && last.authorization == authorization {
+		return last, nil
+	}
+	req, err := http.NewRequestWithContext(context.Background(), http.MethodGet, "http://"+p.authority(target)+p.health.Path, nil)
 	if err != nil {
-		return verdict{}, err
+		return nil, err
 	}
 	req.Close = true
 	req.Header.Set("User-Agent", userAgent)
 	maps.Copy(req.Header, p.health.Headers)
-	if value := p.authorization(); value != "" {
-		req.Header.Set("Authorization", value)
+	if authorization != "" {
+		req.Header.Set("Authorization", authorization)
+	}
+	var text bytes.Buffer
+	if err := req.Write(&text); err != nil {
+		return nil, err
+	}
+	request := &httpRequest{target, authorization, req.URL.EscapedPath(), text.Bytes()}
+	p.request.Store(request)
+	return request, nil
+}
+
+var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, readSize) }}
+
+// askHTTP sends an HTTP/1.1 request on conn. It uses no http.Client, so there are no redirects, proxies or
+// retries.
+func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPort) (verdict, error) {
+	request, err := p.requestFor(target)
+	if err != nil {
+		return verdict{}, err
 	}
 	if conn, err = p.secure(ctx, conn, target, "http/1.1"); err != nil {
 		return verdict{}, err
 	}
-	var request bytes.Buffer // Without a buffer, req.Write would allocate 4 KiB.
-	if err := req.Write(&request); err != nil {
+	if _, err := conn.Write(request.text); err != nil {
 		return verdict{}, err
 	}
-	if _, err := request.WriteTo(conn); err != nil {
-		return verdict{}, err
-	}
-	code, body, err := readResponse(bufio.NewReaderSize(io.LimitReader(conn, maxResponse), readSize))
+	reader := readers.Get().(*bufio.Reader)
+	defer readers.Put(reader)
+	reader.Reset(io.LimitReader(conn, maxResponse))
+	code, body, err := readResponse(reader)
 	if err != nil {
 		return verdict{}, err
 	}
 	if p.health.Expects(code) {
 		return verdict{outcome: pool.Passed}, nil
 	}
-	return httpFailure(req.URL.EscapedPath(), code, body), nil
+	return httpFailure(request.path, code, body), nil
 }
 
 // readResponse returns the final response, after any 1xx responses. Only the status decides a probe, so a

@@ -33,6 +33,8 @@ type Prober struct {
 	source Source
 	host   string                  // the host name that the backend was resolved from, if any
 	token  *atomic.Pointer[string] // the last token that could be read
+	// request caches the latest HTTP request. A copy of the Prober whose requests differ needs its own.
+	request *atomic.Pointer[httpRequest]
 }
 
 // verdict is the result of a probe, with the reason for a failure.
@@ -43,13 +45,13 @@ type verdict struct {
 
 // New returns a prober for a pool's health settings.
 func New(health model.Health) *Prober {
-	return &Prober{health: health, token: new(atomic.Pointer[string])}
+	return &Prober{health: health, token: new(atomic.Pointer[string]), request: new(atomic.Pointer[httpRequest])}
 }
 
 // WithTLS returns a copy of p that uses other TLS settings.
 func (p *Prober) WithTLS(settings *tls.Config) *Prober {
 	next := *p
-	next.health.TLS = settings
+	next.health.TLS, next.request = settings, new(atomic.Pointer[httpRequest])
 	return &next
 }
 
@@ -65,7 +67,7 @@ func (p *Prober) From(source Source) *Prober {
 // configured by its address.
 func (p *Prober) WithHost(host string) *Prober {
 	next := *p
-	next.host = host
+	next.host, next.request = host, new(atomic.Pointer[httpRequest])
 	return &next
 }
 
@@ -84,7 +86,12 @@ func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Repor
 
 	var v verdict
 	target := Target(p.health, backend)
-	conn, reached, err := connect(timed, p.source, target)
+	conn, err := connect(p.source, target, p.health.Type != model.ProbeTCP)
+	if err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(timed, func() { _ = conn.SetDeadline(started) })()
+		reached, err = awaitHandshake(conn, p.source)
+	}
 	switch {
 	case isShortage(err, target):
 		v, err = verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
@@ -110,17 +117,18 @@ func Target(health model.Health, backend netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(backend.Addr(), health.Port)
 }
 
-func (p *Prober) ask(ctx context.Context, raw net.Conn, target netip.AddrPort, activity *activityTracker) (verdict, error) {
-	defer raw.Close()
-	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-
+func (p *Prober) ask(ctx context.Context, raw *tcpConn, target netip.AddrPort, activity *activityTracker) (verdict, error) {
 	if err := WriteProxyHeader(raw, p.health); err != nil {
 		return verdict{}, err
 	}
 	conn := &trackedConn{Conn: raw, activity: activity}
 	switch p.health.Type {
 	case model.ProbeHTTP:
-		return p.askHTTP(ctx, conn, target)
+		v, err := p.askHTTP(ctx, conn, target)
+		if err == nil {
+			raw.resetOnClose() // The response has ended, so the backend has nothing left to send or to read.
+		}
+		return v, err
 	case model.ProbeGRPC:
 		return p.askGRPC(ctx, conn, target)
 	default:

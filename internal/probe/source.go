@@ -1,10 +1,8 @@
 package probe
 
 import (
-	"context"
 	"errors"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"syscall"
 
@@ -20,39 +18,25 @@ type Source struct {
 	Ports []uint16
 }
 
-// dial connects from a free port of the source, trying them in order from a random one. It calls prepare on
-// each socket before it connects.
-func (s Source) dial(ctx context.Context, network string, target netip.AddrPort, prepare func(fd int) error) (net.Conn, error) {
-	dialer := net.Dialer{
-		KeepAlive: -1, // This saves four system calls.
-		Control: func(_, _ string, socket syscall.RawConn) (err error) {
-			closed := socket.Control(func(fd uintptr) {
-				if s.Addr.IsValid() {
-					// SO_REUSEADDR lets probes of different backends bind the same local port, since s.Ports holds
-					// only a few.
-					err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-				}
-				err = errors.Join(err, prepare(int(fd)))
-			})
-			return errors.Join(closed, err)
-		},
-	}
+// tryPorts calls dial with the source's ports in order from a random one, until one is free. For the zero Source it
+// calls dial once, with the zero address.
+func (s Source) tryPorts(dial func(local netip.AddrPort) error) error {
 	if !s.Addr.IsValid() {
-		return dialer.DialContext(ctx, network, target.String())
+		return dial(netip.AddrPort{})
 	}
 	first := rand.IntN(max(len(s.Ports), 1))
 	for i := range s.Ports {
-		local := netip.AddrPortFrom(s.Addr, s.Ports[(first+i)%len(s.Ports)])
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(local)
-		if network == "udp" {
-			dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
-		}
-		conn, err := dialer.DialContext(ctx, network, target.String())
+		err := dial(netip.AddrPortFrom(s.Addr, s.Ports[(first+i)%len(s.Ports)]))
 		if taken := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL); !taken || s.gone() {
-			return conn, err
+			return err
 		}
 	}
-	return nil, errNoPort
+	return errNoPort
+}
+
+// sharePort lets probes of different backends bind the same local port, since [Source.Ports] holds only a few.
+func sharePort(fd int) error {
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 }
 
 // gone reports whether the source address is no longer on this node, as after keepalived has moved it. A failed probe
