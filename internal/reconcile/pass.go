@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/lbd/lbd/internal/pool"
-	"github.com/lbd/lbd/internal/traffic"
 	"github.com/lbd/lbd/pkg/l7"
 )
 
@@ -161,7 +160,7 @@ func (r *Reconciler) readTraffic() {
 	stats, err := r.tiers.path.Stats()
 	if err == nil {
 		previous := r.traffic
-		r.traffic = previous.Next(traffic.NewReading(stats, loads), time.Now())
+		r.traffic = previous.Next(stats, loads, time.Now())
 		r.failures.Observe(previous, r.traffic)
 	} else if r.statsErr == nil && !r.gate.Stopping() {
 		r.log.Error("cannot follow the traffic; will keep trying", "error", fmt.Errorf("read the data path's counters: %w", err))

@@ -83,7 +83,7 @@ func isClientFault(reason admin.FailureReason) bool {
 // connections or datagrams to that backend fail.
 type backendCause struct {
 	reason  admin.FailureReason
-	counter func(l4.BackendStats) uint64
+	counter func(*l4.BackendStats) uint64
 	explain func(Service) explanation
 }
 
@@ -96,9 +96,9 @@ func (s Service) canRedispatch(reason admin.FailureReason) bool {
 }
 
 var backendCauses = []backendCause{
-	{admin.Refused, func(b l4.BackendStats) uint64 { return b.Refused }, explainRefused},
-	{admin.Unanswered, func(b l4.BackendStats) uint64 { return b.Unanswered }, explainUnanswered},
-	{admin.PortsExhausted, func(b l4.BackendStats) uint64 { return b.PortsExhausted }, explainPortsExhausted},
+	{admin.Refused, func(b *l4.BackendStats) uint64 { return b.Refused }, explainRefused},
+	{admin.Unanswered, func(b *l4.BackendStats) uint64 { return b.Unanswered }, explainUnanswered},
+	{admin.PortsExhausted, func(b *l4.BackendStats) uint64 { return b.PortsExhausted }, explainPortsExhausted},
 }
 
 func explainRefused(s Service) explanation {

@@ -166,12 +166,9 @@ func (fs *Failures) add(before, after *Reading, now time.Time) (begun []failureK
 	for _, c := range nodeCauses {
 		count(failureKey{reason: c.reason}, netip.AddrPort{}, c.counter(before), c.counter(after))
 	}
-	for _, is := range after.L4.Backends {
-		// A backend's first reading is skipped, since its pinned counters may be from an earlier process.
-		if was, known := before.l4Backends[model.ServiceBackend{Service: is.Service, SNIPool: is.Pool, Address: is.Address}]; known {
-			for _, c := range backendCauses {
-				count(failureKey{is.Service, is.Pool, c.reason}, is.Address, c.counter(was), c.counter(is))
-			}
+	for was, is := range after.l4Since(before) {
+		for _, c := range backendCauses {
+			count(failureKey{is.Service, is.Pool, c.reason}, is.Address, c.counter(was), c.counter(is))
 		}
 	}
 	return begun

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -49,10 +50,10 @@ func (r *failureRig) run(length time.Duration, steps ...func()) {
 		for _, step := range steps {
 			step()
 		}
-		stats := l4.Stats{Drops: maps.Clone(r.drops), Resets: maps.Clone(r.resets), Backends: r.backends}
+		stats := l4.Stats{Drops: maps.Clone(r.drops), Resets: maps.Clone(r.resets), Backends: slices.Clone(r.backends)}
 		r.now = r.now.Add(pool.Tick)
 		previous := r.history
-		r.history = previous.Next(NewReading(stats, l7.Stats{}), r.now)
+		r.history = previous.Next(stats, l7.Stats{}, r.now)
 		r.failures.Observe(previous, r.history)
 	}
 }

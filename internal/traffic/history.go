@@ -7,6 +7,7 @@ import (
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/pkg/l7"
 )
 
 // replyWait is how long a datagram may go without a reply. One unanswered datagram proves nothing, since the last one
@@ -35,7 +36,8 @@ type Activity struct {
 }
 
 // Next returns the history after a further reading.
-func (h *History) Next(r *Reading, now time.Time) *History {
+func (h *History) Next(path l4.Stats, proxy l7.Stats, now time.Time) *History {
+	r := h.next(path, proxy)
 	next := &History{
 		Reading: *r, At: now,
 		activity: make(map[model.ServiceBackend]Activity, len(h.activity)), lastPayload: make(map[netip.AddrPort]time.Time, len(h.lastPayload)),
@@ -47,13 +49,10 @@ func (h *History) Next(r *Reading, now time.Time) *History {
 			next.lastPayload[address] = at
 		}
 	}
-	for key, b := range r.l4Backends {
-		// A counter's first value does not show recent traffic, since the counters outlive the process and may have
-		// last grown long ago.
-		before, known := h.l4Backends[key]
-		notePayload(b.Address, known && b.Replies > before.Replies)
-		if a := h.activity[key].next(before, b, now); known && a != (Activity{}) {
-			next.activity[key] = a
+	for was, is := range r.l4Since(&h.Reading) {
+		notePayload(is.Address, is.Replies > was.Replies)
+		if a := h.activity[keyOf(is)].next(was, is, now); a != (Activity{}) {
+			next.activity[keyOf(is)] = a
 		}
 	}
 	for key, b := range r.l7Backends {
@@ -80,7 +79,7 @@ func (h *History) SNIActivity(name string, backend netip.AddrPort) (latest Activ
 // LastPayload returns when a backend last sent payload through either tier.
 func (h *History) LastPayload(backend netip.AddrPort) time.Time { return h.lastPayload[backend] }
 
-func (a Activity) next(before, after l4.BackendStats, now time.Time) Activity {
+func (a Activity) next(before, after *l4.BackendStats, now time.Time) Activity {
 	if after.Packets > before.Packets {
 		a.LastPacket = now
 	}

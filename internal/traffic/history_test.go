@@ -26,7 +26,7 @@ func TestOnlyRepeatedDatagramsWithoutAReplyAreSilence(t *testing.T) {
 				counted.Replies++
 			}
 			now = now.Add(replyWait / 2)
-			activity = activity.next(before, counted, now)
+			activity = activity.next(&before, &counted, now)
 		}
 		if activity.Silent(now) != want {
 			t.Errorf("%s: silent is %v", history, !want)
@@ -44,10 +44,10 @@ func TestOnlyGrowingRepliesArePayload(t *testing.T) {
 		replies uint64
 		want    time.Time
 	}{{7, time.Time{}}, {7, time.Time{}}, {8, time.Unix(2, 0)}, {8, time.Unix(2, 0)}, {0, time.Unix(2, 0)}} {
-		seen = seen.Next(NewReading(l4.Stats{Backends: []l4.BackendStats{
+		seen = seen.Next(l4.Stats{Backends: []l4.BackendStats{
 			{Service: "busy", Address: loopback(1), Replies: step.replies},
 			{Service: "idle", Address: loopback(1)},
-		}}, l7.Stats{}), time.Unix(int64(i), 0))
+		}}, l7.Stats{}, time.Unix(int64(i), 0))
 		if got := seen.LastPayload(loopback(1)); !got.Equal(step.want) {
 			t.Errorf("reading %d: last payload at %v, want %v", i, got, step.want)
 		}
