@@ -185,7 +185,7 @@ bench-nat: build nat-peers
 bench-udp: build
 	go -C test run $(AS_ROOT) ./bench/udp $(BENCHFLAGS)
 
-bench-state: build
+bench-state: build nat-peers
 	go -C test run $(AS_ROOT) ./bench/state $(BENCHFLAGS)
 
 bench-sync:

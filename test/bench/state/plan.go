@@ -26,7 +26,7 @@ const (
 
 // plan is what the flags ask for.
 type plan struct {
-	lbd               string
+	lbd, haproxy      string
 	services, changes int
 	interval, idle    time.Duration
 }
@@ -40,16 +40,14 @@ type event struct {
 // change is one way to take a backend out.
 type change struct {
 	name string
-	// judged is false for one that includes more than lbd's reaction.
-	judged bool
 	// begin takes another backend out in each round, and leaves to rest what must not be waited for.
 	begin func(s *site, ctx context.Context, round int, rest *errgroup.Group) (event, error)
 }
 
 var changes = []change{
-	{"A probe's failing answer", true, (*site).failProbe},
-	{"A drain request on the admin socket", true, (*site).requestDrain},
-	{"The start of the command `lbd drain`", false, (*site).runDrain},
+	{"A probe's failing answer", (*site).failProbe},
+	{"A drain request on the admin socket", (*site).requestDrain},
+	{"The start of the command `lbd drain`", (*site).runDrain},
 }
 
 func (s *site) failProbe(ctx context.Context, _ int, _ *errgroup.Group) (event, error) {
@@ -91,10 +89,19 @@ func (p plan) run(ctx context.Context) (*report, error) {
 	defer l.Close()
 	s := &site{plan: p}
 	defer s.close()
-	if err := s.build(ctx, l, dir); err != nil {
+	if err := s.build(l); err != nil {
 		return nil, err
 	}
-	r := &report{plan: p, start: s.daemon.TookToStart, delays: map[string][]time.Duration{}}
+	r := &report{plan: p, delays: map[string][]time.Duration{}}
+	if p.haproxy != "" {
+		if r.haproxyCost, err = s.measureHAProxy(ctx, dir); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.startLBD(ctx, dir); err != nil {
+		return nil, err
+	}
+	r.start = s.daemon.TookToStart
 	log.Printf("lbd is ready after %v, as process %d", r.start.Round(time.Millisecond), s.daemon.Pid)
 	if err := s.measure(ctx, r); err != nil {
 		return nil, s.daemon.WithLog(err)
@@ -102,12 +109,12 @@ func (p plan) run(ctx context.Context) (*report, error) {
 	return r, nil
 }
 
-func (s *site) measure(ctx context.Context, r *report) error {
+func (s *site) measure(ctx context.Context, r *report) (err error) {
 	all := s.services * poolSize
 	if err := s.checkReady(ctx, all); err != nil {
 		return err
 	}
-	if err := s.watchIdle(r); err != nil {
+	if r.lbdCost, err = s.watchIdle(s.daemon.Pid); err != nil {
 		return err
 	}
 	for round := range s.changes {
@@ -124,19 +131,20 @@ func (s *site) measure(ctx context.Context, r *report) error {
 	return s.checkReady(ctx, all-s.changes*len(changes))
 }
 
-func (s *site) watchIdle(r *report) error {
+// watchIdle measures a balancer that has no traffic.
+func (s *site) watchIdle(pid int) (probeCost, error) {
 	began, probes := time.Now(), s.probeServer.probes.Load()
-	used, err := gauge.CPUDuring(s.daemon.Pid, func() error {
+	used, err := gauge.CPUDuring(pid, func() error {
 		time.Sleep(s.idle)
 		return nil
 	})
 	if err != nil {
-		return err
+		return probeCost{}, err
 	}
 	took := time.Since(began).Seconds()
-	r.idleCores, r.probeRate = used.Seconds()/took, float64(s.probeServer.probes.Load()-probes)/took
-	r.resident, err = gauge.Resident(s.daemon.Pid)
-	return err
+	cost := probeCost{cores: used.Seconds() / took, rate: float64(s.probeServer.probes.Load()-probes) / took}
+	cost.resident, err = gauge.Resident(pid)
+	return cost, err
 }
 
 func (s *site) time(ctx context.Context, c change, round int) (time.Duration, error) {

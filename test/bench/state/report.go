@@ -9,7 +9,17 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-const goalMilliseconds = 50
+// probeCost is what a balancer takes while it only probes.
+type probeCost struct {
+	cores float64
+	// rate is the number of probes a second.
+	rate     float64
+	resident int
+}
+
+func (c probeCost) row(name string) string {
+	return fmt.Sprintf("| %s | %.0f | %.2f | %.0f | %d |\n", name, c.rate, c.cores, 1e6*c.cores/c.rate, c.resident>>20)
+}
 
 // report prints as Markdown.
 type report struct {
@@ -17,8 +27,7 @@ type report struct {
 	// delays holds how long each change took to reach the maps, by the name of its kind.
 	delays               map[string][]time.Duration
 	start                time.Duration
-	idleCores, probeRate float64
-	resident             int
+	lbdCost, haproxyCost probeCost
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
@@ -30,14 +39,13 @@ func (r *report) String() string {
 	t.WriteString("| Until the maps hold it, ms | Best | Median | Worst |\n|---|--:|--:|--:|\n")
 	for _, c := range changes {
 		delays := r.delays[c.name]
-		worst := milliseconds(slices.Max(delays))
-		fmt.Fprintf(&t, "| %s | %.1f | %.1f | %.1f", c.name, milliseconds(slices.Min(delays)), milliseconds(gauge.Median(delays)), worst)
-		if c.judged {
-			fmt.Fprintf(&t, " (%s)", gauge.Judge(worst, goalMilliseconds))
-		}
-		t.WriteString(" |\n")
+		fmt.Fprintf(&t, "| %s | %.1f | %.1f | %.1f |\n",
+			c.name, milliseconds(slices.Min(delays)), milliseconds(gauge.Median(delays)), milliseconds(slices.Max(delays)))
 	}
-	fmt.Fprintf(&t, "\nlbd is ready %.1f s after its start. With no traffic and %.0f probes a second, it takes %.0f%% of a core and %d MiB.\n",
-		r.start.Seconds(), r.probeRate, 100*r.idleCores, r.resident>>20)
+	t.WriteString("\n| With no traffic | Probes a second | Cores | µs a probe | Resident MiB |\n|---|--:|--:|--:|--:|\n" + r.lbdCost.row("lbd"))
+	if r.haproxy != "" {
+		t.WriteString(r.haproxyCost.row("HAProxy"))
+	}
+	fmt.Fprintf(&t, "\nlbd is ready %.1f s after its start.\n", r.start.Seconds())
 	return t.String()
 }

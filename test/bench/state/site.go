@@ -39,12 +39,13 @@ func backendAt(address netip.AddrPort) backend {
 // neighbour: the kernel's table is the whole machine's, and by default holds 1,024.
 type site struct {
 	plan
+	node        *lab.Host
 	probeServer *probeServer
 	daemon      *subject.LBD
 	tables      *tables
 }
 
-func (s *site) build(ctx context.Context, l *lab.Lab, dir string) error {
+func (s *site) build(l *lab.Lab) error {
 	node, gateway, lan := l.Host("node"), l.Host("gateway"), l.Segment("lan")
 	lan.Join(node, "eth0", "10.0.0.1/16")
 	lan.Join(gateway, "eth0", "10.0.0.2/16")
@@ -59,10 +60,13 @@ func (s *site) build(ctx context.Context, l *lab.Lab, dir string) error {
 	if err != nil {
 		return fmt.Errorf("build the network, which needs root: %w", err)
 	}
-	if s.probeServer, err = openProbeServer(gateway); err != nil {
-		return err
-	}
-	if s.daemon, err = subject.Start(ctx, node, s.lbd, dir, s.config()); err != nil {
+	s.node = node
+	s.probeServer, err = openProbeServer(gateway)
+	return err
+}
+
+func (s *site) startLBD(ctx context.Context, dir string) (err error) {
+	if s.daemon, err = subject.Start(ctx, s.node, s.lbd, dir, s.config()); err != nil {
 		return err
 	}
 	s.tables, err = openTables(s.daemon.PinDir)
