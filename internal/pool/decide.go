@@ -38,7 +38,7 @@ func Decide(prev Snapshot, in Signals, now time.Time) Snapshot {
 
 	latestAnswers := findLatestAnswers(next.Backends)
 	for i, m := range in.Members {
-		next.Backends[i].judge(in.Policy, m, latestAnswers.other(m.Address), now)
+		next.Backends[i].judge(in.Policy, m, latestAnswers.other(m.Address), next.resumed, now)
 	}
 	next.holdBackups(prev.OnBackup, now)
 	next.failOpen()
@@ -139,6 +139,7 @@ func (s *Snapshot) observe(in Signals, now time.Time) {
 			b.observeDatagram(p, now)
 		default:
 			b.observe(p, s.policy.Rise, s.resumed)
+			b.noteIgnored(p, now)
 		}
 	}
 	for i, m := range in.Members {
@@ -148,7 +149,7 @@ func (s *Snapshot) observe(in Signals, now time.Time) {
 
 // judge sets the backend's state and reason. If there are several causes for not being ready, the
 // most serious gives the reason. witness is when another backend of the pool last answered a probe.
-func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
+func (b *Backend) judge(p Policy, m Member, witness, resumed, now time.Time) {
 	if p.Interval == 0 {
 		b.health = health{good: true, failOpenRank: accepting, detail: "not probed"}
 	}
@@ -156,7 +157,7 @@ func (b *Backend) judge(p Policy, m Member, witness, now time.Time) {
 	b.LeaseOnly, b.partial = false, false
 	b.unusable = len(b.BlockedSources) > 0 && !slices.ContainsFunc(m.Paths, b.Admits)
 	switch unproven := b.unproven(m.Paths); {
-	case p.Interval > 0 && b.silent(p, m.LastPayload, witness, now):
+	case p.Interval > 0 && (b.silent(p, m.LastPayload, witness, now) || b.frozen(p, m.LastPayload, resumed, now)):
 		state, b.Reason = Down, fmt.Sprintf("no answer to any probe for %v", p.DownAfter)
 		const detail = "back from silence, awaiting a probe"
 		b.health.fail(Silent, detail)

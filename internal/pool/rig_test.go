@@ -16,10 +16,10 @@ var (
 )
 
 // outcomes spells a round of probes with a letter for each member. A dot is a
-// probe that hangs.
+// probe that hangs, and I is one that the host accepts and the backend ignores.
 var outcomes = map[rune]pool.Outcome{
 	'P': pool.Passed, 'F': pool.Failed, 'X': pool.ShuttingDown,
-	'B': pool.Broken, 'R': pool.Refused, 'S': pool.Silent, '~': pool.Pending, 'U': pool.Unsent,
+	'B': pool.Broken, 'R': pool.Refused, 'S': pool.Silent, '~': pool.Pending, 'U': pool.Unsent, 'I': pool.Silent,
 }
 
 // rig drives Decide as the daemon does, on a clock of its own.
@@ -79,7 +79,9 @@ func (r *rig) play(rounds string) {
 			var probes []pool.Probe
 			for i, letter := range letters {
 				if letter != '.' {
-					probes = append(probes, r.probe(i, outcomes[letter], 0))
+					p := r.probe(i, outcomes[letter], 0)
+					p.Reached = letter == 'I'
+					probes = append(probes, p)
 				}
 			}
 			r.decide(probes...)

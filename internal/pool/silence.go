@@ -58,3 +58,18 @@ func (b *Backend) silent(p Policy, payload, witness, now time.Time) bool {
 	// Another backend must have answered at about the time of this backend's last unanswered probe, or later.
 	return now.Sub(from) >= p.DownAfter && witness.Sub(from) >= max(p.DownAfter-p.Interval, p.missedProbe())
 }
+
+// noteIgnored starts the timer of [Backend.frozen].
+func (b *Backend) noteIgnored(p Probe, now time.Time) {
+	if heard := b.health.heard; p.Outcome == Silent && p.Reached && p.Started.After(heard) && !b.ignoredSince.After(heard) {
+		b.ignoredSince = now
+	}
+}
+
+// frozen reports whether the backend is down although no other backend answers. Its host has accepted a probe's connection, so the
+// fault is not this node's. That host also answers the clients' keep-alives, so nothing else would end their wait. They have nowhere
+// better to go, which is why the backend gets the whole drain timeout to recover.
+func (b *Backend) frozen(p Policy, payload, resumed, now time.Time) bool {
+	from := Later(Later(b.ignoredSince, payload), Later(b.health.unsent, resumed))
+	return b.Proven && b.ignoredSince.After(b.health.heard) && now.Sub(from) >= max(p.DrainTimeout, p.DownAfter)
+}

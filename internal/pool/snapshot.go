@@ -120,7 +120,9 @@ type Backend struct {
 	verdict leaseVerdict
 	health  health
 	quiet   time.Time // when the backend's DownAfter timer last restarted
-	busy    time.Time // the later of when the backend was removed and when it last had traffic; removalGrace runs from then
+	// ignoredSince is when a probe first timed out, after the last answer, on a connection that the backend's host had accepted.
+	ignoredSince time.Time
+	busy         time.Time // the later of when the backend was removed and when it last had traffic; removalGrace runs from then
 }
 
 // Record is the part of a backend's state that survives a restart of lbd. It changes with the state, and not with each probe.

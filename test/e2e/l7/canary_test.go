@@ -66,7 +66,7 @@ func TestCanaryWeightChangesUnderLoadAndNothingIsLost(t *testing.T) {
 	}
 }
 
-// A pool's only backend is never down, so only its drain clock can free these requests.
+// No other backend of the pool answers, so only the drain timeout can free these requests.
 func TestAFrozenCanaryIsDrainedAndNotFailedOpen(t *testing.T) {
 	rig.Parallel(t)
 	const drainTimeout = 5 * time.Second
