@@ -8,6 +8,12 @@ import (
 	"github.com/lbd/lbd/pkg/l4"
 )
 
+// HasRoutedAddresses reports whether a service or kubernetes.addresses has vip: routed.
+func (c *Config) HasRoutedAddresses() bool {
+	return c.Kubernetes != nil && c.Kubernetes.VIP == l4.VIPRouted ||
+		slices.ContainsFunc(c.Services, func(s model.Service) bool { return s.VIP == l4.VIPRouted })
+}
+
 // vipUse is the first use of an address by a service, and that service's vip mode.
 type vipUse struct {
 	mode l4.VIP

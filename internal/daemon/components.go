@@ -33,6 +33,7 @@ type components struct {
 	// objectFile, which is the saved copy of the cluster's objects.
 	objectFile *state.Objects
 	savers     []*state.Saver
+	starts     state.Starts
 }
 
 // assemble creates the L7 tier and the components, and puts d.config in force.
@@ -49,6 +50,9 @@ func (d *daemon) assemble(inherited handover.State) (err error) {
 	d.savers = []*state.Saver{cache.Saver, hosts.Saver, claims.Saver, d.objectFile.Saver, d.served.Saver}
 	d.resolver = resolve.New(resolve.System, hosts, log)
 	d.gate = readiness.New(log, inherited.Ready)
+	if d.starts = state.NewStarts(stateDir); d.config.HasRoutedAddresses() && !inherited.Ready {
+		d.gate.SetCrashes(d.starts.Add(log), d.balancer.Attract)
+	}
 	d.reconciler = reconcile.New(reconcile.Options{
 		DataPath: path, Proxy: proxy, Probes: healthcheck.NewMonitor(path, log), Resolver: d.resolver, Gate: d.gate, Log: log, Inherited: inherited,
 	})
@@ -100,6 +104,7 @@ func (d *daemon) runComponents(ctx context.Context) (wait func()) {
 	running.Go(func() { d.reporter.Run(ctx) })
 	running.Go(func() { d.gate.WatchForFaults(ctx, d.balancer.SetServing, d.systemd.isBusy) })
 	running.Go(func() { d.gate.Announce(ctx, d.balancer.Attract) })
+	running.Go(func() { d.gate.AwaitStable(ctx); d.starts.Clear() })
 	for _, s := range d.savers {
 		running.Go(func() { s.Run(ctx) })
 	}

@@ -195,6 +195,7 @@ func (d *daemon) abandon() {
 	if d.balancer != nil {
 		_ = d.releaseBalancer() // This comes before Abandon, which may remove stateDir, since pinDir may be inside it.
 	}
+	d.starts.Clear()
 	if d.pins != nil {
 		d.pins.RemoveIfUnused()
 	}

@@ -54,6 +54,8 @@ type Gate struct {
 	// routesPending is true while a start waits for the API to list the Ingresses. noRoutes is
 	// true while the node has nothing to serve because its Ingresses are unknown.
 	routesPending, noRoutes atomic.Bool
+	// crashing is set while this process, which follows several crashes, has yet to show that it lasts.
+	crashing atomic.Bool
 	// changed is signalled when readiness may have changed. passed is signalled after each pass of the reconciler.
 	changed, passed chan struct{}
 }
@@ -94,7 +96,7 @@ func (g *Gate) Observe(e Evidence, applyErr error, tick bool, now time.Time) {
 	}
 	if starting {
 		g.joined.Store(true)
-		if g.pathFault.Load() == nil && !g.noRoutes.Load() {
+		if g.pathFault.Load() == nil && !g.noRoutes.Load() && !g.crashing.Load() {
 			g.log.Info("ready")
 		}
 		sleep.Wake(g.changed)
@@ -120,6 +122,8 @@ func (g *Gate) Err() error {
 		return pathFault
 	case g.noRoutes.Load():
 		return errNoRoutes
+	case g.crashing.Load():
+		return errCrashing
 	}
 	return nil
 }
@@ -128,11 +132,11 @@ func (g *Gate) Err() error {
 func (g *Gate) Joined() bool { return g.joined.Load() }
 
 // Started reports whether the node is ready, or is unready only for a reason that a restart would not fix: only
-// its peers reach the backends, or the API has not given it any route yet.
+// its peers reach the backends, the API has not given it any route yet, or earlier processes have crashed.
 func (g *Gate) Started() bool {
 	err := g.Err()
 	_, onlyPeersReach := errors.AsType[*pathError](err)
-	return err == nil || onlyPeersReach || errors.Is(err, errNoRoutes)
+	return err == nil || onlyPeersReach || errors.Is(err, errNoRoutes) || errors.Is(err, errCrashing)
 }
 
 // Stop makes the node unready for good. The data path may close at any moment after it.
@@ -161,7 +165,9 @@ func (g *Gate) SetNoRoutes(none bool) {
 }
 
 // Failing reports whether the node is unready for another reason than that it is starting or stopping.
-func (g *Gate) Failing() bool { return g.fault.Load() != nil || g.CutOff() || g.noRoutes.Load() }
+func (g *Gate) Failing() bool {
+	return g.fault.Load() != nil || g.CutOff() || g.noRoutes.Load() || g.crashing.Load()
+}
 
 // Announce calls attract on each change of readiness, until ctx ends: with true to announce the routed addresses,
 // and with false to withdraw them. A start and a stop withdraw nothing, so that a quick restart moves no traffic.

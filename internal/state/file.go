@@ -6,6 +6,7 @@
 //   - addresses.json holds the addresses of Gateways and Services ([Addresses]).
 //   - hosts.json holds the last addresses of the backends' host names ([Hosts]).
 //   - served.json holds the listeners that the node has served ([Served]).
+//   - starts.json counts the recent starts that ended in a crash ([Starts]).
 //   - pindir.json says where the data path is pinned ([PinRecord]).
 //
 // A file that is damaged, or of a later version, is never overwritten.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -68,4 +69,28 @@ func TestFRRAnnouncesJustTheRoutedAddressesWhileTheyAreHeld(t *testing.T) {
 	rig.Check(t, n.LBD.Stop(syscall.SIGTERM))
 	n.MustRun("detach")
 	s.AwaitActive()
+}
+
+func TestANodeWhoseLBDKeepsCrashingGivesUpItsRoutes(t *testing.T) {
+	rig.Parallel(t)
+	s := rig.NewSite(t, frr{}, rig.Modes[3], 1, 1)
+	n := s.Nodes[0]
+	s.BringUp(n)
+	// The first process may have run for too long to count.
+	for range 4 {
+		_ = n.LBD.Stop(syscall.SIGKILL) // SIGKILL is reported as an error.
+		n.Launch()
+		eventually.Succeeds(t, rig.Patience, func() error {
+			_, err := n.Get("/livez")
+			return err
+		})
+	}
+	s.AwaitActive()
+	if output := n.MustRun("status"); !strings.Contains(output, "lbd has crashed") {
+		t.Errorf("lbd status says:\n%s", output)
+	}
+
+	rig.Check(t, n.LBD.Stop(syscall.SIGTERM))
+	n.Launch()
+	s.AwaitActive(n)
 }
