@@ -69,11 +69,11 @@ func FormerPinDir(dirs config.Dirs) (string, error) {
 	return recorded, nil
 }
 
-// PinnedListeners returns the listen addresses of the data path that lbd last pinned, even if node.pinDir has been edited since. A UDP
+// PinnedListeners returns the listen addresses that the data path forwards without lbd, even if node.pinDir has been edited since. A UDP
 // address ends in "/udp". The result is empty if nothing is pinned, or if this user cannot read the maps.
 func PinnedListeners(dirs config.Dirs) (listeners []string) {
 	former, _ := FormerPinDir(dirs)
-	tcp, udp, _ := bpfmaps.Listeners(cmp.Or(former, dirs.PinDir))
+	tcp, udp, _ := bpfmaps.Forwarded(cmp.Or(former, dirs.PinDir))
 	for _, address := range tcp {
 		listeners = append(listeners, address.String())
 	}

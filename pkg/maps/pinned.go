@@ -33,19 +33,27 @@ func Check(dir string, maxFlows int) error {
 
 // frontendHead is how a record of the frontends map begins in every layout.
 type frontendHead struct {
-	Addr     bpfAddr
-	Port     uint16
+	Addr bpfAddr
+	Port uint16
+	// Protocol is 0 in an unused record.
 	Protocol uint8
+	// Passthrough is padding, and so false, in layout 1.
+	Passthrough bool
 }
 
 // Listeners returns the listen addresses that the data path pinned in dir serves, also
 // if an earlier release pinned it. It returns none if nothing is pinned there.
-func Listeners(dir string) (tcp, udp []netip.AddrPort, err error) {
+func Listeners(dir string) (tcp, udp []netip.AddrPort, err error) { return pinnedListeners(dir, false) }
+
+// Forwarded is like [Listeners], but leaves out the addresses whose new connections all need a process to accept them.
+func Forwarded(dir string) (tcp, udp []netip.AddrPort, err error) { return pinnedListeners(dir, true) }
+
+func pinnedListeners(dir string, onlyForwarded bool) (tcp, udp []netip.AddrPort, err error) {
 	byProtocol := map[uint8][]netip.AddrPort{}
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if err == nil && strings.HasPrefix(entry.Name(), statePrefix) {
-			err = readListeners(filepath.Join(dir, entry.Name(), mapsName, bpfMapFrontends), byProtocol)
+			err = readListeners(filepath.Join(dir, entry.Name(), mapsName), onlyForwarded, byProtocol)
 		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -54,23 +62,44 @@ func Listeners(dir string) (tcp, udp []netip.AddrPort, err error) {
 	return byProtocol[unix.IPPROTO_TCP], byProtocol[unix.IPPROTO_UDP], nil
 }
 
-// readListeners adds the addresses in a pinned frontends map to byProtocol. Unused records have protocol 0.
-func readListeners(path string, byProtocol map[uint8][]netip.AddrPort) error {
-	frontends, err := ebpf.LoadPinnedMap(path, &ebpf.LoadPinOptions{ReadOnly: true})
+// readListeners adds the addresses in the frontends map that is pinned in dir to byProtocol.
+func readListeners(dir string, onlyForwarded bool, byProtocol map[uint8][]netip.AddrPort) error {
+	frontends, err := ebpf.LoadPinnedMap(filepath.Join(dir, bpfMapFrontends), &ebpf.LoadPinOptions{ReadOnly: true})
 	if err != nil {
 		return err
 	}
 	defer frontends.Close()
+	var id uint32
 	var record []byte
 	records := frontends.Iterate()
-	for records.Next(new(uint32), &record) {
+	for records.Next(&id, &record) {
 		var head frontendHead
 		if _, err := binary.Decode(record, binary.NativeEndian, &head); err != nil {
 			return err
 		}
-		if address := decodeAddrPort(head.Addr, head.Port); !slices.Contains(byProtocol[head.Protocol], address) {
+		address := decodeAddrPort(head.Addr, head.Port)
+		switch {
+		case head.Protocol == 0 || slices.Contains(byProtocol[head.Protocol], address):
+		case onlyForwarded && (address.Addr().IsUnspecified() || !head.Passthrough && divertsAll(dir, id, address.Addr())):
+		default:
 			byProtocol[head.Protocol] = append(byProtocol[head.Protocol], address)
 		}
 	}
 	return records.Err()
+}
+
+// divertsAll reports whether the rules that are pinned in dir divert every client of a frontend. It is false if they cannot be read.
+func divertsAll(dir string, id uint32, listen netip.Addr) bool {
+	selections, err := ebpf.LoadPinnedMap(filepath.Join(dir, bpfMapSelections), &ebpf.LoadPinOptions{ReadOnly: true})
+	if err != nil {
+		return false
+	}
+	defer selections.Close()
+	var rules *ebpf.Map
+	if selections.Lookup(id, &rules) != nil {
+		return false
+	}
+	defer rules.Close()
+	var percent uint32
+	return rules.Lookup(encodePrefix(netip.PrefixFrom(listen, 0).Masked()), &percent) == nil && percent == 100
 }
