@@ -20,6 +20,9 @@ groups:
       - record: backend:lbd_load:ready
         labels: {measure: watches}
         expr: sum without (instance) (lbd_backend_watches) and backend:lbd_weight:ready
+      - record: backend:lbd_load:ready
+        labels: {measure: load}
+        expr: sum without (instance) (avg_over_time(lbd_backend_load[2m])) and backend:lbd_weight:ready
       - record: backend:lbd_load:fair
         # The first line gives each share a series for each measure.
         expr: |
@@ -88,11 +91,13 @@ groups:
             It has been out for longer than a restart takes. `lbd status` gives the reason.
             If that is intended, say so with `lbd drain` or weight 0.
 
+      # least-load leaves connections uneven on purpose, so there a backend must have too much load as well.
       - alert: LbdPoolSkewed
         expr: |
           max without (backend) (
-            backend:lbd_load:ready / backend:lbd_load:fair > 1.2
+            backend:lbd_load:ready{measure!="load"} / backend:lbd_load:fair > 1.2
             and backend:lbd_load:ready - backend:lbd_load:fair >= clamp_min(backend:lbd_load:chance, 10)
+            unless label_replace(backend:lbd_load:ready{measure="load"} <= 1.2 * backend:lbd_load:fair, "measure", "connections", "", "")
           )
           unless ignoring (measure) pool:lbd_rolling:group
         for: 10m

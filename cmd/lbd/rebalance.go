@@ -18,7 +18,8 @@ func rebalanceCommand() *cobra.Command {
 
 At L7, connections get GOAWAY and watches end after a complete event, so no request
 fails. At L4 only a reset moves a client, and only --reset allows that. It takes
-the quietest connections first.`,
+the quietest connections first. Under balance: least-load it resets none while
+the load is even, and otherwise takes busy and quiet ones alike.`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
 				return errors.New("name one service; `lbd status` shows them")

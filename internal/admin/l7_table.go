@@ -38,8 +38,8 @@ func (p statusView) routesText(service Service) string {
 }
 
 func (p Pool) l7Heading() string {
-	return fmt.Sprintf("%s  skew %.2f  request skew %.2f%s%s\n%s%s",
-		p.title(), p.Skew, p.RequestSkew, p.watchSummary(), p.Retries.summary(), p.RetryBudget.summary(), warning(p, "new work"))
+	return fmt.Sprintf("%s  %s  request skew %.2f%s%s\n%s%s",
+		p.title(), p.skewText(), p.RequestSkew, p.watchSummary(), p.Retries.summary(), p.RetryBudget.summary(), warning(p, "new work"))
 }
 
 // summary returns a line that describes the budget. It is empty for the default budget.

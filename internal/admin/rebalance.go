@@ -47,6 +47,8 @@ type PoolRebalance struct {
 	// Before and After are the pool's skew before and after the moves.
 	Before float64 `json:"before"`
 	After  float64 `json:"after"`
+	// LoadSkew is the skew of [Traffic.Load] before the moves. It is zero except for L4 connections under least-load.
+	LoadSkew float64 `json:"loadSkew,omitempty"`
 	// Backends has an entry for each backend that takes new connections or requests.
 	Backends []BackendMoves `json:"backends"`
 	// Notes holds sentences on what could not be moved, and why.
@@ -94,6 +96,9 @@ func (l PoolRebalance) text() string {
 		heading += fmt.Sprintf(" → %.2f", l.After)
 		sentences = append([]string{l.actionText()}, sentences...)
 	}
+	if l.LoadSkew > 0 {
+		heading += fmt.Sprintf("  load skew %.2f", l.LoadSkew)
+	}
 	moved := "MOVED"
 	switch {
 	case l.Measure == L4Connections:
@@ -119,6 +124,9 @@ func (l PoolRebalance) actionText() string {
 	case Watches:
 		did, would, object = "Ended", "Would end", quantity(l.Moved(), "watch")+" between two events."
 	case L4Connections:
+		if l.LoadSkew > 0 {
+			object = quantity(l.Moved(), "connection") + ", busy and quiet alike."
+		}
 	}
 	if l.Proposed {
 		return would + " " + object

@@ -28,7 +28,7 @@ func (p statusView) sniSections(service Service, used map[string]bool, now time.
 			hosts = "no sni route any more"
 		}
 		used[pool.Name] = true
-		heading := fmt.Sprintf("pool %s  %s  skew %.2f\n", pool.Name, hosts, pool.Skew)
+		heading := fmt.Sprintf("pool %s  %s  %s\n", pool.Name, hosts, pool.skewText())
 		sections = append(sections, heading+warning(pool, "connections, so new ones are reset")+"\n"+table(p.backendsOf(service, pool), false, now))
 	}
 	return sections

@@ -118,6 +118,9 @@ type Traffic struct {
 	L7 int `json:"l7"`
 	// Share is Connections as a fraction of the pool's connections or, in a [ServiceBackend], of the service's connections to the pool.
 	Share float64 `json:"share"`
+	// Load is what balance: least-load evens out, and is zero under any other balance. It is the number of packets with payload
+	// that this node's clients send in a second.
+	Load float64 `json:"load,omitempty"`
 	// Opened counts every connection given to the backend. Like Packets and Bytes,
 	// it covers the L4 tier alone.
 	Opened  uint64 `json:"opened"`
@@ -145,6 +148,9 @@ type Pool struct {
 	// Skew is the highest number of connections per unit of weight among the ready backends, divided by the
 	// mean. It is 1 for an even or idle pool.
 	Skew float64 `json:"skew"`
+	// LoadSkew is like Skew, for [Traffic.Load]. It is zero unless the pool gets L4 connections, and only from services with
+	// balance: least-load. Such a pool is even if its load is, whatever Skew says.
+	LoadSkew float64 `json:"loadSkew,omitempty"`
 	// RequestSkew is like Skew, for the L7 tier's requests of the last 10 seconds.
 	RequestSkew float64 `json:"requestSkew"`
 	// WatchSkew is like Skew, for the Kubernetes watches that the L7 tier has open.

@@ -80,7 +80,7 @@ func (s Status) Text(now time.Time, all bool) string {
 		case service.Pool == "":
 			sections = append(sections, p.heading(service)+"\n"+service.vipSummary())
 		default:
-			heading := fmt.Sprintf("%s  skew %.2f\n", p.heading(service), pool.Skew)
+			heading := p.heading(service) + "  " + pool.skewText() + "\n"
 			sections = append(sections, heading+service.vipSummary()+warning(pool, "connections, so new ones are reset")+"\n"+table(p.backendsOf(service, pool), false, now))
 		}
 		sections = append(sections, p.sniSections(service, used, now)...)
@@ -96,6 +96,14 @@ func (s Status) Text(now time.Time, all bool) string {
 		}
 	}
 	return strings.Join(sections, "\n")
+}
+
+// skewText returns the skew of what the L4 tier evens out in the pool, which is its load or else its connections.
+func (p Pool) skewText() string {
+	if p.LoadSkew > 0 {
+		return fmt.Sprintf("load skew %.2f", p.LoadSkew)
+	}
+	return fmt.Sprintf("skew %.2f", p.Skew)
 }
 
 func (k *Kubernetes) text() string {
@@ -169,7 +177,7 @@ func warning(p Pool, work string) string {
 	return ""
 }
 
-// table renders a table of backends. It leaves out the columns LEASE, COPIES, PROXIED and WATCHES if no backend has a value
+// table renders a table of backends. It leaves out the columns LEASE, COPIES, PROXIED, LOAD and WATCHES if no backend has a value
 // for them. It also leaves out the L7 tier's columns if no backend has an L7 connection, unless l7 is true.
 func table(backends []Backend, l7 bool, now time.Time) string {
 	columns := []column[Backend]{
@@ -186,6 +194,9 @@ func table(backends []Backend, l7 bool, now time.Time) string {
 	}
 	if slices.ContainsFunc(backends, func(b Backend) bool { return b.Proxied > 0 }) {
 		columns = append(columns, column[Backend]{"PROXIED", true, func(b Backend) string { return strconv.Itoa(b.Proxied) }})
+	}
+	if totalLoad(backends) > 0 {
+		columns = append(columns, column[Backend]{"LOAD", true, func(b Backend) string { return fmt.Sprintf("%.1f", b.Load) }})
 	}
 	if l7 || slices.ContainsFunc(backends, func(b Backend) bool { return b.L7 > 0 }) {
 		columns = append(columns,
@@ -210,12 +221,22 @@ func (b Backend) shownState() string { return cmp.Or(b.Startup, b.State) }
 
 // shareOf returns the function that computes a backend's value in the SHARE column. That is normally its share of the
 // connections. At L7 one connection may use every backend, so there it is the share of the recent requests, if there were
-// any.
+// any. Under least-load it is the share of the load.
 func shareOf(backends []Backend, l7 bool) func(Backend) float64 {
 	if total := (Pool{Backends: backends}).recentRequests(); l7 && total > 0 {
 		return func(b Backend) float64 { return float64(b.RecentRequests) / float64(total) }
 	}
+	if total := totalLoad(backends); total > 0 {
+		return func(b Backend) float64 { return b.Load / total }
+	}
 	return func(b Backend) float64 { return b.Share }
+}
+
+func totalLoad(backends []Backend) (total float64) {
+	for _, b := range backends {
+		total += b.Load
+	}
+	return total
 }
 
 // bar draws a share as a bar and a percentage. If wide is set, the percentage has room for three digits.

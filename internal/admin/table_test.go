@@ -219,3 +219,14 @@ func TestTheShareCountsRequestsOnlyAtL7(t *testing.T) {
 		t.Errorf("an L7 service's share does not count requests:\n%s", text)
 	}
 }
+
+func TestUnderLeastLoadTheSkewAndTheSharesAreThoseOfTheLoad(t *testing.T) {
+	first := admin.Backend{State: "ready", EffectiveWeight: 1, Traffic: admin.Traffic{Connections: 30, Share: 0.75, Load: 49}}
+	second := admin.Backend{State: "ready", EffectiveWeight: 1, Traffic: admin.Traffic{Connections: 10, Share: 0.25, Load: 51}}
+	text := statusOf(admin.Pool{Skew: 1.5, LoadSkew: 1.02, Backends: []admin.Backend{first, second}}).Text(now, false)
+	for _, want := range []string{"eth0  load skew 1.02\n", "CONNS  LOAD  SHARE", "30  49.0  █████░░░░░ 49%"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is missing from:\n%s", want, text)
+		}
+	}
+}

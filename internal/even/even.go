@@ -4,7 +4,10 @@
 // like any other new one: it goes to the member with the least load for its weight.
 package even
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Limit is the greatest [Skew] that counts as even: the busiest member may have 10% more than its fair share.
 const Limit = 1.1
@@ -30,6 +33,20 @@ func Skew(members []Member) float64 {
 		skew = max(skew, s.excess(m))
 	}
 	return skew
+}
+
+// RateLoad converts a rate, such as packets a second, to a [Member.Load] that keeps three decimals.
+func RateLoad(rate float64) int { return int(math.Round(rate * 1000)) }
+
+// Surplus returns the fraction of each member's load that exceeds its fair share. It is 0 for a member within [Limit].
+func Surplus(members []Member) []float64 {
+	s, surplus := newSimulation(members), make([]float64, len(members))
+	for i, m := range members {
+		if excess := s.excess(m); excess > Limit {
+			surplus[i] = 1 - 1/excess
+		}
+	}
+	return surplus
 }
 
 // Fewest returns how many moves from each member bring the skew down to [Limit], or as near to it as

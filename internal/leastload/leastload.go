@@ -50,6 +50,9 @@ func (a Activity) Plus(b Activity) Activity {
 	return Activity{a.Requests + b.Requests, a.Connections + b.Connections, a.Settled + b.Settled}
 }
 
+// Rate returns the present load in requests a second. A connection that sends nothing counts as about one request a minute.
+func (a Activity) Rate() float64 { return a.load(0) * math.Ln2 / halfLife.Seconds() }
+
 func (a Activity) perConnection() float64 { return a.Requests / max(a.Settled, 1) }
 
 // load estimates what Requests will become, if a connection is worth perConnection of them.

@@ -13,6 +13,7 @@ var (
 	withdrawn    = gauge("lbd_backend_withdrawn", "1 while it is out on purpose: by a drain request, weight 0 or removal.", "pool", "backend")
 	standby      = gauge("lbd_backend_standby", "1 for a backup that is ready and not needed, else 0.", "pool", "backend")
 	connections  = gauge("lbd_backend_connections", "Open connections that this node carries.", "service", "pool", "backend", "tier")
+	load         = gauge("lbd_backend_load", "Packets with payload that this node's clients send in a second, in a pool under least-load.", "pool", "backend")
 	skew         = gauge("lbd_pool_skew_ratio", "Largest load per unit of weight among ready backends, over the mean.", "pool", "measure")
 	failOpen     = gauge("lbd_pool_fail_open", "1 while no backend is ready and some serve regardless.", "pool")
 	required     = gauge("lbd_pool_required", "1 if a service or a route depends on the pool; 0 for a canary's or an unused one.", "pool")
@@ -154,6 +155,12 @@ func collectNode(out chan<- prometheus.Metric, status admin.Status) {
 
 func collectPool(out chan<- prometheus.Metric, p admin.Pool) {
 	out <- skew.sample(p.Skew, p.Name, "connections")
+	if p.LoadSkew > 0 {
+		out <- skew.sample(p.LoadSkew, p.Name, "load")
+		for _, b := range p.Backends {
+			out <- load.sample(b.Load, p.Name, b.Name)
+		}
+	}
 	out <- failOpen.sample(indicator(p.FailOpen), p.Name)
 	if p.Leases != nil {
 		out <- leases.sample(float64(p.Leases.Fresh), p.Name, string(pool.LeaseFresh))

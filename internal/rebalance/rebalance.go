@@ -3,6 +3,7 @@
 package rebalance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -44,8 +45,8 @@ func (rb Rebalancer) Run(ctx context.Context, s model.Service, r admin.Rebalance
 
 	report := admin.Rebalanced{Service: s.Name, Notes: untouchedLoad(s, status)}
 	var all []*tally
-	if !s.OnlyL7() {
-		t, err := rb.rebalanceL4(ctx, s, r, status)
+	for _, sniPool := range l4Pools(s, status) {
+		t, err := rb.rebalanceL4(ctx, s, sniPool, r)
 		if err != nil {
 			return admin.Rebalanced{}, err
 		}
@@ -109,6 +110,20 @@ func busyPools(s model.Service, status admin.Status) map[string]bool {
 	return busy
 }
 
+// l4Pools returns each [l4.RebalanceOptions.Pool] to even out: "" for the service's own pool, and the SNI pools in which it has connections.
+func l4Pools(s model.Service, status admin.Status) (pools []string) {
+	if !s.OnlyL7() {
+		pools = append(pools, "")
+	}
+	busy := busyPools(s, status)
+	for _, sni := range statusOf(s, status).SNI {
+		if busy[sni.Pool] && len(sni.Hosts) > 0 {
+			pools = append(pools, sni.Pool)
+		}
+	}
+	return pools
+}
+
 // poolsToRebalance returns the service's own pools, and those of its Ingresses in which it has load.
 func poolsToRebalance(s model.Service, status admin.Status) []string {
 	pools := s.Pools()
@@ -128,14 +143,11 @@ func untouchedLoad(s model.Service, status admin.Status) (notes []string) {
 	if s.L7 != nil && s.L7.Balance != l7.PerConnection {
 		notes = append(notes, "Under l7.balance: request, requests even out by themselves.")
 	}
-	if len(statusOf(s, status).SNI) > 0 {
-		notes = append(notes, "The connections of its sni routes stay where they are.")
-	}
 	forwarded := func(b admin.ServiceBackend) bool { return b.Pool == s.L4Pool() && b.Connections > b.L7 }
 	if s.OnlyL7() && slices.ContainsFunc(statusOf(s, status).Backends, forwarded) {
 		notes = append(notes, "Its L4 connections are from before l7.select took every flow, and stay where they are.")
 	}
-	pools := poolsToRebalance(s, status)
+	pools := append(poolsToRebalance(s, status), l4Pools(s, status)...)
 	for _, other := range status.Services {
 		shares := func(b admin.ServiceBackend) bool { return b.Connections > 0 && slices.Contains(pools, b.Pool) }
 		if i := slices.IndexFunc(other.Backends, shares); i >= 0 && other.Name != s.Name {
@@ -145,16 +157,24 @@ func untouchedLoad(s model.Service, status admin.Status) (notes []string) {
 	return notes
 }
 
-// rebalanceL4 resets connections if the request allows that, and otherwise only proposes the resets.
-func (rb Rebalancer) rebalanceL4(ctx context.Context, s model.Service, r admin.RebalanceRequest, status admin.Status) (*tally, error) {
+// rebalanceL4 resets connections if the request allows that, and otherwise only proposes the resets. sniPool is empty for
+// the service's own pool.
+func (rb Rebalancer) rebalanceL4(ctx context.Context, s model.Service, sniPool string, r admin.RebalanceRequest) (*tally, error) {
+	status, err := rb.safeStatus(s)
+	if err != nil {
+		return nil, err
+	}
 	proposed := r.DryRun || !r.Reset
-	t := newTally(s, s.L4Pool(), admin.L4Connections, status, proposed)
-	t.hashed = s.Balance == l4.Maglev && s.Forward != l4.NAT
+	t := newTally(s, cmp.Or(sniPool, s.L4Pool()), admin.L4Connections, status, proposed)
+	t.hashed = s.Balance == l4.Maglev && s.Forward != l4.NAT && sniPool == ""
+	if s.Balance == l4.LeastLoad {
+		t.LoadSkew = t.loadSkew(s, status)
+	}
 	for round := 1; len(t.Backends) > 0; round++ {
-		shifts, err := rb.L4(ctx, s.Name, l4.RebalanceOptions{DryRun: proposed})
+		shifts, err := rb.L4(ctx, s.Name, l4.RebalanceOptions{DryRun: proposed, Pool: sniPool})
 		reset := t.addShifts(shifts, round == 1)
 		if reset > 0 && !proposed {
-			rb.Log.Info("reset connections to rebalance", "service", s.Name, "connections", reset)
+			rb.Log.Info("reset connections to rebalance", "service", s.Name, "pool", t.Pool, "connections", reset)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("rebalance %s, with %d connections reset so far: %w", s.Name, t.Moved(), err)
@@ -172,7 +192,7 @@ func (rb Rebalancer) rebalanceL4(ctx context.Context, s model.Service, r admin.R
 	if t.Moved() > 0 && !r.Reset {
 		t.note("Nothing was moved: at L4 only a reset moves a client, and only --reset allows that.")
 	}
-	if t.Moved() > 0 && s.L7 != nil && s.L7.Select.Percent > 0 && s.L7.Select.Percent < 100 {
+	if t.Moved() > 0 && sniPool == "" && s.L7 != nil && s.L7.Select.Percent > 0 && s.L7.Select.Percent < 100 {
 		t.note("l7.select.percent sends some of these clients to the L7 tier, where this table does not see them.")
 	}
 	return t, nil

@@ -45,6 +45,12 @@ func TestRebalanceAtL4(t *testing.T) {
 	hashed := func(s *model.Service, _ *admin.Status) { s.Forward = l4.DSR }
 	halfway := round([2]int{20, 0}, [2]int{9, 0}, [2]int{15, 5})
 	absent := round([2]int{20, 0}, [2]int{9, 0}, [2]int{11, 2})
+	unmoved := round([2]int{20, 0}, [2]int{}, [2]int{20, 0})
+	byLoad := func(first, second float64) func(*model.Service, *admin.Status) {
+		return func(s *model.Service, status *admin.Status) {
+			s.Balance, status.Services[0].Backends[0].Load, status.Services[0].Backends[1].Load = l4.LeastLoad, first, second
+		}
+	}
 	for name, c := range map[string]struct {
 		edit   func(*model.Service, *admin.Status)
 		dryRun bool
@@ -64,6 +70,9 @@ func TestRebalanceAtL4(t *testing.T) {
 		"placed successors take one": {nil, false, [][]l4.Shift{absent}, []string{"Not back yet: 7. On the lightest backends they make the skew 1.10"}},
 		"too few":                    {nil, false, [][]l4.Shift{round([2]int{2, 1}, [2]int{}, [2]int{2, 1})}, []string{"skew 1.33\n", "too few to share out"}},
 		"stuck":                      {nil, false, [][]l4.Shift{round([2]int{4, 0}, [2]int{}, [2]int{4, 0})}, []string{"Could not move 2 more"}},
+		"even load":                  {byLoad(50, 52), false, [][]l4.Shift{unmoved}, []string{"skew 2.00  load skew 1.02", "Even already"}},
+		"a busy client":              {byLoad(10, 90), false, [][]l4.Shift{unmoved}, []string{"load skew 1.80", "a few busy clients"}},
+		"uneven load":                {byLoad(100, 0), true, [][]l4.Shift{halfway}, []string{"load skew 2.00", "9 connections, busy and quiet alike"}},
 		"both tiers": {
 			func(s *model.Service, _ *admin.Status) {
 				s.L7 = &model.L7{Select: model.Select{Percent: 25}, Balance: l7.PerConnection}

@@ -131,6 +131,17 @@ func (t *tally) skew(load func(admin.BackendMoves) int) float64 {
 	return even.Skew(t.members(load))
 }
 
+// loadSkew returns the skew of the service's own [admin.Traffic.Load] among the ready backends.
+func (t *tally) loadSkew(s model.Service, status admin.Status) float64 {
+	rates := map[string]float64{}
+	for _, b := range statusOf(s, status).Backends {
+		if b.Pool == t.Pool {
+			rates[b.Name] = b.Load
+		}
+	}
+	return t.skew(func(b admin.BackendMoves) int { return even.RateLoad(rates[b.Name]) })
+}
+
 // expected returns the loads once each moved client has reconnected to the least loaded backend.
 func (t *tally) expected() []even.Member {
 	members, taken := t.members(before), make([]int, len(t.Backends))
@@ -167,6 +178,8 @@ func (t *tally) report() admin.PoolRebalance {
 	expected := t.expected()
 	goal := even.Skew(expected)
 	switch {
+	case t.LoadSkew > 0 && t.away() <= 0:
+		t.explainLoad()
 	case t.Moved() == 0 && t.After <= even.Limit:
 		t.note("Even already: nothing to move.")
 	case t.hashed && t.Proposed && t.Moved() > 0:
@@ -196,6 +209,18 @@ func fewest(members []even.Member) (moves int) {
 		moves += n
 	}
 	return moves
+}
+
+// explainLoad adds a note for a service under least-load, where the connections need not be even.
+func (t *tally) explainLoad() {
+	switch {
+	case t.Moved() == 0 && t.LoadSkew <= even.Limit:
+		t.note("Even already: least-load goes by load, not by connections, so there is nothing to move.")
+	case t.Moved() == 0:
+		t.note("Resets would not even the load: the busiest backends have no connections to spare, so a few busy clients cause the skew.")
+	case !t.Proposed:
+		t.note("`lbd status` shows the new load skew after about 10 seconds.")
+	}
 }
 
 // explainRest adds a note on why the moves could not bring the skew down to [even.Limit].

@@ -8,6 +8,7 @@ import (
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
 	"github.com/lbd/lbd/internal/reconcile"
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 func (r *report) describePool(p *reconcile.PoolState) admin.Pool {
@@ -40,9 +41,28 @@ func (r *report) describePool(p *reconcile.PoolState) admin.Pool {
 		described.Backends[i].Share = share(described.Backends[i].Connections, total)
 	}
 	described.Skew = skew(described.Backends, func(b admin.Backend) int { return b.Connections })
+	if r.byLoad[name] {
+		described.LoadSkew = skew(described.Backends, func(b admin.Backend) int { return even.RateLoad(b.Load) })
+	}
 	described.RequestSkew = skew(described.Backends, func(b admin.Backend) int { return int(b.RecentRequests) })
 	described.WatchSkew = skew(described.Backends, func(b admin.Backend) int { return b.Watches })
 	return described
+}
+
+// poolsByLoad marks the pools that get L4 connections, and only from services with balance: least-load.
+func poolsByLoad(v *reconcile.View) map[string]bool {
+	byLoad := map[string]bool{}
+	for _, s := range v.Model.Services {
+		pools := v.SNIPools(s.Name)
+		if own := v.L4Pool(s.Name); own != nil && !s.OnlyL7() {
+			pools = append(pools, own)
+		}
+		for _, p := range pools {
+			soFar, seen := byLoad[p.Spec.Name]
+			byLoad[p.Spec.Name] = (soFar || !seen) && s.Balance == l4.LeastLoad
+		}
+	}
+	return byLoad
 }
 
 func describeHosts(p *reconcile.PoolState) (hosts []admin.Host) {

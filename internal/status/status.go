@@ -60,6 +60,8 @@ type report struct {
 	held map[netip.Addr]bool
 	// ingressPools holds the names of the pools that Ingresses use.
 	ingressPools map[string]bool
+	// byLoad marks the pools that have a [admin.Pool.LoadSkew].
+	byLoad map[string]bool
 }
 
 // Status returns the status of the node. It reads the counters after the backends' states, so that a draining
@@ -74,7 +76,7 @@ func (rep *Reporter) Status() (admin.Status, error) {
 	if err != nil {
 		return admin.Status{}, err
 	}
-	r := &report{v, traffic.NewReading(stats, proxied), newL7Counts(proxied, v), rep.recentRequests(proxied), held, poolsOfIngresses(v)}
+	r := &report{v, traffic.NewReading(stats, proxied), newL7Counts(proxied, v), rep.recentRequests(proxied), held, poolsOfIngresses(v), poolsByLoad(v)}
 	unready := rep.Gate.Err()
 	status := admin.Status{
 		Ready: unready == nil, NotReady: textOf(unready), Error: textOf(v.ApplyErr), Hook: hookInUse(v.Config.Node.Hook, stats.Interfaces),

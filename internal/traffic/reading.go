@@ -139,6 +139,7 @@ func addL4(sum *admin.Traffic, b *l4.BackendStats) {
 	sum.Connections += b.Connections
 	sum.Proxied += b.Proxied
 	sum.Copies += b.Copies
+	sum.Load += b.Load
 	sum.Opened += b.Opened
 	sum.Packets += b.Packets
 	sum.Bytes += b.Bytes

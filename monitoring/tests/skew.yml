@@ -347,3 +347,67 @@ tests:
       - expr: count_over_time(ALERTS{alertname="LbdPoolSkewed", alertstate="firing"}[1h])
         eval_time: 60m
         exp_samples: []
+
+  - name: quiet for uneven connections whose load least-load has evened out
+    interval: 1m
+    input_series:
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b1"}', values: 60x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b1"}', values: 80x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b1"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b1", state="ready"}', values: 1x30}
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b2"}', values: 40x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b2"}', values: 70x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b2"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b2", state="ready"}', values: 1x30}
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b3"}', values: 20x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b3"}', values: 75x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b3"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b3", state="ready"}', values: 1x30}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="LbdPoolSkewed", alertstate="firing"}[1h])
+        eval_time: 30m
+        exp_samples: []
+
+  - name: quiet for a busy client, which no rebalance would help
+    interval: 1m
+    input_series:
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b1"}', values: 60x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b1"}', values: 80x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b1"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b1", state="ready"}', values: 1x30}
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b2"}', values: 40x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b2"}', values: 70x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b2"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b2", state="ready"}', values: 1x30}
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b3"}', values: 20x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b3"}', values: 900x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b3"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b3", state="ready"}', values: 1x30}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertname="LbdPoolSkewed", alertstate="firing"}[1h])
+        eval_time: 30m
+        exp_samples: []
+
+  - name: fires under least-load for a backend with too much of both
+    interval: 1m
+    input_series:
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b1"}', values: 60x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b1"}', values: 120x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b1"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b1", state="ready"}', values: 1x30}
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b2"}', values: 40x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b2"}', values: 80x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b2"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b2", state="ready"}', values: 1x30}
+      - {series: 'lbd_backend_connections{instance="a", pool="p", backend="b3"}', values: 20x30}
+      - {series: 'lbd_backend_load{instance="a", pool="p", backend="b3"}', values: 25x30}
+      - {series: 'lbd_backend_weight{instance="a", pool="p", backend="b3"}', values: 1x30}
+      - {series: 'lbd_backend_state{instance="a", pool="p", backend="b3", state="ready"}', values: 1x30}
+    alert_rule_test:
+      - alertname: LbdPoolSkewed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {pool: p, measure: connections, severity: warning}
+            exp_annotations:
+              summary: "A backend of pool p has 1.50 times its share of connections."
+              description: *LbdPoolSkewed

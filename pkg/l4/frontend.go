@@ -49,9 +49,12 @@ func newFrontends(services []Service, previous []*frontend, leastConnService str
 				}
 				f.table = built[key]
 			}
-			frontends = append(frontends, f.withBalance(leastConnService))
+			frontends = append(frontends, f)
 		}
 		addPools(s, frontends[len(frontends)-len(s.Listen):], before)
+	}
+	for i, f := range frontends {
+		frontends[i] = f.withBalance(leastConnService)
 	}
 	return frontends
 }
@@ -64,7 +67,7 @@ func byListener(frontends []*frontend) map[maps.Listener]*frontend {
 	return all
 }
 
-// withBalance returns a copy of f with its balancing method set. That is the service's own method, except that the
+// withBalance returns a copy of f with the balancing method set, also for its SNI pools. That is the service's own method, except that the
 // service named leastConnService uses least-conn. Maglev can be switched only under NAT: under DSR and IPIP, a packet that has no
 // entry in the flow table finds its backend by the hash, so every connection must go where the hash points.
 func (f frontend) withBalance(leastConnService string) *frontend {
@@ -77,6 +80,12 @@ func (f frontend) withBalance(leastConnService string) *frontend {
 		f.balance = maps.BalanceLeastLoad
 	default:
 		f.balance = maps.BalanceMaglev
+	}
+	if pools := f.pools; pools != nil {
+		f.pools = make(map[string]*frontend, len(pools))
+		for name, pool := range pools {
+			f.pools[name] = pool.withBalance(leastConnService)
+		}
 	}
 	return &f
 }

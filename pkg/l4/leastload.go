@@ -88,12 +88,27 @@ func (p *picker) lighterOfTwo(first int) *relay.Upstream {
 	return hashed
 }
 
-// loadOf adds up the forwarded and the proxied load of the member at an index. The caller holds mu.
+// loadOf returns the load of the member at an index. The caller holds mu.
 func (p *picker) loadOf(index int) leastload.Backend {
 	member := p.frontend.members[index]
-	proxied := p.meters[member.Address].Activity
-	proxied.Connections = float64(p.upstreams[member.Address].Open())
-	return leastload.Backend{Activity: proxied.Plus(p.forwarder.activity(p.frontend.key(member.Address))), Weight: member.Weight}
+	return leastload.Backend{Activity: p.activity(member.Address), Weight: member.Weight}
+}
+
+// activity adds up a backend's forwarded and proxied activity. The caller holds mu.
+func (p *picker) activity(backend netip.AddrPort) leastload.Activity {
+	proxied := p.meters[backend].Activity
+	proxied.Connections = float64(p.upstreams[backend].Open())
+	return proxied.Plus(p.forwarder.activity(p.frontend.key(backend)))
+}
+
+// rate returns a backend's part of [BackendStats.Load] at this picker's listen address.
+func (p *picker) rate(backend netip.AddrPort) float64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.meters[backend] == nil {
+		return 0
+	}
+	return p.activity(backend).Rate()
 }
 
 func (k *kernelForwarder) activity(key maps.TargetKey) leastload.Activity {

@@ -169,7 +169,8 @@ func (b *Balancer) poolStats() (all []BackendStats) {
 	index := map[key]int{}
 	for _, f := range b.frontends {
 		for _, pool := range f.service.Pools {
-			proxied := b.proxy.sockets[f.Listener].picker.ofPool(pool.Name).stats()
+			picker := b.proxy.sockets[f.Listener].picker.ofPool(pool.Name)
+			proxied := picker.stats()
 			for _, backend := range pool.Backends {
 				k := key{f.service.Name, pool.Name, backend.Address}
 				if _, listed := index[k]; !listed {
@@ -177,6 +178,7 @@ func (b *Balancer) poolStats() (all []BackendStats) {
 				}
 				sum, counts := &all[index[k]], proxied[backend.Address]
 				sum.Connections += counts.Open
+				sum.Load += picker.rate(backend.Address)
 				sum.addProxied(counts)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -28,6 +29,8 @@ const (
 type RebalanceOptions struct {
 	// DryRun resets nothing, and returns at once.
 	DryRun bool
+	// Pool names one of [Service.Pools], which is then evened out in place of the service's own backends.
+	Pool string
 }
 
 // Shift is what a [Balancer.Rebalance] did to one backend that takes new connections.
@@ -38,16 +41,35 @@ type Shift struct {
 	Before, Reset, After int
 }
 
-// quota holds the number of flows to reset for each target.
-type quota map[maps.TargetKey]int
+// quota holds the flows to reset for each target.
+type quota map[maps.TargetKey]cut
+
+// cut says which flows of one target to reset.
+type cut struct {
+	count int
+	// spread takes the flows evenly from the quietest to the busiest, and not only the quietest.
+	spread bool
+}
+
+// choose returns the flows to reset, from a list that has the quietest first.
+func (c cut) choose(ranked []candidate) []candidate {
+	chosen := slices.Clone(ranked[:min(c.count, len(ranked))])
+	for i := 0; c.spread && i < len(chosen); i++ {
+		chosen[i] = ranked[(2*i+1)*len(ranked)/(2*len(chosen))]
+	}
+	return chosen
+}
 
 // Rebalance evens out a service's connections. It resets as few as possible, so that after their clients reconnect no
-// backend has more than 1.1 times the share that its weight gives it. Backends without weight, and SNI pools, are left
+// backend has more than 1.1 times the share that its weight gives it. Backends without weight are left
 // alone. A UDP flow is forgotten, and its next datagram starts a new flow.
 //
 // It watches the flows for a second, and resets those that carried the least payload, the longest idle first. It then
 // waits up to 5 s for the clients to reconnect. Under NAT, new connections go to the least loaded backends during that
 // wait, even if the service uses Maglev. Under DSR or IPIP with Maglev they are hashed, so several calls may be needed.
+//
+// Under [LeastLoad], a backend loses connections only if it also has more than 1.1 times its share of [BackendStats.Load],
+// and no greater part of them than it has too much load. Busy and quiet ones are then reset alike, so that load moves with them.
 //
 // With an error, it also returns what it had done by then. Only one call can run at a time, apart from dry runs.
 func (b *Balancer) Rebalance(ctx context.Context, service string, options RebalanceOptions) ([]Shift, error) {
@@ -58,39 +80,41 @@ func (b *Balancer) Rebalance(ctx context.Context, service string, options Rebala
 		}
 		defer b.rebalancing.Unlock()
 	}
-	shifts, wanted, err := b.plan(service)
+	shifts, wanted, err := b.plan(service, options.Pool)
 	if err != nil || options.DryRun || len(wanted) == 0 {
 		return shifts, err
 	}
-	ranked, err := b.quietestFirst(ctx, service, wanted)
+	ranked, err := b.quietestFirst(ctx, service, options.Pool, wanted)
 	if err != nil {
 		return nil, err
 	}
 	// Plan again, since the load and the backends may have changed during the sampling.
-	if shifts, wanted, err = b.plan(service); err != nil || len(wanted) == 0 {
+	if shifts, wanted, err = b.plan(service, options.Pool); err != nil || len(wanted) == 0 {
 		return shifts, err
 	}
 
 	if err := b.setLeastConnService(service); err != nil {
 		return nil, err
 	}
-	done, err := b.resetQuietest(ctx, wanted, ranked)
+	done, err := b.resetChosen(ctx, wanted, ranked)
 	for i := range shifts {
 		shifts[i].Reset = done[shifts[i].Backend]
 	}
-	return shifts, errors.Join(err, b.awaitReconnects(ctx, service, shifts), b.setLeastConnService(""))
+	return shifts, errors.Join(err, b.awaitReconnects(ctx, service, options.Pool, shifts), b.setLeastConnService(""))
 }
 
 // plan decides how many flows to reset for each backend. It evens out each listen address separately, since least-conn
 // counts connections per listen address. It plans no reset if the totals over all of the service's listen addresses are
 // even enough.
-func (b *Balancer) plan(service string) ([]Shift, quota, error) {
+func (b *Balancer) plan(service, pool string) ([]Shift, quota, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	frontends := b.frontendsOf(service)
+	frontends := b.poolFrontends(service, pool)
 	switch {
 	case b.closed:
 		return nil, nil, errClosed
+	case pool != "" && len(frontends) == 0:
+		return nil, nil, fmt.Errorf("no service named %q has a pool %q", service, pool)
 	case service == "" || len(frontends) == 0:
 		return nil, nil, fmt.Errorf("no service is named %q", service)
 	case frontends[0].service.Balance == SourceHash:
@@ -112,12 +136,19 @@ func (b *Balancer) plan(service string) ([]Shift, quota, error) {
 		return shifts, nil, nil
 	}
 
-	wanted := quota{}
+	wanted, byLoad := quota{}, frontends[0].service.Balance == LeastLoad
+	var surplus []float64
+	if byLoad {
+		surplus = b.surplusLoad(frontends, shifts, whole)
+	}
 	for _, f := range frontends {
 		members := make([]even.Member, len(f.members))
 		for i, m := range f.members {
 			load := b.load([]*frontend{f}, m.Address)
 			members[i] = even.Member{Load: load, Movable: load, Weight: m.Weight}
+			if byLoad {
+				members[i].Movable = int(math.Round(float64(load) * surplus[index[m.Address]]))
+			}
 		}
 		taken := even.Fewest(members)
 		for i, after := range even.Settle(members, taken) {
@@ -125,20 +156,54 @@ func (b *Balancer) plan(service string) ([]Shift, quota, error) {
 			shift.Reset += taken[i]
 			shift.After += after - members[i].Load
 			if taken[i] > 0 {
-				wanted[f.key(shift.Backend)] = taken[i]
+				wanted[f.key(shift.Backend)] = cut{taken[i], byLoad}
 			}
 		}
 	}
 	return shifts, wanted, nil
 }
 
+// surplusLoad returns [even.Surplus] for the [BackendStats.Load] of each backend in shifts. members holds their weights. The caller holds mu.
+func (b *Balancer) surplusLoad(frontends []*frontend, shifts []Shift, members []even.Member) []float64 {
+	members = slices.Clone(members)
+	for i, shift := range shifts {
+		var rate float64
+		for _, f := range frontends {
+			rate += b.pickerOf(f).rate(shift.Backend)
+		}
+		members[i].Load = even.RateLoad(rate)
+	}
+	return even.Surplus(members)
+}
+
+// poolFrontends returns a service's frontends or, if pool is not empty, their children for that SNI pool. The caller holds mu.
+func (b *Balancer) poolFrontends(service, pool string) (frontends []*frontend) {
+	if pool == "" {
+		return b.frontendsOf(service)
+	}
+	for _, f := range b.frontendsOf(service) {
+		if child := f.pools[pool]; child != nil {
+			here := *child
+			here.Listener = f.Listener // The frontends for the node's addresses share the pools of their wildcard.
+			frontends = append(frontends, &here)
+		}
+	}
+	return frontends
+}
+
+// pickerOf returns the picker of a frontend that is in force, or of its child for an SNI pool. The caller holds mu.
+func (b *Balancer) pickerOf(f *frontend) *picker {
+	return b.proxy.sockets[f.Listener].picker.ofPool(f.pool)
+}
+
 // load counts a backend's connections as least-conn does. The caller holds mu.
 func (b *Balancer) load(frontends []*frontend, backend netip.AddrPort) (n int) {
 	for _, f := range frontends {
-		if upstream := b.upstream(f.key(backend)); upstream != nil {
+		p := b.pickerOf(f)
+		if upstream := p.upstream(backend); upstream != nil {
 			n += upstream.Open()
 		}
-		n += b.forwarder.openFlows(f.key(backend))
+		n += p.forwarder.openFlows(f.key(backend))
 	}
 	return n
 }
@@ -151,11 +216,11 @@ func (b *Balancer) upstream(key maps.TargetKey) *relay.Upstream {
 	return nil
 }
 
-// resetQuietest resets the wanted number of each target's least active flows, and returns the count for each backend.
-func (b *Balancer) resetQuietest(ctx context.Context, wanted quota, ranked map[maps.TargetKey][]candidate) (map[netip.AddrPort]int, error) {
+// resetChosen resets the wanted flows of each target, and returns the count for each backend.
+func (b *Balancer) resetChosen(ctx context.Context, wanted quota, ranked map[maps.TargetKey][]candidate) (map[netip.AddrPort]int, error) {
 	done := map[netip.AddrPort]int{}
-	for key, count := range wanted {
-		for batch := range slices.Chunk(ranked[key][:min(count, len(ranked[key]))], resetsAtOnce) {
+	for key, cut := range wanted {
+		for batch := range slices.Chunk(cut.choose(ranked[key]), resetsAtOnce) {
 			n, err := b.resetBatch(key, batch)
 			done[key.Backend] += n
 			if err := cmp.Or(err, ctx.Err()); err != nil {
@@ -207,8 +272,8 @@ func (k *kernelForwarder) resetEntries(key maps.TargetKey, entries []maps.EntryI
 }
 
 // awaitReconnects updates each [Shift.After] until as many connections are open as before, or reconnectTime has passed.
-func (b *Balancer) awaitReconnects(ctx context.Context, service string, shifts []Shift) error {
-	for start := time.Now(); b.recount(service, shifts) > 0 && time.Since(start) < reconnectTime; {
+func (b *Balancer) awaitReconnects(ctx context.Context, service, pool string, shifts []Shift) error {
+	for start := time.Now(); b.recount(service, pool, shifts) > 0 && time.Since(start) < reconnectTime; {
 		if sleep.For(ctx, reconnectPoll) != nil {
 			return ctx.Err()
 		}
@@ -217,13 +282,13 @@ func (b *Balancer) awaitReconnects(ctx context.Context, service string, shifts [
 }
 
 // recount sets each [Shift.After], and returns how many fewer connections are open than before the resets.
-func (b *Balancer) recount(service string, shifts []Shift) (missing int) {
+func (b *Balancer) recount(service, pool string, shifts []Shift) (missing int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
 		return 0
 	}
-	frontends := b.frontendsOf(service)
+	frontends := b.poolFrontends(service, pool)
 	for i := range shifts {
 		shifts[i].After = b.load(frontends, shifts[i].Backend)
 		missing += shifts[i].Before - shifts[i].After
@@ -272,10 +337,10 @@ type candidate struct {
 }
 
 // quietestFirst samples the open flows of the given targets, and returns each target's flows with the least active first.
-func (b *Balancer) quietestFirst(ctx context.Context, service string, targets quota) (map[maps.TargetKey][]candidate, error) {
+func (b *Balancer) quietestFirst(ctx context.Context, service, pool string, targets quota) (map[maps.TargetKey][]candidate, error) {
 	first := map[flowID]candidate{} // Here payload holds the flow's byte counter at the start of the sample.
 	err := b.visit(service, func(s flowSample) bool {
-		if !s.HalfOpen && !s.Copy && s.Pool == "" && targets[s.target] > 0 {
+		if !s.HalfOpen && !s.Copy && s.Pool == pool && targets[s.target].count > 0 {
 			first[s.id] = candidate{s.id, s.progress, s.Idle}
 		}
 		return true

@@ -59,6 +59,9 @@ type BackendStats struct {
 	// FromNode says that the service has source addresses, but that this backend's connections do not use them,
 	// because the backend is on this node or is proxied.
 	FromNode bool
+	// Load is what [LeastLoad] evens out, and is zero under any other balance. It is the number of packets with payload that
+	// this node's clients send in a second, averaged over the last few. An idle connection counts as about one packet a minute.
+	Load float64
 	// Opened counts the connections given to the backend.
 	Opened uint64
 	// Packets and Bytes count the traffic that passes through this node, in both directions.
@@ -137,7 +140,8 @@ func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
 			all = append(all, make([]BackendStats, len(backends))...)
 		}
 
-		proxied := b.proxy.sockets[f.Listener].picker.stats()
+		picker := b.proxy.sockets[f.Listener].picker
+		proxied := picker.stats()
 		for i, backend := range backends {
 			inKernel, inProxy := counters.Traffic[f.key(backend.Address)], proxied[backend.Address]
 
@@ -145,6 +149,7 @@ func (b *Balancer) backendStats(counters maps.Counters) []BackendStats {
 			sum.Service, sum.Address = f.service.Name, backend.Address
 			sum.Connections += inProxy.Open + max(inKernel.Flows, inProxy.Adopted)
 			sum.Copies += inKernel.Copies
+			sum.Load += picker.rate(backend.Address)
 			sum.Guest = !b.peerOnlySince[serviceBackend{f.service.Name, backend.Address}].IsZero()
 			sum.FromNode = (sum.FromNode || f.Address == f.service.Listen[0]) &&
 				len(f.service.Sources) > 0 && b.forwarder.pathOf(f, backend.Address) != maps.PathNAT

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
@@ -72,6 +73,19 @@ func TestPrometheusAlertsOnSkewAndFeedsTheDashboard(t *testing.T) {
 		t.Errorf("other alerts fired: %v", others)
 	}
 
+	// Under least-load, all three go by load. One busy client makes that uneven, though the connections are even.
+	balance := r.Config.Mode.Balance
+	r.Config.Mode.Balance = l4.LeastLoad
+	r.Reload()
+	busy := r.Open(1)
+	rig.During(t, func() {
+		for _, skew := range []string{`lbd_pool_skew_ratio{measure="load"}`, `pool:lbd_skew:ratio{measure="load"}`, all.in(d.Panels[0].Targets[0].Expr)} {
+			p.Await(fmt.Sprintf("(%s) > 1.5", skew))
+		}
+	}, busy[0].Ping)
+	busy.Close()
+	r.Config.Mode.Balance = balance
+
 	first.Close() // They could not come back to a port that has gone.
 	rig.WithL7("routes: [" + rig.RetryRoute + "]")(&r.Config)
 	r.Config.SetPoolKey("retryConstraint", "{budget: {percent: 0}, minRetryRate: {count: 1, interval: 1h}}")
@@ -111,8 +125,8 @@ func expectEverySeriesOfTheRules(p rig.Prometheus) {
 	p.T.Helper()
 	selectors := map[string]bool{}
 	for _, s := range regexp.MustCompile(`[ (]lbd_\w+(\{.*?\})?`).FindAllString(rig.MonitoringFile(p.T, rig.RulesFile), -1) {
-		// The series about addresses need a cluster, so the tests in e2e/gateway look for those.
-		if !strings.HasPrefix(s[1:], "lbd_kubernetes_addresses_") {
+		// The series about addresses need a cluster, so the tests in e2e/gateway look for those. The load needs least-load at L4.
+		if !strings.HasPrefix(s[1:], "lbd_kubernetes_addresses_") && s[1:] != "lbd_backend_load" {
 			selectors[s[1:]] = true
 		}
 	}

@@ -2,6 +2,7 @@ package preface
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -9,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -182,4 +185,53 @@ func TestEachSNIPoolHasItsOwnLifeCycle(t *testing.T) {
 	open[series("a", "one")], open[series("a", "two")] = 0, 5
 	eventually.True(t, rig.Patience, "the resets are counted", func() bool { return r.Status().Resets["drain_timeout"] == 4 })
 	r.Metrics().Expect(t, open)
+}
+
+func TestRebalanceEvensOutAnSNIPool(t *testing.T) {
+	rig.Parallel(t)
+	r := newSNIRig(t, rig.UsualMode)
+	r.configure(`
+- {name: named, listen: "VIP:1", sni: [{host: a.test, pool: a}, {host: b.test, pool: b}]}`)
+	r.StartLBD()
+	awaitAllReady(r.Rig)
+	r.MustRun("drain", "a/two")
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	for range 6 {
+		conn := r.connect(1, "a.test")
+		rig.Check(t, conn.Handshake())
+		clients.Go(func() {
+			if _, err := conn.Read(make([]byte, 1)); errors.Is(err, syscall.ECONNRESET) {
+				_ = r.connect(1, "a.test").Handshake() // The report shows whether it has come back.
+			}
+		})
+		defer conn.Close()
+	}
+	r.MustRun("undrain", "a/two")
+	awaitAllReady(r.Rig)
+
+	if report := r.MustRun("rebalance", "named", "--reset"); !strings.Contains(report, "pool a  l4 connections  skew 2.00 → 1.00") {
+		t.Errorf("lbd rebalance says:\n%s", report)
+	}
+}
+
+func TestAStoppedLBDNamesOnlyWhatTheKernelForwards(t *testing.T) {
+	rig.Parallel(t)
+	r := newSNIRig(t, rig.UsualMode)
+	r.pools += "- {name: proxied, proxyProtocol: v2, backends: [{address: \"192.0.2.1:1\"}]}\n"
+	r.configure(`
+- {name: plain, listen: "VIP:1", pool: web}
+- {name: named, listen: "VIP:2", sni: [{host: a.test, pool: a}], pool: web}
+- {name: sending, listen: "VIP:3", pool: proxied}
+- {name: l7, listen: "VIP:4", pool: web, l7: {}}
+- {name: some, listen: "VIP:5", pool: web, acceptProxy: ` + rig.ClientIP + `}
+- {name: passing, listen: "VIP:6", pool: web, l7: {fallback: passthrough}}`)
+	r.StartLBD()
+	rig.Check(t, r.LBD.Stop(syscall.SIGTERM))
+	output, _ := r.Run(r.Command("status"))
+	for port, want := range map[int]bool{1: true, 2: false, 3: false, 4: false, 5: true, 6: true} {
+		if strings.Contains(output, at(rig.VIP, port)) != want {
+			t.Errorf("port %d should be named: %v. lbd status says:\n%s", port, want, output)
+		}
+	}
 }
