@@ -237,7 +237,7 @@ func TestAnInvalidRuleFailsClosed(t *testing.T) {
 }
 
 func TestAnUnreadableMatchOfAnOrdinaryRuleTakesNoRequests(t *testing.T) {
-	for _, expression := range []string{`a)|(b`, `(?!a)`, `\Qa`, strings.Repeat(`[a-z]{1000}`, 11)} {
+	for _, expression := range []string{`a)|(b`, `(?!a)`, strings.Repeat(`[a-z]{1000}`, 11)} {
 		r := newHTTPRig(t, plainListener, routeYAML("HTTPRoute", "r", fmt.Sprintf(
 			`rules: [{matches: [{headers: [{type: RegularExpression, name: h, value: %q}]}, {path: {value: /other}}], %s}]`, expression, to("a"))))
 		r.expectAnswers(map[string]string{"GET h/ H:a": "404", "GET h/other": "500"})

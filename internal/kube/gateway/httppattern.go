@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"strings"
 
 	"github.com/lbd/lbd/internal/kube/resource"
 	"github.com/lbd/lbd/internal/limit"
@@ -22,6 +23,11 @@ func (r *ruleReader) group(expression string) string {
 	if r.patternSize += limit.PatternSize(tree); r.patternSize > maxPatternSize {
 		r.unsupported(fmt.Sprintf("the route's regular expressions have over %d elements, with their repeats written out", maxPatternSize), "shorten them, or split the route")
 		return ""
+	}
+	if strings.Contains(expression, `\Q`) {
+		if _, err := syntax.Parse(expression+`\E`, syntax.Perl); err == nil {
+			expression += `\E` // The quoted text would otherwise take in what follows the expression.
+		}
 	}
 	return "(?:" + expression + ")"
 }
