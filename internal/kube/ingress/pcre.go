@@ -75,7 +75,8 @@ const (
 
 // compileLookaheads compiles a path with negative lookaheads, which Go's regexp lacks, into a pattern and an except
 // pattern: A(?!B)C matches the paths that AC matches and AB does not. That holds only if A can match just one prefix of
-// a path. For the idiom A((?!B).)*$ the except pattern is A.*B. ok is false for any other use of a lookahead.
+// a path. For the idiom A((?!B).)*$ the except pattern is A.*B, provided that B needs a character: PCRE does not try B at
+// the path's end. ok is false for any other use of a lookahead.
 func compileLookaheads(path string) (e expression, ok bool) {
 	tree, err := syntax.Parse(pathFlags+strings.ReplaceAll(path, "(?!", "(?P<"+lookaheadName+">"), syntax.Perl)
 	count := strings.Count(path, "(?!")
@@ -87,7 +88,7 @@ func compileLookaheads(path string) (e expression, ok bool) {
 	for i, part := range parts {
 		lookahead, between := part, ""
 		if i == len(parts)-2 && parts[i+1].Op == syntax.OpEndText && isRepeat(part) {
-			if pair := sequenceOf(part.Sub[0]); len(pair) == 2 && isCharacter(pair[1]) {
+			if pair := sequenceOf(part.Sub[0]); len(pair) == 2 && isCharacter(pair[1]) && !mayBeEmpty(pair[0]) {
 				lookahead, between = pair[0], pair[1].String()+"*"
 			}
 		}
@@ -150,6 +151,20 @@ func areExclusive(options []*syntax.Regexp) bool {
 		initials[initial] = true
 	}
 	return true
+}
+
+// mayBeEmpty reports whether an expression may match without taking a character.
+func mayBeEmpty(re *syntax.Regexp) bool {
+	switch re.Op {
+	case syntax.OpLiteral, syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return false
+	case syntax.OpConcat:
+		return !slices.ContainsFunc(re.Sub, func(part *syntax.Regexp) bool { return !mayBeEmpty(part) })
+	case syntax.OpAlternate, syntax.OpCapture, syntax.OpPlus:
+		return slices.ContainsFunc(re.Sub, mayBeEmpty)
+	default:
+		return re.Op != syntax.OpRepeat || re.Min == 0 || mayBeEmpty(re.Sub[0])
+	}
 }
 
 func isRepeat(re *syntax.Regexp) bool { return re.Op == syntax.OpStar || re.Op == syntax.OpPlus }
