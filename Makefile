@@ -55,7 +55,7 @@ KUBELET   := $(if $(shell command -v micromamba),$(TOOLS)/kubelet)
 # Debian's are too old for test/interop, which without micromamba takes them from PATH or skips.
 PROXIES   := $(if $(shell command -v micromamba),$(TOOLS)/nginx $(TOOLS)/caddy)
 
-.PHONY: build package demo test test-unit test-programs test-e2e test-dir test-conformance test-vm test-labs soak vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-gateway bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs cluster-programs firewall-programs password-programs grpc-java clean
+.PHONY: build package demo test test-unit test-programs test-e2e test-dir test-conformance test-vm test-labs soak fuzz vm-programs lint generate bench bench-l4 bench-l7 bench-ingress bench-gateway bench-roll bench-sync bench-state bench-nat bench-udp nat-peers l7-peers e2e-programs cluster-programs firewall-programs password-programs grpc-java clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -128,6 +128,14 @@ LENGTH ?= 10m
 soak: build test-programs
 	go -C test $(TEST) -p 1 -parallel 2 -v -run '^TestFaults' $(TESTFLAGS) ./e2e/faults ./e2e/ingress
 	go -C test $(TEST) -timeout 0 -v $(TESTFLAGS) ./e2e/soak -soak.seed '$(SEED)' -soak.length '$(LENGTH)'
+
+# Go fuzzes one test at a time. By default it would spend up to a minute on shortening each input that reaches new code.
+fuzz: LENGTH = 1m
+fuzz:
+	grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z0-9]*' internal pkg | sed 's|/[^/]*:func | |' | grep -E '$(or $(ONLY),.)' | sort | \
+		while read -r package name; do \
+			go test $(AS_ROOT) -vet off -run '^$$' -fuzz "^$$name$$" -fuzztime '$(LENGTH)' -fuzzminimizetime 100x $(TESTFLAGS) "./$$package" || exit; \
+		done
 
 # The guests see $(VM)/shared as /vagrant.
 test-vm: test-labs $(VM)/root.ext4

@@ -249,8 +249,12 @@ func TestUnreadableFile(t *testing.T) {
 
 // FuzzLoad checks that any text gives a usable config or else placed errors.
 func FuzzLoad(f *testing.F) {
+	namesFile := regexp.MustCompile(`.*(File|kubeconfig).*\n`)
 	for _, path := range glob(f, "testdata/*/*.yaml") {
-		f.Add(contentOf(f, path))
+		text := contentOf(f, path)
+		if f.Add(text); namesFile.MatchString(text) {
+			f.Add(namesFile.ReplaceAllString(text, "")) // This one keeps the slashes of its paths and networks.
+		}
 	}
 	for _, seed := range []string{"", "&a [*a]", "<<: &a {<<: *a}", "a: [", "? {}\n: !x", "---\n---\n- 1", "\xff"} {
 		f.Add(seed)
@@ -309,6 +313,7 @@ func expectUsable(t *testing.T, cfg *Config) {
 		if s.L7 != nil {
 			all.Services = append(all.Services, l7.Service{
 				Name: s.Name, Pool: s.Pool, Balance: s.L7.Balance, Routes: s.L7.Routes, GoAway: s.L7.GoAway, Limits: s.L7.Limits,
+				TrustedProxies: s.L7.TrustedProxies,
 			})
 		}
 	}

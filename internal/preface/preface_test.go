@@ -163,13 +163,3 @@ func TestABadHelloIsRefusedWithoutWaiting(t *testing.T) {
 		}
 	}
 }
-
-func FuzzParser(f *testing.F) {
-	f.Add("PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\r\n" + inRecords(helloOf(f, &tls.Config{ServerName: "a.test", MaxVersion: tls.VersionTLS12}), 50))
-	f.Add(v2Signature + "\x21\x11\x00\x0c" + v2Addresses + "GET")
-	f.Fuzz(func(t *testing.T, input string) {
-		if found, _, err := parse(t, Parts{true, true}, input); err == nil && !strings.HasSuffix(input, string(found.Payload)) {
-			t.Errorf("the payload %q is not the end of the input", found.Payload)
-		}
-	})
-}

@@ -140,7 +140,7 @@ func reversedSet(objects resource.Set) resource.Set {
 }
 
 // checkReports checks that the API would take every Event and condition.
-func checkReports(t *rapid.T, r *resource.Translation) {
+func checkReports(t rapid.TB, r *resource.Translation) {
 	for _, p := range r.Model.Problems {
 		if len(p.Message()) > resource.MaxMessageBytes || !utf8.ValidString(p.Message()) || p.Cause == "" || p.Fix == "" {
 			t.Fatalf("no Event can say %q", p.Message())

@@ -157,7 +157,7 @@ func configOf(r *model.Model) l7.Config {
 	return config
 }
 
-func newProxy(t *testing.T) *l7.Proxy {
+func newProxy(t testing.TB) *l7.Proxy {
 	proxy := l7.New(l7.Options{})
 	t.Cleanup(proxy.Close)
 	return proxy
