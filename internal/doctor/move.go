@@ -156,12 +156,12 @@ func (r *MoveReport) explainProblems(m *model.Model, forbidden []kube.UnreadKind
 		}
 	}
 	problems := slices.DeleteFunc(slices.Clone(m.Problems), func(p model.Problem) bool {
-		return slices.ContainsFunc(forbidden, func(k kube.UnreadKind) bool { return ingress.IsAbout(p, k.Kind) })
+		return slices.ContainsFunc(forbidden, func(k kube.UnreadKind) bool { return k.Kind == p.About })
 	})
 	for _, p := range problems {
 		f := finding{level: levelWarning, cause: p.Cause, fix: sentence(p.Fix)}.about(subjectOf(p.Object))
 		switch {
-		case ingress.ChangesNothing(p):
+		case p.ChangesNothing():
 			f.level = levelNote
 		case refusing[p.Object]:
 			f.level, r.unserved[p.Object] = levelProblem, true

@@ -57,12 +57,20 @@ type Problem struct {
 	Reason Reason
 	// Cause says what is wrong, and Fix what to do about it. Each is a clause, with no capital and no full stop.
 	Cause, Fix string
+	// About is the kind of another object that the cause lies in, such as a Secret that Object names. It may be empty.
+	About Kind
+	// Differs marks an [IgnoredAnnotation] that would change the outcome of a request in ingress-nginx.
+	Differs bool
 	// Service names the service that is not in force as its object asks, if that is the problem. No translator sets it.
 	Service string
 }
 
 // Message returns the cause and the fix as one text, for an Event or the log.
 func (p Problem) Message() string { return p.Cause + "; " + p.Fix }
+
+// ChangesNothing reports whether the problem is only an ignored annotation that would not change the outcome of a request
+// in ingress-nginx either.
+func (p Problem) ChangesNothing() bool { return p.Reason == IgnoredAnnotation && !p.Differs }
 
 // Reason is the reason of a [Problem]'s Event.
 type Reason string

@@ -155,17 +155,6 @@ func matchingDifferences(ingresses []*parsedIngress) (found []Difference) {
 	return found
 }
 
-// ChangesNothing reports whether a problem is only about an annotation that lbd ignores, and that would not change the
-// outcome of a request in ingress-nginx either.
-func ChangesNothing(p model.Problem) bool {
-	return p.Reason == model.IgnoredAnnotation && !strings.Contains(p.Cause, "where ingress-nginx")
-}
-
-// IsAbout reports whether a problem is about a Secret or a ConfigMap that its object names.
-func IsAbout(p model.Problem, kind model.Kind) bool {
-	return strings.Contains(p.Cause, "the "+string(kind)+" ")
-}
-
 // TrimToClass returns a copy of an Ingress with only its identity and its class. The class is in ingressClassName even
 // if it came from the older annotation.
 func TrimToClass(o *networkingv1.Ingress) *networkingv1.Ingress {

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 func TestDifferencesApplyOnlyWhereTheyMatter(t *testing.T) {
@@ -54,5 +56,28 @@ func TestDifferencesApplyOnlyWhereTheyMatter(t *testing.T) {
 		if !right {
 			t.Errorf("%q with %v differs in %v, want %q", test.parts, test.settings, got, test.want)
 		}
+	}
+}
+
+func TestAProblemSaysWhatItIsAbout(t *testing.T) {
+	type class struct {
+		About          model.Kind
+		ChangesNothing bool
+	}
+	for annotations, want := range map[string]class{
+		"auth-type=basic|auth-secret=missing":                    {About: model.KindSecret},
+		"auth-tls-secret=shop/missing":                           {About: model.KindSecret},
+		"backend-protocol=HTTPS|proxy-ssl-secret=shop/missing":   {About: model.KindSecret},
+		"custom-headers=missing":                                 {About: model.KindConfigMap},
+		"auth-url=http://a.test/|auth-proxy-set-headers=missing": {About: model.KindConfigMap},
+		"auth-type=the Secret of success":                        {},
+		"custom-http-errors=404":                                 {},
+		"proxy-buffer-size=8k":                                   {ChangesNothing: true},
+	} {
+		var got []class
+		for _, p := range guarded(Class{Clients: IPv4}, annotations).Problems {
+			got = append(got, class{p.About, p.ChangesNothing()})
+		}
+		equal(t, annotations, got, []class{want})
 	}
 }

@@ -123,6 +123,16 @@ func (r *routeBuilder) secret(k key) *corev1.Secret {
 // failClosed makes the route answer 503 because a guard cannot be set up. public is the text of the response. Any client
 // can read that text, so it must name no object. cause and fix go into the Ingress's Kubernetes Event.
 func (r *routeBuilder) failClosed(reason model.Reason, public, cause, fix string) {
+	r.refuse(public, model.Problem{Reason: reason, Cause: cause, Fix: fix})
+}
+
+// failClosedOn is [routeBuilder.failClosed] for a cause that lies in the Secret or the ConfigMap that an annotation names.
+func (r *routeBuilder) failClosedOn(kind model.Kind, public, cause, fix string) {
+	r.refuse(public, model.Problem{Reason: model.InvalidAnnotation, Cause: cause, Fix: fix, About: kind})
+}
+
+func (r *routeBuilder) refuse(public string, p model.Problem) {
 	r.refusal = notServed + public
-	r.table.problems.Add(r.main.ref, reason, cause+", so the paths of this Ingress answer 503", fix)
+	p.Object, p.Cause = r.main.ref, p.Cause+", so the paths of this Ingress answer 503"
+	r.table.problems.Append(p)
 }

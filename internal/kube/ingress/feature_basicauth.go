@@ -57,13 +57,13 @@ func (b *basicAuth) guard(r *routeBuilder) l7.Filter {
 	const public = "its users cannot be read"
 	secret := r.secret(b.secret)
 	if secret == nil {
-		r.failClosed(model.InvalidAnnotation, public, fmt.Sprintf("the Secret %s of auth-secret does not exist, or may not be read by lbd", b.secret),
+		r.failClosedOn(model.KindSecret, public, fmt.Sprintf("the Secret %s of auth-secret does not exist, or may not be read by lbd", b.secret),
 			"create it, or correct the name or the roles")
 		return nil
 	}
 	file, hasFile := secret.Data["auth"]
 	if !hasFile && !b.isMap {
-		r.failClosed(model.InvalidAnnotation, public, fmt.Sprintf("the Secret %s has no key named auth", b.secret),
+		r.failClosedOn(model.KindSecret, public, fmt.Sprintf("the Secret %s has no key named auth", b.secret),
 			"put the htpasswd file under that key, or set auth-secret-type to auth-map")
 		return nil
 	}
@@ -78,7 +78,7 @@ func (b *basicAuth) guard(r *routeBuilder) l7.Filter {
 		b.users, b.err = l7.ParseUsers(file)
 	}
 	if b.err != nil {
-		r.table.problems.Add(r.main.ref, model.InvalidAnnotation, fmt.Sprintf("not everyone can sign in with the Secret %s: %v", b.secret, b.err),
+		r.table.problems.AddAbout(model.KindSecret, r.main.ref, model.InvalidAnnotation, fmt.Sprintf("not everyone can sign in with the Secret %s: %v", b.secret, b.err),
 			"write each user's hash with htpasswd -B")
 	}
 	return l7.BasicAuth{Realm: b.realm, Users: b.users}

@@ -144,7 +144,7 @@ func (r *routeBuilder) addCertificateGuard(c *clientAuth, name key) {
 	filter, secret := c.filter, r.secret(name)
 	var f *fault
 	if filter.CAs, f = fromSecret(&r.table.tls.secrets.clientCAs, name, secret, parseClientCAs); f != nil {
-		r.failClosed(model.InvalidAnnotation, "the Secret in "+annotationPrefix+"auth-tls-secret cannot be used",
+		r.failClosedOn(model.KindSecret, "the Secret in "+annotationPrefix+"auth-tls-secret cannot be used",
 			fmt.Sprintf("the Secret %s, which verifies the host's clients, %s", name, f.cause), f.fix)
 		return
 	}

@@ -29,7 +29,7 @@ func readCustomHeaders(in *parsedIngress, a annotations) routeChange {
 		if f != nil {
 			// Answer 503 and do not serve without the headers, since they may protect the pages, as Content-Security-Policy
 			// does.
-			r.failClosed(model.InvalidAnnotation, "its response headers cannot be set", fmt.Sprintf("the ConfigMap %s of custom-headers %s", name, f.cause), f.fix)
+			r.failClosedOn(model.KindConfigMap, "its response headers cannot be set", fmt.Sprintf("the ConfigMap %s of custom-headers %s", name, f.cause), f.fix)
 			return
 		}
 		r.add(l7.ResponseHeaders{Set: headers})

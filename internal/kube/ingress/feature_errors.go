@@ -68,9 +68,12 @@ func readErrors(in *parsedIngress, a annotations) routeChange {
 	if len(rules.codes) == 0 {
 		rules, servers = ofClass, []key{shared}
 	} else if own == (key{}) && shared == (key{}) {
-		in.warn(model.IgnoredAnnotation, a.cite("custom-http-errors")+" has no Service for its pages, so each of those errors "+
-			"keeps its status and gets a line of text, where ingress-nginx answers 404",
-			"name one in "+annotationPrefix+"default-backend, or in the setting default-backend-service")
+		in.problems.Append(model.Problem{
+			Object: in.ref, Reason: model.IgnoredAnnotation, Differs: true,
+			Cause: a.cite("custom-http-errors") + " has no Service for its pages, so each of those errors " +
+				"keeps its status and gets a line of text, where ingress-nginx answers 404",
+			Fix: "name one in " + annotationPrefix + "default-backend, or in the setting default-backend-service",
+		})
 	}
 	rules.intercepts = rules.intercepts || ofClass.intercepts
 	if own == (key{}) && len(rules.codes) == 0 {

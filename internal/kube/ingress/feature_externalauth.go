@@ -164,7 +164,7 @@ func (e *externalAuth) guard(r *routeBuilder) l7.Filter {
 	if e.headers != (key{}) {
 		headers, fault := e.readHeaders(r)
 		if fault != nil {
-			r.failClosed(model.InvalidAnnotation, public, fmt.Sprintf("the ConfigMap %s of auth-proxy-set-headers %s", e.headers, fault.cause), fault.fix)
+			r.failClosedOn(model.KindConfigMap, public, fmt.Sprintf("the ConfigMap %s of auth-proxy-set-headers %s", e.headers, fault.cause), fault.fix)
 			return nil
 		}
 		f.Headers = slices.Concat(f.Headers, headers)

@@ -101,7 +101,8 @@ func (t *tableBuilder) defaultCertificate(reference string) model.Certificate {
 	t.referenced[origin] = true
 	pair := t.tls.secrets.get(key{namespace, name})
 	if pair.fault != nil {
-		t.problems.Add(origin, model.InvalidCertificate, fmt.Sprintf("the Secret %s, which is the %s, %s", pair.key, defaultCertificateSetting, pair.fault.cause), pair.fault.fix)
+		t.problems.AddAbout(model.KindSecret, origin, model.InvalidCertificate,
+			fmt.Sprintf("the Secret %s, which is the %s, %s", pair.key, defaultCertificateSetting, pair.fault.cause), pair.fault.fix)
 		return model.Certificate{}
 	}
 	return model.Certificate{Certificate: pair.certificate, Origin: origin}

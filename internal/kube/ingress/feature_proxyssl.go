@@ -113,7 +113,7 @@ func useProxySSL(r *routeBuilder) {
 	}
 	var f *fault
 	if r.backendTLS, f = fromSecret(&r.table.tls.secrets.backendTLS, p, r.secret(p.secret), p.load); f != nil {
-		r.failClosed(model.InvalidAnnotation, "the Secret in "+annotationPrefix+"proxy-ssl-secret cannot be used", fmt.Sprintf("the Secret %s %s", p.secret, f.cause), f.fix)
+		r.failClosedOn(model.KindSecret, "the Secret in "+annotationPrefix+"proxy-ssl-secret cannot be used", fmt.Sprintf("the Secret %s %s", p.secret, f.cause), f.fix)
 	}
 }
 

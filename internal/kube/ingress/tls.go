@@ -49,7 +49,7 @@ func (h *tlsResolver) add(in *parsedIngress) {
 	for i, t := range in.tls {
 		if t.SecretName != "" {
 			if pairs[i] = h.secrets.get(key{in.ref.Namespace, t.SecretName}); pairs[i].fault != nil {
-				h.problems.Add(in.ref, model.InvalidCertificate, fmt.Sprintf("the Secret %s %s", pairs[i].key, pairs[i].fault.cause), pairs[i].fault.fix)
+				h.problems.AddAbout(model.KindSecret, in.ref, model.InvalidCertificate, fmt.Sprintf("the Secret %s %s", pairs[i].key, pairs[i].fault.cause), pairs[i].fault.fix)
 			}
 		}
 		for _, host := range t.Hosts {
@@ -125,7 +125,7 @@ func (h *tlsResolver) secure(host string, in *parsedIngress, pair *keyPair) {
 	switch {
 	case pair == nil, pair.fault != nil, pair == s.pair:
 	case !pair.covers(host):
-		h.problems.Add(in.ref, model.InvalidCertificate, fmt.Sprintf("the certificate in the Secret %s is not for %s, so it is not used there", pair.key, host),
+		h.problems.AddAbout(model.KindSecret, in.ref, model.InvalidCertificate, fmt.Sprintf("the certificate in the Secret %s is not for %s, so it is not used there", pair.key, host),
 			"issue one with that name")
 	case s.pair != nil:
 		h.problems.Add(in.ref, model.Conflict, fmt.Sprintf("the Ingress %s already gives %s the Secret %s, so %s is not used there", s.provider.ref, host, s.pair.key, pair.key),

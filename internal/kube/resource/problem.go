@@ -23,8 +23,18 @@ type Problems []model.Problem
 
 // Add records a problem. It shortens the texts so that together they fit an Event.
 func (p *Problems) Add(object model.Origin, reason model.Reason, cause, fix string) {
-	problem := model.Problem{Object: object, Reason: reason, Fix: Shorten(fix, MaxMessageBytes/2)}
-	problem.Cause = Shorten(cause, MaxMessageBytes-len(problem.Message()))
+	p.Append(model.Problem{Object: object, Reason: reason, Cause: cause, Fix: fix})
+}
+
+// AddAbout is [Problems.Add] for a cause that lies in another object, which is of that kind.
+func (p *Problems) AddAbout(kind model.Kind, object model.Origin, reason model.Reason, cause, fix string) {
+	p.Append(model.Problem{Object: object, Reason: reason, Cause: cause, Fix: fix, About: kind})
+}
+
+// Append is [Problems.Add] for a problem with any of its fields.
+func (p *Problems) Append(problem model.Problem) {
+	problem.Fix = Shorten(problem.Fix, MaxMessageBytes/2)
+	problem.Cause = Shorten(problem.Cause, MaxMessageBytes-(len(problem.Message())-len(problem.Cause)))
 	*p = append(*p, problem)
 }
 
