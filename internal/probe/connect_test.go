@@ -1,8 +1,12 @@
 package probe_test
 
 import (
+	"errors"
+	"io"
+	"net"
 	"net/netip"
 	"os/exec"
+	"syscall"
 	"testing"
 	"time"
 
@@ -57,5 +61,35 @@ func reject(t *testing.T, host *lab.Host, hook, port string) {
 	}
 	if err != nil {
 		t.Fatalf("nft on %s: %v", host, err)
+	}
+}
+
+func TestOnlyAnAnsweredHTTPProbeEndsWithAReset(t *testing.T) {
+	for kind, want := range map[model.ProbeType]error{model.ProbeHTTP: syscall.ECONNRESET, model.ProbeTCP: nil} {
+		ended := make(chan error, 1)
+		backend := serveRaw(t, func(conn *net.TCPConn) {
+			if kind == model.ProbeHTTP {
+				_, _ = io.WriteString(conn, "HTTP/1.1 204 OK\r\n\r\n")
+			}
+			_, err := io.Copy(io.Discard, conn)
+			ended <- err
+		})
+		expect(t, probe.New(health(kind)), backend, pool.Passed, "")
+		if err := <-ended; !errors.Is(err, want) {
+			t.Errorf("the backend's last read of a %v probe got %v, want %v", kind, err, want)
+		}
+	}
+}
+
+func TestAProbeThatConnectsToItselfIsRefused(t *testing.T) {
+	node := labtest.New(t).Host("node")
+	node.Sysctl("net/ipv4/ip_local_port_range", "40000 40000") // The only local port is the closed one that the probe goes to.
+	var last pool.Probe
+	err := node.Do(func() error {
+		probe.New(health(model.ProbeTCP)).Probe(t.Context(), netip.MustParseAddrPort("127.0.0.1:40000"), func(p pool.Probe) { last = p })
+		return nil
+	})
+	if err != nil || last.Outcome != pool.Refused {
+		t.Errorf("got %+v, %v; want a refusal", last, err)
 	}
 }
