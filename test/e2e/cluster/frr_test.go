@@ -86,9 +86,7 @@ func TestANodeWhoseLBDKeepsCrashingGivesUpItsRoutes(t *testing.T) {
 		})
 	}
 	s.AwaitActive()
-	if output := n.MustRun("status"); !strings.Contains(output, "lbd has crashed") {
-		t.Errorf("lbd status says:\n%s", output)
-	}
+	eventually.True(t, rig.Patience, "lbd status names the crashes", func() bool { return strings.Contains(n.Status().NotReady, "lbd has crashed") })
 
 	rig.Check(t, n.LBD.Stop(syscall.SIGTERM))
 	n.Launch()
