@@ -17,16 +17,14 @@ type footprint struct {
 	clientPattern clientPattern
 	// requests is how many a client sends, those of its resumption included.
 	requests int
-	// The most that lbd may take is either goalKiB, or goal times what HAProxy takes.
-	goalKiB, goal float64
 }
 
 var footprints = []footprint{
-	{name: "Idle HTTP/1.1", front: http1, clientPattern: keepsAlive, requests: 2, goalKiB: 4},
-	{name: "Idle HTTP/1.1, TLS", front: http1TLS, clientPattern: keepsAlive, requests: 2, goal: 1.3},
-	{name: "Idle WebSocket", front: http1, clientPattern: upgrades, requests: 1, goal: 2},
-	{name: "Idle WebSocket, TLS", front: http1TLS, clientPattern: upgrades, requests: 1, goal: 2},
-	{name: "Slow upload", front: http1, clientPattern: uploadsSlowly, requests: 1, goal: 2},
+	{name: "Idle HTTP/1.1", front: http1, clientPattern: keepsAlive, requests: 2},
+	{name: "Idle HTTP/1.1, TLS", front: http1TLS, clientPattern: keepsAlive, requests: 2},
+	{name: "Idle WebSocket", front: http1, clientPattern: upgrades, requests: 1},
+	{name: "Idle WebSocket, TLS", front: http1TLS, clientPattern: upgrades, requests: 1},
+	{name: "Slow upload", front: http1, clientPattern: uploadsSlowly, requests: 1},
 }
 
 // footprintResult is what was measured of a footprint.

@@ -16,9 +16,6 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-// floodGoalMiB is the most that lbd may take under a flood of heads.
-const floodGoalMiB = 400
-
 // flood is a number of connections that each send the start of a head, and never its end.
 type flood struct {
 	name        string

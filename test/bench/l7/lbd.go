@@ -23,9 +23,10 @@ func (s *site) configureLBD(px *proxy) (args []string, err error) {
 		back += fmt.Sprintf(", tls: {caFile: %q}", s.authority.CertFile)
 	}
 	program, name := s.lbd, "lbd"
-	if px.subject == oldLBD {
+	if px.program == oldLBD {
 		program, name = s.before, "before"
 	}
+	name += strconv.Itoa(px.workers)
 	path, err := s.write(name+".yaml", fmt.Appendf(nil, `version: 1
 node: {hook: userspace, stateDir: %s, metrics: %q}
 services:

@@ -34,7 +34,7 @@ func (s *site) startBackend(p protocol, replies ...reply) (backend server, err e
 		if err != nil {
 			return backend, err
 		}
-		args, err = s.haproxyCommand("backend.cfg", fmt.Sprint("maxconn ", minClients), bind,
+		args, err = s.haproxyCommand("backend.cfg", 1, fmt.Sprint("maxconn ", minClients), bind,
 			fmt.Sprintf("http-request return content-type text/plain file %q", filepath.Join(s.dir, small.name)))
 		if err != nil {
 			return backend, err

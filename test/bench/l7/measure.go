@@ -23,6 +23,12 @@ type result struct {
 
 // measure starts a backend and the proxies, afresh for each workload.
 func (p plan) measure(w workload, subjects []subject) (r result, err error) {
+	if w.metric == cpuTimeByWorkers {
+		p.pin = false
+		for _, sub := range subjects {
+			subjects = append(subjects, sub.withTwoWorkers())
+		}
+	}
 	s, err := newSite(p)
 	if err != nil {
 		return r, err
@@ -48,7 +54,7 @@ func (p plan) measure(w workload, subjects []subject) (r result, err error) {
 		return s.measureLatency(w, running, backend)
 	case latencyAmidHandshakes:
 		return s.measureHandshakes(w, running)
-	case cpuTime:
+	case cpuTime, cpuTimeByWorkers:
 	}
 	costs, err := s.interleave(running, func(px *proxy, usual int) (time.Duration, error) {
 		requests := w.requests(px.subject, usual)

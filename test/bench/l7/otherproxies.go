@@ -29,7 +29,7 @@ func (s *site) configureHAProxy(px *proxy) (args []string, err error) {
 	if px.clientPattern == uploadsSlowly {
 		options += "\n  option http-no-delay" // or the kernel holds each piece for 200 ms, in wait for more
 	}
-	return s.haproxyCommand("haproxy.cfg", global, options, bind,
+	return s.haproxyCommand("haproxy.cfg", px.workers, global, options, bind,
 		fmt.Sprintf("server bench %s %s", px.backend, haproxyOptions(px.back, fmt.Sprintf("ca-file %q", s.authority.CertFile))))
 }
 
@@ -49,9 +49,9 @@ func haproxyOptions(p protocol, forTLS string) string {
 	return ""
 }
 
-func (s *site) haproxyCommand(file, global string, lines ...string) (args []string, err error) {
+func (s *site) haproxyCommand(file string, threads int, global string, lines ...string) (args []string, err error) {
 	path, err := s.write(file, fmt.Appendf(nil, `global
-  nbthread 1
+  nbthread %d
   %s
 listen bench
   mode http
@@ -59,7 +59,7 @@ listen bench
   timeout client 10m
   timeout server 10m
   %s
-`, global, strings.Join(lines, "\n  ")))
+`, threads, global, strings.Join(lines, "\n  ")))
 	return []string{"haproxy", "-db", "-f", path}, err
 }
 

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"fmt"
 	"log"
 	"net/netip"
 	"os"
+	"strings"
 )
 
 // subject is a proxy under test, named by its column of the report.
@@ -24,10 +26,18 @@ const (
 // slow reports whether the proxy is built on net/http.
 func (sub subject) slow() bool { return sub == traefik || sub == caddy || sub == reverseProxy }
 
-// proxy is a running subject. Each has one thread for its workload.
+// withTwoWorkers is the same proxy with two threads for its workload, where the others have one.
+func (sub subject) withTwoWorkers() subject { return sub + twoWorkers }
+
+const twoWorkers = ", two workers"
+
+// proxy is a running subject.
 type proxy struct {
 	server
 	subject subject
+	// program is the subject without its number of workers.
+	program subject
+	workers int
 	workload
 	backend netip.AddrPort
 	// metrics is lbd's alone, and sent is how many requests it should show.
@@ -36,7 +46,10 @@ type proxy struct {
 }
 
 func (s *site) startProxy(sub subject, w workload, backend netip.AddrPort) (px *proxy, err error) {
-	px = &proxy{subject: sub, workload: w, backend: backend}
+	px = &proxy{subject: sub, program: sub, workers: 1, workload: w, backend: backend}
+	if program, found := strings.CutSuffix(string(sub), twoWorkers); found {
+		px.program, px.workers = subject(program), 2
+	}
 	if px.address, err = freeAddress(); err != nil {
 		return nil, err
 	}
@@ -44,17 +57,17 @@ func (s *site) startProxy(sub subject, w workload, backend netip.AddrPort) (px *
 		lbd: s.configureLBD, oldLBD: s.configureLBD, haproxy: s.configureHAProxy, nginx: s.configureNginx,
 		traefik: s.configureTraefik, caddy: s.configureCaddy, reverseProxy: s.configureReverseProxy,
 	}
-	args, err := configure[sub](px)
+	args, err := configure[px.program](px)
 	if err != nil {
 		return nil, err
 	}
 	cmd := s.proxyCPU.Command(args...)
 	// Caddy keeps files where the XDG variables say.
-	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "XDG_DATA_HOME="+s.dir, "XDG_CONFIG_HOME="+s.dir)
+	cmd.Env = append(os.Environ(), fmt.Sprint("GOMAXPROCS=", px.workers), "XDG_DATA_HOME="+s.dir, "XDG_CONFIG_HOME="+s.dir)
 	if px.Process, err = s.start(cmd, func() error { return s.ready(px) }); err != nil {
 		return nil, err
 	}
-	if sub == lbd {
+	if px.program == lbd && (px.workers == 2 || w.metric != cpuTimeByWorkers) {
 		log.Printf("lbd has pid %d", px.Pid)
 		if s.perf != "" {
 			err = s.startPerf(px.Pid)

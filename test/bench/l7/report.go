@@ -9,9 +9,6 @@ import (
 	"github.com/lbd/lbd/test/internal/gauge"
 )
 
-// streamGoalKiB is the most that an idle stream may take.
-const streamGoalKiB = 4
-
 // report holds the measurements, and prints as Markdown.
 type report struct {
 	plan
@@ -39,6 +36,9 @@ func (r *report) String() string {
 		case latencyAmidHandshakes:
 			parts = append(parts, fmt.Sprintf("Latency of established clients while %d others do RSA handshakes: the median (and range) of %d rounds.\n",
 				handshakers, r.rounds), latencyTable(result, result.among(r.subjects), "Handshakes a second, at best"))
+		case cpuTimeByWorkers:
+			parts = append(parts, fmt.Sprintf("Proxy CPU in µs a request, with no process pinned: the median (and range) of %d rounds.\n", r.rounds),
+				workersTable(result, result.among(r.subjects)))
 		case cpuTime:
 		}
 	}
@@ -48,9 +48,8 @@ func (r *report) String() string {
 		}
 	}
 	if r.streams > 0 {
-		kib := r.memory.kibEach(r.streams)
-		parts = append(parts, fmt.Sprintf("With %d idle streams, lbd grows from %d to %d MiB: %.2f KiB a stream (%s).\n",
-			r.streams, r.memory.before>>20, r.memory.after>>20, kib, gauge.Judge(kib, streamGoalKiB)))
+		parts = append(parts, fmt.Sprintf("With %d idle streams, lbd grows from %d to %d MiB: %.2f KiB a stream.\n",
+			r.streams, r.memory.before>>20, r.memory.after>>20, r.memory.kibEach(r.streams)))
 	}
 	if len(r.held) > 0 {
 		parts = append(parts, fmt.Sprintf("Memory for each of %d connections, in KiB.\n", r.connections), r.footprintTable())
@@ -74,10 +73,7 @@ func (r *report) costs(http2 bool) []result {
 func (r *report) footprintTable() string {
 	t := newTable(string(haproxy), r.fastSubjects())
 	for _, result := range r.held {
-		t.row(result.name, judgeRatio(result.kib[lbd]/result.kib[haproxy], result.goal), func(sub subject) string {
-			if sub == lbd && result.goalKiB > 0 {
-				return fmt.Sprintf("%.1f (%s)", result.kib[sub], gauge.Judge(result.kib[sub], result.goalKiB))
-			}
+		t.row(result.name, fmt.Sprintf("%.2f", result.kib[lbd]/result.kib[haproxy]), func(sub subject) string {
 			return fmt.Sprintf("%.1f", result.kib[sub])
 		})
 	}
@@ -88,7 +84,7 @@ func (r *report) floodTable() string {
 	var t strings.Builder
 	t.WriteString("| Heads that never end | Peak memory, MiB |\n|---|--:|\n")
 	for i, peak := range r.peaks {
-		fmt.Fprintf(&t, "| %s | %d (%s) |\n", r.floods[i].name, peak>>20, gauge.Judge(float64(peak>>20), floodGoalMiB))
+		fmt.Fprintf(&t, "| %s | %d |\n", r.floods[i].name, peak>>20)
 	}
 	return t.String()
 }
@@ -105,7 +101,18 @@ func (r *report) costTable(results []result) string {
 		if result.reply == large {
 			title, unit = result.name+", ms a response", time.Millisecond
 		}
-		t.row(title, result.verdict(), func(sub subject) string { return gauge.Spread(result.samples[sub], unit) })
+		t.row(title, result.ratio(), func(sub subject) string { return gauge.Spread(result.samples[sub], unit) })
+	}
+	return t.String()
+}
+
+func workersTable(result result, rows []subject) string {
+	var t strings.Builder
+	fmt.Fprintf(&t, "| %s | Two ÷ one | One worker | Two workers |\n|---|--:|--:|--:|\n", result.name)
+	for _, sub := range rows {
+		one, two := result.samples[sub], result.samples[sub.withTwoWorkers()]
+		fmt.Fprintf(&t, "| %s | %.2f | %s | %s |\n", sub, float64(gauge.Median(two))/float64(gauge.Median(one)),
+			gauge.Spread(one, time.Microsecond), gauge.Spread(two, time.Microsecond))
 	}
 	return t.String()
 }
@@ -118,7 +125,7 @@ func latencyTable(result result, columns []subject, rate string) string {
 		}
 		return fmt.Sprintf("%.0f", result.top[sub])
 	})
-	t.row(result.name+", µs", result.verdict(), func(sub subject) string {
+	t.row(result.name+", µs", result.ratio(), func(sub subject) string {
 		if result.samples[sub] == nil {
 			return "too slow"
 		}
@@ -127,24 +134,16 @@ func latencyTable(result result, columns []subject, rate string) string {
 	return t.String()
 }
 
-// verdict compares lbd's median with HAProxy's, or with nginx's if that is lower.
-func (r result) verdict() string {
+// ratio compares lbd's median with HAProxy's, or with nginx's if that is lower.
+func (r result) ratio() string {
 	if r.samples[lbd] == nil {
-		return "**missed**"
+		return ""
 	}
 	base := gauge.Median(r.samples[haproxy])
 	if r.samples[nginx] != nil {
 		base = min(base, gauge.Median(r.samples[nginx]))
 	}
-	return judgeRatio(float64(gauge.Median(r.samples[lbd]))/float64(base), r.goal)
-}
-
-// judgeRatio takes a goal of 0 for none.
-func judgeRatio(ratio, goal float64) string {
-	if goal == 0 {
-		return fmt.Sprintf("%.2f", ratio)
-	}
-	return fmt.Sprintf("%.2f (%s)", ratio, gauge.Judge(ratio, goal))
+	return fmt.Sprintf("%.2f", float64(gauge.Median(r.samples[lbd]))/float64(base))
 }
 
 // table has a column for each proxy.

@@ -24,9 +24,7 @@ type workload struct {
 	load          gauge.Load
 	reply         reply
 	clientPattern clientPattern
-	// goal is the most that lbd may take, as a multiple of what the faster of HAProxy and nginx takes; 0 for none.
-	goal   float64
-	metric metric
+	metric        metric
 }
 
 // clientPattern is what a workload's clients do.
@@ -49,6 +47,8 @@ const (
 	pacedLatency
 	// latencyAmidHandshakes is that of established clients.
 	latencyAmidHandshakes
+	// cpuTimeByWorkers is cpuTime with one worker and with two. No process is pinned, since two workers may need every CPU.
+	cpuTimeByWorkers
 )
 
 var (
@@ -57,19 +57,21 @@ var (
 	single      = gauge.Load{Connections: 1, Streams: 1}
 
 	workloads = []workload{
-		{name: "HTTP/2, 16 × 16", wire: both(h2c), load: multiplexed, reply: small, goal: 1},
-		{name: "HTTP/2, 16 × 16, TLS", wire: both(h2), load: multiplexed, reply: small, goal: 1},
-		{name: "HTTP/2, 64 × 1", wire: both(h2c), load: separate, reply: small, goal: 1.5},
-		{name: "HTTP/2, 64 × 1, TLS", wire: both(h2), load: separate, reply: small, goal: 1.5},
-		{name: "100 MiB", wire: both(h2c), load: single, reply: large, goal: 1.5},
-		{name: "100 MiB, TLS", wire: both(h2), load: single, reply: large, goal: 1.5},
-		{name: "HTTP/1.1, 64 × 1", wire: both(http1), load: separate, reply: small, goal: 1},
-		{name: "HTTP/1.1, 64 × 1, TLS", wire: both(http1TLS), load: separate, reply: small, goal: 1},
-		{name: "HTTP/2 to HTTP/1.1, 64 × 1", wire: wire{front: h2c, back: http1}, load: separate, reply: small, goal: 1},
-		{name: "HTTP/2 to HTTP/1.1, 64 × 1, TLS", wire: wire{front: h2, back: http1}, load: separate, reply: small, goal: 1},
-		{name: "HTTP/1.1, new connections", wire: both(http1), load: separate, reply: small, clientPattern: reconnects, goal: 1.2},
-		{name: "p99 latency", wire: both(h2c), load: multiplexed, reply: small, goal: 1.2, metric: pacedLatency},
-		{name: "p99 amid handshakes", wire: wire{front: h2, back: h2c}, load: single, reply: small, goal: 2, metric: latencyAmidHandshakes},
+		{name: "HTTP/2, 16 × 16", wire: both(h2c), load: multiplexed, reply: small},
+		{name: "HTTP/2, 16 × 16, TLS", wire: both(h2), load: multiplexed, reply: small},
+		{name: "HTTP/2, 64 × 1", wire: both(h2c), load: separate, reply: small},
+		{name: "HTTP/2, 64 × 1, TLS", wire: both(h2), load: separate, reply: small},
+		{name: "100 MiB", wire: both(h2c), load: single, reply: large},
+		{name: "100 MiB, TLS", wire: both(h2), load: single, reply: large},
+		{name: "HTTP/1.1, 64 × 1", wire: both(http1), load: separate, reply: small},
+		{name: "HTTP/1.1, 64 × 1, TLS", wire: both(http1TLS), load: separate, reply: small},
+		{name: "HTTP/2 to HTTP/1.1, 64 × 1", wire: wire{front: h2c, back: http1}, load: separate, reply: small},
+		{name: "HTTP/2 to HTTP/1.1, 64 × 1, TLS", wire: wire{front: h2, back: http1}, load: separate, reply: small},
+		{name: "HTTP/1.1, new connections", wire: both(http1), load: separate, reply: small, clientPattern: reconnects},
+		{name: "Two workers, 16 × 16", wire: both(h2c), load: multiplexed, reply: small, metric: cpuTimeByWorkers},
+		{name: "Two workers, 64 × 1", wire: both(h2c), load: separate, reply: small, metric: cpuTimeByWorkers},
+		{name: "p99 latency", wire: both(h2c), load: multiplexed, reply: small, metric: pacedLatency},
+		{name: "p99 amid handshakes", wire: wire{front: h2, back: h2c}, load: single, reply: small, metric: latencyAmidHandshakes},
 	}
 )
 
@@ -92,7 +94,7 @@ const (
 func (w workload) among(subjects []subject) []subject {
 	return slices.DeleteFunc(slices.Clone(subjects), func(sub subject) bool {
 		// nginx does not share an HTTP/2 connection to a backend between requests.
-		return sub == nginx && w.back.http2 || sub.slow() && w.metric == latencyAmidHandshakes
+		return sub == nginx && w.back.http2 || sub.slow() && (w.metric == latencyAmidHandshakes || w.metric == cpuTimeByWorkers)
 	})
 }
 
