@@ -165,6 +165,8 @@ func (p *Proxy) Close() {
 	p.inFlight.closeWhenEmpty()
 	for _, w := range p.workers {
 		w.poller.Close()
+	}
+	for _, w := range p.workers {
 		w.Wait()
 	}
 	p.workers[0].auth.servers.Close()

@@ -79,7 +79,9 @@ type Conn struct {
 	usual int
 	// flushDue means that the connection is queued for the poller's flush. blocked means that the transport is full.
 	flushDue, blocked bool
-	writeErr          error
+	// progressed means that output has been written since the last call of [Receiver.Flushed].
+	progressed bool
+	writeErr   error
 
 	shutdown shutdown
 	closed   bool

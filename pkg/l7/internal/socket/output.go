@@ -67,14 +67,18 @@ func (c *Conn) flushLater() {
 	}
 }
 
-// flush writes the connection's output at the end of a turn, and continues any shutdown.
-func (c *Conn) flush() {
-	c.flushDue = false
-	before := c.Buffered()
+// noteUsual records the size of this turn's output.
+func (c *Conn) noteUsual() {
 	c.usual = min(c.out.Len(), maxUsual)
 	if c.poller.loop.Budget.Crowded() {
 		c.usual = 0
 	}
+}
+
+// flush writes the connection's output at the end of a turn, and continues any shutdown.
+func (c *Conn) flush() {
+	c.flushDue = false
+	before := c.Buffered()
 	c.write()
 	if c.closed || c.writeErr != nil || c.out.Len() == 0 {
 		c.dropUnsendable()
@@ -88,7 +92,8 @@ func (c *Conn) flush() {
 	case c.writeErr != nil:
 		c.handle(readable | hungUp)
 	}
-	if c.Buffered() < before {
+	if c.progressed || c.Buffered() < before {
+		c.progressed = false
 		c.receiver.Flushed()
 	}
 	if c.Buffered() == 0 {
@@ -101,21 +106,29 @@ func (c *Conn) flush() {
 
 // write passes buffered output to the transport until it would block.
 func (c *Conn) write() {
-	for !c.blocked && !c.closed && c.writeErr == nil {
+	for c.canWrite() {
 		queue := c.nextOutput()
 		if queue.Len() == 0 {
 			return
 		}
-		n, err := c.transport.write(queue.Bytes(), c.shutdown.write == wanted && queue.Len() == c.Buffered())
-		c.sent += int64(n)
-		if c.tls == nil {
-			c.taken += int64(n)
-		}
-		queue.Discard(n)
+		c.wrote(c.transport.write(queue.Bytes(), c.shutdown.write == wanted && queue.Len() == c.Buffered()))
 		c.blocked = queue.Len() > 0
-		if err != nil && !errors.Is(err, errNotReady) {
-			c.writeErr = err
-		}
+	}
+}
+
+func (c *Conn) canWrite() bool { return !c.blocked && !c.closed && c.writeErr == nil }
+
+// wrote records the result of a write from the queue that [Conn.nextOutput] returned.
+func (c *Conn) wrote(n int, err error) {
+	c.sent, c.progressed = c.sent+int64(n), c.progressed || n > 0
+	if c.tls != nil {
+		c.tls.sealed.Discard(n)
+	} else {
+		c.out.Discard(n)
+		c.taken += int64(n)
+	}
+	if err != nil && !errors.Is(err, errNotReady) {
+		c.writeErr = err
 	}
 }
 

@@ -43,6 +43,7 @@ type Poller struct {
 	// unflushed holds the connections that have output from this turn.
 	unflushed []*Conn
 	flushAll  func()
+	batch     batch
 }
 
 // NewPoller returns a Poller with no connections.
@@ -59,6 +60,9 @@ func (p *Poller) Loop() *loop.Loop { return p.loop }
 func (p *Poller) Close() {
 	var epoll *os.File
 	p.loop.Do(func() {
+		if !p.closed {
+			p.loop.Go(p.batch.kernel.Close) // It is slow. No write can follow, since every socket closes in this turn.
+		}
 		epoll, p.epoll, p.closed = p.epoll, nil, true
 		for _, s := range p.sockets {
 			if s != nil {
@@ -194,8 +198,17 @@ func (p *Poller) flushLater(c *Conn) {
 }
 
 func (p *Poller) flush() {
-	for i := 0; i < len(p.unflushed); i++ { //nolint:intrange // A flush may append to the slice.
-		p.unflushed[i].flush()
+	for done := 0; done < len(p.unflushed); { // A flush may append to the slice.
+		due := p.unflushed[done:]
+		for _, c := range due {
+			c.noteUsual()
+			p.batch.add(c)
+		}
+		p.batch.send()
+		for _, c := range due {
+			c.flush()
+		}
+		done += len(due)
 	}
 	clear(p.unflushed)
 	p.unflushed = p.unflushed[:0]
