@@ -135,21 +135,15 @@ var statusTexts = func() (texts [1000]string) {
 
 // encode adds a pseudo-header to the next block that is sent.
 func (c *conn) encode(name, value string) {
-	c.encoder.write(hpack.HeaderField{Name: name, Value: value})
+	c.encoder.write(name, value, false)
 }
 
 func (c *conn) sendBlock(id uint32, fields stream.Fields, end bool) {
 	for i := range fields {
 		if f := &fields[i]; f.Slot == stream.NoSlot {
-			c.encoder.write(hpack.HeaderField{Name: f.Name, Value: f.Value, Sensitive: f.Sensitive})
+			c.encoder.write(f.Name, f.Value, f.Sensitive)
 		}
 	}
-	block := c.encoder.finish()
-	n := min(len(block), maxFrameLen)
-	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block[:n], EndStream: end, EndHeaders: n == len(block)})
-	for block = block[n:]; len(block) > 0; block = block[n:] {
-		n = min(len(block), maxFrameLen)
-		_ = c.framer.WriteContinuation(id, n == len(block), block[:n])
-	}
+	c.writeBlock(id, c.encoder.finish(), end)
 	c.emptyFrames = 0
 }

@@ -60,13 +60,16 @@ func (e *encoder) resize(allowed uint32) {
 }
 
 // write adds a field to the block.
-func (e *encoder) write(f hpack.HeaderField) {
-	e.announceSize()
+func (e *encoder) write(name, value string, sensitive bool) {
+	if e.resized {
+		e.announceSize()
+	}
 	hint := &e.hints[min(e.place, len(e.hints)-1)]
 	e.place++
-	// holds and search also compare the Sensitive flag, which no table entry has. A sensitive field is therefore always
-	// written as a literal.
-	if !e.holds(*hint, f) {
+	if sensitive || !e.holds(*hint, name, value) {
+		// search also compares the Sensitive flag, which no table entry has. A sensitive field is therefore always written as
+		// a literal.
+		f := hpack.HeaderField{Name: name, Value: value, Sensitive: sensitive}
 		number, whole := e.search(f)
 		if !whole {
 			e.writeLiteral(f, e.index(number))
@@ -88,9 +91,6 @@ func (e *encoder) finish() []byte {
 }
 
 func (e *encoder) announceSize() {
-	if !e.resized {
-		return
-	}
 	e.resized = false
 	if e.lowest < e.limit {
 		e.writeNumber(sizeUpdate, sizeUpdateMask, e.lowest)
@@ -98,12 +98,12 @@ func (e *encoder) announceSize() {
 	e.writeNumber(sizeUpdate, sizeUpdateMask, e.limit)
 }
 
-func (e *encoder) holds(number int, f hpack.HeaderField) bool {
-	if number <= staticEntries {
-		return number > 0 && staticTable[number-1] == f
+func (e *encoder) holds(number int, name, value string) bool {
+	table, i := staticTable[:], number-1
+	if number > staticEntries {
+		table, i = e.table, i-staticEntries-e.evicted
 	}
-	i := number - 1 - staticEntries - e.evicted
-	return i >= 0 && e.table[i] == f
+	return i >= 0 && table[i].Value == value && table[i].Name == name
 }
 
 // search returns the number of an entry that matches the whole field, or else of an entry that matches its name, or else 0.

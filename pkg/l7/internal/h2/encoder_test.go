@@ -46,7 +46,7 @@ func TestEncodedBlocksDecode(t *testing.T) {
 		want := fields[:1+random.IntN(len(fields))]
 		want[random.IntN(len(want))] = randomField(random)
 		for _, f := range want {
-			e.write(f)
+			e.write(f.Name, f.Value, f.Sensitive)
 		}
 		if got, err := decoder.DecodeFull(e.finish()); err != nil || !slices.Equal(got, want) {
 			t.Fatalf("block %d: got %v, %v; want %v", round, got, err, want)
@@ -58,7 +58,7 @@ func TestARepeatedFieldTakesOneByteUnlessSensitive(t *testing.T) {
 	e := encoder{limit: tableSize}
 	block := func(fields ...hpack.HeaderField) []byte {
 		for _, f := range fields {
-			e.write(f)
+			e.write(f.Name, f.Value, f.Sensitive)
 		}
 		return bytes.Clone(e.finish())
 	}
@@ -81,7 +81,7 @@ func TestTheLowestTableSizeIsAnnouncedFirst(t *testing.T) {
 	for _, allowed := range []uint32{20, 10, 30} {
 		e.resize(allowed)
 	}
-	e.write(hpack.HeaderField{Name: ":method", Value: "GET"})
+	e.write(":method", "GET", false)
 	if got, want := e.finish(), []byte{0x20 | 10, 0x20 | 30, 0x82}; !bytes.Equal(got, want) {
 		t.Errorf("got %x, want %x", got, want)
 	}

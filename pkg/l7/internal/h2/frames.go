@@ -43,8 +43,25 @@ func (c *conn) Receive(p []byte) int {
 	return used
 }
 
+// readFrameHeader bypasses the framer for the usual frames, in which it would find no fault and which leave its state as it is.
+// The framer parses a payload only for a header that it has read itself, so receiveFrame must bypass it for all of these too.
+func (c *conn) readFrameHeader() (http2.FrameHeader, error) {
+	h := c.in.peekHeader()
+	usual := h.Type == http2.FrameData || isPlainHeaders(h) && h.Flags.Has(http2.FlagHeadersEndHeaders)
+	if !usual || c.block.open || h.Length > maxFrameLen {
+		return c.framer.ReadFrameHeader()
+	}
+	c.in.next(frameHeaderLen)
+	return h, nil
+}
+
+// isPlainHeaders reports whether a frame is a stream's HEADERS with neither padding nor priority, whose payload needs no parsing.
+func isPlainHeaders(h http2.FrameHeader) bool {
+	return h.Type == http2.FrameHeaders && h.StreamID != 0 && h.Flags&(http2.FlagHeadersPadded|http2.FlagHeadersPriority) == 0
+}
+
 func (c *conn) receiveFrame() error {
-	header, err := c.framer.ReadFrameHeader()
+	header, err := c.readFrameHeader()
 	switch {
 	case err != nil:
 		return c.protocolErrorFor(err)
@@ -53,8 +70,7 @@ func (c *conn) receiveFrame() error {
 	case header.Type == http2.FrameData:
 		// Bypass the framer, which would copy the payload.
 		return c.receiveData(header, c.in.next(int(header.Length)))
-	case header.Type == http2.FrameHeaders && header.StreamID != 0 && header.Flags&(http2.FlagHeadersPadded|http2.FlagHeadersPriority) == 0:
-		// Also bypass the framer for HEADERS without padding or priority.
+	case isPlainHeaders(header):
 		c.beginBlock(header, false)
 		return c.receiveFragment(c.in.next(int(header.Length)), header.Flags.Has(http2.FlagHeadersEndHeaders))
 	}

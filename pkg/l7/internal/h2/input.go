@@ -1,6 +1,8 @@
 package h2
 
 import (
+	"encoding/binary"
+
 	"golang.org/x/net/http2"
 )
 
@@ -15,6 +17,15 @@ func (in *input) hasFrame() bool {
 	}
 	length := int(b[0])<<16 | int(b[1])<<8 | int(b[2])
 	return length > maxFrameLen || len(b) >= frameHeaderLen+length
+}
+
+// peekHeader returns the header of the frame that hasFrame has found.
+func (in *input) peekHeader() http2.FrameHeader {
+	b := (*in)[:frameHeaderLen]
+	return http2.FrameHeader{
+		Length: binary.BigEndian.Uint32(b) >> 8, Type: http2.FrameType(b[3]), Flags: http2.Flags(b[4]),
+		StreamID: binary.BigEndian.Uint32(b[5:]) & maxStreamID,
+	}
 }
 
 // mayBeginHead reports whether the incomplete frame in the input could be a HEADERS frame.

@@ -25,14 +25,31 @@ func (c *conn) room() int {
 	return dataRoom
 }
 
-// writeData bypasses the framer, which would copy the payload once more.
 func (c *conn) writeData(id uint32, p []byte, end bool) {
 	var flags http2.Flags
 	if end {
 		flags = http2.FlagDataEndStream
 	}
+	c.writeFrame(http2.FrameData, flags, id, p)
+}
+
+// writeBlock sends an encoded header block, as a HEADERS frame and any CONTINUATION frames.
+func (c *conn) writeBlock(id uint32, block []byte, end bool) {
+	kind, flags := http2.FrameHeaders, http2.Flags(0)
+	if end {
+		flags = http2.FlagHeadersEndStream
+	}
+	for ; len(block) > maxFrameLen; block = block[maxFrameLen:] {
+		c.writeFrame(kind, flags, id, block[:maxFrameLen])
+		kind, flags = http2.FrameContinuation, 0
+	}
+	c.writeFrame(kind, flags|http2.FlagHeadersEndHeaders, id, block)
+}
+
+// writeFrame bypasses the framer, which would copy the payload once more.
+func (c *conn) writeFrame(kind http2.FrameType, flags http2.Flags, id uint32, p []byte) {
 	frame := c.socket.Available(frameHeaderLen + len(p))
-	frame = append(frame, byte(len(p)>>16), byte(len(p)>>8), byte(len(p)), byte(http2.FrameData), byte(flags))
+	frame = append(frame, byte(len(p)>>16), byte(len(p)>>8), byte(len(p)), byte(kind), byte(flags))
 	c.socket.Send(append(binary.BigEndian.AppendUint32(frame, id), p...))
 }
 
