@@ -4,7 +4,6 @@ import (
 	"strconv"
 
 	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
@@ -40,6 +39,8 @@ type headerBlock struct {
 	// fields holds the decoded fields, and is reused for the next block. No more are added once size exceeds limit.
 	fields stream.Fields
 	size   int
+	// validFrom is the position in fields from which all have a valid name and value. No pseudo-header has a valid name.
+	validFrom int
 	// lent is the response head that is passed to [stream.Peer.Headers]. It shares the fields slice, so it is valid only
 	// during that call.
 	lent stream.Head
@@ -50,20 +51,24 @@ func (b *headerBlock) tooLarge() bool { return b.size > b.limit }
 func (c *conn) beginBlock(header http2.FrameHeader, selfDependent bool) {
 	b := &c.block
 	b.id, b.end, b.selfDependent = header.StreamID, header.Flags.Has(http2.FlagHeadersEndStream), selfDependent
-	b.size, b.frames = 0, 0
-	c.decoder.SetEmitEnabled(true)
+	b.size, b.frames, b.validFrom = 0, 0, 0
 }
 
-// collect is the HPACK decoder's callback for each field. An oversized block is still decoded, with its fields discarded.
+// add appends a decoded field. An oversized block is still decoded, with its fields discarded.
 // That keeps the connection's dynamic table in sync, so only the block's own stream has to fail.
-func (c *conn) collect(field hpack.HeaderField) {
-	b := &c.block
-	b.size += int(field.Size())
+func (b *headerBlock) add(e *entry, sensitive bool) {
 	if b.tooLarge() {
-		c.decoder.SetEmitEnabled(false)
 		return
 	}
-	b.fields = append(b.fields, stream.Field{Name: field.Name, Value: field.Value, Sensitive: field.Sensitive})
+	if b.size += e.size(); b.tooLarge() {
+		return
+	}
+	b.fields = append(b.fields, stream.Field{})
+	f := &b.fields[len(b.fields)-1] // Filling the field in place saves a copy.
+	f.Name, f.Value, f.Sensitive = e.name, e.value, sensitive
+	if !e.validName || !e.validValue {
+		b.validFrom = len(b.fields)
+	}
 }
 
 func (c *conn) receiveFragment(fragment []byte, last bool) error {
@@ -82,11 +87,8 @@ func (c *conn) receiveFragment(fragment []byte, last bool) error {
 	}
 
 	defer b.forget()
-	_, err := c.decoder.Write(fragment)
+	err := c.decoder.decode(fragment, b)
 	b.encoded.Clear()
-	if err == nil {
-		err = c.decoder.Close()
-	}
 	if err != nil {
 		return protocolError{http2.ErrCodeCompression, err.Error()}
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 	"golang.org/x/time/rate"
 
 	"github.com/lbd/lbd/pkg/l7/internal/loop"
@@ -64,7 +63,7 @@ type conn struct {
 
 	in      input
 	framer  *http2.Framer
-	decoder *hpack.Decoder
+	decoder decoder
 	block   headerBlock // being received
 	encoder encoder
 
@@ -113,8 +112,7 @@ func (c *conn) init(l *loop.Loop, s *socket.Conn, r role, headerBytes int) {
 	c.framer = http2.NewFramer(s, &c.in)
 	c.framer.SetMaxReadFrameSize(maxFrameLen)
 	c.block.limit = headerBytes
-	c.decoder = hpack.NewDecoder(tableSize, c.collect)
-	c.encoder.limit = tableSize
+	c.decoder.limit, c.encoder.limit = tableSize, tableSize
 	c.streams = map[uint32]*Stream{}
 	c.sendWindow = initialWindow
 	c.peer = settings{window: initialWindow, streams: math.MaxUint32, headerBytes: math.MaxUint32}

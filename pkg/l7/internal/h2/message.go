@@ -100,7 +100,7 @@ func (b *headerBlock) trailers() (stream.Fields, error) {
 	return head.Fields, err
 }
 
-// pseudo stores the value of each named pseudo-header in values, and returns the regular fields.
+// pseudo stores the value of each named pseudo-header in values, and returns the regular fields, whose characters are valid.
 func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, error) {
 	switch {
 	case b.tooLarge():
@@ -108,9 +108,13 @@ func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, e
 	case b.selfDependent:
 		return nil, errors.New("the stream depends on itself")
 	}
-	for i, f := range b.fields {
-		if !strings.HasPrefix(f.Name, ":") {
+	for i := range b.fields {
+		f := &b.fields[i]
+		if i == b.validFrom {
 			return b.fields[i:], nil
+		}
+		if !strings.HasPrefix(f.Name, ":") {
+			return nil, fmt.Errorf("%q has a forbidden character in its name or value", b.fields[b.validFrom-1].Name)
 		}
 		n := slices.Index(names, f.Name)
 		if n < 0 || values[n] != "" || f.Value == "" && f.Name != ":authority" {
@@ -121,14 +125,12 @@ func (b *headerBlock) pseudo(values []string, names ...string) (stream.Fields, e
 	return nil, nil
 }
 
-// checkFields validates a head's regular fields. It also sets head.Length, and removes duplicate content-length fields.
+// checkFields refuses the regular fields that HTTP/2 forbids. It also sets head.Length, and removes duplicate content-length fields.
 func checkFields(head *stream.Head) error {
 	head.Length = stream.UnknownLength
-	kept := head.Fields[:0]
-	for _, f := range head.Fields {
-		switch {
-		case !validName(f.Name) || !validValue(f.Value):
-			return fmt.Errorf("%q has a forbidden character in its name or value", f.Name)
+	kept := 0
+	for i := range head.Fields {
+		switch f := &head.Fields[i]; {
 		case stream.IsHopByHop(f.Name) && (f.Name != "te" || !strings.EqualFold(f.Value, "trailers")):
 			return fmt.Errorf("%q belongs to HTTP/1.1", f.Name)
 		case f.Name == "content-length":
@@ -141,9 +143,12 @@ func checkFields(head *stream.Head) error {
 			}
 			head.Length = int64(length)
 		}
-		kept = append(kept, f)
+		if kept < i {
+			head.Fields[kept] = head.Fields[i]
+		}
+		kept++
 	}
-	head.Fields = kept
+	head.Fields = head.Fields[:kept]
 	return nil
 }
 
