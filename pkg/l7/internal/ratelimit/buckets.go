@@ -26,10 +26,10 @@ const (
 
 // Buckets is a table of leaky buckets. It has a fixed size of about 6 MiB, and is safe for concurrent use.
 //
-// A new client takes an empty bucket, or else the bucket in its set with the fewest requests. It never takes the bucket of a
-// client that has been refused, so a flood of new addresses cannot erase that client's count. If every bucket in the set
-// belongs to a refused client, the new client is admitted without being counted. Refusing it would let one flood shut all
-// new clients out of every route that has a rate limit.
+// A new client takes an empty bucket, or else the bucket in its set with the fewest requests. It passes over the buckets of
+// clients that have been refused, so a flood of new addresses cannot erase their counts. If the set has no others, it takes
+// the one that would be empty first. Refusing the new client would let one flood shut all new clients out of every route
+// that has a rate limit, and leaving it uncounted would let one flood turn those limits off.
 type Buckets struct {
 	sets [sets]set
 }
@@ -54,9 +54,7 @@ func (t *Buckets) Take(key Key, rate Rate, now time.Duration) (admitted bool) {
 	defer s.Unlock()
 	b := s.find(key)
 	if b == nil {
-		if b = s.leastUsed(now); b.levelAt(now) == limited {
-			return true
-		}
+		b = s.leastUsed(now)
 		*b = bucket{key: key}
 	}
 	ahead := max(b.emptyAt-now, 0)

@@ -40,13 +40,18 @@ func TestAFloodFreesNoClient(t *testing.T) {
 			t.Errorf("client %d got %d requests through, want %d", key, got, want)
 		}
 	}
+}
 
-	for i := range Key(100) {
-		if admitted(table, refused+(i+1)*sets, rate, 3*time.Second, 10) == 0 {
-			t.Fatal("a new client was refused because others are limited")
+func TestANewClientIsCountedAmongRefusedOnes(t *testing.T) {
+	table, rate := new(Buckets), Rate{Interval: time.Minute, Burst: 2}
+	for i := range Key(ways + 1) {
+		if got := admitted(table, 1+i*sets, rate, time.Duration(i)*time.Second, 10); got != 3 {
+			t.Errorf("client %d got %d requests through, want 3", i, got)
 		}
 	}
-	if table.Take(refused, rate, 4*time.Second) {
-		t.Error("clients that are limited too have freed the first")
+	for i := Key(1); i <= ways; i++ {
+		if table.Take(1+i*sets, rate, 10*time.Second) {
+			t.Errorf("client %d was forgotten, and not the first", i)
+		}
 	}
 }
