@@ -5,13 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/lbd/lbd/pkg/l7/internal/stream"
 )
@@ -45,9 +44,8 @@ type mirror struct {
 	url       authURL
 	host      template
 	routeName string
-	// mark identifies this mirror in the X-Mirrored-By header. It is a hash of the route's name, Pool and URL, and so is the
-	// same on every node.
-	mark string
+	// identity tells this mirror from the proxy's others, and lasts from one Config to the next.
+	identity string
 	// open counts the mirror's copies that are under way.
 	open atomic.Int64
 }
@@ -59,7 +57,7 @@ func (m Mirror) Check(host string) error {
 }
 
 func (m Mirror) prepare(route *Route) (_ filter, err error) {
-	p := &mirror{Mirror: m, routeName: route.Name, mark: strconv.FormatUint(xxhash.Sum64String(route.Name+" "+m.Pool+" "+string(m.URL)), 16)}
+	p := &mirror{Mirror: m, routeName: route.Name, identity: route.Name + " " + m.Pool + " " + string(m.URL)}
 	switch {
 	case !(m.Percent >= 0 && m.Percent <= 100): // This form also rejects NaN.
 		return filter{}, fmt.Errorf("a mirror of %v percent; give 0 to 100", m.Percent)
@@ -81,7 +79,7 @@ func (m Mirror) prepare(route *Route) (_ filter, err error) {
 }
 
 func (m *mirror) onRequest(x *exchange) {
-	marked := func(f stream.Field) bool { return f.Name == mirroredBy && f.Value == m.mark }
+	marked := func(f stream.Field) bool { return f.Name == mirroredBy && f.Value == m.mark(x) }
 	if rand.Float64()*100 >= m.Percent || slices.ContainsFunc(x.head.Fields, marked) {
 		return
 	}
@@ -92,6 +90,12 @@ func (m *mirror) onRequest(x *exchange) {
 	if err != nil {
 		x.client.worker.mirrorFailed(x.destination, err)
 	}
+}
+
+// mark returns the mirror's name in the X-Mirrored-By header. Each proxy has its own, from a random seed, since a client that
+// could work it out could keep its requests from being copied.
+func (m *mirror) mark(x *exchange) string {
+	return strconv.FormatUint(maphash.String(x.client.worker.mirrors.seed, m.identity), 16)
 }
 
 // newRequest returns the head of an exchange's copy, without a length.
@@ -111,7 +115,7 @@ func (m *mirror) newRequest(x *exchange) (_ *stream.Head, err error) {
 	head.Fields = slices.DeleteFunc(slices.Clone(x.head.Fields), func(f stream.Field) bool {
 		return f.Slot != stream.NoSlot || f.Name == "content-length" || f.Name == "expect" || f.Name == "trailer"
 	})
-	head.Fields = append(head.Fields, stream.Field{Name: mirroredBy, Spelling: "X-Mirrored-By", Value: m.mark})
+	head.Fields = append(head.Fields, stream.Field{Name: mirroredBy, Spelling: "X-Mirrored-By", Value: m.mark(x)})
 	return head, nil
 }
 

@@ -103,6 +103,24 @@ func TestAStuckMirrorHarmsNoRequest(t *testing.T) {
 	}
 }
 
+func TestAClientCannotAvoidAMirrorWithAMarkThatItKnows(t *testing.T) {
+	marks := make(chan string, 2)
+	mirror := h1.serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		all := r.Header.Values("X-Mirrored-By")
+		marks <- all[len(all)-1]
+	})
+	route := withRoute(l7.Route{Filters: filters(l7.Mirror{URL: l7.Template("http://" + mirror.String()), Percent: 100})})
+	var mark string
+	for range 2 { // The first proxy stands for one that the client runs with the same config.
+		start(t, h1, h1.pool("p", h1.serve(t, func(http.ResponseWriter, *http.Request) {})), route).get("/", "X-Mirrored-By", mark)
+		select {
+		case mark = <-marks:
+		case <-time.After(frametest.Patience):
+			t.Fatalf("a request with the mark %q was not mirrored", mark)
+		}
+	}
+}
+
 func TestAMirrorToItsOwnRouteDoesNotLoop(t *testing.T) {
 	got := make(copies, 100)
 	r := start(t, h1, h1.pool("p", h1.serve(t, got.ServeHTTP)))

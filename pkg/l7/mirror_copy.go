@@ -3,6 +3,7 @@ package l7
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"log/slog"
 	"strconv"
 	"sync/atomic"
@@ -35,6 +36,8 @@ var (
 type mirrorState struct {
 	copies, bytes atomic.Int64
 	warnings      *rate.Limiter
+	// seed is for [mirror.mark].
+	seed maphash.Seed
 }
 
 // mirrorCopy is the copy of one request. It collects the request's body, and is then sent. It acts as the

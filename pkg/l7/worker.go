@@ -1,6 +1,7 @@
 package l7
 
 import (
+	"hash/maphash"
 	"runtime"
 
 	"github.com/lbd/lbd/internal/handshake"
@@ -38,7 +39,7 @@ type worker struct {
 
 func newWorkers(p *plan, log *asyncLogger, files *spool.Dir) []*worker {
 	budget, handshakes := loop.NewBudget(limit.DefaultClientMemory), handshake.NewSlots(runtime.GOMAXPROCS(0))
-	limits, auth, mirrors := newLimitTables(), newAuthState(), &mirrorState{warnings: newWarningLimiter()}
+	limits, auth, mirrors := newLimitTables(), newAuthState(), &mirrorState{warnings: newWarningLimiter(), seed: maphash.MakeSeed()}
 	workers := make([]*worker, runtime.GOMAXPROCS(0))
 	for i := range workers {
 		l := loop.New(budget)
