@@ -22,10 +22,13 @@ type rig struct {
 	peer    *net.TCPConn
 	unit    int
 	got     []byte
+	flushes int
 	ended   chan error
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T) *rig { return newRigOn(t, NewPoller(loop.New(loop.NewBudget(1<<30)))) }
+
+func newRigOn(t *testing.T, poller *Poller) *rig {
 	listener := frametest.Listen(t)
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4096) })
@@ -34,8 +37,8 @@ func newRig(t *testing.T) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l := loop.New(loop.NewBudget(1 << 30))
-	r, poller, conn := &rig{loop: l, peer: peer.(*net.TCPConn), unit: 1, ended: make(chan error, 10)}, NewPoller(l), listener.Conn()
+	l := poller.loop
+	r, conn := &rig{loop: l, peer: peer.(*net.TCPConn), unit: 1, ended: make(chan error, 10)}, listener.Conn()
 	_ = peer.SetDeadline(time.Now().Add(frametest.Patience))
 	t.Cleanup(func() {
 		peer.Close()
@@ -61,7 +64,7 @@ func (r *rig) Receive(p []byte) int {
 }
 
 func (r *rig) Ended(err error) { r.ended <- err }
-func (r *rig) Flushed()        {}
+func (r *rig) Flushed()        { r.flushes++ }
 
 func (r *rig) end(t *testing.T) error {
 	select {
