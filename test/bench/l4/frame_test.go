@@ -8,11 +8,16 @@ import (
 )
 
 func TestFramesAreValidTCP(t *testing.T) {
-	client, vip := site(1).client(7), site(1).vip()
+	t.Run("ipv4", func(t *testing.T) { testFrames(t, site{family: ipv4}) })
+	t.Run("ipv6", func(t *testing.T) { testFrames(t, site{family: ipv6}) })
+}
+
+func testFrames(t *testing.T, at site) {
+	client, vip := at.client(7), at.vip()
 	for s, payload := range map[segment]int{syn(client, vip): 0, request(client, vip): payloadBytes} {
-		var f frame
-		s.encode(&f)
-		packet := gopacket.NewPacket(f[:], layers.LayerTypeEthernet, gopacket.Default)
+		f := make([]byte, at.frameBytes())
+		at.encode(f, s)
+		packet := gopacket.NewPacket(f, layers.LayerTypeEthernet, gopacket.Default)
 		tcp, ok := packet.TransportLayer().(*layers.TCP)
 		if !ok {
 			t.Fatalf("not TCP: %v", packet)
@@ -26,7 +31,7 @@ func TestFramesAreValidTCP(t *testing.T) {
 		if tcp.Seq != s.seq || tcp.Ack != s.ack || tcp.SYN != (payload == 0) || len(tcp.Payload) != payload {
 			t.Errorf("%+v became %v", s, packet)
 		}
-		if src, dst := f.endpoints(); src != client || dst != vip {
+		if src, dst := at.endpoints(f); src != client || dst != vip {
 			t.Errorf("endpoints = %v, %v; want %v, %v", src, dst, client, vip)
 		}
 	}

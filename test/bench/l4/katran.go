@@ -13,6 +13,7 @@ import (
 const (
 	katranProgram  = "balancer_ingress"
 	katranRingSize = 65537
+	katranIPv6     = 1 // a flag of a real
 	// katranRateLimit is the new flows a second, on one CPU, above which Katran
 	// forwards without adding to its table.
 	katranRateLimit = 125_000
@@ -32,12 +33,10 @@ const (
 type katran struct {
 	objects *ebpf.Collection
 	site    site
-	// syns counts what connect has sent since the last verify.
-	syns int
 }
 
-// openKatran loads the object at path, with a flow table for the given CPU.
-func openKatran(path string, cpu int, s site) (target, error) {
+// openKatran loads the object at path, with a flow table for each of the CPUs.
+func openKatran(path string, cpus []int, s site) (target, error) {
 	spec, err := ebpf.LoadCollectionSpec(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w; -katran takes the path of Katran's balancer.bpf.o", err)
@@ -50,7 +49,7 @@ func openKatran(path string, cpu int, s site) (target, error) {
 		return nil, fmt.Errorf("load %s: %w", path, err)
 	}
 	k := &katran{objects: objects, site: s}
-	if err := errors.Join(k.addTable(spec.Maps["lru_mapping"].InnerMap, cpu), k.addService()); err != nil {
+	if err := errors.Join(k.addTables(spec.Maps["lru_mapping"].InnerMap, cpus), k.addService()); err != nil {
 		objects.Close()
 		return nil, fmt.Errorf("fill the maps of %s: %w", path, err)
 	}
@@ -69,15 +68,20 @@ func checkKatranSpec(spec *ebpf.CollectionSpec) error {
 	return nil
 }
 
-// addTable gives the CPU an LRU map of its own, as Katran's daemon does.
-func (k *katran) addTable(template *ebpf.MapSpec, cpu int) error {
+// addTables gives each CPU an LRU map with its share of the flows, as Katran's daemon does.
+func (k *katran) addTables(template *ebpf.MapSpec, cpus []int) error {
 	spec := template.Copy()
-	spec.MaxEntries = tableFlows
-	table, err := ebpf.NewMap(spec)
-	if err != nil {
-		return err
+	spec.MaxEntries = uint32(tableFlows / len(cpus))
+	for _, cpu := range cpus {
+		table, err := ebpf.NewMap(spec)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(k.objects.Maps["lru_mapping"].Put(uint32(cpu), table), table.Close()); err != nil {
+			return err
+		}
 	}
-	return errors.Join(k.objects.Maps["lru_mapping"].Put(uint32(cpu), table), table.Close())
+	return nil
 }
 
 // addService makes the site's VIP number 0, and its backends the reals from 1.
@@ -87,8 +91,7 @@ func (k *katran) addService() error {
 		vip     [20]byte // address, port at 16, protocol at 18
 		nextHop [8]byte
 	)
-	addr := k.site.vip().addr
-	copy(vip[:], addr[:])
+	copy(vip[:], k.site.addr(k.site.vip().addr).AsSlice())
 	binary.BigEndian.PutUint16(vip[16:], servicePort)
 	vip[18] = unix.IPPROTO_TCP
 	copy(nextHop[:], gatewayMAC[:])
@@ -96,8 +99,10 @@ func (k *katran) addService() error {
 
 	for i := range backendCount {
 		var backend [20]byte // address, flags at 16
-		addr := k.site.backend(i).addr
-		copy(backend[:], addr[:])
+		copy(backend[:], k.site.addr(k.site.backend(i).addr).AsSlice())
+		if k.site.family == ipv6 {
+			backend[16] = katranIPv6
+		}
 		errs = append(errs, maps["reals"].Put(uint32(i+1), backend))
 	}
 
@@ -110,13 +115,7 @@ func (k *katran) addService() error {
 }
 
 func (k *katran) program() program {
-	return program{Program: k.objects.Programs[katranProgram]}
-}
-
-func (k *katran) connect(client endpoint) (segment, error) {
-	k.syns++
-	_, err := k.program().forward(syn(client, k.site.vip()))
-	return request(client, k.site.vip()), err
+	return program{Program: k.objects.Programs[katranProgram], site: k.site}
 }
 
 // verify also zeroes the counters. That starts a new second for the rate
@@ -129,10 +128,8 @@ func (k *katran) verify(w work) error {
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return fmt.Errorf("read the map stats: %w", err)
 	}
-	packets := w.packets + k.syns
-	k.syns = 0
 	return checkCounters(
-		counter{"packets sent", sent[0], uint64(packets)},
+		counter{"packets sent", sent[0], uint64(w.packets)},
 		counter{"packets without a table", fallback[0], 0},
 		counter{"table misses", table[1], uint64(w.opened)},
 		counter{"flows over the rate limit", max(rate[0], katranRateLimit) - katranRateLimit, 0},

@@ -1,4 +1,4 @@
-// This benchmark measures what lbd's XDP program costs per packet, beside a MAC swap and
+// This benchmark measures what lbd's XDP and tc programs cost per packet, beside a MAC swap and
 // Katran, and prints Markdown tables. It needs root. docs/performance.md
 // describes the method.
 package main
@@ -13,6 +13,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/lbd/lbd/pkg/l4"
+	"github.com/lbd/lbd/test/internal/gauge"
 )
 
 func main() {
@@ -42,51 +45,55 @@ func parseFlags(args []string) (plan, error) {
 	flags.IntVar(&p.rounds, "rounds", 9, "samples of each target in each case")
 	flags.IntVar(&p.packets, "packets", 1_000_000, "packets in a sample")
 	flags.IntVar(&p.cpu, "cpu", runtime.NumCPU()-1, "the CPU to run on")
+	tables := flags.String("parts", "ipv4,ipv6,tc,cores", "the tables to measure")
 	cases := flags.String("cases", "one,million,new", "the traffic to send")
-	modes := flags.String("modes", "dsr,ipip,nat,reply", "the paths through lbd to measure")
-	if err := flags.Parse(args); err != nil {
+	modes := flags.String("modes", "dsr,ipip,nat,reply", "the paths through lbd to measure on one CPU")
+	coreModes := flags.String("core-modes", "nat", "the paths through lbd to measure on two CPUs")
+	coreBalances := flags.String("balances", "maglev,source,least-load,least-conn", "the ways of balancing to measure on two CPUs")
+	if err := gauge.ParseFlags(flags, args); err != nil {
 		return p, err
-	}
-	if flags.NArg() > 0 {
-		return p, fmt.Errorf("unexpected argument %q; -h lists the flags", flags.Arg(0))
 	}
 	if p.rounds < 1 || p.packets < 1 {
 		return p, errors.New("-rounds and -packets must be at least 1")
 	}
 
-	var err error
-	if p.scenarios, err = choose(*cases, scenarios, func(s scenario) string { return s.key }); err != nil {
-		return p, fmt.Errorf("-cases: %w", err)
+	var (
+		paths   []subject
+		methods []l4.Balance
+	)
+	subjectKey := func(s subject) string { return s.key }
+	err := errors.Join(
+		choose(&p.parts, "-parts", *tables, parts, func(in part) string { return in.key }),
+		choose(&p.scenarios, "-cases", *cases, scenarios, func(s scenario) string { return s.key }),
+		choose(&p.modes, "-modes", *modes, lbdSubjects, subjectKey),
+		choose(&paths, "-core-modes", *coreModes, lbdSubjects, subjectKey),
+		choose(&methods, "-balances", *coreBalances, balances, func(b l4.Balance) string { return string(b) }),
+	)
+	for _, path := range paths {
+		for _, method := range methods {
+			p.balanced = append(p.balanced, path.balancedBy(method))
+		}
 	}
-	chosen, err := choose(*modes, lbdSubjects, func(s subject) string { return s.key })
-	if err != nil {
-		return p, fmt.Errorf("-modes: %w", err)
+	if err == nil && runtime.NumCPU() < 2 && slices.ContainsFunc(p.parts, func(in part) bool { return in.twoCPUs }) {
+		err = errors.New("the part cores needs two CPUs; leave it out of -parts")
 	}
-	p.subjects = []subject{floorSubject}
-	if p.katran != "" {
-		p.subjects = append(p.subjects, katranSubject)
-	}
-	p.subjects = append(p.subjects, chosen...)
-	return p, nil
+	return p, err
 }
 
-// choose returns those of all whose keys are in a comma-separated list.
-func choose[T any](list string, all []T, key func(T) string) ([]T, error) {
+// choose sets *chosen to those of all whose keys are in a flag's comma-separated list.
+func choose[T any](chosen *[]T, flagName, list string, all []T, key func(T) string) error {
 	wanted := strings.Split(list, ",")
-	var (
-		keys   []string
-		chosen []T
-	)
+	var keys []string
 	for _, item := range all {
 		keys = append(keys, key(item))
 		if slices.Contains(wanted, key(item)) {
-			chosen = append(chosen, item)
+			*chosen = append(*chosen, item)
 		}
 	}
 	for _, w := range wanted {
 		if !slices.Contains(keys, w) {
-			return nil, fmt.Errorf("unknown name %q; choose from %s", w, strings.Join(keys, ", "))
+			return fmt.Errorf("%s: unknown name %q; choose from %s", flagName, w, strings.Join(keys, ", "))
 		}
 	}
-	return chosen, nil
+	return nil
 }

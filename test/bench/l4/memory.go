@@ -29,11 +29,7 @@ func (t *lbd) memory() (uint64, error) {
 }
 
 func (s mapSizes) addLinked(l link.Link) error {
-	attachment, err := l.Info()
-	if err != nil {
-		return err
-	}
-	p, err := ebpf.NewProgramFromID(attachment.Program)
+	p, err := programOf(l)
 	if err != nil {
 		return err
 	}

@@ -3,9 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -18,17 +18,21 @@ var (
 	gatewayMAC = [6]byte{2, 0, 0, 0, 0, 2}
 )
 
-// site numbers the network of one target, so that all can be set up at once.
+// site is the network of one target. Each has its own number, so that all can be set up at once.
 // Site n has the node, a gateway, the VIP and the backends in 10.n.0.0/24, and
 // clients behind the gateway in (16+n).0.0.0/8.
-type site uint8
+type site struct {
+	number uint8
+	family
+	hook hook
+}
 
-func (s site) host(n byte) [4]byte { return [4]byte{10, byte(s), 0, n} }
+func (s site) host(n byte) [4]byte { return [4]byte{10, s.number, 0, n} }
 func (s site) node() [4]byte       { return s.host(1) }
 func (s site) gateway() [4]byte    { return s.host(2) }
-func (s site) clientNet() [4]byte  { return [4]byte{16 + byte(s)} }
+func (s site) clientNet() [4]byte  { return [4]byte{16 + s.number} }
 func (s site) vip() endpoint       { return endpoint{s.host(3), servicePort} }
-func (s site) linkName() string    { return fmt.Sprintf("bench%d", s) }
+func (s site) linkName() string    { return fmt.Sprintf("bench%d", s.number) }
 
 func (s site) backend(i int) endpoint { return endpoint{s.host(byte(100 + i)), servicePort} }
 
@@ -54,12 +58,12 @@ func (s site) addLink() (netlink.Link, error) {
 		netlink.LinkSetARPOff(peer), // or it would answer for the node's own addresses
 		netlink.LinkSetUp(peer),
 		netlink.LinkSetUp(link),
-		netlink.AddrAdd(link, &netlink.Addr{IPNet: prefix(s.node(), 24)}),
-		addNeighbour(link, gateway, gatewayMAC),
-		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Index, Dst: prefix(s.clientNet(), 8), Gw: gateway[:]}),
+		netlink.AddrAdd(link, &netlink.Addr{IPNet: s.subnet(s.node(), 8), Flags: unix.IFA_F_NODAD}),
+		s.addNeighbour(link, gateway, gatewayMAC),
+		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Index, Dst: s.subnet(s.clientNet(), 24), Gw: s.addr(gateway).AsSlice()}),
 	}
 	for i := range backendCount {
-		errs = append(errs, addNeighbour(link, s.backend(i).addr, [6]byte{2, 0, 0, 0, 1, byte(i)}))
+		errs = append(errs, s.addNeighbour(link, s.backend(i).addr, [6]byte{2, 0, 0, 0, 1, byte(i)}))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, fmt.Errorf("configure %s: %w", link.Name, err)
@@ -67,12 +71,8 @@ func (s site) addLink() (netlink.Link, error) {
 	return link, nil
 }
 
-func addNeighbour(link netlink.Link, addr [4]byte, mac [6]byte) error {
+func (s site) addNeighbour(link netlink.Link, host [4]byte, mac [6]byte) error {
 	return netlink.NeighSet(&netlink.Neigh{
-		LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: addr[:], HardwareAddr: mac[:],
+		LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: s.addr(host).AsSlice(), HardwareAddr: mac[:],
 	})
-}
-
-func prefix(addr [4]byte, bits int) *net.IPNet {
-	return &net.IPNet{IP: addr[:], Mask: net.CIDRMask(bits, 32)}
 }

@@ -16,16 +16,10 @@ const (
 	anyFlows = -1
 )
 
-// The initial sequence numbers of every connection.
-const clientISN, serverISN = 1000, 2000
-
 // target is a forwarder under test.
 type target interface {
 	io.Closer
 	program() program
-	// connect opens a connection, and returns the first segment with payload
-	// that is to be sent on it.
-	connect(client endpoint) (segment, error)
 	// verify fails unless the target's own counters show that it did all of
 	// the work since the last call, and nothing else.
 	verify(work) error
@@ -33,7 +27,7 @@ type target interface {
 
 // work is what a batch asks of a target.
 type work struct {
-	// packets is how many it forwards, handshakes aside.
+	// packets is how many it forwards.
 	packets int
 	// opened is how many flows it adds to its table.
 	opened int
@@ -56,15 +50,6 @@ func checkCounters(counters ...counter) error {
 	return nil
 }
 
-func syn(client, vip endpoint) segment {
-	return segment{src: client, dst: vip, seq: clientISN, flags: flagSYN}
-}
-
-// request returns the client's first segment after the handshake.
-func request(client, vip endpoint) segment {
-	return segment{src: client, dst: vip, seq: clientISN + 1, ack: serverISN + 1, flags: flagACK | flagPSH}
-}
-
 // floor is a program that only swaps the MAC addresses. Its time is the overhead of the measurement.
 type floor struct {
 	*ebpf.Program
@@ -72,16 +57,12 @@ type floor struct {
 }
 
 func openFloor(s site) (target, error) {
-	p, err := ebpf.NewProgram(macSwapSpec())
+	p, err := ebpf.NewProgram(s.macSwapSpec())
 	if err != nil {
 		return nil, fmt.Errorf("load the MAC swap: %w", err)
 	}
 	return floor{p, s}, nil
 }
 
-func (f floor) program() program { return program{Program: f.Program} }
+func (f floor) program() program { return program{Program: f.Program, site: f.site} }
 func (floor) verify(work) error  { return nil }
-
-func (f floor) connect(client endpoint) (segment, error) {
-	return request(client, f.site.vip()), nil
-}

@@ -2,14 +2,14 @@ package main
 
 import (
 	"errors"
-	"math/rand/v2"
+	"sync"
 	"time"
 )
 
 // scenario is a kind of traffic: a column of the report.
 type scenario struct {
 	key, title string
-	// flows is how many established flows take turns. With none, every packet
+	// flows is how many established flows take turns, though each CPU has at least one. With none, every packet
 	// is a SYN from a new client.
 	flows int
 }
@@ -20,96 +20,143 @@ var scenarios = []scenario{
 	{"new", "new flows", 0},
 }
 
-// traffic sends one scenario to one target.
+// pace says how several CPUs share the time.
+type pace int
+
+const (
+	// inTurns has one CPU send at a time, a batch each.
+	inTurns pace = iota
+	atOnce
+)
+
+// traffic sends one scenario to one target, from one or more CPUs.
 type traffic struct {
 	subject subject
 	target  target
-	wrapper *wrapper
-	site    site
-	// flows holds the next segment of each established flow.
-	flows []segment
-	// sent counts the segments that next has returned.
-	sent uint32
+	senders []*sender
+	// flows counts the established flows of all senders.
+	flows int
+}
+
+// newTraffic takes over the target, and closes it if it fails.
+func newTraffic(sub subject, to target, cpus []int) (*traffic, error) {
+	t := &traffic{subject: sub, target: to}
+	for i, cpu := range cpus {
+		w, err := newWrapper(to.program())
+		if err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+		t.senders = append(t.senders, &sender{wrapper: w, cpu: cpu, site: to.program().site, client: uint32(i) << 30})
+	}
+	return t, nil
 }
 
 // prepare brings the target to the scenario's steady state.
 func (t *traffic) prepare(s scenario) error {
 	if s.flows == 0 {
 		// Fill the table, so that every later flow displaces an older one.
-		_, err := t.send(tableFlows+batchPackets, anyFlows)
+		_, err := t.send(tableFlows+batchPackets, anyFlows, inTurns)
 		return err
 	}
-	for len(t.flows) < s.flows {
-		if err := t.connect(min(batchPackets, s.flows-len(t.flows))); err != nil {
-			return err
+	for _, from := range t.senders {
+		for left := max(1, s.flows/len(t.senders)); left > 0; left -= batchPackets {
+			if err := t.connect(from, min(left, batchPackets)); err != nil {
+				return err
+			}
 		}
+		from.shuffle()
 	}
-	// A table that allocates in order of arrival would otherwise be read in
-	// order, with the prefetcher's help.
-	order := rand.New(rand.NewPCG(1, 1))
-	order.Shuffle(len(t.flows), func(i, j int) { t.flows[i], t.flows[j] = t.flows[j], t.flows[i] })
 	return nil
 }
 
-func (t *traffic) connect(n int) error {
-	for range n {
-		first, err := t.target.connect(t.site.client(uint32(len(t.flows))))
-		if err != nil {
-			return err
-		}
-		t.flows = append(t.flows, first)
+func (t *traffic) connect(from *sender, n int) error {
+	t.flows += n
+	w := work{opened: n, held: t.flows}
+	err := onCPU(from.cpu, func() (err error) {
+		w.packets, err = from.connect(n, t.subject.mode)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return t.target.verify(work{opened: n, held: len(t.flows)})
+	return t.target.verify(w)
 }
 
-// sample returns the mean cost of the given number of packets.
-func (t *traffic) sample(packets int) (nanoseconds, error) {
-	held := len(t.flows)
+// sample returns the mean cost of about the given number of packets.
+func (t *traffic) sample(packets int, p pace) (nanoseconds, error) {
+	held := t.flows
 	if held == 0 {
 		// lbd's half-open flows may have expired while the others had their
 		// turn. Fill their share of the table again, and then once more: until it
 		// is crowded, lbd keeps old ones that would expire during the sample.
-		if _, err := t.send(2*halfOpenFlows, anyFlows); err != nil {
+		if _, err := t.send(2*halfOpenFlows, anyFlows, inTurns); err != nil {
 			return 0, err
 		}
 		held = halfOpenFlows
 	}
-	elapsed, err := t.send(packets, held)
-	return nanoseconds(elapsed) / nanoseconds(packets), err
+	return t.send(packets, held, p)
 }
 
-// send times the packets in batches, and checks the counters after each.
-func (t *traffic) send(packets, held int) (time.Duration, error) {
+// send times the packets in batches, checks the counters after each, and returns the mean cost.
+func (t *traffic) send(packets, held int, p pace) (nanoseconds, error) {
 	var total time.Duration
-	for ; packets > 0; packets -= batchPackets {
-		w := work{packets: min(packets, batchPackets), held: held}
-		if len(t.flows) == 0 {
+	sent := 0
+	for sent < packets {
+		each := max(1, min(packets-sent, batchPackets)/len(t.senders))
+		w := work{packets: each * len(t.senders), held: held}
+		if t.flows == 0 {
 			w.opened = w.packets
 		}
-		elapsed, err := t.wrapper.run(w.packets, t.next)
+		elapsed, err := t.sendBatch(each, p)
 		if err != nil {
 			return 0, err
 		}
 		if err := t.target.verify(w); err != nil {
 			return 0, err
 		}
+		total, sent = total+elapsed, sent+w.packets
+	}
+	return nanoseconds(total) / nanoseconds(sent), nil
+}
+
+// sendBatch has each sender send so many packets, and returns the sum of their times.
+func (t *traffic) sendBatch(packets int, p pace) (total time.Duration, _ error) {
+	var (
+		loaded, done sync.WaitGroup
+		turn         sync.Mutex
+		times        = make([]time.Duration, len(t.senders))
+		errs         = make([]error, len(t.senders))
+	)
+	loaded.Add(len(t.senders))
+	for i, s := range t.senders {
+		done.Go(func() {
+			arrive := sync.OnceFunc(loaded.Done)
+			defer arrive() // in case of an error, so that the others do not wait
+			errs[i] = onCPU(s.cpu, func() (err error) {
+				if err := s.load(packets, s.next); err != nil {
+					return err
+				}
+				arrive()
+				loaded.Wait()
+				if p == inTurns {
+					turn.Lock()
+					defer turn.Unlock()
+				}
+				times[i], err = s.run()
+				return err
+			})
+		})
+	}
+	done.Wait()
+	for _, elapsed := range times {
 		total += elapsed
 	}
-	return total, nil
+	return total, errors.Join(errs...)
 }
 
-// next returns the next packet. Sequence and acknowledgement numbers advance
-// as against an echo server, so a target that tracks them has to write.
-func (t *traffic) next() segment {
-	t.sent++
-	if len(t.flows) == 0 {
-		return syn(t.site.client(t.sent), t.site.vip())
+func (t *traffic) Close() (err error) {
+	for _, s := range t.senders {
+		err = errors.Join(err, s.Close())
 	}
-	flow := &t.flows[int(t.sent)%len(t.flows)]
-	s := *flow
-	flow.seq += payloadBytes
-	flow.ack += payloadBytes
-	return s
+	return errors.Join(err, t.target.Close())
 }
-
-func (t *traffic) Close() error { return errors.Join(t.wrapper.Close(), t.target.Close()) }
