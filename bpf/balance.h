@@ -20,7 +20,8 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 	if (plan->side == FROM_BACKEND && packet->payload)
 		counts->replies++;
 	if (unlikely(plan->counts_requests) && packet->payload)
-		count_request(plan->target, packet->tuple.protocol, packet->payload);
+		count_request(plan->target, packet->tuple.protocol, packet->payload,
+			      counts->packets);
 }
 
 // too_big handles a packet that exceeds the next hop's MTU. It splits a fragment or a UDP datagram in two if

@@ -87,7 +87,7 @@ INLINE bool renumber_fragment(struct frame frame, const struct packet *packet)
 		__be32 old = header->id, new = old + shift;
 		header->id = new;
 		if (frame.hook == HOOK_TC)
-			bpf_csum_update(frame.skb, sum_change(old, new));
+			bpf_csum_update(frame.skb, fold(sum_change(old, new)));
 		return true;
 	}
 

@@ -21,6 +21,8 @@ enum window_update_size {
 	TWO_WINDOW_UPDATES = 48,
 };
 
+#define GOLDEN_RATIO 0x9e3779b9u // its fraction, in 32 bits
+
 // A sample is a count with its time. It is one word, so that it is read and written whole.
 typedef __u64 sample;
 
@@ -78,7 +80,8 @@ INLINE __u32 own_flows(const struct load *load)
 }
 
 // count_request counts a client's packet that has payload, unless it is only a window update. If two CPUs write at once, one of them is not counted.
-GLOBAL int count_request(__u32 target, __u32 protocol, __u32 payload)
+// serial is the number of the packet among those that this CPU has forwarded for the target.
+GLOBAL int count_request(__u32 target, __u32 protocol, __u32 payload, __u32 serial)
 {
 	struct activity *activity = element(activities, target);
 	if (!activity || (protocol == IP_TCP && (payload == ONE_WINDOW_UPDATE || payload == TWO_WINDOW_UPDATES)))
@@ -87,7 +90,8 @@ GLOBAL int count_request(__u32 target, __u32 protocol, __u32 payload)
 	sample before = ONCE(activity->requests);
 	__u64 count = decay((__u32)before, before, tick);
 	__u32 stride = 1 + count / EXACT_COUNT;
-	if (stride > 1 && scale(bpf_get_prandom_u32(), stride))
+	// Multiples of the golden ratio spread evenly, even if requests are every second or third packet.
+	if (scale(serial * GOLDEN_RATIO, stride))
 		return 0;
 	count += stride * COUNT_ONE;
 	if (!(count >> 32))

@@ -237,26 +237,10 @@ OUTLINE enum packet_kind parse_icmp(void *start, void *end, __u32 offset, struct
 	return PACKET_ICMP_ERROR;
 }
 
-// parse fills a zeroed packet from the start of a frame. merged_length is the length of a GRO or GSO frame, and 0 for other frames.
-INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct packet *packet)
+// parse_packet parses from the IP header on.
+INLINE enum packet_kind parse_packet(struct cursor cursor, bool ipv6, __u32 merged_length,
+				     struct packet *packet)
 {
-	struct ethernet *ethernet = take(&cursor, sizeof(*ethernet));
-	if (!ethernet)
-		return PACKET_CUT;
-
-	__be16 type = ethernet->type;
-	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
-		if (type != bpf_htons(ETHER_VLAN) && type != bpf_htons(ETHER_QINQ))
-			break;
-		struct vlan *vlan = take(&cursor, sizeof(*vlan));
-		if (!vlan)
-			return PACKET_CUT;
-		type = vlan->type;
-	}
-	if (type != bpf_htons(ETHER_IPV4) && type != bpf_htons(ETHER_IPV6))
-		return PACKET_OTHER;
-
-	bool ipv6 = type == bpf_htons(ETHER_IPV6);
 	struct ip_facts facts = {.fragment_at = &packet->fragment_at};
 	enum packet_kind kind = parse_ip(&cursor, ipv6, &packet->tuple, &facts);
 	if (kind < PACKET_WHOLE)
@@ -278,6 +262,30 @@ INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct 
 
 	kind = parse_ports(cursor, &packet->tuple);
 	return kind == PACKET_WHOLE ? parse_transport(&cursor, packet) : kind;
+}
+
+// parse fills a zeroed packet from the start of a frame. merged_length is the length of a GRO or GSO frame, and 0 for other frames.
+INLINE enum packet_kind parse(struct cursor cursor, __u32 merged_length, struct packet *packet)
+{
+	struct ethernet *ethernet = take(&cursor, sizeof(*ethernet));
+	if (!ethernet)
+		return PACKET_CUT;
+
+	__be16 type = ethernet->type;
+	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
+		if (type != bpf_htons(ETHER_VLAN) && type != bpf_htons(ETHER_QINQ))
+			break;
+		struct vlan *vlan = take(&cursor, sizeof(*vlan));
+		if (!vlan)
+			return PACKET_CUT;
+		type = vlan->type;
+	}
+	// Each family gets its own copy of the code, in which the compiler leaves out the other's branches.
+	if (type == bpf_htons(ETHER_IPV4))
+		return parse_packet(cursor, false, merged_length, packet);
+	if (type == bpf_htons(ETHER_IPV6))
+		return parse_packet(cursor, true, merged_length, packet);
+	return PACKET_OTHER;
 }
 
 INLINE bool is_syn(const struct packet *packet)

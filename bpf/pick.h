@@ -24,6 +24,11 @@ struct least_loaded {
 // This is added to an avoided target's connection count, so that any other target is preferred.
 #define AVOIDED_LOAD (1ull << 31)
 
+INLINE bool has_fewer(const struct least_loaded *best, __u64 connections, __u64 weight)
+{
+	return connections * best->weight < best->connections * weight;
+}
+
 // consider_target makes a target the best so far if it has fewer connections for its weight.
 INLINE void consider_target(struct least_loaded *least_loaded, __u32 target)
 {
@@ -32,24 +37,36 @@ INLINE void consider_target(struct least_loaded *least_loaded, __u32 target)
 		return;
 	__u64 connections = (__u64)ONCE(load->flows) + ONCE(load->relayed);
 	__u64 weight = ONCE(load->weight);
-	if (is_avoided(target))
-		connections += AVOIDED_LOAD;
 
-	if (connections * least_loaded->weight < least_loaded->connections * weight) {
+	// Few targets pass the first comparison, so the others' health is never read.
+	if (has_fewer(least_loaded, connections, weight) && is_avoided(target))
+		connections += AVOIDED_LOAD;
+	if (has_fewer(least_loaded, connections, weight)) {
 		least_loaded->target = target;
 		least_loaded->connections = connections;
 		least_loaded->weight = weight;
 	}
 }
 
-static enum loop consider_member(__u64 round, struct least_loaded *least_loaded)
+// A round of bpf_loop costs more than considering a member does, so each round takes several.
+#define MEMBERS_PER_ROUND 8
+
+static enum loop consider_members(__u64 round, struct least_loaded *least_loaded)
 {
-	__u32 index = least_loaded->first + round;
-	if (index >= least_loaded->choices->member_count)
-		index -= least_loaded->choices->member_count;
-	barrier_var(index); // keeps the mask that the verifier needs
-	consider_target(least_loaded, least_loaded->choices->members[index % MAX_MEMBERS]);
-	return least_loaded->connections ? LOOP_CONTINUE : LOOP_BREAK;
+	const struct choices *choices = least_loaded->choices;
+
+#pragma nounroll
+	for (__u32 i = 0; i < MEMBERS_PER_ROUND; i++) {
+		__u32 count = choices->member_count, index = round * MEMBERS_PER_ROUND + i;
+		if (index >= count || !least_loaded->connections)
+			return LOOP_BREAK;
+		index += least_loaded->first;
+		if (index >= count)
+			index -= count;
+		barrier_var(index); // keeps the mask that the verifier needs
+		consider_target(least_loaded, choices->members[index % MAX_MEMBERS]);
+	}
+	return LOOP_CONTINUE;
 }
 
 // pick_least_loaded implements least-conn. Ties go to hashed, which is Maglev's choice, so that an idle pool still fills by
@@ -69,7 +86,7 @@ GLOBAL __u32 pick_least_loaded(__u32 frontend, __u32 hashed, __u32 uniform, __u3
 		.excluded = excluded,
 	};
 	consider_target(&least_loaded, hashed);
-	bpf_loop(choices->member_count, consider_member, &least_loaded, 0);
+	bpf_loop(MAX_MEMBERS / MEMBERS_PER_ROUND, consider_members, &least_loaded, 0);
 	return least_loaded.target;
 }
 

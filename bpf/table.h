@@ -214,8 +214,9 @@ INLINE __u32 nearby(const union tags *bucket, struct place place)
 	barrier_var(first); // keeps the bound that the verifier needs
 	if (first > BUCKET_SLOTS - 8)
 		first = BUCKET_SLOTS - 8;
-	__u64 equal =
-		zero_bytes(*(__u64 *)&bucket->bytes[first] ^ place.tag * EACH_BYTE) & TOP_BITS;
+	const __u64 *eight = (const __u64 *)&bucket->bytes[first];
+	barrier_var(eight); // otherwise the compiler sees that they are unaligned, and loads each byte
+	__u64 equal = zero_bytes(*eight ^ place.tag * EACH_BYTE) & TOP_BITS;
 	// The product moves the number of the lowest byte that is set into the top byte.
 	__u32 distance = ((equal & -equal) >> 7) * 0x0001020304050607 >> 56;
 	return equal ? place.home - place.home % BUCKET_SLOTS + first + distance : NO_SLOT;

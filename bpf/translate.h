@@ -6,7 +6,7 @@
 
 // write_addrs sets the addresses of the IP header at offset. change is what the new addresses add to the header's one's complement sum, for updating its checksum.
 INLINE bool write_addrs(struct frame frame, __u32 offset, bool ipv6, const union addr *src,
-			const union addr *dst, __u32 change)
+			const union addr *dst, __u64 change)
 {
 	if (ipv6) {
 		struct ipv6 *ip = frame_at(frame, offset, sizeof(*ip));
@@ -34,17 +34,26 @@ INLINE bool write_ports(struct frame frame, __u32 offset, __be16 src, __be16 dst
 	return ports;
 }
 
+INLINE __u64 sum_ipv4_addrs(const struct tuple *tuple)
+{
+	return (__u64)tuple->src.words[3] + tuple->dst.words[3];
+}
+
 // How much a translation adds to the one's complement sum of the addresses, and to that of the ports. Checksums are updated by these amounts.
 struct change {
-	__u32 addrs, ports;
+	__u64 addrs, ports;
 };
 
-INLINE struct change change_between(const struct tuple *from, const struct tuple *to)
+INLINE struct change change_of(const struct packet *packet, const struct tuple *to)
 {
-	return (struct change){
-		sum_change(sum_addrs(&from->src, &from->dst), sum_addrs(&to->src, &to->dst)),
-		sum_change(from->src_port + from->dst_port, to->src_port + to->dst_port),
-	};
+	const struct tuple *from = &packet->tuple;
+	__u64 addrs = packet->ipv6 ? sum_change(sum_addrs(&from->src, &from->dst), sum_addrs(&to->src, &to->dst))
+				   : sum_change(sum_ipv4_addrs(from), sum_ipv4_addrs(to));
+	__u64 ports = sum_change(from->src_port + from->dst_port, to->src_port + to->dst_port);
+	// Otherwise the compiler keeps the terms until the sums are used, and spills them to the stack.
+	barrier_var(addrs);
+	barrier_var(ports);
+	return (struct change){addrs, ports};
 }
 
 INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, struct change change)
@@ -62,15 +71,15 @@ INLINE bool adjust_checksum(struct frame frame, const struct packet *packet, str
 
 	// With checksum offload the field may hold a partial sum, so the kernel's helper must update it.
 	__u64 flags = protocol == IP_UDP ? BPF_F_MARK_MANGLED_0 : 0;
-	return !bpf_l4_csum_replace(frame.skb, offset, 0, change.addrs, flags | BPF_F_PSEUDO_HDR) &&
-	       !bpf_l4_csum_replace(frame.skb, offset, 0, change.ports, flags);
+	return !bpf_l4_csum_replace(frame.skb, offset, 0, fold(change.addrs), flags | BPF_F_PSEUDO_HDR) &&
+	       !bpf_l4_csum_replace(frame.skb, offset, 0, fold(change.ports), flags);
 }
 
 // translate_error rewrites an ICMP error's addresses, and the packet embedded in it, to match the packet that the error's receiver originally sent.
 OUTLINE bool translate_error(struct frame frame, const struct packet *packet,
 			     const struct tuple *to)
 {
-	struct change change = change_between(&packet->tuple, to);
+	struct change change = change_of(packet, to);
 	union addr reporter;
 	if (packet->ipv6) {
 		struct ipv6 *ip = frame_at(frame, packet->at.network, sizeof(*ip));
@@ -83,11 +92,11 @@ OUTLINE bool translate_error(struct frame frame, const struct packet *packet,
 			return false;
 		addr_set_ipv4(&reporter, ip->src);
 	}
-	__u32 outer =
+	__u64 outer =
 		sum_change(sum_addrs(&reporter, &packet->tuple.dst), sum_addrs(&to->src, &to->dst));
 
 	// ICMPv6's checksum covers the outer and the embedded addresses. ICMPv4's omits the outer ones, and the embedded IP checksum offsets the embedded ones.
-	__u32 total = change.ports + (packet->ipv6 ? outer + change.addrs : 0);
+	__u64 total = change.ports + (packet->ipv6 ? outer + change.addrs : 0);
 
 	// The embedded packet may be cut off before its TCP or UDP checksum.
 	__u32 offset = packet->quoted_at.transport + checksum_offset(packet->tuple.protocol);
@@ -117,12 +126,12 @@ INLINE bool translate(struct frame frame, const struct packet *packet, const str
 	if (unlikely(packet->fragment_at) && !call_at_hook(renumber_fragment, frame, packet))
 		return false;
 
-	struct change change = change_between(&packet->tuple, to);
+	struct change change = change_of(packet, to);
 	if (!write_addrs(frame, packet->at.network, packet->ipv6, &to->src, &to->dst, change.addrs))
 		return false;
 	// Update skb->csum for CHECKSUM_COMPLETE. In IPv4 the header checksum cancels the change of addresses.
 	if (frame.hook == HOOK_TC && packet->ipv6)
-		bpf_csum_update(frame.skb, change.addrs);
+		bpf_csum_update(frame.skb, fold(change.addrs));
 	return packet->kind == PACKET_LATER_FRAGMENT ||
 	       (write_ports(frame, packet->at.transport, to->src_port, to->dst_port) &&
 		adjust_checksum(frame, packet, change));

@@ -182,20 +182,21 @@ INLINE __u64 sum_addrs(const union addr *a, const union addr *b)
 	       b->words[1] + b->words[2] + b->words[3];
 }
 
-// sum_change returns the one's complement difference between the sums new and old.
-INLINE __u32 sum_change(__u64 old, __u64 new)
+// sum_change returns the one's complement difference between the sums new and old, each of at most eight words of
+// 32 bits. It adds a multiple of 0xffff, which counts as zero, so that the result is positive without any folding.
+INLINE __u64 sum_change(__u64 old, __u64 new)
 {
-	return (__u16)~fold(old) + fold(new);
+	return (0xffffull << 20) + new - old;
 }
 
 // adjust updates a checksum incrementally, given the change in the data's sum (RFC 1624).
-INLINE __sum16 adjust(__sum16 checksum, __u32 change)
+INLINE __sum16 adjust(__sum16 checksum, __u64 change)
 {
-	return ~fold((__u16)~checksum + (__u64)change);
+	return ~fold((__u16)~checksum + change);
 }
 
 // adjust_transport is adjust for TCP and UDP. To UDP, a zero checksum means that there is none.
-INLINE __sum16 adjust_transport(__sum16 checksum, __u32 change, __u8 protocol)
+INLINE __sum16 adjust_transport(__sum16 checksum, __u64 change, __u8 protocol)
 {
 	if (protocol == IP_TCP)
 		return adjust(checksum, change);

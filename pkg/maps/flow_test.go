@@ -251,6 +251,23 @@ func TestLeastConnHoldsThroughABurst(t *testing.T) {
 	}
 }
 
+// The data path considers eight backends at a time.
+func TestLeastConnConsidersEveryBackendOfALargePool(t *testing.T) {
+	const backends = 21
+	r := flowRig(t, PathDSR, 4096, 0)
+	r.frontend().Balance = BalanceLeastConn
+	r.weigh(slices.Repeat([]uint32{1}, backends)...)
+	for round := range 20 {
+		chosen := map[int]bool{}
+		for i := range backends {
+			chosen[r.connect(round*backends+i).backend] = true
+		}
+		if len(chosen) != backends {
+			t.Fatalf("in round %d, %d connections went to %d backends", round, backends, len(chosen))
+		}
+	}
+}
+
 func TestLeastConnFillsAnIdlePoolByWeight(t *testing.T) {
 	r := flowRig(t, PathDSR, 4096, 0)
 	r.frontend().Balance = BalanceLeastConn
