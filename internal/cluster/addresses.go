@@ -44,9 +44,7 @@ type Addresses struct {
 
 	mu       sync.Mutex // guards the remaining fields
 	election address.Election
-	// installation names the Lease that election is about.
-	installation string
-	// refusal is why the API last refused to read or write that Lease, or nil.
+	// refusal is why the API last refused to read or write the holder's Lease, or nil.
 	refusal error
 }
 

@@ -33,8 +33,8 @@ type addressLeases interface {
 	Claim(context.Context, address.Claim) error
 	Free(context.Context, address.Claim) error
 	Reread(context.Context, address.Settings, model.Origin) ([]model.AddressRequest, error)
-	ReadHolder(ctx context.Context, installation string) (address.HolderLease, error)
-	WriteHolder(ctx context.Context, installation string, l address.HolderLease) (address.HolderLease, error)
+	ListHolders(context.Context) ([]address.HolderLease, error)
+	WriteHolder(context.Context, address.HolderLease) (address.HolderLease, error)
 }
 
 // allocator is the [Allocator] of one [Connection]. Every node reads the claims, but only the holder writes them.

@@ -63,20 +63,20 @@ func (n *Addresses) elect(ctx context.Context, health address.Health, timeout ti
 	defer cancel()
 	installation := a.settings.Installation()
 	n.update(func(e *address.Election) {
-		if n.installation != installation {
-			n.installation, *e = installation, address.Election{Node: n.nodeName()}
+		if e.Installation = installation; e.Node == "" {
+			e.Node = n.nodeName()
 		}
 	})
 
-	lease, err := a.leases.ReadHolder(ctx, installation)
+	holders, err := a.leases.ListHolders(ctx)
 	if err != nil {
 		n.update(func(e *address.Election) { e.ReadFailed(); n.setRefusal(err) })
 		return
 	}
-	now, due := time.Now(), false
+	lease, now, due := installation.Choose(holders), time.Now(), false
 	n.update(func(e *address.Election) { e.Read(lease, now); lease, due = e.Next(health, now) })
 	if due {
-		lease, err = a.leases.WriteHolder(ctx, installation, lease)
+		lease, err = a.leases.WriteHolder(ctx, lease)
 	}
 	n.update(func(e *address.Election) {
 		if n.setRefusal(err); due && err == nil {

@@ -20,7 +20,7 @@ import (
 const (
 	// claimPrefix begins the name of each Lease that claims an address.
 	claimPrefix = "lbd-address-"
-	// addressLabel marks the claims and the holder's Lease, for kubectl. Its value says which of them a Lease is.
+	// addressLabel marks the claims and the holder's Lease. Its value says which of them a Lease is.
 	addressLabel = "lbd/addresses"
 	// These annotations of a claim hold [model.Origin.UID] and [address.Claim.Controller].
 	uidAnnotation        = "lbd/uid"

@@ -53,10 +53,11 @@ func TestOnlyAnAddressesOwnNameClaimsIt(t *testing.T) {
 
 func TestTheFormatOfTheHoldersLease(t *testing.T) {
 	lease := parseLease(t, `{"metadata": {"name": "lbd-holder-bc55d254", "resourceVersion": "17", "labels": {"lbd/addresses": "holder"},
-		"annotations": {"lbd/failing": "true"}}, "spec": {"holderIdentity": "node1_k3x7q2ab", "leaseDurationSeconds": 3}}`)
-	holder := address.HolderLease{Node: "node1_k3x7q2ab", Version: "17", Duration: 3 * time.Second, Failing: true}
+		"annotations": {"lbd/failing": "true", "lbd/controller": "controllerName=example.com/lbd loadBalancerClass="}},
+		"spec": {"holderIdentity": "node1_k3x7q2ab", "leaseDurationSeconds": 3}}`)
 	installation := address.Settings{Gateways: &model.Gateways{ControllerName: "example.com/lbd"}, LoadBalancers: &model.LoadBalancers{}}.Installation()
-	if got := holderLease(installation, holder); !reflect.DeepEqual(got, lease) || holderOf(lease) != holder {
+	holder := address.HolderLease{Name: "bc55d254", Node: "node1_k3x7q2ab", Installation: installation, Version: "17", Duration: 3 * time.Second, Failing: true}
+	if got := holderLease(holder); !reflect.DeepEqual(got, lease) || holderOf(lease) != holder {
 		t.Errorf("wrote %v and read %+v", got, holderOf(lease))
 	}
 }

@@ -3,8 +3,6 @@
 package address
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"math"
 	"math/big"
 	"net/netip"
@@ -39,14 +37,6 @@ type Settings struct {
 	MovesFlows bool
 }
 
-// Installation returns a short name that all nodes with these settings share, and that nodes of another class do not.
-// It ignores the Services' class beside a controllerName, so that it stays the same when Services are turned on.
-func (s Settings) Installation() string {
-	name, _ := s.Controller(KindSource)
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("%x", sum[:4])
-}
-
 // Source returns the object for which the NAT source addresses are claimed.
 func (s Settings) Source() model.Origin {
 	return model.Origin{Kind: KindSource, Name: "source"}
@@ -55,9 +45,11 @@ func (s Settings) Source() model.Origin {
 // Controller returns the name under which this installation claims addresses for a kind of object, if it does.
 func (s Settings) Controller(kind model.Kind) (string, bool) {
 	switch {
-	case (kind == model.KindGateway || kind == KindSource) && s.Gateways != nil:
+	case kind == KindSource:
+		return string(s.Installation()), true
+	case kind == model.KindGateway && s.Gateways != nil:
 		return "controllerName=" + s.Gateways.ControllerName, true
-	case (kind == model.KindService || kind == KindSource) && s.LoadBalancers != nil:
+	case kind == model.KindService && s.LoadBalancers != nil:
 		return "loadBalancerClass=" + s.LoadBalancers.Class, true
 	}
 	return "", false
@@ -65,12 +57,8 @@ func (s Settings) Controller(kind model.Kind) (string, bool) {
 
 // owns reports whether a claim is this installation's. It never uses or frees any other.
 func (s Settings) owns(c Claim) bool {
-	claimsAs := func(kind model.Kind) bool {
-		controller, ok := s.Controller(kind)
-		return ok && controller == c.Controller
-	}
-	// The NAT source may have been claimed before Gateways were turned on.
-	return claimsAs(c.Object.Kind) || c.Object.Kind == KindSource && claimsAs(model.KindService)
+	controller, ok := s.Controller(c.Object.Kind)
+	return ok && (controller == c.Controller || c.Object.Kind == KindSource && s.Installation().overlaps(Installation(c.Controller)))
 }
 
 // inRange reports whether an address is in one of the ranges.

@@ -168,6 +168,14 @@ func TestDecide(t *testing.T) {
 			},
 			"a [10.0.0.1]; source [10.0.0.0]",
 		},
+		"the NAT source stays when Gateways are turned off": {
+			requests{asks("a", v4)}, func(s *State) {
+				s.MovesFlows, s.Gateways = true, &model.Gateways{ControllerName: "example.com/lbd"}
+				s.settle()
+				s.Gateways = nil
+			},
+			"a [10.0.0.1]; source [10.0.0.0]",
+		},
 		"the NAT source goes with the last object": {
 			requests{asks("a", v4)}, func(s *State) { s.MovesFlows = true; s.settle(); s.Requests = nil }, "",
 		},

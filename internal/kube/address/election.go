@@ -16,9 +16,13 @@ const (
 	longestGap = 2 * time.Second
 )
 
-// HolderLease is the Lease that says which node holds the addresses. The zero value means that it does not exist.
+// HolderLease is the Lease that says which node holds the addresses. It has no Version if it does not exist.
 type HolderLease struct {
-	Node string
+	// Name tells the Leases of several installations apart.
+	Name string
+	// Node is the holder, and Installation says what that node serves.
+	Node         string
+	Installation Installation
 	// Version is the resource version, which changes with each renewal.
 	Version  string
 	Duration time.Duration
@@ -56,6 +60,8 @@ const (
 type Election struct {
 	// Node is this node's name, which must be unique and outlast a restart.
 	Node string
+	// Installation says what this node serves.
+	Installation Installation
 
 	// lease is the Lease as last seen. It keeps its Node if it is deleted.
 	lease HolderLease
@@ -69,6 +75,9 @@ type Election struct {
 
 // Read records the result of a successful read.
 func (e *Election) Read(l HolderLease, now time.Time) {
+	if l.Version != "" && l.Name != e.lease.Name {
+		*e = Election{Node: e.Node, Installation: e.Installation}
+	}
 	changed := l.Version != e.lease.Version
 	switch {
 	case now.Sub(e.lastRead) > longestGap:
@@ -87,7 +96,7 @@ func (e *Election) ReadFailed() { e.lastRead = time.Time{} }
 
 // Next returns the Lease to write after a call of Read, if any. The write must fail unless the Lease still has that Version.
 func (e *Election) Next(health Health, now time.Time) (_ HolderLease, write bool) {
-	next := HolderLease{Node: e.Node, Version: e.lease.Version, Duration: leaseDuration, Failing: health == Failing}
+	next := HolderLease{Name: e.lease.Name, Node: e.Node, Installation: e.Installation, Version: e.lease.Version, Duration: leaseDuration, Failing: health == Failing}
 	if e.lease.Node != e.Node {
 		return next, health == Ready && (e.lease.Node == "" || e.lease.Failing || !now.Before(e.expires))
 	}

@@ -131,6 +131,17 @@ func TestLoadBalancerServices(t *testing.T) {
 	g.AwaitBackend("http://"+ip, "one")
 	g.Delete(&corev1.Service{}, "late")
 
+	t.Run("a node that also serves Gateways follows the same holder", func(t *testing.T) {
+		other := g.NewNode(t, g.Client, UsualKeys...)
+		other.Start()
+		eventually.Succeeds(t, rig.Patience, func() error {
+			if first, second := addressesAt(node), addressesAt(other); !first.Holds() || !second.Confirmed || second.Holder != first.Node {
+				return fmt.Errorf("one node says %+v, and the other %+v", first, second)
+			}
+			return nil
+		})
+	})
+
 	t.Log("affinity")
 	apply("type: LoadBalancer, sessionAffinity: ClientIP")
 	awaitEverywhere(1)
