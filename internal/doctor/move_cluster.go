@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -29,6 +30,9 @@ func (r *MoveReport) addClusterServices(cfg *config.Config, objects *kube.Snapsh
 	r.sections = append(r.sections, section{"addresses", r.explainNewAddresses(preview)})
 }
 
+// servedDespite holds the reasons of the problems that cost an object no traffic.
+var servedDespite = []model.Reason{model.ClientAddressLost}
+
 // explainFaults gives a finding for each problem. It passes over an object if one of its problems names a kind that the
 // user may not list, since the others may follow from that.
 func (r *MoveReport) explainFaults(problems []model.Problem, forbidden []kube.UnreadKind) (found []finding) {
@@ -39,12 +43,18 @@ func (r *MoveReport) explainFaults(problems []model.Problem, forbidden []kube.Un
 		}
 	}
 	for _, p := range problems {
-		f := unchecked("it depends on objects that this user may not list")
-		if !unknown[p.Object] {
+		var f finding
+		switch {
+		case unknown[p.Object]:
+			f = unchecked("it depends on objects that this user may not list")
+		case slices.Contains(servedDespite, p.Reason):
+			f, r.differing[p.Object] = warning("%s", p.Cause).fixedBy(sentence(p.Fix)), true
+		default:
 			f, r.unserved[p.Object] = problem("%s", p.Cause).fixedBy(sentence(p.Fix)), true
 		}
 		found = append(found, f.about(subjectOf(p.Object)))
 	}
+	maps.DeleteFunc(r.differing, func(object model.Origin, _ bool) bool { return r.unserved[object] })
 	return merged(found)
 }
 

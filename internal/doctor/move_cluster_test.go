@@ -20,6 +20,8 @@ services:
   - metadata: {namespace: shop, name: moves}
     spec: {type: LoadBalancer, ipFamilies: [IPv4], ports: [{port: 80}]}
     status: {loadBalancer: {ingress: [{ip: 10.9.0.1}]}}
+  - metadata: {namespace: shop, name: local}
+    spec: {type: LoadBalancer, externalTrafficPolicy: Local, ipFamilies: [IPv4], ports: [{port: 80}]}
 gatewayClasses:
   - {metadata: {name: lbd}, spec: {controllerName: example.com/lbd}}
 gateways:
@@ -33,8 +35,8 @@ func TestAMoveNamesNewAddressesAndPassesOverWhatCannotBeRead(t *testing.T) {
 		Gateways:  &model.Gateways{ControllerName: "example.com/lbd"}, LoadBalancers: &model.LoadBalancers{},
 	}}
 	for want, forbidden := range map[string][]kube.UnreadKind{
-		"Objects not served: 1. Objects that differ: 1.":                  nil,
-		"Objects not served: 0. Objects that differ: 1. 1 check skipped.": {{Kind: model.KindSecret}},
+		"Objects not served: 1. Objects that differ: 2.":                  nil,
+		"Objects not served: 0. Objects that differ: 2. 1 check skipped.": {{Kind: model.KindSecret}},
 	} {
 		objects := &kube.Snapshot{Forbidden: forbidden}
 		if err := yaml.Unmarshal([]byte(objectsToMove), &objects.Set); err != nil {
@@ -44,7 +46,8 @@ func TestAMoveNamesNewAddressesAndPassesOverWhatCannotBeRead(t *testing.T) {
 		r.addClusterServices(cfg, objects)
 		var text strings.Builder
 		r.Print(&text, false)
-		if !strings.HasSuffix(r.Summary(), want) || !strings.Contains(text.String(), "Service shop/moves: it has 10.9.0.1, and would get 10.0.0.") {
+		if !strings.HasSuffix(r.Summary(), want) || !strings.Contains(text.String(), "Service shop/moves: it has 10.9.0.1, and would get 10.0.0.") ||
+			!strings.Contains(text.String(), "Service shop/local: externalTrafficPolicy is Local") {
 			t.Errorf("want %q, but the report is:\n%s%s", want, &text, r.Summary())
 		}
 	}

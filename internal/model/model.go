@@ -86,6 +86,7 @@ const (
 	Conflict              Reason = "Conflict"
 	Refused               Reason = "Refused"
 	PortClosed            Reason = "PortClosed"
+	ClientAddressLost     Reason = "ClientAddressLost"
 	OrphanCanary          Reason = "OrphanCanary"
 	InvalidPolicy         Reason = "InvalidPolicy"
 )

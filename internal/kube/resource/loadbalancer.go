@@ -23,6 +23,9 @@ var SharingAnnotations = []string{
 	"lbipam.cilium.io/sharing-key", "io.cilium/lb-ipam-sharing-key",
 }
 
+// ProxyProtocolAnnotation asks for a PROXY header on the TCP connections to a Service's pods.
+const ProxyProtocolAnnotation = "lbd/proxy-protocol"
+
 // AutoscalerTaint marks a node that the cluster autoscaler is about to delete.
 const AutoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 
@@ -32,7 +35,7 @@ func keepLoadBalancer(kept, o *corev1.Service) {
 		return
 	}
 	kept.Generation = o.Generation
-	for _, name := range slices.Concat([]string{corev1.AnnotationLoadBalancerSourceRangesKey}, AddressAnnotations, SharingAnnotations) {
+	for _, name := range slices.Concat([]string{corev1.AnnotationLoadBalancerSourceRangesKey, ProxyProtocolAnnotation}, AddressAnnotations, SharingAnnotations) {
 		if value, has := o.Annotations[name]; has {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, name, value)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/lbd/lbd/internal/kube/resource"
 	"github.com/lbd/lbd/internal/limit"
 	"github.com/lbd/lbd/internal/model"
+	"github.com/lbd/lbd/pkg/l4"
 )
 
 // loadBalancer is one version of a Service, with what can be known of it without any other object.
@@ -26,7 +27,10 @@ type loadBalancer struct {
 	allow []netip.Prefix
 	// closed is set if the Service has source ranges, but none that lbd can read.
 	closed bool
-	faults []fault
+	// proxyProtocol is empty unless the annotation has a valid value. tcpClosed is set if it has another.
+	proxyProtocol l4.ProxyProtocol
+	tcpClosed     bool
+	faults        []fault
 }
 
 func parse(s *corev1.Service) *loadBalancer {
@@ -39,6 +43,7 @@ func parse(s *corev1.Service) *loadBalancer {
 	}
 	lb.readRequest()
 	lb.readSourceRanges()
+	lb.readProxyProtocol()
 	return lb
 }
 

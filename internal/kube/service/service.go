@@ -104,7 +104,12 @@ func (b *builder) serve(lb *loadBalancer) *corev1.ServiceStatus {
 	for _, f := range faults {
 		b.problems.Add(lb.origin, f.reason, f.cause, f.fix)
 	}
-	return lb.status(assigned, ports, faults)
+	status := lb.status(assigned, ports, faults)
+	if f := lb.checkClientAddress(); f.reason != "" {
+		b.problems.Add(lb.origin, f.reason, f.cause, f.fix)
+		status.Conditions = append(status.Conditions, lb.falseCondition(ClientAddressPreserved, f))
+	}
+	return status
 }
 
 // maxPorts is how many ports of one Service are served, so that no Service can take all of lbd's listen addresses.
@@ -145,9 +150,13 @@ func (b *builder) addPort(lb *loadBalancer, port *corev1.ServicePort, addresses 
 	if lb.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 		s.Balance = l4.SourceHash
 	}
-	if !lb.closed {
-		s.Pool = s.Name
-		b.addPool(s.Pool, lb.origin, b.endpoints(lb, port))
+	if closed := lb.closed || lb.tcpClosed && s.Protocol == l4.TCP; !closed {
+		var header l4.ProxyProtocol
+		if s.Protocol == l4.TCP {
+			header = lb.proxyProtocol
+		}
+		p := b.addPool(s.Name, lb.origin, b.endpoints(lb, port), header)
+		s.Pool, s.SendsProxyHeader = p.Name, p.SendsProxyHeader()
 	}
 	b.model.Services = append(b.model.Services, s)
 }
@@ -159,10 +168,12 @@ func (b *builder) endpoints(lb *loadBalancer, port *corev1.ServicePort) []model.
 	return b.index.Endpoints(resource.KeyOf(lb), port)
 }
 
-func (b *builder) addPool(name string, origin model.Origin, endpoints []model.Endpoint) {
+func (b *builder) addPool(name string, origin model.Origin, endpoints []model.Endpoint, header l4.ProxyProtocol) *model.Pool {
 	p := b.lastPools[name]
-	if p == nil || p.Origin != origin || !resource.Same(p.Discovered, endpoints) && !slices.Equal(p.Discovered, endpoints) {
+	if p == nil || p.Origin != origin || p.ProxyProtocol != header || !resource.Same(p.Discovered, endpoints) && !slices.Equal(p.Discovered, endpoints) {
 		p = endpoint.NewPool(name, origin, endpoints)
+		p.ProxyProtocol = header
 	}
 	b.pools[name], b.model.Pools = p, append(b.model.Pools, p)
+	return p
 }

@@ -215,7 +215,7 @@ func TestNodePorts(t *testing.T) {
 		{addresses: [10.1.0.4], nodeName: n4}, {addresses: [10.1.0.6], nodeName: n6}`)}
 	for text, want := range map[string]string{
 		``: "[10.2.0.1:30080=ready 10.2.0.2:30080=ready 10.2.0.3:30080=ready 10.2.0.4:30080=unready 10.2.0.5:30080=serving] 10.0.0.1 Proxy True/Programmed",
-		`spec: {externalTrafficPolicy: Local, ipFamilies: [IPv4, IPv6]}`: "[10.2.0.1:30080=ready 10.2.0.2:30080=serving 10.2.0.4:30080=unready] 10.0.0.1 Proxy True/Programmed",
+		`spec: {externalTrafficPolicy: Local, ipFamilies: [IPv4, IPv6]}`: "[10.2.0.1:30080=ready 10.2.0.2:30080=serving 10.2.0.4:30080=unready] 10.0.0.1 Proxy True/Programmed False/ClientAddressLost",
 		`spec: {ports: [{port: 80}]}`:                                    "[] 10.0.0.1 Proxy 80=lbd/NoNodePort False/NoNodePort",
 	} {
 		objects.Services = []*corev1.Service{webService(t, text)}
@@ -242,5 +242,39 @@ func TestWhatHasNotChangedKeepsItsPointer(t *testing.T) {
 func TestASharingKeyHoldsOnlyInItsNamespace(t *testing.T) {
 	for annotations, want := range map[string]string{"": "", "lbd/sharing-key: dns": "shop/dns", "metallb.io/allow-shared-ip: dns": "shop/dns"} {
 		expect(t, annotations, translate(webService(t, "metadata: {annotations: {"+annotations+"}}"), nil).Requests[0].SharingKey, want)
+	}
+}
+
+func TestAServiceLearnsWhetherItsPodsGetTheClientsAddress(t *testing.T) {
+	const tcp, udp, lost = "{name: t, port: 53}", "{name: u, port: 53, protocol: UDP}", " False/ClientAddressLost"
+	var translator service.Translator
+	for _, c := range []struct{ policy, annotation, ports, wantPorts, wantConditions, wantWords string }{
+		{"Cluster", "", tcp, "[plain]", "True/Programmed", ""},
+		{"Cluster", "v1", tcp + "," + udp, "[v1 plain]", "True/Programmed", ""},
+		{"Local", "", tcp, "[plain]", "True/Programmed" + lost, "lbd/proxy-protocol to v2"},
+		{"Local", "", udp, "[plain]", "True/Programmed" + lost, "UDP ports"},
+		{"Local", " V2", tcp, "[v2]", "True/Programmed", ""},
+		{"Local", "v2", tcp + "," + udp, "[v2 plain]", "True/Programmed" + lost, "UDP ports"},
+		{"Local", "none", tcp + "," + udp, "[plain plain]", "True/Programmed", ""},
+		{"Cluster", "true", tcp + "," + udp, "[refused plain]", "False/InvalidProxyProtocol", "v1, v2 or none"},
+	} {
+		text := fmt.Sprintf(`metadata: {annotations: {lbd/proxy-protocol: %q}}, spec: {externalTrafficPolicy: %s, ports: [%s]}`, c.annotation, c.policy, c.ports)
+		result := translator.Translate(resource.Set{Services: []*corev1.Service{webService(t, text)}}, model.LoadBalancers{}, assigned("10.0.0.1"))
+		var ports []string
+		for _, s := range result.Model.Services {
+			switch {
+			case s.Pool == "":
+				ports = append(ports, "refused")
+			case s.SendsProxyHeader:
+				ports = append(ports, string(result.Model.Pools[0].ProxyProtocol))
+			default:
+				ports = append(ports, "plain")
+			}
+		}
+		expect(t, text, ports, c.wantPorts)
+		expect(t, text, summary(result), "10.0.0.1 Proxy "+c.wantConditions)
+		if problems := result.Model.Problems; (len(problems) == 0) != (c.wantWords == "") || !strings.Contains(fmt.Sprint(problems), c.wantWords) {
+			t.Errorf("%s: the problems are %v", text, problems)
+		}
 	}
 }

@@ -158,6 +158,8 @@ func TestLoadBalancerServices(t *testing.T) {
 		}
 	}
 
+	t.Run("the client's address", func(t *testing.T) { g.For(t).checkClientAddress(node, one) })
+
 	t.Log("node ports")
 	apply("type: LoadBalancer")
 	g.addWorker("worker", 30900)
@@ -184,6 +186,40 @@ func TestLoadBalancerServices(t *testing.T) {
 			return err
 		})
 	})
+}
+
+// checkClientAddress does as lbd advises for a Service that wants its clients' addresses.
+func (g *Rig) checkClientAddress(node *kubelab.Node, pod *Backend) {
+	const manifest = `{apiVersion: v1, kind: Service, metadata: {name: mail, annotations: {%s}},
+		spec: {type: LoadBalancer, externalTrafficPolicy: Local, ipFamilyPolicy: RequireDualStack, ports: [{name: tcp, port: 9000}]}}`
+	s := &corev1.Service{}
+	g.SetEndpoints("mail", pod)
+	g.Apply(manifest, "")
+	defer g.Delete(&corev1.Service{}, "mail")
+	g.Await("mail", s, func() error {
+		return errors.Join(HasCondition(s, s.Status.Conditions, "lbd/Programmed", "Programmed"),
+			HasCondition(s, s.Status.Conditions, "lbd/ClientAddressPreserved", "ClientAddressLost"))
+	})
+	expectWords(g.T, node.MustRun("status"), "/mail: externalTrafficPolicy is Local", "lbd/proxy-protocol")
+
+	g.Apply(manifest, "lbd/proxy-protocol: v1")
+	g.Await("mail", s, func() error {
+		if len(s.Status.Conditions) != 1 {
+			return fmt.Errorf("it has the conditions %+v", s.Status.Conditions)
+		}
+		return nil
+	})
+	for _, ip := range g.AwaitLoadBalancer("mail") {
+		conn, err := g.Client.Dial(g.T.Context(), "tcp", net.JoinHostPort(ip, "9000"))
+		rig.Check(g.T, err)
+		rig.Check(g.T, conn.SetDeadline(time.Now().Add(rig.Patience)))
+		lines := bufio.NewScanner(conn)
+		lines.Scan() // The pod sends its name, and then echoes the header.
+		lines.Scan()
+		client, port, _ := net.SplitHostPort(conn.LocalAddr().String())
+		expectWords(g.T, lines.Text(), "PROXY TCP", fmt.Sprintf(" %s %s %s 9000", client, ip, port))
+		conn.Close()
+	}
 }
 
 // addWorker adds a ready Node that answers on a node port as a [Backend] does on port 9000, in place of kube-proxy.
