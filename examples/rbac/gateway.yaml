@@ -16,6 +16,8 @@ rules:
     verbs: [patch]
   - {apiGroups: [gateway.networking.x-k8s.io], resources: [xbackendtrafficpolicies], verbs: [list, watch]}
   - {apiGroups: [gateway.networking.x-k8s.io], resources: [xbackendtrafficpolicies/status], verbs: [patch]}
+  # Only for a GatewayClass's SupportedVersion condition.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   # Listeners admit routes by their namespaces' labels.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   # These give the routes their backends.

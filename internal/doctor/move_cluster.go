@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
 	"github.com/lbd/lbd/internal/cluster"
 	"github.com/lbd/lbd/internal/config"
 	"github.com/lbd/lbd/internal/kube"
@@ -31,7 +33,7 @@ func (r *MoveReport) addClusterServices(cfg *config.Config, objects *kube.Snapsh
 }
 
 // servedDespite holds the reasons of the problems that cost an object no traffic.
-var servedDespite = []model.Reason{model.ClientAddressLost}
+var servedDespite = []model.Reason{model.ClientAddressLost, model.Reason(gatewayv1.GatewayClassReasonUnsupportedVersion)}
 
 // explainFaults gives a finding for each problem. It passes over an object if one of its problems names a kind that the
 // user may not list, since the others may follow from that.

@@ -191,6 +191,9 @@ func (a *fakeAPI) page(w http.ResponseWriter, req *http.Request, r *kind) {
 		Items    []object        `json:"items"`
 	}
 	list.APIVersion, list.Kind, list.Metadata.ResourceVersion = r.group.String(), string(r.name)+"List", strconv.Itoa(a.version)
+	if r.metadataOnly {
+		list.APIVersion, list.Kind = metav1.SchemeGroupVersion.String(), "PartialObjectMetadataList"
+	}
 	limit, _ := strconv.Atoi(req.FormValue("limit"))
 	for _, name := range slices.Sorted(maps.Keys(a.objects[r.plural])) {
 		if name >= req.FormValue("continue") {

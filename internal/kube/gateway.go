@@ -39,6 +39,7 @@ func (c *Client) watchGateways(controller publish.Controller, policyWatch *infor
 		watchAll(c, &o.UDPRoutes, resource.TrimUDPRoute, writeStatus(c, follow(udpRoutes), controller.UDPRoutes())),
 		watchAll(c, &o.BackendTLSPolicies, resource.TrimBackendTLSPolicy, writeStatus(c, need(backendTLSPolicies), controller.BackendTLSPolicies())),
 		watchAll(c, &o.ReferenceGrants, resource.TrimReferenceGrant, grantWatch),
+		watchAll(c, &o.CRDs, resource.TrimCRD, want(crds, "GatewayClasses get no SupportedVersion condition")),
 		watchAll(c, &o.Namespaces, resource.TrimNamespace, need(namespaces)),
 	}
 	writeStatus(c, policyWatch, controller.TrafficPolicies())

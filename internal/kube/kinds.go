@@ -33,6 +33,8 @@ type kind struct {
 	crd bool
 	// clusterScoped is set if the kind's objects have no namespace.
 	clusterScoped bool
+	// metadataOnly is set if lbd asks for only the objects' metadata, and gets each as a [metav1.PartialObjectMetadata].
+	metadataOnly bool
 	// older lists the versions under which earlier releases of the CRD serve the kind, newest first. Their objects
 	// decode into the types of the current version.
 	older []string
@@ -49,6 +51,10 @@ var (
 	events         = core("Event", "events")
 	namespaces     = clusterScoped(core("Namespace", "namespaces"))
 	nodes          = clusterScoped(core("Node", "nodes"))
+	crds           = &kind{
+		name: "CustomResourceDefinition", plural: "customresourcedefinitions", group: schema.GroupVersion{Group: "apiextensions.k8s.io", Version: "v1"},
+		install: metav1.AddMetaToScheme, clusterScoped: true, metadataOnly: true,
+	}
 
 	policies           = &kind{name: model.KindPolicy, plural: PolicyResource, group: schema.GroupVersion(gatewayx.GroupVersion), install: gatewayx.Install, crd: true}
 	gatewayClasses     = clusterScoped(gatewayAPI(model.KindGatewayClass, "gatewayclasses"))
@@ -63,7 +69,7 @@ var (
 	backendTLSPolicies = gatewayAPI(model.KindBackendTLSPolicy, "backendtlspolicies", "v1alpha3")
 
 	kinds = []*kind{
-		leases, endpointSlices, ingresses, ingressClasses, services, secrets, configMaps, events, namespaces, nodes, policies,
+		leases, endpointSlices, ingresses, ingressClasses, services, secrets, configMaps, events, namespaces, nodes, crds, policies,
 		gatewayClasses, gateways, listenerSets, httpRoutes, grpcRoutes, tlsRoutes, tcpRoutes, udpRoutes, referenceGrants, backendTLSPolicies,
 	}
 )
@@ -83,6 +89,18 @@ func gatewayAPI(name model.Kind, plural string, older ...string) *kind {
 func clusterScoped(k *kind) *kind {
 	k.clusterScoped = true
 	return k
+}
+
+// accept returns the Accept header for a list or a watch of the kind.
+func (k *kind) accept(watch bool) string {
+	const metadata = runtime.ContentTypeJSON + ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+	switch {
+	case !k.metadataOnly:
+		return runtime.ContentTypeProtobuf + ", " + runtime.ContentTypeJSON
+	case watch:
+		return metadata
+	}
+	return metadata + "List"
 }
 
 // versions returns the group with each of the kind's versions, newest first.

@@ -52,7 +52,7 @@ func (c *Client) listAndWatch(ctx context.Context, i *informer, conn *connection
 func (i *informer) request(conn *connection, namespace string, options metav1.ListOptions) *rest.Request {
 	options.LabelSelector, options.FieldSelector = i.labels, i.fields
 	return conn.request(http.MethodGet, i.kind, namespace).
-		SetHeader("Accept", runtime.ContentTypeProtobuf+", "+runtime.ContentTypeJSON).
+		SetHeader("Accept", i.kind.accept(options.Watch)).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 

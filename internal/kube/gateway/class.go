@@ -62,9 +62,12 @@ var SupportedFeatures = []gatewayv1.FeatureName{
 	"UDPRoute",
 }
 
-// readClasses sets the statuses of lbd's GatewayClasses, and returns the faults of each.
+// readClasses sets the statuses of lbd's GatewayClasses, and returns the faults for which each is not accepted.
 func (t *translation) readClasses() map[gatewayv1.ObjectName]faults {
-	classes := map[gatewayv1.ObjectName]faults{}
+	classes, conditions := map[gatewayv1.ObjectName]faults{}, []string{conditionAccepted}
+	if len(t.objects.CRDs) > 0 {
+		conditions = append(conditions, conditionSupportedVersion)
+	}
 	for _, class := range t.objects.GatewayClasses {
 		if string(class.Spec.ControllerName) != t.settings.ControllerName {
 			continue
@@ -74,8 +77,9 @@ func (t *translation) readClasses() map[gatewayv1.ObjectName]faults {
 			found.add(newFault(conditionAccepted, gatewayv1.GatewayClassReasonInvalidParameters, takesNoParameters, "remove parametersRef"))
 		}
 		classes[gatewayv1.ObjectName(class.Name)] = found
+		found.add(t.checkVersions())
 
-		status := &gatewayv1.GatewayClassStatus{Conditions: found.conditions(class.Generation, conditionAccepted)}
+		status := &gatewayv1.GatewayClassStatus{Conditions: found.conditions(class.Generation, conditions...)}
 		for _, name := range SupportedFeatures {
 			status.SupportedFeatures = append(status.SupportedFeatures, gatewayv1.SupportedFeature{Name: name})
 		}

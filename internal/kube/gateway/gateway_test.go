@@ -63,6 +63,22 @@ func TestOtherControllersObjectsAreLeftAlone(t *testing.T) {
 	}
 }
 
+func TestAClassSaysWhetherLBDKnowsTheCRDsVersion(t *testing.T) {
+	const crd = `{kind: PartialObjectMetadata, metadata: {name: %s, annotations: {gateway.networking.k8s.io/bundle-version: %q}}}`
+	const unsupported = "SupportedVersion=False/UnsupportedVersion"
+	c := newCluster(t, gatewayYAML("a", plainListener))
+	c.translate()
+	equal(t, "conditions while the CRDs are unknown", len(c.conditions("GatewayClass lbd")), 1)
+	for version, want := range map[string]string{
+		"v1.1.0": "SupportedVersion", "v1.6.9-rc.1": "SupportedVersion", "v1.0.0": unsupported, "v1.99.0": unsupported, "": unsupported,
+	} {
+		c.apply(fmt.Sprintf(crd, "gateways", "v1.6.3"), fmt.Sprintf(crd, "httproutes", version))
+		c.translate()
+		c.expect("GatewayClass lbd", "Accepted", want)
+		c.expect("Gateway a", "Programmed")
+	}
+}
+
 func TestSupportedFeaturesAreSorted(t *testing.T) {
 	if !slices.IsSorted(SupportedFeatures) {
 		t.Errorf("%q is not sorted", SupportedFeatures)

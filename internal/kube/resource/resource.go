@@ -42,6 +42,8 @@ type Set struct {
 	ReferenceGrants    []*gatewayv1.ReferenceGrant   `json:"referenceGrants"`
 	BackendTLSPolicies []*gatewayv1.BackendTLSPolicy `json:"backendTLSPolicies"`
 	Namespaces         []*corev1.Namespace           `json:"namespaces"`
+	// CRDs holds Gateway API's own definitions. They matter only to a status, and so are not saved.
+	CRDs []*metav1.PartialObjectMetadata `json:"-"`
 
 	// Nodes is read only where LoadBalancer Services are reached by their node ports.
 	Nodes []*corev1.Node `json:"nodes"`
@@ -56,7 +58,7 @@ func (s Set) Same(o Set) bool {
 		Same(s.GatewayClasses, o.GatewayClasses) && Same(s.Gateways, o.Gateways) && Same(s.ListenerSets, o.ListenerSets) &&
 		Same(s.HTTPRoutes, o.HTTPRoutes) && Same(s.GRPCRoutes, o.GRPCRoutes) && Same(s.TLSRoutes, o.TLSRoutes) &&
 		Same(s.TCPRoutes, o.TCPRoutes) && Same(s.UDPRoutes, o.UDPRoutes) && Same(s.ReferenceGrants, o.ReferenceGrants) &&
-		Same(s.BackendTLSPolicies, o.BackendTLSPolicies) && Same(s.Namespaces, o.Namespaces) && Same(s.Nodes, o.Nodes)
+		Same(s.BackendTLSPolicies, o.BackendTLSPolicies) && Same(s.Namespaces, o.Namespaces) && Same(s.CRDs, o.CRDs) && Same(s.Nodes, o.Nodes)
 }
 
 // SameUsing is like [Set.Same], but passes over the Services that are not among the used objects, and their EndpointSlices.
@@ -86,7 +88,7 @@ func (s Set) Len() int {
 	return len(s.Ingresses) + len(s.IngressClasses) + len(s.Services) + len(s.EndpointSlices) + len(s.Secrets) + len(s.ConfigMaps) +
 		len(s.Policies) + len(s.GatewayClasses) + len(s.Gateways) + len(s.ListenerSets) + len(s.HTTPRoutes) + len(s.GRPCRoutes) +
 		len(s.TLSRoutes) + len(s.TCPRoutes) + len(s.UDPRoutes) + len(s.ReferenceGrants) + len(s.BackendTLSPolicies) +
-		len(s.Namespaces) + len(s.Nodes)
+		len(s.Namespaces) + len(s.CRDs) + len(s.Nodes)
 }
 
 // Same reports whether a and b are the very same slice.

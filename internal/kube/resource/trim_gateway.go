@@ -1,9 +1,12 @@
 package resource
 
 import (
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	"sigs.k8s.io/gateway-api/pkg/consts"
 )
 
 // versionOf is [IdentityOf] with the object's generation, which its conditions must name.
@@ -66,4 +69,13 @@ func TrimBackendTLSPolicy(o *gatewayv1.BackendTLSPolicy) *gatewayv1.BackendTLSPo
 // TrimNamespace keeps a Namespace's labels.
 func TrimNamespace(o *corev1.Namespace) *corev1.Namespace {
 	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.Name, Labels: o.Labels}}
+}
+
+// TrimCRD keeps the version of one of Gateway API's CRDs. It returns nil for any other CRD.
+func TrimCRD(o *metav1.PartialObjectMetadata) *metav1.PartialObjectMetadata {
+	if _, group, _ := strings.Cut(o.Name, "."); group != gatewayv1.GroupName {
+		return nil
+	}
+	version := map[string]string{consts.BundleVersionAnnotation: o.Annotations[consts.BundleVersionAnnotation]}
+	return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: o.Name, Annotations: version}}
 }
