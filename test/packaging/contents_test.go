@@ -80,7 +80,7 @@ func TestTheDebHoldsAllThatAnOperatorNeeds(t *testing.T) {
 	}
 
 	documents := []string{"copyright", "examples/needrestart.conf", "licenses/lbd/LICENSE", "licenses/lbd/LICENSE.MIT", "licenses/lbd/LICENSE.GPL-2.0", "licenses/go/LICENSE"}
-	for _, pattern := range []string{"docs/*.md", "docs/guides/*.md", "docs/reference/*.md", "deploy/static-pod/*", "deploy/ingress/*/*", "examples/*.yaml", "examples/rbac/*", "examples/backend/*", "examples/keepalived/*", "examples/bird/*", "examples/frr/*", "monitoring/*.*"} {
+	for _, pattern := range []string{"docs/*.md", "docs/guides/*.md", "docs/reference/*.md", "deploy/static-pod/*", "deploy/ingress/*/*", "deploy/gateway/*", "examples/*.yaml", "examples/rbac/*", "examples/backend/*", "examples/keepalived/*", "examples/bird/*", "examples/frr/*", "monitoring/*.*"} {
 		names, err := filepath.Glob(filepath.Join(repository, pattern))
 		if len(names) == 0 {
 			t.Errorf("nothing matches %s: %v", pattern, err)
