@@ -23,6 +23,8 @@ type port struct {
 	xdp bool
 	// link is the interface that clients arrive on: the device itself, or a VLAN on top of it.
 	link int
+	// repliesOnly is set if the device leads to pods on this node. See [kernelForwarder.markPodLinks].
+	repliesOnly bool
 	// redirectObstacle is the reason why XDP cannot redirect frames to this device, or "" if it can.
 	redirectObstacle string
 	// loggedObstacle is the redirectObstacle that was last logged, and loggedOrder is the last result of keepFirst.
@@ -176,6 +178,7 @@ func (k *kernelForwarder) attach(n *network, frontends, added []*frontend) (func
 	}
 
 	k.chooseLinks(n, frontends, links)
+	k.markPodLinks(n, frontends, required)
 	k.decideRedirects(n)
 
 	if err = errors.Join(errs...); err == nil && !k.started {
@@ -221,6 +224,16 @@ func (k *kernelForwarder) chooseLinks(n *network, frontends []*frontend, wanted 
 		if i := slices.IndexFunc(candidates, func(link netview.Link) bool { return n.portOf(link).Index == index }); i >= 0 {
 			p.link = candidates[i].Index
 		}
+	}
+}
+
+// markPodLinks finds the veths and bridges that only optional services can have needed. The data path takes backends'
+// replies there, but leaves new clients to the host. Otherwise a pod's connections would bypass the rules that limit its egress.
+func (k *kernelForwarder) markPodLinks(n *network, frontends []*frontend, required []netview.Link) {
+	anyOptional := slices.ContainsFunc(frontends, func(f *frontend) bool { return f.service.Optional })
+	for index, p := range k.ports {
+		kind, isRequired := n.links[index].Kind, slices.ContainsFunc(required, func(link netview.Link) bool { return n.portOf(link).Index == index })
+		p.repliesOnly = anyOptional && !isRequired && !p.xdp && (kind == "veth" || kind == "bridge")
 	}
 }
 

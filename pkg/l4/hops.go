@@ -65,6 +65,7 @@ func (k *kernelForwarder) links(n *network) []maps.Hop {
 	var links []maps.Hop
 	for _, index := range k.portIndexes() {
 		if hop := k.hop(n, k.ports[index].link, netip.Addr{}, 0); hop != (maps.Hop{}) {
+			hop.RepliesOnly = k.ports[index].repliesOnly
 			links = append(links, hop)
 		}
 	}

@@ -61,7 +61,8 @@ func TestAnOptionalServiceReachesPodsOnTheNodeUnderXDP(t *testing.T) {
 	r.expectInterfaces(t, "[{eth0 xdp} {veth0 tc}]")
 	eachKind(t, func(t *testing.T, protocol l4.Protocol, f family) {
 		r.client.reach(t, "pod", protocol, natVIP.at(f, port))
-		pod.reach(t, "pod", protocol, natVIP.at(f, port))
 		expectEqual(t, "the proxied connections", r.load(t).proxied, 0)
 	})
+	// The pod's own connections must meet the node's netfilter rules, as proxied ones do.
+	r.expectProxied(t, s, "pod", pod)
 }

@@ -121,6 +121,7 @@ type Service struct {
 	Divert *Divert
 	// Optional marks a service that must not stand in the way of the others. An interface that leads only to such
 	// services' backends is attached as under [HookAuto], and if that is not possible, those backends are proxied.
+	// If it is a veth or a bridge, the clients behind it are left to the host, which routes them or has them proxied.
 	Optional bool
 
 	// AcceptProxy holds the networks whose connections must begin with a PROXY header, of either version. The address in the header
