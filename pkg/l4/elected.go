@@ -97,7 +97,8 @@ func (a *addresses) checkPrivilege(n *network, frontends []*frontend) error {
 	var errs []error
 	for _, f := range frontends {
 		s, addr := &f.service, f.Address.Addr()
-		if (s.VIP == VIPElected || s.VIP == VIPRouted && s.Optional) && !n.pathTo(addr, netip.Addr{}).Local {
+		leased := n.held[addr].Lifetime > 0 && n.held[addr].Lifetime <= leaseTime // An earlier process added it, and it needs renewing.
+		if (s.VIP == VIPElected || s.VIP == VIPRouted && s.Optional) && (leased || !n.pathTo(addr, netip.Addr{}).Local) {
 			a.elected.denied.Store(true)
 			errs = append(errs, s.errorf("adding %v to this node needs CAP_NET_ADMIN and CAP_NET_RAW, which lbd lacks", addr))
 		}

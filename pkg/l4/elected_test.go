@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -112,6 +113,7 @@ func TestANodeThatMayNotAddAddressesRefusesTheirServices(t *testing.T) {
 	elected.Name, routed.Name, routed.Optional = "elected", "routed", true
 	own := named("own", r.node.at(ipv4, 2000), r.one.at(ipv4, port))
 	own.VIP = l4.VIPElected
+	r.put(t, natVIP, "eth0", 10*time.Second)
 	withoutNetAdmin(t, func() { r.expectRejected(t, "[elected routed]", "needs CAP_NET_ADMIN", elected, routed, own) })
 	expectEqual(t, "CanHold", r.CanHold(), false)
 	r.client.reach(t, "one", l4.TCP, own.Listen[0])
