@@ -37,7 +37,7 @@ func (lb *loadBalancer) checkClientAddress() fault {
 	case lb.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal, lb.proxyProtocol == l4.NoProxyProtocol:
 		return fault{}
 	case lb.hasPort(corev1.ProtocolUDP) && (lb.proxyProtocol != "" || !lb.hasPort(corev1.ProtocolTCP)):
-		return fault{model.ClientAddressLost, cause + " on the UDP ports", "lbd cannot pass it on over UDP, so set the policy to Cluster if they do not need it"}
+		return fault{model.ClientAddressLost, cause + " on the UDP ports", "set the policy to Cluster if they do not need it, since lbd cannot pass it on over UDP"}
 	case lb.proxyProtocol == "":
 		return fault{model.ClientAddressLost, cause, fmt.Sprintf(
 			"have them accept the PROXY protocol and set the annotation %s to v2, or set it to none if they do not need the address", resource.ProxyProtocolAnnotation)}
