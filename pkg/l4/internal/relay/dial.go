@@ -47,19 +47,38 @@ func (p *pair) open() {
 // dial begins to connect to the backend that has been picked.
 func (p *pair) dial() {
 	p.choice.claim.session.Store(&p.session)
-	err := p.connect()
-	if descriptor.Spent(err) && p.listener.ports.reclaim() {
-		err = p.connect()
-	}
-	if err != nil {
+	switch err := p.connect(); {
+	case descriptor.Spent(err):
+		p.reclaimAndDial(err)
+	case err != nil:
 		p.redial(err)
-		return
+	default:
+		p.phase = dialling
+		p.setTimer(dialTimeout)
+		p.checkDial()
 	}
-	p.phase = dialling
-	p.setTimer(dialTimeout)
-	p.checkDial()
 }
 
+// reclaimAndDial evicts UDP sessions to free a descriptor for the dial. If there is none to evict, it reports the shortage
+// and refuses the client. Closing those sessions' sockets may block, and so may the report.
+func (p *pair) reclaimAndDial(shortage error) {
+	p.inBackground(reclaiming, func() error {
+		if p.listener.ports.reclaim() {
+			return nil
+		}
+		p.listener.reportShortage(shortage)
+		return shortage
+	}, func(err error) {
+		if err == nil {
+			p.dial()
+			return
+		}
+		p.listener.refusals.NoDescriptor.Add(1)
+		p.refuse("")
+	})
+}
+
+// connect opens the backend's socket, and does not wait for an answer.
 func (p *pair) connect() error {
 	claim := p.choice.claim
 	speaksFirst := claim.ProxyHeader.Sends() || p.upload.holds() || p.client.readable
@@ -120,21 +139,17 @@ func (p *pair) connected() {
 	p.start(claim.ProxyHeader.Header(p.session.client, p.server))
 }
 
-// redial gives up on the picked backend, and picks another unless that is useless.
+// redial gives up on the picked backend, and picks another unless the session has ended.
 func (p *pair) redial(err error) {
 	choice, failed := &p.choice, p.choice.claim
 	p.close(&p.backend, true)
 	failed.failed(err)
 	choice.release()
-	switch {
-	case p.listener.reportShortage(err):
-		p.listener.refusals.NoDescriptor.Add(1)
+	if p.ctx.Err() != nil {
 		p.refuse("")
-	case p.ctx.Err() != nil:
-		p.refuse("")
-	default:
-		choice.tried = append(choice.tried, failed.upstream)
-		choice.claim, p.phase = choice.picker.Pick(p.session.client, choice.tried), picked
-		p.wake() // The poller's other connections need not wait for a long run of dials that fail at once.
+		return
 	}
+	choice.tried = append(choice.tried, failed.upstream)
+	choice.claim, p.phase = choice.picker.Pick(p.session.client, choice.tried), picked
+	p.wake() // The next step runs on another goroutine, so a long run of dials that fail at once does not hold up the poller.
 }

@@ -27,7 +27,8 @@ import (
 // descriptors, which passes as connections end.
 const errorPause = 20 * time.Millisecond
 
-// Picker chooses backends. It is called from many goroutines.
+// Picker chooses backends. It is called from many goroutines. A pick after a preface or a failed dial runs on a poller,
+// which serves many connections, and so must not block.
 type Picker interface {
 	// Pick chooses an upstream (a backend), and returns the [Claim] that counts the client's connection against it. It
 	// must skip the upstreams in tried, which this client has already failed to reach. If it returns nil, a TCP client

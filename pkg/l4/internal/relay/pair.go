@@ -12,7 +12,8 @@ import (
 // noSocket stands for a socket that is not open, or is no longer the pair's.
 const noSocket rawtcp.Socket = -1
 
-// phase says what a pair is doing.
+// phase says what a pair is doing. A pair usually goes from readingPreface, if it has a preface, through picked, dialling
+// and relaying to over. A failed dial leads back to picked.
 type phase uint8
 
 const (
@@ -21,14 +22,21 @@ const (
 	picked
 	dialling
 	relaying
-	// While a pair is handshaking or moving, a goroutine of its own works on it, and the poller only records its sockets' events.
-	handshaking
-	moving
 	over
+
+	// The phases below are for work that may block. A goroutine does it, and the poller only records the sockets' events.
+
+	// handshaking is the TLS handshake with the client before a dial, or with the backend after it.
+	handshaking
+	// reclaiming is the search for a descriptor for a dial that has found none.
+	reclaiming
+	// moving is the transfer to another process.
+	moving
 )
 
 // pair is the client's and the backend's socket of one proxied TCP connection. It has no goroutine. A poller, which is an
-// epoll loop that many pairs share, calls step after each event, so nothing that step does may block.
+// epoll loop that many pairs share, calls step after an event, or [pair.advance] if the pair is relaying. The pair's timer
+// and [session.wake] call step too. The poller waits for mu, so no holder of mu may block.
 //
 // The caller of each method holds mu, unless the method's comment says otherwise.
 type pair struct {
@@ -57,8 +65,9 @@ type pair struct {
 	// changed wakes the goroutine that runs a TLS handshake. It is nil before the first one.
 	changed chan struct{}
 
-	// tuneLater is set until the backend's socket needs [rawtcp.Socket.NoDelay], and keepAliveLater until it has keep-alives.
-	tuneLater, keepAliveLater bool
+	// noDelayLater and keepAliveLater are set while the backend's socket has yet to get [rawtcp.Socket.NoDelay] and
+	// [rawtcp.Socket.KeepAlive].
+	noDelayLater, keepAliveLater bool
 	// aborted is set if both sides are to be reset.
 	aborted bool
 	// leaving is set if the pair is to move to another process, and staying once that has failed.
@@ -90,7 +99,7 @@ func (p *pair) step() {
 		p.supervise()
 	case handshaking:
 		p.wakeHandshake()
-	case moving, over:
+	case over, reclaiming, moving:
 	}
 }
 
@@ -112,6 +121,7 @@ func (p *pair) inBackground(during phase, work func() error, then func(error)) {
 	})
 }
 
+// setTimer causes a step after d, in place of any that an earlier call asked for.
 func (p *pair) setTimer(d time.Duration) {
 	if p.deadline = time.Now().Add(d); p.timer == nil {
 		p.timer = time.AfterFunc(d, p.recheck)

@@ -122,15 +122,23 @@ func (p *poller) poll(fd uintptr, events []unix.EpollEvent) int {
 	}
 	for _, event := range events[:n] {
 		id := watchID{slot: event.Fd, serial: event.Pad}
-		p.mu.Lock()
-		ready := p.peers[id.slot]
-		p.mu.Unlock()
-		if ready != nil {
-			p.turn.handle(ready, id, event.Events)
+		if owner, ready := p.lookUp(id.slot); ready != nil {
+			p.turn.handle(owner, ready, id, event.Events)
 		}
 	}
 	p.turn.finish()
 	return int(n)
+}
+
+// lookUp returns the socket in a slot, if any, and its pair. The pair must be read under mu, because a new dial
+// overwrites the whole peer once its socket has been forgotten.
+func (p *poller) lookUp(slot int32) (*pair, *peer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.peers[slot]; s != nil {
+		return s.pair, s
+	}
+	return nil, nil
 }
 
 // watch starts to report a socket's events, beginning with its present state. Even if it fails, forget must follow. The caller

@@ -25,7 +25,7 @@ const (
 
 // Router returns the picker for a connection whose preface has arrived. peer is the socket's remote address. The
 // picker's first pick may return the result of [Divert]. If a Router returns nil, the client is told that no server has
-// the name that it asked for.
+// the name that it asked for. It runs on a poller, and so must not block.
 type Router func(peer netip.AddrPort, found preface.Preface) Picker
 
 // AfterPreface returns a special result for [Picker.Pick] that names no backend. It makes the listener read the given

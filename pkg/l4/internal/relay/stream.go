@@ -151,8 +151,8 @@ func (p *pair) noteRead(s *stream, n int) {
 	s.bulk = n >= spliceFrom
 	p.record(s.way, n)
 	// A connection that ends after one request and one reply never needs NoDelay, which saves it a packet and two system calls.
-	if p.tuneLater && s.readErr == nil {
-		p.tuneLater = false
+	if p.noDelayLater && s.readErr == nil {
+		p.noDelayLater = false
 		p.backend.NoDelay()
 	}
 }

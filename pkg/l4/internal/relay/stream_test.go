@@ -96,13 +96,12 @@ func TestAClientsSecondWriteIsNotHeldBack(t *testing.T) {
 	expect(t, backend, "second")
 
 	var delayed []bool
-	for _, p := range l.pollers.all {
-		p.mu.Lock()
-		for _, socket := range p.peers {
-			on, _ := unix.GetsockoptInt(int(socket.Socket), unix.IPPROTO_TCP, unix.TCP_NODELAY)
-			delayed = append(delayed, on == 0)
-		}
-		p.mu.Unlock()
+	for _, socket := range l.watched() {
+		socket.pair.mu.Lock()
+		on, err := unix.GetsockoptInt(int(socket.Socket), unix.IPPROTO_TCP, unix.TCP_NODELAY)
+		socket.pair.mu.Unlock()
+		must(t, err)
+		delayed = append(delayed, on == 0)
 	}
 	if !slices.Equal(delayed, []bool{false, false}) {
 		t.Errorf("the sockets lack TCP_NODELAY: %v; want two that have it", delayed)

@@ -20,7 +20,8 @@ func (p *pair) start(header []byte) {
 	} else if p.client.readable {
 		p.fill(&p.upload) // Read the client's first bytes now, so that they share a packet with the header.
 	}
-	if p.tuneLater = p.upload.holds(); !p.tuneLater {
+	// Nagle's algorithm never delays a first write, which also carries the ACK that the dial has held back.
+	if p.noDelayLater = p.upload.holds(); !p.noDelayLater {
 		p.backend.NoDelay()
 	}
 	p.phase, p.keepAliveLater = relaying, true

@@ -22,9 +22,8 @@ type turn struct {
 	used  int
 }
 
-// handle acts on the events of a socket, unless the poller has stopped watching that socket since.
-func (t *turn) handle(s *peer, id watchID, events uint32) {
-	p := s.pair
+// handle acts on the events of one of p's sockets, unless the poller has stopped watching that socket since.
+func (t *turn) handle(p *pair, s *peer, id watchID, events uint32) {
 	if !p.inTurn {
 		p.mu.Lock()
 	}

@@ -27,7 +27,7 @@ type Upstream struct {
 	// Pool is the caller's name for the group of backends that the Upstream belongs to, such as an SNI pool.
 	Pool string
 	// OnChange, unless nil, receives each new value of [Upstream.Open], in order. It runs inside Acquire and Reset,
-	// and when a connection ends. It must not call Acquire or Reset, or take a lock that their callers hold.
+	// and on a poller when a connection ends. It must not block, call Acquire or Reset, or take a lock that their callers hold.
 	OnChange func(open int)
 
 	mu     sync.Mutex
