@@ -66,7 +66,8 @@ type forwarder interface {
 	close() error
 }
 
-// proxySupport is what the proxy needs from a forwarder.
+// proxySupport is what the proxy needs from a forwarder. Its pollers call the methods that read and set a backend's load, so
+// those must not wait for an Apply or a scan of the flows.
 type proxySupport interface {
 	// configureSocket sets where the proxy's socket for a listen address binds, and how it replies.
 	configureSocket(listener maps.Listener, config *relay.Config)

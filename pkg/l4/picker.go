@@ -16,6 +16,7 @@ type picker struct {
 	forwarder proxySupport
 	refusals  *refusals
 
+	// The proxy's pollers take mu, so its holder must not wait for the kernel.
 	mu        sync.Mutex
 	frontend  *frontend
 	upstreams map[netip.AddrPort]*relay.Upstream
@@ -57,30 +58,35 @@ func (p *picker) set(f *frontend) map[*relay.Upstream]ResetReason {
 
 // Pick implements [relay.Picker].
 func (p *picker) Pick(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
+	if len(tried) > 0 {
+		return p.pickBackend(client, tried)
+	}
+	p.mu.Lock()
+	f := p.frontend
+	p.mu.Unlock()
+
+	if !allows(f.service.Allow, client.Addr()) {
+		p.refusals.denied.Add(1)
+		return relay.Denied
+	}
+	if parts := f.service.prefaceOf(client.Addr()); parts != (preface.Parts{}) {
+		return relay.AfterPreface(parts, p.route)
+	}
+	if claim := p.chosenByKernel(f, client); claim != nil {
+		return claim
+	}
+	if divert := f.service.Divert; divert.selection().Selects(client) {
+		return relay.Divert(divert.starter())
+	}
+	return p.pickBackend(client, nil)
+}
+
+// pickBackend picks a backend for a client that has been admitted and routed, and returns the [relay.Claim] that counts
+// the connection against it. If there is no backend it returns nil, and counts the refusal of a TCP client.
+func (p *picker) pickBackend(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	if len(tried) == 0 {
-		if !allows(p.frontend.service.Allow, client.Addr()) {
-			p.refusals.denied.Add(1)
-			return relay.Denied
-		}
-		if parts := p.frontend.service.prefaceOf(client.Addr()); parts != (preface.Parts{}) {
-			return relay.AfterPreface(parts, p.route)
-		}
-		if claim := p.chosenByKernel(client); claim != nil {
-			return claim
-		}
-		if divert := p.frontend.service.Divert; divert.selection().Selects(client) {
-			return relay.Divert(divert.starter())
-		}
-	}
-	return p.claimBackend(client, tried)
-}
-
-// claimBackend picks a backend for a client, and returns the [relay.Claim] that counts the connection against it. If
-// there is no backend it returns nil, and counts the refusal of a TCP client. The caller holds mu.
-func (p *picker) claimBackend(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
 	claim := p.choose(client, tried)
 	if claim != nil {
 		claim.ProxyHeader = preface.Version(p.frontend.service.ProxyProtocol)
@@ -122,12 +128,15 @@ func (p *picker) choose(client netip.AddrPort, tried []*relay.Upstream) *relay.C
 }
 
 // chosenByKernel counts a connection against the backend that the data path picked for this client. It returns nil if
-// there is none, or if the proxy has just seen that backend fail.
-func (p *picker) chosenByKernel(client netip.AddrPort) *relay.Claim {
-	if p.frontend.service.proxiesAll() {
+// there is none, or if the proxy has just seen that backend fail. It may wait for an Apply.
+func (p *picker) chosenByKernel(f *frontend, client netip.AddrPort) *relay.Claim {
+	if f.service.proxiesAll() {
 		return nil
 	}
-	backend, ok := p.forwarder.chosenBackend(p.frontend.Listener, client)
+	backend, ok := p.forwarder.chosenBackend(f.Listener, client)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	upstream := p.upstreams[backend]
 	switch {
 	case !ok || upstream == nil || p.toReset[upstream] != "":

@@ -108,13 +108,6 @@ func (p *picker) route(peer netip.AddrPort, found preface.Preface) relay.Picker 
 	return relay.PickerFunc(p.pickBackend)
 }
 
-// pickBackend is Pick for a connection that has already passed [Service.Allow], and been routed by its preface.
-func (p *picker) pickBackend(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.claimBackend(client, tried)
-}
-
 // terminating returns a picker like pickBackend, for connections whose TLS is to be terminated with config. backendTLS may be nil.
 func (p *picker) terminating(config, backendTLS *tls.Config) relay.PickerFunc {
 	return func(client netip.AddrPort, tried []*relay.Upstream) *relay.Claim {

@@ -33,8 +33,8 @@ func decodeSample(sample uint64, now uint32) (count, left float64) {
 
 // Activity returns the activity of a target's flows. It leaves out what [Maps.SetRelayedActivity] has set.
 func (m *Maps) Activity(key TargetKey) Activity {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
 	t := m.targets[key]
 	now, err := m.now()
 	if t == nil || err != nil {
@@ -50,8 +50,8 @@ func (m *Maps) Activity(key TargetKey) Activity {
 // SetRelayedActivity sets the Requests and Settled of a target's proxied connections, which least-load adds to those of its
 // flows. They age like the rest, so the caller must keep setting them. [Maps.SetRelayed] sets the number of connections.
 func (m *Maps) SetRelayedActivity(key TargetKey, activity Activity) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
 	t := m.targets[key]
 	if now, err := m.now(); t != nil && err == nil {
 		samples := &m.mmapped.activities[t.id]

@@ -10,7 +10,9 @@ import (
 func (m *Maps) adopt() error {
 	m.frontends = map[Listener]*frontend{}
 	m.records = map[uint16]bpfFrontend{}
+	m.loadMu.Lock()
 	m.targets = map[TargetKey]*target{}
+	m.loadMu.Unlock()
 	m.keys = make([]TargetKey, bpfLimitMAX_TARGETS)
 	m.hops = hopTable{byRecord: map[bpfHop]uint16{}}
 	// Flows cache their next hop until a counter, the route epoch, changes. An earlier process may have
@@ -57,10 +59,9 @@ func (m *Maps) adoptTargets() error {
 		if ignoreMissing(err) != nil {
 			return err
 		}
-		m.targets[record.key()] = &target{id: uint16(id), record: record, note: note.decode(), retired: err != nil}
-		m.keys[id] = record.key()
 		// The connections that the earlier process proxied ended with it.
 		atomic.StoreUint32(&m.mmapped.loads[id].Relayed, 0)
+		m.addTarget(record.key(), &target{id: uint16(id), record: record, note: note.decode(), retired: err != nil})
 	}
 	return nil
 }

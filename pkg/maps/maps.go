@@ -49,6 +49,9 @@ type Options struct {
 // Maps is the loaded data path. Its methods are safe for concurrent use.
 type Maps struct {
 	mu sync.Mutex
+	// loadMu is the only lock of the methods that read and set a target's load. The proxy calls them for each connection, and
+	// cannot wait for mu, which is held through an Apply or a scan. Changing table, dir or the keys of targets takes both locks.
+	loadMu sync.Mutex
 
 	*table
 	// next is the table that the flows are to move to, if MaxFlows has changed.
@@ -169,6 +172,8 @@ func (m *Maps) Reread() error {
 func (m *Maps) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
 	if m.dir == nil {
 		return nil
 	}

@@ -66,8 +66,8 @@ func (m *Maps) HandOver(listener Listener, client netip.AddrPort) (netip.AddrPor
 
 // SetRelayed sets how many proxied connections a target has, which least-conn adds to its flows.
 func (m *Maps) SetRelayed(key TargetKey, connections int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
 	if t := m.targets[key]; t != nil {
 		atomic.StoreUint32(&m.mmapped.loads[t.id].Relayed, uint32(connections))
 	}

@@ -92,7 +92,9 @@ func (m *Maps) resize() (lost int, err error) {
 		}
 	}
 	previous := m.table
+	m.loadMu.Lock()
 	m.table, m.next, m.silentCursors = m.next, nil, [silenceKinds]uint32{}
+	m.loadMu.Unlock()
 	return lost, errors.Join(m.objects.PreviousCells.Delete(singleKey), previous.close())
 }
 

@@ -58,7 +58,7 @@ func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs 
 			return 0, err
 		}
 		t.record = record
-		m.targets[key], m.keys[t.id] = t, key
+		m.addTarget(key, t)
 	}
 	if t.retired || want.Note != t.note {
 		if err := m.objects.Notes.Put(uint32(t.id), encodeNote(want.Note)); err != nil {
@@ -68,6 +68,20 @@ func (m *Maps) setTarget(frontendID uint16, f *Frontend, want Target, targetIDs 
 	}
 	atomic.StoreUint32(&m.mmapped.loads[t.id].Weight, want.Weight)
 	return t.id, nil
+}
+
+func (m *Maps) addTarget(key TargetKey, t *target) {
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
+	m.targets[key], m.keys[t.id] = t, key
+}
+
+func (m *Maps) removeTarget(key TargetKey, t *target) {
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
+	atomic.StoreUint32(&m.mmapped.loads[t.id].Relayed, 0)
+	delete(m.targets, key)
+	m.keys[t.id] = TargetKey{}
 }
 
 func (m *Maps) retire(t *target) error {
@@ -93,9 +107,7 @@ func (m *Maps) freeTargets(named map[uint16]bool) error {
 			errs = append(errs, err)
 			continue
 		}
-		atomic.StoreUint32(&m.mmapped.loads[t.id].Relayed, 0)
-		delete(m.targets, key)
-		m.keys[t.id] = TargetKey{}
+		m.removeTarget(key, t)
 	}
 	return errors.Join(errs...)
 }
@@ -119,8 +131,8 @@ func (m *Maps) Targets() map[Listener][]Target {
 // OpenFlows returns how many half-open and open flows a target has. It makes no
 // system call.
 func (m *Maps) OpenFlows(key TargetKey) int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.loadMu.Lock()
+	defer m.loadMu.Unlock()
 	if t := m.targets[key]; t != nil {
 		return int(int32(atomic.LoadUint32(&m.mmapped.loads[t.id].Flows)))
 	}
