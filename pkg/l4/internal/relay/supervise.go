@@ -13,10 +13,10 @@ const (
 // start begins to relay. The backend first gets header, and then any payload that was read with the preface.
 func (p *pair) start(header []byte) {
 	p.touch()
-	payload := p.upload.pending
-	p.upload.pending = append(header, payload...)
-	if len(payload) > 0 {
-		p.record(toBackend, len(payload))
+	alreadyRead := len(p.upload.pending)
+	p.upload.pending = append(header, p.upload.pending...)
+	if alreadyRead > 0 {
+		p.record(toBackend, alreadyRead)
 	} else if p.client.readable {
 		p.fill(&p.upload) // Read the client's first bytes now, so that they share a packet with the header.
 	}
