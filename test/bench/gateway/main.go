@@ -24,6 +24,7 @@ func parseFlags(args []string) (p plan, err error) {
 	flags.IntVar(&p.services, "services", 500, "Services that the routes share, each with two endpoints")
 	flags.IntVar(&p.samples, "samples", 20, "new routes of each kind")
 	flags.IntVar(&p.changes, "changes", 1000, "changes to routes under load")
+	flags.IntVar(&p.rounds, "rounds", 2, "how often the routes are created and deleted, each time with other names")
 	flags.DurationVar(&p.rest, "rest", 10*time.Second, "how long a balancer is idle before its memory is read")
 	only := flags.String("only", "", "the one `balancer` to measure: lbd or Traefik (default both)")
 	if err := gauge.ParseFlags(flags, args); err != nil {
@@ -36,8 +37,8 @@ func parseFlags(args []string) (p plan, err error) {
 		return p, fmt.Errorf("-only has no balancer %q; give lbd or Traefik", *only)
 	case p.routes < changingRoutes:
 		return p, fmt.Errorf("-routes must be at least %d", changingRoutes)
-	case p.services < 1 || p.samples < 1 || p.changes < 1:
-		return p, errors.New("-services, -samples and -changes must be above 0")
+	case p.services < 1 || p.samples < 1 || p.changes < 1 || p.rounds < 1:
+		return p, errors.New("-services, -samples, -changes and -rounds must be above 0")
 	case p.newService(p.samples) > mostServices:
 		return p, errors.New("the pod network has no room for so many -services and -samples")
 	}

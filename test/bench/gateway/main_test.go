@@ -23,7 +23,7 @@ func TestLBDIsMeasured(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := r.results[0]
-	if len(got.alone.took) != 1 || len(got.withService.took) != 1 || got.load.requests == 0 || got.loaded.resident == 0 || got.emptiedAgain.anonymous == 0 || got.maps.resident == 0 || got.maps.all < got.maps.resident {
+	if len(got.alone.took) != 1 || len(got.withService.took) != 1 || got.load.requests == 0 || got.loaded.resident == 0 || got.emptied[1].anonymous == 0 || got.maps.resident == 0 || got.maps.all < got.maps.resident {
 		t.Errorf("%+v lacks a figure", got)
 	}
 	if text := r.String(); !strings.Contains(text, "| Failed requests during 16 changes | 0 of ") {

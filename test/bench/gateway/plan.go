@@ -16,10 +16,10 @@ import (
 
 // plan is what to measure.
 type plan struct {
-	lbd, hook                          string
-	routes, services, samples, changes int
-	throttle, rest                     time.Duration
-	products                           []product
+	lbd, hook                                  string
+	routes, services, samples, changes, rounds int
+	throttle, rest                             time.Duration
+	products                                   []product
 }
 
 // checkMachine names everything that is missing.
@@ -64,13 +64,17 @@ func (p plan) run(ctx context.Context) (r *report, err error) {
 	return r, nil
 }
 
+// step is one part of a measurement.
+type step struct {
+	name string
+	run  func(context.Context) error
+}
+
 // measure takes a balancer through every step, and leaves the cluster with no routes.
 func (b *balancer) measure(ctx context.Context) error {
 	r := &b.result
-	for _, step := range []struct {
-		name string
-		run  func(context.Context) error
-	}{
+	r.emptied = make([]memory, b.rounds)
+	steps := []step{
 		{"adding the Gateway", b.addGateway},
 		{"resting", b.readMemory(&r.empty)},
 		{"adding the routes", b.addRoutes},
@@ -79,12 +83,16 @@ func (b *balancer) measure(ctx context.Context) error {
 		{"changing routes under load", b.changeUnderLoad},
 		{"deleting the routes", b.deleteRoutes},
 		{"deleting the Services that came with routes", b.deleteExtraServices},
-		{"resting", b.readMemory(&r.emptied)},
-		{"adding other routes", b.addOtherRoutes},
-		{"resting", b.readMemory(&r.loadedAgain)},
-		{"deleting those routes", b.deleteRoutes},
-		{"resting", b.readMemory(&r.emptiedAgain)},
-	} {
+		{"resting", b.readMemory(&r.emptied[0])},
+	}
+	for round := 1; round < b.rounds; round++ {
+		steps = append(steps,
+			step{"adding other routes", b.addOtherRoutes},
+			step{"deleting those routes", b.deleteRoutes},
+			step{"resting", b.readMemory(&r.emptied[round])},
+		)
+	}
+	for _, step := range steps {
 		log.Print(step.name)
 		if err := step.run(ctx); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)

@@ -12,8 +12,9 @@ import (
 type result struct {
 	alone, withService newRoutes
 	load               loadResult
-	// These are read with one route, with all, and after their deletion. The last two are from the second round.
-	empty, loaded, emptied, loadedAgain, emptiedAgain memory
+	// These are read with one route, with all, and after each round's deletion.
+	empty, loaded memory
+	emptied       []memory
 	// peak is the most resident bytes.
 	peak int
 	maps kernelMaps
@@ -46,6 +47,15 @@ func (r *report) String() string {
 	size := func(title string, bytes func(result) int) {
 		row(title+", MiB", func(of result) string { return fmt.Sprint(bytes(of) >> 20) })
 	}
+	series := func(title string, bytes func(memory) int) {
+		row(title+", MiB", func(of result) string {
+			var sizes []string
+			for _, m := range of.emptied {
+				sizes = append(sizes, fmt.Sprint(bytes(m)>>20))
+			}
+			return strings.Join(sizes, ", ")
+		})
+	}
 	row("A new route serves after, ms", func(of result) string { return gauge.Spread(of.alone.took, time.Millisecond) })
 	row("The same with a new Service, ms", func(of result) string { return gauge.Spread(of.withService.took, time.Millisecond) })
 	row("New routes that first answered an error other than 404", func(of result) string {
@@ -56,12 +66,9 @@ func (r *report) String() string {
 	size("Resident memory with one route", func(of result) int { return of.empty.resident })
 	size("With all routes", func(of result) int { return of.loaded.resident })
 	size("At its peak", func(of result) int { return of.peak })
-	size("After the routes are deleted", func(of result) int { return of.emptied.resident })
-	size("With as many other routes", func(of result) int { return of.loadedAgain.resident })
-	size("After those are deleted", func(of result) int { return of.emptiedAgain.resident })
-	row("Anonymous memory with one route, and after each deletion, MiB", func(of result) string {
-		return fmt.Sprintf("%d, %d, %d", of.empty.anonymous>>20, of.emptied.anonymous>>20, of.emptiedAgain.anonymous>>20)
-	})
+	series("After each round's routes are deleted", func(m memory) int { return m.resident })
+	size("Anonymous memory with one route", func(of result) int { return of.empty.anonymous })
+	series("After each round", func(m memory) int { return m.anonymous })
 	size("BPF maps within those figures", func(of result) int { return of.maps.resident })
 	size("BPF maps besides", func(of result) int { return of.maps.all - of.maps.resident })
 	return t.String()

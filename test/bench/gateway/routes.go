@@ -75,10 +75,10 @@ func (b *balancer) addRoutes(ctx context.Context) error {
 	return b.awaitStatuses(ctx)
 }
 
-// addOtherRoutes starts a second round, which tells a leak from a cost that is paid once. Its routes have new names, so
+// addOtherRoutes starts another round, which tells a leak from a cost that is paid once. Its routes have new names, so
 // that they cannot reuse any record of the earlier ones.
 func (b *balancer) addOtherRoutes(ctx context.Context) error {
-	b.first = b.routes + 2*b.samples
+	b.first += b.routes + 2*b.samples
 	if err := b.create(ctx, b.route(b.first).object(b.gateway)); err != nil {
 		return err
 	}
