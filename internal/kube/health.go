@@ -37,7 +37,7 @@ func (c *Client) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.informers) == 0 {
-		return errors.New("not in use, since no pool has lease or endpoints, and no service has l7.ingress")
+		return errors.New("not in use, since no pool has lease or endpoints, no service has l7.ingress, and gateways and loadBalancers are off")
 	}
 	return c.watchError()
 }

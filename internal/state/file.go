@@ -2,7 +2,7 @@
 //
 //   - drains.json holds the requests of `lbd drain` ([DrainFile]).
 //   - kubernetes.json holds the endpoints and drain Leases that the API last listed ([APICache]).
-//   - ingresses.json holds the objects behind the Ingress routes ([Ingresses]).
+//   - ingresses.json holds the objects behind the Ingresses, Gateways and LoadBalancer Services ([Objects]).
 //   - addresses.json holds the addresses of Gateways and Services ([Addresses]).
 //   - hosts.json holds the last addresses of the backends' host names ([Hosts]).
 //   - served.json holds the listeners that the node has served ([Served]).
