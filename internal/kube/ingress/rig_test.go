@@ -128,12 +128,12 @@ func equal[T any](t *testing.T, what string, got, want T) {
 func expectProblems(t *testing.T, r *model.Model, want ...string) {
 	t.Helper()
 	if len(r.Problems) != len(want) {
-		t.Fatalf("problems: %q, want %q", r.Problems, want)
+		t.Fatalf("problems: %+v, want %q", r.Problems, want)
 	}
 	for i, p := range r.Problems {
 		words, ok := strings.CutPrefix(want[i], fmt.Sprintf("%s %s ", p.Object.Name, p.Reason))
 		if !ok || !strings.Contains(p.Message(), words) {
-			t.Errorf("problem %q, want %q", p, want[i])
+			t.Errorf("problem %+v, want %q", p, want[i])
 		}
 	}
 }
