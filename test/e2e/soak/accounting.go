@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -41,7 +40,7 @@ type soakTrace map[soakStage][]string
 func (s *soak) readRecords(requests []*soakRequest) []soakTrace {
 	s.T.Helper()
 	trails := make([]soakTrace, len(requests))
-	for _, name := range soakBackends {
+	for _, name := range slices.Concat(soakBackends, soakPods) {
 		text, err := os.ReadFile(s.recordsOf(name))
 		rig.Check(s.T, err)
 		for line := range strings.Lines(string(text)) {
@@ -74,10 +73,13 @@ const (
 	soakRetried   soakOutcome = "retried by its policy"
 	soakFrozen    soakOutcome = "failed on a frozen backend"
 	soakRestarted soakOutcome = "failed as lbd restarted"
+	soakLost      soakOutcome = "lost as lbd was replaced"
+	soakDenied    soakOutcome = "refused by a filter"
+	soakBroken    soakOutcome = "broke a promise"
 )
 
 func (q *soakRequest) mayBeRetried() bool {
-	return q.path.tier == rig.TierL7 && q.retryRoute && q.method == http.MethodGet
+	return q.path.tier == rig.TierL7 && q.path.kind != soakCluster && q.retryRoute && q.method == http.MethodGet
 }
 
 func (q *soakRequest) hung() bool {
@@ -85,11 +87,11 @@ func (q *soakRequest) hung() bool {
 }
 
 // frozenUnder returns the backends that had the request, and were frozen while it was open.
-// At L4 a connection has one backend, and is reset as a whole.
+// At L4 a connection has one backend, and is reset as a whole. It may have been any backend that left a handshake unanswered.
 func (q *soakRequest) frozenUnder(trace soakTrace, freezes []soakFreeze) (frozen []string) {
 	for _, f := range freezes {
 		had := slices.Contains(trace[soakArrived], f.backend) && q.began.Before(f.until) ||
-			q.path.tier == rig.TierL4 && q.previous == f.backend && q.connected.Before(f.until)
+			q.path.tier == rig.TierL4 && (q.previous == f.backend || errors.Is(q.err, errSoakHandshake)) && q.connected.Before(f.until)
 		if had && q.ended.After(f.from) {
 			frozen = append(frozen, f.backend)
 		}
@@ -98,8 +100,13 @@ func (q *soakRequest) frozenUnder(trace soakTrace, freezes []soakFreeze) (frozen
 }
 
 // judge classifies a request, and returns an error if lbd has broken one of its guarantees.
-func (q *soakRequest) judge(trace soakTrace, freezes []soakFreeze, restarts []soakRestart) (soakOutcome, error) {
-	runs, frozen := trace[soakRan], q.frozenUnder(trace, freezes)
+func (s *soak) judge(q *soakRequest, trace soakTrace) (soakOutcome, error) {
+	if q.path.kind == soakFiltered {
+		if err := s.side.judge(q, trace); err != nil {
+			return "", err
+		}
+	}
+	runs, frozen := trace[soakRan], q.frozenUnder(trace, s.freezes)
 	isFrozen := func(name string) bool { return slices.Contains(frozen, name) }
 	sound := slices.DeleteFunc(slices.Clone(runs), func(name string) bool { return name == q.refuser || isFrozen(name) })
 	switch {
@@ -109,6 +116,8 @@ func (q *soakRequest) judge(trace soakTrace, freezes []soakFreeze, restarts []so
 		return "", errors.New("ran more often than its policy allows")
 	case len(sound) > 1:
 		return "", errors.New("ran again, though its backend neither refused it nor froze")
+	case q.err == nil && q.denied:
+		return soakDenied, nil
 	case q.err == nil && !slices.Contains(runs, q.backend):
 		return "", fmt.Errorf("has an answer from %q, where it never ran", q.backend)
 	case q.err == nil && q.refused && q.mayBeRetried():
@@ -117,11 +126,13 @@ func (q *soakRequest) judge(trace soakTrace, freezes []soakFreeze, restarts []so
 		return soakRetried, nil
 	case q.err == nil:
 		return soakRanOnce, nil
-	case slices.ContainsFunc(restarts, func(r soakRestart) bool { return r.explains(q, trace) }):
+	case slices.ContainsFunc(s.replacements, func(r soakReplacement) bool { return r.explainsLoss(q) }):
+		return soakLost, nil
+	case slices.ContainsFunc(s.restarts, func(r soakRestart) bool { return r.explains(q, trace) }):
 		return soakRestarted, nil
 	case len(frozen) == 0 || errors.Is(q.err, errSoakWrongAnswer):
 		return "", fmt.Errorf("failed: %w", q.err)
-	case q.hung():
+	case q.hung() && q.path.kind != soakUDP: // Nothing can tell a UDP client that its backend is frozen.
 		return "", fmt.Errorf("was left hanging: %w", q.err)
 	case q.mayBeRetried() && !slices.ContainsFunc(trace[soakAnswered], isFrozen):
 		return "", fmt.Errorf("failed, though a retry was due: %w", q.err)
@@ -132,27 +143,31 @@ func (q *soakRequest) judge(trace soakTrace, freezes []soakFreeze, restarts []so
 // account judges each request by the backends' records.
 func (s *soak) account(requests []*soakRequest) {
 	s.T.Helper()
-	const shown = 20
-	tally, totals, broken := map[string]map[soakOutcome]int{}, map[soakOutcome]int{}, 0
+	const shownForEachPath = 5
+	tally, totals := map[string]map[soakOutcome]int{}, map[soakOutcome]int{}
 	for id, trace := range s.readRecords(requests) {
 		q := requests[id]
-		verdict, err := q.judge(trace, s.freezes, s.restarts)
-		if err != nil {
-			if broken++; broken <= shown {
-				s.T.Errorf("%v %v; the backends recorded %v", q, err, trace)
-			}
-			continue
-		}
 		if tally[q.path.name] == nil {
 			tally[q.path.name] = map[soakOutcome]int{}
+		}
+		verdict, err := s.judge(q, trace)
+		if err != nil {
+			if verdict = soakBroken; tally[q.path.name][verdict] < shownForEachPath {
+				s.T.Errorf("%v %v; the backends recorded %v", q, err, trace)
+			}
 		}
 		tally[q.path.name][verdict]++
 		totals[verdict]++
 	}
-	for _, path := range slices.Sorted(maps.Keys(tally)) {
-		s.T.Logf("%-7s %v", path, tally[path])
+	for _, path := range s.paths() {
+		if s.T.Logf("%-12s %v", path.name, tally[path.name]); tally[path.name][soakRanOnce] == 0 {
+			s.T.Errorf("no request took the path %s", path.name)
+		}
 	}
-	s.T.Logf("%d requests, of which %d broke a promise: %v", len(requests), broken, totals)
+	if err := s.side.judgeAll(requests); err != nil {
+		s.T.Error(err)
+	}
+	s.T.Logf("%d requests: %v", len(requests), totals)
 	for _, verdict := range []soakOutcome{soakRanOnce, soakRetried, soakFrozen} {
 		if totals[verdict] == 0 {
 			s.T.Errorf("no request %s, so the run proves too little", verdict)

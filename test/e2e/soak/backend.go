@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/pires/go-proxyproto"
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/test/internal/rig"
@@ -44,7 +45,9 @@ func parseSoakID(text string) (id soakID, err error) {
 }
 
 const (
-	soakTLSPort     = "7443"
+	soakTLSPort = "7443"
+	// soakProxyPort takes connections that begin with a PROXY header.
+	soakProxyPort   = "7444"
 	soakLargestBody = 128 << 10
 	// soakPieceGap is the time between the pieces of a stream.
 	soakPieceGap = 200 * time.Millisecond
@@ -60,6 +63,31 @@ var soakLetters = sync.OnceValue(func() []byte {
 
 // text is what a body of that size must be, in either direction.
 func (id soakID) text(size int) []byte { return soakLetters()[id%soakLargestBody:][:size] }
+
+// A backend tells its client what it saw in seenHeader, and repeats the request's prefixHeader.
+const (
+	seenHeader   = "Soak-Seen"
+	prefixHeader = "X-Forwarded-Prefix"
+)
+
+// soakSeen holds the parts of a request that lbd may have changed.
+type soakSeen struct {
+	path string
+	// user is the auth service's [userHeader], and announced the client in a PROXY header.
+	user, announced string
+}
+
+func (s soakSeen) String() string {
+	return fmt.Sprintf("the path %q, the user %q and the client %q", s.path, s.user, s.announced)
+}
+
+func seenIn(r *http.Request) soakSeen {
+	seen := soakSeen{path: r.URL.Path, user: r.Header.Get(userHeader)}
+	if client, _, _ := net.SplitHostPort(r.RemoteAddr); client == announcedClient {
+		seen.announced = client
+	}
+	return seen
+}
 
 // soakStage is how far a request has come in a backend.
 type soakStage string
@@ -79,7 +107,7 @@ const (
 	soakCloseIdle  = syscall.SIGHUP
 )
 
-// soakServer is the server in a backend's process. It records each stage of each request in a file.
+// soakServer is the server in a backend's process, or in a pod. It records each stage of each request in a file.
 type soakServer struct {
 	name             string
 	records          *os.File
@@ -87,32 +115,58 @@ type soakServer struct {
 	// busy holds the open connections that have carried a request, and lastBusy when
 	// the latest ended, in Unix nanoseconds.
 	busy, lastBusy atomic.Int64
+	lastDatagram   atomic.Int64
 	idle           sync.Map
+}
+
+func newSoakServer(name, records string) (*soakServer, error) {
+	file, err := os.OpenFile(records, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	return &soakServer{name: name, records: file}, err
+}
+
+func (s *soakServer) httpServer() *http.Server {
+	server := &http.Server{Handler: s, Protocols: new(http.Protocols), ConnState: s.noteState, ErrorLog: log.New(io.Discard, "", 0)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	return server
+}
+
+func (s *soakServer) closeIdle() {
+	for conn := range s.idle.Range {
+		_ = conn.(*soakSocket).raw.Close()
+	}
 }
 
 // asSoakBackend is the process of a backend. Its arguments are NAME RECORDS.
 var asSoakBackend = rig.Role{Name: "soak-backend", Run: func(args []string) error { return serveSoak(args[0], args[1]) }}
 
 // serveSoak returns nil after SIGTERM, once its clients have left.
-func serveSoak(name, records string) (err error) {
+func serveSoak(name, records string) error {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, soakFailProbes, soakPassProbes, soakCloseIdle, syscall.SIGTERM)
-	s := &soakServer{name: name}
-	if s.records, err = os.OpenFile(records, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644); err != nil {
+	s, err := newSoakServer(name, records)
+	if err != nil {
 		return err
 	}
-	plain, errPlain := listenWithLargeBuffers(rig.WebPort)
-	secure, errSecure := listenWithLargeBuffers(soakTLSPort)
 	certificate, err := tls.LoadX509KeyPair("lbd.crt", "lbd.key")
-	if err := errors.Join(err, errPlain, errSecure); err != nil {
+	if err := errors.Join(err, s.serveUDP()); err != nil {
 		return err
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}
-	server := &http.Server{Handler: s, Protocols: new(http.Protocols), ConnState: s.noteState, ErrorLog: log.New(io.Discard, "", 0)}
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetUnencryptedHTTP2(true)
-	go func() { log.Fatal(server.Serve(soakListener{plain, s, nil})) }()
-	go func() { log.Fatal(server.Serve(soakListener{secure, s, config})) }()
+	server := s.httpServer()
+	for port, wrap := range map[string]func(net.Conn) net.Conn{
+		rig.WebPort: nil,
+		soakTLSPort: func(conn net.Conn) net.Conn { return tls.Server(conn, config) },
+		soakProxyPort: func(conn net.Conn) net.Conn {
+			return proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(0))
+		},
+	} {
+		listener, err := listenWithLargeBuffers(port)
+		if err != nil {
+			return err
+		}
+		go func() { log.Fatal(server.Serve(soakListener{listener, s, wrap})) }()
+	}
 
 	for {
 		switch got := <-signals; got {
@@ -120,9 +174,7 @@ func serveSoak(name, records string) (err error) {
 			s.leave()
 			return nil
 		case soakCloseIdle:
-			for conn := range s.idle.Range {
-				_ = conn.(*soakSocket).raw.Close()
-			}
+			s.closeIdle()
 		default:
 			s.unready.Store(got == soakFailProbes)
 		}
@@ -155,7 +207,7 @@ func (s *soakServer) leave() {
 	s.leaving.Store(true)
 	for quiet, last := 0, s.lastBusy.Load(); quiet < steps; quiet++ {
 		time.Sleep(2 * rig.ProbeInterval / steps)
-		if s.busy.Load() > 0 || s.lastBusy.Load() != last {
+		if s.busy.Load() > 0 || s.lastBusy.Load() != last || time.Since(time.Unix(0, s.lastDatagram.Load())) < udpLinger {
 			quiet, last = 0, s.lastBusy.Load()
 		}
 	}
@@ -179,6 +231,7 @@ func (s *soakServer) record(stage soakStage, id soakID) {
 // ServeHTTP does as the query says: see [soakRequest].
 func (s *soakServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == "/readyz" {
+		w.Header().Set(prefixHeader, r.Header.Get(prefixHeader))
 		if s.unready.Load() || s.leaving.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
@@ -197,6 +250,7 @@ func (s *soakServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	client := r.Header.Get("X-Forwarded-For")
 	w.Header().Set(rig.BackendHeader, s.name)
 	w.Header().Set(rig.ClientHeader, client)
+	w.Header().Set(seenHeader, seenIn(r).String())
 	// Under HTTP/2 this is a GOAWAY that crosses other requests, which lbd must resend.
 	if client != "" && (number("close") == 1 || s.leaving.Load()) {
 		w.Header().Set("Connection", "close")
@@ -224,7 +278,8 @@ func (s *soakServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 type soakListener struct {
 	net.Listener
 	server *soakServer
-	tls    *tls.Config
+	// wrap adds TLS or the PROXY protocol. It may be nil.
+	wrap func(net.Conn) net.Conn
 }
 
 func (l soakListener) Accept() (net.Conn, error) {
@@ -233,15 +288,15 @@ func (l soakListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	socket := &soakSocket{Conn: conn, raw: conn.(*net.TCPConn), server: l.server}
-	if l.tls != nil {
-		socket.Conn = tls.Server(conn, l.tls)
+	if l.wrap != nil {
+		socket.Conn = l.wrap(conn)
 	}
 	return socket, nil
 }
 
 // soakSocket records the ids that arrive on a connection, even those that HTTP never reads.
 type soakSocket struct {
-	// Conn is raw, or TLS over it.
+	// Conn is raw, or wraps it.
 	net.Conn
 	raw    *net.TCPConn
 	server *soakServer

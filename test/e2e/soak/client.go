@@ -12,27 +12,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/net/http2"
 
-	"github.com/lbd/lbd/internal/lab"
 	"github.com/lbd/lbd/test/internal/rig"
 )
-
-// soakPath is a way through lbd.
-type soakPath struct {
-	name      string
-	host      *lab.Host
-	from, vip string
-	tier      rig.Tier
-	// tls is nil for cleartext.
-	tls *tls.Config
-}
-
-// throughProcess is false for the paths that the kernel forwards.
-func (p soakPath) throughProcess() bool { return p.tier == rig.TierL7 || p.from == rig.NodeIP }
 
 // soakRequest is a request, and what its client saw of it.
 type soakRequest struct {
@@ -50,6 +37,7 @@ type soakRequest struct {
 	refuser string
 	// closing has the backend end its connection from the L7 tier gracefully.
 	closing bool
+	denial  soakDenial
 
 	began, ended time.Time
 	// connected is when its connection was made, and previous who last answered on that.
@@ -57,24 +45,49 @@ type soakRequest struct {
 	previous  string
 	// backend is who answered.
 	backend string
-	refused bool
-	err     error
+	// refused means that the refuser has answered, and denied that a filter has.
+	refused, denied bool
+	err             error
 }
 
 func (q *soakRequest) String() string {
+	if q.path.kind == soakUDP {
+		return fmt.Sprintf("datagram %d (%s, %d bytes, from %s to %s)", int(q.id), q.path.name, q.upload, q.began.Format(soakClock), q.ended.Format(soakClock))
+	}
 	return fmt.Sprintf("request %d (%s, HTTP/1.1 %v, %s %s, from %s to %s)", int(q.id), q.path.name, q.http1, q.method, q.target(),
 		q.began.Format(soakClock), q.ended.Format(soakClock))
 }
 
-func (q *soakRequest) target() string {
-	route, closing := "once", 0
+// route returns the path that the backend is to get.
+func (q *soakRequest) route() string {
 	if q.retryRoute {
-		route = "retry"
+		return "/retry"
+	}
+	return "/once"
+}
+
+func (q *soakRequest) target() string {
+	prefix, closing := "", 0
+	if q.path.kind == soakFiltered {
+		prefix = filteredPrefix
 	}
 	if q.closing {
 		closing = 1
 	}
-	return fmt.Sprintf("/%s?upload=%d&download=%d&pieces=%d&refuser=%s&close=%d", route, q.upload, q.download, q.pieces, q.refuser, closing)
+	return fmt.Sprintf("%s%s?upload=%d&download=%d&pieces=%d&refuser=%s&close=%d&denial=%d",
+		prefix, q.route(), q.upload, q.download, q.pieces, q.refuser, closing, q.denial)
+}
+
+// seen returns what the backend is to say of the request in [seenHeader].
+func (q *soakRequest) seen() soakSeen {
+	seen := soakSeen{path: q.route()}
+	if q.path.kind == soakFiltered {
+		seen.user = strconv.Itoa(int(q.id))
+	}
+	if q.path.kind == soakAnnounced {
+		seen.announced = announcedClient
+	}
+	return seen
 }
 
 // read checks a response.
@@ -88,11 +101,18 @@ func (q *soakRequest) read(response *http.Response) error {
 	}
 	got, err := io.ReadAll(from)
 	q.refused = response.StatusCode == http.StatusServiceUnavailable && q.refuser != "" && q.backend == q.refuser
+	q.denied = response.StatusCode == int(q.denial)
 	switch atL7 := response.Header.Get(rig.ClientHeader) != ""; {
+	case q.denied:
+		return err
+	case q.backend != "" && q.denial != 0 && q.denial != overRate:
+		return fmt.Errorf("%w: it was not refused with %d", errSoakWrongAnswer, q.denial)
 	case response.StatusCode != http.StatusOK && !q.refused:
 		return fmt.Errorf("%s from %q: %.200q", response.Status, q.backend, got)
 	case atL7 != (q.path.tier == rig.TierL7):
 		return fmt.Errorf("%w: it passed the other tier", errSoakWrongAnswer)
+	case response.Header.Get(seenHeader) != q.seen().String():
+		return fmt.Errorf("%w: %s saw %s, want %s", errSoakWrongAnswer, q.backend, response.Header.Get(seenHeader), q.seen())
 	case err != nil:
 		return fmt.Errorf("after %d bytes from %s: %w", len(got), q.backend, err)
 	case !q.refused && !bytes.Equal(got, want):
@@ -103,6 +123,12 @@ func (q *soakRequest) read(response *http.Response) error {
 
 // errSoakWrongAnswer is a failure that not even a freeze excuses.
 var errSoakWrongAnswer = errors.New("a wrong answer")
+
+// errSoakHandshake is a failure before the request was sent, so that no backend has a record of it.
+var errSoakHandshake = errors.New("the TLS handshake failed")
+
+// announcedClient is the client that each PROXY header names.
+const announcedClient = "192.0.2.7"
 
 // soakConn is a client's connection. It sends each request once, whatever happens.
 type soakConn struct {
@@ -128,9 +154,12 @@ func (p soakPath) dial(http1 bool) (*soakConn, error) {
 	c := &soakConn{connected: time.Now()}
 	dialer := net.Dialer{Timeout: rig.Patience, LocalAddr: &net.TCPAddr{IP: net.ParseIP(p.from)}}
 	err := p.host.Do(func() (err error) {
-		c.Conn, err = dialer.Dial("tcp", net.JoinHostPort(p.vip, rig.WebPort))
+		c.Conn, err = dialer.Dial("tcp", p.address())
 		return err
 	})
+	if err == nil && p.kind == soakAnnounced {
+		_, err = fmt.Fprintf(c.Conn, "PROXY TCP4 %s %s %d %s\r\n", announcedClient, p.vip, c.LocalAddr().(*net.TCPAddr).Port, p.port)
+	}
 	if err == nil && p.tls != nil {
 		c.Conn, err = p.secure(c.Conn, http1)
 	}
@@ -157,7 +186,7 @@ func (p soakPath) secure(raw net.Conn, http1 bool) (net.Conn, error) {
 	defer cancel()
 	conn := tls.Client(raw, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
-		return nil, errors.Join(err, raw.Close())
+		return nil, errors.Join(errSoakHandshake, err, raw.Close())
 	}
 	return conn, nil
 }
@@ -219,11 +248,14 @@ func (c *soakConn) send(q *soakRequest) {
 }
 
 func (c *soakConn) roundTrip(ctx context.Context, q *soakRequest) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, q.method, "http://soak"+q.target(), bytes.NewReader(q.id.text(q.upload)))
+	request, err := http.NewRequestWithContext(ctx, q.method, "http://"+soakHost+q.target(), bytes.NewReader(q.id.text(q.upload)))
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set(soakIDHeader, q.id.String())
+	if q.path.kind == soakFiltered {
+		q.addCredentials(request)
+	}
 	if q.unsized {
 		request.ContentLength = -1
 	}

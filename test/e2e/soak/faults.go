@@ -4,19 +4,15 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/eventually"
-	"github.com/lbd/lbd/pkg/l4"
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
@@ -68,6 +64,9 @@ func (s *soak) restart(name string, _ *rand.Rand) {
 	s.startBackend(name)
 }
 
+// soakLongestStop leaves time for the longest stream, and is well short of shutdownTimeout.
+const soakLongestStop = rig.Patience * 3 / 2
+
 // restartLBD starts the next process as soon as the last has gone, as systemd does.
 func (s *soak) restartLBD() {
 	s.restarting.Lock()
@@ -76,10 +75,14 @@ func (s *soak) restartLBD() {
 	signalled := time.Now()
 	if n := len(s.successors); n == 0 {
 		rig.Check(s.T, s.LBD.Signal(syscall.SIGTERM))
+		select {
+		case <-s.LBD.Done():
+		case <-time.After(soakLongestStop - rig.Patience):
+		}
 		s.AwaitCleanExit()
 	} else {
 		rig.Check(s.T, s.successors[n-1].Signal(syscall.SIGTERM))
-		eventually.Succeeds(s.T, rig.Patience, s.successors[n-1].HasExited) // well before shutdownTimeout
+		eventually.Succeeds(s.T, soakLongestStop, s.successors[n-1].HasExited)
 	}
 	closed := s.lastClosedListeners()
 	rig.Check(s.T, s.follow(s.launchLBD().Pid))
@@ -88,6 +91,7 @@ func (s *soak) restartLBD() {
 		return err
 	})
 	s.restarts = append(s.restarts, soakRestart{signalled, closed, time.Now()})
+	s.replacements = append(s.replacements, soakReplacement{closed, time.Now()})
 	s.note("lbd closed its listeners after %v, and the next was ready %v later", rig.Round(closed.Sub(signalled)), rig.Round(time.Since(closed)))
 }
 
@@ -211,10 +215,12 @@ func (s *soak) handOverWith(settings soakSettings) error {
 	if err := s.save(settings); err != nil {
 		return err
 	}
+	began := time.Now()
 	done, err := s.admin.Handover(s.T.Context(), admin.HandoverRequest{})
 	if err != nil {
 		return err
 	}
+	s.replacements = append(s.replacements, soakReplacement{began, time.Now()})
 	s.note("process %d has taken over", done.To)
 	return s.follow(done.To)
 }
@@ -226,67 +232,4 @@ func (s *soak) follow(pid int) error {
 		s.successors = append(s.successors, next)
 	}
 	return err
-}
-
-// soakSettings is what reloads change.
-type soakSettings struct {
-	// spare is the weight of the last backend, which gets no faults. -1 removes it.
-	spare int
-	// canary is the percentage of L7 requests that reach their backend by HTTP/1.1, or over TLS.
-	canary        int
-	leastConn     bool
-	perConnection bool
-}
-
-var firstSoakSettings = soakSettings{spare: 1, canary: 50}
-
-func randomSoakSettings(random *rand.Rand) soakSettings {
-	return soakSettings{random.IntN(5) - 1, 20 + random.IntN(61), random.IntN(2) == 0, random.IntN(3) == 0}
-}
-
-func (c soakSettings) yaml(members []rig.Member) string {
-	members = slices.Clone(members)
-	if members[len(members)-1].Weight = c.spare; c.spare < 0 {
-		members = members[:len(members)-1]
-	}
-	balance, l7Balance := l4.Maglev, "request"
-	if c.leastConn {
-		balance = l4.LeastConn
-	}
-	if c.perConnection {
-		l7Balance = "connection"
-	}
-	// The budget is to deny nothing: a freeze makes many retries at once.
-	pool := func(name, port, key string, members []rig.Member) string {
-		return rig.Config{Port: port, Pool: []string{
-			key, "retryConstraint: {minRetryRate: {count: 1000}}",
-			fmt.Sprintf("health: {path: /readyz, interval: %v, downAfter: %v}", rig.ProbeInterval, rig.DownAfter),
-		}}.PoolYAML(name, members)
-	}
-	// Each family has two services and two pools.
-	services := func(pool, canary string, in func(ip string) string, tls string) string {
-		client := netip.MustParseAddr(in(rig.ClientIP))
-		return fmt.Sprintf(`  - name: both-%[1]s
-    listen: %[2]q
-    pool: %[1]s
-    balance: %[4]s
-    l7:
-      select: {sources: [%[5]q]}
-      balance: %[6]s
-      goaway: {chance: 0.005}
-      routes:
-        - {pathPrefix: /retry, canary: {pool: %[10]s, weight: %[7]d}, retry: {attempts: %[8]d}}
-        - {pathPrefix: /once, canary: {pool: %[10]s, weight: %[7]d}}
-      %[9]s
-  - {name: dsr-%[1]s, listen: %[3]q, pool: %[1]s, forward: dsr, balance: %[4]s}
-`, pool, net.JoinHostPort(in(rig.VIP), rig.WebPort), net.JoinHostPort(in(rig.SecondVIP), rig.WebPort), balance,
-			netip.PrefixFrom(client, client.BitLen()), l7Balance, c.canary, soakAttempts, tls, canary)
-	}
-	twins := slices.Clone(members)
-	for i := range twins {
-		twins[i].IP = rig.IPv6Of(twins[i].IP)
-	}
-	return "services:\n" + services("h2", "http1", func(ip string) string { return ip }, "") + services("ipv6", "tls", rig.IPv6Of, rig.ProxyTLS) +
-		"pools:\n" + pool("h2", rig.WebPort, "protocol: h2", members) + pool("http1", rig.WebPort, "protocol: http1", members) +
-		pool("ipv6", rig.WebPort, "protocol: h2", twins) + pool("tls", soakTLSPort, "tls: {caFile: lbd.crt, serverName: "+rig.ProxyName+"}", twins)
 }

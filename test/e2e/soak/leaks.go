@@ -25,22 +25,49 @@ var soakGauges = []struct {
 	{"go_goroutines", 3},
 	{"process_open_fds", 0},
 	// This is twice what the last collection found in use.
-	{"go_memstats_next_gc_bytes", 3 << 20},
-	{"process_resident_memory_bytes", 32 << 20},
+	{"go_memstats_next_gc_bytes", 5 << 20},
+	{"process_resident_memory_bytes", 48 << 20},
 	{"lbd_l4_flows", 0},
 	{"lbd_l4_proxied_connections", 0},
 	{"lbd_backend_connections", 0},
 	{soakListedFlows, 0},
 	{soakOpenRequests, 0},
+	{soakPools, 0},
+	{soakStaleSeries, 0},
 }
 
-// These two come from the admin socket.
+// These gauges are not among lbd's metrics.
 const (
+	soakPools        = "pools in `lbd status`"
+	soakStaleSeries  = "series of deleted objects"
 	soakListedFlows  = "entries of `lbd flows`"
 	soakOpenRequests = "open requests in `lbd status`"
 )
 
 type soakBaseline map[string]float64
+
+// warmUp makes lbd allocate what it then keeps, and leaves it with no connection to a backend.
+func (s *soak) warmUp() {
+	s.T.Helper()
+	s.startWorkers()
+	// This request passes the rate limits, which creates their table, and is then refused for lack of a password.
+	if _, err := rig.Fetch(s.Client, http.MethodGet, "http://"+net.JoinHostPort(rig.VIP, filtersPort)+filteredPrefix+"/once"); !strings.Contains(fmt.Sprint(err), "401") {
+		s.T.Fatalf("a request with no password gives %v", err)
+	}
+	s.closeIdle()
+}
+
+// closeIdle has each backend close the connections that lbd keeps for later requests.
+func (s *soak) closeIdle() {
+	s.T.Helper()
+	for _, process := range s.processes {
+		rig.Check(s.T, process.Signal(soakCloseIdle))
+	}
+	for _, pod := range s.cluster.pods {
+		pod.backend.closeIdle()
+	}
+	s.side.closeIdle()
+}
 
 // startWorkers gives each of lbd's L7 workers a connection, because a worker creates its epoll
 // descriptor for its first one and then keeps it. lbd refuses the requests, so no backend sees them.
@@ -101,7 +128,7 @@ func (s *soak) forceCollections() {
 // reading adds up the series of each metric, such that a negative one hides no other.
 func (s *soak) reading() soakBaseline {
 	s.T.Helper()
-	now := soakBaseline{soakListedFlows: s.listedFlows(), soakOpenRequests: s.openRequests()}
+	now := soakBaseline{soakListedFlows: s.listedFlows(), soakOpenRequests: s.openRequests(), soakPools: float64(len(s.Status().Pools)), soakStaleSeries: 0}
 	page, err := s.Get("/metrics")
 	rig.Check(s.T, err)
 	for line := range strings.Lines(page) {
@@ -110,6 +137,9 @@ func (s *soak) reading() soakBaseline {
 			value, err := strconv.ParseFloat(fields[len(fields)-1], 64)
 			rig.Check(s.T, err)
 			now[name] += math.Abs(value)
+			if strings.Contains(strings.ReplaceAll(line, s.cluster.release.String()+":", ""), releasePrefix) {
+				now[soakStaleSeries]++
+			}
 		}
 	}
 	return now
@@ -147,9 +177,7 @@ func (s *soak) awaitBaseline(start soakBaseline, first soakDescriptors) {
 	}
 	for ; ; time.Sleep(time.Second) {
 		if !waits {
-			for _, process := range s.processes {
-				rig.Check(s.T, process.Signal(soakCloseIdle))
-			}
+			s.closeIdle()
 		}
 		end, lasting := s.baseline()
 		var err error

@@ -31,17 +31,14 @@ type soakLoad struct {
 func (s *soak) startLoad() (stop func() []*soakRequest) {
 	load := &soakLoad{dialling: &s.dialling, restarting: &s.restarting}
 	ctx, cancel := context.WithCancel(s.T.Context())
-	const think = 400 * time.Millisecond
+	const think = 600 * time.Millisecond
 	longest := min(*soakLength/15, 20*time.Second)
-	for _, path := range []soakPath{
-		{"l7", s.Client, rig.ClientIP, rig.VIP, rig.TierL7, nil},
-		{"nat", s.Client, rig.L4ClientIP, rig.VIP, rig.TierL4, nil},
-		{"dsr", s.Client, rig.L4ClientIP, rig.SecondVIP, rig.TierL4, nil},
-		{"proxied", s.Node, rig.NodeIP, rig.VIP, rig.TierL4, nil},
-		{"tls6", s.Client, rig.IPv6Of(rig.ClientIP), rig.IPv6Of(rig.VIP), rig.TierL7, s.trust},
-		{"nat6", s.Client, rig.IPv6Of(rig.L4ClientIP), rig.IPv6Of(rig.VIP), rig.TierL4, nil},
-		{"dsr6", s.Client, rig.IPv6Of(rig.L4ClientIP), rig.IPv6Of(rig.SecondVIP), rig.TierL4, nil},
-	} {
+	for _, path := range s.paths() {
+		if path.kind == soakUDP {
+			random := s.newRandom()
+			load.clients.Go(func() { load.startSessions(ctx, path, random) })
+			continue
+		}
 		// Nothing asks a client at L4 to leave, so a backend that stops waits for it.
 		profiles := []soakProfile{{think: think}, {think: think, keep: 2 * time.Second}, {think: think, stream: longest}}
 		if path.tier == rig.TierL7 {
@@ -166,6 +163,8 @@ func (c *soakClient) randomRequest() *soakRequest {
 		q.download, q.abandoned = max(q.download, q.pieces), oneIn(4)
 	case oneIn(8):
 		q.refuser = soakBackends[c.random.IntN(len(soakBackends))]
+	case c.path.kind == soakFiltered && q.method == http.MethodGet && oneIn(5):
+		q.denial = soakDenials[c.random.IntN(len(soakDenials))]
 	}
 	return q
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/lbd/lbd/internal/admin"
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/lab"
+	"github.com/lbd/lbd/internal/lab/labtest"
 	"github.com/lbd/lbd/test/internal/rig"
 )
 
@@ -46,6 +48,8 @@ type soak struct {
 	log           string
 	trust         *tls.Config
 	processes     map[string]*lab.Process
+	cluster       *soakKubernetes
+	side          *sideServer
 	// successors holds each process of lbd but the first, whether a handover or a restart began it.
 	successors []*rig.Successor
 	freezes    []soakFreeze
@@ -54,6 +58,8 @@ type soak struct {
 	// restarting is held while lbd restarts. It holds off the changes, and the clients that would prolong the stop.
 	restarting sync.RWMutex
 	restarts   []soakRestart
+	// replacements holds both the restarts and the handovers.
+	replacements []soakReplacement
 }
 
 func newSoak(t *testing.T) *soak {
@@ -69,23 +75,25 @@ func newSoak(t *testing.T) *soak {
 	announce()
 	t.Cleanup(announce)
 
-	r := rig.New(t, m)
+	r := &rig.Rig{T: t, Dir: labtest.Dir(t), Logs: t.TempDir(), Lab: labtest.New(t)}
+	cluster := startCluster(t, r.Lab)
+	r.Client, r.Node = cluster.Join(r.Lab.Host("client"), rig.ClientIP).Host, cluster.Join(r.Lab.Host("node"), rig.NodeIP).Host
+	r.Client.AddAddress("eth0", rig.L4ClientIP+"/16")
+	r.Client.AddAddress("eth0", rig.IPv6Of(rig.L4ClientIP)+"/64")
+	r.Config = rig.DefaultConfig(m, r.Dir)
+	r.Config.Kubernetes = cluster.configKeys()
 	s := &soak{
-		Rig: r, seed: seed, admin: admin.NewClient(r.Config.StateDir),
+		Rig: r, seed: seed, admin: admin.NewClient(r.Config.StateDir), cluster: cluster,
 		log: filepath.Join(r.Logs, "lbd"), processes: map[string]*lab.Process{},
 	}
-	r.Client.AddAddress("eth0", rig.L4ClientIP+"/24")
-	r.Client.AddAddress("eth0", rig.IPv6Of(rig.ClientIP)+"/64")
-	r.Client.AddAddress("eth0", rig.IPv6Of(rig.L4ClientIP)+"/64")
-	r.Node.AddAddress("eth0", rig.IPv6Of(rig.NodeIP)+"/64")
 	s.trust = rig.TrustingOnly(r.WriteCertificate(rig.ProxyName)).TLS
+	r.Write(usersFile, []byte(soakUsers))
 	for _, name := range soakBackends {
-		host, ip := r.AddServer("b")
-		host.AddAddress("eth0", rig.IPv6Of(ip)+"/64")
-		host.HoldVIP(rig.SecondVIP)
-		host.HoldVIP(rig.IPv6Of(rig.SecondVIP))
+		s.addBackendHost(name)
 		s.startBackend(name)
 	}
+	s.side = s.startSideServer()
+	s.startApplication()
 	rig.Check(t, r.Lab.Err())
 
 	rig.Check(t, s.save(firstSoakSettings))
@@ -98,7 +106,19 @@ func newSoak(t *testing.T) *soak {
 	})
 	r.AwaitReady()
 	s.awaitAllReady()
+	rig.Check(t, s.awaitRoutes(soakHost, cluster.release.String()))
 	return s
+}
+
+// addBackendHost adds a host that is set up for dsr and ipip in both families.
+func (s *soak) addBackendHost(name string) {
+	m := s.cluster.Join(s.Lab.Host(name), fmt.Sprint("10.0.0.", 31+len(s.Servers)))
+	s.Servers, s.Config.Members = append(s.Servers, m.Host), append(s.Config.Members, rig.Member{Name: name, IP: m.IP, Weight: 1})
+	for _, in := range []func(string) string{func(ip string) string { return ip }, rig.IPv6Of} {
+		m.Host.HoldVIP(in(rig.SecondVIP))
+		m.Host.HoldVIP(in(ipipVIP))
+		m.Host.Unwrap(netip.MustParseAddr(in(rig.NodeIP)), netip.MustParseAddr(in(ipipVIP)))
+	}
 }
 
 func (s *soak) launchLBD() *lab.Process {
@@ -135,12 +155,12 @@ func (s *soak) passesProbes(name string) error {
 	return err
 }
 
-// awaitEverywhere returns once a backend has that state in each pool.
+// awaitEverywhere returns once a backend has that state in each of its pools.
 func (s *soak) awaitEverywhere(name, state string) {
 	s.T.Helper()
 	eventually.Succeeds(s.T, rig.Patience, func() error {
 		for _, pool := range s.Status().Pools {
-			if b, _ := pool.Backend(name); b.State != state {
+			if b, _ := pool.Backend(name); slices.Contains(backendPools, pool.Name) && b.State != state {
 				return fmt.Errorf("%s is %q (%s) in the pool %s, want %s", name, b.State, b.Reason, pool.Name, state)
 			}
 		}
