@@ -172,7 +172,7 @@ generate:
 bench: bench-l4 bench-nat bench-udp bench-state bench-l7 bench-ingress bench-gateway bench-roll bench-sync
 
 bench-l4:
-	go -C test run $(AS_ROOT) ./bench/l4 $(if $(KATRAN),-katran '$(abspath $(KATRAN))')
+	go -C test run $(AS_ROOT) ./bench/l4 $(if $(KATRAN),-katran '$(abspath $(KATRAN))') $(BENCHFLAGS)
 
 # Debian keeps haproxy and nghttpd in /usr/sbin.
 bench-l7: build l7-peers $(if $(shell command -v micromamba),$(TOOLS)/nginx $(TOOLS)/traefik $(TOOLS)/caddy)
