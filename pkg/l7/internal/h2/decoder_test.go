@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/net/http2/hpack"
@@ -98,4 +99,31 @@ func TestAForbiddenCharacterIsRefusedAgainFromTheTable(t *testing.T) {
 			t.Errorf("%s: got %v", step.name, err)
 		}
 	}
+}
+
+// The second block meets the table that the first has left.
+func FuzzDecoder(f *testing.F) {
+	f.Add([]byte("\x82\x86\x84\x41\x8c\xf1\xe3\xc2\xe5\xf2\x3a\x6b\xa0\xab\x90\xf4\xff"), []byte("\x82\xbe\x10\x01a\x01b"))
+	f.Add([]byte("\x40\x01a\x01b\x40\x01A\x01\n"), []byte("\x3f\x03\xbe\x0f\x2f\x01c"))
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		d, reference := &decoder{limit: tableSize}, hpack.NewDecoder(tableSize, nil)
+		for _, block := range [][]byte{first, second} {
+			got, err := decodeFull(d, block)
+			want, wantErr := reference.DecodeFull(block)
+			switch {
+			case err != nil && (wantErr != nil || errors.Is(err, errSizeUpdate)):
+				return // hpack.Decoder allows an update after a field while its table is empty.
+			case err == nil && wantErr != nil && isRefusedOnlyByPackageHPACK(wantErr):
+				return
+			case err != nil || wantErr != nil || !slices.Equal(got, want):
+				t.Fatalf("block %x: got %v, %v; want %v, %v", block, got, err, want, wantErr)
+			}
+		}
+	})
+}
+
+// isRefusedOnlyByPackageHPACK reports whether err is about two size updates in a row, or a number that is padded to ten bytes.
+// RFC 7541 allows both.
+func isRefusedOnlyByPackageHPACK(err error) bool {
+	return strings.Contains(err.Error(), "size update MUST occur at the beginning") || strings.Contains(err.Error(), "varint integer overflow")
 }

@@ -88,6 +88,9 @@ type audit struct {
 	loop     *loop.Loop
 	account  *loop.Account
 	auditors []*auditor
+	// withdraws is set for a client, which on closing drops its output if that holds an unsent request. The output may then
+	// end within a frame, or lack the preface.
+	withdraws bool
 }
 
 func newAudit(t *testing.T) *audit {
@@ -126,7 +129,7 @@ func (a *audit) conclude(out []byte) {
 	framer.SetMaxReadFrameSize(maxFrameLen)
 	framer.ReadMetaHeaders = hpack.NewDecoder(tableSize, nil)
 	for {
-		if _, err := framer.ReadFrame(); errors.Is(err, io.EOF) {
+		if _, err := framer.ReadFrame(); errors.Is(err, io.EOF) || a.withdraws && errors.Is(err, io.ErrUnexpectedEOF) {
 			return
 		} else if err != nil {
 			a.t.Fatalf("the output is invalid: %v, %v", err, framer.ErrorDetail())
@@ -210,10 +213,10 @@ func FuzzClient(f *testing.F) {
 		control)
 	f.Fuzz(func(t *testing.T, in []byte, piece uint8) {
 		a := newAudit(t)
+		a.withdraws = true
 		conn := &frametest.Tape{In: in, Piece: 1 + 8*int(piece)}
 		a.loop.Do(func() { NewClient(a.loop, adopt(t, a.loop, conn), a, "http", "backend") })
 		a.loop.Wait()
-		// A request that had not left is withdrawn, and the preface with it if that had not either.
 		a.conclude(bytes.TrimPrefix(conn.Out.Bytes(), []byte(http2.ClientPreface)))
 	})
 }
