@@ -17,11 +17,3 @@ func Spread(samples []time.Duration, unit time.Duration) string {
 	in := func(d time.Duration) float64 { return float64(d) / float64(unit) }
 	return fmt.Sprintf("%.1f (%.1f to %.1f)", in(Median(samples)), in(slices.Min(samples)), in(slices.Max(samples)))
 }
-
-// Judge says whether a value is at most its goal, in Markdown.
-func Judge(value, goal float64) string {
-	if value <= goal {
-		return fmt.Sprintf("goal %g: met", goal)
-	}
-	return fmt.Sprintf("goal %g: **missed**", goal)
-}
