@@ -9,7 +9,7 @@ import (
 )
 
 func (s *site) configureLBD(px *proxy) (args []string, err error) {
-	if px.metrics, err = freeAddress(); err != nil {
+	if px.metrics, err = s.freeAddress(); err != nil {
 		return nil, err
 	}
 	front, back := "", "protocol: http1"

@@ -20,7 +20,7 @@ func (s *site) startBackend(p protocol, replies ...reply) (backend server, err e
 			return backend, err
 		}
 	}
-	if backend.address, err = freeAddress(); err != nil {
+	if backend.address, err = s.freeAddress(); err != nil {
 		return backend, err
 	}
 	args := []string{"nghttpd", "--htdocs", s.dir, "--address", backend.address.Addr().String(), fmt.Sprint(backend.address.Port())}

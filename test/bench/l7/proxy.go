@@ -50,7 +50,7 @@ func (s *site) startProxy(sub subject, w workload, backend netip.AddrPort) (px *
 	if program, found := strings.CutSuffix(string(sub), twoWorkers); found {
 		px.program, px.workers = subject(program), 2
 	}
-	if px.address, err = freeAddress(); err != nil {
+	if px.address, err = s.freeAddress(); err != nil {
 		return nil, err
 	}
 	configure := map[subject]func(*proxy) ([]string, error){

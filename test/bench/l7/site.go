@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/lbd/lbd/internal/lab"
@@ -31,6 +32,8 @@ type site struct {
 	certificate *pki.Certificate
 	// profiler is nil unless -perf is given.
 	profiler *lab.Process
+	// addresses holds those that freeAddress has given out.
+	addresses []netip.AddrPort
 }
 
 func newSite(p plan) (s *site, err error) {
@@ -65,12 +68,19 @@ func (s *site) write(name string, content []byte) (path string, err error) {
 // host is not 127.0.0.1, where an outgoing connection could take a port before its server does.
 const host = "127.0.0.2"
 
-func freeAddress() (netip.AddrPort, error) {
+func (s *site) freeAddress() (netip.AddrPort, error) {
 	listener, err := net.Listen("tcp", host+":0")
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("find a free port: %w", err)
 	}
-	return listener.Addr().(*net.TCPAddr).AddrPort(), listener.Close()
+	defer listener.Close()
+	// The kernel may offer a port again before the process that got it has bound it.
+	address := listener.Addr().(*net.TCPAddr).AddrPort()
+	if slices.Contains(s.addresses, address) {
+		return s.freeAddress()
+	}
+	s.addresses = append(s.addresses, address)
+	return address, nil
 }
 
 // server is a process that listens.
