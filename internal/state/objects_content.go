@@ -24,9 +24,9 @@ type objectsContent struct {
 	resource.Set
 }
 
-// valid reports whether no list has a null in it.
+// valid reports whether each entry of each list is an object with a name.
 func (c objectsContent) valid() bool {
-	return !slices.ContainsFunc(lists(c.Set), func(l list) bool { return l.hasNull })
+	return !slices.ContainsFunc(lists(c.Set), func(l list) bool { return l.hasNameless })
 }
 
 // list is one list of a [resource.Set].
@@ -34,7 +34,8 @@ type list struct {
 	// key is the list's name in the file.
 	key     string
 	objects iter.Seq[metav1.Object]
-	hasNull bool
+	// hasNameless is set if an entry is null or has no name.
+	hasNameless bool
 }
 
 func lists(o resource.Set) []list {
@@ -52,7 +53,8 @@ func listOf[T any, O interface {
 	*T
 	metav1.Object
 }](key string, objects []O) list {
-	return list{key: key, hasNull: slices.Contains(objects, nil), objects: func(yield func(metav1.Object) bool) {
+	isNameless := func(o O) bool { return o == nil || o.GetName() == "" }
+	return list{key: key, hasNameless: slices.ContainsFunc(objects, isNameless), objects: func(yield func(metav1.Object) bool) {
 		for _, o := range objects {
 			if !yield(o) {
 				return

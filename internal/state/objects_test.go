@@ -79,7 +79,9 @@ func TestOnlyWhatTheRoutesNeedIsStoredAndForItsOwnerAlone(t *testing.T) {
 }
 
 func TestAnUnreadableFileIsNeverLost(t *testing.T) {
-	for text, want := range map[string]string{`{"version": 2}`: "version 2", `{"version": 1, "secrets": [null]}`: "damaged", `{"version": 1, "ingr`: "damaged"} {
+	for text, want := range map[string]string{
+		`{"version": 2}`: "version 2", `{"version": 1, "secrets": [null]}`: "damaged", `{"version": 1, "services": [{}]}`: "damaged", `{"version": 1, "ingr`: "damaged",
+	} {
 		dir := t.TempDir()
 		if err := os.WriteFile(filepath.Join(dir, "ingresses.json"), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
