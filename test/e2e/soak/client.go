@@ -52,7 +52,8 @@ type soakRequest struct {
 
 func (q *soakRequest) String() string {
 	if q.path.kind == soakUDP {
-		return fmt.Sprintf("datagram %d (%s, %d bytes, from %s to %s)", int(q.id), q.path.name, q.upload, q.began.Format(soakClock), q.ended.Format(soakClock))
+		return fmt.Sprintf("datagram %d (%s, %d bytes, after an answer from %q, from %s to %s)",
+			int(q.id), q.path.name, q.upload, q.previous, q.began.Format(soakClock), q.ended.Format(soakClock))
 	}
 	return fmt.Sprintf("request %d (%s, HTTP/1.1 %v, %s %s, from %s to %s)", int(q.id), q.path.name, q.http1, q.method, q.target(),
 		q.began.Format(soakClock), q.ended.Format(soakClock))

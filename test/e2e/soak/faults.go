@@ -61,6 +61,7 @@ func (s *soak) restart(name string, _ *rand.Rand) {
 	case <-time.After(2 * rig.Patience):
 		s.T.Fatalf("%s is draining, yet it is still in use", name)
 	}
+	s.note("%s has exited", name)
 	s.startBackend(name)
 }
 

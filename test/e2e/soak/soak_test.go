@@ -26,6 +26,7 @@ func TestSoak(t *testing.T) {
 	s.injectFaults(*soakLength-time.Since(began), false)
 	stopChanges()
 	stopLoad()
+	s.note("lbd has dropped %v", s.Status().Drops)
 
 	rig.Check(t, s.reloadWith(firstSoakSettings))
 	s.awaitAllReady()

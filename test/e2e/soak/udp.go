@@ -17,8 +17,9 @@ const (
 	soakLargestDatagram = 1200
 	// udpPatience is how long a client waits for an answer. It never asks again.
 	udpPatience = udpIdleTimeout
-	// udpLinger is how much longer a backend that leaves waits for a datagram, since no UDP client says that it has left.
-	udpLinger = 2 * time.Second
+	// udpLinger is how much longer a backend that leaves waits for a datagram. No UDP client says that it has left, and
+	// for that long lbd still sends a late datagram, or one from a reused port, to the same backend.
+	udpLinger = udpIdleTimeout
 )
 
 // serveUDP answers on each of the host's addresses, since under dsr and ipip an answer must come from the one that was called.
