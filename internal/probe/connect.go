@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
 	"syscall"
 	"unsafe"
 
@@ -29,20 +28,15 @@ func IsLocal(addr netip.Addr) (bool, error) {
 
 // connect begins a TCP connection. If speaksFirst is set, the handshake's last ACK waits for the first data, which saves a packet.
 func connect(source Source, target netip.AddrPort, speaksFirst bool) (conn *tcpConn, _ error) {
-	family := unix.AF_INET6
-	if target.Addr().Is4() {
-		family = unix.AF_INET
-	}
 	err := source.tryPorts(func(local netip.AddrPort) error {
-		fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		socket, err := rawtcp.NewSocket(target.Addr())
 		if err != nil {
-			return os.NewSyscallError("socket", err)
+			return err
 		}
-		socket := rawtcp.Socket(fd)
 		if local.IsValid() {
-			err = sharePort(fd)
+			err = sharePort(int(socket))
 		} else {
-			err = sockopt.QueueErrors(fd, target.Addr(), true) // The queue tells who sent an ICMP error.
+			err = sockopt.QueueErrors(int(socket), target.Addr(), true) // The queue tells who sent an ICMP error.
 		}
 		if err == nil {
 			err = socket.Dial(local, target, speaksFirst)

@@ -1,55 +1,15 @@
 package rawtcp
 
 import (
-	"encoding/binary"
-	"errors"
 	"net/netip"
-	"os"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/lbd/lbd/internal/descriptor"
 )
 
 // Socket is the descriptor of a non-blocking TCP socket that its owner polls. Its methods use raw system calls, since they never wait.
 type Socket int
-
-// Connect begins a connection to a backend. The socket becomes writable once that has succeeded or failed.
-// It has no keep-alives until [Socket.KeepAlive], and may delay packets until [Socket.NoDelay].
-//
-// Set speaksFirst if the caller will send data before it reads any. The handshake's last ACK is then
-// delayed so that it travels with that data.
-func Connect(backend netip.AddrPort, speaksFirst bool, limit descriptor.Limit) (Socket, error) {
-	address, size := sockaddrOf(backend)
-	fd, err := unix.Socket(int(address.Family), unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return 0, os.NewSyscallError("socket", err)
-	}
-	if err = limit.Admit(fd, true); err == nil {
-		if speaksFirst {
-			Socket(fd).set(option{unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0})
-		}
-		_, _, errno := syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&address)), size)
-		if errno == 0 || errno == unix.EINPROGRESS {
-			return Socket(fd), nil
-		}
-		err = os.NewSyscallError("connect", errno)
-	}
-	return 0, errors.Join(err, unix.Close(fd))
-}
-
-// sockaddrOf returns a socket address of either family, and its size.
-func sockaddrOf(address netip.AddrPort) (raw unix.RawSockaddrInet6, size uintptr) {
-	binary.BigEndian.PutUint16((*[2]byte)(unsafe.Pointer(&raw.Port))[:], address.Port())
-	if addr := address.Addr(); addr.Is4() {
-		raw.Family, (*unix.RawSockaddrInet4)(unsafe.Pointer(&raw)).Addr = unix.AF_INET, addr.As4()
-		return raw, unix.SizeofSockaddrInet4
-	}
-	raw.Family, raw.Addr = unix.AF_INET6, address.Addr().As16()
-	return raw, unix.SizeofSockaddrInet6
-}
 
 // Err returns and clears the socket's pending error, such as that of a failed connection attempt.
 func (s Socket) Err() error {
