@@ -69,13 +69,6 @@ func (p *pair) runHandshake(handshake func() error, then func(error)) {
 	p.inBackground(handshaking, handshake, then)
 }
 
-func (p *pair) wakeHandshake() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
-}
-
 // handshakeSocket lets crypto/tls read and write a peer's socket from a goroutine. It holds the pair's lock
 // only for each call, so the handshake's computations do not delay the poller.
 type handshakeSocket struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lbd/lbd/internal/descriptor"
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
+	"github.com/lbd/lbd/internal/sleep"
 )
 
 // noSocket stands for a socket that is not open, or is no longer the pair's.
@@ -98,7 +99,7 @@ func (p *pair) step() {
 	case relaying:
 		p.supervise()
 	case handshaking:
-		p.wakeHandshake()
+		sleep.Wake(p.changed)
 	case over, reclaiming, moving:
 	}
 }
