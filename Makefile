@@ -158,7 +158,9 @@ test-labs: vm-programs
 vm-programs:
 	tools/apt-install qemu-system-x86 mmdebstrap e2fsprogs openssh-client shellcheck vagrant vagrant-libvirt
 
-# The module in tools/ holds no packages.
+# The module in tools/ holds no packages. The linter's cache names files by their full paths,
+# so a cache that clones share would send it to another clone's files for their nolint comments.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint: $(TOOLS)/golangci-lint
 	go vet ./...
 	go -C test vet -tags vm ./...
