@@ -71,7 +71,5 @@ func (c *tcpConn) Write(p []byte) (n int, err error) {
 
 // resetOnClose makes Close send a reset. That is one packet in place of up to three, and leaves neither end in TIME-WAIT.
 func (c *tcpConn) resetOnClose() {
-	_ = c.raw.Control(func(fd uintptr) { // If either call fails, the connection ends with a FIN.
-		_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	})
+	_ = c.raw.Control(func(fd uintptr) { rawtcp.Socket(fd).ResetOnClose() }) // It fails only for a closed connection.
 }

@@ -72,10 +72,16 @@ func (s Socket) CloseWrite() error {
 	return err
 }
 
-// Close closes the socket, with a reset if abort is set. Neither step can fail on an open socket.
+// ResetOnClose makes the socket send a reset when it is closed, and not a FIN.
+func (s Socket) ResetOnClose() {
+	linger := unix.Linger{Onoff: 1} // The call cannot fail on an open socket.
+	_, _, _ = syscall.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(s), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unsafe.Sizeof(linger), 0)
+}
+
+// Close closes the socket, with a reset if abort is set. It cannot fail on an open socket.
 func (s Socket) Close(abort bool) {
 	if abort {
-		_ = unix.SetsockoptLinger(int(s), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		s.ResetOnClose()
 	}
 	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(s), 0, 0)
 }

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 )
 
 // tcpSocket is a transport that the poller watches. It reads and writes with RawSyscall, which skips the Go scheduler's
@@ -89,10 +91,7 @@ func (s *tcpSocket) busy() bool { return false }
 func (s *tcpSocket) closeWrite() { _ = unix.Shutdown(s.fd, unix.SHUT_WR) }
 
 func (s *tcpSocket) close(reset bool) {
-	if reset {
-		_ = unix.SetsockoptLinger(s.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	}
 	p := s.conn.poller
 	p.sockets[s.slot], p.free = nil, append(p.free, s.slot)
-	_, _, _ = syscall.RawSyscall(unix.SYS_CLOSE, uintptr(s.fd), 0, 0)
+	rawtcp.Socket(s.fd).Close(reset)
 }
