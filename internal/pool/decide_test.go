@@ -313,3 +313,12 @@ func TestASlowVerdictReplacesAnUnsentProbe(t *testing.T) {
 		t.Errorf("the backend is %s: %s", b.State, b.Reason)
 	}
 }
+
+func TestALongDrainTimeoutDoesNotKeepClientsOnAFrozenPool(t *testing.T) {
+	r := newRig(2)
+	r.policy.DrainTimeout = 5 * time.Minute
+	r.play("PP II*30")
+	r.expect(t, "open open")
+	r.play("II")
+	r.expect(t, "down down")
+}

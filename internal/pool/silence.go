@@ -66,10 +66,14 @@ func (b *Backend) noteIgnored(p Probe, now time.Time) {
 	}
 }
 
+// longestFreeze is how long clients wait for a pool whose backends are all frozen. It outlasts a pause for garbage collection
+// or a live migration, and ends before the usual 60 s timeout of a proxy or a client.
+const longestFreeze = 30 * time.Second
+
 // frozen reports whether the backend is down although no other backend answers. Its host has accepted a probe's connection, so the
-// fault is not this node's. That host also answers the clients' keep-alives, so nothing else would end their wait. They have nowhere
-// better to go, which is why the backend gets the whole drain timeout to recover.
+// fault is not this node's. That host also answers the clients' keep-alives, so nothing else would end their wait. The pool has
+// no better backend for them, which is why this one gets longer than DownAfter to recover.
 func (b *Backend) frozen(p Policy, payload, resumed, now time.Time) bool {
 	from := Later(Later(b.ignoredSince, payload), Later(b.health.unsent, resumed))
-	return b.Proven && b.ignoredSince.After(b.health.heard) && now.Sub(from) >= max(p.DrainTimeout, p.DownAfter)
+	return b.Proven && b.ignoredSince.After(b.health.heard) && now.Sub(from) >= max(min(p.DrainTimeout, longestFreeze), p.DownAfter)
 }
