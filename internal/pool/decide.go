@@ -166,6 +166,8 @@ func (b *Backend) judge(p Policy, m Member, witness, resumed, now time.Time) {
 		}
 	case b.PeerOnly:
 		b.Reason = "known only from a peer's flows"
+	case m.PoolRemoved && (b.Discovered || b.Host != ""):
+		b.Reason = "no route or service uses its pool any more"
 	case b.Removed && b.Host != "":
 		b.Reason = "no longer an address of " + b.Host
 	case b.Removed && b.Discovered:

@@ -81,6 +81,8 @@ type Member struct {
 	Host string
 	// Removed marks a member that has left the config, the EndpointSlices or its host name's addresses.
 	Removed bool
+	// PoolRemoved means that the member was removed together with its whole pool.
+	PoolRemoved bool
 	// Discovered marks a member that comes from an EndpointSlice, and not from the config. It stays set after a removal.
 	Discovered bool
 	Listing    Listing

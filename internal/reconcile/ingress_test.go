@@ -38,11 +38,12 @@ func TestIngressRoutesFollowTheFiles(t *testing.T) {
 
 func TestWhatLeavesAnIngressFinishesItsRequests(t *testing.T) {
 	for name, tc := range map[string]struct {
-		leave func(*resource.Set)
-		pools []string
+		leave  func(*resource.Set)
+		reason string
+		pools  []string
 	}{
-		"endpoint": {func(o *resource.Set) { o.EndpointSlices = nil }, []string{"n/web:80"}},
-		"pool":     {func(o *resource.Set) { o.Ingresses = nil }, nil},
+		"endpoint": {func(o *resource.Set) { o.EndpointSlices = nil }, "removed from the EndpointSlice", []string{"n/web:80"}},
+		"pool":     {func(o *resource.Set) { o.Ingresses = nil }, "no route or service uses its pool any more", nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -54,6 +55,9 @@ func TestWhatLeavesAnIngressFinishesItsRequests(t *testing.T) {
 				n.edit(tc.leave)
 				n.pass(time.Minute)
 				proxy.expect(t, "n/web:80: 2=0")
+				if status, err := n.Status(); err != nil || status.Pools[0].Backends[0].Reason != tc.reason {
+					t.Errorf("the pools are %+v, %v; want the reason %q", status.Pools, err, tc.reason)
+				}
 				n.load(ingressOnly()) // which must not restart the clock
 				n.pass(model.DefaultDrainTimeout - time.Minute)
 				proxy.expect(t, "n/web:80: 2=reset")

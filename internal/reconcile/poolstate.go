@@ -119,6 +119,7 @@ func (ps *PoolState) decide(probes []pool.Probe, seen *traffic.History, now time
 	for i := range ps.members {
 		m := &ps.members[i]
 		m.Paths, m.DrainRequest, m.DrainDeadline = ps.paths(m.Address), ps.describeDrain(m, now), ps.drainDeadline(m)
+		m.PoolRemoved = ps.Removed
 		ps.readTraffic(m, seen)
 	}
 	before := ps.Snapshot
