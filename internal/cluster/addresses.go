@@ -91,15 +91,18 @@ func addressSettings(cfg *config.Config) address.Settings {
 }
 
 // reserveNetworks reserves the addresses that stand for the node's networks. It fails if an object could get one of the
-// node's own addresses. To reserve that one here would not do, since another node may be the one that claims.
+// node's own addresses, or an IPv6 address while the node has IPv6 switched off. To reserve those here would not do, since
+// another node may be the one that claims.
 func reserveNetworks(settings *address.Settings) error {
 	own, err := net.InterfaceAddrs()
 	if err != nil {
 		return fmt.Errorf("read the node's addresses: %w", err)
 	}
+	hasIPv6 := false // A node with IPv6 has ::1 at least.
 	for _, o := range own {
-		// Virtual addresses, whether lbd's or kube-proxy's, have the longest prefix.
 		network, err := netip.ParsePrefix(o.String())
+		hasIPv6 = hasIPv6 || network.Addr().Is6()
+		// Virtual addresses, whether lbd's or kube-proxy's, have the longest prefix.
 		if err != nil || network.IsSingleIP() || network.Addr().IsLoopback() {
 			continue
 		}
@@ -107,6 +110,11 @@ func reserveNetworks(settings *address.Settings) error {
 			return fmt.Errorf("kubernetes.addresses: %v is this node's own address; list only spare addresses", network.Addr())
 		}
 		settings.ReserveNetwork(network)
+	}
+	for _, r := range settings.Ranges {
+		if r.First.Is6() && !hasIPv6 {
+			return fmt.Errorf("kubernetes.addresses: this node cannot serve %v, because IPv6 is switched off; clear its disable_ipv6 sysctls, or list only IPv4 addresses", r.First)
+		}
 	}
 	return nil
 }
