@@ -144,6 +144,11 @@ func (r *MoveReport) explainClasses(m *model.Model, objects *kube.Snapshot, cfg 
 	return merged(found)
 }
 
+// followsFrom reports whether a problem's cause lies in an object of a kind that was not read.
+func followsFrom(p model.Problem, unread []kube.UnreadKind) bool {
+	return slices.ContainsFunc(unread, func(k kube.UnreadKind) bool { return k.Kind == p.About })
+}
+
 // explainProblems gives a finding for each of the translator's problems, except for those about objects that could not be read.
 func (r *MoveReport) explainProblems(m *model.Model, forbidden []kube.UnreadKind) (found []finding) {
 	refusing := map[model.Origin]bool{}
@@ -155,9 +160,7 @@ func (r *MoveReport) explainProblems(m *model.Model, forbidden []kube.UnreadKind
 			refusing[route.Origin] = refusing[route.Origin] || route.Unserved()
 		}
 	}
-	problems := slices.DeleteFunc(slices.Clone(m.Problems), func(p model.Problem) bool {
-		return slices.ContainsFunc(forbidden, func(k kube.UnreadKind) bool { return k.Kind == p.About })
-	})
+	problems := slices.DeleteFunc(slices.Clone(m.Problems), func(p model.Problem) bool { return followsFrom(p, forbidden) })
 	for _, p := range problems {
 		f := finding{level: levelWarning, cause: p.Cause, fix: sentence(p.Fix)}.about(subjectOf(p.Object))
 		switch {

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -35,12 +34,12 @@ func (r *MoveReport) addClusterServices(cfg *config.Config, objects *kube.Snapsh
 // servedDespite holds the reasons of the problems that cost an object no traffic.
 var servedDespite = []model.Reason{model.ClientAddressLost, model.Reason(gatewayv1.GatewayClassReasonUnsupportedVersion)}
 
-// explainFaults gives a finding for each problem. It passes over an object if one of its problems names a kind that the
+// explainFaults gives a finding for each problem. It passes over an object if one of its problems lies in a kind that the
 // user may not list, since the others may follow from that.
 func (r *MoveReport) explainFaults(problems []model.Problem, forbidden []kube.UnreadKind) (found []finding) {
 	unknown := map[model.Origin]bool{}
 	for _, p := range problems {
-		if slices.ContainsFunc(forbidden, func(k kube.UnreadKind) bool { return strings.Contains(p.Message(), string(k.Kind)+" ") }) {
+		if followsFrom(p, forbidden) {
 			unknown[p.Object] = true
 		}
 	}

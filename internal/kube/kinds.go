@@ -65,7 +65,7 @@ var (
 	tlsRoutes          = gatewayAPI(model.KindTLSRoute, "tlsroutes", "v1alpha3", "v1alpha2")
 	tcpRoutes          = gatewayAPI(model.KindTCPRoute, "tcproutes", "v1alpha2")
 	udpRoutes          = gatewayAPI(model.KindUDPRoute, "udproutes", "v1alpha2")
-	referenceGrants    = gatewayAPI("ReferenceGrant", "referencegrants", "v1beta1")
+	referenceGrants    = gatewayAPI(model.KindReferenceGrant, "referencegrants", "v1beta1")
 	backendTLSPolicies = gatewayAPI(model.KindBackendTLSPolicy, "backendtlspolicies", "v1alpha3")
 
 	kinds = []*kind{

@@ -34,6 +34,7 @@ const (
 	KindTCPRoute         Kind = "TCPRoute"
 	KindUDPRoute         Kind = "UDPRoute"
 	KindBackendTLSPolicy Kind = "BackendTLSPolicy"
+	KindReferenceGrant   Kind = "ReferenceGrant"
 )
 
 // Origin names the Kubernetes object that a part of a model comes from, and stays the same

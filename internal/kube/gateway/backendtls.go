@@ -149,7 +149,7 @@ func (t *translation) readBackendTLS(g *gateway) {
 	}
 	pair, f := t.keyPair(g.origin, *g.Spec.TLS.Backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef))
 	if g.client = (clientCertificate{secret: pair.Origin, certificate: pair.Certificate, invalid: f != nil}); f != nil {
-		g.faults.add(newFault(f.condition, f.reason, f.cause+", so requests to backends with a BackendTLSPolicy fail", f.fix))
+		g.faults.add(newFault(f.condition, f.reason, f.cause+", so requests to backends with a BackendTLSPolicy fail", f.fix).causedBy(f.about))
 	}
 }
 
@@ -164,7 +164,8 @@ func (t *translation) checkTLSPolicy(p *tlsPolicy) *fault {
 	if t.readTLSPolicy(p); p.usable {
 		return nil
 	}
-	return backendFault(reasonInvalidBackendTLS, fmt.Sprintf("a backend's BackendTLSPolicy %s is invalid", resource.KeyOf(p)), "see that policy's conditions")
+	return backendFault(reasonInvalidBackendTLS, fmt.Sprintf("a backend's BackendTLSPolicy %s is invalid", resource.KeyOf(p)), "see that policy's conditions").
+		causedBy(p.faults[0].about)
 }
 
 // backendTLS returns the settings for a Gateway's connections under a policy, or nil if there can be no such connections.

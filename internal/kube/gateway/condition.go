@@ -45,7 +45,7 @@ func (f *fault) as(condition string) *fault {
 	if f == nil {
 		return nil
 	}
-	return newFault(condition, f.reason, f.cause, f.fix)
+	return newFault(condition, f.reason, f.cause, f.fix).causedBy(f.about)
 }
 
 // addProblems reports an object's faults as problems. prefix says which part of the object they concern.
@@ -53,7 +53,7 @@ func (t *translation) addProblems(object model.Origin, prefix string, all faults
 	for _, f := range all {
 		// Overlapping hostnames are usual, and harmless since lbd answers a misdirected request with 421.
 		if f != awaitingAddress && f.condition != string(gatewayv1.ListenerConditionOverlappingTLSConfig) {
-			t.problems.Add(object, model.Reason(f.reason), prefix+f.cause, f.fix)
+			t.problems.AddAbout(f.about, object, model.Reason(f.reason), prefix+f.cause, f.fix)
 		}
 	}
 }

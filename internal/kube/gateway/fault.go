@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/lbd/lbd/internal/model"
 )
 
 // These conditions have the same name on every kind that has them. Each is true unless it has a fault.
@@ -17,13 +19,20 @@ const (
 type fault struct {
 	// condition and reason are Gateway API's names, such as ResolvedRefs and RefNotPermitted.
 	condition, reason string
-	// cause and fix are as in a [model.Problem].
+	// cause, fix and about are as in a [model.Problem].
 	cause, fix string
+	about      model.Kind
 }
 
 // newFault returns a fault from Gateway API's constants, which have other types for each kind.
 func newFault[Condition, Reason ~string](condition Condition, reason Reason, cause, fix string) *fault {
-	return &fault{string(condition), string(reason), cause, fix}
+	return &fault{condition: string(condition), reason: string(reason), cause: cause, fix: fix}
+}
+
+// causedBy records that the cause lies in another object, which is of that kind, and returns f.
+func (f *fault) causedBy(kind model.Kind) *fault {
+	f.about = kind
+	return f
 }
 
 // faults holds faults in the order in which they were found. The first of each condition is the one in the status.

@@ -65,7 +65,7 @@ func certPoolOf(bundles [][]byte) *x509.CertPool {
 func notPermitted(from, to model.Origin) *fault {
 	return newFault(conditionResolvedRefs, gatewayv1.ListenerReasonRefNotPermitted,
 		fmt.Sprintf("the %s %s is in another namespace, and no ReferenceGrant lets this %s use it", to.Kind, to, from.Kind),
-		fmt.Sprintf("create one in the namespace %s, from the kind %s in %s", to.Namespace, from.Kind, from.Namespace))
+		fmt.Sprintf("create one in the namespace %s, from the kind %s in %s", to.Namespace, from.Kind, from.Namespace)).causedBy(model.KindReferenceGrant)
 }
 
 func unknownKind(role string, group gatewayv1.Group, object model.Origin) string {
@@ -73,5 +73,5 @@ func unknownKind(role string, group gatewayv1.Group, object model.Origin) string
 }
 
 func unusable(object model.Origin, reason string, why *resource.Fault) *fault {
-	return newFault(conditionResolvedRefs, reason, fmt.Sprintf("the %s %s %s", object.Kind, object, why.Cause), why.Fix)
+	return newFault(conditionResolvedRefs, reason, fmt.Sprintf("the %s %s %s", object.Kind, object, why.Cause), why.Fix).causedBy(object.Kind)
 }
