@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
+
+// tagDirective finds a %TAG directive. A file with many of those, or with a long one, costs the parser minutes or gigabytes.
+var tagDirective = regexp.MustCompile(`%TAG[ \t]+!`)
 
 // document parses text and returns its root. It fails if the text is not YAML, is empty, has too many entries, or has
 // aliases that cannot be expanded.
@@ -18,6 +22,10 @@ func (r *reader) document(text []byte) (root value, err error) {
 	if countEntries(text) > maxEntries {
 		return value{}, fmt.Errorf("%s: has more than 2 million keys and list items, going by its commas, colons, dashes and brackets; "+
 			"check that it is the right file, or split it between nodes", r.file)
+	}
+	if at := tagDirective.FindIndex(text); at != nil {
+		r.report(position{1 + bytes.Count(text[:at[0]], []byte("\n")), 1}, "a %TAG directive means nothing to lbd; remove it, and the tags that use it")
+		return value{}, r.err()
 	}
 	if json.Valid(text) {
 		text = jsonSlashes(text)

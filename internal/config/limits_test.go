@@ -96,6 +96,13 @@ func TestTinyEntriesAreRefusedUnparsed(t *testing.T) {
 	}
 }
 
+// The parser copies a directive's prefix into each tag that uses it, and compares each directive with all earlier ones.
+func TestTagDirectivesAreRefusedUnparsed(t *testing.T) {
+	inTempDir(t)
+	_, err := loadText(t, "%YAML 1.1\n%TAG !a! tag:yaml.org,2002:\n---\n"+minimal)
+	wantProblem(t, err, "lbd.yaml:2:", "%TAG")
+}
+
 func TestAliasesCountAsTheirEntries(t *testing.T) {
 	inTempDir(t)
 	_, err := loadText(t, "a: &a ["+strings.Repeat("x,", 2000)+"]\nb: ["+strings.Repeat("*a,", 1000)+"]")
