@@ -19,7 +19,7 @@ INLINE void count_packet(const struct packet *packet, const struct plan *plan)
 	counts->bytes += packet->length;
 	if (plan->side == FROM_BACKEND && packet->payload)
 		counts->replies++;
-	if (unlikely(plan->counts_requests) && packet->payload)
+	if (unlikely(plan->balance == BALANCE_LEAST_LOAD) && packet->payload)
 		count_request(plan->target, packet->tuple.protocol, packet->payload,
 			      counts->packets);
 }
@@ -50,14 +50,10 @@ INLINE int too_big(struct frame frame, const struct packet *packet, __u32 mtu)
 	return call_at_hook(refuse, frame, packet, DROP_TOO_BIG, mtu);
 }
 
-INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
-			     const struct plan *plan, const struct hop *hop)
+// encapsulate sends a packet to a target inside another IP header, whose size is outer.
+INLINE int encapsulate(struct frame frame, const struct packet *packet, const struct plan *plan,
+		       const struct hop *hop, const struct target *target, __u32 outer)
 {
-	struct target *target = element(targets, plan->target);
-	if (!target)
-		return drop(frame, DROP_NO_BACKEND);
-
-	__u32 outer = outer_size(target);
 	__u32 length = outer + wire_length(frame, packet);
 	__u32 mtu = tunnel_mtu(target, hop);
 	bool exceeds = length > mtu;
@@ -69,6 +65,18 @@ INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
 		return drop(frame, DROP_KERNEL_ERROR);
 	count_packet(packet, plan);
 	return transmit(frame, hop);
+}
+
+INLINE int forward_in_tunnel(struct frame frame, const struct packet *packet,
+			     const struct plan *plan, const struct hop *hop)
+{
+	struct target *target = element(targets, plan->target);
+	if (!target)
+		return drop(frame, DROP_NO_BACKEND);
+	// The outer header has the backend's family. Each family gets its own copy of the code, as in parse.
+	if (addr_is_ipv4(&target->backend))
+		return encapsulate(frame, packet, plan, hop, target, sizeof(struct ipv4));
+	return encapsulate(frame, packet, plan, hop, target, sizeof(struct ipv6));
 }
 
 INLINE int forward(struct frame frame, const struct packet *packet, const struct plan *plan,

@@ -73,12 +73,12 @@ INLINE enum action on_flow(const struct frontend *frontend, const struct packet 
 	struct flow_key key = {packet->tuple.src, packet->tuple.src_port, frontend->id};
 	struct found found;
 
-	plan->place = place_of(&key);
+	struct place place = plan->place = place_of(&key);
 	if (unlikely(is_flowless(frontend)))
 		return ACTION_UNDECIDED;
 	if (unlikely(is_syn(packet)))
 		prefetch_oldest();
-	if (!find_flow(&key, plan->place, &found))
+	if (!find_flow(&key, place, &found))
 		return ACTION_UNDECIDED;
 
 	if (may_open(packet) &&
@@ -146,7 +146,7 @@ INLINE enum action from_client(struct frame frame, const struct frontend *fronte
 {
 	if (unlikely(packet->kind == PACKET_MALFORMED))
 		return drop_for(plan, DROP_MALFORMED);
-	plan->counts_requests = frontend->balance == BALANCE_LEAST_LOAD;
+	plan->balance = frontend->balance;
 	enum action action = on_flow(frontend, packet, plan);
 	if (action != ACTION_UNDECIDED)
 		return action;
@@ -181,6 +181,7 @@ INLINE enum action from_backend(struct frame frame, struct packet *packet, struc
 	struct target *target = find_nat_flow(&packet->tuple, &found);
 	if (!target) {
 		try_next_table(frame);
+		note_host_port(packet);
 		return is_stray(frame, packet) ? drop_for(plan, DROP_NO_FLOW) : ACTION_PASS;
 	}
 	if (unlikely(packet->kind == PACKET_MALFORMED))

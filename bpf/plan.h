@@ -23,7 +23,7 @@ struct plan {
 	struct place place; // for a new flow
 	enum side side;
 	__u8 tries; // the backends tried so far, when redispatching
-	bool counts_requests; // the packet is a client's, and its frontend uses least-load
+	enum balance balance; // of the frontend, if the packet is a client's
 };
 
 INLINE enum action drop_for(struct plan *plan, enum drop reason)

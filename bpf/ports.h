@@ -3,7 +3,7 @@
 // port is reused as late as possible. A port's cell (cells.h) holds the slot of the flow that uses the port, which is that flow's position in the flow table.
 #pragma once
 
-#include "host.h"
+#include "host_ports.h"
 #include "lifecycle.h"
 #include "resize.h"
 
@@ -116,7 +116,7 @@ INLINE enum loop try_port(__u64 round, struct port_search *search)
 		return LOOP_CONTINUE;
 
 	search->flow->source_port = search->reply->dst_port = port;
-	if (host_socket(search->context, search->reply) != SOCKET_NONE) {
+	if (host_uses(search->context, search->reply)) {
 		return_port(search->slot);
 		return LOOP_CONTINUE;
 	}

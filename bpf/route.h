@@ -7,9 +7,10 @@
 
 #define NO_LINK MAX_LINKS
 
-INLINE __u64 mac_word(const __u8 mac[6])
+// mac_word returns a MAC address as a number, for comparisons. It reads two more bytes, and shifts them out.
+INLINE __u64 mac_word(const __u8 *mac)
 {
-	return *(const __u32 *)mac | (__u64) * (const __u16 *)(mac + 4) << 32;
+	return *(const __u64 *)mac << 16;
 }
 
 GLOBAL __u32 search_links(__u64 mac)

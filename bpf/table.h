@@ -68,7 +68,7 @@ struct flow_key {
 // A key's position in the table: its home slot and its tag.
 struct place {
 	__u32 home; // a slot
-	__u8 tag;
+	__u32 tag;
 };
 
 INLINE struct place place_of(const struct flow_key *key)

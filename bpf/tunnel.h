@@ -11,12 +11,6 @@ enum tunnel_limit {
 	PATH_MTU_TICKS = 600 * TICKS_PER_SECOND, // the same as Linux's default
 };
 
-// outer_size returns the size of the outer IP header, which has the backend's address family.
-INLINE __u32 outer_size(const struct target *target)
-{
-	return addr_is_ipv4(&target->backend) ? sizeof(struct ipv4) : sizeof(struct ipv6);
-}
-
 // reported_mtu returns the path MTU that routers recently reported between two addresses, or ANY_MTU.
 OUTLINE __u32 reported_mtu(const union addr *entry, const union addr *exit)
 {

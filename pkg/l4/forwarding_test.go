@@ -156,3 +156,26 @@ func TestNATPorts(t *testing.T) {
 	expectEqual(t, "the drops for want of a port", r.stats(t).Drops["no_nat_port"], 1)
 	expectAlive(t, open...)
 }
+
+func TestNATLeavesTheNodesOwnConnectionsAlone(t *testing.T) {
+	each(t, kernelHooks, func(t *testing.T, hook l4.Hook) {
+		const older, newer, free = 2000, 2001, 2002
+		r := newRig(t, l4.Options{Hook: hook, NATPorts: []l4.PortRange{{First: older, Last: free}}})
+		r.holdVIPs(t)
+		s := service(l4.NAT, r.one)
+		var own []*conn
+		for _, backend := range s.Backends {
+			own = append(own, r.node.dialFrom(t, older, backend.Address))
+		}
+		r.apply(t, s)
+		for _, backend := range s.Backends {
+			own = append(own, r.node.dialFrom(t, newer, backend.Address))
+		}
+
+		for _, listen := range s.Listen {
+			expectEqual(t, "the NAT port", r.client.reach(t, r.one.String(), l4.TCP, listen).seenAs().Port(), free)
+			r.client.expectRefused(t, listen)
+		}
+		expectAlive(t, own...)
+	})
+}

@@ -136,19 +136,29 @@ func (m *machine) dial(t *testing.T, protocol l4.Protocol, to netip.AddrPort) *c
 	return c
 }
 
-// serverFor returns the server that a connection from the given port reaches. The
-// port is free again at once.
-func (m *machine) serverFor(t *testing.T, from uint16, to netip.AddrPort) string {
+// dialFrom is dial for TCP from a given port, which is free again as soon as the connection is closed.
+func (m *machine) dialFrom(t *testing.T, from uint16, to netip.AddrPort) *conn {
 	t.Helper()
-	c := &conn{}
+	c, network := &conn{}, "tcp6" // "tcp" would take the port in both families
+	if to.Addr().Is4() {
+		network = "tcp4"
+	}
 	must(t, m.Do(func() (err error) {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: int(from)}, Timeout: patience}
-		c.Conn, err = dialer.Dial("tcp", to.String())
+		c.Conn, err = dialer.Dial(network, to.String())
 		return err
 	}))
-	defer c.Close()
+	t.Cleanup(func() { c.Close() })
 	must(t, c.Conn.(*net.TCPConn).SetLinger(0))
 	must(t, c.awaitGreeting(patience))
+	return c
+}
+
+// serverFor returns the server that a connection from the given port reaches.
+func (m *machine) serverFor(t *testing.T, from uint16, to netip.AddrPort) string {
+	t.Helper()
+	c := m.dialFrom(t, from, to)
+	defer c.Close()
 	return c.server
 }
 

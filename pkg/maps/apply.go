@@ -45,6 +45,7 @@ func (m *Maps) Apply(config Config) error {
 		return err
 	}
 	m.freeHops()
+	m.listHostPorts()
 	return nil
 }
 

@@ -341,6 +341,12 @@ type bpfHop struct {
 	_          [4]byte
 }
 
+type bpfHostPorts struct {
+	_      structs.HostLayout
+	Has    [65536]bool
+	Listed bool
+}
+
 type bpfLane struct {
 	_        structs.HostLayout
 	Head     uint32
@@ -659,6 +665,7 @@ const (
 	bpfMapFrontends         = "frontends"
 	bpfMapHealth            = "health"
 	bpfMapHops              = "hops"
+	bpfMapHostPorts         = "host_ports"
 	bpfMapInbox             = "inbox"
 	bpfMapLanes             = "lanes"
 	bpfMapLoads             = "loads"
@@ -803,6 +810,7 @@ type bpfMapSpecs struct {
 	Frontends      *ebpf.MapSpec `ebpf:"frontends"`
 	Health         *ebpf.MapSpec `ebpf:"health"`
 	Hops           *ebpf.MapSpec `ebpf:"hops"`
+	HostPorts      *ebpf.MapSpec `ebpf:"host_ports"`
 	Inbox          *ebpf.MapSpec `ebpf:"inbox"`
 	Lanes          *ebpf.MapSpec `ebpf:"lanes"`
 	Loads          *ebpf.MapSpec `ebpf:"loads"`
@@ -901,6 +909,7 @@ type bpfMaps struct {
 	Frontends      *ebpf.Map `ebpf:"frontends"`
 	Health         *ebpf.Map `ebpf:"health"`
 	Hops           *ebpf.Map `ebpf:"hops"`
+	HostPorts      *ebpf.Map `ebpf:"host_ports"`
 	Inbox          *ebpf.Map `ebpf:"inbox"`
 	Lanes          *ebpf.Map `ebpf:"lanes"`
 	Loads          *ebpf.Map `ebpf:"loads"`
@@ -961,6 +970,7 @@ func (m *bpfMaps) Close() error {
 		m.Frontends,
 		m.Health,
 		m.Hops,
+		m.HostPorts,
 		m.Inbox,
 		m.Lanes,
 		m.Loads,

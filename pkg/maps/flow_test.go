@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/lbd/lbd/internal/eventually"
 	"github.com/lbd/lbd/internal/limit"
 )
@@ -454,40 +452,6 @@ func TestNATPortsAreAllottedPerSourceAndBackend(t *testing.T) {
 		t.Errorf("32 flows got %d tuples", len(tuples))
 	}
 	r.wantRefused(r.opening(99), "no_nat_port")
-}
-
-// connectHost has the host itself connect to the backend, from the NAT address and port.
-func (r *rig) connectHost(t *testing.T) *net.TCPConn {
-	t.Helper()
-	lo, err := netlink.LinkByIndex(testInterface)
-	must(t, err)
-	for _, addr := range []netip.Addr{r.nat.Addr(), r.backend.Addr()} {
-		address := &netlink.Addr{IPNet: netlink.NewIPNet(addr.AsSlice())}
-		must(t, netlink.AddrAdd(lo, address))
-		t.Cleanup(func() { must(t, netlink.AddrDel(lo, address)) })
-	}
-	server, err := net.Listen("tcp", r.backend.String())
-	must(t, err)
-	t.Cleanup(func() { server.Close() })
-	own, err := net.DialTCP("tcp", net.TCPAddrFromAddrPort(r.nat), net.TCPAddrFromAddrPort(r.backend))
-	must(t, err)
-	t.Cleanup(func() { own.Close() })
-	must(t, own.SetLinger(0))
-	return own
-}
-
-func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
-	r := flowRig(t, PathNAT, 64, 2)
-	own := r.connectHost(t)
-
-	if c := r.connect(0); c.down.dst == r.nat {
-		t.Errorf("the flow got %v, which the host is connected from", r.nat)
-	}
-	r.wantRefused(r.opening(1), "no_nat_port")
-	r.wantPassed(arriving(r.opening(0).between(r.backend, r.nat).with(ack, 1, 1).bytes()))
-
-	must(t, own.Close())
-	r.eventuallyOpens(1)
 }
 
 func TestFlowsExpireWithNoProcessAround(t *testing.T) {

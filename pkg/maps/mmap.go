@@ -20,7 +20,8 @@ type mmapped struct {
 	carriers   []bpfCarriers
 	inbox      []bpfCopy
 	activities []bpfActivity
-	flowless   []bpfFlowless // has one element
+	flowless   []bpfFlowless  // has one element
+	hostPorts  []bpfHostPorts // has one element
 
 	mappings [][]byte
 }
@@ -35,11 +36,12 @@ func (s *mmapped) mapInto(maps *bpfMaps) error {
 		mapArray(s, &s.carriers, maps.Carriers, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.inbox, maps.Inbox, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.activities, maps.Activities, unix.PROT_READ|unix.PROT_WRITE),
+		mapArray(s, &s.hostPorts, maps.HostPorts, unix.PROT_READ|unix.PROT_WRITE),
 		mapArray(s, &s.flowless, maps.Flowless, unix.PROT_READ|unix.PROT_WRITE),
 	)
 }
 
-func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy | bpfActivity | bpfFlowless](
+func mapArray[T bpfFlow | bpfTags | bpfLoad | bpfHealth | bpfMarks | bpfCarriers | bpfCopy | bpfActivity | bpfFlowless | bpfHostPorts](
 	s *mmapped, into *[]T, array *ebpf.Map, protection int,
 ) error {
 	count := int(array.MaxEntries())

@@ -10,7 +10,7 @@ import (
 // singleValueMaps lists the one-element arrays that the programs reach with single_value, from
 // bpf/base.h.
 var singleValueMaps = []string{
-	bpfMapClock, bpfMapFlowless, bpfMapNatPorts, bpfMapNode, bpfMapOccupancy, bpfMapOneShotQueue, bpfMapSettings, bpfMapSpans, bpfMapTraceFilter,
+	bpfMapClock, bpfMapFlowless, bpfMapHostPorts, bpfMapNatPorts, bpfMapNode, bpfMapOccupancy, bpfMapOneShotQueue, bpfMapSettings, bpfMapSpans, bpfMapTraceFilter,
 }
 
 // addressValuesDirectly rewrites each load of such a map into a load of its value's address, as for

@@ -57,7 +57,7 @@ func (g bpfGeometry) ownMaps() map[string]uint32 {
 func isPinned(name string) bool {
 	switch name {
 	case bpfMapScratch, bpfMapSecondPart, bpfMapEarlyFragments, bpfMapEarlyCount, bpfMapRelays, bpfMapInbox, bpfMapTimedOut, bpfMapPreviousCells,
-		bpfMapTraceFilter, bpfMapTraceDraft, bpfMapTraceMissed, bpfMapTraceRing, bpfMapActivities, bpfMapFlowless:
+		bpfMapTraceFilter, bpfMapTraceDraft, bpfMapTraceMissed, bpfMapTraceRing, bpfMapActivities, bpfMapFlowless, bpfMapHostPorts:
 		return false
 	}
 	return !isSection(name)
