@@ -312,8 +312,8 @@ struct hop {
 	__u32 mtu;
 	__u16 vlan;
 	bool resolved;
-	// With an xdp_ifindex, XDP can redirect frames from other devices to this one. Without one, see is_replies_only.
-	bool redirect;
+	bool redirect;	   // XDP can redirect frames from other devices to this one
+	bool replies_only; // in a link's hop: lbd is attached only for the replies of the backends behind it
 };
 
 // The addresses of an outer IP header: this node's and a backend's.

@@ -41,12 +41,10 @@ INLINE bool link_has_xdp(__u32 link)
 	return hop && hop->xdp_ifindex;
 }
 
-// is_replies_only reports whether lbd is attached to a link only for the replies of the backends behind it.
-// Such a link never has XDP, so the redirect flag of its hop is free to say so.
 INLINE bool is_replies_only(__u32 link)
 {
 	struct hop *hop = hop_of_link(link);
-	return hop && hop->redirect && !hop->xdp_ifindex;
+	return hop && hop->replies_only;
 }
 
 // look_up_client returns the hop towards a flow's client. Without a route it uses the link on which

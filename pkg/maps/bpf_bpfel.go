@@ -329,16 +329,17 @@ type bpfHealth struct {
 }
 
 type bpfHop struct {
-	_          structs.HostLayout
-	Neighbour  bpfAddr
-	Macs       [12]uint8
-	Ifindex    uint32
-	XdpIfindex uint32
-	Mtu        uint32
-	Vlan       uint16
-	Resolved   bool
-	Redirect   bool
-	_          [4]byte
+	_           structs.HostLayout
+	Neighbour   bpfAddr
+	Macs        [12]uint8
+	Ifindex     uint32
+	XdpIfindex  uint32
+	Mtu         uint32
+	Vlan        uint16
+	Resolved    bool
+	Redirect    bool
+	RepliesOnly bool
+	_           [3]byte
 }
 
 type bpfHostPorts struct {

@@ -62,13 +62,14 @@ func (t *bpfTarget) key() TargetKey {
 
 func (h Hop) encode() bpfHop {
 	record := bpfHop{
-		Neighbour:  encodeAddr(h.Neighbour),
-		Ifindex:    uint32(h.Interface),
-		XdpIfindex: uint32(h.Port),
-		Mtu:        uint32(h.MTU),
-		Vlan:       h.VLAN,
-		Resolved:   h.MAC != [6]byte{},
-		Redirect:   h.Redirect && h.Port != 0 || h.RepliesOnly && h.Port == 0, // see is_replies_only in bpf/route.h
+		Neighbour:   encodeAddr(h.Neighbour),
+		Ifindex:     uint32(h.Interface),
+		XdpIfindex:  uint32(h.Port),
+		Mtu:         uint32(h.MTU),
+		Vlan:        h.VLAN,
+		Resolved:    h.MAC != [6]byte{},
+		Redirect:    h.Redirect,
+		RepliesOnly: h.RepliesOnly,
 	}
 	copy(record.Macs[:6], h.MAC[:])
 	copy(record.Macs[6:], h.SourceMAC[:])

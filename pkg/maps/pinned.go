@@ -80,7 +80,7 @@ func readListeners(dir string, onlyForwarded bool, byProtocol map[uint8][]netip.
 		address := decodeAddrPort(head.Addr, head.Port)
 		switch {
 		case head.Protocol == 0 || slices.Contains(byProtocol[head.Protocol], address):
-		case onlyForwarded && (address.Addr().IsUnspecified() || !head.Passthrough && divertsAll(dir, id, address.Addr())):
+		case onlyForwarded && (address.Addr().IsUnspecified() || !head.Passthrough && pinnedRulesDivertAll(dir, id, address.Addr())):
 		default:
 			byProtocol[head.Protocol] = append(byProtocol[head.Protocol], address)
 		}
@@ -88,8 +88,8 @@ func readListeners(dir string, onlyForwarded bool, byProtocol map[uint8][]netip.
 	return records.Err()
 }
 
-// divertsAll reports whether the rules that are pinned in dir divert every client of a frontend. It is false if they cannot be read.
-func divertsAll(dir string, id uint32, listen netip.Addr) bool {
+// pinnedRulesDivertAll reports whether the rules that are pinned in dir divert every client of a frontend. It is false if they cannot be read.
+func pinnedRulesDivertAll(dir string, id uint32, listen netip.Addr) bool {
 	selections, err := ebpf.LoadPinnedMap(filepath.Join(dir, bpfMapSelections), &ebpf.LoadPinOptions{ReadOnly: true})
 	if err != nil {
 		return false
