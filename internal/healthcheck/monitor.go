@@ -65,8 +65,8 @@ func (p *Pool) batchTime() time.Duration {
 type Monitor struct {
 	path DataPath
 	log  *slog.Logger
-	// gate starts probes no faster than the process can handle them.
-	gate *probe.Gate
+	// scheduler starts probes no faster than the process can handle them.
+	scheduler *probe.Scheduler
 	// skipped counts the probes that were skipped for lack of CPU since the last warning of skipped probes.
 	skipped                 atomic.Int64
 	warnSkipped, warnUnsent rate.Sometimes
@@ -90,7 +90,7 @@ func NewMonitor(path DataPath, log *slog.Logger) *Monitor {
 		path: path, log: log, warnSkipped: rate.Sometimes{Interval: warningGap}, warnUnsent: rate.Sometimes{Interval: warningGap},
 		arrived: make(chan struct{}, 1), reports: map[string][]pool.Probe{},
 	}
-	m.gate = probe.NewGate(func(count int) {
+	m.scheduler = probe.NewScheduler(func(count int) {
 		m.skipped.Add(int64(count))
 		m.warnSkipped.Do(func() {
 			log.Warn("lbd is short of CPU and skips probes, so it sees failures later; give it more CPU or raise health.interval", "skipped", m.skipped.Swap(0))
@@ -124,7 +124,7 @@ func (m *Monitor) Watch(pools []Pool) {
 			if running {
 				w.Use(prober, now)
 			} else {
-				w = m.gate.Watch(prober, t.Address, now, delays[i], m.reportTo(p.Name, reach))
+				w = m.scheduler.Watch(prober, t.Address, now, delays[i], m.reportTo(p.Name, reach))
 			}
 			watchers[key], m.byPool[p.Name] = w, append(m.byPool[p.Name], w)
 			delete(m.watchers, key)

@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
+	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/sockopt"
 )
 
@@ -26,54 +26,70 @@ func IsLocal(addr netip.Addr) (bool, error) {
 	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL, err
 }
 
-// connect begins a TCP connection. If speaksFirst is set, the handshake's last ACK waits for the first data, which saves a packet.
-func connect(source Source, target netip.AddrPort, speaksFirst bool) (conn *tcpConn, _ error) {
-	err := source.tryPorts(func(local netip.AddrPort) error {
-		socket, err := rawtcp.NewSocket(target.Addr())
-		if err != nil {
+// connect begins the TCP connection. If the probe will send data, the handshake's last ACK waits for that, which saves a packet.
+func (a *attempt) connect() error {
+	return a.source.tryPorts(func(local netip.AddrPort) (err error) {
+		if a.socket, err = rawtcp.NewSocket(a.target.Addr()); err != nil {
 			return err
 		}
 		if local.IsValid() {
-			err = sharePort(int(socket))
+			err = sharePort(int(a.socket))
 		} else {
-			err = sockopt.QueueErrors(int(socket), target.Addr(), true) // The queue tells who sent an ICMP error.
+			err = sockopt.QueueErrors(int(a.socket), a.target.Addr(), true) // The queue tells who sent an ICMP error.
+		}
+		if !a.plain() {
+			a.socket.NoDelay() // The probe may write more than once.
 		}
 		if err == nil {
-			err = socket.Dial(local, target, speaksFirst)
+			err = a.socket.Dial(local, a.target, a.health.Type != model.ProbeTCP)
 		}
 		if err != nil {
-			socket.Close(false)
-			return err
+			a.socket.Close(false)
 		}
-		conn = newTCPConn(socket, target)
-		return nil
+		return err
 	})
-	return conn, err
 }
 
-// awaitHandshake waits until the connection is open or has failed. reached is true if the target's own host accepted or refused
-// the connection, and false after an ICMP error from a router or from this node's firewall. reached is worked out only for probes
-// from the node's own address, and is always false if source.Addr is set.
-func awaitHandshake(conn *tcpConn, source Source) (reached bool, err error) {
-	interrupted := conn.raw.Write(func(fd uintptr) bool {
-		err = unix.Send(int(fd), nil, unix.MSG_NOSIGNAL) // This sends nothing, and only returns the state of the handshake.
+// checkHandshake returns nil if the connection has opened, EAGAIN while it is being opened, and otherwise why it has failed. It
+// finds that out by sending first, which may be empty.
+func (a *attempt) checkHandshake(first []byte) (err error) {
+	if a.sent, err = a.socket.Send(first, false); errors.Is(err, unix.EAGAIN) {
+		return err
+	}
+	return a.endHandshake(err)
+}
+
+// awaitHandshake waits until the connection is open or has failed.
+func (a *attempt) awaitHandshake(conn *tcpConn) (err error) {
+	if a.connected {
+		return nil
+	}
+	interrupted := conn.raw.Write(func(uintptr) bool {
+		err = a.checkHandshake(nil)
 		return !errors.Is(err, unix.EAGAIN)
 	})
-	if err = cmp.Or(interrupted, err); err == nil && conn.local == conn.remote {
+	if interrupted != nil {
+		return a.endHandshake(interrupted)
+	}
+	return err
+}
+
+// endHandshake takes the result of the handshake, sets connected and reached, and returns the probe's error, if any.
+func (a *attempt) endHandshake(err error) error {
+	if err == nil && a.socket.LocalAddr() == a.target {
 		err = syscall.ECONNREFUSED // The kernel has picked the target's own closed port, so the socket is connected to itself.
 	}
-	if source.Addr.IsValid() {
-		return false, err
+	a.connected = err == nil
+	if a.source.Addr.IsValid() {
+		return err
 	}
-	reached = err == nil || errors.Is(err, syscall.ECONNREFUSED)
-	_ = conn.raw.Control(func(fd uintptr) { // The connection is open.
-		if err == nil {
-			_ = sockopt.QueueErrors(int(fd), conn.remote.Addr(), false) // With IP_RECVERR left on, one stray ICMP error would end the connection.
-		} else if sender, ok := icmpSender(int(fd)); ok {
-			reached = sender == conn.remote.Addr()
-		}
-	})
-	return reached, err
+	a.reached = err == nil || errors.Is(err, syscall.ECONNREFUSED)
+	if err == nil {
+		_ = sockopt.QueueErrors(int(a.socket), a.target.Addr(), false) // With IP_RECVERR left on, one stray ICMP error would end the connection.
+	} else if sender, ok := icmpSender(int(a.socket)); ok {
+		a.reached = sender == a.target.Addr()
+	}
+	return err
 }
 
 // icmpSender returns who sent the oldest ICMP error in a socket's error queue.

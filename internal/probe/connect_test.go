@@ -2,10 +2,13 @@ package probe_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os/exec"
+	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -33,20 +36,40 @@ func TestOnlyTheBackendsOwnHostCountsAsReached(t *testing.T) {
 	reject(t, router, "forward", "3")
 	reject(t, node, "output", "4")
 
+	var probing sync.WaitGroup // Some refusals come only after a second SYN.
+	defer probing.Wait()
 	for _, ip := range []string{"10.1.0.1", "fd01::1"} {
 		for port, want := range map[uint16]bool{closed: true, byBackend: true, byRouter: false, byNode: false} {
 			h := health(model.ProbeTCP)
 			h.Timeout = 10 * time.Second
-			var last pool.Probe
-			err := node.Do(func() error {
-				probe.New(h).Probe(t.Context(), netip.AddrPortFrom(netip.MustParseAddr(ip), port), func(p pool.Probe) { last = p })
-				return nil
-			})
-			if err != nil || last.Outcome != pool.Refused || last.Reached != want {
-				t.Errorf("got %+v, %v; want a refusal with Reached %v", last, err, want)
+			for _, others := range []int{0, probe.MinBatch} {
+				probing.Go(func() {
+					last := verdictFrom(t, node, probe.New(h), netip.AddrPortFrom(netip.MustParseAddr(ip), port), others)
+					if last.Outcome != pool.Refused || last.Reached != want {
+						t.Errorf("got %+v; want a refusal with Reached %v", last, want)
+					}
+				})
 			}
 		}
 	}
+}
+
+// verdictFrom returns the verdict of a probe that a host sends, alone or in a batch with probes of a closed local port.
+func verdictFrom(t *testing.T, host *lab.Host, p *probe.Prober, backend netip.AddrPort, others int) (last pool.Probe) {
+	t.Helper()
+	err := host.Do(func() error {
+		if others == 0 {
+			p.Probe(t.Context(), backend, func(r pool.Probe) { last = r })
+			return nil
+		}
+		reports := p.ProbeInBatch(t.Context(), slices.Insert(times(others, netip.MustParseAddrPort("127.0.0.1:1")), 0, backend)...)[0]
+		last = reports[len(reports)-1]
+		return nil
+	})
+	if err != nil {
+		t.Error(err)
+	}
+	return last
 }
 
 // reject has a host's firewall answer a TCP port with "port unreachable".
@@ -66,7 +89,7 @@ func reject(t *testing.T, host *lab.Host, hook, port string) {
 
 func TestOnlyAnAnsweredHTTPProbeEndsWithAReset(t *testing.T) {
 	for kind, want := range map[model.ProbeType]error{model.ProbeHTTP: syscall.ECONNRESET, model.ProbeTCP: nil} {
-		ended := make(chan error, 1)
+		ended := make(chan error, 1+probe.MinBatch)
 		backend := serveRaw(t, func(conn *net.TCPConn) {
 			if kind == model.ProbeHTTP {
 				_, _ = io.WriteString(conn, "HTTP/1.1 204 OK\r\n\r\n")
@@ -74,22 +97,25 @@ func TestOnlyAnAnsweredHTTPProbeEndsWithAReset(t *testing.T) {
 			_, err := io.Copy(io.Discard, conn)
 			ended <- err
 		})
-		expect(t, probe.New(health(kind)), backend, pool.Passed, "")
-		if err := <-ended; !errors.Is(err, want) {
-			t.Errorf("the backend's last read of a %v probe got %v, want %v", kind, err, want)
+		expectInBatchToo(t, probe.New(health(kind)), backend, pool.Passed, "")
+		for range cap(ended) {
+			if err := <-ended; !errors.Is(err, want) {
+				t.Errorf("the backend's last read of a %v probe got %v, want %v", kind, err, want)
+			}
 		}
 	}
 }
 
 func TestAProbeThatConnectsToItselfIsRefused(t *testing.T) {
-	node := labtest.New(t).Host("node")
-	node.Sysctl("net/ipv4/ip_local_port_range", "40000 40000") // The only local port is the closed one that the probe goes to.
-	var last pool.Probe
-	err := node.Do(func() error {
-		probe.New(health(model.ProbeTCP)).Probe(t.Context(), netip.MustParseAddrPort("127.0.0.1:40000"), func(p pool.Probe) { last = p })
-		return nil
-	})
-	if err != nil || last.Outcome != pool.Refused {
-		t.Errorf("got %+v, %v; want a refusal", last, err)
+	node, port := labtest.New(t).Host("node"), uint16(40000)
+	for _, kind := range []model.ProbeType{model.ProbeTCP, model.ProbeHTTP} {
+		for _, others := range []int{0, probe.MinBatch} {
+			port++
+			node.Sysctl("net/ipv4/ip_local_port_range", fmt.Sprint(port, port)) // The only local port is the closed one that the probe goes to.
+			last := verdictFrom(t, node, probe.New(health(kind)), netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port), others)
+			if last.Outcome != pool.Refused {
+				t.Errorf("a %v probe beside %d others got %+v; want a refusal", kind, others, last)
+			}
+		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -16,51 +18,28 @@ const (
 	minSlotTime = 5 * time.Millisecond
 )
 
-// Gate is a semaphore that starts probes in order of arrival, no faster than the process has the CPU time to run them.
-// A probe takes a slot to start, and releases it when it ends. A slow probe releases its slot earlier, once
+// gate is a semaphore that starts probes in order of arrival, no faster than the process has the CPU time to run them.
+// A probe takes a slot to start, and releases it when its batch ends. A slow batch releases its slots earlier, once
 // minSlotTime has passed and the other runnable goroutines have had their turn. By then it is only waiting for its
-// backend, which costs no CPU.
-type Gate struct {
-	slots   chan struct{}
-	skipped func(probes int)
+// backends, which costs no CPU.
+type gate struct {
+	slots *semaphore.Weighted
 	// catchUp returns once the goroutines that were ready to run have done so.
 	catchUp func()
 }
 
-// NewGate returns a gate to be shared by every [Watcher] of the process. If a watcher waits for a slot for one probe
-// interval or longer, the gate calls skipped with the number of probes that the watcher missed. skipped must not
-// block.
-func NewGate(skipped func(probes int)) *Gate {
-	return &Gate{slots: make(chan struct{}, slotsPerCPU*runtime.GOMAXPROCS(0)), skipped: skipped, catchUp: runtime.Gosched}
+func newGate() gate {
+	return gate{slots: semaphore.NewWeighted(int64(slotsPerCPU * runtime.GOMAXPROCS(0))), catchUp: runtime.Gosched}
 }
 
-// enter waits for a slot, which the caller must then release by calling hold. It reports false only if ctx ends first.
-func (g *Gate) enter(ctx context.Context, interval time.Duration) bool {
-	select {
-	case g.slots <- struct{}{}:
-		return true
-	default:
-	}
-	began := time.Now()
-	select {
-	case g.slots <- struct{}{}:
-	case <-ctx.Done():
-		return false
-	}
-	if missed := int(time.Since(began) / interval); missed > 0 {
-		g.skipped(missed)
-	}
-	return true
-}
-
-// hold runs probe in the slot that enter took. It releases the slot when probe returns, or earlier if probe is slow,
-// as [Gate] describes.
-func (g *Gate) hold(probe func()) {
-	leave := sync.OnceFunc(func() { <-g.slots })
+// pass waits for a slot for each of a batch's probes, and then calls run.
+func (g *gate) pass(probes int, run func()) {
+	_ = g.slots.Acquire(context.Background(), int64(probes)) // It fails only when its context ends.
+	leave := sync.OnceFunc(func() { g.slots.Release(int64(probes)) })
 	defer leave()
 	defer time.AfterFunc(minSlotTime, func() {
 		g.catchUp()
 		leave()
 	}).Stop()
-	probe()
+	run()
 }

@@ -68,20 +68,25 @@ var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, readSi
 
 // askHTTP sends an HTTP/1.1 request on conn. It uses no http.Client, so there are no redirects, proxies or
 // retries.
-func (p *Prober) askHTTP(ctx context.Context, conn net.Conn, target netip.AddrPort) (verdict, error) {
-	request, err := p.requestFor(target)
+func (a *attempt) askHTTP(ctx context.Context, conn net.Conn) (verdict, error) {
+	request, err := a.requestFor(a.target)
 	if err != nil {
 		return verdict{}, err
 	}
-	if conn, err = p.secure(ctx, conn, target, "http/1.1"); err != nil {
+	if conn, err = a.secure(ctx, conn, a.target, "http/1.1"); err != nil {
 		return verdict{}, err
 	}
-	if _, err := conn.Write(request.text); err != nil {
+	if _, err := conn.Write(request.text[a.sent:]); err != nil {
 		return verdict{}, err
 	}
+	return a.judgeResponse(request, io.LimitReader(conn, maxResponse))
+}
+
+// judgeResponse reads the response to a request, and returns its verdict.
+func (p *Prober) judgeResponse(request *httpRequest, response io.Reader) (verdict, error) {
 	reader := readers.Get().(*bufio.Reader)
 	defer readers.Put(reader)
-	reader.Reset(io.LimitReader(conn, maxResponse))
+	reader.Reset(response)
 	code, body, err := readResponse(reader)
 	if err != nil {
 		return verdict{}, err

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lbd/lbd/internal/model"
 	"github.com/lbd/lbd/internal/pool"
@@ -18,6 +19,16 @@ import (
 
 func respond(code int, body string) func(*net.TCPConn) {
 	return say(fmt.Sprintf("HTTP/1.1 %d X\r\nLocation: /\r\nContent-Length: %d\r\n\r\n%s", code, len(body), body))
+}
+
+// inParts sends texts with a pause after each, and then closes the connection.
+func inParts(pause time.Duration, texts ...string) func(*net.TCPConn) {
+	return func(conn *net.TCPConn) {
+		for _, text := range texts {
+			_, _ = io.WriteString(conn, text)
+			time.Sleep(pause)
+		}
+	}
 }
 
 func flood(head string) func(*net.TCPConn) {
@@ -43,6 +54,10 @@ func TestHTTPVerdicts(t *testing.T) {
 		{"shutdown", respond(500, "[+]ping ok\n[-]shutdown failed: reason withheld\n"), pool.ShuttingDown, "/readyz 500 (shutdown)"},
 		{"shutdown among many", respond(500, "[-]a\n[-]b/c\n[-]d\n[-]e\n[-]shutdown\n"), pool.ShuttingDown, "/readyz 500 (shutdown, a, b/c, 2 more)"},
 		{"escapes in the body", respond(503, "[-]a\x1b[2J"), pool.Failed, "/readyz 503 (a)"},
+		{"a late response", inParts(30*time.Millisecond, "", "HTTP/1.1 204 OK\r\n\r\n"), pool.Passed, ""},
+		{"a late body", inParts(30*time.Millisecond, "HTTP/1.1 500 No\r\nContent-Length: 7\r\n\r\n", "[-]etcd"), pool.Failed, "/readyz 500 (etcd)"},
+		{"a body that a close ends", inParts(30*time.Millisecond, "HTTP/1.0 500 No\r\n\r\n[-]a\n", "[-]b\n"), pool.Failed, "/readyz 500 (a, b)"},
+		{"a long body", respond(500, strings.Repeat("[+]ping ok\n", 400)+"[-]etcd\n"), pool.Failed, "/readyz 500 (etcd)"},
 		{"an endless body", flood("HTTP/1.1 200 OK\r\n\r\n"), pool.Passed, ""},
 		{"an endless header", flood("HTTP/1.1 200 OK\r\nX: "), pool.Broken, "..."},
 		{"not HTTP", say("SSH-2.0\r\n"), pool.Broken, "malformed HTTP response..."},
@@ -50,7 +65,7 @@ func TestHTTPVerdicts(t *testing.T) {
 		{"a reset", func(conn *net.TCPConn) { _ = conn.SetLinger(0) }, pool.Broken, "connection reset by peer"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			expect(t, probe.New(health(model.ProbeHTTP)), serveRaw(t, tc.reply), tc.outcome, tc.detail)
+			expectInBatchToo(t, probe.New(health(model.ProbeHTTP)), serveRaw(t, tc.reply), tc.outcome, tc.detail)
 		})
 	}
 }
@@ -58,7 +73,7 @@ func TestHTTPVerdicts(t *testing.T) {
 func TestAStallAfterOneByteIsAnAnswer(t *testing.T) {
 	h := health(model.ProbeHTTP)
 	h.Timeout = brief
-	expect(t, probe.New(h), serveRaw(t, say("H")), pool.Broken, "probe timed out after 300ms")
+	expectInBatchToo(t, probe.New(h), serveRaw(t, say("H")), pool.Broken, "probe timed out after 300ms")
 }
 
 func TestTheHandshakeIsReportedBeforeTheResponse(t *testing.T) {

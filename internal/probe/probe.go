@@ -12,7 +12,6 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"syscall"
-	"time"
 	"unicode"
 
 	"github.com/lbd/lbd/internal/descriptor"
@@ -76,37 +75,7 @@ func (p *Prober) WithHost(host string) *Prober {
 // Probe returns. No verdict is reported if ctx ends, or if the probe failed and its source address is no longer on
 // this node.
 func (p *Prober) Probe(ctx context.Context, backend netip.AddrPort, report Report) {
-	started := time.Now()
-	reached := false
-	activity := &activityTracker{first: func(at time.Time) {
-		report(pool.Probe{Address: backend, Source: p.source.Addr, Outcome: pool.Pending, Started: started, Heard: at, Reached: reached})
-	}}
-	timed, cancel := withTimeout(ctx, p.health.Timeout)
-	defer cancel()
-
-	var v verdict
-	target := Target(p.health, backend)
-	conn, err := connect(p.source, target, p.health.Type != model.ProbeTCP)
-	if err == nil {
-		defer conn.Close()
-		defer context.AfterFunc(timed, func() { _ = conn.SetDeadline(started) })()
-		reached, err = awaitHandshake(conn, p.source)
-	}
-	switch {
-	case isShortage(err, target):
-		v, err = verdict{pool.Unsent, "cannot probe: " + describe(err)}, nil
-	case err != nil:
-		activity.observe(0, err)
-	default:
-		v, err = p.ask(timed, conn, target, activity)
-	}
-	heard := activity.finish()
-	if err != nil {
-		v = p.classify(err, !heard.IsZero(), timed.Err() != nil)
-	}
-	if ctx.Err() == nil && (v.outcome == pool.Passed || !p.source.gone()) {
-		report(pool.Probe{Address: backend, Source: p.source.Addr, Outcome: v.outcome, Detail: v.detail, Started: started, Heard: heard, Reached: reached})
-	}
+	p.newAttempt(ctx, backend, report).run()
 }
 
 // Target returns where a backend's probes go.
@@ -117,24 +86,10 @@ func Target(health model.Health, backend netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(backend.Addr(), health.Port)
 }
 
-func (p *Prober) ask(ctx context.Context, raw *tcpConn, target netip.AddrPort, activity *activityTracker) (verdict, error) {
-	if err := WriteProxyHeader(raw, p.health); err != nil {
-		return verdict{}, err
-	}
-	conn := &trackedConn{Conn: raw, activity: activity}
-	switch p.health.Type {
-	case model.ProbeHTTP:
-		v, err := p.askHTTP(ctx, conn, target)
-		if err == nil {
-			raw.resetOnClose() // The response has ended, so the backend has nothing left to send or to read.
-		}
-		return v, err
-	case model.ProbeGRPC:
-		return p.askGRPC(ctx, conn, target)
-	default:
-		activity.record() // For a TCP probe, the completed handshake is the answer.
-		return verdict{outcome: pool.Passed}, nil
-	}
+// plain reports whether a probe needs only system calls that never wait: it is a TCP handshake, and at most one HTTP request.
+func (p *Prober) plain() bool {
+	h := &p.health
+	return h.Type != model.ProbeGRPC && h.TLS == nil && h.TokenFile == "" && !preface.Version(h.ProxyProtocol).Sends()
 }
 
 // WriteProxyHeader begins a new connection from lbd itself with a PROXY header, if the pool's backends expect one.

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -89,14 +90,34 @@ func expect(t *testing.T, p *probe.Prober, backend netip.AddrPort, outcome pool.
 	t.Helper()
 	var reports []pool.Probe
 	p.Probe(t.Context(), backend, func(r pool.Probe) { reports = append(reports, r) })
+	checkVerdict(t, reports, backend, outcome, detail)
+	if (reports[0].Outcome == pool.Pending) != (outcome != pool.Silent) {
+		t.Errorf("reports are %+v; the first should be pending just if the backend answered", reports)
+	}
+}
+
+// expectInBatchToo is like expect, and then checks that the probes of a batch get the same verdict.
+func expectInBatchToo(t *testing.T, p *probe.Prober, backend netip.AddrPort, outcome pool.Outcome, detail string) {
+	t.Helper()
+	expect(t, p, backend, outcome, detail)
+	for _, reports := range p.ProbeInBatch(t.Context(), times(probe.MinBatch, backend)...) {
+		checkVerdict(t, reports, backend, outcome, detail)
+	}
+}
+
+func times(n int, backend netip.AddrPort) []netip.AddrPort {
+	return slices.Repeat([]netip.AddrPort{backend}, n)
+}
+
+func checkVerdict(t *testing.T, reports []pool.Probe, backend netip.AddrPort, outcome pool.Outcome, detail string) {
+	t.Helper()
 	got := reports[len(reports)-1]
 	prefix, open := strings.CutSuffix(detail, "...")
 	if matches := got.Detail == detail || open && strings.HasPrefix(got.Detail, prefix); !matches || got.Outcome != outcome {
 		t.Errorf("verdict %v %q, want %v %q", got.Outcome, got.Detail, outcome, detail)
 	}
-	answered := outcome != pool.Silent
-	if got.Address != backend || got.Heard.IsZero() == answered || (reports[0].Outcome == pool.Pending) != answered {
-		t.Errorf("reports are %+v; answered should be %v", reports, answered)
+	if answered := outcome != pool.Silent; got.Address != backend || got.Heard.IsZero() == answered || !got.Reached {
+		t.Errorf("reports are %+v; the host should be reached, and answered should be %v", reports, answered)
 	}
 }
 
@@ -104,7 +125,7 @@ func TestAClosedPortIsRefused(t *testing.T) {
 	l := listen(t)
 	l.Close()
 	for _, kind := range []model.ProbeType{model.ProbeTCP, model.ProbeHTTP, model.ProbeGRPC} {
-		expect(t, probe.New(health(kind)), addressOf(l), pool.Refused, "connection refused")
+		expectInBatchToo(t, probe.New(health(kind)), addressOf(l), pool.Refused, "connection refused")
 	}
 }
 
@@ -114,18 +135,18 @@ func TestAFrozenServerIsSilent(t *testing.T) {
 		for _, settings := range []*tls.Config{nil, {}} {
 			h := health(kind)
 			h.Timeout, h.TLS = brief, settings
-			expect(t, probe.New(h), frozen, pool.Silent, "no answer in 300ms")
+			expectInBatchToo(t, probe.New(h), frozen, pool.Silent, "no answer in 300ms")
 		}
 	}
 }
 
 func TestTCPNeedsOnlyTheHandshake(t *testing.T) {
-	expect(t, probe.New(health(model.ProbeTCP)), addressOf(listen(t)), pool.Passed, "")
+	expectInBatchToo(t, probe.New(health(model.ProbeTCP)), addressOf(listen(t)), pool.Passed, "")
 }
 
 func TestTheHealthPortReplacesTheBackends(t *testing.T) {
 	closed, h := listen(t), health(model.ProbeTCP)
 	h.Port = addressOf(listen(t)).Port()
 	closed.Close()
-	expect(t, probe.New(h), addressOf(closed), pool.Passed, "")
+	expectInBatchToo(t, probe.New(h), addressOf(closed), pool.Passed, "")
 }

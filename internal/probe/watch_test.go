@@ -12,7 +12,7 @@ import (
 
 func TestProbesOverlapAndStopWithoutAVerdict(t *testing.T) {
 	l := listen(t).(*net.TCPListener)
-	w := probe.NewGate(func(int) {}).Watch(probe.New(health(model.ProbeHTTP)), addressOf(l), time.Now(), 0, func(r pool.Probe) {
+	w := probe.NewScheduler(func(int) {}).Watch(probe.New(health(model.ProbeHTTP)), addressOf(l), time.Now(), 0, func(r pool.Probe) {
 		t.Errorf("report %+v from a server that said nothing", r)
 	})
 	defer w.Stop()
@@ -30,7 +30,7 @@ func TestUseChangesSettingsAndPace(t *testing.T) {
 	details := make(chan string, 1)
 	h := health(model.ProbeHTTP)
 	h.Interval = time.Hour
-	w := probe.NewGate(func(int) {}).Watch(probe.New(h), serveRaw(t, respond(500, "")), time.Now(), 0, func(r pool.Probe) {
+	w := probe.NewScheduler(func(int) {}).Watch(probe.New(h), serveRaw(t, respond(500, "")), time.Now(), 0, func(r pool.Probe) {
 		if r.Outcome != pool.Pending {
 			select {
 			case details <- r.Detail:
@@ -63,7 +63,7 @@ func TestTheDelaySetsTheRhythm(t *testing.T) {
 	h.Interval = 150 * time.Millisecond
 	starts := make(chan time.Time, 3)
 	backend, began := addressOf(listen(t)), time.Now()
-	w := probe.NewGate(func(int) {}).Watch(probe.New(h), backend, began, delay, func(r pool.Probe) {
+	w := probe.NewScheduler(func(int) {}).Watch(probe.New(h), backend, began, delay, func(r pool.Probe) {
 		if r.Outcome != pool.Pending {
 			select {
 			case starts <- r.Started:

@@ -177,13 +177,16 @@ func (p *picker) upstream(backend netip.AddrPort) *relay.Upstream {
 	return p.upstreams[backend]
 }
 
+// stats returns the counts of each backend that has any. Most have none, because the kernel forwards their connections.
 func (p *picker) stats() map[netip.AddrPort]relay.Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	all := make(map[netip.AddrPort]relay.Stats, len(p.upstreams))
+	all := map[netip.AddrPort]relay.Stats{}
 	for address, upstream := range p.upstreams {
-		all[address] = upstream.Stats()
+		if stats := upstream.Stats(); stats != (relay.Stats{}) {
+			all[address] = stats
+		}
 	}
 	return all
 }

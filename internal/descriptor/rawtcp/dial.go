@@ -44,11 +44,8 @@ func NewSocket(remote netip.Addr) (Socket, error) {
 }
 
 // Dial is like [Connect], for a socket from [NewSocket] that the caller has configured. It binds the socket to local, unless
-// that is zero. If speaksFirst is set, the socket delays none of its writes.
+// that is zero.
 func (s Socket) Dial(local, remote netip.AddrPort, speaksFirst bool) error {
-	if speaksFirst {
-		s.set(noDelay)
-	}
 	if local.IsValid() {
 		if err := s.callWithAddress(unix.SYS_BIND, local); err != nil {
 			return os.NewSyscallError("bind", err)

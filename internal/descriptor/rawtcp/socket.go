@@ -47,18 +47,23 @@ func (s Socket) set(o option) {
 }
 
 // Receive reads into p, which must not be empty. It returns 0 and no error at EOF.
-func (s Socket) Receive(p []byte) (int, error) {
-	return result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0))
+func (s Socket) Receive(p []byte) (int, error) { return s.receive(p, 0) }
+
+// Peek is like [Socket.Receive], but leaves the input in the socket. Closing a socket with unread input sends a reset.
+func (s Socket) Peek(p []byte) (int, error) { return s.receive(p, unix.MSG_PEEK) }
+
+func (s Socket) receive(p []byte, flags uintptr) (int, error) {
+	return result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0))
 }
 
-// Send writes as much of p as fits. p must not be empty. Set last if a FIN will follow at
-// once, so that the payload and the FIN can share a packet.
+// Send writes as much of p as fits. Set last if a FIN will follow at once, so that the payload and the FIN can share a packet.
+// Even if p is empty, Send returns EAGAIN while the connection is being opened, and the error if that has failed.
 func (s Socket) Send(p []byte, last bool) (int, error) {
 	flags := uintptr(unix.MSG_NOSIGNAL)
 	if last {
 		flags |= unix.MSG_MORE
 	}
-	return result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0))
+	return result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0))
 }
 
 // Splice moves up to n bytes between a socket and a pipe, in either direction, without copying them.
