@@ -21,7 +21,7 @@ import (
 
 var now = time.Now().Truncate(time.Second)
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -31,7 +31,7 @@ func must(t *testing.T, err error) {
 type pair struct{ cert, key string }
 
 // issue makes a self-signed certificate, which is valid for a day from the time given.
-func issue(t *testing.T, name string, from time.Time) pair {
+func issue(t testing.TB, name string, from time.Time) pair {
 	t.Helper()
 	public, private, err := ed25519.GenerateKey(nil)
 	must(t, err)

@@ -51,6 +51,23 @@ func TestOnlyAnAddressesOwnNameClaimsIt(t *testing.T) {
 	}
 }
 
+// FuzzClaim checks that any Lease is either no claim, or the one that lbd would write under the same name for the same object.
+func FuzzClaim(f *testing.F) {
+	f.Add("lbd-address-10.0.0.200", "Service/shop/web")
+	f.Add("lbd-address-fd00-0000-0000-0000-0000-0000-0001-0000", "node-1")
+	f.Fuzz(func(t *testing.T, name, holder string) {
+		lease := &coordinationv1.Lease{}
+		lease.Name, lease.Spec.HolderIdentity = name, &holder
+		claim := claimOf(lease)
+		if claim == nil {
+			return
+		}
+		if written := leaseOf(*claim); written.Name != name || claim.Object.Namespace != "" && *written.Spec.HolderIdentity != holder {
+			t.Errorf("the claim %+v is written as %v", claim, written)
+		}
+	})
+}
+
 func TestTheFormatOfTheHoldersLease(t *testing.T) {
 	lease := parseLease(t, `{"metadata": {"name": "lbd-holder-bc55d254", "resourceVersion": "17", "labels": {"lbd/addresses": "holder"},
 		"annotations": {"lbd/failing": "true", "lbd/controller": "controllerName=example.com/lbd loadBalancerClass="}},
