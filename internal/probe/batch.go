@@ -19,8 +19,8 @@ const (
 	minBatch, maxBatch = 4, 32
 	// peekSize is the size of the largest response that a batch judges itself.
 	peekSize = 2 << 10
-	// minTimeout is the shortest timeout of a polled probe. All the rounds then fit into the timeout's first step.
-	minTimeout = timeoutSteps * 10 * time.Millisecond
+	// minPolledTimeout is the shortest timeout of a polled probe. All the rounds then fit into the timeout's first step.
+	minPolledTimeout = timeoutSteps * 10 * time.Millisecond
 )
 
 // pollPauses holds the pause before each round in which a batch polls its sockets.
@@ -37,15 +37,20 @@ type batch struct {
 // runBatch makes the probes, and returns when all have ended.
 func runBatch(probes []*attempt) {
 	var b batch
-	defer b.goroutines.Wait()
 	var polled []*attempt
 	for _, a := range probes {
-		if len(probes) < minBatch || !a.plain() || a.health.Timeout < minTimeout {
+		if len(probes) < minBatch || !a.plain() || a.health.Timeout < minPolledTimeout {
 			b.goroutines.Go(a.run)
 		} else if a.start() {
 			polled = append(polled, a)
 		}
 	}
+	b.finish(polled)
+}
+
+// finish polls probes that have started, and returns when all of the batch's probes have ended.
+func (b *batch) finish(polled []*attempt) {
+	defer b.goroutines.Wait()
 	for i := 0; i < len(pollPauses) && len(polled) > 0; i++ {
 		time.Sleep(pollPauses[i])
 		polled = slices.DeleteFunc(polled, b.poll)
@@ -55,8 +60,8 @@ func runBatch(probes []*attempt) {
 	}
 }
 
-// errUnusual means that a probe needs more than one write and one read, or that its request or response is malformed.
-var errUnusual = errors.New("the probe needs a goroutine")
+// errNeedsGoroutine means that a probe needs more than one write and one read, or that its request or response is malformed.
+var errNeedsGoroutine = errors.New("the probe needs a goroutine")
 
 // poll takes a probe's next step, if that needs no waiting. It reports whether the probe has left the batch.
 func (b *batch) poll(a *attempt) (left bool) {
@@ -64,7 +69,7 @@ func (b *batch) poll(a *attempt) (left bool) {
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
 		return false
-	case errors.Is(err, errUnusual):
+	case errors.Is(err, errNeedsGoroutine):
 		b.goroutines.Go(a.await)
 		return true
 	case err != nil && !a.connected:
@@ -83,16 +88,20 @@ func (b *batch) poll(a *attempt) (left bool) {
 // step returns the probe's verdict, or EAGAIN if the backend's next packet is yet to come.
 func (b *batch) step(a *attempt) (verdict, error) {
 	if a.health.Type == model.ProbeTCP {
-		return verdict{outcome: pool.Passed}, a.checkHandshake(nil)
+		err := a.checkHandshake(nil)
+		if err == nil {
+			_, _ = a.socket.Receive(b.peeked.buffer[:]) // If the backend's greeting stayed unread, the close would send a reset.
+		}
+		return verdict{outcome: pool.Passed}, err
 	}
 	request, err := a.requestFor(a.target)
 	switch {
 	case err != nil:
-		return verdict{}, errUnusual
+		return verdict{}, errNeedsGoroutine
 	case !a.connected:
 		return verdict{}, cmp.Or[error](a.checkHandshake(request.text), syscall.EAGAIN)
 	case a.sent < len(request.text):
-		return verdict{}, errUnusual
+		return verdict{}, errNeedsGoroutine
 	}
 	n, err := a.socket.Peek(b.peeked.buffer[:])
 	if n == 0 {
@@ -101,7 +110,7 @@ func (b *batch) step(a *attempt) (verdict, error) {
 	b.peeked.reset(n)
 	v, err := a.judgeResponse(request, &b.peeked)
 	if err != nil || b.peeked.exhausted {
-		return verdict{}, errUnusual
+		return verdict{}, errNeedsGoroutine
 	}
 	return v, nil
 }

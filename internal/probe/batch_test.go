@@ -27,12 +27,7 @@ func TestABatchSendsEachRequestWholeAndOnce(t *testing.T) {
 		go func() { ended <- probe.New(h).ProbeInBatch(t.Context(), times(probe.MinBatch, addressOf(l))...) }()
 		time.Sleep(30 * time.Millisecond) // The batch stops polling meanwhile.
 		for range probe.MinBatch {
-			conn, err := l.Accept()
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(func() { conn.Close() })
-			_ = conn.SetDeadline(time.Now().Add(30 * time.Second))
+			conn := accept(t, l)
 			input := bufio.NewReader(conn)
 			if request, err := http.ReadRequest(input); err != nil || len(request.Header.Get("X-Padding")) != size {
 				t.Fatalf("the request with %d bytes of padding is not whole: %v", size, err)
@@ -64,6 +59,46 @@ func TestFrozenBackendsDelayNoOtherProbeOfTheirBatch(t *testing.T) {
 	case <-passed:
 	case <-time.After(h.Timeout / 2):
 		t.Error("the healthy backend has no verdict")
+	}
+}
+
+func accept(t *testing.T, l net.Listener) *net.TCPConn {
+	t.Helper()
+	conn, err := l.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(30 * time.Second))
+	return conn.(*net.TCPConn)
+}
+
+func TestTCPPassesIfTheBackendResetsAfterTheHandshake(t *testing.T) {
+	for _, finFirst := range []bool{false, true} {
+		l := listen(t)
+		reports := probe.New(health(model.ProbeTCP)).PollAfter(t.Context(), addressOf(l), func() {
+			conn := accept(t, l)
+			if finFirst {
+				_ = conn.CloseWrite()
+			}
+			_ = conn.SetLinger(0)
+			conn.Close()
+		})
+		checkVerdict(t, reports, addressOf(l), pool.Passed, "")
+	}
+}
+
+func TestTCPSendsNoResetToABackendThatSpeaksFirst(t *testing.T) {
+	l := listen(t)
+	var conn *net.TCPConn
+	reports := probe.New(health(model.ProbeTCP)).PollAfter(t.Context(), addressOf(l), func() {
+		conn = accept(t, l)
+		_, _ = io.WriteString(conn, "220 ready\r\n")
+		time.Sleep(50 * time.Millisecond) // A busy kernel may deliver the greeting after Write has returned.
+	})
+	checkVerdict(t, reports, addressOf(l), pool.Passed, "")
+	if _, err := io.ReadAll(conn); err != nil {
+		t.Errorf("the backend's read got %v", err)
 	}
 }
 

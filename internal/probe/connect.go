@@ -51,10 +51,13 @@ func (a *attempt) connect() error {
 }
 
 // checkHandshake returns nil if the connection has opened, EAGAIN while it is being opened, and otherwise why it has failed. It
-// finds that out by sending first, which may be empty.
-func (a *attempt) checkHandshake(first []byte) (err error) {
-	if a.sent, err = a.socket.Send(first, false); errors.Is(err, unix.EAGAIN) {
+// finds that out by sending the request, which may be empty.
+func (a *attempt) checkHandshake(request []byte) (err error) {
+	if a.sent, err = a.socket.Send(request, false); errors.Is(err, unix.EAGAIN) {
 		return err
+	}
+	if a.health.Type == model.ProbeTCP && (errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE)) {
+		err = nil // The backend reset the connection after the handshake. A reset before that gives ECONNREFUSED.
 	}
 	return a.endHandshake(err)
 }

@@ -19,3 +19,13 @@ func (p *Prober) ProbeInBatch(ctx context.Context, backends ...netip.AddrPort) [
 	runBatch(probes)
 	return reports
 }
+
+// PollAfter starts a probe, calls meanwhile, and then polls the probe as a batch does. It returns the reports.
+func (p *Prober) PollAfter(ctx context.Context, backend netip.AddrPort, meanwhile func()) (reports []pool.Probe) {
+	a := p.newAttempt(ctx, backend, func(r pool.Probe) { reports = append(reports, r) })
+	if a.start() {
+		meanwhile()
+		new(batch).finish([]*attempt{a})
+	}
+	return reports
+}

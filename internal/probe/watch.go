@@ -59,7 +59,7 @@ func (w *Watcher) Use(p *Prober, from time.Time) {
 
 // Overdue returns a [pool.Unsent] report and true if lbd is so late in starting the next probe that the lack of
 // answers could get a healthy backend marked as down. Call it before each decision about the backend's state. The
-// watcher cannot send this report itself, since its goroutine is the one that is not getting to run.
+// watcher cannot send this report itself, since its batch is what is not getting to run.
 func (w *Watcher) Overdue(now time.Time) (pool.Probe, bool) {
 	w.scheduler.mu.Lock()
 	p, due := w.prober, w.queue.due
