@@ -39,6 +39,9 @@ func SetAddressGrace(t *testing.T, d time.Duration) {
 // FollowTopology does at once what a change of the network soon would.
 func FollowTopology(b *Balancer) { b.followTopology() }
 
+// WithoutUpkeep calls f, and keeps the Balancer from reacting to changes meanwhile.
+func WithoutUpkeep(b *Balancer, f func()) { b.ifApplied(f) }
+
 // KeepFirst does at once what the next upkeep would.
 func KeepFirst(b *Balancer) { b.ifApplied(b.forwarder.(*kernelForwarder).keepFirst) }
 

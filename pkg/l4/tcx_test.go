@@ -2,6 +2,7 @@ package l4_test
 
 import (
 	"errors"
+	"log/slog"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -61,4 +62,27 @@ func TestTheTCXProgramRunsBeforeOthers(t *testing.T) {
 	must(t, r.Close())
 	must(t, l4.Detach(r.opts.PinDir))
 	expectEqual(t, "tcx programs after Detach", len(programs()), 2)
+}
+
+func TestNATLeavesAloneAConnectionThatAnotherProgramHid(t *testing.T) {
+	const taken, free = 2000, 2001
+	r := newRig(t, l4.Options{Hook: l4.HookTC, NATPorts: []l4.PortRange{{First: taken, Last: free}}, Logger: slog.New(slog.DiscardHandler)})
+	r.holdVIPs(t)
+	s := service(l4.NAT, r.one)
+	r.apply(t, s)
+
+	var own []*conn
+	l4.WithoutUpkeep(r.Balancer, func() {
+		newOtherProgram(t, netlink.TC_ACT_OK).addToTCX(t)
+		for _, backend := range s.Backends {
+			own = append(own, r.node.dialFrom(t, taken, backend.Address))
+		}
+	})
+	l4.KeepFirst(r.Balancer)
+
+	for _, listen := range s.Listen {
+		expectEqual(t, "the NAT port", r.client.reach(t, r.one.String(), l4.TCP, listen).seenAs().Port(), free)
+		r.client.expectRefused(t, listen)
+	}
+	expectAlive(t, own...)
 }

@@ -8,9 +8,12 @@ import (
 // hostPorts returns the set of local ports that the host's own TCP sockets may have; see bpf/host_ports.h.
 func (m *Maps) hostPorts() *bpfHostPorts { return &m.mmapped.hostPorts[0] }
 
-// listHostPorts adds the ports of the host's present sockets to the set. That is needed once at the start, and again
-// when the links change, since connections may have opened where the programs could not see them. Until the kernel
-// has listed the sockets, NAT checks every port.
+// invalidateHostPorts makes NAT check every port until listHostPorts next succeeds. Call it whenever the host may have opened a
+// connection that these programs did not see: on a link that was not attached, or while other programs got the packets.
+func (m *Maps) invalidateHostPorts() { m.hostPorts().Listed = false }
+
+// listHostPorts adds the ports of the host's present sockets to the set, unless the set is complete. A failure
+// only makes new flows slower.
 func (m *Maps) listHostPorts() {
 	ports := m.hostPorts()
 	if ports.Listed {

@@ -44,6 +44,10 @@ func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
 			r.Maps = reopen(r.T, dir, 64)
 			r.apply()
 		},
+		"it opened during a handover that failed": func(r *rig) {
+			must(r.T, r.Reread())
+			r.apply()
+		},
 		"the process has not listed the sockets yet": func(r *rig) {
 			dir := r.dir.path
 			must(r.T, r.Close())

@@ -161,6 +161,7 @@ func (m *Maps) Reread() error {
 		_ = f.choices.Close() // the outer map keeps its own reference
 	}
 	m.natPorts = nil
+	m.invalidateHostPorts()
 	if err := errors.Join(m.convert(), m.adopt()); err != nil {
 		return fmt.Errorf("read the maps in %s: %w", m.dir.path, err)
 	}

@@ -139,7 +139,7 @@ func (m *Maps) setRoutes(config Config) error {
 		return nil
 	}
 	if node.Links != m.node.Links {
-		m.hostPorts().Listed = false
+		m.invalidateHostPorts()
 	}
 	node.RouteEpoch = uint32(max(uint16(node.RouteEpoch+1), 1)) // a new flow holds epoch 0
 	if err := m.objects.Node.Put(singleKey, node); err != nil {

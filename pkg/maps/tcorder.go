@@ -18,6 +18,14 @@ const causeRemoved = "something removed it"
 func (m *Maps) KeepFirst(index int) (cause string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if cause, err = m.moveFirst(index); cause != "" && err == nil {
+		m.invalidateHostPorts()
+		m.listHostPorts()
+	}
+	return cause, err
+}
+
+func (m *Maps) moveFirst(index int) (cause string, err error) {
 	if exists(m.dir.link(linkFilter, index)) {
 		return m.dir.keepFilterFirst(index, m.objects.LbdTc)
 	}
