@@ -226,9 +226,8 @@ func (x *exchange) commit(status int) {
 	if !x.route.timeouts.WholeResponse || status == http.StatusSwitchingProtocols {
 		x.stopTimers()
 	}
-	w, waited := x.client.worker, x.age()
-	w.counts.add(x.destination, x.backend(), status, waited)
-	w.poller.NoteResponse(waited)
+	w := x.client.worker
+	w.counts.add(x.destination, x.backend(), status, w.Now().Sub(x.began))
 	if x.accessEntry != nil {
 		x.accessEntry.status = status
 	}

@@ -51,7 +51,6 @@ func (c *Conn) fetch(buf []byte) reading {
 		buf = buf[:smallRead]
 	}
 	n, err := c.transport.read(buf)
-	c.poller.coalescer.inputBytes += n
 	full, none := n == len(buf), err != nil && errors.Is(err, errNotReady)
 	// After a short read with hungUp set, stay readable: epoll is edge-triggered and will not report the pending EOF again.
 	if full || none || c.ready&hungUp == 0 {

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"syscall"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +44,6 @@ type Poller struct {
 	unflushed []*Conn
 	flushAll  func()
 	batch     batch
-	coalescer coalescer
 }
 
 // NewPoller returns a Poller with no connections.
@@ -98,7 +96,7 @@ func (p *Poller) Open() error {
 }
 
 // start starts the polling goroutine, unless it is running. The runtime's own poller watches the epoll
-// instance, so the goroutine is scheduled like any other, and needs no thread while it waits for events.
+// instance, so the goroutine is scheduled like any other, and no thread blocks in the kernel for it.
 func (p *Poller) start() error {
 	if err := p.Open(); err != nil || p.started {
 		return err
@@ -108,11 +106,9 @@ func (p *Poller) start() error {
 	p.loop.Go(func() {
 		ready := make([]unix.EpollEvent, maxEvents)
 		_ = raw.Read(func(fd uintptr) (done bool) { // It ends when the file closes.
-			began := time.Now()
 			for full := true; full; {
 				full = p.poll(fd, ready) == len(ready)
 			}
-			pause(p.coalescer.pauseAfter(time.Since(began)))
 			return false
 		})
 	})
@@ -160,7 +156,6 @@ func (p *Poller) serve(ready []unix.EpollEvent) (rest []unix.EpollEvent) {
 	}
 	clear(p.arrivals)
 	p.arrivals = p.arrivals[:0]
-	p.coalescer.update(p.loop.Now())
 	return ready
 }
 
