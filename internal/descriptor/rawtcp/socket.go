@@ -53,13 +53,13 @@ func (s Socket) Receive(p []byte) (int, error) { return s.receive(p, 0) }
 func (s Socket) Peek(p []byte) (int, error) { return s.receive(p, unix.MSG_PEEK) }
 
 func (s Socket) receive(p []byte, flags uintptr) (int, error) {
-	return result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0))
+	return result(syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_DONTWAIT, 0, 0))
 }
 
 // Send writes as much of p as fits. Set last if a FIN will follow at once, so that the payload and the FIN can share a packet.
 // Even if p is empty, Send returns EAGAIN while the connection is being opened, and the error if that has failed.
 func (s Socket) Send(p []byte, last bool) (int, error) {
-	flags := uintptr(unix.MSG_NOSIGNAL)
+	flags := uintptr(unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL)
 	if last {
 		flags |= unix.MSG_MORE
 	}

@@ -3,16 +3,13 @@ package socket
 import (
 	"io"
 	"os"
-	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lbd/lbd/internal/descriptor/rawtcp"
 )
 
-// tcpSocket is a transport that the poller watches. It reads and writes with RawSyscall, which skips the Go scheduler's
-// bookkeeping. That is safe because the calls never block.
+// tcpSocket is a transport that the poller watches.
 type tcpSocket struct {
 	conn *Conn
 	fd   int
@@ -52,30 +49,20 @@ func (s *tcpSocket) watch(operation int) error {
 func (s *tcpSocket) rearm() { _ = s.watch(unix.EPOLL_CTL_MOD) } // It fails only for a socket that is not watched.
 
 func (s *tcpSocket) read(p []byte) (int, error) {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
-	switch {
-	case errno != 0:
-		return 0, errno
-	case n == 0:
+	n, err := rawtcp.Socket(s.fd).Receive(p)
+	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
-	return int(n), nil
+	return n, err
 }
 
 func (s *tcpSocket) write(p []byte, last bool) (int, error) {
-	flags := uintptr(unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL)
-	if last {
-		flags |= unix.MSG_MORE // The FIN then needs no packet of its own.
-	}
-	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0)
-	if int(n) < len(p) && s.interest&unix.EPOLLOUT == 0 {
+	n, err := rawtcp.Socket(s.fd).Send(p, last)
+	if n < len(p) && s.interest&unix.EPOLLOUT == 0 {
 		s.interest |= unix.EPOLLOUT
 		s.rearm()
 	}
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), nil
+	return n, err
 }
 
 func (s *tcpSocket) unacknowledged() int {
@@ -88,7 +75,7 @@ func (s *tcpSocket) busy() bool { return false }
 
 // closeWrite and close ignore errors, which only mean that the peer has gone.
 
-func (s *tcpSocket) closeWrite() { _ = unix.Shutdown(s.fd, unix.SHUT_WR) }
+func (s *tcpSocket) closeWrite() { _ = rawtcp.Socket(s.fd).CloseWrite() }
 
 func (s *tcpSocket) close(reset bool) {
 	p := s.conn.poller
