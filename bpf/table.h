@@ -68,7 +68,7 @@ struct flow_key {
 // A key's position in the table: its home slot and its tag.
 struct place {
 	__u32 home; // a slot
-	__u32 tag;
+	__u32 tag;  // one byte; padding after it would cost instructions
 };
 
 INLINE struct place place_of(const struct flow_key *key)

@@ -12,11 +12,11 @@ func (m *Maps) hostPorts() *bpfHostPorts { return &m.mmapped.hostPorts[0] }
 // connection that these programs did not see: on a link that was not attached, or while other programs got the packets.
 func (m *Maps) invalidateHostPorts() { m.hostPorts().Listed = false }
 
-// listHostPorts adds the ports of the host's present sockets to the set, unless the set is complete. A failure
-// only makes new flows slower.
+// listHostPorts adds the ports of the host's present sockets to the set, unless the set is complete or nothing
+// reads it. A failure only makes new flows slower.
 func (m *Maps) listHostPorts() {
 	ports := m.hostPorts()
-	if ports.Listed {
+	if ports.Listed || !m.opensTCPFlowsUnderNAT() {
 		return
 	}
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
@@ -29,4 +29,14 @@ func (m *Maps) listHostPorts() {
 		}
 	}
 	ports.Listed = true
+}
+
+func (m *Maps) opensTCPFlowsUnderNAT() bool {
+	for key, t := range m.targets {
+		f := m.frontends[key.Listener]
+		if f != nil && !f.divertsAll && !key.Listener.UDP && t.record.Path == bpfFlowPathPATH_NAT {
+			return true
+		}
+	}
+	return false
 }

@@ -70,3 +70,15 @@ func TestNATTakesNoTupleThatTheHostUses(t *testing.T) {
 		})
 	}
 }
+
+func TestTheHostsSocketsAreListedOnlyOnceNATNeedsThem(t *testing.T) {
+	r := flowRig(t, PathDSR, 64, 2)
+	if r.hostPorts().Listed {
+		t.Error("the sockets were listed under DSR")
+	}
+	r.path = PathNAT
+	r.weigh(1)
+	if !r.hostPorts().Listed {
+		t.Error("the sockets were not listed under NAT")
+	}
+}
