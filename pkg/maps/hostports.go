@@ -34,7 +34,7 @@ func (m *Maps) listHostPorts() {
 func (m *Maps) opensTCPFlowsUnderNAT() bool {
 	for key, t := range m.targets {
 		f := m.frontends[key.Listener]
-		if f != nil && !f.divertsAll && !key.Listener.UDP && t.record.Path == bpfFlowPathPATH_NAT {
+		if f != nil && !f.divertsAll && !key.UDP && t.record.Path == bpfFlowPathPATH_NAT {
 			return true
 		}
 	}
